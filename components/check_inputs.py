@@ -1,0 +1,34 @@
+from typing import NamedTuple
+
+from regraft.components._step import step
+
+
+@step
+def check_inputs(
+    data: str,
+    work: str,
+    model: str = "facebook/dinov2-small",
+    from_scratch: bool = False,
+    validation_data: str = "",
+    test_data: str = "",
+    preset: str = "default",
+    image_size: int = 0,
+    trainable_blocks: int = 0,
+    augmentation: str = "",
+    task: str = "images",
+) -> NamedTuple("Outputs", listing=str, checkpoint=str, checkpoint_fingerprint=str, image_size=int, code=str):  # type: ignore[valid-type]
+    """Resolves and fingerprints the data and the model. Turn caching off for this step."""
+    import dataclasses
+
+    from regraft import inputs, progress
+    from regraft.settings import TrainingOptions
+    from regraft.task import task_named
+
+    with progress.step("check_inputs"):
+        options = TrainingOptions.from_parameters(
+            preset=preset, image_size=image_size, trainable_blocks=trainable_blocks, augmentation=augmentation
+        )
+        checked = inputs.check_inputs(
+            task_named(task), data, model, work, options, from_scratch, validation_data, test_data
+        )
+        return dataclasses.astuple(checked)

@@ -1,0 +1,20 @@
+from kfp.dsl import Dataset, Input, Metrics, Output
+
+from regraft.components._step import step
+
+
+@step
+def count_records(records: Input[Dataset], counts: Output[Metrics], code: str = "") -> int:
+    """Verifies every shard against its manifest and returns the number of training records."""
+    import json
+
+    from regraft import progress, storage
+    from regraft.records.counting import verify
+
+    with progress.step("count_records"):
+        totals = verify(records.path)
+        for split, total in totals.items():
+            counts.log_metric(split, total)
+        # kfp never caches a step with an output that has no file.
+        storage.write_bytes(counts.path, json.dumps(totals).encode())
+        return totals.get("train", 0)

@@ -1,0 +1,30 @@
+from kfp.dsl import Artifact, ClassificationMetrics, Dataset, Input, Metrics, Model, Output
+
+from regraft.components._step import step
+
+
+@step
+def evaluate(
+    model: Input[Model],
+    records: Input[Dataset],
+    evaluation: Output[Artifact],
+    metrics: Output[Metrics],
+    confusion: Output[ClassificationMetrics],
+    split: str = "test",
+    code: str = "",
+) -> None:
+    """Scores the saved model on one split."""
+    import json
+
+    from regraft import progress, storage
+    from regraft.evaluation.evaluate import evaluate as score
+
+    with progress.step("evaluate"):
+        result = score(model.path, records.path, evaluation.path, split)
+        for name, value in result.headline().items():
+            metrics.log_metric(name, value)
+        if matrix := result.small_confusion():
+            confusion.log_confusion_matrix(matrix.labels, matrix.counts)
+        # kfp never caches a step with an output that has no file.
+        for output in (metrics, confusion):
+            storage.write_bytes(output.path, json.dumps(output.metadata).encode())

@@ -1,0 +1,47 @@
+from kfp.dsl import Dataset, Input, Model, Output
+
+from regraft.components._step import step
+
+
+@step
+def fine_tune(
+    records: Input[Dataset],
+    model: Output[Model],
+    start: Input[Model] = None,
+    architecture: str = "resnet18",
+    work: str = "",
+    preset: str = "default",
+    image_size: int = 0,
+    epochs: int = 0,
+    batch_size: int = 0,
+    learning_rate: float = 0.0,
+    weight_decay: float = 0.05,
+    patience: int = 0,
+    trainable_blocks: int = 0,
+    augmentation: str = "",
+    class_weights: bool = False,
+    seed: int = 0,
+    code: str = "",
+) -> None:
+    """Trains from a model or a backbone; with neither, trains `architecture` from scratch."""
+    from regraft import progress
+    from regraft.settings import TrainingOptions
+    from regraft.task import Start
+
+    with progress.step("fine_tune"):
+        from regraft.training.fine_tune import fine_tune as train
+
+        options = TrainingOptions.from_parameters(
+            preset=preset,
+            image_size=image_size,
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            patience=patience,
+            trainable_blocks=trainable_blocks,
+            augmentation=augmentation,
+            class_weights=class_weights,
+            seed=seed,
+        )
+        train(records.path, Start(start.path if start else "", architecture), model.path, options, work)

@@ -1,0 +1,27 @@
+from kfp.dsl import Dataset, Input, Model, Output
+
+from regraft.components._step import step
+
+
+@step
+def fit_classifier(
+    features: Input[Dataset],
+    backbone: Input[Model],
+    model: Output[Model],
+    classifier: str = "svm",
+    class_weights: bool = False,
+    seed: int = 0,
+    saved_model: bool = True,
+    code: str = "",
+) -> None:
+    """Fits a tuned, calibrated linear head on features, and joins it to the backbone."""
+    from regraft import progress
+    from regraft.settings import ClassifierOptions
+
+    with progress.step("fit_classifier"):
+        from regraft.images.classifier import fit_classifier as fit
+
+        options = ClassifierOptions.from_parameters(
+            classifier=classifier, class_weights=class_weights, seed=seed
+        )
+        fit(features.path, backbone.path, model.path, options, saved_model)

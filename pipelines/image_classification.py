@@ -1,0 +1,138 @@
+"""The image classification DAG."""
+
+from typing import Any, NamedTuple
+
+from kfp import dsl
+
+from regraft import components
+from regraft.settings import Mode, Settings
+
+
+class Outputs(NamedTuple):
+    model: dsl.Model
+    records: dsl.Dataset
+    evaluation: dsl.Artifact
+    metrics: dsl.Metrics
+    confusion: dsl.ClassificationMetrics
+    report: dsl.HTML
+
+
+def image_classification(mode: Mode = "fine-tune") -> Any:
+    """The pipeline for one mode. Its parameters are the settings of `regraft run`, and `work`."""
+    defaults = Settings(mode=mode).parameters()
+
+    @dsl.pipeline(name=f"regraft-images-{mode}")
+    def pipeline(
+        data: str,
+        work: str,
+        validation_data: str = "",
+        test_data: str = "",
+        model: str = defaults["model"],
+        split: str = defaults["split"],
+        split_seed: int = 0,
+        records_per_shard: int = 0,
+        shards: int = 0,
+        compression: str = defaults["compression"],
+        max_rejected: float = defaults["max_rejected"],
+        keep_duplicates: bool = False,
+        classifier: str = defaults["classifier"],
+        class_weights: bool = False,
+        seed: int = 0,
+        preset: str = defaults["preset"],
+        image_size: int = 0,
+        epochs: int = 0,
+        batch_size: int = 0,
+        learning_rate: float = 0.0,
+        weight_decay: float = defaults["weight_decay"],
+        patience: int = 0,
+        trainable_blocks: int = 0,
+        augmentation: str = "",
+    ) -> Outputs:
+        """Labelled images to a trained, evaluated classifier."""
+        # Never cached: its outputs are what makes every later cache key follow the content.
+        checked = components.check_inputs(
+            data=data,
+            work=work,
+            model=model,
+            from_scratch=mode == "scratch",
+            validation_data=validation_data,
+            test_data=test_data,
+            preset=preset,
+            image_size=image_size,
+            trainable_blocks=trainable_blocks,
+            augmentation=augmentation,
+        ).set_caching_options(False)
+        code, size = checked.outputs["code"], checked.outputs["image_size"]
+        records = components.preprocess(
+            data=checked.outputs["listing"],
+            split=split,
+            split_seed=split_seed,
+            records_per_shard=records_per_shard,
+            shards=shards,
+            compression=compression,
+            max_rejected=max_rejected,
+            keep_duplicates=keep_duplicates,
+            for_training=True,
+            code=code,
+        ).outputs["records"]
+        counted = components.count_records(records=records, code=code)
+
+        if mode == "scratch":
+            start = {"architecture": checked.outputs["checkpoint"]}
+        else:
+            backbone = components.strip_head(
+                checkpoint=checked.outputs["checkpoint"],
+                checkpoint_fingerprint=checked.outputs["checkpoint_fingerprint"],
+                code=code,
+            ).outputs["backbone"]
+            features = components.extract_features(
+                records=records,
+                backbone=backbone,
+                image_size=size,
+                splits="train,validation",
+                work=work,
+                code=code,
+            ).after(counted)
+            trained = components.fit_classifier(
+                features=features.outputs["features"],
+                backbone=backbone,
+                classifier=classifier,
+                class_weights=class_weights,
+                seed=seed,
+                saved_model=mode == "features",
+                code=code,
+            ).outputs["model"]
+            start = {"start": trained}
+        if mode != "features":
+            tuned = components.fine_tune(
+                records=records,
+                **start,
+                work=work,
+                preset=preset,
+                image_size=size,
+                epochs=epochs,
+                batch_size=batch_size,
+                learning_rate=learning_rate,
+                weight_decay=weight_decay,
+                patience=patience,
+                trainable_blocks=trainable_blocks,
+                augmentation=augmentation,
+                class_weights=class_weights,
+                seed=seed,
+                code=code,
+            ).after(counted)
+            trained = tuned.outputs["model"]
+
+        scored = components.evaluate(model=trained, records=records, code=code).outputs
+        page = components.report(model=trained, records=records, evaluation=scored["evaluation"])
+        page.set_caching_options(False)
+        return Outputs(
+            trained,
+            records,
+            scored["evaluation"],
+            scored["metrics"],
+            scored["confusion"],
+            page.outputs["report"],
+        )
+
+    return pipeline

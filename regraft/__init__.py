@@ -1,0 +1,33 @@
+"""Labelled data and a pretrained checkpoint in; a fine-tuned, evaluated model out."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from regraft.errors import RegraftError
+    from regraft.runners.local import Result, run
+    from regraft.settings import Settings
+    from regraft.task import load
+
+__all__ = ["RegraftError", "Result", "Settings", "load", "run"]
+
+# Everything here is built on TensorFlow, whatever ~/.keras/keras.json says.
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+
+# Imported on first use, so that the command line and each step load only what they need.
+_HOMES = {
+    "RegraftError": "regraft.errors",
+    "Result": "regraft.runners.local",
+    "Settings": "regraft.settings",
+    "load": "regraft.task",
+    "run": "regraft.runners.local",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in ("components", "pipelines"):
+        return importlib.import_module(f"regraft.{name}")
+    raise AttributeError(f"module 'regraft' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Finding a pretrained checkpoint and removing its heads."""

@@ -1,0 +1,55 @@
+"""The regraft command. It prints, and holds no logic."""
+
+import importlib.metadata
+import sys
+import textwrap
+from typing import Annotated
+
+import typer
+
+from regraft.cli import models, pipelines, records
+from regraft.errors import RegraftError, describe
+from regraft.text import printable
+
+app = typer.Typer(
+    help="Turn labelled images and a pretrained checkpoint into a fine-tuned, evaluated model.",
+    epilog="Example: regraft run photos --out runs/photos",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+for _command, _example in (
+    (pipelines.demo, "regraft demo --out runs/demo"),
+    (pipelines.run, "regraft run photos --out runs/photos --preset fast"),
+    (models.predict, "regraft predict runs/photos/model new.jpg"),
+    (records.preprocess, "regraft preprocess photos --out records --records-per-shard 1000"),
+    (records.count, 'regraft count "records/train-*" --expect 2933'),
+    (pipelines.compile, "regraft compile --out pipeline.yaml --config settings.yaml"),
+):
+    app.command(epilog=f"Example: {_example}")(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"regraft {importlib.metadata.version('regraft')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except (RegraftError, OSError) as error:
+        print("error:", textwrap.indent(printable(describe(error)), " " * 7).lstrip(), file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,49 @@
+"""The versioned JSON file that describes each stored output."""
+
+import json
+from typing import ClassVar, Self
+
+import pydantic
+
+from regraft import storage
+from regraft.errors import RegraftError
+
+
+class Value(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Document(Value):
+    """A folder's description. It is written last, so a folder that has one is complete."""
+
+    FILE: ClassVar[str]
+    HOLDS: ClassVar[str]
+
+    format_version: int = 1
+
+    @classmethod
+    def read(cls, folder: str) -> Self:
+        path = f"{folder}/{cls.FILE}"
+        try:
+            fields = json.loads(storage.read_bytes(path))
+            version = fields["format_version"]
+            if version > cls.model_fields["format_version"].default:
+                raise RegraftError(
+                    f"{path} has format version {version}, from a later Regraft. Upgrade Regraft."
+                )
+            return cls.model_validate(fields)
+        except (FileNotFoundError, NotADirectoryError):
+            raise RegraftError(
+                f"{folder} does not hold {cls.HOLDS}: it has no {cls.FILE}.\n"
+                "Check the path, or run the step that writes it again."
+            ) from None
+        except (ValueError, KeyError, TypeError):
+            raise RegraftError(
+                f"{path} is damaged or does not describe {cls.HOLDS}. Run the step that writes it again."
+            ) from None
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.model_dump(), indent=2).encode() + b"\n"
+
+    def write(self, folder: str) -> None:
+        storage.write_bytes(f"{folder}/{self.FILE}", self.to_bytes())

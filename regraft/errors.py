@@ -1,0 +1,42 @@
+"""The one error that users are meant to read."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+
+class RegraftError(Exception):
+    """Bad input or a failed step. The message says what is wrong and what to do."""
+
+
+class Problems:
+    """Collects independent errors, so that the user hears of all of them at once."""
+
+    def __init__(self) -> None:
+        self._messages: list[str] = []
+
+    @contextlib.contextmanager
+    def collect(self) -> Iterator[None]:
+        try:
+            yield
+        except RegraftError as error:
+            self._messages.append(str(error))
+
+    def raise_any(self) -> None:
+        if self._messages:
+            raise RegraftError("\n".join(self._messages))
+
+
+def some(items: Iterable[str], most: int = 5) -> str:
+    """Joins the first few items for a message and counts the rest."""
+    every = list(items)
+    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + rest
+
+
+def describe(error: BaseException) -> str:
+    """Words any failure for the user, without a traceback."""
+    if isinstance(error, RegraftError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,40 @@
+"""Temperature scaling: one factor that makes a classifier's probabilities honest and leaves its choices alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from regraft.model_card import Score
+
+
+@dataclass(frozen=True)
+class Calibration:
+    factor: float  # to multiply the logits by
+    score: Score  # accuracy, and the log loss once calibrated
+
+
+def class_weights(labels: np.ndarray, classes: int) -> np.ndarray:
+    """A weight per class, such that each class present has the same total and examples average 1."""
+    counts = np.bincount(labels, minlength=classes)
+    return len(labels) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+
+
+def calibrate(logits: np.ndarray, labels: np.ndarray, balanced: bool = False) -> Calibration:
+    """With `balanced`, every class counts equally, in the factor and in the score."""
+    if not np.isfinite(logits).all():
+        raise FloatingPointError
+    logits = logits.astype(np.float64)
+    count, classes = logits.shape
+    weights = class_weights(labels, classes)[labels] if balanced else np.ones(count)
+    # Platt's softened targets: without them a perfect validation score asks for infinite confidence.
+    doubt = 1 / (count + 2)
+
+    def losses(log_factor: float) -> tuple[float, float]:
+        surprise = -special.log_softmax(logits * np.exp(log_factor), axis=1)
+        on_truth = float(np.average(surprise[np.arange(count), labels], weights=weights))
+        return on_truth, (1 - doubt) * on_truth + doubt * float(surprise.mean())
+
+    best = optimize.minimize_scalar(lambda x: losses(x)[1], bounds=(-7, 7), method="bounded").x
+    accuracy = float(np.average(logits.argmax(axis=1) == labels, weights=weights))
+    return Calibration(float(np.exp(best)), Score(value=accuracy, loss=losses(best)[0]))

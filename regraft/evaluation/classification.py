@@ -1,0 +1,79 @@
+"""Classification metrics. Labels are compared by name, so ids never have to agree."""
+
+from collections.abc import Sequence
+
+from scipy import stats
+from sklearn import metrics
+
+from regraft.documents import Value
+
+
+class ClassFigures(Value):
+    """A figure is None where it is undefined: no examples, or no predictions, of the class."""
+
+    label: str
+    examples: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+class ClassificationScores(Value):
+    examples: int
+    accuracy: float
+    accuracy_low: float  # the ends of its 95% Wilson interval
+    accuracy_high: float
+    macro_f1: float
+    majority_label: str
+    majority_baseline: float
+    per_class: list[ClassFigures]
+    labels: list[str]
+    confusion_matrix: list[list[int]]  # a row per true label
+
+    def summary(self) -> str:
+        low, high = self.accuracy_low, self.accuracy_high
+        return (
+            f"accuracy {self.accuracy:.1%} (95% interval {low:.1%} to {high:.1%}) on {self.examples:,} "
+            f"examples; macro F1 {self.macro_f1:.3f}; majority baseline {self.majority_baseline:.1%}"
+        )
+
+
+def score(
+    truth: Sequence[str], predicted: Sequence[str], labels: list[str], majority: str
+) -> ClassificationScores:
+    """`majority` is the commonest training label: always answering it is the baseline."""
+    ids = {label: index for index, label in enumerate(labels)}
+    matrix = metrics.confusion_matrix(
+        [ids[t] for t in truth], [ids[p] for p in predicted], labels=range(len(ids))
+    )
+    figures = [
+        ClassFigures(
+            label=label,
+            examples=actual,
+            precision=hits / claimed if claimed else None,
+            recall=hits / actual if actual else None,
+            f1=2 * hits / (actual + claimed) if actual + claimed else None,
+        )
+        for label, hits, actual, claimed in zip(
+            labels,
+            matrix.diagonal().tolist(),
+            matrix.sum(axis=1).tolist(),
+            matrix.sum(axis=0).tolist(),
+            strict=True,
+        )
+    ]
+    correct = int(matrix.trace())
+    interval = stats.binomtest(correct, len(truth)).proportion_ci(0.95, method="wilson")
+    defined = [figure.f1 for figure in figures if figure.f1 is not None]
+    return ClassificationScores(
+        examples=len(truth),
+        accuracy=correct / len(truth),
+        accuracy_low=interval.low,
+        accuracy_high=interval.high,
+        macro_f1=sum(defined) / len(defined),
+        majority_label=majority,
+        majority_baseline=truth.count(majority) / len(truth),
+        per_class=figures,
+        labels=labels,
+        confusion_matrix=matrix.tolist(),
+    )

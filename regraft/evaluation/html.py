@@ -1,0 +1,24 @@
+"""Rendering HTML in which users' text stays text and pictures are embedded."""
+
+import base64
+from typing import Any
+
+import jinja2
+
+
+def render(package: str, template: str, **values: Any) -> str:
+    """Renders a template that lies beside a package's modules."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(package, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = "{:,}".format
+    environment.filters["percent"] = lambda share: "n/a" if share is None else f"{share:.1%}"
+    return environment.get_template(template).render(values)
+
+
+def data_uri(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"

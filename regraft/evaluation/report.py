@@ -1,0 +1,51 @@
+"""The report step: one page that needs no other file."""
+
+import io
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from regraft import storage
+from regraft.evaluation import html
+from regraft.evaluation.evaluate import Metrics
+from regraft.model_card import ModelCard
+from regraft.records.manifest import Manifest
+from regraft.task import task_named
+from regraft.text import printable
+
+
+def write_report(model: str, records: str, evaluation: str, path: str) -> None:
+    card = ModelCard.read(model)
+    page = html.render(
+        "regraft.evaluation",
+        "report.html",
+        card=card,
+        manifest=Manifest.read(records),
+        metrics=Metrics.read(evaluation),
+        curves=_curves(card) if any(epoch.epoch for epoch in card.history) else None,
+        section=task_named(card.task).report_section(evaluation, records),
+    )
+    storage.write_bytes(path, printable(page).encode())
+
+
+def _curves(card: ModelCard) -> str:
+    figure = Figure(figsize=(9.6, 3), layout="constrained")
+    loss, measure = figure.subplots(1, 2)
+    epochs = [epoch.epoch for epoch in card.history]
+    trained = [epoch for epoch in card.history if epoch.epoch]
+    loss.plot(
+        [e.epoch for e in trained], [e.train_loss for e in trained], "o-", color="#b45309", label="training"
+    )
+    loss.plot(epochs, [e.validation.loss for e in card.history], "o-", color="#1d4ed8", label="validation")
+    loss.set(title="Loss", ylim=(0, None))
+    measure.plot(epochs, [e.validation.value for e in card.history], "o-", color="#1d4ed8")
+    measure.set(title=f"Validation {card.measure}")
+    for axes in (loss, measure):
+        axes.axvline(card.best_epoch, color="#15803d", linestyle=":", label="kept")
+        axes.set(xlabel="epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.spines[["top", "right"]].set_visible(False)
+    loss.legend(frameon=False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+    return html.data_uri(buffer.getvalue(), "image/png")

@@ -1,0 +1,58 @@
+"""Hashes that stand for data, settings and code in cache keys and in a model's history."""
+
+import functools
+import hashlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from regraft import storage
+
+_LIBRARIES = (
+    "regraft",
+    "apache-beam",
+    "keras",
+    "keras-hub",
+    "kfp",
+    "numpy",
+    "pillow",
+    "scikit-learn",
+    "tensorflow",
+)
+
+
+def of_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def of_file(path: str) -> str:
+    digest = hashlib.sha256()
+    with storage.open_read(path) as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def of_values(*values: object) -> str:
+    return of_bytes(json.dumps(values, sort_keys=True).encode())
+
+
+def of_weights(variables: Iterable[Any]) -> str:
+    return of_values([of_bytes(variable.numpy().tobytes()) for variable in variables])
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {
+        name: importlib.metadata.version(name) for name in _LIBRARIES
+    }
+
+
+@functools.cache
+def of_code() -> str:
+    """Covers the library and its dependencies, which kfp's own cache key leaves out."""
+    root = Path(__file__).parent
+    sources = {str(path.relative_to(root)): of_bytes(path.read_bytes()) for path in root.rglob("*.py")}
+    return of_values(sources, versions())

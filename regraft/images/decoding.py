@@ -1,0 +1,125 @@
+"""The one image decoder, for ingest, training, evaluation and prediction alike."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from regraft import storage
+from regraft.errors import RegraftError
+
+MAX_FILE_BYTES = 256 << 20
+MAX_PIXELS = 120_000_000
+# Larger images are scaled down to this shorter side, which is the largest input a model may have.
+_MAX_SHORT_SIDE = 1024
+
+# Listed, because some of Pillow's other formats start outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
+_LOSSY = ("JPEG", "MPO", "HEIF", "AVIF")
+
+pillow_heif.register_heif_opener()
+
+
+class UnreadableImageError(RegraftError):
+    """The message is the reason alone; the caller knows which file it was."""
+
+
+@dataclass(frozen=True)
+class StoredImage:
+    """An upright 8-bit JPEG or PNG, which any library reads the same way."""
+
+    data: bytes
+    format: str
+    width: int
+    height: int
+
+
+def read_file(path: str) -> bytes:
+    try:
+        with storage.open_read(path) as file:
+            _refuse_large_file(file.seek(0, io.SEEK_END))
+            file.seek(0)
+            return file.read()
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise UnreadableImageError(f"cannot be opened: {error.strerror}") from None
+
+
+def _refuse_large_file(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UnreadableImageError(f"over the limit of {MAX_FILE_BYTES >> 20} MB; save a smaller copy")
+
+
+def decode(data: bytes) -> Image.Image:
+    """Decodes every pixel, so that a truncated file fails here and not during training."""
+    if not data:
+        raise UnreadableImageError("the file is empty")
+    _refuse_large_file(len(data))
+    too_large = f"over the limit of {MAX_PIXELS // 10**6} megapixels; save a smaller copy"
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise UnreadableImageError(too_large)
+        image.load()
+    except Image.DecompressionBombError:
+        raise UnreadableImageError(too_large) from None
+    except UnidentifiedImageError:
+        raise UnreadableImageError("not an image in a known format; save it as JPEG or PNG") from None
+    except (UnreadableImageError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged data
+        raise UnreadableImageError(f"damaged image: {error}") from None
+    return image
+
+
+def normalise(data: bytes, known_good: bool = False) -> StoredImage:
+    """Keeps an ordinary JPEG or PNG as it came, and converts anything else to one.
+
+    `known_good` says that `decode` has passed these bytes, which saves doing it twice.
+    """
+    image = Image.open(io.BytesIO(data), formats=_FORMATS) if known_good else decode(data)
+    orientation = _orientation(image)
+    ordinary = (
+        image.format in ("JPEG", "PNG")
+        and image.mode in ("RGB", "L")
+        and not (image.format == "PNG" and data[24] != 8)  # Pillow hides the depth of 16-bit colour
+        and not image.has_transparency_data
+        and not getattr(image, "is_animated", False)
+        and orientation == 1
+        and min(image.size) <= 2 * _MAX_SHORT_SIDE
+    )
+    if ordinary:
+        return StoredImage(data, str(image.format), *image.size)
+    kind = "JPEG" if image.format in _LOSSY else "PNG"
+    image = _to_rgb(ImageOps.exif_transpose(image) if orientation != 1 else image)
+    if (scale := _MAX_SHORT_SIDE / min(image.size)) < 1:
+        size = (round(image.width * scale), round(image.height * scale))
+        image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2.0)
+    image.info.clear()
+    if max(image.size) > 65_500:  # JPEG's own limit
+        kind = "PNG"
+    buffer = io.BytesIO()
+    image.save(buffer, kind, quality=95, subsampling=0, compress_level=3)
+    return StoredImage(buffer.getvalue(), kind, *image.size)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except Exception:  # viewers show a photo with broken EXIF as it is stored
+        return 1
+    return orientation if orientation in range(1, 9) else 1
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        # Pillow would clip these at 255, leaving a white picture.
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        top = float(values.max())
+        full = (1.0 if top <= 1 else max(top, 255.0)) if image.mode == "F" else max(top, 65535.0)
+        image = Image.fromarray(np.round(values.clip(0) * (255 / full)).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")

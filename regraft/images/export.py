@@ -1,0 +1,72 @@
+"""The two forms of the network in a model folder."""
+
+import zipfile
+
+import keras
+import tensorflow as tf
+
+from regraft.errors import RegraftError
+from regraft.images.architecture import Architecture, Preprocessing
+from regraft.images.network import Network
+from regraft.model_card import ModelCard
+
+KERAS_FILE = "model.keras"
+SAVED_MODEL = "saved_model"
+
+
+def write_keras(network: Network, folder: str) -> None:
+    network.model.save(f"{folder}/{KERAS_FILE}")
+
+
+def read_network(folder: str, card: ModelCard, precision: str = "float32") -> Network:
+    """Builds the network from the card and takes only weights from the file, so no stored code runs."""
+    path = f"{folder}/{KERAS_FILE}"
+    network = Network(Architecture.model_validate(card.network), len(card.labels), precision)
+    try:
+        network.model.load_weights(path)
+    except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise RegraftError(
+            f"{path} is missing, damaged or from another model. Copy the whole folder again."
+        ) from error
+    return network
+
+
+def write_saved_model(network: Network, labels: list[str], folder: str) -> None:
+    spec = network.architecture.preprocessing
+
+    def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        shape = tf.TensorSpec((spec.size, spec.size, 3), tf.float32)
+        pixels = tf.map_fn(lambda data: _centre_view(data, spec), image_bytes, fn_output_signature=shape)
+        probabilities = tf.nn.softmax(network.model(pixels))
+        names = tf.constant(labels)
+        return {
+            "label": tf.gather(names, tf.argmax(probabilities, axis=1)),
+            "probability": tf.reduce_max(probabilities, axis=1),
+            # A row per image, as TensorFlow Serving's row format demands.
+            "labels": tf.tile(names[None], (tf.shape(image_bytes)[0], 1)),
+            "probabilities": probabilities,
+        }
+
+    archive = keras.export.ExportArchive()
+    archive.track(network.model)
+    archive.add_endpoint("serving_default", serve, [tf.TensorSpec((None,), tf.string, name="image_bytes")])
+    archive.write_out(f"{folder}/{SAVED_MODEL}", verbose=False)
+
+
+def _centre_view(data: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
+    """pixels.centre_view in TensorFlow's operations."""
+    image = tf.cond(
+        tf.io.is_jpeg(data),
+        lambda: tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE"),
+        lambda: tf.io.decode_png(data, channels=3),
+    )
+    sides = tf.shape(image)[:2]
+    scaled = (
+        tf.constant([spec.size] * 2)
+        if spec.crop is None
+        else spec.shorter_side * sides // tf.reduce_min(sides)
+    )
+    image = tf.image.resize(image, scaled, spec.interpolation, antialias=True)
+    start = tf.cast((tf.round if spec.margin == "round" else tf.floor)((scaled - spec.size) / 2), tf.int32)
+    view = tf.slice(image, (start[0], start[1], 0), (spec.size, spec.size, 3))
+    return tf.round(tf.clip_by_value(view, 0, 255))

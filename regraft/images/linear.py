@@ -1,0 +1,69 @@
+"""Fits a linear classifier on features and folds it into one dense layer."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from regraft import progress
+from regraft.evaluation.calibration import calibrate
+from regraft.images.features import Table
+from regraft.model_card import Score
+
+# scikit-learn's C for standardised features, from the most regularised to the least.
+_GRIDS = {
+    "svm": (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1),
+    "logistic": (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10),
+}
+
+
+@dataclass(frozen=True)
+class Head:
+    """softmax(vector @ kernel + bias) gives calibrated probabilities."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    c: float
+    score: Score
+
+
+def fit_head(train: Table, validation: Table, classes: int, kind: str, balanced: bool, seed: int) -> Head:
+    """Tries each regularisation and returns the best on validation data."""
+    mean, variance = train.vectors.mean(axis=0, dtype=np.float64), train.vectors.var(axis=0, dtype=np.float64)
+    # The floor keeps a nearly constant feature from getting a huge weight.
+    scale = np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
+    standard = (train.vectors - mean) / scale
+    best: Head | None = None
+    with progress.meter("Tuning regularisation", len(_GRIDS[kind])):
+        for c in _GRIDS[kind]:
+            weights, offsets = _fit(standard, train.labels, classes, kind, c, balanced, seed)
+            kernel = weights / scale[:, None]
+            bias = offsets - mean @ kernel
+            calibration = calibrate(validation.vectors @ kernel + bias, validation.labels, balanced)
+            if best is None or calibration.score.beats(best.score):
+                best = Head(kernel * calibration.factor, bias * calibration.factor, c, calibration.score)
+            progress.advance()
+    assert best is not None
+    return best
+
+
+def _fit(
+    vectors: np.ndarray, labels: np.ndarray, classes: int, kind: str, c: float, balanced: bool, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    shared = {"C": c, "class_weight": "balanced" if balanced else None, "random_state": seed, "max_iter": 500}
+    estimator = LinearSVC(dual=True, tol=1e-2, **shared) if kind == "svm" else LogisticRegression(**shared)
+    with warnings.catch_warnings():
+        # An unfinished fit is judged on validation data like any other.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        estimator.fit(vectors, labels)
+    coefficients, intercepts = estimator.coef_, estimator.intercept_
+    if len(estimator.classes_) == 2:  # scikit-learn gives two classes one score
+        coefficients, intercepts = np.outer([-0.5, 0.5], coefficients), intercepts * [-0.5, 0.5]
+    # A class with no training examples scores below the average of the others, so it is never chosen.
+    weights = np.repeat(coefficients.mean(axis=0)[:, None], classes, axis=1)
+    offsets = np.full(classes, intercepts.mean() - 1.0)
+    weights[:, estimator.classes_], offsets[estimator.classes_] = coefficients.T, intercepts
+    return weights, offsets

@@ -1,0 +1,117 @@
+"""Input scaling, backbone, pooling and head, as one Keras model made of stock layers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from regraft.images import backbones
+from regraft.images.architecture import Architecture
+from regraft.training.devices import has_gpu
+
+# Below this many images, compiling takes longer than it saves.
+_XLA_PAYS_FROM = 200
+_FLOAT16_MAX = 65_504.0
+
+
+class Network:
+    """`model` takes RGB pixels from 0 to 255 and gives logits."""
+
+    def __init__(self, architecture: Architecture, classes: int, precision: str = "float32") -> None:
+        self.architecture = architecture
+        spec = architecture.preprocessing
+        self.body = backbones.build_body(architecture, precision)
+        self._scaling = keras.layers.Rescaling(
+            scale=[1 / (255 * std) for std in spec.std],
+            offset=[-mean / std for mean, std in zip(spec.mean, spec.std, strict=True)],
+            name="scaling",
+        )
+        self.head = keras.layers.Dense(classes, kernel_initializer="zeros", name="head")
+        pixels = keras.Input((spec.size, spec.size, 3), name="pixels")
+        features = self._pool(self.body.model(self._scaling(pixels)))
+        self.features = keras.Model(pixels, features, name="features")
+        self.model = keras.Model(pixels, self.head(features), name="classifier")
+
+    @classmethod
+    def pretrained(
+        cls, architecture: Architecture, backbone: str, classes: int, precision: str = "float32"
+    ) -> "Network":
+        network = cls(architecture, classes, precision)
+        backbones.fill(network.body, architecture, backbone)
+        return network
+
+    def _pool(self, outputs: Any) -> Any:
+        outputs = keras.ops.cast(outputs, "float32")
+        if not self.architecture.is_transformer:
+            return keras.ops.mean(outputs, axis=(1, 2))
+        # The mean patch token adds to what the class token knows.
+        return keras.ops.concatenate([outputs[:, 0], keras.ops.mean(outputs[:, 1:], axis=1)], axis=-1)
+
+    def trunk_layers(self, top_blocks: int) -> list[keras.Layer]:
+        """The layers under the top blocks."""
+        return [*self.body.stem, *(layer for block in self.body.blocks[:-top_blocks] for layer in block)]
+
+    def trunk(self, pixels: tf.Tensor, top_blocks: int) -> tf.Tensor:
+        """A transformer's tokens under its top blocks, in half precision as they are cached."""
+        tokens = self._scaling(pixels)
+        for layer in self.trunk_layers(top_blocks):
+            tokens = layer(tokens)
+        return tf.cast(tf.clip_by_value(tf.cast(tokens, tf.float32), -_FLOAT16_MAX, _FLOAT16_MAX), tf.float16)
+
+    def top(self, tokens: tf.Tensor, top_blocks: int) -> tf.Tensor:
+        """Features from the trunk's class token and any number of its patch tokens."""
+        tokens = tf.cast(tokens, tf.float32)
+        for (layer,) in self.body.blocks[-top_blocks:]:
+            tokens = layer(tokens)
+        assert self.body.norm is not None
+        return self._pool(self.body.norm(tokens))
+
+    def batch_norms(self) -> list[keras.Layer]:
+        return [
+            layer for layer in self.body.model.layers if isinstance(layer, keras.layers.BatchNormalization)
+        ]
+
+    def freeze_for_fine_tuning(self, top_blocks: int) -> None:
+        """Freezes all under the top blocks, and every BatchNorm.
+
+        The stem stays frozen always: keras-hub does not save DINOv2's trained position embeddings.
+        BatchNorm is frozen layer by layer, which keeps it on its stored statistics however it is called.
+        """
+        for layer in [*self.trunk_layers(top_blocks), *self.batch_norms()]:
+            layer.trainable = False
+
+
+def uses_xla(architecture: Architecture, images: int) -> bool:
+    """On a CPU, XLA speeds up transformers and slows down convolutions."""
+    return images >= _XLA_PAYS_FROM and (architecture.is_transformer or has_gpu())
+
+
+def inference_batch_size() -> int:
+    return 128 if has_gpu() else 16
+
+
+class Forward:
+    """Runs a function of one tensor on NumPy batches of any length."""
+
+    def __init__(self, function: Callable[[tf.Tensor], tf.Tensor], xla: bool) -> None:
+        self._xla = xla
+        self._function = function
+        self._traced: Any = None
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        size = inference_batch_size()
+        if self._traced is None:
+            signature = [tf.TensorSpec((size if self._xla else None, *rows.shape[1:]), rows.dtype)]
+            self._traced = tf.function(self._as_float, input_signature=signature, jit_compile=self._xla)
+        results = []
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            # XLA compiles once per shape, so a short batch is filled up.
+            filled = np.resize(part, (size, *part.shape[1:])) if self._xla and len(part) < size else part
+            results.append(self._traced(filled).numpy()[: len(part)])
+        return np.concatenate(results)
+
+    def _as_float(self, rows: tf.Tensor) -> tf.Tensor:
+        return self._function(tf.cast(rows, tf.float32))

@@ -1,0 +1,70 @@
+"""Training defaults for each kind of model and device. docs/training.md gives their grounds."""
+
+import math
+
+from regraft.errors import RegraftError
+from regraft.images.architecture import Architecture
+from regraft.settings import Augmentation, TrainingOptions
+from regraft.task import Recipe
+
+# A small data set gets more epochs, up to this many, so that there are enough steps to learn from.
+_ENOUGH_STEPS = 300
+_MOST_EPOCHS = 20
+
+
+class ImageRecipe(Recipe):
+    image_size: int
+    trainable_blocks: int
+    augmentation: Augmentation
+    class_weights: bool
+
+
+def measure(class_weights: bool) -> str:
+    """What heads and epochs are chosen by."""
+    return "balanced accuracy" if class_weights else "accuracy"
+
+
+def default_top_blocks(architecture: Architecture) -> int:
+    return max(1, architecture.blocks // 3)
+
+
+def refuse_unsuited(options: TrainingOptions, architecture: Architecture, from_scratch: bool) -> None:
+    if options.augmentation == "tokens" and not architecture.is_transformer:
+        raise RegraftError("--augmentation tokens needs a transformer. For a ResNet, use crop-flip or crop.")
+    if options.trainable_blocks and from_scratch:
+        raise RegraftError("From scratch, every block must be trained. Leave out --trainable-blocks.")
+    if (options.trainable_blocks or 0) > architecture.blocks:
+        raise RegraftError(
+            f"This model has {architecture.blocks} blocks. Give --trainable-blocks at most that."
+        )
+
+
+def decide(
+    options: TrainingOptions, architecture: Architecture, examples: int, from_scratch: bool, gpu: bool
+) -> ImageRecipe:
+    refuse_unsuited(options, architecture, from_scratch)
+    frugal = architecture.is_transformer and not gpu
+    batch_size = min(options.batch_size or (64 if gpu else 32), max(examples, 1))
+    if from_scratch:
+        epochs, learning_rate = (60 if gpu else 20), 1e-3
+    elif gpu:
+        epochs, learning_rate = 20, (3e-5 if architecture.is_transformer else 1e-4)
+    else:
+        steps_per_epoch = max(1, math.ceil(examples / batch_size))
+        epochs = min(max(4, math.ceil(_ENOUGH_STEPS / steps_per_epoch)), _MOST_EPOCHS)
+        learning_rate = 1e-4
+    epochs = options.epochs or (math.ceil(epochs / 2) if options.preset == "fast" else epochs)
+    return ImageRecipe(
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=options.learning_rate or learning_rate,
+        weight_decay=options.weight_decay,
+        # Scores swing while the rate is high, the more so from scratch.
+        patience=options.patience or max(3, epochs // (2 if from_scratch else 4)),
+        seed=options.seed,
+        image_size=architecture.preprocessing.size,
+        trainable_blocks=options.trainable_blocks
+        or (default_top_blocks(architecture) if frugal else architecture.blocks),
+        augmentation=options.augmentation or ("tokens" if frugal else "crop-flip"),
+        class_weights=options.class_weights,
+    )

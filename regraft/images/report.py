@@ -1,0 +1,47 @@
+"""The image task's part of the report."""
+
+import io
+
+from PIL import Image
+
+from regraft.evaluation import html
+from regraft.evaluation.evaluate import Metrics
+from regraft.images.records import read_split
+from regraft.records.manifest import Manifest
+
+# A larger matrix cannot be read on a page, so its largest cells are listed instead.
+_MAX_MATRIX_CLASSES = 30
+_THUMBNAIL_SIDE = 240
+
+
+def section(evaluation: str, records: str) -> str:
+    metrics = Metrics.read(evaluation).model_dump()
+    wanted = {mistake["file"] for mistake in metrics["confident_mistakes"]}
+    thumbnails = {
+        record.name: _thumbnail(record.data)
+        for record in read_split(records, Manifest.read(records), metrics["split"])
+        if record.name in wanted
+    }
+    labels = metrics["labels"]
+    confusions = [
+        (labels[truth], labels[predicted], count)
+        for truth, row in enumerate(metrics["confusion_matrix"])
+        for predicted, count in enumerate(row)
+        if count and truth != predicted
+    ]
+    return html.render(
+        "regraft.images",
+        "report.html",
+        **metrics,
+        thumbnails=thumbnails,
+        show_matrix=len(labels) <= _MAX_MATRIX_CLASSES,
+        confusions=sorted(confusions, key=lambda cell: -cell[2]),
+    )
+
+
+def _thumbnail(data: bytes) -> str:
+    image = Image.open(io.BytesIO(data)).convert("RGB")
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=85)
+    return html.data_uri(buffer.getvalue(), "image/jpeg")

@@ -1,0 +1,64 @@
+"""Image classification as a `regraft.task.Task`.
+
+Each function imports its own part, so that a step pays for TensorFlow or Beam only if it uses them.
+"""
+
+from regraft.errors import RegraftError
+from regraft.images import architecture, recipe, sources
+from regraft.listing import Listing
+from regraft.records.manifest import Manifest
+from regraft.settings import PreprocessOptions, TrainingOptions
+from regraft.task import Devices, Evaluation, Job, Model, Start
+
+
+def list_data(data: str, validation_data: str, test_data: str) -> Listing:
+    return sources.list_images(data, validation_data, test_data)
+
+
+def check_data(listing: Listing) -> None:
+    labels = {file.label for file in listing.files if file.label}
+    if len(labels) < 2:
+        raise RegraftError(
+            f'{listing.roots[0]} holds only the class "{"".join(labels)}", and a classifier needs two or more.\n'
+            "Name the folder whose subfolders are the classes."
+        )
+
+
+def check_model(checkpoint_folder: str, source: str, options: TrainingOptions) -> int:
+    found = (
+        architecture.of_checkpoint(checkpoint_folder, source)
+        if checkpoint_folder
+        else architecture.untrained(source)
+    )
+    recipe.refuse_unsuited(options, found, from_scratch=not checkpoint_folder)
+    return found.at_size(options.image_size, options.preset).preprocessing.size
+
+
+def preprocess(listing: Listing, out: str, options: PreprocessOptions, for_training: bool) -> Manifest:
+    from regraft.images import ingest
+
+    return ingest.preprocess(listing, out, options, for_training)
+
+
+def training(records: str, start: Start, options: TrainingOptions, devices: Devices, work: str) -> Job:
+    from regraft.images.job import ImageJob
+
+    return ImageJob(records, start, options, devices, work)
+
+
+def load(folder: str) -> Model:
+    from regraft.images.model import ImageModel
+
+    return ImageModel(folder)
+
+
+def evaluate(model: str, records: str, split: str, out: str) -> Evaluation:
+    from regraft.images import scoring
+
+    return scoring.evaluate(model, records, split, out)
+
+
+def report_section(evaluation: str, records: str) -> str:
+    from regraft.images import report
+
+    return report.section(evaluation, records)

@@ -1,0 +1,78 @@
+"""The frozen lower blocks of a transformer, run once per image and remembered.
+
+They are most of a forward pass, so this is what makes several epochs affordable on a CPU.
+Results never depend on the cache: whatever is missing or damaged is computed again.
+"""
+
+import io
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from regraft import fingerprints, progress, storage
+from regraft.images.network import Forward, Network, uses_xla
+from regraft.images.pixels import centre_view
+from regraft.parallel import ordered_map
+
+_MAX_CACHE_BYTES = 20 << 30
+
+
+class Trunk:
+    def __init__(self, network: Network, top_blocks: int, work: str, images: int) -> None:
+        """`images` is how many will pass through. Without `work`, nothing is remembered."""
+        architecture = network.architecture
+        self._spec = architecture.preprocessing
+        self._forward = Forward(
+            lambda pixels: network.trunk(pixels, top_blocks), uses_xla(architecture, images)
+        )
+        patches = (self._spec.size // architecture.config["patch_size"]) ** 2
+        self._shape = (1 + patches, architecture.config["hidden_size"])
+        self._folder: Path | None = None
+        if work:
+            weights = fingerprints.of_weights(
+                v for layer in network.trunk_layers(top_blocks) for v in layer.weights
+            )
+            key = fingerprints.of_values(weights, architecture.model_dump(), fingerprints.of_code())
+            self._open_cache(Path(work, "activations", key[:16]), images)
+
+    def _open_cache(self, folder: Path, images: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Only the latest trunk's are kept, which bounds the work folder.
+        for other in folder.parent.glob("[0-9a-f]" * 16):
+            if other != folder:
+                shutil.rmtree(other, ignore_errors=True)
+        each = 2 * self._shape[0] * self._shape[1]
+        held = each * sum(1 for _ in folder.iterdir())
+        if images * each <= min(_MAX_CACHE_BYTES, (shutil.disk_usage(folder).free + held) // 2):
+            self._folder = folder
+        else:
+            progress.note(
+                f"No room for {images * each / 1e9:.0f} GB of activations, so each epoch computes them anew"
+            )
+
+    def __call__(self, images: Sequence[bytes]) -> np.ndarray:
+        """The tokens of stored images."""
+        paths = [self._folder and self._folder / f"{fingerprints.of_bytes(data)}.npy" for data in images]
+        tokens = np.empty((len(images), *self._shape), np.float16)
+        missing = [
+            index for index, path in enumerate(paths) if not (path and self._recall(path, tokens[index]))
+        ]
+        if missing:
+            pixels = ordered_map(lambda index: centre_view(images[index], self._spec), missing)
+            tokens[missing] = self._forward(np.stack(list(pixels)))
+        for index in missing:
+            if path := paths[index]:
+                buffer = io.BytesIO()
+                np.save(buffer, tokens[index])
+                storage.write_bytes(str(path), buffer.getvalue())
+        return tokens
+
+    @staticmethod
+    def _recall(path: Path, into: np.ndarray) -> bool:
+        try:
+            into[...] = np.load(path).reshape(into.shape)
+        except (OSError, ValueError, EOFError):
+            return False
+        return True

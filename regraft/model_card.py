@@ -1,0 +1,53 @@
+"""model.json: what a model folder holds, and what made it."""
+
+from typing import Any, ClassVar
+
+from regraft import fingerprints
+from regraft.documents import Document, Value
+
+
+class Score(Value):
+    """A result on validation data. `value` is the task's own measure, where higher is better."""
+
+    value: float
+    loss: float
+
+    def beats(self, other: "Score") -> bool:
+        return (self.value, -self.loss) > (other.value, -other.loss)
+
+
+class Epoch(Value):
+    """Epoch 0 is the model that training started from."""
+
+    epoch: int
+    steps: int
+    train_loss: float | None
+    validation: Score
+
+
+class Provenance(Value):
+    data_fingerprint: str
+    checkpoint: str  # empty from scratch
+    checkpoint_fingerprint: str
+    seed: int
+    settings: dict[str, dict[str, Any]]  # by step, with every default filled in
+    code_fingerprint: str = ""
+    versions: dict[str, str] = {}  # noqa: RUF012  (pydantic copies it)
+
+    def stamped(self) -> "Provenance":
+        return self.model_copy(
+            update={"code_fingerprint": fingerprints.of_code(), "versions": fingerprints.versions()}
+        )
+
+
+class ModelCard(Document):
+    FILE: ClassVar[str] = "model.json"
+    HOLDS: ClassVar[str] = "a Regraft model"
+
+    task: str
+    labels: list[str]
+    network: dict[str, Any]  # the task's own description, from which it can build the network
+    made_from: Provenance
+    history: list[Epoch]
+    best_epoch: int
+    measure: str  # the name of the validation scores in `history`

@@ -1,0 +1,114 @@
+"""How a step tells of its progress.
+
+Steps print plain lines, which suit any log viewer. Where a runner names a file in
+REGRAFT_EVENTS they also append JSON events to it, from which the runner draws its display.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+from regraft.documents import Value
+from regraft.errors import describe
+from regraft.text import printable
+
+EVENTS_VARIABLE = "REGRAFT_EVENTS"
+LINE_EVERY_SECONDS = 20.0
+_EVENT_EVERY_SECONDS = 0.5
+
+
+class Event(Value):
+    kind: Literal["started", "finished", "reused", "failed", "note", "progress"]
+    text: str
+    done: int = 0
+    total: int = 0
+    seconds: float | None = None  # taken when finished, left while in progress
+
+    def line(self) -> str:
+        """A progress event in words."""
+        left = "" if self.seconds is None else f", {duration(self.seconds)} left"
+        return f"{self.text}: {self.done:,}/{self.total:,}{left}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60:02} min"
+    return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
+
+
+def emit(event: Event) -> None:
+    if path := os.environ.get(EVENTS_VARIABLE):
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(event.model_dump_json() + "\n")
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+    emit(Event(kind="note", text=printable(text)))
+
+
+@contextlib.contextmanager
+def step(name: str) -> Iterator[None]:
+    """Marks a pipeline step, and passes on the cause if it fails: kfp only says that it did."""
+    began = time.monotonic()
+    emit(Event(kind="started", text=name))
+    try:
+        yield
+    except Exception as error:
+        emit(Event(kind="failed", text=printable(describe(error))))
+        raise
+    emit(Event(kind="finished", text=name, seconds=time.monotonic() - began))
+
+
+class _Meter:
+    def __init__(self, text: str, total: int, done: int) -> None:
+        self._text, self._total, self._done = text, total, done
+        self._lock = threading.Lock()
+        self._first: tuple[float, int] | None = None
+        self._emitted, self._printed = 0.0, time.monotonic()
+
+    def advance(self, count: int) -> None:
+        with self._lock:
+            now = time.monotonic()
+            self._done += count
+            # The rate is taken from the first advance on, which leaves out compiling.
+            self._first = self._first or (now, self._done)
+            if now - self._emitted < _EVENT_EVERY_SECONDS and self._done < self._total:
+                return
+            since, base = self._first
+            left = (
+                (self._total - self._done) * (now - since) / (self._done - base)
+                if self._done > base
+                else None
+            )
+            event = Event(kind="progress", text=self._text, done=self._done, total=self._total, seconds=left)
+            emit(event)
+            self._emitted = now
+            if now - self._printed >= LINE_EVERY_SECONDS:
+                print(event.line(), file=sys.stderr, flush=True)
+                self._printed = now
+
+
+_meters: list[_Meter] = []
+
+
+@contextlib.contextmanager
+def meter(text: str, total: int, done: int = 0) -> Iterator[None]:
+    """Counts the calls to `advance` made while it is open."""
+    _meters.append(_Meter(text, total, done))
+    try:
+        emit(Event(kind="progress", text=text, done=done, total=total))
+        yield
+    finally:
+        _meters.pop()
+
+
+def advance(count: int = 1) -> None:
+    """Does nothing where no meter is open, as on a remote Beam worker."""
+    if _meters:
+        _meters[-1].advance(count)

@@ -1,0 +1,25 @@
+"""A fresh, repeatable order for each epoch, in bounded memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from regraft.records.framing import read_records
+from regraft.records.manifest import Split
+
+# Records were written in a random order, so a small buffer is enough to vary the batches.
+_BUFFER = 1024
+
+
+def shuffled(folder: str, split: Split, rng: np.random.Generator) -> Iterator[bytes]:
+    """Every record of the split, once."""
+    buffer: list[bytes] = []
+    for shard in rng.permutation(len(split.shards)):
+        for record in read_records(f"{folder}/{split.shards[shard].file}"):
+            buffer.append(record)
+            if len(buffer) > _BUFFER:
+                chosen = rng.integers(len(buffer))
+                buffer[chosen], buffer[-1] = buffer[-1], buffer[chosen]
+                yield buffer.pop()
+    for index in rng.permutation(len(buffer)):
+        yield buffer[index]

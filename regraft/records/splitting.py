@@ -1,0 +1,36 @@
+"""Which split an example belongs to, and where in it. Both follow from its content alone."""
+
+import hashlib
+from collections.abc import Collection
+
+TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
+UNSPLIT = "all"
+
+
+def _uniform(text: str) -> float:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big") / 2**64
+
+
+def shares(split: str, given: Collection[str] = ()) -> dict[str, float]:
+    """The share of hashed examples that each split gets. What the user supplied is not carved out again."""
+    if split == "none":
+        return {TRAIN if given else UNSPLIT: 1.0}
+    percentages = dict(zip(SPLITS, map(float, split.split("/")), strict=True))
+    held_out = {name: percentages[name] / 100 for name in (VALIDATION, TEST) if name not in given}
+    every = {TRAIN: 1 - sum(held_out.values()), **held_out}
+    return {name: share for name, share in every.items() if share > 1e-9}
+
+
+def assign(key: str, seed: int, split_shares: dict[str, float]) -> str:
+    """The split for a content hash. It does not depend on any other example."""
+    point = _uniform(f"{seed}:{key}")
+    for name, share in split_shares.items():
+        point -= share
+        if point < 0:
+            return name
+    return list(split_shares)[-1]
+
+
+def position(key: str, seed: int) -> float:
+    """A sort key that mixes classes evenly, independent of the split's hash."""
+    return _uniform(f"order:{seed}:{key}")

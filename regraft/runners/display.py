@@ -1,0 +1,83 @@
+"""Shows a run's events: live on a terminal, as plain lines elsewhere."""
+
+import contextlib
+import textwrap
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from regraft.progress import LINE_EVERY_SECONDS, Event, duration
+
+
+@contextlib.contextmanager
+def display(quiet: bool = False) -> Iterator[Callable[[Event], None]]:
+    """Yields a function to call with each event. Everything goes to standard error."""
+    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+    if not console.is_interactive:
+        yield _Lines(console)
+        return
+    columns = (
+        SpinnerColumn(),
+        TimeElapsedColumn(),
+        BarColumn(20),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bars:
+        yield _Live(bars)
+
+
+class _Lines:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._step = ""
+        self._printed = time.monotonic()
+
+    def _print(self, text: str, style: str | None = None) -> None:
+        self._console.print(text, style=style, soft_wrap=True)
+
+    def __call__(self, event: Event) -> None:
+        if event.kind == "started":
+            self._step = event.text
+            self._print(event.text, "bold")
+        elif event.kind == "reused":
+            self._print(f"{event.text}: reused from an earlier run", "dim")
+        elif event.kind == "note":
+            self._print(textwrap.indent(event.text, "  "))
+        elif event.kind == "finished":
+            self._print(f"  done in {duration(event.seconds or 0)}", "green")
+        if event.kind == "progress":
+            self._progress(event)
+        else:
+            self._printed = time.monotonic()
+
+    def _progress(self, event: Event) -> None:
+        if time.monotonic() - self._printed >= LINE_EVERY_SECONDS:
+            self._print(f"  {event.line()}")
+            self._printed = time.monotonic()
+
+
+class _Live(_Lines):
+    def __init__(self, bars: Progress) -> None:
+        super().__init__(bars.console)
+        self._bars = bars
+        self._bar = bars.add_task("Starting", total=None)
+
+    def __call__(self, event: Event) -> None:
+        super().__call__(event)
+        if event.kind == "started":
+            self._spin()
+
+    def _spin(self) -> None:
+        # A new bar is the only way back to one of unknown length; the clock is carried over.
+        began = self._bars.tasks[0].start_time
+        self._bars.remove_task(self._bar)
+        self._bar = self._bars.add_task(self._step, total=None)
+        self._bars.tasks[0].start_time = began
+
+    def _progress(self, event: Event) -> None:
+        if event.done >= event.total:
+            self._spin()
+        else:
+            self._bars.update(self._bar, description=event.line(), completed=event.done, total=event.total)

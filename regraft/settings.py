@@ -1,0 +1,165 @@
+"""Every setting, declared once. Flags, settings files and pipeline parameters all follow from here."""
+
+import difflib
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from regraft.errors import RegraftError
+
+Mode = Literal["fine-tune", "features", "scratch"]
+Augmentation = Literal["tokens", "crop-flip", "crop", "none"]
+
+DEFAULT_MODEL = "facebook/dinov2-small"
+DEFAULT_SCRATCH_MODEL = "resnet18"
+
+
+def _path_as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _no_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+PathText = Annotated[str, pydantic.BeforeValidator(_path_as_text)]
+Whole = Annotated[int, pydantic.BeforeValidator(_no_truth_value)]
+Number = Annotated[float, pydantic.BeforeValidator(_no_truth_value)]
+# kfp carries numbers as doubles, and NumPy takes 32-bit seeds.
+Seed = Annotated[Whole, Field(ge=0, lt=2**31)]
+
+
+class Options(pydantic.BaseModel):
+    """A group of settings. Wrong values raise RegraftError, all of them in one message."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except pydantic.ValidationError as error:
+            raise RegraftError("\n".join(self._explain(problem) for problem in error.errors())) from None
+
+    @classmethod
+    def _explain(cls, problem: Any) -> str:
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if not problem["loc"]:
+            return reason
+        name = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            near = difflib.get_close_matches(name, list(cls.model_fields), n=1)
+            hint = f"Did you mean {near[0]}?" if near else "See regraft run --help for the list."
+            return f'There is no setting "{name}". {hint}'
+        return f"{name} (--{name.replace('_', '-')}) is {problem['input']!r}, but {reason}."
+
+    @classmethod
+    def from_parameters(cls, **parameters: Any) -> Self:
+        """Reads kfp parameters, where 0 and "" stand for None because kfp cannot carry it."""
+        return cls(
+            **{
+                name: value
+                for name, value in parameters.items()
+                if value or cls.model_fields[name].default is not None
+            }
+        )
+
+
+class PreprocessOptions(Options):
+    split: str = Field("80/10/10", description='Train/validation/test percentages, or "none".')
+    split_seed: Seed = Field(0, description="Salts the split and the order of records.")
+    records_per_shard: Whole | None = Field(None, gt=0, description="Records in every shard but the last.")
+    shards: Whole | None = Field(
+        None, gt=0, le=10_000, description="Shards per split. Default: one per 100 MB."
+    )
+    compression: Literal["none", "gzip"] = Field("none", description="Compression of the shards.")
+    max_rejected: Number = Field(
+        0.01, ge=0, le=1, description="Share of rows that may be rejected. One is always allowed."
+    )
+    keep_duplicates: bool = Field(False, description="Keep identical files, all in one split.")
+
+    @pydantic.field_validator("split")
+    @classmethod
+    def _three_percentages(cls, split: str) -> str:
+        well_formed = re.fullmatch(r"\d+(\.\d+)?(/\d+(\.\d+)?){2}", split)
+        if split != "none" and not (well_formed and abs(sum(map(float, split.split("/"))) - 100) < 1e-6):
+            raise ValueError('should be three percentages that add up to 100, like 80/10/10, or "none"')
+        return split
+
+    @pydantic.model_validator(mode="after")
+    def _one_way_to_shard(self) -> Self:
+        if self.shards and self.records_per_shard:
+            raise ValueError("--shards and --records-per-shard contradict each other. Give only one.")
+        return self
+
+
+class _FittingOptions(Options):
+    class_weights: bool = Field(False, description="Weigh each class equally, however rare.")
+    seed: Seed = Field(0, description="Seeds initial weights, example order and augmentation.")
+
+
+class ClassifierOptions(_FittingOptions):
+    classifier: Literal["svm", "logistic"] | None = Field(
+        None, description="Head fitted on frozen features. Default: svm in features mode, else logistic."
+    )
+
+
+class TrainingOptions(_FittingOptions):
+    """Settings left unset come from the recipe for the model and the device."""
+
+    preset: Literal["default", "fast"] = Field("default", description="fast: smaller input, fewer epochs.")
+    image_size: Whole | None = Field(
+        None, ge=16, le=1024, description="Side of the network's input. Default: the weights' own."
+    )
+    epochs: Whole | None = Field(None, gt=0, le=100_000, description="Most passes over the training split.")
+    batch_size: Whole | None = Field(None, gt=0, le=65_536, description="Examples a step, over all devices.")
+    learning_rate: Number | None = Field(None, gt=0, description="Peak learning rate.")
+    weight_decay: Number = Field(0.05, ge=0, description="AdamW's decay. Biases and norms are spared.")
+    patience: Whole | None = Field(
+        None, gt=0, le=100_000, description="Stop after this many epochs without a gain."
+    )
+    trainable_blocks: Whole | None = Field(
+        None, gt=0, le=1000, description="Train only this many blocks, counted from the top."
+    )
+    augmentation: Augmentation | None = Field(None, description="How training examples are varied.")
+
+
+class _Inputs(Options):
+    data: PathText = Field("", description="A folder with one subfolder of images per class.")
+    out: PathText = Field("", description="Folder for the results.")
+    validation_data: PathText | None = Field(None, description="Validation images, laid out like DATA.")
+    test_data: PathText | None = Field(None, description="Test images, laid out like DATA.")
+    model: PathText | None = Field(
+        None,
+        description=f"Hugging Face name or folder. Default: {DEFAULT_MODEL}; from scratch, {DEFAULT_SCRATCH_MODEL}.",
+    )
+    mode: Mode = Field(
+        "fine-tune", description="features: leave the backbone frozen. scratch: no checkpoint."
+    )
+
+
+class Settings(TrainingOptions, ClassifierOptions, PreprocessOptions, _Inputs):
+    """Everything about a run. Names are those of the flags of `regraft run`."""
+
+    @pydantic.model_validator(mode="after")
+    def _has_every_split(self) -> Self:
+        shares = [0.0] * 3 if self.split == "none" else [float(part) for part in self.split.split("/")]
+        if not all(
+            share or given
+            for share, given in zip(shares, (None, self.validation_data, self.test_data), strict=True)
+        ):
+            raise ValueError(
+                f"--split {self.split} leaves out a split, and a run needs all three. Try --split 80/10/10."
+            )
+        return self
+
+    def parameters(self) -> dict[str, Any]:
+        """The settings as pipeline parameters. Those left unset are left out."""
+        model = self.model or (DEFAULT_SCRATCH_MODEL if self.mode == "scratch" else DEFAULT_MODEL)
+        classifier = self.classifier or ("svm" if self.mode == "features" else "logistic")
+        values = self.model_dump(exclude={"out", "mode"}) | {"model": model, "classifier": classifier}
+        return {name: value for name, value in values.items() if value is not None}

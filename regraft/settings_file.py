@@ -1,0 +1,62 @@
+"""Reads the YAML file given to --config."""
+
+import codecs
+import os
+from typing import Any
+
+import yaml
+
+from regraft import storage
+from regraft.errors import RegraftError
+
+_MAX_BYTES = 1 << 20
+_UNSET = ("", "~", "null", "Null", "NULL")
+
+
+def read_settings_file(path: str) -> dict[str, str]:
+    """The file's settings, as text: Settings converts each by its declared type.
+
+    YAML's own guesses would turn a folder named 007 into 7 and one named no into False.
+    """
+    document = _compose(path)
+    if document is None:
+        return {}
+    if not isinstance(document, yaml.MappingNode):
+        raise RegraftError(f'{path} is not a list of settings. Write one per line, like "epochs: 5".')
+    values: dict[str, str] = {}
+    for key, value in document.value:
+        where = f"{path}, line {key.start_mark.line + 1}"
+        name = str(key.value).strip().lstrip("-").replace("-", "_")
+        if not isinstance(value, yaml.ScalarNode):
+            raise RegraftError(f"{where}: {name} holds a list or a section. Give it a single value.")
+        if name in values:
+            raise RegraftError(f"{where}: {name} is set twice. Remove one.")
+        if value.style or value.value not in _UNSET:
+            values[name] = value.value
+    if (version := values.pop("format_version", "1")) != "1":
+        raise RegraftError(f"{path} has format version {version}, from a later Regraft. Upgrade Regraft.")
+    return values
+
+
+def _compose(path: str) -> Any:
+    resolved = storage.resolve(path)
+    if not os.path.isfile(resolved):
+        raise RegraftError(f"The settings file {path} was not found. Check the path given to --config.")
+    if os.path.getsize(resolved) > _MAX_BYTES:
+        raise RegraftError(f"{path} is over 1 MB, too large for settings. Check the path given to --config.")
+    try:
+        return yaml.compose(_decode(storage.read_bytes(resolved)).expandtabs(2), Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, UnicodeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        cause = getattr(error, "problem", None) or "it is not text"
+        raise RegraftError(f'{where} is not valid YAML: {cause}. Write settings like "epochs: 5".') from None
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252")

@@ -1,0 +1,149 @@
+"""What a task gives the shared steps, so that they need not know images from text."""
+
+import importlib
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from regraft import storage
+from regraft.documents import Value
+from regraft.errors import RegraftError
+from regraft.listing import Listing
+from regraft.model_card import ModelCard, Provenance, Score
+from regraft.records.manifest import Manifest
+from regraft.settings import PreprocessOptions, TrainingOptions
+
+TASKS = ("images",)
+
+# NumPy arrays that share their first dimension.
+Batch = dict[str, Any]
+
+
+class Recipe(Value):
+    """Training settings with every default decided. A task adds its own."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    patience: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where training begins: a model or backbone folder, or else the name of an untrained architecture."""
+
+    folder: str = ""
+    architecture: str = ""
+
+
+@dataclass(frozen=True)
+class Devices:
+    strategy: Any  # a tf.distribute.Strategy
+    gpu: bool
+    precision: str  # a Keras dtype policy
+
+
+class Job(Protocol):
+    """One network being trained on one set of records."""
+
+    examples: int
+    measure: str  # the name of Score.value
+    # Whether the network is worth keeping before its first step, as one with a fitted head is.
+    starts_useful: bool
+    xla: bool
+    trainable: Sequence[Any]
+    # Every variable that training changes, BatchNorm statistics included.
+    state: Sequence[Any]
+
+    @property
+    def recipe(self) -> Recipe: ...
+
+    @property
+    def made_from(self) -> Provenance: ...
+
+    def optimizer(self, steps: int) -> Any: ...
+
+    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
+        """An epoch's batches after the first `skip`. The same arguments give the same batches."""
+
+    def losses(self, batch: Batch) -> Any:
+        """The loss of each example, as a tensor."""
+
+    def validate(self) -> Score: ...
+
+    def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
+        """Writes the network as it stands. Returns the card's `labels` and `network`."""
+
+
+class Model(Protocol):
+    card: ModelCard
+
+    def predict(self, inputs: Any) -> Sequence[Any]: ...
+
+
+@dataclass(frozen=True)
+class Confusion:
+    labels: list[str]
+    counts: list[list[int]]  # a row per true label
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]
+    summary: str
+    confusion: Confusion | None = None
+
+    def headline(self) -> dict[str, float]:
+        """The finite single numbers, which are all that kfp's Metrics can carry."""
+        numbers = {name: value for name, value in self.metrics.items() if isinstance(value, int | float)}
+        return {name: float(value) for name, value in numbers.items() if math.isfinite(value)}
+
+    def small_confusion(self) -> Confusion | None:
+        """The matrix, if it fits in kfp's metadata. metrics.json holds it in any case."""
+        return self.confusion if self.confusion and len(self.confusion.labels) <= 50 else None
+
+
+class Task(Protocol):
+    """A task is the module `regraft.<name>.task`."""
+
+    def list_data(self, data: str, validation_data: str, test_data: str) -> Listing: ...
+
+    def check_data(self, listing: Listing) -> None:
+        """Refuses data that is plainly unfit for training."""
+
+    def check_model(self, checkpoint_folder: str, source: str, options: TrainingOptions) -> int:
+        """Refuses a model that cannot be trained so, and returns its input size. No folder means from scratch."""
+
+    def preprocess(
+        self, listing: Listing, out: str, options: PreprocessOptions, for_training: bool
+    ) -> Manifest: ...
+
+    def training(
+        self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str
+    ) -> Job: ...
+
+    def load(self, folder: str) -> Model: ...
+
+    def evaluate(self, model: str, records: str, split: str, out: str) -> Evaluation:
+        """Scores a split, and writes each example's prediction into `out`."""
+
+    def report_section(self, evaluation: str, records: str) -> str:
+        """The task's part of the report, as HTML."""
+
+
+def task_named(name: str) -> Task:
+    if name not in TASKS:
+        raise RegraftError(f'There is no task "{name}". This version of Regraft has: {", ".join(TASKS)}.')
+    return importlib.import_module(f"regraft.{name}.task")
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Opens a model folder, or the output folder of a run."""
+    folder = storage.resolve(path)
+    if os.path.isfile(f"{folder}/model/{ModelCard.FILE}"):
+        folder = f"{folder}/model"
+    return task_named(ModelCard.read(folder).task).load(folder)

@@ -1,0 +1,61 @@
+"""The fine_tune step."""
+
+import os
+import tempfile
+
+from regraft import fingerprints, outputs, progress, storage
+from regraft.model_card import ModelCard
+from regraft.records.manifest import Manifest
+from regraft.settings import TrainingOptions
+from regraft.task import Devices, Start, task_named
+from regraft.training import resume
+from regraft.training.devices import describe, visible_devices
+from regraft.training.loop import train
+
+
+def fine_tune(
+    records: str,
+    start: Start,
+    out: str,
+    options: TrainingOptions,
+    work: str = "",
+    devices: Devices | None = None,
+) -> ModelCard:
+    """Trains and writes a model folder. Resume state and logs go to `work`; without it they are not kept."""
+    if not work:
+        with tempfile.TemporaryDirectory() as scratch:
+            return fine_tune(records, start, out, options, scratch, devices)
+    work = storage.resolve(work)
+    manifest = Manifest.read(records)
+    devices = devices or visible_devices()
+    job = task_named(manifest.task).training(records, start, options, devices, work)
+    recipe = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in job.recipe)
+    progress.note(f"{describe(devices)}; {recipe}")
+
+    # The starting weights go in by value: a rerun of the earlier steps gives them a new path.
+    key = fingerprints.of_values(
+        fingerprints.of_bytes(manifest.to_bytes()),
+        fingerprints.of_weights(job.state),
+        job.made_from.model_dump(),
+        devices.precision,
+    )[:16]
+    state_folder = f"{work}/resume/{key}"
+    os.makedirs(state_folder, exist_ok=True)
+    with storage.locked(f"{state_folder}/lock", f"The training state {state_folder}"):
+        position = train(job, devices, state_folder, f"{work}/tensorboard/{key}")
+        best = position.best_epoch or 0
+        progress.note(f"Keeping epoch {best}" if best else "Keeping the frozen model: no epoch beat it")
+        with outputs.staged(out, ModelCard.FILE) as staging:
+            labels, network = job.export(staging)
+            card = ModelCard(
+                task=manifest.task,
+                labels=labels,
+                network=network,
+                made_from=job.made_from,
+                history=position.history,
+                best_epoch=best,
+                measure=job.measure,
+            )
+            card.write(staging)
+        resume.discard(state_folder)
+    return card

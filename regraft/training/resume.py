@@ -1,0 +1,59 @@
+"""The state from which a killed run goes on."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from regraft import progress, storage
+from regraft.model_card import Epoch
+
+
+class Position(pydantic.BaseModel):
+    format_version: int = 1
+    steps: int = 0
+    # Of the epoch under way.
+    loss_sum: float = 0.0
+    history: list[Epoch] = []
+    best_epoch: int | None = None
+
+
+class ResumeState:
+    """One file, replaced whole, so that a kill while saving leaves the earlier state."""
+
+    def __init__(self, folder: str, variables: Sequence[Any]) -> None:
+        self._path = Path(folder, "state.npz")
+        self._variables = variables
+        self.position = Position()
+        self.best: list[np.ndarray] = []
+
+    def save(self) -> None:
+        arrays: dict[str, Any] = {f"now{index}": v.numpy() for index, v in enumerate(self._variables)}
+        arrays |= {f"best{index}": value for index, value in enumerate(self.best)}
+        with storage.open_write(str(self._path)) as file:
+            np.savez(file, position=self.position.model_dump_json(), kept=len(self.best), **arrays)
+
+    def restore(self) -> None:
+        if not self._path.exists():
+            return
+        try:
+            with np.load(self._path) as saved:
+                position = Position.model_validate_json(str(saved["position"]))
+                values = [saved[f"now{index}"] for index in range(len(self._variables))]
+                best = [saved[f"best{index}"] for index in range(saved["kept"])]
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+            progress.note("The saved training state is damaged, so training starts over")
+            return
+        for variable, value in zip(self._variables, values, strict=True):
+            variable.assign(value)
+        self.position, self.best = position, best
+        progress.note(f"Resuming after step {position.steps:,}")
+
+
+def discard(folder: str) -> None:
+    Path(folder, "state.npz").unlink(missing_ok=True)
+    for partial in Path(folder).glob(".state.npz.*.partial"):
+        partial.unlink()

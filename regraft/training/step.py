@@ -1,0 +1,64 @@
+"""One optimizer step, giving the same weights on any number of devices.
+
+Keras's own `fit` is not used: under tf.distribute it clips each replica's gradient before the
+sum, and turns a float16 overflow on one replica into NaN weights.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from regraft.task import Batch, Devices, Job
+
+_CLIP_NORM = 1.0
+
+
+class Stepper:
+    def __init__(self, job: Job, devices: Devices, steps: int) -> None:
+        self._job, self._strategy = job, devices.strategy
+        self._replicas = self._strategy.num_replicas_in_sync
+        with self._strategy.scope():
+            self.optimizer = job.optimizer(steps)
+            if devices.precision == "mixed_float16":
+                self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
+            self.optimizer.build(job.trainable)
+        # XLA cannot compile across replicas, so it gets the gradients alone.
+        self._gradients = tf.function(self._compute_gradients, jit_compile=job.xla)
+        self._run = tf.function(self._run_replicas)
+
+    def __call__(self, batch: Batch) -> float:
+        """Takes a step and returns the batch's mean loss."""
+        count = len(next(iter(batch.values())))
+        each = -(-self._job.recipe.batch_size // self._replicas)
+        # A short batch is filled with repeats of no weight: one shape, so one compilation.
+        slots = np.arange(each * self._replicas)
+        shares = np.where(slots < count, 1 / count, 0).astype(np.float32)
+
+        def part(context: Any) -> tuple[Batch, tf.Tensor]:
+            mine = slots[context.replica_id_in_sync_group * each :][:each]
+            return {name: tf.constant(rows[mine % count]) for name, rows in batch.items()}, tf.constant(
+                shares[mine]
+            )
+
+        return float(self._run(*self._strategy.experimental_distribute_values_from_function(part)))
+
+    def _run_replicas(self, batch: Batch, shares: tf.Tensor) -> tf.Tensor:
+        return self._strategy.reduce("SUM", self._strategy.run(self._update, (batch, shares)), axis=None)
+
+    def _compute_gradients(self, batch: Batch, shares: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(self._job.losses(batch) * shares)
+            scaled = self.optimizer.scale_loss(loss)
+        gradients = tape.gradient(scaled, [variable.value for variable in self._job.trainable])
+        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def _update(self, batch: Batch, shares: tf.Tensor) -> tf.Tensor:
+        loss, gradients = self._gradients(batch, shares)
+        # Summed first, so that every replica clips, and sees an overflow, alike.
+        gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
+        gradients, _ = tf.clip_by_global_norm(gradients, self.optimizer.scale_loss(tf.constant(_CLIP_NORM)))
+        # The optimizer sums over replicas once more.
+        self.optimizer.apply([gradient / self._replicas for gradient in gradients], self._job.trainable)
+        return loss
