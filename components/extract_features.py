@@ -13,7 +13,7 @@ def extract_features(
     work: str = "",
     code: str = "",
 ) -> None:
-    """Passes records through the frozen backbone. `splits` names some, with commas between; by default, all."""
+    """Passes records through the frozen backbone. `splits` is like "train,test"; by default, all."""
     from regraft import progress
 
     with progress.step("extract_features"):

@@ -70,17 +70,19 @@ class Options(pydantic.BaseModel):
 
 
 class PreprocessOptions(Options):
-    split: str = Field("80/10/10", description='Train/validation/test percentages, or "none".')
-    split_seed: Seed = Field(0, description="Salts the split and the order of records.")
-    records_per_shard: Whole | None = Field(None, gt=0, description="Records in every shard but the last.")
+    split: str = Field(default="80/10/10", description='Train/validation/test percentages, or "none".')
+    split_seed: Seed = Field(default=0, description="Salts the split and the order of records.")
+    records_per_shard: Whole | None = Field(
+        default=None, gt=0, description="Records in every shard but the last."
+    )
     shards: Whole | None = Field(
-        None, gt=0, le=10_000, description="Shards per split. Default: one per 100 MB."
+        default=None, gt=0, le=10_000, description="Shards per split. Default: one per 100 MB."
     )
-    compression: Literal["none", "gzip"] = Field("none", description="Compression of the shards.")
+    compression: Literal["none", "gzip"] = Field(default="none", description="Compression of the shards.")
     max_rejected: Number = Field(
-        0.01, ge=0, le=1, description="Share of rows that may be rejected. One is always allowed."
+        default=0.01, ge=0, le=1, description="Share of rows that may be rejected. One is always allowed."
     )
-    keep_duplicates: bool = Field(False, description="Keep identical files, all in one split.")
+    keep_duplicates: bool = Field(default=False, description="Keep identical files, all in one split.")
 
     @pydantic.field_validator("split")
     @classmethod
@@ -98,47 +100,59 @@ class PreprocessOptions(Options):
 
 
 class _FittingOptions(Options):
-    class_weights: bool = Field(False, description="Weigh each class equally, however rare.")
-    seed: Seed = Field(0, description="Seeds initial weights, example order and augmentation.")
+    class_weights: bool = Field(default=False, description="Weigh each class equally, however rare.")
+    seed: Seed = Field(default=0, description="Seeds initial weights, example order and augmentation.")
 
 
 class ClassifierOptions(_FittingOptions):
     classifier: Literal["svm", "logistic"] | None = Field(
-        None, description="Head fitted on frozen features. Default: svm in features mode, else logistic."
+        default=None,
+        description="Head fitted on frozen features. Default: svm in features mode, else logistic.",
     )
 
 
 class TrainingOptions(_FittingOptions):
     """Settings left unset come from the recipe for the model and the device."""
 
-    preset: Literal["default", "fast"] = Field("default", description="fast: smaller input, fewer epochs.")
-    image_size: Whole | None = Field(
-        None, ge=16, le=1024, description="Side of the network's input. Default: the weights' own."
+    preset: Literal["default", "fast"] = Field(
+        default="default", description="fast: smaller input, fewer epochs."
     )
-    epochs: Whole | None = Field(None, gt=0, le=100_000, description="Most passes over the training split.")
-    batch_size: Whole | None = Field(None, gt=0, le=65_536, description="Examples a step, over all devices.")
-    learning_rate: Number | None = Field(None, gt=0, description="Peak learning rate.")
-    weight_decay: Number = Field(0.05, ge=0, description="AdamW's decay. Biases and norms are spared.")
+    image_size: Whole | None = Field(
+        default=None, ge=16, le=1024, description="Side of the network's input. Default: the weights' own."
+    )
+    epochs: Whole | None = Field(
+        default=None, gt=0, le=100_000, description="Most passes over the training split."
+    )
+    batch_size: Whole | None = Field(
+        default=None, gt=0, le=65_536, description="Examples a step, over all devices."
+    )
+    learning_rate: Number | None = Field(default=None, gt=0, description="Peak learning rate.")
+    weight_decay: Number = Field(
+        default=0.05, ge=0, description="AdamW's decay. Biases and norms are spared."
+    )
     patience: Whole | None = Field(
-        None, gt=0, le=100_000, description="Stop after this many epochs without a gain."
+        default=None, gt=0, le=100_000, description="Stop after this many epochs without a gain."
     )
     trainable_blocks: Whole | None = Field(
-        None, gt=0, le=1000, description="Train only this many blocks, counted from the top."
+        default=None, gt=0, le=1000, description="Train only this many blocks, counted from the top."
     )
-    augmentation: Augmentation | None = Field(None, description="How training examples are varied.")
+    augmentation: Augmentation | None = Field(default=None, description="How training examples are varied.")
 
 
 class _Inputs(Options):
-    data: PathText = Field("", description="A folder with one subfolder of images per class.")
-    out: PathText = Field("", description="Folder for the results.")
-    validation_data: PathText | None = Field(None, description="Validation images, laid out like DATA.")
-    test_data: PathText | None = Field(None, description="Test images, laid out like DATA.")
+    data: PathText = Field(default="", description="A folder with one subfolder of images per class.")
+    out: PathText = Field(default="", description="Folder for the results.")
+    validation_data: PathText | None = Field(
+        default=None, description="Validation images, laid out like DATA."
+    )
+    test_data: PathText | None = Field(default=None, description="Test images, laid out like DATA.")
     model: PathText | None = Field(
-        None,
-        description=f"Hugging Face name or folder. Default: {DEFAULT_MODEL}; from scratch, {DEFAULT_SCRATCH_MODEL}.",
+        default=None,
+        description=f"Hugging Face name or folder. Default: {DEFAULT_MODEL}; "
+        f"from scratch, {DEFAULT_SCRATCH_MODEL}.",
     )
     mode: Mode = Field(
-        "fine-tune", description="features: leave the backbone frozen. scratch: no checkpoint."
+        default="fine-tune", description="features: leave the backbone frozen. scratch: no checkpoint."
     )
 
 

@@ -116,7 +116,7 @@ class Task(Protocol):
         """Refuses data that is plainly unfit for training."""
 
     def check_model(self, checkpoint_folder: str, source: str, options: TrainingOptions) -> int:
-        """Refuses a model that cannot be trained so, and returns its input size. No folder means from scratch."""
+        """Refuses a model unsuited to the options, or returns its input size. No folder: from scratch."""
 
     def preprocess(
         self, listing: Listing, out: str, options: PreprocessOptions, for_training: bool

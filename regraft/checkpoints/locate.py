@@ -79,7 +79,7 @@ def _download(name: str, revision: str | None) -> str:
             404,
         ):
             raise RegraftError(
-                f"The model {name} is neither a folder here nor a model that the Hugging Face Hub will serve.\n"
+                f"The model {name} is neither a folder here nor a model that the Hugging Face Hub serves.\n"
                 "Check the spelling. For a private or gated model, set HF_TOKEN."
             ) from error
         raise HubUnreachableError(

@@ -35,7 +35,7 @@ def tensor_names(paths: Sequence[str]) -> list[str]:
 
 
 def read_tensors(paths: Sequence[str]) -> dict[str, np.ndarray]:
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for path in paths:
         with _opened(path) as file:
             tensors |= {name: file.get_tensor(name) for name in list(file.keys())}

@@ -24,7 +24,7 @@ Config = Annotated[
 
 
 def _settings(config: str | None, flags: dict[str, Any]) -> Settings:
-    stored = read_settings_file(config) if config else {}
+    stored: dict[str, Any] = read_settings_file(config) if config else {}
     # The two ways to size shards exclude each other, so either flag overrides both.
     if flags.get("shards") or flags.get("records_per_shard"):
         stored = {

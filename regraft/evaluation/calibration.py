@@ -1,4 +1,4 @@
-"""Temperature scaling: one factor that makes a classifier's probabilities honest and leaves its choices alone."""
+"""Temperature scaling: one factor that makes probabilities honest and leaves the choices alone."""
 
 from dataclasses import dataclass
 

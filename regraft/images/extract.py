@@ -39,7 +39,7 @@ def extract_features(
     batch_size: int | None = None,
     work: str = "",
 ) -> Features:
-    """Writes the features of the named splits, or of all. With `work`, fine-tuning can reuse part of the pass."""
+    """Writes the features of the named splits, or of all. `work` keeps activations for fine-tuning."""
     manifest, stripped = Manifest.read(records_folder), Backbone.read(backbone)
     architecture = of_checkpoint(backbone, stripped.source).at_size(image_size)
     chosen = {name: manifest.split(name) for name in splits} or manifest.splits

@@ -30,7 +30,9 @@ class Network:
         )
         self.head = keras.layers.Dense(classes, kernel_initializer="zeros", name="head")
         pixels = keras.Input((spec.size, spec.size, 3), name="pixels")
-        features = self._pool(self.body.model(self._scaling(pixels)))
+        # Some backbones take their input in a dictionary.
+        inputs = keras.tree.pack_sequence_as(self.body.model.input, [self._scaling(pixels)])
+        features = self._pool(self.body.model(inputs))
         self.features = keras.Model(pixels, features, name="features")
         self.model = keras.Model(pixels, self.head(features), name="classifier")
 

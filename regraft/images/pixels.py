@@ -34,7 +34,7 @@ def centre_view(data: bytes, spec: Preprocessing) -> np.ndarray:
 
 
 def random_view(data: bytes, spec: Preprocessing, rng: np.random.Generator, flip: bool) -> np.ndarray:
-    """A random crop, a little stretched, of at least half the area of the largest view; mirrored if `flip`."""
+    """A random, slightly stretched crop of at least half the largest view; perhaps mirrored, if `flip`."""
     image = _open(data)
     full = image.size if spec.crop is None else (min(image.size),) * 2
     zoom, stretch = math.sqrt(rng.uniform(0.5, 1)), math.exp(rng.uniform(-0.14, 0.14))

@@ -52,7 +52,7 @@ def decide(
     else:
         steps_per_epoch = max(1, math.ceil(examples / batch_size))
         epochs = min(max(4, math.ceil(_ENOUGH_STEPS / steps_per_epoch)), _MOST_EPOCHS)
-        learning_rate = 1e-4
+        learning_rate = 7e-5 if architecture.is_transformer else 1e-4
     epochs = options.epochs or (math.ceil(epochs / 2) if options.preset == "fast" else epochs)
     return ImageRecipe(
         epochs=epochs,

@@ -57,5 +57,5 @@ def _refuse_mismatch(card: ModelCard, network: Network, manifest: Manifest, opti
     size = network.architecture.preprocessing.size
     if options.image_size not in (None, size):
         raise RegraftError(
-            f"The starting model takes {size} px, not {options.image_size}. Give every step the same image size."
+            f"The starting model takes {size} px, not {options.image_size}. Give every step one size."
         )

@@ -19,7 +19,7 @@ def check_data(listing: Listing) -> None:
     labels = {file.label for file in listing.files if file.label}
     if len(labels) < 2:
         raise RegraftError(
-            f'{listing.roots[0]} holds only the class "{"".join(labels)}", and a classifier needs two or more.\n'
+            f'{listing.roots[0]} holds only the class "{"".join(labels)}"; a classifier needs two.\n'
             "Name the folder whose subfolders are the classes."
         )
 

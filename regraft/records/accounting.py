@@ -94,8 +94,8 @@ def refuse_too_many_rejections(account: Account, rows: int, max_rejected: float,
     if count > max(1, max_rejected * rows + 1e-9) or count == rows:
         examples = "".join(f"  {item.file}: {item.reason}\n" for item in account.rejections[:10])
         raise RegraftError(
-            f"{count:,} of {rows:,} rows were rejected, over the limit of {max_rejected * 100:g}%:\n{examples}"
-            f"All are listed in {full_list}.\nMend or remove them, or raise --max-rejected."
+            f"{count:,} of {rows:,} rows were rejected, over the limit of {max_rejected * 100:g}%:\n"
+            f"{examples}All are listed in {full_list}.\nMend or remove them, or raise --max-rejected."
         )
 
 

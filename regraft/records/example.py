@@ -1,4 +1,4 @@
-"""The tf.train.Example message, declared in a descriptor pool of its own so as not to clash with TensorFlow's."""
+"""The tf.train.Example message, in a descriptor pool of its own so as not to clash with TensorFlow's."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -4,7 +4,7 @@ import contextlib
 import io
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import google_crc32c
 from isal import igzip, isal_zlib
@@ -16,6 +16,7 @@ MAX_RECORD_BYTES = 1 << 30
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
+_DAMAGE: tuple[Any, ...] = (ValueError, EOFError, igzip.BadGzipFile, isal_zlib.error)
 
 
 def _checksum(data: bytes) -> int:
@@ -30,9 +31,9 @@ def _is_header(header: bytes) -> bool:
 def write_records(path: str, records: Iterable[bytes]) -> None:
     """Writes a file, gzipped if its name ends in .gz. Equal records give equal bytes."""
     with contextlib.ExitStack() as stack:
-        file = stack.enter_context(storage.open_write(path))
+        file: Any = stack.enter_context(storage.open_write(path))
         if path.endswith(".gz"):
-            file = stack.enter_context(igzip.IGzipFile(filename="", mode="wb", fileobj=file, mtime=0))  # type: ignore[arg-type]
+            file = stack.enter_context(igzip.IGzipFile(filename="", mode="wb", fileobj=file, mtime=0))
         for record in records:
             length = struct.pack("<Q", len(record))
             file.write(length + _FOOTER.pack(_checksum(length)) + record + _FOOTER.pack(_checksum(record)))
@@ -48,7 +49,7 @@ def read_records(path: str) -> Iterator[bytes]:
                 yield record
                 index += 1
                 offset += _HEADER.size + len(record) + _FOOTER.size
-        except (ValueError, EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+        except _DAMAGE as error:
             cause = (
                 error if isinstance(error, ValueError) else "the compressed stream is cut short or damaged"
             )
@@ -61,7 +62,7 @@ def _reader(file: BinaryIO) -> Callable[[int], bytes]:
     file.seek(0)
     # The plain header is tried first: a record of 35,615 bytes starts like gzip.
     if start.startswith(b"\x1f\x8b") and not _is_header(start):
-        return io.BufferedReader(igzip.IGzipFile(fileobj=file, mode="rb"), 1 << 20).read  # type: ignore[type-var]
+        return io.BufferedReader(igzip.IGzipFile(fileobj=file, mode="rb"), 1 << 20).read
     return file.read
 
 

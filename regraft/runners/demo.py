@@ -1,5 +1,7 @@
 """Settings for a first run that needs no data of the user's."""
 
+from typing import Any
+
 from regraft import progress, storage
 from regraft.checkpoints.locate import HubUnreachableError, locate
 from regraft.images.digits import write_digits
@@ -13,7 +15,7 @@ def prepare_demo(out: str) -> Settings:
     data = f"{storage.resolve(out)}/digits"
     write_digits(data)
     # A mirrored digit is not the same digit, so there is no flipping.
-    shared = {"data": data, "out": out, "augmentation": "crop"}
+    shared: dict[str, Any] = {"data": data, "out": out, "augmentation": "crop"}
     try:
         locate(_MODEL)
     except HubUnreachableError:

@@ -1,5 +1,7 @@
 """Chooses the devices to train on."""
 
+import functools
+
 import tensorflow as tf
 
 from regraft.task import Devices
@@ -9,6 +11,8 @@ def has_gpu() -> bool:
     return bool(tf.config.list_physical_devices("GPU"))
 
 
+# Once per process: two mirrored strategies would confuse each other's collective operations.
+@functools.cache
 def visible_devices() -> Devices:
     """Every visible GPU with mixed precision, or else the CPU."""
     gpus = tf.config.get_visible_devices("GPU")

@@ -12,11 +12,12 @@ from regraft.task import Devices, Job
 from regraft.training.resume import Position, ResumeState
 from regraft.training.step import Stepper
 
-_SAVE_EVERY_SECONDS = 60.0
 
+def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_every: float = 60) -> Position:
+    """Trains, going on from any state in the folder, and leaves the best epoch's weights in the job.
 
-def train(job: Job, devices: Devices, state_folder: str, log_folder: str) -> Position:
-    """Trains, going on from any state in the folder, and leaves the best epoch's weights in the job."""
+    State is saved after each epoch, and every `save_every` seconds within one.
+    """
     per_epoch = math.ceil(job.examples / job.recipe.batch_size)
     total = per_epoch * job.recipe.epochs
     if not total:
@@ -31,7 +32,7 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str) -> Pos
             _close_epoch(job, state, per_epoch)
         with progress.meter("Training steps", total, position.steps):
             while position.steps < total and epochs_without_gain(position.history) < job.recipe.patience:
-                _run_epoch(job, stepper, state, per_epoch)
+                _run_epoch(job, stepper, state, per_epoch, save_every)
                 _close_epoch(job, state, per_epoch)
     writer.close()
     if position.steps < total:
@@ -41,7 +42,7 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str) -> Pos
     return position
 
 
-def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int) -> None:
+def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int, save_every: float) -> None:
     position, saved = state.position, time.monotonic()
     epoch, skip = divmod(position.steps, per_epoch)
     for batch in job.batches(epoch, skip):
@@ -54,7 +55,7 @@ def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int) -
         tf.summary.scalar("train/learning_rate", stepper.optimizer.learning_rate, step=position.steps)
         progress.advance()
         # An epoch's last step is saved together with its validation.
-        if position.steps % per_epoch and time.monotonic() - saved > _SAVE_EVERY_SECONDS:
+        if position.steps % per_epoch and time.monotonic() - saved > save_every:
             state.save()
             saved = time.monotonic()
     if position.steps != (epoch + 1) * per_epoch:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Bytecode is compiled now because every step is a new process, and would import two to three times slower.
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
+
+.PHONY: demo test install lint constraints
+
+demo: install
+	$(BIN)/regraft demo
+
+test: install
+	$(BIN)/python -m pytest
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit("Regraft needs Python 3.11 or later. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# mypy and import-linter cannot follow the three source folders into one package, so they check an installed copy.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build
+	$(INSTALL) --quiet --no-deps --reinstall --target build/installed .
+	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p regraft
+	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache ../../benchmarks
+	cd build/installed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
+
+constraints: install
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file constraints.txt

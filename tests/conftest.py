@@ -1,0 +1,91 @@
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+GUARD = Path(__file__).parent / "guard"
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["PYTHONPATH"] = str(GUARD)
+_guard = runpy.run_path(str(GUARD / "sitecustomize.py"))
+
+import tensorflow as tf  # noqa: E402
+from pictures import write_classes  # noqa: E402
+from tiny_models import write_checkpoint  # noqa: E402
+
+from regraft.checkpoints.strip import strip_head  # noqa: E402
+from regraft.images.ingest import preprocess  # noqa: E402
+from regraft.images.sources import list_images  # noqa: E402
+from regraft.settings import PreprocessOptions  # noqa: E402
+
+# Two virtual devices, for the mirrored strategy. This must come before TensorFlow's first operation.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def guard():
+    return _guard
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    if not os.environ.get("REGRAFT_TEST_HUB"):
+        pytest.skip("set REGRAFT_TEST_HUB=1 to run the tests that download models (0.6 GB)")
+    monkeypatch.setenv(_guard["HUB_VARIABLE"], "1")
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("REGRAFT_TEST_DATA"):
+        pytest.skip("set REGRAFT_TEST_DATA to a folder with the real data sets")
+    return Path(os.environ["REGRAFT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def program():
+    return str(Path(sys.executable).with_name("regraft"))
+
+
+@pytest.fixture(scope="session")
+def cli(program):
+    def run(*arguments, **options):
+        return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def ingest():
+    def run(data, out, for_training=False, **options):
+        return preprocess(list_images(str(data)), str(out), PreprocessOptions(**options), for_training)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_classes(tmp_path_factory.mktemp("photos"), {"red": 30, "green": 30, "blue": 30})
+
+
+@pytest.fixture(scope="session")
+def records(photos, ingest, tmp_path_factory):
+    out = tmp_path_factory.mktemp("records")
+    ingest(photos, out, split="60/20/20", shards=2)
+    return str(out)
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    root = tmp_path_factory.mktemp("backbones")
+    for family in ("dinov2", "vit", "resnet"):
+        strip_head(str(write_checkpoint(root / f"{family}-source", family)), str(root / family))
+    return {family: str(root / family) for family in ("dinov2", "vit", "resnet")}

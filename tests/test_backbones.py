@@ -1,0 +1,88 @@
+import importlib.resources
+import json
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from tiny_models import write_checkpoint
+
+from regraft import RegraftError
+from regraft.checkpoints.strip import strip_head
+from regraft.images.architecture import of_checkpoint
+from regraft.images.network import Network
+from regraft.images.pixels import centre_view
+
+REFERENCE = json.loads((Path(__file__).parent / "fixtures/reference_features.json").read_text())["features"]
+
+
+def network_of(backbone, size=None):
+    return Network.pretrained(of_checkpoint(str(backbone), "test").at_size(size), str(backbone), classes=2)
+
+
+@pytest.mark.parametrize(
+    ("family", "heads"),
+    [("dinov2", ["classifier"]), ("vit", ["classifier", "vit.pooler.dense"]), ("resnet", ["fc"])],
+)
+def test_heads_go_and_the_rest_stays_bit_for_bit(backbones, family, heads):
+    dropped = json.loads(Path(backbones[family], "backbone.json").read_text())["dropped"]
+    assert dropped == [f"{head}.{part}" for head in heads for part in ("bias", "weight")]
+    source, kept = (load_file(f"{backbones[family]}{end}/model.safetensors") for end in ("-source", ""))
+    assert {name: kept[name].tobytes() for name in kept} == {
+        name: source[name].tobytes() for name in source if name not in dropped
+    }
+
+
+def test_loading_names_every_missing_misshapen_and_extra_tensor(tmp_path):
+    def spoil(tensors):
+        tensors["dinov2.layernorm.shift"] = tensors.pop("dinov2.layernorm.bias")
+        tensors["dinov2.encoder.layer.1.mlp.fc1.bias"] = np.zeros(5, np.float32)
+
+    strip_head(str(write_checkpoint(tmp_path / "in", "dinov2", edit=spoil)), str(tmp_path / "out"))
+    expected = (
+        r"(?s)missing: layernorm.bias.*shape: encoder.layer.1.mlp.fc1.bias \[5\].*network: layernorm.shift"
+    )
+    with pytest.raises(RegraftError, match=expected):
+        network_of(tmp_path / "out")
+
+
+def test_a_sharded_bfloat16_checkpoint_loads(tmp_path):
+    source = write_checkpoint(tmp_path / "in", "vit")
+    tensors = {k: v.astype(ml_dtypes.bfloat16) for k, v in load_file(source / "model.safetensors").items()}
+    (source / "model.safetensors").unlink()
+    homes = {name: f"model-{index % 2}.safetensors" for index, name in enumerate(tensors)}
+    for file in set(homes.values()):
+        save_file({name: tensors[name] for name in tensors if homes[name] == file}, source / file)
+    (source / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    strip_head(f"{tmp_path}//in/", str(tmp_path / "out"))
+    assert (
+        network_of(tmp_path / "out").body.norm.gamma.numpy().tolist()
+        == tensors["vit.layernorm.weight"].tolist()
+    )
+
+
+@pytest.mark.parametrize("family", ["dinov2", "vit"])
+def test_a_transformer_takes_another_size_that_fits_its_patches(backbones, family):
+    assert network_of(backbones[family], 48).features(np.zeros((1, 48, 48, 3))).shape == (1, 32)
+    with pytest.raises(RegraftError, match="Use 48 or 56"):
+        network_of(backbones[family], 50)
+
+
+@pytest.mark.parametrize("family", ["dinov2", "vit", "resnet"])
+def test_the_checkpoints_own_scaling_is_part_of_the_model(backbones, family):
+    network = network_of(backbones[family])
+    pixels = np.random.default_rng(0).uniform(0, 255, (1, 32, 32, 3)).astype(np.float32)
+    outputs = network.body.model((pixels / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.25, 0.3]).numpy()[0]
+    expected = outputs.mean((0, 1)) if family == "resnet" else np.r_[outputs[0], outputs[1:].mean(0)]
+    np.testing.assert_allclose(network.features(pixels)[0], expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_features_of_a_real_photo_agree_with_pytorch(hub, tmp_path, name):
+    strip_head(name, str(tmp_path))
+    network = network_of(tmp_path)
+    photo = (importlib.resources.files("sklearn.datasets.images") / "china.jpg").read_bytes()
+    ours = network.features(centre_view(photo, network.architecture.preprocessing)[None]).numpy()[0]
+    theirs = np.array(REFERENCE[name])
+    assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > 0.9999

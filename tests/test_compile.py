@@ -1,0 +1,60 @@
+import inspect
+
+import pytest
+import yaml
+from kfp import components
+
+import regraft
+from regraft.runners.compiling import compile_pipeline
+
+ALWAYS = {"check-inputs", "preprocess", "count-records", "evaluate", "report"}
+FROZEN = {"strip-head", "extract-features", "fit-classifier"}
+
+
+def compiled(tmp_path, **settings):
+    compile_pipeline(regraft.Settings(**settings), str(tmp_path / "pipeline.yaml"))
+    return yaml.safe_load((tmp_path / "pipeline.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("mode", "steps"),
+    [("fine-tune", FROZEN | {"fine-tune"}), ("features", FROZEN), ("scratch", {"fine-tune"})],
+)
+def test_each_mode_has_its_steps_and_caches_only_what_follows_the_content(tmp_path, mode, steps):
+    spec = compiled(tmp_path, mode=mode)
+    tasks = spec["root"]["dag"]["tasks"]
+    assert set(tasks) == ALWAYS | steps
+    cached = {name for name, task in tasks.items() if task["cachingOptions"].get("enableCache")}
+    assert set(tasks) - cached == {"check-inputs", "report"}
+    assert all("code" in tasks[name]["inputs"]["parameters"] for name in cached)
+    assert "pip install" not in str(spec["deploymentSpec"])
+
+
+def test_the_command_writes_yaml_that_kfp_loads_with_the_files_settings(cli, tmp_path):
+    (tmp_path / "s.yaml").write_text("data: /photos\nlearning_rate: 1\nepochs: 20.0\n")
+    assert cli("compile", "--out", tmp_path / "p.yml", "--config", tmp_path / "s.yaml").returncode == 0
+    loaded = components.load_component_from_file(str(tmp_path / "p.yml"))
+    inputs = loaded.pipeline_spec.root.input_definitions.parameters
+    assert [inputs[name].default_value.number_value for name in ("learning_rate", "epochs")] == [1, 20]
+    assert inputs["data"].default_value.string_value == "/photos"
+
+
+def test_every_setting_reaches_a_step(tmp_path):
+    tasks = compiled(tmp_path)["root"]["dag"]["tasks"].values()
+    used = {
+        p.get("componentInputParameter")
+        for task in tasks
+        for p in task["inputs"].get("parameters", {}).values()
+    }
+    assert used - {None, "work"} == set(regraft.Settings.model_fields) - {"out", "mode"}
+
+
+@pytest.mark.parametrize("name", ["preprocess", "fine_tune"])
+def test_a_components_defaults_are_those_of_the_settings(name):
+    parameters = inspect.signature(getattr(regraft.components, name).python_func).parameters
+    shared = parameters.keys() & regraft.Settings.model_fields.keys() - {"data", "model"}
+    assert len(shared) > 5
+    assert (
+        regraft.Settings.from_parameters(**{key: parameters[key].default for key in shared})
+        == regraft.Settings()
+    )

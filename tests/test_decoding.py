@@ -1,0 +1,98 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from pictures import encoded, speckled
+from PIL import Image
+
+from regraft.images.architecture import Preprocessing
+from regraft.images.decoding import UnreadableImageError, normalise
+from regraft.images.pixels import centre_view, random_view
+
+SPEC = Preprocessing(size=32, crop=0.8, interpolation="bicubic", mean=[0] * 3, std=[1] * 3)
+
+
+def pixels(data):
+    return np.asarray(Image.open(io.BytesIO(normalise(data).data)).convert("RGB")).astype(int)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_an_ordinary_file_is_kept_byte_for_byte(kind):
+    stored = normalise(data := speckled(0, kind=kind))
+    assert (stored.data, stored.format, stored.width, stored.height) == (data, kind, 40, 32)
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("CMYK", "JPEG"), *(("RGB", k) for k in ("WEBP", "HEIF", "BMP"))])
+def test_red_stays_red(mode, kind):
+    data = encoded(Image.new("RGB", (16, 16), "red").convert(mode), kind)
+    assert normalise(data).format in ("JPEG", "PNG")
+    assert np.abs(pixels(data) - (255, 0, 0)).max() < 6
+
+
+def test_a_rotated_photo_comes_out_upright_and_untagged():
+    image = Image.new("RGB", (32, 16), "blue")
+    image.paste("red", (0, 0, 16, 16))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turn clockwise: the left half goes to the top
+    data = encoded(image, "JPEG", exif=exif)
+    upright = pixels(data)
+    assert upright.shape == (32, 16, 3)
+    assert (upright[2, 8].argmax(), upright[-3, 8].argmax()) == (0, 2)
+    assert not Image.open(io.BytesIO(normalise(data).data)).getexif()
+
+
+def test_sixteen_bit_grey_keeps_its_levels():
+    ramp = Image.fromarray((np.arange(256, dtype=np.uint16) * 257)[None].repeat(4, 0))
+    assert pixels(encoded(ramp))[0, :, 0].tolist() == list(range(256))
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_a_dark_stroke_on_transparency_stays_visible(mode):
+    image = Image.new("RGBA", (4, 4), (0, 0, 0, 0))
+    image.putpixel((1, 1), (0, 0, 0, 255))
+    result = pixels(encoded(image.convert(mode)))
+    assert (result[0, 0].tolist(), result[1, 1].tolist()) == ([255] * 3, [0] * 3)
+
+
+def test_a_huge_photo_is_scaled_down():
+    stored = normalise(encoded(Image.new("RGB", (4000, 3000)), "JPEG"))
+    assert (stored.width, stored.height) == (1365, 1024)
+
+
+def test_a_pixel_bomb_is_refused_from_its_header():
+    header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + bytes([8, 2, 0, 0, 0])
+    data = speckled(0)
+    with pytest.raises(UnreadableImageError, match="120 megapixels"):
+        normalise(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+
+
+def test_the_centre_view_equals_a_resize_and_then_a_crop():
+    data = speckled(1, size=(101, 50))
+    expected = np.asarray(Image.open(io.BytesIO(data)).resize((80, 40), Image.Resampling.BICUBIC))[
+        4:36, 24:56
+    ]
+    assert np.abs(centre_view(data, SPEC).astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 3000), (3000, 2)])
+def test_any_shape_gives_a_square_view(size):
+    data = speckled(0, size=size)
+    assert centre_view(data, SPEC).shape == (32, 32, 3)
+    assert random_view(data, SPEC, np.random.default_rng(0), flip=True).shape == (32, 32, 3)
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_random_views_vary_and_are_mirrored_only_on_request(flip):
+    data = encoded(Image.fromarray(np.arange(0, 256, 4, dtype=np.uint8)[None].repeat(64, 0)))
+    views = [random_view(data, SPEC, np.random.default_rng(seed), flip) for seed in range(12)]
+    assert len({view.tobytes() for view in views}) > 9
+    assert any(view[0, 0, 0] > view[0, -1, 0] for view in views) == flip
+
+
+def test_every_exif_orientation_of_a_real_scene_looks_the_same(real_data):
+    files = sorted((real_data / "odd_images" / "exif").glob("*.jpg"))
+    views = [centre_view(normalise(file.read_bytes()).data, SPEC).astype(int) for file in files]
+    assert len(views) == 9
+    assert max(np.abs(view - views[1]).mean() for view in views) < 8

@@ -1,0 +1,239 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import tensorflow as tf
+from pictures import speckled, write_classes, write_files
+
+from regraft import RegraftError
+from regraft.images.ingest import preprocess
+from regraft.images.records import read_split
+from regraft.images.sources import list_images
+from regraft.settings import PreprocessOptions
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
+
+
+def splits_of(folder, manifest):
+    return {
+        record.name: split
+        for split in manifest.splits
+        if manifest.splits[split].records
+        for record in read_split(str(folder), manifest, split)
+    }
+
+
+def test_tensorflow_reads_the_records_under_inceptions_keys(tmp_path, ingest):
+    jpeg = speckled(0, kind="JPEG")
+    write_files(tmp_path / "in", {"cat/a.png": speckled(1), "dog/deep/b.png": jpeg})
+    ingest(tmp_path / "in", tmp_path / "out", split="none", compression="gzip")
+    dataset = tf.data.TFRecordDataset(str(tmp_path / "out/all-00000-of-00001.tfrecord.gz"), "GZIP")
+    examples = [
+        tf.train.Example.FromString(record).features.feature for record in dataset.as_numpy_iterator()
+    ]
+    (dog,) = (e for e in examples if e["image/class/text"].bytes_list.value == [b"dog"])
+    assert [dog[f"image/{key}"].bytes_list.value[0] for key in ("encoded", "format", "filename")] == [
+        jpeg,
+        b"JPEG",
+        b"dog/deep/b.png",
+    ]
+    assert [dog[f"image/{key}"].int64_list.value[0] for key in ("class/label", "height", "width")] == [
+        1,
+        32,
+        40,
+    ]
+
+
+def test_truncated_and_empty_files_are_rejected_by_name(tmp_path, ingest):
+    whole = speckled(0, size=(256, 256), kind="JPEG")
+    data = write_classes(tmp_path / "in", {"a": 4, "b": 4})
+    write_files(data, {"a/half.jpg": whole[: len(whole) // 2], "b/empty.jpg": b""})
+    manifest = ingest(data, tmp_path / "out", max_rejected=0.2)
+    assert (manifest.rows, manifest.written, manifest.rejected) == (10, 8, 2)
+    half, empty = table(tmp_path / "out/rejected.csv")
+    assert (half["file"], empty["file"], empty["reason"]) == (
+        "a/half.jpg",
+        "b/empty.jpg",
+        "the file is empty",
+    )
+    assert "truncated" in half["reason"]
+
+
+def test_one_reject_is_allowed_but_more_fail_and_leave_the_earlier_output(tmp_path, ingest):
+    data = write_files(write_classes(tmp_path / "in", {"a": 4, "b": 4}), {"a/x.jpg": b"x"})
+    ingest(data, tmp_path / "out")
+    before = (tmp_path / "out/manifest.json").read_bytes()
+    write_files(data, {"b/y.jpg": b"y"})
+    with pytest.raises(RegraftError, match=r"(?s)2 of 10 rows were rejected.*b/y.jpg.*--max-rejected"):
+        ingest(data, tmp_path / "out")
+    assert (tmp_path / "out/manifest.json").read_bytes() == before
+    assert len(table(tmp_path / "out/rejected-in-failed-run.csv")) == 2
+
+
+def test_hidden_and_side_files_are_neither_classes_nor_rejects(tmp_path, ingest):
+    side = [".ipynb_checkpoints/x.jpg", "__MACOSX/cat/a.jpg", "cat/._a.jpg", "dog/Thumbs.db", "LICENSE.txt"]
+    data = write_files(write_classes(tmp_path / "in", {"cat": 2, "dog": 2}), dict.fromkeys(side, b"junk"))
+    manifest = ingest(data, tmp_path / "out")
+    assert (manifest.labels, manifest.rows, manifest.rejected, manifest.ignored) == (["cat", "dog"], 4, 0, 5)
+
+
+def test_links_are_followed_and_strays_accounted_for(tmp_path, ingest):
+    data = write_files(write_classes(tmp_path / "in", {"a": 2}), {"loose.png": speckled(9)})
+    (data / "b").symlink_to(write_classes(tmp_path / "elsewhere", {"b": 2}) / "b")
+    (data / "a/circle").symlink_to(data)
+    (data / "a/gone.jpg").symlink_to(tmp_path / "nowhere")
+    manifest = ingest(data, tmp_path / "out", max_rejected=0.5)
+    assert (manifest.labels, manifest.written) == (["a", "b"], 4)
+    assert [row["file"] for row in table(tmp_path / "out/rejected.csv")] == ["a/gone.jpg", "loose.png"]
+
+
+def test_data_sorted_by_class_is_mixed_when_written(tmp_path, ingest):
+    manifest = ingest(write_classes(tmp_path / "in", {"A": 500, "B": 500}, size=(4, 4)), tmp_path / "out")
+    labels = [record.label for record in read_split(str(tmp_path / "out"), manifest, "train")]
+    assert all(6 <= sum(labels[start : start + 32]) <= 26 for start in range(0, 320, 32))
+
+
+def test_shard_sizes_are_exact_and_a_rerun_leaves_no_stale_shard(tmp_path, ingest):
+    data, out = write_classes(tmp_path / "in", {"a": 5, "b": 5}), tmp_path / "out[1]"
+    write_files(out, {"all-notes.txt": b"mine"})
+
+    def sizes():
+        return [len(list(tf.data.TFRecordDataset(str(file)))) for file in sorted(out.glob("*.tfrecord"))]
+
+    ingest(data, out, split="none", records_per_shard=3)
+    assert sizes() == [3, 3, 3, 1]
+    ingest(data, out, split="none", shards=3)
+    assert sizes() == [4, 3, 3]
+    assert (out / "all-notes.txt").read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "rejected.csv"])
+def test_a_users_own_file_is_never_overwritten(photos, tmp_path, ingest, name):
+    write_files(tmp_path, {name: b"mine"})
+    with pytest.raises(RegraftError, match=f"{name}, which Regraft did not write"):
+        ingest(photos, tmp_path)
+    assert (tmp_path / name).read_bytes() == b"mine"
+
+
+def test_equal_data_gives_equal_bytes_wherever_it_lies(photos, tmp_path, ingest):
+    copy = shutil.copytree(photos, tmp_path / "copy", copy_function=shutil.copyfile)
+    for data, out in ((photos, "one"), (copy, "two")):
+        ingest(data, tmp_path / out, compression="gzip")
+    one, two = ({f.name: f.read_bytes() for f in (tmp_path / out).iterdir()} for out in ("one", "two"))
+    assert "train-00000-of-00001.tfrecord.gz" in one
+    assert one == two
+
+
+def test_copies_are_written_once_and_conflicts_not_at_all(tmp_path, ingest):
+    twin, disputed = speckled(100), speckled(101)
+    files = {"a/z.png": twin, "a/y.png": twin, "a/c.png": disputed, "b/c.png": disputed}
+    manifest = ingest(
+        write_files(write_classes(tmp_path / "in", {"b": 3}), files), tmp_path / "out", max_rejected=1
+    )
+    assert manifest.accounting() == "7 rows = 4 written + 1 duplicate + 2 rejected"
+    assert table(tmp_path / "out/duplicates.csv") == [{"file": "a/z.png", "identical_to": "a/y.png"}]
+    assert table(tmp_path / "out/rejected.csv")[0]["reason"] == 'identical to b/c.png, which is labelled "b"'
+
+
+def test_more_data_and_new_names_move_no_image_to_another_split(tmp_path, ingest):
+    data = write_classes(tmp_path / "in", {"a": 50, "b": 50}, size=(4, 4))
+    before = splits_of(tmp_path / "1", ingest(data, tmp_path / "1"))
+    write_classes(data, {"a": 60}, size=(4, 4))
+    (data / "b").rename(data / "c")
+    after = splits_of(tmp_path / "2", ingest(data, tmp_path / "2"))
+    assert {name: after[name.replace("b/", "c/")] for name in before} == before
+    assert splits_of(tmp_path / "3", ingest(data, tmp_path / "3", split_seed=1)) != after
+
+
+def test_the_users_splits_are_kept_and_a_copy_stays_only_in_the_held_out_one(tmp_path, ingest):
+    write_classes(tmp_path / "in/train", {"a": 30, "b": 30}, size=(4, 4))
+    write_classes(tmp_path / "in/Test", {"a": 1}, size=(4, 4))
+    manifest = ingest(tmp_path / "in", tmp_path / "out")
+    found = splits_of(tmp_path / "out", manifest)
+    assert [name for name in found if found[name] == "test"] == ["Test/a/000.png"]
+    assert "train/a/000.png" not in found
+    assert manifest.splits["validation"].records > 0
+    assert manifest.warnings[-2:] == [
+        "The test split has no examples of: b.",
+        "Copies in several splits were kept only in the held-out one: Test/a/000.png.",
+    ]
+
+
+def test_separate_folders_share_one_list_of_labels(tmp_path):
+    data = write_classes(tmp_path / "in", {"1": 3, "2": 3, "10": 3})
+    held_out = write_files(tmp_path / "held", {"2/x.png": speckled(7)})
+    manifest = preprocess(list_images(str(data), str(held_out)), str(tmp_path / "out"), PreprocessOptions())
+    assert manifest.labels == ["1", "10", "2"]
+    assert [record.label for record in read_split(str(tmp_path / "out"), manifest, "validation")] == [2]
+
+
+def test_a_rare_class_that_a_split_lacks_is_named(tmp_path, ingest):
+    manifest = ingest(
+        write_classes(tmp_path / "in", {"a": 95, "b": 4, "rare": 1}, size=(4, 4)), tmp_path / "out"
+    )
+    assert sum("rare" in warning for warning in manifest.warnings) == 2
+
+
+def test_too_little_data_for_a_run_says_how_much_is_needed(tmp_path, ingest):
+    with pytest.raises(RegraftError, match=r"(?s)With 2 usable examples.*came out empty.*needs about 50"):
+        ingest(write_classes(tmp_path / "in", {"a": 1, "b": 1}), tmp_path / "out", for_training=True)
+
+
+def test_odd_names_stay_text(tmp_path, ingest):
+    latin = os.fsdecode(b"caf\xe9.png")
+    files = {"=1+1/bad,\n.jpg": b"x", f"cafe\u0301/{latin}": speckled(0), "caf\u00e9/a::b.png": speckled(1)}
+    manifest = ingest(write_files(tmp_path / "in", files), tmp_path / "out", split="none")
+    assert manifest.labels == ["caf\u00e9"]
+    assert "cafe\u0301/caf\\xe9.png" in splits_of(tmp_path / "out", manifest)
+    assert (
+        (tmp_path / "out/rejected.csv")
+        .read_text()
+        .startswith("file,label,reason\n\"'=1+1/bad,\n.jpg\",'=1+1,")
+    )
+
+
+def test_output_inside_the_data_is_refused(tmp_path, ingest):
+    with pytest.raises(RegraftError, match="inside the data folder"):
+        ingest(write_classes(tmp_path, {"a": 1}), tmp_path / "records")
+
+
+_MEASURE = """
+import json, sys, tracemalloc
+from regraft.images import ingest, sources
+from regraft.settings import PreprocessOptions
+peaks = []
+for data in sys.argv[1:]:
+    tracemalloc.start()
+    ingest.preprocess(sources.list_images(data), data + "-out", PreprocessOptions())
+    peaks.append(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+print(json.dumps([peaks, sorted(sys.modules)]))
+"""
+
+
+def test_pixels_are_never_all_in_memory_and_neither_tensorflow_nor_prism_is_used(tmp_path):
+    small, large = (
+        write_classes(tmp_path / str(n), {"a": n // 2, "b": n // 2}, size=(128, 128)) for n in (200, 2000)
+    )
+    done = subprocess.run([sys.executable, "-c", _MEASURE, small, large], capture_output=True, check=True)
+    (few, many), modules = json.loads(done.stdout)
+    added_bytes = sum(file.stat().st_size for file in large.rglob("*.png")) * 0.9
+    assert many - few < added_bytes / 8
+    assert not {"tensorflow", "keras", "apache_beam.runners.portability.prism_runner"} & set(modules)
+
+
+def test_flower_photos_add_up(real_data, tmp_path, ingest):
+    manifest = ingest(real_data / "flower_photos", tmp_path)
+    assert manifest.accounting() == "3,670 rows = 3,666 written + 2 duplicates + 2 rejected"
+
+
+def test_every_odd_image_is_read(real_data, tmp_path, ingest):
+    manifest = ingest(real_data / "odd_images", tmp_path, keep_duplicates=True)
+    assert manifest.rejected == 0
+    assert manifest.written > 100

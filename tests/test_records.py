@@ -1,0 +1,160 @@
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from regraft import RegraftError
+from regraft.records import accounting, splitting
+from regraft.records.counting import count, verify
+from regraft.records.framing import read_records, write_records
+from regraft.records.manifest import Manifest, Shard, Split
+from regraft.records.sharding import plan_shards
+from regraft.records.shuffling import shuffled
+from regraft.settings import PreprocessOptions
+
+
+def written_by_tensorflow(path, records, compression=""):
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for record in records:
+            writer.write(record)
+    return path
+
+
+def total(*paths):
+    return sum(file.records for file in count([str(path) for path in paths]))
+
+
+@pytest.mark.parametrize(("name", "compression"), [("a.gz", ""), ("a.tfrecord", "GZIP")])
+def test_compression_is_told_by_content(tmp_path, name, compression):
+    records = [b"x" * 35_615, b"", b"last"]  # the first length reads like gzip's magic number
+    assert list(read_records(str(written_by_tensorflow(tmp_path / name, records, compression)))) == records
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-5], r"record 3 \(byte 52\): the file ends"),
+        (lambda data: data[:40] + b"!" + data[41:], r"record 2 \(byte 26\): the data's checksum"),
+        (lambda data: data[:27] + b"!" + data[28:], r"record 2 \(byte 26\): the length's checksum"),
+        (lambda data: gzip.compress(data)[:-9], "compressed stream is cut short"),
+    ],
+)
+def test_damage_is_located(tmp_path, damage, message):
+    path = written_by_tensorflow(tmp_path / "a.tfrecord", [b"0123456789"] * 3)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(RegraftError, match=rf"a\.tfrecord, .*{message}"):
+        total(path)
+
+
+def test_a_gap_in_a_set_of_shards_is_noticed(tmp_path):
+    shards = [written_by_tensorflow(tmp_path / f"t-0000{n}-of-00003", [b"x"] * n) for n in range(3)]
+    assert total(tmp_path) == total(tmp_path / "t-*") == total(*shards, tmp_path) == 3
+    shards.pop(1).unlink()
+    for paths in ([tmp_path], [tmp_path / "t-*"], shards):
+        with pytest.raises(RegraftError, match="lacks shard 1 of its 3"):
+            total(*paths)
+    assert total(shards[1]) == 2
+
+
+def test_a_pattern_that_matches_nothing_is_an_error(tmp_path):
+    with pytest.raises(RegraftError, match=r"No file matches .*trian-\*"):
+        total(tmp_path / "trian-*")
+
+
+@pytest.fixture
+def copy(records, tmp_path):
+    return Path(shutil.copytree(records, tmp_path / "copy"))
+
+
+def test_only_the_files_in_the_manifest_count(copy):
+    shutil.copy(copy / "train-00000-of-00002.tfrecord", copy / "train_old-00000-of-00001.tfrecord")
+    assert sum(verify(str(copy)).values()) == total(copy) == 90
+
+
+def test_a_missing_or_short_shard_fails_verification(copy):
+    shard = copy / "train-00001-of-00002.tfrecord"
+    write_records(str(shard), list(read_records(str(shard)))[:2])
+    with pytest.raises(RegraftError, match="holds 2 records, but the manifest says"):
+        verify(str(copy))
+    shard.unlink()
+    with pytest.raises(RegraftError, match=f"lacks {shard.name}"):
+        verify(str(copy))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"rows": 91}, "does not add up"), ({"format_version": 2}, "later Regraft"), ({"splits": 1}, "damaged")],
+)
+def test_a_wrong_manifest_is_refused(copy, change, message):
+    path = copy / Manifest.FILE
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(RegraftError, match=message):
+        verify(str(copy))
+
+
+def test_count_command(records, cli):
+    counted = json.loads(cli("count", records, "--json").stdout)
+    assert (counted["records"], len(counted["files"]), set(counted["files"][0])) == (
+        90,
+        6,
+        {"path", "records"},
+    )
+    wrong = cli("count", records, "--expect", 91)
+    assert (wrong.returncode, wrong.stderr.splitlines()[0]) == (
+        1,
+        "error: Expected 91 records, but found 90.",
+    )
+
+
+def test_the_split_of_a_hash_never_changes():
+    # printf 0:a | sha256sum gives 9df3c5fa..., which is 0.617 of the range.
+    assert splitting.assign("a", 0, splitting.shares("62/19/19")) == "train"
+    assert splitting.assign("a", 0, splitting.shares("61/1/38")) == "validation"
+
+
+def test_each_epoch_sees_every_record_once_in_its_own_order(tmp_path):
+    records = [str(n).encode() for n in range(3000)]
+    for name, part in (("a", records[:1500]), ("b", records[1500:])):
+        write_records(str(tmp_path / name), part)
+    split = Split(records=3000, shards=[Shard(file=name, records=1500) for name in "ab"], per_label={})
+    first, again, second = (list(shuffled(str(tmp_path), split, np.random.default_rng(s))) for s in (1, 1, 2))
+    assert first == again != second
+    assert sorted(first) == sorted(second) == sorted(records)
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abcdefgh "), st.sampled_from("xy"), st.sampled_from(["", "test"]))),
+    st.booleans(),
+)
+def test_every_row_has_one_fate_and_copies_share_a_split(drawn, keep):
+    rows = [
+        accounting.Row("", str(n), label, 1, split, digest.strip(), "bad" if digest == " " else "")
+        for n, (digest, label, split) in enumerate(drawn)
+    ]
+    account = accounting.settle(rows, PreprocessOptions(keep_duplicates=keep))
+    written = [(row, split) for split, members in account.splits.items() for row in members]
+    fates = [row.name for row, _ in [*written, *account.duplicates]] + [r.file for r in account.rejections]
+    assert sorted(fates) == sorted(row.name for row in rows)
+    assert len({(row.digest, row.label, split) for row, split in written}) == len(
+        {r.digest for r, _ in written}
+    )
+
+
+@given(st.integers(1, 5000), st.integers(1, 300))
+def test_shard_plans_are_exact(records, number):
+    by_size = [s.records for s in plan_shards("t", records, 0, PreprocessOptions(records_per_shard=number))]
+    by_count = [s.records for s in plan_shards("t", records, 0, PreprocessOptions(shards=number))]
+    assert sum(by_size) == sum(by_count) == records
+    assert set(by_size[:-1]) <= {number}
+    assert 0 < by_size[-1] <= number == len(by_count)
+    assert max(by_count) - min(by_count) <= 1
+
+
+def test_by_default_shards_follow_the_datas_size():
+    assert len(plan_shards("t", 1000, 250_000_000, PreprocessOptions())) == 3

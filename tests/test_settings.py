@@ -1,0 +1,89 @@
+import subprocess
+import sys
+
+import pytest
+from pictures import write_files
+
+from regraft import RegraftError, Settings, run
+from regraft.settings import TrainingOptions
+from regraft.settings_file import read_settings_file
+
+
+def test_whole_floats_from_kfp_are_accepted_and_zero_means_unset():
+    options = TrainingOptions.from_parameters(epochs=20.0, batch_size=0, weight_decay=0.0)
+    assert (repr(options.epochs), options.batch_size, options.weight_decay) == ("20", None, 0.0)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"epochs": 2.5}, r"epochs \(--epochs\) is 2.5"),
+        ({"epochs": 0}, "greater than 0"),
+        ({"epochs": True}, "must be a number"),
+        ({"learning_rate": float("nan")}, "finite"),
+        ({"seed": 2**60}, "less than"),
+        ({"learning_rte": 1}, "Did you mean learning_rate"),
+        ({"split": "80/20"}, "three percentages"),
+        ({"split": "90/10/0"}, "needs all three"),
+        ({"shards": 2, "records_per_shard": 5}, "only one"),
+        ({"epochs": -1, "mode": "tune"}, r"(?s)mode.*epochs"),
+    ],
+)
+def test_a_wrong_setting_is_explained(values, message):
+    with pytest.raises(RegraftError, match=message):
+        Settings(**values)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_settings_file_is_read_however_it_was_saved(tmp_path, encoding):
+    text = "data: café\r\nout: 007\r\nlearning-rate:\t3e-5\r\nclass_weights: yes\r\nepochs:\r\n"
+    (tmp_path / "s.yaml").write_bytes(text.encode(encoding))
+    expected = Settings(data="café", out="007", learning_rate=0.00003, class_weights=True)
+    assert Settings(**read_settings_file(str(tmp_path / "s.yaml"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epochs: 1\nepochs: 2", "line 2: epochs is set twice"),
+        ("seed: 1\nepochs: [1, 2]", "line 2: epochs holds a list"),
+        ("seed: 1\n  epochs: 2", "line 2 is not valid YAML"),
+        ("epochs = 2", "not a list of settings"),
+        ("format_version: 2", "later Regraft"),
+    ],
+)
+def test_a_wrong_settings_file_names_the_line(tmp_path, text, message):
+    (tmp_path / "s.yaml").write_text(text)
+    with pytest.raises(RegraftError, match=message):
+        read_settings_file(str(tmp_path / "s.yaml"))
+
+
+def test_a_flag_overrides_the_file(cli, tmp_path):
+    (tmp_path / "s.yaml").write_text("epochs: 5\nseed: -4\n")
+    done = cli("run", "x", "--out", tmp_path, "--config", tmp_path / "s.yaml", "--epochs", "0", "--seed", "1")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "error: epochs (--epochs) is 0, but should be greater than 0.\n",
+    )
+
+
+@pytest.mark.parametrize("arguments", [["run"], ["run", "x", "--out", "y", "--epochs", "2.5"], ["train"]])
+def test_wrong_usage_exits_with_2(cli, arguments):
+    assert cli(*arguments).returncode == 2
+
+
+@pytest.mark.parametrize("mine", ["report.html", "model/model.keras", "work/notes.txt"])
+def test_a_run_refuses_at_once_to_replace_the_users_files(photos, tmp_path, mine):
+    with pytest.raises(RegraftError, match="Regraft did not write"):
+        run(Settings(data=photos, out=write_files(tmp_path, {mine: b"mine"})))
+
+
+@pytest.mark.parametrize("command", ["demo", "run", "predict", "preprocess", "count", "compile"])
+def test_help_has_an_example_and_loads_no_heavy_library(program, command):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", program, command, "--help"], capture_output=True, text=True
+    )
+    assert f"Example: regraft {command}" in done.stdout
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"tensorflow", "apache_beam", "kfp", "sklearn", "numpy", "matplotlib"}
