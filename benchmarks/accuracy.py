@@ -8,13 +8,14 @@ import csv
 import statistics
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import regraft
 
 # Fine-tuning goes first, so that its time covers the whole pipeline; the others reuse its features.
-CASES = {
+CASES: dict[str, dict[str, Any]] = {
     "fine-tuned": {"mode": "fine-tune"},
     "frozen, SVM": {"mode": "features"},
     "frozen, logistic": {"mode": "features", "classifier": "logistic"},
