@@ -25,7 +25,9 @@ from regraft.task import Batch, Devices, Start
 from regraft.training.optimizer import adamw
 
 _LABEL_SMOOTHING = 0.1
-_PATCH_TOKENS_KEPT = 32
+_PATCH_TOKENS_KEPT = 64
+# A calibrated head is surer than smoothed labels allow, and the first steps would go on undoing that.
+_HEAD_SOFTENING = 0.5
 
 
 class ImageJob:
@@ -56,6 +58,7 @@ class ImageJob:
                 layer.momentum = min(max(1 - 30 / steps, 0.5), 0.99)
         else:
             self.network.freeze_for_fine_tuning(self.recipe.trainable_blocks)
+            self.network.scale_logits(_HEAD_SOFTENING)
         model = self.network.model
         self.trainable: Sequence[keras.Variable] = model.trainable_variables
         self.state: Sequence[keras.Variable] = model.variables if from_scratch else self.trainable
@@ -151,7 +154,7 @@ class ImageJob:
         labels, architecture = self._manifest.labels, self.network.architecture
         twin = Network(architecture, len(labels))
         twin.model.set_weights(self.network.model.get_weights())
-        twin.head.set_weights([weight * self._calibration().factor for weight in twin.head.get_weights()])
+        twin.scale_logits(self._calibration().factor)
         export.write_keras(twin, folder)
         export.write_saved_model(twin, labels, folder)
         return labels, architecture.model_dump()

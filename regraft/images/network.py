@@ -70,6 +70,9 @@ class Network:
         assert self.body.norm is not None
         return self._pool(self.body.norm(tokens))
 
+    def scale_logits(self, factor: float) -> None:
+        self.head.set_weights([weight * factor for weight in self.head.get_weights()])
+
     def batch_norms(self) -> list[keras.Layer]:
         return [
             layer for layer in self.body.model.layers if isinstance(layer, keras.layers.BatchNormalization)
