@@ -15,20 +15,28 @@ def check_inputs(
     image_size: int = 0,
     trainable_blocks: int = 0,
     augmentation: str = "",
+    drop: str = "",
+    keep: str = "",
+    ema: bool = True,
+    architecture: str = "",
+    input_scaling: str = "",
     task: str = "images",
 ) -> NamedTuple("Outputs", listing=str, checkpoint=str, checkpoint_fingerprint=str, image_size=int, code=str):  # type: ignore[valid-type]
     """Resolves and fingerprints the data and the model. Turn caching off for this step."""
     import dataclasses
 
     from regraft import inputs, progress
-    from regraft.settings import TrainingOptions
+    from regraft.settings import CheckpointOptions, TrainingOptions
     from regraft.task import task_named
 
     with progress.step("check_inputs"):
         options = TrainingOptions.from_parameters(
             preset=preset, image_size=image_size, trainable_blocks=trainable_blocks, augmentation=augmentation
         )
+        stripping = CheckpointOptions.from_parameters(
+            drop=drop, keep=keep, ema=ema, architecture=architecture, input_scaling=input_scaling
+        )
         checked = inputs.check_inputs(
-            task_named(task), data, model, work, options, from_scratch, validation_data, test_data
+            task_named(task), data, model, work, options, from_scratch, validation_data, test_data, stripping
         )
         return dataclasses.astuple(checked)

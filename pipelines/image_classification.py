@@ -28,6 +28,11 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
         validation_data: str = "",
         test_data: str = "",
         model: str = defaults["model"],
+        drop: str = "",
+        keep: str = "",
+        ema: bool = True,
+        architecture: str = "",
+        input_scaling: str = "",
         split: str = defaults["split"],
         split_seed: int = 0,
         records_per_shard: int = 0,
@@ -49,6 +54,13 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
         augmentation: str = "",
     ) -> Outputs:
         """Labelled images to a trained, evaluated classifier."""
+        stripping = {
+            "drop": drop,
+            "keep": keep,
+            "ema": ema,
+            "architecture": architecture,
+            "input_scaling": input_scaling,
+        }
         # Never cached: its outputs are what makes every later cache key follow the content.
         checked = components.check_inputs(
             data=data,
@@ -61,6 +73,7 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
             image_size=image_size,
             trainable_blocks=trainable_blocks,
             augmentation=augmentation,
+            **stripping,
         ).set_caching_options(False)
         code, size = checked.outputs["code"], checked.outputs["image_size"]
         records = components.preprocess(
@@ -83,6 +96,7 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
             backbone = components.strip_head(
                 checkpoint=checked.outputs["checkpoint"],
                 checkpoint_fingerprint=checked.outputs["checkpoint_fingerprint"],
+                **stripping,
                 code=code,
             ).outputs["backbone"]
             features = components.extract_features(

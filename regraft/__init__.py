@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from regraft.errors import RegraftError
+    from regraft.images.extractor import feature_extractor
     from regraft.runners.local import Result, run
     from regraft.settings import Settings
     from regraft.task import load
 
-__all__ = ["RegraftError", "Result", "Settings", "load", "run"]
+__all__ = ["RegraftError", "Result", "Settings", "feature_extractor", "load", "run"]
 
 # Everything here is built on TensorFlow, whatever ~/.keras/keras.json says.
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
@@ -20,6 +21,7 @@ _HOMES = {
     "RegraftError": "regraft.errors",
     "Result": "regraft.runners.local",
     "Settings": "regraft.settings",
+    "feature_extractor": "regraft.images.extractor",
     "load": "regraft.task",
     "run": "regraft.runners.local",
 }

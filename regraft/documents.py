@@ -1,6 +1,7 @@
 """The versioned JSON file that describes each stored output."""
 
 import json
+import os
 from typing import ClassVar, Self
 
 import pydantic
@@ -20,6 +21,12 @@ class Document(Value):
     HOLDS: ClassVar[str]
 
     format_version: int = 1
+
+    @classmethod
+    def is_in(cls, folder: str) -> bool:
+        """Other tools have files of the same names, so the content counts too."""
+        path = f"{folder}/{cls.FILE}"
+        return os.path.isfile(path) and b'"format_version"' in storage.read_bytes(path)
 
     @classmethod
     def read(cls, folder: str) -> Self:

@@ -1,13 +1,13 @@
 """The check_inputs step: finds whatever can be known wrong before any work is done."""
 
+import tempfile
 from dataclasses import dataclass
 
 from regraft import fingerprints, outputs, progress, storage
-from regraft.checkpoints.locate import locate
-from regraft.checkpoints.safetensors_format import tensor_names
+from regraft.checkpoints.strip import strip_head
 from regraft.errors import Problems
 from regraft.listing import Listing
-from regraft.settings import TrainingOptions
+from regraft.settings import CheckpointOptions, TrainingOptions
 from regraft.task import Task, task_named
 
 
@@ -29,6 +29,7 @@ def check_inputs(
     from_scratch: bool = False,
     validation_data: str = "",
     test_data: str = "",
+    stripping: CheckpointOptions | None = None,
 ) -> CheckedInputs:
     """Resolves the data and the model to values that change whenever their content does."""
     work = storage.resolve(work)
@@ -37,13 +38,13 @@ def check_inputs(
         listing = task.list_data(data, validation_data, test_data)
         outputs.refuse_outputs_inside(listing.roots, work)
         task.check_data(listing)
-    with problems.collect():
-        reference, folder, fingerprint = model, "", ""
+    with problems.collect(), tempfile.TemporaryDirectory() as scratch:
+        reference, fingerprint = model, ""
         if not from_scratch:
-            found = locate(model)
-            tensor_names(found.weights)
-            reference, folder, fingerprint = found.reference, found.folder, found.fingerprint
-        size = task.check_model(folder, model, options)
+            # A trial of the real thing, which finds all that the later step could.
+            backbone = strip_head(model, scratch, stripping)
+            reference, fingerprint = backbone.source, backbone.fingerprint
+        size = task.check_model("" if from_scratch else scratch, model, options)
     problems.raise_any()
     progress.note(f"{len(listing.files):,} files; {model} at {size} px")
     return CheckedInputs(listing.save(work), reference, fingerprint, size, fingerprints.of_code())

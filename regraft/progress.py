@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, TextIO
 
 from regraft.documents import Value
 from regraft.errors import describe
@@ -19,6 +19,7 @@ from regraft.text import printable
 EVENTS_VARIABLE = "REGRAFT_EVENTS"
 LINE_EVERY_SECONDS = 20.0
 _EVENT_EVERY_SECONDS = 0.5
+_ESTIMATE_AFTER_SECONDS = 10.0
 
 
 class Event(Value):
@@ -47,8 +48,25 @@ def emit(event: Event) -> None:
             file.write(event.model_dump_json() + "\n")
 
 
+_screens: list[TextIO] = []
+
+
+@contextlib.contextmanager
+def printed_to(screen: TextIO) -> Iterator[None]:
+    """Sends the lines somewhere other than standard error."""
+    _screens.append(screen)
+    try:
+        yield
+    finally:
+        _screens.pop()
+
+
+def _print(line: str) -> None:
+    print(line, file=_screens[-1] if _screens else sys.stderr, flush=True)
+
+
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    _print(printable(text))
     emit(Event(kind="note", text=printable(text)))
 
 
@@ -66,7 +84,8 @@ def step(name: str) -> Iterator[None]:
 
 
 class _Meter:
-    def __init__(self, text: str, total: int, done: int) -> None:
+    def __init__(self, text: str, total: int, done: int, announce: bool) -> None:
+        self._announce = announce
         self._text, self._total, self._done = text, total, done
         self._lock = threading.Lock()
         self._first: tuple[float, int] | None = None
@@ -87,10 +106,15 @@ class _Meter:
                 else None
             )
             event = Event(kind="progress", text=self._text, done=self._done, total=self._total, seconds=left)
+            if self._announce and left and now - since >= _ESTIMATE_AFTER_SECONDS:
+                self._announce = False
+                note(
+                    f"{self._text}: at this pace, all {self._total:,} will be done in about {duration(left)}"
+                )
             emit(event)
             self._emitted = now
             if now - self._printed >= LINE_EVERY_SECONDS:
-                print(event.line(), file=sys.stderr, flush=True)
+                _print(event.line())
                 self._printed = now
 
 
@@ -98,9 +122,9 @@ _meters: list[_Meter] = []
 
 
 @contextlib.contextmanager
-def meter(text: str, total: int, done: int = 0) -> Iterator[None]:
-    """Counts the calls to `advance` made while it is open."""
-    _meters.append(_Meter(text, total, done))
+def meter(text: str, total: int, done: int = 0, announce: bool = False) -> Iterator[None]:
+    """Counts the calls to `advance` made while it is open. `announce` adds one early note of the time."""
+    _meters.append(_Meter(text, total, done, announce))
     try:
         emit(Event(kind="progress", text=text, done=done, total=total))
         yield

@@ -11,7 +11,8 @@ from pydantic import Field
 from regraft.errors import RegraftError
 
 Mode = Literal["fine-tune", "features", "scratch"]
-Augmentation = Literal["tokens", "crop-flip", "crop", "none"]
+Augmentation = Literal["tokens", "strong", "crop-flip", "crop", "none"]
+InputScaling = Literal["minus-one-to-one", "zero-to-one", "imagenet", "caffe", "none"]
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 DEFAULT_SCRATCH_MODEL = "resnet18"
@@ -27,6 +28,13 @@ def _no_truth_value(value: object) -> object:
     return value
 
 
+def _joined(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+# One text, with commas, which is how kfp carries it best.
+Patterns = Annotated[str, pydantic.BeforeValidator(_joined)]
+PATTERN_SETTINGS = ("drop", "keep")
 PathText = Annotated[str, pydantic.BeforeValidator(_path_as_text)]
 Whole = Annotated[int, pydantic.BeforeValidator(_no_truth_value)]
 Number = Annotated[float, pydantic.BeforeValidator(_no_truth_value)]
@@ -99,6 +107,29 @@ class PreprocessOptions(Options):
         return self
 
 
+class CheckpointOptions(Options):
+    drop: Patterns | None = Field(default=None, description="Also drop the tensors of this scope or glob.")
+    keep: Patterns | None = Field(default=None, description="Keep these, though they look like a head.")
+    ema: bool = Field(default=True, description="Use averaged (EMA) weights where there are any.")
+    architecture: PathText | None = Field(
+        default=None,
+        description="For bare Keras weights: a keras.applications name, or to_json()'s text in a file.",
+    )
+    input_scaling: InputScaling | None = Field(
+        default=None, description="What a Keras model expects, where its file does not say."
+    )
+
+
+ImageSize = Annotated[
+    Whole | None, Field(ge=16, le=1024, description="Side of the network's input. Default: the weights' own.")
+]
+
+
+class ExtractOptions(PreprocessOptions, CheckpointOptions):
+    model: PathText = Field(default=DEFAULT_MODEL, description="Any checkpoint that regraft run takes.")
+    image_size: ImageSize = None
+
+
 class _FittingOptions(Options):
     class_weights: bool = Field(default=False, description="Weigh each class equally, however rare.")
     seed: Seed = Field(default=0, description="Seeds initial weights, example order and augmentation.")
@@ -117,9 +148,7 @@ class TrainingOptions(_FittingOptions):
     preset: Literal["default", "fast"] = Field(
         default="default", description="fast: smaller input, fewer epochs."
     )
-    image_size: Whole | None = Field(
-        default=None, ge=16, le=1024, description="Side of the network's input. Default: the weights' own."
-    )
+    image_size: ImageSize = None
     epochs: Whole | None = Field(
         default=None, gt=0, le=100_000, description="Most passes over the training split."
     )
@@ -148,7 +177,7 @@ class _Inputs(Options):
     test_data: PathText | None = Field(default=None, description="Test images, laid out like DATA.")
     model: PathText | None = Field(
         default=None,
-        description=f"Hugging Face name or folder. Default: {DEFAULT_MODEL}; "
+        description=f"A checkpoint, or a Hugging Face or keras.applications name. Default: {DEFAULT_MODEL}; "
         f"from scratch, {DEFAULT_SCRATCH_MODEL}.",
     )
     mode: Mode = Field(
@@ -156,7 +185,7 @@ class _Inputs(Options):
     )
 
 
-class Settings(TrainingOptions, ClassifierOptions, PreprocessOptions, _Inputs):
+class Settings(TrainingOptions, ClassifierOptions, PreprocessOptions, CheckpointOptions, _Inputs):
     """Everything about a run. Names are those of the flags of `regraft run`."""
 
     @pydantic.model_validator(mode="after")

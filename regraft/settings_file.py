@@ -8,6 +8,7 @@ import yaml
 
 from regraft import storage
 from regraft.errors import RegraftError
+from regraft.settings import PATTERN_SETTINGS
 
 _MAX_BYTES = 1 << 20
 _UNSET = ("", "~", "null", "Null", "NULL")
@@ -27,6 +28,8 @@ def read_settings_file(path: str) -> dict[str, str]:
     for key, value in document.value:
         where = f"{path}, line {key.start_mark.line + 1}"
         name = str(key.value).strip().lstrip("-").replace("-", "_")
+        if name in PATTERN_SETTINGS and isinstance(value, yaml.SequenceNode):
+            value = yaml.ScalarNode("", ",".join(str(item.value) for item in value.value))
         if not isinstance(value, yaml.ScalarNode):
             raise RegraftError(f"{where}: {name} holds a list or a section. Give it a single value.")
         if name in values:

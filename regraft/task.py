@@ -115,8 +115,8 @@ class Task(Protocol):
     def check_data(self, listing: Listing) -> None:
         """Refuses data that is plainly unfit for training."""
 
-    def check_model(self, checkpoint_folder: str, source: str, options: TrainingOptions) -> int:
-        """Refuses a model unsuited to the options, or returns its input size. No folder: from scratch."""
+    def check_model(self, backbone: str, name: str, options: TrainingOptions) -> int:
+        """Refuses a model unsuited to the options, or returns its input size. No backbone: from scratch."""
 
     def preprocess(
         self, listing: Listing, out: str, options: PreprocessOptions, for_training: bool

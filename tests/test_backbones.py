@@ -10,15 +10,15 @@ from tiny_models import write_checkpoint
 
 from regraft import RegraftError
 from regraft.checkpoints.strip import strip_head
-from regraft.images.architecture import of_checkpoint
 from regraft.images.network import Network
 from regraft.images.pixels import centre_view
+from regraft.images.recognition import of_backbone
 
 REFERENCE = json.loads((Path(__file__).parent / "fixtures/reference_features.json").read_text())["features"]
 
 
 def network_of(backbone, size=None):
-    return Network.pretrained(of_checkpoint(str(backbone), "test").at_size(size), str(backbone), classes=2)
+    return Network.pretrained(of_backbone(str(backbone)).at_size(size), str(backbone), classes=2)
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,13 @@ from scipy.special import softmax
 
 import regraft
 from regraft import RegraftError
-from regraft.images.architecture import of_checkpoint
 from regraft.images.classifier import fit_classifier
 from regraft.images.extract import extract_features
 from regraft.images.features import Table, read_table
 from regraft.images.linear import fit_head
 from regraft.images.network import Network
 from regraft.images.pixels import centre_view
+from regraft.images.recognition import of_backbone
 from regraft.settings import ClassifierOptions
 
 
@@ -21,7 +21,7 @@ from regraft.settings import ClassifierOptions
 def test_ids_labels_and_vectors_stay_together_at_any_batch_size(backbones, ingest, tmp_path, family):
     data, backbone = write_classes(tmp_path / "in", {"blue": 3, "red": 4}), backbones[family]
     ingest(data, tmp_path / "records", split="none", shards=2 if family == "vit" else 8)
-    network = Network.pretrained(of_checkpoint(backbone, ""), backbone, 1)
+    network = Network.pretrained(of_backbone(backbone), backbone, 1)
     for batch_size in (4, 1):
         extract_features(str(tmp_path / "records"), backbone, str(tmp_path / "out"), batch_size=batch_size)
         table = read_table(str(tmp_path / "out"), "all")

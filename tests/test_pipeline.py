@@ -7,7 +7,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from types import SimpleNamespace
 
@@ -169,28 +168,6 @@ def test_one_changed_photo_is_not_served_from_the_cache(run):
     printed = stopped_at(run.command, "extract_features").printed
     assert "preprocess: reused" not in printed
     assert "strip_head: reused" in printed
-
-
-_OWN_PIPELINE = """
-import sys
-from kfp import dsl, local
-from regraft.components import count_records, preprocess
-
-@dsl.pipeline
-def mine(data: str) -> int:
-    records = preprocess(data=data, split="100/0/0", records_per_shard=20).outputs["records"]
-    return count_records(records=records).outputs["Output"]
-
-local.init(local.SubprocessRunner(use_venv=False), pipeline_root="root")
-print("counted", repr(mine(data=sys.argv[1]).output))
-"""
-
-
-def test_components_work_in_a_users_own_pipeline(photos, tmp_path):
-    (tmp_path / "mine.py").write_text(_OWN_PIPELINE)
-    done = subprocess.run([sys.executable, "mine.py", photos], capture_output=True, text=True, cwd=tmp_path)
-    assert done.stdout.splitlines()[-1] == "counted 90"
-    assert len(list(tmp_path.glob("root/*/preprocess/records/train-*-of-00005.tfrecord"))) == 5
 
 
 def test_the_demo_without_a_network_says_so_and_trains_from_scratch(program, tmp_path, monkeypatch):

@@ -10,11 +10,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import regraft
 from regraft import RegraftError
 from regraft.images import recipe
-from regraft.images.architecture import of_checkpoint
 from regraft.images.classifier import fit_classifier
 from regraft.images.extract import extract_features
 from regraft.images.job import ImageJob
 from regraft.images.pixels import centre_view
+from regraft.images.recognition import of_backbone
 from regraft.images.records import read_split
 from regraft.model_card import Epoch, Score
 from regraft.records import example
@@ -295,7 +295,7 @@ def test_state_is_resumed_only_for_the_same_data_labels_and_settings(
 
 
 def test_defaults_follow_the_device_and_yield_to_settings(backbones):
-    architecture = of_checkpoint(backbones["dinov2"], "")
+    architecture = of_backbone(backbones["dinov2"])
 
     def decided(gpu, **options):
         chosen = recipe.decide(TrainingOptions(**options), architecture, 3000, from_scratch=False, gpu=gpu)

@@ -1,51 +1,66 @@
-"""From what the user typed to a checkpoint's files: a local folder, or a model on the Hugging Face Hub."""
+"""From what the user typed to one checkpoint's files. No TensorFlow here."""
 
+import dataclasses
+import importlib.metadata
+import itertools
 import json
 import os
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from regraft import fingerprints, storage
-from regraft.errors import RegraftError
+from regraft.checkpoints import applications, archives, hub, sniffing
+from regraft.checkpoints.source import Checkpoint
+from regraft.errors import RegraftError, some
+from regraft.model_card import ModelCard
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS = "model.safetensors"
+STATE = "checkpoint"
+# What a model needs beside its weights. These go with it into the stripped folder.
+SIDE_FILES = (
+    *(CONFIG, PREPROCESSOR, "bert_config.json", "vocab.txt"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+)
 _INDEX = "model.safetensors.index.json"
-
-_HUB_NAME = re.compile(r"(?:hf://|https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?/?")
-_PICKLES = (".bin", ".pt", ".pth", ".pkl")
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """`reference` finds these same files again: a folder, or a Hub name with its commit."""
-
-    reference: str
-    folder: str
-    weights: list[str]
-    fingerprint: str
+_BUNDLE_PART = re.compile(r"(.+)\.(?:index|meta|data-\d+-of-(\d+))")
+_WEIGHT_SUFFIXES = (".ckpt", ".h5", ".hdf5", ".keras", ".safetensors", ".gz", ".tgz", ".zip", ".pth", ".pt")
+_FORMATS = {"table": "tensorflow", "hdf5": "keras", "keras": "keras", "safetensors": "safetensors"}
+_MAX_FILES = 10_000
 
 
 def locate(typed: str) -> Checkpoint:
-    """Finds a checkpoint, downloading it if need be. A path on disk wins over a Hub name."""
-    if (hub := _HUB_NAME.fullmatch(typed)) and not os.path.exists(typed):
-        folder = _download(hub[1], hub[2])
+    """Finds a checkpoint, downloading or unpacking it if need be. A path on disk wins over a name."""
+    path = "" if typed.startswith(("hf://", "https://huggingface.co/")) else storage.resolve(typed)
+    if os.path.exists(path) or (path and _bundle_parts(path)):
+        found = files_at(path, typed)
+        beside = (f"{folder_of(found)}/{name}" for name in (*SIDE_FILES, ModelCard.FILE, "backbone.json"))
+        files = [*found.files, *filter(os.path.isfile, beside)]
+        fingerprint = fingerprints.of_values(*map(fingerprints.of_file, files))
+        return dataclasses.replace(found, reference=path, fingerprint=fingerprint)
+    if name := applications.named(typed):
+        fingerprint = fingerprints.of_values(name, importlib.metadata.version("keras"))
+        return Checkpoint("keras", name, [], f"keras.applications.{name}", fingerprint)
+    match = hub.NAME.fullmatch(typed)
+    if match and not typed.endswith(_WEIGHT_SUFFIXES):
+        folder = hub.download(match[1], match[2], [*SIDE_FILES, _INDEX, WEIGHTS, "model-*.safetensors"])
+        if not (listed := _transformers_folder(folder)):
+            raise RegraftError(
+                f"The model {typed} has no safetensors weights on the Hub, and pickles are refused.\n"
+                "Load it in PyTorch, write it with save_pretrained(), and name that folder."
+            )
         commit = os.path.basename(folder)
-        return Checkpoint(f"{hub[1]}@{commit}", folder, _weight_files(folder, typed), commit)
-    path = storage.resolve(typed)
-    if not os.path.exists(path):
-        raise RegraftError(
-            f"The model {typed} was not found (looked for {path}).\n"
-            "Give --model a checkpoint's folder, or a Hugging Face name like facebook/dinov2-small."
-        )
-    if os.path.isfile(path) and os.path.basename(path) not in (CONFIG, WEIGHTS, _INDEX):
-        raise _no_weights(typed, [path])
-    folder = path if os.path.isdir(path) else os.path.dirname(path)
-    weights = _weight_files(folder, typed)
-    files = [*weights, *filter(os.path.exists, (f"{folder}/{CONFIG}", f"{folder}/{PREPROCESSOR}"))]
-    return Checkpoint(folder, folder, weights, fingerprints.of_values(*map(fingerprints.of_file, files)))
+        return dataclasses.replace(listed, reference=f"{match[1]}@{commit}", fingerprint=commit)
+    raise RegraftError(
+        f"The model {typed} was not found (looked for {path}).\n"
+        "Name a checkpoint on disk, a Hugging Face model like facebook/dinov2-small, "
+        "or one of keras.applications like InceptionV3."
+    )
+
+
+def folder_of(checkpoint: Checkpoint) -> str:
+    return checkpoint.path if os.path.isdir(checkpoint.path) else os.path.dirname(checkpoint.path)
 
 
 def read_json(folder: str, name: str) -> dict[str, Any]:
@@ -61,51 +76,107 @@ def read_json(folder: str, name: str) -> dict[str, Any]:
     return content
 
 
-class HubUnreachableError(RegraftError):
-    """The Hub did not answer, and the model is not in the local cache."""
-
-
-def _download(name: str, revision: str | None) -> str:
-    from huggingface_hub import errors, snapshot_download
-
-    wanted = [CONFIG, PREPROCESSOR, _INDEX, WEIGHTS, "model-*.safetensors"]
-    try:
-        return str(snapshot_download(name, revision=revision, allow_patterns=wanted))
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
-        refusal = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        if isinstance(error, errors.HFValidationError) or getattr(refusal, "status_code", 0) in (
-            401,
-            403,
-            404,
-        ):
-            raise RegraftError(
-                f"The model {name} is neither a folder here nor a model that the Hugging Face Hub serves.\n"
-                "Check the spelling. For a private or gated model, set HF_TOKEN."
-            ) from error
-        raise HubUnreachableError(
-            f"The model {name} is not a folder here, and the Hugging Face Hub cannot be reached.\n"
-            "Connect to the network, or give --model a downloaded copy."
-        ) from error
-
-
-def _weight_files(folder: str, typed: str) -> list[str]:
-    names = sorted(set(read_json(folder, _INDEX).get("weight_map", {}).values())) or [WEIGHTS]
-    files = [f"{folder}/{os.path.basename(name)}" for name in names]
-    if files == [f"{folder}/{WEIGHTS}"] and not os.path.isfile(files[0]):
-        raise _no_weights(typed, os.listdir(folder))
-    for file in [*files, f"{folder}/{CONFIG}"]:
-        if not os.path.isfile(file):
-            raise RegraftError(f"The model {typed} lacks {os.path.basename(file)}. Copy its whole folder.")
-    return files
-
-
-def _no_weights(typed: str, found: list[str]) -> RegraftError:
-    if any(name.endswith(_PICKLES) for name in found):
-        return RegraftError(
-            f"The weights of {typed} are a pickle, which can run code when loaded.\n"
-            "Load them in PyTorch and write safetensors with save_pretrained()."
+def files_at(path: str, typed: str = "", in_archive: bool = False) -> Checkpoint:
+    """The checkpoint at a local path, with no reference or fingerprint. `typed` is for messages."""
+    folder, name = os.path.split(path)
+    if os.path.isdir(path):
+        return _in_folder(path, typed, in_archive)
+    if name in (STATE, ModelCard.FILE, _INDEX, *SIDE_FILES) or name in _shards(folder):
+        return _in_folder(folder, typed, in_archive)
+    prefix = part[1] if (part := _BUNDLE_PART.fullmatch(path)) else path
+    if parts := _bundle_parts(prefix):
+        return _bundle(prefix, parts)
+    if not os.path.isfile(prefix):
+        raise RegraftError(f"{typed} is only a graph: its weights are missing. Copy all of {prefix}*.")
+    sniffing.refuse_unusable(prefix)
+    kind = sniffing.kind_of(prefix)
+    if kind == "archive" and not in_archive:
+        return _in_folder(archives.unpacked(prefix), typed, in_archive=True)
+    if kind not in _FORMATS:
+        raise RegraftError(
+            f"{typed} is not a checkpoint that Regraft can read, or it is cut short.\n"
+            "Name a whole TensorFlow checkpoint, Keras file or safetensors model."
         )
-    return RegraftError(
-        f"{typed} is not a checkpoint that Regraft can read.\n"
-        f"Give --model a folder that holds {CONFIG} and {WEIGHTS}."
-    )
+    return Checkpoint(_FORMATS[kind], prefix, [prefix])
+
+
+def _bundle_parts(prefix: str) -> list[str]:
+    folder, name = os.path.split(prefix)
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    matches = (_BUNDLE_PART.fullmatch(other) for other in sorted(names) if not other.endswith(".meta"))
+    return [f"{folder}/{match[0]}" for match in matches if match and match[1] == name]
+
+
+def _bundle(prefix: str, parts: list[str]) -> Checkpoint:
+    """A V2 checkpoint: an index, and data files whose names say how many there are."""
+    shards = max((int(part.rpartition("-")[2]) for part in parts if not part.endswith(".index")), default=1)
+    files = [f"{prefix}.index", *(f"{prefix}.data-{n:05}-of-{shards:05}" for n in range(min(shards, 9999)))]
+    if missing := [os.path.basename(file) for file in files if not os.path.isfile(file)]:
+        raise RegraftError(f"The checkpoint {prefix} lacks {some(missing)}. Copy all of its files.")
+    for file in files:
+        if sniffing.kind_of(file) == "lfs":
+            sniffing.refuse_unusable(file)
+    return Checkpoint("tensorflow", prefix, files)
+
+
+def _shards(folder: str) -> list[str]:
+    return sorted({os.path.basename(n) for n in read_json(folder, _INDEX).get("weight_map", {}).values()})
+
+
+def _transformers_folder(folder: str) -> Checkpoint | None:
+    names = _shards(folder) or ([WEIGHTS] if os.path.isfile(f"{folder}/{WEIGHTS}") else [])
+    for name in names:
+        if not os.path.isfile(f"{folder}/{name}"):
+            raise RegraftError(f"The model {folder} lacks {name}. Copy its whole folder.")
+        sniffing.refuse_unusable(f"{folder}/{name}")
+    return Checkpoint("safetensors", folder, [f"{folder}/{name}" for name in names]) if names else None
+
+
+def _in_folder(folder: str, typed: str, in_archive: bool) -> Checkpoint:
+    """The one checkpoint nearest to the top of a folder."""
+    for model in (f"{folder}/model", folder):  # a run's output, and its model
+        if ModelCard.is_in(model) and os.path.isfile(f"{model}/model.keras"):
+            return files_at(f"{model}/model.keras", typed)
+    names = [entry.name for entry in itertools.islice(storage.walk(folder), _MAX_FILES + 1)]
+    if len(names) > _MAX_FILES:
+        raise RegraftError(f"{typed} holds over {_MAX_FILES:,} files. Name the checkpoint itself.")
+    kinds = {}
+    for name in names:
+        if "/." not in f"/{name}" and not name.endswith(".meta") and os.path.isfile(f"{folder}/{name}"):
+            part = _BUNDLE_PART.fullmatch(name)
+            kinds[part[1] if part else name] = "table" if part else sniffing.kind_of(f"{folder}/{name}")
+    # An archive or an unusable file is looked at only where there is nothing better.
+    for wanted in (_FORMATS, ("archive",), sniffing.UNUSABLE):
+        if candidates := [name for name, kind in kinds.items() if kind in wanted]:
+            break
+    else:
+        raise RegraftError(
+            f"{typed} holds no checkpoint that Regraft can read.\n"
+            "Name a TensorFlow checkpoint, a Keras file or a safetensors model."
+        )
+    depth = min(name.count("/") for name in candidates)
+    candidates = [name for name in candidates if name.count("/") == depth]
+    homes = {os.path.dirname(f"{folder}/{name}") for name in candidates}
+    if len(homes) == 1:
+        (home,) = homes
+        if listed := _transformers_folder(home):
+            return listed
+        if chosen := _latest(home, [os.path.basename(name) for name in candidates]):
+            return files_at(f"{home}/{chosen}", typed, in_archive)
+        if wanted is sniffing.UNUSABLE:
+            sniffing.refuse_unusable(f"{folder}/{candidates[0]}")
+    where = f"Name one of them in {folder}." if in_archive else "Name one of them."
+    raise RegraftError(f"{typed} holds several checkpoints: {some(candidates, 10)}.\n{where}")
+
+
+def _latest(folder: str, names: list[str]) -> str:
+    """The one that the state file names, wherever it says it was; or else the highest step of one series."""
+    if os.path.isfile(f"{folder}/{STATE}"):
+        state = storage.read_bytes(f"{folder}/{STATE}").decode(errors="replace")
+        named = re.search(r'(?<!all_)model_checkpoint_path:\s*"(?:.*[/\\])?(.*)"', state)
+        if named and named[1] in names:
+            return named[1]
+    steps = [re.fullmatch(r"(.*)-(\d+)(\.ckpt)?", name) for name in names]
+    if all(steps) and len({step[1] for step in steps if step}) == 1:
+        return max(filter(None, steps), key=lambda step: int(step[2]))[0]
+    return names[0] if len(names) == 1 else ""

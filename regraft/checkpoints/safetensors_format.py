@@ -1,6 +1,7 @@
 """Reads and writes safetensors files as NumPy arrays."""
 
 import contextlib
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,12 @@ import numpy as np
 import safetensors.numpy
 
 from regraft import storage
+from regraft.checkpoints import locate
+from regraft.checkpoints.heads import find_heads
+from regraft.checkpoints.source import Checkpoint, Heads, Tensor
 from regraft.errors import RegraftError
+
+_ABOUT_LABELS = ("id2label", "label2id", "num_labels", "label_names", "label_descriptions")
 
 
 @contextlib.contextmanager
@@ -18,20 +24,7 @@ def _opened(path: str) -> Iterator[Any]:
         with safetensors.safe_open(path, framework="np") as file:
             yield file
     except safetensors.SafetensorError as error:
-        with storage.open_read(path) as raw:
-            pointer = raw.read(24).startswith(b"version https://git-lfs")
-        if pointer:
-            raise RegraftError(f"{path} is a Git LFS pointer, not weights. Run git lfs pull.") from None
         raise RegraftError(f"{path} is damaged or cut short ({error}). Download it again.") from None
-
-
-def tensor_names(paths: Sequence[str]) -> list[str]:
-    """Reads only the headers, which is enough to tell a damaged file."""
-    names: list[str] = []
-    for path in paths:
-        with _opened(path) as file:
-            names += file.keys()
-    return names
 
 
 def read_tensors(paths: Sequence[str]) -> dict[str, np.ndarray]:
@@ -42,6 +35,31 @@ def read_tensors(paths: Sequence[str]) -> dict[str, np.ndarray]:
     return tensors
 
 
-def write_tensors(path: str, tensors: dict[str, np.ndarray]) -> None:
-    # Transformers refuses a file without this mark of PyTorch's tensor layout.
-    storage.write_bytes(path, safetensors.numpy.save(tensors, metadata={"format": "pt"}))
+class SafetensorsSource:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._files = checkpoint.files
+        self._config = locate.read_json(locate.folder_of(checkpoint), locate.CONFIG)
+        self.tensors: list[Tensor] = []
+        for path in self._files:
+            with _opened(path) as file:
+                self.tensors += [Tensor(n, tuple(file.get_slice(n).get_shape())) for n in list(file.keys())]
+
+    def heads(self, weights: list[Tensor]) -> Heads:
+        return find_heads(weights, self._config, pytorch=True)
+
+    def write(self, kept: dict[str, str], folder: str) -> str:
+        values = read_tensors(self._files)
+        tensors = {name: values[supplier] for name, supplier in kept.items()}
+        # Transformers refuses a file without this mark of PyTorch's tensor layout.
+        safetensors.numpy.save_file(tensors, f"{folder}/{locate.WEIGHTS}", metadata={"format": "pt"})
+        if self._config:
+            config = self._config if tensors.keys() == values.keys() else self._headless_config()
+            storage.write_bytes(f"{folder}/{locate.CONFIG}", json.dumps(config, indent=2).encode())
+        return ""
+
+    def _headless_config(self) -> dict[str, Any]:
+        config = {key: value for key, value in self._config.items() if key not in _ABOUT_LABELS}
+        if "architecture" in config:
+            return config | {"num_classes": 0}
+        classes = [name.partition("For") for name in config.get("architectures") or []]
+        return config | {"architectures": [f"{base}Model" if task else base for base, task, _ in classes]}

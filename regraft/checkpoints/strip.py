@@ -1,63 +1,149 @@
-"""Turns a checkpoint into a backbone: the same format, without its heads."""
+"""Turns a checkpoint into a backbone: the same format, without heads or training state."""
 
-import json
+import os
+import shutil
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from regraft import outputs, progress, storage
-from regraft.checkpoints import locate, safetensors_format
-from regraft.checkpoints.families import Family, recognise
+from regraft import fingerprints, outputs
+from regraft.checkpoints import locate
+from regraft.checkpoints.applications import APPLICATIONS
+from regraft.checkpoints.plan import Plan, decide
+from regraft.checkpoints.source import Checkpoint, Source
 from regraft.documents import Document
 from regraft.errors import RegraftError, some
+from regraft.model_card import ModelCard
+from regraft.settings import CheckpointOptions, InputScaling
 
 
 class Backbone(Document):
+    """Also the mark by which a stripped checkpoint is known."""
+
     FILE: ClassVar[str] = "backbone.json"
     HOLDS: ClassVar[str] = "a backbone from strip_head"
 
     source: str
-    fingerprint: str
-    family: str
+    fingerprint: str  # of the source
+    format: str
+    checkpoint: str  # the file or prefix in this folder; empty for the folder itself
+    content: str  # the hash of that checkpoint's files
+    architecture: str
+    classes: int | None  # of the head that was dropped
     dropped: list[str]
     kept: int
+    averaged: int  # how many of the kept tensors are EMA values
+    input_scaling: InputScaling | None
+    # From an earlier Regraft model: its card's description of the network.
+    network: dict[str, Any] | None
+
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """For a model's provenance."""
+        return {"strip_head": self.model_dump(include={"architecture", "kept", "averaged", "input_scaling"})}
+
+    def summary(self) -> str:
+        head = f" with {self.classes:,} classes" if self.classes else ""
+        averaged = f" ({self.averaged:,} from averaged weights)" if self.averaged else ""
+        dropped = f"dropped {some(self.dropped, 6)}" if self.dropped else "there was nothing to drop"
+        return f"{self.architecture}{head}: kept {self.kept:,} tensors{averaged}; {dropped}"
 
 
-def strip_head(checkpoint: str, out: str, expected_fingerprint: str = "") -> Backbone:
-    found = locate.locate(checkpoint)
-    if expected_fingerprint not in ("", found.fingerprint):
-        raise RegraftError(f"The model {checkpoint} changed during the run. Run again.")
-    config = locate.read_json(found.folder, locate.CONFIG)
-    family = recognise(config, checkpoint)
-    tensors = safetensors_format.read_tensors(found.weights)
-    kept = {name: tensor for name, tensor in tensors.items() if not family.is_head(name)}
-    if not kept:
-        raise RegraftError(f"The model {checkpoint} holds nothing but a head. Use the full checkpoint.")
-    backbone = Backbone(
+@dataclass(frozen=True)
+class Inspection:
+    checkpoint: Checkpoint
+    source: Source
+    plan: Plan
+    mark: Backbone | None
+
+
+def inspect(typed: str, options: CheckpointOptions) -> Inspection:
+    """Finds and opens a checkpoint, and decides what goes. It writes nothing."""
+    checkpoint = locate.locate(typed)
+    source, mark = _open(checkpoint, options), _mark(checkpoint)
+    return Inspection(checkpoint, source, decide(source, typed, options, marked=bool(mark)), mark)
+
+
+def strip_head(
+    typed: str, out: str, options: CheckpointOptions | None = None, expected_fingerprint: str = ""
+) -> Backbone:
+    options = options or CheckpointOptions()
+    inspection = inspect(typed, options)
+    if expected_fingerprint not in ("", inspection.checkpoint.fingerprint):
+        raise RegraftError(f"The model {typed} changed during the run. Run again.")
+    return write(inspection, out, options)
+
+
+def write(inspection: Inspection, out: str, options: CheckpointOptions) -> Backbone:
+    found, plan, mark = inspection.checkpoint, inspection.plan, inspection.mark
+    home = locate.folder_of(found) if found.files else ""
+    with outputs.staged(out, Backbone.FILE) as staging:
+        for name in (*locate.SIDE_FILES, locate.STATE * bool(mark)):
+            if home and os.path.isfile(f"{home}/{name}"):
+                shutil.copyfile(f"{home}/{name}", f"{staging}/{name}")
+        if mark and not plan.dropped:
+            for file in found.files:
+                shutil.copyfile(file, f"{staging}/{os.path.basename(file)}")
+            backbone = mark
+        else:
+            written = inspection.source.write(plan.kept, staging)
+            backbone = _describe(inspection, written, staging)
+        if options.input_scaling:
+            backbone = backbone.model_copy(update={"input_scaling": options.input_scaling})
+        backbone.write(staging)
+    return backbone.model_copy(update={"dropped": [tensor.name for tensor, _ in plan.dropped]})
+
+
+def _open(checkpoint: Checkpoint, options: CheckpointOptions) -> Source:
+    # Imported here, so that safetensors need no TensorFlow.
+    if checkpoint.format == "safetensors":
+        from regraft.checkpoints.safetensors_format import SafetensorsSource
+
+        return SafetensorsSource(checkpoint)
+    if checkpoint.format == "tensorflow":
+        from regraft.checkpoints.tensorflow_format import TensorFlowSource
+
+        return TensorFlowSource(checkpoint)
+    from regraft.checkpoints import keras_format, keras_loading, keras_weights
+
+    if not checkpoint.files:
+        return keras_format.KerasSource(
+            keras_loading.pretrained_application(checkpoint.path), checkpoint.path
+        )
+    if keras_loading.has_architecture(checkpoint.path):
+        return keras_format.KerasSource(keras_loading.load_model(checkpoint.path))
+    architecture = options.architecture or ""
+    return keras_weights.open_weights(checkpoint.path, os.path.expanduser(architecture))
+
+
+def _content(checkpoint: Checkpoint) -> str:
+    return fingerprints.of_values(*map(fingerprints.of_file, checkpoint.files))
+
+
+def _mark(checkpoint: Checkpoint) -> Backbone | None:
+    folder = locate.folder_of(checkpoint)
+    if not checkpoint.files or not os.path.isfile(f"{folder}/{Backbone.FILE}"):
+        return None
+    mark = Backbone.read(folder)
+    return mark if mark.content == _content(checkpoint) else None
+
+
+def _describe(inspection: Inspection, written: str, staging: str) -> Backbone:
+    found, plan, mark = inspection.checkpoint, inspection.plan, inspection.mark
+    network, scaling = None, mark.input_scaling if mark else None
+    if not found.files:
+        scaling = APPLICATIONS[found.path].scaling
+    elif os.path.basename(found.path) == "model.keras" and ModelCard.is_in(locate.folder_of(found)):
+        network = ModelCard.read(locate.folder_of(found)).network
+    return Backbone(
         source=found.reference,
         fingerprint=found.fingerprint,
-        family=family.name,
-        dropped=sorted(tensors.keys() - kept.keys()),
-        kept=len(kept),
+        format=found.format,
+        checkpoint=written,
+        content=_content(locate.files_at(f"{staging}/{written}")),
+        architecture=plan.architecture,
+        classes=plan.classes,
+        dropped=[tensor.name for tensor, _ in plan.dropped],
+        kept=len(plan.kept),
+        averaged=plan.averaged,
+        input_scaling=scaling,
+        network=network,
     )
-    with outputs.staged(out, Backbone.FILE) as staging:
-        safetensors_format.write_tensors(f"{staging}/{locate.WEIGHTS}", kept)
-        _write_json(f"{staging}/{locate.CONFIG}", _headless(config, family))
-        if preprocessor := locate.read_json(found.folder, locate.PREPROCESSOR):
-            _write_json(f"{staging}/{locate.PREPROCESSOR}", preprocessor)
-        backbone.write(staging)
-    progress.note(
-        f"Kept {len(kept)} tensors; "
-        + (f"dropped {some(backbone.dropped, 10)}" if backbone.dropped else "there was no head to drop")
-    )
-    return backbone
-
-
-def _headless(config: dict[str, Any], family: Family) -> dict[str, Any]:
-    about_labels = ("id2label", "label2id", "num_labels", "label_names", "label_descriptions")
-    kept = {key: value for key, value in config.items() if key not in about_labels}
-    return kept | (
-        {"architectures": [family.headless_class]} if family.headless_class else {"num_classes": 0}
-    )
-
-
-def _write_json(path: str, content: dict[str, Any]) -> None:
-    storage.write_bytes(path, json.dumps(content, indent=2).encode())

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from regraft.cli import models, pipelines, records
+from regraft.cli import checkpoints, models, pipelines, records
 from regraft.errors import RegraftError, describe
 from regraft.text import printable
 
@@ -27,6 +27,8 @@ for _command, _example in (
     (models.predict, "regraft predict runs/photos/model new.jpg"),
     (records.preprocess, "regraft preprocess photos --out records --records-per-shard 1000"),
     (records.count, 'regraft count "records/train-*" --expect 2933'),
+    (checkpoints.strip, "regraft strip inception_v3.ckpt --out backbone"),
+    (models.extract, "regraft extract photos --model facebook/dinov2-small --out features"),
     (pipelines.compile, "regraft compile --out pipeline.yaml --config settings.yaml"),
 ):
     app.command(epilog=f"Example: {_example}")(_command)

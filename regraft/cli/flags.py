@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from regraft.settings import Options
+from regraft.settings import PATTERN_SETTINGS, Options
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -34,6 +34,11 @@ def _flag(name: str, field: Any) -> inspect.Parameter:
         kind = typing.get_args(kind)[0]
     default = "" if field.default is None or kind is bool else f" Default: {field.default}."
     option = typer.Option(help=field.description + default, show_default=False)
+    if name in PATTERN_SETTINGS:
+        kind, option = (
+            list[str],
+            typer.Option(metavar="PATTERN", help=f"{field.description} Can be repeated."),
+        )
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
     )

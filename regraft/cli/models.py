@@ -1,16 +1,14 @@
-"""predict."""
+"""predict and extract."""
 
-import contextlib
 import json
 import os
-import sys
-import tempfile
-from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from regraft.errors import RegraftError
+from regraft.cli.flags import flags_for, given
+from regraft.cli.noise import library_noise_hidden
+from regraft.settings import ExtractOptions
 from regraft.text import printable
 
 
@@ -24,7 +22,7 @@ def predict(
     from regraft.task import load
 
     files = expand_inputs(inputs)
-    with _library_noise_hidden():
+    with library_noise_hidden():
         predictions = load(model).predict(files)
     for file, prediction in zip(files, predictions, strict=True):
         if as_json:
@@ -35,22 +33,17 @@ def predict(
             print(printable(f"{file}\t{prediction.label}\t{prediction.probability:.3f}"))
 
 
-@contextlib.contextmanager
-def _library_noise_hidden() -> Iterator[None]:
-    """TensorFlow writes to the descriptor itself. What it wrote is shown only after an unexpected failure."""
-    terminal = os.dup(2)
-    unexpected = False
-    with tempfile.TemporaryFile() as noise:
-        os.dup2(noise.fileno(), 2)
-        try:
-            yield
-        except Exception as error:
-            unexpected = not isinstance(error, RegraftError)
-            raise
-        finally:
-            sys.stderr.flush()
-            os.dup2(terminal, 2)
-            os.close(terminal)
-            if unexpected:
-                noise.seek(0)
-                sys.stderr.buffer.write(noise.read())
+@flags_for(ExtractOptions)
+def extract(
+    data: Annotated[str, typer.Argument(help="A folder of classes, of unlabelled images, or of records.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the features.")],
+    **flags: Any,
+) -> None:
+    """Write a frozen backbone's features, as TFRecords and for NumPy."""
+    options = ExtractOptions(**given(flags))
+    with library_noise_hidden():
+        from regraft.images.feature_export import ARRAYS, export_features
+
+        features = export_features(data, out, options)
+    count = sum(split.records for split in features.splits.values())
+    print(printable(f"Wrote the features of {count:,} images to {os.path.join(out, ARRAYS)}"))

@@ -36,7 +36,9 @@ def write_saved_model(network: Network, labels: list[str], folder: str) -> None:
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         shape = tf.TensorSpec((spec.size, spec.size, 3), tf.float32)
-        pixels = tf.map_fn(lambda data: _centre_view(data, spec), image_bytes, fn_output_signature=shape)
+        pixels = tf.map_fn(
+            lambda data: centre_views(_decode(data)[None], spec)[0], image_bytes, fn_output_signature=shape
+        )
         probabilities = tf.nn.softmax(network.model(pixels))
         names = tf.constant(labels)
         return {
@@ -53,20 +55,23 @@ def write_saved_model(network: Network, labels: list[str], folder: str) -> None:
     archive.write_out(f"{folder}/{SAVED_MODEL}", verbose=False)
 
 
-def _centre_view(data: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
-    """pixels.centre_view in TensorFlow's operations."""
-    image = tf.cond(
+def _decode(data: tf.Tensor) -> tf.Tensor:
+    return tf.cond(
         tf.io.is_jpeg(data),
         lambda: tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE"),
         lambda: tf.io.decode_png(data, channels=3),
     )
-    sides = tf.shape(image)[:2]
+
+
+def centre_views(images: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
+    """pixels.centre_view in TensorFlow's operations, for a batch of one size."""
+    sides = tf.shape(images)[1:3]
     scaled = (
         tf.constant([spec.size] * 2)
         if spec.crop is None
         else spec.shorter_side * sides // tf.reduce_min(sides)
     )
-    image = tf.image.resize(image, scaled, spec.interpolation, antialias=True)
+    images = tf.image.resize(images, scaled, spec.interpolation, antialias=True)
     start = tf.cast((tf.round if spec.margin == "round" else tf.floor)((scaled - spec.size) / 2), tf.int32)
-    view = tf.slice(image, (start[0], start[1], 0), (spec.size, spec.size, 3))
-    return tf.round(tf.clip_by_value(view, 0, 255))
+    views = tf.slice(images, (0, start[0], start[1], 0), (-1, spec.size, spec.size, 3))
+    return tf.round(tf.clip_by_value(views, 0, 255))

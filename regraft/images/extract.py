@@ -11,8 +11,8 @@ from regraft import outputs, progress, storage
 from regraft.beam import pipeline
 from regraft.checkpoints.strip import Backbone
 from regraft.errors import RegraftError
-from regraft.images import features, records
-from regraft.images.architecture import Architecture, of_checkpoint
+from regraft.images import features, recognition, records
+from regraft.images.architecture import Architecture
 from regraft.images.features import Features
 from regraft.images.network import Forward, Network, inference_batch_size, uses_xla
 from regraft.images.pixels import centre_view
@@ -41,7 +41,7 @@ def extract_features(
 ) -> Features:
     """Writes the features of the named splits, or of all. `work` keeps activations for fine-tuning."""
     manifest, stripped = Manifest.read(records_folder), Backbone.read(backbone)
-    architecture = of_checkpoint(backbone, stripped.source).at_size(image_size)
+    architecture = recognition.of_backbone(backbone).at_size(image_size)
     chosen = {name: manifest.split(name) for name in splits} or manifest.splits
     total = sum(split.records for split in chosen.values())
     shards = [shard for split in chosen.values() for shard in split.shards]
@@ -56,7 +56,7 @@ def extract_features(
             checkpoint=stripped.source,
             checkpoint_fingerprint=stripped.fingerprint,
             seed=0,
-            settings={"preprocess": manifest.settings},
+            settings={"preprocess": manifest.settings} | stripped.settings(),
         ).stamped(),
     )
     with outputs.staged(out, Features.FILE) as staging:

@@ -35,14 +35,15 @@ _REJECTED_ON_FAILURE = "rejected-in-failed-run.csv"
 
 
 def preprocess(
-    listing: Listing, out: str, options: PreprocessOptions, for_training: bool = False
+    listing: Listing, out: str, options: PreprocessOptions, for_training: bool = False, lists: str = ""
 ) -> Manifest:
     """Writes shards, rejected.csv, duplicates.csv and, last, the manifest.
 
-    With `for_training`, data that could not give a model and a score is refused.
+    With `for_training`, data that could not give a model and a score is refused. If too many rows are
+    rejected, they are listed in `lists`, or else in `out`.
     """
     outputs.refuse_outputs_inside(listing.roots, out)
-    failure_list = f"{out}/{_REJECTED_ON_FAILURE}"
+    failure_list = f"{lists or out}/{_REJECTED_ON_FAILURE}"
     with outputs.staged(out, Manifest.FILE) as staging:
         scratch = f"{staging}/scratch"
         rows = _inspect(_rows(listing), scratch)
@@ -53,7 +54,7 @@ def preprocess(
         try:
             accounting.refuse_too_many_rejections(account, len(rows), options.max_rejected, failure_list)
         except RegraftError:
-            outputs.add_file(out, _REJECTED_ON_FAILURE, rejected)
+            outputs.add_file(lists or out, _REJECTED_ON_FAILURE, rejected)
             raise
         if for_training:
             accounting.refuse_untrainable(account, options)

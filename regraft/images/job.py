@@ -61,7 +61,10 @@ class ImageJob:
             self.network.scale_logits(_HEAD_SOFTENING)
         model = self.network.model
         self.trainable: Sequence[keras.Variable] = model.trainable_variables
-        self.state: Sequence[keras.Variable] = model.variables if from_scratch else self.trainable
+        # Other networks can have BatchNorm statistics and dropout seeds.
+        self.state: Sequence[keras.Variable] = (
+            self.trainable if architecture.is_transformer else model.variables
+        )
 
         classes = len(self._manifest.labels)
         weights = class_weights(self._labels[TRAIN], classes) if options.class_weights else np.ones(classes)
@@ -106,6 +109,8 @@ class ImageJob:
 
     def _augmented(self, images: list[bytes], rng: np.random.Generator) -> np.ndarray:
         kind, spec = self.recipe.augmentation, self.network.architecture.preprocessing
+        if kind == "strong":
+            return np.stack([pixels.distorted_view(data, spec, rng) for data in images])
         if kind in ("crop", "crop-flip"):
             return np.stack(
                 [pixels.random_view(data, spec, rng, flip=kind == "crop-flip") for data in images]

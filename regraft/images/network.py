@@ -7,8 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from regraft.images import backbones
-from regraft.images.architecture import Architecture
+from regraft.checkpoints.strip import Backbone
+from regraft.images import keras_bodies, slim
+from regraft.images.architecture import APPLICATION, KERAS, Architecture
+from regraft.images.body import Body
 from regraft.training.devices import has_gpu
 
 # Below this many images, compiling takes longer than it saves.
@@ -22,7 +24,8 @@ class Network:
     def __init__(self, architecture: Architecture, classes: int, precision: str = "float32") -> None:
         self.architecture = architecture
         spec = architecture.preprocessing
-        self.body = backbones.build_body(architecture, precision)
+        builder = keras_bodies if architecture.family in (APPLICATION, KERAS) else _hub_bodies()
+        self.body: Body = builder.build(architecture, precision)
         self._scaling = keras.layers.Rescaling(
             scale=[1 / (255 * std) for std in spec.std],
             offset=[-mean / std for mean, std in zip(spec.mean, spec.std, strict=True)],
@@ -30,8 +33,9 @@ class Network:
         )
         self.head = keras.layers.Dense(classes, kernel_initializer="zeros", name="head")
         pixels = keras.Input((spec.size, spec.size, 3), name="pixels")
+        scaled = keras.ops.flip(self._scaling(pixels), axis=-1) if spec.bgr else self._scaling(pixels)
         # Some backbones take their input in a dictionary.
-        inputs = keras.tree.pack_sequence_as(self.body.model.input, [self._scaling(pixels)])
+        inputs = keras.tree.pack_sequence_as(getattr(self.body.model, "input", pixels), [scaled])
         features = self._pool(self.body.model(inputs))
         self.features = keras.Model(pixels, features, name="features")
         self.model = keras.Model(pixels, self.head(features), name="classifier")
@@ -41,13 +45,22 @@ class Network:
         cls, architecture: Architecture, backbone: str, classes: int, precision: str = "float32"
     ) -> "Network":
         network = cls(architecture, classes, precision)
-        backbones.fill(network.body, architecture, backbone)
+        stripped = Backbone.read(backbone)
+        path = f"{backbone}/{stripped.checkpoint}"
+        if stripped.format == "keras":
+            # An earlier Regraft model holds its scaling and pooling too.
+            (network.features if stripped.network else network.body.model).load_weights(path)
+        elif stripped.format == "tensorflow":
+            slim.fill(network.body, architecture.config["name"], path)
+        else:
+            _hub_bodies().fill(network.body, architecture, backbone)
         return network
 
     def _pool(self, outputs: Any) -> Any:
         outputs = keras.ops.cast(outputs, "float32")
         if not self.architecture.is_transformer:
-            return keras.ops.mean(outputs, axis=(1, 2))
+            inner = tuple(range(1, len(outputs.shape) - 1))
+            return keras.ops.mean(outputs, axis=inner) if inner else outputs
         # The mean patch token adds to what the class token knows.
         return keras.ops.concatenate([outputs[:, 0], keras.ops.mean(outputs[:, 1:], axis=1)], axis=-1)
 
@@ -74,9 +87,8 @@ class Network:
         self.head.set_weights([weight * factor for weight in self.head.get_weights()])
 
     def batch_norms(self) -> list[keras.Layer]:
-        return [
-            layer for layer in self.body.model.layers if isinstance(layer, keras.layers.BatchNormalization)
-        ]
+        layers = self.body.model._flatten_layers()
+        return [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
 
     def freeze_for_fine_tuning(self, top_blocks: int) -> None:
         """Freezes all under the top blocks, and every BatchNorm.
@@ -86,6 +98,13 @@ class Network:
         """
         for layer in [*self.trunk_layers(top_blocks), *self.batch_norms()]:
             layer.trainable = False
+
+
+def _hub_bodies() -> Any:
+    """keras-hub takes seconds to import, which the other families need not pay."""
+    from regraft.images import hub_bodies
+
+    return hub_bodies
 
 
 def uses_xla(architecture: Architecture, images: int) -> bool:

@@ -30,7 +30,9 @@ def default_top_blocks(architecture: Architecture) -> int:
 
 def refuse_unsuited(options: TrainingOptions, architecture: Architecture, from_scratch: bool) -> None:
     if options.augmentation == "tokens" and not architecture.is_transformer:
-        raise RegraftError("--augmentation tokens needs a transformer. For a ResNet, use crop-flip or crop.")
+        raise RegraftError(
+            "--augmentation tokens needs a transformer. For this model, use crop-flip or crop."
+        )
     if options.trainable_blocks and from_scratch:
         raise RegraftError("From scratch, every block must be trained. Leave out --trainable-blocks.")
     if (options.trainable_blocks or 0) > architecture.blocks:
@@ -65,6 +67,7 @@ def decide(
         image_size=architecture.preprocessing.size,
         trainable_blocks=options.trainable_blocks
         or (default_top_blocks(architecture) if frugal else architecture.blocks),
-        augmentation=options.augmentation or ("tokens" if frugal else "crop-flip"),
+        augmentation=options.augmentation
+        or ("strong" if from_scratch else "tokens" if frugal else "crop-flip"),
         class_weights=options.class_weights,
     )

@@ -12,6 +12,7 @@ from regraft.text import printable
 
 MAX_FILES = 2_000_000
 
+_UNLABELLED = "unlabelled"
 _LAYOUT = "Regraft expects one subfolder per class, like photos/cat/1.jpg and photos/dog/2.jpg."
 _SPLIT_FOLDERS = {
     **dict.fromkeys(("train", "training"), ""),
@@ -34,7 +35,10 @@ def is_side_file(name: str) -> bool:
     return hidden or parts[-1] in _SIDE_NAMES or parts[-1].endswith(_SIDE_SUFFIXES)
 
 
-def list_images(data: str, validation_data: str = "", test_data: str = "") -> Listing:
+def list_images(
+    data: str, validation_data: str = "", test_data: str = "", unlabelled: bool = False
+) -> Listing:
+    """With `unlabelled`, a folder with no subfolders of images is one class of that name."""
     roots: list[str] = []
     files: list[ListedFile] = []
     ignored = 0
@@ -45,7 +49,7 @@ def list_images(data: str, validation_data: str = "", test_data: str = "") -> Li
                 root = storage.resolve(typed)
                 entries = _walk(root, typed)
                 images = [entry for entry in entries if not is_side_file(entry.name)]
-                files += _label(images, len(roots), split, typed)
+                files += _label(images, len(roots), split, typed, unlabelled)
                 ignored += len(entries) - len(images)
                 roots.append(root)
     problems.raise_any()
@@ -63,9 +67,13 @@ def _walk(root: str, typed: str) -> list[storage.Entry]:
     return entries
 
 
-def _label(images: list[storage.Entry], root: int, split: str, typed: str) -> list[ListedFile]:
+def _label(
+    images: list[storage.Entry], root: int, split: str, typed: str, unlabelled: bool
+) -> list[ListedFile]:
     paths = [entry.name.split("/") for entry in images]
     tops = {path[0] for path in paths if len(path) > 1}
+    if images and not tops and unlabelled:
+        paths, tops = [[_UNLABELLED, *path] for path in paths], {_UNLABELLED}
     if not tops:
         found = "has no images in subfolders" if images else "holds no images"
         raise RegraftError(f"{typed} {found}.\n{_LAYOUT}")

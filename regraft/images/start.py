@@ -4,7 +4,7 @@ import os
 
 from regraft.checkpoints.strip import Backbone
 from regraft.errors import RegraftError, some
-from regraft.images import architecture, export
+from regraft.images import export, recognition
 from regraft.images.network import Network
 from regraft.model_card import ModelCard, Provenance
 from regraft.records.manifest import Manifest
@@ -29,7 +29,7 @@ def build(
         settings={"preprocess": manifest.settings},
     )
     if not start.folder:
-        untrained = architecture.untrained(start.architecture).at_size(options.image_size, options.preset)
+        untrained = recognition.untrained(start.architecture).at_size(options.image_size, options.preset)
         return Network(untrained, classes, precision), made_from
     if has_head(start):
         card = ModelCard.read(start.folder)
@@ -39,11 +39,10 @@ def build(
         settings = card.made_from.settings | made_from.settings
     else:
         backbone = Backbone.read(start.folder)
-        found = architecture.of_checkpoint(start.folder, backbone.source).at_size(
-            options.image_size, options.preset
-        )
+        found = recognition.of_backbone(start.folder).at_size(options.image_size, options.preset)
         network = Network.pretrained(found, start.folder, classes, precision)
-        source, fingerprint, settings = backbone.source, backbone.fingerprint, made_from.settings
+        source, fingerprint = backbone.source, backbone.fingerprint
+        settings = made_from.settings | backbone.settings()
     inherited = {"checkpoint": source, "checkpoint_fingerprint": fingerprint, "settings": settings}
     return network, made_from.model_copy(update=inherited)
 

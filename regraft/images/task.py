@@ -4,7 +4,8 @@ Each function imports its own part, so that a step pays for TensorFlow or Beam o
 """
 
 from regraft.errors import RegraftError
-from regraft.images import architecture, recipe, sources
+from regraft.images import recipe, recognition, sources
+from regraft.images.architecture import APPLICATION, KERAS
 from regraft.listing import Listing
 from regraft.records.manifest import Manifest
 from regraft.settings import PreprocessOptions, TrainingOptions
@@ -24,14 +25,16 @@ def check_data(listing: Listing) -> None:
         )
 
 
-def check_model(checkpoint_folder: str, source: str, options: TrainingOptions) -> int:
-    found = (
-        architecture.of_checkpoint(checkpoint_folder, source)
-        if checkpoint_folder
-        else architecture.untrained(source)
-    )
-    recipe.refuse_unsuited(options, found, from_scratch=not checkpoint_folder)
-    return found.at_size(options.image_size, options.preset).preprocessing.size
+def check_model(backbone: str, name: str, options: TrainingOptions) -> int:
+    found = recognition.of_backbone(backbone) if backbone else recognition.untrained(name)
+    recipe.refuse_unsuited(options, found, from_scratch=not backbone)
+    found = found.at_size(options.image_size, options.preset)
+    # These are the ones that only loading can vouch for.
+    if backbone and found.family in (APPLICATION, KERAS):
+        from regraft.images.network import Network
+
+        Network.pretrained(found, backbone, classes=1)
+    return found.preprocessing.size
 
 
 def preprocess(listing: Listing, out: str, options: PreprocessOptions, for_training: bool) -> Manifest:

@@ -74,7 +74,7 @@ def count(paths: Sequence[str]) -> list[FileCount]:
     for typed in paths:
         with problems.collect():
             path = storage.resolve(typed)
-            if _has_our_manifest(path):
+            if Manifest.is_in(path):
                 counts |= {found.path: found for found in _count_listed(path, Manifest.read(path))}
             else:
                 loose |= dict.fromkeys(_find_files(path, typed))
@@ -102,11 +102,6 @@ def _find_files(path: str, typed: str) -> list[str]:
         if not files:
             raise RegraftError(f"No file matches {typed}. Check the path or pattern.")
     return files
-
-
-def _has_our_manifest(folder: str) -> bool:
-    path = f"{folder}/{Manifest.FILE}"
-    return os.path.isfile(path) and b'"format_version"' in storage.read_bytes(path)
 
 
 def _refuse_gaps(files: Sequence[str]) -> None:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from regraft import progress, storage
-from regraft.checkpoints.locate import HubUnreachableError, locate
+from regraft.checkpoints.hub import HubUnreachableError
+from regraft.checkpoints.locate import locate
 from regraft.images.digits import write_digits
 from regraft.settings import Settings
 

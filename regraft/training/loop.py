@@ -30,7 +30,7 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
     with writer.as_default():
         if job.starts_useful and not position.history:
             _close_epoch(job, state, per_epoch)
-        with progress.meter("Training steps", total, position.steps):
+        with progress.meter("Training steps", total, position.steps, announce=True):
             while position.steps < total and epochs_without_gain(position.history) < job.recipe.patience:
                 _run_epoch(job, stepper, state, per_epoch, save_every)
                 _close_epoch(job, state, per_epoch)

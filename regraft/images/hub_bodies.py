@@ -1,7 +1,6 @@
 """Builds keras-hub's backbones and fills them strictly from a checkpoint."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -10,11 +9,10 @@ from keras_hub.src.utils.timm import convert_resnet
 from keras_hub.src.utils.transformers import convert_dinov2, convert_vit
 
 from regraft.checkpoints import locate, safetensors_format
-from regraft.checkpoints.families import DINOV2, FAMILIES, RESNET, VIT
-from regraft.errors import RegraftError, some
-from regraft.images.architecture import Architecture
+from regraft.images.architecture import DINOV2, RESNET, VIT, Architecture
+from regraft.images.body import Body, refuse_mismatch
 
-_CONVERTERS = {RESNET.name: convert_resnet, VIT.name: convert_vit, DINOV2.name: convert_dinov2}
+_CONVERTERS = {RESNET: convert_resnet, VIT: convert_vit, DINOV2: convert_dinov2}
 # Tensors that no forward pass uses, and a weight that the converter derives from another.
 _UNUSED_TENSORS = ("num_batches_tracked", "mask_token")
 _DERIVED_WEIGHTS = ("interpolated_position_embeddings",)
@@ -25,26 +23,16 @@ _CONFIG_DEFAULTS = {"qkv_bias": True, "use_swiglu_ffn": False, "mlp_ratio": 4, "
 _NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, "drop_path_rate": 0.0}
 
 
-@dataclass(frozen=True)
-class Body:
-    """A backbone and its layers in order, so that the lower ones can be frozen or run apart."""
-
-    model: keras.Model
-    stem: list[keras.Layer]
-    blocks: list[list[keras.Layer]]
-    norm: keras.Layer | None
-
-
-def build_body(architecture: Architecture, precision: str) -> Body:
+def build(architecture: Architecture, precision: str) -> Body:
     converter = _CONVERTERS[architecture.family]
     size = architecture.preprocessing.size
     config = converter.convert_backbone_config(_CONFIG_DEFAULTS | architecture.config | _NO_DROPOUT)
-    if architecture.family == VIT.name:
+    if architecture.family == VIT:
         config["layer_norm_epsilon"] = architecture.config.get("layer_norm_eps", 1e-12)
     model = converter.backbone_cls(**config | {"image_shape": (size, size, 3), "dtype": precision})
-    if architecture.family == DINOV2.name:
+    if architecture.family == DINOV2:
         return Body(model, [model.embeddings], [[layer] for layer in model.encoder.layers], model.layernorm)
-    if architecture.family == VIT.name:
+    if architecture.family == VIT:
         _, embedding, encoder = model.layers
         return Body(model, [embedding], [[layer] for layer in encoder.encoder_layers], encoder.layer_norm)
     stages = [[layer for layer in model.layers if layer.name.startswith(f"stack{n}_")] for n in range(4)]
@@ -52,25 +40,14 @@ def build_body(architecture: Architecture, precision: str) -> Body:
 
 
 def fill(body: Body, architecture: Architecture, folder: str) -> None:
-    """Fails unless every weight is filled and every tensor is used."""
     tensors = safetensors_format.read_tensors([f"{folder}/{locate.WEIGHTS}"])
-    loader = _Loader(tensors, FAMILIES[architecture.family].prefix, architecture)
+    loader = _Loader(tensors, f"{architecture.family}.", architecture)
     _CONVERTERS[architecture.family].convert_weights(body.model, loader, architecture.config)
     unfilled = [
         v.path for v in body.model.weights if id(v) not in loader.seen and v.name not in _DERIVED_WEIGHTS
     ]
     unused = [name for name in loader.unused if not name.endswith(_UNUSED_TENSORS)]
-    findings = {
-        "missing": loader.missing + unfilled,
-        "of the wrong shape": loader.misshapen,
-        "not part of the network": unused,
-    }
-    if any(findings.values()):
-        lines = "".join(f"  {what}: {some(names)}\n" for what, names in findings.items() if names)
-        raise RegraftError(
-            f"The checkpoint's tensors do not match its {locate.CONFIG}:\n{lines}"
-            "Download or save the checkpoint again."
-        )
+    refuse_mismatch(f"its {locate.CONFIG}", loader.missing + unfilled, loader.misshapen, unused)
 
 
 class _Loader:
@@ -95,7 +72,7 @@ class _Loader:
             return
         tensor = self.unused.pop(name).astype(np.float32)
         try:
-            if self._architecture.family == VIT.name and name.endswith("position_embeddings"):
+            if self._architecture.family == VIT and name.endswith("position_embeddings"):
                 tensor = self._resized_positions(tensor)
             keras_variable.assign(hook_fn(tensor, list(keras_variable.shape)) if hook_fn else tensor)
         except ValueError:

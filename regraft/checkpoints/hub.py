@@ -1,0 +1,31 @@
+"""Downloads from the Hugging Face Hub."""
+
+import re
+
+from regraft.errors import RegraftError
+
+NAME = re.compile(r"(?:hf://|https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?/?")
+
+
+class HubUnreachableError(RegraftError):
+    """The Hub did not answer, and the model is not in the local cache."""
+
+
+def download(name: str, revision: str | None, patterns: list[str]) -> str:
+    """The folder of the model's matching files, which is named after its commit."""
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        return str(snapshot_download(name, revision=revision, allow_patterns=patterns))
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
+        refusal = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        refused = getattr(refusal, "status_code", 0) in (401, 403, 404)
+        if refused or isinstance(error, errors.HFValidationError):
+            raise RegraftError(
+                f"The model {name} is neither a folder here nor a model that the Hugging Face Hub serves.\n"
+                "Check the spelling. For a private or gated model, set HF_TOKEN."
+            ) from error
+        raise HubUnreachableError(
+            f"The model {name} is not a folder here, and the Hugging Face Hub cannot be reached.\n"
+            "Connect to the network, or give --model a downloaded copy."
+        ) from error

@@ -1,0 +1,128 @@
+"""Keras files that hold weights and no architecture."""
+
+import contextlib
+import math
+import os
+import re
+import tempfile
+from typing import Any
+
+import h5py
+import keras
+
+from regraft.checkpoints import applications, keras_loading, sniffing
+from regraft.checkpoints.applications import APPLICATIONS
+from regraft.checkpoints.heads import find_heads
+from regraft.checkpoints.keras_format import KerasSource
+from regraft.checkpoints.source import Heads, Source, Tensor, natural
+from regraft.errors import RegraftError
+
+_TOP_DENSE = re.compile(r"_?layers/dense(_\d+)?/")
+
+
+def open_weights(path: str, architecture: str) -> Source:
+    """As a whole model if the architecture is given, lies beside the file or is recognised; or else bare."""
+    bare = BareWeights(path)
+    stem = re.sub(r"(\.weights)?\.\w+$", "", path)
+    architecture = architecture or (f"{stem}.json" if os.path.isfile(f"{stem}.json") else "")
+    if os.path.isfile(architecture):
+        load = keras_loading.load_model if sniffing.kind_of(architecture) else keras_loading.from_json
+        if bare.fills(model := load(os.path.abspath(architecture))):
+            return KerasSource(model)
+    elif architecture and not applications.named(architecture):
+        raise RegraftError(
+            f"--architecture {architecture} is neither a file nor a name in keras.applications.\n"
+            "Name a Keras model, or a file with the text of model.to_json()."
+        )
+    else:
+        classes = bare.heads(bare.weights).classes
+        for name in [applications.named(architecture)] if architecture else bare.lookalikes():
+            size = APPLICATIONS[name].size
+            top = {"classes": classes} if classes else {"include_top": False}
+            model = getattr(keras.applications, name)(weights=None, input_shape=(size, size, 3), **top)
+            if bare.fills(model):
+                return KerasSource(model, name)
+    if architecture:
+        raise RegraftError(
+            f"The weights in {path} do not fit {architecture}. Name the model that saved them."
+        )
+    return bare
+
+
+class BareWeights:
+    """Stripped, this is again a file of weights, for the user's own model without its head."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        with h5py.File(path) as file:
+            self._legacy = "layer_names" in file.attrs
+            datasets: list[Any] = []
+            file.visititems(lambda _, item: datasets.append(item) if isinstance(item, h5py.Dataset) else None)
+            if self._legacy:
+                order = {_text(name): index for index, name in enumerate(file.attrs["layer_names"])}
+                tensors = [Tensor(item.name[1:], item.shape) for item in datasets]
+                self.tensors = sorted(tensors, key=lambda t: order.get(t.name.partition("/")[0], -1))
+            else:
+                # Only layers of one class are numbered, so the outermost Dense ones are taken to come last.
+                self.tensors = sorted(
+                    map(self._described, datasets),
+                    key=lambda t: (bool(_TOP_DENSE.match(t.name)), natural(t.path)),
+                )
+        self.weights = [tensor for tensor in self.tensors if not tensor.name.startswith("optimizer")]
+
+    @staticmethod
+    def _described(dataset: Any) -> Tensor:
+        layer, _, index = dataset.name[1:].rpartition("/vars/")
+        first = dataset.parent.get("0")
+        is_linear = first is not None and len(first.shape) > 1 and index in ("0", "1")
+        part = ("kernel", "bias")[int(index)] if is_linear else index
+        label = f"{_text(dataset.parent.attrs.get('name', layer))}/{part}"
+        return Tensor(dataset.name[1:], dataset.shape, f"{layer}/{part}", label)
+
+    def heads(self, weights: list[Tensor]) -> Heads:
+        in_order = bool(weights) and (self._legacy or bool(_TOP_DENSE.match(weights[-1].name)))
+        return find_heads(weights, in_order=in_order)
+
+    def lookalikes(self) -> list[str]:
+        sizes = [math.prod(tensor.shape) for tensor in self.weights if len(tensor.shape) == 4]
+        # MobileNets end in up to two more convolutions, which the body's count leaves out.
+        flat = [0, *(math.prod(t.shape) for t in self.weights if t.shape[:2] == (1, 1))]
+        totals = {sum(sizes) - first - second for first in flat for second in flat}
+        return [name for name, application in APPLICATIONS.items() if application.kernel_values in totals]
+
+    def fills(self, model: keras.Model) -> bool:
+        """Loads the weights. False unless the model takes all of them, and needs no others."""
+        if sorted(tuple(v.shape) for v in model.weights) != sorted(t.shape for t in self.weights):
+            return False
+        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(ValueError):
+            os.symlink(self._path, plain := f"{scratch}/{self._file()}")
+            model.load_weights(plain)
+            return True
+        return False
+
+    def _file(self) -> str:
+        return "backbone.h5" if self._legacy else "backbone.weights.h5"
+
+    def write(self, kept: dict[str, str], folder: str) -> str:
+        dropped = {tensor.name for tensor in self.tensors} - kept.keys()
+        with h5py.File(self._path) as source, h5py.File(f"{folder}/{self._file()}", "w") as target:
+            _copy(source, target, {f"/{name}" for name in dropped})
+            if self._legacy:
+                target.attrs["layer_names"] = [n for n in source.attrs["layer_names"] if _text(n) in target]
+        return self._file()
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _copy(source: Any, target: Any, dropped: set[str]) -> bool:
+    """Copies a group. False if it held tensors and has lost them all."""
+    target.attrs.update(source.attrs)
+    for name, item in source.items():
+        if isinstance(item, h5py.Group):
+            if not _copy(item, target.create_group(name), dropped):
+                del target[name]
+        elif item.name not in dropped:
+            target[name] = item[()]
+    return bool(len(target)) or not len(source)

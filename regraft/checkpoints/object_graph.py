@@ -1,0 +1,69 @@
+"""The graph by which a TF2 checkpoint's tensors are matched to Python objects."""
+
+import collections
+import re
+from collections.abc import Collection
+
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+# What marks an object as an optimizer, whatever the user called it.
+_OPTIMIZER_PARTS = {"iter", "iterations", "_iterations", "beta1_power"}
+
+
+def parse(serialized: object) -> "ObjectGraph | None":
+    """None for an empty or unreadable graph: the tensors can still be told by their keys."""
+    try:
+        graph = TrackableObjectGraph.FromString(serialized)
+    except (DecodeError, TypeError):
+        return None
+    return ObjectGraph(graph) if graph.nodes else None
+
+
+class ObjectGraph:
+    def __init__(self, graph: TrackableObjectGraph) -> None:
+        self._graph = graph
+
+    def descriptions(self) -> dict[str, tuple[str, str]]:
+        """For each key, a path that avoids optimizers, and the variable's own name.
+
+        Keys cannot be trusted: Keras 3 stores a model's weights as optimizer/_trainable_variables/N.
+        """
+        nodes = self._graph.nodes
+        paths, queue = {0: ""}, collections.deque([0])
+        while queue:
+            parent = queue.popleft()
+            for child in nodes[parent].children:
+                if child.node_id not in paths and not self._is_optimizer(child.node_id):
+                    paths[child.node_id] = f"{paths[parent]}/{child.local_name}"
+                    queue.append(child.node_id)
+        return {
+            attribute.checkpoint_key: (
+                re.sub(r"/_(?=kernel$)", "/", paths[index][1:]) if index in paths else f"optimizer/{index}",
+                attribute.full_name,
+            )
+            for index, node in enumerate(nodes)
+            for attribute in node.attributes
+        }
+
+    def _is_optimizer(self, index: int) -> bool:
+        node = self._graph.nodes[index]
+        parts = {child.local_name for child in node.children}
+        has_rate = any("learning_rate" in part or part == "_variables" for part in parts)
+        return bool(node.slot_variables) or (has_rate and bool(parts & _OPTIMIZER_PARTS))
+
+    def without(self, dropped: Collection[str]) -> bytes:
+        """The graph less the dropped keys and the optimizers, which restoring would otherwise ask for."""
+        graph = TrackableObjectGraph()
+        graph.CopyFrom(self._graph)
+        gone = set()
+        for index, node in enumerate(graph.nodes):
+            if self._is_optimizer(index) or any(a.checkpoint_key in dropped for a in node.attributes):
+                gone.add(index)
+                node.Clear()
+        for node in graph.nodes:
+            children = [child for child in node.children if child.node_id not in gone]
+            del node.children[:]
+            node.children.extend(children)
+        return bytes(graph.SerializeToString(deterministic=True))

@@ -1,0 +1,30 @@
+"""Keeps TensorFlow's log out of the commands that run it in their own process."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from regraft import progress
+from regraft.errors import RegraftError
+
+
+@contextlib.contextmanager
+def library_noise_hidden() -> Iterator[None]:
+    """TensorFlow writes to the descriptor itself. What it wrote is shown only after an unexpected failure."""
+    unexpected = False
+    with tempfile.TemporaryFile() as noise, open(os.dup(2), "w", errors="backslashreplace") as terminal:
+        os.dup2(noise.fileno(), 2)
+        try:
+            with progress.printed_to(terminal):
+                yield
+        except Exception as error:
+            unexpected = not isinstance(error, RegraftError)
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(terminal.fileno(), 2)
+            if unexpected:
+                noise.seek(0)
+                sys.stderr.buffer.write(noise.read())

@@ -1,0 +1,67 @@
+"""regraft extract: from images and any checkpoint to features that NumPy loads."""
+
+import dataclasses
+import os
+import shutil
+import tempfile
+
+import numpy as np
+
+from regraft import outputs, storage
+from regraft.checkpoints.strip import strip_head
+from regraft.errors import Problems
+from regraft.images import ingest, recognition, sources
+from regraft.images.features import Features, read_table
+from regraft.records.counting import verify
+from regraft.records.manifest import Manifest
+from regraft.settings import ExtractOptions
+
+ARRAYS = "features.npz"
+_LISTS = ("rejected.csv", "duplicates.csv")
+
+
+def export_features(data: str, out: str, options: ExtractOptions) -> Features:
+    """`data` is a folder of classes, of unlabelled images, or of Regraft's records."""
+    records, out = storage.resolve(data), storage.resolve(out)
+    outputs.refuse_outputs_inside([records], out)
+    is_records = Manifest.is_in(records)
+    with outputs.staged(out, Features.FILE) as staging, tempfile.TemporaryDirectory(dir=staging) as scratch:
+        backbone = f"{scratch}/backbone"
+        problems = Problems()
+        with problems.collect():
+            listing = None if is_records else sources.list_images(data, unlabelled=True)
+        with problems.collect():
+            strip_head(options.model, backbone, options)
+            recognition.of_backbone(backbone).at_size(options.image_size)
+        problems.raise_any()
+        if listing:
+            records = f"{scratch}/records"
+            ingest.preprocess(listing, records, options, lists=out)
+        verify(records)
+
+        from regraft.images.extract import extract_features
+
+        features = extract_features(records, backbone, f"{scratch}/features", options.image_size)
+        _write_arrays(f"{scratch}/features", features, f"{staging}/{ARRAYS}")
+        for name in (Features.FILE, *(shard.file for s in features.splits.values() for shard in s.shards)):
+            os.replace(f"{scratch}/features/{name}", f"{staging}/{name}")
+        for name in _LISTS:
+            if os.path.isfile(f"{records}/{name}"):
+                shutil.copyfile(f"{records}/{name}", f"{staging}/{name}")
+    return features
+
+
+def _write_arrays(folder: str, features: Features, path: str) -> None:
+    tables = {name: read_table(folder, name) for name, split in features.splits.items() if split.records}
+    ids, labels, vectors = map(np.concatenate, zip(*map(dataclasses.astuple, tables.values()), strict=True))
+    splits = np.repeat(list(tables), [len(table.ids) for table in tables.values()])
+    with storage.open_write(path) as file:
+        np.savez(
+            file,
+            format_version=1,
+            features=vectors,
+            labels=labels,
+            ids=ids,
+            splits=splits,
+            label_names=features.labels,
+        )

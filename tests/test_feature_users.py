@@ -1,0 +1,83 @@
+"""regraft extract, the function for tf.data, and the examples in the docs."""
+
+import io
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import regraft
+from regraft.images.feature_export import export_features
+from regraft.settings import ExtractOptions
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@pytest.fixture(scope="module")
+def features(backbones):
+    return regraft.feature_extractor(f"{backbones['dinov2']}-source")
+
+
+def test_the_command_and_the_function_agree_row_by_row(cli, photos, backbones, features, tmp_path):
+    done = cli("extract", photos, "--model", f"{backbones['dinov2']}-source", "--out", tmp_path)
+    assert done.stderr.splitlines()[0].startswith("90 rows = 90 written")
+    saved = np.load(tmp_path / "features.npz")
+    assert [name.split("/")[0] for name in saved["ids"]] == saved["label_names"][saved["labels"]].tolist()
+    files = tf.data.Dataset.from_tensor_slices([str(photos / name) for name in saved["ids"]])
+    ours = np.concatenate(list(files.map(tf.io.read_file).batch(32).map(features)))
+    np.testing.assert_allclose(saved["features"], ours, atol=0.01)
+
+    schema = {"id": tf.io.FixedLenFeature((), tf.string), "vector": tf.io.FixedLenFeature(32, tf.float32)}
+    first = next(iter(tf.data.TFRecordDataset(list(map(str, tmp_path.glob("test-*"))))))
+    row = tf.io.parse_single_example(first, schema)
+    (index,) = np.flatnonzero(saved["ids"] == row["id"].numpy().decode())
+    assert (saved["splits"][index], saved["features"][index].tolist()) == (
+        "test",
+        row["vector"].numpy().tolist(),
+    )
+
+
+def test_unlabelled_folders_and_records_are_data_too(photos, records, backbones, tmp_path):
+    for data, count, names in ((photos / "red", 30, ["unlabelled"]), (records, 90, ["blue", "green", "red"])):
+        export_features(str(data), str(tmp_path), ExtractOptions(model=backbones["vit"]))
+        saved = np.load(tmp_path / "features.npz")
+        assert (saved["features"].shape, saved["label_names"].tolist()) == ((count, 32), names)
+
+
+def test_bytes_and_pixels_alone_and_in_batches_give_the_same_features(photos, features):
+    data = (photos / "red/000.png").read_bytes()
+    pixels = np.asarray(Image.open(io.BytesIO(data)))
+    expected = features(data).numpy()
+    for image in (data, pixels, pixels.astype("float32")):
+        rows = tf.data.Dataset.from_tensors((image, 7)).repeat(2)
+        for mapped in (rows.map(features).batch(2), rows.batch(2).map(features)):
+            assert mapped.element_spec[0].shape.as_list() == [None, 32]
+            ((vectors, labels),) = mapped
+            np.testing.assert_allclose(vectors, [expected] * 2, atol=0.05)
+            assert labels.numpy().tolist() == [7, 7]
+    assert np.abs(features((photos / "blue/000.png").read_bytes()) - expected).max() > 0.5
+
+
+def run_example(page, folder, photos, backbones):
+    """Runs a page's first Python example as it stands, beside the two folders that it names."""
+    shutil.copytree(photos, folder / "photos")
+    shutil.copytree(f"{backbones['dinov2']}-source", folder / "facebook/dinov2-small")
+    (folder / "example.py").write_text(re.search(r"(?s)```python\n(.*?)```", (DOCS / page).read_text())[1])
+    done = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()[-1]
+
+
+def test_the_svm_example_runs(tmp_path, photos, backbones):
+    assert run_example("features.md", tmp_path, photos, backbones) == "accuracy 1.000"
+
+
+def test_the_own_pipeline_example_runs(tmp_path, photos, backbones):
+    printed = run_example("pipelines.md", tmp_path, photos, backbones)
+    assert printed == "90 examples for a dinov2 without classifier.bias, classifier.weight"
