@@ -102,6 +102,42 @@ def test_when_unsure_it_lists_the_candidates_and_takes_an_answer(strip):
     assert strip(tensors, keep="b")[0].dropped == []
 
 
+def test_a_second_task_beside_a_named_head_is_asked_about(strip):
+    with pytest.raises(RegraftError, match=r"are heads:\n  box  \[8, 4\]\nName"):
+        strip(of_shapes(BODY | {"logits/kernel": (8, 5), "box/kernel": (8, 4)}))
+
+
+@pytest.mark.parametrize(
+    ("body", "heads"),
+    [
+        ({"vgg_16/fc7/weights": (1, 1, 8, 8), "vgg_16/fc7/biases": (8,), "Variable": ()}, ["vgg_16/fc8"]),
+        ({"InceptionV3/Conv2d_1a/weights": (3, 3, 3, 8)}, ["InceptionV3/Logits/Conv", "new_logits"]),
+        ({"module/bert/pooler/dense/kernel": (8, 8)}, ["module/cls/seq_relationship"]),
+        (BODY | {"efficientnet/head/conv2d/kernel": (1, 1, 8, 9), "ema.norm.weight": (8,)}, []),
+    ],
+)
+def test_heads_are_told_from_bodies_among_the_users_own_names(strip, body, heads):
+    shapes = body | {f"{h}/{part}": s for h in heads for part, s in (("weights", (8, 5)), ("biases", (5,)))}
+    assert sorted(strip(of_shapes(shapes))[1]) == sorted(body)
+
+
+def test_a_saved_model_and_a_checkpoint_with_an_iterator_are_stripped(tmp_path):
+    model = keras.Sequential(
+        [keras.Input((3,)), keras.layers.Dense(7), keras.layers.Dense(5, name="predictions")]
+    )
+    model.export(tmp_path / "a", verbose=False)
+    tf.train.Checkpoint(model=model, data=iter(tf.data.Dataset.range(3))).save(tmp_path / "b/ckpt")
+    for source in ("a/saved_model.pb", "b"):
+        strip_head(str(tmp_path / source), str(tmp_path / "out"))
+        assert {tuple(shape) for _, shape in tf.train.list_variables(tmp_path / "out")} == {(3, 7), (7,), ()}
+
+
+def test_shards_without_an_index_are_one_model(tmp_path):
+    for number, shapes in enumerate((STEM, linear(mid=(8, 8, 3, 3), fc=(5, 8))), start=1):
+        save_file(of_shapes(shapes), first := tmp_path / f"model-0000{number}-of-00002.safetensors")
+    assert strip_head(str(first), str(tmp_path / "out")).kept == 2
+
+
 def test_patterns_override_and_must_match(strip):
     source = narrowed("slim_inception_v3")
     _, kept = strip(source, drop=["Mixed_7*"], keep="Logits")

@@ -64,6 +64,30 @@ def test_every_kind_of_file_gives_the_body_as_a_keras_model(tmp_path, build, nam
     assert_same(result, body)
 
 
+def dense(width, activation=None):
+    return layers.Dense(width, activation=activation)
+
+
+@pytest.mark.parametrize(
+    ("top", "width"),
+    [
+        (lambda x: [dense(5, "softmax")(x), dense(1, "relu")(dense(7, "relu")(x))], 6),
+        (lambda x: [dense(5, "softmax")(x), dense(4)(dense(7, "relu")(x))], 6),
+        (lambda x: layers.Softmax()(layers.BatchNormalization()(dense(5)(x))), 6),
+        (lambda x: layers.Concatenate()([dense(5, "softmax")(x), dense(4, "softmax")(x)]), 6),
+        (lambda x: layers.LeakyReLU()(dense(16)(x)), 16),
+        (lambda x: keras.ops.relu(dense(16)(x)), 16),
+        (lambda x: layers.UnitNormalization()(dense(16)(x)), 16),
+    ],
+)
+def test_scores_go_and_hidden_layers_stay(tmp_path, top, width):
+    pixels = keras.Input((8, 8, 3))
+    keras.Model({"image": pixels}, top(layers.GlobalAvgPool2D()(layers.Conv2D(6, 3)(pixels)))).save(
+        tmp_path / "m.keras"
+    )
+    assert stripped(tmp_path / "m.keras", tmp_path / "out")[1]({"image": PIXELS}).shape == (2, width)
+
+
 def test_the_mark_holds_when_the_file_is_moved(tmp_path):
     keras.Sequential([keras.Input((3,)), layers.Dense(4), layers.Dense(2)]).save(tmp_path / "m.keras")
     strip_head(str(tmp_path / "m.keras"), str(tmp_path / "once"))

@@ -2,155 +2,137 @@
 
 import collections
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from regraft.checkpoints.source import Heads, Tensor, natural
+from regraft.checkpoints.dense_layers import Dense, dense_layers, layer_of
+from regraft.checkpoints.source import Heads, Tensor
 
 HEAD, AUXILIARY = "head", "auxiliary head"
+HEAD_WORD = re.compile(
+    r"(?i)(\w+_)?(logits?|classifier|classification|predictions?|preds|softmax)_?\d*|head_?\d*"
+)
+_LIKELY_WORD = re.compile(r"(?i)fc|out|outputs?|final|final_\w+|output_layer|last_linear|score")
+_AUXILIARY = re.compile(
+    r"(?i)(?:^|[/.])aux(?:iliary)?(?:_?(?:logits|head|classifier|output|fc))?_?\d*(?=[/.]|$)"
+)
 
 _SLIM_ROOT = re.compile(
     r"(?:^|/)(InceptionV[1-4]|InceptionResnetV2|Mobilenet(?:V[1-3]|EdgeTPU)|resnet_v[12]_\d+|vgg_(?:a|16|19)"
     r"|alexnet_v2|overfeat)/"
 )
-_SLIM_HEAD = re.compile(r"/(AuxLogits|[Ll]ogits|fc8)/")
-_BERT_ROOT = re.compile(r"(bert|distilbert|roberta|albert|electra)[/.]")
+_SLIM_HEAD = re.compile(_SLIM_ROOT.pattern + r"(AuxLogits|[Ll]ogits|fc8)/")
+_SLIM_BODY = re.compile(_SLIM_ROOT.pattern + r"([Cc]onv|expanded_conv|fc[67]|Mixed|[Bb]lock|Repeat)")
+_BERT_ROOT = re.compile(r"((?:[\w-]+/)*)(bert|distilbert|roberta|albert|electra)[/.]")
 # Heads that sit inside Transformers' base model. BERT's pooler stays: its own library expects it.
 _INNER_HEADS = {"vit": ("pooler.",)}
-_AUXILIARY = re.compile(
-    r"(?i)(?:^|[/.])aux(?:iliary)?(?:_?(?:logits|head|classifier|output|fc))?_?\d*(?=[/.]|$)"
-)
-_SURE_WORD = re.compile(
-    r"(?i)(logits?|classifier|classification|predictions?|(conv_)?preds|softmax|head)_?\d*"
-)
-_LIKELY_WORD = re.compile(r"(?i)fc|out|outputs?|final|final_\w+|output_layer|last_linear|score")
-_PARAMETER = re.compile(r"(?:^|[/._]+)(?:kernel|weights?|w|W|bias|biases|b)(?::0)?$")
+# BERT's pretraining and QA heads predict words and positions, not classes.
+_NOT_CLASSES = re.compile(r"(^|/)cls[/.]|^(vocab_|lm_head|qa_outputs)")
 
 
 @dataclass(frozen=True)
-class _Dense:
-    """A fully connected layer, or the 1x1 convolution that stands for one."""
-
+class _Family:
     name: str
-    inputs: int
-    outputs: int
-    tensors: list[Tensor]
-
-    def is_called(self, word: re.Pattern[str]) -> bool:
-        labels = [_PARAMETER.sub("", tensor.label) for tensor in self.tensors]
-        return any(word.fullmatch(part) for name in (self.name, *labels) for part in re.split(r"[/.]", name))
+    heads: set[str]
+    # The layers that the family does not account for, and the rule must judge.
+    unknown: list[Dense]
 
 
 def find_heads(
     weights: list[Tensor], config: dict[str, Any] | None = None, pytorch: bool = False, in_order: bool = False
 ) -> Heads:
     """`in_order` says that the last tensor belongs to the network's last layer."""
-    layers = _dense_layers(weights, pytorch)
-    architecture, is_head = _family(weights, config or {})
-    unsure: list[_Dense] = []
-    if is_head:
-        names = {tensor.name for tensor in weights if is_head(tensor.place)}
+    layers = dense_layers(weights, pytorch)
+    config = config or {}
+    family = _slim(weights, layers) or _timm(weights, config) or _transformers(weights, config)
+    family = family or _Family(
+        str(config.get("architecture") or config.get("model_type") or ""), set(), layers
+    )
+    unknown = [layer for layer in family.unknown if not _is_auxiliary(layer.tensors[0])]
+    if len({layer_of(tensor.place) for tensor in weights}) == 1:
+        found, unsure = unknown, list[Dense]()
     else:
-        found, unsure = _by_rule(weights, layers, in_order)
-        names = {tensor.name for layer in found for tensor in layer.tensors}
-        names |= {tensor.name for tensor in weights if _is_auxiliary(tensor)}
-    reasons = {t.name: AUXILIARY if _is_auxiliary(t) else HEAD for t in weights if t.name in names}
-    main = [layer for layer in layers if reasons.get(layer.tensors[0].name) == HEAD]
-    # BERT's pretraining heads predict words and sentence order, not classes.
-    main = [layer for layer in main if not re.match(r"cls[/.]|vocab_|lm_head|qa_outputs", layer.name)]
-    ends = _ends(main) or main
+        found, unsure = _by_rule(unknown, weights[-1] if in_order else None)
+    names = family.heads | {tensor.name for layer in found for tensor in layer.tensors}
+    reasons = {t.name: HEAD for t in weights if t.name in names}
+    reasons |= {t.name: AUXILIARY for t in weights if _is_auxiliary(t)}
+    main = [x for x in layers if reasons.get(x.tensors[0].name) == HEAD and not _NOT_CLASSES.search(x.name)]
+    ends = found or [layer for layer in main if layer.is_last] or main
     classes = ends[-1].outputs if ends else None
-    return Heads(architecture, reasons, classes, {layer.name: layer.tensors for layer in unsure})
+    return Heads(family.name, reasons, classes, {layer.title: layer.tensors for layer in unsure})
 
 
 def _is_auxiliary(tensor: Tensor) -> bool:
     return bool(_AUXILIARY.search(tensor.place) or _AUXILIARY.search(tensor.label))
 
 
-def _family(weights: list[Tensor], config: dict[str, Any]) -> tuple[str, Callable[[str], object] | None]:
-    """The architecture's name, and a test for its heads' tensors if they are known."""
-    places = [tensor.place for tensor in weights]
-    roots = {match and match[1] for match in map(_SLIM_ROOT.search, places)}
-    if len(roots) == 1 and None not in roots:
-        return f"slim {roots.pop()}", _SLIM_HEAD.search
-    if len(roots) == 2 and None in roots:  # a slim body under the user's own head
-        return f"slim {(roots - {None}).pop()}", None
-    if timm := config.get("architecture"):
-        named = config.get("pretrained_cfg", config).get("classifier")
-        scopes = [named] if isinstance(named, str) else named or []
-        heads = tuple(f"{scope}." for scope in (*scopes, "head_dist"))
-        return str(timm), (lambda name: name.startswith(heads) or _AUXILIARY.search(name)) if named else None
+def _slim(weights: list[Tensor], layers: list[Dense]) -> _Family | None:
+    roots = {match[1] for tensor in weights if (match := _SLIM_ROOT.search(tensor.place))}
+    if len(roots) != 1:
+        return None
+    own = [x for x in layers if not _SLIM_BODY.search(x.name) and not _SLIM_HEAD.search(f"{x.name}/")]
+    return _Family(f"slim {roots.pop()}", {t.name for t in weights if _SLIM_HEAD.search(t.place)}, own)
+
+
+def _timm(weights: list[Tensor], config: dict[str, Any]) -> _Family | None:
+    named = (config.get("pretrained_cfg") or config).get("classifier")
+    if not named or "architecture" not in config:
+        return None
+    scopes = tuple(f"{scope}." for scope in (*([named] if isinstance(named, str) else named), "head_dist"))
+    heads = {tensor.name for tensor in weights if tensor.name.startswith(scopes)}
+    return (
+        _Family(str(config["architecture"]), heads, []) if heads or config.get("num_classes") == 0 else None
+    )
+
+
+def _transformers(weights: list[Tensor], config: dict[str, Any]) -> _Family | None:
+    """Transformers and BERT both keep the body under one name, and put every task's head beside it."""
     kind = str(config.get("model_type", ""))
-    bases = [match[0] for match in map(_BERT_ROOT.match, places) if match]
-    bases += [f"{kind}." for place in places if place.startswith(f"{kind}.")]
     inner = _INNER_HEADS.get(kind, ())
+    classes = [str(name) for name in config.get("architectures") or []]
+    is_base = bool(classes) and all(re.fullmatch(r"(?!.*Head)\w+Model", name) for name in classes)
+    prefixes = [f"{name}." for name in (kind, kind.partition("-")[0], "model", "transformer") if kind]
+    bases = [(match[0], match[2]) for tensor in weights if (match := _BERT_ROOT.match(tensor.place))]
+    bases += [
+        (p, kind) for p in prefixes[: 2 if is_base else 4] if any(t.place.startswith(p) for t in weights)
+    ]
     if bases:
-        # Transformers and BERT both keep the body under one name, and put every task's head beside it.
-        base = bases[0]
-        return kind or base[
-            :-1
-        ], lambda name: not name.startswith(base) or name[len(base) :].startswith(inner)
-    if kind and "embeddings." in {place[:11] for place in places}:
-        return kind, lambda name: name.startswith((*inner, "classifier.", "cls."))
-    return kind, None
+        base, name = bases[0]
+        outside = [tensor for tensor in weights if not tensor.place.startswith(base)]
+        # Embeddings or a first convolution out there are a second body.
+        if any("embeddings" in t.place or (len(t.shape) == 4 and t.shape[1] == 3) for t in outside):
+            return None
+        inside = [tensor for tensor in weights if tensor.place.removeprefix(base).startswith(inner)]
+        return _Family(kind or name, {tensor.name for tensor in outside + inside}, [])
+    if is_base or (kind and any(tensor.place.startswith("embeddings.") for tensor in weights)):
+        scopes = (*inner, "classifier.", "cls.")
+        return _Family(kind, {tensor.name for tensor in weights if tensor.place.startswith(scopes)}, [])
+    return None
 
 
-def _dense_layers(weights: list[Tensor], pytorch: bool) -> list[_Dense]:
-    groups = collections.defaultdict(list)
-    for tensor in weights:
-        groups[_PARAMETER.sub("", tensor.place)].append(tensor)
-    normalised = {name.rpartition("/BatchNorm/")[0] for name in groups if "/BatchNorm/" in name}
-    layers = []
-    for name, tensors in groups.items():
-        kernels = [tensor.shape for tensor in tensors if len(tensor.shape) > 1]
-        if len(kernels) == 1 and name not in normalised and "embed" not in name.lower():
-            *window, inputs, outputs = kernels[0][::-1] if pytorch else kernels[0]
-            if name.rpartition("/")[2] == "output":  # BERT stores output_weights as [classes, width]
-                biases = [tensor.shape[0] for tensor in tensors if len(tensor.shape) == 1]
-                inputs, outputs = (outputs, inputs) if biases == [inputs] else (inputs, outputs)
-            if window in ([], [1, 1]):
-                layers.append(_Dense(name, inputs, outputs, tensors))
-    return sorted(layers, key=lambda layer: natural(layer.name))
-
-
-def _ends(layers: list[_Dense]) -> list[_Dense]:
-    """The layers whose output no other one could take."""
-    widths = collections.Counter(layer.inputs for layer in layers)
-    return [layer for layer in layers if widths[layer.outputs] == (layer.inputs == layer.outputs)]
-
-
-def _by_rule(
-    weights: list[Tensor], layers: list[_Dense], in_order: bool
-) -> tuple[list[_Dense], list[_Dense]]:
+def _by_rule(layers: list[Dense], last_tensor: Tensor | None) -> tuple[list[Dense], list[Dense]]:
     """The heads, and the layers that may be heads. Width alone never makes a layer a head."""
-    layers = [layer for layer in layers if not _is_auxiliary(layer.tensors[0])]
-    if len({_PARAMETER.sub("", tensor.place) for tensor in weights}) == 1:
-        return layers, []
-    flat = [layer for layer in layers if any(len(tensor.shape) == 2 for tensor in layer.tensors)]
-    if named := [layer for layer in layers if layer.is_called(_SURE_WORD) and not _repeats(layer, layers)]:
-        # A scope called "head" or "classifier" may begin with hidden layers.
-        scopes = collections.defaultdict(list)
-        for layer in named:
-            parts = re.split(r"[/.]", layer.name)
-            depth = next((n for n, part in enumerate(parts) if _SURE_WORD.fullmatch(part)), len(parts))
-            scopes[tuple(parts[: depth + 1])].append(layer)
-        return [(_ends(scope) or scope)[-1] for scope in scopes.values()], []
-    ends = _ends(flat)
-    if in_order and flat and (last := next((x for x in flat if weights[-1] in x.tensors), None)):
-        beside = [x for x in ends if x is not last and x.name.count("/") == last.name.count("/")]
-        return ([last], beside) if last in ends or last.is_called(_LIKELY_WORD) else ([], [*beside, last])
-    if len(ends) == 1 and ends[0].is_called(_LIKELY_WORD) and not _repeats(ends[0], layers):
-        return ends, []
-    likely = [layer for layer in layers if layer.is_called(_LIKELY_WORD) and not _repeats(layer, layers)]
-    return [], ends + [layer for layer in likely if layer not in ends]
+    last = next((layer for layer in layers if last_tensor in layer.tensors), None)
+    # What other numbered blocks have too is part of a body.
+    patterns = collections.Counter(map(_pattern, layers))
+    single = [layer for layer in layers if patterns[_pattern(layer)] == 1]
+    ends = [layer for layer in single if layer.is_last]
+    likely = [layer for layer in single if layer.is_called(_LIKELY_WORD)]
+    named = [layer for layer in single if layer.is_called(HEAD_WORD) and "pre_" not in layer.title]
+    # A scope called "head" or "classifier" may begin with hidden layers and convolutions.
+    heads = [layer for layer in named if HEAD_WORD.fullmatch(re.split(r"[/.]", layer.title)[-1])]
+    flat = [layer for layer in named if layer.is_flat] or named
+    heads = [layer for layer in named if layer in heads or (layer in flat and layer.is_last)] or flat[-1:]
+    if not heads and last and last.is_flat:
+        heads = [last] if last.is_last or last in likely else []
+    if not heads and len(ends) == 1 and ends[0] in likely:
+        heads = ends
+    if heads:
+        # Another task's head would take the same input.
+        return heads, [x for x in ends if x not in heads and x.inputs in {head.inputs for head in heads}]
+    return [], [x for x in layers if x in ends or x in likely or x is last or (x.is_last and not ends)]
 
 
-def _repeats(layer: _Dense, layers: list[_Dense]) -> bool:
-    """Whether other numbered blocks have the same layer, as they do in a body."""
-
-    def pattern(name: str) -> tuple[str, str]:
-        above, last = re.split(r"[/.](?=[^/.]*$)", f"/{name}")
-        return re.sub(r"\d+", "#", above), last
-
-    return sum(pattern(other.name) == pattern(layer.name) for other in layers) > 1
+def _pattern(layer: Dense) -> tuple[str, str]:
+    above, last = re.split(r"[/.](?=[^/.]*$)", f"/{layer.name}")
+    return re.sub(r"\d+", "#", above), last

@@ -1,19 +1,26 @@
 """Finds a Keras model's heads in its graph, and cuts them off."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 
-from regraft.checkpoints.heads import AUXILIARY, HEAD
+from regraft.checkpoints.heads import AUXILIARY, HEAD, HEAD_WORD
 from regraft.checkpoints.source import Heads, Tensor
 from regraft.errors import RegraftError, some
 
 FILE = "backbone.keras"
 # The mark travels in the model's name, so that it holds when the file is moved.
 _MARK = "_headless"
-_OUTPUT_ACTIVATIONS = ("linear", "softmax", "log_softmax", "sigmoid")
+_SCORES = ("softmax", "log_softmax", "logsoftmax", "sigmoid")
 _POOLS = (keras.layers.GlobalAveragePooling2D, keras.layers.GlobalMaxPooling2D)
+# All that may stand between a head and its output. After anything else, a layer is taken for a hidden one.
+_NEUTRAL = ("linear", "reshape", "flatten", "dropout", "identity", "cast", "squeeze")
+_JOINS = (keras.layers.Concatenate, keras.layers.Average)
+
+# Why each weight goes, by its id, and the head's width.
+_Found = tuple[dict[int, str], int]
 
 
 class KerasSource:
@@ -73,56 +80,75 @@ def _ids(operation: Any) -> frozenset[int]:
 
 
 def _upstream(model: keras.Model) -> dict[int, frozenset[int]]:
-    """For each tensor in the graph, the weights that it depends on."""
-    reach: dict[int, frozenset[int]] = {id(tensor): frozenset() for tensor in model.inputs}
+    """For each tensor in the graph, the weights and inputs that it depends on."""
+    reach = {id(tensor): frozenset([id(tensor)]) for tensor in model.inputs}
     by_depth = _graph(model)._nodes_by_depth
     for node in (node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]):
         weights = _ids(node.operation).union(*(reach.get(id(tensor), ()) for tensor in node.input_tensors))
-        reach |= {id(tensor): weights for tensor in node.outputs}
+        reach |= {id(tensor): weights for tensor in node.outputs if id(tensor) not in reach}
     return reach
 
 
-def _heads(model: keras.Model) -> tuple[dict[int, str], int | None] | None:
-    """The weights of every head, and the main one's width. None if the model does not end in one."""
-    reach = _upstream(model)
-    # The main output is the deepest one that is not called auxiliary.
-    main = max(
-        model.outputs, key=lambda out: ("aux" not in _producer(out)[0].name.lower(), len(reach[id(out)]))
-    )
-    if not (found := _head_under(main)):
+def _heads(model: keras.Model) -> _Found | None:
+    """The weights of every head, and the main one's width. None if no output ends in a head."""
+    reach, weights = _upstream(model), {id(variable): variable for variable in model.weights}
+    found = {id(output): head for output in model.outputs if (head := _head_under(output))}
+    tasks = [out for out in model.outputs if "aux" not in _producer(out)[0].name.lower()] or model.outputs
+    if not (headed := [output for output in tasks if id(output) in found]):
         return None
-    others = frozenset().union(*(reach[id(output)] for output in model.outputs)) - reach[id(main)]
-    return dict.fromkeys(others, AUXILIARY) | found[0], found[1]
+    main = max(headed, key=lambda output: len(reach[id(output)]))
+    shared = frozenset.intersection(*(reach[id(output)] for output in tasks))
+    own = reach[id(main)] - shared - found[id(main)][0].keys()
+    # Outputs that part after the last convolution are tasks on one body; an earlier one is auxiliary.
+    if len(tasks) > 1 and not any(len(weights[key].shape) > 2 for key in own & weights.keys()):
+        reasons = {key: HEAD for output in tasks for key in reach[id(output)] - shared if key in weights}
+        main, body = headed[0], shared
+    else:
+        reasons, body = {}, reach[id(main)]
+    reasons |= found[id(main)][0]
+    return dict.fromkeys(weights.keys() - body, AUXILIARY) | reasons, found[id(main)][1]
 
 
-def _head_under(tensor: Any) -> tuple[dict[int, str], int | None] | None:
-    """A head is a last Dense layer or 1x1 convolution, with no hidden layer's activation after it."""
-    pooled = False
-    while True:
-        operation, inputs = _producer(tensor)
-        activation = getattr(getattr(operation, "activation", None), "__name__", "linear")
-        if (
-            len(inputs) != 1
-            or activation not in _OUTPUT_ACTIVATIONS
-            or isinstance(operation, keras.layers.ReLU)
-        ):
-            return None
-        if _ids(operation):
-            break
-        tensor, pooled = inputs[0], pooled or isinstance(operation, _POOLS)
-    if _has_graph(operation):
+def _function_of(operation: Any) -> str:
+    activation = getattr(operation, "activation", None)
+    return str(getattr(activation, "__name__", type(operation).__name__)).lower()
+
+
+def _head_under(tensor: Any, scored: bool = False, pooled: bool = False) -> _Found | None:
+    """A head is a last Dense layer or 1x1 convolution. `scored` says that a softmax or sigmoid follows."""
+    operation, inputs = _producer(tensor)
+    function = _function_of(operation)
+    scored, pooled = scored or function in _SCORES, pooled or isinstance(operation, _POOLS)
+    own = dict.fromkeys(_ids(operation), HEAD)
+    if _has_graph(operation) and own:
         return _heads(operation)
     pointwise = isinstance(operation, keras.layers.Conv2D) and operation.kernel_size == (1, 1)
-    is_vector = all(side == 1 for side in tensor.shape[1:-1])
-    if (pointwise or isinstance(operation, keras.layers.Dense)) and (is_vector or pooled):
-        return dict.fromkeys(_ids(operation), HEAD), int(tensor.shape[-1])
-    return None
+    if pointwise or isinstance(operation, keras.layers.Dense):
+        is_vector = pooled or all(side == 1 for side in tensor.shape[1:-1])
+        plain = function == "linear" and (is_vector or HEAD_WORD.fullmatch(operation.name))
+        return (own, int(tensor.shape[-1])) if scored or plain else None
+    if isinstance(operation, _JOINS):
+        branches = [_head_under(each, scored, pooled) for each in inputs]
+        heads = [head for head in branches if head]
+        # Joined linear layers are as likely to be features, so it takes a score to tell.
+        is_scored = scored or all(_function_of(_producer(each)[0]) in _SCORES for each in inputs)
+        if len(heads) < len(branches) or not is_scored:
+            return None
+        return {key: why for head in heads for key, why in head[0].items()}, int(tensor.shape[-1])
+    if own:
+        passes = scored and isinstance(operation, keras.layers.BatchNormalization)
+    else:
+        passes = scored or function in _NEUTRAL or isinstance(operation, _POOLS) or _has_graph(operation)
+    below = _head_under(inputs[0], scored, pooled) if passes and len(inputs) == 1 else None
+    return below and (below[0] | own, below[1])
 
 
 def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
     """The largest model, from the same inputs, that uses none of the dropped weights."""
     reach = _upstream(model)
     ends: dict[int, tuple[Any, frozenset[int]]] = {}
+    # Once each, so that a model which is called twice stays one.
+    cut_nested = functools.cache(lambda nested: _cut(nested, dropped))
     seen, stack = set(), list(reversed(model.outputs))
     while stack:
         tensor = stack.pop()
@@ -136,8 +162,8 @@ def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
                 stack += inputs
             else:
                 ends[id(tensor)] = tensor, reach[id(tensor)]
-        elif _has_graph(operation) and not below & dropped and (inner := _cut(operation, dropped)):
-            ends[id(tensor)] = inner(inputs if len(inputs) > 1 else inputs[0]), below | _ids(inner)
+        elif _has_graph(operation) and not below & dropped and (inner := cut_nested(operation)):
+            ends[id(tensor)] = inner(keras.tree.pack_sequence_as(inner.input, inputs)), below | _ids(inner)
         else:
             stack += inputs
     outputs: list[tuple[Any, frozenset[int]]] = []
@@ -148,5 +174,4 @@ def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
     tensors = [tensor for tensor, _ in outputs if not any(tensor is start for start in model.inputs)]
     if not tensors:
         return None
-    inputs = model.inputs if len(model.inputs) > 1 else model.inputs[0]
-    return keras.Model(inputs, tensors if len(tensors) > 1 else tensors[0], name=model.name)
+    return keras.Model(_graph(model).input, tensors if len(tensors) > 1 else tensors[0], name=model.name)

@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 import keras
 
+from regraft import storage
 from regraft.checkpoints import applications, keras_loading, sniffing
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.heads import find_heads
@@ -17,6 +18,7 @@ from regraft.checkpoints.keras_format import KerasSource
 from regraft.checkpoints.source import Heads, Source, Tensor, natural
 from regraft.errors import RegraftError
 
+_MARK = "regraft_headless"
 _TOP_DENSE = re.compile(r"_?layers/dense(_\d+)?/")
 
 
@@ -24,7 +26,9 @@ def open_weights(path: str, architecture: str) -> Source:
     """As a whole model if the architecture is given, lies beside the file or is recognised; or else bare."""
     bare = BareWeights(path)
     stem = re.sub(r"(\.weights)?\.\w+$", "", path)
-    architecture = architecture or (f"{stem}.json" if os.path.isfile(f"{stem}.json") else "")
+    beside = f"{stem}.json"
+    if not architecture and os.path.isfile(beside) and b'"class_name"' in storage.read_bytes(beside):
+        architecture = beside
     if os.path.isfile(architecture):
         load = keras_loading.load_model if sniffing.kind_of(architecture) else keras_loading.from_json
         if bare.fills(model := load(os.path.abspath(architecture))):
@@ -55,7 +59,7 @@ class BareWeights:
     def __init__(self, path: str) -> None:
         self._path = path
         with h5py.File(path) as file:
-            self._legacy = "layer_names" in file.attrs
+            self._legacy, self._marked = "layer_names" in file.attrs, _MARK in file.attrs
             datasets: list[Any] = []
             file.visititems(lambda _, item: datasets.append(item) if isinstance(item, h5py.Dataset) else None)
             if self._legacy:
@@ -80,8 +84,11 @@ class BareWeights:
         return Tensor(dataset.name[1:], dataset.shape, f"{layer}/{part}", label)
 
     def heads(self, weights: list[Tensor]) -> Heads:
-        in_order = bool(weights) and (self._legacy or bool(_TOP_DENSE.match(weights[-1].name)))
-        return find_heads(weights, in_order=in_order)
+        # A norm of the last Dense layer's width may follow it, and then that is not the last layer.
+        widths = {t.shape for t in weights if re.match(r"_?layers/\w+_normalization", t.name)}
+        ends_dense = bool(weights) and bool(_TOP_DENSE.match(weights[-1].name))
+        in_order = bool(weights) and (self._legacy or (ends_dense and weights[-1].shape[-1:] not in widths))
+        return Heads() if self._marked else find_heads(weights, in_order=in_order)
 
     def lookalikes(self) -> list[str]:
         sizes = [math.prod(tensor.shape) for tensor in self.weights if len(tensor.shape) == 4]
@@ -107,6 +114,7 @@ class BareWeights:
         dropped = {tensor.name for tensor in self.tensors} - kept.keys()
         with h5py.File(self._path) as source, h5py.File(f"{folder}/{self._file()}", "w") as target:
             _copy(source, target, {f"/{name}" for name in dropped})
+            target.attrs[_MARK] = True
             if self._legacy:
                 target.attrs["layer_names"] = [n for n in source.attrs["layer_names"] if _text(n) in target]
         return self._file()

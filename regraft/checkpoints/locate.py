@@ -20,11 +20,20 @@ WEIGHTS = "model.safetensors"
 STATE = "checkpoint"
 # What a model needs beside its weights. These go with it into the stripped folder.
 SIDE_FILES = (
-    *(CONFIG, PREPROCESSOR, "bert_config.json", "vocab.txt"),
+    *(CONFIG, PREPROCESSOR, "bert_config.json", "albert_config.json"),
+    *(
+        "vocab.txt",
+        "vocab.json",
+        "merges.txt",
+        "spiece.model",
+        "sentencepiece.bpe.model",
+        "added_tokens.json",
+    ),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
 )
 _INDEX = "model.safetensors.index.json"
 _BUNDLE_PART = re.compile(r"(.+)\.(?:index|meta|data-\d+-of-(\d+))")
+_SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.safetensors")
 _WEIGHT_SUFFIXES = (".ckpt", ".h5", ".hdf5", ".keras", ".safetensors", ".gz", ".tgz", ".zip", ".pth", ".pt")
 _FORMATS = {"table": "tensorflow", "hdf5": "keras", "keras": "keras", "safetensors": "safetensors"}
 _MAX_FILES = 10_000
@@ -81,8 +90,10 @@ def files_at(path: str, typed: str = "", in_archive: bool = False) -> Checkpoint
     folder, name = os.path.split(path)
     if os.path.isdir(path):
         return _in_folder(path, typed, in_archive)
-    if name in (STATE, ModelCard.FILE, _INDEX, *SIDE_FILES) or name in _shards(folder):
+    if name in (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES) or name in _shards(folder):
         return _in_folder(folder, typed, in_archive)
+    if re.search(r"(_\d{5}\.weights\.h5|\.weights\.json)$", name):
+        raise RegraftError(f"{typed} is part of sharded Keras weights. Save the model as one .keras file.")
     prefix = part[1] if (part := _BUNDLE_PART.fullmatch(path)) else path
     if parts := _bundle_parts(prefix):
         return _bundle(prefix, parts)
@@ -120,7 +131,13 @@ def _bundle(prefix: str, parts: list[str]) -> Checkpoint:
 
 
 def _shards(folder: str) -> list[str]:
-    return sorted({os.path.basename(n) for n in read_json(folder, _INDEX).get("weight_map", {}).values()})
+    """The files of a sharded safetensors model, by its index or else by their own numbers."""
+    names = {os.path.basename(name) for name in read_json(folder, _INDEX).get("weight_map", {}).values()}
+    parts = filter(None, map(_SHARD.fullmatch, [] if names else os.listdir(folder)))
+    if len(sets := {part.groups() for part in parts}) == 1:
+        ((stem, count),) = sets
+        names = {f"{stem}-{n:05}-of-{count}.safetensors" for n in range(1, int(count) + 1)}
+    return sorted(names)
 
 
 def _transformers_folder(folder: str) -> Checkpoint | None:
@@ -143,8 +160,11 @@ def _in_folder(folder: str, typed: str, in_archive: bool) -> Checkpoint:
     kinds = {}
     for name in names:
         if "/." not in f"/{name}" and not name.endswith(".meta") and os.path.isfile(f"{folder}/{name}"):
-            part = _BUNDLE_PART.fullmatch(name)
-            kinds[part[1] if part else name] = "table" if part else sniffing.kind_of(f"{folder}/{name}")
+            part, kind = _BUNDLE_PART.fullmatch(name), sniffing.kind_of(f"{folder}/{name}")
+            # Other programs have .index files too.
+            if part and (kind or part[2]):
+                name, kind = part[1], "table"
+            kinds[name] = kind
     # An archive or an unusable file is looked at only where there is nothing better.
     for wanted in (_FORMATS, ("archive",), sniffing.UNUSABLE):
         if candidates := [name for name, kind in kinds.items() if kind in wanted]:

@@ -21,6 +21,15 @@ def parse(serialized: object) -> "ObjectGraph | None":
     return ObjectGraph(graph) if graph.nodes else None
 
 
+def _place(path: str | None, own_name: str) -> str:
+    if path is None:
+        return f"optimizer/{own_name}"
+    # A SavedModel only numbers its variables.
+    if re.fullmatch(r"/\w*variables/\d+", path) and "/" in own_name:
+        return own_name
+    return re.sub(r"/_(?=kernel$)", "/", path[1:])
+
+
 class ObjectGraph:
     def __init__(self, graph: TrackableObjectGraph) -> None:
         self._graph = graph
@@ -39,10 +48,7 @@ class ObjectGraph:
                     paths[child.node_id] = f"{paths[parent]}/{child.local_name}"
                     queue.append(child.node_id)
         return {
-            attribute.checkpoint_key: (
-                re.sub(r"/_(?=kernel$)", "/", paths[index][1:]) if index in paths else f"optimizer/{index}",
-                attribute.full_name,
-            )
+            attribute.checkpoint_key: (_place(paths.get(index), attribute.full_name), attribute.full_name)
             for index, node in enumerate(nodes)
             for attribute in node.attributes
         }

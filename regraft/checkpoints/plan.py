@@ -27,10 +27,10 @@ def decide(source: Source, typed: str, options: CheckpointOptions, marked: bool)
         raise RegraftError(f"{typed} holds no tensors. Check that it is the trained model.")
     by_name = {tensor.name: tensor for tensor in source.tensors}
     averages = {} if marked else training_state.averages(source.tensors)
-    state = {} if marked else training_state.state_reasons(source.tensors)
     # An export may hold the averages alone.
     orphans = [Tensor(plain, by_name[copy].shape) for copy, plain in averages.items() if plain not in by_name]
-    weights = [t for t in source.tensors if t.name not in averages and t.name not in state] + orphans
+    state = {} if marked else training_state.state_reasons(source.tensors + orphans)
+    weights = [t for t in source.tensors + orphans if t.name not in averages and t.name not in state]
     heads = source.heads(weights)
 
     problems = Problems()
@@ -44,7 +44,7 @@ def decide(source: Source, typed: str, options: CheckpointOptions, marked: bool)
         rows = [f"\n  {name}  {max((list(t.shape) for t in ts), key=len)}" for name, ts in unsure.items()]
         raise RegraftError(
             f"Regraft cannot tell whether these layers of {typed} are heads:{''.join(rows[:20])}\n"
-            "Name each head with --drop LAYER, or a layer that is none with --keep LAYER."
+            "Name all that are with --drop LAYER, and the rest stay. If none is, name them with --keep LAYER."
         )
 
     reasons = state | ({} if marked else heads.reasons) | dict.fromkeys(forced, "--drop")

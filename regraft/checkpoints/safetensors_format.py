@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -31,7 +32,12 @@ def read_tensors(paths: Sequence[str]) -> dict[str, np.ndarray]:
     tensors: dict[str, np.ndarray] = {}
     for path in paths:
         with _opened(path) as file:
-            tensors |= {name: file.get_tensor(name) for name in list(file.keys())}
+            try:
+                tensors |= {name: file.get_tensor(name) for name in list(file.keys())}
+            except (AttributeError, TypeError):
+                raise RegraftError(
+                    f"{path} holds floats of under 16 bits. Use the unquantised model."
+                ) from None
     return tensors
 
 
@@ -61,5 +67,5 @@ class SafetensorsSource:
         config = {key: value for key, value in self._config.items() if key not in _ABOUT_LABELS}
         if "architecture" in config:
             return config | {"num_classes": 0}
-        classes = [name.partition("For") for name in config.get("architectures") or []]
-        return config | {"architectures": [f"{base}Model" if task else base for base, task, _ in classes]}
+        task = re.compile(r"For[A-Z]\w*|LMHeadModel")
+        return config | {"architectures": [task.sub("Model", n) for n in config.get("architectures") or []]}

@@ -14,6 +14,7 @@ from regraft import storage
 from regraft.checkpoints import locate, object_graph
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.source import Checkpoint, Heads, Tensor, natural
+from regraft.checkpoints.training_state import ITERATOR
 from regraft.errors import RegraftError
 
 PREFIX = "backbone.ckpt"
@@ -46,9 +47,11 @@ class TensorFlowSource:
         self._checkpoint = checkpoint
         with _reader(checkpoint) as reader:
             shapes = reader.get_variable_to_shape_map()
+            types = reader.get_variable_to_dtype_map()
             has_graph = shapes.pop(object_graph.KEY, None) is not None
             self._graph = object_graph.parse(reader.get_tensor(object_graph.KEY)) if has_graph else None
         described = self._graph.descriptions() if self._graph else {}
+        described |= {name: (ITERATOR, "") for name in shapes if types[name] == tf.variant}
         tensors = [
             Tensor(name, tuple(shape), *described.get(name, [name.partition("/.ATTRIBUTES/")[0]]))
             for name, shape in shapes.items()

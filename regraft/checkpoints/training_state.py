@@ -4,6 +4,8 @@ import re
 
 from regraft.checkpoints.source import Tensor
 
+# The place given to a saved tf.data iterator.
+ITERATOR = "(iterator)"
 _SLOT = re.compile(
     r"(^|[/.])(optimizer\w*|\.OPTIMIZER_SLOT)[/.]|^(training(_\d+)?|OptimizeLoss)/"
     r"|/(Adam\w*|Nadam\w*|RMSProp\w*|Momentum\w*|Adagrad\w*|Adadelta\w*|Adafactor\w*|Ftrl\w*|LARS\w*|LAMB\w*"
@@ -12,13 +14,13 @@ _SLOT = re.compile(
 # Short words, which are slots only under another tensor's name.
 _SLOT_OF_TENSOR = re.compile(r"(.+)/(?:m|v|vhat|rms|mg|momentum|accumulator|biased|local_step)")
 _COUNTER = re.compile(
-    r"(^|[/.])(global_step|steps?|epochs?|iter(ations)?|save_counter|beta[12]_power|learning_rate|avg"
-    r"|(current_)?loss_scale|good_steps)(_\d+)?$"
+    r"(^|[/.])(global_step|steps?|epochs?|iter(ations)?|save_counter|beta[12]_power|learning_rate|avg|n_averaged"
+    r"|(current_)?loss_scale|good_steps|total_loss)(_\d+)?$"
 )
 _METRIC = re.compile(r"(^|/)(keras_api/metrics|_?metrics|_compile_metrics|_loss_tracker)/")
 _AVERAGE = re.compile(
     r"(?P<before>.+)/(?:ExponentialMovingAverage|\.OPTIMIZER_SLOT/[^/]+/average)(?P<end>/\.ATTRIBUTES/.*)?"
-    r"|(?:model_ema|ema_model|ema)\.(?:module\.)?(?P<after>.+)"
+    r"|(?:model_ema|ema_model|ema)[./](?:module\.)?(?P<after>.+)"
 )
 
 
@@ -29,7 +31,10 @@ def averages(tensors: list[Tensor]) -> dict[str, str]:
     for name in names:
         if match := _AVERAGE.fullmatch(name):
             plain = match["after"] or match["before"] + (match["end"] or "")
-            found[name] = next((n for n in (plain, f"model.{plain}", f"module.{plain}") if n in names), plain)
+            twins = (plain, f"model.{plain}", f"model/{plain}", f"module.{plain}")
+            # Without a twin, a leading "ema" may be just a layer's name.
+            if twin := next((other for other in twins if other in names), match["before"] and plain):
+                found[name] = twin
     return found
 
 
@@ -42,6 +47,8 @@ def state_reasons(tensors: list[Tensor]) -> dict[str, str]:
             reasons[tensor.name] = "training counter"
         elif _SLOT.search(tensor.place) or (under and under[1] in places):
             reasons[tensor.name] = "optimizer state"
+        elif tensor.place == ITERATOR:
+            reasons[tensor.name] = "training data iterator"
         elif _METRIC.search(tensor.place):
             reasons[tensor.name] = "training metric"
     return reasons

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from regraft.checkpoints.strip import strip_head
+from regraft.errors import RegraftError
 from regraft.images import decoding, export, recognition
 from regraft.images.network import Network
 from regraft.images.pixels import centre_view
@@ -41,6 +42,11 @@ def feature_extractor(
             views = tf.numpy_function(decode, [tf.reshape(images, [-1])], tf.float32, stateful=False)
             outer = images.shape
         else:
+            if images.shape.rank not in (3, 4, None) or images.shape[-1] not in (1, 3, None):
+                raise RegraftError(
+                    f"Pixels of shape {images.shape} are not images. Give [height, width, 3], "
+                    "[height, width, 1] or a batch of those, or the files' bytes."
+                )
             batch, sides = tf.shape(images)[:-3], tf.shape(images)[-3:]
             # Grey is repeated. Any other count of channels fails in the reshape.
             colour = tf.repeat(tf.reshape(images, tf.concat([[-1], sides], 0)), 3 // sides[2], axis=-1)
