@@ -48,7 +48,9 @@ def _compose(path: str) -> Any:
     if os.path.getsize(resolved) > _MAX_BYTES:
         raise RegraftError(f"{path} is over 1 MB, too large for settings. Check the path given to --config.")
     try:
-        return yaml.compose(_decode(storage.read_bytes(resolved)).expandtabs(2), Loader=yaml.BaseLoader)
+        # Text copied from a web page can have a no-break space after the colon.
+        text = _decode(storage.read_bytes(resolved)).expandtabs(2).replace(":\xa0", ": ")
+        return yaml.compose(text, Loader=yaml.BaseLoader)
     except (yaml.YAMLError, UnicodeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path

@@ -36,7 +36,7 @@ def test_a_wrong_setting_is_explained(values, message):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_settings_file_is_read_however_it_was_saved(tmp_path, encoding):
-    text = "data: café\r\nout: 007\r\nlearning-rate:\t3e-5\r\nclass_weights: yes\r\nepochs:\r\n"
+    text = "data: café\r\nout:\xa0007\r\nlearning-rate:\t3e-5\r\nclass_weights: yes\r\nepochs:\r\n"
     (tmp_path / "s.yaml").write_bytes(text.encode(encoding))
     expected = Settings(data="café", out="007", learning_rate=0.00003, class_weights=True)
     assert Settings(**read_settings_file(str(tmp_path / "s.yaml"))) == expected

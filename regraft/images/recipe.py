@@ -3,7 +3,7 @@
 import math
 
 from regraft.errors import RegraftError
-from regraft.images.architecture import Architecture
+from regraft.images.architecture import RESNET, Architecture
 from regraft.settings import Augmentation, TrainingOptions
 from regraft.task import Recipe
 
@@ -48,7 +48,8 @@ def decide(
     frugal = architecture.is_transformer and not gpu
     batch_size = min(options.batch_size or (64 if gpu else 32), max(examples, 1))
     if from_scratch:
-        epochs, learning_rate = (60 if gpu else 20), 1e-3
+        # Inception barely learns at a ResNet's rate.
+        epochs, learning_rate = (60 if gpu else 20), (1e-3 if architecture.family == RESNET else 2e-4)
     elif gpu:
         epochs, learning_rate = 20, (3e-5 if architecture.is_transformer else 1e-4)
     else:
