@@ -4,9 +4,12 @@ import fnmatch
 from dataclasses import dataclass
 
 from regraft.checkpoints import training_state
+from regraft.checkpoints.heads import AUXILIARY, HEAD
 from regraft.checkpoints.source import Source, Tensor, natural
 from regraft.errors import Problems, RegraftError, some
 from regraft.settings import CheckpointOptions
+
+_ASKED = "--drop"
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,11 @@ class Plan:
     classes: int | None
     kept: dict[str, str]  # each weight's name, and the tensor that supplies its value
     dropped: list[tuple[Tensor, str]]  # with the reason
+
+    @property
+    def heads(self) -> list[tuple[Tensor, str]]:
+        """What goes apart from training state."""
+        return [(tensor, why) for tensor, why in self.dropped if why in (HEAD, AUXILIARY, _ASKED)]
 
     @property
     def averaged(self) -> int:
@@ -47,7 +55,7 @@ def decide(source: Source, typed: str, options: CheckpointOptions, marked: bool)
             "Name all that are with --drop LAYER, and the rest stay. If none is, name them with --keep LAYER."
         )
 
-    reasons = state | ({} if marked else heads.reasons) | dict.fromkeys(forced, "--drop")
+    reasons = state | ({} if marked else heads.reasons) | dict.fromkeys(forced - state.keys(), _ASKED)
     kept = {t.name: t.name for t in weights if t.name not in reasons or t.name in spared}
     if not any(tensor.shape for tensor in weights if tensor.name in kept):
         raise RegraftError(

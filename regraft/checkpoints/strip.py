@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from regraft import fingerprints, outputs
 from regraft.checkpoints import locate
 from regraft.checkpoints.applications import APPLICATIONS
+from regraft.checkpoints.dense_layers import layer_of
 from regraft.checkpoints.plan import Plan, decide
 from regraft.checkpoints.source import Checkpoint, Source
 from regraft.documents import Document
@@ -29,6 +30,7 @@ class Backbone(Document):
     content: str  # the hash of that checkpoint's files
     architecture: str
     classes: int | None  # of the head that was dropped
+    heads: list[str]  # their outer scopes
     dropped: list[str]
     kept: int
     averaged: int  # how many of the kept tensors are EMA values
@@ -43,8 +45,8 @@ class Backbone(Document):
     def summary(self) -> str:
         head = f" with {self.classes:,} classes" if self.classes else ""
         averaged = f" ({self.averaged:,} from averaged weights)" if self.averaged else ""
-        dropped = f"dropped {some(self.dropped, 6)}" if self.dropped else "there was nothing to drop"
-        return f"{self.architecture}{head}: kept {self.kept:,} tensors{averaged}; {dropped}"
+        counts = f"kept {self.kept:,} tensors{averaged}, dropped {len(self.dropped):,}"
+        return f"{self.architecture}{head}: {counts}; heads: {some(self.heads, 8) or 'none'}"
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,10 @@ def _mark(checkpoint: Checkpoint) -> Backbone | None:
     return mark if mark.content == _content(checkpoint) else None
 
 
+def _scope(name: str) -> str:
+    return "/".join((layer_of(name) or name).split("/")[:2])
+
+
 def _describe(inspection: Inspection, written: str, staging: str) -> Backbone:
     found, plan, mark = inspection.checkpoint, inspection.plan, inspection.mark
     network, scaling = None, mark.input_scaling if mark else None
@@ -141,6 +147,7 @@ def _describe(inspection: Inspection, written: str, staging: str) -> Backbone:
         content=_content(locate.files_at(f"{staging}/{written}")),
         architecture=plan.architecture,
         classes=plan.classes,
+        heads=list(dict.fromkeys(_scope(tensor.label or tensor.place) for tensor, _ in plan.heads)),
         dropped=[tensor.name for tensor, _ in plan.dropped],
         kept=len(plan.kept),
         averaged=plan.averaged,

@@ -3,7 +3,6 @@
 import collections
 import json
 import os
-import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -57,12 +56,12 @@ def strip(
 
 def _table(inspection: "Inspection") -> list[str]:
     plan = inspection.plan
-    heads = [(t, why) for t, why in plan.dropped if not re.match("optimizer|training|averaged", why)]
-    rows = [(why, tensor.label or tensor.name, str(list(tensor.shape))) for tensor, why in heads[:_HEAD_ROWS]]
+    heads = plan.heads[:_HEAD_ROWS]
+    rows = [(why, tensor.label or tensor.name, str(list(tensor.shape))) for tensor, why in heads]
     # The rest can run to thousands, so each kind gets one row.
     rest = collections.defaultdict(list)
     for tensor, why in plan.dropped:
-        if (tensor, why) not in heads[:_HEAD_ROWS]:
+        if (tensor, why) not in heads:
             rest[why].append(tensor.name)
     rows += [
         (why, names[0], f"and {len(names) - 1:,} more" * (len(names) > 1)) for why, names in rest.items()

@@ -108,7 +108,7 @@ def _hub_bodies() -> Any:
 
 
 def uses_xla(architecture: Architecture, images: int) -> bool:
-    """On a CPU, XLA speeds up transformers and slows down convolutions."""
+    """On a CPU, XLA speeds up transformers but not convolutions."""
     return images >= _XLA_PAYS_FROM and (architecture.is_transformer or has_gpu())
 
 
