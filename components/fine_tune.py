@@ -8,7 +8,7 @@ def fine_tune(
     records: Input[Dataset],
     model: Output[Model],
     start: Input[Model] = None,
-    architecture: str = "resnet18",
+    scratch_model: str = "resnet18",
     work: str = "",
     preset: str = "default",
     image_size: int = 0,
@@ -23,7 +23,7 @@ def fine_tune(
     seed: int = 0,
     code: str = "",
 ) -> None:
-    """Trains from a model or a backbone; with neither, trains `architecture` from scratch."""
+    """Trains from a model or a backbone; with neither, trains `scratch_model` from scratch."""
     from regraft import progress
     from regraft.settings import TrainingOptions
     from regraft.task import Start
@@ -44,4 +44,4 @@ def fine_tune(
             class_weights=class_weights,
             seed=seed,
         )
-        train(records.path, Start(start.path if start else "", architecture), model.path, options, work)
+        train(records.path, Start(start.path if start else "", scratch_model), model.path, options, work)

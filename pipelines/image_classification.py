@@ -91,7 +91,7 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
         counted = components.count_records(records=records, code=code)
 
         if mode == "scratch":
-            start = {"architecture": checked.outputs["checkpoint"]}
+            start = {"scratch_model": checked.outputs["checkpoint"]}
         else:
             backbone = components.strip_head(
                 checkpoint=checked.outputs["checkpoint"],
