@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import dataclass
 
 from regraft import fingerprints, outputs, progress, storage
-from regraft.checkpoints.strip import strip_head
+from regraft.checkpoints import strip
 from regraft.errors import Problems
 from regraft.listing import Listing
 from regraft.settings import CheckpointOptions, TrainingOptions
@@ -42,8 +42,10 @@ def check_inputs(
         reference, fingerprint = model, ""
         if not from_scratch:
             # A trial of the real thing, which finds all that the later step could.
-            backbone = strip_head(model, scratch, stripping)
-            reference, fingerprint = backbone.source, backbone.fingerprint
+            stripping = stripping or CheckpointOptions()
+            inspection = strip.inspect(model, stripping)
+            strip.write(inspection, scratch, stripping)
+            reference, fingerprint = inspection.checkpoint.reference, inspection.checkpoint.fingerprint
         size = task.check_model("" if from_scratch else scratch, model, options)
     problems.raise_any()
     progress.note(f"{len(listing.files):,} files; {model} at {size} px")

@@ -8,6 +8,7 @@ from pictures import write_classes, write_files
 from tiny_models import write_checkpoint
 
 from regraft import RegraftError
+from regraft.checkpoints.strip import strip_head
 from regraft.inputs import check_inputs
 from regraft.settings import TrainingOptions
 from regraft.task import task_named
@@ -46,6 +47,15 @@ def test_new_weights_behind_the_same_path_change_the_fingerprint(photos, checkpo
     before = check(photos, checkpoint)
     write_checkpoint(checkpoint, "dinov2", seed=1)
     assert check(photos, checkpoint).checkpoint_fingerprint != before.checkpoint_fingerprint
+
+
+def test_a_stripped_checkpoint_stands_for_itself_and_not_for_its_source(photos, checkpoint, check, tmp_path):
+    strip_head(str(checkpoint), str(tmp_path / "backbone"))
+    shutil.rmtree(checkpoint)
+    checked = check(photos, tmp_path / "backbone")
+    assert checked.checkpoint == str(tmp_path / "backbone")
+    again = strip_head(checked.checkpoint, str(tmp_path / "again"), None, checked.checkpoint_fingerprint)
+    assert again.dropped == []
 
 
 def test_every_wrong_path_is_reported_at_once(check, tmp_path):
