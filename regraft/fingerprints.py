@@ -40,6 +40,10 @@ def of_values(*values: object) -> str:
     return of_bytes(json.dumps(values, sort_keys=True).encode())
 
 
+def of_files(paths: Iterable[str]) -> str:
+    return of_values(*map(of_file, paths))
+
+
 def of_weights(variables: Iterable[Any]) -> str:
     return of_values([of_bytes(variable.numpy().tobytes()) for variable in variables])
 

@@ -45,8 +45,7 @@ def locate(typed: str) -> Checkpoint:
     if os.path.exists(path) or (path and _bundle_parts(path)):
         found = files_at(path, typed)
         beside = (f"{folder_of(found)}/{name}" for name in (*SIDE_FILES, ModelCard.FILE, "backbone.json"))
-        files = [*found.files, *filter(os.path.isfile, beside)]
-        fingerprint = fingerprints.of_values(*map(fingerprints.of_file, files))
+        fingerprint = fingerprints.of_files([*found.files, *filter(os.path.isfile, beside)])
         return dataclasses.replace(found, reference=path, fingerprint=fingerprint)
     if name := applications.named(typed):
         fingerprint = fingerprints.of_values(name, importlib.metadata.version("keras"))

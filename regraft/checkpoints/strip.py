@@ -78,7 +78,7 @@ def write(inspection: Inspection, out: str, options: CheckpointOptions) -> Backb
     found, plan, mark = inspection.checkpoint, inspection.plan, inspection.mark
     home = locate.folder_of(found) if found.files else ""
     with outputs.staged(out, Backbone.FILE) as staging:
-        for name in (*locate.SIDE_FILES, locate.STATE * bool(mark)):
+        for name in (*locate.SIDE_FILES, locate.STATE) if mark else locate.SIDE_FILES:
             if home and os.path.isfile(f"{home}/{name}"):
                 shutil.copyfile(f"{home}/{name}", f"{staging}/{name}")
         if mark and not plan.dropped:
@@ -116,16 +116,12 @@ def _open(checkpoint: Checkpoint, options: CheckpointOptions) -> Source:
     return keras_weights.open_weights(checkpoint.path, os.path.expanduser(architecture))
 
 
-def _content(checkpoint: Checkpoint) -> str:
-    return fingerprints.of_values(*map(fingerprints.of_file, checkpoint.files))
-
-
 def _mark(checkpoint: Checkpoint) -> Backbone | None:
     folder = locate.folder_of(checkpoint)
     if not checkpoint.files or not os.path.isfile(f"{folder}/{Backbone.FILE}"):
         return None
     mark = Backbone.read(folder)
-    return mark if mark.content == _content(checkpoint) else None
+    return mark if mark.content == fingerprints.of_files(checkpoint.files) else None
 
 
 def _scope(name: str) -> str:
@@ -144,7 +140,7 @@ def _describe(inspection: Inspection, written: str, staging: str) -> Backbone:
         fingerprint=found.fingerprint,
         format=found.format,
         checkpoint=written,
-        content=_content(locate.files_at(f"{staging}/{written}")),
+        content=fingerprints.of_files(locate.files_at(f"{staging}/{written}").files),
         architecture=plan.architecture,
         classes=plan.classes,
         heads=list(dict.fromkeys(_scope(tensor.label or tensor.place) for tensor, _ in plan.heads)),

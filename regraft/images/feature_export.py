@@ -1,6 +1,5 @@
 """regraft extract: from images and any checkpoint to features that NumPy loads."""
 
-import dataclasses
 import os
 import shutil
 import tempfile
@@ -53,15 +52,14 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
 
 def _write_arrays(folder: str, features: Features, path: str) -> None:
     tables = {name: read_table(folder, name) for name, split in features.splits.items() if split.records}
-    ids, labels, vectors = map(np.concatenate, zip(*map(dataclasses.astuple, tables.values()), strict=True))
     splits = np.repeat(list(tables), [len(table.ids) for table in tables.values()])
     with storage.open_write(path) as file:
         np.savez(
             file,
             format_version=1,
-            features=vectors,
-            labels=labels,
-            ids=ids,
+            features=np.concatenate([table.vectors for table in tables.values()]),
+            labels=np.concatenate([table.labels for table in tables.values()]),
+            ids=[name for table in tables.values() for name in table.ids],
             splits=splits,
             label_names=features.labels,
         )
