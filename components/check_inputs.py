@@ -20,13 +20,26 @@ def check_inputs(
     ema: bool = True,
     architecture: str = "",
     input_scaling: str = "",
+    base_dir: str = "",
+    image_column: str = "",
+    label_column: str = "",
+    split_column: str = "",
+    group_column: str = "",
+    separator: str = "",
+    encoding: str = "",
+    sheet: str = "",
+    image_key: str = "",
+    label_key: str = "",
+    label_names: str = "",
+    raw_shape: str = "",
+    raw_dtype: str = "",
     task: str = "images",
 ) -> NamedTuple("Outputs", listing=str, checkpoint=str, checkpoint_fingerprint=str, image_size=int, code=str):  # type: ignore[valid-type]
     """Resolves and fingerprints the data and the model. Turn caching off for this step."""
     import dataclasses
 
     from regraft import inputs, progress
-    from regraft.settings import CheckpointOptions, TrainingOptions
+    from regraft.settings import CheckpointOptions, SourceOptions, TrainingOptions
     from regraft.task import task_named
 
     with progress.step("check_inputs"):
@@ -36,7 +49,31 @@ def check_inputs(
         stripping = CheckpointOptions.from_parameters(
             drop=drop, keep=keep, ema=ema, architecture=architecture, input_scaling=input_scaling
         )
+        reading = SourceOptions.from_parameters(
+            base_dir=base_dir,
+            image_column=image_column,
+            label_column=label_column,
+            split_column=split_column,
+            group_column=group_column,
+            separator=separator,
+            encoding=encoding,
+            sheet=sheet,
+            image_key=image_key,
+            label_key=label_key,
+            label_names=label_names,
+            raw_shape=raw_shape,
+            raw_dtype=raw_dtype,
+        )
         checked = inputs.check_inputs(
-            task_named(task), data, model, work, options, from_scratch, validation_data, test_data, stripping
+            task_named(task),
+            data,
+            model,
+            work,
+            options,
+            from_scratch,
+            validation_data,
+            test_data,
+            stripping,
+            reading,
         )
         return dataclasses.astuple(checked)

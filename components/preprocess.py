@@ -18,7 +18,7 @@ def preprocess(
     task: str = "images",
     code: str = "",
 ) -> None:
-    """Writes a listing from check_inputs, or a data folder, as sharded TFRecords with a manifest."""
+    """Writes a listing from check_inputs, or plain data, as sharded TFRecords with a manifest."""
     from regraft import inputs, progress
     from regraft.settings import PreprocessOptions
     from regraft.task import task_named

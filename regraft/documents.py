@@ -1,7 +1,6 @@
 """The versioned JSON file that describes each stored output."""
 
 import json
-import os
 from typing import ClassVar, Self
 
 import pydantic
@@ -26,7 +25,9 @@ class Document(Value):
     def is_in(cls, folder: str) -> bool:
         """Other tools have files of the same names, so the content counts too."""
         path = f"{folder}/{cls.FILE}"
-        return os.path.isfile(path) and b'"format_version"' in storage.read_bytes(path)
+        if storage.is_web(folder) or not storage.is_file(path):
+            return False
+        return b'"format_version"' in storage.read_part(path, 0, 1 << 16)
 
     @classmethod
     def read(cls, folder: str) -> Self:

@@ -12,18 +12,18 @@ class Problems:
     """Collects independent errors, so that the user hears of all of them at once."""
 
     def __init__(self) -> None:
-        self._messages: list[str] = []
+        self.messages: list[str] = []
 
     @contextlib.contextmanager
     def collect(self) -> Iterator[None]:
         try:
             yield
         except RegraftError as error:
-            self._messages.append(str(error))
+            self.messages.append(str(error))
 
     def raise_any(self) -> None:
-        if self._messages:
-            raise RegraftError("\n".join(self._messages))
+        if self.messages:
+            raise RegraftError("\n".join(self.messages))
 
 
 def some(items: Iterable[str], most: int = 5) -> str:

@@ -31,6 +31,7 @@ class Provenance(Value):
     checkpoint_fingerprint: str
     seed: int
     settings: dict[str, dict[str, Any]]  # by step, with every default filled in
+    source_ids: dict[str, int] = {}  # noqa: RUF012  (as in the manifest)
     code_fingerprint: str = ""
     versions: dict[str, str] = {}  # noqa: RUF012  (pydantic copies it)
 

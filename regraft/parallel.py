@@ -11,18 +11,28 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-def ordered_map(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """Like `map`, but works a bounded number of items ahead, so memory stays level."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cores, 16)
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int | None = None) -> Iterator[U]:
+    """Like `map`, but works a bounded number of items ahead, so memory stays level.
+
+    By default there is a worker for each core. Work that waits on a network wants more.
+    """
+    workers = workers or min(cores(), 16)
     pending: collections.deque[Future[U]] = collections.deque()
     with ThreadPoolExecutor(workers) as pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, TextIO
 
 from regraft.documents import Value
@@ -27,12 +27,15 @@ class Event(Value):
     text: str
     done: int = 0
     total: int = 0
+    rejected: int = 0
     seconds: float | None = None  # taken when finished, left while in progress
 
     def line(self) -> str:
         """A progress event in words."""
         left = "" if self.seconds is None else f", {duration(self.seconds)} left"
-        return f"{self.text}: {self.done:,}/{self.total:,}{left}"
+        rejected = f", {self.rejected:,} rejected" if self.rejected else ""
+        total = f"/{self.total:,}" if self.total else ""
+        return f"{self.text}: {self.done:,}{total}{rejected}{left}"
 
 
 def duration(seconds: float) -> str:
@@ -42,7 +45,22 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
 
 
+_listeners: list[Callable[[Event], None]] = []
+
+
+@contextlib.contextmanager
+def shown_by(listener: Callable[[Event], None]) -> Iterator[None]:
+    """Hands the events of this process to a display, in place of the plain lines."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.pop()
+
+
 def emit(event: Event) -> None:
+    if _listeners:
+        _listeners[-1](event)
     if path := os.environ.get(EVENTS_VARIABLE):
         with open(path, "a", encoding="utf-8") as file:
             file.write(event.model_dump_json() + "\n")
@@ -62,7 +80,8 @@ def printed_to(screen: TextIO) -> Iterator[None]:
 
 
 def _print(line: str) -> None:
-    print(line, file=_screens[-1] if _screens else sys.stderr, flush=True)
+    if not _listeners:
+        print(line, file=_screens[-1] if _screens else sys.stderr, flush=True)
 
 
 def note(text: str) -> None:
@@ -87,25 +106,34 @@ class _Meter:
     def __init__(self, text: str, total: int, done: int, announce: bool) -> None:
         self._announce = announce
         self._text, self._total, self._done = text, total, done
+        self._rejected = 0
         self._lock = threading.Lock()
         self._first: tuple[float, int] | None = None
         self._emitted, self._printed = 0.0, time.monotonic()
 
-    def advance(self, count: int) -> None:
+    def advance(self, count: int, rejected: int) -> None:
         with self._lock:
             now = time.monotonic()
             self._done += count
+            self._rejected += rejected
             # The rate is taken from the first advance on, which leaves out compiling.
             self._first = self._first or (now, self._done)
-            if now - self._emitted < _EVENT_EVERY_SECONDS and self._done < self._total:
+            if now - self._emitted < _EVENT_EVERY_SECONDS and self._done != self._total:
                 return
             since, base = self._first
             left = (
                 (self._total - self._done) * (now - since) / (self._done - base)
-                if self._done > base
+                if base < self._done <= self._total
                 else None
             )
-            event = Event(kind="progress", text=self._text, done=self._done, total=self._total, seconds=left)
+            event = Event(
+                kind="progress",
+                text=self._text,
+                done=self._done,
+                total=self._total,
+                rejected=self._rejected,
+                seconds=left,
+            )
             if self._announce and left and now - since >= _ESTIMATE_AFTER_SECONDS:
                 self._announce = False
                 note(
@@ -123,7 +151,10 @@ _meters: list[_Meter] = []
 
 @contextlib.contextmanager
 def meter(text: str, total: int, done: int = 0, announce: bool = False) -> Iterator[None]:
-    """Counts the calls to `advance` made while it is open. `announce` adds one early note of the time."""
+    """Counts the calls to `advance` made while it is open, towards a total that is 0 if unknown.
+
+    `announce` adds one early note of the time that it will take.
+    """
     _meters.append(_Meter(text, total, done, announce))
     try:
         emit(Event(kind="progress", text=text, done=done, total=total))
@@ -132,7 +163,7 @@ def meter(text: str, total: int, done: int = 0, announce: bool = False) -> Itera
         _meters.pop()
 
 
-def advance(count: int = 1) -> None:
+def advance(count: int = 1, rejected: int = 0) -> None:
     """Does nothing where no meter is open, as on a remote Beam worker."""
     if _meters:
-        _meters[-1].advance(count)
+        _meters[-1].advance(count, rejected)

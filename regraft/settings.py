@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import Field
@@ -13,7 +13,11 @@ from regraft.errors import RegraftError
 Mode = Literal["fine-tune", "features", "scratch"]
 Augmentation = Literal["tokens", "strong", "crop-flip", "crop", "none"]
 InputScaling = Literal["minus-one-to-one", "zero-to-one", "imagenet", "caffe", "none"]
+RawType = Literal["uint8", "uint16", "int32", "int64", "float16", "float32", "float64"]
 
+DATA_FORMS = (
+    "A folder of classes, an archive, a list (CSV, JSONL, .xlsx) or TFRecords; local, gs:// or https://."
+)
 DEFAULT_MODEL = "facebook/dinov2-small"
 DEFAULT_SCRATCH_MODEL = "resnet18"
 
@@ -36,10 +40,14 @@ def _joined(value: object) -> object:
 Patterns = Annotated[str, pydantic.BeforeValidator(_joined)]
 PATTERN_SETTINGS = ("drop", "keep")
 PathText = Annotated[str, pydantic.BeforeValidator(_path_as_text)]
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 Whole = Annotated[int, pydantic.BeforeValidator(_no_truth_value)]
 Number = Annotated[float, pydantic.BeforeValidator(_no_truth_value)]
 # kfp carries numbers as doubles, and NumPy takes 32-bit seeds.
 Seed = Annotated[Whole, Field(ge=0, lt=2**31)]
+
+
+Group = TypeVar("Group", bound="Options")
 
 
 class Options(pydantic.BaseModel):
@@ -65,6 +73,9 @@ class Options(pydantic.BaseModel):
             return f'There is no setting "{name}". {hint}'
         return f"{name} (--{name.replace('_', '-')}) is {problem['input']!r}, but {reason}."
 
+    def only(self, group: type[Group]) -> Group:
+        return group(**self.model_dump(include=set(group.model_fields)))
+
     @classmethod
     def from_parameters(cls, **parameters: Any) -> Self:
         """Reads kfp parameters, where 0 and "" stand for None because kfp cannot carry it."""
@@ -75,6 +86,49 @@ class Options(pydantic.BaseModel):
                 if value or cls.model_fields[name].default is not None
             }
         )
+
+
+class SourceOptions(Options):
+    """How to read the data. Each is needed only where the data leaves it open."""
+
+    base_dir: PathText | None = Field(
+        default=None, description="For a list: the folder or archive that holds its images."
+    )
+    image_column: Text | None = Field(default=None, description="For a list: a name, or a number from 1.")
+    label_column: Text | None = Field(default=None, description="For a list: a name, or a number from 1.")
+    split_column: Text | None = Field(
+        default=None, description='For a list: the column that says train, val or test; or "none".'
+    )
+    group_column: Text | None = Field(
+        default=None, description='For a list: rows that agree here share a split; or "none".'
+    )
+    separator: str | None = Field(
+        default=None, description="For a list: one character, or comma, semicolon, tab, bar or space."
+    )
+    encoding: str | None = Field(default=None, description="For a list: its encoding, like cp932.")
+    sheet: Text | None = Field(default=None, description="For a workbook: the sheet that is the list.")
+    image_key: str | None = Field(default=None, description="For TFRecords: the feature with the image.")
+    label_key: str | None = Field(default=None, description="For TFRecords: the feature with the label.")
+    label_names: PathText | None = Field(default=None, description="A file that names numeric labels.")
+    raw_shape: str | None = Field(
+        default=None, description="For TFRecords of raw pixels: height, width and channels, like 28x28x1."
+    )
+    raw_dtype: RawType | None = Field(default=None, description="For TFRecords of raw pixels: their type.")
+
+    @pydantic.field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        separator = "tab" if separator == "\\t" else separator
+        if separator is not None and not re.fullmatch(r'[^"\r\n]|comma|semicolon|tab|bar|space', separator):
+            raise ValueError("should be one character, or comma, semicolon, tab, bar or space")
+        return separator
+
+    @pydantic.field_validator("raw_shape")
+    @classmethod
+    def _three_sides(cls, shape: str | None) -> str | None:
+        if shape is not None and not re.fullmatch(r"[1-9]\d{0,5}[x,][1-9]\d{0,5}[x,][134]", shape):
+            raise ValueError("should be height, width and 1, 3 or 4 channels, like 28x28x1")
+        return shape
 
 
 class PreprocessOptions(Options):
@@ -125,7 +179,21 @@ ImageSize = Annotated[
 ]
 
 
-class ExtractOptions(PreprocessOptions, CheckpointOptions):
+class IngestOptions(PreprocessOptions, SourceOptions):
+    validation_data: PathText | None = Field(
+        default=None, description="Validation data, in any form of DATA."
+    )
+    test_data: PathText | None = Field(default=None, description="Test data, in any form of DATA.")
+
+
+class EvaluateOptions(SourceOptions):
+    max_rejected: Number = PreprocessOptions.model_fields["max_rejected"]  # type: ignore[assignment]
+    keep_duplicates: bool = Field(
+        default=False, description="Score identical examples as often as they occur."
+    )
+
+
+class ExtractOptions(PreprocessOptions, SourceOptions, CheckpointOptions):
     model: PathText = Field(default=DEFAULT_MODEL, description="Any checkpoint that regraft run takes.")
     image_size: ImageSize = None
 
@@ -169,12 +237,11 @@ class TrainingOptions(_FittingOptions):
 
 
 class _Inputs(Options):
-    data: PathText = Field(default="", description="A folder with one subfolder of images per class.")
+    data: PathText = Field(default="", description=DATA_FORMS)
     out: PathText = Field(default="", description="Folder for the results.")
-    validation_data: PathText | None = Field(
-        default=None, description="Validation images, laid out like DATA."
-    )
-    test_data: PathText | None = Field(default=None, description="Test images, laid out like DATA.")
+
+
+class _Model(Options):
     model: PathText | None = Field(
         default=None,
         description=f"A checkpoint, or a Hugging Face or keras.applications name. Default: {DEFAULT_MODEL}; "
@@ -185,7 +252,11 @@ class _Inputs(Options):
     )
 
 
-class Settings(TrainingOptions, ClassifierOptions, PreprocessOptions, CheckpointOptions, _Inputs):
+class CheckOptions(IngestOptions, CheckpointOptions, _Model):
+    pass
+
+
+class Settings(TrainingOptions, ClassifierOptions, CheckOptions, _Inputs):
     """Everything about a run. Names are those of the flags of `regraft run`."""
 
     @pydantic.model_validator(mode="after")

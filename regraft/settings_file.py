@@ -1,7 +1,6 @@
 """Reads the YAML file given to --config."""
 
 import codecs
-import os
 from typing import Any
 
 import yaml
@@ -43,9 +42,9 @@ def read_settings_file(path: str) -> dict[str, str]:
 
 def _compose(path: str) -> Any:
     resolved = storage.resolve(path)
-    if not os.path.isfile(resolved):
+    if not (entry := storage.stat(resolved)):
         raise RegraftError(f"The settings file {path} was not found. Check the path given to --config.")
-    if os.path.getsize(resolved) > _MAX_BYTES:
+    if entry.size > _MAX_BYTES:
         raise RegraftError(f"{path} is over 1 MB, too large for settings. Check the path given to --config.")
     try:
         # Text copied from a web page can have a no-break space after the colon.

@@ -12,8 +12,10 @@ from regraft.documents import Value
 from regraft.errors import RegraftError
 from regraft.listing import Listing
 from regraft.model_card import ModelCard, Provenance, Score
+from regraft.records.accounting import Account
 from regraft.records.manifest import Manifest
-from regraft.settings import PreprocessOptions, TrainingOptions
+from regraft.settings import PreprocessOptions, SourceOptions, TrainingOptions
+from regraft.storage import cache
 
 TASKS = ("images",)
 
@@ -110,17 +112,26 @@ class Evaluation:
 class Task(Protocol):
     """A task is the module `regraft.<name>.task`."""
 
-    def list_data(self, data: str, validation_data: str, test_data: str) -> Listing: ...
+    def list_data(
+        self, data: str, validation_data: str, test_data: str, options: SourceOptions
+    ) -> Listing: ...
 
     def check_data(self, listing: Listing) -> None:
         """Refuses data that is plainly unfit for training."""
+
+    def account_for(self, listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
+        """Reads every row and decides its fate, as `preprocess` would."""
+
+    def check_account(self, account: Account, options: PreprocessOptions) -> None:
+        """Refuses splits that could not give a model and an honest score."""
 
     def check_model(self, backbone: str, name: str, options: TrainingOptions) -> int:
         """Refuses a model unsuited to the options, or returns its input size. No backbone: from scratch."""
 
     def preprocess(
-        self, listing: Listing, out: str, options: PreprocessOptions, for_training: bool
-    ) -> Manifest: ...
+        self, listing: Listing, out: str, options: PreprocessOptions, for_training: bool, lists: str = ""
+    ) -> Manifest:
+        """If too many rows are rejected, they are listed in `lists`, or else in `out`."""
 
     def training(
         self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str
@@ -141,9 +152,16 @@ def task_named(name: str) -> Task:
     return importlib.import_module(f"regraft.{name}.task")
 
 
+def model_folder(path: str | os.PathLike[str]) -> str:
+    """A local model folder, from one anywhere or from the output folder of a run."""
+    folder = storage.resolve(path)
+    if ModelCard.is_in(f"{folder}/model"):
+        folder = f"{folder}/model"
+    ModelCard.read(folder)
+    return cache.local_folder(folder)
+
+
 def load(path: str | os.PathLike[str]) -> Model:
     """Opens a model folder, or the output folder of a run."""
-    folder = storage.resolve(path)
-    if os.path.isfile(f"{folder}/model/{ModelCard.FILE}"):
-        folder = f"{folder}/model"
+    folder = model_folder(path)
     return task_named(ModelCard.read(folder).task).load(folder)

@@ -2,6 +2,7 @@ import os
 import runpy
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -12,16 +13,20 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["PYTHONPATH"] = str(GUARD)
+# Until a test starts the emulator, a gs:// path leads to a closed port.
+os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
 _guard = runpy.run_path(str(GUARD / "sitecustomize.py"))
 
 import tensorflow as tf  # noqa: E402
 from pictures import write_classes  # noqa: E402
+from servers import storage_emulator  # noqa: E402
 from tiny_models import write_checkpoint  # noqa: E402
 
+from regraft import storage  # noqa: E402
 from regraft.checkpoints.strip import strip_head  # noqa: E402
 from regraft.images.ingest import preprocess  # noqa: E402
 from regraft.images.sources import list_images  # noqa: E402
-from regraft.settings import PreprocessOptions  # noqa: E402
+from regraft.settings import IngestOptions  # noqa: E402
 
 # Two virtual devices, for the mirrored strategy. This must come before TensorFlow's first operation.
 tf.config.set_logical_device_configuration(
@@ -29,6 +34,36 @@ tf.config.set_logical_device_configuration(
 )
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    # The Hub's downloads stay where they are, which would otherwise follow XDG_CACHE_HOME.
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    os.environ.setdefault("HF_HOME", f"{cache}/huggingface")
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    with storage_emulator() as address:
+        os.environ["STORAGE_EMULATOR_HOST"] = address
+        yield address
+
+
+@pytest.fixture
+def bucket(emulator):
+    """An empty folder in a bucket."""
+    return f"gs://shared/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def upload(bucket):
+    def run(folder, name):
+        for entry in storage.walk(str(folder)):
+            storage.write_bytes(f"{bucket}/{name}/{entry.name}", (folder / entry.name).read_bytes())
+
+    return run
 
 
 @pytest.fixture
@@ -66,7 +101,8 @@ def cli(program):
 @pytest.fixture(scope="session")
 def ingest():
     def run(data, out, for_training=False, **options):
-        return preprocess(list_images(str(data)), str(out), PreprocessOptions(**options), for_training)
+        options = IngestOptions(**options)
+        return preprocess(list_images(str(data), options=options), str(out), options, for_training)
 
     return run
 

@@ -48,6 +48,11 @@ def test_sixteen_bit_grey_keeps_its_levels():
     assert pixels(encoded(ramp))[0, :, 0].tolist() == list(range(256))
 
 
+def test_the_transparent_level_of_sixteen_bit_grey_is_white():
+    image = Image.fromarray(np.array([[0, 257]], np.uint16))
+    assert pixels(encoded(image, transparency=0))[0, :, 0].tolist() == [255, 1]
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 def test_a_dark_stroke_on_transparency_stays_visible(mode):
     image = Image.new("RGBA", (4, 4), (0, 0, 0, 0))

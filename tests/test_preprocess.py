@@ -5,9 +5,11 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import tensorflow as tf
-from pictures import speckled, write_classes, write_files
+from pictures import encoded, speckled, write_classes, write_files
+from PIL import Image
 
 from regraft import RegraftError
 from regraft.images.ingest import preprocess
@@ -63,6 +65,24 @@ def test_truncated_and_empty_files_are_rejected_by_name(tmp_path, ingest):
         "the file is empty",
     )
     assert "truncated" in half["reason"]
+
+
+def test_files_are_read_by_content_and_wrong_extensions_are_counted(tmp_path, ingest):
+    kinds = {"a/a.jpg": "PNG", "a/b.JPG": "BMP", "b/c.webp": "WEBP", "c/d.tif": "TIFF", "c/e.heic": "HEIF"}
+    data = write_files(
+        tmp_path / "in", {name: speckled(len(name), kind=kind) for name, kind in kinds.items()}
+    )
+    manifest = ingest(data, tmp_path / "out", split="none")
+    assert (manifest.labels, manifest.written) == (["a", "b", "c"], 5)
+    assert manifest.warnings[0].endswith("read by content: 2 (a/a.jpg, a/b.JPG).")
+
+
+def test_a_scan_that_uses_only_twelve_bits_is_warned_of(tmp_path, ingest):
+    scans = {
+        f"a/{top}.png": encoded(Image.fromarray(np.full((4, 4), top, np.uint16))) for top in (4000, 60000)
+    }
+    (warning,) = ingest(write_files(tmp_path / "in", scans), tmp_path / "out", split="none").warnings
+    assert warning.endswith("rescale them: 1 (a/4000.png).")
 
 
 def test_one_reject_is_allowed_but_more_fail_and_leave_the_earlier_output(tmp_path, ingest):
@@ -194,7 +214,7 @@ def test_odd_names_stay_text(tmp_path, ingest):
     assert (
         (tmp_path / "out/rejected.csv")
         .read_text()
-        .startswith("file,label,reason\n\"'=1+1/bad,\n.jpg\",'=1+1,")
+        .startswith("file,label,reason,where\n\"'=1+1/bad,\n.jpg\",'=1+1,")
     )
 
 

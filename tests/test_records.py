@@ -30,7 +30,7 @@ def total(*paths):
     return sum(file.records for file in count([str(path) for path in paths]))
 
 
-@pytest.mark.parametrize(("name", "compression"), [("a.gz", ""), ("a.tfrecord", "GZIP")])
+@pytest.mark.parametrize(("name", "compression"), [("a.gz", ""), ("a.tfrecord", "GZIP"), ("a", "ZLIB")])
 def test_compression_is_told_by_content(tmp_path, name, compression):
     records = [b"x" * 35_615, b"", b"last"]  # the first length reads like gzip's magic number
     assert list(read_records(str(written_by_tensorflow(tmp_path / name, records, compression)))) == records
@@ -154,6 +154,35 @@ def test_shard_plans_are_exact(records, number):
     assert set(by_size[:-1]) <= {number}
     assert 0 < by_size[-1] <= number == len(by_count)
     assert max(by_count) - min(by_count) <= 1
+
+
+@given(st.lists(st.binary(max_size=2000), max_size=8), st.sampled_from(["", "GZIP", "ZLIB"]))
+def test_records_make_the_round_trip_through_tensorflow(tmp_path_factory, records, compression):
+    folder = tmp_path_factory.mktemp("trip")
+    assert list(read_records(str(written_by_tensorflow(folder / "theirs", records, compression)))) == records
+    write_records(ours := str(folder / ("ours.gz" if compression else "ours")), records)
+    assert list(tf.data.TFRecordDataset(ours, compression and "GZIP").as_numpy_iterator()) == records
+
+
+@given(st.dictionaries(st.text(min_size=1), st.sampled_from(["", "p", "q"])), st.data(), st.integers(0, 9))
+def test_no_example_changes_split_when_others_come_or_go(groups, data, seed):
+    def splits(digests):
+        rows = [accounting.Row("", d, "x", 1, digest=d, group=groups[d]) for d in digests]
+        account = accounting.settle(rows, PreprocessOptions(split="34/33/33", split_seed=seed))
+        return {row.name: name for name, members in account.splits.items() for row in members}
+
+    kept = [digest for digest in groups if data.draw(st.booleans())]
+    assert splits(reversed(kept)).items() <= splits(groups).items()
+
+
+def test_joined_gzip_files_are_read_to_the_end_and_a_cut_one_names_its_record(tmp_path):
+    records = [np.random.default_rng(n).bytes(50_000) for n in range(10)]
+    path = written_by_tensorflow(tmp_path / "a", records, "GZIP")
+    path.write_bytes(path.read_bytes() * 2)
+    assert list(read_records(str(path))) == records * 2
+    path.write_bytes(path.read_bytes()[:-75_000])
+    with pytest.raises(RegraftError, match=r"record 19 \(byte 900,288 once unpacked\)"):
+        total(path)
 
 
 def test_by_default_shards_follow_the_datas_size():

@@ -9,10 +9,11 @@ import re
 from typing import Any
 
 from regraft import fingerprints, storage
-from regraft.checkpoints import applications, archives, hub, sniffing
+from regraft.checkpoints import applications, hub, sniffing
 from regraft.checkpoints.source import Checkpoint
 from regraft.errors import RegraftError, some
 from regraft.model_card import ModelCard
+from regraft.storage import archives, cache
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
@@ -42,8 +43,9 @@ _MAX_FILES = 10_000
 def locate(typed: str) -> Checkpoint:
     """Finds a checkpoint, downloading or unpacking it if need be. A path on disk wins over a name."""
     path = "" if typed.startswith(("hf://", "https://huggingface.co/")) else storage.resolve(typed)
-    if os.path.exists(path) or (path and _bundle_parts(path)):
-        found = files_at(path, typed)
+    here = _fetched(path) if storage.is_remote(path) else path
+    if os.path.exists(here) or (here and _bundle_parts(here)):
+        found = files_at(here, typed)
         beside = (f"{folder_of(found)}/{name}" for name in (*SIDE_FILES, ModelCard.FILE, "backbone.json"))
         fingerprint = fingerprints.of_files([*found.files, *filter(os.path.isfile, beside)])
         return dataclasses.replace(found, reference=path, fingerprint=fingerprint)
@@ -65,6 +67,26 @@ def locate(typed: str) -> Checkpoint:
         "Name a checkpoint on disk, a Hugging Face model like facebook/dinov2-small, "
         "or one of keras.applications like InceptionV3."
     )
+
+
+def _fetched(path: str) -> str:
+    """A local copy of a remote checkpoint's files and of those beside them, or "" if there are none."""
+    if storage.is_web(path):
+        return cache.local_file(path)
+    if storage.is_folder(path):
+        # A run's folder also holds its steps' outputs, which are not needed.
+        return cache.local_folder(f"{path}/model" if ModelCard.is_in(f"{path}/model") else path)
+    folder, name = os.path.split(path)
+    prefix = part[1] if (part := _BUNDLE_PART.fullmatch(name)) else name
+    names = storage.names_in(folder) if folder.count("/") > 1 else []
+    own = [other for other in names if other == prefix or other.startswith(f"{prefix}.")]
+    if not own:
+        return ""
+    if name in (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES) or _SHARD.fullmatch(name):
+        return cache.local_folder(folder)
+    beside = (*SIDE_FILES, ModelCard.FILE, "backbone.json", f"{name.partition('.')[0]}.json")
+    entries = [storage.stat(f"{folder}/{other}") for other in names if other in own or other in beside]
+    return f"{cache.local_folder(folder, [entry for entry in entries if entry])}/{name}"
 
 
 def folder_of(checkpoint: Checkpoint) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from regraft.cli import checkpoints, models, pipelines, records
+from regraft.cli import checking, checkpoints, models, pipelines, records
 from regraft.errors import RegraftError, describe
 from regraft.text import printable
 
@@ -24,9 +24,12 @@ app = typer.Typer(
 for _command, _example in (
     (pipelines.demo, "regraft demo --out runs/demo"),
     (pipelines.run, "regraft run photos --out runs/photos --preset fast"),
+    (checking.check, "regraft check photos.csv --model facebook/dinov2-small"),
+    (models.evaluate, "regraft evaluate runs/photos/model holdout.csv --out scores"),
     (models.predict, "regraft predict runs/photos/model new.jpg"),
     (records.preprocess, "regraft preprocess photos --out records --records-per-shard 1000"),
-    (records.count, 'regraft count "records/train-*" --expect 2933'),
+    (records.count, "regraft count records --expect photos.csv --by-label"),
+    (records.show, 'regraft show "records/train-*" --out sheet.png'),
     (checkpoints.strip, "regraft strip inception_v3.ckpt --out backbone"),
     (models.extract, "regraft extract photos --model facebook/dinov2-small --out features"),
     (pipelines.compile, "regraft compile --out pipeline.yaml --config settings.yaml"),

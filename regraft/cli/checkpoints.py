@@ -41,7 +41,7 @@ def strip(
         inspection = stripping.inspect(checkpoint, options)
         if out and not dry_run:
             backbone = stripping.write(inspection, storage.resolve(out), options)
-            written = os.path.normpath(os.path.join(storage.resolve(out), backbone.checkpoint))
+            written = storage.resolve(os.path.join(out, backbone.checkpoint))
     plan = inspection.plan
     if as_json:
         dropped = [tensor.name for tensor, _ in plan.dropped]

@@ -1,4 +1,4 @@
-"""predict and extract."""
+"""evaluate, predict and extract."""
 
 import json
 import os
@@ -8,8 +8,28 @@ import typer
 
 from regraft.cli.flags import flags_for, given
 from regraft.cli.noise import library_noise_hidden
-from regraft.settings import ExtractOptions
+from regraft.settings import DATA_FORMS, EvaluateOptions, ExtractOptions
 from regraft.text import printable
+
+
+@flags_for(EvaluateOptions)
+def evaluate(
+    model: Annotated[str, typer.Argument(help="A model folder.")],
+    data: Annotated[str, typer.Argument(help=DATA_FORMS)],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the scores and the report.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
+    **flags: Any,
+) -> None:
+    """Score a trained model on all of DATA."""
+    options = EvaluateOptions(**given(flags))
+    with library_noise_hidden():
+        from regraft.evaluation.standalone import REPORT, evaluate_on
+
+        evaluation = evaluate_on(model, data, out, options)
+    if as_json:
+        print(json.dumps(evaluation.metrics))
+    else:
+        print(printable(f"Scored: {evaluation.summary}\nReport: {os.path.join(out, REPORT)}"))
 
 
 def predict(
@@ -18,7 +38,7 @@ def predict(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object for each image.")] = False,
 ) -> None:
     """Label images with a trained model."""
-    from regraft.images.sources import expand_inputs
+    from regraft.images.sources.files import expand_inputs
     from regraft.task import load
 
     files = expand_inputs(inputs)
@@ -35,7 +55,7 @@ def predict(
 
 @flags_for(ExtractOptions)
 def extract(
-    data: Annotated[str, typer.Argument(help="A folder of classes, of unlabelled images, or of records.")],
+    data: Annotated[str, typer.Argument(help=f"{DATA_FORMS} Labels are optional.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the features.")],
     **flags: Any,
 ) -> None:

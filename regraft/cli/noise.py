@@ -1,4 +1,4 @@
-"""Keeps TensorFlow's log out of the commands that run it in their own process."""
+"""What a command shows on standard error while it works in its own process."""
 
 import contextlib
 import os
@@ -28,3 +28,15 @@ def library_noise_hidden() -> Iterator[None]:
             if unexpected:
                 noise.seek(0)
                 sys.stderr.buffer.write(noise.read())
+
+
+@contextlib.contextmanager
+def progress_shown(notes: bool = True) -> Iterator[None]:
+    """A live bar on a terminal, plain lines elsewhere."""
+    from regraft.runners.display import display
+
+    with (
+        display(indent="") as show,
+        progress.shown_by(lambda e: show(e) if notes or e.kind != "note" else None),
+    ):
+        yield

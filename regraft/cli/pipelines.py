@@ -14,7 +14,7 @@ import typer
 from regraft import storage
 from regraft.cli.flags import flags_for, given
 from regraft.progress import duration
-from regraft.settings import Mode, Settings
+from regraft.settings import DATA_FORMS, Mode, Settings
 from regraft.settings_file import read_settings_file
 from regraft.text import printable
 
@@ -23,7 +23,7 @@ Config = Annotated[
 ]
 
 
-def _settings(config: str | None, flags: dict[str, Any]) -> Settings:
+def settings_from(config: str | None, flags: dict[str, Any]) -> Settings:
     stored: dict[str, Any] = read_settings_file(config) if config else {}
     # The two ways to size shards exclude each other, so either flag overrides both.
     if flags.get("shards") or flags.get("records_per_shard"):
@@ -35,9 +35,7 @@ def _settings(config: str | None, flags: dict[str, Any]) -> Settings:
 
 @flags_for(Settings)
 def run(
-    data: Annotated[
-        str | None, typer.Argument(help="A folder with one subfolder of images per class.")
-    ] = None,
+    data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Folder for the results.")] = None,
     config: Config = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics and paths as JSON.")] = False,
@@ -47,7 +45,7 @@ def run(
 
     Training settings that are left out are chosen for the model and the device, and printed.
     """
-    settings = _settings(config, flags | {"data": data, "out": out})
+    settings = settings_from(config, flags | {"data": data, "out": out})
     if not settings.data or not settings.out:
         raise typer.BadParameter("give DATA and --out, like: regraft run photos --out runs/photos")
     _run(settings, as_json, "IMAGE")
@@ -84,8 +82,10 @@ def _run(settings: Settings, as_json: bool, sample: str) -> None:
     print(f"Try it: {program} predict {_shown(result.model)} {sample}")
 
 
-def _shown(path: Path) -> str:
+def _shown(path: Path | str) -> str:
     """A path that can be pasted into a shell."""
+    if isinstance(path, str):
+        return printable(shlex.quote(path))
     path = path.absolute()
     return printable(
         shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
@@ -100,5 +100,5 @@ def compile(
     """Write the pipeline as KFP YAML, with the settings as its defaults."""
     from regraft.runners.compiling import compile_pipeline
 
-    compile_pipeline(_settings(config, {"mode": mode}), storage.resolve(out))
+    compile_pipeline(settings_from(config, {"mode": mode}), storage.resolve(out))
     print(printable(f"Wrote {out}"))

@@ -1,53 +1,104 @@
-"""preprocess and count."""
+"""preprocess, count and show."""
 
-import dataclasses
 import json
+import re
 from typing import Annotated, Any
 
 import typer
 
 from regraft import storage
 from regraft.cli.flags import flags_for, given
+from regraft.cli.noise import progress_shown
 from regraft.errors import RegraftError
-from regraft.settings import PreprocessOptions
+from regraft.settings import DATA_FORMS, IngestOptions, SourceOptions
 from regraft.text import printable
 
+Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or quoted globs.")]
 
-@flags_for(PreprocessOptions)
+
+@flags_for(IngestOptions)
 def preprocess(
-    data: Annotated[str, typer.Argument(help="A folder with one subfolder of images per class.")],
+    data: Annotated[str, typer.Argument(help=DATA_FORMS)],
     out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the shards and the manifest.")],
     **flags: Any,
 ) -> None:
-    """Write images as sharded TFRecords, accounting for every file."""
+    """Write labelled data as sharded TFRecords, accounting for every row."""
     from regraft.images import task
 
-    options = PreprocessOptions(**given(flags))
-    manifest = task.preprocess(
-        task.list_data(data, "", ""), storage.resolve(out), options, for_training=False
-    )
-    shards = sum(len(split.shards) for split in manifest.splits.values())
+    options = IngestOptions(**given(flags))
+    with progress_shown():
+        listing = task.list_data(data, options.validation_data or "", options.test_data or "", options)
+        manifest = task.preprocess(listing, storage.resolve(out), options, for_training=False)
+    shards = len(manifest.shards())
     print(printable(f"Wrote {manifest.written:,} records in {shards:,} shard{'s' * (shards > 1)} to {out}"))
 
 
+@flags_for(SourceOptions)
 def count(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or quoted globs.")],
+    paths: Paths,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
-    expect: Annotated[int | None, typer.Option(metavar="N", help="Fail unless the total is N.")] = None,
+    expect: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="N|LIST",
+            help="A number of rows, or the list that the records came from. Fails on a difference that "
+            "duplicates and rejects do not explain. Can be repeated for several lists.",
+        ),
+    ] = None,
+    by_label: Annotated[bool, typer.Option("--by-label", help="Count each class too.")] = False,
+    **flags: Any,
 ) -> None:
     """Count TFRecords, verifying every checksum."""
     from regraft.records import counting
 
-    files = counting.count(paths)
+    options, labelling = SourceOptions(**given(flags)), None
+    if by_label:
+        from regraft.images.reconciling import Labelling
+
+        labelling = Labelling(paths, options)
+    files = counting.count(paths, labelling)
     total = sum(file.records for file in files)
+    labels = labelling.totals(files) if labelling else {}
     if as_json:
-        print(json.dumps({"records": total, "files": [dataclasses.asdict(file) for file in files]}))
+        counts = {"records": total, "files": [{"path": file.path, "records": file.records} for file in files]}
+        print(json.dumps(counts | ({"labels": labels} if by_label else {})))
     else:
-        for file in files:
-            print(f"{file.records:>11,}  {printable(file.path)}")
-        print(f"{total:>11,}  in total")
-    if expect not in (None, total):
-        raise RegraftError(
-            f"Expected {expect:,} records, but found {total:,}.\n"
-            "If Regraft wrote them, manifest.json says how many rows were duplicates or rejected."
-        )
+        for name, number in (*((file.path, file.records) for file in files), ("in total", total)):
+            print(f"{number:>11,}  {printable(name)}")
+        print("".join(f"\n{number:>11,}  {label}" for label, number in labels.items()), end="\n" * by_label)
+    if expect:
+        explained = _reconciled(total, counting.manifest_of(files), expect, options)
+        typer.echo(f"As expected: {explained}", err=as_json)
+
+
+def _reconciled(total: int, manifest: Any, expect: list[str], options: SourceOptions) -> str:
+    if not all(re.fullmatch(r"\d[\d,_]*", text) for text in expect):
+        from regraft.images.reconciling import reconcile
+
+        with progress_shown():
+            return reconcile(total, manifest, expect, options)
+    number = sum(int(re.sub("[,_]", "", text)) for text in expect)
+    if number == total:
+        return f"{total:,} records"
+    if manifest and number == manifest.rows:
+        return manifest.accounting()
+    why = (
+        f"Their manifest says: {manifest.accounting()}."
+        if manifest
+        else "Give --expect the list that they came from, to see whether duplicates and rejects explain it."
+    )
+    raise RegraftError(f"Expected {number:,} records, but found {total:,}.\n{why}")
+
+
+@flags_for(SourceOptions)
+def show(
+    paths: Paths,
+    out: Annotated[str, typer.Option(metavar="FILE", help="The picture to write.")] = "sheet.png",
+    images: Annotated[int, typer.Option(min=1, max=1000, help="How many to draw.")] = 40,
+    **flags: Any,
+) -> None:
+    """Draw a labelled contact sheet of TFRecords, or of any other form of DATA."""
+    from regraft.images.sheet import draw_sheet
+
+    drawn, classes = draw_sheet(paths, storage.resolve(out), images, SourceOptions(**given(flags)))
+    print(printable(f"Drew {drawn:,} images of {classes:,} classes in {out}"))

@@ -7,7 +7,7 @@ import pydantic
 from regraft import outputs, progress
 from regraft.documents import Document
 from regraft.model_card import ModelCard
-from regraft.records.splitting import TEST
+from regraft.records.splitting import TEST, UNSPLIT
 from regraft.task import Evaluation, task_named
 
 
@@ -30,5 +30,6 @@ def evaluate(model: str, records: str, out: str, split: str = TEST) -> Evaluatio
     with outputs.staged(out, Metrics.FILE) as staging:
         evaluation = task_named(task).evaluate(model, records, split, staging)
         Metrics(task=task, split=split, summary=evaluation.summary, **evaluation.metrics).write(staging)
-    progress.note(f"{split.capitalize()} {evaluation.summary}")
+    if split != UNSPLIT:
+        progress.note(f"{split.capitalize()} {evaluation.summary}")
     return evaluation

@@ -1,25 +1,33 @@
 """The one image decoder, for ingest, training, evaluation and prediction alike."""
 
+import contextlib
 import io
+import os
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from regraft import storage
 from regraft.errors import RegraftError
+from regraft.storage.local import NO_SUCH_FILE
 
 MAX_FILE_BYTES = 256 << 20
 MAX_PIXELS = 120_000_000
 # Larger images are scaled down to this shorter side, which is the largest input a model may have.
 _MAX_SHORT_SIDE = 1024
+_TOO_LARGE = f"over the limit of {MAX_FILE_BYTES >> 20} MB; save a smaller copy"
 
 # Listed, because some of Pillow's other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
+_SAME_FORMAT = {"MPO": "JPEG"}
 _LOSSY = ("JPEG", "MPO", "HEIF", "AVIF")
 
 pillow_heif.register_heif_opener()
+# MAX_PIXELS is the limit, and Pillow would warn below it.
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 class UnreadableImageError(RegraftError):
@@ -38,24 +46,21 @@ class StoredImage:
 
 def read_file(path: str) -> bytes:
     try:
-        with storage.open_read(path) as file:
-            _refuse_large_file(file.seek(0, io.SEEK_END))
-            file.seek(0)
-            return file.read()
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        return storage.read_bytes(path, MAX_FILE_BYTES)
+    except storage.TooLargeError:
+        raise UnreadableImageError(_TOO_LARGE) from None
+    except OSError as error:
+        if error.errno not in NO_SUCH_FILE:  # a fault of the disk says nothing about the image
+            raise
         raise UnreadableImageError(f"cannot be opened: {error.strerror}") from None
-
-
-def _refuse_large_file(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise UnreadableImageError(f"over the limit of {MAX_FILE_BYTES >> 20} MB; save a smaller copy")
 
 
 def decode(data: bytes) -> Image.Image:
     """Decodes every pixel, so that a truncated file fails here and not during training."""
     if not data:
         raise UnreadableImageError("the file is empty")
-    _refuse_large_file(len(data))
+    if len(data) > MAX_FILE_BYTES:
+        raise UnreadableImageError(_TOO_LARGE)
     too_large = f"over the limit of {MAX_PIXELS // 10**6} megapixels; save a smaller copy"
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
@@ -71,6 +76,16 @@ def decode(data: bytes) -> Image.Image:
     except Exception as error:  # Pillow's decoders raise many kinds on damaged data
         raise UnreadableImageError(f"damaged image: {error}") from None
     return image
+
+
+def remark(image: Image.Image, name: str) -> str:
+    """A warning about a readable image, in which {} stands for the files that it applies to."""
+    if image.mode.startswith("I") and 0 < np.asarray(image).max() < 4096:
+        return "16-bit images that use at most 12 of their bits come out dark; rescale them: {}."
+    claimed = Image.registered_extensions().get(os.path.splitext(name)[1].lower(), image.format)
+    if len({_SAME_FORMAT.get(kind or "", kind) for kind in (claimed, image.format)}) > 1:
+        return "Files named for one format but holding another were read by content: {}."
+    return ""
 
 
 def normalise(data: bytes, known_good: bool = False) -> StoredImage:
@@ -118,7 +133,13 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
         top = float(values.max())
         full = (1.0 if top <= 1 else max(top, 255.0)) if image.mode == "F" else max(top, 65535.0)
+        values[values == image.info.get("transparency", np.nan)] = full
         image = Image.fromarray(np.round(values.clip(0) * (255 / full)).astype(np.uint8))
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        # Inks have no colour without their profile. If it is damaged, Pillow's formula has to do.
+        with contextlib.suppress(ImageCms.PyCMSError, OSError):
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

@@ -57,6 +57,7 @@ def extract_features(
             checkpoint_fingerprint=stripped.fingerprint,
             seed=0,
             settings={"preprocess": manifest.settings} | stripped.settings(),
+            source_ids=manifest.source_ids,
         ).stamped(),
     )
     with outputs.staged(out, Features.FILE) as staging:

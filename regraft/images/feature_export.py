@@ -1,7 +1,6 @@
 """regraft extract: from images and any checkpoint to features that NumPy loads."""
 
 import os
-import shutil
 import tempfile
 
 import numpy as np
@@ -13,14 +12,14 @@ from regraft.images import ingest, recognition, sources
 from regraft.images.features import Features, read_table
 from regraft.records.counting import verify
 from regraft.records.manifest import Manifest
+from regraft.records.writing import LISTS
 from regraft.settings import ExtractOptions
 
 ARRAYS = "features.npz"
-_LISTS = ("rejected.csv", "duplicates.csv")
 
 
 def export_features(data: str, out: str, options: ExtractOptions) -> Features:
-    """`data` is a folder of classes, of unlabelled images, or of Regraft's records."""
+    """`data` need have no labels. Regraft's own records are used as they are."""
     records, out = storage.resolve(data), storage.resolve(out)
     outputs.refuse_outputs_inside([records], out)
     is_records = Manifest.is_in(records)
@@ -28,7 +27,7 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
         backbone = f"{scratch}/backbone"
         problems = Problems()
         with problems.collect():
-            listing = None if is_records else sources.list_images(data, unlabelled=True)
+            listing = None if is_records else sources.list_images(data, options=options, unlabelled=True)
         with problems.collect():
             strip_head(options.model, backbone, options)
             recognition.of_backbone(backbone).at_size(options.image_size)
@@ -44,9 +43,9 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
         _write_arrays(f"{scratch}/features", features, f"{staging}/{ARRAYS}")
         for name in (Features.FILE, *(shard.file for s in features.splits.values() for shard in s.shards)):
             os.replace(f"{scratch}/features/{name}", f"{staging}/{name}")
-        for name in _LISTS:
-            if os.path.isfile(f"{records}/{name}"):
-                shutil.copyfile(f"{records}/{name}", f"{staging}/{name}")
+        for name in LISTS:
+            if storage.is_file(f"{records}/{name}"):
+                storage.write_bytes(f"{staging}/{name}", storage.read_bytes(f"{records}/{name}"))
     return features
 
 

@@ -3,9 +3,11 @@
 import collections
 
 from regraft import progress, storage
+from regraft.errors import RegraftError, some
 from regraft.evaluation import classification
 from regraft.images.model import ImageModel
 from regraft.images.records import read_split
+from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.records.splitting import TRAIN
 from regraft.task import Confusion, Evaluation
@@ -14,10 +16,30 @@ from regraft.text import csv_bytes
 _MISTAKES_LISTED = 20
 
 
+def _in_the_models_words(labels: list[str], card: ModelCard) -> dict[str, str]:
+    """Data that has only the numbers of the model's classes is scored by those."""
+    numbered = {str(number): label for label, number in card.made_from.source_ids.items()}
+    names = {label: label if label in card.labels else numbered.get(label, label) for label in labels}
+    unknown = [label for label in labels if names[label] not in card.labels]
+    if unknown == labels:
+        raise RegraftError(
+            f"The data's labels ({some(labels)}) are none of the model's ({some(card.labels)}).\n"
+            "Check --label-column, or name numeric labels with --label-names."
+        )
+    if unknown:
+        progress.note(
+            f"Warning: the model does not know these classes, so they count as wrong: {some(unknown)}."
+        )
+    return names
+
+
 def evaluate(model_folder: str, records: str, split: str, out: str) -> Evaluation:
     manifest = Manifest.read(records)
     count = manifest.split(split).records
-    known = [(record.name, manifest.labels[record.label]) for record in read_split(records, manifest, split)]
+    names = _in_the_models_words(manifest.labels, ModelCard.read(model_folder))
+    known = [
+        (record.name, names[manifest.labels[record.label]]) for record in read_split(records, manifest, split)
+    ]
     model = ImageModel(model_folder)
     rows = []
     with progress.meter("Scoring", count):
@@ -34,8 +56,8 @@ def evaluate(model_folder: str, records: str, split: str, out: str) -> Evaluatio
     scores = classification.score(
         truth=[row[1] for row in rows],
         predicted=[row[2] for row in rows],
-        labels=sorted({*manifest.labels, *model.labels}),
-        majority=collections.Counter(seen or manifest.split(split).per_label).most_common(1)[0][0],
+        labels=sorted({*names.values(), *model.labels}),
+        majority=names[collections.Counter(seen or manifest.split(split).per_label).most_common(1)[0][0]],
     )
     wrong = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
     mistakes = [dict(zip(header, row, strict=True)) for row in wrong[:_MISTAKES_LISTED]]

@@ -27,6 +27,7 @@ def build(
         checkpoint_fingerprint="",
         seed=options.seed,
         settings={"preprocess": manifest.settings},
+        source_ids=manifest.source_ids,
     )
     if not start.folder:
         untrained = recognition.untrained(start.architecture).at_size(options.image_size, options.preset)

@@ -3,26 +3,43 @@
 Each function imports its own part, so that a step pays for TensorFlow or Beam only if it uses them.
 """
 
+from regraft import progress
 from regraft.errors import RegraftError
 from regraft.images import recipe, recognition, sources
 from regraft.images.architecture import APPLICATION, KERAS
 from regraft.listing import Listing
+from regraft.records import accounting
+from regraft.records.accounting import Account
 from regraft.records.manifest import Manifest
-from regraft.settings import PreprocessOptions, TrainingOptions
+from regraft.settings import PreprocessOptions, SourceOptions, TrainingOptions
 from regraft.task import Devices, Evaluation, Job, Model, Start
 
 
-def list_data(data: str, validation_data: str, test_data: str) -> Listing:
-    return sources.list_images(data, validation_data, test_data)
+def list_data(data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
+    listing = sources.list_images(data, validation_data, test_data, options)
+    for source in listing.sources:
+        progress.note(f"Reading {source.location} as {source.about}")
+    return listing
 
 
 def check_data(listing: Listing) -> None:
     labels = {file.label for file in listing.files if file.label}
-    if len(labels) < 2:
+    if len(labels) < 2 and not any(source.layout for source in listing.sources):
         raise RegraftError(
-            f'{listing.roots[0]} holds only the class "{"".join(labels)}"; a classifier needs two.\n'
-            "Name the folder whose subfolders are the classes."
+            f'{listing.locations()[0]} holds only the class "{"".join(labels)}"; a classifier needs two.\n'
+            "Name the folder whose subfolders are the classes, or for a list its --label-column."
         )
+
+
+def account_for(listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
+    from regraft.images import ingest
+
+    return ingest.account_for(listing, scratch, options, keep=False)
+
+
+def check_account(account: Account, options: PreprocessOptions) -> None:
+    accounting.refuse_untrainable(account, options)
+    accounting.refuse_one_class(account)
 
 
 def check_model(backbone: str, name: str, options: TrainingOptions) -> int:
@@ -37,10 +54,12 @@ def check_model(backbone: str, name: str, options: TrainingOptions) -> int:
     return found.preprocessing.size
 
 
-def preprocess(listing: Listing, out: str, options: PreprocessOptions, for_training: bool) -> Manifest:
+def preprocess(
+    listing: Listing, out: str, options: PreprocessOptions, for_training: bool, lists: str = ""
+) -> Manifest:
     from regraft.images import ingest
 
-    return ingest.preprocess(listing, out, options, for_training)
+    return ingest.preprocess(listing, out, options, for_training, lists)
 
 
 def training(records: str, start: Start, options: TrainingOptions, devices: Devices, work: str) -> Job:

@@ -1,13 +1,16 @@
 """Decides what becomes of each input row: written to a split, a duplicate, or rejected."""
 
 import collections
+import json
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from regraft import storage
 from regraft.errors import RegraftError, some
-from regraft.records import splitting
-from regraft.records.manifest import Rejection
+from regraft.records import spelling, splitting
+from regraft.records.manifest import Rejection, equation
 from regraft.settings import PreprocessOptions
 from regraft.text import printable
 
@@ -23,6 +26,22 @@ class Row:
     split: str = ""
     digest: str = ""
     problem: str = ""
+    group: str = ""  # examples of one group share a split
+    where: str = ""  # the line of a list, or the record of a file
+    offset: int = -1  # of the example's bytes, where `path` holds many
+    source_id: int | None = None  # the label's number in the user's data
+    remark: str = ""  # a warning, in which {} stands for the examples that have it
+
+
+def save_rows(path: str, rows: Iterable[Row]) -> str:
+    """For handing rows to a Beam worker by name."""
+    fields = operator.attrgetter(*Row.__slots__)
+    storage.write_bytes(path, json.dumps(list(map(fields, rows))).encode())
+    return path
+
+
+def load_rows(path: str) -> list[Row]:
+    return [Row(*fields) for fields in json.loads(storage.read_bytes(path))]
 
 
 @dataclass(frozen=True)
@@ -33,9 +52,25 @@ class Account:
     labels: list[str]
     warnings: list[str]
 
+    @property
+    def written(self) -> int:
+        return sum(map(len, self.splits.values()))
+
+    @property
+    def rows(self) -> int:
+        return self.written + len(self.duplicates) + len(self.rejections)
+
+    def accounting(self) -> str:
+        return equation(self.rows, self.written, len(self.duplicates), len(self.rejections))
+
+    def per_label(self, split: str) -> dict[str, int]:
+        return dict(sorted(collections.Counter(row.label for row in self.splits[split]).items()))
+
 
 def settle(rows: Sequence[Row], options: PreprocessOptions) -> Account:
     """Accounts for rows that have been read, so that each has a digest or a problem."""
+    if options.split == "none":
+        rows = [replace(row, split="") if row.split else row for row in rows]
     given = {row.split for row in rows if row.split}
     shares = splitting.shares(options.split, given)
     splits: dict[str, list[Row]] = {
@@ -57,7 +92,7 @@ def settle(rows: Sequence[Row], options: PreprocessOptions) -> Account:
         first, *others = sorted(group, key=lambda row: (row.split != splitting.TEST, not row.split, row.name))
         if any(row.split != first.split for row in others):
             straddling.append(first.name)
-        split = first.split or splitting.assign(digest, options.split_seed, shares)
+        split = first.split or splitting.assign(first.group or digest, options.split_seed, shares)
         splits[split] += [first, *others] if options.keep_duplicates else [first]
         if not options.keep_duplicates:
             duplicates += [(row, first) for row in others]
@@ -65,11 +100,18 @@ def settle(rows: Sequence[Row], options: PreprocessOptions) -> Account:
     for members in splits.values():
         members.sort(key=lambda row: (splitting.position(row.digest, options.split_seed), row.name))
     labels = sorted({row.label for members in splits.values() for row in members})
-    warnings = _coverage_warnings(splits, {row.label for row in rows if row.label})
+    counts = collections.Counter(row.label for members in splits.values() for row in members)
+    warnings = [*spelling.suspicious(counts), *_remarks(rows), *_group_warnings(splits)]
+    warnings += _coverage_warnings(splits, {row.label for row in rows if row.label and row.digest})
     if straddling:
         warnings.append(f"Copies in several splits were kept only in the held-out one: {some(straddling)}.")
     rejections = [
-        Rejection(file=printable(row.name), label=row.label, reason=printable(row.problem))
+        Rejection(
+            file=printable(row.name),
+            label=row.label,
+            reason=printable(row.problem),
+            where=printable(row.where),
+        )
         for row in sorted(rejected, key=lambda row: row.name)
     ]
     duplicates.sort(key=lambda pair: pair[0].name)
@@ -81,6 +123,21 @@ def _conflict(row: Row, group: list[Row]) -> str:
     return f'identical to {other.name}, which is labelled "{other.label}"'
 
 
+def _remarks(rows: Sequence[Row]) -> list[str]:
+    names = collections.defaultdict(list)
+    for row in rows:
+        if row.remark:
+            names[row.remark].append(row.name)
+    return [remark.format(f"{len(found):,} ({some(sorted(found), 3)})") for remark, found in names.items()]
+
+
+def _group_warnings(splits: dict[str, list[Row]]) -> list[str]:
+    groups = [{row.group for row in members if row.group} for members in splits.values()]
+    counts = collections.Counter(group for found in groups for group in found)
+    shared = sorted(group for group, count in counts.items() if count > 1)
+    return [f"These groups lie in several splits, so scores may be too high: {some(shared)}."] * bool(shared)
+
+
 def _coverage_warnings(splits: dict[str, list[Row]], labels: set[str]) -> list[str]:
     return [
         f"The {name} split has no examples of: {some(sorted(missing), 20)}."
@@ -89,27 +146,38 @@ def _coverage_warnings(splits: dict[str, list[Row]], labels: set[str]) -> list[s
     ]
 
 
-def refuse_too_many_rejections(account: Account, rows: int, max_rejected: float, full_list: str) -> None:
-    count = len(account.rejections)
+def refuse_too_many_rejections(account: Account, max_rejected: float, full_list: str) -> None:
+    count, rows = len(account.rejections), account.rows
     if count > max(1, max_rejected * rows + 1e-9) or count == rows:
-        examples = "".join(f"  {item.file}: {item.reason}\n" for item in account.rejections[:10])
+        examples = "".join(f"  {item.line()}\n" for item in account.rejections[:10])
+        listed = f":\n{examples}All are listed in {full_list}" if full_list else ""
         raise RegraftError(
-            f"{count:,} of {rows:,} rows were rejected, over the limit of {max_rejected * 100:g}%:\n"
-            f"{examples}All are listed in {full_list}.\nMend or remove them, or raise --max-rejected."
+            f"{count:,} of {rows:,} rows were rejected, over the limit of {max_rejected * 100:g}%{listed}.\n"
+            "Mend or remove them, or raise --max-rejected."
         )
 
 
 def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
     """Stops a run whose data could not give a model and an honest score."""
-    written = sum(map(len, account.splits.values()))
+    written = account.written
     if empty := [name for name in splitting.SPLITS if not account.splits.get(name)]:
         smallest = min(splitting.shares(options.split).values())
         # With this many, the chance that a split stays empty is under 1%.
         needed = max(math.ceil(5 / smallest), 2 * written)
+        if groups := {row.group for members in account.splits.values() for row in members} - {""}:
+            raise RegraftError(
+                f"With {len(groups):,} groups or passages, "
+                f"the {' and the '.join(empty)} split came out empty.\n"
+                f"Each goes whole into one split, so --split {options.split} needs about "
+                f"{math.ceil(5 / smallest):,}. Add data, or try --split 60/20/20 or another --split-seed."
+            )
         raise RegraftError(
             f"With {written:,} usable examples, the {' and the '.join(empty)} split came out empty.\n"
             f"Splits go by a hash of each example, so --split {options.split} needs about {needed:,}. "
             "Add data, or hold out more with --split 60/20/20."
         )
-    if len({row.label for row in account.splits[splitting.TRAIN]}) < 2:
+
+
+def refuse_one_class(account: Account) -> None:
+    if len(account.per_label(splitting.TRAIN)) < 2:
         raise RegraftError("The train split holds only one class. Add examples of at least one more.")

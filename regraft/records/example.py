@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _LISTS = {"bytes_list": _Field.TYPE_BYTES, "float_list": _Field.TYPE_FLOAT, "int64_list": _Field.TYPE_INT64}
@@ -24,12 +25,24 @@ def _declare() -> Any:
     features = file.message_type.add(name="Features")
     features.field.add(name="feature", number=1, type_name=".regraft.Pair", label=_Field.LABEL_REPEATED)
     file.message_type.add(name="Example").field.add(name="features", number=1, type_name=".regraft.Features")
+    # TensorProto, as far as tf.io.serialize_tensor fills it.
+    file.message_type.add(name="Side").field.add(name="size", number=1, type=_Field.TYPE_INT64)
+    shape = file.message_type.add(name="Shape")
+    shape.field.add(name="sides", number=2, type_name=".regraft.Side", label=_Field.LABEL_REPEATED)
+    tensor = file.message_type.add(name="Tensor")
+    tensor.field.add(name="dtype", number=1, type=_Field.TYPE_INT32)
+    tensor.field.add(name="shape", number=2, type_name=".regraft.Shape")
+    tensor.field.add(name="content", number=4, type=_Field.TYPE_BYTES)
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("regraft.Example"))
+    return [
+        message_factory.GetMessageClass(pool.FindMessageTypeByName(f"regraft.{n}"))
+        for n in ("Example", "Tensor")
+    ]
 
 
-_Example = _declare()
+_Example, _Tensor = _declare()
+_TENSOR_TYPES = {1: "float32", 2: "float64", 3: "int32", 4: "uint8", 9: "int64", 17: "uint16", 19: "float16"}
 
 
 def encode(features: Mapping[str, bytes | str | int | list[float]]) -> bytes:
@@ -46,9 +59,24 @@ def encode(features: Mapping[str, bytes | str | int | list[float]]) -> bytes:
 
 
 def decode(record: bytes) -> dict[str, list[Any]]:
-    pairs = _Example.FromString(record).features.feature
+    """Raises ValueError for a record that is not an Example."""
+    try:
+        pairs = _Example.FromString(record).features.feature
+    except DecodeError:
+        raise ValueError("it is not a tf.train.Example") from None
     return {
         pair.key: list(getattr(pair.value, kind).value)
         for pair in pairs
         if (kind := pair.value.WhichOneof("kind"))
     }
+
+
+def decode_tensor(data: bytes) -> tuple[str, list[int], bytes] | None:
+    """The type, shape and content of what tf.io.serialize_tensor wrote, if it did."""
+    try:
+        tensor = _Tensor.FromString(data)
+    except DecodeError:
+        return None
+    shape = [side.size for side in tensor.shape.sides]
+    whole = tensor.dtype in _TENSOR_TYPES and shape and len(data) - 64 < len(tensor.content) > 0
+    return (_TENSOR_TYPES[tensor.dtype], shape, tensor.content) if whole else None

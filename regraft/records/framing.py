@@ -12,11 +12,13 @@ from isal import igzip, isal_zlib
 from regraft import storage
 from regraft.errors import RegraftError
 
-MAX_RECORD_BYTES = 1 << 30
+MAX_RECORD_BYTES = 512 << 20
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
-_DAMAGE: tuple[Any, ...] = (ValueError, EOFError, igzip.BadGzipFile, isal_zlib.error)
+_BLOCK = 1 << 18
+_INFLATE_ERROR: Any = isal_zlib.error
+_GZIP, _ZLIB = 31, 15  # zlib's names for the two wrappers
 
 
 def _checksum(data: bytes) -> int:
@@ -39,31 +41,79 @@ def write_records(path: str, records: Iterable[bytes]) -> None:
             file.write(length + _FOOTER.pack(_checksum(length)) + record + _FOOTER.pack(_checksum(record)))
 
 
+def holds_records(path: str) -> bool:
+    """Whether a file starts with a record, plain or compressed."""
+    try:
+        return _is_header(_reader(io.BytesIO(storage.read_part(path, 0, 4096)))(_HEADER.size))
+    except (ValueError, FileNotFoundError):
+        return False
+
+
 def read_records(path: str) -> Iterator[bytes]:
     """Yields each record, checksums verified. Compression is told from the content."""
-    index = offset = 0
     with storage.open_read(path) as file:
-        read = _reader(file)
-        try:
-            while (record := _next_record(read)) is not None:
-                yield record
-                index += 1
-                offset += _HEADER.size + len(record) + _FOOTER.size
-        except _DAMAGE as error:
-            cause = (
-                error if isinstance(error, ValueError) else "the compressed stream is cut short or damaged"
-            )
-            remedy = "Copy or write the file again." if index else "Check that it is a whole TFRecord file."
-            raise RegraftError(f"{path}, record {index + 1} (byte {offset:,}): {cause}.\n{remedy}") from None
+        yield from records_in(file, path)
 
 
-def _reader(file: BinaryIO) -> Callable[[int], bytes]:
+def records_in(file: BinaryIO, shown: str) -> Iterator[bytes]:
+    index = offset = 0
+    unpacked = " once unpacked" * bool(_wrapper(file))
+    read = _reader(file)
+    try:
+        while (record := _next_record(read)) is not None:
+            yield record
+            index += 1
+            offset += _HEADER.size + len(record) + _FOOTER.size
+    except ValueError as error:
+        remedy = "Copy or write the file again." if index else "Check that it is a whole TFRecord file."
+        raise RegraftError(
+            f"{shown}, record {index + 1} (byte {offset:,}{unpacked}): {error}.\n{remedy}"
+        ) from None
+
+
+def _wrapper(file: BinaryIO) -> int:
     start = file.read(_HEADER.size)
     file.seek(0)
     # The plain header is tried first: a record of 35,615 bytes starts like gzip.
-    if start.startswith(b"\x1f\x8b") and not _is_header(start):
-        return io.BufferedReader(igzip.IGzipFile(fileobj=file, mode="rb"), 1 << 20).read
-    return file.read
+    if len(start) < 2 or _is_header(start):
+        return 0
+    if start.startswith(b"\x1f\x8b"):
+        return _GZIP
+    return _ZLIB if start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0 else 0
+
+
+def _reader(file: BinaryIO) -> Callable[[int], bytes]:
+    wrapper = _wrapper(file)
+    return io.BufferedReader(_Inflater(file, wrapper), _BLOCK).read if wrapper else file.read
+
+
+class _Inflater(io.RawIOBase):
+    """Hands over what it has before it reports a cut, so that the error names the right record."""
+
+    def __init__(self, file: BinaryIO, wrapper: int) -> None:
+        self._file, self._wrapper = file, wrapper
+        self._stream = isal_zlib.decompressobj(wrapper)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            if self._stream.eof:  # files joined with cat hold one stream after another
+                if not (packed := self._stream.unused_data or self._file.read(_BLOCK)):
+                    return 0
+                self._stream = isal_zlib.decompressobj(self._wrapper)
+            else:
+                packed = self._stream.unconsumed_tail or self._file.read(_BLOCK)
+            try:
+                data = self._stream.decompress(packed, min(len(buffer), 4 * _BLOCK))
+            except _INFLATE_ERROR:
+                raise ValueError("the compressed stream is damaged, here or soon after") from None
+            if data:
+                buffer[: len(data)] = data
+                return len(data)
+            if not packed and not self._stream.eof:
+                raise ValueError("the compressed stream is cut short")
 
 
 def _next_record(read: Callable[[int], bytes]) -> bytes | None:
@@ -76,7 +126,7 @@ def _next_record(read: Callable[[int], bytes]) -> bytes | None:
         raise ValueError("the length's checksum is wrong")
     length = _HEADER.unpack(header)[0]
     if length > MAX_RECORD_BYTES:
-        raise ValueError(f"it claims {length:,} bytes, over the limit of 1 GiB")
+        raise ValueError(f"it claims {length:,} bytes, over the limit of {MAX_RECORD_BYTES >> 20} MB")
     record, footer = read(length), read(_FOOTER.size)
     if len(footer) < _FOOTER.size:
         raise ValueError("the file ends inside the record")

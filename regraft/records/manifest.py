@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from regraft import outputs, storage
 from regraft.documents import Document, Value
 from regraft.errors import RegraftError
 from regraft.records.framing import read_records
@@ -33,6 +34,9 @@ class ShardedDocument(Document):
             )
         return self.splits[name]
 
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
     def records(self, folder: str, split: str) -> Iterator[bytes]:
         for shard in self.split(split).shards:
             yield from read_records(f"{folder}/{shard.file}")
@@ -42,6 +46,10 @@ class Rejection(Value):
     file: str
     label: str
     reason: str
+    where: str = ""  # the line of a list, or the record of a file
+
+    def line(self) -> str:
+        return f"{self.where}: " * bool(self.where) + f"{self.file}: {self.reason}"
 
 
 class Manifest(ShardedDocument):
@@ -55,12 +63,23 @@ class Manifest(ShardedDocument):
     ignored: int
     # Of the examples' content, labels and splits; not of where or when the files were saved.
     fingerprint: str
+    # Of the names and labels that were listed, by which count knows the list again.
+    rows_fingerprint: str
+    source_ids: dict[str, int]  # the number that each label had in the user's data, where it had one
     settings: dict[str, Any]
     warnings: list[str]
     first_rejections: list[Rejection]
 
+    @classmethod
+    def refuse_unfinished(cls, folder: str) -> None:
+        """A killed run can leave whole sets of shards, which must not pass for all of them."""
+        if not storage.is_web(folder) and cls.FILE in outputs.written_in(folder) and not cls.is_in(folder):
+            raise RegraftError(f"{folder} is unfinished: it has no {cls.FILE}. Run preprocess again.")
+
     def accounting(self) -> str:
-        return (
-            f"{self.rows:,} rows = {self.written:,} written + {self.duplicates:,} "
-            f"duplicate{'' if self.duplicates == 1 else 's'} + {self.rejected:,} rejected"
-        )
+        return equation(self.rows, self.written, self.duplicates, self.rejected)
+
+
+def equation(rows: int, written: int, duplicates: int, rejected: int) -> str:
+    copies = f"{duplicates:,} duplicate{'s' * (duplicates != 1)}"
+    return f"{rows:,} rows = {written:,} written + {copies} + {rejected:,} rejected"

@@ -1,10 +1,32 @@
 """Which split an example belongs to, and where in it. Both follow from its content alone."""
 
 import hashlib
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 UNSPLIT = "all"
+_WORDS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "eval", "evaluation", "dev"), VALIDATION),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+
+
+def named(word: str) -> str:
+    """The split that a word means, or ""."""
+    return _WORDS.get(word.strip().lower(), "")
+
+
+def in_file_name(path: str) -> str:
+    """The split of the last such word in a path, as in flowers_validation_00001."""
+    return next(filter(None, map(named, reversed(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path)))), "")
+
+
+def held_out(splits: Sequence[str]) -> list[str]:
+    """The user's splits as a listing has them: train is what remains, and a lone split is none."""
+    lone = len(set(splits)) == 1
+    return ["" if lone or split == TRAIN else split for split in splits]
 
 
 def _uniform(text: str) -> float:
@@ -14,7 +36,7 @@ def _uniform(text: str) -> float:
 def shares(split: str, given: Collection[str] = ()) -> dict[str, float]:
     """The share of hashed examples that each split gets. What the user supplied is not carved out again."""
     if split == "none":
-        return {TRAIN if given else UNSPLIT: 1.0}
+        return {UNSPLIT: 1.0}
     percentages = dict(zip(SPLITS, map(float, split.split("/")), strict=True))
     held_out = {name: percentages[name] / 100 for name in (VALIDATION, TEST) if name not in given}
     every = {TRAIN: 1 - sum(held_out.values()), **held_out}

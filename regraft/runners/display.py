@@ -12,11 +12,11 @@ from regraft.progress import LINE_EVERY_SECONDS, Event, duration
 
 
 @contextlib.contextmanager
-def display(quiet: bool = False) -> Iterator[Callable[[Event], None]]:
+def display(quiet: bool = False, indent: str = "  ") -> Iterator[Callable[[Event], None]]:
     """Yields a function to call with each event. Everything goes to standard error."""
     console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
     if not console.is_interactive:
-        yield _Lines(console)
+        yield _Lines(console, indent)
         return
     columns = (
         SpinnerColumn(),
@@ -25,13 +25,13 @@ def display(quiet: bool = False) -> Iterator[Callable[[Event], None]]:
         TextColumn("{task.description}", markup=False),
     )
     with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bars:
-        yield _Live(bars)
+        yield _Live(bars, indent)
 
 
 class _Lines:
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._step = ""
+    def __init__(self, console: Console, indent: str) -> None:
+        self._console, self._indent = console, indent
+        self._step = "Working"
         self._printed = time.monotonic()
 
     def _print(self, text: str, style: str | None = None) -> None:
@@ -44,7 +44,7 @@ class _Lines:
         elif event.kind == "reused":
             self._print(f"{event.text}: reused from an earlier run", "dim")
         elif event.kind == "note":
-            self._print(textwrap.indent(event.text, "  "))
+            self._print(textwrap.indent(event.text, self._indent))
         elif event.kind == "finished":
             self._print(f"  done in {duration(event.seconds or 0)}", "green")
         if event.kind == "progress":
@@ -54,13 +54,13 @@ class _Lines:
 
     def _progress(self, event: Event) -> None:
         if time.monotonic() - self._printed >= LINE_EVERY_SECONDS:
-            self._print(f"  {event.line()}")
+            self._print(self._indent + event.line())
             self._printed = time.monotonic()
 
 
 class _Live(_Lines):
-    def __init__(self, bars: Progress) -> None:
-        super().__init__(bars.console)
+    def __init__(self, bars: Progress, indent: str) -> None:
+        super().__init__(bars.console, indent)
         self._bars = bars
         self._bar = bars.add_task("Starting", total=None)
 
@@ -77,7 +77,9 @@ class _Live(_Lines):
         self._bars.tasks[0].start_time = began
 
     def _progress(self, event: Event) -> None:
-        if event.done >= event.total:
+        if not event.total:
+            self._bars.update(self._bar, description=event.line())
+        elif event.done >= event.total:
             self._spin()
         else:
             self._bars.update(self._bar, description=event.line(), completed=event.done, total=event.total)

@@ -35,8 +35,8 @@ _MODEL_FILES = ("model/model.json", "model/model.keras", "model/saved_model/save
 @dataclass(frozen=True)
 class Result:
     metrics: dict[str, Any]
-    model: Path
-    report: Path
+    model: Path | str  # text for a gs:// address
+    report: Path | str
     records: Path
     log: Path
 
@@ -44,20 +44,25 @@ class Result:
 def run(settings: Settings, quiet: bool = False) -> Result:
     """Runs the whole pipeline. Raises RegraftError with the cause if a step fails."""
     settings = _prepared(settings)
-    out = Path(settings.out)
-    work = out / "work"
+    out = settings.out
+    work = Path(outputs.local_side(out), "work")
     work.mkdir(parents=True, exist_ok=True)
     with storage.locked(str(work / ".regraft-lock"), settings.out):
         with display(quiet) as show:
-            compile_pipeline(settings, str(work / driver.PIPELINE_FILE))
+            compile_pipeline(
+                settings.model_copy(update={"out": str(work.parent)}), str(work / driver.PIPELINE_FILE)
+            )
             _execute(work, show)
         paths = json.loads((work / driver.OUTPUTS_FILE).read_bytes())
-        with outputs.staged(settings.out, last="metrics.json") as staging:
+        with outputs.staged(settings.out, "metrics.json", also=["model/model.json"]) as staging:
             shutil.copytree(paths["model"], f"{staging}/model", ignore=shutil.ignore_patterns(".regraft-*"))
             for name, source in _RESULTS.items():
                 shutil.copyfile(source.format(**paths), f"{staging}/{name}")
-    metrics = json.loads((out / "metrics.json").read_bytes())
-    return Result(metrics, out / "model", out / "report.html", Path(paths["records"]), work / "run.log")
+    metrics = json.loads(storage.read_bytes(f"{out}/metrics.json"))
+    model, report = (
+        f"{out}/{name}" if storage.is_remote(out) else Path(out, name) for name in ("model", "report.html")
+    )
+    return Result(metrics, model, report, Path(paths["records"]), work / "run.log")
 
 
 def _prepared(settings: Settings) -> Settings:
@@ -73,7 +78,9 @@ def _prepared(settings: Settings) -> Settings:
     folders = filter(None, (settings.data, settings.validation_data, settings.test_data))
     outputs.refuse_outputs_inside(map(storage.resolve, folders), out)
     outputs.refuse_to_overwrite(out, [*_RESULTS, *_MODEL_FILES])
-    work = Path(out, "work")
+    outputs.refuse_to_replace_another_kind(out, ["metrics.json", "model/model.json"])
+    outputs.refuse_unwritable(out)
+    work = Path(outputs.local_side(out), "work")
     if work.exists() and not (work / ".regraft-lock").exists() and (work.is_file() or any(work.iterdir())):
         raise RegraftError(
             f"{work} exists, and Regraft did not write it. Name another folder for the output."

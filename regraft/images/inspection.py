@@ -1,0 +1,135 @@
+"""The first of preprocessing's two Beam passes: reads, decodes and hashes every example.
+
+What cannot cheaply be read twice (a remote file, a record in a compressed shard) is copied to a
+pack in the scratch folder, from which the second pass takes it by offset.
+"""
+
+import collections
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import apache_beam as beam
+
+from regraft import beam as running_beam
+from regraft import fingerprints, progress, storage
+from regraft.images import decoding
+from regraft.images.sources import layouts, naming
+from regraft.listing import Listing, Source
+from regraft.parallel import batched, ordered_map
+from regraft.records import splitting
+from regraft.records.accounting import Row, load_rows, save_rows
+from regraft.records.framing import read_records
+
+_ROWS_PER_CHUNK = 256
+
+Read = tuple[Row, bytes]
+
+
+def inspect(listing: Listing, scratch: str, keep: bool = True) -> tuple[list[Row], dict[str, int]]:
+    """Every row, with a digest or a problem, and Beam's counters. `keep=False` writes no packs."""
+    chunks: list[list[str]] = []
+    jobs = []
+    for index, source in enumerate(listing.sources):
+        groups = batched(_rows(listing, index), 1 if source.layout else _ROWS_PER_CHUNK)
+        chunks.append([save_rows(f"{scratch}/rows-{index}-{n}", group) for n, group in enumerate(groups)])
+        jobs += [(chunk, source.layout) for chunk in chunks[-1]]
+    total = 0 if any(source.layout for source in listing.sources) else len(listing.files)
+    with progress.meter("Reading images", total), running_beam.pipeline() as running:
+        _ = running | beam.Create(jobs) | "Inspect" >> beam.MapTuple(_inspect_chunk, keep=keep)
+    counters = running_beam.counters(running)
+    logging.getLogger(__name__).info("Beam counters: %s", counters)
+    rows: list[Row] = []
+    for index, source in enumerate(listing.sources):
+        found = [row for chunk in chunks[index] for row in load_rows(f"{chunk}.inspected")]
+        if source.layout:
+            found = _with_splits(found) if index == 0 else found
+            found = _with_unique_names(found)
+        found = naming.named(found, source, source.location)
+        # Names from separate sources could clash, so those of a held-out one say which it is.
+        rows += [replace(row, name=f"{row.split}/{row.name}") for row in found] if index else found
+    return rows, counters
+
+
+def _rows(listing: Listing, index: int) -> Iterator[Row]:
+    source: Source = listing.sources[index]
+    base, shown = source.base(), storage.file_name(source.location)
+    for file in listing.files:
+        if file.source == index:
+            where = f"{shown}, line {file.line}" if file.line else ""
+            yield Row(
+                file.location(base),
+                file.name,
+                file.label,
+                file.size,
+                file.split,
+                "",
+                file.problem,
+                file.group,
+                where,
+            )
+
+
+def _with_splits(rows: list[Row]) -> list[Row]:
+    """For splits that are named inside the records, which the listing could not see."""
+    return [
+        replace(row, split=split)
+        for row, split in zip(rows, splitting.held_out([r.split for r in rows]), strict=True)
+    ]
+
+
+def _with_unique_names(rows: list[Row]) -> list[Row]:
+    counts = collections.Counter(row.name for row in rows)
+    return [
+        row
+        if row.name and counts[row.name] == 1
+        else replace(row, name=f"{row.name} ({row.where})" if row.name else row.where)
+        for row in rows
+    ]
+
+
+def _inspect_chunk(chunk: str, layout: dict | None, keep: bool = True) -> None:
+    rows = load_rows(chunk)
+    remote = any(storage.is_remote(row.path) for row in rows)
+    if layout:
+        read: Iterable[Read] = _records(rows[0], layouts.Layout.model_validate(layout))
+    else:
+        read = ordered_map(_fetch, rows, storage.CONNECTIONS) if remote else map(_fetch, rows)
+    inspected, pack_path = [], f"{chunk}.pack"
+    with storage.open_write(pack_path) as pack:
+        for row, data in ordered_map(_decode, read):
+            if keep and row.digest and (layout or storage.is_remote(row.path)):
+                row = replace(row, path=pack_path, offset=pack.tell())
+                pack.write(data)
+            inspected.append(row)
+            progress.advance(rejected=bool(row.problem))
+            running_beam.count("rows_read", 1)
+            running_beam.count("rows_rejected", bool(row.problem))
+    save_rows(f"{chunk}.inspected", inspected)
+
+
+def _fetch(row: Row) -> Read:
+    try:
+        return row, b"" if row.problem else decoding.read_file(row.path)
+    except decoding.UnreadableImageError as error:
+        return replace(row, problem=str(error)), b""
+
+
+def _records(file: Row, layout: layouts.Layout) -> Iterator[Read]:
+    parsed = ordered_map(lambda record: layouts.parse(record, layout), read_records(file.path))
+    for number, found in enumerate(parsed, start=1):
+        row = Row("", found.name, found.label, 0, file.split or found.split, problem=found.problem)
+        yield replace(row, where=f"{file.name}, record {number}", source_id=found.source_id), found.image
+
+
+def _decode(read: Read) -> Read:
+    row, data = read
+    if row.problem:
+        return read
+    try:
+        image = decoding.decode(data)
+    except decoding.UnreadableImageError as error:
+        return replace(row, problem=str(error)), b""
+    remark = decoding.remark(image, os.path.basename(row.path))
+    return replace(row, digest=fingerprints.of_bytes(data), size=len(data), remark=remark), data

@@ -1,0 +1,222 @@
+"""Finds a list's header, and which column holds the image, the label, the split and the group."""
+
+import collections
+import itertools
+from dataclasses import dataclass
+
+from regraft.errors import RegraftError, some
+from regraft.images.sources.files import IMAGE_CELL
+from regraft.records import splitting
+from regraft.settings import SourceOptions
+from regraft.tables import Table
+from regraft.tables.table import key
+
+Rows = list[tuple[int, list[str]]]
+
+# Each in order of preference.
+_IMAGE = (
+    *("imagegcsuri", "imageuri", "imageurl", "imagepath", "filepath", "fullpath", "gcsuri", "imgpath", "uri"),
+    *("url", "path", "filename", "filenames", "imagefile", "imagename", "imgname", "file", "fname", "image"),
+    *("img", "images", "photo", "picture", "imageid", "imgid", "idcode", "id"),
+)
+_LABEL = (
+    *(
+        "classificationannotationdisplayname",
+        "classificationannotationsdisplayname",
+        "labelname",
+        "classname",
+    ),
+    *(
+        "categoryname",
+        "label",
+        "labels",
+        "class",
+        "classes",
+        "category",
+        "target",
+        "classlabel",
+        "tag",
+        "tags",
+    ),
+    *("labelid", "classid", "categoryid", "breed", "species", "diagnosis"),
+)
+_SPLIT = ("dataitemresourcelabelsaiplatformgoogleapiscommluse", "mluse", "split", "subset", "set", "isvalid")
+_GROUP = ("group", "groupid")
+_BOX = ("xmin", "bbox", "boundingboxannotationsxmin")
+_UNASSIGNED = ("", "unassigned")
+_TITLE_ROWS = 30
+_SAMPLE = 1000
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Places in a row. -1 stands for a column that the list does not have."""
+
+    header: list[str]
+    rows: Rows
+    image: int
+    label: int
+    split: int
+    group: int
+    # Cells from here on should be empty; if not, the row has several labels or a box.
+    end: int | None
+
+    def describe(self) -> str:
+        def name(place: int) -> str:
+            return f'"{self.header[place]}"' if cell(self.header, place) else f"column {place + 1}"
+
+        places = {"image": self.image, "label": self.label, "split": self.split, "group": self.group}
+        found = ", ".join(f"{role} from {name(place)}" for role, place in places.items() if place >= 0)
+        return "no header; " * (not self.header) + found
+
+    def split_of(self, cells: list[str]) -> str | None:
+        """None for a word that means no split that we know."""
+        word = cell(cells, self.split).lower()
+        if self.split >= 0 and key(cell(self.header, self.split)) == "isvalid":  # as fastai writes it
+            word = {"true": "valid", "1": "valid", "false": "train", "0": "train"}.get(word, word)
+        return "" if word in _UNASSIGNED else splitting.named(word) or None
+
+
+def cell(cells: list[str], place: int) -> str:
+    return cells[place] if 0 <= place < len(cells) else ""
+
+
+def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> Columns:
+    header, rows = (
+        (table.header, table.rows) if table.header is not None else _split_header(table.rows, options)
+    )
+    if not rows:
+        raise RegraftError(f"{shown} lists no images. Write one on each line, like: cat/1.jpg,cat")
+    if not header:
+        rows = _aligned(rows)
+    names = [key(name) for name in header]
+    sample = [cells for _, cells in rows[:: max(1, len(rows) // _SAMPLE)]]
+    width = max(len(header), *map(len, sample))
+    values = [[text for cells in sample if (text := cell(cells, place))] for place in range(width)]
+    listed = some((name for name in header if name), 20) or f"1 to {width}, with no header"
+
+    def given(flag: str, wanted: str | None) -> int | None:
+        if wanted is None:
+            return None
+        if wanted in header or (key(wanted) and key(wanted) in names):
+            return header.index(wanted) if wanted in header else names.index(key(wanted))
+        if wanted.isdecimal() and 1 <= int(wanted) <= width:
+            return int(wanted) - 1
+        if wanted == "none" and flag in ("split", "group"):
+            return -1
+        raise RegraftError(f'{shown} has no column "{wanted}". Give --{flag}-column one of: {listed}.')
+
+    roles = ("image", "label", "split", "group")
+    chosen = {role: given(role, getattr(options, f"{role}_column")) for role in roles}
+
+    def free() -> list[int]:
+        return [place for place in range(width) if values[place] and place not in chosen.values()]
+
+    def known(role: str, choices: tuple[str, ...], among: list[int]) -> None:
+        if chosen[role] is None:
+            chosen[role] = next((p for name in choices for p in among if cell(names, p) == name), None)
+
+    with_files = [
+        p for p in free() if sum(bool(IMAGE_CELL.search(v)) for v in values[p]) * 2 > len(values[p])
+    ]
+    known("image", _IMAGE, with_files or free())
+    known("label", _LABEL, free())
+    known("split", _SPLIT, [p for p in free() if cell(names, p) != "set" or _holds_splits(values[p])])
+    if chosen["split"] is None and len(free()) > [chosen["image"], chosen["label"]].count(None):
+        chosen["split"] = next((place for place in free() if _holds_splits(values[place])), None)
+    if chosen["image"] is None:
+        chosen["image"] = next((p for p in (with_files or free()) if p in free()), None)
+    if len(free()) > (chosen["label"] is None):
+        known("group", _GROUP, free())
+    if chosen["label"] is None:
+        # A row number, as pandas writes one, is no label.
+        rest = [
+            p for p in free() if not _counts_up([cell(cells, p) for _, cells in rows[:_SAMPLE]])
+        ] or free()
+        rest = [p for p in rest if p < len(header) or not header]
+        if len(rest) == 1 or (rest and not header):
+            chosen["label"] = next((place for place in rest if place > (chosen["image"] or 0)), rest[-1])
+    if chosen["image"] is None or (chosen["label"] is None and not unlabelled):
+        raise RegraftError(
+            f"{shown} ({table.about}) does not make plain which column is the label. Its columns are: "
+            f"{listed}.\n"
+            "Name them with --image-column and --label-column, or the separator with --separator."
+        )
+    if not options.label_column and set(names) & set(_BOX):
+        raise RegraftError(
+            f"{shown} lists boxes, and Regraft labels whole images.\n"
+            "If each image has one label all the same, name its column with --label-column."
+        )
+    image, label, split, group = (-1 if (place := chosen[role]) is None else place for role in roles)
+    end = len(header) or (None if options.label_column else max(image, label, split, group) + 1)
+    return Columns(header, rows, image, label, split, group, end)
+
+
+def _split_header(rows: Rows, options: SourceOptions) -> tuple[list[str], Rows]:
+    """The header, if there is one, and the rows of data: no titles, comments or repeated headers."""
+
+    def has_file(cells: list[str]) -> bool:
+        return any(map(IMAGE_CELL.search, cells))
+
+    def is_comment(cells: list[str]) -> bool:
+        return cells[0].startswith("#") and (cells[0].startswith("# ") or not has_file(cells))
+
+    top = rows[:_TITLE_ROWS]
+    first = next(
+        (n for n, (_, c) in enumerate(top) if _filled(c) > 1 and has_file(c) and not is_comment(c)), None
+    )
+    wanted = {
+        key(name) for name in (options.image_column, options.label_column) if name and not name.isdecimal()
+    }
+    usual = (
+        collections.Counter(_filled(cells) for _, cells in rows[:_SAMPLE]).most_common(1)[0][0] if rows else 0
+    )
+
+    def fit(place: int) -> int:
+        names = set(map(key, top[place][1]))
+        return bool(names & {*_IMAGE, *wanted}) + bool(names & {*_LABEL, *wanted})
+
+    above = [n for n in range(len(top) if first is None else first) if _filled(top[n][1]) >= min(2, usual)]
+    # With no file names to go by, a label that reads like a column's name does not make a header.
+    above = [n for n in above if first is not None or fit(n) > 1 or (fit(n) and n == above[0])]
+    named = max(above, key=lambda n: (fit(n), n), default=None)
+    if named is not None and not fit(named) and (is_comment(top[named][1]) or _shares_a_label(rows, named)):
+        named = None
+    if named is None:
+        start = next((n for n, (_, c) in enumerate(top) if _filled(c) >= min(2, usual) or has_file(c)), 0)
+        return [], [row for row in rows[start:] if not is_comment(row[1])]
+    header = top[named][1]
+    return header, [row for row in rows[named + 1 :] if row[1] != header and not is_comment(row[1])]
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _shares_a_label(rows: Rows, place: int) -> bool:
+    """A first row whose file has no extension is still data if its label comes again."""
+    cells = rows[place][1]
+    below = itertools.islice(rows, place + 1, None)
+    return any(
+        text and cell(other, n) == text
+        for _, other in below
+        if other != cells
+        for n, text in enumerate(cells)
+    )
+
+
+def _holds_splits(values: list[str]) -> bool:
+    return sum(bool(splitting.named(v)) or v.lower() in _UNASSIGNED for v in values) > 0.6 * len(values)
+
+
+def _counts_up(values: list[str]) -> bool:
+    return len(values) > 2 and all(map(str.isdecimal, values)) and len(set(values)) == len(values)
+
+
+def _aligned(rows: Rows) -> Rows:
+    """AutoML lets each row have or lack the leading split."""
+    if not any(
+        len(cells) > 1 and _holds_splits(cells[:1]) and IMAGE_CELL.search(cells[1]) for _, cells in rows
+    ):
+        return rows
+    return [(line, ["", *cells] if IMAGE_CELL.search(cells[0]) else cells) for line, cells in rows]

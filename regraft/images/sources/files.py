@@ -1,0 +1,56 @@
+"""Which files are images, and which are only lying beside them."""
+
+import itertools
+import os
+import re
+
+from regraft import storage
+from regraft.errors import Problems, RegraftError
+
+MAX_FILES = 2_000_000
+UNLABELLED = "unlabelled"
+
+SUFFIXES = r"jpe?g|jpe|jfif|mpo|a?png|webp|gif|bmp|tiff?|avif|hei[cf]|p[pgb]m|jp2"
+IMAGE_NAME = re.compile(rf"\.({SUFFIXES})$", re.IGNORECASE)
+IMAGE_CELL = re.compile(rf"\.({SUFFIXES})$|^(gs|https?)://[^\s,;|]+$", re.IGNORECASE)
+
+_SIDE_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+_SIDE_NAMES = {"license", "licence", "readme", "copying", "notice", "icon\r"}
+# Anything else counts as an image, so that one with an odd name is read or rejected, not overlooked.
+_SIDE_SUFFIXES = (
+    *(".txt", ".md", ".readme", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".html", ".log"),
+    *(".db", ".ini", ".xmp", ".aae", ".lnk", ".url", ".xlsx", ".py", ".ipynb", ".sh", ":zone.identifier"),
+)
+
+
+def is_side_file(name: str) -> bool:
+    """Whether a relative path is hidden, or something that systems and people leave beside images."""
+    parts = name.lower().split("/")
+    hidden = any(part.startswith(".") or part in _SIDE_FOLDERS for part in parts)
+    return hidden or parts[-1] in _SIDE_NAMES or parts[-1].endswith(_SIDE_SUFFIXES)
+
+
+def walk(folder: str, typed: str) -> list[storage.Entry]:
+    entries = list(itertools.islice(storage.walk(folder), MAX_FILES + 1))
+    if len(entries) > MAX_FILES:
+        raise RegraftError(f"{typed} holds over {MAX_FILES:,} files, which is the limit. Use a part of it.")
+    return entries
+
+
+def expand_inputs(inputs: list[str]) -> list[str]:
+    """Image files to predict on, with each folder replaced by the images under it."""
+    files = []
+    problems = Problems()
+    for typed in inputs:
+        with problems.collect():
+            path = storage.resolve(typed)
+            if storage.is_web(path) or storage.is_file(path):
+                files.append(typed)
+            elif not storage.is_folder(path):
+                raise RegraftError(f"{typed} was not found. Check the path.")
+            elif names := [entry.name for entry in walk(path, typed) if not is_side_file(entry.name)]:
+                files += [os.path.join(typed, name) for name in names]
+            else:
+                raise RegraftError(f"{typed} holds no images. Name image files, or a folder that has some.")
+    problems.raise_any()
+    return files

@@ -1,0 +1,85 @@
+"""A list of images and labels: CSV and its kin, JSON lines, or a workbook."""
+
+import unicodedata
+
+from regraft import storage, tables
+from regraft.errors import RegraftError
+from regraft.images.sources import columns
+from regraft.images.sources.columns import Columns, cell
+from regraft.images.sources.files import IMAGE_CELL, UNLABELLED
+from regraft.images.sources.locating import Located, locate
+from regraft.listing import ListedFile, Source
+from regraft.settings import SourceOptions
+from regraft.text import printable
+
+
+def read_columns(
+    path: str, shown: str, options: SourceOptions, unlabelled: bool = False
+) -> tuple[Columns, str]:
+    table = tables.read_table(path, shown, options, IMAGE_CELL)
+    found = columns.find(table, shown, options, unlabelled)
+    return found, f"{table.about}; {found.describe()}"
+
+
+def label_of(found: Columns, cells: list[str]) -> str:
+    label = cell(cells, found.label).replace(tables.SEVERAL, ", ") if found.label >= 0 else UNLABELLED
+    return unicodedata.normalize("NFC", printable(label))
+
+
+def read(path: str, shown: str, options: SourceOptions, unlabelled: bool) -> tuple[Source, list[ListedFile]]:
+    found, about = read_columns(path, shown, options, unlabelled)
+    names = [name for _, cells in found.rows if (name := cell(cells, found.image))]
+    base, places = locate(names, path, shown, options.base_dir)
+    place_of = dict(zip(names, places, strict=True))
+    files = [_file(found, line, cells, place_of, shown) for line, cells in found.rows]
+    if all(file.problem for file in files):
+        first = next((file for file in files if file.name), files[0])
+        remedy = (
+            "Paths are relative to the list; use --base-dir to name another folder."
+            if first.problem.startswith("was not found")
+            else "If a column was misread, name it with --image-column or --label-column."
+        )
+        raise RegraftError(
+            f'{shown}, line {first.line}: "{first.name}" {first.problem}, '
+            f"and no other row is usable either.\n"
+            f"{remedy}\nThe list was read as: {about}."
+        )
+    if (
+        any(file.version for file in files)
+        and not storage.is_remote(base)
+        and not path.startswith(f"{base}/")
+    ):
+        about += f"; files under {base}" * (not options.base_dir)
+    return Source(location=path, folder=base, about=f"a list; {about}"), files
+
+
+def _file(found: Columns, line: int, cells: list[str], places: dict[str, Located], shown: str) -> ListedFile:
+    name, label, split = cell(cells, found.image), label_of(found, cells), found.split_of(cells)
+    place = places.get(name, Located("", problem="names no image"))
+    extra = [text for text in cells[found.end :] if text] if found.end else []
+    if split is None and not place.problem:
+        raise RegraftError(
+            f'{shown}, line {line}: the split "{cell(cells, found.split)}" is none of train, validation, '
+            f"test "
+            "and unassigned.\nChange it, or pass --split-column none."
+        )
+    if extra and found.header:
+        problem = "has more cells than the header; put a cell that holds the separator in quotes"
+    elif len(extra) >= 4 and all(text.replace(".", "", 1).isdecimal() for text in extra):
+        problem = "has a box, and Regraft labels whole images"
+    elif extra or tables.SEVERAL in cell(cells, found.label):
+        problem = "has several labels, and Regraft gives each image one"
+    else:
+        problem = place.problem or "has no label" * (not label)
+    entry = place.entry or storage.Entry("", 0, "")
+    return ListedFile(
+        name,
+        label,
+        split or "",
+        entry.size,
+        entry.version,
+        path="" if place.path == name else place.path,
+        group=cell(cells, found.group),
+        line=line,
+        problem=problem,
+    )

@@ -1,0 +1,80 @@
+"""From an account of the rows to a folder of records: the manifest, and the lists of what was left out."""
+
+from regraft import fingerprints, outputs, progress, storage
+from regraft.errors import RegraftError
+from regraft.listing import Listing
+from regraft.records import accounting
+from regraft.records.accounting import Account
+from regraft.records.manifest import Manifest, Split
+from regraft.records.sharding import plan_shards
+from regraft.settings import PreprocessOptions
+from regraft.text import csv_bytes
+
+REJECTED, DUPLICATES = LISTS = ("rejected.csv", "duplicates.csv")
+# Apart from rejected.csv, which belongs to whatever complete output the folder holds.
+_REJECTED_ON_FAILURE = "rejected-in-failed-run.csv"
+
+
+def _rejected(account: Account) -> bytes:
+    return csv_bytes(
+        ("file", "label", "reason", "where"),
+        ((r.file, r.label, r.reason, r.where) for r in account.rejections),
+    )
+
+
+def refuse_too_many_rejections(account: Account, options: PreprocessOptions, folder: str) -> None:
+    """Leaves the full list in the folder."""
+    try:
+        accounting.refuse_too_many_rejections(
+            account, options.max_rejected, f"{folder}/{_REJECTED_ON_FAILURE}"
+        )
+    except RegraftError:
+        outputs.add_file(folder, _REJECTED_ON_FAILURE, _rejected(account))
+        raise
+
+
+def plan(listing: Listing, account: Account, options: PreprocessOptions) -> Manifest:
+    """The manifest for one record for each row."""
+    splits = {
+        name: Split(
+            records=len(rows),
+            shards=plan_shards(name, len(rows), sum(row.size for row in rows), options),
+            per_label=account.per_label(name),
+        )
+        for name, rows in account.splits.items()
+    }
+    contents = {name: [(row.digest, row.label) for row in rows] for name, rows in account.splits.items()}
+    ids = {row.label: row.source_id for rows in account.splits.values() for row in rows}
+    return Manifest(
+        task=listing.task,
+        labels=account.labels,
+        splits=splits,
+        rows=account.rows,
+        written=account.written,
+        duplicates=len(account.duplicates),
+        rejected=len(account.rejections),
+        ignored=listing.ignored,
+        fingerprint=fingerprints.of_values(contents),
+        rows_fingerprint=listing.fingerprint_of_rows(),
+        source_ids={label: number for label, number in sorted(ids.items()) if number is not None},
+        settings=options.only(PreprocessOptions).model_dump(),
+        warnings=account.warnings,
+        first_rejections=account.rejections[:20],
+    )
+
+
+def finish(account: Account, manifest: Manifest, folder: str) -> None:
+    storage.write_bytes(f"{folder}/{REJECTED}", _rejected(account))
+    copies = ((copy.name, kept.name) for copy, kept in account.duplicates)
+    storage.write_bytes(f"{folder}/{DUPLICATES}", csv_bytes(("file", "identical_to"), copies))
+    manifest.write(folder)
+
+
+def announce(manifest: Manifest) -> None:
+    sizes = ", ".join(f"{name} {split.records:,}" for name, split in manifest.splits.items())
+    progress.note(
+        manifest.accounting() + f"; {manifest.ignored:,} other files ignored" * bool(manifest.ignored)
+    )
+    progress.note(f"{len(manifest.labels):,} classes; {sizes}")
+    for warning in manifest.warnings:
+        progress.note(f"Warning: {warning}")

@@ -1,0 +1,42 @@
+"""What the local, bucket and web back ends share."""
+
+import os
+from dataclasses import dataclass
+
+from regraft.errors import RegraftError
+
+# How many requests may be under way at once.
+CONNECTIONS = 32
+RETRY_VARIABLE = "REGRAFT_RETRY_SECONDS"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file. `version` changes whenever the content may have."""
+
+    name: str
+    size: int
+    version: str
+
+
+class StorageError(RegraftError):
+    """The store failed, which says nothing about the file. A missing file is a FileNotFoundError."""
+
+
+class TooLargeError(RegraftError):
+    def __init__(self, path: str, limit: int) -> None:
+        super().__init__(f"{path} is over the limit of {limit >> 20:,} MB. Split it, or check the path.")
+
+
+def retry_seconds() -> float:
+    try:
+        return float(os.environ.get(RETRY_VARIABLE, 30))
+    except ValueError:
+        raise RegraftError(f"{RETRY_VARIABLE} is not a number. Set it like {RETRY_VARIABLE}=60.") from None
+
+
+def gave_up(path: str, cause: object) -> StorageError:
+    return StorageError(
+        f"{path} could not be reached in {retry_seconds():g} s of trying: {cause}.\n"
+        f"Run again later, or raise {RETRY_VARIABLE}. If it is gone for good, take it out of the data."
+    )

@@ -1,0 +1,125 @@
+"""Files at http:// and https:// addresses."""
+
+import errno
+import functools
+import hashlib
+import random
+import time
+from collections.abc import Callable
+from typing import BinaryIO, TypeVar
+
+import requests
+import urllib3
+
+from regraft.storage.basics import CONNECTIONS, Entry, StorageError, gave_up, retry_seconds
+
+T = TypeVar("T")
+
+_TIMEOUT = (10, 30)  # to connect, and between bytes
+_BLOCK = 1 << 16
+# Enough to tell apart two versions of any image, from a server that names no version.
+_MAX_HASHED_BYTES = 1 << 30
+_BAD_ADDRESS = (
+    requests.exceptions.InvalidURL,
+    requests.exceptions.InvalidSchema,
+    requests.TooManyRedirects,
+    urllib3.exceptions.LocationParseError,
+    UnicodeError,
+)
+
+
+@functools.cache
+def _session() -> requests.Session:
+    session = requests.Session()
+    session.headers.update({"User-Agent": "regraft", "Accept-Encoding": "identity"})
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, requests.adapters.HTTPAdapter(CONNECTIONS, CONNECTIONS))
+    return session
+
+
+def _ask(method: str, url: str, read: Callable[[requests.Response], T]) -> T:
+    """Retries the request and the reading of its body together."""
+    deadline, pause = time.monotonic() + retry_seconds(), 0.25
+    while True:
+        wanted = 0.0
+        try:
+            with _session().request(method, url, stream=True, timeout=_TIMEOUT) as response:
+                status = response.status_code
+                cause = f"the server answered {status} {response.reason}"
+                if status < 300:
+                    return read(response)
+                if status < 500 and status not in (407, 408, 425, 429):
+                    raise FileNotFoundError(errno.ENOENT, cause, url)
+                after = response.headers.get("Retry-After", "")
+                wanted = float(after) if after.isdecimal() else 0.0
+        except _BAD_ADDRESS:
+            raise FileNotFoundError(errno.ENOENT, "the address is malformed or leads nowhere", url) from None
+        except requests.RequestException as error:
+            cause = _root_cause(error)
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                raise StorageError(
+                    f"{url} has a certificate that is not trusted: {cause}.\n"
+                    "Name your authority's certificate in REQUESTS_CA_BUNDLE."
+                ) from None
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise gave_up(url, cause)
+        time.sleep(min(left, max(wanted, pause * random.uniform(0.5, 1))))
+        pause = min(2 * pause, 8)
+
+
+def _root_cause(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _described(response: requests.Response) -> Entry | None:
+    headers = response.headers
+    version = headers.get("ETag") or headers.get("Last-Modified")
+    size = headers.get("Content-Length", "")
+    return Entry("", int(size) if size.isdecimal() else 0, version) if version else None
+
+
+def _hashed(response: requests.Response) -> Entry:
+    digest, size = hashlib.sha256(), 0
+    for block in response.iter_content(_BLOCK):
+        digest.update(block)
+        if (size := size + len(block)) > _MAX_HASHED_BYTES:
+            return Entry("", size, f"unknown at {time.time()}")
+    return Entry("", size, digest.hexdigest())
+
+
+def stat(url: str) -> Entry | None:
+    """Signed addresses refuse HEAD, and some servers name no version, so GET has the last word."""
+    try:
+        with _session().head(url, timeout=_TIMEOUT, allow_redirects=True) as response:
+            if response.status_code == 200 and (entry := _described(response)):
+                return entry
+    except (requests.RequestException, *_BAD_ADDRESS):
+        pass
+    try:
+        return _ask("GET", url, lambda response: _described(response) or _hashed(response))
+    except FileNotFoundError:
+        return None
+
+
+def download(url: str, file: BinaryIO) -> None:
+    def read(response: requests.Response) -> None:
+        file.seek(0)
+        file.truncate()
+        for block in response.iter_content(_BLOCK):
+            file.write(block)
+
+    _ask("GET", url, read)
+
+
+def read_part(url: str, start: int, size: int) -> bytes:
+    def read(response: requests.Response) -> bytes:
+        data = b""
+        for block in response.iter_content(_BLOCK):
+            if len(data := data + block) >= start + size:
+                break
+        return data[start : start + size]
+
+    return _ask("GET", url, read)

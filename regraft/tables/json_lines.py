@@ -1,0 +1,76 @@
+"""JSON objects, one on each line or in one array. Nested keys become columns named like a.b."""
+
+import collections
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from regraft.errors import RegraftError, some
+from regraft.tables.table import MAX_COLUMNS, MAX_ROWS, SEVERAL, Table, clean, lines, too_many_rows
+
+_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//)[^\r\n]*)*+")
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+def is_json(text: str) -> bool:
+    start = _BETWEEN.match(text)
+    return bool(start and re.match(r'\{\s*["}\']', text[start.end() :][:100]))
+
+
+def objects(text: str, shown: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
+    """Each top-level value with the line that it starts on."""
+    position, line = 0, 1
+    while (between := _BETWEEN.match(text, position)) and between.end() < len(text):
+        line += len(_LINE_END.findall(between[0]))
+        try:
+            value, position = decoder.raw_decode(text, between.end())
+        except (ValueError, RecursionError) as error:
+            line += len(_LINE_END.findall(text, between.end(), getattr(error, "pos", 0)))
+            cause = getattr(error, "msg", "it is nested too deeply")
+            raise RegraftError(
+                f"{shown}, line {line} is not valid JSON: {cause}. Mend or remove it."
+            ) from None
+        yield line, value
+        line += len(_LINE_END.findall(text, between.end(), position))
+
+
+def read(text: str, shown: str) -> Table:
+    # An array may lie on one line, so there only the file's size is limited.
+    if not text.lstrip().startswith("["):
+        collections.deque(lines(text, shown), maxlen=0)
+    columns: dict[str, int] = {}
+    rows = []
+    for line, value in objects(text, shown, json.JSONDecoder(parse_int=str, parse_float=str, strict=False)):
+        if not isinstance(value, dict):
+            raise RegraftError(
+                f'{shown}, line {line} is not an object like {{"image": "1.jpg", "label": "cat"}}.'
+            )
+        cells: dict[int, list[str]] = {}
+        for name, leaf in _leaves(value, "", 0):
+            cells.setdefault(columns.setdefault(name, len(columns)), []).append(leaf)
+        if len(columns) > MAX_COLUMNS:
+            raise RegraftError(
+                f"{shown} has over {MAX_COLUMNS:,} keys ({some(columns, 3)}). "
+                f"Write one object for each image."
+            )
+        rows.append((line, [SEVERAL.join(cells.get(n, ())) for n in range(max(cells, default=-1) + 1)]))
+        if len(rows) > MAX_ROWS:
+            raise too_many_rows(shown)
+    return Table([row for row in rows if any(row[1])], "JSON", list(columns))
+
+
+def _leaves(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and depth < 8:
+        for inner, item in value.items():
+            yield from _leaves(item, f"{name}.{inner}" if name else inner, depth + 1)
+    elif isinstance(value, list) and depth < 8:
+        for item in value:
+            yield from _leaves(item, name, depth + 1)
+    elif isinstance(value, str):
+        # An escape can name half of a surrogate pair, which no file can hold.
+        yield name, clean(value.encode(errors="replace").decode())
+    elif isinstance(value, bool):
+        yield name, json.dumps(value)
+    else:
+        yield name, ""

@@ -1,0 +1,122 @@
+"""Real servers on loopback: a Cloud Storage emulator, and a web server that can be told to misbehave."""
+
+import collections
+import contextlib
+import http.client
+import http.server
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.parse
+import zlib
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(port, process):
+    while process.poll() is None:
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.1)
+    raise RuntimeError(f"{process.args} ended with {process.returncode}")
+
+
+@contextlib.contextmanager
+def storage_emulator():
+    port = free_port()
+    # Its backlog of five would make concurrent clients wait a second for each dropped connection.
+    start = "import socketserver; socketserver.TCPServer.request_queue_size = 256\n"
+    start += "from gcp_storage_emulator.__main__ import main; main()"
+    command = [
+        sys.executable,
+        "-c",
+        start,
+        "start",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--in-memory",
+        "-q",
+        "--default-bucket",
+        "shared",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(port, process)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        site, name = self.server, urllib.parse.unquote(self.path.partition("?")[0]).lstrip("/")
+        site.requests[self.command, name] += 1
+        fault = site.faults[name].pop(0) if self.command == "GET" and site.faults[name] else None
+        if fault == "drop":
+            return
+        if site.barrier:
+            site.barrier.wait(10)
+        if isinstance(fault, int) or name not in site.files:
+            self.send_error(fault or 404)
+            return
+        body = site.files[name]
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        if site.etags:
+            self.send_header("ETag", f'"{zlib.crc32(body)}"')
+        self.end_headers()
+        if self.command == "GET":
+            with contextlib.suppress(OSError):
+                self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+class Site(http.server.ThreadingHTTPServer):
+    """`faults[name]` lists what the next requests get: a status, "drop" or "cut"."""
+
+    request_queue_size = 256
+
+    def __init__(self, handler=_Handler, tls=None):
+        super().__init__(("127.0.0.1", 0), handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}"
+        self.files, self.faults, self.requests = {}, collections.defaultdict(list), collections.Counter()
+        self.etags, self.barrier = True, None
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class Relay(http.server.BaseHTTPRequestHandler):
+    """Passes requests on to `server.upstream`, but answers downloads with the site's faults first."""
+
+    def do_GET(self):
+        site = self.server
+        if "alt=media" in self.path and site.faults["download"]:
+            self.send_error(site.faults["download"].pop(0))
+            return
+        upstream = http.client.HTTPConnection(site.upstream.removeprefix("http://"))
+        upstream.request("GET", self.path, headers=dict(self.headers))
+        response = upstream.getresponse()
+        self.send_response_only(response.status)
+        for name, value in response.getheaders():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(response.read())
+
+    def log_message(self, *_):
+        pass

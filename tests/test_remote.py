@@ -1,0 +1,136 @@
+import shutil
+import ssl
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from foreign import write_inception
+from pictures import speckled
+from servers import Relay, Site
+from tf_checkpoints import of_shapes, save_v2
+
+from regraft import RegraftError, storage
+from regraft.checkpoints.locate import locate
+from regraft.images.sources import list_images
+from regraft.records.counting import count
+from regraft.records.manifest import Manifest
+
+
+@pytest.fixture
+def site():
+    with Site() as server:
+        server.files |= {f"{n}.png": speckled(n) for n in range(8)}
+        server.files["list.csv"] = "".join(f"{server.url}/{n}.png,{n % 2}\n" for n in range(8)).encode()
+        yield server
+
+
+def test_passing_faults_are_retried_and_each_image_is_fetched_once(site, ingest, tmp_path):
+    site.faults |= {"0.png": [503, 429], "1.png": ["cut"], "2.png": ["drop"], "3.png": [404]}
+    manifest = ingest(f"{site.url}/list.csv", tmp_path)
+    assert manifest.accounting() == "8 rows = 7 written + 0 duplicates + 1 rejected"
+    assert manifest.first_rejections[0].reason == "cannot be opened: the server answered 404 Not Found"
+    assert [site.requests["GET", f"{n}.png"] for n in range(5)] == [3, 2, 2, 1, 1]
+
+
+@pytest.mark.parametrize("fault", [503, "cut", "drop"])
+def test_a_fault_that_lasts_fails_the_step_and_rejects_nothing(site, ingest, tmp_path, monkeypatch, fault):
+    monkeypatch.setenv("REGRAFT_RETRY_SECONDS", "0.3")
+    site.faults["5.png"] = [fault] * 100
+    with pytest.raises(RegraftError, match=r"5\.png could not be reached in 0.3 s"):
+        ingest(f"{site.url}/list.csv", tmp_path, max_rejected=1)
+    assert not list(tmp_path.glob("*.*sv")) + list(tmp_path.glob("manifest.json"))
+
+
+def test_images_are_fetched_concurrently(site, ingest, tmp_path):
+    (tmp_path / "list.csv").write_bytes(site.files["list.csv"])
+    site.barrier = threading.Barrier(8)  # no request is answered until all have come
+    assert ingest(tmp_path / "list.csv", tmp_path / "out").written == 8
+    assert not site.barrier.broken
+
+
+@pytest.mark.parametrize("etags", [True, False])
+def test_a_changed_remote_image_changes_the_listing(site, etags):
+    site.etags, site.files["list.csv"] = etags, b"0.png,a\n1.png,b\n"
+    before = list_images(f"{site.url}/list.csv").with_versions()
+    assert list_images(f"{site.url}/list.csv").with_versions() == before
+    site.files["1.png"] = site.files["1.png"][:-1] + b"!"
+    assert list_images(f"{site.url}/list.csv").with_versions() != before
+
+
+def test_an_archive_comes_over_https_from_a_trusted_server_only(photos, ingest, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with Site(tls=tls) as site:
+        site.files["p.tgz"] = Path(shutil.make_archive(tmp_path / "p", "gztar", photos)).read_bytes()
+        with pytest.raises(RegraftError, match="not trusted"):
+            ingest(f"{site.url}/p.tgz", tmp_path / "out")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+        assert ingest(f"{site.url}/p.tgz?version=2", tmp_path / "out").written == 90
+
+
+def test_a_bucket_in_and_out_gives_the_bytes_of_a_local_run(bucket, upload, photos, records, ingest):
+    upload(photos, "photos")
+    storage.write_bytes(f"{bucket}/out/notes.txt", b"mine")
+    ingest(f"{bucket}//photos/", f"{bucket}/out", shards=3)
+    ingest(f"{bucket}/photos", f"{bucket}/out", split="60/20/20", shards=2)
+    remote = {
+        entry.name: storage.read_bytes(f"{bucket}/out/{entry.name}")
+        for entry in storage.walk(f"{bucket}/out")
+    }
+    local = {path.name: path.read_bytes() for path in Path(records).iterdir() if path.name != ".regraft-lock"}
+    assert remote == local | {"notes.txt": b"mine"}
+    assert sum(file.records for file in count([f"{bucket}/out"])) == 90
+    assert (
+        sum(file.records for file in count([f"{bucket}/out/test-*"]))
+        == Manifest.read(records).splits["test"].records
+    )
+
+
+def test_lists_and_records_are_read_from_a_bucket(bucket, upload, photos, ingest, tmp_path):
+    upload(photos / "red", "set/images")
+    storage.write_bytes(
+        f"{bucket}/set/l.csv", f"000,a\n001,b\n{bucket}/set/images/002.png,a\n{bucket}/gone.png,b\n".encode()
+    )
+    assert (
+        ingest(f"{bucket}/set/l.csv", tmp_path / "1").accounting()
+        == "4 rows = 3 written + 0 duplicates + 1 rejected"
+    )
+    upload(write_inception(tmp_path / "in", {"train": 3}), "records")
+    assert ingest(f"{bucket}/records", tmp_path / "2").written == 9
+
+
+def test_a_buckets_faults_are_retried_or_fail_the_step(
+    bucket, emulator, upload, photos, ingest, tmp_path, monkeypatch
+):
+    upload(photos / "red", "photos/red")
+    with Site(Relay) as relay:
+        relay.upstream = emulator
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", relay.url)
+        relay.faults["download"] = [503, 429, 500]
+        assert (ingest(f"{bucket}/photos", tmp_path).written, relay.faults["download"]) == (30, [])
+        monkeypatch.setenv("REGRAFT_RETRY_SECONDS", "0.3")
+        for status, message in ((503, "could not be reached"), (403, "roles/storage.objectViewer")):
+            relay.faults["download"] = [status] * 1000
+            with pytest.raises(RegraftError, match=message):
+                ingest(f"{bucket}/photos", tmp_path, max_rejected=1)
+
+
+def test_a_wrong_place_for_the_output_fails_first(emulator, site, photos, ingest):
+    with pytest.raises(RegraftError, match="bucket of gs://no-such-bucket/out does not exist"):
+        ingest(photos, "gs://no-such-bucket/out")
+    with pytest.raises(RegraftError, match="cannot be written to"):
+        ingest(photos, f"{site.url}/out")
+
+
+def test_a_checkpoint_in_a_bucket_is_found_despite_a_double_slash(bucket, upload, tmp_path):
+    save_v2(tmp_path / "m.ckpt", of_shapes({"w": [2]}))
+    upload(tmp_path, "x")
+    found = locate(f"{bucket}/x//m.ckpt")
+    assert (found.reference, found.fingerprint) == (
+        f"{bucket}/x/m.ckpt",
+        locate(f"{tmp_path}/m.ckpt").fingerprint,
+    )
