@@ -123,4 +123,4 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(tmp_path, value_of):
     (tmp_path / "cut.tar.gz").write_bytes((tmp_path / "up.tar.gz").read_bytes()[:60])
     with pytest.raises(RegraftError, match="cannot be unpacked"):
         value_of("cut.tar.gz")
-    assert list((tmp_path / "cache/regraft").glob("*/*")) == []
+    assert {path.suffix for path in (tmp_path / "cache/regraft").glob("*/*")} == {".lock"}
