@@ -1,6 +1,7 @@
 """kfp components, each a thin wrapper over one library function.
 
-For a numeric or text setting, 0 or "" means "choose for me". `code` is unused by the steps: it
+For a numeric or text setting, 0 or "" means "choose for me" (for `weight_decay`, -1 does).
+ `code` is unused by the steps: it
 carries check_inputs' fingerprint of the library into their cache keys.
 """
 

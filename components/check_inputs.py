@@ -33,13 +33,19 @@ def check_inputs(
     label_names: str = "",
     raw_shape: str = "",
     raw_dtype: str = "",
+    vocab_file: str = "",
+    bert_config_file: str = "",
+    do_lower_case: str = "",
+    max_seq_length: int = 0,
+    doc_stride: int = 0,
+    max_query_length: int = 0,
     task: str = "images",
 ) -> NamedTuple("Outputs", listing=str, checkpoint=str, checkpoint_fingerprint=str, image_size=int, code=str):  # type: ignore[valid-type]
     """Resolves and fingerprints the data and the model. Turn caching off for this step."""
     import dataclasses
 
     from regraft import inputs, progress
-    from regraft.settings import CheckpointOptions, SourceOptions, TrainingOptions
+    from regraft.settings import CheckpointOptions, SourceOptions, TrainingOptions, WindowOptions
     from regraft.task import task_named
 
     with progress.step("check_inputs"):
@@ -47,7 +53,14 @@ def check_inputs(
             preset=preset, image_size=image_size, trainable_blocks=trainable_blocks, augmentation=augmentation
         )
         stripping = CheckpointOptions.from_parameters(
-            drop=drop, keep=keep, ema=ema, architecture=architecture, input_scaling=input_scaling
+            drop=drop,
+            keep=keep,
+            ema=ema,
+            architecture=architecture,
+            input_scaling=input_scaling,
+            vocab_file=vocab_file,
+            bert_config_file=bert_config_file,
+            do_lower_case=do_lower_case,
         )
         reading = SourceOptions.from_parameters(
             base_dir=base_dir,
@@ -64,6 +77,9 @@ def check_inputs(
             raw_shape=raw_shape,
             raw_dtype=raw_dtype,
         )
+        windowing = WindowOptions.from_parameters(
+            max_seq_length=max_seq_length, doc_stride=doc_stride, max_query_length=max_query_length
+        )
         checked = inputs.check_inputs(
             task_named(task),
             data,
@@ -75,5 +91,6 @@ def check_inputs(
             test_data,
             stripping,
             reading,
+            windowing,
         )
         return dataclasses.astuple(checked)

@@ -1,4 +1,4 @@
-from kfp.dsl import Dataset, Output
+from kfp.dsl import Dataset, Input, Model, Output
 
 from regraft.components._step import step
 
@@ -7,6 +7,7 @@ from regraft.components._step import step
 def preprocess(
     data: str,
     records: Output[Dataset],
+    backbone: Input[Model] = None,
     split: str = "80/10/10",
     split_seed: int = 0,
     records_per_shard: int = 0,
@@ -14,11 +15,17 @@ def preprocess(
     compression: str = "none",
     max_rejected: float = 0.01,
     keep_duplicates: bool = False,
+    max_seq_length: int = 0,
+    doc_stride: int = 0,
+    max_query_length: int = 0,
     for_training: bool = False,
-    task: str = "images",
+    task: str = "",
     code: str = "",
 ) -> None:
-    """Writes a listing from check_inputs, or plain data, as sharded TFRecords with a manifest."""
+    """Writes a listing from check_inputs, or plain data, as sharded TFRecords with a manifest.
+
+    Questions need the `backbone`, for its vocabulary.
+    """
     from regraft import inputs, progress
     from regraft.settings import PreprocessOptions
     from regraft.task import task_named
@@ -32,6 +39,11 @@ def preprocess(
             compression=compression,
             max_rejected=max_rejected,
             keep_duplicates=keep_duplicates,
+            max_seq_length=max_seq_length,
+            doc_stride=doc_stride,
+            max_query_length=max_query_length,
         )
         listing = inputs.find_listing(data, task)
-        task_named(listing.task).preprocess(listing, records.path, options, for_training)
+        task_named(listing.task).preprocess(
+            listing, records.path, options, for_training, backbone=backbone.path if backbone else ""
+        )

@@ -12,6 +12,10 @@ def strip_head(
     ema: bool = True,
     architecture: str = "",
     input_scaling: str = "",
+    vocab_file: str = "",
+    bert_config_file: str = "",
+    do_lower_case: str = "",
+    task: str = "images",
     checkpoint_fingerprint: str = "",
     code: str = "",
 ) -> None:
@@ -19,12 +23,22 @@ def strip_head(
     from regraft import progress
     from regraft.checkpoints import strip
     from regraft.settings import CheckpointOptions
+    from regraft.task import task_named
 
     with progress.step("strip_head"):
         options = CheckpointOptions.from_parameters(
-            drop=drop, keep=keep, ema=ema, architecture=architecture, input_scaling=input_scaling
+            drop=drop,
+            keep=keep,
+            ema=ema,
+            architecture=architecture,
+            input_scaling=input_scaling,
+            vocab_file=vocab_file,
+            bert_config_file=bert_config_file,
+            do_lower_case=do_lower_case,
         )
-        stripped = strip.strip_head(checkpoint, backbone.path, options, checkpoint_fingerprint)
+        stripped = strip.strip_head(
+            checkpoint, backbone.path, options, checkpoint_fingerprint, task_named(task).OWN_HEAD
+        )
         progress.note(stripped.summary())
         backbone.metadata.update(
             stripped.model_dump(include={"source", "checkpoint", "architecture", "kept"})

@@ -1,24 +1,16 @@
 """The image classification DAG."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from kfp import dsl
 
 from regraft import components
+from regraft.pipelines._outputs import Outputs, evaluated
 from regraft.settings import Mode, Settings
 
 
-class Outputs(NamedTuple):
-    model: dsl.Model
-    records: dsl.Dataset
-    evaluation: dsl.Artifact
-    metrics: dsl.Metrics
-    confusion: dsl.ClassificationMetrics
-    report: dsl.HTML
-
-
 def image_classification(mode: Mode = "fine-tune") -> Any:
-    """The pipeline for one mode. Its parameters are the settings of `regraft run`, and `work`."""
+    """The pipeline for one mode. Its parameters are the settings of `regraft run` that apply, and `work`."""
     defaults = Settings(mode=mode).parameters()
 
     @dsl.pipeline(name=f"regraft-images-{mode}")
@@ -61,7 +53,9 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
         epochs: int = 0,
         batch_size: int = 0,
         learning_rate: float = 0.0,
-        weight_decay: float = defaults["weight_decay"],
+        accumulation_steps: int = 1,
+        warmup_proportion: float = defaults["warmup_proportion"],
+        weight_decay: float = -1.0,
         patience: int = 0,
         trainable_blocks: int = 0,
         augmentation: str = "",
@@ -153,6 +147,8 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
                 epochs=epochs,
                 batch_size=batch_size,
                 learning_rate=learning_rate,
+                accumulation_steps=accumulation_steps,
+                warmup_proportion=warmup_proportion,
                 weight_decay=weight_decay,
                 patience=patience,
                 trainable_blocks=trainable_blocks,
@@ -163,16 +159,6 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
             ).after(counted)
             trained = tuned.outputs["model"]
 
-        scored = components.evaluate(model=trained, records=records, code=code).outputs
-        page = components.report(model=trained, records=records, evaluation=scored["evaluation"])
-        page.set_caching_options(False)
-        return Outputs(
-            trained,
-            records,
-            scored["evaluation"],
-            scored["metrics"],
-            scored["confusion"],
-            page.outputs["report"],
-        )
+        return evaluated(trained, records, code)
 
     return pipeline

@@ -7,8 +7,16 @@ from regraft import fingerprints, outputs, progress, storage
 from regraft.checkpoints import strip
 from regraft.errors import Problems
 from regraft.listing import Listing
-from regraft.settings import CheckpointOptions, SourceOptions, TrainingOptions
-from regraft.task import Task, task_named
+from regraft.records.manifest import Manifest
+from regraft.settings import (
+    CheckpointOptions,
+    PreprocessCommandOptions,
+    Settings,
+    SourceOptions,
+    TrainingOptions,
+    WindowOptions,
+)
+from regraft.task import Task, name_of_task, task_named
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ def check_inputs(
     test_data: str = "",
     stripping: CheckpointOptions | None = None,
     reading: SourceOptions | None = None,
+    windowing: WindowOptions | None = None,
 ) -> CheckedInputs:
     """Resolves the data and the model to values that change whenever their content does."""
     work = storage.resolve(work)
@@ -40,9 +49,11 @@ def check_inputs(
         outputs.refuse_outputs_inside(listing.locations(), work)
         task.check_data(listing)
     with problems.collect():
-        checked = check_model(task, model, options, stripping or CheckpointOptions(), from_scratch)
+        checked = check_model(
+            task, model, options, stripping or CheckpointOptions(), windowing or WindowOptions(), from_scratch
+        )
     problems.raise_any()
-    progress.note(f"{len(listing.files):,} files; {checked.about}")
+    progress.note(f"{len(listing.files):,} file{'s' * (len(listing.files) > 1)}; {checked.about}")
     saved = listing.with_versions().save(work)
     return CheckedInputs(saved, checked.reference, checked.fingerprint, checked.size, fingerprints.of_code())
 
@@ -56,18 +67,23 @@ class CheckedModel:
 
 
 def check_model(
-    task: Task, model: str, options: TrainingOptions, stripping: CheckpointOptions, from_scratch: bool
+    task: Task,
+    model: str,
+    options: TrainingOptions,
+    stripping: CheckpointOptions,
+    windowing: WindowOptions,
+    from_scratch: bool,
 ) -> CheckedModel:
     if from_scratch:
-        size = task.check_model("", model, options)
-        return CheckedModel(model, "", size, f"{model} from scratch, at {size} px")
+        fit = task.check_model("", model, options, windowing)
+        return CheckedModel(model, "", fit.image_size, f"{model} from scratch, {fit.about}")
     with tempfile.TemporaryDirectory() as scratch:
         # A trial of the real thing, which finds all that the later step could.
-        inspection = strip.inspect(model, stripping)
+        inspection = strip.inspect(model, stripping, task.OWN_HEAD)
         strip.write(inspection, scratch, stripping)
-        size = task.check_model(scratch, model, options)
+        fit = task.check_model(scratch, model, options, windowing)
     found = inspection.checkpoint
-    return CheckedModel(found.reference, found.fingerprint, size, f"{model} at {size} px")
+    return CheckedModel(found.reference, found.fingerprint, fit.image_size, f"{model} {fit.about}")
 
 
 def find_listing(data: str, task: str) -> Listing:
@@ -76,5 +92,20 @@ def find_listing(data: str, task: str) -> Listing:
     return (
         Listing.read(path)
         if Listing.is_in(path)
-        else task_named(task).list_data(data, "", "", SourceOptions())
+        else task_named(task or name_of_task(data)).list_data(data, "", "", SourceOptions())
     )
+
+
+def preprocess_data(data: str, out: str, options: PreprocessCommandOptions) -> Manifest:
+    """regraft preprocess. Questions need the vocabulary of a model, which is stripped for the purpose."""
+    name = name_of_task(data)
+    task = task_named(name)
+    listing = task.list_data(data, options.validation_data or "", options.test_data or "", options)
+    with tempfile.TemporaryDirectory() as backbone:
+        if task.PREPROCESS_NEEDS_BACKBONE:
+            strip.strip_head(
+                options.model or Settings().parameters(name)["model"],
+                backbone,
+                options.only(CheckpointOptions),
+            )
+        return task.preprocess(listing, storage.resolve(out), options, for_training=False, backbone=backbone)

@@ -71,6 +71,12 @@ class Listing(Document):
         """Of the names and labels alone, in any order."""
         return fingerprints.of_values(sorted((file.name, file.label) for file in self.files))
 
+    def held_out(self) -> Self:
+        """All as test data, which a task may hold to less than it holds training data."""
+        return self.model_copy(
+            update={"files": [dataclasses.replace(file, split="test") for file in self.files]}
+        )
+
     def with_versions(self) -> Self:
         """Asks after the remote files that a list names, so that a changed one changes the listing."""
 

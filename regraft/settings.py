@@ -15,10 +15,9 @@ Augmentation = Literal["tokens", "strong", "crop-flip", "crop", "none"]
 InputScaling = Literal["minus-one-to-one", "zero-to-one", "imagenet", "caffe", "none"]
 RawType = Literal["uint8", "uint16", "int32", "int64", "float16", "float32", "float64"]
 
-DATA_FORMS = (
-    "A folder of classes, an archive, a list (CSV, JSONL, .xlsx) or TFRecords; local, gs:// or https://."
-)
+DATA_FORMS = "A folder of classes, an archive, a list (CSV, JSONL, .xlsx), TFRecords or a SQuAD file."
 DEFAULT_MODEL = "facebook/dinov2-small"
+DEFAULT_QA_MODEL = "google-bert/bert-base-uncased"
 DEFAULT_SCRATCH_MODEL = "resnet18"
 
 
@@ -78,12 +77,19 @@ class Options(pydantic.BaseModel):
 
     @classmethod
     def from_parameters(cls, **parameters: Any) -> Self:
-        """Reads kfp parameters, where 0 and "" stand for None because kfp cannot carry it."""
+        """Reads kfp parameters, where 0 and "" stand for None because kfp cannot carry it.
+
+        A weight decay of 0 is a real choice, so for that it is any negative number.
+        """
         return cls(
             **{
                 name: value
                 for name, value in parameters.items()
-                if value or cls.model_fields[name].default is not None
+                if (
+                    value >= 0
+                    if name == "weight_decay"
+                    else value or cls.model_fields[name].default is not None
+                )
             }
         )
 
@@ -131,7 +137,32 @@ class SourceOptions(Options):
         return shape
 
 
-class PreprocessOptions(Options):
+class WindowOptions(Options):
+    max_seq_length: Whole | None = Field(
+        default=None, ge=8, description="For questions: tokens in a window. Default: 384."
+    )
+    doc_stride: Whole | None = Field(
+        default=None, gt=0, description="For questions: the step between windows. Default: 128."
+    )
+    max_query_length: Whole | None = Field(
+        default=None, gt=0, description="For questions: longer ones are cut. Default: 64."
+    )
+
+
+class AnswerOptions(Options):
+    n_best_size: Whole | None = Field(
+        default=None, gt=0, le=1000, description="For questions: answers to list. Default: 20."
+    )
+    max_answer_length: Whole | None = Field(
+        default=None, gt=0, description="For questions: in tokens. Default: 30."
+    )
+    null_score_diff_threshold: Number | None = Field(
+        default=None,
+        description="For questions: abstain above these odds. Default: tuned on validation data.",
+    )
+
+
+class PreprocessOptions(WindowOptions):
     split: str = Field(default="80/10/10", description='Train/validation/test percentages, or "none".')
     split_seed: Seed = Field(default=0, description="Salts the split and the order of records.")
     records_per_shard: Whole | None = Field(
@@ -161,7 +192,19 @@ class PreprocessOptions(Options):
         return self
 
 
-class CheckpointOptions(Options):
+class _BertFiles(Options):
+    vocab_file: PathText | None = Field(
+        default=None, description="BERT's vocab.txt, if not beside the checkpoint."
+    )
+    bert_config_file: PathText | None = Field(
+        default=None, description="BERT's bert_config.json, if not beside the checkpoint."
+    )
+    do_lower_case: bool | None = Field(
+        default=None, description="BERT's casing. It must suit the vocabulary."
+    )
+
+
+class CheckpointOptions(_BertFiles):
     drop: Patterns | None = Field(default=None, description="Also drop the tensors of this scope or glob.")
     keep: Patterns | None = Field(default=None, description="Keep these, though they look like a head.")
     ema: bool = Field(default=True, description="Use averaged (EMA) weights where there are any.")
@@ -186,7 +229,17 @@ class IngestOptions(PreprocessOptions, SourceOptions):
     test_data: PathText | None = Field(default=None, description="Test data, in any form of DATA.")
 
 
-class EvaluateOptions(SourceOptions):
+class PreprocessCommandOptions(_BertFiles, IngestOptions):
+    model: PathText | None = Field(
+        default=None, description=f"For questions: whose vocabulary. Default: {DEFAULT_QA_MODEL}."
+    )
+
+
+class PredictOptions(AnswerOptions, WindowOptions, _BertFiles):
+    pass
+
+
+class EvaluateOptions(PredictOptions, SourceOptions):
     max_rejected: Number = PreprocessOptions.model_fields["max_rejected"]  # type: ignore[assignment]
     keep_duplicates: bool = Field(
         default=False, description="Score identical examples as often as they occur."
@@ -210,7 +263,7 @@ class ClassifierOptions(_FittingOptions):
     )
 
 
-class TrainingOptions(_FittingOptions):
+class TrainingOptions(AnswerOptions, _FittingOptions):
     """Settings left unset come from the recipe for the model and the device."""
 
     preset: Literal["default", "fast"] = Field(
@@ -224,8 +277,14 @@ class TrainingOptions(_FittingOptions):
         default=None, gt=0, le=65_536, description="Examples a step, over all devices."
     )
     learning_rate: Number | None = Field(default=None, gt=0, description="Peak learning rate.")
-    weight_decay: Number = Field(
-        default=0.05, ge=0, description="AdamW's decay. Biases and norms are spared."
+    accumulation_steps: Whole = Field(
+        default=1, gt=0, le=1024, description="Take each batch in this many parts, to save memory."
+    )
+    warmup_proportion: Number = Field(
+        default=0.1, ge=0, le=1, description="Share of the steps in which the rate rises."
+    )
+    weight_decay: Number | None = Field(
+        default=None, ge=0, description="AdamW's decay. Biases and norms are spared."
     )
     patience: Whole | None = Field(
         default=None, gt=0, le=100_000, description="Stop after this many epochs without a gain."
@@ -242,10 +301,11 @@ class _Inputs(Options):
 
 
 class _Model(Options):
+    task: Literal["images", "qa"] | None = Field(default=None, description="Default: told from DATA.")
     model: PathText | None = Field(
         default=None,
         description=f"A checkpoint, or a Hugging Face or keras.applications name. Default: {DEFAULT_MODEL}; "
-        f"from scratch, {DEFAULT_SCRATCH_MODEL}.",
+        f"from scratch, {DEFAULT_SCRATCH_MODEL}; for questions, {DEFAULT_QA_MODEL}.",
     )
     mode: Mode = Field(
         default="fine-tune", description="features: leave the backbone frozen. scratch: no checkpoint."
@@ -271,9 +331,10 @@ class Settings(TrainingOptions, ClassifierOptions, CheckOptions, _Inputs):
             )
         return self
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self, task: str = "images") -> dict[str, Any]:
         """The settings as pipeline parameters. Those left unset are left out."""
-        model = self.model or (DEFAULT_SCRATCH_MODEL if self.mode == "scratch" else DEFAULT_MODEL)
+        for_images = DEFAULT_SCRATCH_MODEL if self.mode == "scratch" else DEFAULT_MODEL
+        model = self.model or (DEFAULT_QA_MODEL if task == "qa" else for_images)
         classifier = self.classifier or ("svm" if self.mode == "features" else "logistic")
-        values = self.model_dump(exclude={"out", "mode"}) | {"model": model, "classifier": classifier}
+        values = self.model_dump(exclude={"out", "mode", "task"}) | {"model": model, "classifier": classifier}
         return {name: value for name, value in values.items() if value is not None}

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from regraft import storage
+from regraft import aliases, storage
 from regraft.errors import RegraftError
 from regraft.settings import PATTERN_SETTINGS
 
@@ -26,14 +26,14 @@ def read_settings_file(path: str) -> dict[str, str]:
     values: dict[str, str] = {}
     for key, value in document.value:
         where = f"{path}, line {key.start_mark.line + 1}"
-        name = str(key.value).strip().lstrip("-").replace("-", "_")
+        name = aliases.setting_for(str(key.value))
         if name in PATTERN_SETTINGS and isinstance(value, yaml.SequenceNode):
             value = yaml.ScalarNode("", ",".join(str(item.value) for item in value.value))
         if not isinstance(value, yaml.ScalarNode):
             raise RegraftError(f"{where}: {name} holds a list or a section. Give it a single value.")
         if name in values:
             raise RegraftError(f"{where}: {name} is set twice. Remove one.")
-        if value.style or value.value not in _UNSET:
+        if name not in aliases.NEEDLESS and (value.style or value.value not in _UNSET):
             values[name] = value.value
     if (version := values.pop("format_version", "1")) != "1":
         raise RegraftError(f"{path} has format version {version}, from a later Regraft. Upgrade Regraft.")

@@ -9,7 +9,7 @@ from regraft.listing import Listing
 from regraft.records import accounting
 from regraft.records.accounting import Account
 from regraft.settings import Settings
-from regraft.task import task_named
+from regraft.task import name_of_task, task_named
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Survey:
 
 
 def survey(settings: Settings) -> Survey:
-    task = task_named("images")
+    task = task_named(settings.task or name_of_task(settings.data))
     listing, account, model = None, None, ""
     problems = Problems()
     with problems.collect(), tempfile.TemporaryDirectory() as scratch:
@@ -36,6 +36,6 @@ def survey(settings: Settings) -> Survey:
     if settings.model:
         with problems.collect():
             model = inputs.check_model(
-                task, settings.model, settings, settings, settings.mode == "scratch"
+                task, settings.model, settings, settings, settings, settings.mode == "scratch"
             ).about
     return Survey(listing, account, model, problems.messages)

@@ -5,19 +5,29 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from regraft import storage
+from regraft.checkpoints import strip
+from regraft.checkpoints.strip import Inspection
 from regraft.documents import Value
 from regraft.errors import RegraftError
 from regraft.listing import Listing
 from regraft.model_card import ModelCard, Provenance, Score
 from regraft.records.accounting import Account
 from regraft.records.manifest import Manifest
-from regraft.settings import PreprocessOptions, SourceOptions, TrainingOptions
+from regraft.settings import (
+    CheckpointOptions,
+    PredictOptions,
+    PreprocessOptions,
+    SourceOptions,
+    TrainingOptions,
+    WindowOptions,
+)
 from regraft.storage import cache
 
-TASKS = ("images",)
+# In the order in which they are offered a file. Images take whatever is left.
+TASKS = ("qa", "images")
 
 # NumPy arrays that share their first dimension.
 Batch = dict[str, Any]
@@ -32,6 +42,22 @@ class Recipe(Value):
     weight_decay: float
     patience: int
     seed: int
+    accumulation_steps: int = 1
+    warmup_proportion: float = 0.1
+
+    @classmethod
+    def chosen(cls, options: TrainingOptions, **defaults: Any) -> Self:
+        """The user's settings, and the task's where the user gave none. `batch_size` is taken as decided."""
+        given = options.model_dump(include=set(Recipe.model_fields) - {"batch_size"}, exclude_none=True)
+        return cls(**defaults | given)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model that suits the settings."""
+
+    about: str  # completes the model's name
+    image_size: int = 0
 
 
 @dataclass(frozen=True)
@@ -112,6 +138,12 @@ class Evaluation:
 class Task(Protocol):
     """A task is the module `regraft.<name>.task`."""
 
+    # Scopes of a head that already does this task, and so is not stripped.
+    OWN_HEAD: str
+    PREPROCESS_NEEDS_BACKBONE: bool
+
+    def recognises(self, path: str) -> bool: ...
+
     def list_data(
         self, data: str, validation_data: str, test_data: str, options: SourceOptions
     ) -> Listing: ...
@@ -125,11 +157,19 @@ class Task(Protocol):
     def check_account(self, account: Account, options: PreprocessOptions) -> None:
         """Refuses splits that could not give a model and an honest score."""
 
-    def check_model(self, backbone: str, name: str, options: TrainingOptions) -> int:
-        """Refuses a model unsuited to the options, or returns its input size. No backbone: from scratch."""
+    def check_model(
+        self, backbone: str, name: str, options: TrainingOptions, windowing: WindowOptions
+    ) -> Fit:
+        """Refuses a model unsuited to the options. No backbone: from scratch."""
 
     def preprocess(
-        self, listing: Listing, out: str, options: PreprocessOptions, for_training: bool, lists: str = ""
+        self,
+        listing: Listing,
+        out: str,
+        options: PreprocessOptions,
+        for_training: bool,
+        lists: str = "",
+        backbone: str = "",
     ) -> Manifest:
         """If too many rows are rejected, they are listed in `lists`, or else in `out`."""
 
@@ -137,9 +177,18 @@ class Task(Protocol):
         self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str
     ) -> Job: ...
 
-    def load(self, folder: str) -> Model: ...
+    def adopt(self, inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
+        """A model folder for a checkpoint that was trained elsewhere, or "" if it is not for this task."""
 
-    def evaluate(self, model: str, records: str, split: str, out: str) -> Evaluation:
+    def load(self, folder: str, options: PredictOptions) -> Model: ...
+
+    def read_inputs(self, typed: Sequence[Any]) -> list[Any]:
+        """What a model's `predict` takes, from what the command line names."""
+
+    def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
+        """What went in, the answer and how sure it is, by the names that users see."""
+
+    def evaluate(self, model: str, records: str, split: str, out: str, options: PredictOptions) -> Evaluation:
         """Scores a split, and writes each example's prediction into `out`."""
 
     def report_section(self, evaluation: str, records: str) -> str:
@@ -152,16 +201,31 @@ def task_named(name: str) -> Task:
     return importlib.import_module(f"regraft.{name}.task")
 
 
-def model_folder(path: str | os.PathLike[str]) -> str:
-    """A local model folder, from one anywhere or from the output folder of a run."""
-    folder = storage.resolve(path)
-    if ModelCard.is_in(f"{folder}/model"):
-        folder = f"{folder}/model"
-    ModelCard.read(folder)
-    return cache.local_folder(folder)
+def name_of_task(data: str) -> str:
+    path = storage.resolve(data)
+    return next(name for name in TASKS if task_named(name).recognises(path))
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Opens a model folder, or the output folder of a run."""
-    folder = model_folder(path)
-    return task_named(ModelCard.read(folder).task).load(folder)
+def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
+    """A local model folder: from one anywhere, from a run's output, or from a checkpoint with its own head."""
+    typed = os.fspath(path)
+    folder = "" if typed.startswith("hf://") else storage.resolve(typed)
+    for candidate in (f"{folder}/model", folder):
+        if folder and ModelCard.is_in(candidate):
+            return cache.local_folder(candidate)
+    stripping = options.only(CheckpointOptions)
+    tasks = [task_named(name) for name in TASKS]
+    inspection = strip.inspect(typed, stripping, spare=",".join(task.OWN_HEAD for task in tasks))
+    if adopted := next(filter(None, (task.adopt(inspection, typed, stripping) for task in tasks)), ""):
+        return adopted
+    raise RegraftError(
+        f"{typed} does not hold a Regraft model: it has no {ModelCard.FILE}.\n"
+        f"Train one from it: regraft run DATA --model {typed}"
+    )
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Model:
+    """Opens a model folder, the output folder of a run, or a checkpoint trained for question answering."""
+    chosen = PredictOptions(**options)
+    folder = model_folder(path, chosen)
+    return task_named(ModelCard.read(folder).task).load(folder, chosen)

@@ -122,7 +122,9 @@ def test_each_epoch_sees_every_record_once_in_its_own_order(tmp_path):
     records = [str(n).encode() for n in range(3000)]
     for name, part in (("a", records[:1500]), ("b", records[1500:])):
         write_records(str(tmp_path / name), part)
-    split = Split(records=3000, shards=[Shard(file=name, records=1500) for name in "ab"], per_label={})
+    split = Split(
+        records=3000, shards=[Shard(file=name, records=1500) for name in "ab"], per_label={}, examples=3000
+    )
     first, again, second = (list(shuffled(str(tmp_path), split, np.random.default_rng(s))) for s in (1, 1, 2))
     assert first == again != second
     assert sorted(first) == sorted(second) == sorted(records)

@@ -175,6 +175,8 @@ def _in_folder(folder: str, typed: str, in_archive: bool) -> Checkpoint:
     for model in (f"{folder}/model", folder):  # a run's output, and its model
         if ModelCard.is_in(model) and os.path.isfile(f"{model}/model.keras"):
             return files_at(f"{model}/model.keras", typed)
+        if ModelCard.is_in(model) and (listed := _transformers_folder(model)):
+            return listed
     names = [entry.name for entry in itertools.islice(storage.walk(folder), _MAX_FILES + 1)]
     if len(names) > _MAX_FILES:
         raise RegraftError(f"{typed} holds over {_MAX_FILES:,} files. Name the checkpoint itself.")

@@ -29,8 +29,11 @@ class Plan:
         return sum(name != supplier for name, supplier in self.kept.items())
 
 
-def decide(source: Source, typed: str, options: CheckpointOptions, marked: bool) -> Plan:
-    """A `marked` checkpoint has been stripped before, so only --drop takes more from it."""
+def decide(source: Source, typed: str, options: CheckpointOptions, marked: bool, spare: str = "") -> Plan:
+    """A `marked` checkpoint has been stripped before, so only --drop takes more from it.
+
+    `spare` names scopes that stay if they are there, unless the user drops them.
+    """
     if not source.tensors:
         raise RegraftError(f"{typed} holds no tensors. Check that it is the trained model.")
     by_name = {tensor.name: tensor for tensor in source.tensors}
@@ -47,6 +50,8 @@ def decide(source: Source, typed: str, options: CheckpointOptions, marked: bool)
     with problems.collect():
         spared = _matching(options.keep or "", "--keep", source.tensors + orphans)
     problems.raise_any()
+    scopes = tuple(f"{scope}{mark}" for scope in spare.split(",") if scope for mark in "./")
+    spared |= {tensor.name for tensor in weights if tensor.name.startswith(scopes)} - forced
     unsure = {name: ts for name, ts in heads.unsure.items() if not spared & {tensor.name for tensor in ts}}
     if unsure and not forced and not marked:
         rows = [f"\n  {name}  {max((list(t.shape) for t in ts), key=len)}" for name, ts in unsure.items()]

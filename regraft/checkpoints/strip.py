@@ -2,10 +2,10 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from regraft import fingerprints, outputs
+from regraft import fingerprints, outputs, storage
 from regraft.checkpoints import locate
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.dense_layers import layer_of
@@ -35,6 +35,7 @@ class Backbone(Document):
     kept: int
     averaged: int  # how many of the kept tensors are EMA values
     input_scaling: InputScaling | None
+    lower_case: bool | None = None  # the user's word on a BERT's casing
     # From an earlier Regraft model: its card's description of the network.
     network: dict[str, Any] | None
 
@@ -57,18 +58,25 @@ class Inspection:
     mark: Backbone | None
 
 
-def inspect(typed: str, options: CheckpointOptions) -> Inspection:
+def inspect(typed: str, options: CheckpointOptions, spare: str = "") -> Inspection:
     """Finds and opens a checkpoint, and decides what goes. It writes nothing."""
     checkpoint = locate.locate(typed)
+    if given := _given_files(options):
+        fingerprint = fingerprints.of_values(checkpoint.fingerprint, fingerprints.of_files(given.values()))
+        checkpoint = replace(checkpoint, fingerprint=fingerprint)
     source, mark = _open(checkpoint, options), _mark(checkpoint)
-    return Inspection(checkpoint, source, decide(source, typed, options, marked=bool(mark)), mark)
+    return Inspection(checkpoint, source, decide(source, typed, options, bool(mark), spare), mark)
 
 
 def strip_head(
-    typed: str, out: str, options: CheckpointOptions | None = None, expected_fingerprint: str = ""
+    typed: str,
+    out: str,
+    options: CheckpointOptions | None = None,
+    expected_fingerprint: str = "",
+    spare: str = "",
 ) -> Backbone:
     options = options or CheckpointOptions()
-    inspection = inspect(typed, options)
+    inspection = inspect(typed, options, spare)
     if expected_fingerprint not in ("", inspection.checkpoint.fingerprint):
         raise RegraftError(f"The model {typed} changed during the run. Run again.")
     return write(inspection, out, options)
@@ -81,6 +89,8 @@ def write(inspection: Inspection, out: str, options: CheckpointOptions) -> Backb
         for name in (*locate.SIDE_FILES, locate.STATE) if mark else locate.SIDE_FILES:
             if home and os.path.isfile(f"{home}/{name}"):
                 shutil.copyfile(f"{home}/{name}", f"{staging}/{name}")
+        for name, path in _given_files(options).items():
+            storage.write_bytes(f"{staging}/{name}", storage.read_bytes(path))
         if mark and not plan.dropped:
             for file in found.files:
                 shutil.copyfile(file, f"{staging}/{os.path.basename(file)}")
@@ -90,8 +100,19 @@ def write(inspection: Inspection, out: str, options: CheckpointOptions) -> Backb
             backbone = _describe(inspection, written, staging)
         if options.input_scaling:
             backbone = backbone.model_copy(update={"input_scaling": options.input_scaling})
+        if options.do_lower_case is not None:
+            backbone = backbone.model_copy(update={"lower_case": options.do_lower_case})
         backbone.write(staging)
     return backbone.model_copy(update={"dropped": [tensor.name for tensor, _ in plan.dropped]})
+
+
+def _given_files(options: CheckpointOptions) -> dict[str, str]:
+    """run_squad.py leaves these out of its output folder."""
+    typed = {"vocab.txt": options.vocab_file, "bert_config.json": options.bert_config_file}
+    for name, path in typed.items():
+        if path and not storage.is_file(storage.resolve(path)):
+            raise RegraftError(f"{path}, given as BERT's {name}, was not found. Check the path.")
+    return {name: storage.resolve(path) for name, path in typed.items() if path}
 
 
 def _open(checkpoint: Checkpoint, options: CheckpointOptions) -> Source:

@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
+from regraft import aliases
 from regraft.cli import checking, checkpoints, models, pipelines, records
 from regraft.errors import RegraftError, describe
 from regraft.text import printable
 
 app = typer.Typer(
-    help="Turn labelled images and a pretrained checkpoint into a fine-tuned, evaluated model.",
+    help="Turn labelled images or questions and a pretrained checkpoint into a fine-tuned, evaluated model.",
     epilog="Example: regraft run photos --out runs/photos",
     no_args_is_help=True,
     add_completion=False,
@@ -53,8 +54,13 @@ def _options(
 
 
 def main() -> None:
+    # A label that the terminal's encoding lacks must not end the command.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app()
+        arguments = sys.argv[1:]
+        if arguments[:1] == ["run"]:
+            arguments = aliases.translated(arguments, ["do_lower_case"])
+        app(arguments)
     except (RegraftError, OSError) as error:
         print("error:", textwrap.indent(printable(describe(error)), " " * 7).lstrip(), file=sys.stderr)
         sys.exit(1)

@@ -8,13 +8,17 @@ import typer
 
 from regraft.cli.flags import flags_for, given
 from regraft.cli.noise import library_noise_hidden
-from regraft.settings import DATA_FORMS, EvaluateOptions, ExtractOptions
+from regraft.settings import DATA_FORMS, EvaluateOptions, ExtractOptions, PredictOptions
 from regraft.text import printable
+
+ModelArgument = Annotated[
+    str, typer.Argument(help="A model folder, or a checkpoint trained for question answering.")
+]
 
 
 @flags_for(EvaluateOptions)
 def evaluate(
-    model: Annotated[str, typer.Argument(help="A model folder.")],
+    model: ModelArgument,
     data: Annotated[str, typer.Argument(help=DATA_FORMS)],
     out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the scores and the report.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
@@ -32,25 +36,34 @@ def evaluate(
         print(printable(f"Scored: {evaluation.summary}\nReport: {os.path.join(out, REPORT)}"))
 
 
+@flags_for(PredictOptions)
 def predict(
-    model: Annotated[str, typer.Argument(help="A model folder.")],
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Image files, or folders of them.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object for each image.")] = False,
+    model: ModelArgument,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="INPUT...", help="Images or folders of them; or SQuAD files."),
+    ] = None,
+    question: Annotated[str | None, typer.Option(help="One question, in place of a file.")] = None,
+    context: Annotated[str | None, typer.Option(help="The passage to answer it from.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object for each input.")] = False,
+    **flags: Any,
 ) -> None:
-    """Label images with a trained model."""
-    from regraft.images.sources.files import expand_inputs
-    from regraft.task import load
+    """Label images, or answer questions, with a trained model."""
+    from regraft.model_card import ModelCard
+    from regraft.task import model_folder, task_named
 
-    files = expand_inputs(inputs)
+    if (question is None) != (context is None) or bool(inputs) == (question is not None):
+        raise typer.BadParameter("give INPUT, or else both --question and --context")
+    options = PredictOptions(**given(flags))
     with library_noise_hidden():
-        predictions = load(model).predict(files)
-    for file, prediction in zip(files, predictions, strict=True):
-        if as_json:
-            print(
-                json.dumps({"input": file, "label": prediction.label, "probability": prediction.probability})
-            )
-        else:
-            print(printable(f"{file}\t{prediction.label}\t{prediction.probability:.3f}"))
+        folder = model_folder(model, options)
+        task = task_named(ModelCard.read(folder).task)
+        items = task.read_inputs(inputs or [{"question": question, "context": context}])
+        predictions = task.load(folder, options).predict(items)
+    for fields in map(task.describe_prediction, items, predictions):
+        name, answer, sureness = fields.values()
+        line = f"{name}\t{' '.join(answer.split())}\t{sureness:.3f}"
+        print(json.dumps(fields) if as_json else printable(line))
 
 
 @flags_for(ExtractOptions)

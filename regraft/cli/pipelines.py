@@ -7,7 +7,7 @@ import shlex
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -48,7 +48,7 @@ def run(
     settings = settings_from(config, flags | {"data": data, "out": out})
     if not settings.data or not settings.out:
         raise typer.BadParameter("give DATA and --out, like: regraft run photos --out runs/photos")
-    _run(settings, as_json, "IMAGE")
+    _run(settings, as_json, "INPUT")
 
 
 def demo(
@@ -96,9 +96,10 @@ def compile(
     out: Annotated[str, typer.Option(metavar="FILE", help="The YAML file to write.")],
     config: Config = None,
     mode: Annotated[Mode | None, typer.Option(help="Which graph. Default: fine-tune.")] = None,
+    task: Annotated[Literal["images", "qa"] | None, typer.Option(help="Default: told from the data.")] = None,
 ) -> None:
     """Write the pipeline as KFP YAML, with the settings as its defaults."""
     from regraft.runners.compiling import compile_pipeline
 
-    compile_pipeline(settings_from(config, {"mode": mode}), storage.resolve(out))
+    compile_pipeline(settings_from(config, {"mode": mode, "task": task}), storage.resolve(out))
     print(printable(f"Wrote {out}"))

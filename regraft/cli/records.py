@@ -8,29 +8,29 @@ import typer
 
 from regraft import storage
 from regraft.cli.flags import flags_for, given
-from regraft.cli.noise import progress_shown
+from regraft.cli.noise import library_noise_hidden, progress_shown
 from regraft.errors import RegraftError
-from regraft.settings import DATA_FORMS, IngestOptions, SourceOptions
+from regraft.settings import DATA_FORMS, PreprocessCommandOptions, SourceOptions
 from regraft.text import printable
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or quoted globs.")]
 
 
-@flags_for(IngestOptions)
+@flags_for(PreprocessCommandOptions)
 def preprocess(
     data: Annotated[str, typer.Argument(help=DATA_FORMS)],
     out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the shards and the manifest.")],
     **flags: Any,
 ) -> None:
     """Write labelled data as sharded TFRecords, accounting for every row."""
-    from regraft.images import task
+    from regraft.inputs import preprocess_data
 
-    options = IngestOptions(**given(flags))
-    with progress_shown():
-        listing = task.list_data(data, options.validation_data or "", options.test_data or "", options)
-        manifest = task.preprocess(listing, storage.resolve(out), options, for_training=False)
+    options = PreprocessCommandOptions(**given(flags))
+    with library_noise_hidden() if options.model else progress_shown():
+        manifest = preprocess_data(data, out, options)
+    records = sum(split.records for split in manifest.splits.values())
     shards = len(manifest.shards())
-    print(printable(f"Wrote {manifest.written:,} records in {shards:,} shard{'s' * (shards > 1)} to {out}"))
+    print(printable(f"Wrote {records:,} records in {shards:,} shard{'s' * (shards > 1)} to {out}"))
 
 
 @flags_for(SourceOptions)

@@ -4,10 +4,14 @@ from typing import ClassVar
 
 import pydantic
 
-from regraft import outputs, progress
+from regraft import outputs, progress, storage
 from regraft.documents import Document
+from regraft.errors import RegraftError
 from regraft.model_card import ModelCard
+from regraft.records.manifest import Manifest
 from regraft.records.splitting import TEST, UNSPLIT
+from regraft.records.writing import LISTS
+from regraft.settings import PredictOptions
 from regraft.task import Evaluation, task_named
 
 
@@ -24,12 +28,23 @@ class Metrics(Document):
     summary: str
 
 
-def evaluate(model: str, records: str, out: str, split: str = TEST) -> Evaluation:
+def evaluate(
+    model: str, records: str, out: str, split: str = TEST, options: PredictOptions | None = None
+) -> Evaluation:
     """Scores the model as it was saved, not as it stood in memory."""
     task = ModelCard.read(model).task
+    if (other := Manifest.read(records).task) != task:
+        raise RegraftError(f'The model is for the task "{task}", and the records for "{other}". Check both.')
     with outputs.staged(out, Metrics.FILE) as staging:
-        evaluation = task_named(task).evaluate(model, records, split, staging)
+        evaluation = task_named(task).evaluate(model, records, split, staging, options or PredictOptions())
         Metrics(task=task, split=split, summary=evaluation.summary, **evaluation.metrics).write(staging)
     if split != UNSPLIT:
         progress.note(f"{split.capitalize()} {evaluation.summary}")
     return evaluation
+
+
+def copy_results(records: str, evaluation: str, folder: str) -> None:
+    """Gathers the scores, the predictions and the lists of rows left out in one local folder."""
+    lists = [(records, name) for name in LISTS if name in outputs.written_in(records)]
+    for home, name in (*((evaluation, name) for name in outputs.written_in(evaluation)), *lists):
+        storage.write_bytes(f"{folder}/{name}", storage.read_bytes(f"{home}/{name}"))

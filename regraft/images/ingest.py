@@ -52,7 +52,7 @@ def preprocess(
         _write_shards(account, manifest, scratch, staging)
         shutil.rmtree(scratch)
         writing.finish(account, manifest, staging)
-    writing.announce(manifest)
+    writing.announce(manifest, f"{len(manifest.labels):,} classes")
     return manifest
 
 

@@ -57,14 +57,14 @@ def decide(
         epochs = min(max(4, math.ceil(_ENOUGH_STEPS / steps_per_epoch)), _MOST_EPOCHS)
         learning_rate = 7e-5 if architecture.is_transformer else 1e-4
     epochs = options.epochs or (math.ceil(epochs / 2) if options.preset == "fast" else epochs)
-    return ImageRecipe(
+    return ImageRecipe.chosen(
+        options,
         epochs=epochs,
         batch_size=batch_size,
-        learning_rate=options.learning_rate or learning_rate,
-        weight_decay=options.weight_decay,
+        learning_rate=learning_rate,
+        weight_decay=0.05,
         # Scores swing while the rate is high, the more so from scratch.
-        patience=options.patience or max(3, epochs // (2 if from_scratch else 4)),
-        seed=options.seed,
+        patience=max(3, epochs // (2 if from_scratch else 4)),
         image_size=architecture.preprocessing.size,
         trainable_blocks=options.trainable_blocks
         or (default_top_blocks(architecture) if frugal else architecture.blocks),

@@ -3,16 +3,35 @@
 Each function imports its own part, so that a step pays for TensorFlow or Beam only if it uses them.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 from regraft import progress
+from regraft.checkpoints.strip import Inspection
 from regraft.errors import RegraftError
 from regraft.images import recipe, recognition, sources
 from regraft.images.architecture import APPLICATION, KERAS
+from regraft.images.sources.files import expand_inputs
 from regraft.listing import Listing
 from regraft.records import accounting
 from regraft.records.accounting import Account
 from regraft.records.manifest import Manifest
-from regraft.settings import PreprocessOptions, SourceOptions, TrainingOptions
-from regraft.task import Devices, Evaluation, Job, Model, Start
+from regraft.settings import (
+    CheckpointOptions,
+    PredictOptions,
+    PreprocessOptions,
+    SourceOptions,
+    TrainingOptions,
+    WindowOptions,
+)
+from regraft.task import Devices, Evaluation, Fit, Job, Model, Start
+
+OWN_HEAD = ""
+PREPROCESS_NEEDS_BACKBONE = False
+
+
+def recognises(path: str) -> bool:
+    return True
 
 
 def list_data(data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
@@ -42,7 +61,7 @@ def check_account(account: Account, options: PreprocessOptions) -> None:
     accounting.refuse_one_class(account)
 
 
-def check_model(backbone: str, name: str, options: TrainingOptions) -> int:
+def check_model(backbone: str, name: str, options: TrainingOptions, windowing: WindowOptions) -> Fit:
     found = recognition.of_backbone(backbone) if backbone else recognition.untrained(name)
     recipe.refuse_unsuited(options, found, from_scratch=not backbone)
     found = found.at_size(options.image_size, options.preset)
@@ -51,11 +70,16 @@ def check_model(backbone: str, name: str, options: TrainingOptions) -> int:
         from regraft.images.network import Network
 
         Network.pretrained(found, backbone, classes=1)
-    return found.preprocessing.size
+    return Fit(f"at {found.preprocessing.size} px", found.preprocessing.size)
 
 
 def preprocess(
-    listing: Listing, out: str, options: PreprocessOptions, for_training: bool, lists: str = ""
+    listing: Listing,
+    out: str,
+    options: PreprocessOptions,
+    for_training: bool,
+    lists: str = "",
+    backbone: str = "",
 ) -> Manifest:
     from regraft.images import ingest
 
@@ -68,13 +92,27 @@ def training(records: str, start: Start, options: TrainingOptions, devices: Devi
     return ImageJob(records, start, options, devices, work)
 
 
-def load(folder: str) -> Model:
+def adopt(inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
+    return ""
+
+
+def load(folder: str, options: PredictOptions) -> Model:
     from regraft.images.model import ImageModel
 
     return ImageModel(folder)
 
 
-def evaluate(model: str, records: str, split: str, out: str) -> Evaluation:
+def read_inputs(typed: Sequence[Any]) -> list[Any]:
+    if not all(isinstance(item, str) for item in typed):
+        raise RegraftError("This model labels images, and answers no questions. Name image files.")
+    return expand_inputs(list(typed))
+
+
+def describe_prediction(given: Any, prediction: Any) -> dict[str, Any]:
+    return {"input": given, "label": prediction.label, "probability": prediction.probability}
+
+
+def evaluate(model: str, records: str, split: str, out: str, options: PredictOptions) -> Evaluation:
     from regraft.images import scoring
 
     return scoring.evaluate(model, records, split, out)

@@ -67,8 +67,8 @@ class Account:
         return dict(sorted(collections.Counter(row.label for row in self.splits[split]).items()))
 
 
-def settle(rows: Sequence[Row], options: PreprocessOptions) -> Account:
-    """Accounts for rows that have been read, so that each has a digest or a problem."""
+def settle(rows: Sequence[Row], options: PreprocessOptions, coverage: bool = True) -> Account:
+    """Accounts for rows that each have a digest or a problem. `coverage` names the labels that a split lacks."""
     if options.split == "none":
         rows = [replace(row, split="") if row.split else row for row in rows]
     given = {row.split for row in rows if row.split}
@@ -102,7 +102,7 @@ def settle(rows: Sequence[Row], options: PreprocessOptions) -> Account:
     labels = sorted({row.label for members in splits.values() for row in members})
     counts = collections.Counter(row.label for members in splits.values() for row in members)
     warnings = [*spelling.suspicious(counts), *_remarks(rows), *_group_warnings(splits)]
-    warnings += _coverage_warnings(splits, {row.label for row in rows if row.label and row.digest})
+    warnings += coverage * _coverage_warnings(splits, {row.label for row in rows if row.label and row.digest})
     if straddling:
         warnings.append(f"Copies in several splits were kept only in the held-out one: {some(straddling)}.")
     rejections = [

@@ -70,7 +70,7 @@ def _count_listed(folder: str, manifest: Manifest, labeller: Labeller | None = N
     total = sum(found.records for found in counts)
     adds_up = (
         manifest.rows == manifest.written + manifest.duplicates + manifest.rejected
-        and manifest.written == total
+        and manifest.written == sum(split.examples for split in manifest.splits.values())
         and all(split.records == sum(s.records for s in split.shards) for split in manifest.splits.values())
     )
     if not adds_up:

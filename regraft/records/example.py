@@ -45,16 +45,20 @@ _Example, _Tensor = _declare()
 _TENSOR_TYPES = {1: "float32", 2: "float64", 3: "int32", 4: "uint8", 9: "int64", 17: "uint16", 19: "float16"}
 
 
-def encode(features: Mapping[str, bytes | str | int | list[float]]) -> bytes:
+Values = bytes | str | int | list[float] | list[int] | list[str]
+
+
+def encode(features: Mapping[str, Values]) -> bytes:
     example = _Example()
     for key, value in sorted(features.items()):
         feature = example.features.feature.add(key=key).value
-        if isinstance(value, list):
-            feature.float_list.value.extend(value)
-        elif isinstance(value, int):
-            feature.int64_list.value.append(value)
+        values: list[Any] = value if isinstance(value, list) else [value]
+        if values and isinstance(values[0], int | float):
+            (feature.int64_list if isinstance(values[0], int) else feature.float_list).value.extend(values)
         else:
-            feature.bytes_list.value.append(value.encode() if isinstance(value, str) else value)
+            feature.bytes_list.value.extend(
+                item.encode() if isinstance(item, str) else item for item in values
+            )
     return example.SerializeToString()
 
 

@@ -18,6 +18,7 @@ class Split(Value):
     records: int
     shards: list[Shard]
     per_label: dict[str, int]
+    examples: int  # fewer than the records where one, such as a question, takes several
 
 
 class ShardedDocument(Document):

@@ -7,10 +7,10 @@ from regraft.records import accounting
 from regraft.records.accounting import Account
 from regraft.records.manifest import Manifest, Split
 from regraft.records.sharding import plan_shards
-from regraft.settings import PreprocessOptions
+from regraft.settings import PreprocessOptions, WindowOptions
 from regraft.text import csv_bytes
 
-REJECTED, DUPLICATES = LISTS = ("rejected.csv", "duplicates.csv")
+REJECTED, DUPLICATES, REPAIRED = LISTS = ("rejected.csv", "duplicates.csv", "repaired.csv")
 # Apart from rejected.csv, which belongs to whatever complete output the folder holds.
 _REJECTED_ON_FAILURE = "rejected-in-failed-run.csv"
 
@@ -38,11 +38,18 @@ def plan(listing: Listing, account: Account, options: PreprocessOptions) -> Mani
     splits = {
         name: Split(
             records=len(rows),
+            examples=len(rows),
             shards=plan_shards(name, len(rows), sum(row.size for row in rows), options),
             per_label=account.per_label(name),
         )
         for name, rows in account.splits.items()
     }
+    return describe(listing, account, options, splits)
+
+
+def describe(
+    listing: Listing, account: Account, options: PreprocessOptions, splits: dict[str, Split]
+) -> Manifest:
     contents = {name: [(row.digest, row.label) for row in rows] for name, rows in account.splits.items()}
     ids = {row.label: row.source_id for rows in account.splits.values() for row in rows}
     return Manifest(
@@ -57,7 +64,7 @@ def plan(listing: Listing, account: Account, options: PreprocessOptions) -> Mani
         fingerprint=fingerprints.of_values(contents),
         rows_fingerprint=listing.fingerprint_of_rows(),
         source_ids={label: number for label, number in sorted(ids.items()) if number is not None},
-        settings=options.only(PreprocessOptions).model_dump(),
+        settings=options.only(PreprocessOptions).model_dump(exclude=set(WindowOptions.model_fields)),
         warnings=account.warnings,
         first_rejections=account.rejections[:20],
     )
@@ -70,11 +77,11 @@ def finish(account: Account, manifest: Manifest, folder: str) -> None:
     manifest.write(folder)
 
 
-def announce(manifest: Manifest) -> None:
-    sizes = ", ".join(f"{name} {split.records:,}" for name, split in manifest.splits.items())
+def announce(manifest: Manifest, about: str) -> None:
+    sizes = ", ".join(f"{name} {split.examples:,}" for name, split in manifest.splits.items())
     progress.note(
         manifest.accounting() + f"; {manifest.ignored:,} other files ignored" * bool(manifest.ignored)
     )
-    progress.note(f"{len(manifest.labels):,} classes; {sizes}")
+    progress.note(f"{sizes}; {about}")
     for warning in manifest.warnings:
         progress.note(f"Warning: {warning}")

@@ -15,21 +15,20 @@ from typing import Any
 
 from regraft import outputs, progress, storage
 from regraft.errors import RegraftError
+from regraft.evaluation.evaluate import copy_results
 from regraft.progress import Event
+from regraft.records.writing import LISTS
 from regraft.runners import driver
 from regraft.runners.compiling import compile_pipeline
 from regraft.runners.display import display
 from regraft.settings import Settings
 
-# What a run leaves in its folder, and the pipeline output that each comes from.
-_RESULTS = {
-    "metrics.json": "{evaluation}/metrics.json",
-    "predictions.csv": "{evaluation}/predictions.csv",
-    "rejected.csv": "{records}/rejected.csv",
-    "duplicates.csv": "{records}/duplicates.csv",
-    "report.html": "{report}",
-}
-_MODEL_FILES = ("model/model.json", "model/model.keras", "model/saved_model/saved_model.pb")
+# What a run of either task may leave in its folder, checked before it starts.
+_RESULTS = (
+    *("metrics.json", "report.html", "predictions.csv", "predictions.json", "nbest_predictions.json"),
+    *("null_odds.json", *LISTS, "model/model.json", "model/model.keras", "model/model.safetensors"),
+    "model/saved_model/saved_model.pb",
+)
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,8 @@ def run(settings: Settings, quiet: bool = False) -> Result:
         paths = json.loads((work / driver.OUTPUTS_FILE).read_bytes())
         with outputs.staged(settings.out, "metrics.json", also=["model/model.json"]) as staging:
             shutil.copytree(paths["model"], f"{staging}/model", ignore=shutil.ignore_patterns(".regraft-*"))
-            for name, source in _RESULTS.items():
-                shutil.copyfile(source.format(**paths), f"{staging}/{name}")
+            shutil.copyfile(paths["report"], f"{staging}/report.html")
+            copy_results(paths["records"], paths["evaluation"], staging)
     metrics = json.loads(storage.read_bytes(f"{out}/metrics.json"))
     model, report = (
         f"{out}/{name}" if storage.is_remote(out) else Path(out, name) for name in ("model", "report.html")
@@ -77,7 +76,7 @@ def _prepared(settings: Settings) -> Settings:
             raise RegraftError(f'{name} is {value}, and kfp reads "{{{{" as a placeholder. Rename it.')
     folders = filter(None, (settings.data, settings.validation_data, settings.test_data))
     outputs.refuse_outputs_inside(map(storage.resolve, folders), out)
-    outputs.refuse_to_overwrite(out, [*_RESULTS, *_MODEL_FILES])
+    outputs.refuse_to_overwrite(out, _RESULTS)
     outputs.refuse_to_replace_another_kind(out, ["metrics.json", "model/model.json"])
     outputs.refuse_unwritable(out)
     work = Path(outputs.local_side(out), "work")

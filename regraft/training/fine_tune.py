@@ -44,7 +44,7 @@ def fine_tune(
     with storage.locked(f"{state_folder}/lock", f"The training state {state_folder}"):
         position = train(job, devices, state_folder, f"{work}/tensorboard/{key}")
         best = position.best_epoch or 0
-        progress.note(f"Keeping epoch {best}" if best else "Keeping the frozen model: no epoch beat it")
+        progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
         with outputs.staged(out, ModelCard.FILE) as staging:
             labels, network = job.export(staging)
             card = ModelCard(

@@ -25,13 +25,14 @@ class Stepper:
                 self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(job.trainable)
         # XLA cannot compile across replicas, so it gets the gradients alone.
-        self._gradients = tf.function(self._compute_gradients, jit_compile=job.xla)
-        self._run = tf.function(self._run_replicas)
+        self._gradients = tf.function(self._compute_gradients, jit_compile=job.xla, reduce_retracing=True)
+        self._run = tf.function(self._run_replicas, reduce_retracing=True)
 
     def __call__(self, batch: Batch) -> float:
         """Takes a step and returns the batch's mean loss."""
         count = len(next(iter(batch.values())))
-        each = -(-self._job.recipe.batch_size // self._replicas)
+        parts = self._job.recipe.accumulation_steps
+        each = -(-self._job.recipe.batch_size // (self._replicas * parts)) * parts
         # A short batch is filled with repeats of no weight: one shape, so one compilation.
         slots = np.arange(each * self._replicas)
         shares = np.where(slots < count, 1 / count, 0).astype(np.float32)
@@ -54,8 +55,23 @@ class Stepper:
         gradients = tape.gradient(scaled, [variable.value for variable in self._job.trainable])
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
+    def _accumulated(self, batch: Batch, shares: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        if (parts := self._job.recipe.accumulation_steps) == 1:
+            return self._gradients(batch, shares)
+        size = shares.shape[0] // parts
+
+        def add(part: tf.Tensor, totals: Any) -> tuple[tf.Tensor, Any]:
+            mine = tf.nest.map_structure(
+                lambda rows: tf.gather(rows, part * size + tf.range(size)), (batch, shares)
+            )
+            return part + 1, tf.nest.map_structure(tf.add, totals, self._gradients(*mine))
+
+        zeros = (tf.constant(0.0), [tf.zeros(variable.shape) for variable in self._job.trainable])
+        # One part at a time, or their activations would all be in memory after all.
+        return tf.while_loop(lambda part, _: part < parts, add, (0, zeros), parallel_iterations=1)[1]
+
     def _update(self, batch: Batch, shares: tf.Tensor) -> tf.Tensor:
-        loss, gradients = self._gradients(batch, shares)
+        loss, gradients = self._accumulated(batch, shares)
         # Summed first, so that every replica clips, and sees an overflow, alike.
         gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
         gradients, _ = tf.clip_by_global_norm(gradients, self.optimizer.scale_loss(tf.constant(_CLIP_NORM)))

@@ -1,0 +1,1 @@
+"""Extractive question answering with BERT and DistilBERT."""

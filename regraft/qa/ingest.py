@@ -1,0 +1,165 @@
+"""The preprocess step: questions to sharded records of windows.
+
+One Beam pass tokenises, passage by passage, into packs. The shards' sizes follow from its counts, and
+a second pass copies each record to its place.
+"""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import json
+import os
+import shutil
+
+import apache_beam as beam
+
+from regraft import beam as running_beam
+from regraft import outputs, progress, storage
+from regraft.listing import Listing
+from regraft.parallel import batched, ordered_map
+from regraft.qa import accounting, records, windows
+from regraft.qa.checkpoint import Checkpoint
+from regraft.qa.squad import Answer, Question
+from regraft.records import writing
+from regraft.records.framing import write_records
+from regraft.records.manifest import Manifest, Split
+from regraft.records.sharding import plan_shards
+from regraft.settings import PreprocessOptions
+from regraft.text import csv_bytes
+
+_QUESTIONS_PER_CHUNK = 2000
+_MUCH_UNKNOWN = 0.05
+
+# A pack, and a record's offset and size in it.
+Place = tuple[str, int, int]
+
+
+def preprocess(
+    listing: Listing, out: str, options: PreprocessOptions, backbone: str, for_training: bool, lists: str = ""
+) -> Manifest:
+    checkpoint = Checkpoint(backbone)
+    sizes = windows.sizes(options, checkpoint.architecture)
+    with outputs.staged(out, Manifest.FILE) as staging:
+        found = accounting.account_for(listing, options)
+        account, scratch = found.account, f"{staging}/scratch"
+        writing.refuse_too_many_rejections(account, options, lists or out)
+        if for_training:
+            accounting.refuse_untrainable(account, options)
+        order = {name: [row.offset for row in rows] for name, rows in account.splits.items()}
+        wanted = {index: found.questions[index] for index in sorted(itertools.chain(*order.values()))}
+        places, totals = _tokenise(wanted, backbone, sizes, scratch)
+        by_split = {
+            name: [place for index in indices for place in places[index]] for name, indices in order.items()
+        }
+        splits = {
+            name: Split(
+                records=len(members),
+                examples=len(order[name]),
+                shards=plan_shards(name, len(members), sum(size for _, _, size in members), options),
+                per_label=account.per_label(name),
+            )
+            for name, members in by_split.items()
+        }
+        unknown = totals["unknown"] / max(totals["tokens"], 1)
+        manifest = writing.describe(listing, account, options, splits)
+        manifest = manifest.model_copy(
+            update={
+                "settings": manifest.settings
+                | sizes.model_dump()
+                | {"vocabulary": checkpoint.vocabulary.fingerprint},
+                "warnings": manifest.warnings + _warnings(unknown, totals["unreachable"]),
+            }
+        )
+        _write_shards(by_split, manifest, scratch, staging)
+        shutil.rmtree(scratch)
+        storage.write_bytes(
+            f"{staging}/{writing.REPAIRED}", csv_bytes(("id", "answer", "given", "found"), found.repairs)
+        )
+        writing.finish(account, manifest, staging)
+    count = sum(split.records for split in splits.values())
+    writing.announce(manifest, f"{count:,} windows, {unknown:.2%} of tokens unknown")
+    return manifest
+
+
+def _warnings(unknown: float, unreachable: int) -> list[str]:
+    return [
+        f"{unknown:.0%} of the passages' tokens are unknown to this model. Use one for their language."
+    ] * (unknown > _MUCH_UNKNOWN) + [
+        f"{unreachable:,} answers fit in no window. Raise --max-seq-length, or lower --doc-stride."
+    ] * bool(unreachable)
+
+
+def _tokenise(
+    questions: dict[int, Question], backbone: str, sizes: windows.Sizes, scratch: str
+) -> tuple[dict[int, list[Place]], collections.Counter[str]]:
+    chunks = []
+    for number, group in enumerate(batched(questions.values(), _QUESTIONS_PER_CHUNK)):
+        contexts = {context: place for place, context in enumerate(dict.fromkeys(q.context for q in group))}
+        rows = [
+            (q.id, q.question, contexts[q.context], q.answers and list(map(dataclasses.astuple, q.answers)))
+            for q in group
+        ]
+        chunks.append(f"{scratch}/questions-{number}")
+        storage.write_bytes(chunks[-1], json.dumps([list(contexts), rows]).encode())
+    with progress.meter("Tokenising", len(questions)), running_beam.pipeline() as running:
+        _ = running | beam.Create(chunks) | "Tokenise" >> beam.Map(_tokenise_chunk, backbone, sizes)
+    places: list[list[Place]] = []
+    totals: collections.Counter[str] = collections.Counter()
+    for chunk in chunks:
+        spans, counts = json.loads(storage.read_bytes(f"{chunk}.index"))
+        pack = f"{chunk}.pack"
+        places += [[(pack, offset, size) for offset, size in question] for question in spans]
+        totals.update(counts)
+    return dict(zip(questions, places, strict=True)), totals
+
+
+@functools.lru_cache(maxsize=1)
+def _checkpoint(backbone: str, _run: str) -> Checkpoint:
+    return Checkpoint(backbone)
+
+
+def _tokenise_chunk(chunk: str, backbone: str, sizes: windows.Sizes) -> None:
+    vocabulary = _checkpoint(backbone, os.path.dirname(chunk)).vocabulary
+    contexts, rows = json.loads(storage.read_bytes(chunk))
+    questions = [
+        Question(
+            key, text, contexts[context], None if answers is None else tuple(Answer(*a) for a in answers)
+        )
+        for key, text, context, answers in rows
+    ]
+    spans: list[list[tuple[int, int]]] = []
+    counts: collections.Counter[str] = collections.Counter()
+    with storage.open_write(f"{chunk}.pack") as pack:
+        for item in windows.windowed(questions, vocabulary, sizes):
+            spans.append([(pack.tell(), pack.write(record)) for record in records.encode(item)])
+            placed = any(answer.start >= 0 for answer in item.question.answers or ())
+            counts["unreachable"] += placed and not any(window.start for window in item.windows)
+            counts["tokens"] += len(item.passage.ids)
+            counts["unknown"] += int((item.passage.ids == vocabulary.unknown).sum())
+    storage.write_bytes(f"{chunk}.index", json.dumps([spans, counts]).encode())
+    progress.advance(len(questions))
+    running_beam.count("rows_read", len(questions))
+
+
+def _write_shards(places: dict[str, list[Place]], manifest: Manifest, scratch: str, staging: str) -> None:
+    plans = []
+    for name, split in manifest.splits.items():
+        members = iter(places[name])
+        for shard in split.shards:
+            plans.append(f"{scratch}/{shard.file}")
+            storage.write_bytes(
+                plans[-1], json.dumps(list(itertools.islice(members, shard.records))).encode()
+            )
+    with running_beam.pipeline() as running:
+        _ = running | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging)
+
+
+def _write_shard(plan: str, staging: str) -> None:
+    def read(place: Place) -> bytes:
+        return storage.read_part(*place)
+
+    places = json.loads(storage.read_bytes(plan))
+    found = ordered_map(read, places, storage.CONNECTIONS) if storage.is_remote(plan) else map(read, places)
+    write_records(f"{staging}/{os.path.basename(plan)}", found)
+    running_beam.count("records_written", len(places))

@@ -1,0 +1,94 @@
+"""A question answering model, as `regraft.load` returns it."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from regraft import progress
+from regraft.errors import RegraftError
+from regraft.model_card import ModelCard
+from regraft.parallel import batched
+from regraft.qa import network, spans, squad, windows
+from regraft.qa.checkpoint import Checkpoint
+from regraft.qa.network import Network
+from regraft.qa.spans import Answering, Prediction
+from regraft.qa.squad import Question
+from regraft.qa.windows import Window, Windowed
+from regraft.settings import AnswerOptions, PredictOptions
+from regraft.training.devices import has_gpu
+
+# Windows are sorted by length within this many questions.
+_QUESTIONS_AT_ONCE = 512
+
+
+def with_options(how: Answering, options: AnswerOptions) -> Answering:
+    return how.model_copy(update=options.only(AnswerOptions).model_dump(exclude_none=True))
+
+
+class Reader:
+    """Runs the network over questions. Validation, evaluation and prediction all go through here."""
+
+    def __init__(self, checkpoint: Checkpoint, net: Network) -> None:
+        self._checkpoint = checkpoint
+        self._forward = tf.function(lambda inputs: net(inputs), input_signature=[network.signature()])
+        self._tokens_at_once = 32_768 if has_gpu() else 1024
+
+    def read(
+        self, questions: Iterable[Question], sizes: windows.Sizes
+    ) -> Iterator[tuple[Windowed, list[np.ndarray]]]:
+        """Each question with its windows' logits. Raises FloatingPointError if they are not finite."""
+        for group in batched(questions, _QUESTIONS_AT_ONCE):
+            items = windows.windowed(group, self._checkpoint.vocabulary, sizes)
+            logits = iter(self._logits([window for item in items for window in item.windows], len(group)))
+            for item in items:
+                yield item, [next(logits) for _ in item.windows]
+
+    def _logits(self, every: Sequence[Window], questions: int) -> list[np.ndarray]:
+        left = sorted(range(len(every)), key=lambda index: len(every[index].ids))
+        found: dict[int, np.ndarray] = {}
+        while left:
+            longest = len(every[left[-1]].ids)
+            chosen = [left.pop() for _ in range(min(len(left), max(1, self._tokens_at_once // longest)))]
+            logits = self._forward(windows.padded([every[index] for index in chosen], 1, longest)).numpy()
+            if not np.isfinite(logits).all():
+                raise FloatingPointError
+            before = len(found) * questions // len(every)
+            found |= {index: logits[:, row, : len(every[index].ids)] for row, index in enumerate(chosen)}
+            progress.advance(len(found) * questions // len(every) - before)
+        return [found[index] for index in range(len(every))]
+
+
+class QuestionModel:
+    def __init__(self, folder: str, options: PredictOptions) -> None:
+        self.card = ModelCard.read(folder)
+        checkpoint = Checkpoint(folder)
+        how = with_options(Answering.model_validate(self.card.network), options)
+        self.answering = how.model_copy(
+            update={"sizes": windows.sizes(options, checkpoint.architecture, how.sizes)}
+        )
+        self._reader = Reader(checkpoint, Network(checkpoint.architecture, checkpoint.weights()))
+
+    def predict(self, inputs: Mapping[str, Any] | Iterable[Mapping[str, Any] | Question]) -> list[Prediction]:
+        """An answer for each {"question": ..., "context": ...}, which may have an "id"."""
+        rows = [inputs] if isinstance(inputs, Mapping) else list(inputs)
+        questions = [_question(row, number) for number, row in enumerate(rows, start=1)]
+        try:
+            return [
+                spans.decode(item, logits, self.answering)
+                for item, logits in self._reader.read(questions, self.answering.sizes)
+            ]
+        except FloatingPointError:
+            raise RegraftError("The model's output is not finite. Check its weights.") from None
+
+
+def _question(row: Any, number: int) -> Question:
+    if isinstance(row, Mapping):
+        row = squad.question_from(dict(row), row.get("context"), str(number))
+    if not isinstance(row, Question):
+        raise RegraftError(f'Input {number} is not like {{"question": "...", "context": "..."}}.')
+    if row.problem:
+        raise RegraftError(f"Question {row.id} {row.problem}. Mend or remove it.")
+    return dataclasses.replace(row, answers=None)

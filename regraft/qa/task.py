@@ -1,0 +1,140 @@
+"""Question answering as a `regraft.task.Task`.
+
+Each function imports its own part, so that a step pays for TensorFlow or Beam only if it uses them.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from regraft import storage
+from regraft.checkpoints.strip import Inspection
+from regraft.errors import Problems, RegraftError
+from regraft.listing import ListedFile, Listing, Source
+from regraft.qa import accounting, squad
+from regraft.records.accounting import Account
+from regraft.records.manifest import Manifest
+from regraft.records.splitting import TEST, VALIDATION
+from regraft.settings import (
+    CheckpointOptions,
+    PredictOptions,
+    PreprocessOptions,
+    SourceOptions,
+    TrainingOptions,
+    WindowOptions,
+)
+from regraft.task import Devices, Evaluation, Fit, Job, Model, Start
+
+OWN_HEAD = "qa_outputs,cls/squad"
+PREPROCESS_NEEDS_BACKBONE = True
+
+
+def recognises(path: str) -> bool:
+    return squad.is_squad(path)
+
+
+def list_data(data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
+    sources: list[Source] = []
+    files = []
+    problems = Problems()
+    for typed, split in ((data, ""), (validation_data, VALIDATION), (test_data, TEST)):
+        if typed or not split:
+            with problems.collect():
+                if not (entry := storage.stat(path := storage.resolve(typed))):
+                    raise RegraftError(
+                        f"The questions {typed} were not found, or are not one file. Check the path."
+                    )
+                files.append(
+                    ListedFile(storage.file_name(path), "", split, entry.size, entry.version, len(sources))
+                )
+                layout = {"encoding": options.encoding}
+                sources.append(
+                    Source(location=path, folder=os.path.dirname(path), about="SQuAD", layout=layout)
+                )
+    problems.raise_any()
+    return Listing(task="qa", sources=sources, files=files, ignored=0)
+
+
+def check_data(listing: Listing) -> None:
+    accounting.read_all(listing)
+
+
+def account_for(listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
+    return accounting.account_for(listing, options).account
+
+
+def check_account(account: Account, options: PreprocessOptions) -> None:
+    accounting.refuse_untrainable(account, options)
+
+
+def check_model(backbone: str, name: str, options: TrainingOptions, windowing: WindowOptions) -> Fit:
+    from regraft.qa import windows
+    from regraft.qa.checkpoint import HEAD, Checkpoint
+
+    if not backbone:
+        raise RegraftError("Question answering needs a pretrained model. Leave out --mode.")
+    checkpoint = Checkpoint(backbone, name)
+    sizes, found = windows.sizes(windowing, checkpoint.architecture), checkpoint.architecture
+    if (options.trainable_blocks or 0) > found.num_hidden_layers:
+        raise RegraftError(
+            f"This model has {found.num_hidden_layers} blocks. Give --trainable-blocks at most that."
+        )
+    head = ", with its head for answering" * (f"{HEAD}.weight" in checkpoint.weights())
+    casing = "uncased" if checkpoint.vocabulary.lower_case else "cased"
+    return Fit(f"({found.num_hidden_layers} layers, {casing}{head}) at {sizes.max_seq_length} tokens")
+
+
+def preprocess(
+    listing: Listing,
+    out: str,
+    options: PreprocessOptions,
+    for_training: bool,
+    lists: str = "",
+    backbone: str = "",
+) -> Manifest:
+    from regraft.qa import ingest
+
+    if not backbone:
+        raise RegraftError("Questions are tokenised by a model's vocabulary. Give preprocess a backbone.")
+    return ingest.preprocess(listing, out, options, backbone, for_training, lists)
+
+
+def training(records: str, start: Start, options: TrainingOptions, devices: Devices, work: str) -> Job:
+    from regraft.qa.job import QuestionJob
+
+    return QuestionJob(records, start, options, devices)
+
+
+def adopt(inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
+    from regraft.qa.adoption import adopted
+
+    return adopted(inspection, typed, options) if "bert" in inspection.plan.architecture else ""
+
+
+def load(folder: str, options: PredictOptions) -> Model:
+    from regraft.qa.model import QuestionModel
+
+    return QuestionModel(folder, options)
+
+
+def read_inputs(typed: Sequence[Any]) -> list[Any]:
+    found: list[Any] = []
+    for item in typed:
+        found += squad.read(storage.resolve(item), item) if isinstance(item, str) else [item]
+    return found
+
+
+def describe_prediction(given: Any, prediction: Any) -> dict[str, Any]:
+    return {"id": prediction.id, "answer": prediction.answer, "score": prediction.score}
+
+
+def evaluate(model: str, records: str, split: str, out: str, options: PredictOptions) -> Evaluation:
+    from regraft.qa import evaluation
+
+    return evaluation.evaluate(model, records, split, out, options)
+
+
+def report_section(evaluation: str, records: str) -> str:
+    from regraft.qa import report
+
+    return report.section(evaluation, records)
