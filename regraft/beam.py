@@ -2,12 +2,17 @@
 
 import collections
 import contextlib
+import logging
 from collections.abc import Iterator
 
-import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
-
 from regraft.errors import RegraftError, describe
+
+# Beam warns of missing BigQuery libraries as it loads, so the rest of Regraft takes it from here.
+logging.disable(logging.WARNING)
+import apache_beam as beam  # noqa: E402
+from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
+
+logging.disable(logging.NOTSET)
 
 
 @contextlib.contextmanager

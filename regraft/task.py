@@ -83,6 +83,8 @@ class Job(Protocol):
     # Whether the network is worth keeping before its first step, as one with a fitted head is.
     starts_useful: bool
     xla: bool
+    # The arrays of a batch whose second dimension differs from batch to batch.
+    varying: Sequence[str]
     trainable: Sequence[Any]
     # Every variable that training changes, BatchNorm statistics included.
     state: Sequence[Any]
@@ -207,7 +209,7 @@ def name_of_task(data: str) -> str:
 
 
 def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
-    """A local model folder: from one anywhere, from a run's output, or from a checkpoint with its own head."""
+    """A local model folder: from one anywhere, a run's output, or a checkpoint with its own head."""
     typed = os.fspath(path)
     folder = "" if typed.startswith("hf://") else storage.resolve(typed)
     for candidate in (f"{folder}/model", folder):

@@ -74,7 +74,7 @@ def guard():
 @pytest.fixture
 def hub(monkeypatch):
     if not os.environ.get("REGRAFT_TEST_HUB"):
-        pytest.skip("set REGRAFT_TEST_HUB=1 to run the tests that download models (0.6 GB)")
+        pytest.skip("set REGRAFT_TEST_HUB=1 to run the tests that download models (1.3 GB)")
     monkeypatch.setenv(_guard["HUB_VARIABLE"], "1")
 
 

@@ -40,19 +40,31 @@ def test_the_command_writes_yaml_that_kfp_loads_with_the_files_settings(cli, tmp
 
 
 def test_every_setting_reaches_a_step(tmp_path):
-    tasks = compiled(tmp_path)["root"]["dag"]["tasks"].values()
     used = {
         p.get("componentInputParameter")
-        for task in tasks
+        for name in ("images", "qa")
+        for task in compiled(tmp_path, task=name)["root"]["dag"]["tasks"].values()
         for p in task["inputs"].get("parameters", {}).values()
     }
-    assert used - {None, "work"} == set(regraft.Settings.model_fields) - {"out", "mode"}
+    assert used - {None, "work"} == set(regraft.Settings.model_fields) - {"out", "mode", "task"}
+
+
+def test_questions_go_through_the_same_components_and_refuse_image_settings(tmp_path):
+    spec = compiled(tmp_path, task="qa", do_lower_case=False, null_score_diff_threshold=0)
+    assert set(spec["root"]["dag"]["tasks"]) == ALWAYS | {"strip-head", "fine-tune"}
+    defaults = {
+        name: p.get("defaultValue") for name, p in spec["root"]["inputDefinitions"]["parameters"].items()
+    }
+    assert defaults["model"] == "google-bert/bert-base-uncased"
+    assert (defaults["do_lower_case"], defaults["null_score_diff_threshold"]) == ("False", "0.0")
+    with pytest.raises(regraft.RegraftError, match="no use for --image-size, --mode"):
+        compiled(tmp_path, task="qa", image_size=64, mode="features")
 
 
 @pytest.mark.parametrize("name", ["preprocess", "fine_tune"])
 def test_a_components_defaults_are_those_of_the_settings(name):
     parameters = inspect.signature(getattr(regraft.components, name).python_func).parameters
-    shared = parameters.keys() & regraft.Settings.model_fields.keys() - {"data", "model"}
+    shared = parameters.keys() & regraft.Settings.model_fields.keys() - {"data", "model", "task"}
     assert len(shared) > 5
     assert (
         regraft.Settings.from_parameters(**{key: parameters[key].default for key in shared})

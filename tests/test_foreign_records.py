@@ -8,7 +8,9 @@ from pictures import speckled, write_files
 from PIL import Image
 
 from regraft import RegraftError
+from regraft.images.inspection import inspect
 from regraft.images.records import read_split
+from regraft.images.sources import list_images
 from regraft.records.manifest import Manifest
 
 ARRAY = np.arange(0, 240, 5, dtype=np.uint8).reshape(4, 4, 3)
@@ -83,6 +85,9 @@ def test_any_three_numbers_make_three_classes_named_by_them(convert, ids):
         ("labels.txt", "background\nant\nbee\n", (1, 2)),
         ("label.labels.txt", "fly\nant\nbee\nwasp\n", (1, 2)),
         ("label_map.pbtxt", "item {\n id: 2\n name: 'bee'\n}\nitem { name: \"ant\" id: 1 }", (1, 2)),
+        ("labels.txt", "# classes\nant\nbee\n", (0, 1)),
+        ("labels.txt", "id,name\n0,ant\n1,bee\n", (0, 1)),
+        ("labels.txt", "bee 0\nant 1\n", (1, 0)),
         ("labels.json", '{"ant": 3, "bee": 4}', (3, 4)),
     ],
 )
@@ -94,6 +99,15 @@ def test_names_come_from_a_file_beside_the_records(convert, name, text, ids):
 def test_names_that_could_count_from_0_or_1_are_not_guessed(convert):
     with pytest.raises(RegraftError, match="could count from 0 or from 1"):
         convert(numbered(1, 2), {"labels.txt": b"ant\nbee\nfly\n"})
+
+
+def test_the_training_datas_names_serve_the_validation_data(tmp_path):
+    write_files(
+        write_examples(tmp_path / "a/x.tfrecord", numbered(0, 1)).parent, {"labels.txt": b"ant\nbee\nfly"}
+    )
+    held_out = write_examples(tmp_path / "b/x.tfrecord", [{"image": speckled(7), "label": 1}])
+    rows, _ = inspect(list_images(str(tmp_path / "a"), str(held_out)), str(tmp_path))
+    assert [row.label for row in rows] == ["ant", "bee", "bee"]
 
 
 def test_two_classes_with_one_name_stay_two(convert):

@@ -55,6 +55,11 @@ def vertex(name, label, use=None):
         "0,a.jpg,cat\n1,b.jpg,hot dog\n2,c.jpg,cat\n",
         'id,note,image_url,label\n1,"two\nlines",a.jpg,cat\n2,,b.jpg,hot dog\n3,x,c.jpg,cat\n',
         '"a.jpg,cat";\n"b.jpg,""hot dog""";\n"c.jpg,cat";\n',
+        "a cat\nb hot dog\nc cat\n",
+        "#ID: 1:37 Class ids\n```\na.jpg cat\nb.jpg hot dog\nc.jpg cat\n```\n",
+        '"image" "label"\n"1" "a.jpg" "cat"\n"2" "b.jpg" "hot dog"\n"3" "c.jpg" "cat"\n',
+        ",image,group\n0,a.jpg,cat\n1,b.jpg,hot dog\n2,c.jpg,cat\n",
+        json.dumps({"annotations": [{"image": name, "label": label} for name, label in ABC]}),
         "id,breed\na,cat\nb,hot dog\nc,cat\n",
         "a,cat\nb,hot dog\nc,cat\n",
         "A.JPG,cat\n.\\b.jpg,hot dog\nC.jpg,cat\n",
@@ -201,6 +206,7 @@ def test_a_group_never_straddles_splits(tmp_path, ingest):
         ("filename,class,xmin\na.jpg,cat,3\n", "lists boxes"),
         ('{"image": "a.jpg", "label": "x"}\n{"image": \n', "line 3 is not valid JSON"),
         ('{"a":' * 5000, "nested too deeply"),
+        ("<!DOCTYPE html>\n<a>1.jpg,cat", "is a web page"),
         (b"\xd0\xcf\x11\xe0", "Save it as .xlsx or CSV"),
         (bytes(range(256)), "not a text file|not text"),
         pytest.param("a.jpg,cat\n" + "x" * 100_001, "line 2 is over the limit of 100,000", id="long"),
@@ -225,3 +231,39 @@ def test_trashnets_three_lists_of_bare_names_are_its_splits(real_data):
     assert ("paper/paper70.jpg", "2") in pairs(listing)
     sizes = [sum(file.split == split for file in listing.files) for split in ("", "validation", "test")]
     assert sizes == [len(path.read_text().splitlines()) for path in lists]
+
+
+@pytest.mark.parametrize(
+    ("files", "text", "found"),
+    [
+        ("train/1 train/2", "test/1.jpg,a\ntest/2.jpg,b\ntest/3.jpg,b\n", None),
+        ("cat/1 cat/2", "old/dog/1.jpg,dog\nold/dog/2.jpg,dog\n", None),
+        (
+            "cat/a cat/b cat/c dog/a dog/d",
+            "a.jpg,x\nb.jpg,x\nc.jpg,x\nd.jpg,y\n",
+            ["", "cat/b", "cat/c", "dog/d"],
+        ),
+        ("train/1 test/1", "file,label,split\n1.jpg,a,train\n1.jpg,b,test\n", ["train/1", "test/1"]),
+        ("../1 ../2 images/1 images/2", "1.jpg,a\n2.jpg,b\n", ["images/1", "images/2"]),
+        ("1 2 3", "1,\n2,cat\n3,dog\n", ["", "2", "3"]),
+    ],
+)
+def test_a_name_leads_to_its_own_file_or_to_none(tmp_path, files, text, found):
+    home = write_files(
+        tmp_path / "set", {"l.csv": text.encode()} | {f"{name}.jpg": b"" for name in files.split()}
+    )
+    if found is None:
+        with pytest.raises(RegraftError, match="was not found"):
+            list_images(str(home / "l.csv"))
+    else:
+        listed = list_images(str(home / "l.csv")).files
+        assert ["" if file.problem else file.path.removesuffix(".jpg") for file in listed] == found
+
+
+def test_a_spaced_lists_split_and_box_are_not_part_of_the_label(read):
+    assert [(f.label, f.split) for f in read("a.jpg cat train\nb.jpg dog test\n").files] == [
+        ("cat", ""),
+        ("dog", "test"),
+    ]
+    with pytest.raises(RegraftError, match="has a box"):
+        read("a.jpg 11 21 30 40 cat\n")

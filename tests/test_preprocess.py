@@ -185,6 +185,26 @@ def test_the_users_splits_are_kept_and_a_copy_stays_only_in_the_held_out_one(tmp
     ]
 
 
+@pytest.mark.parametrize(
+    ("folders", "found"),
+    [
+        ("seg_train/seg_train/cat seg_test/seg_test/cat", [("cat", "test"), ("cat", "")]),
+        ("images/cat images/dog", [("cat", ""), ("dog", "")]),
+        ("bus train", [("bus", ""), ("train", "")]),
+        ("0 1", [("0", ""), ("1", "")]),
+        ("pred test/cat train/cat", "and beside them pred"),
+        ("test train", "has no class folders"),
+    ],
+)
+def test_splits_and_stores_are_not_taken_for_classes(tmp_path, folders, found):
+    write_files(tmp_path, {f"{folder}/1.jpg": b"" for folder in folders.split()})
+    if isinstance(found, str):
+        with pytest.raises(RegraftError, match=found):
+            list_images(str(tmp_path))
+    else:
+        assert [(file.label, file.split) for file in list_images(str(tmp_path)).files] == found
+
+
 def test_separate_folders_share_one_list_of_labels(tmp_path):
     data = write_classes(tmp_path / "in", {"1": 3, "2": 3, "10": 3})
     held_out = write_files(tmp_path / "held", {"2/x.png": speckled(7)})

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import apache_beam as beam
 import numpy as np
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, RunInference
 
 from regraft import outputs, progress, storage
-from regraft.beam import pipeline
+from regraft.beam import beam, pipeline
 from regraft.checkpoints.strip import Backbone
 from regraft.errors import RegraftError
 from regraft.images import features, recognition, records

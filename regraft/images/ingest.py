@@ -9,10 +9,8 @@ import itertools
 import os
 import shutil
 
-import apache_beam as beam
-
-from regraft import beam as running_beam
 from regraft import fingerprints, outputs, progress, storage
+from regraft.beam import beam, count, pipeline
 from regraft.errors import RegraftError
 from regraft.images import decoding, records
 from regraft.images.inspection import inspect
@@ -62,7 +60,7 @@ def _write_shards(account: Account, manifest: Manifest, scratch: str, staging: s
         rows = iter(account.splits[name])
         plans += [save_rows(f"{scratch}/{s.file}", itertools.islice(rows, s.records)) for s in split.shards]
     ids = {label: index for index, label in enumerate(manifest.labels)}
-    with progress.meter("Writing records", manifest.written), running_beam.pipeline() as running:
+    with progress.meter("Writing records", manifest.written), pipeline() as running:
         _ = running | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging, ids)
 
 
@@ -85,4 +83,4 @@ def _write_shard(plan: str, staging: str, ids: dict[str, int]) -> None:
 
     rows = load_rows(plan)
     write_records(f"{staging}/{os.path.basename(plan)}", ordered_map(to_record, rows))
-    running_beam.count("records_written", len(rows))
+    count("records_written", len(rows))

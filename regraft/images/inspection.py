@@ -10,10 +10,8 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-import apache_beam as beam
-
-from regraft import beam as running_beam
 from regraft import fingerprints, progress, storage
+from regraft.beam import beam, count, counters, pipeline
 from regraft.images import decoding
 from regraft.images.sources import layouts, naming
 from regraft.listing import Listing, Source
@@ -36,20 +34,23 @@ def inspect(listing: Listing, scratch: str, keep: bool = True) -> tuple[list[Row
         chunks.append([save_rows(f"{scratch}/rows-{index}-{n}", group) for n, group in enumerate(groups)])
         jobs += [(chunk, source.layout) for chunk in chunks[-1]]
     total = 0 if any(source.layout for source in listing.sources) else len(listing.files)
-    with progress.meter("Reading images", total), running_beam.pipeline() as running:
+    with progress.meter("Reading images", total), pipeline() as running:
         _ = running | beam.Create(jobs) | "Inspect" >> beam.MapTuple(_inspect_chunk, keep=keep)
-    counters = running_beam.counters(running)
-    logging.getLogger(__name__).info("Beam counters: %s", counters)
+    counted = counters(running)
+    logging.getLogger(__name__).info("Beam counters: %s", counted)
     rows: list[Row] = []
-    for index, source in enumerate(listing.sources):
-        found = [row for chunk in chunks[index] for row in load_rows(f"{chunk}.inspected")]
+    read = [[row for chunk in group for row in load_rows(f"{chunk}.inspected")] for group in chunks]
+    for index, (source, found) in enumerate(zip(listing.sources, read, strict=True)):
+        alike = (
+            group for other, group in zip(listing.sources, read, strict=True) if other.names == source.names
+        )
         if source.layout:
             found = _with_splits(found) if index == 0 else found
             found = _with_unique_names(found)
-        found = naming.named(found, source, source.location)
+        found = naming.named(found, source, source.location, (row.label for group in alike for row in group))
         # Names from separate sources could clash, so those of a held-out one say which it is.
         rows += [replace(row, name=f"{row.split}/{row.name}") for row in found] if index else found
-    return rows, counters
+    return rows, counted
 
 
 def _rows(listing: Listing, index: int) -> Iterator[Row]:
@@ -104,8 +105,8 @@ def _inspect_chunk(chunk: str, layout: dict | None, keep: bool = True) -> None:
                 pack.write(data)
             inspected.append(row)
             progress.advance(rejected=bool(row.problem))
-            running_beam.count("rows_read", 1)
-            running_beam.count("rows_rejected", bool(row.problem))
+            count("rows_read", 1)
+            count("rows_rejected", bool(row.problem))
     save_rows(f"{chunk}.inspected", inspected)
 
 

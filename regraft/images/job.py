@@ -31,6 +31,8 @@ _HEAD_SOFTENING = 0.5
 
 
 class ImageJob:
+    varying: Sequence[str] = ()
+
     def __init__(
         self, folder: str, start: Start, options: TrainingOptions, devices: Devices, work: str
     ) -> None:

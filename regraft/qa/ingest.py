@@ -12,10 +12,8 @@ import json
 import os
 import shutil
 
-import apache_beam as beam
-
-from regraft import beam as running_beam
 from regraft import outputs, progress, storage
+from regraft.beam import beam, count, pipeline
 from regraft.listing import Listing
 from regraft.parallel import batched, ordered_map
 from regraft.qa import accounting, records, windows
@@ -77,8 +75,8 @@ def preprocess(
             f"{staging}/{writing.REPAIRED}", csv_bytes(("id", "answer", "given", "found"), found.repairs)
         )
         writing.finish(account, manifest, staging)
-    count = sum(split.records for split in splits.values())
-    writing.announce(manifest, f"{count:,} windows, {unknown:.2%} of tokens unknown")
+    total = sum(split.records for split in splits.values())
+    writing.announce(manifest, f"{total:,} windows, {unknown:.2%} of tokens unknown")
     return manifest
 
 
@@ -102,7 +100,7 @@ def _tokenise(
         ]
         chunks.append(f"{scratch}/questions-{number}")
         storage.write_bytes(chunks[-1], json.dumps([list(contexts), rows]).encode())
-    with progress.meter("Tokenising", len(questions)), running_beam.pipeline() as running:
+    with progress.meter("Tokenising", len(questions)), pipeline() as running:
         _ = running | beam.Create(chunks) | "Tokenise" >> beam.Map(_tokenise_chunk, backbone, sizes)
     places: list[list[Place]] = []
     totals: collections.Counter[str] = collections.Counter()
@@ -139,7 +137,7 @@ def _tokenise_chunk(chunk: str, backbone: str, sizes: windows.Sizes) -> None:
             counts["unknown"] += int((item.passage.ids == vocabulary.unknown).sum())
     storage.write_bytes(f"{chunk}.index", json.dumps([spans, counts]).encode())
     progress.advance(len(questions))
-    running_beam.count("rows_read", len(questions))
+    count("rows_read", len(questions))
 
 
 def _write_shards(places: dict[str, list[Place]], manifest: Manifest, scratch: str, staging: str) -> None:
@@ -151,7 +149,7 @@ def _write_shards(places: dict[str, list[Place]], manifest: Manifest, scratch: s
             storage.write_bytes(
                 plans[-1], json.dumps(list(itertools.islice(members, shard.records))).encode()
             )
-    with running_beam.pipeline() as running:
+    with pipeline() as running:
         _ = running | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging)
 
 
@@ -162,4 +160,4 @@ def _write_shard(plan: str, staging: str) -> None:
     places = json.loads(storage.read_bytes(plan))
     found = ordered_map(read, places, storage.CONNECTIONS) if storage.is_remote(plan) else map(read, places)
     write_records(f"{staging}/{os.path.basename(plan)}", found)
-    running_beam.count("records_written", len(places))
+    count("records_written", len(places))

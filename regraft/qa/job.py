@@ -32,6 +32,7 @@ _BATCHES_SORTED = 50
 
 class QuestionJob:
     measure = "F1"
+    varying: Sequence[str] = network.INPUTS
 
     def __init__(self, folder: str, start: Start, options: TrainingOptions, devices: Devices) -> None:
         if not start.folder:

@@ -22,6 +22,7 @@ from regraft.training.devices import has_gpu
 
 # Windows are sorted by length within this many questions.
 _QUESTIONS_AT_ONCE = 512
+_XLA_PAYS_FROM = 3000
 
 
 def with_options(how: Answering, options: AnswerOptions) -> Answering:
@@ -33,31 +34,41 @@ class Reader:
 
     def __init__(self, checkpoint: Checkpoint, net: Network) -> None:
         self._checkpoint = checkpoint
-        self._forward = tf.function(lambda inputs: net(inputs), input_signature=[network.signature()])
+        self._forwards = {
+            xla: tf.function(
+                lambda inputs: net(inputs), input_signature=[network.signature()], jit_compile=xla
+            )
+            for xla in (False, True)
+        }
         self._tokens_at_once = 32_768 if has_gpu() else 1024
 
     def read(
-        self, questions: Iterable[Question], sizes: windows.Sizes
+        self, questions: Sequence[Question], sizes: windows.Sizes
     ) -> Iterator[tuple[Windowed, list[np.ndarray]]]:
         """Each question with its windows' logits. Raises FloatingPointError if they are not finite."""
+        xla = len(questions) >= _XLA_PAYS_FROM and not has_gpu()
         for group in batched(questions, _QUESTIONS_AT_ONCE):
             items = windows.windowed(group, self._checkpoint.vocabulary, sizes)
-            logits = iter(self._logits([window for item in items for window in item.windows], len(group)))
+            every = [window for item in items for window in item.windows]
+            logits = iter(self._logits(every, len(group), sizes.max_seq_length, xla))
             for item in items:
                 yield item, [next(logits) for _ in item.windows]
 
-    def _logits(self, every: Sequence[Window], questions: int) -> list[np.ndarray]:
+    def _logits(self, every: Sequence[Window], questions: int, most: int, xla: bool) -> list[np.ndarray]:
         left = sorted(range(len(every)), key=lambda index: len(every[index].ids))
         found: dict[int, np.ndarray] = {}
+        # XLA compiles for each shape, so under it lengths are rounded up and short batches filled.
+        multiple, tokens, done = 16 if xla else 1, sum(len(window.ids) for window in every), 0
         while left:
-            longest = len(every[left[-1]].ids)
-            chosen = [left.pop() for _ in range(min(len(left), max(1, self._tokens_at_once // longest)))]
-            logits = self._forward(windows.padded([every[index] for index in chosen], 1, longest)).numpy()
+            rows = max(1, self._tokens_at_once // (-(-len(every[left[-1]].ids) // multiple) * multiple))
+            chosen = [left.pop() for _ in range(min(len(left), rows))]
+            batch = [every[index] for index in chosen + chosen[:1] * (rows - len(chosen)) * xla]
+            logits = self._forwards[xla](windows.padded(batch, multiple, most)).numpy()
             if not np.isfinite(logits).all():
                 raise FloatingPointError
-            before = len(found) * questions // len(every)
             found |= {index: logits[:, row, : len(every[index].ids)] for row, index in enumerate(chosen)}
-            progress.advance(len(found) * questions // len(every) - before)
+            before, done = done, done + sum(len(every[index].ids) for index in chosen)
+            progress.advance(done * questions // tokens - before * questions // tokens)
         return [found[index] for index in range(len(every))]
 
 

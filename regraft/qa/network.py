@@ -1,6 +1,6 @@
 """BERT with a span head, in TensorFlow's own operations.
 
-keras-hub's BERT has a fixed approximate GELU, so it does not give PyTorch's outputs, and its dropout cannot be
+keras-hub's BERT has a fixed approximate GELU, so it does not give PyTorch's outputs. Nor can its dropout be
 seeded by the batch, which is what makes replicas differ and a resumed run repeat.
 """
 
@@ -25,17 +25,22 @@ def new_head(sizes: Architecture, seed: int) -> Weights:
     return {f"{HEAD}.weight": weight.astype(np.float32), f"{HEAD}.bias": np.zeros(2, np.float32)}
 
 
+def _turned(name: str, value: np.ndarray) -> np.ndarray:
+    """Between PyTorch's layout of a dense layer and TensorFlow's, in which it multiplies faster."""
+    return value if name.startswith("embeddings") else value.T
+
+
 class Network:
     def __init__(self, sizes: Architecture, weights: Weights, precision: str = "float32") -> None:
         self._sizes, self._dtype = sizes, precision.removeprefix("mixed_")
         # The optimizer decays what is called "kernel", which by BERT's recipe includes the embeddings.
         self.variables = {
-            name: keras.Variable(value, name="kernel" if value.ndim > 1 else "bias")
+            name: keras.Variable(_turned(name, value), name="kernel" if value.ndim > 1 else "bias")
             for name, value in weights.items()
         }
 
     def weights(self) -> Weights:
-        return {name: variable.numpy() for name, variable in self.variables.items()}
+        return {name: _turned(name, variable.numpy()) for name, variable in self.variables.items()}
 
     def __call__(self, inputs: dict[str, tf.Tensor], seed: tf.Tensor | None = None) -> tf.Tensor:
         """Logits of shape (2, windows, tokens): for the start, and for the end. A seed turns dropout on."""
@@ -69,7 +74,7 @@ class Network:
         weight, bias = (
             tf.cast(self.variables[f"{name}.{part}"].value, self._dtype) for part in ("weight", "bias")
         )
-        return tf.nn.bias_add(tf.matmul(values, weight, transpose_b=True), bias)
+        return tf.nn.bias_add(tf.matmul(values, weight), bias)
 
     def _normed(self, name: str, values: tf.Tensor) -> tf.Tensor:
         values = tf.cast(values, tf.float32)

@@ -68,7 +68,7 @@ class Account:
 
 
 def settle(rows: Sequence[Row], options: PreprocessOptions, coverage: bool = True) -> Account:
-    """Accounts for rows that each have a digest or a problem. `coverage` names the labels that a split lacks."""
+    """Each row has a digest or a problem. `coverage` warns of the labels that a split lacks."""
     if options.split == "none":
         rows = [replace(row, split="") if row.split else row for row in rows]
     given = {row.split for row in rows if row.split}

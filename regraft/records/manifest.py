@@ -50,7 +50,7 @@ class Rejection(Value):
     where: str = ""  # the line of a list, or the record of a file
 
     def line(self) -> str:
-        return f"{self.where}: " * bool(self.where) + f"{self.file}: {self.reason}"
+        return f"{self.where}: " * (self.where not in self.file) + f"{self.file}: {self.reason}"
 
 
 class Manifest(ShardedDocument):

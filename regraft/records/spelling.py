@@ -32,6 +32,14 @@ def suspicious(counts: Mapping[str, int]) -> list[str]:
         for labels in alike.values()
         if len(labels) > 1
     ]
+    joined = [
+        label
+        for label in sorted(counts)
+        if len(parts := set(re.split(r"\s*[|;,]\s*", re.sub(r"[][']", "", label)))) > 1
+        and parts & counts.keys()
+    ]
+    if joined:
+        warnings.append(f"These look like several labels, but each is one class: {shown(joined)}.")
     words = [label for label in sorted(counts) if not re.search(r"\d", label) and len(label) < 100]
     for label in words if len(words) <= _MAX_COMPARED else []:
         common = [w for w in words if counts[w] >= 10 * counts[label] and w not in alike[_plain(label)]]

@@ -41,6 +41,10 @@ def parse_table(data: bytes, shown: str, options: SourceOptions, key_cell: re.Pa
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise RegraftError(f"{shown} is an old or password-protected Excel file. Save it as .xlsx or CSV.")
     text, encoding = encodings.decode(data, shown, options.encoding)
+    if re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
+        raise RegraftError(
+            f"{shown} is a web page or XML, not a list. Name the file itself, or save it as CSV."
+        )
     if json_lines.is_json(text):
         return json_lines.read(text, shown)
     return delimited.read(text, shown, encoding, options.separator, key_cell)

@@ -14,6 +14,7 @@ _SAMPLE_LINES = 200
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?[,;\s]*\n', re.IGNORECASE)
 # A CSV opened under another locale and saved again: each whole line has become one quoted cell.
 _WRAPPED = re.compile(r'"((?:[^"]|"")*+)";*\n')
+_SPLIT = re.compile(r"(?i)train(ing)?|val(id|idation)?|test")
 _QUOTED = re.compile(r"""="(.*)"|'(.+)'""")  # the first is how Excel is made to keep leading zeros
 
 Rows = list[tuple[int, list[str]]]
@@ -78,6 +79,14 @@ def _separated(every: list[str], mark: str, shown: str) -> Iterator[tuple[int, l
         ) from None
 
 
+def _is_regular(words: list[str], place: int) -> bool:
+    """A split or a number before the file name, or after the label, is a cell of its own."""
+    before, after = words[:place], words[place + 1 :]
+    numbers = sum(word.replace(".", "", 1).isdecimal() for word in after)
+    leads = len(before) == 1 and (before[0].isdecimal() or _SPLIT.fullmatch(before[0]))
+    return bool(leads or numbers > 1 or (len(after) == 2 and _SPLIT.fullmatch(after[1]) and not before))
+
+
 def _spaced(every: list[str], key_cell: re.Pattern[str]) -> Rows:
     """File names and labels can both hold spaces, so without a header a line is cut at its file name."""
     words = [_cells(re.findall(r'"[^"]*"|\S+', line)) for line in every]
@@ -91,9 +100,12 @@ def _spaced(every: list[str], key_cell: re.Pattern[str]) -> Rows:
         headed = any(other is None and len(line) == width for line, other in filled[:10])
         if headed or (end == width - 1):
             return list(enumerate(words, start=1))
+    ragged = not shapes and len({len(line) for line, _ in filled[1:]}) > 1  # ids, and labels with spaces
     rows = []
     for number, (text, line, place) in enumerate(zip(every, words, ends, strict=True), start=1):
-        if place is None or '"' in text:
+        if ragged and '"' not in text:
+            rows.append((number, _cells(text.split(None, 1))))
+        elif place is None or '"' in text or _is_regular(line, place):
             rows.append((number, line))
         elif place == len(line) - 1:
             rows.append((number, _cells(text.split(None, 1))))

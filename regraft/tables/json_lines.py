@@ -1,6 +1,7 @@
 """JSON objects, one on each line or in one array. Nested keys become columns named like a.b."""
 
 import collections
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any
 from regraft.errors import RegraftError, some
 from regraft.tables.table import MAX_COLUMNS, MAX_ROWS, SEVERAL, Table, clean, lines, too_many_rows
 
-_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//)[^\r\n]*)*+")
+_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//|```)[^\r\n]*)*+")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -37,11 +38,12 @@ def objects(text: str, shown: str, decoder: json.JSONDecoder) -> Iterator[tuple[
 
 def read(text: str, shown: str) -> Table:
     # An array may lie on one line, so there only the file's size is limited.
-    if not text.lstrip().startswith("["):
+    if not text.lstrip().startswith("[") and "\n" in text.strip():
         collections.deque(lines(text, shown), maxlen=0)
     columns: dict[str, int] = {}
     rows = []
-    for line, value in objects(text, shown, json.JSONDecoder(parse_int=str, parse_float=str, strict=False)):
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+    for line, value in _unwrapped(objects(text, shown, decoder)):
         if not isinstance(value, dict):
             raise RegraftError(
                 f'{shown}, line {line} is not an object like {{"image": "1.jpg", "label": "cat"}}.'
@@ -58,6 +60,15 @@ def read(text: str, shown: str) -> Table:
         if len(rows) > MAX_ROWS:
             raise too_many_rows(shown)
     return Table([row for row in rows if any(row[1])], "JSON", list(columns))
+
+
+def _unwrapped(values: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """A file that is one object around one list of objects stands for that list."""
+    first = list(itertools.islice(values, 2))
+    if len(first) == 1 and isinstance(whole := first[0][1], dict):
+        lists = [v for v in whole.values() if isinstance(v, list) and len(v) > 1 and isinstance(v[0], dict)]
+        first = [(first[0][0], item) for item in lists[0]] if len(lists) == 1 else first
+    return itertools.chain(first, values)
 
 
 def _leaves(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ MAX_COLUMNS = 2_000
 # Joins the values of a JSON list in one cell.
 SEVERAL = "\x1f"
 
-_EDGES = " \t\r\n\xa0\u3000\u200b\u200e\u200f\u202a\u202c\ufeff\x1a"
+_EDGES = " \t\r\n\xa0\u3000\u200b\u200e\u200f\u202a\u202c\ufeff\x1a\0"
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -23,6 +23,7 @@ class Table:
     rows: list[tuple[int, list[str]]]  # each with its line number; none is blank
     about: str  # how it was read, for the user
     header: list[str] | None = None  # where the format itself has one
+    is_sheet: bool = False  # so cells beside the table are notes, not the spill of an unquoted separator
 
 
 def clean(cell: str) -> str:

@@ -27,7 +27,7 @@ def read(data: bytes, shown: str, sheet: str | None, key_cell: re.Pattern[str]) 
     names = keyed or [name for name, rows in sheets.items() if rows] or [*sheets, ""][:1]
     if len(names) > 1:
         raise RegraftError(f"{shown} has several sheets that could be the list: {some(names)}. Give --sheet.")
-    return Table(sheets.get(names[0], []), f'sheet "{names[0]}"')
+    return Table(sheets.get(names[0], []), f'sheet "{names[0]}"', is_sheet=True)
 
 
 def _sheets(data: bytes, shown: str, wanted: str | None) -> dict[str, Rows]:

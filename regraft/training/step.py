@@ -25,11 +25,22 @@ class Stepper:
                 self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(job.trainable)
         # XLA cannot compile across replicas, so it gets the gradients alone.
-        self._gradients = tf.function(self._compute_gradients, jit_compile=job.xla, reduce_retracing=True)
-        self._run = tf.function(self._run_replicas, reduce_retracing=True)
+        self._gradients = tf.function(self._compute_gradients, jit_compile=job.xla)
+        self._run: Any = None
 
     def __call__(self, batch: Batch) -> float:
         """Takes a step and returns the batch's mean loss."""
+        if self._run is None:
+            self._run = tf.function(self._run_replicas, input_signature=self._signature(batch))
+        return float(self._run(*self._distributed(batch)))
+
+    def _signature(self, batch: Batch) -> Any:
+        """What this batch and one of another length have in common, so that the step is traced once."""
+        other = {name: rows[:, 1:] if name in self._job.varying else rows for name, rows in batch.items()}
+        specs = [tf.nest.map_structure(tf.type_spec_from_value, self._distributed(b)) for b in (batch, other)]
+        return tf.nest.map_structure(lambda one, two: one.most_specific_common_supertype([two]), *specs)
+
+    def _distributed(self, batch: Batch) -> tuple[Batch, Any]:
         count = len(next(iter(batch.values())))
         parts = self._job.recipe.accumulation_steps
         each = -(-self._job.recipe.batch_size // (self._replicas * parts)) * parts
@@ -43,7 +54,7 @@ class Stepper:
                 shares[mine]
             )
 
-        return float(self._run(*self._strategy.experimental_distribute_values_from_function(part)))
+        return self._strategy.experimental_distribute_values_from_function(part)
 
     def _run_replicas(self, batch: Batch, shares: tf.Tensor) -> tf.Tensor:
         return self._strategy.reduce("SUM", self._strategy.run(self._update, (batch, shares)), axis=None)

@@ -35,21 +35,25 @@ def list_images(
     for typed, split in ((data, ""), (validation_data, splitting.VALIDATION), (test_data, splitting.TEST)):
         if typed or not split:
             with problems.collect():
-                source, found, passed_over = _list(typed, options, unlabelled)
+                source, found, passed_over = _list(typed, options, unlabelled, split)
                 splits = [split] * len(found) if split else splitting.held_out([file.split for file in found])
                 files += [
                     dataclasses.replace(file, source=len(sources), split=chosen)
                     for file, chosen in zip(found, splits, strict=True)
                 ]
-                sources.append(
-                    naming.with_names(source, options.label_names) if options.label_names else source
-                )
+                if options.label_names:
+                    source = naming.with_names(source, options.label_names)
+                elif sources and not source.names:  # a labels file beside the training data serves all
+                    source = source.model_copy(
+                        update=sources[0].model_dump(include={"names", "names_are_lines"})
+                    )
+                sources.append(source)
                 ignored += passed_over
     problems.raise_any()
     return Listing(task="images", sources=sources, files=files, ignored=ignored)
 
 
-def _list(typed: str, options: SourceOptions, unlabelled: bool) -> Found:
+def _list(typed: str, options: SourceOptions, unlabelled: bool, role: str) -> Found:
     location = path = storage.resolve(typed)
     archive = top = ""
     if _is_archive(path):
@@ -66,7 +70,7 @@ def _list(typed: str, options: SourceOptions, unlabelled: bool) -> Found:
                     f"--base-dir {options.base_dir} is not a folder or an archive. Check the path."
                 )
         options = options.model_copy(update={"base_dir": base})
-    source, files, ignored = _read(path, typed, options, unlabelled)
+    source, files, ignored = _read(path, typed, options, unlabelled, role)
     source = source.model_copy(update={"location": location})
     if not top or not f"{source.folder}/".startswith(f"{top}/"):
         return source, files, ignored
@@ -87,24 +91,32 @@ def _is_archive(path: str) -> bool:
 def _unwrapped(folder: str) -> str:
     """Steps into the one folder that most archives wrap their content in, unless that is a class."""
     while True:
-        names = [
-            name for name in os.listdir(folder) if not is_side_file(name) or name.endswith(_LIST_SUFFIXES)
+        children = [
+            child
+            for child in os.scandir(folder)
+            if child.name.endswith(_LIST_SUFFIXES) or not is_side_file(child.name)
         ]
-        if len(names) != 1 or not os.path.isdir(inner := f"{folder}/{names[0]}"):
+        subfolders = [child.path for child in children if child.is_dir()]
+        others = [child.name for child in children if not child.is_dir()]
+        if len(subfolders) != 1 or any(
+            name.endswith(_LIST_SUFFIXES) or IMAGE_NAME.search(name) or finding.is_named_like_records(name)
+            for name in others
+        ):
             return folder
+        (inner,) = subfolders
         children = [child for child in os.scandir(inner) if not child.name.startswith(".")]
         if not any(child.is_dir() or child.name.endswith(_LIST_SUFFIXES) for child in children):
             return folder
         folder = inner
 
 
-def _read(path: str, typed: str, options: SourceOptions, unlabelled: bool) -> Found:
+def _read(path: str, typed: str, options: SourceOptions, unlabelled: bool, role: str) -> Found:
     if storage.is_file(path):
         if holds_records(path) or finding.is_named_like_records(storage.file_name(path)):
             return *tfrecords.read([path], typed, options, unlabelled), 0
         if IMAGE_NAME.search(path):
             raise RegraftError(f"{typed} is one image.\n{folders.LAYOUT}")
-        return *lists.read(path, typed, options, unlabelled), 0
+        return *lists.read(path, typed, options, unlabelled, role), 0
     if storage.is_folder(path):
         return _read_folder(path, typed, options, unlabelled)
     if storage.glob(path):
@@ -123,17 +135,25 @@ def _read_folder(folder: str, typed: str, options: SourceOptions, unlabelled: bo
         files := tfrecords.in_folder(folder, [entry.name for entry in entries])
     ):
         return *tfrecords.read(files, typed, options, unlabelled, folder), len(entries) - len(files)
-    if not folders.has_classes(images) or options.label_column:
-        names = [e.name for e in entries if "/" not in e.name and e.name.lower().endswith(_LIST_SUFFIXES)]
-        # Kaggle's downloads also hold a test list without labels, and a sample of answers.
-        names = [n for n in names if n[0] not in ".~" and "submission" not in n.lower()]
-        names = [n for n in names if splitting.in_file_name(n) != splitting.TEST] or names
-        if len(names) == 1:
-            return *lists.read(f"{folder}/{names[0]}", f"{typed}/{names[0]}", options, unlabelled), 0
-        if names:
+    found = [e.name for e in entries if "/" not in e.name and e.name.lower().endswith(_LIST_SUFFIXES)]
+    # Kaggle's downloads also hold a sample of answers, and a test list that may have no labels.
+    found = [name for name in found if name[0] not in ".~" and "submission" not in name.lower()]
+    if found and (options.label_column or not folders.has_classes(images)):
+        names = [name for name in found if splitting.in_file_name(name) != splitting.TEST] or found
+        if len(names) > 1:
             raise RegraftError(
                 f"{typed} has no class folders, and several lists: {some(names)}.\n"
                 f"Name one of them, like {folder}/{names[0]}."
             )
-    source = Source(location=folder, folder=folder, about="a folder of classes")
+        source, listed = lists.read(f"{folder}/{names[0]}", f"{typed}/{names[0]}", options, unlabelled)
+        unread = [
+            f"{name} was not read. If it has labels, give it to --test-data."
+            for name in found
+            if name != names[0]
+        ]
+        return source.model_copy(update={"warnings": unread}), listed, 0
+    unread = [
+        f"The labels are the folders' names. To go by {name}, give that as the data." for name in found[:1]
+    ]
+    source = Source(location=folder, folder=folder, about="a folder of classes", warnings=unread)
     return source, folders.labelled(images, typed, unlabelled), len(entries) - len(images)

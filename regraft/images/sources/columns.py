@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from dataclasses import dataclass
 
 from regraft.errors import RegraftError, some
@@ -40,7 +41,15 @@ _LABEL = (
     ),
     *("labelid", "classid", "categoryid", "breed", "species", "diagnosis"),
 )
-_SPLIT = ("dataitemresourcelabelsaiplatformgoogleapiscommluse", "mluse", "split", "subset", "set", "isvalid")
+_SPLIT = (
+    "dataitemresourcelabelsaiplatformgoogleapiscommluse",
+    "mluse",
+    "split",
+    "subset",
+    "partition",
+    "set",
+    "isvalid",
+)
 _GROUP = ("group", "groupid")
 _BOX = ("xmin", "bbox", "boundingboxannotationsxmin")
 _UNASSIGNED = ("", "unassigned")
@@ -71,7 +80,7 @@ class Columns:
 
     def split_of(self, cells: list[str]) -> str | None:
         """None for a word that means no split that we know."""
-        word = cell(cells, self.split).lower()
+        word = key(cell(cells, self.split))
         if self.split >= 0 and key(cell(self.header, self.split)) == "isvalid":  # as fastai writes it
             word = {"true": "valid", "1": "valid", "false": "train", "0": "train"}.get(word, word)
         return "" if word in _UNASSIGNED else splitting.named(word) or None
@@ -89,6 +98,10 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
         raise RegraftError(f"{shown} lists no images. Write one on each line, like: cat/1.jpg,cat")
     if not header:
         rows = _aligned(rows)
+    elif all(
+        len(cells) == len(header) + 1 and cells[-1] and cells[0].isdecimal() for _, cells in rows[:_SAMPLE]
+    ):
+        header = ["", *header]  # R gives its row numbers no name
     names = [key(name) for name in header]
     sample = [cells for _, cells in rows[:: max(1, len(rows) // _SAMPLE)]]
     width = max(len(header), *map(len, sample))
@@ -110,7 +123,8 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
     chosen = {role: given(role, getattr(options, f"{role}_column")) for role in roles}
 
     def free() -> list[int]:
-        return [place for place in range(width) if values[place] and place not in chosen.values()]
+        row_numbers = names[:1] in ([""], ["unnamed0"]) and _counts_up(values[0])
+        return [p for p in range(row_numbers, width) if values[p] and p not in chosen.values()]
 
     def known(role: str, choices: tuple[str, ...], among: list[int]) -> None:
         if chosen[role] is None:
@@ -120,7 +134,7 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
         p for p in free() if sum(bool(IMAGE_CELL.search(v)) for v in values[p]) * 2 > len(values[p])
     ]
     known("image", _IMAGE, with_files or free())
-    known("label", _LABEL, free())
+    known("label", _LABEL, free() + [place for place in range(width) if not values[place]])
     known("split", _SPLIT, [p for p in free() if cell(names, p) != "set" or _holds_splits(values[p])])
     if chosen["split"] is None and len(free()) > [chosen["image"], chosen["label"]].count(None):
         chosen["split"] = next((place for place in free() if _holds_splits(values[place])), None)
@@ -148,7 +162,11 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
             "If each image has one label all the same, name its column with --label-column."
         )
     image, label, split, group = (-1 if (place := chosen[role]) is None else place for role in roles)
-    end = len(header) or (None if options.label_column else max(image, label, split, group) + 1)
+    end = (
+        None
+        if header and table.is_sheet
+        else len(header) or (None if options.label_column else max(image, label, split, group) + 1)
+    )
     return Columns(header, rows, image, label, split, group, end)
 
 
@@ -159,7 +177,7 @@ def _split_header(rows: Rows, options: SourceOptions) -> tuple[list[str], Rows]:
         return any(map(IMAGE_CELL.search, cells))
 
     def is_comment(cells: list[str]) -> bool:
-        return cells[0].startswith("#") and (cells[0].startswith("# ") or not has_file(cells))
+        return cells[0].startswith(("#", "```")) and (cells[0].startswith("# ") or not has_file(cells))
 
     top = rows[:_TITLE_ROWS]
     first = next(
@@ -172,18 +190,23 @@ def _split_header(rows: Rows, options: SourceOptions) -> tuple[list[str], Rows]:
         collections.Counter(_filled(cells) for _, cells in rows[:_SAMPLE]).most_common(1)[0][0] if rows else 0
     )
 
+    def is_title(cells: list[str]) -> bool:
+        is_id = len(cells) > 1 and re.fullmatch(r"\S*\d\S*", cells[0])  # a row that only lacks its label
+        return _filled(cells) < min(2, usual) and not has_file(cells) and not is_id
+
     def fit(place: int) -> int:
         names = set(map(key, top[place][1]))
         return bool(names & {*_IMAGE, *wanted}) + bool(names & {*_LABEL, *wanted})
 
     above = [n for n in range(len(top) if first is None else first) if _filled(top[n][1]) >= min(2, usual)]
+    above = [n for n in above if not is_comment(top[n][1]) or _filled(top[n][1]) == usual]
     # With no file names to go by, a label that reads like a column's name does not make a header.
     above = [n for n in above if first is not None or fit(n) > 1 or (fit(n) and n == above[0])]
     named = max(above, key=lambda n: (fit(n), n), default=None)
     if named is not None and not fit(named) and (is_comment(top[named][1]) or _shares_a_label(rows, named)):
         named = None
     if named is None:
-        start = next((n for n, (_, c) in enumerate(top) if _filled(c) >= min(2, usual) or has_file(c)), 0)
+        start = next((n for n, (_, cells) in enumerate(top) if not is_title(cells)), 0)
         return [], [row for row in rows[start:] if not is_comment(row[1])]
     header = top[named][1]
     return header, [row for row in rows[named + 1 :] if row[1] != header and not is_comment(row[1])]

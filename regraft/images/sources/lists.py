@@ -1,5 +1,6 @@
 """A list of images and labels: CSV and its kin, JSON lines, or a workbook."""
 
+import os
 import unicodedata
 
 from regraft import storage, tables
@@ -9,6 +10,7 @@ from regraft.images.sources.columns import Columns, cell
 from regraft.images.sources.files import IMAGE_CELL, UNLABELLED
 from regraft.images.sources.locating import Located, locate
 from regraft.listing import ListedFile, Source
+from regraft.records import splitting
 from regraft.settings import SourceOptions
 from regraft.text import printable
 
@@ -26,12 +28,20 @@ def label_of(found: Columns, cells: list[str]) -> str:
     return unicodedata.normalize("NFC", printable(label))
 
 
-def read(path: str, shown: str, options: SourceOptions, unlabelled: bool) -> tuple[Source, list[ListedFile]]:
+def read(
+    path: str, shown: str, options: SourceOptions, unlabelled: bool, role: str = ""
+) -> tuple[Source, list[ListedFile]]:
+    """`role` is the split that the whole list was given as."""
     found, about = read_columns(path, shown, options, unlabelled)
-    names = [name for _, cells in found.rows if (name := cell(cells, found.image))]
-    base, places = locate(names, path, shown, options.base_dir)
-    place_of = dict(zip(names, places, strict=True))
-    files = [_file(found, line, cells, place_of, shown) for line, cells in found.rows]
+    role = role or splitting.in_file_name(storage.file_name(path))
+    wanted = [(cell(cells, found.image), found.split_of(cells) or role) for _, cells in found.rows]
+    labels = {label_of(found, cells) for _, cells in found.rows}
+    base, places = locate([row for row in wanted if row[0]], labels, path, shown, options.base_dir)
+    nowhere = Located("", problem="names no image")
+    files = [
+        _file(found, line, cells, places.get(row, nowhere), shown)
+        for (line, cells), row in zip(found.rows, wanted, strict=True)
+    ]
     if all(file.problem for file in files):
         first = next((file for file in files if file.name), files[0])
         remedy = (
@@ -44,18 +54,16 @@ def read(path: str, shown: str, options: SourceOptions, unlabelled: bool) -> tup
             f"and no other row is usable either.\n"
             f"{remedy}\nThe list was read as: {about}."
         )
-    if (
-        any(file.version for file in files)
-        and not storage.is_remote(base)
-        and not path.startswith(f"{base}/")
-    ):
-        about += f"; files under {base}" * (not options.base_dir)
+    usable = next(file for file in files if not file.problem)
+    if usable.version and base != (options.base_dir or os.path.dirname(path)):
+        about += f"; files under {base}"
+    if usable.version and usable.path:
+        about += f'; "{usable.name}" is {usable.path}'
     return Source(location=path, folder=base, about=f"a list; {about}"), files
 
 
-def _file(found: Columns, line: int, cells: list[str], places: dict[str, Located], shown: str) -> ListedFile:
+def _file(found: Columns, line: int, cells: list[str], place: Located, shown: str) -> ListedFile:
     name, label, split = cell(cells, found.image), label_of(found, cells), found.split_of(cells)
-    place = places.get(name, Located("", problem="names no image"))
     extra = [text for text in cells[found.end :] if text] if found.end else []
     if split is None and not place.problem:
         raise RegraftError(
@@ -65,7 +73,7 @@ def _file(found: Columns, line: int, cells: list[str], places: dict[str, Located
         )
     if extra and found.header:
         problem = "has more cells than the header; put a cell that holds the separator in quotes"
-    elif len(extra) >= 4 and all(text.replace(".", "", 1).isdecimal() for text in extra):
+    elif sum(text.replace(".", "", 1).isdecimal() for text in (label, *extra)) >= 4:
         problem = "has a box, and Regraft labels whole images"
     elif extra or tables.SEVERAL in cell(cells, found.label):
         problem = "has several labels, and Regraft gives each image one"

@@ -3,6 +3,7 @@
 import collections
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from regraft import storage
@@ -18,8 +19,10 @@ _FILE = re.compile(
     r"(labels?|classes|(class|label)[_-]?names|label[_-]?map)\.(txt|pbtxt|json)|.*[.-]labels\.txt",
     re.IGNORECASE,
 )
+_NUMBER_FIRST = re.compile(r"(?P<number>-?\d{1,18})(\s*[:,;]\s*|\s+)(?P<name>.+)")
+_NUMBER_LAST = re.compile(r"(?P<name>.+?)(\s*[:,;]\s*|\s+)(?P<number>\d{1,18})")
 _TFRECORDER = "transform_fn/assets/vocab_compute_and_apply_vocabulary_vocabulary"
-_NUMBER = re.compile(r"-?\d{1,18}")
+_NUMBER = re.compile(r"(-?\d{1,18})(\.0*)?")
 
 
 def file_beside(folder: str, label_key: str) -> str:
@@ -41,9 +44,15 @@ def with_names(source: Source, typed: str) -> Source:
         raise RegraftError(f"The labels file {typed} was not found. Check the path given to --label-names.")
     text, _ = encodings.decode(storage.read_bytes(path, _MAX_BYTES), typed)
     names, are_lines = _parse(text, typed)
+    if not names:
+        raise RegraftError(f"The labels file {typed} names no labels. Write lines like 0:cat in it.")
     from_zero = path.endswith((_TFRECORDER, ".labels.txt", "-labels.txt"))
     about = f"{source.about}; names from {storage.file_name(path)}"
-    names = {str(int(number)): printable(clean(name)) for number, name in names.items() if clean(name)}
+    names = {
+        str(int(number.partition(".")[0])): printable(clean(name))
+        for number, name in names.items()
+        if clean(name)
+    }
     return source.model_copy(
         update={"names": names, "names_are_lines": are_lines and not from_zero, "about": about}
     )
@@ -58,10 +67,17 @@ def _parse(text: str, shown: str) -> tuple[dict[str, str], bool]:
             for i in items
         ]
         return {number[1]: name[2] for number, name in pairs if number and name}, False
-    lines = [line for line in map(clean, re.split(r"\r\n|\r|\n", text)) if line]
-    numbered = [re.fullmatch(r"(-?\d{1,18})(?:\s*[:,;\t]\s*|\s+)(.+)", line) for line in lines]
-    if all(numbered) and len(names := {found[1]: found[2] for found in numbered if found}) == len(lines):
-        return names, False
+    lines = [line for line in map(clean, re.split(r"\r\n|\r|\n", text)) if line and not line.startswith("# ")]
+    for form in (_NUMBER_FIRST, _NUMBER_LAST):
+        found = [form.fullmatch(line) for line in lines]
+        found = found[1:] if len(found) > 2 and not found[0] and form is _NUMBER_FIRST else found  # a header
+        names = {pair["number"]: pair["name"] for pair in found if pair}
+        # "Boeing 707" ends in a number too, so there they must count up from the start.
+        counts = form is _NUMBER_FIRST or (
+            len(set(names.values())) == len(names) and {*map(int, names)} <= {*range(len(names) + 1)}
+        )
+        if len(names) == len(found) and counts:
+            return names, False
     return {str(number): line for number, line in enumerate(lines)}, True
 
 
@@ -79,10 +95,10 @@ def _parse_json(text: str, shown: str) -> tuple[dict[str, str], bool]:
     raise RegraftError(f'{shown} does not name labels. Write it like {{"0": "cat"}}, or as lines like 0:cat')
 
 
-def named(rows: list[Row], source: Source, shown: str) -> list[Row]:
-    """One source's rows with their final labels. A row whose label is a number has no other name yet."""
+def named(rows: list[Row], source: Source, shown: str, beside: Iterable[str] = ()) -> list[Row]:
+    """One source's rows with their final labels. `beside` are other sources' labels under the same names."""
     if source.names:
-        rows = _from_file(rows, source, shown)
+        rows = _from_file(rows, source, shown, beside)
     ids = collections.defaultdict(set)
     for row in rows:
         if row.source_id is not None:
@@ -94,8 +110,9 @@ def named(rows: list[Row], source: Source, shown: str) -> list[Row]:
     ]
 
 
-def _from_file(rows: list[Row], source: Source, shown: str) -> list[Row]:
-    numbers = {row.label: int(row.label) for row in rows if _NUMBER.fullmatch(row.label)}
+def _from_file(rows: list[Row], source: Source, shown: str, beside: Iterable[str]) -> list[Row]:
+    labels = {*beside, *(row.label for row in rows)}
+    numbers = {label: int(found[1]) for label in labels if (found := _NUMBER.fullmatch(label))}
     first = 0
     if source.names_are_lines and numbers and min(numbers.values()) > 0:
         first = 1
