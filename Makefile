@@ -3,13 +3,34 @@ BIN := .venv/bin
 # Bytecode is compiled now because every step is a new process, and would import two to three times slower.
 INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 
-.PHONY: demo test install lint constraints
+# For make images. Give BASE to build on another image than the Dockerfile's, and IMAGE to name a registry.
+IMAGE ?= regraft:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-python
+BUILD = docker build --file Dockerfiles/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) $(BUILD_FLAGS)
+
+.PHONY: demo test test-containers test-cloud images image-cpu image-gpu image-dataflow install lint constraints
 
 demo: install
 	$(BIN)/regraft demo
 
 test: install
 	$(BIN)/python -m pytest
+
+test-containers: install
+	$(BIN)/python -m pytest --numprocesses 0 tests/containers
+
+test-cloud: install
+	$(BIN)/python -m pytest --numprocesses 0 --confcutdir tests/cloud --capture no tests/cloud
+
+images: image-cpu image-gpu
+
+image-cpu:
+	$(BUILD) --target runtime --tag $(IMAGE) .
+
+image-gpu:
+	$(BUILD) --target runtime --build-arg EXTRAS="dataflow gpu" --tag $(IMAGE)-gpu .
+
+image-dataflow:
+	$(BUILD) --target dataflow --tag $(IMAGE)-dataflow .
 
 install: .venv/.installed
 

@@ -10,10 +10,10 @@ from kfp import dsl
 IMAGE = f"regraft:{importlib.metadata.version('regraft')}-python"
 
 
-def step(function: Callable[..., Any]) -> Any:
+def step(function: Callable[..., Any], image: str = IMAGE) -> Any:
     """A component that installs nothing when it starts.
 
     Only the function's own text travels to where it runs, so it must import what it uses.
     """
     # Previews would copy rows of the user's data to side files.
-    return dsl.component(function, base_image=IMAGE, install_kfp_package=False, artifact_previews=False)
+    return dsl.component(function, base_image=image, install_kfp_package=False, artifact_previews=False)

@@ -9,12 +9,13 @@ def count_records(records: Input[Dataset], counts: Output[Metrics], code: str = 
     import json
 
     from regraft import progress, storage
+    from regraft.artifacts import place
     from regraft.records.counting import verify
 
     with progress.step("count_records"):
-        totals = verify(records.path)
+        totals = verify(place(records))
         for split, total in totals.items():
             counts.log_metric(split, total)
         # kfp never caches a step with an output that has no file.
-        storage.write_bytes(counts.path, json.dumps(totals).encode())
+        storage.write_bytes(place(counts), json.dumps(totals).encode())
         return totals.get("train", 0)

@@ -17,14 +17,18 @@ def evaluate(
     import json
 
     from regraft import progress, storage
+    from regraft.artifacts import local, place
     from regraft.evaluation.evaluate import evaluate as score
 
     with progress.step("evaluate"):
-        result = score(model.path, records.path, evaluation.path, split)
+        from regraft.training.devices import refuse_missing_gpus
+
+        refuse_missing_gpus()
+        result = score(local(model), local(records), place(evaluation), split)
         for name, value in result.headline().items():
             metrics.log_metric(name, value)
         if matrix := result.small_confusion():
             confusion.log_confusion_matrix(matrix.labels, matrix.counts)
         # kfp never caches a step with an output that has no file.
         for output in (metrics, confusion):
-            storage.write_bytes(output.path, json.dumps(output.metadata).encode())
+            storage.write_bytes(place(output), json.dumps(output.metadata).encode())

@@ -11,13 +11,19 @@ def extract_features(
     image_size: int = 0,
     splits: str = "",
     work: str = "",
+    beam: str = "",
     code: str = "",
 ) -> None:
     """Passes records through the frozen backbone. `splits` is like "train,test"; by default, all."""
     from regraft import progress
+    from regraft.artifacts import place
 
     with progress.step("extract_features"):
         from regraft.images import extract
+        from regraft.training.devices import refuse_missing_gpus
 
+        refuse_missing_gpus()
         names = splits.replace(",", " ").split()
-        extract.extract_features(records.path, backbone.path, features.path, image_size, names, work=work)
+        extract.extract_features(
+            place(records), place(backbone), place(features), image_size, names, work=work, flags=beam
+        )

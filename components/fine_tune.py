@@ -30,12 +30,15 @@ def fine_tune(
 ) -> None:
     """Trains from a model or a backbone; with neither, trains `scratch_model` from scratch."""
     from regraft import progress
+    from regraft.artifacts import local, place
     from regraft.settings import TrainingOptions
     from regraft.task import Start
 
     with progress.step("fine_tune"):
+        from regraft.training.devices import refuse_missing_gpus
         from regraft.training.fine_tune import fine_tune as train
 
+        refuse_missing_gpus()
         options = TrainingOptions.from_parameters(
             preset=preset,
             image_size=image_size,
@@ -54,4 +57,4 @@ def fine_tune(
             null_score_diff_threshold=null_score_diff_threshold,
             seed=seed,
         )
-        train(records.path, Start(start.path if start else "", scratch_model), model.path, options, work)
+        train(local(records), Start(local(start), scratch_model), place(model), options, work)

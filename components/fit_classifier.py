@@ -16,6 +16,7 @@ def fit_classifier(
 ) -> None:
     """Fits a tuned, calibrated linear head on features, and joins it to the backbone."""
     from regraft import progress
+    from regraft.artifacts import local, place
     from regraft.settings import ClassifierOptions
 
     with progress.step("fit_classifier"):
@@ -24,4 +25,4 @@ def fit_classifier(
         options = ClassifierOptions.from_parameters(
             classifier=classifier, class_weights=class_weights, seed=seed
         )
-        fit(features.path, backbone.path, model.path, options, saved_model)
+        fit(local(features), local(backbone), place(model), options, saved_model)

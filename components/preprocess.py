@@ -18,6 +18,7 @@ def preprocess(
     max_seq_length: int = 0,
     doc_stride: int = 0,
     max_query_length: int = 0,
+    beam: str = "",
     for_training: bool = False,
     task: str = "",
     code: str = "",
@@ -27,6 +28,7 @@ def preprocess(
     Questions need the `backbone`, for its vocabulary.
     """
     from regraft import inputs, progress
+    from regraft.artifacts import place
     from regraft.settings import PreprocessOptions
     from regraft.task import task_named
 
@@ -39,11 +41,12 @@ def preprocess(
             compression=compression,
             max_rejected=max_rejected,
             keep_duplicates=keep_duplicates,
+            beam=beam,
             max_seq_length=max_seq_length,
             doc_stride=doc_stride,
             max_query_length=max_query_length,
         )
         listing = inputs.find_listing(data, task)
         task_named(listing.task).preprocess(
-            listing, records.path, options, for_training, backbone=backbone.path if backbone else ""
+            listing, place(records), options, for_training, backbone=place(backbone)
         )

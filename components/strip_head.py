@@ -21,6 +21,7 @@ def strip_head(
 ) -> None:
     """Writes any checkpoint without its heads and training state, and lists what it dropped."""
     from regraft import progress
+    from regraft.artifacts import place
     from regraft.checkpoints import strip
     from regraft.settings import CheckpointOptions
     from regraft.task import task_named
@@ -37,7 +38,7 @@ def strip_head(
             do_lower_case=do_lower_case,
         )
         stripped = strip.strip_head(
-            checkpoint, backbone.path, options, checkpoint_fingerprint, task_named(task).OWN_HEAD
+            checkpoint, place(backbone), options, checkpoint_fingerprint, task_named(task).OWN_HEAD
         )
         progress.note(stripped.summary())
         backbone.metadata.update(

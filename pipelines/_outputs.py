@@ -4,8 +4,6 @@ from typing import Any, NamedTuple
 
 from kfp import dsl
 
-from regraft import components
-
 
 class Outputs(NamedTuple):
     model: dsl.Model
@@ -16,9 +14,9 @@ class Outputs(NamedTuple):
     report: dsl.HTML
 
 
-def evaluated(model: Any, records: Any, code: Any) -> Outputs:
-    scored = components.evaluate(model=model, records=records, code=code).outputs
-    page = components.report(model=model, records=records, evaluation=scored["evaluation"])
+def evaluated(steps: Any, model: Any, records: Any, results: Any, code: Any) -> Outputs:
+    scored = steps.evaluate(model=model, records=records, code=code).outputs
+    page = steps.report(model=model, records=records, evaluation=scored["evaluation"], results=results)
     page.set_caching_options(False)
     return Outputs(
         model, records, scored["evaluation"], scored["metrics"], scored["confusion"], page.outputs["report"]

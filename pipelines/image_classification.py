@@ -4,19 +4,22 @@ from typing import Any
 
 from kfp import dsl
 
-from regraft import components
 from regraft.pipelines._outputs import Outputs, evaluated
+from regraft.pipelines._placing import Steps
 from regraft.settings import Mode, Settings
 
 
-def image_classification(mode: Mode = "fine-tune") -> Any:
-    """The pipeline for one mode. Its parameters are the settings of `regraft run` that apply, and `work`."""
+def image_classification(mode: Mode = "fine-tune", placed: Steps | None = None) -> Any:
+    """The pipeline for one mode. Its parameters are the settings that apply, `work` and `results`."""
+    steps = placed or Steps()
     defaults = Settings(mode=mode).parameters()
 
     @dsl.pipeline(name=f"regraft-images-{mode}")
     def pipeline(
         data: str,
         work: str,
+        results: str = "",
+        beam: str = "",
         validation_data: str = "",
         test_data: str = "",
         base_dir: str = "",
@@ -69,7 +72,7 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
             "input_scaling": input_scaling,
         }
         # Never cached: its outputs are what makes every later cache key follow the content.
-        checked = components.check_inputs(
+        checked = steps.check_inputs(
             data=data,
             work=work,
             model=model,
@@ -96,7 +99,7 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
             **stripping,
         ).set_caching_options(False)
         code, size = checked.outputs["code"], checked.outputs["image_size"]
-        records = components.preprocess(
+        records = steps.preprocess(
             data=checked.outputs["listing"],
             split=split,
             split_seed=split_seed,
@@ -105,29 +108,31 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
             compression=compression,
             max_rejected=max_rejected,
             keep_duplicates=keep_duplicates,
+            beam=beam,
             for_training=True,
             code=code,
         ).outputs["records"]
-        counted = components.count_records(records=records, code=code)
+        counted = steps.count_records(records=records, code=code)
 
         if mode == "scratch":
             start = {"scratch_model": checked.outputs["checkpoint"]}
         else:
-            backbone = components.strip_head(
+            backbone = steps.strip_head(
                 checkpoint=checked.outputs["checkpoint"],
                 checkpoint_fingerprint=checked.outputs["checkpoint_fingerprint"],
                 **stripping,
                 code=code,
             ).outputs["backbone"]
-            features = components.extract_features(
+            features = steps.extract_features(
                 records=records,
                 backbone=backbone,
                 image_size=size,
                 splits="train,validation",
+                beam=beam,
                 work=work,
                 code=code,
             ).after(counted)
-            trained = components.fit_classifier(
+            trained = steps.fit_classifier(
                 features=features.outputs["features"],
                 backbone=backbone,
                 classifier=classifier,
@@ -138,7 +143,7 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
             ).outputs["model"]
             start = {"start": trained}
         if mode != "features":
-            tuned = components.fine_tune(
+            tuned = steps.fine_tune(
                 records=records,
                 **start,
                 work=work,
@@ -159,6 +164,6 @@ def image_classification(mode: Mode = "fine-tune") -> Any:
             ).after(counted)
             trained = tuned.outputs["model"]
 
-        return evaluated(trained, records, code)
+        return evaluated(steps, trained, records, results, code)
 
     return pipeline

@@ -4,19 +4,22 @@ from typing import Any
 
 from kfp import dsl
 
-from regraft import components
 from regraft.pipelines._outputs import Outputs, evaluated
+from regraft.pipelines._placing import Steps
 from regraft.settings import Settings
 
 
-def question_answering() -> Any:
-    """Its parameters are the settings of `regraft run` that apply to it, and `work`."""
+def question_answering(placed: Steps | None = None) -> Any:
+    """Its parameters are the settings of `regraft run` that apply to it, `work` and `results`."""
+    steps = placed or Steps()
     defaults = Settings().parameters("qa")
 
     @dsl.pipeline(name="regraft-qa")
     def pipeline(
         data: str,
         work: str,
+        results: str = "",
+        beam: str = "",
         validation_data: str = "",
         test_data: str = "",
         encoding: str = "",
@@ -67,7 +70,7 @@ def question_answering() -> Any:
             "max_query_length": max_query_length,
         }
         # Never cached: its outputs are what makes every later cache key follow the content.
-        checked = components.check_inputs(
+        checked = steps.check_inputs(
             data=data,
             work=work,
             model=model,
@@ -79,13 +82,13 @@ def question_answering() -> Any:
             **stripping,
         ).set_caching_options(False)
         code = checked.outputs["code"]
-        backbone = components.strip_head(
+        backbone = steps.strip_head(
             checkpoint=checked.outputs["checkpoint"],
             checkpoint_fingerprint=checked.outputs["checkpoint_fingerprint"],
             **stripping,
             code=code,
         ).outputs["backbone"]
-        records = components.preprocess(
+        records = steps.preprocess(
             data=checked.outputs["listing"],
             backbone=backbone,
             **windows,
@@ -96,10 +99,11 @@ def question_answering() -> Any:
             compression=compression,
             max_rejected=max_rejected,
             keep_duplicates=keep_duplicates,
+            beam=beam,
             for_training=True,
             code=code,
         ).outputs["records"]
-        tuned = components.fine_tune(
+        tuned = steps.fine_tune(
             records=records,
             start=backbone,
             work=work,
@@ -117,7 +121,7 @@ def question_answering() -> Any:
             null_score_diff_threshold=null_score_diff_threshold,
             seed=seed,
             code=code,
-        ).after(components.count_records(records=records, code=code))
-        return evaluated(tuned.outputs["model"], records, code)
+        ).after(steps.count_records(records=records, code=code))
+        return evaluated(steps, tuned.outputs["model"], records, results, code)
 
     return pipeline

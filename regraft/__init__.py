@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from regraft.errors import RegraftError
     from regraft.images.extractor import feature_extractor
-    from regraft.runners.local import Result, run
+    from regraft.runners.running import Result, run
     from regraft.settings import Settings
     from regraft.task import load
 
@@ -19,11 +19,11 @@ os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 # Imported on first use, so that the command line and each step load only what they need.
 _HOMES = {
     "RegraftError": "regraft.errors",
-    "Result": "regraft.runners.local",
+    "Result": "regraft.runners.running",
     "Settings": "regraft.settings",
     "feature_extractor": "regraft.images.extractor",
     "load": "regraft.task",
-    "run": "regraft.runners.local",
+    "run": "regraft.runners.running",
 }
 
 

@@ -3,8 +3,12 @@
 import collections
 import contextlib
 import logging
+import re
+import shlex
+import uuid
 from collections.abc import Iterator
 
+from regraft import storage
 from regraft.errors import RegraftError, describe
 
 # Beam warns of missing BigQuery libraries as it loads, so the rest of Regraft takes it from here.
@@ -14,14 +18,31 @@ from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
 
 logging.disable(logging.NOTSET)
 
+# How a worker in another process reports one of our errors.
+_RELAYED = re.compile(r"(?s)regraft\.[\w.]*(?:Regraft|Storage)Error: (.*?) \[while running ")
+
+
+def options_from(flags: str | None) -> PipelineOptions:
+    """`flags` are Beam's own. Without a runner among them, the work is done in this process."""
+    # Named, because the default runner downloads Prism and so differs online and offline.
+    defaults = ["--runner=FnApiRunner", f"--job_name=regraft-{uuid.uuid4().hex[:12]}"]
+    return PipelineOptions([*defaults, *shlex.split(flags or "")])
+
+
+def is_shared(flags: str | None, out: str) -> bool:
+    """Whether the workers may be other machines, so that scratch files must lie in the bucket."""
+    if (flags or "").startswith("dataflow"):
+        raise RegraftError("--beam dataflow needs --on vertex. Elsewhere, give Beam's options in full.")
+    if "dataflow" in (flags or "").lower() and not storage.is_bucket(out):
+        raise RegraftError(f"Dataflow's workers cannot write to {out}. Name a folder under gs://.")
+    return bool(flags) and storage.is_bucket(out)
+
 
 @contextlib.contextmanager
-def pipeline() -> Iterator[beam.Pipeline]:
+def pipeline(flags: str | None = None) -> Iterator[beam.Pipeline]:
     """A pipeline that runs when the block ends."""
-    # Named, because the default runner downloads Prism and so differs online and offline.
-    options = PipelineOptions([], runner="FnApiRunner")
     try:
-        with beam.Pipeline(options=options) as running:
+        with beam.Pipeline(options=options_from(flags)) as running:
             yield running
     except OSError as error:
         # Beam's copy of the error has lost its number and its file.
@@ -29,6 +50,14 @@ def pipeline() -> Iterator[beam.Pipeline]:
     except RegraftError as error:
         # Beam appends the name of the transform, which means nothing to a user.
         raise RegraftError(str(error).partition(" [while running ")[0]) from error
+    except Exception as error:
+        if relayed := _RELAYED.findall(str(error)):
+            raise RegraftError(relayed[-1].rpartition("Error: ")[2]) from error
+        if flags:
+            raise RegraftError(
+                f"Beam failed: {str(error).strip()[-1000:]}\nCheck the options in --beam."
+            ) from error
+        raise
 
 
 def count(name: str, amount: int) -> None:
@@ -40,5 +69,5 @@ def counters(finished: beam.Pipeline) -> dict[str, int]:
     found = finished.result.metrics().query(beam.metrics.MetricsFilter().with_namespace("regraft"))
     totals: collections.Counter[str] = collections.Counter()
     for counter in found["counters"]:
-        totals[counter.key.metric.name] += counter.result
+        totals[counter.key.metric.name] += counter.result or 0
     return dict(totals)

@@ -52,3 +52,4 @@ class ModelCard(Document):
     history: list[Epoch]
     best_epoch: int
     measure: str  # the name of the validation scores in `history`
+    trained_on: str = ""  # the devices, if it was fine-tuned

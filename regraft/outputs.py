@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -77,28 +76,30 @@ def add_file(folder: str, name: str, data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def staged(folder: str, last: str, also: Iterable[str] = ()) -> Iterator[str]:
-    """Yields a local scratch folder whose files then replace the earlier output in `folder`.
+def staged(folder: str, last: str, also: Iterable[str] = (), shared: bool = False) -> Iterator[str]:
+    """Yields a scratch folder whose files then replace the earlier output in `folder`.
 
     `last` marks the output as complete. It is removed first and written last, so a kill
     leaves the old output, the new one, or one without that file. `also` names its other marks.
+    A `shared` scratch folder lies in `folder` even if that is in a bucket, for other machines to write in.
     """
     refuse_to_overwrite(folder, [last])
     refuse_to_replace_another_kind(folder, [last, *also])
     refuse_unwritable(folder)
     side = local_side(folder)
     os.makedirs(side, exist_ok=True)
-    staging = f"{side}/{_STAGING}"
+    staging = f"{folder if shared else side}/{_STAGING}"
     with storage.locked(f"{side}/.regraft-lock", folder):
-        shutil.rmtree(staging, ignore_errors=True)
+        storage.remove_folder(staging)
         for partial in Path(side).glob(f".{_LEDGER}.*.partial"):
             partial.unlink()
-        os.mkdir(staging)
+        if not storage.is_remote(staging):
+            os.mkdir(staging)
         try:
             yield staging
             _publish(staging, folder, last)
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            storage.remove_folder(staging)
 
 
 def _publish(staging: str, folder: str, last: str) -> None:

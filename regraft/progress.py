@@ -12,11 +12,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Literal, TextIO
 
+from regraft import storage
 from regraft.documents import Value
-from regraft.errors import describe
+from regraft.errors import RegraftError, describe
 from regraft.text import printable
 
 EVENTS_VARIABLE = "REGRAFT_EVENTS"
+# Names a file for the cause of a failure, where no runner reads events.
+FAILURE_VARIABLE = "REGRAFT_FAILURE"
 LINE_EVERY_SECONDS = 20.0
 _EVENT_EVERY_SECONDS = 0.5
 _ESTIMATE_AFTER_SECONDS = 10.0
@@ -98,6 +101,9 @@ def step(name: str) -> Iterator[None]:
         yield
     except Exception as error:
         emit(Event(kind="failed", text=printable(describe(error))))
+        if path := os.environ.get(FAILURE_VARIABLE):
+            with contextlib.suppress(OSError, RegraftError):  # the first error matters more
+                storage.write_bytes(path, printable(describe(error)).encode())
         raise
     emit(Event(kind="finished", text=name, seconds=time.monotonic() - began))
 

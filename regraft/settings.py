@@ -1,14 +1,14 @@
 """Every setting, declared once. Flags, settings files and pipeline parameters all follow from here."""
 
-import difflib
-import os
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar
+import shlex
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field
 
-from regraft.errors import RegraftError
+from regraft.cloud import Cloud, Platform
+from regraft.options import Number, Options, PathText, Patterns, Seed, Text, Whole
 
 Mode = Literal["fine-tune", "features", "scratch"]
 Augmentation = Literal["tokens", "strong", "crop-flip", "crop", "none"]
@@ -21,77 +21,20 @@ DEFAULT_QA_MODEL = "google-bert/bert-base-uncased"
 DEFAULT_SCRATCH_MODEL = "resnet18"
 
 
-def _path_as_text(value: object) -> object:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _no_truth_value(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    return value
-
-
-def _joined(value: object) -> object:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
-
-
-# One text, with commas, which is how kfp carries it best.
-Patterns = Annotated[str, pydantic.BeforeValidator(_joined)]
 PATTERN_SETTINGS = ("drop", "keep")
-PathText = Annotated[str, pydantic.BeforeValidator(_path_as_text)]
-Text = Annotated[str, Field(coerce_numbers_to_str=True)]
-Whole = Annotated[int, pydantic.BeforeValidator(_no_truth_value)]
-Number = Annotated[float, pydantic.BeforeValidator(_no_truth_value)]
-# kfp carries numbers as doubles, and NumPy takes 32-bit seeds.
-Seed = Annotated[Whole, Field(ge=0, lt=2**31)]
-
-
-Group = TypeVar("Group", bound="Options")
-
-
-class Options(pydantic.BaseModel):
-    """A group of settings. Wrong values raise RegraftError, all of them in one message."""
-
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    def __init__(self, **values: Any) -> None:
-        try:
-            super().__init__(**values)
-        except pydantic.ValidationError as error:
-            raise RegraftError("\n".join(self._explain(problem) for problem in error.errors())) from None
-
-    @classmethod
-    def _explain(cls, problem: Any) -> str:
-        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        if not problem["loc"]:
-            return reason
-        name = str(problem["loc"][0])
-        if problem["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(name, list(cls.model_fields), n=1)
-            hint = f"Did you mean {near[0]}?" if near else "See regraft run --help for the list."
-            return f'There is no setting "{name}". {hint}'
-        return f"{name} (--{name.replace('_', '-')}) is {problem['input']!r}, but {reason}."
-
-    def only(self, group: type[Group]) -> Group:
-        return group(**self.model_dump(include=set(group.model_fields)))
-
-    @classmethod
-    def from_parameters(cls, **parameters: Any) -> Self:
-        """Reads kfp parameters, where 0 and "" stand for None because kfp cannot carry it.
-
-        A weight decay of 0 is a real choice, so for that it is any negative number.
-        """
-        return cls(
-            **{
-                name: value
-                for name, value in parameters.items()
-                if (
-                    value >= 0
-                    if name == "weight_decay"
-                    else value or cls.model_fields[name].default is not None
-                )
-            }
-        )
+# Those that name one local file, those that say how to read a list, and those that no step is given.
+FILE_SETTINGS = ("label_names", "vocab_file", "bert_config_file", "architecture")
+LIST_SETTINGS = (
+    "base_dir",
+    "image_column",
+    "label_column",
+    "split_column",
+    "group_column",
+    "separator",
+    "encoding",
+    "sheet",
+)
+RUNNER_SETTINGS = {"out", "mode", "task", "on", "cloud"}
 
 
 class SourceOptions(Options):
@@ -176,6 +119,10 @@ class PreprocessOptions(WindowOptions):
         default=0.01, ge=0, le=1, description="Share of rows that may be rejected. One is always allowed."
     )
     keep_duplicates: bool = Field(default=False, description="Keep identical files, all in one split.")
+    beam: str | None = Field(
+        default=None,
+        description='Runs preprocessing and feature extraction on "dataflow", or by these Beam options.',
+    )
 
     @pydantic.field_validator("split")
     @classmethod
@@ -184,6 +131,13 @@ class PreprocessOptions(WindowOptions):
         if split != "none" and not (well_formed and abs(sum(map(float, split.split("/"))) - 100) < 1e-6):
             raise ValueError('should be three percentages that add up to 100, like 80/10/10, or "none"')
         return split
+
+    @pydantic.field_validator("beam")
+    @classmethod
+    def _beams_flags(cls, beam: str | None) -> str | None:
+        if beam and not re.match(r"dataflow$|--", shlex.split(beam.strip() or "''")[0]):
+            raise ValueError('should be "dataflow", or options like "--runner=FlinkRunner"')
+        return beam
 
     @pydantic.model_validator(mode="after")
     def _one_way_to_shard(self) -> Self:
@@ -319,6 +273,23 @@ class CheckOptions(IngestOptions, CheckpointOptions, _Model):
 class Settings(TrainingOptions, ClassifierOptions, CheckOptions, _Inputs):
     """Everything about a run. Names are those of the flags of `regraft run`."""
 
+    on: Platform = Field(default="local", description="Where the steps run.")
+    cloud: Cloud = Cloud()
+
+    @property
+    def uses_dataflow(self) -> bool:
+        return (self.beam or "").startswith("dataflow")
+
+    @pydantic.model_validator(mode="after")
+    def _suits_the_platform(self) -> Self:
+        if self.on == "kubeflow" and any(machine.is_custom_job for machine in self.cloud.steps.values()):
+            raise ValueError("machine_type, disk_gb, spot and workers need --on vertex.")
+        if self.uses_dataflow and (self.on != "vertex" or not self.cloud.dataflow_image):
+            raise ValueError(
+                "--beam dataflow needs --on vertex, and dataflow_image under cloud: in --config."
+            )
+        return self
+
     @pydantic.model_validator(mode="after")
     def _has_every_split(self) -> Self:
         shares = [0.0] * 3 if self.split == "none" else [float(part) for part in self.split.split("/")]
@@ -336,5 +307,5 @@ class Settings(TrainingOptions, ClassifierOptions, CheckOptions, _Inputs):
         for_images = DEFAULT_SCRATCH_MODEL if self.mode == "scratch" else DEFAULT_MODEL
         model = self.model or (DEFAULT_QA_MODEL if task == "qa" else for_images)
         classifier = self.classifier or ("svm" if self.mode == "features" else "logistic")
-        values = self.model_dump(exclude={"out", "mode", "task"}) | {"model": model, "classifier": classifier}
+        values = self.model_dump(exclude=RUNNER_SETTINGS) | {"model": model, "classifier": classifier}
         return {name: value for name, value in values.items() if value is not None}

@@ -13,7 +13,7 @@ _MAX_BYTES = 1 << 20
 _UNSET = ("", "~", "null", "Null", "NULL")
 
 
-def read_settings_file(path: str) -> dict[str, str]:
+def read_settings_file(path: str) -> dict[str, Any]:
     """The file's settings, as text: Settings converts each by its declared type.
 
     YAML's own guesses would turn a folder named 007 into 7 and one named no into False.
@@ -23,12 +23,15 @@ def read_settings_file(path: str) -> dict[str, str]:
         return {}
     if not isinstance(document, yaml.MappingNode):
         raise RegraftError(f'{path} is not a list of settings. Write one per line, like "epochs: 5".')
-    values: dict[str, str] = {}
+    values: dict[str, Any] = {}
     for key, value in document.value:
         where = f"{path}, line {key.start_mark.line + 1}"
         name = aliases.setting_for(str(key.value))
         if name in PATTERN_SETTINGS and isinstance(value, yaml.SequenceNode):
             value = yaml.ScalarNode("", ",".join(str(item.value) for item in value.value))
+        if name == "cloud" and name not in values:
+            values[name] = _with_underscores(_section(value, path) or {})
+            continue
         if not isinstance(value, yaml.ScalarNode):
             raise RegraftError(f"{where}: {name} holds a list or a section. Give it a single value.")
         if name in values:
@@ -38,6 +41,28 @@ def read_settings_file(path: str) -> dict[str, str]:
     if (version := values.pop("format_version", "1")) != "1":
         raise RegraftError(f"{path} has format version {version}, from a later Regraft. Upgrade Regraft.")
     return values
+
+
+def _section(node: Any, path: str, depth: int = 0) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return node.value if node.style or node.value not in _UNSET else None
+    where = f"{path}, line {node.start_mark.line + 1}"
+    if not isinstance(node, yaml.MappingNode) or depth > 2:
+        raise RegraftError(f'{where}: cloud holds settings like "region: us-central1", and no lists.')
+    pairs = [(str(key.value), _section(value, path, depth + 1)) for key, value in node.value]
+    if len(dict(pairs)) < len(pairs):
+        raise RegraftError(f"{where}: a setting in this section is set twice. Remove one.")
+    return {
+        name: value if name == "labels" else _with_underscores(value)
+        for name, value in pairs
+        if value is not None
+    }
+
+
+def _with_underscores(value: Any) -> Any:
+    return (
+        {name.replace("-", "_"): item for name, item in value.items()} if isinstance(value, dict) else value
+    )
 
 
 def _compose(path: str) -> Any:

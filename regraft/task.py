@@ -73,6 +73,20 @@ class Devices:
     strategy: Any  # a tf.distribute.Strategy
     gpu: bool
     precision: str  # a Keras dtype policy
+    worker: int = 0  # this machine's number. The first alone validates and writes.
+    workers: int = 1
+
+    def slots(self, recipe: "Recipe") -> list[range]:
+        """The places in a batch that each replica takes. The last may run past the batch's end."""
+        replicas, parts = self.strategy.num_replicas_in_sync, recipe.accumulation_steps
+        each = -(-recipe.batch_size // (replicas * parts)) * parts
+        return [range(replica * each, (replica + 1) * each) for replica in range(replicas)]
+
+    def own_rows(self, recipe: "Recipe", count: int) -> list[int]:
+        """Those of a batch of `count` that this machine uses. A job need not prepare the others."""
+        slots = self.slots(recipe)
+        each = len(slots) // self.workers
+        return sorted({slot % count for part in slots[self.worker * each :][:each] for slot in part})
 
 
 class Job(Protocol):
@@ -186,6 +200,9 @@ class Task(Protocol):
 
     def read_inputs(self, typed: Sequence[Any]) -> list[Any]:
         """What a model's `predict` takes, from what the command line names."""
+
+    def read_instance(self, instance: Any, index: int) -> Any:
+        """The same, from a request's JSON. It must never name a file to be read."""
 
     def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
         """What went in, the answer and how sure it is, by the names that users see."""

@@ -46,7 +46,13 @@ def test_every_setting_reaches_a_step(tmp_path):
         for task in compiled(tmp_path, task=name)["root"]["dag"]["tasks"].values()
         for p in task["inputs"].get("parameters", {}).values()
     }
-    assert used - {None, "work"} == set(regraft.Settings.model_fields) - {"out", "mode", "task"}
+    assert used - {None, "work", "results"} == set(regraft.Settings.model_fields) - {
+        "out",
+        "mode",
+        "task",
+        "on",
+        "cloud",
+    }
 
 
 def test_questions_go_through_the_same_components_and_refuse_image_settings(tmp_path):

@@ -46,8 +46,8 @@ def locate(typed: str) -> Checkpoint:
     here = _fetched(path) if storage.is_remote(path) else path
     if os.path.exists(here) or (here and _bundle_parts(here)):
         found = files_at(here, typed)
-        beside = (f"{folder_of(found)}/{name}" for name in (*SIDE_FILES, ModelCard.FILE, "backbone.json"))
-        fingerprint = fingerprints.of_files([*found.files, *filter(os.path.isfile, beside)])
+        others = (f"{folder_of(found)}/{name}" for name in beside(os.path.basename(found.path)))
+        fingerprint = fingerprints.of_files([*found.files, *filter(os.path.isfile, others)])
         return dataclasses.replace(found, reference=path, fingerprint=fingerprint)
     if name := applications.named(typed):
         fingerprint = fingerprints.of_values(name, importlib.metadata.version("keras"))
@@ -69,6 +69,27 @@ def locate(typed: str) -> Checkpoint:
     )
 
 
+def is_on_disk(typed: str) -> bool:
+    path = "" if "://" in typed.removeprefix("file://") else storage.resolve(typed)
+    return bool(path) and (os.path.exists(path) or bool(_bundle_parts(path)))
+
+
+def beside(name: str) -> list[str]:
+    """The files that may belong with a checkpoint of this name."""
+    return list(
+        dict.fromkeys(
+            [
+                *SIDE_FILES,
+                _INDEX,
+                ModelCard.FILE,
+                "backbone.json",
+                f"{os.path.splitext(name)[0]}.json",
+                f"{name.partition('.')[0]}.json",
+            ]
+        )
+    )
+
+
 def _fetched(path: str) -> str:
     """A local copy of a remote checkpoint's files and of those beside them, or "" if there are none."""
     if storage.is_web(path):
@@ -84,8 +105,7 @@ def _fetched(path: str) -> str:
         return ""
     if name in (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES) or _SHARD.fullmatch(name):
         return cache.local_folder(folder)
-    beside = (*SIDE_FILES, ModelCard.FILE, "backbone.json", f"{name.partition('.')[0]}.json")
-    entries = [storage.stat(f"{folder}/{other}") for other in names if other in own or other in beside]
+    entries = [storage.stat(f"{folder}/{other}") for other in names if other in own or other in beside(name)]
     return f"{cache.local_folder(folder, [entry for entry in entries if entry])}/{name}"
 
 

@@ -15,6 +15,7 @@ from regraft.documents import Document
 from regraft.errors import RegraftError, some
 from regraft.model_card import ModelCard
 from regraft.settings import CheckpointOptions, InputScaling
+from regraft.storage import cache
 
 
 class Backbone(Document):
@@ -134,7 +135,7 @@ def _open(checkpoint: Checkpoint, options: CheckpointOptions) -> Source:
     if keras_loading.has_architecture(checkpoint.path):
         return keras_format.KerasSource(keras_loading.load_model(checkpoint.path))
     architecture = options.architecture or ""
-    return keras_weights.open_weights(checkpoint.path, os.path.expanduser(architecture))
+    return keras_weights.open_weights(checkpoint.path, cache.local_file(os.path.expanduser(architecture)))
 
 
 def _mark(checkpoint: Checkpoint) -> Backbone | None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from regraft import aliases
-from regraft.cli import checking, checkpoints, models, pipelines, records
+from regraft.cli import checking, checkpoints, models, pipelines, records, serving
 from regraft.errors import RegraftError, describe
 from regraft.text import printable
 
@@ -28,6 +28,7 @@ for _command, _example in (
     (checking.check, "regraft check photos.csv --model facebook/dinov2-small"),
     (models.evaluate, "regraft evaluate runs/photos/model holdout.csv --out scores"),
     (models.predict, "regraft predict runs/photos/model new.jpg"),
+    (serving.serve, "regraft serve runs/photos/model --port 8080"),
     (records.preprocess, "regraft preprocess photos --out records --records-per-shard 1000"),
     (records.count, "regraft count records --expect photos.csv --by-label"),
     (records.show, 'regraft show "records/train-*" --out sheet.png'),

@@ -7,17 +7,24 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from regraft.settings import PATTERN_SETTINGS, Options
+from regraft.options import Options
+from regraft.settings import PATTERN_SETTINGS
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def flags_for(options: type[Options]) -> Callable[[Command], Command]:
-    """Adds the flags to a command that takes **flags. Those that the user leaves out arrive as None."""
+def flags_for(*groups: type[Options]) -> Callable[[Command], Command]:
+    """Adds the flags to a command that takes **flags, for each setting that has a description.
+
+    Those that the user leaves out arrive as None.
+    """
 
     def decorate(command: Command) -> Command:
         own = {n: p for n, p in inspect.signature(command).parameters.items() if p.kind != p.VAR_KEYWORD}
-        added = [_flag(name, field) for name, field in options.model_fields.items() if name not in own]
+        fields = {name: field for group in groups for name, field in group.model_fields.items()}
+        added = [
+            _flag(name, field) for name, field in fields.items() if name not in own and field.description
+        ]
         command.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]
         return command
 

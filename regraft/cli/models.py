@@ -27,7 +27,8 @@ def evaluate(
     """Score a trained model on all of DATA."""
     options = EvaluateOptions(**given(flags))
     with library_noise_hidden():
-        from regraft.evaluation.standalone import REPORT, evaluate_on
+        from regraft.evaluation.results import REPORT
+        from regraft.evaluation.standalone import evaluate_on
 
         evaluation = evaluate_on(model, data, out, options)
     if as_json:

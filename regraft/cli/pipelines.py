@@ -13,6 +13,7 @@ import typer
 
 from regraft import storage
 from regraft.cli.flags import flags_for, given
+from regraft.cloud import Cloud, Platform
 from regraft.progress import duration
 from regraft.settings import DATA_FORMS, Mode, Settings
 from regraft.settings_file import read_settings_file
@@ -30,49 +31,100 @@ def settings_from(config: str | None, flags: dict[str, Any]) -> Settings:
         stored = {
             name: value for name, value in stored.items() if name not in ("shards", "records_per_shard")
         }
-    return Settings(**stored | given(flags))
+    flags = given(flags)
+    if cloud := {name: flags.pop(name) for name in Cloud.model_fields if name in flags}:
+        flags["cloud"] = (stored["cloud"] if isinstance(stored.get("cloud"), dict) else {}) | cloud
+    return Settings(**stored | flags)
 
 
-@flags_for(Settings)
+@flags_for(Settings, Cloud)
 def run(
     data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Folder for the results.")] = None,
     config: Config = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics and paths as JSON.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="In a cloud: follow the steps, and fetch the results.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="In a cloud: show the steps, machines and roles.")
+    ] = False,
     **flags: Any,
 ) -> None:
-    """Train and evaluate a model: the whole pipeline, on this machine.
+    """Train and evaluate a model: the whole pipeline.
 
     Training settings that are left out are chosen for the model and the device, and printed.
     """
     settings = settings_from(config, flags | {"data": data, "out": out})
     if not settings.data or not settings.out:
         raise typer.BadParameter("give DATA and --out, like: regraft run photos --out runs/photos")
-    _run(settings, as_json, "INPUT")
+    if dry_run:
+        _show_plan(settings, as_json)
+    else:
+        _run(settings, as_json, "INPUT", wait)
+
+
+def _show_plan(settings: Settings, as_json: bool) -> None:
+    from regraft.runners import remote
+
+    if settings.on not in remote.PLATFORMS:
+        raise typer.BadParameter(
+            "--dry-run needs --on vertex or kubeflow. To look at the data, use regraft check"
+        )
+    plan, roles = remote.plan(settings), remote.roles(settings)
+    steps = [(name, machine.describe(), image) for name, (machine, image) in plan.pipeline.steps.items()]
+    if as_json:
+        print(
+            json.dumps(
+                {
+                    "steps": steps,
+                    "roles": roles,
+                    "results": plan.folder,
+                    "parameters": plan.pipeline.parameters,
+                }
+            )
+        )
+        return
+    lines = [
+        "Steps:",
+        *(f"  {name:18}{machine:44}{image}" for name, machine, image in steps),
+        "Roles:",
+        *(f"  {who} needs {role} on {what}" for who, role, what in roles),
+        *(f"Would stage {len(files):,} files in {folder}" for folder, files in plan.uploads.items()),
+        f"Results would go to {plan.folder}",
+    ]
+    print(printable("\n".join(lines)))
 
 
 def demo(
     out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the results.")] = "runs/demo",
+    on: Annotated[Literal["local", "docker"], typer.Option(help="Where the steps run.")] = "local",
+    image: Annotated[str | None, typer.Option(help="With --on docker: the steps' image.")] = None,
 ) -> None:
     """Run the pipeline on built-in images of digits."""
     print("Preparing the digits and a small pretrained backbone", file=sys.stderr)
     from regraft.runners.demo import prepare_demo
 
-    settings = prepare_demo(out)
+    settings = prepare_demo(out).model_copy(update={"on": on, "cloud": Cloud(image=image)})
     _run(settings, False, _shown(Path(settings.data, "7", "0007.png")))
 
 
-def _run(settings: Settings, as_json: bool, sample: str) -> None:
-    from regraft.runners import local
+def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> None:
+    from regraft.runners import remote, running
 
     began = time.monotonic()
     try:
-        result = local.run(settings)
+        result = running.run(settings, wait=wait)
     except KeyboardInterrupt:
-        print("Stopped. Run the same command again to go on from here.", file=sys.stderr)
+        in_cloud = "Stopped watching. If the run was submitted, it goes on: cancel it on its page."
+        here = "Stopped. Run the same command again to go on from here."
+        print(in_cloud if settings.on in remote.PLATFORMS else here, file=sys.stderr)
         raise typer.Exit(130) from None
     if as_json:
         print(json.dumps(dataclasses.asdict(result), default=str))
+        return
+    if not result.metrics:
+        print(printable(f"Follow it at {result.log}\nThe model will be {result.model}"))
         return
     program = "regraft" if os.path.dirname(sys.argv[0]) in os.get_exec_path() else _shown(Path(sys.argv[0]))
     print(f"\nFinished in {duration(time.monotonic() - began)}")
@@ -97,9 +149,10 @@ def compile(
     config: Config = None,
     mode: Annotated[Mode | None, typer.Option(help="Which graph. Default: fine-tune.")] = None,
     task: Annotated[Literal["images", "qa"] | None, typer.Option(help="Default: told from the data.")] = None,
+    on: Annotated[Platform | None, typer.Option(help="Whose images and machines to name.")] = None,
 ) -> None:
     """Write the pipeline as KFP YAML, with the settings as its defaults."""
     from regraft.runners.compiling import compile_pipeline
 
-    compile_pipeline(settings_from(config, {"mode": mode, "task": task}), storage.resolve(out))
+    compile_pipeline(settings_from(config, {"mode": mode, "task": task, "on": on}), storage.resolve(out))
     print(printable(f"Wrote {out}"))

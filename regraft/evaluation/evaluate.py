@@ -4,13 +4,12 @@ from typing import ClassVar
 
 import pydantic
 
-from regraft import outputs, progress, storage
+from regraft import outputs, progress
 from regraft.documents import Document
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.records.splitting import TEST, UNSPLIT
-from regraft.records.writing import LISTS
 from regraft.settings import PredictOptions
 from regraft.task import Evaluation, task_named
 
@@ -41,10 +40,3 @@ def evaluate(
     if split != UNSPLIT:
         progress.note(f"{split.capitalize()} {evaluation.summary}")
     return evaluation
-
-
-def copy_results(records: str, evaluation: str, folder: str) -> None:
-    """Gathers the scores, the predictions and the lists of rows left out in one local folder."""
-    lists = [(records, name) for name in LISTS if name in outputs.written_in(records)]
-    for home, name in (*((evaluation, name) for name in outputs.written_in(evaluation)), *lists):
-        storage.write_bytes(f"{folder}/{name}", storage.read_bytes(f"{home}/{name}"))

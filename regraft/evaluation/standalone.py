@@ -4,14 +4,13 @@ import tempfile
 
 from regraft import outputs, storage
 from regraft.errors import RegraftError
-from regraft.evaluation.evaluate import Metrics, copy_results, evaluate
+from regraft.evaluation.evaluate import Metrics, evaluate
 from regraft.evaluation.report import write_report
+from regraft.evaluation.results import REPORT, gather_scores
 from regraft.model_card import ModelCard
 from regraft.records.splitting import UNSPLIT
 from regraft.settings import EvaluateOptions, PreprocessOptions
 from regraft.task import Evaluation, model_folder, name_of_task, task_named
-
-REPORT = "report.html"
 
 
 def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Evaluation:
@@ -30,5 +29,5 @@ def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Ev
         task.preprocess(listing.held_out(), records, whole, for_training=False, lists=out, backbone=folder)
         evaluation = evaluate(folder, records, scores, UNSPLIT, options)
         write_report(folder, records, scores, f"{staging}/{REPORT}")
-        copy_results(records, scores, staging)
+        gather_scores(records, scores, staging)
     return evaluation

@@ -7,7 +7,7 @@ import numpy as np
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, RunInference
 
 from regraft import outputs, progress, storage
-from regraft.beam import beam, pipeline
+from regraft.beam import beam, is_shared, pipeline
 from regraft.checkpoints.strip import Backbone
 from regraft.errors import RegraftError
 from regraft.images import features, recognition, records
@@ -22,6 +22,7 @@ from regraft.parallel import ordered_map
 from regraft.records.counting import verify_files
 from regraft.records.framing import read_records, write_records
 from regraft.records.manifest import Manifest
+from regraft.storage import cache
 from regraft.training.devices import has_gpu
 
 Extractor = Callable[[Sequence[bytes]], np.ndarray]
@@ -37,14 +38,20 @@ def extract_features(
     splits: Sequence[str] = (),
     batch_size: int | None = None,
     work: str = "",
+    flags: str | None = None,
 ) -> Features:
-    """Writes the features of the named splits, or of all. `work` keeps activations for fine-tuning."""
+    """Writes the features of the named splits, or of all. `work` keeps activations for fine-tuning.
+
+    `flags` are Beam's options.
+    """
     manifest, stripped = Manifest.read(records_folder), Backbone.read(backbone)
-    architecture = recognition.of_backbone(backbone).at_size(image_size)
+    architecture = recognition.of_backbone(cache.local_folder(backbone)).at_size(image_size)
     chosen = {name: manifest.split(name) for name in splits} or manifest.splits
     total = sum(split.records for split in chosen.values())
     shards = [shard for split in chosen.values() for shard in split.shards]
-    handler = _Handler(architecture, backbone, work and storage.resolve(work), total, batch_size)
+    # Activations are worth keeping only where fine-tuning will find them.
+    kept = "" if flags or not work or storage.is_remote(work) else storage.resolve(work)
+    handler = _Handler(architecture, backbone, kept, total, batch_size)
     result = Features(
         task=manifest.task,
         labels=manifest.labels,
@@ -59,8 +66,8 @@ def extract_features(
             source_ids=manifest.source_ids,
         ).stamped(),
     )
-    with outputs.staged(out, Features.FILE) as staging:
-        with progress.meter("Extracting features", total), pipeline() as running:
+    with outputs.staged(out, Features.FILE, shared=is_shared(flags, out)) as staging:
+        with progress.meter("Extracting features", total), pipeline(flags) as running:
             _ = (
                 running
                 | beam.Create([shard.file for shard in shards])
@@ -111,7 +118,7 @@ class _Handler(ModelHandler):
 
     def load_model(self) -> Extractor:
         architecture = self._architecture
-        network = Network.pretrained(architecture, self._backbone, classes=1)
+        network = Network.pretrained(architecture, cache.local_folder(self._backbone), classes=1)
         xla = uses_xla(architecture, self._images)
         if architecture.is_transformer and not has_gpu():
             blocks = default_top_blocks(architecture)

@@ -39,7 +39,9 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
 
         from regraft.images.extract import extract_features
 
-        features = extract_features(records, backbone, f"{scratch}/features", options.image_size)
+        features = extract_features(
+            records, backbone, f"{scratch}/features", options.image_size, flags=options.beam
+        )
         _write_arrays(f"{scratch}/features", features, f"{staging}/{ARRAYS}")
         for name in (Features.FILE, *(shard.file for s in features.splits.values() for shard in s.shards)):
             os.replace(f"{scratch}/features/{name}", f"{staging}/{name}")

@@ -7,10 +7,9 @@ references pass between them, so no pixels are shuffled and bad data fails befor
 import dataclasses
 import itertools
 import os
-import shutil
 
 from regraft import fingerprints, outputs, progress, storage
-from regraft.beam import beam, count, pipeline
+from regraft.beam import beam, count, is_shared, pipeline
 from regraft.errors import RegraftError
 from regraft.images import decoding, records
 from regraft.images.inspection import inspect
@@ -24,7 +23,7 @@ from regraft.settings import PreprocessOptions
 
 
 def account_for(listing: Listing, scratch: str, options: PreprocessOptions, keep: bool = True) -> Account:
-    rows, _ = inspect(listing, scratch, keep)
+    rows, _ = inspect(listing, scratch, keep, options.beam)
     account = accounting.settle(rows, options)
     warnings = [warning for source in listing.sources for warning in source.warnings]
     return dataclasses.replace(account, warnings=[*warnings, *account.warnings])
@@ -39,7 +38,7 @@ def preprocess(
     rejected, they are listed in `lists`, or else in `out`.
     """
     outputs.refuse_outputs_inside(listing.locations(), out)
-    with outputs.staged(out, Manifest.FILE) as staging:
+    with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
         scratch = f"{staging}/scratch"
         account = account_for(listing, scratch, options)
         writing.refuse_too_many_rejections(account, options, lists or out)
@@ -47,20 +46,22 @@ def preprocess(
             accounting.refuse_untrainable(account, options)
             accounting.refuse_one_class(account)
         manifest = writing.plan(listing, account, options)
-        _write_shards(account, manifest, scratch, staging)
-        shutil.rmtree(scratch)
+        _write_shards(account, manifest, scratch, staging, options.beam)
+        storage.remove_folder(scratch)
         writing.finish(account, manifest, staging)
     writing.announce(manifest, f"{len(manifest.labels):,} classes")
     return manifest
 
 
-def _write_shards(account: Account, manifest: Manifest, scratch: str, staging: str) -> None:
+def _write_shards(
+    account: Account, manifest: Manifest, scratch: str, staging: str, flags: str | None
+) -> None:
     plans = []
     for name, split in manifest.splits.items():
         rows = iter(account.splits[name])
         plans += [save_rows(f"{scratch}/{s.file}", itertools.islice(rows, s.records)) for s in split.shards]
     ids = {label: index for index, label in enumerate(manifest.labels)}
-    with progress.meter("Writing records", manifest.written), pipeline() as running:
+    with progress.meter("Writing records", manifest.written), pipeline(flags) as running:
         _ = running | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging, ids)
 
 
@@ -82,5 +83,8 @@ def _write_shard(plan: str, staging: str, ids: dict[str, int]) -> None:
         return records.encode(row, ids[row.label], decoding.normalise(data, known_good=True))
 
     rows = load_rows(plan)
-    write_records(f"{staging}/{os.path.basename(plan)}", ordered_map(to_record, rows))
+    write_records(
+        f"{staging}/{os.path.basename(plan)}",
+        ordered_map(to_record, rows, storage.CONNECTIONS if storage.is_remote(plan) else None),
+    )
     count("records_written", len(rows))

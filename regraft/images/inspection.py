@@ -25,16 +25,21 @@ _ROWS_PER_CHUNK = 256
 Read = tuple[Row, bytes]
 
 
-def inspect(listing: Listing, scratch: str, keep: bool = True) -> tuple[list[Row], dict[str, int]]:
+def inspect(
+    listing: Listing, scratch: str, keep: bool = True, flags: str | None = None
+) -> tuple[list[Row], dict[str, int]]:
     """Every row, with a digest or a problem, and Beam's counters. `keep=False` writes no packs."""
     chunks: list[list[str]] = []
     jobs = []
     for index, source in enumerate(listing.sources):
-        groups = batched(_rows(listing, index), 1 if source.layout else _ROWS_PER_CHUNK)
+        groups = batched(
+            _reachable(_rows(listing, index), f"{scratch}/files-{index}"),
+            1 if source.layout else _ROWS_PER_CHUNK,
+        )
         chunks.append([save_rows(f"{scratch}/rows-{index}-{n}", group) for n, group in enumerate(groups)])
         jobs += [(chunk, source.layout) for chunk in chunks[-1]]
     total = 0 if any(source.layout for source in listing.sources) else len(listing.files)
-    with progress.meter("Reading images", total), pipeline() as running:
+    with progress.meter("Reading images", total), pipeline(flags) as running:
         _ = running | beam.Create(jobs) | "Inspect" >> beam.MapTuple(_inspect_chunk, keep=keep)
     counted = counters(running)
     logging.getLogger(__name__).info("Beam counters: %s", counted)
@@ -70,6 +75,21 @@ def _rows(listing: Listing, index: int) -> Iterator[Row]:
                 file.group,
                 where,
             )
+
+
+def _reachable(rows: Iterable[Row], scratch: str) -> Iterable[Row]:
+    """Workers on other machines cannot read this one's files, such as those of an unpacked archive."""
+
+    def copied(numbered: tuple[int, Row]) -> Row:
+        number, row = numbered
+        if storage.is_remote(row.path) or row.problem:
+            return row
+        path = f"{scratch}/{number}/{os.path.basename(row.path)}"
+        if storage.is_file(row.path):
+            storage.copy(row.path, path)
+        return replace(row, path=path)
+
+    return ordered_map(copied, enumerate(rows), storage.CONNECTIONS) if storage.is_remote(scratch) else rows
 
 
 def _with_splits(rows: list[Row]) -> list[Row]:

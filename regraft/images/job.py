@@ -36,7 +36,7 @@ class ImageJob:
     def __init__(
         self, folder: str, start: Start, options: TrainingOptions, devices: Devices, work: str
     ) -> None:
-        self._folder, self._manifest = folder, Manifest.read(folder)
+        self._folder, self._manifest, self._devices = folder, Manifest.read(folder), devices
         # Reading the labels also checks them all, before any time is spent.
         self._labels = {
             split: np.array([record.label for record in self._read(split)]) for split in (TRAIN, VALIDATION)
@@ -87,13 +87,19 @@ class ImageJob:
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         def prepare(numbered: tuple[int, list[bytes]]) -> Batch:
             step, raw = numbered
-            rows = [records.parse(record, len(self._manifest.labels)) for record in raw]
+            own = self._devices.own_rows(self.recipe, len(raw))
+            rows = [records.parse(raw[index], len(self._manifest.labels)) for index in own]
             # Seeded by position, so that a resumed run draws what the killed one would have.
-            rng = np.random.default_rng([self.recipe.seed, epoch, 1 + step])
-            return {
+            rng = np.random.default_rng([self.recipe.seed, epoch, 1 + step, self._devices.worker])
+            arrays = {
                 "inputs": self._augmented([row.data for row in rows], rng),
                 "labels": np.array([row.label for row in rows], np.int32),
             }
+            # Other machines' rows are never looked at, so any will do in their place.
+            places = np.searchsorted(own, range(len(raw))) % len(own)
+            return (
+                arrays if len(own) == len(raw) else {name: values[places] for name, values in arrays.items()}
+            )
 
         order = shuffled(
             self._folder, self._manifest.split(TRAIN), np.random.default_rng([self.recipe.seed, epoch])

@@ -3,6 +3,7 @@
 Each function imports its own part, so that a step pays for TensorFlow or Beam only if it uses them.
 """
 
+import base64
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,7 +54,7 @@ def check_data(listing: Listing) -> None:
 def account_for(listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
     from regraft.images import ingest
 
-    return ingest.account_for(listing, scratch, options, keep=False)
+    return ingest.account_for(listing, scratch, options.model_copy(update={"beam": None}), keep=False)
 
 
 def check_account(account: Account, options: PreprocessOptions) -> None:
@@ -106,6 +107,18 @@ def read_inputs(typed: Sequence[Any]) -> list[Any]:
     if not all(isinstance(item, str) for item in typed):
         raise RegraftError("This model labels images, and answers no questions. Name image files.")
     return expand_inputs(list(typed))
+
+
+def read_instance(instance: Any, index: int) -> Any:
+    from regraft.images import decoding
+
+    for key in ("image_bytes", "content", "b64"):
+        instance = instance.get(key, instance) if isinstance(instance, dict) else instance
+    try:
+        data = base64.b64decode("".join(instance.split()).replace("-", "+").replace("_", "/"), validate=True)
+    except (AttributeError, TypeError, ValueError):
+        raise RegraftError('it is not like {"image_bytes": {"b64": "..."}}, with a file in base64.') from None
+    return decoding.normalise(data).data
 
 
 def describe_prediction(given: Any, prediction: Any) -> dict[str, Any]:

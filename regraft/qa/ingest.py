@@ -6,24 +6,24 @@ a second pass copies each record to its place.
 
 import collections
 import dataclasses
-import functools
 import itertools
 import json
 import os
-import shutil
 
 from regraft import outputs, progress, storage
-from regraft.beam import beam, count, pipeline
+from regraft.beam import beam, count, is_shared, pipeline
 from regraft.listing import Listing
 from regraft.parallel import batched, ordered_map
 from regraft.qa import accounting, records, windows
 from regraft.qa.checkpoint import Checkpoint
 from regraft.qa.squad import Answer, Question
+from regraft.qa.vocabulary import Vocabulary
 from regraft.records import writing
 from regraft.records.framing import write_records
 from regraft.records.manifest import Manifest, Split
 from regraft.records.sharding import plan_shards
 from regraft.settings import PreprocessOptions
+from regraft.storage import cache
 from regraft.text import csv_bytes
 
 _QUESTIONS_PER_CHUNK = 2000
@@ -36,9 +36,9 @@ Place = tuple[str, int, int]
 def preprocess(
     listing: Listing, out: str, options: PreprocessOptions, backbone: str, for_training: bool, lists: str = ""
 ) -> Manifest:
-    checkpoint = Checkpoint(backbone)
+    checkpoint = Checkpoint(cache.local_folder(backbone))
     sizes = windows.sizes(options, checkpoint.architecture)
-    with outputs.staged(out, Manifest.FILE) as staging:
+    with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
         found = accounting.account_for(listing, options)
         account, scratch = found.account, f"{staging}/scratch"
         writing.refuse_too_many_rejections(account, options, lists or out)
@@ -46,7 +46,7 @@ def preprocess(
             accounting.refuse_untrainable(account, options)
         order = {name: [row.offset for row in rows] for name, rows in account.splits.items()}
         wanted = {index: found.questions[index] for index in sorted(itertools.chain(*order.values()))}
-        places, totals = _tokenise(wanted, backbone, sizes, scratch)
+        places, totals = _tokenise(wanted, checkpoint.vocabulary, sizes, scratch, options.beam)
         by_split = {
             name: [place for index in indices for place in places[index]] for name, indices in order.items()
         }
@@ -69,8 +69,8 @@ def preprocess(
                 "warnings": manifest.warnings + _warnings(unknown, totals["unreachable"]),
             }
         )
-        _write_shards(by_split, manifest, scratch, staging)
-        shutil.rmtree(scratch)
+        _write_shards(by_split, manifest, scratch, staging, options.beam)
+        storage.remove_folder(scratch)
         storage.write_bytes(
             f"{staging}/{writing.REPAIRED}", csv_bytes(("id", "answer", "given", "found"), found.repairs)
         )
@@ -89,7 +89,11 @@ def _warnings(unknown: float, unreachable: int) -> list[str]:
 
 
 def _tokenise(
-    questions: dict[int, Question], backbone: str, sizes: windows.Sizes, scratch: str
+    questions: dict[int, Question],
+    vocabulary: Vocabulary,
+    sizes: windows.Sizes,
+    scratch: str,
+    flags: str | None,
 ) -> tuple[dict[int, list[Place]], collections.Counter[str]]:
     chunks = []
     for number, group in enumerate(batched(questions.values(), _QUESTIONS_PER_CHUNK)):
@@ -100,8 +104,8 @@ def _tokenise(
         ]
         chunks.append(f"{scratch}/questions-{number}")
         storage.write_bytes(chunks[-1], json.dumps([list(contexts), rows]).encode())
-    with progress.meter("Tokenising", len(questions)), pipeline() as running:
-        _ = running | beam.Create(chunks) | "Tokenise" >> beam.Map(_tokenise_chunk, backbone, sizes)
+    with progress.meter("Tokenising", len(questions)), pipeline(flags) as running:
+        _ = running | beam.Create(chunks) | "Tokenise" >> beam.Map(_tokenise_chunk, vocabulary, sizes)
     places: list[list[Place]] = []
     totals: collections.Counter[str] = collections.Counter()
     for chunk in chunks:
@@ -112,13 +116,7 @@ def _tokenise(
     return dict(zip(questions, places, strict=True)), totals
 
 
-@functools.lru_cache(maxsize=1)
-def _checkpoint(backbone: str, _run: str) -> Checkpoint:
-    return Checkpoint(backbone)
-
-
-def _tokenise_chunk(chunk: str, backbone: str, sizes: windows.Sizes) -> None:
-    vocabulary = _checkpoint(backbone, os.path.dirname(chunk)).vocabulary
+def _tokenise_chunk(chunk: str, vocabulary: Vocabulary, sizes: windows.Sizes) -> None:
     contexts, rows = json.loads(storage.read_bytes(chunk))
     questions = [
         Question(
@@ -140,7 +138,9 @@ def _tokenise_chunk(chunk: str, backbone: str, sizes: windows.Sizes) -> None:
     count("rows_read", len(questions))
 
 
-def _write_shards(places: dict[str, list[Place]], manifest: Manifest, scratch: str, staging: str) -> None:
+def _write_shards(
+    places: dict[str, list[Place]], manifest: Manifest, scratch: str, staging: str, flags: str | None
+) -> None:
     plans = []
     for name, split in manifest.splits.items():
         members = iter(places[name])
@@ -149,7 +149,7 @@ def _write_shards(places: dict[str, list[Place]], manifest: Manifest, scratch: s
             storage.write_bytes(
                 plans[-1], json.dumps(list(itertools.islice(members, shard.records))).encode()
             )
-    with pipeline() as running:
+    with pipeline(flags) as running:
         _ = running | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging)
 
 

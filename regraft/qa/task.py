@@ -124,6 +124,14 @@ def read_inputs(typed: Sequence[Any]) -> list[Any]:
     return found
 
 
+def read_instance(instance: Any, index: int) -> Any:
+    row = instance if isinstance(instance, dict) else {}
+    question = squad.question_from(row, row.get("context"), str(index))
+    if question.problem:
+        raise RegraftError(f'it {question.problem}. Send it like {{"question": "...", "context": "..."}}.')
+    return question
+
+
 def describe_prediction(given: Any, prediction: Any) -> dict[str, Any]:
     return {"id": prediction.id, "answer": prediction.answer, "score": prediction.score}
 

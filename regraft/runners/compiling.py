@@ -1,50 +1,72 @@
 """The pipeline as KFP YAML."""
 
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from regraft import storage
+from regraft.cloud import Machine
 from regraft.errors import RegraftError, some
-from regraft.settings import Settings
+from regraft.settings import RUNNER_SETTINGS, Settings
 from regraft.task import name_of_task
 
+FAILURE_FILE = "failure.txt"
 _TITLES = {"images": "image classification", "qa": "question answering"}
 
 
-def pipeline_for(settings: Settings) -> tuple[Any, dict[str, Any]]:
-    """The pipeline for the settings' task and mode, and its parameters."""
-    from regraft import pipelines
+@dataclass(frozen=True)
+class Compiled:
+    yaml: bytes  # with the parameters as its defaults
+    parameters: dict[str, Any]
+    steps: dict[str, tuple[Machine, str]]  # with their images
 
-    task = settings.task or (name_of_task(settings.data) if settings.data else "images")
+
+def task_of(settings: Settings) -> str:
+    return settings.task or (name_of_task(settings.data) if settings.data else "images")
+
+
+def compiled(settings: Settings, work: str, results: str = "") -> Compiled:
+    """The pipeline for the settings' task, mode and platform. With `results`, it publishes them there."""
+    from kfp import compiler
+
+    from regraft import pipelines
+    from regraft.pipelines._placing import Steps
+
+    task = task_of(settings)
+    failure_file = f"{work}/{FAILURE_FILE}" if storage.is_bucket(work) else ""
+    steps = Steps(settings.cloud, settings.on, bool(settings.beam), failure_file)
     pipeline = (
-        pipelines.question_answering() if task == "qa" else pipelines.image_classification(settings.mode)
+        pipelines.question_answering(steps)
+        if task == "qa"
+        else pipelines.image_classification(settings.mode, steps)
     )
     declared = pipeline.component_spec.inputs
-    changed = set(settings.model_dump(exclude_defaults=True)) - {
-        "out",
-        "task",
-        *(["mode"] * (task == "images")),
-    }
+    changed = set(settings.model_dump(exclude_defaults=True)) - (
+        RUNNER_SETTINGS - ({"mode"} if task == "qa" else set())
+    )
     if foreign := sorted(changed - declared.keys()):
         flags = some((f"--{name.replace('_', '-')}" for name in foreign), 20)
         raise RegraftError(f"The task is {_TITLES[task]}, which has no use for {flags}. Leave that out.")
-    values = settings.parameters(task) | {"work": settings.out and f"{settings.out}/work"}
-    return pipeline, {
+    beam = settings.cloud.beam_options(settings.beam or "", f"{work}/dataflow")
+    values = settings.parameters(task) | {"work": work, "results": results, "beam": beam}
+    for name, value in values.items():
+        if isinstance(value, str) and "{{" in value:
+            raise RegraftError(f'{name} is {value}, and kfp reads "{{{{" as a placeholder. Rename it.')
+    parameters = {
         # kfp cannot carry None, so a switch or a number that may be unset travels as text.
         name: str(value) if declared[name].type == "String" else value
         for name, value in values.items()
         if name in declared and value != ""
     }
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, "pipeline.yaml")
+        compiler.Compiler().compile(pipeline, str(draft), pipeline_parameters=parameters)
+        return Compiled(draft.read_bytes(), parameters, steps.placed)
 
 
 def compile_pipeline(settings: Settings, path: str) -> None:
-    """Writes the pipeline with the settings as its parameters' defaults."""
-    from kfp import compiler
-
-    pipeline, parameters = pipeline_for(settings)
-    with tempfile.TemporaryDirectory() as scratch:
-        # kfp accepts only some file names, and could leave half a file.
-        draft = Path(scratch, "pipeline.yaml")
-        compiler.Compiler().compile(pipeline, str(draft), pipeline_parameters=parameters)
-        storage.write_bytes(path, draft.read_bytes())
+    out = settings.out and storage.resolve(settings.out)
+    storage.write_bytes(
+        path, compiled(settings, out and f"{out}/work", out if storage.is_bucket(out) else "").yaml
+    )

@@ -17,14 +17,21 @@ from pathlib import Path
 from regraft import progress, storage
 
 PIPELINE_FILE = "pipeline.yaml"
+DOCKER_FILE = "docker.json"  # the containers' arguments, or null
 OUTPUTS_FILE = "outputs.json"
 
 
-def _stop_with_parent() -> None:
+def _stop_with_parent(work: Path, in_containers: bool) -> None:
     """The parent holds our standard input open, so it closes however the parent ends."""
     while os.read(0, 1024):
         pass
-    os.killpg(0, signal.SIGKILL)
+    try:
+        if in_containers:
+            from regraft.runners import containers
+
+            containers.stop_all(work)
+    finally:
+        os.killpg(0, signal.SIGKILL)
 
 
 def _use_interpreter(command: list[str], interpreter: str) -> list[str]:
@@ -61,15 +68,22 @@ class _CacheHits(logging.Handler):
 
 
 def main(work: Path) -> None:
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    arguments = json.loads((work / DOCKER_FILE).read_bytes())
+    threading.Thread(target=_stop_with_parent, args=(work, bool(arguments)), daemon=True).start()
     from kfp import components, local
     from kfp.local import subprocess_task_handler
 
     subprocess_task_handler.replace_python_executable = _use_interpreter
+    if arguments:
+        from kfp.local import docker_task_handler
+
+        from regraft.runners import containers
+
+        docker_task_handler.run_docker_container = containers.run_container
     logging.basicConfig(level=logging.INFO, handlers=[logging.StreamHandler(), _CacheHits()])
     forget_altered_outputs(work / "cache")
     local.init(
-        runner=local.SubprocessRunner(use_venv=False),
+        runner=local.DockerRunner(**arguments) if arguments else local.SubprocessRunner(use_venv=False),
         pipeline_root=str(work / "steps"),
         enable_caching=True,
         cache_root=str(work / "cache"),

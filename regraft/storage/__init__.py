@@ -10,11 +10,13 @@ import importlib
 import io
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from regraft.errors import RegraftError
+from regraft.parallel import ordered_map
 from regraft.storage import local
 from regraft.storage.basics import CONNECTIONS, Entry, StorageError, TooLargeError
 from regraft.storage.local import locked
@@ -160,9 +162,22 @@ def write_bytes(path: str, data: bytes) -> None:
         file.write(data)
 
 
-def move_in(local_file: str, path: str) -> None:
-    """Puts a finished local file in place, in one step."""
-    _store(path).move_in(local_file, path)
+def move_in(finished: str, path: str) -> None:
+    """Puts a finished file in place, in one step. It is a local one, or in the same bucket."""
+    _store(path).move_in(finished, path)
+
+
+def copy(source: str, path: str) -> None:
+    with open_read(source) as original, open_write(path) as file:
+        shutil.copyfileobj(original, file, 1 << 20)
+
+
+def remove_folder(folder: str) -> None:
+    """Only for Regraft's own scratch folders."""
+    if is_remote(folder):
+        list(ordered_map(remove, [f"{folder}/{entry.name}" for entry in walk(folder)], CONNECTIONS))
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove(path: str) -> None:

@@ -131,10 +131,17 @@ def open_write(path: str) -> Iterator[BinaryIO]:
         _upload(file, path)
 
 
-def move_in(local_file: str, path: str) -> None:
-    with open(local_file, "rb") as file:
+def move_in(finished: str, path: str) -> None:
+    if finished.startswith("gs://"):
+        with _asking(path) as retry:
+            token, _, _ = _blob(path).rewrite(_blob(finished), retry=retry)
+            while token:  # a large object takes several requests
+                token, _, _ = _blob(path).rewrite(_blob(finished), token, retry=retry)
+        remove(finished)
+        return
+    with open(finished, "rb") as file:
         _upload(file, path)
-    os.remove(local_file)
+    os.remove(finished)
 
 
 def remove(path: str) -> None:

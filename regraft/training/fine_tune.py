@@ -7,9 +7,9 @@ from regraft import fingerprints, outputs, progress, storage
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import TrainingOptions
-from regraft.task import Devices, Start, task_named
+from regraft.task import Devices, Job, Start, task_named
 from regraft.training import resume
-from regraft.training.devices import describe, visible_devices
+from regraft.training.devices import describe, from_chief, visible_devices
 from regraft.training.loop import train
 
 
@@ -28,7 +28,9 @@ def fine_tune(
     work = storage.resolve(work)
     manifest = Manifest.read(records)
     devices = devices or visible_devices()
-    job = task_named(manifest.task).training(records, start, options, devices, work)
+    # Caches, logs and locks need a disk. A machine other than the first keeps its own apart.
+    side = outputs.local_side(work) + f"/worker-{devices.worker}" * bool(devices.worker)
+    job = task_named(manifest.task).training(records, start, options, devices, side)
     recipe = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in job.recipe)
     progress.note(f"{describe(devices)}; {recipe}")
 
@@ -40,22 +42,34 @@ def fine_tune(
         devices.precision,
     )[:16]
     state_folder = f"{work}/resume/{key}"
-    os.makedirs(state_folder, exist_ok=True)
-    with storage.locked(f"{state_folder}/lock", f"The training state {state_folder}"):
-        position = train(job, devices, state_folder, f"{work}/tensorboard/{key}")
-        best = position.best_epoch or 0
-        progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
-        with outputs.staged(out, ModelCard.FILE) as staging:
-            labels, network = job.export(staging)
-            card = ModelCard(
-                task=manifest.task,
-                labels=labels,
-                network=network,
-                made_from=job.made_from,
-                history=position.history,
-                best_epoch=best,
-                measure=job.measure,
-            )
-            card.write(staging)
-        resume.discard(state_folder)
+    os.makedirs(f"{side}/resume/{key}", exist_ok=True)
+    with storage.locked(f"{side}/resume/{key}/lock", f"The training state {state_folder}"):
+        position = train(job, devices, state_folder, logs := f"{side}/tensorboard/{key}")
+        card = None
+        if not devices.worker:
+            card = _export(job, position, manifest.task, describe(devices), out)
+            resume.discard(state_folder)
+            for entry in storage.walk(logs) if storage.is_remote(work) else ():
+                storage.copy(f"{logs}/{entry.name}", f"{work}/tensorboard/{key}/{entry.name}")
+        # A machine that left early would look to the others like one that had failed.
+        from_chief(devices, [0.0])
+    return card or ModelCard.read(out)
+
+
+def _export(job: Job, position: resume.Position, task: str, trained_on: str, out: str) -> ModelCard:
+    best = position.best_epoch or 0
+    progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
+    with outputs.staged(out, ModelCard.FILE) as staging:
+        labels, network = job.export(staging)
+        card = ModelCard(
+            task=task,
+            labels=labels,
+            network=network,
+            made_from=job.made_from,
+            history=position.history,
+            best_epoch=best,
+            measure=job.measure,
+            trained_on=trained_on,
+        )
+        card.write(staging)
     return card

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from regraft import progress
 from regraft.errors import RegraftError
-from regraft.model_card import Epoch
+from regraft.model_card import Epoch, Score
 from regraft.task import Devices, Job
+from regraft.training.devices import from_chief
 from regraft.training.resume import Position, ResumeState
 from regraft.training.step import Stepper
 
@@ -23,17 +24,17 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
     if not total:
         raise RegraftError("There is nothing to train on: that makes zero steps. Check the train split.")
     stepper = Stepper(job, devices, total)
-    state = ResumeState(state_folder, [*job.state, *stepper.optimizer.variables])
+    state = ResumeState(state_folder, [*job.state, *stepper.optimizer.variables], writes=not devices.worker)
     state.restore()
     position = state.position
-    writer = tf.summary.create_file_writer(log_folder)
+    writer = tf.summary.create_noop_writer() if devices.worker else tf.summary.create_file_writer(log_folder)
     with writer.as_default():
         if job.starts_useful and not position.history:
-            _close_epoch(job, state, per_epoch)
+            _close_epoch(job, devices, state, per_epoch)
         with progress.meter("Training steps", total, position.steps, announce=True):
             while position.steps < total and epochs_without_gain(position.history) < job.recipe.patience:
                 _run_epoch(job, stepper, state, per_epoch, save_every)
-                _close_epoch(job, state, per_epoch)
+                _close_epoch(job, devices, state, per_epoch)
     writer.close()
     if position.steps < total:
         progress.note(f"Stopped early: no gain in the last {job.recipe.patience} epochs")
@@ -43,7 +44,7 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
 
 
 def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int, save_every: float) -> None:
-    position, saved = state.position, time.monotonic()
+    position, saved, saving = state.position, time.monotonic(), 0.0
     epoch, skip = divmod(position.steps, per_epoch)
     for batch in job.batches(epoch, skip):
         loss = stepper(batch)
@@ -55,21 +56,27 @@ def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int, s
         tf.summary.scalar("train/learning_rate", stepper.optimizer.learning_rate, step=position.steps)
         progress.advance()
         # An epoch's last step is saved together with its validation.
-        if position.steps % per_epoch and time.monotonic() - saved > save_every:
+        if position.steps % per_epoch and time.monotonic() - saved > max(save_every, 10 * saving):
+            began = time.monotonic()
             state.save()
             saved = time.monotonic()
+            # A large state on its way to a bucket must not take up the run.
+            saving = (saved - began) * bool(save_every)
     if position.steps != (epoch + 1) * per_epoch:
         raise RegraftError(
             "The train split does not hold the records that its manifest lists. Run preprocess again."
         )
 
 
-def _close_epoch(job: Job, state: ResumeState, per_epoch: int) -> None:
+def _close_epoch(job: Job, devices: Devices, state: ResumeState, per_epoch: int) -> None:
     position = state.position
     try:
-        score = job.validate()
+        score = Score(value=0, loss=0) if devices.worker else job.validate()
     except FloatingPointError:
         raise _diverged(f"The network's output after step {position.steps:,}", job) from None
+    # Machines that came to different scores would stop at different epochs.
+    value, loss = from_chief(devices, [score.value, score.loss])
+    score = Score(value=value, loss=loss)
     number = position.steps // per_epoch
     train_loss = position.loss_sum / per_epoch if number else None
     if all(score.beats(earlier.validation) for earlier in position.history):

@@ -24,23 +24,26 @@ class Position(pydantic.BaseModel):
 class ResumeState:
     """One file, replaced whole, so that a kill while saving leaves the earlier state."""
 
-    def __init__(self, folder: str, variables: Sequence[Any]) -> None:
-        self._path = Path(folder, "state.npz")
+    def __init__(self, folder: str, variables: Sequence[Any], writes: bool = True) -> None:
+        """Of several machines, all read it and one `writes`."""
+        self._path, self._writes = f"{folder}/state.npz", writes
         self._variables = variables
         self.position = Position()
         self.best: list[np.ndarray] = []
 
     def save(self) -> None:
+        if not self._writes:
+            return
         arrays: dict[str, Any] = {f"now{index}": v.numpy() for index, v in enumerate(self._variables)}
         arrays |= {f"best{index}": value for index, value in enumerate(self.best)}
-        with storage.open_write(str(self._path)) as file:
+        with storage.open_write(self._path) as file:
             np.savez(file, position=self.position.model_dump_json(), kept=len(self.best), **arrays)
 
     def restore(self) -> None:
-        if not self._path.exists():
+        if not storage.is_file(self._path):
             return
         try:
-            with np.load(self._path) as saved:
+            with storage.open_read(self._path) as file, np.load(file) as saved:
                 position = Position.model_validate_json(str(saved["position"]))
                 values = [saved[f"now{index}"] for index in range(len(self._variables))]
                 best = [saved[f"best{index}"] for index in range(saved["kept"])]
@@ -54,6 +57,6 @@ class ResumeState:
 
 
 def discard(folder: str) -> None:
-    Path(folder, "state.npz").unlink(missing_ok=True)
+    storage.remove(f"{folder}/state.npz")
     for partial in Path(folder).glob(".state.npz.*.partial"):
         partial.unlink()

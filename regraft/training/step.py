@@ -18,7 +18,7 @@ _CLIP_NORM = 1.0
 class Stepper:
     def __init__(self, job: Job, devices: Devices, steps: int) -> None:
         self._job, self._strategy = job, devices.strategy
-        self._replicas = self._strategy.num_replicas_in_sync
+        self._replicas, self._slots = self._strategy.num_replicas_in_sync, devices.slots(job.recipe)
         with self._strategy.scope():
             self.optimizer = job.optimizer(steps)
             if devices.precision == "mixed_float16":
@@ -42,16 +42,13 @@ class Stepper:
 
     def _distributed(self, batch: Batch) -> tuple[Batch, Any]:
         count = len(next(iter(batch.values())))
-        parts = self._job.recipe.accumulation_steps
-        each = -(-self._job.recipe.batch_size // (self._replicas * parts)) * parts
-        # A short batch is filled with repeats of no weight: one shape, so one compilation.
-        slots = np.arange(each * self._replicas)
-        shares = np.where(slots < count, 1 / count, 0).astype(np.float32)
 
         def part(context: Any) -> tuple[Batch, tf.Tensor]:
-            mine = slots[context.replica_id_in_sync_group * each :][:each]
+            mine = np.array(self._slots[context.replica_id_in_sync_group])
+            # A short batch is filled with repeats of no weight: one shape, so one compilation.
+            shares = np.where(mine < count, 1 / count, 0).astype(np.float32)
             return {name: tf.constant(rows[mine % count]) for name, rows in batch.items()}, tf.constant(
-                shares[mine]
+                shares
             )
 
         return self._strategy.experimental_distribute_values_from_function(part)

@@ -1,0 +1,142 @@
+"""Runs the pipeline on Vertex AI or Kubeflow: stages, submits, follows and fetches."""
+
+import contextlib
+import datetime
+import os
+import re
+import socket
+import time
+import uuid
+from dataclasses import dataclass
+
+from regraft import fingerprints, progress, storage
+from regraft.errors import RegraftError, some
+from regraft.evaluation import results
+from regraft.progress import Event
+from regraft.runners import staging
+from regraft.runners.compiling import FAILURE_FILE, Compiled, compiled
+from regraft.runners.service import Service, State
+from regraft.settings import Settings
+
+_NEEDS = {
+    "vertex": ("project", "region", "bucket", "service_account", "image"),
+    "kubeflow": ("endpoint", "bucket", "image"),
+}
+PLATFORMS = tuple(_NEEDS)
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    folder: str  # in the bucket: the results, with work/ and steps/ beside them
+    pipeline: Compiled
+    uploads: staging.Uploads
+
+
+def plan(settings: Settings) -> Plan:
+    cloud, out = settings.cloud, storage.resolve(settings.out)
+    if missing := [f"--{name.replace('_', '-')}" for name in _NEEDS[settings.on] if not getattr(cloud, name)]:
+        raise RegraftError(
+            f"--on {settings.on} needs {some(missing)}. Give that, or set it under cloud: in --config."
+        )
+    name = re.sub(r"[^a-z0-9]+", "-", os.path.basename(out).lower())[:40].strip("-") or "run"
+    # The same --out gives the same folder, so a second run finds the first one's cache and resume state.
+    own = f"{cloud.bucket}/regraft/runs/{name}-{fingerprints.of_values(socket.gethostname(), out)[:6]}"
+    folder = out if storage.is_bucket(out) else own
+    staged, uploads = staging.plan(settings, str(cloud.bucket))
+    return Plan(name, folder, compiled(staged, f"{folder}/work", folder), uploads)
+
+
+def roles(settings: Settings) -> list[tuple[str, str, str]]:
+    """Who needs which role, and on what."""
+    cloud = settings.cloud
+    project, bucket, account = (
+        f"project {cloud.project}",
+        str(cloud.bucket),
+        cloud.service_account or "the steps' pods",
+    )
+    needed = [("you", "roles/storage.objectUser", bucket), (account, "roles/storage.objectUser", bucket)]
+    named = [str(value) for value in settings.parameters().values() if storage.is_bucket(str(value))]
+    others = sorted({"/".join(path.split("/")[:3]) for path in named} - {"/".join(bucket.split("/")[:3])})
+    needed += [(account, "roles/storage.objectViewer", other) for other in others]
+    if settings.on == "vertex":
+        needed += [(who, "roles/aiplatform.user", project) for who in ("you", account)]
+        needed += [
+            ("you", "roles/iam.serviceAccountUser", account),
+            (account, "roles/storage.legacyBucketReader", bucket),
+        ]
+        if settings.uses_dataflow or any(machine.is_custom_job for machine in cloud.steps.values()):
+            needed.append((account, "roles/iam.serviceAccountUser", account))
+        if cloud.encryption_key:
+            needed.append(
+                (
+                    "Google's service agents",
+                    "roles/cloudkms.cryptoKeyEncrypterDecrypter",
+                    cloud.encryption_key,
+                )
+            )
+    if settings.uses_dataflow:
+        needed += [(account, f"roles/dataflow.{role}", project) for role in ("developer", "worker")]
+        needed.append((account, "roles/artifactregistry.reader", "the images' repository"))
+    return sorted(needed, key=lambda role: role[0] != "you")
+
+
+def _service(settings: Settings) -> Service:
+    if settings.on == "vertex":
+        from regraft.runners.vertex import Vertex
+
+        return Vertex(settings.cloud)
+    from regraft.runners.kubeflow import Kubeflow
+
+    return Kubeflow(settings.cloud)
+
+
+def run(settings: Settings, wait: bool) -> tuple[str, str]:
+    """Returns where the results are, or will be, and the address of the run's page."""
+    planned = plan(settings)
+    service = _service(settings)
+    results.refuse_unfit_folder(planned.folder)
+    staging.upload(planned.uploads)
+    failure = f"{planned.folder}/work/{FAILURE_FILE}"
+    storage.remove(failure)
+    name = (
+        f"regraft-{planned.name}-{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+    )
+    page = service.submit(planned.pipeline, name, f"{planned.folder}/steps")
+    progress.note(f"Submitted: {page}")
+    if not wait:
+        return planned.folder, page
+    if error := _follow(service, set(planned.pipeline.steps)):
+        # A step leaves its own cause, where the service only says that it exited.
+        with contextlib.suppress(FileNotFoundError):
+            error = storage.read_bytes(failure).decode()
+        raise RegraftError(f"{error}\nThe logs are at {page}")
+    if planned.folder != settings.out:
+        results.fetch(planned.folder, settings.out)
+    return settings.out, page
+
+
+def _follow(service: Service, steps: set[str]) -> str:
+    """Tells of each step as it changes. Returns the service's error, if the run fails."""
+    seen: dict[str, State] = {}
+    began: dict[str, float] = {}
+    pause = 0.5
+    while True:
+        status = service.status()
+        for task, state in status.steps.items():
+            name = task.replace("-", "_")
+            if name not in steps or state == seen.get(name, "waiting"):
+                continue
+            seen[name] = state
+            if state == "reused":
+                progress.emit(Event(kind="reused", text=name))
+            elif state == "running":
+                began[name] = time.monotonic()
+                progress.emit(Event(kind="started", text=name))
+            else:
+                taken = f" after {progress.duration(time.monotonic() - began[name])}" if name in began else ""
+                progress.note(f"{name} {state}{taken}")
+        if status.state in ("succeeded", "failed"):
+            return "" if status.state == "succeeded" else status.error or "The run failed, or was cancelled."
+        time.sleep(pause)
+        pause = min(2 * pause, 15)

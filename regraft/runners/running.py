@@ -1,0 +1,51 @@
+"""regraft.run: the whole pipeline, wherever the settings say."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from regraft import outputs, progress, storage
+from regraft.errors import RegraftError
+from regraft.evaluation import results
+from regraft.runners import local, remote
+from regraft.runners.display import display
+from regraft.settings import Settings
+
+
+@dataclass(frozen=True)
+class Result:
+    """A path in a bucket or on the web is text."""
+
+    metrics: dict[str, Any]  # empty for a run in a cloud that was not waited for
+    model: Path | str
+    report: Path | str
+    records: Path | None  # None in a cloud
+    log: Path | str  # in a cloud, the run's page
+
+
+def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
+    """Raises RegraftError with the cause if a step fails. Only a run in a cloud can be left to itself."""
+    if not settings.data or not settings.out:
+        raise RegraftError(
+            "A run needs data and an output folder, like: regraft run photos --out runs/photos"
+        )
+    out = storage.resolve(settings.out)
+    folders = filter(None, (settings.data, settings.validation_data, settings.test_data))
+    outputs.refuse_outputs_inside(map(storage.resolve, folders), out)
+    results.refuse_unfit_folder(out)
+    settings = settings.model_copy(update={"out": out})
+    records, finished = None, True
+    log: Path | str
+    with display(quiet) as show:
+        if settings.on in remote.PLATFORMS:
+            with progress.shown_by(show):
+                out, log = remote.run(settings, wait)
+            finished = wait
+        else:
+            records, log = local.run(settings, show)
+    metrics = json.loads(storage.read_bytes(f"{out}/{results.METRICS}")) if finished else {}
+    model, report = (
+        f"{out}/{name}" if storage.is_remote(out) else Path(out, name) for name in ("model", results.REPORT)
+    )
+    return Result(metrics, model, report, records, log)

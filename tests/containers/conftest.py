@@ -1,0 +1,36 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from regraft import RegraftError
+from regraft.runners.containers import client
+
+ROOT = Path(__file__).parents[2]
+BASE = "regraft-test-base:1"
+
+
+@pytest.fixture(scope="session")
+def engine():
+    try:
+        return client()
+    except RegraftError as error:
+        pytest.skip(str(error).splitlines()[0])
+
+
+@pytest.fixture(scope="session")
+def image(engine):
+    """The CPU image, on REGRAFT_TEST_BASE or else on a base made with debootstrap."""
+    base = os.environ.get("REGRAFT_TEST_BASE", BASE)
+    if base == BASE and not engine.images.list(BASE):
+        if os.getuid() or not shutil.which("debootstrap"):
+            pytest.skip("making a base image needs root and debootstrap; or name one in REGRAFT_TEST_BASE")
+        subprocess.run([ROOT / "tests/containers/base-image.sh", BASE], check=True)
+    tag = "regraft-test:cpu"
+    subprocess.run(
+        ["make", "-C", ROOT, "image-cpu", f"BASE={base}", f"IMAGE={tag}", "BUILD_FLAGS=--network host"],
+        check=True,
+    )
+    return tag

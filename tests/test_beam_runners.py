@@ -1,0 +1,46 @@
+"""Beam's workers as fresh processes, which must unpickle each transform and share files by name."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from tiny_bert import colour_rows, write_rows, write_transformers
+
+from regraft import RegraftError, storage
+from regraft.images.extract import extract_features
+from regraft.qa import task
+from regraft.settings import PreprocessOptions, SourceOptions
+
+PROCESSES = "--direct_running_mode=multi_processing --direct_num_workers=2"
+
+
+def files(folder):
+    names = (entry.name for entry in storage.walk(str(folder)) if entry.name != ".regraft-lock")
+    return {name: storage.read_bytes(f"{folder}/{name}") for name in names}
+
+
+def test_several_processes_write_the_bytes_that_one_does(photos, records, bucket, ingest, tmp_path):
+    archive = shutil.make_archive(tmp_path / "photos", "zip", photos)
+    ingest(archive, f"{bucket}/out", split="60/20/20", shards=2, beam=PROCESSES)
+    assert files(f"{bucket}/out") == files(records)
+
+
+def test_so_they_do_for_features(records, backbones, tmp_path):
+    for out, flags in (("one", None), ("two", PROCESSES)):
+        extract_features(records, backbones["vit"], str(tmp_path / out), flags=flags)
+    assert files(tmp_path / "two") == files(tmp_path / "one")
+
+
+def test_and_for_questions(tmp_path):
+    listing = task.list_data(str(write_rows(tmp_path / "q.json", colour_rows(60))), "", "", SourceOptions())
+    bert = str(write_transformers(tmp_path / "bert"))
+    for out, flags in (("one", None), ("two", PROCESSES)):
+        task.preprocess(listing, str(tmp_path / out), PreprocessOptions(beam=flags), False, backbone=bert)
+    assert files(tmp_path / "two") == files(tmp_path / "one")
+
+
+def test_a_workers_error_reaches_the_user_in_its_own_words(records, ingest, tmp_path):
+    data = Path(records, "train-00000-of-00002.tfrecord").read_bytes()
+    (tmp_path / "a.tfrecord").write_bytes(data * 2 + data[:-1])
+    with pytest.raises(RegraftError, match=r"^\S+a.tfrecord, record \d+ .*the file ends inside the record"):
+        ingest(tmp_path / "a.tfrecord", tmp_path / "out", beam=PROCESSES)

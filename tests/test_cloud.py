@@ -1,0 +1,306 @@
+"""The real Vertex AI and Kubeflow clients against loopback, judged by the requests that arrive."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from apache_beam.options.pipeline_options import GoogleCloudOptions, WorkerOptions
+from kfp import dsl
+from pictures import speckled, write_classes, write_files
+from services import execute, parsed, service
+from tiny_bert import colour_rows, write_google, write_rows
+from tiny_models import write_checkpoint
+
+import regraft
+from regraft import RegraftError, artifacts, storage
+from regraft.beam import options_from
+from regraft.checkpoints.locate import locate
+from regraft.evaluation.classification import score
+from regraft.runners import remote, staging
+from regraft.settings_file import read_settings_file
+from regraft.task import Confusion, Evaluation
+
+EXAMPLES = Path(__file__).parent.parent / "deploy/examples"
+JOBS = "/v1/projects/my-project/locations/us-central1/pipelineJobs"
+ACCOUNT = "regraft-runs@my-project.iam.gserviceaccount.com"
+
+
+@pytest.fixture
+def settings(bucket, tmp_path):
+    def make(example="vertex", cloud=None, **changes):
+        stored = read_settings_file(str(EXAMPLES / f"{example}.yaml"))
+        stored["cloud"] |= {"bucket": bucket} | (cloud or {})
+        return regraft.Settings(**{"data": f"{bucket}/photos", "out": tmp_path / "My run"} | stored | changes)
+
+    return make
+
+
+def submitted(make, example="vertex", **changes):
+    with service(lambda method, path, body: (200, {"name": f"{path}/x"})) as vertex:
+        result = regraft.run(make(example, {"endpoint": vertex.url}, **changes), quiet=True, wait=False)
+    ((_, path, job, _),) = vertex.seen
+    return path, job, result
+
+
+def test_one_request_starts_a_run_in_which_only_the_networks_steps_hold_a_gpu(settings, bucket):
+    path, job, result = submitted(settings, epochs=3)
+    assert path.startswith(f"{JOBS}?pipelineJobId=regraft-my-run-")
+    assert result.log.startswith(
+        "https://console.cloud.google.com/vertex-ai/locations/us-central1/pipelines/runs/regraft-my-run-"
+    )
+    assert (job["serviceAccount"], job["runtimeConfig"]["parameterValues"]["epochs"]) == (ACCOUNT, 3)
+    assert job["runtimeConfig"]["gcsOutputDirectory"] == result.model.replace("/model", "/steps")
+    pipeline, containers = parsed(job["pipelineSpec"])
+    gpus = {
+        name: (c.resources.accelerator.type, c.resources.accelerator.count)
+        for name, c in containers.items()
+        if c.resources.accelerator.count
+    }
+    assert gpus == dict.fromkeys(("extract-features", "fine-tune", "evaluate"), ("NVIDIA_TESLA_T4", 1))
+    assert all(
+        ("REGRAFT_GPUS" in {v.name for v in c.env}) == (name in gpus) for name, c in containers.items()
+    )
+    assert {container.image for container in containers.values()} == {"my-registry/regraft:1-gpu"}
+    assert (
+        containers["preprocess"].resources.cpu_limit,
+        containers["preprocess"].resources.memory_limit,
+    ) == (4, 15)
+    assert {name for name, t in pipeline.root.dag.tasks.items() if not t.caching_options.enable_cache} == {
+        "check-inputs",
+        "report",
+    }
+
+
+def test_account_network_key_and_labels_reach_the_pipeline_the_custom_job_and_dataflow(settings):
+    _, job, _ = submitted(settings, "vertex-large")
+    network, key = "projects/123456789/global/networks/private", settings("vertex-large").cloud.encryption_key
+    wanted = [ACCOUNT, network, key, {"team": "vision"}]
+    assert [
+        job["serviceAccount"],
+        job["network"],
+        job["encryptionSpec"]["kmsKeyName"],
+        job["labels"],
+    ] == wanted
+
+    pipeline, containers = parsed(job["pipelineSpec"])
+    declared = job["pipelineSpec"]["components"]["comp-fine-tune"]["inputDefinitions"]["parameters"]
+    custom = {name: parameter.get("defaultValue") for name, parameter in declared.items()}
+    assert [
+        custom[name] for name in ("service_account", "network", "encryption_spec_key_name", "labels")
+    ] == wanted
+    chief, workers = custom["worker_pool_specs"]
+    assert (custom["strategy"], custom["restart_job_on_worker_restart"], workers["replica_count"]) == (
+        "SPOT",
+        True,
+        3,
+    )
+    assert chief["machine_spec"] == {
+        "machine_type": "g2-standard-24",
+        "accelerator_type": "NVIDIA_L4",
+        "accelerator_count": 2,
+    }
+    assert chief["container_spec"]["image_uri"] == "my-registry/regraft:1-gpu"
+    assert {"name": "REGRAFT_GPUS", "value": "2"} in chief["container_spec"]["env"]
+    assert set(pipeline.root.dag.tasks["fine-tune"].inputs.artifacts) == {"records", "start"}
+    assert (
+        containers["extract-features"].resources.accelerator.count,
+        containers["fit-classifier"].resources.cpu_limit,
+    ) == (0, 16)
+
+    options = options_from(job["runtimeConfig"]["parameterValues"]["beam"])
+    google, worker = options.view_as(GoogleCloudOptions), options.view_as(WorkerOptions)
+    assert [google.service_account_email, worker.network, google.dataflow_kms_key, google.labels] == [
+        ACCOUNT,
+        "private",
+        key,
+        ["team=vision"],
+    ]
+    assert (worker.sdk_container_image, worker.max_num_workers) == ("my-registry/regraft:1-dataflow", 50)
+    assert (options.get_all_options()["runner"], worker.subnetwork) == (
+        "DataflowRunner",
+        "regions/us-central1/subnetworks/private",
+    )
+
+
+def test_the_dataflow_worker_has_the_launchers_beam():
+    root = EXAMPLES.parent.parent
+    (version,) = (
+        line[len("apache-beam==") :]
+        for line in (root / "constraints.txt").read_text().splitlines()
+        if line.startswith("apache-beam==")
+    )
+    assert f"beam_python3.11_sdk:{version}\n" in (root / "Dockerfiles/Dockerfile").read_text()
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (429, r"quota: No\.\n.*Custom model training.* in us-central1"),
+        (403, rf"roles/iam.serviceAccountUser on {ACCOUNT}"),
+    ],
+)
+def test_a_refusal_names_its_remedy_and_is_not_retried(settings, status, message):
+    with (
+        service(lambda *_: (status, {"error": {"message": "No."}})) as vertex,
+        pytest.raises(RegraftError, match=message),
+    ):
+        regraft.run(settings(cloud={"endpoint": vertex.url}), quiet=True)
+    assert len(vertex.seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("cloud", "message"),
+    [
+        ({"project": None, "image": None}, "needs --project, --image"),
+        ({"projcet": "p"}, "Did you mean project"),
+        ({"labels": {"Team": "x"}}, "only lower-case"),
+        ({"steps": {"train": {}}}, "steps.train"),
+        ({"steps": {"preprocess": {"gpus": 1}}}, "preprocess would not use a GPU"),
+        ({"bucket": "gs://no-such-bucket"}, "does not exist"),
+    ],
+)
+def test_wrong_cloud_settings_fail_before_anything_is_submitted(settings, cloud, message):
+    with pytest.raises(RegraftError, match=message):
+        regraft.run(settings(cloud={"endpoint": "http://127.0.0.1:9"} | cloud), quiet=True)
+
+
+def test_a_dry_run_needs_no_credentials_and_no_bucket(cli, photos, tmp_path):
+    environment = os.environ | {"STORAGE_EMULATOR_HOST": "http://127.0.0.1:9"}
+    flags = ["--config", EXAMPLES / "vertex-large.yaml", "--accelerator", "NVIDIA_TESLA_A100", "--dry-run"]
+    printed = cli("run", photos, "--out", tmp_path / "out", *flags, env=environment).stdout
+    for part in (
+        "4 x a2-highgpu-2g, 2 x NVIDIA_TESLA_A100, spot",
+        f"{ACCOUNT} needs roles/dataflow.worker",
+        "Would stage 90 files",
+    ):
+        assert part in printed
+    assert not (tmp_path / "out").exists()
+
+
+def waited_for(make, **changes):
+    """A whole run, whose steps the stand-in carries out when it is first asked after."""
+    jobs, sizes = [], {}
+
+    def answer(method, path, body):
+        if method == "POST":
+            jobs.append(body)
+            return 200, {"name": f"{path.removeprefix('/v1/')}/x"}
+        _, containers = parsed(jobs[0]["pipelineSpec"])
+        with pytest.MonkeyPatch.context() as patch:
+            for variable in containers["report"].env:
+                patch.setenv(variable.name, variable.value)
+            try:
+                sizes.update(execute(jobs[0]))
+            except RegraftError:
+                return 200, {"state": "PIPELINE_STATE_FAILED", "error": {"message": "A task exited with 1."}}
+        tasks = [{"taskName": name, "parentTaskId": 1, "state": "SUCCEEDED"} for name in sizes]
+        return 200, {"state": "PIPELINE_STATE_SUCCEEDED", "jobDetail": {"taskDetails": tasks}}
+
+    with service(answer) as vertex:
+        return regraft.run(make(cloud={"endpoint": vertex.url, "accelerator": "none"}, **changes))
+
+
+def test_local_images_and_a_checkpoint_are_staged_run_from_the_bucket_and_fetched(
+    settings, photos, tmp_path, capfd
+):
+    listed = tmp_path / "list.csv"
+    listed.write_text(
+        "kind;where\n" + "".join(f"{p.parent.name};{p}\n" for p in photos.glob("*/*")) + "red;gone.png\n"
+    )
+    model = write_checkpoint(tmp_path / "model", "dinov2")
+    result = waited_for(settings, data=listed, label_column="kind", model=model, split="60/20/20", epochs=1)
+    assert (result.metrics["accuracy"], result.model) == (1.0, tmp_path / "My run/model")
+    assert "91 rows = 90 written + 0 duplicates + 1 rejected" in result.report.read_text()
+    assert regraft.load(result.model).predict(photos / "red/000.png")[0].label == "red"
+    assert "fine_tune succeeded" in capfd.readouterr().err
+
+
+def test_questions_run_from_the_bucket_too(settings, bucket, tmp_path):
+    data, model = (
+        write_rows(tmp_path / "q.json", colour_rows(90)),
+        write_google(tmp_path / "bert") / "bert_model.ckpt",
+    )
+    result = waited_for(settings, data=data, model=model, out=f"{bucket}/out", epochs=1)
+    assert (
+        len(json.loads(storage.read_bytes(f"{bucket}/out/predictions.json")))
+        == result.metrics["examples"]
+        > 0
+    )
+    assert any(entry.name.startswith("tensorboard/") for entry in storage.walk(f"{bucket}/out/work"))
+
+
+def test_a_failed_step_gives_its_own_cause(settings):
+    with pytest.raises(RegraftError, match=r"(?s)photos was not found.*The logs are at https://console"):
+        waited_for(settings, mode="scratch")
+
+
+def test_staging_again_sends_only_what_changed(settings, tmp_path, capfd):
+    data = write_classes(tmp_path / "in", {"a": 3, "b": 3})
+    chosen = settings(data=data, model=write_checkpoint(tmp_path / "model", "vit"))
+    staging.upload(remote.plan(chosen).uploads)
+    write_files(data, {"a/000.png": speckled(99)})
+    (data / "b/001.png").unlink()
+    staging.upload((plan := remote.plan(chosen)).uploads)
+    assert [line.rpartition("(")[2] for line in capfd.readouterr().err.splitlines() if "sent" in line][
+        2:
+    ] == ["1 sent)", "0 sent)"]
+    assert len(list(storage.walk(plan.pipeline.parameters["data"]))) == 5
+    assert (
+        locate(plan.pipeline.parameters["model"]).fingerprint == locate(str(tmp_path / "model")).fingerprint
+    )
+
+
+def test_kubeflow_gets_the_same_steps_with_kubernetes_name_for_a_gpu(settings, monkeypatch):
+    monkeypatch.setenv("REGRAFT_KUBEFLOW_TOKEN", "secret")
+    failed = {"run_id": "r1", "state": "FAILED", "error": {"message": "Out of nodes."}}
+    answers = {
+        "healthz": {"multi_user": False},
+        "experiments": {"experiment_id": "e1"},
+        "runs": {"run_id": "r1"},
+        "r1": failed,
+    }
+    with (
+        service(lambda method, path, body: (200, answers[path.rpartition("/")[2]])) as kubeflow,
+        pytest.raises(RegraftError, match=r"Out of nodes.\nThe logs are at http://127.*/#/runs/details/r1"),
+    ):
+        regraft.run(settings("kubeflow", {"endpoint": kubeflow.url}), quiet=True)
+    ((run, headers),) = (
+        (body, headers)
+        for _, path, body, headers in kubeflow.seen
+        if path.startswith("/apis/v2beta1/runs") and body
+    )
+    pipeline, containers = parsed(run["pipeline_spec"])
+    assert (containers["fine-tune"].resources.accelerator.type, containers["fine-tune"].image) == (
+        "nvidia.com/gpu",
+        "my-registry/regraft:1-gpu",
+    )
+    assert not pipeline.root.dag.tasks["check-inputs"].caching_options.enable_cache
+    assert run["pipeline_spec"]["root"]["dag"] == submitted(settings)[1]["pipelineSpec"]["root"]["dag"]
+    assert (run["runtime_config"]["pipeline_root"][-6:], headers["authorization"]) == (
+        "/steps",
+        "Bearer secret",
+    )
+
+
+def test_under_kubeflows_launcher_artifacts_stay_local(monkeypatch):
+    assert artifacts.place(dsl.Model(uri="gs://b/m")) == "gs://b/m"
+    monkeypatch.setenv("KFP_POD_NAME", "pod")
+    assert artifacts.place(dsl.Model(uri="gs://b/m")) == "/gcs/b/m"
+
+
+def test_a_step_that_was_given_a_gpu_fails_without_one(monkeypatch):
+    monkeypatch.setenv("REGRAFT_GPUS", "1")
+    with pytest.raises(RegraftError, match="asked for 1 GPU, and TensorFlow can use 0"):
+        regraft.components.fine_tune.python_func(records=None, model=None)
+
+
+@pytest.mark.parametrize("classes", [50, 764])
+def test_evaluates_metadata_stays_under_vertexs_limit(classes):
+    labels = [f"{'class ' * 40}{n}" for n in range(classes)]
+    scores = score(labels, labels, labels, labels[0])
+    result = Evaluation(scores.model_dump(), "", Confusion(labels, scores.confusion_matrix))
+    logged = dsl.ClassificationMetrics()
+    if matrix := result.small_confusion():
+        logged.log_confusion_matrix(matrix.labels, matrix.counts)
+    assert len(json.dumps([result.headline(), logged.metadata])) < 131_072 / 2
