@@ -17,23 +17,19 @@ RUN python3 -m venv /opt/regraft \
     && find /opt/regraft/lib -type f -name ptxas -exec ln -sf {} /opt/regraft/bin/ptxas \;
 
 FROM dependencies AS runtime
-COPY README.md LICENSE /src/
-COPY components /src/components
-COPY pipelines /src/pipelines
-COPY regraft /src/regraft
+# Vertex AI and GKE mount the driver under /usr/local/nvidia.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    PYTHONUNBUFFERED=1 PYTHONUTF8=1
+# No ENTRYPOINT: kfp gives each step its whole command.
+CMD ["regraft", "serve", "--host", "0.0.0.0"]
+COPY . /src
 RUN uv pip install --quiet --no-cache --compile-bytecode --no-deps /src \
     && rm -rf /src \
     && useradd --create-home --uid 1000 regraft \
     # Kubeflow's launcher puts a step's artifacts under these, as the image's user.
     && install -d -m 1777 /gcs /minio /s3
-# Vertex AI and GKE mount the driver under /usr/local/nvidia.
-ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
-    PYTHONUNBUFFERED=1 PYTHONUTF8=1
 USER 1000
-WORKDIR /home/regraft
-# No ENTRYPOINT: kfp gives each step its whole command.
-CMD ["regraft", "serve", "--host", "0.0.0.0"]
 
 FROM ${BEAM} AS beam
 

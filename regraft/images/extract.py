@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, RunInference
+from apache_beam.ml.inference.base import ModelHandler, RunInference
 
 from regraft import outputs, progress, storage
 from regraft.beam import beam, is_shared, pipeline
@@ -18,7 +18,7 @@ from regraft.images.pixels import centre_view
 from regraft.images.recipe import default_top_blocks
 from regraft.images.trunk import Trunk
 from regraft.model_card import Provenance
-from regraft.parallel import ordered_map
+from regraft.parallel import batched, ordered_map
 from regraft.records.counting import verify_files
 from regraft.records.framing import read_records, write_records
 from regraft.records.manifest import Manifest
@@ -28,6 +28,7 @@ from regraft.training.devices import has_gpu
 Extractor = Callable[[Sequence[bytes]], np.ndarray]
 # The shard, the place in it, the id and the label: they travel with the image and then its vector.
 Key = tuple[str, int, str, int]
+Batch = list[tuple[Key, bytes]]
 
 
 def extract_features(
@@ -51,7 +52,7 @@ def extract_features(
     shards = [shard for split in chosen.values() for shard in split.shards]
     # Activations are worth keeping only where fine-tuning will find them.
     kept = "" if flags or not work or storage.is_remote(work) else storage.resolve(work)
-    handler = _Handler(architecture, backbone, kept, total, batch_size)
+    handler = _Handler(architecture, backbone, kept, total)
     result = Features(
         task=manifest.task,
         labels=manifest.labels,
@@ -71,8 +72,8 @@ def extract_features(
             _ = (
                 running
                 | beam.Create([shard.file for shard in shards])
-                | "Read" >> beam.FlatMap(_read_shard, records_folder, len(manifest.labels))
-                | RunInference(KeyedModelHandler(handler))
+                | "Read" >> beam.FlatMap(_read_shard, records_folder, len(manifest.labels), batch_size)
+                | RunInference(handler)
                 | "Encode" >> beam.MapTuple(_encode)
                 | beam.GroupByKey()
                 | "Write" >> beam.Map(_write_shard, staging)
@@ -85,10 +86,11 @@ def extract_features(
     return result
 
 
-def _read_shard(file: str, folder: str, classes: int) -> Iterator[tuple[Key, bytes]]:
-    for place, record in enumerate(read_records(f"{folder}/{file}")):
-        image = records.parse(record, classes)
-        yield (file, place, image.name, image.label), image.data
+def _read_shard(file: str, folder: str, classes: int, batch_size: int | None) -> Iterator[Batch]:
+    """Batches are cut here, not by the runner: a vector's last bits depend on the batch that it was in."""
+    images = (records.parse(record, classes) for record in read_records(f"{folder}/{file}"))
+    keyed = (((file, place, image.name, image.label), image.data) for place, image in enumerate(images))
+    yield from batched(keyed, batch_size or inference_batch_size())
 
 
 def _encode(key: Key, vector: np.ndarray) -> tuple[str, tuple[int, bytes]]:
@@ -106,15 +108,12 @@ def _write_shard(shard: tuple[str, Iterable[tuple[int, bytes]]], folder: str) ->
 
 
 class _Handler(ModelHandler):
-    def __init__(
-        self, architecture: Architecture, backbone: str, work: str, images: int, batch_size: int | None
-    ) -> None:
+    def __init__(self, architecture: Architecture, backbone: str, work: str, images: int) -> None:
         super().__init__()
-        self._architecture, self._backbone, self._work = architecture, backbone, work
-        self._images, self._batch_size = images, batch_size or inference_batch_size()
+        self._architecture, self._backbone, self._work, self._images = architecture, backbone, work, images
 
     def batch_elements_kwargs(self) -> dict[str, int]:
-        return {"min_batch_size": self._batch_size, "max_batch_size": self._batch_size}
+        return {"max_batch_size": 1}
 
     def load_model(self) -> Extractor:
         architecture = self._architecture
@@ -130,11 +129,12 @@ class _Handler(ModelHandler):
         return lambda images: whole(np.stack(list(ordered_map(lambda data: centre_view(data, spec), images))))
 
     def run_inference(
-        self, batch: Sequence[bytes], model: Extractor, inference_args: Any = None
-    ) -> list[np.ndarray]:
-        vectors = model(batch)
-        progress.advance(len(batch))
-        return list(vectors)
+        self, batches: Sequence[Batch], model: Extractor, inference_args: Any = None
+    ) -> list[tuple[Key, np.ndarray]]:
+        ((keys, images),) = (zip(*batch, strict=True) for batch in batches)
+        vectors = model(images)
+        progress.advance(len(keys))
+        return list(zip(keys, vectors, strict=True))
 
-    def get_num_bytes(self, batch: Sequence[bytes]) -> int:
-        return sum(map(len, batch))
+    def get_num_bytes(self, batches: Sequence[Batch]) -> int:
+        return sum(len(data) for batch in batches for _, data in batch)

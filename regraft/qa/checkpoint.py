@@ -82,7 +82,7 @@ class Checkpoint:
         self._folder, self._shown = folder, shown or (mark.source if mark else folder)
         self.architecture = architecture.read(folder, self._shown)
         self.vocabulary = Vocabulary(
-            folder, self._shown, self.architecture.vocab_size, mark and mark.lower_case
+            folder, self._shown, self.architecture.vocab_size, mark.lower_case if mark else None
         )
 
     def weights(self) -> Weights:

@@ -40,7 +40,12 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
         storage.write_bytes(f"{out}/{name}.json", json.dumps(content, indent=4).encode() + b"\n")
     about = {"null_score_diff_threshold": model.answering.null_score_diff_threshold}
     if any(question.answers is None for question in questions):
-        metrics = {"examples": len(questions), "exact_match": None, "f1": None, "confident_mistakes": []}
+        metrics: dict[str, Any] = {
+            "examples": len(questions),
+            "exact_match": None,
+            "f1": None,
+            "confident_mistakes": [],
+        }
         return Evaluation(
             metrics | about, f"answers written for {len(questions):,} questions, which have none to score by"
         )

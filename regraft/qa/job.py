@@ -68,7 +68,7 @@ class QuestionJob:
             for name, variable in self._network.variables.items()
             if not frozen or name.startswith(HEAD) or any(int(n) >= frozen for n in re.findall(r"\d+", name))
         ]
-        self.state = self.trainable
+        self.state: Sequence[keras.Variable] = self.trainable
         # XLA compiles for each length, so on a GPU there are only a few.
         self.xla, self._multiple = devices.gpu, (64 if devices.gpu else 1)
         self._reader = Reader(self._checkpoint, self._network)

@@ -19,7 +19,7 @@ def placed(answer: Answer, context: str) -> Answer:
     stated = answer.start + len(answer.text) - len(answer.text.lstrip()) if answer.start >= 0 else -1
     if stated >= 0 and context.startswith(text, stated):
         return Answer(text, stated)
-    forms = dict.fromkeys(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))  # type: ignore[arg-type]
+    forms = dict.fromkeys(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
     loose = "|".join(r"\s+".join(map(re.escape, form.split())) for form in (text, *forms))
     matches = [found.span() for found in re.finditer(loose, context, re.IGNORECASE)]
     if not matches:

@@ -55,7 +55,8 @@ def read(path: str, shown: str, encoding: str | None = None) -> list[Question]:
     if not storage.is_file(path):
         raise RegraftError(f"The questions {shown} were not found, or are not one file. Check the path.")
     text, _ = encodings.decode(tables.read_uncompressed(path), shown, encoding)
-    name, questions = storage.file_name(path), []
+    name = storage.file_name(path)
+    questions: list[Question] = []
     for line, value in json_lines.objects(text, shown, json.JSONDecoder(strict=False)):
         for row, context in _rows(value, None, f"{shown}, line {line}", 0):
             number = len(questions) + 1
@@ -114,10 +115,10 @@ def _answers(given: Any) -> tuple[Answer, ...] | None:
     if given is None:
         return None
     if isinstance(given, dict) and isinstance(texts := given.get("text"), list):  # as Hugging Face has them
-        starts = given.get("answer_start") if isinstance(given.get("answer_start"), list) else []
+        starts = numbers if isinstance(numbers := given.get("answer_start"), list) else []
         given = [
             {"text": t, "answer_start": s} for t, s in zip(texts, [*starts, *[-1] * len(texts)], strict=False)
-        ]  # type: ignore[misc]
+        ]
     answers = []
     for item in given if isinstance(given, list) else [given]:
         text, start = (item.get("text"), item.get("answer_start")) if isinstance(item, dict) else (item, -1)

@@ -37,7 +37,7 @@ def has_classes(images: list[storage.Entry]) -> bool:
 
 def _are_splits(paths: list[list[str]], typed: str) -> bool:
     """A class may be called "train" too, so it takes classes under them to make folders splits."""
-    below = collections.defaultdict(set)
+    below: dict[str, set[str]] = collections.defaultdict(set)
     for path in filter(None, paths):
         below[path[0]] |= set(path[1:2])
     named = {top: split for top in below if (split := splitting.in_file_name(top))}
