@@ -50,6 +50,9 @@ class Steps:
             machine_type=machine.machine_type,
             accelerator_type=machine.accelerator or "",
             accelerator_count=machine.gpus or 1,
+            boot_disk_type="hyperdisk-balanced"
+            if str(machine.machine_type).startswith(("a3-ultra", "a4"))
+            else "pd-ssd",
             boot_disk_size_gb=machine.disk_gb or 100,
             strategy="SPOT" if machine.spot else "STANDARD",
             # Workers can only start again together.

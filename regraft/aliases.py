@@ -1,6 +1,6 @@
 """The option names of BERT's run_squad.py and of slim's training script, as docs/migrating.md lists them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from regraft.errors import RegraftError
 
@@ -19,7 +19,9 @@ _RENAMED = {
 }
 # A run always trains and predicts, sizes its own inference batches, and sees from the data if it is SQuAD
 # 2.0.
-NEEDLESS = ("do_train", "do_predict", "version_2_with_negative", "predict_batch_size")
+NEEDLESS = ("do_train", "do_predict", "version_2_with_negative", "use_tpu", "predict_batch_size")
+_SWITCHES = ("do_lower_case", "do_train", "do_predict", "version_2_with_negative", "use_tpu")
+_TRUTH = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(("false", "f", "no", "0"), False)
 
 
 def setting_for(name: str) -> str:
@@ -27,8 +29,8 @@ def setting_for(name: str) -> str:
     return _RENAMED.get(plain, plain)
 
 
-def translated(arguments: Sequence[str], switches: Collection[str]) -> list[str]:
-    """A command line in Regraft's flags. `switches` are the settings that are only on or off."""
+def translated(arguments: Sequence[str]) -> list[str]:
+    """A command line of `regraft run` in Regraft's own flags."""
     result, rest = [], list(arguments)
     while rest and rest[0] != "--":
         argument = rest.pop(0)
@@ -36,25 +38,27 @@ def translated(arguments: Sequence[str], switches: Collection[str]) -> list[str]
         name = setting_for(flag)
         if not flag.startswith("--"):
             result.append(argument)
-            continue
-        is_switch = name in switches or name in NEEDLESS[:3]
-        if (
-            not equals
-            and rest
-            and (rest[0].lower() in ("true", "false") if is_switch else name in ("data", *NEEDLESS))
-        ):
-            equals, value = "=", rest.pop(0)
-        flag = name.replace("_", "-")
-        if name == "do_train" and value.lower() == "false":
-            raise RegraftError(
-                "A run always trains. To score a trained model: regraft evaluate MODEL DATA --out DIR"
-            )
-        if name == "data":
-            result.append(value)
-        elif is_switch and name not in NEEDLESS:
-            result.append(f"--{'no-' * (value.lower() in ('false', '0'))}{flag}")
-        elif name not in NEEDLESS:
-            result.append(f"--{flag}{equals}{value.removesuffix('.0') if name == 'epochs' else value}")
-            if name == "epochs" and not equals and rest:
-                result.append(rest.pop(0).removesuffix(".0"))
+        elif name in _SWITCHES:
+            value = rest.pop(0) if not equals and rest and rest[0].lower() in _TRUTH else value
+            result += _switch(name, value or "true")
+        elif name in ("data", "epochs", "beam", *NEEDLESS) and (equals or rest):
+            # Taken here, since Beam's options look like flags too.
+            value = value if equals else rest.pop(0)
+            own = {"data": value, "epochs": f"--epochs={value.removesuffix('.0')}", "beam": f"--beam={value}"}
+            result += [own[name]] if name in own else []
+        else:
+            result.append(f"--{name.replace('_', '-')}{equals}{value}")
     return result + rest
+
+
+def _switch(name: str, word: str) -> list[str]:
+    if word.lower() not in _TRUTH:
+        raise RegraftError(f"--{name} is {word}, but should be True or False.")
+    on = _TRUTH[word.lower()]
+    if name == "do_train" and not on:
+        raise RegraftError(
+            "A run always trains. To score a trained model: regraft evaluate MODEL DATA --out DIR"
+        )
+    if name == "use_tpu" and on:
+        raise RegraftError("Regraft trains on CPUs and GPUs. Leave out --use_tpu.")
+    return [f"--{'no-' * (not on)}do-lower-case"] if name == "do_lower_case" else []

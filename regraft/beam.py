@@ -17,6 +17,8 @@ import apache_beam as beam  # noqa: E402
 from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
 
 logging.disable(logging.NOTSET)
+# It logs the traceback of every error that it then raises.
+logging.getLogger("apache_beam.runners.common").setLevel(logging.CRITICAL)
 
 # How a worker in another process reports one of our errors.
 _RELAYED = re.compile(r"(?s)regraft\.[\w.]*(?:Regraft|Storage)Error: (.*?) \[while running ")
@@ -44,13 +46,10 @@ def pipeline(flags: str | None = None) -> Iterator[beam.Pipeline]:
     try:
         with beam.Pipeline(options=options_from(flags)) as running:
             yield running
-    except OSError as error:
-        # Beam's copy of the error has lost its number and its file.
-        raise RegraftError(describe(error.__cause__ or error.__context__ or error)) from error
-    except RegraftError as error:
-        # Beam appends the name of the transform, which means nothing to a user.
-        raise RegraftError(str(error).partition(" [while running ")[0]) from error
     except Exception as error:
+        # Beam raises a copy, or a RuntimeError, with the name of a transform that means nothing to a user.
+        if original := _first_cause(error):
+            raise RegraftError(describe(original)) from error
         if relayed := _RELAYED.findall(str(error)):
             raise RegraftError(relayed[-1].rpartition("Error: ")[2]) from error
         if flags:
@@ -58,6 +57,13 @@ def pipeline(flags: str | None = None) -> Iterator[beam.Pipeline]:
                 f"Beam failed: {str(error).strip()[-1000:]}\nCheck the options in --beam."
             ) from error
         raise
+
+
+def _first_cause(error: BaseException | None) -> BaseException | None:
+    """The outermost error in the chain that is worded for users, and that Beam has not touched."""
+    while error and not (isinstance(error, RegraftError | OSError) and "[while running" not in str(error)):
+        error = error.__cause__ or error.__context__
+    return error
 
 
 def count(name: str, amount: int) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field
 
+from regraft.errors import RegraftError
 from regraft.options import Options, Text, Whole
 
 Platform = Literal["local", "docker", "vertex", "kubeflow"]
@@ -26,6 +27,16 @@ NETWORK_STEPS = ("extract_features", "fine_tune", "evaluate")
 DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
 KUBERNETES_GPU = "nvidia.com/gpu"
 
+# The newer GPUs come only with machines of their own, by their number. The others go on an n1.
+_OWN_MACHINES = {
+    "NVIDIA_L4": {1: "g2-standard-8", 2: "g2-standard-24", 4: "g2-standard-48", 8: "g2-standard-96"},
+    "NVIDIA_TESLA_A100": {n: f"a2-highgpu-{n}g" for n in (1, 2, 4, 8)},
+    "NVIDIA_A100_80GB": {n: f"a2-ultragpu-{n}g" for n in (1, 2, 4, 8)},
+    "NVIDIA_H100_80GB": {n: f"a3-highgpu-{n}g" for n in (1, 2, 4, 8)},
+    "NVIDIA_H200_141GB": {8: "a3-ultragpu-8g"},
+    "NVIDIA_B200": {8: "a4-highgpu-8g"},
+}
+
 Accelerator = Annotated[str, Field(pattern=r"^(none|NVIDIA_[A-Z0-9_]+|[a-z.]+/[\w.-]+)$")]
 
 
@@ -33,7 +44,7 @@ class Machine(Options):
     cpus: Whole | None = Field(default=None, gt=0, le=96)
     memory_gb: Whole | None = Field(default=None, gt=0, le=624)
     accelerator: Accelerator | None = None
-    gpus: Whole | None = Field(default=None, gt=0, le=16)
+    gpus: Whole | None = Field(default=None, gt=0, le=8)
     # These make the step a Vertex AI custom job, which takes a machine type in place of CPUs and memory.
     machine_type: str | None = None
     disk_gb: Whole | None = Field(default=None, ge=100)
@@ -69,7 +80,7 @@ class Cloud(Options):
     )
     gpu_image: str | None = None
     dataflow_image: str | None = None
-    network: Annotated[str, Field(pattern=r"^projects/[^/]+/global/networks/[^/]+$")] | None = None
+    network: Annotated[str, Field(pattern=r"^projects/\d+/global/networks/[^/]+$")] | None = None
     subnetwork: str | None = None
     encryption_key: Annotated[str, Field(pattern=r"^projects/.+/cryptoKeys/[^/]+$")] | None = None
     labels: dict[str, Text] = {}  # noqa: RUF012  (pydantic copies it)
@@ -116,6 +127,8 @@ class Cloud(Options):
         shared = self.accelerator or (DEFAULT_ACCELERATOR if in_cloud or given.gpus else "none")
         accelerator = given.accelerator or (shared if runs_network else "none")
         gpus = None if accelerator == "none" else given.gpus or 1
+        if platform == "vertex":
+            accelerator, gpus = _as_vertex_has_them(step, given, accelerator, gpus)
         if gpus and platform != "vertex" and "/" not in accelerator:
             accelerator = KUBERNETES_GPU
         filled: dict[str, object] = {"accelerator": gpus and accelerator, "gpus": gpus}
@@ -147,13 +160,25 @@ class Cloud(Options):
         return shlex.join([*flags, *(f"--labels={key}={value}" for key, value in self.labels.items()), *rest])
 
 
+def _as_vertex_has_them(
+    step: str, given: Machine, accelerator: str, gpus: int | None
+) -> tuple[str, int | None]:
+    """A GPU's own machine brings its GPUs. Vertex AI would refuse a wrong pair only as the step starts."""
+    fixed = {name: (kind, count) for kind, names in _OWN_MACHINES.items() for count, name in names.items()}
+    if given.machine_type in fixed:
+        return fixed[given.machine_type]
+    if not gpus:
+        return accelerator, gpus
+    counts = list(_OWN_MACHINES.get(accelerator, (1, 2, 4, 8)))
+    gpus = gpus if given.gpus else counts[0]
+    family = _OWN_MACHINES.get(accelerator, {gpus: "n1-"}).get(gpus, "")[:3]
+    if "/" in accelerator or gpus not in counts or not (given.machine_type or family).startswith(family):
+        on = f" on {given.machine_type}" * bool(given.machine_type)
+        raise RegraftError(
+            f"Vertex AI has no {gpus} x {accelerator}{on}. Change the machine of {step} under cloud:."
+        )
+    return accelerator, gpus
+
+
 def _machine_type(accelerator: str, gpus: int) -> str:
-    """The newer GPUs come only with their own families of machine."""
-    return {
-        "NVIDIA_L4": f"g2-standard-{12 * gpus if gpus > 1 else 8}",
-        "NVIDIA_TESLA_A100": f"a2-highgpu-{gpus}g",
-        "NVIDIA_A100_80GB": f"a2-ultragpu-{gpus}g",
-        "NVIDIA_H100_80GB": f"a3-highgpu-{gpus}g",
-        "NVIDIA_H200_141GB": "a3-ultragpu-8g",
-        "NVIDIA_B200": "a4-highgpu-8g",
-    }.get(accelerator, f"n1-standard-{min(8 * max(gpus, 1), 64)}")
+    return _OWN_MACHINES.get(accelerator, {}).get(gpus, f"n1-standard-{min(8 * max(gpus, 1), 64)}")

@@ -1,6 +1,7 @@
 """The one error that users are meant to read."""
 
 import contextlib
+import errno
 from collections.abc import Iterable, Iterator
 
 
@@ -38,5 +39,6 @@ def describe(error: BaseException) -> str:
     if isinstance(error, RegraftError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+        remedy = " Free some space, and run again." * (error.errno == errno.ENOSPC)
+        return f"{error.filename}: " * bool(error.filename) + f"{error.strerror}.{remedy}"
     return f"{type(error).__name__}: {error}"

@@ -1,6 +1,7 @@
 """The check_inputs step: finds whatever can be known wrong before any work is done."""
 
 import tempfile
+import uuid
 from dataclasses import dataclass
 
 from regraft import fingerprints, outputs, progress, storage
@@ -55,7 +56,16 @@ def check_inputs(
     problems.raise_any()
     progress.note(f"{len(listing.files):,} file{'s' * (len(listing.files) > 1)}; {checked.about}")
     saved = listing.with_versions().save(work)
-    return CheckedInputs(saved, checked.reference, checked.fingerprint, checked.size, fingerprints.of_code())
+    return CheckedInputs(saved, checked.reference, checked.fingerprint, checked.size, _code(work))
+
+
+def _code(work: str) -> str:
+    """Vertex AI's cache never expires, and would offer the outputs of a run whose folder has been deleted."""
+    if not storage.is_remote(work):
+        return fingerprints.of_code()
+    if not storage.is_file(token := f"{work}/cache-token"):
+        storage.write_bytes(token, uuid.uuid4().hex.encode())
+    return fingerprints.of_values(fingerprints.of_code(), storage.read_bytes(token).decode())
 
 
 @dataclass(frozen=True)

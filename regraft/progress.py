@@ -102,8 +102,9 @@ def step(name: str) -> Iterator[None]:
     except Exception as error:
         emit(Event(kind="failed", text=printable(describe(error))))
         if path := os.environ.get(FAILURE_VARIABLE):
-            with contextlib.suppress(OSError, RegraftError):  # the first error matters more
-                storage.write_bytes(path, printable(describe(error)).encode())
+            with contextlib.suppress(OSError, RegraftError):
+                if not storage.is_file(path):  # other workers fail next, for lack of this one
+                    storage.write_bytes(path, printable(describe(error)).encode())
         raise
     emit(Event(kind="finished", text=name, seconds=time.monotonic() - began))
 

@@ -284,6 +284,10 @@ class Settings(TrainingOptions, ClassifierOptions, CheckOptions, _Inputs):
     def _suits_the_platform(self) -> Self:
         if self.on == "kubeflow" and any(machine.is_custom_job for machine in self.cloud.steps.values()):
             raise ValueError("machine_type, disk_gb, spot and workers need --on vertex.")
+        if self.on == "kubeflow" and re.search(r"dataflow|--runner", self.beam or ""):
+            raise ValueError(
+                "On Kubeflow a step's outputs lie in its own pod, so --beam cannot name another runner."
+            )
         if self.uses_dataflow and (self.on != "vertex" or not self.cloud.dataflow_image):
             raise ValueError(
                 "--beam dataflow needs --on vertex, and dataflow_image under cloud: in --config."

@@ -1,5 +1,6 @@
 """BERT's checkpoints, and training on questions."""
 
+import itertools
 import json
 import shutil
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from safetensors.numpy import load_file
+from test_training import MIRRORED
 from tf_checkpoints import save_v2
 from tiny_bert import TOKENS, colour_rows, tensors, write_google, write_rows, write_transformers
 
@@ -92,8 +94,8 @@ def job(tmp_path_factory):
         listing, str(root / "records"), PreprocessOptions(), True, backbone=str(root / "backbone")
     )
 
-    def make(strategy=None, **options):
-        devices = Devices(strategy or tf.distribute.get_strategy(), False, "float32")
+    def make(strategy=None, gpu=False, precision="float32", **options):
+        devices = Devices(strategy or tf.distribute.get_strategy(), gpu, precision)
         return task.training(
             str(root / "records"), Start(str(root / "backbone")), TrainingOptions(**options), devices, ""
         ), devices
@@ -123,26 +125,36 @@ def test_the_recipe_is_berts(job):
     assert [float(schedule(step)) / 3e-5 for step in (0, 10, 55, 100)] == pytest.approx([0.1, 1, 0.5, 0])
 
 
-def test_a_batch_taken_in_parts_gives_the_same_step(job):
-    results = []
-    for parts in (1, 5):
-        made, devices = job(accumulation_steps=parts, learning_rate=1e-3)
-        stepper = Stepper(made, devices, 10)
-        batches = [batch for batch, _ in zip(made.batches(0, 0), range(3), strict=False)]
-        results.append([stepper(batch) for batch in batches])
-    assert results[0] == pytest.approx(results[1], abs=1e-4)
+def losses(job, steps, **options):
+    made, devices = job(learning_rate=1e-3, **options)
+    stepper = Stepper(made, devices, 10)
+    return [stepper(batch) for batch in itertools.islice(made.batches(0, 0), steps)]
+
+
+def test_parts_of_a_batch_mirrored_devices_and_the_gpus_precision_give_the_same_steps(job):
+    plain = losses(job, 3)
+    assert losses(job, 3, accumulation_steps=5) == pytest.approx(plain, abs=1e-4)
+    as_on_gpus = losses(job, 3, strategy=MIRRORED, gpu=True, precision="mixed_bfloat16", accumulation_steps=2)
+    assert as_on_gpus == pytest.approx(plain, abs=0.02)
 
 
 def test_run_squads_flags_are_translated():
     typed = "run --do_train=True --do_predict --train_file t.json "
     typed += "--do_lower_case False --num_train_epochs=2.0 --predict_batch_size 8 --doc_stride=64"
-    assert aliases.translated(typed.split(), ["do_lower_case"]) == [
+    assert aliases.translated(typed.split()) == [
         "run",
         "t.json",
         "--no-do-lower-case",
         "--epochs=2",
         "--doc-stride=64",
     ]
+
+
+def test_beams_options_are_not_taken_for_flags_and_false_is_false():
+    typed = ["--beam", "--direct_num_workers=2", "--do_lower_case=f", "--use_tpu=False"]
+    assert aliases.translated(typed) == ["--beam=--direct_num_workers=2", "--no-do-lower-case"]
+    with pytest.raises(RegraftError, match="always trains"):
+        aliases.translated(["--do_train=0"])
 
 
 @pytest.fixture(scope="module")

@@ -157,6 +157,8 @@ def test_a_refusal_names_its_remedy_and_is_not_retried(settings, status, message
         ({"labels": {"Team": "x"}}, "only lower-case"),
         ({"steps": {"train": {}}}, "steps.train"),
         ({"steps": {"preprocess": {"gpus": 1}}}, "preprocess would not use a GPU"),
+        ({"steps": {"fine_tune": {"gpus": 3}}}, "has no 3 x NVIDIA_TESLA_T4"),
+        ({"steps": {"fine_tune": {"machine_type": "e2-standard-8"}}}, "T4 on e2-standard-8"),
         ({"bucket": "gs://no-such-bucket"}, "does not exist"),
     ],
 )
@@ -233,6 +235,23 @@ def test_questions_run_from_the_bucket_too(settings, bucket, tmp_path):
 def test_a_failed_step_gives_its_own_cause(settings):
     with pytest.raises(RegraftError, match=r"(?s)photos was not found.*The logs are at https://console"):
         waited_for(settings, mode="scratch")
+
+
+def test_a_deleted_work_folder_is_not_served_from_vertexs_cache(bucket, photos):
+    def code():
+        return regraft.components.check_inputs.python_func(str(photos), f"{bucket}/work", "resnet18", True)[
+            -1
+        ]
+
+    before = code()
+    assert code() == before
+    storage.remove_folder(f"{bucket}/work")
+    assert code() != before
+
+
+def test_a_gpus_own_machine_brings_its_gpus(settings):
+    cloud = settings(cloud={"steps": {"fine_tune": {"machine_type": "a2-highgpu-2g"}}}).cloud
+    assert cloud.machine("fine_tune", "vertex").describe() == "a2-highgpu-2g, 2 x NVIDIA_TESLA_A100"
 
 
 def test_staging_again_sends_only_what_changed(settings, tmp_path, capfd):

@@ -1,6 +1,7 @@
 """A kill or a full disk, at one after another of the changes that preprocess makes to files."""
 
 import json
+import resource
 import subprocess
 import sys
 
@@ -78,3 +79,12 @@ def test_nothing_partial_looks_whole_and_a_second_run_gives_the_same_bytes(tmp_p
     assert {result["counted"] for result in results} <= {4, None}
     assert all(result["same"] for result in results)
     assert all("No space left" in result["said"] for result in results if result["status"] == 1)
+
+
+def test_a_write_that_fails_midway_is_a_plain_error(cli, photos, tmp_path):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    done = cli("preprocess", photos, "--out", tmp_path, preexec_fn=cap)
+    assert (done.returncode, done.stderr.splitlines()[1:]) == (1, ["error: File too large."])
+    assert [path.name for path in tmp_path.iterdir()] == [".regraft-lock"]

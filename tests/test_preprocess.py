@@ -225,6 +225,14 @@ def test_too_little_data_for_a_run_says_how_much_is_needed(tmp_path, ingest):
         ingest(write_classes(tmp_path / "in", {"a": 1, "b": 1}), tmp_path / "out", for_training=True)
 
 
+def test_one_folder_given_as_two_splits_is_named_as_the_cause(photos, tmp_path):
+    held_out = str(write_classes(tmp_path / "held", {"a": 2}))
+    with pytest.raises(RegraftError, match="validation data is all in the test data too"):
+        preprocess(
+            list_images(str(photos), held_out, held_out), str(tmp_path / "out"), PreprocessOptions(), True
+        )
+
+
 def test_odd_names_stay_text(tmp_path, ingest):
     latin = os.fsdecode(b"caf\xe9.png")
     files = {"=1+1/bad,\n.jpg": b"x", f"cafe\u0301/{latin}": speckled(0), "caf\u00e9/a::b.png": speckled(1)}

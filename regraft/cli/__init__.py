@@ -60,7 +60,7 @@ def main() -> None:
     try:
         arguments = sys.argv[1:]
         if arguments[:1] == ["run"]:
-            arguments = aliases.translated(arguments, ["do_lower_case"])
+            arguments = aliases.translated(arguments)
         app(arguments)
     except (RegraftError, OSError) as error:
         print("error:", textwrap.indent(printable(describe(error)), " " * 7).lstrip(), file=sys.stderr)

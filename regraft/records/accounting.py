@@ -161,6 +161,14 @@ def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
     """Stops a run whose data could not give a model and an honest score."""
     written = account.written
     if empty := [name for name in splitting.SPLITS if not account.splits.get(name)]:
+        for copy, kept in account.duplicates:
+            if (copy.split or splitting.TRAIN) in empty and kept.split not in ("", copy.split):
+                raise RegraftError(
+                    f"The {copy.split or splitting.TRAIN} data is all in the {kept.split} data too, "
+                    f"and an example "
+                    "counts in only one split.\n"
+                    "Give it once; a split that you leave out is carved from the training data."
+                )
         smallest = min(splitting.shares(options.split).values())
         # With this many, the chance that a split stays empty is under 1%.
         needed = max(math.ceil(5 / smallest), 2 * written)

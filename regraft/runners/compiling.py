@@ -1,5 +1,6 @@
 """The pipeline as KFP YAML."""
 
+import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 from regraft import storage
 from regraft.cloud import Machine
 from regraft.errors import RegraftError, some
-from regraft.settings import RUNNER_SETTINGS, Settings
+from regraft.settings import FILE_SETTINGS, RUNNER_SETTINGS, Settings
 from regraft.task import name_of_task
 
 FAILURE_FILE = "failure.txt"
+_PATHS = ("data", "validation_data", "test_data", "base_dir", "model", *FILE_SETTINGS)
 _TITLES = {"images": "image classification", "qa": "question answering"}
 
 
@@ -51,6 +53,8 @@ def compiled(settings: Settings, work: str, results: str = "") -> Compiled:
     beam = settings.cloud.beam_options(settings.beam or "", f"{work}/dataflow")
     values = settings.parameters(task) | {"work": work, "results": results, "beam": beam}
     for name, value in values.items():
+        if name in _PATHS and value.startswith("~"):  # a container has another home
+            values[name] = os.path.expanduser(value)
         if isinstance(value, str) and "{{" in value:
             raise RegraftError(f'{name} is {value}, and kfp reads "{{{{" as a placeholder. Rename it.')
     parameters = {

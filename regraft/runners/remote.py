@@ -58,6 +58,10 @@ def roles(settings: Settings) -> list[tuple[str, str, str]]:
     needed = [("you", "roles/storage.objectUser", bucket), (account, "roles/storage.objectUser", bucket)]
     named = [str(value) for value in settings.parameters().values() if storage.is_bucket(str(value))]
     others = sorted({"/".join(path.split("/")[:3]) for path in named} - {"/".join(bucket.split("/")[:3])})
+    if storage.is_bucket(
+        out := "/".join(storage.resolve(settings.out).split("/")[:3])
+    ) and not f"{bucket}/".startswith(f"{out}/"):
+        needed += [(who, "roles/storage.objectUser", out) for who in ("you", account)]
     needed += [(account, "roles/storage.objectViewer", other) for other in others]
     if settings.on == "vertex":
         needed += [(who, "roles/aiplatform.user", project) for who in ("you", account)]
