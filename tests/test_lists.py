@@ -267,3 +267,8 @@ def test_a_spaced_lists_split_and_box_are_not_part_of_the_label(read):
     ]
     with pytest.raises(RegraftError, match="has a box"):
         read("a.jpg 11 21 30 40 cat\n")
+
+
+def test_a_split_that_only_a_few_rows_name_is_kept(read):
+    rows = [f"{'TEST,' * (n == 1)}http://127.0.0.1:9/{n}.jpg,cat\n" for n in range(3000)]
+    assert [file.line for file in read("".join(rows)).files if file.split == "test"] == [2]

@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 from foreign import write_inception
 from pictures import speckled
 from servers import Relay, Site
@@ -15,6 +16,7 @@ from regraft.checkpoints.locate import locate
 from regraft.images.sources import list_images
 from regraft.records.counting import count
 from regraft.records.manifest import Manifest
+from regraft.training.resume import ResumeState
 
 
 @pytest.fixture
@@ -117,6 +119,15 @@ def test_a_buckets_faults_are_retried_or_fail_the_step(
             relay.faults["download"] = [status] * 1000
             with pytest.raises(RegraftError, match=message):
                 ingest(f"{bucket}/photos", tmp_path, max_rejected=1)
+
+
+def test_training_state_in_a_bucket_outlives_its_machine(bucket):
+    state = ResumeState(bucket, [tf.Variable([1.0, 2.0])])
+    state.position.steps = 7
+    state.save()
+    elsewhere = ResumeState(bucket, [variable := tf.Variable([0.0, 0.0])])
+    elsewhere.restore()
+    assert (elsewhere.position.steps, variable.numpy().tolist()) == (7, [1.0, 2.0])
 
 
 def test_a_wrong_place_for_the_output_fails_first(emulator, site, photos, ingest):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from regraft import fingerprints, storage
 from regraft.errors import RegraftError, some
 from regraft.images.sources import layouts, list_images, lists, naming, tfrecords
-from regraft.images.sources.columns import cell
+from regraft.images.sources.header import cell
 from regraft.listing import Source
 from regraft.records import example, finding
 from regraft.records.accounting import Row

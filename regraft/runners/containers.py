@@ -52,9 +52,8 @@ def run_arguments(
     shown = _data_paths(settings) | {
         storage.resolve(p) for name in FILE_SETTINGS if (p := getattr(settings, name))
     }
-    online = any(map(storage.is_remote, shown | set(map(str, pipeline.parameters.values())))) or bool(
-        settings.beam
-    )
+    named = shown | set(map(str, pipeline.parameters.values()))
+    online = any(map(storage.is_remote, named)) or bool(settings.beam)
     if settings.mode != "scratch":
         found = locate.locate(pipeline.parameters["model"])
         online |= not found.files  # Keras downloads its own weights
@@ -65,7 +64,7 @@ def run_arguments(
             hub = Path(found.path).parents[2]
             shown.add(str(Path(found.path).parents[1]))
             variables |= {"HF_HUB_CACHE": str(hub), "HF_HUB_OFFLINE": "1"}
-    if any(storage.is_bucket(str(value)) for value in pipeline.parameters.values()):
+    if any(map(storage.is_bucket, named)):
         key = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or os.path.expanduser(
             "~/.config/gcloud/application_default_credentials.json"
         )

@@ -35,8 +35,12 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path, Path]:
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
     }
-    if not any(storage.is_bucket(str(value)) for value in pipeline.parameters.values()):
-        environment["NO_GCE_CHECK"] = "true"  # such a run has no business with a metadata server
+    # Only a bucket is a reason to ask a metadata server for credentials, and a list may name one.
+    data = filter(None, (settings.data, settings.validation_data, settings.test_data))
+    if all(map(os.path.isdir, data)) and not any(
+        storage.is_bucket(str(v)) for v in pipeline.parameters.values()
+    ):
+        environment["NO_GCE_CHECK"] = "true"
     with storage.locked(str(work / ".regraft-lock"), settings.out), contextlib.ExitStack() as stack:
         storage.write_bytes(str(work / driver.PIPELINE_FILE), pipeline.yaml)
         arguments = None

@@ -81,7 +81,7 @@ class Vertex:
             job = self._client.get_pipeline_job(
                 name=self._job, retry=retry.Retry(timeout=retry_seconds()), timeout=60
             )
-        tasks = [task for task in job.job_detail.task_details if task.parent_task_id]
+        tasks = list(job.job_detail.task_details)
         error = "\n".join(dict.fromkeys(filter(None, (item.error.message for item in (*tasks, job)))))
         if "quota" in error.lower() or "RESOURCE_EXHAUSTED" in error:
             error += f"\n{quota_remedy(self._cloud)}"

@@ -1,46 +1,16 @@
-"""Finds a list's header, and which column holds the image, the label, the split and the group."""
+"""Finds which column of a list holds the image, the label, the split and the group."""
 
-import collections
-import itertools
-import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from regraft.errors import RegraftError, some
 from regraft.images.sources.files import IMAGE_CELL
+from regraft.images.sources.header import IMAGE_NAMES, LABEL_NAMES, SAMPLE, Rows, cell, split_off
 from regraft.records import splitting
 from regraft.settings import SourceOptions
 from regraft.tables import Table
 from regraft.tables.table import key
 
-Rows = list[tuple[int, list[str]]]
-
-# Each in order of preference.
-_IMAGE = (
-    *("imagegcsuri", "imageuri", "imageurl", "imagepath", "filepath", "fullpath", "gcsuri", "imgpath", "uri"),
-    *("url", "path", "filename", "filenames", "imagefile", "imagename", "imgname", "file", "fname", "image"),
-    *("img", "images", "photo", "picture", "imageid", "imgid", "idcode", "id"),
-)
-_LABEL = (
-    *(
-        "classificationannotationdisplayname",
-        "classificationannotationsdisplayname",
-        "labelname",
-        "classname",
-    ),
-    *(
-        "categoryname",
-        "label",
-        "labels",
-        "class",
-        "classes",
-        "category",
-        "target",
-        "classlabel",
-        "tag",
-        "tags",
-    ),
-    *("labelid", "classid", "categoryid", "breed", "species", "diagnosis"),
-)
 _SPLIT = (
     "dataitemresourcelabelsaiplatformgoogleapiscommluse",
     "mluse",
@@ -53,8 +23,6 @@ _SPLIT = (
 _GROUP = ("group", "groupid")
 _BOX = ("xmin", "bbox", "boundingboxannotationsxmin")
 _UNASSIGNED = ("", "unassigned")
-_TITLE_ROWS = 30
-_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
@@ -86,26 +54,23 @@ class Columns:
         return "" if word in _UNASSIGNED else splitting.named(word) or None
 
 
-def cell(cells: list[str], place: int) -> str:
-    return cells[place] if 0 <= place < len(cells) else ""
-
-
 def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> Columns:
-    header, rows = (
-        (table.header, table.rows) if table.header is not None else _split_header(table.rows, options)
-    )
+    header, rows = (table.header, table.rows) if table.header is not None else split_off(table.rows, options)
     if not rows:
         raise RegraftError(f"{shown} lists no images. Write one on each line, like: cat/1.jpg,cat")
     if not header:
         rows = _aligned(rows)
     elif all(
-        len(cells) == len(header) + 1 and cells[-1] and cells[0].isdecimal() for _, cells in rows[:_SAMPLE]
+        len(cells) == len(header) + 1 and cells[-1] and cells[0].isdecimal() for _, cells in rows[:SAMPLE]
     ):
         header = ["", *header]  # R gives its row numbers no name
     names = [key(name) for name in header]
-    sample = [cells for _, cells in rows[:: max(1, len(rows) // _SAMPLE)]]
+    sample = [cells for _, cells in rows[:: max(1, len(rows) // SAMPLE)]]
     width = max(len(header), *map(len, sample))
-    values = [[text for cells in sample if (text := cell(cells, place))] for place in range(width)]
+    # A column that the sample finds empty may still say "test" on a few rows.
+    values = [
+        _filled_in(sample, place) or _filled_in((cells for _, cells in rows), place) for place in range(width)
+    ]
     listed = some((name for name in header if name), 20) or f"1 to {width}, with no header"
 
     def given(flag: str, wanted: str | None) -> int | None:
@@ -133,8 +98,8 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
     with_files = [
         p for p in free() if sum(bool(IMAGE_CELL.search(v)) for v in values[p]) * 2 > len(values[p])
     ]
-    known("image", _IMAGE, with_files or free())
-    known("label", _LABEL, free() + [place for place in range(width) if not values[place]])
+    known("image", IMAGE_NAMES, with_files or free())
+    known("label", LABEL_NAMES, free() + [place for place in range(width) if not values[place]])
     known("split", _SPLIT, [p for p in free() if cell(names, p) != "set" or _holds_splits(values[p])])
     if chosen["split"] is None and len(free()) > [chosen["image"], chosen["label"]].count(None):
         chosen["split"] = next((place for place in free() if _holds_splits(values[place])), None)
@@ -144,9 +109,7 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
         known("group", _GROUP, free())
     if chosen["label"] is None:
         # A row number, as pandas writes one, is no label.
-        rest = [
-            p for p in free() if not _counts_up([cell(cells, p) for _, cells in rows[:_SAMPLE]])
-        ] or free()
+        rest = [p for p in free() if not _counts_up([cell(cells, p) for _, cells in rows[:SAMPLE]])] or free()
         rest = [p for p in rest if p < len(header) or not header]
         if len(rest) == 1 or (rest and not header):
             chosen["label"] = next((place for place in rest if place > (chosen["image"] or 0)), rest[-1])
@@ -170,62 +133,8 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
     return Columns(header, rows, image, label, split, group, end)
 
 
-def _split_header(rows: Rows, options: SourceOptions) -> tuple[list[str], Rows]:
-    """The header, if there is one, and the rows of data: no titles, comments or repeated headers."""
-
-    def has_file(cells: list[str]) -> bool:
-        return any(map(IMAGE_CELL.search, cells))
-
-    def is_comment(cells: list[str]) -> bool:
-        return cells[0].startswith(("#", "```")) and (cells[0].startswith("# ") or not has_file(cells))
-
-    top = rows[:_TITLE_ROWS]
-    first = next(
-        (n for n, (_, c) in enumerate(top) if _filled(c) > 1 and has_file(c) and not is_comment(c)), None
-    )
-    wanted = {
-        key(name) for name in (options.image_column, options.label_column) if name and not name.isdecimal()
-    }
-    usual = (
-        collections.Counter(_filled(cells) for _, cells in rows[:_SAMPLE]).most_common(1)[0][0] if rows else 0
-    )
-
-    def is_title(cells: list[str]) -> bool:
-        is_id = len(cells) > 1 and re.fullmatch(r"\S*\d\S*", cells[0])  # a row that only lacks its label
-        return _filled(cells) < min(2, usual) and not has_file(cells) and not is_id
-
-    def fit(place: int) -> int:
-        names = set(map(key, top[place][1]))
-        return bool(names & {*_IMAGE, *wanted}) + bool(names & {*_LABEL, *wanted})
-
-    above = [n for n in range(len(top) if first is None else first) if _filled(top[n][1]) >= min(2, usual)]
-    above = [n for n in above if not is_comment(top[n][1]) or _filled(top[n][1]) == usual]
-    # With no file names to go by, a label that reads like a column's name does not make a header.
-    above = [n for n in above if first is not None or fit(n) > 1 or (fit(n) and n == above[0])]
-    named = max(above, key=lambda n: (fit(n), n), default=None)
-    if named is not None and not fit(named) and (is_comment(top[named][1]) or _shares_a_label(rows, named)):
-        named = None
-    if named is None:
-        start = next((n for n, (_, cells) in enumerate(top) if not is_title(cells)), 0)
-        return [], [row for row in rows[start:] if not is_comment(row[1])]
-    header = top[named][1]
-    return header, [row for row in rows[named + 1 :] if row[1] != header and not is_comment(row[1])]
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
-
-
-def _shares_a_label(rows: Rows, place: int) -> bool:
-    """A first row whose file has no extension is still data if its label comes again."""
-    cells = rows[place][1]
-    below = itertools.islice(rows, place + 1, None)
-    return any(
-        text and cell(other, n) == text
-        for _, other in below
-        if other != cells
-        for n, text in enumerate(cells)
-    )
+def _filled_in(rows: Iterable[list[str]], place: int) -> list[str]:
+    return [text for cells in rows if (text := cell(cells, place))]
 
 
 def _holds_splits(values: list[str]) -> bool:

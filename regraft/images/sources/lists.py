@@ -6,8 +6,9 @@ import unicodedata
 from regraft import storage, tables
 from regraft.errors import RegraftError
 from regraft.images.sources import columns
-from regraft.images.sources.columns import Columns, cell
+from regraft.images.sources.columns import Columns
 from regraft.images.sources.files import IMAGE_CELL, UNLABELLED
+from regraft.images.sources.header import cell
 from regraft.images.sources.locating import Located, locate
 from regraft.listing import ListedFile, Source
 from regraft.records import splitting
