@@ -8,6 +8,7 @@ import pytest
 from pictures import COLOURS, speckled, write_classes, write_files
 from PIL import Image
 
+from regraft import RegraftError
 from regraft.evaluation.calibration import calibrate
 from regraft.evaluation.classification import score
 from regraft.evaluation.evaluate import evaluate
@@ -106,7 +107,12 @@ def test_the_report_is_self_contained_and_shows_mistakes_as_text_and_thumbnails(
 
 def test_many_classes_get_a_list_of_confusions_in_place_of_the_matrix(model, ingest, tmp_path):
     metrics, page = scored(
-        model, write_classes(tmp_path / "in", {f"c{n}": 1 for n in range(40)}), ingest, tmp_path
+        model, write_classes(tmp_path / "in", {f"c{n}": 1 for n in range(40)} | {"red": 1}), ingest, tmp_path
     )
     assert len(metrics["confusion_matrix"]) == 43
     assert "only the commonest confusions" in page.text
+
+
+def test_data_with_none_of_the_models_labels_is_refused(model, ingest, tmp_path):
+    with pytest.raises(RegraftError, match=r"labels \(0, 1\) are none of the model's"):
+        scored(model, write_classes(tmp_path / "in", {"0": 1, "1": 1}), ingest, tmp_path)
