@@ -173,7 +173,7 @@ def test_a_dry_run_needs_no_credentials_and_no_bucket(cli, photos, tmp_path):
     printed = cli("run", photos, "--out", tmp_path / "out", *flags, env=environment).stdout
     for part in (
         "4 x a2-highgpu-2g, 2 x NVIDIA_TESLA_A100, spot",
-        f"{ACCOUNT} needs roles/dataflow.worker",
+        f"{ACCOUNT}: roles/dataflow.worker",
         "Would stage 90 files",
     ):
         assert part in printed

@@ -88,8 +88,8 @@ def _show_plan(settings: Settings, as_json: bool) -> None:
     lines = [
         "Steps:",
         *(f"  {name:18}{machine:44}{image}" for name, machine, image in steps),
-        "Roles:",
-        *(f"  {who} needs {role} on {what}" for who, role, what in roles),
+        "Roles needed:",
+        *(f"  {who}: {role} on {what}" for who, role, what in roles),
         *(f"Would stage {len(files):,} files in {folder}" for folder, files in plan.uploads.items()),
         f"Results would go to {plan.folder}",
     ]
