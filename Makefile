@@ -16,7 +16,7 @@ test: install
 	$(BIN)/python -m pytest
 
 test-containers: install
-	$(BIN)/python -m pytest --numprocesses 0 tests/containers
+	REGRAFT_TEST_HUB=1 $(BIN)/python -m pytest --numprocesses 0 tests/containers
 
 test-cloud: install
 	$(BIN)/python -m pytest --numprocesses 0 --confcutdir tests/cloud --capture no tests/cloud
