@@ -3,11 +3,9 @@
 from typing import Any
 
 from regraft import components
-from regraft.cloud import Cloud, Machine, Platform
+from regraft.cloud import GPUS_VARIABLE, Cloud, Machine, Platform
 from regraft.components._step import IMAGE, step
 from regraft.progress import FAILURE_VARIABLE
-
-GPUS_VARIABLE = "REGRAFT_GPUS"
 
 
 class Steps:

@@ -25,6 +25,8 @@ Step = Literal[
 
 NETWORK_STEPS = ("extract_features", "fine_tune", "evaluate")
 DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
+# Tells a step how many GPUs it was given.
+GPUS_VARIABLE = "REGRAFT_GPUS"
 KUBERNETES_GPU = "nvidia.com/gpu"
 
 # The newer GPUs come only with machines of their own, by their number. The others go on an n1.

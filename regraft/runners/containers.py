@@ -11,6 +11,7 @@ import requests
 
 from regraft import fingerprints, progress, storage
 from regraft.checkpoints import locate
+from regraft.cloud import GPUS_VARIABLE
 from regraft.errors import RegraftError, some
 from regraft.runners.compiling import Compiled, task_of
 from regraft.settings import FILE_SETTINGS, Settings
@@ -23,7 +24,7 @@ _PASSED_ON = (
     "REGRAFT_RETRY_SECONDS",
     "NO_GCE_CHECK",
     "PYTHONUNBUFFERED",
-    "REGRAFT_EVENTS",
+    progress.EVENTS_VARIABLE,
 )
 
 
@@ -119,7 +120,7 @@ def run_container(
     client: Any, image: str, command: list[str], volumes: dict[str, Any], **arguments: Any
 ) -> int:
     """Replaces kfp's version, which counts a container that is gone before it is asked as a success."""
-    if gpus := arguments.get("environment", {}).get("REGRAFT_GPUS"):
+    if gpus := arguments.get("environment", {}).get(GPUS_VARIABLE):
         arguments["device_requests"] = [docker.types.DeviceRequest(count=int(gpus), capabilities=[["gpu"]])]
     try:
         # kfp's `volumes` are left out: they are inside the work folder, which is mounted whole.

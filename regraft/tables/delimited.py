@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from regraft.errors import RegraftError
-from regraft.tables.table import Table, clean, lines
+from regraft.tables.table import Rows, Table, clean, lines
 
 # In the order that settles a tie: a comma is the likeliest to be part of a cell.
 _NAMES = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space"}
@@ -16,8 +16,6 @@ _EXCELS_HINT = re.compile(r'"?sep=(.)"?[,;\s]*\n', re.IGNORECASE)
 _WRAPPED = re.compile(r'"((?:[^"]|"")*+)";*\n')
 _SPLIT = re.compile(r"(?i)train(ing)?|val(id|idation)?|test")
 _QUOTED = re.compile(r"""="(.*)"|'(.+)'""")  # the first is how Excel is made to keep leading zeros
-
-Rows = list[tuple[int, list[str]]]
 
 
 def read(text: str, shown: str, encoding: str, separator: str | None, key_cell: re.Pattern[str]) -> Table:

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from regraft.errors import RegraftError, some
-from regraft.tables.table import MAX_COLUMNS, MAX_ROWS, SEVERAL, Table, clean, lines, too_many_rows
+from regraft.tables.table import LINE_END, MAX_COLUMNS, MAX_ROWS, SEVERAL, Table, clean, lines, too_many_rows
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//|```)[^\r\n]*)*+")
-_LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def is_json(text: str) -> bool:
@@ -23,17 +22,17 @@ def objects(text: str, shown: str, decoder: json.JSONDecoder) -> Iterator[tuple[
     """Each top-level value with the line that it starts on."""
     position, line = 0, 1
     while (between := _BETWEEN.match(text, position)) and between.end() < len(text):
-        line += len(_LINE_END.findall(between[0]))
+        line += len(LINE_END.findall(between[0]))
         try:
             value, position = decoder.raw_decode(text, between.end())
         except (ValueError, RecursionError) as error:
-            line += len(_LINE_END.findall(text, between.end(), getattr(error, "pos", 0)))
+            line += len(LINE_END.findall(text, between.end(), getattr(error, "pos", 0)))
             cause = getattr(error, "msg", "it is nested too deeply")
             raise RegraftError(
                 f"{shown}, line {line} is not valid JSON: {cause}. Mend or remove it."
             ) from None
         yield line, value
-        line += len(_LINE_END.findall(text, between.end(), position))
+        line += len(LINE_END.findall(text, between.end(), position))
 
 
 def read(text: str, shown: str) -> Table:

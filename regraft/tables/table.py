@@ -15,12 +15,15 @@ MAX_COLUMNS = 2_000
 SEVERAL = "\x1f"
 
 _EDGES = " \t\r\n\xa0\u3000\u200b\u200e\u200f\u202a\u202c\ufeff\x1a\0"
-_LINE_END = re.compile(r"\r\n|\r|\n")
+LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+Rows = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
 class Table:
-    rows: list[tuple[int, list[str]]]  # each with its line number; none is blank
+    rows: Rows  # each with its line number; none is blank
     about: str  # how it was read, for the user
     header: list[str] | None = None  # where the format itself has one
     is_sheet: bool = False  # so cells beside the table are notes, not the spill of an unquoted separator
@@ -47,7 +50,7 @@ def lines(text: str, shown: str) -> Iterator[str]:
     start = number = 0
     while start < len(text):
         number += 1
-        found = _LINE_END.search(text, start, start + MAX_LINE + 2)
+        found = LINE_END.search(text, start, start + MAX_LINE + 2)
         end = found.start() if found else len(text)
         if end - start > MAX_LINE:
             raise RegraftError(

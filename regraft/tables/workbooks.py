@@ -8,9 +8,7 @@ import zipfile
 from typing import Any
 
 from regraft.errors import RegraftError, some
-from regraft.tables.table import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Table, clean, key, too_many_rows
-
-Rows = list[tuple[int, list[str]]]
+from regraft.tables.table import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Rows, Table, clean, key, too_many_rows
 
 
 def is_workbook(local_file: str) -> bool:

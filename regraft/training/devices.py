@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from regraft.cloud import GPUS_VARIABLE
 from regraft.errors import RegraftError
 from regraft.task import Devices
 
@@ -17,7 +18,7 @@ def has_gpu() -> bool:
 
 def refuse_missing_gpus() -> None:
     """A step that was given GPUs must not carry on without them, slowly and at their price."""
-    wanted, found = int(os.environ.get("REGRAFT_GPUS") or 0), len(tf.config.list_physical_devices("GPU"))
+    wanted, found = int(os.environ.get(GPUS_VARIABLE) or 0), len(tf.config.list_physical_devices("GPU"))
     if found < wanted:
         raise RegraftError(
             f"This step asked for {wanted} GPU{'s' * (wanted > 1)}, and TensorFlow can use {found}.\n"

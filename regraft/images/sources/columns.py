@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from regraft.errors import RegraftError, some
 from regraft.images.sources.files import IMAGE_CELL
-from regraft.images.sources.header import IMAGE_NAMES, LABEL_NAMES, SAMPLE, Rows, cell, split_off
+from regraft.images.sources.header import IMAGE_NAMES, LABEL_NAMES, SAMPLE, cell, split_off
 from regraft.records import splitting
 from regraft.settings import SourceOptions
 from regraft.tables import Table
-from regraft.tables.table import key
+from regraft.tables.table import Rows, key
 
 _SPLIT = (
     "dataitemresourcelabelsaiplatformgoogleapiscommluse",

@@ -6,9 +6,7 @@ import re
 
 from regraft.images.sources.files import IMAGE_CELL
 from regraft.settings import SourceOptions
-from regraft.tables.table import key
-
-Rows = list[tuple[int, list[str]]]
+from regraft.tables.table import Rows, key
 
 # Each in order of preference.
 IMAGE_NAMES = (

@@ -10,11 +10,10 @@ from regraft.errors import RegraftError, some
 from regraft.images.decoding import UnreadableImageError
 from regraft.images.sources import raw
 from regraft.images.sources.files import UNLABELLED
+from regraft.images.sources.raw import Features
 from regraft.records import example, splitting
 from regraft.settings import SourceOptions
 from regraft.text import printable
-
-Features = dict[str, list[Any]]
 
 # Each in order of preference.
 _IMAGE = (
