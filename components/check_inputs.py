@@ -40,7 +40,10 @@ def check_inputs(
     doc_stride: int = 0,
     max_query_length: int = 0,
     task: str = "images",
-) -> NamedTuple("Outputs", listing=str, checkpoint=str, checkpoint_fingerprint=str, image_size=int, code=str):  # type: ignore[valid-type]
+    registry: str = "",
+) -> NamedTuple(  # type: ignore[valid-type]
+    "Outputs", listing=str, checkpoint=str, checkpoint_fingerprint=str, image_size=int, code=str, base=str
+):
     """Resolves and fingerprints the data and the model. Turn caching off for this step."""
     import dataclasses
 
@@ -49,6 +52,7 @@ def check_inputs(
     from regraft.task import task_named
 
     with progress.step("check_inputs"):
+        progress.forget_failure()
         options = TrainingOptions.from_parameters(
             preset=preset, image_size=image_size, trainable_blocks=trainable_blocks, augmentation=augmentation
         )
@@ -92,5 +96,6 @@ def check_inputs(
             stripping,
             reading,
             windowing,
+            registry,
         )
         return dataclasses.astuple(checked)

@@ -11,6 +11,8 @@ def evaluate(
     metrics: Output[Metrics],
     confusion: Output[ClassificationMetrics],
     split: str = "test",
+    work: str = "",
+    feature_cache_gb: float = 5.0,
     code: str = "",
 ) -> None:
     """Scores the saved model on one split."""
@@ -19,12 +21,14 @@ def evaluate(
     from regraft import progress, storage
     from regraft.artifacts import local, place
     from regraft.evaluation.evaluate import evaluate as score
+    from regraft.feature_cache import FeatureCache
 
     with progress.step("evaluate"):
         from regraft.training.devices import refuse_missing_gpus
 
         refuse_missing_gpus()
-        result = score(local(model), local(records), place(evaluation), split)
+        cache = FeatureCache(work, feature_cache_gb)
+        result = score(local(model), local(records), place(evaluation), split, cache=cache)
         for name, value in result.headline().items():
             metrics.log_metric(name, value)
         if matrix := result.small_confusion():

@@ -11,12 +11,15 @@ def extract_features(
     image_size: int = 0,
     splits: str = "",
     work: str = "",
+    feature_cache_gb: float = 5.0,
+    for_fine_tuning: bool = False,
     beam: str = "",
     code: str = "",
 ) -> None:
     """Passes records through the frozen backbone. `splits` is like "train,test"; by default, all."""
     from regraft import progress
     from regraft.artifacts import place
+    from regraft.feature_cache import FeatureCache
 
     with progress.step("extract_features"):
         from regraft.images import extract
@@ -25,5 +28,12 @@ def extract_features(
         refuse_missing_gpus()
         names = splits.replace(",", " ").split()
         extract.extract_features(
-            place(records), place(backbone), place(features), image_size, names, work=work, flags=beam
+            place(records),
+            place(backbone),
+            place(features),
+            image_size,
+            names,
+            cache=FeatureCache(work, feature_cache_gb),
+            for_fine_tuning=for_fine_tuning,
+            flags=beam,
         )

@@ -9,11 +9,14 @@ def report(
     records: Input[Dataset],
     evaluation: Input[Artifact],
     report: Output[HTML],
+    findings: Input[Artifact] = None,
+    verdict: Input[Artifact] = None,
     results: str = "",
 ) -> None:
-    """Writes one self-contained page about the data, the training and the scores.
+    """Writes one self-contained page about the verdict, the scores, the data and the training.
 
-    With `results`, the model, the scores and the page are also copied to that folder.
+    With `results`, the model, the scores and the page are also copied to that folder. With a `verdict`, the
+    page joins its version in the registry.
     """
     from regraft import progress
     from regraft.artifacts import place
@@ -22,7 +25,7 @@ def report(
         from regraft.evaluation.report import write_report
         from regraft.evaluation.results import publish
 
-        paths = [place(artifact) for artifact in (model, records, evaluation, report)]
-        write_report(*paths)
+        folders = place(model), place(records), place(evaluation)
+        write_report(*folders, place(report), place(findings), place(verdict))
         if results:
-            publish(paths[0], paths[1], paths[2], paths[3], results)
+            publish(*folders, place(report), place(findings), results)

@@ -22,6 +22,10 @@ class Steps:
         self._on_beam, self._failure_file = on_beam, failure_file
         self.placed: dict[str, tuple[Machine, str]] = {}
 
+    def image(self) -> str:
+        """The container that trains, if one does."""
+        return "" if self._platform == "local" else self.placed.get("fine_tune", self.placed["evaluate"])[1]
+
     def __getattr__(self, name: Any) -> Any:
         component = getattr(components, name)
         machine = self._cloud.machine(name, self._platform, self._on_beam)

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from kfp import dsl
-
-from regraft.pipelines._outputs import Outputs, evaluated
+from regraft.pipelines._frame import Frame, as_pipeline
 from regraft.pipelines._placing import Steps
 from regraft.settings import Settings
 
 
-def question_answering(placed: Steps | None = None) -> Any:
-    """Its parameters are the settings of `regraft run` that apply to it, `work` and `results`."""
+def question_answering(gated: bool = False, placed: Steps | None = None) -> Any:
+    """Its parameters are the settings of `regraft run` that apply to it, `work` and `results`.
+
+    A `gated` one also takes a `registry`.
+    """
     steps = placed or Steps()
     defaults = Settings().parameters("qa")
 
-    @dsl.pipeline(name="regraft-qa")
     def pipeline(
         data: str,
         work: str,
@@ -53,8 +53,13 @@ def question_answering(placed: Steps | None = None) -> Any:
         n_best_size: int = 0,
         max_answer_length: int = 0,
         null_score_diff_threshold: str = "",
-    ) -> Outputs:
+        registry: str = "",
+        min_score: float = 0.0,
+        max_drop: float = 1.0,
+        max_shrink: float = defaults["max_shrink"],
+    ) -> Any:
         """Questions and a BERT checkpoint to a trained, evaluated model that answers from a passage."""
+        frame = Frame(steps, gated, "fine-tune", dict(locals()))
         stripping = {
             "drop": drop,
             "keep": keep,
@@ -69,59 +74,62 @@ def question_answering(placed: Steps | None = None) -> Any:
             "doc_stride": doc_stride,
             "max_query_length": max_query_length,
         }
-        # Never cached: its outputs are what makes every later cache key follow the content.
-        checked = steps.check_inputs(
-            data=data,
-            work=work,
-            model=model,
-            validation_data=validation_data,
-            test_data=test_data,
-            encoding=encoding,
-            trainable_blocks=trainable_blocks,
-            **windows,
-            **stripping,
-        ).set_caching_options(False)
-        code = checked.outputs["code"]
-        backbone = steps.strip_head(
-            checkpoint=checked.outputs["checkpoint"],
-            checkpoint_fingerprint=checked.outputs["checkpoint_fingerprint"],
-            **stripping,
-            code=code,
-        ).outputs["backbone"]
-        records = steps.preprocess(
-            data=checked.outputs["listing"],
-            backbone=backbone,
-            **windows,
-            split=split,
-            split_seed=split_seed,
-            records_per_shard=records_per_shard,
-            shards=shards,
-            compression=compression,
-            max_rejected=max_rejected,
-            keep_duplicates=keep_duplicates,
-            beam=beam,
-            for_training=True,
-            code=code,
-        ).outputs["records"]
-        tuned = steps.fine_tune(
-            records=records,
-            start=backbone,
-            work=work,
-            preset=preset,
-            epochs=epochs,
-            batch_size=batch_size,
-            accumulation_steps=accumulation_steps,
-            learning_rate=learning_rate,
-            warmup_proportion=warmup_proportion,
-            weight_decay=weight_decay,
-            patience=patience,
-            trainable_blocks=trainable_blocks,
-            n_best_size=n_best_size,
-            max_answer_length=max_answer_length,
-            null_score_diff_threshold=null_score_diff_threshold,
-            seed=seed,
-            code=code,
-        ).after(steps.count_records(records=records, code=code))
-        return evaluated(steps, tuned.outputs["model"], records, results, code)
+        with frame:
+            # Never cached: its outputs are what makes every later cache key follow the content.
+            checked = steps.check_inputs(
+                data=data,
+                work=work,
+                model=model,
+                registry=registry,
+                validation_data=validation_data,
+                test_data=test_data,
+                encoding=encoding,
+                trainable_blocks=trainable_blocks,
+                **windows,
+                **stripping,
+            ).set_caching_options(False)
+            code = checked.outputs["code"]
+            backbone = steps.strip_head(
+                checkpoint=checked.outputs["checkpoint"],
+                checkpoint_fingerprint=checked.outputs["checkpoint_fingerprint"],
+                **stripping,
+                code=code,
+            ).outputs["backbone"]
+            records = steps.preprocess(
+                data=checked.outputs["listing"],
+                backbone=backbone,
+                **windows,
+                split=split,
+                split_seed=split_seed,
+                records_per_shard=records_per_shard,
+                shards=shards,
+                compression=compression,
+                max_rejected=max_rejected,
+                keep_duplicates=keep_duplicates,
+                beam=beam,
+                for_training=True,
+                code=code,
+            ).outputs["records"]
+            frame.go_on_if_changed(checked, records)
+            tuned = steps.fine_tune(
+                records=records,
+                start=backbone,
+                work=work,
+                preset=preset,
+                epochs=epochs,
+                batch_size=batch_size,
+                accumulation_steps=accumulation_steps,
+                learning_rate=learning_rate,
+                warmup_proportion=warmup_proportion,
+                weight_decay=weight_decay,
+                patience=patience,
+                trainable_blocks=trainable_blocks,
+                n_best_size=n_best_size,
+                max_answer_length=max_answer_length,
+                null_score_diff_threshold=null_score_diff_threshold,
+                seed=seed,
+                code=code,
+            ).after(steps.count_records(records=records, code=code))
+            return frame.end(tuned.outputs["model"], records, code)
 
-    return pipeline
+    return as_pipeline(pipeline, "regraft-qa", gated)

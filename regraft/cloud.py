@@ -15,15 +15,19 @@ Step = Literal[
     "check_inputs",
     "preprocess",
     "count_records",
+    "check_changes",
     "strip_head",
     "extract_features",
+    "audit_data",
     "fit_classifier",
     "fine_tune",
     "evaluate",
+    "promote",
     "report",
+    "conclude",
 ]
 
-NETWORK_STEPS = ("extract_features", "fine_tune", "evaluate")
+NETWORK_STEPS = ("extract_features", "fine_tune", "evaluate", "promote")
 DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
 # Tells a step how many GPUs it was given.
 GPUS_VARIABLE = "REGRAFT_GPUS"
@@ -88,6 +92,10 @@ class Cloud(Options):
     labels: dict[str, Text] = {}  # noqa: RUF012  (pydantic copies it)
     namespace: str | None = None
     steps: dict[Step, Machine] = {}  # noqa: RUF012
+    # For regraft schedule.
+    cron: str | None = None
+    time_zone: str = "UTC"
+    notify: str | None = None
 
     @pydantic.field_validator("bucket")
     @classmethod

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 import pydantic
 
 from regraft import storage
-from regraft.errors import RegraftError
+from regraft.errors import LaterFormatError, RegraftError
 
 
 class Value(pydantic.BaseModel):
@@ -18,6 +18,7 @@ class Document(Value):
 
     FILE: ClassVar[str]
     HOLDS: ClassVar[str]
+    REMEDY: ClassVar[str] = "Run the step that writes it again."
 
     format_version: int = 1
 
@@ -30,25 +31,23 @@ class Document(Value):
         return b'"format_version"' in storage.read_part(path, 0, 1 << 16)
 
     @classmethod
-    def read(cls, folder: str) -> Self:
-        path = f"{folder}/{cls.FILE}"
+    def read(cls, folder: str, name: str = "") -> Self:
+        path = f"{folder}/{name or cls.FILE}"
         try:
             fields = json.loads(storage.read_bytes(path))
             version = fields["format_version"]
             if version > cls.model_fields["format_version"].default:
-                raise RegraftError(
+                raise LaterFormatError(
                     f"{path} has format version {version}, from a later Regraft. Upgrade Regraft."
                 )
             return cls.model_validate(fields)
         except (FileNotFoundError, NotADirectoryError):
             raise RegraftError(
-                f"{folder} does not hold {cls.HOLDS}: it has no {cls.FILE}.\n"
+                f"{folder} does not hold {cls.HOLDS}: it has no {name or cls.FILE}.\n"
                 "Check the path, or run the step that writes it again."
             ) from None
         except (ValueError, KeyError, TypeError):
-            raise RegraftError(
-                f"{path} is damaged or does not describe {cls.HOLDS}. Run the step that writes it again."
-            ) from None
+            raise RegraftError(f"{path} is damaged or does not describe {cls.HOLDS}. {cls.REMEDY}") from None
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.model_dump(), indent=2).encode() + b"\n"

@@ -9,6 +9,10 @@ class RegraftError(Exception):
     """Bad input or a failed step. The message says what is wrong and what to do."""
 
 
+class LaterFormatError(RegraftError):
+    """A file from a later release, which may be whole."""
+
+
 class Problems:
     """Collects independent errors, so that the user hears of all of them at once."""
 

@@ -5,10 +5,13 @@ import uuid
 from dataclasses import dataclass
 
 from regraft import fingerprints, outputs, progress, storage
+from regraft import registry as registries
 from regraft.checkpoints import strip
+from regraft.cloud import Cloud
 from regraft.errors import Problems
 from regraft.listing import Listing
 from regraft.records.manifest import Manifest
+from regraft.registry import addresses
 from regraft.settings import (
     CheckpointOptions,
     PreprocessCommandOptions,
@@ -27,6 +30,7 @@ class CheckedInputs:
     checkpoint_fingerprint: str
     image_size: int
     code: str
+    base: str  # stands for the checkpoint in a registry
 
 
 def check_inputs(
@@ -41,6 +45,7 @@ def check_inputs(
     stripping: CheckpointOptions | None = None,
     reading: SourceOptions | None = None,
     windowing: WindowOptions | None = None,
+    registry: str = "",
 ) -> CheckedInputs:
     """Resolves the data and the model to values that change whenever their content does."""
     work = storage.resolve(work)
@@ -50,13 +55,34 @@ def check_inputs(
         outputs.refuse_outputs_inside(listing.locations(), work)
         task.check_data(listing)
     with problems.collect():
+        model, base = _warm_start(model, registry)
         checked = check_model(
             task, model, options, stripping or CheckpointOptions(), windowing or WindowOptions(), from_scratch
         )
     problems.raise_any()
     progress.note(f"{len(listing.files):,} file{'s' * (len(listing.files) > 1)}; {checked.about}")
     saved = listing.with_versions().save(work)
-    return CheckedInputs(saved, checked.reference, checked.fingerprint, checked.size, _code(work))
+    return CheckedInputs(
+        saved,
+        checked.reference,
+        checked.fingerprint,
+        checked.size,
+        _code(work),
+        base or checked.fingerprint or model,
+    )
+
+
+def _warm_start(model: str, address: str) -> tuple[str, str]:
+    """If the model is the run's own registry: its current model, and the checkpoint that began that line."""
+    if not address:
+        return model, ""
+    (own := registries.named(address)).prepare()
+    if "://" in model.removeprefix("gs://") or addresses.spelt_out(model, Cloud()) != addresses.spelt_out(
+        address, Cloud()
+    ):
+        return model, ""
+    folder, current = own.current_model(), own.history().current
+    return folder, current.inputs.checkpoint if current else ""
 
 
 def _code(work: str) -> str:

@@ -18,7 +18,7 @@ from regraft.errors import RegraftError, describe
 from regraft.text import printable
 
 EVENTS_VARIABLE = "REGRAFT_EVENTS"
-# Names a file for the cause of a failure, where no runner reads events.
+# Names a file for the cause of a failure, which a later step or a distant runner reads.
 FAILURE_VARIABLE = "REGRAFT_FAILURE"
 LINE_EVERY_SECONDS = 20.0
 _EVENT_EVERY_SECONDS = 0.5
@@ -107,6 +107,19 @@ def step(name: str) -> Iterator[None]:
                     storage.write_bytes(path, printable(describe(error)).encode())
         raise
     emit(Event(kind="finished", text=name, seconds=time.monotonic() - began))
+
+
+def recorded_failure() -> str:
+    """The cause that a step of this run left, if any did."""
+    with contextlib.suppress(KeyError, FileNotFoundError):
+        return storage.read_bytes(os.environ[FAILURE_VARIABLE]).decode()
+    return ""
+
+
+def forget_failure() -> None:
+    """For a run's first step: a schedule's runs share the file."""
+    if path := os.environ.get(FAILURE_VARIABLE):
+        storage.remove(path)
 
 
 class _Meter:

@@ -34,6 +34,7 @@ LIST_SETTINGS = (
     "encoding",
     "sheet",
 )
+REGISTRY_SETTINGS = ("registry", "min_score", "max_drop", "max_shrink")
 RUNNER_SETTINGS = {"out", "mode", "task", "on", "cloud"}
 
 
@@ -249,6 +250,39 @@ class TrainingOptions(AnswerOptions, _FittingOptions):
     augmentation: Augmentation | None = Field(default=None, description="How training examples are varied.")
 
 
+class GateOptions(Options):
+    min_score: Number = Field(
+        default=0, ge=0, le=100, description="With --registry: a floor for accuracy or F1, in points."
+    )
+    max_drop: Number = Field(
+        default=1, ge=0, le=100, description="With --registry: points by which a new model may be worse."
+    )
+
+    @pydantic.field_validator("min_score")
+    @classmethod
+    def _in_points(cls, score: float) -> float:
+        if 0 < score <= 1:
+            raise ValueError(f"it is in points from 0 to 100. Write {100 * score:g}")
+        return score
+
+
+class _RetrainingOptions(GateOptions):
+    registry: PathText | None = Field(
+        default=None, description="Keeps versions and promotes the good ones: a folder, or vertex://MODEL."
+    )
+    max_shrink: Number = Field(
+        default=0.2, ge=0, le=1, description="With --registry: the share of rows that may go missing."
+    )
+    feature_cache_gb: Number = Field(default=5, ge=0, description="Room for frozen features; 0 keeps none.")
+
+    @pydantic.model_validator(mode="after")
+    def _has_a_registry(self) -> Self:
+        changed = self.model_dump(include=set(REGISTRY_SETTINGS), exclude_defaults=True)
+        if changed and not self.registry:
+            raise ValueError(f"--{next(iter(changed)).replace('_', '-')} needs --registry.")
+        return self
+
+
 class _Inputs(Options):
     data: PathText = Field(default="", description=DATA_FORMS)
     out: PathText = Field(default="", description="Folder for the results.")
@@ -258,8 +292,9 @@ class _Model(Options):
     task: Literal["images", "qa"] | None = Field(default=None, description="Default: told from DATA.")
     model: PathText | None = Field(
         default=None,
-        description=f"A checkpoint, or a Hugging Face or keras.applications name. Default: {DEFAULT_MODEL}; "
-        f"from scratch, {DEFAULT_SCRATCH_MODEL}; for questions, {DEFAULT_QA_MODEL}.",
+        description="A checkpoint, a registry, or a Hugging Face or keras.applications name. "
+        f"Default: {DEFAULT_MODEL}; from scratch, {DEFAULT_SCRATCH_MODEL}; "
+        f"for questions, {DEFAULT_QA_MODEL}.",
     )
     mode: Mode = Field(
         default="fine-tune", description="features: leave the backbone frozen. scratch: no checkpoint."
@@ -270,7 +305,7 @@ class CheckOptions(IngestOptions, CheckpointOptions, _Model):
     pass
 
 
-class Settings(TrainingOptions, ClassifierOptions, CheckOptions, _Inputs):
+class Settings(_RetrainingOptions, TrainingOptions, ClassifierOptions, CheckOptions, _Inputs):
     """Everything about a run. Names are those of the flags of `regraft run`."""
 
     on: Platform = Field(default="local", description="Where the steps run.")

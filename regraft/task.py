@@ -5,13 +5,14 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
-from regraft import storage
+from regraft import registry, storage
 from regraft.checkpoints import strip
 from regraft.checkpoints.strip import Inspection
-from regraft.documents import Value
+from regraft.documents import Document, Value
 from regraft.errors import RegraftError
+from regraft.feature_cache import FeatureCache
 from regraft.listing import Listing
 from regraft.model_card import ModelCard, Provenance, Score
 from regraft.records.accounting import Account
@@ -24,7 +25,7 @@ from regraft.settings import (
     TrainingOptions,
     WindowOptions,
 )
-from regraft.storage import cache
+from regraft.storage.cache import local_folder
 
 # In the order in which they are offered a file. Images take whatever is left.
 TASKS = ("qa", "images")
@@ -135,11 +136,26 @@ class Confusion:
     counts: list[list[int]]  # a row per true label
 
 
+class Marks(Document):
+    """How a model did on each example, in the order of the records."""
+
+    FILE: ClassVar[str] = "marks.json"
+    HOLDS: ClassVar[str] = "an evaluation"
+
+    measure: str
+    baseline: str  # what a model that knows nothing would do, in words
+    points: list[float]  # from 0 to 100
+    baseline_points: list[float]
+    confidence: list[float]
+
+
 @dataclass(frozen=True)
 class Evaluation:
     metrics: dict[str, Any]
     summary: str
     confusion: Confusion | None = None
+    marks: Marks | None = None
+    warning: str = ""
 
     def headline(self) -> dict[str, float]:
         """The finite single numbers, which are all that kfp's Metrics can carry."""
@@ -207,10 +223,12 @@ class Task(Protocol):
     def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
         """What went in, the answer and how sure it is, by the names that users see."""
 
-    def evaluate(self, model: str, records: str, split: str, out: str, options: PredictOptions) -> Evaluation:
+    def evaluate(
+        self, model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache
+    ) -> Evaluation:
         """Scores a split, and writes each example's prediction into `out`."""
 
-    def report_section(self, evaluation: str, records: str) -> str:
+    def report_section(self, evaluation: str, records: str, findings: str) -> str:
         """The task's part of the report, as HTML."""
 
 
@@ -226,12 +244,12 @@ def name_of_task(data: str) -> str:
 
 
 def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
-    """A local model folder: from one anywhere, a run's output, or a checkpoint with its own head."""
-    typed = os.fspath(path)
+    """A local model folder: from one anywhere, a run's output, a registry or a trained checkpoint."""
+    typed = registry.current_model(os.fspath(path)) or os.fspath(path)
     folder = "" if typed.startswith("hf://") else storage.resolve(typed)
     for candidate in (f"{folder}/model", folder):
         if folder and ModelCard.is_in(candidate):
-            return cache.local_folder(candidate)
+            return local_folder(candidate)
     stripping = options.only(CheckpointOptions)
     tasks = [task_named(name) for name in TASKS]
     inspection = strip.inspect(typed, stripping, spare=",".join(task.OWN_HEAD for task in tasks))
@@ -244,7 +262,7 @@ def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Model:
-    """Opens a model folder, the output folder of a run, or a checkpoint trained for question answering."""
+    """Opens a model folder, a run's output, a registry's current model, or a checkpoint that answers."""
     chosen = PredictOptions(**options)
     folder = model_folder(path, chosen)
     return task_named(ModelCard.read(folder).task).load(folder, chosen)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import http.client
 import http.server
+import re
 import socket
 import subprocess
 import sys
@@ -117,6 +118,36 @@ class Relay(http.server.BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(response.read())
+
+    def log_message(self, *_):
+        pass
+
+
+class Exclusive(http.server.BaseHTTPRequestHandler):
+    """Adds what the emulator at `server.upstream` lacks: ifGenerationMatch=0."""
+
+    _lock = threading.Lock()
+
+    def do_GET(self):
+        site, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        with self._lock:
+            if "ifGenerationMatch=0" in self.path:
+                name = re.search(rb'"name": "(.*?)"', body)[1]
+                site.requests[name] += 1
+                if site.requests[name] > 1:
+                    return self.send_error(412)
+            upstream = http.client.HTTPConnection(site.upstream.removeprefix("http://"))
+            upstream.request(self.command, self.path, body, dict(self.headers))
+            response = upstream.getresponse()
+        if self.command == "POST" and site.faults["answer"]:
+            return self.send_error(site.faults["answer"].pop())
+        self.send_response_only(response.status)
+        for header in response.getheaders():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(response.read())
+
+    do_POST = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

@@ -8,7 +8,7 @@ import regraft
 from regraft.runners.compiling import compile_pipeline
 
 ALWAYS = {"check-inputs", "preprocess", "count-records", "evaluate", "report"}
-FROZEN = {"strip-head", "extract-features", "fit-classifier"}
+FROZEN = {"strip-head", "extract-features", "audit-data", "fit-classifier"}
 
 
 def compiled(tmp_path, **settings):
@@ -40,12 +40,16 @@ def test_the_command_writes_yaml_that_kfp_loads_with_the_files_settings(cli, tmp
 
 
 def test_every_setting_reaches_a_step(tmp_path):
+    specs = (compiled(tmp_path, task=name, registry="models") for name in ("images", "qa"))
     used = {
-        p.get("componentInputParameter")
-        for name in ("images", "qa")
-        for task in compiled(tmp_path, task=name)["root"]["dag"]["tasks"].values()
-        for p in task["inputs"].get("parameters", {}).values()
+        p.get("componentInputParameter", "").removeprefix("pipelinechannel--") or None
+        for spec in specs
+        for graph in spec["components"].values()
+        for task in graph.get("dag", {}).get("tasks", {}).values()
+        for name, p in task["inputs"].get("parameters", {}).items()
+        if not name.startswith("pipelinechannel--")
     }
+    used = {name for name in used if "-" not in (name or "")}
     assert used - {None, "work", "results"} == set(regraft.Settings.model_fields) - {
         "out",
         "mode",

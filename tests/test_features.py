@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 import regraft
 from regraft import RegraftError
+from regraft.feature_cache import FeatureCache
 from regraft.images.classifier import fit_classifier
 from regraft.images.extract import extract_features
 from regraft.images.features import Table, read_table
@@ -35,7 +36,13 @@ def test_ids_labels_and_vectors_stay_together_at_any_batch_size(backbones, inges
 
 def test_a_damaged_cache_of_activations_changes_no_feature(records, backbones, tmp_path):
     def extract():
-        extract_features(records, backbones["dinov2"], str(tmp_path / "out"), work=str(tmp_path / "work"))
+        extract_features(
+            records,
+            backbones["dinov2"],
+            str(tmp_path / "out"),
+            cache=FeatureCache(str(tmp_path / "work")),
+            for_fine_tuning=True,
+        )
         return read_table(str(tmp_path / "out"), "train").vectors
 
     fresh = extract()

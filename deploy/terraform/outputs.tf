@@ -23,6 +23,7 @@ output "settings" {
       image           = "${local.image}:1"
       gpu_image       = "${local.image}:1-gpu"
       dataflow_image  = "${local.image}:1-dataflow"
+      notify          = var.alert_email
     }
   })
 }

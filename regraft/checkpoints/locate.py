@@ -8,10 +8,11 @@ import os
 import re
 from typing import Any
 
-from regraft import fingerprints, storage
+from regraft import fingerprints, registry, storage
 from regraft.checkpoints import applications, hub, sniffing
 from regraft.checkpoints.source import Checkpoint
 from regraft.errors import RegraftError, some
+from regraft.lineage import Lineage
 from regraft.model_card import ModelCard
 from regraft.storage import archives, cache
 
@@ -31,6 +32,7 @@ SIDE_FILES = (
         "added_tokens.json",
     ),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    Lineage.FILE,
 )
 _INDEX = "model.safetensors.index.json"
 _BUNDLE_PART = re.compile(r"(.+)\.(?:index|meta|data-\d+-of-(\d+))")
@@ -42,6 +44,7 @@ _MAX_FILES = 10_000
 
 def locate(typed: str) -> Checkpoint:
     """Finds a checkpoint, downloading or unpacking it if need be. A path on disk wins over a name."""
+    typed = registry.current_model(typed) or typed
     path = "" if typed.startswith(("hf://", "https://huggingface.co/")) else storage.resolve(typed)
     here = _fetched(path) if storage.is_remote(path) else path
     if os.path.exists(here) or (here and _bundle_parts(here)):

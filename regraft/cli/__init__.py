@@ -3,12 +3,13 @@
 import importlib.metadata
 import sys
 import textwrap
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from regraft import aliases
-from regraft.cli import checking, checkpoints, models, pipelines, records, serving
+from regraft.cli import checking, checkpoints, models, pipelines, records, registry, schedules, serving
 from regraft.errors import RegraftError, describe
 from regraft.text import printable
 
@@ -22,21 +23,58 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-for _command, _example in (
-    (pipelines.demo, "regraft demo --out runs/demo"),
-    (pipelines.run, "regraft run photos --out runs/photos --preset fast"),
-    (checking.check, "regraft check photos.csv --model facebook/dinov2-small"),
-    (models.evaluate, "regraft evaluate runs/photos/model holdout.csv --out scores"),
-    (models.predict, "regraft predict runs/photos/model new.jpg"),
-    (serving.serve, "regraft serve runs/photos/model --port 8080"),
-    (records.preprocess, "regraft preprocess photos --out records --records-per-shard 1000"),
-    (records.count, "regraft count records --expect photos.csv --by-label"),
-    (records.show, 'regraft show "records/train-*" --out sheet.png'),
-    (checkpoints.strip, "regraft strip inception_v3.ckpt --out backbone"),
-    (models.extract, "regraft extract photos --model facebook/dinov2-small --out features"),
-    (pipelines.compile, "regraft compile --out pipeline.yaml --config settings.yaml"),
-):
-    app.command(epilog=f"Example: {_example}")(_command)
+
+def _add(group: typer.Typer, words: str, commands: dict[Callable[..., None], str]) -> None:
+    """Each command comes with an example, whose first word is its name."""
+    for command, example in commands.items():
+        group.command(example.split()[0], epilog=f"Example: {words} {example}")(command)
+
+
+def _add_group(name: str, about: str, commands: dict[Callable[..., None], str]) -> None:
+    example = f"Example: regraft {name} {next(iter(commands.values()))}"
+    group = typer.Typer(help=about, epilog=example, no_args_is_help=True, rich_markup_mode=None)
+    _add(group, f"regraft {name}", commands)
+    app.add_typer(group, name=name)
+
+
+_add(
+    app,
+    "regraft",
+    {
+        pipelines.demo: "demo --out runs/demo",
+        pipelines.run: "run photos --out runs/photos --preset fast",
+        checking.check: "check photos.csv --model facebook/dinov2-small",
+        models.evaluate: "evaluate runs/photos/model holdout.csv --out scores",
+        models.predict: "predict runs/photos/model new.jpg",
+        serving.serve: "serve runs/photos/model --port 8080",
+        records.preprocess: "preprocess photos --out records --records-per-shard 1000",
+        records.count: "count records --expect photos.csv --by-label",
+        records.show: 'show "records/train-*" --out sheet.png',
+        checkpoints.strip: "strip inception_v3.ckpt --out backbone",
+        models.extract: "extract photos --model facebook/dinov2-small --out features",
+        pipelines.compile: "compile --out pipeline.yaml --config settings.yaml",
+    },
+)
+_add_group(
+    "models",
+    "List a registry's versions, or choose the current one.",
+    {
+        registry.list_models: "list models/photos",
+        registry.promote: 'promote models/photos 4 --reason "the class was dropped on purpose"',
+        registry.rollback: "rollback models/photos",
+    },
+)
+_add_group(
+    "schedule",
+    "Retrain on a schedule, on Vertex AI.",
+    {
+        schedules.apply: 'apply weekly --config photos.yaml --cron "0 3 * * MON" --notify you@example.com',
+        schedules.list_schedules: "list --config photos.yaml",
+        schedules.pause: "pause weekly --config photos.yaml",
+        schedules.resume: "resume weekly --config photos.yaml",
+        schedules.delete: "delete weekly --config photos.yaml",
+    },
+)
 
 
 def _print_version(asked: bool) -> None:

@@ -2,18 +2,22 @@
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
+from regraft.cloud import Cloud
 from regraft.options import Options
-from regraft.settings import PATTERN_SETTINGS
+from regraft.settings import PATTERN_SETTINGS, Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
+Config = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A YAML file of settings. Flags override it.")
+]
 
 
-def flags_for(*groups: type[Options]) -> Callable[[Command], Command]:
+def flags_for(*groups: type[Options], only: Collection[str] = ()) -> Callable[[Command], Command]:
     """Adds the flags to a command that takes **flags, for each setting that has a description.
 
     Those that the user leaves out arrive as None.
@@ -21,7 +25,12 @@ def flags_for(*groups: type[Options]) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         own = {n: p for n, p in inspect.signature(command).parameters.items() if p.kind != p.VAR_KEYWORD}
-        fields = {name: field for group in groups for name, field in group.model_fields.items()}
+        fields = {
+            name: field
+            for group in groups
+            for name, field in group.model_fields.items()
+            if name in only or not only
+        }
         added = [
             _flag(name, field) for name, field in fields.items() if name not in own and field.description
         ]
@@ -33,6 +42,30 @@ def flags_for(*groups: type[Options]) -> Callable[[Command], Command]:
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def settings_from(config: str | None, flags: dict[str, Any]) -> Settings:
+    stored = _stored(config)
+    # The two ways to size shards exclude each other, so either flag overrides both.
+    if flags.get("shards") or flags.get("records_per_shard"):
+        stored = {
+            name: value for name, value in stored.items() if name not in ("shards", "records_per_shard")
+        }
+    flags = given(flags)
+    if cloud := {name: flags.pop(name) for name in Cloud.model_fields if name in flags}:
+        flags["cloud"] = (stored["cloud"] if isinstance(stored.get("cloud"), dict) else {}) | cloud
+    return Settings(**stored | flags)
+
+
+def cloud_from(config: str | None, flags: dict[str, Any]) -> Cloud:
+    stored = _stored(config).get("cloud")
+    return Cloud(**(stored if isinstance(stored, dict) else {}) | given(flags))
+
+
+def _stored(config: str | None) -> dict[str, Any]:
+    from regraft.settings_file import read_settings_file
+
+    return read_settings_file(config) if config else {}
 
 
 def _flag(name: str, field: Any) -> inspect.Parameter:

@@ -12,7 +12,7 @@ from regraft.settings import DATA_FORMS, EvaluateOptions, ExtractOptions, Predic
 from regraft.text import printable
 
 ModelArgument = Annotated[
-    str, typer.Argument(help="A model folder, or a checkpoint trained for question answering.")
+    str, typer.Argument(help="A model folder, a registry, or a checkpoint trained for question answering.")
 ]
 
 

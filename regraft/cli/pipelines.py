@@ -12,29 +12,11 @@ from typing import Annotated, Any, Literal
 import typer
 
 from regraft import storage
-from regraft.cli.flags import flags_for, given
+from regraft.cli.flags import Config, flags_for, settings_from
 from regraft.cloud import Cloud, Platform
 from regraft.progress import duration
 from regraft.settings import DATA_FORMS, Mode, Settings
-from regraft.settings_file import read_settings_file
 from regraft.text import printable
-
-Config = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A YAML file of settings. Flags override it.")
-]
-
-
-def settings_from(config: str | None, flags: dict[str, Any]) -> Settings:
-    stored: dict[str, Any] = read_settings_file(config) if config else {}
-    # The two ways to size shards exclude each other, so either flag overrides both.
-    if flags.get("shards") or flags.get("records_per_shard"):
-        stored = {
-            name: value for name, value in stored.items() if name not in ("shards", "records_per_shard")
-        }
-    flags = given(flags)
-    if cloud := {name: flags.pop(name) for name in Cloud.model_fields if name in flags}:
-        flags["cloud"] = (stored["cloud"] if isinstance(stored.get("cloud"), dict) else {}) | cloud
-    return Settings(**stored | flags)
 
 
 @flags_for(Settings, Cloud)
@@ -123,15 +105,34 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
     if as_json:
         print(json.dumps(dataclasses.asdict(result), default=str))
         return
-    if not result.metrics:
+    if not result.metrics and not result.verdict:
         print(printable(f"Follow it at {result.log}\nThe model will be {result.model}"))
         return
     program = "regraft" if os.path.dirname(sys.argv[0]) in os.get_exec_path() else _shown(Path(sys.argv[0]))
     print(f"\nFinished in {duration(time.monotonic() - began)}")
-    print(printable(f"Test {result.metrics['summary']}"))
+    if result.metrics:
+        print(printable(f"Test {result.metrics['summary']}"))
+    if result.verdict:
+        reasons = "".join(f"\n  {reason}" for reason in result.verdict["reasons"])
+        print(
+            printable(f"Verdict: {result.verdict['outcome']} (version {result.verdict['version']}){reasons}")
+        )
     for name, path in (("Model", result.model), ("Report", result.report), ("Log", result.log)):
         print(f"{name + ':':8}{_shown(path)}")
-    print(f"Try it: {program} predict {_shown(result.model)} {sample}")
+    if not result.verdict:
+        print(f"Try it: {program} predict {_shown(result.model)} {sample}")
+    elif result.verdict["current"]:
+        print(f"Try the current model: {program} predict {_shown(_registry(settings))} {sample}")
+
+
+def _registry(settings: Settings) -> Path | str:
+    from regraft.registry import addresses
+
+    address = addresses.spelt_out(
+        str(settings.registry),
+        settings.cloud.model_copy(update={"bucket": None, "image": None, "encryption_key": None}),
+    )
+    return Path(address) if os.path.isabs(address) else address
 
 
 def _shown(path: Path | str) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from scipy import stats
-from sklearn import metrics
+import numpy as np
 
 from regraft.documents import Value
+from regraft.evaluation.intervals import wilson
 
 
 class ClassFigures(Value):
@@ -43,9 +43,8 @@ def score(
 ) -> ClassificationScores:
     """`majority` is the commonest training label: always answering it is the baseline."""
     ids = {label: index for index, label in enumerate(labels)}
-    matrix = metrics.confusion_matrix(
-        [ids[t] for t in truth], [ids[p] for p in predicted], labels=range(len(ids))
-    )
+    matrix = np.zeros((len(ids), len(ids)), int)
+    np.add.at(matrix, ([ids[t] for t in truth], [ids[p] for p in predicted]), 1)
     figures = [
         ClassFigures(
             label=label,
@@ -63,13 +62,13 @@ def score(
         )
     ]
     correct = int(matrix.trace())
-    interval = stats.binomtest(correct, len(truth)).proportion_ci(0.95, method="wilson")
+    low, high = wilson(correct / len(truth), len(truth))
     defined = [figure.f1 for figure in figures if figure.f1 is not None]
     return ClassificationScores(
         examples=len(truth),
         accuracy=correct / len(truth),
-        accuracy_low=interval.low,
-        accuracy_high=interval.high,
+        accuracy_low=low,
+        accuracy_high=high,
         macro_f1=sum(defined) / len(defined),
         majority_label=majority,
         majority_baseline=truth.count(majority) / len(truth),

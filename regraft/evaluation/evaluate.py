@@ -7,7 +7,10 @@ import pydantic
 from regraft import outputs, progress
 from regraft.documents import Document
 from regraft.errors import RegraftError
+from regraft.evaluation.intervals import reliability
+from regraft.feature_cache import FeatureCache
 from regraft.model_card import ModelCard
+from regraft.records.examples import Examples
 from regraft.records.manifest import Manifest
 from regraft.records.splitting import TEST, UNSPLIT
 from regraft.settings import PredictOptions
@@ -28,15 +31,27 @@ class Metrics(Document):
 
 
 def evaluate(
-    model: str, records: str, out: str, split: str = TEST, options: PredictOptions | None = None
+    model: str,
+    records: str,
+    out: str,
+    split: str = TEST,
+    options: PredictOptions | None = None,
+    cache: FeatureCache = FeatureCache(),
 ) -> Evaluation:
     """Scores the model as it was saved, not as it stood in memory."""
     task = ModelCard.read(model).task
     if (other := Manifest.read(records).task) != task:
         raise RegraftError(f'The model is for the task "{task}", and the records for "{other}". Check both.')
     with outputs.staged(out, Metrics.FILE) as staging:
-        evaluation = task_named(task).evaluate(model, records, split, staging, options or PredictOptions())
-        Metrics(task=task, split=split, summary=evaluation.summary, **evaluation.metrics).write(staging)
+        found = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
+        if marks := found.marks:
+            marks.write(staging)
+            found.metrics.update(reliability(marks.confidence, [points == 100 for points in marks.points]))
+        Metrics(task=task, split=split, summary=found.summary, **found.metrics).write(staging)
+    if cache:
+        cache.trim(set(Examples.read(records).digests()))
+    if found.warning:
+        progress.note(f"Warning: {found.warning}")
     if split != UNSPLIT:
-        progress.note(f"{split.capitalize()} {evaluation.summary}")
-    return evaluation
+        progress.note(f"{split.capitalize()} {found.summary}")
+    return found

@@ -2,33 +2,53 @@
 
 import io
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-
 from regraft import storage
-from regraft.evaluation import html
+from regraft.evaluation import html, results
 from regraft.evaluation.evaluate import Metrics
+from regraft.evaluation.verdict import Verdict
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.task import task_named
 from regraft.text import printable
 
+# Users' text is escaped, so it cannot pass for this.
+_NOTICE = b"<!-- notice -->"
 
-def write_report(model: str, records: str, evaluation: str, path: str) -> None:
-    card = ModelCard.read(model)
+
+def write_report(
+    model: str, records: str, evaluation: str, path: str, findings: str = "", verdict: str = ""
+) -> None:
+    """With a verdict, the page and the findings also join their version in the registry."""
+    card, judged = ModelCard.read(model), Verdict.read(verdict) if verdict else None
     page = html.render(
         "regraft.evaluation",
         "report.html",
         card=card,
         manifest=Manifest.read(records),
         metrics=Metrics.read(evaluation),
+        verdict=judged,
         curves=_curves(card) if any(epoch.epoch for epoch in card.history) else None,
-        section=task_named(card.task).report_section(evaluation, records),
+        section=task_named(card.task).report_section(evaluation, records, findings),
     )
     storage.write_bytes(path, printable(page).encode())
+    if judged:
+        results.gather_report(path, findings, judged.folder)
+
+
+def with_verdict(page: bytes, verdict: Verdict) -> bytes:
+    """A version's page, if there is one, under the outcome of a run that trained nothing."""
+    if page and verdict.outcome in ("promoted", "refused"):
+        return page
+    alone = html.render("regraft.evaluation", "notice.html", verdict=verdict, earlier=bool(page))
+    notice = printable(alone).encode()
+    return page.replace(_NOTICE, notice.split(_NOTICE)[1]) if page else notice
 
 
 def _curves(card: ModelCard) -> str:
+    # It takes a second to import, and a frozen model has no curves.
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
     figure = Figure(figsize=(9.6, 3), layout="constrained")
     loss, measure = figure.subplots(1, 2)
     epochs = [epoch.epoch for epoch in card.history]

@@ -6,7 +6,7 @@ from regraft import outputs, storage
 from regraft.errors import RegraftError
 from regraft.evaluation.evaluate import Metrics, evaluate
 from regraft.evaluation.report import write_report
-from regraft.evaluation.results import REPORT, gather_scores
+from regraft.evaluation.results import REPORT, gather
 from regraft.model_card import ModelCard
 from regraft.records.splitting import UNSPLIT
 from regraft.settings import EvaluateOptions, PreprocessOptions
@@ -29,5 +29,5 @@ def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Ev
         task.preprocess(listing.held_out(), records, whole, for_training=False, lists=out, backbone=folder)
         evaluation = evaluate(folder, records, scores, UNSPLIT, options)
         write_report(folder, records, scores, f"{staging}/{REPORT}")
-        gather_scores(records, scores, staging)
+        gather("", records, scores, staging)
     return evaluation

@@ -1,6 +1,6 @@
 """The fit_classifier step: a frozen backbone with a fitted head, as a model folder."""
 
-from regraft import outputs, progress
+from regraft import lineage, outputs, progress
 from regraft.checkpoints.strip import Backbone
 from regraft.errors import RegraftError
 from regraft.images import export
@@ -9,6 +9,7 @@ from regraft.images.linear import fit_head
 from regraft.images.network import Network
 from regraft.images.recipe import measure
 from regraft.model_card import Epoch, ModelCard
+from regraft.records.examples import Examples
 from regraft.records.splitting import TRAIN, VALIDATION
 from regraft.settings import ClassifierOptions
 
@@ -50,5 +51,6 @@ def fit_classifier(
         export.write_keras(network, staging)
         if saved_model:
             export.write_saved_model(network, features.labels, staging)
+        lineage.record(staging, Examples.read(features_folder).digests(TRAIN, VALIDATION), backbone)
         card.write(staging)
     return card

@@ -1,34 +1,34 @@
 """The extract_features step: a frozen backbone over records, with Beam's RunInference."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
 from regraft import outputs, progress, storage
-from regraft.beam import beam, is_shared, pipeline
+from regraft.beam import beam, count, counters, is_shared, pipeline
 from regraft.checkpoints.strip import Backbone
 from regraft.errors import RegraftError
-from regraft.images import features, recognition, records
+from regraft.feature_cache import FeatureCache
+from regraft.images import embedding, features, recognition, records
 from regraft.images.architecture import Architecture
+from regraft.images.embedding import Embedder
 from regraft.images.features import Features
-from regraft.images.network import Forward, Network, inference_batch_size, uses_xla
-from regraft.images.pixels import centre_view
-from regraft.images.recipe import default_top_blocks
-from regraft.images.trunk import Trunk
+from regraft.images.network import Network
+from regraft.images.records import ImageRecord
 from regraft.model_card import Provenance
-from regraft.parallel import batched, ordered_map
+from regraft.parallel import batched
 from regraft.records.counting import verify_files
+from regraft.records.examples import Examples
 from regraft.records.framing import read_records, write_records
 from regraft.records.manifest import Manifest
-from regraft.storage import cache
-from regraft.training.devices import has_gpu
+from regraft.storage.cache import local_folder
 
-Extractor = Callable[[Sequence[bytes]], np.ndarray]
-# The shard, the place in it, the id and the label: they travel with the image and then its vector.
-Key = tuple[str, int, str, int]
-Batch = list[tuple[Key, bytes]]
+# A shard's name, the batch's place in it, and its images.
+Batch = tuple[str, int, list[ImageRecord]]
+# The same, as records of features.
+Encoded = tuple[str, tuple[int, list[bytes]]]
 
 
 def extract_features(
@@ -37,22 +37,20 @@ def extract_features(
     out: str,
     image_size: int | None = None,
     splits: Sequence[str] = (),
-    batch_size: int | None = None,
-    work: str = "",
+    batch_size: int = embedding.IMAGES_AT_ONCE,
+    cache: FeatureCache = FeatureCache(),
+    for_fine_tuning: bool = False,
     flags: str | None = None,
 ) -> Features:
-    """Writes the features of the named splits, or of all. `work` keeps activations for fine-tuning.
-
-    `flags` are Beam's options.
-    """
+    """Writes the features of the named splits, or of all. `flags` are Beam's options."""
     manifest, stripped = Manifest.read(records_folder), Backbone.read(backbone)
-    architecture = recognition.of_backbone(cache.local_folder(backbone)).at_size(image_size)
+    architecture = recognition.of_backbone(local_folder(backbone)).at_size(image_size)
     chosen = {name: manifest.split(name) for name in splits} or manifest.splits
     total = sum(split.records for split in chosen.values())
     shards = [shard for split in chosen.values() for shard in split.shards]
     # Activations are worth keeping only where fine-tuning will find them.
-    kept = "" if flags or not work or storage.is_remote(work) else storage.resolve(work)
-    handler = _Handler(architecture, backbone, kept, total)
+    kept = for_fine_tuning and cache.work and not flags and not storage.is_remote(cache.work)
+    handler = _Handler(architecture, backbone, total, cache, storage.resolve(cache.work) if kept else "")
     result = Features(
         task=manifest.task,
         labels=manifest.labels,
@@ -74,7 +72,6 @@ def extract_features(
                 | beam.Create([shard.file for shard in shards])
                 | "Read" >> beam.FlatMap(_read_shard, records_folder, len(manifest.labels), batch_size)
                 | RunInference(handler)
-                | "Encode" >> beam.MapTuple(_encode)
                 | beam.GroupByKey()
                 | "Write" >> beam.Map(_write_shard, staging)
             )
@@ -82,59 +79,52 @@ def extract_features(
             if not shard.records:
                 write_records(f"{staging}/{shard.file}", [])
         verify_files(staging, result)
+        (examples := Examples.read(records_folder)).write(staging)
         result.write(staging)
+    embedding.announce(counters(running).get("images_computed", 0), total)
+    cache.trim(set(examples.digests()))
     return result
 
 
-def _read_shard(file: str, folder: str, classes: int, batch_size: int | None) -> Iterator[Batch]:
+def _read_shard(file: str, folder: str, classes: int, batch_size: int) -> Iterator[Batch]:
     """Batches are cut here, not by the runner: a vector's last bits depend on the batch that it was in."""
     images = (records.parse(record, classes) for record in read_records(f"{folder}/{file}"))
-    keyed = (((file, place, image.name, image.label), image.data) for place, image in enumerate(images))
-    yield from batched(keyed, batch_size or inference_batch_size())
+    return ((file, place, batch) for place, batch in enumerate(batched(images, batch_size)))
 
 
-def _encode(key: Key, vector: np.ndarray) -> tuple[str, tuple[int, bytes]]:
-    file, place, name, label = key
+def _encode(image: ImageRecord, vector: np.ndarray) -> bytes:
     if not np.isfinite(vector).all():
         raise RegraftError(
-            f"The backbone's features for {name} are not finite. Check the checkpoint's weights."
+            f"The backbone's features for {image.name} are not finite. Check the checkpoint's weights."
         )
-    return file, (place, features.encode(name, label, vector))
+    return features.encode(image.name, image.label, vector)
 
 
-def _write_shard(shard: tuple[str, Iterable[tuple[int, bytes]]], folder: str) -> None:
-    file, rows = shard
-    write_records(f"{folder}/{file}", (record for _, record in sorted(rows)))
+def _write_shard(shard: tuple[str, Iterable[tuple[int, list[bytes]]]], folder: str) -> None:
+    file, batches = shard
+    write_records(f"{folder}/{file}", (record for _, batch in sorted(batches) for record in batch))
 
 
 class _Handler(ModelHandler):
-    def __init__(self, architecture: Architecture, backbone: str, work: str, images: int) -> None:
+    def __init__(self, architecture: Architecture, backbone: str, *arguments: Any) -> None:
+        """`arguments` are the Embedder's."""
         super().__init__()
-        self._architecture, self._backbone, self._work, self._images = architecture, backbone, work, images
+        self._architecture, self._backbone, self._arguments = architecture, backbone, arguments
 
     def batch_elements_kwargs(self) -> dict[str, int]:
         return {"max_batch_size": 1}
 
-    def load_model(self) -> Extractor:
-        architecture = self._architecture
-        network = Network.pretrained(architecture, cache.local_folder(self._backbone), classes=1)
-        xla = uses_xla(architecture, self._images)
-        if architecture.is_transformer and not has_gpu():
-            blocks = default_top_blocks(architecture)
-            trunk = Trunk(network, blocks, self._work, self._images)
-            top = Forward(lambda tokens: network.top(tokens, blocks), xla)
-            return lambda images: top(trunk(images))
-        whole = Forward(network.features, xla)
-        spec = architecture.preprocessing
-        return lambda images: whole(np.stack(list(ordered_map(lambda data: centre_view(data, spec), images))))
+    def load_model(self) -> Embedder:
+        network = Network.pretrained(self._architecture, local_folder(self._backbone), classes=1)
+        return Embedder(network, *self._arguments)
 
     def run_inference(
-        self, batches: Sequence[Batch], model: Extractor, inference_args: Any = None
-    ) -> list[tuple[Key, np.ndarray]]:
-        ((keys, images),) = (zip(*batch, strict=True) for batch in batches)
-        vectors = model(images)
-        progress.advance(len(keys))
-        return list(zip(keys, vectors, strict=True))
+        self, batches: Sequence[Batch], model: Embedder, inference_args: Any = None
+    ) -> list[Encoded]:
+        ((file, place, images),) = batches
+        vectors, computed = model(images)
+        count("images_computed", computed)
+        return [(file, (place, list(map(_encode, images, vectors))))]
 
     def get_num_bytes(self, batches: Sequence[Batch]) -> int:
-        return sum(len(data) for batch in batches for _, data in batch)
+        return sum(len(image.data) for _, _, images in batches for image in images)

@@ -9,9 +9,11 @@ from scipy import special
 
 from regraft import storage
 from regraft.errors import RegraftError
+from regraft.feature_cache import FeatureCache
 from regraft.images import decoding, export
-from regraft.images.network import Forward, inference_batch_size, uses_xla
-from regraft.images.pixels import centre_view
+from regraft.images.embedding import IMAGES_AT_ONCE, Embedder, announce
+from regraft.images.network import inference_batch_size, uses_xla
+from regraft.images.records import ImageRecord
 from regraft.model_card import ModelCard
 from regraft.parallel import batched, ordered_map
 
@@ -29,7 +31,9 @@ class ImageModel:
     def __init__(self, folder: str) -> None:
         self.card = ModelCard.read(folder)
         self._network = export.read_network(folder, self.card)
-        self._forwards = {xla: Forward(self._network.model, xla) for xla in (False, True)}
+        self._head = self._network.head.get_weights()
+        # XLA pays only for many images.
+        self._embedders: dict[bool, Embedder] = {}
 
     @property
     def labels(self) -> list[str]:
@@ -38,19 +42,29 @@ class ImageModel:
     def predict(self, inputs: ImageInput | Iterable[ImageInput]) -> list[Prediction]:
         """A prediction for each image, given as a path or as a file's bytes."""
         images = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else list(inputs)
-        return list(self.predict_stored(ordered_map(_stored, enumerate(images)), len(images)))
+        if (xla := uses_xla(self._network.architecture, len(images))) not in self._embedders:
+            self._embedders[xla] = Embedder(self._network, len(images), FeatureCache())
+        batches = batched(ordered_map(_stored, enumerate(images)), inference_batch_size())
+        return [found for batch in batches for found in self._decided(self._embedders[xla].compute(batch))]
 
-    def predict_stored(self, images: Iterable[bytes], count: int) -> Iterator[Prediction]:
-        """The same, for images as records hold them."""
-        architecture = self._network.architecture
-        forward = self._forwards[uses_xla(architecture, count)]
-        views = ordered_map(lambda data: centre_view(data, architecture.preprocessing), images)
-        for batch in batched(views, inference_batch_size()):
-            for row in special.softmax(forward(np.stack(batch)).astype(np.float64), axis=1):
-                best = int(row.argmax())
-                yield Prediction(
-                    self.labels[best], float(row[best]), dict(zip(self.labels, row.tolist(), strict=True))
-                )
+    def predict_records(
+        self, records: Iterable[ImageRecord], count: int, cache: FeatureCache
+    ) -> Iterator[tuple[ImageRecord, Prediction]]:
+        embedder, computed = Embedder(self._network, count, cache), 0
+        for batch in batched(records, IMAGES_AT_ONCE):
+            vectors, new = embedder(batch)
+            computed += new
+            yield from zip(batch, self._decided(vectors), strict=True)
+        if cache:
+            announce(computed, count)
+
+    def _decided(self, vectors: np.ndarray) -> Iterator[Prediction]:
+        kernel, bias = self._head
+        for row in special.softmax(vectors.astype(np.float64) @ kernel + bias, axis=1):
+            best = int(row.argmax())
+            yield Prediction(
+                self.labels[best], float(row[best]), dict(zip(self.labels, row.tolist(), strict=True))
+            )
 
 
 def _stored(numbered: tuple[int, ImageInput]) -> bytes:

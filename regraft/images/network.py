@@ -15,7 +15,6 @@ from regraft.training.devices import has_gpu
 
 # Below this many images, compiling takes longer than it saves.
 _XLA_PAYS_FROM = 200
-_FLOAT16_MAX = 65_504.0
 
 
 class Network:
@@ -69,11 +68,11 @@ class Network:
         return [*self.body.stem, *(layer for block in self.body.blocks[:-top_blocks] for layer in block)]
 
     def trunk(self, pixels: tf.Tensor, top_blocks: int) -> tf.Tensor:
-        """A transformer's tokens under its top blocks, in half precision as they are cached."""
+        """A transformer's tokens under its top blocks."""
         tokens = self._scaling(pixels)
         for layer in self.trunk_layers(top_blocks):
             tokens = layer(tokens)
-        return tf.cast(tf.clip_by_value(tf.cast(tokens, tf.float32), -_FLOAT16_MAX, _FLOAT16_MAX), tf.float16)
+        return tf.cast(tokens, tf.float32)
 
     def top(self, tokens: tf.Tensor, top_blocks: int) -> tf.Tensor:
         """Features from the trunk's class token and any number of its patch tokens."""

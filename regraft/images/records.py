@@ -16,6 +16,7 @@ class ImageRecord:
     name: str
     label: int
     data: bytes
+    digest: str  # of the file as it came
 
 
 def encode(row: Row, label: int, image: StoredImage) -> bytes:
@@ -42,7 +43,7 @@ def parse(record: bytes, classes: int) -> ImageRecord:
             f"The record of {name} has label {label}, but the manifest lists {classes} classes "
             f"(0 to {classes - 1}).\nRun preprocess again."
         )
-    return ImageRecord(name, label, features["image/encoded"][0])
+    return ImageRecord(name, label, features["image/encoded"][0], features["image/key/sha256"][0].decode())
 
 
 def read_split(folder: str, manifest: Manifest, split: str) -> Iterator[ImageRecord]:

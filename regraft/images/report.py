@@ -6,6 +6,7 @@ from PIL import Image
 
 from regraft.evaluation import html
 from regraft.evaluation.evaluate import Metrics
+from regraft.images.findings import Findings
 from regraft.images.records import read_split
 from regraft.records.manifest import Manifest
 
@@ -14,13 +15,20 @@ _MAX_MATRIX_CLASSES = 30
 _THUMBNAIL_SIDE = 240
 
 
-def section(evaluation: str, records: str) -> str:
-    metrics = Metrics.read(evaluation).model_dump()
-    wanted = {mistake["file"] for mistake in metrics["confident_mistakes"]}
+def section(evaluation: str, records: str, audited: str) -> str:
+    metrics, manifest = Metrics.read(evaluation).model_dump(), Manifest.read(records)
+    findings = Findings.read(audited) if audited else None
+    wanted = {(metrics["split"], mistake["file"]) for mistake in metrics["confident_mistakes"]}
+    if findings:
+        wanted |= {(doubt.split, doubt.file) for doubt in findings.doubts}
+        wanted |= {
+            end for twin in findings.twins for end in ((twin.split, twin.file), (twin.its_split, twin.like))
+        }
     thumbnails = {
-        record.name: _thumbnail(record.data)
-        for record in read_split(records, Manifest.read(records), metrics["split"])
-        if record.name in wanted
+        (split, record.name): _thumbnail(record.data)
+        for split in {split for split, _ in wanted}
+        for record in read_split(records, manifest, split)
+        if (split, record.name) in wanted
     }
     labels = metrics["labels"]
     confusions = [
@@ -34,6 +42,7 @@ def section(evaluation: str, records: str) -> str:
         "report.html",
         **metrics,
         thumbnails=thumbnails,
+        findings=findings,
         show_matrix=len(labels) <= _MAX_MATRIX_CLASSES,
         confusions=sorted(confusions, key=lambda cell: -cell[2]),
     )

@@ -5,12 +5,13 @@ import collections
 from regraft import progress, storage
 from regraft.errors import RegraftError, some
 from regraft.evaluation import classification
+from regraft.feature_cache import FeatureCache
 from regraft.images.model import ImageModel
 from regraft.images.records import read_split
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.records.splitting import TRAIN
-from regraft.task import Confusion, Evaluation
+from regraft.task import Confusion, Evaluation, Marks
 from regraft.text import csv_bytes
 
 _MISTAKES_LISTED = 20
@@ -20,35 +21,26 @@ def _in_the_models_words(labels: list[str], card: ModelCard) -> dict[str, str]:
     """Data that has only the numbers of the model's classes is scored by those."""
     numbered = {str(number): label for label, number in card.made_from.source_ids.items()}
     names = {label: label if label in card.labels else numbered.get(label, label) for label in labels}
-    unknown = [label for label in labels if names[label] not in card.labels]
-    if unknown == labels:
+    if not set(names.values()) & set(card.labels):
         raise RegraftError(
             f"The data's labels ({some(labels)}) are none of the model's ({some(card.labels)}).\n"
             "Check --label-column, or name numeric labels with --label-names."
         )
-    if unknown:
-        progress.note(
-            f"Warning: the model does not know these classes, so they count as wrong: {some(unknown)}."
-        )
     return names
 
 
-def evaluate(model_folder: str, records: str, split: str, out: str) -> Evaluation:
+def evaluate(model_folder: str, records: str, split: str, out: str, cache: FeatureCache) -> Evaluation:
     manifest = Manifest.read(records)
     count = manifest.split(split).records
     names = _in_the_models_words(manifest.labels, ModelCard.read(model_folder))
-    known = [
-        (record.name, names[manifest.labels[record.label]]) for record in read_split(records, manifest, split)
-    ]
     model = ImageModel(model_folder)
-    rows = []
     with progress.meter("Scoring", count):
-        predictions = model.predict_stored(
-            (record.data for record in read_split(records, manifest, split)), count
-        )
-        for (name, label), prediction in zip(known, predictions, strict=True):
-            rows.append((name, label, prediction.label, prediction.probability))
-            progress.advance()
+        rows = [
+            (record.name, names[manifest.labels[record.label]], prediction.label, prediction.probability)
+            for record, prediction in model.predict_records(
+                read_split(records, manifest, split), count, cache
+            )
+        ]
     header = ("file", "label", "predicted", "probability")
     storage.write_bytes(f"{out}/predictions.csv", csv_bytes(header, sorted(rows)))
 
@@ -61,8 +53,18 @@ def evaluate(model_folder: str, records: str, split: str, out: str) -> Evaluatio
     )
     wrong = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
     mistakes = [dict(zip(header, row, strict=True)) for row in wrong[:_MISTAKES_LISTED]]
+    marks = Marks(
+        measure="accuracy",
+        baseline=f'always answering "{scores.majority_label}"',
+        points=[100 * (label == predicted) for _, label, predicted, _ in rows],
+        baseline_points=[100 * (row[1] == scores.majority_label) for row in rows],
+        confidence=[row[3] for row in rows],
+    )
+    unknown = [label for label in manifest.labels if names[label] not in model.labels]
     return Evaluation(
         scores.model_dump() | {"confident_mistakes": mistakes},
         scores.summary(),
         Confusion(scores.labels, scores.confusion_matrix),
+        marks,
+        f"the model does not know these classes, so they count as wrong: {some(unknown)}." * bool(unknown),
     )

@@ -10,6 +10,7 @@ from typing import Any
 from regraft import progress
 from regraft.checkpoints.strip import Inspection
 from regraft.errors import RegraftError
+from regraft.feature_cache import FeatureCache
 from regraft.images import recipe, recognition, sources
 from regraft.images.architecture import APPLICATION, KERAS
 from regraft.images.sources.files import expand_inputs
@@ -125,13 +126,15 @@ def describe_prediction(given: Any, prediction: Any) -> dict[str, Any]:
     return {"input": given, "label": prediction.label, "probability": prediction.probability}
 
 
-def evaluate(model: str, records: str, split: str, out: str, options: PredictOptions) -> Evaluation:
+def evaluate(
+    model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache
+) -> Evaluation:
     from regraft.images import scoring
 
-    return scoring.evaluate(model, records, split, out)
+    return scoring.evaluate(model, records, split, out, cache)
 
 
-def report_section(evaluation: str, records: str) -> str:
+def report_section(evaluation: str, records: str, findings: str) -> str:
     from regraft.images import report
 
-    return report.section(evaluation, records)
+    return report.section(evaluation, records, findings)

@@ -4,7 +4,6 @@ They are most of a forward pass, so this is what makes several epochs affordable
 Results never depend on the cache: whatever is missing or damaged is computed again.
 """
 
-import io
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from regraft.images.pixels import centre_view
 from regraft.parallel import ordered_map
 
 _MAX_CACHE_BYTES = 20 << 30
+_FLOAT16_MAX = 65_504.0
 
 
 class Trunk:
@@ -52,21 +52,26 @@ class Trunk:
                 f"No room for {images * each / 1e9:.0f} GB of activations, so each epoch computes them anew"
             )
 
+    def _path(self, image: bytes) -> Path | None:
+        return self._folder and self._folder / f"{fingerprints.of_bytes(image)}.npy"
+
+    def compute(self, images: Sequence[bytes]) -> np.ndarray:
+        """The exact tokens of stored images, which are also remembered."""
+        tokens = self._forward(
+            np.stack(list(ordered_map(lambda data: centre_view(data, self._spec), images)))
+        )
+        for path, own in zip(map(self._path, images), tokens, strict=True):
+            if path:
+                with storage.open_write(str(path)) as file:
+                    np.save(file, _halved(own))
+        return tokens
+
     def __call__(self, images: Sequence[bytes]) -> np.ndarray:
-        """The tokens of stored images."""
-        paths = [self._folder and self._folder / f"{fingerprints.of_bytes(data)}.npy" for data in images]
+        """The tokens in half precision, as they are remembered."""
         tokens = np.empty((len(images), *self._shape), np.float16)
-        missing = [
-            index for index, path in enumerate(paths) if not (path and self._recall(path, tokens[index]))
-        ]
-        if missing:
-            pixels = ordered_map(lambda index: centre_view(images[index], self._spec), missing)
-            tokens[missing] = self._forward(np.stack(list(pixels)))
-        for index in missing:
-            if path := paths[index]:
-                buffer = io.BytesIO()
-                np.save(buffer, tokens[index])
-                storage.write_bytes(str(path), buffer.getvalue())
+        paths = enumerate(map(self._path, images))
+        if missing := [index for index, path in paths if not (path and self._recall(path, tokens[index]))]:
+            tokens[missing] = _halved(self.compute([images[index] for index in missing]))
         return tokens
 
     @staticmethod
@@ -76,3 +81,7 @@ class Trunk:
         except (OSError, ValueError, EOFError):
             return False
         return True
+
+
+def _halved(tokens: np.ndarray) -> np.ndarray:
+    return tokens.clip(-_FLOAT16_MAX, _FLOAT16_MAX).astype(np.float16)

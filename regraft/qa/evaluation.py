@@ -10,14 +10,14 @@ from regraft.qa.spans import Prediction
 from regraft.qa.squad import Question
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
-from regraft.task import Evaluation
+from regraft.task import Evaluation, Marks
 
 _MISTAKES_LISTED = 20
 
 
 def evaluate(model_folder: str, folder: str, split: str, out: str, options: PredictOptions) -> Evaluation:
     """The questions are tokenised again, by the model's own vocabulary and as `predict` does it."""
-    questions = sorted(records.read_questions(folder, Manifest.read(folder), split), key=lambda q: q.id)
+    questions = list(records.read_questions(folder, Manifest.read(folder), split))
     model = QuestionModel(model_folder, options)
     if model.answering.null_score_diff_threshold is None and any(q.answers == () for q in questions):
         if model.card.history:
@@ -31,11 +31,12 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
             model.answering = model.answering.model_copy(update={"null_score_diff_threshold": 0.0})
     with progress.meter("Answering", len(questions), announce=True):
         predictions = model.predict(questions)
-    answers = {prediction.id: prediction.answer for prediction in predictions}
+    by_id = sorted(predictions, key=lambda prediction: prediction.id)
+    answers = {prediction.id: prediction.answer for prediction in by_id}
     for name, content in (
         ("predictions", answers),
-        ("nbest_predictions", {prediction.id: _n_best(prediction) for prediction in predictions}),
-        ("null_odds", {prediction.id: prediction.null_odds for prediction in predictions}),
+        ("nbest_predictions", {prediction.id: _n_best(prediction) for prediction in by_id}),
+        ("null_odds", {prediction.id: prediction.null_odds for prediction in by_id}),
     ):
         storage.write_bytes(f"{out}/{name}.json", json.dumps(content, indent=4).encode() + b"\n")
     about = {"null_score_diff_threshold": model.answering.null_score_diff_threshold}
@@ -50,18 +51,22 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
             metrics | about, f"answers written for {len(questions):,} questions, which have none to score by"
         )
     figures = scoring.score(answers, questions)
-    wrong = [
-        pair
-        for pair in zip(predictions, questions, strict=True)
-        if not scoring.score_one(pair[0].answer, pair[1])[1]
-    ]
+    pairs = list(zip(predictions, questions, strict=True))
+    marks = Marks(
+        measure="F1",
+        baseline="never answering",
+        points=[scoring.score_one(prediction.answer, question)[1] for prediction, question in pairs],
+        baseline_points=[scoring.score_one("", question)[1] for question in questions],
+        confidence=[prediction.score for prediction in predictions],
+    )
+    wrong = [pair for pair, points in zip(pairs, marks.points, strict=True) if not points]
     mistakes = [_mistake(*pair) for pair in sorted(wrong, key=lambda pair: -pair[0].score)[:_MISTAKES_LISTED]]
     summary = (
         f"exact match {figures['exact_match']:.2f}, F1 {figures['f1']:.2f} on {len(questions):,} questions"
     )
     for part, name in (("has_answer", "with an answer"), ("no_answer", "without")):
         summary += f"; F1 {figures[f'{part}_f1']:.2f} {name}" if f"{part}_f1" in figures else ""
-    return Evaluation({**figures, **about, "confident_mistakes": mistakes}, summary)
+    return Evaluation({**figures, **about, "confident_mistakes": mistakes}, summary, marks=marks)
 
 
 def _n_best(prediction: Prediction) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ import itertools
 import json
 import os
 
-from regraft import outputs, progress, storage
+from regraft import fingerprints, outputs, progress, storage
 from regraft.beam import beam, count, is_shared, pipeline
 from regraft.listing import Listing
 from regraft.parallel import batched, ordered_map
@@ -60,9 +60,13 @@ def preprocess(
             for name, members in by_split.items()
         }
         unknown = totals["unknown"] / max(totals["tokens"], 1)
+        kept = (row for rows in account.splits.values() for row in rows)
+        starts = [(row.digest, [a.start for a in found.questions[row.offset].answers or ()]) for row in kept]
         manifest = writing.describe(listing, account, options, splits)
         manifest = manifest.model_copy(
             update={
+                # A corrected offset changes what is learned, but not which question it is.
+                "fingerprint": fingerprints.of_values(manifest.fingerprint, sorted(starts)),
                 "settings": manifest.settings
                 | sizes.model_dump()
                 | {"vocabulary": checkpoint.vocabulary.fingerprint},

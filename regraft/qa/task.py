@@ -10,6 +10,7 @@ from typing import Any
 from regraft import storage
 from regraft.checkpoints.strip import Inspection
 from regraft.errors import Problems, RegraftError
+from regraft.feature_cache import FeatureCache
 from regraft.listing import ListedFile, Listing, Source
 from regraft.qa import accounting, squad
 from regraft.records.accounting import Account
@@ -136,13 +137,15 @@ def describe_prediction(given: Any, prediction: Any) -> dict[str, Any]:
     return {"id": prediction.id, "answer": prediction.answer, "score": prediction.score}
 
 
-def evaluate(model: str, records: str, split: str, out: str, options: PredictOptions) -> Evaluation:
+def evaluate(
+    model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache
+) -> Evaluation:
     from regraft.qa import evaluation
 
     return evaluation.evaluate(model, records, split, out, options)
 
 
-def report_section(evaluation: str, records: str) -> str:
+def report_section(evaluation: str, records: str, findings: str) -> str:
     from regraft.qa import report
 
     return report.section(evaluation, records)

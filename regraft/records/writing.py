@@ -5,6 +5,7 @@ from regraft.errors import RegraftError
 from regraft.listing import Listing
 from regraft.records import accounting
 from regraft.records.accounting import Account
+from regraft.records.examples import Examples
 from regraft.records.manifest import Manifest, Split
 from regraft.records.sharding import plan_shards
 from regraft.settings import PreprocessOptions, WindowOptions
@@ -74,6 +75,7 @@ def finish(account: Account, manifest: Manifest, folder: str) -> None:
     storage.write_bytes(f"{folder}/{REJECTED}", _rejected(account))
     copies = ((copy.name, kept.name) for copy, kept in account.duplicates)
     storage.write_bytes(f"{folder}/{DUPLICATES}", csv_bytes(("file", "identical_to"), copies))
+    Examples.of(account).write(folder)
     manifest.write(folder)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from regraft import storage
 from regraft.cloud import Machine
 from regraft.errors import RegraftError, some
+from regraft.registry import addresses
 from regraft.settings import FILE_SETTINGS, RUNNER_SETTINGS, Settings
 from regraft.task import name_of_task
 
@@ -28,8 +30,11 @@ def task_of(settings: Settings) -> str:
     return settings.task or (name_of_task(settings.data) if settings.data else "images")
 
 
-def compiled(settings: Settings, work: str, results: str = "") -> Compiled:
-    """The pipeline for the settings' task, mode and platform. With `results`, it publishes them there."""
+def compiled(settings: Settings, work: str, results: str = "", notify: Sequence[str] = ()) -> Compiled:
+    """The pipeline for the settings' task, mode and platform. With `results`, it publishes them there.
+
+    With addresses to `notify`, which only Vertex AI can do, it has its parameters built in.
+    """
     from kfp import compiler
 
     from regraft import pipelines
@@ -39,9 +44,9 @@ def compiled(settings: Settings, work: str, results: str = "") -> Compiled:
     failure_file = f"{work}/{FAILURE_FILE}" if storage.is_bucket(work) else ""
     steps = Steps(settings.cloud, settings.on, bool(settings.beam), failure_file)
     pipeline = (
-        pipelines.question_answering(steps)
+        pipelines.question_answering(bool(settings.registry), steps)
         if task == "qa"
-        else pipelines.image_classification(settings.mode, steps)
+        else pipelines.image_classification(settings.mode, bool(settings.registry), steps)
     )
     declared = pipeline.component_spec.inputs
     changed = set(settings.model_dump(exclude_defaults=True)) - (
@@ -52,6 +57,10 @@ def compiled(settings: Settings, work: str, results: str = "") -> Compiled:
         raise RegraftError(f"The task is {_TITLES[task]}, which has no use for {flags}. Leave that out.")
     beam = settings.cloud.beam_options(settings.beam or "", f"{work}/dataflow")
     values = settings.parameters(task) | {"work": work, "results": results, "beam": beam}
+    if settings.registry:
+        values["registry"] = addresses.spelt_out(settings.registry, settings.cloud)
+    if addresses.is_vertex(values["model"]):
+        values["model"] = addresses.spelt_out(values["model"], settings.cloud)
     for name, value in values.items():
         if name in _PATHS and value.startswith("~"):  # a container has another home
             values[name] = os.path.expanduser(value)
@@ -63,6 +72,10 @@ def compiled(settings: Settings, work: str, results: str = "") -> Compiled:
         for name, value in values.items()
         if name in declared and value != ""
     }
+    if notify:
+        from regraft.pipelines._notifying import notifying
+
+        pipeline, parameters = notifying(pipeline, parameters, notify), {}
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "pipeline.yaml")
         compiler.Compiler().compile(pipeline, str(draft), pipeline_parameters=parameters)
@@ -71,6 +84,5 @@ def compiled(settings: Settings, work: str, results: str = "") -> Compiled:
 
 def compile_pipeline(settings: Settings, path: str) -> None:
     out = settings.out and storage.resolve(settings.out)
-    storage.write_bytes(
-        path, compiled(settings, out and f"{out}/work", out if storage.is_bucket(out) else "").yaml
-    )
+    results = out if settings.registry or storage.is_bucket(out) else ""
+    storage.write_bytes(path, compiled(settings, out and f"{out}/work", results).yaml)

@@ -13,6 +13,8 @@ from regraft import fingerprints, progress, storage
 from regraft.checkpoints import locate
 from regraft.cloud import GPUS_VARIABLE
 from regraft.errors import RegraftError, some
+from regraft.registry import addresses
+from regraft.registry.folder import Mark
 from regraft.runners.compiling import Compiled, task_of
 from regraft.settings import FILE_SETTINGS, Settings
 from regraft.task import task_named
@@ -25,6 +27,7 @@ _PASSED_ON = (
     "NO_GCE_CHECK",
     "PYTHONUNBUFFERED",
     progress.EVENTS_VARIABLE,
+    progress.FAILURE_VARIABLE,
 )
 
 
@@ -42,7 +45,7 @@ def client() -> Any:
 def run_arguments(
     settings: Settings, pipeline: Compiled, work: Path, environment: dict[str, str]
 ) -> dict[str, Any]:
-    """For DockerRunner. The user's files are read-only and at their own paths; only `work` can be written."""
+    """For DockerRunner. The user's files are read-only, at their own paths. Only results can be written."""
     engine = client()
     for image in {image for _, image in pipeline.steps.values()}:
         if "/" not in image and not engine.images.list(image):
@@ -54,27 +57,34 @@ def run_arguments(
         storage.resolve(p) for name in FILE_SETTINGS if (p := getattr(settings, name))
     }
     named = shown | set(map(str, pipeline.parameters.values()))
-    online = any(map(storage.is_remote, named)) or bool(settings.beam)
+    in_cloud = any(storage.is_bucket(name) or addresses.is_vertex(name) for name in named)
+    written = [str(work), settings.out, pipeline.parameters.get("registry", "")]
+    if os.path.isabs(written[-1]):
+        os.makedirs(written[-1], exist_ok=True)
+    written = _outermost(written)
+    online = in_cloud or any(map(storage.is_remote, named)) or bool(settings.beam)
     if settings.mode != "scratch":
         found = locate.locate(pipeline.parameters["model"])
         online |= not found.files  # Keras downloads its own weights
-        if os.path.isabs(found.reference):
+        if Mark.is_in(model := os.path.abspath(pipeline.parameters["model"])):
+            shown.add(model)
+        elif os.path.isabs(found.reference):
             shown |= {found.reference if os.path.isdir(found.reference) else os.path.dirname(found.reference)}
             shown |= {os.path.realpath(file) for file in found.files if os.path.islink(file)}
         elif "@" in found.reference:  # just downloaded, so the containers need neither a token nor a network
             hub = Path(found.path).parents[2]
             shown.add(str(Path(found.path).parents[1]))
             variables |= {"HF_HUB_CACHE": str(hub), "HF_HUB_OFFLINE": "1"}
-    if any(map(storage.is_bucket, named)):
+    if in_cloud:
         key = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or os.path.expanduser(
             "~/.config/gcloud/application_default_credentials.json"
         )
         if os.path.isfile(key):
             shown.add(key := os.path.abspath(key))
             variables["GOOGLE_APPLICATION_CREDENTIALS"] = key
-    mounts = [docker.types.Mount(path, path, "bind", read_only=True) for path in _outermost(shown)]
+    mounts = dict.fromkeys(_outermost(shown), True) | dict.fromkeys(written, False)
     return {
-        "mounts": [*mounts, docker.types.Mount(str(work), str(work), "bind")],
+        "mounts": [docker.types.Mount(path, path, "bind", read_only=only) for path, only in mounts.items()],
         "environment": variables,
         "user": f"{os.getuid()}:{os.getgid()}",
         "working_dir": os.getcwd(),

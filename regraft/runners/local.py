@@ -14,34 +14,37 @@ from regraft import outputs, progress, storage
 from regraft.errors import RegraftError
 from regraft.evaluation import results
 from regraft.progress import Event
+from regraft.registry import addresses
 from regraft.runners import driver
-from regraft.runners.compiling import compiled
+from regraft.runners.compiling import FAILURE_FILE, compiled
 from regraft.settings import Settings
 
 _EVENTS, _LOG = "events.jsonl", "run.log"
 
 
-def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path, Path]:
-    """Returns the folder of the records, and the log."""
+def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None, Path]:
+    """Returns the folder of the records, if the pipeline names it, and the log."""
     work = Path(outputs.local_side(settings.out), "work")
     if work.exists() and not (work / ".regraft-lock").exists() and (work.is_file() or any(work.iterdir())):
         raise RegraftError(
             f"{work} exists, and Regraft did not write it. Name another folder for the output."
         )
-    pipeline = compiled(settings, str(work))
+    pipeline = compiled(settings, str(work), settings.out)
     work.mkdir(parents=True, exist_ok=True)
     environment = os.environ | {
         progress.EVENTS_VARIABLE: str(work / _EVENTS),
+        progress.FAILURE_VARIABLE: str(work / FAILURE_FILE),
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
     }
     # Only a bucket is a reason to ask a metadata server for credentials, and a list may name one.
     data = filter(None, (settings.data, settings.validation_data, settings.test_data))
     if all(map(os.path.isdir, data)) and not any(
-        storage.is_bucket(str(v)) for v in pipeline.parameters.values()
+        storage.is_bucket(str(v)) or addresses.is_vertex(str(v)) for v in pipeline.parameters.values()
     ):
         environment["NO_GCE_CHECK"] = "true"
     with storage.locked(str(work / ".regraft-lock"), settings.out), contextlib.ExitStack() as stack:
+        results.forget_verdict(settings.out)
         storage.write_bytes(str(work / driver.PIPELINE_FILE), pipeline.yaml)
         arguments = None
         if settings.on == "docker":
@@ -53,8 +56,7 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path, Path]:
         storage.write_bytes(str(work / driver.DOCKER_FILE), json.dumps(arguments).encode())
         _execute(work, environment, show)
         paths = json.loads((work / driver.OUTPUTS_FILE).read_bytes())
-        results.publish(paths["model"], paths["records"], paths["evaluation"], paths["report"], settings.out)
-    return Path(paths["records"]), work / _LOG
+    return Path(paths["records"]) if paths else None, work / _LOG
 
 
 def _execute(work: Path, environment: dict[str, str], show: Callable[[Event], None]) -> None:
@@ -87,11 +89,13 @@ def _execute(work: Path, environment: dict[str, str], show: Callable[[Event], No
 
 
 def _cause(seen: list[Event]) -> str:
-    if seen and seen[-1].kind == "failed":
-        return seen[-1].text
-    if seen and seen[-1].kind == "started":
-        return (
-            f"The step {seen[-1].text} was killed, most likely for lack of memory.\n"
-            "Run again to go on, if need be with a smaller --batch-size or --image-size."
-        )
+    """The first thing that went wrong. An exit task may have run since."""
+    for event, following in zip(seen, [*seen[1:], None], strict=False):
+        if event.kind == "failed":
+            return event.text
+        if event.kind == "started" and (not following or following.kind == "started"):
+            return (
+                f"The step {event.text} was killed, most likely for lack of memory.\n"
+                "Run again to go on, if need be with a smaller --batch-size or --image-size."
+            )
     return "kfp's local runner failed between steps."

@@ -7,12 +7,14 @@ import re
 import socket
 import time
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from regraft import fingerprints, progress, storage
 from regraft.errors import RegraftError, some
 from regraft.evaluation import results
 from regraft.progress import Event
+from regraft.registry import addresses
 from regraft.runners import staging
 from regraft.runners.compiling import FAILURE_FILE, Compiled, compiled
 from regraft.runners.service import Service, State
@@ -33,12 +35,26 @@ class Plan:
     uploads: staging.Uploads
 
 
-def plan(settings: Settings) -> Plan:
-    cloud, out = settings.cloud, storage.resolve(settings.out)
+def is_local(path: str) -> bool:
+    return not addresses.is_vertex(path) and not storage.is_remote(storage.resolve(path))
+
+
+def refuse_incomplete(settings: Settings) -> None:
+    cloud = settings.cloud
     if missing := [f"--{name.replace('_', '-')}" for name in _NEEDS[settings.on] if not getattr(cloud, name)]:
         raise RegraftError(
             f"--on {settings.on} needs {some(missing)}. Give that, or set it under cloud: in --config."
         )
+    if settings.registry and is_local(settings.registry):
+        raise RegraftError(
+            f"A run in a cloud cannot write to the registry {settings.registry} on this machine.\n"
+            f"Give --registry a folder like {cloud.bucket}/models, or a model like vertex://photos."
+        )
+
+
+def plan(settings: Settings) -> Plan:
+    refuse_incomplete(settings)
+    cloud, out = settings.cloud, storage.resolve(settings.out)
     name = re.sub(r"[^a-z0-9]+", "-", os.path.basename(out).lower())[:40].strip("-") or "run"
     # The same --out gives the same folder, so a second run finds the first one's cache and resume state.
     own = f"{cloud.bucket}/regraft/runs/{name}-{fingerprints.of_values(socket.gethostname(), out)[:6]}"
@@ -56,13 +72,12 @@ def roles(settings: Settings) -> list[tuple[str, str, str]]:
         cloud.service_account or "the steps' pods",
     )
     needed = [("you", "roles/storage.objectUser", bucket), (account, "roles/storage.objectUser", bucket)]
-    named = [str(value) for value in settings.parameters().values() if storage.is_bucket(str(value))]
-    others = sorted({"/".join(path.split("/")[:3]) for path in named} - {"/".join(bucket.split("/")[:3])})
-    if storage.is_bucket(
-        out := "/".join(storage.resolve(settings.out).split("/")[:3])
-    ) and not f"{bucket}/".startswith(f"{out}/"):
-        needed += [(who, "roles/storage.objectUser", out) for who in ("you", account)]
-    needed += [(account, "roles/storage.objectViewer", other) for other in others]
+    written = _buckets([settings.out, settings.registry]) - _buckets([bucket])
+    read = _buckets(settings.parameters().values()) - _buckets([bucket]) - written
+    needed += [
+        (who, "roles/storage.objectUser", name) for name in sorted(written) for who in ("you", account)
+    ]
+    needed += [(account, "roles/storage.objectViewer", name) for name in sorted(read)]
     if settings.on == "vertex":
         needed += [(who, "roles/aiplatform.user", project) for who in ("you", account)]
         needed += [
@@ -85,6 +100,10 @@ def roles(settings: Settings) -> list[tuple[str, str, str]]:
     return sorted(needed, key=lambda role: role[0] != "you")
 
 
+def _buckets(values: Iterable[object]) -> set[str]:
+    return {f"gs://{str(value).split('/')[2]}" for value in values if storage.is_bucket(str(value))}
+
+
 def _service(settings: Settings) -> Service:
     if settings.on == "vertex":
         from regraft.runners.vertex import Vertex
@@ -103,6 +122,8 @@ def run(settings: Settings, wait: bool) -> tuple[str, str]:
     staging.upload(planned.uploads)
     failure = f"{planned.folder}/work/{FAILURE_FILE}"
     storage.remove(failure)
+    for folder in (planned.folder, settings.out):
+        results.forget_verdict(folder)
     name = (
         f"regraft-{planned.name}-{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
     )
@@ -114,6 +135,8 @@ def run(settings: Settings, wait: bool) -> tuple[str, str]:
         # A step leaves its own cause, where the service only says that it exited.
         with contextlib.suppress(FileNotFoundError):
             error = storage.read_bytes(failure).decode()
+        if planned.folder != settings.out:
+            results.fetch_verdict(planned.folder, settings.out)
         raise RegraftError(f"{error}\nThe logs are at {page}")
     if planned.folder != settings.out:
         results.fetch(planned.folder, settings.out)

@@ -8,6 +8,8 @@ from typing import Any
 from regraft import outputs, progress, storage
 from regraft.errors import RegraftError
 from regraft.evaluation import results
+from regraft.evaluation.verdict import Verdict
+from regraft.registry import addresses
 from regraft.runners import local, remote
 from regraft.runners.display import display
 from regraft.settings import Settings
@@ -20,8 +22,9 @@ class Result:
     metrics: dict[str, Any]  # empty for a run in a cloud that was not waited for
     model: Path | str
     report: Path | str
-    records: Path | None  # None in a cloud
+    records: Path | None  # None in a cloud, and with a registry
     log: Path | str  # in a cloud, the run's page
+    verdict: dict[str, Any] | None = None  # with a registry
 
 
 def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
@@ -32,11 +35,16 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
         )
     out = storage.resolve(settings.out)
     folders = filter(None, (settings.data, settings.validation_data, settings.test_data))
-    outputs.refuse_outputs_inside(map(storage.resolve, folders), out)
+    data = list(map(storage.resolve, folders))
+    outputs.refuse_outputs_inside(data, out)
+    if settings.registry:
+        _refuse_misplaced(addresses.spelt_out(settings.registry, settings.cloud), data, out)
     results.refuse_unfit_folder(out)
     settings = settings.model_copy(update={"out": out})
     records, finished = None, True
     log: Path | str
+    metrics: dict[str, Any]
+    verdict: dict[str, Any]
     with display(quiet) as show:
         if settings.on in remote.PLATFORMS:
             with progress.shown_by(show):
@@ -44,8 +52,22 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
             finished = wait
         else:
             records, log = local.run(settings, show)
-    metrics = json.loads(storage.read_bytes(f"{out}/{results.METRICS}")) if finished else {}
+    metrics, verdict = (
+        _read(f"{out}/{name}") if finished else {} for name in (results.METRICS, Verdict.FILE)
+    )
     model, report = (
         f"{out}/{name}" if storage.is_remote(out) else Path(out, name) for name in ("model", results.REPORT)
     )
-    return Result(metrics, model, report, records, log)
+    return Result(metrics, model, report, records, log, verdict or None)
+
+
+def _read(path: str) -> dict[str, Any]:
+    return json.loads(storage.read_bytes(path)) if storage.is_file(path) else {}
+
+
+def _refuse_misplaced(registry: str, data: list[str], out: str) -> None:
+    if addresses.is_vertex(registry):
+        return
+    outputs.refuse_outputs_inside(data, registry)
+    if f"{out}/".startswith(f"{registry}/") or f"{registry}/".startswith((f"{out}/work/", f"{out}/model/")):
+        raise RegraftError(f"The registry needs a folder of its own. Try --registry {out}/registry.")

@@ -114,13 +114,7 @@ def upload(uploads: Uploads) -> None:
         items = [(f"{folder}/{name}", content, there.get(name, "")) for name, content in files.items()]
         with progress.meter("Staging files", len(items)):
             sent = sum(ordered_map(send, items, storage.CONNECTIONS))
-        list(
-            ordered_map(
-                storage.remove,
-                [f"{folder}/{name}" for name in there.keys() - files.keys()],
-                storage.CONNECTIONS,
-            )
-        )
+        storage.each(storage.remove, [f"{folder}/{name}" for name in there.keys() - files.keys()], folder)
         progress.note(f"Staged {len(items):,} files in {folder} ({sent:,} sent)")
 
 

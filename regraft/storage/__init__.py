@@ -12,11 +12,11 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 from regraft.errors import RegraftError
-from regraft.parallel import ordered_map
+from regraft.parallel import T, U, ordered_map
 from regraft.storage import local
 from regraft.storage.basics import CONNECTIONS, Entry, StorageError, TooLargeError
 from regraft.storage.local import locked
@@ -162,6 +162,12 @@ def write_bytes(path: str, data: bytes) -> None:
         file.write(data)
 
 
+def create(path: str, data: bytes) -> bool:
+    """Writes a file unless it exists. Of several who try at once, with different data, one succeeds."""
+    refuse_unwritable(path)
+    return _store(path).create(path, data)
+
+
 def move_in(finished: str, path: str) -> None:
     """Puts a finished file in place, in one step. It is a local one, or in the same bucket."""
     _store(path).move_in(finished, path)
@@ -172,10 +178,15 @@ def copy(source: str, path: str) -> None:
         shutil.copyfileobj(original, file, 1 << 20)
 
 
+def each(function: Callable[[T], U], items: Iterable[T], folder: str) -> list[U]:
+    """Small jobs on a folder's files: many at once if it is remote."""
+    return list(ordered_map(function, items, CONNECTIONS) if is_remote(folder) else map(function, items))
+
+
 def remove_folder(folder: str) -> None:
     """Only for Regraft's own scratch folders."""
     if is_remote(folder):
-        list(ordered_map(remove, [f"{folder}/{entry.name}" for entry in walk(folder)], CONNECTIONS))
+        each(remove, [f"{folder}/{entry.name}" for entry in walk(folder)], folder)
     else:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -131,6 +131,16 @@ def open_write(path: str) -> Iterator[BinaryIO]:
         _upload(file, path)
 
 
+def create(path: str, data: bytes) -> bool:
+    with _asking(path) as retry:
+        try:
+            _blob(path).upload_from_string(data, if_generation_match=0, retry=retry)
+        except exceptions.PreconditionFailed:
+            # It may be our own, from a try whose answer was lost.
+            return _blob(path).download_as_bytes(retry=retry) == data
+    return True
+
+
 def move_in(finished: str, path: str) -> None:
     if finished.startswith("gs://"):
         with _asking(path) as retry:

@@ -76,6 +76,18 @@ def open_write(path: str) -> Iterator[BinaryIO]:
             os.remove(partial)
 
 
+def create(path: str, data: bytes) -> bool:
+    os.makedirs(folder := os.path.dirname(path), exist_ok=True)
+    with locked(f"{folder}/.lock", folder, wait=True):
+        if os.path.lexists(path):
+            return False
+        with open_write(path) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    return True
+
+
 def move_in(local_file: str, path: str) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     os.replace(local_file, path)

@@ -3,9 +3,11 @@
 import os
 import tempfile
 
-from regraft import fingerprints, outputs, progress, storage
+from regraft import fingerprints, lineage, outputs, progress, storage
 from regraft.model_card import ModelCard
+from regraft.records.examples import Examples
 from regraft.records.manifest import Manifest
+from regraft.records.splitting import TRAIN, VALIDATION
 from regraft.settings import TrainingOptions
 from regraft.task import Devices, Job, Start, task_named
 from regraft.training import resume
@@ -47,7 +49,9 @@ def fine_tune(
         position = train(job, devices, state_folder, logs := f"{side}/tensorboard/{key}")
         card = None
         if not devices.worker:
-            card = _export(job, position, manifest.task, describe(devices), out)
+            with outputs.staged(out, ModelCard.FILE) as staging:
+                lineage.record(staging, Examples.read(records).digests(TRAIN, VALIDATION), start.folder)
+                card = _export(job, position, manifest.task, describe(devices), staging)
             resume.discard(state_folder)
             for entry in storage.walk(logs) if storage.is_remote(work) else ():
                 storage.copy(f"{logs}/{entry.name}", f"{work}/tensorboard/{key}/{entry.name}")
@@ -56,20 +60,19 @@ def fine_tune(
     return card or ModelCard.read(out)
 
 
-def _export(job: Job, position: resume.Position, task: str, trained_on: str, out: str) -> ModelCard:
+def _export(job: Job, position: resume.Position, task: str, trained_on: str, folder: str) -> ModelCard:
     best = position.best_epoch or 0
     progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
-    with outputs.staged(out, ModelCard.FILE) as staging:
-        labels, network = job.export(staging)
-        card = ModelCard(
-            task=task,
-            labels=labels,
-            network=network,
-            made_from=job.made_from,
-            history=position.history,
-            best_epoch=best,
-            measure=job.measure,
-            trained_on=trained_on,
-        )
-        card.write(staging)
+    labels, network = job.export(folder)
+    card = ModelCard(
+        task=task,
+        labels=labels,
+        network=network,
+        made_from=job.made_from,
+        history=position.history,
+        best_epoch=best,
+        measure=job.measure,
+        trained_on=trained_on,
+    )
+    card.write(folder)
     return card

@@ -1,0 +1,84 @@
+"""regraft models."""
+
+import json
+import textwrap
+from typing import Annotated, Any
+
+import typer
+
+from regraft.cli.flags import Config, cloud_from, flags_for
+from regraft.cloud import Cloud
+from regraft.text import printable
+
+Address = Annotated[str, typer.Argument(metavar="REGISTRY", help="As given to regraft run --registry.")]
+Reason = Annotated[str, typer.Option(help="Why, for the log.")]
+_WHERE = flags_for(Cloud, only=("project", "region", "bucket", "endpoint", "image"))
+_LAST_ENTRIES = 10
+
+
+def _opened(address: str, config: str | None, flags: dict[str, Any]) -> Any:
+    from regraft import registry
+
+    return registry.existing(address, cloud_from(config, flags))
+
+
+@_WHERE
+def list_models(
+    address: Address,
+    config: Config = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the versions and the whole log as JSON.")
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Show the versions, which of them is current, and how the last runs ended."""
+    registry = _opened(address, config, flags)
+    history = registry.history()
+    if as_json:
+        versions = [
+            entry.version.model_dump(exclude={"format_version", "id"})
+            | entry.model_dump(include={"time", "outcome"})
+            | {"folder": registry.folder_of(number)}
+            for number, entry in history.added.items()
+        ]
+        log = [
+            entry.model_dump(exclude={"format_version"}) | {"version": entry.version and entry.version.number}
+            for entry in history.entries
+        ]
+        print(json.dumps({"current": history.number, "versions": versions, "log": log}))
+        return
+    lines = ["Versions (* is current):" if history.versions else "There are no versions."]
+    for number, entry in history.added.items():
+        mark = "*" if number == history.number else " "
+        lines.append(
+            f"{mark} {number:3}  {entry.when()}  {entry.outcome:8}  {entry.version.summary.partition(';')[0]}"
+        )
+    lines += ["", "Latest in the log:"] * bool(history.entries)
+    for entry in history.entries[-_LAST_ENTRIES:]:
+        about = f"version {entry.version.number}" if entry.version else ""
+        person = f"by {entry.by}" * (entry.outcome in ("overridden", "rolled back"))
+        lines.append(f"  {entry.when()}  {entry.outcome} {about}{person}".rstrip())
+        lines += [textwrap.indent(reason, " " * 6) for reason in entry.reasons]
+    print(printable("\n".join(lines)))
+
+
+@_WHERE
+def promote(
+    address: Address,
+    version: Annotated[int, typer.Argument(help="Its number in regraft models list.")],
+    reason: Reason = "",
+    config: Config = None,
+    **flags: Any,
+) -> None:
+    """Make a version current, whatever the gate said. This is recorded."""
+    from regraft.registry import overrides
+
+    print(overrides.promote(_opened(address, config, flags), version, reason).reasons[0])
+
+
+@_WHERE
+def rollback(address: Address, reason: Reason = "", config: Config = None, **flags: Any) -> None:
+    """Go back to the version that was current before. This is recorded."""
+    from regraft.registry import overrides
+
+    print(overrides.roll_back(_opened(address, config, flags), reason).reasons[0])

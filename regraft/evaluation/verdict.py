@@ -1,0 +1,62 @@
+"""verdict.json: how a run with a registry ended, and the figures behind that."""
+
+from typing import ClassVar, Literal
+
+from regraft.documents import Document, Value
+
+
+class Estimate(Value):
+    """In points from 0 to 100, with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.1f} ({self.low:.1f} to {self.high:.1f})"
+
+
+class ClassComparison(Value):
+    label: str
+    examples: int
+    new: Estimate
+    current: Estimate | None  # None for a class that it does not know
+
+
+class Comparison(Value):
+    """Of the test examples that are new to both models, and of classes that both know."""
+
+    examples: int
+    new: Estimate
+    current: Estimate
+    difference: Estimate
+    classes: list[ClassComparison]
+
+
+class Change(Value):
+    count: int
+    first: list[str]
+
+
+class Changes(Value):
+    """In the data, since the current model was trained."""
+
+    kinds: dict[str, Change]
+    per_label: dict[str, tuple[int, int]]  # before and now, where they differ
+
+
+class Verdict(Document):
+    FILE: ClassVar[str] = "verdict.json"
+    HOLDS: ClassVar[str] = "a verdict"
+
+    outcome: Literal["promoted", "refused", "unchanged", "stopped"]
+    reasons: list[str]
+    time: str = ""
+    version: int | None = None  # the one that the results are of
+    folder: str = ""  # that version's, in the registry
+    current: int | None = None  # after this run
+    compared_with: int | None = None
+    measure: str = ""
+    left_out: int = 0  # test examples that either model, or an ancestor, was trained on
+    comparison: Comparison | None = None
+    changes: Changes | None = None

@@ -1,0 +1,76 @@
+"""What a registry stores of its versions and of what befell them."""
+
+import datetime
+import uuid
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from regraft.documents import Document, Value
+
+_RESTORE = "Restore it from a copy, or start a new registry."
+
+
+class Inputs(Value):
+    """Equal inputs would give the same model, so they are not trained on twice."""
+
+    data: str
+    checkpoint: str  # under a warm start, that of the first ancestor
+    settings: dict[str, str]
+    code: str
+
+
+class Version(Document):
+    FILE: ClassVar[str] = "version.json"
+    HOLDS: ClassVar[str] = "a model version"
+
+    number: int = 0
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    task: str
+    labels: list[str]
+    rows: int
+    summary: str
+    inputs: Inputs
+    image: str  # the container that made it, if one did
+
+
+class Entry(Document):
+    """One line of the log: how a run ended, or what a person decided."""
+
+    FILE: ClassVar[str] = ""
+    HOLDS: ClassVar[str] = "an entry of a registry's log"
+    REMEDY: ClassVar[str] = _RESTORE
+
+    time: str = Field(default_factory=lambda: datetime.datetime.now(datetime.UTC).isoformat())
+    outcome: Literal["promoted", "refused", "unchanged", "stopped", "overridden", "rolled back"]
+    reasons: list[str]
+    by: str  # the run's id, or the person
+    version: Version | None = None  # that this run added
+    current: int | None  # from here on; None until a version is promoted
+
+    def when(self) -> str:
+        return f"{self.time[:10]} {self.time[11:16]} UTC"
+
+
+class History:
+    """The log, read from the start."""
+
+    def __init__(self, entries: Sequence[Entry], length: int) -> None:
+        """`length` is the last entry's number."""
+        self.entries, self.length = entries, length
+        self.added = {entry.version.number: entry for entry in entries if entry.version}
+        self.versions = {number: entry.version for number, entry in self.added.items() if entry.version}
+        # The versions that have been current, less those that were rolled back.
+        self.line: list[int] = []
+        for entry in entries:
+            if entry.outcome == "rolled back":
+                del self.line[-1:]
+            if entry.current and self.line[-1:] != [entry.current]:
+                self.line.append(entry.current)
+        self.number = entries[-1].current if entries else None
+        self.current = self.versions.get(self.number or 0)
+        self.latest = next(reversed(self.versions.values()), None)
+
+    def standing(self) -> str:
+        return f"Version {self.number} stays current." if self.number else "There is no current model."

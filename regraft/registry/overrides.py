@@ -1,0 +1,49 @@
+"""A person's word against the gate's."""
+
+import getpass
+from typing import Any
+
+from regraft.errors import RegraftError, some
+from regraft.model_card import ModelCard
+from regraft.registry.entries import Entry, History
+from regraft.registry.folder import Registry
+from regraft.text import printable
+
+
+def promote(registry: Registry, number: int, reason: str = "") -> Entry:
+    def decide(history: History) -> Entry:
+        if number not in history.versions:
+            known = some(map(str, reversed(history.versions)), 10) or "none"
+            raise RegraftError(f"{registry.name} has no version {number}. It has: {known}.")
+        if number == history.number:
+            raise RegraftError(f"Version {number} is current already.")
+        said = f"Version {number}, which the gate {history.added[number].outcome}, was made current by hand."
+        return _entry(registry, "overridden", number, said, reason)
+
+    return registry.record(decide)
+
+
+def roll_back(registry: Registry, reason: str = "") -> Entry:
+    def decide(history: History) -> Entry:
+        if len(history.line) < 2:
+            raise RegraftError(
+                f"{registry.name} has no earlier current model to go back to.\n"
+                "To choose any version: regraft models promote REGISTRY VERSION"
+            )
+        before, now = history.line[-2:]
+        return _entry(
+            registry, "rolled back", before, f"Version {before} is current again, in place of {now}.", reason
+        )
+
+    return registry.record(decide)
+
+
+def _entry(registry: Registry, outcome: Any, number: int, *reasons: str) -> Entry:
+    ModelCard.read(f"{registry.folder_of(number)}/model")  # its files may have been cleared away
+    try:
+        person = getpass.getuser()
+    except (KeyError, OSError):
+        person = "unknown"
+    return Entry(
+        outcome=outcome, reasons=[printable(text) for text in reasons if text], by=person, current=number
+    )

@@ -1,0 +1,160 @@
+"""A Vertex AI model as a registry: a folder in a bucket, whose versions and `default` alias it mirrors."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from google.api_core import exceptions
+from google.cloud import aiplatform_v1
+
+from regraft import storage, vertex_api
+from regraft.cloud import Cloud
+from regraft.errors import RegraftError
+from regraft.registry.entries import Entry, History
+from regraft.registry.folder import Registry
+
+_ARTIFACT = re.compile(r"(gs://.+)/versions/(\d+)/model/?")
+_SCHEMAS = "gs://google-cloud-aiplatform/schema/modelevaluation"
+_MAX_MATRIX_CLASSES = 100
+_UPLOAD_SECONDS = 3600
+
+
+class VertexRegistry(Registry):
+    def __init__(self, model: str, cloud: Cloud) -> None:
+        self._cloud, self._id = cloud, model
+        self._client = vertex_api.connect("Model", cloud)
+        self.name = f"{vertex_api.location(cloud)}/models/{model}"
+        if uploaded := self._uploaded():
+            homes = (_ARTIFACT.fullmatch(version.artifact_uri) for version in uploaded)
+            if not (home := next(filter(None, homes), None)):
+                raise RegraftError(f"Regraft did not make the model {self.name}. Give --registry a new name.")
+            self.folder = home[1]
+        elif cloud.bucket:
+            self.folder = f"{cloud.bucket}/regraft/registries/{cloud.project}/{cloud.region}/{model}"
+        else:
+            raise RegraftError(
+                f"Vertex AI has no model {self.name}.\n"
+                "Check the name. Until a version is promoted, its bucket must be given too (--bucket)."
+            )
+
+    def _uploaded(self) -> list[Any]:
+        with vertex_api.asking(self._cloud), contextlib.suppress(exceptions.NotFound):
+            return list(self._client.list_model_versions(name=self.name, **vertex_api.patiently()))
+        return []
+
+    def _number(self, version: Any) -> int | None:
+        found = _ARTIFACT.fullmatch(version.artifact_uri)
+        return int(found[2]) if found and found[1] == self.folder else None
+
+    def _receipt(self, history: History) -> str:
+        """Written once Vertex AI agrees with the log up to its last entry."""
+        return f"{self.folder}/mirrored/{history.length:08}"
+
+    def _moved(self, history: History) -> Entry | None:
+        """An entry for the alias, if someone has moved it by other means since the log's last."""
+        if not history.number or not storage.is_file(self._receipt(history)):
+            return None
+        default = next((found for found in self._uploaded() if "default" in found.version_aliases), None)
+        # A run that has written since would explain it too.
+        if (
+            not default
+            or self._number(default) == history.number
+            or Registry.history(self).length > history.length
+        ):
+            return None
+        if (number := self._number(default)) not in history.versions:
+            raise RegraftError(
+                f"The default alias of {self.name} is on version {default.version_id}, which Regraft did not "
+                "make, so no model can be judged against it.\nMove the alias back, or use another registry."
+            )
+        reason = f"The default alias was moved to version {number} outside Regraft."
+        return Entry(outcome="overridden", reasons=[reason], by="Vertex AI", current=number)
+
+    def history(self) -> History:
+        history = super().history()
+        moved = self._moved(history)
+        return History([*history.entries, moved], history.length) if moved else history
+
+    def record(self, decide: Callable[[History], Entry]) -> Entry:
+        while moved := self._moved(history := super().history()):
+            self._append(history, moved)
+        entry = super().record(decide)
+        self._mirror()
+        return entry
+
+    def prepare(self) -> None:
+        """Also finishes what a killed run left undone."""
+        if not self._cloud.image and not self._uploaded():
+            raise RegraftError("A Vertex AI model needs an image to serve it. Give --image.")
+        super().prepare()
+        self._mirror()
+
+    def _mirror(self) -> None:
+        """A model's first version always takes the alias, so refused ones wait for a current one."""
+        length = 0
+        while (history := super().history()).length > length and history.number:
+            if not length and storage.is_file(self._receipt(history)):
+                return
+            length, uploaded = history.length, self._uploaded()
+            image = self._cloud.image or uploaded[-1].container_spec.image_uri
+            known = {self._number(found): f"{self.name}@{found.version_id}" for found in reversed(uploaded)}
+            with vertex_api.asking(self._cloud):
+                for number in sorted(history.versions, key=lambda number: number != history.number):
+                    if number not in known:
+                        known[number] = self._upload(history, number, image, first=not known)
+                    self._import_evaluation(number, known[number])
+                self._client.merge_version_aliases(
+                    name=known[history.number], version_aliases=["default"], **vertex_api.patiently()
+                )
+            # After another run's entry, that run's alias may just have been undone; the next round mends it.
+            if super().history().length == length:
+                storage.write_bytes(self._receipt(history), b"")
+
+    def _upload(self, history: History, number: int, image: str, first: bool) -> str:
+        entry = history.added[number]
+        model = aiplatform_v1.Model(
+            display_name=self._id,
+            artifact_uri=f"{self.folder_of(number)}/model",
+            container_spec={"image_uri": image, "predict_route": "/predict", "health_route": "/health"},
+            version_aliases=[f"v{number}"],
+            version_description=f"{entry.outcome}: {' '.join(entry.reasons)}"[:1000],
+            encryption_spec=self._cloud.encryption_key and {"kms_key_name": self._cloud.encryption_key},
+        )
+        request = {"parent": vertex_api.location(self._cloud), "model": model}
+        request |= {"model_id": self._id} if first else {"parent_model": self.name}
+        try:
+            done = self._client.upload_model(request, timeout=120).result(_UPLOAD_SECONDS)
+        except exceptions.Conflict:  # another run made the model a moment ago
+            if not first:
+                raise
+            return self._upload(history, number, image, first=False)
+        return f"{self.name}@{done.model_version_id}"
+
+    def _import_evaluation(self, number: int, version: str) -> None:
+        if storage.is_file(
+            receipt := f"{self.folder}/mirrored/evaluation-{version.rpartition('@')[2]}-{number}"
+        ):
+            return
+        metrics = json.loads(storage.read_bytes(f"{self.folder_of(number)}/metrics.json"))
+        kind, figures = _as_vertex_has_them(metrics)
+        evaluation = aiplatform_v1.ModelEvaluation(
+            display_name=metrics["summary"][:128], metrics_schema_uri=f"{_SCHEMAS}/{kind}_metrics_1.0.0.yaml"
+        )
+        evaluation.metrics = figures
+        self._client.import_model_evaluation(parent=version, model_evaluation=evaluation, timeout=120)
+        storage.write_bytes(receipt, b"")
+
+
+def _as_vertex_has_them(metrics: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Its schemas lack accuracy and a question's F1. With one label an image, recall is accuracy."""
+    if "accuracy" not in metrics:
+        exact = metrics["exact_match"]
+        return "question_answering", {} if exact is None else {"exactMatch": exact / 100}
+    at_one = dict.fromkeys(("recallAt1", "precisionAt1", "f1ScoreAt1"), metrics["accuracy"])
+    figures: dict[str, Any] = {"confidenceMetrics": [{"confidenceThreshold": 0, **at_one}]}
+    if len(labels := metrics["labels"]) <= _MAX_MATRIX_CLASSES:
+        names = [{"id": str(index), "displayName": label} for index, label in enumerate(labels)]
+        figures["confusionMatrix"] = {"annotationSpecs": names, "rows": metrics["confusion_matrix"]}
+    return "classification", figures

@@ -1,0 +1,1 @@
+"""Runs that answer to a registry: whether to train, whether to promote, and how each ended."""

@@ -1,0 +1,34 @@
+"""When a schedule fires."""
+
+import datetime
+import difflib
+import itertools
+import re
+import zoneinfo
+
+import cronsim
+
+from regraft.errors import RegraftError
+
+# The library knows more, such as L and seconds, which Vertex AI does not document.
+_FIELD = re.compile(r"((\*|\d+|[a-z]{3})(-(\d+|[a-z]{3}))?(/\d+)?(,(?=.)|$))+", re.IGNORECASE)
+
+
+def next_runs(cron: str, time_zone: str, after: datetime.datetime | None = None) -> list[datetime.datetime]:
+    """The next three. Raises RegraftError for a bad expression or zone."""
+    if time_zone not in (zones := zoneinfo.available_timezones()):
+        near = difflib.get_close_matches(time_zone.title(), zones, n=1, cutoff=0.5) or ["Europe/Paris"]
+        raise RegraftError(f'There is no time zone "{time_zone}". Give --time-zone a name like {near[0]}.')
+    now = (after or datetime.datetime.now(datetime.UTC)).astimezone(zoneinfo.ZoneInfo(time_zone))
+    fields, cause = cron.split(), "it should be five fields"
+    try:
+        if len(fields) == 5 and all(map(_FIELD.fullmatch, fields)):
+            if times := list(itertools.islice(cronsim.CronSim(cron, now), 3)):
+                return times
+            cause = "it never comes"
+    except cronsim.CronSimError as error:
+        cause = str(error).lower()
+    raise RegraftError(
+        f'--cron "{cron}" cannot be used: {cause}.\n'
+        'Give the minute, hour, day, month and weekday, like "0 3 * * MON", and any zone in --time-zone.'
+    )

@@ -1,0 +1,207 @@
+"""One set of behaviours, for a folder, a bucket and a Vertex AI model."""
+
+import concurrent.futures
+import json
+import subprocess
+import sys
+
+import pytest
+from servers import Exclusive, Site
+from services import service
+from vertex_models import PARENT, Vertex
+
+from regraft import RegraftError, registry, storage
+from regraft.model_card import ModelCard, Provenance
+from regraft.registry import overrides
+from regraft.registry.entries import Entry, Inputs, Version
+
+METRICS = {"summary": "fine", "accuracy": 0.75, "labels": ["a", "<b>"], "confusion_matrix": [[2, 1], [0, 1]]}
+VERSION = {"task": "images", "labels": [], "rows": 1, "summary": "fine", "image": ""}
+
+
+def add(address, outcome="promoted"):
+    (opened := registry.named(address)).prepare()
+    version = opened.claim(Version(**VERSION, inputs=Inputs(data="", checkpoint="", settings={}, code="")))
+    folder = opened.folder_of(version.number)
+    made_from = Provenance(
+        data_fingerprint=version.id, checkpoint="", checkpoint_fingerprint="", seed=0, settings={}
+    )
+    card = ModelCard(
+        task="images", labels=[], network={}, made_from=made_from, history=[], best_epoch=0, measure=""
+    )
+    card.write(f"{folder}/model")
+    storage.write_bytes(f"{folder}/metrics.json", json.dumps(METRICS).encode())
+    opened.record(
+        lambda history: Entry(
+            outcome=outcome,
+            reasons=[f"after {history.number}"],
+            by="a run",
+            version=version,
+            current=version.number if outcome == "promoted" else history.number,
+        )
+    )
+
+
+@pytest.fixture
+def relay(emulator, monkeypatch):
+    with Site(Exclusive) as site:
+        site.upstream = emulator
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", site.url)
+        yield site
+
+
+@pytest.fixture
+def vertex(bucket, relay):
+    with service(state := Vertex()) as site:
+        state.short = f"{PARENT}/models/photos?endpoint={site.url}"
+        state.address = f"{state.short}&bucket={bucket}&image=my/image:1"
+        yield state
+
+
+@pytest.fixture(params=["folder", "bucket", "vertex"])
+def address(request, tmp_path, bucket, vertex):
+    return {"folder": str(tmp_path / "my models"), "bucket": bucket, "vertex": vertex.address}[request.param]
+
+
+def current(address):
+    return int(registry.current_model(address).split("/")[-2])
+
+
+def test_a_refused_version_is_kept_and_only_an_override_makes_it_current(address):
+    add(address, "refused")
+    with pytest.raises(RegraftError, match="has no current model"):
+        current(address)
+    for outcome in ("promoted", "promoted", "refused"):
+        add(address, outcome)
+    assert current(address) == 3
+    opened = registry.existing(address)
+    overrides.promote(opened, 4, "it knows the new roses")
+    entry = opened.history().entries[-1]
+    assert (current(address), entry.outcome, entry.reasons[1]) == (4, "overridden", "it knows the new roses")
+    assert [overrides.roll_back(opened).current for _ in range(2)] == [3, 2]
+    with pytest.raises(RegraftError, match="no earlier current model"):
+        overrides.roll_back(opened)
+    with pytest.raises(RegraftError, match=r"has no version 9\. It has: 4, 3, 2, 1"):
+        overrides.promote(opened, 9)
+    assert current(address) == 2
+
+
+def test_runs_at_once_each_get_a_number_and_each_sees_the_one_before(address, vertex):
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, [address] * 4))
+    opened = registry.existing(address)
+    history = opened.history()
+    assert sorted(history.versions) == [1, 2, 3, 4]
+    assert [entry.reasons[0] for entry in history.entries] == [
+        f"after {n}" for n in (None, *history.line[:-1])
+    ]
+    for number, version in history.versions.items():
+        assert ModelCard.read(f"{opened.folder_of(number)}/model").made_from.data_fingerprint == version.id
+    if vertex.versions:
+        assert vertex.default()["artifactUri"] == opened.current_model()
+
+
+def test_a_write_whose_answer_was_lost_is_not_taken_for_anothers(bucket, relay):
+    relay.faults["answer"].append(503)
+    assert [storage.create(f"{bucket}/file", data) for data in (b"mine", b"yours")] == [True, False]
+
+
+KILLED = """
+import itertools, os, signal, sys
+from test_registry import add
+for step in itertools.count():
+    add(folder := f"{sys.argv[1]}/{step}")
+    if not (child := os.fork()):
+        left = itertools.count(step, -1)
+        @sys.addaudithook
+        def die(event, arguments):
+            if event in ("open", "os.rename", "os.mkdir") and folder in str(arguments[0]) and not next(left):
+                os.kill(os.getpid(), signal.SIGKILL)
+        add(folder)
+        os._exit(0)
+    if not os.waitpid(child, 0)[1]:
+        break
+"""
+
+
+def test_a_kill_at_any_file_operation_leaves_the_old_state_or_the_new(tmp_path, request):
+    subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=request.path.parent, check=True, timeout=120)
+    folders = sorted(map(str, tmp_path.iterdir()))
+    assert len(folders) > 15
+    assert {current(folder) for folder in folders} == {1, 2}
+    for folder in folders:
+        ModelCard.read(registry.current_model(folder))
+        before = current(folder)
+        add(folder)
+        assert current(folder) > before
+
+
+def test_vertex_gets_each_version_with_its_evaluation_and_never_a_refused_default(vertex):
+    add(vertex.address, "refused")
+    assert vertex.versions == []
+    add(vertex.address)
+    add(vertex.address, "refused")
+    assert [sorted(version["versionAliases"]) for version in vertex.versions] == [
+        ["default", "v2"],
+        ["v1"],
+        ["v3"],
+    ]
+    assert vertex.default()["containerSpec"]["imageUri"] == "my/image:1"
+    assert vertex.default()["artifactUri"] == registry.current_model(vertex.short)
+    assert [version for version, _ in vertex.evaluations] == ["1", "2", "3"]
+    evaluation = vertex.evaluations[0][1]
+    assert evaluation["metricsSchemaUri"].endswith("/classification_metrics_1.0.0.yaml")
+    assert evaluation["metrics"]["confusionMatrix"]["rows"] == [[2, 1], [0, 1]]
+
+
+@pytest.mark.parametrize("request_", [":upload", ":import"])
+def test_what_a_failed_run_did_not_tell_vertex_the_next_one_does(vertex, request_):
+    add(vertex.address)
+    vertex.faults.append(("POST", request_))
+    with pytest.raises(RegraftError, match="Vertex AI"):
+        add(vertex.address)
+    assert (vertex.default()["versionId"], current(vertex.short)) == ("1", 2)
+    registry.named(vertex.address).prepare()
+    assert (vertex.default()["versionId"], len(vertex.versions), len(vertex.evaluations)) == ("2", 2, 2)
+
+
+def test_an_alias_moved_in_the_console_is_followed_and_recorded(vertex):
+    add(vertex.address)
+    add(vertex.address)
+    vertex.move_default("1")
+    assert current(vertex.short) == 1
+    add(vertex.address, "refused")
+    log = registry.existing(vertex.short).history().entries
+    assert [(entry.outcome, entry.current) for entry in log[2:]] == [("overridden", 1), ("refused", 1)]
+    assert vertex.default()["versionId"] == "1"
+
+
+def test_the_commands_list_promote_and_roll_back(cli, tmp_path):
+    for outcome in ("promoted", "refused"):
+        add(str(tmp_path), outcome)
+    assert (
+        "which the gate refused"
+        in cli("models", "promote", tmp_path, 2, "--reason", "why \x1b[2J not").stdout
+    )
+    assert "Version 1 is current again" in cli("models", "rollback", tmp_path).stdout
+    listed = json.loads(cli("models", "list", tmp_path, "--json").stdout)
+    assert (listed["current"], [version["outcome"] for version in listed["versions"]]) == (
+        1,
+        ["promoted", "refused"],
+    )
+    assert [entry["outcome"] for entry in listed["log"][2:]] == ["overridden", "rolled back"]
+    text = cli("models", "list", tmp_path).stdout
+    assert "*   1 " in text and "why \\x1b[2J not" in text
+
+
+def test_a_wrong_folder_a_damaged_log_and_a_later_format_are_named(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(RegraftError, match="holds other files"):
+        add(str(tmp_path))
+    with pytest.raises(RegraftError, match="is not a registry"):
+        registry.existing(str(tmp_path))
+    add(folder := str(tmp_path / "models"))
+    for content, said in (("{", "00000001.json is damaged"), ('{"format_version": 2}', "Upgrade Regraft")):
+        (tmp_path / "models/log/00000001.json").write_text(content)
+        with pytest.raises(RegraftError, match=said):
+            current(folder)

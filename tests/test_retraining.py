@@ -1,0 +1,255 @@
+"""Weeks of retraining. One series goes through kfp; the other cases call the steps' functions."""
+
+import csv
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from pictures import COLOURS, speckled, write_classes, write_files
+from tiny_bert import colour_rows, write_google, write_rows
+from tiny_models import write_checkpoint
+
+import regraft
+from regraft import RegraftError, lineage, progress, registry, storage
+from regraft.checkpoints.strip import strip_head
+from regraft.evaluation.evaluate import evaluate
+from regraft.feature_cache import FeatureCache
+from regraft.images.audit import audit
+from regraft.images.classifier import fit_classifier
+from regraft.images.extract import extract_features
+from regraft.images.features import read_table
+from regraft.inputs import preprocess_data
+from regraft.records.examples import Examples
+from regraft.retraining.attempt import check_changes
+from regraft.retraining.promote import promote
+from regraft.settings import ClassifierOptions, GateOptions, PreprocessCommandOptions, TrainingOptions
+from regraft.task import Start
+from regraft.training.fine_tune import fine_tune
+
+
+@pytest.fixture(scope="module")
+def weeks(cli, tmp_path_factory):
+    root = tmp_path_factory.mktemp("weeks") / 'a "b" c'
+    data, out, models = root / "photos", root / "out", root / "models"
+    write_classes(data, {"red": 40, "green": 40})
+
+    def run(model):
+        flags = ("--mode", "features", "--split", "60/20/20", "--model", model, "--registry", models)
+        done = cli("run", data, "--out", out, *flags)
+        assert (out / "verdict.json").exists(), done.stderr
+        files = {
+            name: (out / name).read_text() for name in ("verdict.json", "report.html", "model/model.json")
+        }
+        return SimpleNamespace(
+            done=done,
+            verdict=json.loads(files["verdict.json"]),
+            page=files["report.html"],
+            card=json.loads(files["model/model.json"]),
+        )
+
+    first = run(write_checkpoint(root / "checkpoint", "dinov2"))
+    write_files(data, {f"<b>/{n}.png": speckled(n, COLOURS["blue"]) for n in range(30)})
+    (data / "red/000.png").rename(data / "green/was-red.png")
+    grown = run(models)
+    (data / "red/001.png").touch()
+    same = run(models)
+    shutil.rmtree(data / "red")
+    half = run(models)
+    return SimpleNamespace(**locals())
+
+
+def test_each_week_ends_in_one_recorded_outcome(weeks):
+    runs = weeks.first, weeks.grown, weeks.same, weeks.half
+    expected = [("promoted", 0), ("promoted", 0), ("unchanged", 0), ("stopped", 1)]
+    assert [(run.verdict["outcome"], run.done.returncode) for run in runs] == expected
+    history = registry.existing(str(weeks.models)).history()
+    assert [entry.reasons for entry in history.entries] == [run.verdict["reasons"] for run in runs]
+    assert (list(history.versions), history.number) == ([1, 2], 2)
+    assert history.current.inputs.settings["split"] == "60/20/20"
+
+
+def test_a_warm_start_gains_a_class_and_only_new_images_pass_through_the_network(weeks):
+    assert weeks.grown.card["labels"] == ["<b>", "green", "red"]
+    assert weeks.grown.card["made_from"]["checkpoint"] == str(weeks.models / "versions/1/model")
+    passed = [
+        int(line.split()[0]) for line in weeks.grown.done.stderr.splitlines() if "passed through" in line
+    ]
+    assert passed == [30, 0, 0]
+
+
+def test_the_report_has_the_verdict_the_changes_and_the_doubted_label(weeks):
+    page = weeks.grown.page
+    for text in (
+        "Promoted",
+        "New against version 1",
+        "30 added",
+        "green/was-red.png (red → green)",
+        "Calibration",
+    ):
+        assert text in page
+    assert "<b>/" not in page and "<th>&lt;b&gt;</th>" in page
+    top = next(csv.DictReader((weeks.out / "mislabelled.csv").read_text().splitlines()))
+    assert (top["file"], top["suggested"]) == ("green/was-red.png", "red")
+
+
+def test_an_unchanged_week_trains_nothing_even_from_a_warm_start(weeks):
+    assert "extract_features" not in weeks.same.done.stderr
+    assert weeks.same.page.index("Unchanged") < weeks.same.page.index("Promoted")
+
+
+def test_half_an_upload_stops_before_training_and_loses_nothing(weeks):
+    assert "71 rows, 35.5% fewer than the 110 of version 2" in weeks.half.done.stderr
+    assert "extract_features" not in weeks.half.done.stderr
+    assert weeks.half.card == weeks.grown.card
+    assert "Stopped" in weeks.half.page and "Unchanged" not in weeks.half.page
+
+
+def test_a_registry_stands_for_its_current_model(weeks):
+    assert regraft.load(weeks.models).predict(speckled(99, COLOURS["blue"]))[0].label == "<b>"
+
+
+@pytest.fixture
+def train(ingest, tmp_path):
+    def run(name, data, checkpoint, **options):
+        folders = [
+            str(tmp_path / name / part) for part in ("model", "records", "scores", "backbone", "features")
+        ]
+        model, records, scores, backbone, features = folders
+        ingest(data, records, split="60/20/20", **options)
+        strip_head(checkpoint, backbone)
+        extract_features(records, backbone, features)
+        fit_classifier(features, backbone, model, ClassifierOptions(), saved_model=False)
+        evaluate(model, records, scores)
+        return lambda models: promote(
+            model, records, scores, registry.named(models), GateOptions(), checkpoint="base"
+        )
+
+    return run
+
+
+def test_scrambled_labels_are_refused_and_not_tried_again(train, photos, backbones, tmp_path, bucket):
+    assert train("good", photos, backbones["vit"])(bucket).outcome == "promoted"
+    labels = np.random.default_rng(0).choice(list(COLOURS), 90)
+    files = sorted(photos.glob("*/*"))
+    scrambled = write_files(
+        tmp_path / "photos", {f"{labels[n]}/{n}.png": file.read_bytes() for n, file in enumerate(files)}
+    )
+    verdict = train("bad", scrambled, backbones["vit"])(bucket)
+    assert (verdict.outcome, verdict.version, verdict.current) == ("refused", 2, 1)
+    assert storage.is_file(f"{bucket}/versions/2/model/model.keras")
+
+    def changed(base, settings):
+        return check_changes(
+            str(tmp_path / "bad/records"), registry.named(bucket), base, settings, 0.2, "run"
+        )
+
+    assert [changed("base", ""), changed("other", ""), changed("base", "seed=1")] == [False, True, True]
+    assert "version 2, which was refused" in registry.named(bucket).history().entries[-1].reasons[0]
+
+
+def test_ancestors_examples_are_left_out_and_a_damaged_model_blocks_nothing(
+    train, photos, backbones, tmp_path
+):
+    models = str(tmp_path / "models")
+    train("first", photos, backbones["vit"])(models)
+    submit = train("second", photos, models, split_seed=1)
+    first, second = (Examples.read(str(tmp_path / name / "records")) for name in ("first", "second"))
+    seen = set(first.digests("train", "validation"))
+    assert lineage.seen_by(str(tmp_path / "second/model")) == seen | set(
+        second.digests("train", "validation")
+    )
+    assert submit(models).left_out == len(seen & set(second.digests("test"))) > 0
+
+    submit = train("third", photos, backbones["vit"])
+    storage.write_bytes(f"{registry.current_model(models)}/model.keras", b"cut")
+    verdict = submit(models)
+    assert verdict.outcome == "promoted"
+    assert f"Version {verdict.compared_with} cannot be read" in " ".join(verdict.reasons)
+
+
+def test_questions_are_judged_on_f1(tmp_path):
+    checkpoint, backbone, records = (
+        str(write_google(tmp_path / "bert")),
+        str(tmp_path / "backbone"),
+        str(tmp_path / "records"),
+    )
+    strip_head(checkpoint, backbone)
+    data = write_rows(tmp_path / "questions.jsonl", colour_rows(150))
+    preprocess_data(str(data), records, PreprocessCommandOptions(model=checkpoint, split="60/20/20"))
+    verdicts = []
+    for name, options in (
+        ("good", {"epochs": 6, "learning_rate": 3e-3}),
+        ("bad", {"epochs": 1, "learning_rate": 1e-9}),
+    ):
+        model, scores = str(tmp_path / name), str(tmp_path / f"{name}-scores")
+        fine_tune(records, Start(backbone), model, TrainingOptions(**options))
+        f1 = evaluate(model, records, scores).metrics["f1"]
+        verdicts.append(
+            (f1, promote(model, records, scores, registry.named(str(tmp_path / "models")), GateOptions()))
+        )
+    (good, first), (bad, second) = verdicts
+    assert (first.outcome, second.outcome) == ("promoted", "refused")
+    assert "significantly worse than version 1: F1" in second.reasons[0]
+    assert (second.comparison.new.value, second.comparison.current.value) == pytest.approx((bad, good))
+
+
+def test_a_registry_inside_the_data_or_around_the_output_is_refused(photos, tmp_path):
+    for place, said in ((photos / "models", "inside the data"), (tmp_path, "a folder of its own")):
+        with pytest.raises(RegraftError, match=said):
+            regraft.run(regraft.Settings(data=photos, out=tmp_path, registry=place))
+
+
+@pytest.mark.parametrize("in_bucket", [False, True])
+def test_the_cache_mends_itself_tells_networks_apart_and_keeps_to_its_size(
+    records, backbones, tmp_path, bucket, in_bucket
+):
+    work = bucket if in_bucket else str(tmp_path / "work")
+
+    def extracted(family="vit", gigabytes=1.0, size=None):
+        notes = []
+        with progress.shown_by(notes.append):
+            extract_features(
+                records, backbones[family], str(tmp_path / "out"), size, cache=FeatureCache(work, gigabytes)
+            )
+        return int(notes[-1].text.split()[0]), read_table(str(tmp_path / "out"), "train").vectors
+
+    def entries():
+        return [entry for entry in storage.walk(work) if not entry.name.endswith("last-used")]
+
+    count, vectors = extracted()
+    cut, flipped, swapped, other = (f"{work}/{entry.name}" for entry in entries()[:4])
+    data = storage.read_bytes(flipped)
+    for path, content in (
+        (cut, b""),
+        (flipped, bytes([data[0] ^ 1]) + data[1:]),
+        (swapped, storage.read_bytes(other)),
+    ):
+        storage.write_bytes(path, content)
+    again, same = extracted()
+    assert (count, again) == (90, 3)
+    np.testing.assert_allclose(same, vectors, atol=1e-5)
+    if not in_bucket:
+        assert extracted(size=48)[0] == 90
+        room = 100 * len(data)
+        assert extracted("dinov2", room / 1e9)[0] == 90
+        assert room / 2 < sum(entry.size for entry in entries()) <= room
+        assert extracted("dinov2", room / 1e9)[0] == 0
+
+
+def test_a_saved_again_copy_in_another_split_is_found(ingest, backbones, tmp_path):
+    rng = np.random.default_rng(0)
+    files = {
+        f"{split}/{label}/{n}.png": speckled([n, len(split), len(label)], rng.uniform(0, 255, 3), spread=90)
+        for split in ("train", "test")
+        for label in ("=1+1", "x")
+        for n in range(15)
+    }
+    files["test/x/=copy.png"] = files["train/x/3.png"] + b"another file, the same picture"
+    ingest(write_files(tmp_path / "data", files), tmp_path / "records", split="100/0/0")
+    extract_features(str(tmp_path / "records"), backbones["vit"], str(tmp_path / "features"))
+    twin = audit(str(tmp_path / "features"), str(tmp_path / "out")).twins[0]
+    assert (twin.file, twin.like, twin.similarity) == ("test/x/=copy.png", "train/x/3.png", 1)
+    rows = list(csv.DictReader((tmp_path / "out/mislabelled.csv").read_text().splitlines()))
+    assert (len(rows), {row["label"] for row in rows}) == (61, {"'=1+1", "x"})
