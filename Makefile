@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 IMAGE ?= regraft:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-python
 BUILD = docker build --file Dockerfiles/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) $(BUILD_FLAGS)
 
-.PHONY: demo test test-containers test-cloud images image-cpu image-gpu image-dataflow install lint constraints
+.PHONY: demo test bench test-containers test-cloud images image-cpu image-gpu image-dataflow install lint constraints
 
 demo: install
 	$(BIN)/regraft demo
@@ -20,6 +20,15 @@ test-containers: install
 
 test-cloud: install
 	$(BIN)/python -m pytest --numprocesses 0 --confcutdir tests/cloud --capture no tests/cloud
+
+# DATA holds flower_photos, trashnet and squad. CASES names some, and may hold options too.
+bench: install .venv-torch/.installed
+	$(BIN)/python benchmarks/speed.py "$(or $(DATA),$(REGRAFT_TEST_DATA))" $(CASES)
+
+.venv-torch/.installed: benchmarks/baselines/torch-requirements.txt | install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-torch
+	$(BIN)/uv pip install --python .venv-torch/bin/python --compile-bytecode --quiet --requirements $<
+	touch $@
 
 images: image-cpu image-gpu
 

@@ -8,7 +8,7 @@ def check_inputs(
     data: str,
     work: str,
     model: str = "facebook/dinov2-small",
-    from_scratch: bool = False,
+    mode: str = "fine-tune",
     validation_data: str = "",
     test_data: str = "",
     preset: str = "default",
@@ -41,18 +41,28 @@ def check_inputs(
     max_query_length: int = 0,
     task: str = "images",
     registry: str = "",
+    results: str = "",
 ) -> NamedTuple(  # type: ignore[valid-type]
-    "Outputs", listing=str, checkpoint=str, checkpoint_fingerprint=str, image_size=int, code=str, base=str
+    "Outputs",
+    listing=str,
+    checkpoint=str,
+    checkpoint_fingerprint=str,
+    image_size=int,
+    code=str,
+    base=str,
+    began=str,
 ):
     """Resolves and fingerprints the data and the model. Turn caching off for this step."""
     import dataclasses
 
     from regraft import inputs, progress
-    from regraft.settings import CheckpointOptions, SourceOptions, TrainingOptions, WindowOptions
+    from regraft.evaluation.results import forget_verdict
+    from regraft.settings import CheckpointOptions, Settings, SourceOptions, TrainingOptions, WindowOptions
     from regraft.task import task_named
 
     with progress.step("check_inputs"):
         progress.forget_failure()
+        forget_verdict(results)
         options = TrainingOptions.from_parameters(
             preset=preset, image_size=image_size, trainable_blocks=trainable_blocks, augmentation=augmentation
         )
@@ -90,7 +100,7 @@ def check_inputs(
             model,
             work,
             options,
-            from_scratch,
+            Settings.from_parameters(mode=mode).mode,
             validation_data,
             test_data,
             stripping,

@@ -18,6 +18,7 @@ def promote(
     settings: str = "",
     image: str = "",
     run: str = "",
+    began: str = "",
 ) -> None:
     """Adds the model to the registry, and makes it current if it passes the gate. Turn caching off for it."""
     from regraft import progress
@@ -36,6 +37,6 @@ def promote(
             GateOptions(min_score=min_score, max_drop=max_drop),
             FeatureCache(work, feature_cache_gb),
         )
-        found = judge(*folders, named(registry), options, cache, base, settings, image, run)
+        found = judge(*folders, named(registry), options, cache, base, settings, image, run, began)
         found.write(place(verdict))
         verdict.metadata.update(found.model_dump(include={"outcome", "reasons", "version"}))

@@ -14,7 +14,7 @@ from regraft.settings import FILE_SETTINGS, REGISTRY_SETTINGS, Settings
 _INCIDENTAL = {
     *("data", "validation_data", "test_data", "base_dir", "model", *FILE_SETTINGS),
     *("registry", "max_shrink", "feature_cache_gb", "beam", "max_rejected"),
-} - {"architecture"}
+}
 _RUN = dsl.PIPELINE_JOB_ID_PLACEHOLDER
 
 
@@ -56,6 +56,7 @@ class Frame(contextlib.ExitStack):
     def go_on_if_changed(self, checked: Any, records: Any) -> None:
         if self._gated:
             self._attempt = {"base": checked.outputs["base"], "settings": self._settings, "run": _RUN}
+            self._began = checked.outputs["began"]
             changed = self._steps.check_changes(
                 records=records, **self._own("registry", "max_shrink"), **self._attempt
             ).set_caching_options(False)
@@ -68,7 +69,9 @@ class Frame(contextlib.ExitStack):
         shown = {"model": model, "records": records, "evaluation": scored["evaluation"]}
         if self._gated:
             gate = self._own("registry", "min_score", "max_drop")
-            judged = steps.promote(**shown, **gate, **cache, **self._attempt, image=steps.image())
+            judged = steps.promote(
+                **shown, **gate, **cache, **self._attempt, image=steps.image(), began=self._began
+            )
             verdict = judged.set_caching_options(False).outputs["verdict"]
             steps.report(**shown, **findings, verdict=verdict).set_caching_options(False)
             return None

@@ -81,6 +81,7 @@ def question_answering(gated: bool = False, placed: Steps | None = None) -> Any:
                 work=work,
                 model=model,
                 registry=registry,
+                results=results,
                 validation_data=validation_data,
                 test_data=test_data,
                 encoding=encoding,

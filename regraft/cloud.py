@@ -1,5 +1,6 @@
 """The cloud: section of the settings: where a run goes, and on what machines."""
 
+import math
 import re
 import shlex
 from typing import Annotated, Literal, Self
@@ -32,6 +33,11 @@ DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
 # Tells a step how many GPUs it was given.
 GPUS_VARIABLE = "REGRAFT_GPUS"
 KUBERNETES_GPU = "nvidia.com/gpu"
+
+# Images a second: what one core was measured to prepare under the strongest augmentation
+# (docs/performance.md), and what a fast GPU is assumed to take.
+_CORE_PACE, _GPU_PACE = 275, 2000
+_CPUS_A_GPU = math.ceil(_GPU_PACE / _CORE_PACE)
 
 # The newer GPUs come only with machines of their own, by their number. The others go on an n1.
 _OWN_MACHINES = {
@@ -145,7 +151,7 @@ class Cloud(Options):
         if given.is_custom_job:
             filled["machine_type"] = given.machine_type or _machine_type(accelerator, gpus or 0)
         elif in_cloud:
-            cpus = given.cpus or (min(8 * (gpus or 1), 96) if runs_network else 4)
+            cpus = given.cpus or (min(_CPUS_A_GPU * (gpus or 1), 96) if runs_network else 4)
             filled |= {"cpus": cpus, "memory_gb": given.memory_gb or cpus * 15 // 4}
         return given.model_copy(update=filled)
 
@@ -191,4 +197,4 @@ def _as_vertex_has_them(
 
 
 def _machine_type(accelerator: str, gpus: int) -> str:
-    return _OWN_MACHINES.get(accelerator, {}).get(gpus, f"n1-standard-{min(8 * max(gpus, 1), 64)}")
+    return _OWN_MACHINES.get(accelerator, {}).get(gpus, f"n1-standard-{min(_CPUS_A_GPU * max(gpus, 1), 64)}")

@@ -6,11 +6,11 @@ from typing import ClassVar, Self
 import pydantic
 
 from regraft import storage
-from regraft.errors import LaterFormatError, RegraftError
+from regraft.errors import DamagedError, RegraftError
 
 
 class Value(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Document(Value):
@@ -37,17 +37,17 @@ class Document(Value):
             fields = json.loads(storage.read_bytes(path))
             version = fields["format_version"]
             if version > cls.model_fields["format_version"].default:
-                raise LaterFormatError(
+                raise RegraftError(
                     f"{path} has format version {version}, from a later Regraft. Upgrade Regraft."
                 )
             return cls.model_validate(fields)
         except (FileNotFoundError, NotADirectoryError):
-            raise RegraftError(
+            raise DamagedError(
                 f"{folder} does not hold {cls.HOLDS}: it has no {name or cls.FILE}.\n"
                 "Check the path, or run the step that writes it again."
             ) from None
         except (ValueError, KeyError, TypeError):
-            raise RegraftError(f"{path} is damaged or does not describe {cls.HOLDS}. {cls.REMEDY}") from None
+            raise DamagedError(f"{path} is damaged or does not describe {cls.HOLDS}. {cls.REMEDY}") from None
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.model_dump(), indent=2).encode() + b"\n"

@@ -9,8 +9,8 @@ class RegraftError(Exception):
     """Bad input or a failed step. The message says what is wrong and what to do."""
 
 
-class LaterFormatError(RegraftError):
-    """A file from a later release, which may be whole."""
+class DamagedError(RegraftError):
+    """A stored file is itself missing or broken. Trying again, or elsewhere, would not help."""
 
 
 class Problems:

@@ -75,7 +75,7 @@ class Shelf:
 
         return storage.each(read, digests, self._folder) if self._folder else [None] * len(digests)
 
-    def remember(self, digests: Sequence[str], vectors: np.ndarray) -> None:
+    def remember(self, entries: Sequence[tuple[str, np.ndarray]]) -> None:
         def write(entry: tuple[str, np.ndarray]) -> None:
             digest, vector = entry
             # Data too large for the cache keeps one fixed part in it, so that every run finds that part.
@@ -85,7 +85,7 @@ class Shelf:
                 )
 
         if self._folder:
-            storage.each(write, zip(digests, vectors, strict=True), self._folder)
+            storage.each(write, entries, self._folder)
 
 
 def _sealed(digest: str, data: bytes) -> bytes:

@@ -55,8 +55,9 @@ def versions() -> dict[str, str]:
 
 
 @functools.cache
-def of_code() -> str:
-    """Covers the library and its dependencies, which kfp's own cache key leaves out."""
+def of_code(*modules: str) -> str:
+    """Covers the library, or some of its files, and its dependencies. kfp's cache key leaves those out."""
     root = Path(__file__).parent
-    sources = {str(path.relative_to(root)): of_bytes(path.read_bytes()) for path in root.rglob("*.py")}
+    paths = [root / module for module in modules] or root.rglob("*.py")
+    sources = {str(path.relative_to(root)): of_bytes(path.read_bytes()) for path in paths}
     return of_values(sources, versions())

@@ -7,20 +7,21 @@ from dataclasses import dataclass
 from regraft import fingerprints, outputs, progress, storage
 from regraft import registry as registries
 from regraft.checkpoints import strip
-from regraft.cloud import Cloud
 from regraft.errors import Problems
 from regraft.listing import Listing
 from regraft.records.manifest import Manifest
 from regraft.registry import addresses
+from regraft.registry.entries import now
 from regraft.settings import (
     CheckpointOptions,
+    Mode,
     PreprocessCommandOptions,
     Settings,
     SourceOptions,
     TrainingOptions,
     WindowOptions,
 )
-from regraft.task import Task, name_of_task, task_named
+from regraft.task import Task, list_data, name_of_task, task_named
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class CheckedInputs:
     image_size: int
     code: str
     base: str  # stands for the checkpoint in a registry
+    began: str
 
 
 def check_inputs(
@@ -39,7 +41,7 @@ def check_inputs(
     model: str,
     work: str,
     options: TrainingOptions,
-    from_scratch: bool = False,
+    mode: Mode = "fine-tune",
     validation_data: str = "",
     test_data: str = "",
     stripping: CheckpointOptions | None = None,
@@ -48,7 +50,7 @@ def check_inputs(
     registry: str = "",
 ) -> CheckedInputs:
     """Resolves the data and the model to values that change whenever their content does."""
-    work = storage.resolve(work)
+    work, began = storage.resolve(work), now()
     problems = Problems()
     with problems.collect():
         listing = task.list_data(data, validation_data, test_data, reading or SourceOptions())
@@ -57,7 +59,7 @@ def check_inputs(
     with problems.collect():
         model, base = _warm_start(model, registry)
         checked = check_model(
-            task, model, options, stripping or CheckpointOptions(), windowing or WindowOptions(), from_scratch
+            task, model, options, stripping or CheckpointOptions(), windowing or WindowOptions(), mode
         )
     problems.raise_any()
     progress.note(f"{len(listing.files):,} file{'s' * (len(listing.files) > 1)}; {checked.about}")
@@ -69,6 +71,7 @@ def check_inputs(
         checked.size,
         _code(work),
         base or checked.fingerprint or model,
+        began,
     )
 
 
@@ -77,9 +80,7 @@ def _warm_start(model: str, address: str) -> tuple[str, str]:
     if not address:
         return model, ""
     (own := registries.named(address)).prepare()
-    if "://" in model.removeprefix("gs://") or addresses.spelt_out(model, Cloud()) != addresses.spelt_out(
-        address, Cloud()
-    ):
+    if not addresses.are_same(model, address):
         return model, ""
     folder, current = own.current_model(), own.history().current
     return folder, current.inputs.checkpoint if current else ""
@@ -108,16 +109,16 @@ def check_model(
     options: TrainingOptions,
     stripping: CheckpointOptions,
     windowing: WindowOptions,
-    from_scratch: bool,
+    mode: Mode,
 ) -> CheckedModel:
-    if from_scratch:
-        fit = task.check_model("", model, options, windowing)
+    if mode == "scratch":
+        fit = task.check_model("", model, mode, options, windowing)
         return CheckedModel(model, "", fit.image_size, f"{model} from scratch, {fit.about}")
     with tempfile.TemporaryDirectory() as scratch:
         # A trial of the real thing, which finds all that the later step could.
         inspection = strip.inspect(model, stripping, task.OWN_HEAD)
         strip.write(inspection, scratch, stripping)
-        fit = task.check_model(scratch, model, options, windowing)
+        fit = task.check_model(scratch, model, mode, options, windowing)
     found = inspection.checkpoint
     return CheckedModel(found.reference, found.fingerprint, fit.image_size, f"{model} {fit.about}")
 
@@ -136,7 +137,7 @@ def preprocess_data(data: str, out: str, options: PreprocessCommandOptions) -> M
     """regraft preprocess. Questions need the vocabulary of a model, which is stripped for the purpose."""
     name = name_of_task(data)
     task = task_named(name)
-    listing = task.list_data(data, options.validation_data or "", options.test_data or "", options)
+    listing = list_data(name, data, options)
     with tempfile.TemporaryDirectory() as backbone:
         if task.PREPROCESS_NEEDS_BACKBONE:
             strip.strip_head(

@@ -40,7 +40,7 @@ Group = TypeVar("Group", bound="Options")
 class Options(pydantic.BaseModel):
     """A group of settings. Wrong values raise RegraftError, all of them in one message."""
 
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def __init__(self, **values: Any) -> None:
         try:

@@ -1,9 +1,11 @@
-"""Threads for work that releases the interpreter lock: reading, decoding, resizing."""
+"""Work on every core. Threads do, where it releases the interpreter lock: reading, decoding, resizing."""
 
 import collections
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -33,6 +35,17 @@ def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int | N
         finally:
             for future in pending:
                 future.cancel()
+
+
+def process_map(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    """For work that holds the interpreter lock. Threads do it wherever forking is unsafe."""
+    if sys.platform != "linux" or threading.active_count() > 1 or "tensorflow" in sys.modules:
+        return list(ordered_map(function, items))
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(min(cores(), len(items)), multiprocessing.get_context("fork")) as pool:
+        return list(pool.map(function, items))
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Literal, TextIO
 
-from regraft import storage
+from regraft import startup, storage
 from regraft.documents import Value
 from regraft.errors import RegraftError, describe
 from regraft.text import printable
@@ -95,6 +95,7 @@ def note(text: str) -> None:
 @contextlib.contextmanager
 def step(name: str) -> Iterator[None]:
     """Marks a pipeline step, and passes on the cause if it fails: kfp only says that it did."""
+    startup.spare_the_collector()
     began = time.monotonic()
     emit(Event(kind="started", text=name))
     try:

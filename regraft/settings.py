@@ -309,7 +309,7 @@ class Settings(_RetrainingOptions, TrainingOptions, ClassifierOptions, CheckOpti
     """Everything about a run. Names are those of the flags of `regraft run`."""
 
     on: Platform = Field(default="local", description="Where the steps run.")
-    cloud: Cloud = Cloud()
+    cloud: Cloud = Field(default_factory=Cloud)
 
     @property
     def uses_dataflow(self) -> bool:

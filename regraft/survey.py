@@ -9,7 +9,7 @@ from regraft.listing import Listing
 from regraft.records import accounting
 from regraft.records.accounting import Account
 from regraft.settings import Settings
-from regraft.task import name_of_task, task_named
+from regraft.task import list_data, name_of_task, task_named
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,11 @@ class Survey:
 
 
 def survey(settings: Settings) -> Survey:
-    task = task_named(settings.task or name_of_task(settings.data))
+    task = task_named(name := settings.task or name_of_task(settings.data))
     listing, account, model = None, None, ""
     problems = Problems()
     with problems.collect(), tempfile.TemporaryDirectory() as scratch:
-        listing = task.list_data(
-            settings.data, settings.validation_data or "", settings.test_data or "", settings
-        )
+        listing = list_data(name, settings.data, settings)
         account = task.account_for(listing, scratch, settings)
         with problems.collect():
             accounting.refuse_too_many_rejections(account, settings.max_rejected, "")
@@ -36,6 +34,6 @@ def survey(settings: Settings) -> Survey:
     if settings.model:
         with problems.collect():
             model = inputs.check_model(
-                task, settings.model, settings, settings, settings, settings.mode == "scratch"
+                task, settings.model, settings, settings, settings, settings.mode
             ).about
     return Survey(listing, account, model, problems.messages)

@@ -19,6 +19,8 @@ from regraft.records.accounting import Account
 from regraft.records.manifest import Manifest
 from regraft.settings import (
     CheckpointOptions,
+    IngestOptions,
+    Mode,
     PredictOptions,
     PreprocessOptions,
     SourceOptions,
@@ -190,7 +192,7 @@ class Task(Protocol):
         """Refuses splits that could not give a model and an honest score."""
 
     def check_model(
-        self, backbone: str, name: str, options: TrainingOptions, windowing: WindowOptions
+        self, backbone: str, name: str, mode: Mode, options: TrainingOptions, windowing: WindowOptions
     ) -> Fit:
         """Refuses a model unsuited to the options. No backbone: from scratch."""
 
@@ -241,6 +243,10 @@ def task_named(name: str) -> Task:
 def name_of_task(data: str) -> str:
     path = storage.resolve(data)
     return next(name for name in TASKS if task_named(name).recognises(path))
+
+
+def list_data(task: str, data: str, options: IngestOptions) -> Listing:
+    return task_named(task).list_data(data, options.validation_data or "", options.test_data or "", options)
 
 
 def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:

@@ -9,6 +9,7 @@ from tiny_models import write_checkpoint
 
 from regraft import RegraftError
 from regraft.checkpoints.strip import strip_head
+from regraft.images import recognition
 from regraft.inputs import check_inputs
 from regraft.settings import TrainingOptions
 from regraft.task import task_named
@@ -16,10 +17,10 @@ from regraft.task import task_named
 
 @pytest.fixture
 def check(tmp_path):
-    def run(data, model, from_scratch=False, **options):
+    def run(data, model, mode="fine-tune", **options):
         work = str(tmp_path / "work")
         return check_inputs(
-            task_named("images"), str(data), str(model), work, TrainingOptions(**options), from_scratch
+            task_named("images"), str(data), str(model), work, TrainingOptions(**options), mode
         )
 
     return run
@@ -93,14 +94,17 @@ def test_settings_that_the_model_cannot_honour_fail_first(photos, checkpoint, ch
     with pytest.raises(RegraftError, match="has 3 blocks"):
         check(photos, checkpoint, trainable_blocks=4)
     with pytest.raises(RegraftError, match="needs a transformer"):
-        check(photos, "resnet18", from_scratch=True, augmentation="tokens")
+        check(photos, "resnet18", mode="scratch", augmentation="tokens")
     with pytest.raises(RegraftError, match="takes an architecture"):
-        check(photos, checkpoint, from_scratch=True)
+        check(photos, checkpoint, mode="scratch")
 
 
 def test_the_fast_preset_shrinks_the_input_unless_a_size_is_given(photos, checkpoint, check):
     choices = ({}, {"preset": "fast"}, {"preset": "fast", "image_size": 40})
     assert [check(photos, checkpoint, **options).image_size for options in choices] == [32, 16, 40]
+    sizes = [check(photos, "resnet18", "scratch", preset="fast").image_size]
+    sizes += [recognition.untrained("resnet18").at_size(None, "fast", frozen=True).preprocessing.size]
+    assert sizes == [73, 80]  # of 128
 
 
 class _NoSuchModel(http.server.BaseHTTPRequestHandler):

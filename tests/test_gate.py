@@ -52,6 +52,7 @@ def decided(new, current=None, **options):
         (model(2), Contender(1, "abcd", set(), None, "it is damaged"), {}, "promoted", "cannot be read"),
         (model(2), Contender(1, "abcde", set(), None, "it is damaged"), {}, "refused", "gone"),
         (model(2), model(1, seen=range(COUNT)), {}, "refused", "cannot be compared"),
+        (model(2), model(1, seen=range(COUNT - 29)), {}, "refused", "cannot be compared"),
         (model(2, seen=range(COUNT)), None, {}, "refused", "trained on every test example"),
         (Contender(1, [], set(), None), None, {}, "refused", "no answers"),
     ],

@@ -139,6 +139,8 @@ def test_a_kill_at_any_file_operation_leaves_the_old_state_or_the_new(tmp_path, 
 def test_vertex_gets_each_version_with_its_evaluation_and_never_a_refused_default(vertex):
     add(vertex.address, "refused")
     assert vertex.versions == []
+    with pytest.raises(RegraftError, match="Give --image"):
+        overrides.promote(registry.existing(vertex.address.partition("&image")[0]), 1)
     add(vertex.address)
     add(vertex.address, "refused")
     assert [sorted(version["versionAliases"]) for version in vertex.versions] == [
@@ -148,21 +150,23 @@ def test_vertex_gets_each_version_with_its_evaluation_and_never_a_refused_defaul
     ]
     assert vertex.default()["containerSpec"]["imageUri"] == "my/image:1"
     assert vertex.default()["artifactUri"] == registry.current_model(vertex.short)
-    assert [version for version, _ in vertex.evaluations] == ["1", "2", "3"]
+    assert [version for version, _ in vertex.evaluations] == ["2", "1", "3"]
     evaluation = vertex.evaluations[0][1]
     assert evaluation["metricsSchemaUri"].endswith("/classification_metrics_1.0.0.yaml")
     assert evaluation["metrics"]["confusionMatrix"]["rows"] == [[2, 1], [0, 1]]
 
 
-@pytest.mark.parametrize("request_", [":upload", ":import"])
-def test_what_a_failed_run_did_not_tell_vertex_the_next_one_does(vertex, request_):
+def test_what_a_failed_run_did_not_tell_vertex_the_next_one_does(vertex):
     add(vertex.address)
-    vertex.faults.append(("POST", request_))
+    vertex.faults.append(("POST", ":upload"))
     with pytest.raises(RegraftError, match="Vertex AI"):
         add(vertex.address)
     assert (vertex.default()["versionId"], current(vertex.short)) == ("1", 2)
+    vertex.faults.append(("POST", ":import"))
     registry.named(vertex.address).prepare()
-    assert (vertex.default()["versionId"], len(vertex.versions), len(vertex.evaluations)) == ("2", 2, 2)
+    assert (vertex.default()["versionId"], len(vertex.evaluations)) == ("2", 1)
+    overrides.roll_back(registry.existing(vertex.short))
+    assert (vertex.default()["versionId"], len(vertex.versions), len(vertex.evaluations)) == ("1", 2, 2)
 
 
 def test_an_alias_moved_in_the_console_is_followed_and_recorded(vertex):

@@ -12,17 +12,15 @@ from tiny_bert import colour_rows, write_google, write_rows
 from tiny_models import write_checkpoint
 
 import regraft
-from regraft import RegraftError, lineage, progress, registry, storage
+from regraft import RegraftError, lineage, registry, storage
 from regraft.checkpoints.strip import strip_head
 from regraft.evaluation.evaluate import evaluate
-from regraft.feature_cache import FeatureCache
-from regraft.images.audit import audit
 from regraft.images.classifier import fit_classifier
 from regraft.images.extract import extract_features
-from regraft.images.features import read_table
 from regraft.inputs import preprocess_data
 from regraft.records.examples import Examples
-from regraft.retraining.attempt import check_changes
+from regraft.registry.entries import Entry, Version
+from regraft.retraining.attempt import check_changes, inputs_of
 from regraft.retraining.promote import promote
 from regraft.settings import ClassifierOptions, GateOptions, PreprocessCommandOptions, TrainingOptions
 from regraft.task import Start
@@ -122,8 +120,8 @@ def train(ingest, tmp_path):
         extract_features(records, backbone, features)
         fit_classifier(features, backbone, model, ClassifierOptions(), saved_model=False)
         evaluate(model, records, scores)
-        return lambda models: promote(
-            model, records, scores, registry.named(models), GateOptions(), checkpoint="base"
+        return lambda models, **more: promote(
+            model, records, scores, registry.named(models), GateOptions(), checkpoint="base", **more
         )
 
     return run
@@ -139,6 +137,7 @@ def test_scrambled_labels_are_refused_and_not_tried_again(train, photos, backbon
     verdict = train("bad", scrambled, backbones["vit"])(bucket)
     assert (verdict.outcome, verdict.version, verdict.current) == ("refused", 2, 1)
     assert storage.is_file(f"{bucket}/versions/2/model/model.keras")
+    assert "Check that no classes were swapped" in " ".join(verdict.reasons)
 
     def changed(base, settings):
         return check_changes(
@@ -147,6 +146,8 @@ def test_scrambled_labels_are_refused_and_not_tried_again(train, photos, backbon
 
     assert [changed("base", ""), changed("other", ""), changed("base", "seed=1")] == [False, True, True]
     assert "version 2, which was refused" in registry.named(bucket).history().entries[-1].reasons[0]
+    storage.remove_folder(f"{bucket}/versions/1/model")
+    assert changed("base", "")
 
 
 def test_ancestors_examples_are_left_out_and_a_damaged_model_blocks_nothing(
@@ -167,6 +168,45 @@ def test_ancestors_examples_are_left_out_and_a_damaged_model_blocks_nothing(
     verdict = submit(models)
     assert verdict.outcome == "promoted"
     assert f"Version {verdict.compared_with} cannot be read" in " ".join(verdict.reasons)
+
+
+def test_a_late_run_a_class_that_is_only_tested_and_a_later_format_replace_nothing(
+    train, photos, backbones, tmp_path
+):
+    models, submit = str(tmp_path / "models"), train("all", photos, backbones["vit"])
+    submit(models, began="2030-01-08")
+    assert "began later" in submit(models, began="2030-01-01").reasons[0]
+
+    write_classes(tmp_path / "data/train", {"red": 25, "green": 25})
+    write_classes(tmp_path / "data/test", {"blue": 1})
+    write_files(tmp_path / "data/test", {f"red/{n}.png": speckled(n, COLOURS["red"]) for n in range(9)})
+    verdict = train("no blue", tmp_path / "data", backbones["vit"])(models)
+    assert verdict.outcome == "refused"
+    assert "gone from the labels: blue" in " ".join(verdict.reasons)
+
+    (tmp_path / "models/versions/1/model/model.json").write_text('{"format_version": 2}')
+    with pytest.raises(RegraftError, match="Upgrade Regraft"):
+        submit(models)
+    assert registry.named(models).history().number == 1
+
+
+def test_rows_are_held_against_the_current_model_and_unusable_new_files_are_told_of(ingest, tmp_path):
+    (models := registry.named(str(tmp_path / "models"))).prepare()
+    data, records = write_classes(tmp_path / "data", {"red": 10, "green": 10}), str(tmp_path / "records")
+    inputs = inputs_of(ingest(data, records), "", "")
+    for outcome, rows in (("promoted", 25), ("refused", 1000)):
+        version = models.claim(
+            Version(task="images", labels=[], rows=rows, summary="", inputs=inputs, image="")
+        )
+        storage.write_bytes(f"{models.folder_of(version.number)}/model/model.json", b'{"format_version": 1}')
+        entry = Entry(outcome=outcome, reasons=[], by="", version=version, current=1)
+        models.record(lambda _, entry=entry: entry)
+    assert not check_changes(records, models, "", "", 0.2, "exactly a fifth fewer")
+    with pytest.raises(RegraftError, match="fewer than the 25 of version 1"):
+        check_changes(records, models, "", "", 0.19, "")
+    ingest(write_files(data, {"red/new.jpg": b"cut"}), records)
+    assert not check_changes(records, models, "", "", 0.2, "")
+    assert "rejected files has risen by 1" in models.history().entries[-1].reasons[1]
 
 
 def test_questions_are_judged_on_f1(tmp_path):
@@ -199,57 +239,3 @@ def test_a_registry_inside_the_data_or_around_the_output_is_refused(photos, tmp_
     for place, said in ((photos / "models", "inside the data"), (tmp_path, "a folder of its own")):
         with pytest.raises(RegraftError, match=said):
             regraft.run(regraft.Settings(data=photos, out=tmp_path, registry=place))
-
-
-@pytest.mark.parametrize("in_bucket", [False, True])
-def test_the_cache_mends_itself_tells_networks_apart_and_keeps_to_its_size(
-    records, backbones, tmp_path, bucket, in_bucket
-):
-    work = bucket if in_bucket else str(tmp_path / "work")
-
-    def extracted(family="vit", gigabytes=1.0, size=None):
-        notes = []
-        with progress.shown_by(notes.append):
-            extract_features(
-                records, backbones[family], str(tmp_path / "out"), size, cache=FeatureCache(work, gigabytes)
-            )
-        return int(notes[-1].text.split()[0]), read_table(str(tmp_path / "out"), "train").vectors
-
-    def entries():
-        return [entry for entry in storage.walk(work) if not entry.name.endswith("last-used")]
-
-    count, vectors = extracted()
-    cut, flipped, swapped, other = (f"{work}/{entry.name}" for entry in entries()[:4])
-    data = storage.read_bytes(flipped)
-    for path, content in (
-        (cut, b""),
-        (flipped, bytes([data[0] ^ 1]) + data[1:]),
-        (swapped, storage.read_bytes(other)),
-    ):
-        storage.write_bytes(path, content)
-    again, same = extracted()
-    assert (count, again) == (90, 3)
-    np.testing.assert_allclose(same, vectors, atol=1e-5)
-    if not in_bucket:
-        assert extracted(size=48)[0] == 90
-        room = 100 * len(data)
-        assert extracted("dinov2", room / 1e9)[0] == 90
-        assert room / 2 < sum(entry.size for entry in entries()) <= room
-        assert extracted("dinov2", room / 1e9)[0] == 0
-
-
-def test_a_saved_again_copy_in_another_split_is_found(ingest, backbones, tmp_path):
-    rng = np.random.default_rng(0)
-    files = {
-        f"{split}/{label}/{n}.png": speckled([n, len(split), len(label)], rng.uniform(0, 255, 3), spread=90)
-        for split in ("train", "test")
-        for label in ("=1+1", "x")
-        for n in range(15)
-    }
-    files["test/x/=copy.png"] = files["train/x/3.png"] + b"another file, the same picture"
-    ingest(write_files(tmp_path / "data", files), tmp_path / "records", split="100/0/0")
-    extract_features(str(tmp_path / "records"), backbones["vit"], str(tmp_path / "features"))
-    twin = audit(str(tmp_path / "features"), str(tmp_path / "out")).twins[0]
-    assert (twin.file, twin.like, twin.similarity) == ("test/x/=copy.png", "train/x/3.png", 1)
-    rows = list(csv.DictReader((tmp_path / "out/mislabelled.csv").read_text().splitlines()))
-    assert (len(rows), {row["label"] for row in rows}) == (61, {"'=1+1", "x"})

@@ -109,6 +109,8 @@ def test_the_commands(vertex, cli, tmp_path):
         ({"registry": "models"}, "cannot write to the registry models"),
         ({"registry": None}, "needs --data, and a --registry"),
         ({"data": "gs://shared/nothing"}, "gs://shared/nothing"),
+        ({"model": "gs://shared/no-model"}, "was not found"),
+        ({"cloud": {"time_zone": "utc"}}, "like UTC"),
         ({"cloud": {"notify": None}}, "Someone must hear"),
         ({"cloud": {"time_zone": "europe/paris"}}, "like Europe/Paris"),
         *(

@@ -303,7 +303,7 @@ def test_defaults_follow_the_device_and_yield_to_settings(backbones):
 
     assert decided(gpu=False) == ("tokens", 1, 4)
     assert decided(gpu=True) == ("crop-flip", 3, 20)
-    assert decided(gpu=True, preset="fast") == ("crop-flip", 3, 10)
+    assert decided(gpu=True, preset="fast") == ("crop-flip", 3, 7)
     assert decided(gpu=False, preset="fast", epochs=9, augmentation="crop", trainable_blocks=2) == (
         "crop",
         2,

@@ -65,6 +65,10 @@ def inspect(typed: str, options: CheckpointOptions, spare: str = "") -> Inspecti
     if given := _given_files(options):
         fingerprint = fingerprints.of_values(checkpoint.fingerprint, fingerprints.of_files(given.values()))
         checkpoint = replace(checkpoint, fingerprint=fingerprint)
+    if options.architecture:  # a name, or a file
+        path = storage.resolve(options.architecture)
+        content = fingerprints.of_file(path) if storage.is_file(path) else options.architecture
+        checkpoint = replace(checkpoint, fingerprint=fingerprints.of_values(checkpoint.fingerprint, content))
     source, mark = _open(checkpoint, options), _mark(checkpoint)
     return Inspection(checkpoint, source, decide(source, typed, options, bool(mark), spare), mark)
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from regraft import aliases
+from regraft import aliases, startup
 from regraft.cli import checking, checkpoints, models, pipelines, records, registry, schedules, serving
 from regraft.errors import RegraftError, describe
 from regraft.text import printable
@@ -93,12 +93,16 @@ def _options(
 
 
 def main() -> None:
+    startup.spare_the_collector()
     # A label that the terminal's encoding lacks must not end the command.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         arguments = sys.argv[1:]
         if arguments[:1] == ["run"]:
             arguments = aliases.translated(arguments)
+        # Building every command's flags would take longer than counting a data set does.
+        if asked := [command for command in app.registered_commands if command.name in arguments[:1]]:
+            app.registered_commands, app.registered_groups = asked, []
         app(arguments)
     except (RegraftError, OSError) as error:
         print("error:", textwrap.indent(printable(describe(error)), " " * 7).lstrip(), file=sys.stderr)

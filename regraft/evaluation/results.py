@@ -28,7 +28,8 @@ def refuse_unfit_folder(out: str) -> None:
 
 def forget_verdict(out: str) -> None:
     """As a run starts, so that one which is killed does not leave the last one's outcome for its own."""
-    storage.remove(f"{out}/{Verdict.FILE}")
+    if out and Verdict.FILE in outputs.written_in(out):
+        storage.remove(f"{out}/{Verdict.FILE}")
 
 
 def fetch_verdict(published: str, out: str) -> None:

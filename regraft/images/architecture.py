@@ -11,8 +11,9 @@ RESNET, VIT, DINOV2 = "resnet", "vit", "dinov2"
 APPLICATION = "application"  # one of keras.applications, by name
 KERAS = "keras"  # any Keras model, by its own config
 
-# The fast preset's input side, as a share of the weights' own: about a third of the work.
-_FAST_SIZE = 4 / 7
+# The fast preset's input side, as a share of the weights' own: about a third of the work. A backbone that
+# stays frozen gets more, since it cannot learn to make do with less.
+_FAST_SIZE, _FAST_FROZEN_SIZE = 4 / 7, 5 / 8
 
 
 class Preprocessing(Value):
@@ -50,11 +51,12 @@ class Architecture(Value):
         """A ResNet's blocks are its four stages; those of other networks are quarters of their layers."""
         return int(self.config["num_hidden_layers"]) if self.is_transformer else 4
 
-    def at_size(self, size: int | None, preset: str = "default") -> "Architecture":
+    def at_size(self, size: int | None, preset: str = "default", frozen: bool = False) -> "Architecture":
         own = self.preprocessing.size
         step = self.config["patch_size"] if self.is_transformer else 1
         if not size and preset == "fast" and own and not self.fixed_size:
-            size = max(max(2, round(own * _FAST_SIZE / step)) * step, self.smallest_size)
+            share = _FAST_FROZEN_SIZE if frozen else _FAST_SIZE
+            size = max(max(2, round(own * share / step)) * step, self.smallest_size)
         size = size or own
         if not size:
             raise RegraftError("This model takes any size. Give --image-size the one that it was trained at.")

@@ -55,8 +55,11 @@ def read_file(path: str) -> bytes:
         raise UnreadableImageError(f"cannot be opened: {error.strerror}") from None
 
 
-def decode(data: bytes) -> Image.Image:
-    """Decodes every pixel, so that a truncated file fails here and not during training."""
+def decode(data: bytes, only_to_check: bool = False) -> Image.Image:
+    """Decodes the whole file, so that a truncated one fails here and not during training.
+
+    `only_to_check` takes a JPEG at an eighth of its size, which still reads every coefficient.
+    """
     if not data:
         raise UnreadableImageError("the file is empty")
     if len(data) > MAX_FILE_BYTES:
@@ -66,6 +69,8 @@ def decode(data: bytes) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise UnreadableImageError(too_large)
+        if only_to_check:
+            image.draft(None, (1, 1))
         image.load()
     except Image.DecompressionBombError:
         raise UnreadableImageError(too_large) from None

@@ -1,13 +1,13 @@
 """The two forms of the network in a model folder."""
 
+import errno
 import zipfile
 
-import keras
 import tensorflow as tf
 
-from regraft.errors import RegraftError
+from regraft.errors import DamagedError
 from regraft.images.architecture import Architecture, Preprocessing
-from regraft.images.network import Network
+from regraft.images.network import Network, load_weights
 from regraft.model_card import ModelCard
 
 KERAS_FILE = "model.keras"
@@ -23,9 +23,11 @@ def read_network(folder: str, card: ModelCard, precision: str = "float32") -> Ne
     path = f"{folder}/{KERAS_FILE}"
     network = Network(Architecture.model_validate(card.network), len(card.labels), precision)
     try:
-        network.model.load_weights(path)
+        load_weights(network.model, path)
     except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
-        raise RegraftError(
+        if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT):  # the disk, not the file
+            raise
+        raise DamagedError(
             f"{path} is missing, damaged or from another model. Copy the whole folder again."
         ) from error
     return network
@@ -49,10 +51,14 @@ def write_saved_model(network: Network, labels: list[str], folder: str) -> None:
             "probabilities": probabilities,
         }
 
-    archive = keras.export.ExportArchive()
-    archive.track(network.model)
-    archive.add_endpoint("serving_default", serve, [tf.TensorSpec((None,), tf.string, name="image_bytes")])
-    archive.write_out(f"{folder}/{SAVED_MODEL}", verbose=False)
+    # The variables alone: tracking Keras's layers, as its own exporter does, takes three times as long.
+    module = tf.Module()
+    module.weights = [variable.value for variable in network.model.variables]
+    traced = tf.function(serve, autograph=False).get_concrete_function(
+        tf.TensorSpec((None,), tf.string, "image_bytes")
+    )
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, f"{folder}/{SAVED_MODEL}", traced, options)
 
 
 def _decode(data: tf.Tensor) -> tf.Tensor:

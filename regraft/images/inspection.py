@@ -149,7 +149,7 @@ def _decode(read: Read) -> Read:
     if row.problem:
         return read
     try:
-        image = decoding.decode(data)
+        image = decoding.decode(data, only_to_check=True)
     except decoding.UnreadableImageError as error:
         return replace(row, problem=str(error)), b""
     remark = decoding.remark(image, os.path.basename(row.path))

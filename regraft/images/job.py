@@ -13,7 +13,7 @@ from regraft import fingerprints, progress
 from regraft.evaluation.calibration import Calibration, calibrate, class_weights
 from regraft.images import export, pixels, recipe, records
 from regraft.images import start as starting
-from regraft.images.network import Forward, Network, inference_batch_size, uses_xla
+from regraft.images.network import Forward, Network, uses_xla
 from regraft.images.trunk import Trunk
 from regraft.model_card import Score
 from regraft.parallel import batched, ordered_map
@@ -25,6 +25,7 @@ from regraft.task import Batch, Devices, Start
 from regraft.training.optimizer import adamw
 
 _LABEL_SMOOTHING = 0.1
+_VALIDATED_AT_ONCE = 128
 _PATCH_TOKENS_KEPT = 64
 # A calibrated head is surer than smoothed labels allow, and the first steps would go on undoing that.
 _HEAD_SOFTENING = 0.5
@@ -75,7 +76,7 @@ class ImageJob:
         if self.recipe.augmentation == "tokens":
             images = self.examples + len(self._labels[VALIDATION])
             self._trunk = Trunk(self.network, self.recipe.trainable_blocks, work, images)
-        self._infer = Forward(lambda inputs: self._logits(inputs, training=False), self.xla)
+        self._infer = Forward(lambda inputs: self._logits(inputs, training=False), architecture, self.xla)
         self._calibrations: dict[str, Calibration] = {}
 
     def _read(self, split: str) -> Iterator[records.ImageRecord]:
@@ -129,7 +130,8 @@ class ImageJob:
         # The class token and a fresh sample of the patches: a new view each time, at a fraction of the cost.
         draws = rng.random(inputs.shape[:2])
         draws[:, 0] = -1
-        kept = draws.argsort(axis=1)[:, : 1 + min(_PATCH_TOKENS_KEPT, inputs.shape[1] // 2)]
+        patches = min(_PATCH_TOKENS_KEPT, max(1, int(inputs.shape[1] * self.recipe.patch_share)))
+        kept = draws.argsort(axis=1)[:, : 1 + patches]
         return np.take_along_axis(inputs, kept[..., None], axis=1)
 
     def _logits(self, inputs: tf.Tensor, training: bool) -> tf.Tensor:
@@ -146,7 +148,7 @@ class ImageJob:
     def validation_logits(self) -> np.ndarray:
         logits = []
         with progress.meter("Validating", len(self._labels[VALIDATION])):
-            for rows in batched(self._read(VALIDATION), inference_batch_size()):
+            for rows in batched(self._read(VALIDATION), _VALIDATED_AT_ONCE):
                 logits.append(self._infer(self._plain([row.data for row in rows])))
                 progress.advance(len(rows))
         return np.concatenate(logits)

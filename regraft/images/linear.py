@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -35,11 +36,18 @@ def fit_head(train: Table, validation: Table, classes: int, kind: str, balanced:
     mean, variance = train.vectors.mean(axis=0, dtype=np.float64), train.vectors.var(axis=0, dtype=np.float64)
     # The floor keeps a nearly constant feature from getting a huge weight.
     scale = np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
-    standard = (train.vectors - mean) / scale
+    standard = ((train.vectors - mean) / scale).astype(np.float32)
+    shared = {"class_weight": "balanced" if balanced else None, "random_state": seed, "max_iter": 500}
+    # Each logistic fit goes on from the one before.
+    estimator = (
+        LinearSVC(dual=True, tol=1e-2, **shared)
+        if kind == "svm"
+        else LogisticRegression(warm_start=True, **shared)
+    )
     best: Head | None = None
     with progress.meter("Tuning regularisation", len(_GRIDS[kind])):
         for c in _GRIDS[kind]:
-            weights, offsets = _fit(standard, train.labels, classes, kind, c, balanced, seed)
+            weights, offsets = _fit(estimator.set_params(C=c), standard, train.labels, classes)
             kernel = weights / scale[:, None]
             bias = offsets - mean @ kernel
             calibration = calibrate(validation.vectors @ kernel + bias, validation.labels, balanced)
@@ -51,10 +59,8 @@ def fit_head(train: Table, validation: Table, classes: int, kind: str, balanced:
 
 
 def _fit(
-    vectors: np.ndarray, labels: np.ndarray, classes: int, kind: str, c: float, balanced: bool, seed: int
+    estimator: Any, vectors: np.ndarray, labels: np.ndarray, classes: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    shared = {"C": c, "class_weight": "balanced" if balanced else None, "random_state": seed, "max_iter": 500}
-    estimator = LinearSVC(dual=True, tol=1e-2, **shared) if kind == "svm" else LogisticRegression(**shared)
     with warnings.catch_warnings():
         # An unfinished fit is judged on validation data like any other.
         warnings.simplefilter("ignore", ConvergenceWarning)

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from regraft import storage
 from regraft.errors import RegraftError
 from regraft.feature_cache import FeatureCache
 from regraft.images import decoding, export
 from regraft.images.embedding import IMAGES_AT_ONCE, Embedder, announce
-from regraft.images.network import inference_batch_size, uses_xla
+from regraft.images.network import uses_xla
 from regraft.images.records import ImageRecord
 from regraft.model_card import ModelCard
 from regraft.parallel import batched, ordered_map
@@ -44,8 +43,7 @@ class ImageModel:
         images = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else list(inputs)
         if (xla := uses_xla(self._network.architecture, len(images))) not in self._embedders:
             self._embedders[xla] = Embedder(self._network, len(images), FeatureCache())
-        batches = batched(ordered_map(_stored, enumerate(images)), inference_batch_size())
-        return [found for batch in batches for found in self._decided(self._embedders[xla].compute(batch))]
+        return list(map(self._decided, self._embedders[xla].compute(ordered_map(_stored, enumerate(images)))))
 
     def predict_records(
         self, records: Iterable[ImageRecord], count: int, cache: FeatureCache
@@ -54,17 +52,18 @@ class ImageModel:
         for batch in batched(records, IMAGES_AT_ONCE):
             vectors, new = embedder(batch)
             computed += new
-            yield from zip(batch, self._decided(vectors), strict=True)
+            yield from zip(batch, map(self._decided, vectors), strict=True)
         if cache:
             announce(computed, count)
 
-    def _decided(self, vectors: np.ndarray) -> Iterator[Prediction]:
+    def _decided(self, vector: np.ndarray) -> Prediction:
         kernel, bias = self._head
-        for row in special.softmax(vectors.astype(np.float64) @ kernel + bias, axis=1):
-            best = int(row.argmax())
-            yield Prediction(
-                self.labels[best], float(row[best]), dict(zip(self.labels, row.tolist(), strict=True))
-            )
+        logits = (vector @ kernel + bias).astype(np.float64)
+        row = np.exp(logits - np.logaddexp.reduce(logits))
+        best = int(row.argmax())
+        return Prediction(
+            self.labels[best], float(row[best]), dict(zip(self.labels, row.tolist(), strict=True))
+        )
 
 
 def _stored(numbered: tuple[int, ImageInput]) -> bytes:

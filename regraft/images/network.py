@@ -1,5 +1,8 @@
 """Input scaling, backbone, pooling and head, as one Keras model made of stock layers."""
 
+import tempfile
+import threading
+import zipfile
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +14,7 @@ from regraft.checkpoints.strip import Backbone
 from regraft.images import keras_bodies, slim
 from regraft.images.architecture import APPLICATION, KERAS, Architecture
 from regraft.images.body import Body
+from regraft.parallel import cores, ordered_map
 from regraft.training.devices import has_gpu
 
 # Below this many images, compiling takes longer than it saves.
@@ -48,7 +52,7 @@ class Network:
         path = f"{backbone}/{stripped.checkpoint}"
         if stripped.format == "keras":
             # An earlier Regraft model holds its scaling and pooling too.
-            (network.features if stripped.network else network.body.model).load_weights(path)
+            load_weights(network.features if stripped.network else network.body.model, path)
         elif stripped.format == "tensorflow":
             slim.fill(network.body, architecture.config["name"], path)
         else:
@@ -99,6 +103,12 @@ class Network:
             layer.trainable = False
 
 
+def load_weights(model: keras.Model, path: str) -> None:
+    """From a .keras file. Keras would seek about inside the archive, which takes ten times as long."""
+    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as scratch:
+        model.load_weights(archive.extract("model.weights.h5", scratch))
+
+
 def _hub_bodies() -> Any:
     """keras-hub takes seconds to import, which the other families need not pay."""
     from regraft.images import hub_bodies
@@ -111,30 +121,43 @@ def uses_xla(architecture: Architecture, images: int) -> bool:
     return images >= _XLA_PAYS_FROM and (architecture.is_transformer or has_gpu())
 
 
-def inference_batch_size() -> int:
-    return 128 if has_gpu() else 16
+def inference_batch_size(architecture: Architecture) -> int:
+    """On a CPU, few enough for the activations to stay in its cache."""
+    return 128 if has_gpu() else min(max(2, 100_000 // architecture.preprocessing.size**2), 32)
+
+
+def batches_at_once() -> int:
+    """Cores do more with a small batch each than with a share of one."""
+    return 1 if has_gpu() else min(cores(), 16)
 
 
 class Forward:
-    """Runs a function of one tensor on NumPy batches of any length."""
+    """Runs a function of one tensor on NumPy batches of any length, from any thread."""
 
-    def __init__(self, function: Callable[[tf.Tensor], tf.Tensor], xla: bool) -> None:
-        self._xla = xla
-        self._function = function
+    def __init__(
+        self, function: Callable[[tf.Tensor], tf.Tensor], architecture: Architecture, xla: bool
+    ) -> None:
+        self._function, self._size, self._xla = function, inference_batch_size(architecture), xla
         self._traced: Any = None
+        self._tracing = threading.Lock()
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        size = inference_batch_size()
-        if self._traced is None:
-            signature = [tf.TensorSpec((size if self._xla else None, *rows.shape[1:]), rows.dtype)]
-            self._traced = tf.function(self._as_float, input_signature=signature, jit_compile=self._xla)
-        results = []
-        for start in range(0, len(rows), size):
-            part = rows[start : start + size]
-            # XLA compiles once per shape, so a short batch is filled up.
-            filled = np.resize(part, (size, *part.shape[1:])) if self._xla and len(part) < size else part
-            results.append(self._traced(filled).numpy()[: len(part)])
-        return np.concatenate(results)
+        with self._tracing:
+            if self._traced is None:
+                spec = tf.TensorSpec((self._size if self._xla else None, *rows.shape[1:]), rows.dtype)
+                compiled = tf.function(self._as_float, jit_compile=self._xla, autograph=False)
+                self._traced = compiled.get_concrete_function(spec)
+        if len(rows) <= self._size:
+            return self._run(rows)
+        parts = np.split(rows, range(self._size, len(rows), self._size))
+        return np.concatenate(list(ordered_map(self._run, parts, batches_at_once())))
+
+    def _run(self, rows: np.ndarray) -> np.ndarray:
+        # XLA compiles once per shape, so a short batch is filled up.
+        filled = (
+            np.resize(rows, (self._size, *rows.shape[1:])) if self._xla and len(rows) < self._size else rows
+        )
+        return self._traced(tf.constant(filled)).numpy()[: len(rows)]
 
     def _as_float(self, rows: tf.Tensor) -> tf.Tensor:
         return self._function(tf.cast(rows, tf.float32))

@@ -16,6 +16,7 @@ class ImageRecipe(Recipe):
     image_size: int
     trainable_blocks: int
     augmentation: Augmentation
+    patch_share: float  # that `tokens` keeps, at most
     class_weights: bool
 
 
@@ -56,7 +57,7 @@ def decide(
         steps_per_epoch = max(1, math.ceil(examples / batch_size))
         epochs = min(max(4, math.ceil(_ENOUGH_STEPS / steps_per_epoch)), _MOST_EPOCHS)
         learning_rate = 7e-5 if architecture.is_transformer else 1e-4
-    epochs = options.epochs or (math.ceil(epochs / 2) if options.preset == "fast" else epochs)
+    epochs = options.epochs or (math.ceil(epochs / 3) if options.preset == "fast" else epochs)
     return ImageRecipe.chosen(
         options,
         epochs=epochs,
@@ -70,5 +71,6 @@ def decide(
         or (default_top_blocks(architecture) if frugal else architecture.blocks),
         augmentation=options.augmentation
         or ("strong" if from_scratch else "tokens" if frugal else "crop-flip"),
+        patch_share=0.25 if options.preset == "fast" else 0.5,
         class_weights=options.class_weights,
     )

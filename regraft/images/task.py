@@ -20,6 +20,7 @@ from regraft.records.accounting import Account
 from regraft.records.manifest import Manifest
 from regraft.settings import (
     CheckpointOptions,
+    Mode,
     PredictOptions,
     PreprocessOptions,
     SourceOptions,
@@ -63,10 +64,12 @@ def check_account(account: Account, options: PreprocessOptions) -> None:
     accounting.refuse_one_class(account)
 
 
-def check_model(backbone: str, name: str, options: TrainingOptions, windowing: WindowOptions) -> Fit:
+def check_model(
+    backbone: str, name: str, mode: Mode, options: TrainingOptions, windowing: WindowOptions
+) -> Fit:
     found = recognition.of_backbone(backbone) if backbone else recognition.untrained(name)
     recipe.refuse_unsuited(options, found, from_scratch=not backbone)
-    found = found.at_size(options.image_size, options.preset)
+    found = found.at_size(options.image_size, options.preset, frozen=mode == "features")
     # These are the ones that only loading can vouch for.
     if backbone and found.family in (APPLICATION, KERAS):
         from regraft.images.network import Network

@@ -25,7 +25,7 @@ class Trunk:
         architecture = network.architecture
         self._spec = architecture.preprocessing
         self._forward = Forward(
-            lambda pixels: network.trunk(pixels, top_blocks), uses_xla(architecture, images)
+            lambda pixels: network.trunk(pixels, top_blocks), architecture, uses_xla(architecture, images)
         )
         patches = (self._spec.size // architecture.config["patch_size"]) ** 2
         self._shape = (1 + patches, architecture.config["hidden_size"])
@@ -55,11 +55,9 @@ class Trunk:
     def _path(self, image: bytes) -> Path | None:
         return self._folder and self._folder / f"{fingerprints.of_bytes(image)}.npy"
 
-    def compute(self, images: Sequence[bytes]) -> np.ndarray:
-        """The exact tokens of stored images, which are also remembered."""
-        tokens = self._forward(
-            np.stack(list(ordered_map(lambda data: centre_view(data, self._spec), images)))
-        )
+    def compute(self, images: Sequence[bytes], pixels: np.ndarray) -> np.ndarray:
+        """The exact tokens of stored images, given with their central views. They are also remembered."""
+        tokens = self._forward(pixels)
         for path, own in zip(map(self._path, images), tokens, strict=True):
             if path:
                 with storage.open_write(str(path)) as file:
@@ -71,7 +69,9 @@ class Trunk:
         tokens = np.empty((len(images), *self._shape), np.float16)
         paths = enumerate(map(self._path, images))
         if missing := [index for index, path in paths if not (path and self._recall(path, tokens[index]))]:
-            tokens[missing] = _halved(self.compute([images[index] for index in missing]))
+            wanted = [images[index] for index in missing]
+            pixels = np.stack(list(ordered_map(lambda data: centre_view(data, self._spec), wanted)))
+            tokens[missing] = _halved(self.compute(wanted, pixels))
         return tokens
 
     @staticmethod

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from regraft import progress
-from regraft.errors import RegraftError
+from regraft.errors import DamagedError, RegraftError, describe
 from regraft.model_card import ModelCard
 from regraft.parallel import batched
 from regraft.qa import network, spans, squad, windows
@@ -36,7 +36,10 @@ class Reader:
         self._checkpoint = checkpoint
         self._forwards = {
             xla: tf.function(
-                lambda inputs: net(inputs), input_signature=[network.signature()], jit_compile=xla
+                lambda inputs: net(inputs),
+                input_signature=[network.signature()],
+                jit_compile=xla,
+                autograph=False,
             )
             for xla in (False, True)
         }
@@ -75,12 +78,16 @@ class Reader:
 class QuestionModel:
     def __init__(self, folder: str, options: PredictOptions) -> None:
         self.card = ModelCard.read(folder)
-        checkpoint = Checkpoint(folder)
+        try:
+            checkpoint = Checkpoint(folder)
+            weights = checkpoint.weights()
+        except (RegraftError, FileNotFoundError) as error:
+            raise DamagedError(describe(error)) from error
         how = with_options(Answering.model_validate(self.card.network), options)
         self.answering = how.model_copy(
             update={"sizes": windows.sizes(options, checkpoint.architecture, how.sizes)}
         )
-        self._reader = Reader(checkpoint, Network(checkpoint.architecture, checkpoint.weights()))
+        self._reader = Reader(checkpoint, Network(checkpoint.architecture, weights))
 
     def predict(self, inputs: Mapping[str, Any] | Iterable[Mapping[str, Any] | Question]) -> list[Prediction]:
         """An answer for each {"question": ..., "context": ...}, which may have an "id"."""

@@ -115,7 +115,7 @@ def signature() -> dict[str, tf.TensorSpec]:
 
 
 def write_saved_model(network: Network, folder: str) -> None:
-    @tf.function(input_signature=list(signature().values()))
+    @tf.function(input_signature=list(signature().values()), autograph=False)
     def serve(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> dict[str, tf.Tensor]:
         logits = network(dict(zip(INPUTS, (input_ids, input_mask, segment_ids), strict=True)))
         return {"start_logits": logits[0], "end_logits": logits[1]}

@@ -18,6 +18,7 @@ from regraft.records.manifest import Manifest
 from regraft.records.splitting import TEST, VALIDATION
 from regraft.settings import (
     CheckpointOptions,
+    Mode,
     PredictOptions,
     PreprocessOptions,
     SourceOptions,
@@ -68,7 +69,9 @@ def check_account(account: Account, options: PreprocessOptions) -> None:
     accounting.refuse_untrainable(account, options)
 
 
-def check_model(backbone: str, name: str, options: TrainingOptions, windowing: WindowOptions) -> Fit:
+def check_model(
+    backbone: str, name: str, mode: Mode, options: TrainingOptions, windowing: WindowOptions
+) -> Fit:
     from regraft.qa import windows
     from regraft.qa.checkpoint import HEAD, Checkpoint
 

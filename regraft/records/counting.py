@@ -8,12 +8,13 @@ from typing import Any
 
 from regraft import storage
 from regraft.errors import Problems, RegraftError, some
-from regraft.parallel import ordered_map
+from regraft.parallel import ordered_map, process_map
 from regraft.records import finding
 from regraft.records.framing import read_records
 from regraft.records.manifest import Manifest, ShardedDocument
 
 _AGAIN = "Run preprocess again."
+_PROCESSES_PAY_FROM = 200 << 20
 
 Labeller = Callable[[bytes], Hashable]
 
@@ -25,22 +26,26 @@ class FileCount:
     labels: collections.Counter[Any] = field(default_factory=collections.Counter)
 
 
-def _count_files(paths: Sequence[str], labeller: Labeller | None) -> list[FileCount]:
-    def count_file(path: str) -> FileCount:
+def _count_file(path: str, labeller: Labeller | None = None) -> FileCount | str:
+    """The count, or what is wrong."""
+    try:
         if not labeller:
             return FileCount(path, sum(1 for _ in read_records(path)))
         labels = collections.Counter(map(labeller, read_records(path)))
-        return FileCount(path, labels.total(), labels)
+    except RegraftError as error:
+        return str(error)
+    return FileCount(path, labels.total(), labels)
 
-    def attempt(path: str) -> FileCount | None:
-        with problems.collect():
-            return count_file(path)
-        return None
 
-    problems = Problems()
-    counts = list(ordered_map(attempt, paths, workers=8 if any(map(storage.is_remote, paths)) else None))
-    problems.raise_any()
-    return [found for found in counts if found]
+def _count_files(paths: Sequence[str], labeller: Labeller | None) -> list[FileCount]:
+    remote = any(map(storage.is_remote, paths))
+    if not remote and not labeller and sum(map(os.path.getsize, paths)) >= _PROCESSES_PAY_FROM:
+        found = process_map(_count_file, paths)
+    else:
+        found = list(ordered_map(lambda path: _count_file(path, labeller), paths, 8 if remote else None))
+    if problems := [problem for problem in found if isinstance(problem, str)]:
+        raise RegraftError("\n".join(problems))
+    return [count for count in found if isinstance(count, FileCount)]
 
 
 def verify(folder: str) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The TFRecord container: each record is a length, its checksum, the data and its checksum."""
 
 import contextlib
+import functools
 import io
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,8 @@ MAX_RECORD_BYTES = 512 << 20
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
+_FRAME = _HEADER.size + _FOOTER.size
+_CUT = "the file ends inside the record"
 _BLOCK = 1 << 18
 _INFLATE_ERROR: Any = isal_zlib.error
 _GZIP, _ZLIB = 31, 15  # zlib's names for the two wrappers
@@ -59,11 +62,17 @@ def records_in(file: BinaryIO, shown: str) -> Iterator[bytes]:
     index = offset = 0
     unpacked = " once unpacked" * bool(_wrapper(file))
     read = _reader(file)
+    # Small records share few lengths, so this halves their checksums.
+    length_in = functools.lru_cache(4096)(_length_in)
     try:
-        while (record := _next_record(read)) is not None:
+        while header := read(_HEADER.size):
+            length = length_in(header)
+            record, footer = read(length), read(_FOOTER.size)
+            if footer != _FOOTER.pack(_checksum(record)):
+                raise ValueError(_CUT if len(footer) < _FOOTER.size else "the data's checksum is wrong")
             yield record
             index += 1
-            offset += _HEADER.size + len(record) + _FOOTER.size
+            offset += length + _FRAME
     except ValueError as error:
         remedy = "Copy or write the file again." if index else "Check that it is a whole TFRecord file."
         raise RegraftError(
@@ -116,20 +125,12 @@ class _Inflater(io.RawIOBase):
                 raise ValueError("the compressed stream is cut short")
 
 
-def _next_record(read: Callable[[int], bytes]) -> bytes | None:
-    header = read(_HEADER.size)
-    if not header:
-        return None
+def _length_in(header: bytes) -> int:
     if len(header) < _HEADER.size:
-        raise ValueError("the file ends inside the record")
+        raise ValueError(_CUT)
     if not _is_header(header):
         raise ValueError("the length's checksum is wrong")
     length = _HEADER.unpack(header)[0]
     if length > MAX_RECORD_BYTES:
         raise ValueError(f"it claims {length:,} bytes, over the limit of {MAX_RECORD_BYTES >> 20} MB")
-    record, footer = read(length), read(_FOOTER.size)
-    if len(footer) < _FOOTER.size:
-        raise ValueError("the file ends inside the record")
-    if _FOOTER.unpack(footer)[0] != _checksum(record):
-        raise ValueError("the data's checksum is wrong")
-    return record
+    return length

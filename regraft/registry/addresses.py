@@ -1,5 +1,6 @@
 """How a Vertex AI model is named as a registry."""
 
+import os
 import re
 import urllib.parse
 
@@ -43,3 +44,12 @@ def spelt_out(typed: str, cloud: Cloud) -> str:
     name, cloud = parse(typed, cloud)
     query = urllib.parse.urlencode(cloud.model_dump(include=_CARRIED, exclude_none=True))
     return f"projects/{cloud.project}/locations/{cloud.region}/models/{name}?{query}".removesuffix("?")
+
+
+def are_same(typed: str, address: str) -> bool:
+    """Whether a model, named in any way, is the registry at a spelt-out address."""
+    if is_vertex(typed) or is_vertex(address):
+        return typed.partition("?")[0] == address.partition("?")[0]
+    if typed.startswith("hf://"):
+        return False
+    return os.path.realpath(storage.resolve(typed)) == os.path.realpath(storage.resolve(address))

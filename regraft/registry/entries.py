@@ -12,6 +12,10 @@ from regraft.documents import Document, Value
 _RESTORE = "Restore it from a copy, or start a new registry."
 
 
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat()
+
+
 class Inputs(Value):
     """Equal inputs would give the same model, so they are not trained on twice."""
 
@@ -29,7 +33,10 @@ class Version(Document):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     task: str
     labels: list[str]
-    rows: int
+    rows: int  # less duplicates
+    rejected: int = 0
+    ignored: int = 0
+    began: str = ""  # when its run listed the data
     summary: str
     inputs: Inputs
     image: str  # the container that made it, if one did
@@ -42,7 +49,7 @@ class Entry(Document):
     HOLDS: ClassVar[str] = "an entry of a registry's log"
     REMEDY: ClassVar[str] = _RESTORE
 
-    time: str = Field(default_factory=lambda: datetime.datetime.now(datetime.UTC).isoformat())
+    time: str = Field(default_factory=now)
     outcome: Literal["promoted", "refused", "unchanged", "stopped", "overridden", "rolled back"]
     reasons: list[str]
     by: str  # the run's id, or the person

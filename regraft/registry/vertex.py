@@ -9,9 +9,10 @@ from typing import Any
 from google.api_core import exceptions
 from google.cloud import aiplatform_v1
 
-from regraft import storage, vertex_api
+from regraft import progress, storage, vertex_api
 from regraft.cloud import Cloud
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, describe
+from regraft.model_card import ModelCard
 from regraft.registry.entries import Entry, History
 from regraft.registry.folder import Registry
 
@@ -78,6 +79,7 @@ class VertexRegistry(Registry):
         return History([*history.entries, moved], history.length) if moved else history
 
     def record(self, decide: Callable[[History], Entry]) -> Entry:
+        self._serving_image()
         while moved := self._moved(history := super().history()):
             self._append(history, moved)
         entry = super().record(decide)
@@ -86,10 +88,18 @@ class VertexRegistry(Registry):
 
     def prepare(self) -> None:
         """Also finishes what a killed run left undone."""
-        if not self._cloud.image and not self._uploaded():
-            raise RegraftError("A Vertex AI model needs an image to serve it. Give --image.")
+        self._serving_image()
         super().prepare()
         self._mirror()
+
+    def _serving_image(self) -> str:
+        earlier = (
+            found.container_spec.image_uri
+            for found in reversed([] if self._cloud.image else self._uploaded())
+        )
+        if not (image := self._cloud.image or next(earlier, "")):
+            raise RegraftError("A Vertex AI model needs an image to serve it. Give --image.")
+        return image
 
     def _mirror(self) -> None:
         """A model's first version always takes the alias, so refused ones wait for a current one."""
@@ -97,27 +107,41 @@ class VertexRegistry(Registry):
         while (history := super().history()).length > length and history.number:
             if not length and storage.is_file(self._receipt(history)):
                 return
-            length, uploaded = history.length, self._uploaded()
-            image = self._cloud.image or uploaded[-1].container_spec.image_uri
-            known = {self._number(found): f"{self.name}@{found.version_id}" for found in reversed(uploaded)}
+            length = history.length
+            known = {
+                self._number(found): f"{self.name}@{found.version_id}" for found in reversed(self._uploaded())
+            }
             with vertex_api.asking(self._cloud):
-                for number in sorted(history.versions, key=lambda number: number != history.number):
-                    if number not in known:
-                        known[number] = self._upload(history, number, image, first=not known)
-                    self._import_evaluation(number, known[number])
+                if history.number not in known:
+                    known[history.number] = self._upload(history, history.number, first=not known)
                 self._client.merge_version_aliases(
                     name=known[history.number], version_aliases=["default"], **vertex_api.patiently()
                 )
             # After another run's entry, that run's alias may just have been undone; the next round mends it.
             if super().history().length == length:
                 storage.write_bytes(self._receipt(history), b"")
+            for number in history.versions:
+                self._complete(history, number, known.get(number, ""))
 
-    def _upload(self, history: History, number: int, image: str, first: bool) -> str:
+    def _complete(self, history: History, number: int, uploaded: str) -> None:
+        """None of this may hold up a rollback. The next entry tries again."""
+        try:
+            with vertex_api.asking(self._cloud):
+                if uploaded or ModelCard.is_in(f"{self.folder_of(number)}/model"):
+                    self._import_evaluation(number, uploaded or self._upload(history, number, first=False))
+        except (vertex_api.VertexError, FileNotFoundError) as error:
+            progress.note(f"Warning: version {number} is not complete on Vertex AI. {describe(error)}")
+
+    def _upload(self, history: History, number: int, first: bool) -> str:
         entry = history.added[number]
         model = aiplatform_v1.Model(
             display_name=self._id,
             artifact_uri=f"{self.folder_of(number)}/model",
-            container_spec={"image_uri": image, "predict_route": "/predict", "health_route": "/health"},
+            container_spec={
+                "image_uri": self._serving_image(),
+                "predict_route": "/predict",
+                "health_route": "/health",
+            },
             version_aliases=[f"v{number}"],
             version_description=f"{entry.outcome}: {' '.join(entry.reasons)}"[:1000],
             encryption_spec=self._cloud.encryption_key and {"kms_key_name": self._cloud.encryption_key},
@@ -129,7 +153,7 @@ class VertexRegistry(Registry):
         except exceptions.Conflict:  # another run made the model a moment ago
             if not first:
                 raise
-            return self._upload(history, number, image, first=False)
+            return self._upload(history, number, first=False)
         return f"{self.name}@{done.model_version_id}"
 
     def _import_evaluation(self, number: int, version: str) -> None:

@@ -2,9 +2,10 @@
 
 from regraft import fingerprints, progress
 from regraft.errors import RegraftError
+from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.registry import Registry
-from regraft.registry.entries import Entry, History, Inputs
+from regraft.registry.entries import Entry, History, Inputs, Version
 
 
 def inputs_of(manifest: Manifest, checkpoint: str, settings: str) -> Inputs:
@@ -24,33 +25,52 @@ def check_changes(
     """Returns whether to train. If not, the run's outcome is recorded."""
     manifest = Manifest.read(records)
     registry.prepare()
-    if not (last := registry.history().latest):
+    history = registry.history()
+    if not (last := history.latest):
         progress.note("The registry is empty, so this is its first model")
         return True
     if last.task != manifest.task:
         raise RegraftError(
             f'{registry.name} holds models for the task "{last.task}". Use another --registry.'
         )
-    if manifest.rows < (1 - max_shrink) * last.rows - 1e-9:
-        raise RegraftError(
-            f"The data has {manifest.rows:,} rows, {1 - manifest.rows / last.rows:.1%} fewer than the "
-            f"{last.rows:,} of version {last.number}, as if an upload were unfinished. Nothing was trained.\n"
-            "Restore the rest. If it was removed on purpose, run once with --max-shrink 1."
-        )
+    # Not against a refused version, whose data may be the very thing that was wrong.
+    _refuse_shrunken(manifest.rows - manifest.duplicates, history.current or last, max_shrink)
     inputs = inputs_of(manifest, checkpoint, settings)
     if differing := [name for name, value in inputs if value != getattr(last.inputs, name)]:
         progress.note(f"Changed since version {last.number}: {', '.join(differing)}")
         return True
+    for number in {last.number, history.number or last.number}:
+        if not ModelCard.is_in(f"{registry.folder_of(number)}/model"):
+            progress.note(f"The model of version {number} is gone")
+            return True
 
     def unchanged(history: History) -> Entry:
         added = history.added[last.number]
         reason = (
-            f"The data, checkpoint, settings and code are those of version {last.number}, which was "
+            f"The usable data, checkpoint, settings and code are those of version {last.number}, which was "
             f"{added.outcome} on {added.when()}. Nothing was trained."
         )
-        return Entry(
-            outcome="unchanged", reasons=[reason, history.standing()], by=run, current=history.number
-        )
+        reasons = [reason, *_unused(manifest, last), history.standing()]
+        return Entry(outcome="unchanged", reasons=reasons, by=run, current=history.number)
 
     registry.record(unchanged)
     return False
+
+
+def _refuse_shrunken(rows: int, earlier: Version, max_shrink: float) -> None:
+    if rows < (1 - max_shrink) * earlier.rows - 1e-9:
+        raise RegraftError(
+            f"The data has {rows:,} rows, {1 - rows / earlier.rows:.1%} fewer than the {earlier.rows:,} of "
+            f"version {earlier.number}, as if an upload were unfinished. Nothing was trained.\n"
+            "Restore the rest. If it was removed on purpose, run with --max-shrink 1."
+        )
+
+
+def _unused(manifest: Manifest, last: Version) -> list[str]:
+    """New files that never reach the model must not pass for a quiet week."""
+    more = {"rejected": manifest.rejected - last.rejected, "ignored": manifest.ignored - last.ignored}
+    return [
+        f"Warning: the number of {kind} files has risen by {count:,}. Look at the data with: regraft check"
+        for kind, count in more.items()
+        if count > 0
+    ]

@@ -1,7 +1,6 @@
 """The conclude step, which follows the others however they ended: every run leaves one outcome."""
 
 import contextlib
-import datetime
 
 from regraft import outputs, progress, storage
 from regraft import registry as registries
@@ -11,7 +10,7 @@ from regraft.evaluation.report import with_verdict
 from regraft.evaluation.verdict import Verdict
 from regraft.records.examples import Examples
 from regraft.registry import Registry
-from regraft.registry.entries import Entry, Version
+from regraft.registry.entries import Entry, Version, now
 
 _NO_CAUSE = "A step ended without giving a cause. It may have been killed for lack of memory; see the logs."
 
@@ -20,12 +19,10 @@ def conclude(address: str, run: str, out: str) -> Verdict:
     """Copies the results from the registry to `out`, if that is given. A stopped run is an error."""
     cause = progress.recorded_failure()
     try:
-        verdict = _outcome(registries.named(address), run, cause or _NO_CAUSE)
+        verdict = _outcome(registries.named(address), run, cause)
     except (RegraftError, OSError) as error:
         reasons = dict.fromkeys(filter(None, (cause, describe(error))))
-        verdict = Verdict(
-            outcome="stopped", reasons=[*reasons], time=datetime.datetime.now(datetime.UTC).isoformat()
-        )
+        verdict = Verdict(outcome="stopped", reasons=[*reasons], time=now())
     if out:
         _publish(verdict, out)
     if verdict.outcome == "stopped":
@@ -38,13 +35,18 @@ def _outcome(registry: Registry, run: str, cause: str) -> Verdict:
         raise RegraftError(
             "This runner gives a run no id, so runs cannot be told apart. Upgrade Kubeflow Pipelines."
         )
-    registry.prepare()
+    if not registry.exists():
+        registry.prepare()
     history = registry.history()
     entry = next((entry for entry in reversed(history.entries) if entry.by == run), None) or registry.record(
-        lambda now: Entry(outcome="stopped", reasons=[cause, now.standing()], by=run, current=now.number)
+        lambda log: Entry(
+            outcome="stopped", reasons=[cause or _NO_CAUSE, log.standing()], by=run, current=log.number
+        )
     )
     if entry.version:
-        return Verdict.read(registry.folder_of(entry.version.number))
+        verdict = Verdict.read(registry.folder_of(entry.version.number))
+        late = [f"Warning: the run failed after this was recorded: {cause}"] * bool(cause)
+        return verdict.model_copy(update={"reasons": verdict.reasons + late})
     last = (
         {"version": history.latest.number, "folder": registry.folder_of(history.latest.number)}
         if history.latest

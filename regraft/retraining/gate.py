@@ -11,6 +11,8 @@ from regraft.evaluation.verdict import ClassComparison, Comparison, Estimate, Ve
 from regraft.settings import GateOptions
 from regraft.task import Marks
 
+_FEWEST = 30
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -58,7 +60,7 @@ def judge(
     return Verdict(
         outcome="refused" if faults else "promoted",
         reasons=[*faults, *remarks],
-        compared_with=current and current.number,
+        compared_with=current.number if current else None,
         measure=new.marks.measure,
         left_out=left_out,
         comparison=comparison,
@@ -85,9 +87,15 @@ def _on_its_own(marks: Marks, fresh: np.ndarray, options: GateOptions) -> tuple[
 
 def _compare(labels: np.ndarray, fresh: np.ndarray, new: Contender, current: Contender) -> Comparison | None:
     assert new.marks and current.marks
-    ours, theirs, known = np.array(new.marks.points), np.array(current.marks.points), set(current.labels)
-    shared = fresh & [label in known or not new.labels for label in labels]
-    if not shared.any():
+    ours, theirs, known = (
+        np.array(new.marks.points),
+        np.array(current.marks.points),
+        set(current.labels) & set(new.labels),
+    )
+    both = [label in known or not new.labels for label in labels]
+    shared = fresh & both
+    # A small test set is the user's own choice; a small remnant of one is not.
+    if not shared.any() or shared.sum() < min(_FEWEST, np.sum(both) / 2):
         return None
     gains = (ours - theirs)[shared]
     low, high = intervals.bootstrap(gains)
@@ -97,7 +105,7 @@ def _compare(labels: np.ndarray, fresh: np.ndarray, new: Contender, current: Con
             label=label,
             examples=int(own.sum()),
             new=_mean(ours[own]),
-            current=_mean(theirs[own]) if shared[own].any() else None,
+            current=_mean(theirs[own]) if label in current.labels or not current.labels else None,
         )
         for label, own in members.items()
     ]
@@ -113,7 +121,7 @@ def _compare(labels: np.ndarray, fresh: np.ndarray, new: Contender, current: Con
 def _against(found: Comparison | None, other: str, measure: str, options: GateOptions) -> tuple[bool, str]:
     """Whether the comparison speaks against the new model, and what it says."""
     if not found:
-        return True, f"No test example is new to both it and {other}, so they cannot be compared."
+        return True, f"Too few test examples are new to both it and {other}, so they cannot be compared."
     gain = found.difference
     figures = (
         f"{measure} {found.new.value:.1f} against {found.current.value:.1f} on {found.examples:,} examples, "

@@ -3,8 +3,8 @@
 import functools
 import tempfile
 
-from regraft import lineage, progress, storage
-from regraft.errors import LaterFormatError, RegraftError, describe
+from regraft import lineage, progress
+from regraft.errors import DamagedError, RegraftError
 from regraft.evaluation import results
 from regraft.evaluation.evaluate import Metrics
 from regraft.evaluation.verdict import Changes, Verdict
@@ -12,6 +12,7 @@ from regraft.feature_cache import FeatureCache
 from regraft.model_card import ModelCard
 from regraft.records.examples import Examples
 from regraft.records.manifest import Manifest
+from regraft.records.splitting import TRAIN
 from regraft.registry import Registry
 from regraft.registry.entries import Entry, History, Version
 from regraft.retraining import gate
@@ -20,6 +21,8 @@ from regraft.retraining.changes import changes
 from regraft.settings import GateOptions, PredictOptions
 from regraft.storage.cache import local_folder
 from regraft.task import Marks, task_named
+
+_MUCH_RELABELLED = 0.1
 
 
 def promote(
@@ -33,6 +36,7 @@ def promote(
     settings: str = "",
     image: str = "",
     run: str = "",
+    began: str = "",
 ) -> Verdict:
     card, manifest, metrics = ModelCard.read(model), Manifest.read(records), Metrics.read(evaluation)
     examples = Examples.read(records)
@@ -42,12 +46,17 @@ def promote(
     )
     if marks and len(marks.points) != len(test):
         raise RegraftError("The evaluation is not of these records. Give evaluate and promote the same ones.")
+    # A class that is left only in held-out data is one that the model never answers.
+    labels = [label for label in card.labels if label in manifest.split(TRAIN).per_label]
     registry.prepare()
     version = registry.claim(
         Version(
             task=card.task,
-            labels=card.labels,
-            rows=manifest.rows,
+            labels=labels,
+            ignored=manifest.ignored,
+            rejected=manifest.rejected,
+            began=began,
+            rows=manifest.rows - manifest.duplicates,
             summary=metrics.summary,
             inputs=inputs_of(manifest, checkpoint or card.made_from.checkpoint_fingerprint, settings),
             image=image,
@@ -56,34 +65,38 @@ def promote(
     folder = registry.folder_of(version.number)
     results.gather(model, records, evaluation, folder)
     examples.write(folder)
-    new = gate.Contender(version.number, card.labels, lineage.seen_by(model), marks)
+    new = gate.Contender(version.number, labels, lineage.seen_by(model), marks)
 
     @functools.cache
     def rescored(number: int, labels: tuple[str, ...]) -> gate.Contender:
         if card.labels and not set(labels) & set(card.labels):
             return gate.Contender(number, labels, set(), None)
         progress.note(f"Scoring version {number} on the same examples")
+        current = local_folder(f"{registry.folder_of(number)}/model")
         try:
-            current = local_folder(f"{registry.folder_of(number)}/model")
             with tempfile.TemporaryDirectory() as scratch:
                 found = task_named(card.task).evaluate(
                     current, records, metrics.split, scratch, PredictOptions(), cache
                 )
-            return gate.Contender(number, labels, lineage.seen_by(current), found.marks)
-        except (storage.StorageError, LaterFormatError):  # the model may well be sound, and be serving
-            raise
-        except (RegraftError, FileNotFoundError) as error:
-            return gate.Contender(number, labels, set(), None, describe(error).splitlines()[0])
+        except DamagedError as error:  # after any other failure the model may well be sound, and be serving
+            return gate.Contender(number, labels, set(), None, str(error).splitlines()[0])
+        return gate.Contender(number, labels, lineage.seen_by(current), found.marks)
 
     def decide(history: History) -> Entry:
         held = history.current
         if held and held.task != card.task:
             raise RegraftError(f'{registry.name} holds models for the task "{held.task}". Use another.')
         verdict = gate.judge(test, new, rescored(held.number, tuple(held.labels)) if held else None, options)
+        since = _changes(registry.folder_of(held.number), examples) if held else None
+        if held and began and began < held.began:
+            late = f"Version {held.number} comes from a run that began later, and so read newer data."
+            verdict = verdict.model_copy(update={"outcome": "refused", "reasons": [late, *verdict.reasons]})
         promoted = verdict.outcome == "promoted"
         entry = Entry(
             outcome=verdict.outcome,
-            reasons=verdict.reasons + [history.standing()] * (not promoted),
+            reasons=verdict.reasons
+            + _relabelling(since, manifest.written)
+            + [history.standing()] * (not promoted),
             by=run,
             version=version,
             current=version.number if promoted else history.number,
@@ -92,7 +105,6 @@ def promote(
             "version": version.number,
             "folder": folder,
         }
-        since = held and _changes(registry.folder_of(held.number), examples)
         verdict.model_copy(update=about | {"changes": since}).write(folder)
         return entry
 
@@ -100,10 +112,17 @@ def promote(
     return Verdict.read(folder)
 
 
+def _relabelling(since: Changes | None, examples: int) -> list[str]:
+    """Both models are judged by today's labels, so the gate cannot tell corrections from a mix-up."""
+    if not since or (count := since.kinds["relabelled"].count) <= _MUCH_RELABELLED * examples:
+        return []
+    return [
+        f"Warning: {count:,} of {examples:,} examples have new labels. Check that no classes were swapped."
+    ]
+
+
 def _changes(earlier: str, now: Examples) -> Changes | None:
     try:
         return changes(Examples.read(earlier), now)
-    except storage.StorageError:
-        raise
-    except RegraftError:  # the list is for the report alone
+    except DamagedError:  # the list is for the report alone
         return None

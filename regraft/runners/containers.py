@@ -17,7 +17,7 @@ from regraft.registry import addresses
 from regraft.registry.folder import Mark
 from regraft.runners.compiling import Compiled, task_of
 from regraft.settings import FILE_SETTINGS, Settings
-from regraft.task import task_named
+from regraft.task import list_data
 
 _LABEL = "regraft.work"
 _MAX_MOUNTS = 200
@@ -94,10 +94,7 @@ def run_arguments(
 
 
 def _data_paths(settings: Settings) -> set[str]:
-    task = task_named(task_of(settings))
-    listing = task.list_data(
-        settings.data, settings.validation_data or "", settings.test_data or "", settings
-    )
+    listing = list_data(task_of(settings), settings.data, settings)
     paths = {
         path
         for s in listing.sources

@@ -14,7 +14,7 @@ import sys
 import threading
 from pathlib import Path
 
-from regraft import progress, storage
+from regraft import progress, startup, storage
 
 PIPELINE_FILE = "pipeline.yaml"
 DOCKER_FILE = "docker.json"  # the containers' arguments, or null
@@ -68,6 +68,7 @@ class _CacheHits(logging.Handler):
 
 
 def main(work: Path) -> None:
+    startup.spare_the_collector()
     arguments = json.loads((work / DOCKER_FILE).read_bytes())
     threading.Thread(target=_stop_with_parent, args=(work, bool(arguments)), daemon=True).start()
     from kfp import components, local

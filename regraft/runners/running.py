@@ -34,11 +34,7 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
             "A run needs data and an output folder, like: regraft run photos --out runs/photos"
         )
     out = storage.resolve(settings.out)
-    folders = filter(None, (settings.data, settings.validation_data, settings.test_data))
-    data = list(map(storage.resolve, folders))
-    outputs.refuse_outputs_inside(data, out)
-    if settings.registry:
-        _refuse_misplaced(addresses.spelt_out(settings.registry, settings.cloud), data, out)
+    refuse_misplaced(settings, out)
     results.refuse_unfit_folder(out)
     settings = settings.model_copy(update={"out": out})
     records, finished = None, True
@@ -65,9 +61,15 @@ def _read(path: str) -> dict[str, Any]:
     return json.loads(storage.read_bytes(path)) if storage.is_file(path) else {}
 
 
-def _refuse_misplaced(registry: str, data: list[str], out: str) -> None:
-    if addresses.is_vertex(registry):
+def refuse_misplaced(settings: Settings, out: str) -> None:
+    data = [
+        storage.resolve(path)
+        for path in (settings.data, settings.validation_data, settings.test_data)
+        if path
+    ]
+    outputs.refuse_outputs_inside(data, out)
+    if not settings.registry or addresses.is_vertex(settings.registry):
         return
-    outputs.refuse_outputs_inside(data, registry)
+    outputs.refuse_outputs_inside(data, registry := storage.resolve(settings.registry))
     if f"{out}/".startswith(f"{registry}/") or f"{registry}/".startswith((f"{out}/work/", f"{out}/model/")):
         raise RegraftError(f"The registry needs a folder of its own. Try --registry {out}/registry.")

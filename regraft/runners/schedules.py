@@ -13,12 +13,13 @@ from regraft.checkpoints import locate
 from regraft.cloud import Cloud
 from regraft.errors import Problems, RegraftError, some
 from regraft.evaluation import results
+from regraft.registry import addresses
 from regraft.registry.folder import Mark
-from regraft.runners import remote, staging, timing
+from regraft.runners import remote, running, staging, timing
 from regraft.runners.compiling import compiled, task_of
 from regraft.runners.vertex import pipeline_job
 from regraft.settings import Settings
-from regraft.task import task_named
+from regraft.task import list_data
 
 _PREFIX = "regraft-"
 _MAX_ADDRESSES = 3
@@ -146,13 +147,17 @@ def apply(name: str, settings: Settings) -> Applied:
     with problems.collect():
         notify = _addresses(cloud.notify or "")
     problems.raise_any()
-    # A wrong path would otherwise come to light only with the first run, days from now.
-    task = task_of(settings)
-    task_named(task).list_data(
-        settings.data, settings.validation_data or "", settings.test_data or "", settings
-    )
     out = settings.out and storage.resolve(settings.out)
     folder = out if storage.is_bucket(out) else f"{cloud.bucket}/regraft/schedules/{name}"
+    # A wrong path would otherwise come to light only with the first run, days from now.
+    running.refuse_misplaced(settings, folder)
+    list_data(task := task_of(settings), settings.data, settings)
+    if settings.model and settings.mode != "scratch":
+        locate.locate(
+            addresses.spelt_out(settings.model, cloud)
+            if addresses.is_vertex(settings.model)
+            else settings.model
+        )
     results.refuse_unfit_folder(folder)
     staged, uploads = staging.plan(settings.model_copy(update={"task": task}), str(cloud.bucket))
     job = pipeline_job(

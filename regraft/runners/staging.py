@@ -9,11 +9,12 @@ from collections.abc import Mapping
 
 from regraft import fingerprints, progress, storage
 from regraft.checkpoints import locate
+from regraft.images.sources import naming
 from regraft.listing import Listing
 from regraft.parallel import ordered_map
 from regraft.runners.compiling import task_of
 from regraft.settings import FILE_SETTINGS, LIST_SETTINGS, Settings
-from regraft.task import task_named
+from regraft.task import list_data, task_named
 
 _DATA = ("data", "validation_data", "test_data")
 
@@ -38,11 +39,8 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
         "task": settings.task or (None if storage.is_remote(typed["data"]) else task_of(settings))
     }
     if not all(map(storage.is_remote, typed.values())) or not storage.is_remote(settings.base_dir or "gs://"):
-        task = task_named(task_of(settings))
-        listing = task.list_data(
-            settings.data, settings.validation_data or "", settings.test_data or "", settings
-        )
-        task.check_data(listing)
+        listing = list_data(task_of(settings), settings.data, settings)
+        task_named(listing.task).check_data(listing)
         for index, (name, path) in enumerate(typed.items()):
             source = listing.sources[index]
             if any(file.line for file in listing.files if file.source == index):
@@ -56,11 +54,8 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
                 )
             elif not storage.is_remote(path):  # a pattern of records, with any labels file beside them
                 names = [file.name for file in listing.files if file.source == index]
-                names += [
-                    n
-                    for n in storage.names_in(source.folder)
-                    if n.endswith((".txt", ".pbtxt", "labels.json", "_info.json"))
-                ]
+                names += naming.files_beside(source.folder)
+                names += {"dataset_info.json"}.intersection(storage.names_in(source.folder))
                 changes[name] = staged(path, {name: f"{source.folder}/{name}" for name in names})
     for name in FILE_SETTINGS:
         if (path := getattr(settings, name)) and os.path.isfile(path := os.path.expanduser(path)):

@@ -33,8 +33,8 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
             _close_epoch(job, devices, state, per_epoch)
         with progress.meter("Training steps", total, position.steps, announce=True):
             while position.steps < total and epochs_without_gain(position.history) < job.recipe.patience:
-                _run_epoch(job, stepper, state, per_epoch, save_every)
-                _close_epoch(job, devices, state, per_epoch)
+                waiting = _run_epoch(job, stepper, state, per_epoch, save_every)
+                _close_epoch(job, devices, state, per_epoch, _about_waiting(waiting, devices))
     writer.close()
     if position.steps < total:
         progress.note(f"Stopped early: no gain in the last {job.recipe.patience} epochs")
@@ -43,17 +43,23 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
     return position
 
 
-def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int, save_every: float) -> None:
+def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int, save_every: float) -> float:
+    """Returns the share of the steps' time that went in waiting for input."""
     position, saved, saving = state.position, time.monotonic(), 0.0
     epoch, skip = divmod(position.steps, per_epoch)
+    waited, worked, asked = 0.0, 0.0, time.monotonic()
     for batch in job.batches(epoch, skip):
+        arrived = time.monotonic()
         loss = stepper(batch)
+        waiting, working = arrived - asked, time.monotonic() - arrived
+        waited, worked = waited + waiting, worked + working
         position.steps += 1
         if not math.isfinite(loss):
             raise _diverged(f"The loss at step {position.steps:,}", job)
         position.loss_sum += loss
         tf.summary.scalar("train/loss", loss, step=position.steps)
         tf.summary.scalar("train/learning_rate", stepper.optimizer.learning_rate, step=position.steps)
+        tf.summary.scalar("train/waiting_for_input", waiting / (waiting + working), step=position.steps)
         progress.advance()
         # An epoch's last step is saved together with its validation.
         if position.steps % per_epoch and time.monotonic() - saved > max(save_every, 10 * saving):
@@ -62,13 +68,20 @@ def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int, s
             saved = time.monotonic()
             # A large state on its way to a bucket must not take up the run.
             saving = (saved - began) * bool(save_every)
+        asked = time.monotonic()
     if position.steps != (epoch + 1) * per_epoch:
         raise RegraftError(
             "The train split does not hold the records that its manifest lists. Run preprocess again."
         )
+    return waited / (waited + worked)
 
 
-def _close_epoch(job: Job, devices: Devices, state: ResumeState, per_epoch: int) -> None:
+def _about_waiting(share: float, devices: Devices) -> str:
+    starved = devices.gpu and share > 0.2
+    return f"; {share:.0%} of the time waiting for input" + ", so more CPUs would help" * starved
+
+
+def _close_epoch(job: Job, devices: Devices, state: ResumeState, per_epoch: int, remark: str = "") -> None:
     position = state.position
     try:
         score = Score(value=0, loss=0) if devices.worker else job.validate()
@@ -89,7 +102,7 @@ def _close_epoch(job: Job, devices: Devices, state: ResumeState, per_epoch: int)
     tf.summary.scalar(f"validation/{job.measure}", score.value, step=position.steps)
     state.save()
     name = f"Epoch {number}/{job.recipe.epochs}" if number else "Before training"
-    progress.note(f"{name}: validation {job.measure} {score.value:.4f}, loss {score.loss:.4f}")
+    progress.note(f"{name}: validation {job.measure} {score.value:.4f}, loss {score.loss:.4f}{remark}")
 
 
 def epochs_without_gain(history: list[Epoch]) -> int:

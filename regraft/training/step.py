@@ -25,13 +25,15 @@ class Stepper:
                 self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(job.trainable)
         # XLA cannot compile across replicas, so it gets the gradients alone.
-        self._gradients = tf.function(self._compute_gradients, jit_compile=job.xla)
+        self._gradients = tf.function(self._compute_gradients, jit_compile=job.xla, autograph=False)
         self._run: Any = None
 
     def __call__(self, batch: Batch) -> float:
         """Takes a step and returns the batch's mean loss."""
         if self._run is None:
-            self._run = tf.function(self._run_replicas, input_signature=self._signature(batch))
+            self._run = tf.function(
+                self._run_replicas, input_signature=self._signature(batch), autograph=False
+            )
         return float(self._run(*self._distributed(batch)))
 
     def _signature(self, batch: Batch) -> Any:

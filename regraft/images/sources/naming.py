@@ -25,16 +25,21 @@ _TFRECORDER = "transform_fn/assets/vocab_compute_and_apply_vocabulary_vocabulary
 _NUMBER = re.compile(r"(-?\d{1,18})(\.0*)?")
 
 
-def file_beside(folder: str, label_key: str) -> str:
+def files_beside(folder: str) -> list[str]:
+    """The relative names of the files that may name the labels."""
     names = [name for name in storage.names_in(folder) if _FILE.fullmatch(name)]
+    is_tfrecorders = not names and not storage.is_web(folder) and storage.is_file(f"{folder}/{_TFRECORDER}")
+    return [_TFRECORDER] if is_tfrecorders else names
+
+
+def file_beside(folder: str, label_key: str) -> str:
+    names = files_beside(folder)
     # TFDS writes one for each feature that has names.
     names = [name for name in names if name[: -len(".labels.txt")] == label_key] or names
     if len(names) > 1:
         raise RegraftError(
             f"{folder} has several label files: {', '.join(names)}. Choose with --label-names."
         )
-    if not names and not storage.is_web(folder) and storage.is_file(f"{folder}/{_TFRECORDER}"):
-        names = [_TFRECORDER]
     return f"{folder}/{names[0]}" if names else ""
 
 

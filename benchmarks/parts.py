@@ -1,0 +1,162 @@
+"""Regraft's side of the cases that are not a whole command, and their inputs. Each runs in its own process.
+
+Usage: python benchmarks/parts.py FUNCTION ARGUMENT...; what it returns is printed as JSON.
+"""
+
+import csv
+import itertools
+import json
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from regraft import startup
+
+QUESTION_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+IMAGE_MODEL = "facebook/dinov2-small"
+SHARDS = 16
+
+
+def download() -> None:
+    """So that neither side is timed with it."""
+    from regraft.checkpoints.locate import locate
+
+    for name in (IMAGE_MODEL, QUESTION_MODEL, "timm/resnet50.a1_in1k"):
+        locate(name)
+
+
+def splits(data: str, seed: str, path: str) -> None:
+    """As a CSV file, so that a baseline trains and is scored on the same images."""
+    from regraft.images import ingest, sources
+    from regraft.settings import PreprocessOptions
+
+    with tempfile.TemporaryDirectory() as scratch, open(path, "w", newline="") as file:
+        account = ingest.account_for(sources.list_images(data), scratch, PreprocessOptions(split_seed=seed))
+        rows = ((row.path, row.label, name) for name, members in account.splits.items() for row in members)
+        csv.writer(file).writerows([("path", "label", "split"), *rows])
+
+
+def repeat(folder: str, size: str, *shards: str) -> None:
+    """The shards' records over and over, up to a size in bytes."""
+    from regraft.records.framing import read_records, write_records
+
+    records = [record for shard in shards for record in read_records(shard)]
+    each = int(size) * len(records) // sum(map(len, records)) // SHARDS
+    for number in range(SHARDS):
+        name = f"{folder}/{number}.tfrecord" + ".gz" * shards[0].endswith(".gz")
+        write_records(name, itertools.islice(itertools.cycle(records), each))
+
+
+def tiny(folder: str, records: str) -> None:
+    from regraft.records.framing import write_records
+
+    for number in range(SHARDS):
+        write_records(f"{folder}/{number}.tfrecord", (os.urandom(100) for _ in range(int(records) // SHARDS)))
+
+
+def count(*files: str) -> Any:
+    from regraft.records import counting
+
+    began = time.monotonic()
+    records = sum(file.records for file in counting.count(files))
+    return {"seconds": time.monotonic() - began, "records": records}
+
+
+def extract(*photos: str) -> Any:
+    from regraft.checkpoints.strip import strip_head
+    from regraft.feature_cache import FeatureCache
+    from regraft.images import recognition
+    from regraft.images.embedding import Embedder
+    from regraft.images.network import Network
+
+    with tempfile.TemporaryDirectory() as backbone:
+        strip_head(IMAGE_MODEL, backbone)
+        network = Network.pretrained(recognition.of_backbone(backbone), backbone, classes=1)
+    embedder = Embedder(network, 3670, FeatureCache())  # as it is set up for the whole data set
+    list(embedder.compute([Path(photos[0]).read_bytes()]))
+    began = time.monotonic()
+    vectors = list(embedder.compute(Path(photo).read_bytes() for photo in photos))
+    return {"seconds": time.monotonic() - began, "last": vectors[-1].tolist()}
+
+
+def questions(folder: str) -> Any:
+    from regraft.checkpoints.strip import strip_head
+    from regraft.inputs import preprocess_data
+    from regraft.qa.job import QuestionJob
+    from regraft.settings import PreprocessCommandOptions, TrainingOptions
+    from regraft.task import Start
+    from regraft.training.devices import visible_devices
+    from regraft.training.step import Stepper
+
+    options = PreprocessCommandOptions(
+        model=QUESTION_MODEL, split="100/0/0", validation_data=f"{folder}/validation.jsonl"
+    )
+    preprocess_data(f"{folder}/train.jsonl", f"{folder}/windows", options)
+    strip_head(QUESTION_MODEL, f"{folder}/bert")
+    job = QuestionJob(f"{folder}/windows", Start(f"{folder}/bert"), TrainingOptions(), visible_devices())
+    step = Stepper(job, visible_devices(), 100)
+    step(next(job.batches(1, 0)))
+    began = time.monotonic()
+    for batch in job.batches(0, 0):
+        step(batch)
+    return {"seconds": time.monotonic() - began, "windows": job.examples}
+
+
+def one_process(data: str, out: str) -> Any:
+    """The functions under the fine-tuning pipeline's steps, at 42 px and for one epoch."""
+    from regraft import inputs
+    from regraft.checkpoints.strip import strip_head
+    from regraft.evaluation import evaluate, report, results
+    from regraft.feature_cache import FeatureCache
+    from regraft.images import audit, classifier, extract, task
+    from regraft.records.counting import verify
+    from regraft.settings import ClassifierOptions, Settings
+    from regraft.task import Start, task_named
+    from regraft.training.fine_tune import fine_tune
+
+    names = ("records", "backbone", "features", "findings", "head", "model", "scores", "report.html")
+    records, backbone, features, findings, head, model, scores, page = (f"{out}/{name}" for name in names)
+    settings, work = Settings(image_size=42, epochs=1), f"{out}/work"
+    cache = FeatureCache(work, settings.feature_cache_gb)
+    checked = inputs.check_inputs(task_named("images"), data, IMAGE_MODEL, work, settings)
+    task.preprocess(inputs.find_listing(checked.listing, "images"), records, settings, for_training=True)
+    verify(records)
+    strip_head(checked.checkpoint, backbone)
+    extract.extract_features(
+        records, backbone, features, checked.image_size, cache=cache, for_fine_tuning=True
+    )
+    audit.audit(features, findings)
+    classifier.fit_classifier(
+        features, backbone, head, ClassifierOptions(classifier="logistic"), saved_model=False
+    )
+    fine_tune(records, Start(head), model, settings, work)
+    accuracy = evaluate.evaluate(model, records, scores, cache=cache).metrics["accuracy"]
+    report.write_report(model, records, scores, page, findings)
+    results.publish(model, records, scores, page, findings, f"{out}/results")
+    return {"accuracy": accuracy}
+
+
+def feeding(records: str) -> Any:
+    """Images a second that one core reads, decodes and varies for a 224 px network, which is never run."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    from regraft.images.job import ImageJob
+    from regraft.settings import TrainingOptions
+    from regraft.task import Start
+    from regraft.training.devices import visible_devices
+
+    rates = {}
+    for kind in ("crop-flip", "strong"):
+        options = TrainingOptions(image_size=224, batch_size=64, augmentation=kind)
+        job = ImageJob(records, Start(architecture="resnet18"), options, visible_devices(), "")
+        began = time.monotonic()
+        images = sum(len(batch["labels"]) for batch in job.batches(0, 0))
+        rates[kind] = images / (time.monotonic() - began)
+    return rates
+
+
+if __name__ == "__main__":
+    startup.spare_the_collector()
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -1,0 +1,232 @@
+"""Regraft against the scripts that a user would write. docs/performance.md has the method and the results.
+
+Usage: python benchmarks/speed.py DATA [CASE...], where DATA holds flower_photos, trashnet and squad.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from measuring import REGRAFT, Measured, Side, compare, measure, require, spread
+
+HERE = Path(__file__).parent
+SEEDS = 3
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    scratch: Path
+    torch: Path
+    repeats: int
+
+    @property
+    def flowers(self) -> Path:
+        return self.data / "flower_photos"
+
+    def fresh(self, name: str) -> Path:
+        shutil.rmtree(self.scratch / name, ignore_errors=True)
+        return self.scratch / name
+
+    def part(self, *arguments: object) -> Measured:
+        return measure(sys.executable, HERE / "parts.py", *arguments)
+
+    def baseline(self, name: str, *arguments: object) -> Measured:
+        python = self.torch if name.startswith("torch") else sys.executable
+        return measure(python, HERE / f"baselines/{name}.py", *arguments)
+
+    def splits(self, data: Path, seed: int) -> Path:
+        self.part("splits", data, seed, path := self.scratch / f"{data.name}-{seed}.csv")
+        return path
+
+    def run(self, data: Path, out: Path, seed: int, *flags: object) -> Measured:
+        return measure(REGRAFT, "run", data, "--out", out, "--split-seed", seed, "--json", *flags)
+
+
+def _warm(files: list[Path]) -> None:
+    """Into the page cache, so that the disk is not what is measured."""
+    subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
+
+
+def _count(bench: Bench, name: str, files: list[Path], whole: bool) -> None:
+    def ours(_: int) -> Measured:
+        _warm(files)
+        return (
+            measure(REGRAFT, "count", *files, "--json")
+            if whole
+            else bench.part("count", *files).without_start_up()
+        )
+
+    def theirs(_: int) -> Measured:
+        _warm(files)
+        ran = bench.baseline("tf_count", *files)
+        return ran if whole else ran.without_start_up()
+
+    pairs = compare(name, ours, theirs, bench.repeats)
+    require(len({run.said()["records"] for pair in pairs for run in pair}) == 1, "the counts differ")
+
+
+def count(bench: Bench) -> None:
+    for kind in ("none", "gzip"):
+        name, folder = "gzip" if kind == "gzip" else "plain", bench.fresh("records")
+        measure(REGRAFT, "preprocess", bench.flowers, "--out", folder, "--compression", kind)
+        shards = sorted(folder.glob("*.tfrecord*"))
+        _count(bench, f"Count the flowers' records, {name}, whole command", shards, whole=True)
+        bench.part("repeat", large := bench.fresh("large"), 2 * 10**9, *shards)
+        _count(bench, f"Count 2 GB of image records, {name}", sorted(large.iterdir()), whole=False)
+    bench.part("tiny", folder := bench.fresh("large"), 5_000_000)
+    _count(bench, "Count 5 million 100-byte records", sorted(folder.iterdir()), whole=False)
+
+
+def preprocess(bench: Bench) -> None:
+    compare(
+        "Preprocess the flowers, whole command",
+        lambda _: measure(REGRAFT, "preprocess", bench.flowers, "--out", bench.fresh("records")),
+        lambda _: bench.baseline("beam_preprocess", bench.flowers, bench.fresh("beam")),
+        bench.repeats,
+    )
+    ours, theirs = (measure(REGRAFT, "count", bench.scratch / name, "--json") for name in ("records", "beam"))
+    # The baseline also writes the flowers' two duplicates, and a photo that has two labels.
+    require(0 <= theirs.said()["records"] - ours.said()["records"] <= 4, "the counts differ")
+
+
+def extract(bench: Bench) -> None:
+    photos = sorted(bench.flowers.glob("*/*.jpg"))[::19][:192]
+    pairs = compare(
+        f"Extract DINOv2-small's features of {len(photos)} photos",
+        lambda _: bench.part("extract", *photos).without_start_up(),
+        lambda _: bench.baseline("torch_extract", *photos).without_start_up(),
+        bench.repeats,
+    )
+    ours, theirs = (run.said()["last"] for run in pairs[0])
+    require(statistics.correlation(ours, theirs) > 0.999, "the features differ")
+
+
+def _accuracies(name: str, scores: list[float]) -> None:
+    print(f"  {name}: {statistics.mean(scores):.1%} ({', '.join(f'{s:.1%}' for s in scores)})", flush=True)
+
+
+def _to_a_model(bench: Bench, name: str, data: Path, mode: str, baseline: str) -> None:
+    """Each timed pair has a split seed of its own. Any seeds left are scored untimed, from what is cached."""
+    splits, out = [bench.splits(data, seed) for seed in range(SEEDS)], bench.scratch / "run"
+
+    def ours(seed: int) -> Measured:
+        return bench.run(data, out, seed % SEEDS, "--mode", mode, "--preset", "fast")
+
+    def theirs(seed: int) -> Measured:
+        (bench.scratch / "baseline").mkdir(exist_ok=True)
+        return bench.baseline(baseline, splits[seed % SEEDS], bench.scratch / "baseline")
+
+    def cold(side: Side, folder: str) -> Side:
+        def run(seed: int) -> Measured:
+            bench.fresh(folder)
+            return side(seed)
+
+        return run
+
+    pairs = compare(name, cold(ours, "run"), cold(theirs, "baseline"), bench.repeats)[:SEEDS]
+    pairs += [(ours(seed), theirs(seed)) for seed in range(len(pairs), SEEDS)]
+    _accuracies("fast preset", [own.said()["metrics"]["accuracy"] for own, _ in pairs])
+    _accuracies("baseline", [other.said()["accuracy"] for _, other in pairs])
+
+
+def features_flowers(bench: Bench) -> None:
+    _to_a_model(
+        bench, "Flowers to a scored model, frozen, fast preset", bench.flowers, "features", "torch_probe"
+    )
+
+
+def features_trashnet(bench: Bench) -> None:
+    _to_a_model(
+        bench,
+        "TrashNet to a scored model, frozen, fast preset",
+        bench.data / "trashnet",
+        "features",
+        "torch_probe",
+    )
+
+
+def fine_tune(bench: Bench) -> None:
+    _to_a_model(
+        bench,
+        "TrashNet to a fine-tuned model, fast preset",
+        bench.data / "trashnet",
+        "fine-tune",
+        "keras_guide",
+    )
+
+
+def questions(bench: Bench) -> None:
+    articles = json.loads((bench.data / "squad/train-v1.1-sample.json").read_bytes())["data"]
+    rows = [
+        {
+            "id": asked["id"],
+            "question": asked["question"],
+            "context": passage["context"],
+            "answers": asked["answers"],
+        }
+        for article in articles
+        for passage in article["paragraphs"]
+        for asked in passage["qas"]
+    ]
+    for name, chosen in (("train", rows[::26][:240]), ("validation", rows[1:2])):
+        (bench.scratch / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in chosen))
+    pairs = compare(
+        "Train MiniLM on 240 questions",
+        lambda _: bench.part("questions", bench.scratch).without_start_up(),
+        lambda _: bench.baseline("torch_questions", bench.scratch / "train.jsonl").without_start_up(),
+        bench.repeats,
+    )
+    require(len({run.said()["windows"] for run in pairs[0]}) == 1, "the windows differ")
+
+
+def kfp(bench: Bench) -> None:
+    """Every step runs, but on small images: the noise of a long run would drown the difference."""
+    pairs = compare(
+        "Fine-tune on the flowers under kfp, against one process",
+        lambda _: bench.run(bench.flowers, bench.fresh("run"), 0, "--image-size", 42, "--epochs", 1),
+        lambda _: bench.part("one_process", bench.flowers, bench.fresh("direct")),
+        bench.repeats,
+    )
+    require(pairs[0][0].said()["metrics"]["accuracy"] == pairs[0][1].said()["accuracy"], "the models differ")
+    print(f"  seconds more: {spread([own.seconds - other.seconds for own, other in pairs], '.0f')}")
+
+
+def feeding(bench: Bench) -> None:
+    measure(REGRAFT, "preprocess", bench.flowers, "--out", records := bench.fresh("records"))
+    runs = [bench.part("feeding", records).said() for _ in range(bench.repeats)]
+    for kind in runs[0]:
+        print(f"  {kind}, images a second on one core: {spread([run[kind] for run in runs], '.0f')}")
+
+
+CASES = (count, preprocess, extract, features_flowers, features_trashnet, fine_tune, questions, kfp, feeding)
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in CASES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Of {', '.join(cases)}. Default: all.")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--torch", type=Path, default=Path(".venv-torch/bin/python"))
+    given = parser.parse_intermixed_args()
+    if set(given.cases) - cases.keys() or given.repeats < 1 or not (given.data / "flower_photos").is_dir():
+        parser.error(
+            f"give a folder with flower_photos in it, at least one repeat, and any of: {', '.join(cases)}"
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(given.data.absolute(), Path(scratch), given.torch.absolute(), given.repeats)
+        bench.part("download")
+        print("| Work | Regraft | Baseline | Times as fast (range) |\n| --- | --- | --- | --- |")
+        for name in given.cases or cases:
+            cases[name](bench)
+
+
+if __name__ == "__main__":
+    main()
