@@ -34,7 +34,9 @@ def splits(data: str, seed: str, path: str) -> None:
     from regraft.settings import PreprocessOptions
 
     with tempfile.TemporaryDirectory() as scratch, open(path, "w", newline="") as file:
-        account = ingest.account_for(sources.list_images(data), scratch, PreprocessOptions(split_seed=seed))
+        account = ingest.account_for(
+            sources.list_images(data), scratch, PreprocessOptions(split_seed=int(seed))
+        )
         rows = ((row.path, row.label, name) for name, members in account.splits.items() for row in members)
         csv.writer(file).writerows([("path", "label", "split"), *rows])
 

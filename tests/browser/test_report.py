@@ -1,0 +1,80 @@
+"""The report in headless Chromium. Screenshots are left in pytest's temporary folder."""
+
+import html
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from pictures import speckled, write_files
+
+from regraft import registry
+from regraft.evaluation.evaluate import evaluate
+from regraft.evaluation.report import write_report
+from regraft.images.audit import audit
+from regraft.images.classifier import fit_classifier
+from regraft.images.extract import extract_features
+from regraft.retraining.promote import promote
+from regraft.settings import ClassifierOptions, GateOptions
+
+ODD = ["<b>", "=1+1", "\"><img src=x onerror='alert(1)'>", "a_very_long_label_" * 6]
+MEASURE = """<script>onload = () => {
+  const page = document.querySelector("iframe").contentDocument, images = [...page.images];
+  document.title = JSON.stringify({
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    images: images.length, broken: images.filter(image => !image.naturalWidth).length,
+    headings: [...page.querySelectorAll("th")].map(cell => cell.textContent),
+  });
+}</script>"""
+
+
+@pytest.fixture(scope="module", params=[5, 764])
+def page(request, ingest, backbones, tmp_path_factory):
+    """Of a second version, which has one more class."""
+    root, rng = tmp_path_factory.mktemp(f"classes{request.param}-"), np.random.default_rng(0)
+    labels = [*ODD, *(f"class {n}" for n in range(request.param - len(ODD)))]
+    colours, each = rng.uniform(0, 255, (len(labels), 3)), 6 if len(labels) > 100 else 60
+    records, features, model, scores = (
+        str(root / name) for name in ("records", "features", "model", "scores")
+    )
+    for chosen in (range(len(labels) - 1), [len(labels) - 1]):
+        files = {
+            f"{labels[k]}/{n}.png": speckled([k, n], colours[k], spread=20)
+            for k in chosen
+            for n in range(each)
+        }
+        ingest(write_files(root / "data", files), records, split="60/20/20")
+        extract_features(records, backbones["vit"], features)
+        fit_classifier(features, backbones["vit"], model, ClassifierOptions(classifier="logistic"), False)
+        evaluate(model, records, scores)
+        verdict = promote(model, records, scores, registry.named(str(root / "models")), GateOptions())
+    assert verdict.comparison
+    audit(features, str(root / "findings"))
+    write_report(model, records, scores, str(root / "report.html"), str(root / "findings"), verdict.folder)
+    return root / "report.html"
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_the_page_fits_its_pictures_load_and_labels_stay_text(page, width):
+    # In a frame, since a window cannot be as narrow as a phone.
+    frame = page.with_name(f"{width}.html")
+    content = html.escape(page.read_text())
+    frame.write_text(
+        f'<meta charset="utf-8">{MEASURE}<iframe width={width} height=3000 srcdoc="{content}"></iframe>'
+    )
+    flags = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]
+    flags += [f"--window-size={width + 30},3030", f"--screenshot={frame.with_suffix('.png')}", "--dump-dom"]
+    shown = subprocess.run(
+        [shutil.which("chromium") or "chrome", *flags, frame], capture_output=True, text=True, timeout=120
+    )
+    found = json.loads(html.unescape(re.search(r"<title>(\{.*?)</title>", shown.stdout)[1]))
+    assert (found["overflow"], found["broken"]) == (0, 0)
+    assert found["images"] > 0
+    assert set(ODD) <= set(found["headings"])
