@@ -134,6 +134,9 @@ def _to_a_model(bench: Bench, name: str, data: Path, mode: str, baseline: str) -
     pairs += [(ours(seed), theirs(seed)) for seed in range(len(pairs), SEEDS)]
     _accuracies("fast preset", [own.said()["metrics"]["accuracy"] for own, _ in pairs])
     _accuracies("baseline", [other.said()["accuracy"] for _, other in pairs])
+    _accuracies(
+        "difference", [own.said()["metrics"]["accuracy"] - other.said()["accuracy"] for own, other in pairs]
+    )
 
 
 def features_flowers(bench: Bench) -> None:
@@ -216,15 +219,17 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--torch", type=Path, default=Path(".venv-torch/bin/python"))
     given = parser.parse_intermixed_args()
-    if set(given.cases) - cases.keys() or given.repeats < 1 or not (given.data / "flower_photos").is_dir():
-        parser.error(
-            f"give a folder with flower_photos in it, at least one repeat, and any of: {', '.join(cases)}"
-        )
+    if set(given.cases) - cases.keys() or given.repeats < 1:
+        parser.error(f"give at least one repeat, and any of: {', '.join(cases)}")
+    needed = [given.torch, *(given.data / name for name in ("flower_photos", "trashnet", "squad"))]
+    if missing := [str(path) for path in needed if not path.exists()]:
+        parser.error(f"not found: {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(given.data.absolute(), Path(scratch), given.torch.absolute(), given.repeats)
         bench.part("download")
         print("| Work | Regraft | Baseline | Times as fast (range) |\n| --- | --- | --- | --- |")
         for name in given.cases or cases:
+            _warm(sorted(bench.data.glob("*/*/*.jpg")))
             cases[name](bench)
 
 

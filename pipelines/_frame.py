@@ -8,13 +8,10 @@ from typing import Any, NamedTuple, Self
 from kfp import dsl
 
 from regraft.pipelines._placing import Steps
-from regraft.settings import FILE_SETTINGS, REGISTRY_SETTINGS, Settings
+from regraft.settings import PATH_SETTINGS, REGISTRY_SETTINGS, Settings
 
 # These cannot change a model, or do so only through the fingerprints of the data and the checkpoint.
-_INCIDENTAL = {
-    *("data", "validation_data", "test_data", "base_dir", "model", *FILE_SETTINGS),
-    *("registry", "max_shrink", "feature_cache_gb", "beam", "max_rejected"),
-}
+_INCIDENTAL = {*PATH_SETTINGS, "registry", "max_shrink", "feature_cache_gb", "beam", "max_rejected"}
 _RUN = dsl.PIPELINE_JOB_ID_PLACEHOLDER
 
 

@@ -82,8 +82,9 @@ def _warm_start(model: str, address: str) -> tuple[str, str]:
     (own := registries.named(address)).prepare()
     if not addresses.are_same(model, address):
         return model, ""
-    folder, current = own.current_model(), own.history().current
-    return folder, current.inputs.checkpoint if current else ""
+    if not (current := own.history().current):
+        return own.current_model(), ""  # which says that there is none
+    return f"{own.folder_of(current.number)}/model", current.inputs.checkpoint
 
 
 def _code(work: str) -> str:

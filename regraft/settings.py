@@ -22,8 +22,10 @@ DEFAULT_SCRATCH_MODEL = "resnet18"
 
 
 PATTERN_SETTINGS = ("drop", "keep")
-# Those that name one local file, those that say how to read a list, and those that no step is given.
+# Groups of settings by name. FILE_SETTINGS each name one file, and no step is given RUNNER_SETTINGS.
 FILE_SETTINGS = ("label_names", "vocab_file", "bert_config_file", "architecture")
+DATA_SETTINGS = ("data", "validation_data", "test_data")
+PATH_SETTINGS = (*DATA_SETTINGS, "base_dir", "model", *FILE_SETTINGS)
 LIST_SETTINGS = (
     "base_dir",
     "image_column",
@@ -310,6 +312,9 @@ class Settings(_RetrainingOptions, TrainingOptions, ClassifierOptions, CheckOpti
 
     on: Platform = Field(default="local", description="Where the steps run.")
     cloud: Cloud = Field(default_factory=Cloud)
+
+    def data_paths(self) -> dict[str, str]:
+        return {name: path for name in DATA_SETTINGS if (path := getattr(self, name))}
 
     @property
     def uses_dataflow(self) -> bool:

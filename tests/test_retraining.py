@@ -201,12 +201,14 @@ def test_rows_are_held_against_the_current_model_and_unusable_new_files_are_told
         storage.write_bytes(f"{models.folder_of(version.number)}/model/model.json", b'{"format_version": 1}')
         entry = Entry(outcome=outcome, reasons=[], by="", version=version, current=1)
         models.record(lambda _, entry=entry: entry)
-    assert not check_changes(records, models, "", "", 0.2, "exactly a fifth fewer")
-    with pytest.raises(RegraftError, match="fewer than the 25 of version 1"):
-        check_changes(records, models, "", "", 0.19, "")
     ingest(write_files(data, {"red/new.jpg": b"cut"}), records)
     assert not check_changes(records, models, "", "", 0.2, "")
     assert "rejected files has risen by 1" in models.history().entries[-1].reasons[1]
+    (data / "red/000.png").unlink()
+    ingest(data, records)
+    assert check_changes(records, models, "", "", 0.2, "exactly a fifth fewer")
+    with pytest.raises(RegraftError, match="fewer than the 25 of version 1"):
+        check_changes(records, models, "", "", 0.19, "")
 
 
 def test_questions_are_judged_on_f1(tmp_path):

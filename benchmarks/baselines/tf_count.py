@@ -6,10 +6,17 @@ import time
 
 import tensorflow as tf
 
-tf.constant(0)  # starts the runtime
-files, began = sys.argv[1:], time.monotonic()
+files = sys.argv[1:]
 records = tf.data.TFRecordDataset(
     files, "GZIP" if files[0].endswith(".gz") else "", num_parallel_reads=tf.data.AUTOTUNE
 )
-total = int(records.batch(256).reduce(0, lambda count, batch: count + tf.size(batch)))
+
+
+def count(data: tf.data.Dataset) -> int:
+    return int(data.batch(256).reduce(0, lambda total, batch: total + tf.size(batch)))
+
+
+count(records.take(1))  # starts the runtime
+began = time.monotonic()
+total = count(records)
 print(json.dumps({"seconds": time.monotonic() - began, "records": total}))

@@ -26,7 +26,7 @@ def features(paths: list[str]) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    features(sys.argv[1:2])
+    features(sys.argv[1 : 1 + BATCH])
     began = time.monotonic()
     vectors = features(sys.argv[1:])
     print(json.dumps({"seconds": time.monotonic() - began, "last": vectors[-1].tolist()}))

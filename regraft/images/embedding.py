@@ -46,7 +46,7 @@ class Embedder:
         self._trunk: Trunk | None = None
         if activations and architecture.is_transformer and not has_gpu():
             blocks = default_top_blocks(architecture)
-            self._trunk = Trunk(network, blocks, activations, images)
+            self._trunk = Trunk(network, blocks, activations, images, xla)
             self._forward = Forward(lambda tokens: network.top(tokens, blocks), architecture, xla)
         else:
             self._forward = Forward(network.features, architecture, xla)

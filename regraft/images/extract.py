@@ -1,6 +1,7 @@
 """The extract_features step: a frozen backbone over records, with Beam's RunInference."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,12 @@ def extract_features(
     shards = [shard for split in chosen.values() for shard in split.shards]
     # Activations are worth keeping only where fine-tuning will find them.
     kept = for_fine_tuning and cache.work and not flags and not storage.is_remote(cache.work)
-    handler = _Handler(architecture, backbone, total, cache, storage.resolve(cache.work) if kept else "")
+    activations = storage.resolve(cache.work) if kept else ""
+    handler = _Handler(
+        architecture,
+        backbone,
+        functools.partial(Embedder, images=total, cache=cache, activations=activations),
+    )
     result = Features(
         task=manifest.task,
         labels=manifest.labels,
@@ -106,17 +112,18 @@ def _write_shard(shard: tuple[str, Iterable[tuple[int, list[bytes]]]], folder: s
 
 
 class _Handler(ModelHandler):
-    def __init__(self, architecture: Architecture, backbone: str, *arguments: Any) -> None:
-        """`arguments` are the Embedder's."""
+    def __init__(
+        self, architecture: Architecture, backbone: str, embedder: Callable[[Network], Embedder]
+    ) -> None:
         super().__init__()
-        self._architecture, self._backbone, self._arguments = architecture, backbone, arguments
+        self._architecture, self._backbone, self._embedder = architecture, backbone, embedder
 
     def batch_elements_kwargs(self) -> dict[str, int]:
         return {"max_batch_size": 1}
 
     def load_model(self) -> Embedder:
         network = Network.pretrained(self._architecture, local_folder(self._backbone), classes=1)
-        return Embedder(network, *self._arguments)
+        return self._embedder(network)
 
     def run_inference(
         self, batches: Sequence[Batch], model: Embedder, inference_args: Any = None

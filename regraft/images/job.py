@@ -75,7 +75,7 @@ class ImageJob:
         self._trunk: Trunk | None = None
         if self.recipe.augmentation == "tokens":
             images = self.examples + len(self._labels[VALIDATION])
-            self._trunk = Trunk(self.network, self.recipe.trainable_blocks, work, images)
+            self._trunk = Trunk(self.network, self.recipe.trainable_blocks, work, images, self.xla)
         self._infer = Forward(lambda inputs: self._logits(inputs, training=False), architecture, self.xla)
         self._calibrations: dict[str, Calibration] = {}
 

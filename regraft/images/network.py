@@ -14,7 +14,7 @@ from regraft.checkpoints.strip import Backbone
 from regraft.images import keras_bodies, slim
 from regraft.images.architecture import APPLICATION, KERAS, Architecture
 from regraft.images.body import Body
-from regraft.parallel import cores, ordered_map
+from regraft.parallel import ordered_map
 from regraft.training.devices import has_gpu
 
 # Below this many images, compiling takes longer than it saves.
@@ -126,9 +126,9 @@ def inference_batch_size(architecture: Architecture) -> int:
     return 128 if has_gpu() else min(max(2, 100_000 // architecture.preprocessing.size**2), 32)
 
 
-def batches_at_once() -> int:
-    """Cores do more with a small batch each than with a share of one."""
-    return 1 if has_gpu() else min(cores(), 16)
+def batches_at_once() -> int | None:
+    """One for each core, which does more with a small batch than with a share of a large one."""
+    return 1 if has_gpu() else None
 
 
 class Forward:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from regraft import fingerprints, progress, storage
-from regraft.images.network import Forward, Network, uses_xla
+from regraft.images.network import Forward, Network
 from regraft.images.pixels import centre_view
 from regraft.parallel import ordered_map
 
@@ -20,13 +20,11 @@ _FLOAT16_MAX = 65_504.0
 
 
 class Trunk:
-    def __init__(self, network: Network, top_blocks: int, work: str, images: int) -> None:
+    def __init__(self, network: Network, top_blocks: int, work: str, images: int, xla: bool) -> None:
         """`images` is how many will pass through. Without `work`, nothing is remembered."""
         architecture = network.architecture
         self._spec = architecture.preprocessing
-        self._forward = Forward(
-            lambda pixels: network.trunk(pixels, top_blocks), architecture, uses_xla(architecture, images)
-        )
+        self._forward = Forward(lambda pixels: network.trunk(pixels, top_blocks), architecture, xla)
         patches = (self._spec.size // architecture.config["patch_size"]) ** 2
         self._shape = (1 + patches, architecture.config["hidden_size"])
         self._folder: Path | None = None
@@ -45,6 +43,9 @@ class Trunk:
                 shutil.rmtree(other, ignore_errors=True)
         each = 2 * self._shape[0] * self._shape[1]
         held = each * sum(1 for _ in folder.iterdir())
+        if held > 2 * images * each:  # mostly of images that have left the data
+            for path in folder.iterdir():
+                path.unlink()
         if images * each <= min(_MAX_CACHE_BYTES, (shutil.disk_usage(folder).free + held) // 2):
             self._folder = folder
         else:

@@ -55,10 +55,10 @@ def holds_records(path: str) -> bool:
 def read_records(path: str) -> Iterator[bytes]:
     """Yields each record, checksums verified. Compression is told from the content."""
     with storage.open_read(path) as file:
-        yield from records_in(file, path)
+        yield from _records_in(file, path)
 
 
-def records_in(file: BinaryIO, shown: str) -> Iterator[bytes]:
+def _records_in(file: BinaryIO, shown: str) -> Iterator[bytes]:
     index = offset = 0
     unpacked = " once unpacked" * bool(_wrapper(file))
     read = _reader(file)

@@ -129,7 +129,7 @@ class VertexRegistry(Registry):
             with vertex_api.asking(self._cloud):
                 if uploaded or ModelCard.is_in(f"{self.folder_of(number)}/model"):
                     self._import_evaluation(number, uploaded or self._upload(history, number, first=False))
-        except (vertex_api.VertexError, FileNotFoundError) as error:
+        except (vertex_api.VertexError, FileNotFoundError, ValueError, KeyError) as error:
             progress.note(f"Warning: version {number} is not complete on Vertex AI. {describe(error)}")
 
     def _upload(self, history: History, number: int, first: bool) -> str:

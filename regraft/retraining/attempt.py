@@ -33,8 +33,9 @@ def check_changes(
         raise RegraftError(
             f'{registry.name} holds models for the task "{last.task}". Use another --registry.'
         )
-    # Not against a refused version, whose data may be the very thing that was wrong.
-    _refuse_shrunken(manifest.rows - manifest.duplicates, history.current or last, max_shrink)
+    if manifest.fingerprint != last.inputs.data:
+        # Not against a refused version, whose data may be the very thing that was wrong.
+        _refuse_shrunken(manifest.rows - manifest.duplicates, history.current or last, max_shrink)
     inputs = inputs_of(manifest, checkpoint, settings)
     if differing := [name for name, value in inputs if value != getattr(last.inputs, name)]:
         progress.note(f"Changed since version {last.number}: {', '.join(differing)}")

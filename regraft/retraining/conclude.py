@@ -45,8 +45,10 @@ def _outcome(registry: Registry, run: str, cause: str) -> Verdict:
     )
     if entry.version:
         verdict = Verdict.read(registry.folder_of(entry.version.number))
-        late = [f"Warning: the run failed after this was recorded: {cause}"] * bool(cause)
-        return verdict.model_copy(update={"reasons": verdict.reasons + late})
+        if not cause:
+            return verdict
+        before = f"Before that, version {verdict.version} was {verdict.outcome}. {history.standing()}"
+        return verdict.model_copy(update={"outcome": "stopped", "reasons": [cause, before]})
     last = (
         {"version": history.latest.number, "folder": registry.folder_of(history.latest.number)}
         if history.latest

@@ -78,9 +78,9 @@ def promote(
                 found = task_named(card.task).evaluate(
                     current, records, metrics.split, scratch, PredictOptions(), cache
                 )
+            return gate.Contender(number, labels, lineage.seen_by(current), found.marks)
         except DamagedError as error:  # after any other failure the model may well be sound, and be serving
             return gate.Contender(number, labels, set(), None, str(error).splitlines()[0])
-        return gate.Contender(number, labels, lineage.seen_by(current), found.marks)
 
     def decide(history: History) -> Entry:
         held = history.current

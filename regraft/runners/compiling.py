@@ -11,11 +11,10 @@ from regraft import storage
 from regraft.cloud import Machine
 from regraft.errors import RegraftError, some
 from regraft.registry import addresses
-from regraft.settings import FILE_SETTINGS, RUNNER_SETTINGS, Settings
+from regraft.settings import PATH_SETTINGS, RUNNER_SETTINGS, Settings
 from regraft.task import name_of_task
 
 FAILURE_FILE = "failure.txt"
-_PATHS = ("data", "validation_data", "test_data", "base_dir", "model", *FILE_SETTINGS)
 _TITLES = {"images": "image classification", "qa": "question answering"}
 
 
@@ -62,7 +61,7 @@ def compiled(settings: Settings, work: str, results: str = "", notify: Sequence[
     if addresses.is_vertex(values["model"]):
         values["model"] = addresses.spelt_out(values["model"], settings.cloud)
     for name, value in values.items():
-        if name in _PATHS and value.startswith("~"):  # a container has another home
+        if name in PATH_SETTINGS and value.startswith("~"):  # a container has another home
             values[name] = os.path.expanduser(value)
         if isinstance(value, str) and "{{" in value:
             raise RegraftError(f'{name} is {value}, and kfp reads "{{{{" as a placeholder. Rename it.')

@@ -38,7 +38,7 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
         "PYTHONUTF8": "1",
     }
     # Only a bucket is a reason to ask a metadata server for credentials, and a list may name one.
-    data = filter(None, (settings.data, settings.validation_data, settings.test_data))
+    data = settings.data_paths().values()
     if all(map(os.path.isdir, data)) and not any(
         storage.is_bucket(str(v)) or addresses.is_vertex(str(v)) for v in pipeline.parameters.values()
     ):

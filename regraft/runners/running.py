@@ -62,11 +62,7 @@ def _read(path: str) -> dict[str, Any]:
 
 
 def refuse_misplaced(settings: Settings, out: str) -> None:
-    data = [
-        storage.resolve(path)
-        for path in (settings.data, settings.validation_data, settings.test_data)
-        if path
-    ]
+    data = list(map(storage.resolve, settings.data_paths().values()))
     outputs.refuse_outputs_inside(data, out)
     if not settings.registry or addresses.is_vertex(settings.registry):
         return

@@ -171,10 +171,7 @@ def apply(name: str, settings: Settings) -> Applied:
 def _refuse_frozen_copies(settings: Settings) -> None:
     if not settings.data or not settings.registry:
         raise RegraftError("A schedule needs --data, and a --registry in which each run's outcome is kept.")
-    named = [
-        getattr(settings, name)
-        for name in ("data", "validation_data", "test_data", "base_dir", "label_names")
-    ]
+    named = [*settings.data_paths().values(), settings.base_dir, settings.label_names]
     local = [path for path in named if path and remote.is_local(path)]
     if settings.model and locate.is_on_disk(settings.model) and Mark.is_in(storage.resolve(settings.model)):
         local.append(settings.model)

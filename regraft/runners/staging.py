@@ -16,8 +16,6 @@ from regraft.runners.compiling import task_of
 from regraft.settings import FILE_SETTINGS, LIST_SETTINGS, Settings
 from regraft.task import list_data, task_named
 
-_DATA = ("data", "validation_data", "test_data")
-
 # For each folder in the bucket: the local file, or the content, of each name in it.
 Uploads = dict[str, dict[str, str | bytes]]
 
@@ -34,7 +32,7 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
     def one_file(path: str) -> str:
         return f"{staged(path, {os.path.basename(path): path})}/{os.path.basename(path)}"
 
-    typed = {name: storage.resolve(path) for name in _DATA if (path := getattr(settings, name))}
+    typed = {name: storage.resolve(path) for name, path in settings.data_paths().items()}
     changes: dict[str, object] = {
         "task": settings.task or (None if storage.is_remote(typed["data"]) else task_of(settings))
     }
@@ -56,7 +54,7 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
                 names = [file.name for file in listing.files if file.source == index]
                 names += naming.files_beside(source.folder)
                 names += {"dataset_info.json"}.intersection(storage.names_in(source.folder))
-                changes[name] = staged(path, {name: f"{source.folder}/{name}" for name in names})
+                changes[name] = staged(path, {file: f"{source.folder}/{file}" for file in names})
     for name in FILE_SETTINGS:
         if (path := getattr(settings, name)) and os.path.isfile(path := os.path.expanduser(path)):
             changes[name] = one_file(os.path.abspath(path))
@@ -92,10 +90,11 @@ def upload(uploads: Uploads) -> None:
     def send(item: tuple[str, str | bytes, str]) -> bool:
         path, content, version = item
         try:
-            if changed := _md5(content) != version:
-                storage.write_bytes(path, content) if isinstance(content, bytes) else storage.copy(
-                    content, path
-                )
+            changed = _md5(content) != version
+            if changed and isinstance(content, bytes):
+                storage.write_bytes(path, content)
+            elif changed and isinstance(content, str):
+                storage.copy(content, path)
         except FileNotFoundError:
             if isinstance(content, bytes) or os.path.exists(content):
                 raise

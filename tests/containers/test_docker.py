@@ -57,7 +57,7 @@ def test_data_is_read_only_and_a_killed_run_leaves_no_container(engine, image, p
     assert {mount["Source"]: mount["RW"] for mount in container.attrs["Mounts"]} == {
         str(photos): False,
         str(model): False,
-        str(tmp_path / "out/work"): True,
+        str(tmp_path / "out"): True,
     }
     assert (container.attrs["Config"]["User"], container.attrs["HostConfig"]["NetworkMode"]) == (
         f"{os.getuid()}:{os.getgid()}",
