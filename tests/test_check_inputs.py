@@ -1,3 +1,4 @@
+import dataclasses
 import http.server
 import os
 import shutil
@@ -36,7 +37,7 @@ def test_the_listing_changes_with_one_byte_even_if_size_and_time_are_kept(
 ):
     data = shutil.copytree(photos, tmp_path / "data")
     before = check(data, checkpoint)
-    assert check(f"{data}//", checkpoint) == before
+    assert dataclasses.replace(check(f"{data}//", checkpoint), began=before.began) == before
     file = data / "red/000.png"
     stat = file.stat()
     file.write_bytes(file.read_bytes()[:-1] + b"!")

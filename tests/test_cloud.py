@@ -1,5 +1,6 @@
 """The real Vertex AI and Kubeflow clients against loopback, judged by the requests that arrive."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -13,7 +14,7 @@ from tiny_bert import colour_rows, write_google, write_rows
 from tiny_models import write_checkpoint
 
 import regraft
-from regraft import RegraftError, artifacts, storage
+from regraft import RegraftError, artifacts, registry, storage
 from regraft.beam import options_from
 from regraft.checkpoints.locate import locate
 from regraft.evaluation.classification import score
@@ -239,9 +240,9 @@ def test_a_failed_step_gives_its_own_cause(settings):
 
 def test_a_deleted_work_folder_is_not_served_from_vertexs_cache(bucket, photos):
     def code():
-        return regraft.components.check_inputs.python_func(str(photos), f"{bucket}/work", "resnet18", True)[
-            -1
-        ]
+        check = regraft.components.check_inputs.python_func
+        returned = check(str(photos), f"{bucket}/work", "resnet18", "scratch")
+        return check.__annotations__["return"](*returned).code
 
     before = code()
     assert code() == before
@@ -323,3 +324,24 @@ def test_evaluates_metadata_stays_under_vertexs_limit(classes):
     if matrix := result.small_confusion():
         logged.log_confusion_matrix(matrix.labels, matrix.counts)
     assert len(json.dumps([result.headline(), logged.metadata])) < 131_072 / 2
+
+
+def test_a_stopped_run_in_a_cloud_brings_home_its_verdict(settings, bucket, monkeypatch, tmp_path):
+    def answer(method, path, body):
+        if method == "GET":
+            return 200, {"state": "PIPELINE_STATE_FAILED"}
+        given = body["runtimeConfig"]["parameterValues"]
+        (failure,) = (v.value for v in parsed(body["pipelineSpec"])[1]["conclude"].env)
+        storage.write_bytes(failure, b"The disk is full.")
+        monkeypatch.setenv("REGRAFT_FAILURE", failure)
+        with contextlib.suppress(RegraftError):
+            regraft.components.conclude.python_func(given["registry"], "a run", given["results"])
+        return 200, {"name": f"{path}/x".removeprefix("/v1/")}
+
+    with service(answer) as vertex, pytest.raises(RegraftError, match="The disk is full"):
+        regraft.run(
+            settings("vertex-large", {"endpoint": vertex.url}, registry=f"{bucket}/models"), quiet=True
+        )
+    verdict = json.loads((tmp_path / "My run/verdict.json").read_text())
+    assert (verdict["outcome"], verdict["reasons"][0]) == ("stopped", "The disk is full.")
+    assert registry.existing(f"{bucket}/models").history().entries[0].reasons == verdict["reasons"]

@@ -107,6 +107,10 @@ def test_the_fitted_model_answers_by_name_and_holds_no_pickle(photos, backbones,
     fit_classifier(features, backbones["vit"], str(model), ClassifierOptions(), saved_model=False)
     predictions = regraft.load(model).predict([photos / colour / "000.png" for colour in names])
     assert [prediction.label for prediction in predictions] == ["1", "2", "10"]
-    assert sorted(file.name for file in model.glob("[!.]*")) == ["model.json", "model.keras"]
+    assert sorted(file.name for file in model.glob("[!.]*")) == [
+        "model.json",
+        "model.keras",
+        "trained_on.json",
+    ]
     with pytest.raises(RegraftError, match="not from this backbone"):
         fit_classifier(features, backbones["dinov2"], str(model), ClassifierOptions())
