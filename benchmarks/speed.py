@@ -54,7 +54,7 @@ def _warm(files: list[Path]) -> None:
     subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
 
 
-def _count(bench: Bench, name: str, files: list[Path], whole: bool) -> None:
+def _count(bench: Bench, name: str, files: list[Path], whole: bool, reads: str = "parallel") -> None:
     def ours(_: int) -> Measured:
         _warm(files)
         return (
@@ -65,7 +65,7 @@ def _count(bench: Bench, name: str, files: list[Path], whole: bool) -> None:
 
     def theirs(_: int) -> Measured:
         _warm(files)
-        ran = bench.baseline("tf_count", *files)
+        ran = bench.baseline("tf_count", reads, *files)
         return ran if whole else ran.without_start_up()
 
     pairs = compare(name, ours, theirs, bench.repeats)
@@ -80,8 +80,12 @@ def count(bench: Bench) -> None:
         _count(bench, f"Count the flowers' records, {name}, whole command", shards, whole=True)
         bench.part("repeat", large := bench.fresh("large"), 2 * 10**9, *shards)
         _count(bench, f"Count 2 GB of image records, {name}", sorted(large.iterdir()), whole=False)
+
+
+def count_small(bench: Bench) -> None:
+    """With parallel reads, tf.data is several times slower on such records, so the baseline reads in turn."""
     bench.part("tiny", folder := bench.fresh("large"), 5_000_000)
-    _count(bench, "Count 5 million 100-byte records", sorted(folder.iterdir()), whole=False)
+    _count(bench, "Count 5 million 100-byte records", sorted(folder.iterdir()), whole=False, reads="in-turn")
 
 
 def preprocess(bench: Bench) -> None:
@@ -208,7 +212,18 @@ def feeding(bench: Bench) -> None:
         print(f"  {kind}, images a second on one core: {spread([run[kind] for run in runs], '.0f')}")
 
 
-CASES = (count, preprocess, extract, features_flowers, features_trashnet, fine_tune, questions, kfp, feeding)
+CASES = (
+    count,
+    count_small,
+    preprocess,
+    extract,
+    features_flowers,
+    features_trashnet,
+    fine_tune,
+    questions,
+    kfp,
+    feeding,
+)
 
 
 def main() -> None:

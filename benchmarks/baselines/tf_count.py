@@ -1,4 +1,4 @@
-"""Counts records with tf.data, reading files in parallel. Usage: python tf_count.py FILE..."""
+"""Counts records with tf.data. Usage: python tf_count.py parallel|in-turn FILE..."""
 
 import json
 import sys
@@ -6,9 +6,9 @@ import time
 
 import tensorflow as tf
 
-files = sys.argv[1:]
+readers, files = tf.data.AUTOTUNE if sys.argv[1] == "parallel" else None, sys.argv[2:]
 records = tf.data.TFRecordDataset(
-    files, "GZIP" if files[0].endswith(".gz") else "", num_parallel_reads=tf.data.AUTOTUNE
+    files, "GZIP" if files[0].endswith(".gz") else "", num_parallel_reads=readers
 )
 
 
