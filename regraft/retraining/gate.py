@@ -133,4 +133,4 @@ def _against(found: Comparison | None, other: str, measure: str, options: GateOp
         return True, f"It is worse than {other} by more than the {options.max_drop:g} allowed: {figures}"
     if gain.low > 0:
         return False, f"It is significantly better than {other}: {figures}"
-    return False, f"It ties with {other}, and a tie goes to the newer model: {figures}"
+    return False, f"It ties with {other}, which is no reason to refuse it: {figures}"
