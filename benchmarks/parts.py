@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from regraft import startup
+from regraft.steps._context import spare_the_collector
 
 QUESTION_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_MODEL = "facebook/dinov2-small"
@@ -30,11 +30,11 @@ def download() -> None:
 
 def splits(data: str, seed: str, path: str) -> None:
     """As a CSV file, so that a baseline trains and is scored on the same images."""
-    from regraft.images import ingest, sources
     from regraft.settings import PreprocessOptions
+    from regraft.tasks.images import preprocess, sources
 
     with tempfile.TemporaryDirectory() as scratch, open(path, "w", newline="") as file:
-        account = ingest.account_for(
+        account = preprocess.account_for(
             sources.list_images(data), scratch, PreprocessOptions(split_seed=int(seed))
         )
         rows = ((row.path, row.label, name) for name, members in account.splits.items() for row in members)
@@ -43,7 +43,7 @@ def splits(data: str, seed: str, path: str) -> None:
 
 def repeat(folder: str, size: str, *shards: str) -> None:
     """The shards' records over and over, up to a size in bytes."""
-    from regraft.records.framing import read_records, write_records
+    from regraft.records.tfrecord import read_records, write_records
 
     records = [record for shard in shards for record in read_records(shard)]
     each = int(size) * len(records) // sum(map(len, records)) // SHARDS
@@ -53,14 +53,14 @@ def repeat(folder: str, size: str, *shards: str) -> None:
 
 
 def tiny(folder: str, records: str) -> None:
-    from regraft.records.framing import write_records
+    from regraft.records.tfrecord import write_records
 
     for number in range(SHARDS):
         write_records(f"{folder}/{number}.tfrecord", (os.urandom(100) for _ in range(int(records) // SHARDS)))
 
 
 def count(*files: str) -> Any:
-    from regraft.records import counting
+    from regraft.records import count as counting
 
     began = time.monotonic()
     records = sum(file.records for file in counting.count(files))
@@ -68,15 +68,15 @@ def count(*files: str) -> Any:
 
 
 def extract(*photos: str) -> Any:
+    from regraft.backbones.vision import identify
     from regraft.checkpoints.strip import strip_head
-    from regraft.feature_cache import FeatureCache
-    from regraft.images import recognition
-    from regraft.images.embedding import Embedder
-    from regraft.images.network import Network
+    from regraft.storage.feature_cache import FeatureCache
+    from regraft.tasks.images.model.embedder import Embedder
+    from regraft.tasks.images.model.network import Network
 
     with tempfile.TemporaryDirectory() as backbone:
         strip_head(IMAGE_MODEL, backbone)
-        network = Network.pretrained(recognition.of_backbone(backbone), backbone, classes=1)
+        network = Network.pretrained(identify.of_backbone(backbone), backbone, classes=1)
     embedder = Embedder(network, 3670, FeatureCache())  # as it is set up for the whole data set
     list(embedder.compute([Path(photos[0]).read_bytes()]))
     began = time.monotonic()
@@ -86,11 +86,11 @@ def extract(*photos: str) -> Any:
 
 def questions(folder: str) -> Any:
     from regraft.checkpoints.strip import strip_head
-    from regraft.inputs import preprocess_data
-    from regraft.qa.job import QuestionJob
     from regraft.settings import PreprocessCommandOptions, TrainingOptions
-    from regraft.task import Start
+    from regraft.steps.preprocess import preprocess_data
+    from regraft.tasks.qa.train import QuestionJob
     from regraft.training.devices import visible_devices
+    from regraft.training.protocol import Start
     from regraft.training.step import Stepper
 
     options = PreprocessCommandOptions(
@@ -109,45 +109,48 @@ def questions(folder: str) -> Any:
 
 def one_process(data: str, out: str) -> Any:
     """The functions under the fine-tuning pipeline's steps, at 42 px and for one epoch."""
-    from regraft import inputs
     from regraft.checkpoints.strip import strip_head
-    from regraft.evaluation import evaluate, report, results
-    from regraft.feature_cache import FeatureCache
-    from regraft.images import audit, classifier, extract, task
-    from regraft.records.counting import verify
+    from regraft.evaluation import run_outputs
+    from regraft.records.count import verify
     from regraft.settings import ClassifierOptions, Settings
-    from regraft.task import Start, task_named
-    from regraft.training.fine_tune import fine_tune
+    from regraft.steps import check_inputs, evaluate, report
+    from regraft.steps.fine_tune import fine_tune
+    from regraft.steps.preprocess import find_listing
+    from regraft.storage.feature_cache import FeatureCache
+    from regraft.tasks import task_named
+    from regraft.tasks.images import task
+    from regraft.tasks.images.features import audit, extract, linear_probe
+    from regraft.training.protocol import Start
 
     names = ("records", "backbone", "features", "findings", "head", "model", "scores", "report.html")
     records, backbone, features, findings, head, model, scores, page = (f"{out}/{name}" for name in names)
     settings, work = Settings(image_size=42, epochs=1), f"{out}/work"
     cache = FeatureCache(work, settings.feature_cache_gb)
-    checked = inputs.check_inputs(task_named("images"), data, IMAGE_MODEL, work, settings)
-    task.preprocess(inputs.find_listing(checked.listing, "images"), records, settings, for_training=True)
+    checked = check_inputs.check_inputs(task_named("images"), data, IMAGE_MODEL, work, settings)
+    task.preprocess(find_listing(checked.listing, "images"), records, settings, for_training=True)
     verify(records)
     strip_head(checked.checkpoint, backbone)
     extract.extract_features(
         records, backbone, features, checked.image_size, cache=cache, for_fine_tuning=True
     )
     audit.audit(features, findings)
-    classifier.fit_classifier(
+    linear_probe.fit_classifier(
         features, backbone, head, ClassifierOptions(classifier="logistic"), saved_model=False
     )
     fine_tune(records, Start(head), model, settings, work)
     accuracy = evaluate.evaluate(model, records, scores, cache=cache).metrics["accuracy"]
     report.write_report(model, records, scores, page, findings)
-    results.publish(model, records, scores, page, findings, f"{out}/results")
+    run_outputs.publish(model, records, scores, page, findings, f"{out}/results")
     return {"accuracy": accuracy}
 
 
 def feeding(records: str) -> Any:
     """Images a second that one core reads, decodes and varies for a 224 px network, which is never run."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    from regraft.images.job import ImageJob
     from regraft.settings import TrainingOptions
-    from regraft.task import Start
+    from regraft.tasks.images.train import ImageJob
     from regraft.training.devices import visible_devices
+    from regraft.training.protocol import Start
 
     rates = {}
     for kind in ("crop-flip", "strong"):
@@ -160,5 +163,5 @@ def feeding(records: str) -> Any:
 
 
 if __name__ == "__main__":
-    startup.spare_the_collector()
+    spare_the_collector()
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -13,10 +13,9 @@ def check_changes(
     run: str = "",
 ) -> bool:
     """Whether anything differs from the registry's last version. Turn caching off for this step."""
-    from regraft import progress
-    from regraft.artifacts import place
     from regraft.registry import named
-    from regraft.retraining import attempt
+    from regraft.steps import check_changes as attempt
+    from regraft.steps._context import place, step
 
-    with progress.step("check_changes"):
+    with step("check_changes"):
         return attempt.check_changes(place(records), named(registry), base, settings, max_shrink, run)

@@ -55,13 +55,14 @@ def check_inputs(
     """Resolves and fingerprints the data and the model. Turn caching off for this step."""
     import dataclasses
 
-    from regraft import inputs, progress
-    from regraft.evaluation.results import forget_verdict
+    from regraft.evaluation.run_outputs import forget_verdict
     from regraft.settings import CheckpointOptions, Settings, SourceOptions, TrainingOptions, WindowOptions
-    from regraft.task import task_named
+    from regraft.steps import check_inputs as inputs
+    from regraft.steps._context import forget_failure, step
+    from regraft.tasks import task_named
 
-    with progress.step("check_inputs"):
-        progress.forget_failure()
+    with step("check_inputs"):
+        forget_failure()
         forget_verdict(results)
         options = TrainingOptions.from_parameters(
             preset=preset, image_size=image_size, trainable_blocks=trainable_blocks, augmentation=augmentation

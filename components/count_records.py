@@ -8,11 +8,11 @@ def count_records(records: Input[Dataset], counts: Output[Metrics], code: str = 
     """Verifies every shard against its manifest and returns the number of training records."""
     import json
 
-    from regraft import progress, storage
-    from regraft.artifacts import place
-    from regraft.records.counting import verify
+    from regraft import storage
+    from regraft.records.count import verify
+    from regraft.steps._context import place, step
 
-    with progress.step("count_records"):
+    with step("count_records"):
         totals = verify(place(records))
         for split, total in totals.items():
             counts.log_metric(split, total)

@@ -18,12 +18,12 @@ def evaluate(
     """Scores the saved model on one split."""
     import json
 
-    from regraft import progress, storage
-    from regraft.artifacts import local, place
-    from regraft.evaluation.evaluate import evaluate as score
-    from regraft.feature_cache import FeatureCache
+    from regraft import storage
+    from regraft.steps._context import local, place, step
+    from regraft.steps.evaluate import evaluate as score
+    from regraft.storage.feature_cache import FeatureCache
 
-    with progress.step("evaluate"):
+    with step("evaluate"):
         from regraft.training.devices import refuse_missing_gpus
 
         refuse_missing_gpus()

@@ -17,12 +17,11 @@ def extract_features(
     code: str = "",
 ) -> None:
     """Passes records through the frozen backbone. `splits` is like "train,test"; by default, all."""
-    from regraft import progress
-    from regraft.artifacts import place
-    from regraft.feature_cache import FeatureCache
+    from regraft.steps._context import place, step
+    from regraft.storage.feature_cache import FeatureCache
 
-    with progress.step("extract_features"):
-        from regraft.images import extract
+    with step("extract_features"):
+        from regraft.tasks.images.features import extract
         from regraft.training.devices import refuse_missing_gpus
 
         refuse_missing_gpus()

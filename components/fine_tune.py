@@ -29,14 +29,13 @@ def fine_tune(
     code: str = "",
 ) -> None:
     """Trains from a model or a backbone; with neither, trains `scratch_model` from scratch."""
-    from regraft import progress
-    from regraft.artifacts import local, place
     from regraft.settings import TrainingOptions
-    from regraft.task import Start
+    from regraft.steps._context import local, place, step
+    from regraft.training.protocol import Start
 
-    with progress.step("fine_tune"):
+    with step("fine_tune"):
+        from regraft.steps.fine_tune import fine_tune as train
         from regraft.training.devices import refuse_missing_gpus
-        from regraft.training.fine_tune import fine_tune as train
 
         refuse_missing_gpus()
         options = TrainingOptions.from_parameters(

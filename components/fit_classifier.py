@@ -15,12 +15,11 @@ def fit_classifier(
     code: str = "",
 ) -> None:
     """Fits a tuned, calibrated linear head on features, and joins it to the backbone."""
-    from regraft import progress
-    from regraft.artifacts import local, place
     from regraft.settings import ClassifierOptions
+    from regraft.steps._context import local, place, step
 
-    with progress.step("fit_classifier"):
-        from regraft.images.classifier import fit_classifier as fit
+    with step("fit_classifier"):
+        from regraft.tasks.images.features.linear_probe import fit_classifier as fit
 
         options = ClassifierOptions.from_parameters(
             classifier=classifier, class_weights=class_weights, seed=seed

@@ -27,12 +27,12 @@ def preprocess(
 
     Questions need the `backbone`, for its vocabulary.
     """
-    from regraft import inputs, progress
-    from regraft.artifacts import place
     from regraft.settings import PreprocessOptions
-    from regraft.task import task_named
+    from regraft.steps._context import place, step
+    from regraft.steps.preprocess import find_listing
+    from regraft.tasks import task_named
 
-    with progress.step("preprocess"):
+    with step("preprocess"):
         options = PreprocessOptions.from_parameters(
             split=split,
             split_seed=split_seed,
@@ -46,7 +46,7 @@ def preprocess(
             doc_stride=doc_stride,
             max_query_length=max_query_length,
         )
-        listing = inputs.find_listing(data, task)
+        listing = find_listing(data, task)
         task_named(listing.task).preprocess(
             listing, place(records), options, for_training, backbone=place(backbone)
         )

@@ -21,14 +21,13 @@ def promote(
     began: str = "",
 ) -> None:
     """Adds the model to the registry, and makes it current if it passes the gate. Turn caching off for it."""
-    from regraft import progress
-    from regraft.artifacts import local, place
-    from regraft.feature_cache import FeatureCache
     from regraft.registry import named
     from regraft.settings import GateOptions
+    from regraft.steps._context import local, place, step
+    from regraft.storage.feature_cache import FeatureCache
 
-    with progress.step("promote"):
-        from regraft.retraining.promote import promote as judge
+    with step("promote"):
+        from regraft.steps.promote import promote as judge
         from regraft.training.devices import refuse_missing_gpus
 
         refuse_missing_gpus()

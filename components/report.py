@@ -18,12 +18,11 @@ def report(
     With `results`, the model, the scores and the page are also copied to that folder. With a `verdict`, the
     page joins its version in the registry.
     """
-    from regraft import progress
-    from regraft.artifacts import place
+    from regraft.steps._context import place, step
 
-    with progress.step("report"):
-        from regraft.evaluation.report import write_report
-        from regraft.evaluation.results import publish
+    with step("report"):
+        from regraft.evaluation.run_outputs import publish
+        from regraft.steps.report import write_report
 
         folders = place(model), place(records), place(evaluation)
         write_report(*folders, place(report), place(findings), place(verdict))

@@ -21,12 +21,12 @@ def strip_head(
 ) -> None:
     """Writes any checkpoint without its heads and training state, and lists what it dropped."""
     from regraft import progress
-    from regraft.artifacts import place
     from regraft.checkpoints import strip
     from regraft.settings import CheckpointOptions
-    from regraft.task import task_named
+    from regraft.steps._context import place, step
+    from regraft.tasks import task_named
 
-    with progress.step("strip_head"):
+    with step("strip_head"):
         options = CheckpointOptions.from_parameters(
             drop=drop,
             keep=keep,

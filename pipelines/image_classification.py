@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from regraft.pipelines._frame import Frame, as_pipeline
-from regraft.pipelines._placing import Steps
+from regraft.pipelines._resources import Steps
+from regraft.pipelines._shared_steps import Frame, as_pipeline
 from regraft.settings import Mode, Settings
 
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from regraft.errors import RegraftError
-    from regraft.images.extractor import feature_extractor
-    from regraft.runners.running import Result, run
+    from regraft.inference.load import load
+    from regraft.runners.run import Result, run
     from regraft.settings import Settings
-    from regraft.task import load
+    from regraft.tasks.images.features.tf_data import feature_extractor
 
 __all__ = ["RegraftError", "Result", "Settings", "feature_extractor", "load", "run"]
 
@@ -19,11 +19,11 @@ os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 # Imported on first use, so that the command line and each step load only what they need.
 _HOMES = {
     "RegraftError": "regraft.errors",
-    "Result": "regraft.runners.running",
+    "Result": "regraft.runners.run",
     "Settings": "regraft.settings",
-    "feature_extractor": "regraft.images.extractor",
-    "load": "regraft.task",
-    "run": "regraft.runners.running",
+    "feature_extractor": "regraft.tasks.images.features.tf_data",
+    "load": "regraft.inference.load",
+    "run": "regraft.runners.run",
 }
 
 

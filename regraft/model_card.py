@@ -1,9 +1,10 @@
 """model.json: what a model folder holds, and what made it."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from regraft import fingerprints
-from regraft.documents import Document, Value
+from regraft.storage import fingerprints
+from regraft.storage.documents import Document, Value
 
 
 class Score(Value):
@@ -53,3 +54,19 @@ class ModelCard(Document):
     best_epoch: int
     measure: str  # the name of the validation scores in `history`
     trained_on: str = ""  # the devices, if it was fine-tuned
+
+
+class Lineage(Document):
+    FILE: ClassVar[str] = "trained_on.json"
+    HOLDS: ClassVar[str] = "the hashes of a model's examples"
+
+    examples: list[str]
+
+
+def seen_by(folder: str) -> set[str]:
+    """For a model, or a backbone cut from one. Nothing is known of other checkpoints."""
+    return set(Lineage.read(folder).examples) if folder and Lineage.is_in(folder) else set()
+
+
+def record(folder: str, digests: Iterable[str], ancestor: str) -> None:
+    Lineage(examples=sorted(seen_by(ancestor).union(digests))).write(folder)

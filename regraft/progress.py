@@ -12,10 +12,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Literal, TextIO
 
-from regraft import startup, storage
-from regraft.documents import Value
-from regraft.errors import RegraftError, describe
-from regraft.text import printable
+from regraft.escaping import printable
+from regraft.storage.documents import Value
 
 EVENTS_VARIABLE = "REGRAFT_EVENTS"
 # Names a file for the cause of a failure, which a later step or a distant runner reads.
@@ -90,37 +88,6 @@ def _print(line: str) -> None:
 def note(text: str) -> None:
     _print(printable(text))
     emit(Event(kind="note", text=printable(text)))
-
-
-@contextlib.contextmanager
-def step(name: str) -> Iterator[None]:
-    """Marks a pipeline step, and passes on the cause if it fails: kfp only says that it did."""
-    startup.spare_the_collector()
-    began = time.monotonic()
-    emit(Event(kind="started", text=name))
-    try:
-        yield
-    except Exception as error:
-        emit(Event(kind="failed", text=printable(describe(error))))
-        if path := os.environ.get(FAILURE_VARIABLE):
-            with contextlib.suppress(OSError, RegraftError):
-                if not storage.is_file(path):  # other workers fail next, for lack of this one
-                    storage.write_bytes(path, printable(describe(error)).encode())
-        raise
-    emit(Event(kind="finished", text=name, seconds=time.monotonic() - began))
-
-
-def recorded_failure() -> str:
-    """The cause that a step of this run left, if any did."""
-    with contextlib.suppress(KeyError, FileNotFoundError):
-        return storage.read_bytes(os.environ[FAILURE_VARIABLE]).decode()
-    return ""
-
-
-def forget_failure() -> None:
-    """For a run's first step: a schedule's runs share the file."""
-    if path := os.environ.get(FAILURE_VARIABLE):
-        storage.remove(path)
 
 
 class _Meter:

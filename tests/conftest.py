@@ -24,9 +24,9 @@ from tiny_models import write_checkpoint  # noqa: E402
 
 from regraft import storage  # noqa: E402
 from regraft.checkpoints.strip import strip_head  # noqa: E402
-from regraft.images.ingest import preprocess  # noqa: E402
-from regraft.images.sources import list_images  # noqa: E402
 from regraft.settings import IngestOptions  # noqa: E402
+from regraft.tasks.images.preprocess import preprocess  # noqa: E402
+from regraft.tasks.images.sources import list_images  # noqa: E402
 
 # Two virtual devices, for the mirrored strategy. This must come before TensorFlow's first operation.
 tf.config.set_logical_device_configuration(

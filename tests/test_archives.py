@@ -9,8 +9,8 @@ import pytest
 from pictures import speckled
 
 from regraft import RegraftError
-from regraft.images.sources import list_images
 from regraft.records.manifest import Manifest
+from regraft.tasks.images.sources import list_images
 
 
 def tarred(path, members):

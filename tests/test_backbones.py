@@ -9,10 +9,10 @@ from safetensors.numpy import load_file, save_file
 from tiny_models import write_checkpoint
 
 from regraft import RegraftError
+from regraft.backbones.vision.identify import of_backbone
 from regraft.checkpoints.strip import strip_head
-from regraft.images.network import Network
-from regraft.images.pixels import centre_view
-from regraft.images.recognition import of_backbone
+from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.model.network import Network
 
 REFERENCE = json.loads((Path(__file__).parent / "fixtures/reference_features.json").read_text())["features"]
 

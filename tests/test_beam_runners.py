@@ -7,9 +7,9 @@ import pytest
 from tiny_bert import colour_rows, write_rows, write_transformers
 
 from regraft import RegraftError, storage
-from regraft.images.extract import extract_features
-from regraft.qa import task
 from regraft.settings import PreprocessOptions, SourceOptions
+from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.qa import task
 
 PROCESSES = "--direct_running_mode=multi_processing --direct_num_workers=2"
 

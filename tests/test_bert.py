@@ -13,13 +13,13 @@ from tf_checkpoints import save_v2
 from tiny_bert import TOKENS, colour_rows, tensors, write_google, write_rows, write_transformers
 
 import regraft
-from regraft import RegraftError, aliases
+from regraft import RegraftError
+from regraft.backbones.text.bert import Network, new_head
+from regraft.backbones.text.weights import Checkpoint
 from regraft.checkpoints.strip import strip_head
-from regraft.qa import squad, task
-from regraft.qa.checkpoint import Checkpoint
-from regraft.qa.network import Network, new_head
-from regraft.settings import CheckpointOptions, PreprocessOptions, SourceOptions, TrainingOptions
-from regraft.task import Devices, Start
+from regraft.settings import CheckpointOptions, PreprocessOptions, SourceOptions, TrainingOptions, aliases
+from regraft.tasks.qa import squad, task
+from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
 
 IDS = np.array([[2, 9, 3, 7, 8, 11, 3, 0, 0]], np.int32)

@@ -9,11 +9,11 @@ from pictures import write_classes, write_files
 from tiny_models import write_checkpoint
 
 from regraft import RegraftError
+from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
-from regraft.images import recognition
-from regraft.inputs import check_inputs
 from regraft.settings import TrainingOptions
-from regraft.task import task_named
+from regraft.steps.check_inputs import check_inputs
+from regraft.tasks import task_named
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_the_fast_preset_shrinks_the_input_unless_a_size_is_given(photos, checkp
     choices = ({}, {"preset": "fast"}, {"preset": "fast", "image_size": 40})
     assert [check(photos, checkpoint, **options).image_size for options in choices] == [32, 16, 40]
     sizes = [check(photos, "resnet18", "scratch", preset="fast").image_size]
-    sizes += [recognition.untrained("resnet18").at_size(None, "fast", frozen=True).preprocessing.size]
+    sizes += [identify.untrained("resnet18").at_size(None, "fast", frozen=True).preprocessing.size]
     assert sizes == [73, 80]  # of 128
 
 

@@ -14,13 +14,14 @@ from tiny_bert import colour_rows, write_google, write_rows
 from tiny_models import write_checkpoint
 
 import regraft
-from regraft import RegraftError, artifacts, registry, storage
-from regraft.beam import options_from
+from regraft import RegraftError, registry, storage
 from regraft.checkpoints.locate import locate
+from regraft.data.beam import options_from
 from regraft.evaluation.classification import score
+from regraft.evaluation.metrics import Confusion, Evaluation
 from regraft.runners import remote, staging
-from regraft.settings_file import read_settings_file
-from regraft.task import Confusion, Evaluation
+from regraft.settings.file import read_settings_file
+from regraft.steps._context import place
 
 EXAMPLES = Path(__file__).parent.parent / "deploy/examples"
 JOBS = "/v1/projects/my-project/locations/us-central1/pipelineJobs"
@@ -304,9 +305,9 @@ def test_kubeflow_gets_the_same_steps_with_kubernetes_name_for_a_gpu(settings, m
 
 
 def test_under_kubeflows_launcher_artifacts_stay_local(monkeypatch):
-    assert artifacts.place(dsl.Model(uri="gs://b/m")) == "gs://b/m"
+    assert place(dsl.Model(uri="gs://b/m")) == "gs://b/m"
     monkeypatch.setenv("KFP_POD_NAME", "pod")
-    assert artifacts.place(dsl.Model(uri="gs://b/m")) == "/gcs/b/m"
+    assert place(dsl.Model(uri="gs://b/m")) == "/gcs/b/m"
 
 
 def test_a_step_that_was_given_a_gpu_fails_without_one(monkeypatch):

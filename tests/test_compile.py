@@ -5,7 +5,7 @@ import yaml
 from kfp import components
 
 import regraft
-from regraft.runners.compiling import compile_pipeline
+from regraft.runners.compile import compile_pipeline
 
 ALWAYS = {"check-inputs", "preprocess", "count-records", "evaluate", "report"}
 FROZEN = {"strip-head", "extract-features", "audit-data", "fit-classifier"}

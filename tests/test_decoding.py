@@ -7,9 +7,9 @@ import pytest
 from pictures import encoded, speckled
 from PIL import Image
 
-from regraft.images.architecture import Preprocessing
-from regraft.images.decoding import UnreadableImageError, normalise
-from regraft.images.pixels import centre_view, random_view
+from regraft.backbones.vision.spec import Preprocessing
+from regraft.tasks.images.data.transforms import centre_view, random_view
+from regraft.tasks.images.decoding import UnreadableImageError, normalise
 
 SPEC = Preprocessing(size=32, crop=0.8, interpolation="bicubic", mean=[0] * 3, std=[1] * 3)
 

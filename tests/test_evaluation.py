@@ -11,11 +11,12 @@ from PIL import Image
 from regraft import RegraftError
 from regraft.evaluation.calibration import calibrate
 from regraft.evaluation.classification import score
-from regraft.evaluation.evaluate import evaluate
-from regraft.evaluation.report import write_report
+from regraft.evaluation.metrics import Confusion, Evaluation
 from regraft.settings import TrainingOptions
-from regraft.task import Confusion, Evaluation, Start
-from regraft.training.fine_tune import fine_tune
+from regraft.steps.evaluate import evaluate
+from regraft.steps.fine_tune import fine_tune
+from regraft.steps.report import write_report
+from regraft.training.protocol import Start
 
 HOSTILE = '<img src=x onerror="alert(1)">'
 

@@ -7,10 +7,10 @@ import pytest
 from pictures import speckled, write_files
 
 from regraft import progress, storage
-from regraft.feature_cache import FeatureCache
-from regraft.images.audit import audit
-from regraft.images.extract import extract_features
-from regraft.images.features import read_table
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.images.features.audit import audit
+from regraft.tasks.images.features.dataset import read_table
+from regraft.tasks.images.features.extract import extract_features
 
 
 @pytest.mark.parametrize("in_bucket", [False, True])

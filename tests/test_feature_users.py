@@ -13,8 +13,8 @@ import tensorflow as tf
 from PIL import Image
 
 import regraft
-from regraft.images.feature_export import export_features
 from regraft.settings import ExtractOptions
+from regraft.tasks.images.features.export_npz import export_features
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -7,15 +7,14 @@ from scipy.special import softmax
 
 import regraft
 from regraft import RegraftError
-from regraft.feature_cache import FeatureCache
-from regraft.images.classifier import fit_classifier
-from regraft.images.extract import extract_features
-from regraft.images.features import Table, read_table
-from regraft.images.linear import fit_head
-from regraft.images.network import Network
-from regraft.images.pixels import centre_view
-from regraft.images.recognition import of_backbone
+from regraft.backbones.vision.identify import of_backbone
 from regraft.settings import ClassifierOptions
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.features.dataset import Table, read_table
+from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features.linear_probe import fit_classifier, fit_head
+from regraft.tasks.images.model.network import Network
 
 
 @pytest.mark.parametrize("family", ["vit", "resnet"])

@@ -8,10 +8,10 @@ from pictures import speckled, write_files
 from PIL import Image
 
 from regraft import RegraftError
-from regraft.images.inspection import inspect
-from regraft.images.records import read_split
-from regraft.images.sources import list_images
 from regraft.records.manifest import Manifest
+from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.scan import inspect
+from regraft.tasks.images.sources import list_images
 
 ARRAY = np.arange(0, 240, 5, dtype=np.uint8).reshape(4, 4, 3)
 

@@ -5,12 +5,12 @@ import pytest
 from scipy import stats
 
 from regraft import RegraftError, Settings
+from regraft.data.example_index import Examples
 from regraft.evaluation import intervals
-from regraft.records.examples import Examples
-from regraft.retraining.changes import changes
-from regraft.retraining.gate import Contender, judge
+from regraft.evaluation.data_changes import changes
+from regraft.evaluation.gate import Contender, judge
+from regraft.evaluation.metrics import Marks
 from regraft.settings import GateOptions
-from regraft.task import Marks
 
 COUNT = 1000
 TEST = [(f"{n}.jpg", "abcd"[n % 4], f"hash{n}") for n in range(COUNT)]

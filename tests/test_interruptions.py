@@ -12,8 +12,9 @@ from pictures import write_classes
 _SCRIPT = """
 import errno, hashlib, itertools, json, os, pathlib, shutil, signal, sys
 from regraft.errors import RegraftError, describe
-from regraft.images import ingest, sources
-from regraft.records.counting import count
+from regraft.tasks.images import sources
+from regraft.tasks.images.preprocess import preprocess
+from regraft.records.count import count
 from regraft.settings import PreprocessOptions
 
 data, out, fault = sys.argv[1:]
@@ -35,7 +36,7 @@ def run(point=None, shards=2):
             os._exit(2)
     sys.addaudithook(watch)
     try:
-        ingest.preprocess(sources.list_images(data), out, PreprocessOptions(split="none", shards=shards))
+        preprocess(sources.list_images(data), out, PreprocessOptions(split="none", shards=shards))
     except (RegraftError, OSError) as error:
         os.write(writer, describe(error).encode())
         os._exit(1)

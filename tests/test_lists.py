@@ -7,8 +7,8 @@ import pytest
 from pictures import speckled, write_files
 
 from regraft import RegraftError
-from regraft.images.sources import list_images
 from regraft.settings import SourceOptions
+from regraft.tasks.images.sources import list_images
 
 NAMES = ["a.jpg", "b.jpg", "c.jpg", "my pics/a,1.jpg", "café.jpg"]
 ABC = [("a.jpg", "cat"), ("b.jpg", "hot dog"), ("c.jpg", "cat")]

@@ -12,10 +12,10 @@ from pictures import encoded, speckled, write_classes, write_files
 from PIL import Image
 
 from regraft import RegraftError
-from regraft.images.ingest import preprocess
-from regraft.images.records import read_split
-from regraft.images.sources import list_images
 from regraft.settings import PreprocessOptions
+from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.preprocess import preprocess
+from regraft.tasks.images.sources import list_images
 
 
 def table(path):
@@ -253,12 +253,13 @@ def test_output_inside_the_data_is_refused(tmp_path, ingest):
 
 _MEASURE = """
 import json, sys, tracemalloc
-from regraft.images import ingest, sources
+from regraft.tasks.images import sources
+from regraft.tasks.images.preprocess import preprocess
 from regraft.settings import PreprocessOptions
 peaks = []
 for data in sys.argv[1:]:
     tracemalloc.start()
-    ingest.preprocess(sources.list_images(data), data + "-out", PreprocessOptions())
+    preprocess(sources.list_images(data), data + "-out", PreprocessOptions())
     peaks.append(tracemalloc.get_traced_memory()[1])
     tracemalloc.stop()
 print(json.dumps([peaks, sorted(sys.modules)]))

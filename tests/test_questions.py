@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from tiny_bert import TOKENS, colour_rows, row, write_rows, write_transformers
 
 from regraft import RegraftError
-from regraft.qa import offsets, records, scoring, spans, squad, task, windows
-from regraft.qa.checkpoint import Checkpoint
-from regraft.qa.squad import Answer, Question
-from regraft.records.counting import verify
+from regraft.backbones.text.weights import Checkpoint
+from regraft.records.count import verify
 from regraft.settings import PreprocessOptions, SourceOptions, WindowOptions
-from regraft.task import name_of_task
+from regraft.tasks import name_of_task
+from regraft.tasks.qa import decoding, examples, metrics, records, squad, task, windows
+from regraft.tasks.qa.squad import Answer, Question
 
 
 @pytest.fixture(scope="module")
@@ -93,10 +93,10 @@ def test_withheld_answers_are_not_unanswerable_and_repeated_ids_are_refused(conv
 )
 def test_an_offset_is_repaired_only_where_that_is_unambiguous(context, text, given, found):
     if isinstance(found, str):
-        with pytest.raises(offsets.UnplacedError, match=found):
-            offsets.placed(Answer(text, given), context)
+        with pytest.raises(examples.UnplacedError, match=found):
+            examples.placed(Answer(text, given), context)
     else:
-        assert offsets.placed(Answer(text, given), context) == found
+        assert examples.placed(Answer(text, given), context) == found
 
 
 def test_repairs_and_rejects_are_listed_and_a_held_out_file_stays_whole(convert, tmp_path):
@@ -168,14 +168,14 @@ def test_window_sizes_that_cannot_work_are_refused(bert):
     ],
 )
 def test_an_answer_is_cut_from_the_passage_by_its_characters(vocabulary, context, answer):
-    how = spans.Answering(sizes=windows.Sizes(max_seq_length=64, doc_stride=64, max_query_length=8))
+    how = decoding.Answering(sizes=windows.Sizes(max_seq_length=64, doc_stride=64, max_query_length=8))
     (item,) = windows.windowed(
         [Question("1", "what colour?", context, (Answer(answer, context.index(answer)),))],
         vocabulary,
         how.sizes,
     )
     logits = [9.0 * (np.arange(len(w.ids)) == np.array([[w.start], [w.end]])) for w in item.windows]
-    prediction = spans.decode(item, logits, how)
+    prediction = decoding.decode(item, logits, how)
     assert (prediction.answer, prediction.start) == (answer, context.index(answer))
     assert all((window.ids == vocabulary.sep).sum() == 2 for window in item.windows)
 
@@ -184,12 +184,12 @@ def test_scores_and_the_null_threshold():
     questions = [
         Question(str(n), "", "", answers) for n, answers in enumerate([(Answer("The red cat", 0),), (), ()])
     ]
-    assert scoring.score({"0": "a Red, hat", "1": "", "2": "x"}, questions) == pytest.approx(
+    assert metrics.score({"0": "a Red, hat", "1": "", "2": "x"}, questions) == pytest.approx(
         {"examples": 3, "exact_match": 100 / 3, "f1": 50}
         | {"has_answer_examples": 1, "has_answer_exact_match": 0, "has_answer_f1": 50}
         | {"no_answer_examples": 2, "no_answer_exact_match": 50, "no_answer_f1": 50}
     )
-    assert scoring.best_threshold(["red cat", "x", "y"], [3.0, 5.0, 9.0], questions) == 4.0
+    assert metrics.best_threshold(["red cat", "x", "y"], [3.0, 5.0, 9.0], questions) == 4.0
 
 
 def test_check_and_preprocess_commands_know_questions(cli, bert, tmp_path):
@@ -205,5 +205,5 @@ def test_check_and_preprocess_commands_know_questions(cli, bert, tmp_path):
 def test_the_scorer_agrees_with_the_official_one(real_data):
     questions = squad.read(str(real_data / "squad/dev-v1.1.json"), "dev")
     answers = json.loads((real_data / "squad/predictions-dev-v1.1-bert-ensemble.json").read_bytes())
-    figures = scoring.score(answers, questions)
+    figures = metrics.score(answers, questions)
     assert (round(figures["exact_match"], 3), round(figures["f1"], 3)) == (86.206, 92.196)

@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regraft import RegraftError
-from regraft.records import accounting, splitting
-from regraft.records.counting import count, verify
-from regraft.records.framing import read_records, write_records
+from regraft.data import accounting
+from regraft.data.splits import assign, shares
+from regraft.records.count import count, verify
 from regraft.records.manifest import Manifest, Shard, Split
 from regraft.records.sharding import plan_shards
 from regraft.records.shuffling import shuffled
+from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import PreprocessOptions
 
 
@@ -114,8 +115,8 @@ def test_count_command(records, cli):
 
 def test_the_split_of_a_hash_never_changes():
     # printf 0:a | sha256sum gives 9df3c5fa..., which is 0.617 of the range.
-    assert splitting.assign("a", 0, splitting.shares("62/19/19")) == "train"
-    assert splitting.assign("a", 0, splitting.shares("61/1/38")) == "validation"
+    assert assign("a", 0, shares("62/19/19")) == "train"
+    assert assign("a", 0, shares("61/1/38")) == "validation"
 
 
 def test_each_epoch_sees_every_record_once_in_its_own_order(tmp_path):

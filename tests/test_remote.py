@@ -13,9 +13,9 @@ from tf_checkpoints import of_shapes, save_v2
 
 from regraft import RegraftError, storage
 from regraft.checkpoints.locate import locate
-from regraft.images.sources import list_images
-from regraft.records.counting import count
+from regraft.records.count import count
 from regraft.records.manifest import Manifest
+from regraft.tasks.images.sources import list_images
 from regraft.training.resume import ResumeState
 
 

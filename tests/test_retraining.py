@@ -12,19 +12,19 @@ from tiny_bert import colour_rows, write_google, write_rows
 from tiny_models import write_checkpoint
 
 import regraft
-from regraft import RegraftError, lineage, registry, storage
+from regraft import RegraftError, model_card, registry, storage
 from regraft.checkpoints.strip import strip_head
-from regraft.evaluation.evaluate import evaluate
-from regraft.images.classifier import fit_classifier
-from regraft.images.extract import extract_features
-from regraft.inputs import preprocess_data
-from regraft.records.examples import Examples
+from regraft.data.example_index import Examples
 from regraft.registry.entries import Entry, Version
-from regraft.retraining.attempt import check_changes, inputs_of
-from regraft.retraining.promote import promote
 from regraft.settings import ClassifierOptions, GateOptions, PreprocessCommandOptions, TrainingOptions
-from regraft.task import Start
-from regraft.training.fine_tune import fine_tune
+from regraft.steps.check_changes import check_changes, inputs_of
+from regraft.steps.evaluate import evaluate
+from regraft.steps.fine_tune import fine_tune
+from regraft.steps.preprocess import preprocess_data
+from regraft.steps.promote import promote
+from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features.linear_probe import fit_classifier
+from regraft.training.protocol import Start
 
 
 @pytest.fixture(scope="module")
@@ -158,7 +158,7 @@ def test_ancestors_examples_are_left_out_and_a_damaged_model_blocks_nothing(
     submit = train("second", photos, models, split_seed=1)
     first, second = (Examples.read(str(tmp_path / name / "records")) for name in ("first", "second"))
     seen = set(first.digests("train", "validation"))
-    assert lineage.seen_by(str(tmp_path / "second/model")) == seen | set(
+    assert model_card.seen_by(str(tmp_path / "second/model")) == seen | set(
         second.digests("train", "validation")
     )
     assert submit(models).left_out == len(seen & set(second.digests("test"))) > 0

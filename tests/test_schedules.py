@@ -10,7 +10,9 @@ from vertex_models import PARENT, Vertex
 
 import regraft
 from regraft import RegraftError
-from regraft.runners import schedules, timing
+from regraft.runners import schedules
+from regraft.runners.cron import next_runs
+from regraft.runners.vertex_schedules import Schedules
 
 
 @pytest.fixture
@@ -79,7 +81,7 @@ def test_a_failure_midway_never_leaves_none(vertex, fault, left):
 
 def test_pause_outlasts_apply_until_resume(vertex):
     apply(vertex)
-    every = schedules.Schedules(regraft.Settings(**vertex.settings).cloud)
+    every = Schedules(regraft.Settings(**vertex.settings).cloud)
     every.pause("weekly")
     assert apply(vertex).paused
     assert [(found.name, found.state, found.next_run) for found in every.every()] == [
@@ -126,7 +128,7 @@ def test_a_schedule_that_could_not_be_left_alone_is_refused(vertex, changes, sai
 
 
 def test_the_next_runs_keep_their_hour_when_the_clocks_change():
-    times = timing.next_runs("0 3 * * 1", "Europe/Paris", datetime.datetime(2027, 3, 20, tzinfo=datetime.UTC))
+    times = next_runs("0 3 * * 1", "Europe/Paris", datetime.datetime(2027, 3, 20, tzinfo=datetime.UTC))
     assert [time.isoformat() for time in times[:2]] == [
         "2027-03-22T03:00:00+01:00",
         "2027-03-29T03:00:00+02:00",

@@ -16,9 +16,9 @@ from servers import free_port, wait_for
 from tiny_bert import colour_rows, tensors, write_transformers
 
 import regraft
-from regraft.images.classifier import fit_classifier
-from regraft.images.extract import extract_features
 from regraft.settings import ClassifierOptions
+from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features.linear_probe import fit_classifier
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from pictures import write_files
 
 from regraft import RegraftError, Settings, run
 from regraft.settings import TrainingOptions
-from regraft.settings_file import read_settings_file
+from regraft.settings.file import read_settings_file
 
 
 def test_whole_floats_from_kfp_are_accepted_and_zero_means_unset():

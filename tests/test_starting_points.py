@@ -14,24 +14,24 @@ from tf_checkpoints import FIXTURES, LAYOUTS, save_v2, seeded
 
 import regraft
 from regraft import RegraftError
+from regraft.backbones.vision import identify
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.strip import strip_head
-from regraft.evaluation.evaluate import evaluate
-from regraft.evaluation.report import write_report
-from regraft.images import recognition
-from regraft.images.classifier import fit_classifier
-from regraft.images.extract import extract_features
-from regraft.images.network import Network
 from regraft.settings import CheckpointOptions, ClassifierOptions, TrainingOptions
-from regraft.task import Start
-from regraft.training.fine_tune import fine_tune
+from regraft.steps.evaluate import evaluate
+from regraft.steps.fine_tune import fine_tune
+from regraft.steps.report import write_report
+from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features.linear_probe import fit_classifier
+from regraft.tasks.images.model.network import Network
+from regraft.training.protocol import Start
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)).astype("float32")
 
 
 def network_of(source, out, size=None, **options):
     strip_head(str(source), str(out), CheckpointOptions(**options))
-    return Network.pretrained(recognition.of_backbone(str(out)).at_size(size), str(out), classes=2)
+    return Network.pretrained(identify.of_backbone(str(out)).at_size(size), str(out), classes=2)
 
 
 def slim_tensors(layout):
@@ -184,7 +184,7 @@ def test_an_application_is_loaded_from_keras_own_cache_or_says_why_not(cli, tmp_
 @pytest.mark.parametrize("name", APPLICATIONS)
 def test_each_applications_scaling_is_that_of_its_module(name):
     module = __import__(getattr(keras.applications, name).__module__, fromlist=["preprocess_input"])
-    spec = recognition.untrained(name).preprocessing
+    spec = identify.untrained(name).preprocessing
     ours = (PIXELS / 255 - spec.mean) / spec.std
     np.testing.assert_allclose(
         ours[..., ::-1] if spec.bgr else ours, module.preprocess_input(PIXELS.copy()), atol=1e-3
@@ -192,7 +192,7 @@ def test_each_applications_scaling_is_that_of_its_module(name):
 
 
 def test_inception_from_scratch_states_its_smallest_size():
-    architecture = recognition.untrained("inception_v3")
+    architecture = identify.untrained("inception_v3")
     assert (architecture.config, architecture.preprocessing.size) == ({"name": "InceptionV3"}, 299)
     with pytest.raises(RegraftError, match="at least 75"):
         architecture.at_size(64)

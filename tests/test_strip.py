@@ -12,8 +12,8 @@ from tf_checkpoints import LAYOUTS, bits, narrowed, of_shapes, read, save_v2
 
 from regraft import RegraftError
 from regraft.checkpoints.heads import find_heads
-from regraft.checkpoints.source import Tensor
 from regraft.checkpoints.strip import strip_head
+from regraft.checkpoints.types import Tensor
 from regraft.settings import CheckpointOptions
 
 BODY = {"conv1/weights": (3, 3, 3, 8), "conv1/BatchNorm/moving_mean": (8,)}

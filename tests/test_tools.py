@@ -11,8 +11,8 @@ from pictures import COLOURS, speckled, write_files
 from PIL import Image
 
 from regraft import progress
-from regraft.images.inspection import inspect
-from regraft.images.sources import list_images
+from regraft.tasks.images.data.scan import inspect
+from regraft.tasks.images.sources import list_images
 
 
 @pytest.fixture(scope="module")

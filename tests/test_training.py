@@ -9,21 +9,21 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import regraft
 from regraft import RegraftError
-from regraft.images import recipe
-from regraft.images.classifier import fit_classifier
-from regraft.images.extract import extract_features
-from regraft.images.job import ImageJob
-from regraft.images.pixels import centre_view
-from regraft.images.recognition import of_backbone
-from regraft.images.records import read_split
+from regraft.backbones.vision.identify import of_backbone
 from regraft.model_card import Epoch, Score
-from regraft.records import example
-from regraft.records.framing import read_records, write_records
+from regraft.records import tf_example
 from regraft.records.manifest import Manifest
+from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions, TrainingOptions
-from regraft.task import Devices, Start
-from regraft.training.fine_tune import fine_tune
+from regraft.steps.fine_tune import fine_tune
+from regraft.tasks.images import recipe
+from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features.linear_probe import fit_classifier
+from regraft.tasks.images.train import ImageJob
 from regraft.training.loop import epochs_without_gain, train
+from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
 
 ONE = Devices(tf.distribute.get_strategy(), gpu=False, precision="float32")
@@ -205,7 +205,7 @@ def test_divergence_fails_the_step_and_exports_nothing(records, fitted, tmp_path
 
 def test_a_label_out_of_range_fails_before_training(records, fitted, tmp_path):
     shard = str(shutil.copytree(records, tmp_path / "records") / "train-00001-of-00002.tfrecord")
-    bad = example.encode({"image/filename": "odd.png", "image/class/label": 3, "image/encoded": b""})
+    bad = tf_example.encode({"image/filename": "odd.png", "image/class/label": 3, "image/encoded": b""})
     write_records(shard, [*list(read_records(shard))[1:], bad])
     with pytest.raises(RegraftError, match=r"odd\.png has label 3, but the manifest lists 3 classes"):
         job_of(str(tmp_path / "records"), fitted)

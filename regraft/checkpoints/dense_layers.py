@@ -4,7 +4,7 @@ import collections
 import re
 from dataclasses import dataclass
 
-from regraft.checkpoints.source import Tensor, natural
+from regraft.checkpoints.types import Tensor, natural
 
 _PARAMETER = re.compile(
     r"^(?:weights|biases)/|(?:^|[/._]+)(?:kernel|weights?|w|W|bias|biases|b)(\d*)(?::0)?$"

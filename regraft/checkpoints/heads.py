@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft.checkpoints.dense_layers import Dense, dense_layers, layer_of
-from regraft.checkpoints.source import Heads, Tensor
+from regraft.checkpoints.types import Heads, Tensor
 
 HEAD, AUXILIARY = "head", "auxiliary head"
 HEAD_WORD = re.compile(

@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import keras
 
-from regraft.checkpoints import sniffing
+from regraft.checkpoints import file_types
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.errors import RegraftError
 
@@ -20,7 +20,7 @@ _DEAD_ARGUMENTS = {"DepthwiseConv2D": _UNUSED, "SeparableConv2D": _UNUSED, "Conv
 
 
 def has_architecture(path: str) -> bool:
-    if sniffing.kind_of(path) != "hdf5":
+    if file_types.kind_of(path) != "hdf5":
         return True
     try:
         with h5py.File(path) as file:
@@ -32,7 +32,7 @@ def has_architecture(path: str) -> bool:
 def load_model(path: str) -> keras.Model:
     # Keras goes by the file's ending, and people name these files freely.
     with tempfile.TemporaryDirectory() as scratch:
-        if sniffing.kind_of(path) == "hdf5":
+        if file_types.kind_of(path) == "hdf5":
             plain = shutil.copyfile(path, f"{scratch}/model.h5")
             with h5py.File(plain, "r+") as file:
                 file.attrs["model_config"] = json.dumps(_modernised(json.loads(file.attrs["model_config"])))

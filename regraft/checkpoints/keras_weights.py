@@ -11,11 +11,11 @@ import h5py
 import keras
 
 from regraft import storage
-from regraft.checkpoints import applications, keras_loading, sniffing
+from regraft.checkpoints import applications, file_types, keras_loading
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.heads import find_heads
-from regraft.checkpoints.keras_format import KerasSource
-from regraft.checkpoints.source import Heads, Source, Tensor, natural
+from regraft.checkpoints.keras_graph import KerasSource
+from regraft.checkpoints.types import Heads, Source, Tensor, natural
 from regraft.errors import RegraftError
 
 _MARK = "regraft_headless"
@@ -30,7 +30,7 @@ def open_weights(path: str, architecture: str) -> Source:
     if not architecture and os.path.isfile(beside) and b'"class_name"' in storage.read_bytes(beside):
         architecture = beside
     if os.path.isfile(architecture):
-        load = keras_loading.load_model if sniffing.kind_of(architecture) else keras_loading.from_json
+        load = keras_loading.load_model if file_types.kind_of(architecture) else keras_loading.from_json
         if bare.fills(model := load(os.path.abspath(architecture))):
             return KerasSource(model)
     elif architecture and not applications.named(architecture):

@@ -8,13 +8,12 @@ import os
 import re
 from typing import Any
 
-from regraft import fingerprints, registry, storage
-from regraft.checkpoints import applications, hub, sniffing
-from regraft.checkpoints.source import Checkpoint
+from regraft import registry, storage
+from regraft.checkpoints import applications, file_types, hub
+from regraft.checkpoints.types import Checkpoint
 from regraft.errors import RegraftError, some
-from regraft.lineage import Lineage
-from regraft.model_card import ModelCard
-from regraft.storage import archives, cache
+from regraft.model_card import Lineage, ModelCard
+from regraft.storage import archives, cache, fingerprints
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
@@ -143,8 +142,8 @@ def files_at(path: str, typed: str = "", in_archive: bool = False) -> Checkpoint
         return _bundle(prefix, parts)
     if not os.path.isfile(prefix):
         raise RegraftError(f"{typed} is only a graph: its weights are missing. Copy all of {prefix}*.")
-    sniffing.refuse_unusable(prefix)
-    kind = sniffing.kind_of(prefix)
+    file_types.refuse_unusable(prefix)
+    kind = file_types.kind_of(prefix)
     if kind == "archive" and not in_archive:
         return _in_folder(archives.unpacked(prefix), typed, in_archive=True)
     if kind not in _FORMATS:
@@ -169,8 +168,8 @@ def _bundle(prefix: str, parts: list[str]) -> Checkpoint:
     if missing := [os.path.basename(file) for file in files if not os.path.isfile(file)]:
         raise RegraftError(f"The checkpoint {prefix} lacks {some(missing)}. Copy all of its files.")
     for file in files:
-        if sniffing.kind_of(file) == "lfs":
-            sniffing.refuse_unusable(file)
+        if file_types.kind_of(file) == "lfs":
+            file_types.refuse_unusable(file)
     return Checkpoint("tensorflow", prefix, files)
 
 
@@ -189,7 +188,7 @@ def _transformers_folder(folder: str) -> Checkpoint | None:
     for name in names:
         if not os.path.isfile(f"{folder}/{name}"):
             raise RegraftError(f"The model {folder} lacks {name}. Copy its whole folder.")
-        sniffing.refuse_unusable(f"{folder}/{name}")
+        file_types.refuse_unusable(f"{folder}/{name}")
     return Checkpoint("safetensors", folder, [f"{folder}/{name}" for name in names]) if names else None
 
 
@@ -206,13 +205,13 @@ def _in_folder(folder: str, typed: str, in_archive: bool) -> Checkpoint:
     kinds = {}
     for name in names:
         if "/." not in f"/{name}" and not name.endswith(".meta") and os.path.isfile(f"{folder}/{name}"):
-            part, kind = _BUNDLE_PART.fullmatch(name), sniffing.kind_of(f"{folder}/{name}")
+            part, kind = _BUNDLE_PART.fullmatch(name), file_types.kind_of(f"{folder}/{name}")
             # Other programs have .index files too.
             if part and (kind or part[2]):
                 name, kind = part[1], "table"
             kinds[name] = kind
     # An archive or an unusable file is looked at only where there is nothing better.
-    for wanted in (_FORMATS, ("archive",), sniffing.UNUSABLE):
+    for wanted in (_FORMATS, ("archive",), file_types.UNUSABLE):
         if candidates := [name for name, kind in kinds.items() if kind in wanted]:
             break
     else:
@@ -229,8 +228,8 @@ def _in_folder(folder: str, typed: str, in_archive: bool) -> Checkpoint:
             return listed
         if chosen := _latest(home, [os.path.basename(name) for name in candidates]):
             return files_at(f"{home}/{chosen}", typed, in_archive)
-        if wanted is sniffing.UNUSABLE:
-            sniffing.refuse_unusable(f"{folder}/{candidates[0]}")
+        if wanted is file_types.UNUSABLE:
+            file_types.refuse_unusable(f"{folder}/{candidates[0]}")
     where = f"Name one of them in {folder}." if in_archive else "Name one of them."
     raise RegraftError(f"{typed} holds several checkpoints: {some(candidates, 10)}.\n{where}")
 

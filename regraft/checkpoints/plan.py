@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from regraft.checkpoints import training_state
 from regraft.checkpoints.heads import AUXILIARY, HEAD
-from regraft.checkpoints.source import Source, Tensor, natural
+from regraft.checkpoints.types import Source, Tensor, natural
 from regraft.errors import Problems, RegraftError, some
 from regraft.settings import CheckpointOptions
 

@@ -13,7 +13,7 @@ import safetensors.numpy
 from regraft import storage
 from regraft.checkpoints import locate
 from regraft.checkpoints.heads import find_heads
-from regraft.checkpoints.source import Checkpoint, Heads, Tensor
+from regraft.checkpoints.types import Checkpoint, Heads, Tensor
 from regraft.errors import RegraftError
 
 _ABOUT_LABELS = ("id2label", "label2id", "num_labels", "label_names", "label_descriptions")

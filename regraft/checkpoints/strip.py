@@ -5,17 +5,17 @@ import shutil
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from regraft import fingerprints, outputs, storage
+from regraft import storage
 from regraft.checkpoints import locate
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.dense_layers import layer_of
 from regraft.checkpoints.plan import Plan, decide
-from regraft.checkpoints.source import Checkpoint, Source
-from regraft.documents import Document
+from regraft.checkpoints.types import Checkpoint, Source
 from regraft.errors import RegraftError, some
 from regraft.model_card import ModelCard
 from regraft.settings import CheckpointOptions, InputScaling
-from regraft.storage import cache
+from regraft.storage import cache, fingerprints, outputs
+from regraft.storage.documents import Document
 
 
 class Backbone(Document):
@@ -130,14 +130,12 @@ def _open(checkpoint: Checkpoint, options: CheckpointOptions) -> Source:
         from regraft.checkpoints.tensorflow_format import TensorFlowSource
 
         return TensorFlowSource(checkpoint)
-    from regraft.checkpoints import keras_format, keras_loading, keras_weights
+    from regraft.checkpoints import keras_graph, keras_loading, keras_weights
 
     if not checkpoint.files:
-        return keras_format.KerasSource(
-            keras_loading.pretrained_application(checkpoint.path), checkpoint.path
-        )
+        return keras_graph.KerasSource(keras_loading.pretrained_application(checkpoint.path), checkpoint.path)
     if keras_loading.has_architecture(checkpoint.path):
-        return keras_format.KerasSource(keras_loading.load_model(checkpoint.path))
+        return keras_graph.KerasSource(keras_loading.load_model(checkpoint.path))
     architecture = options.architecture or ""
     return keras_weights.open_weights(checkpoint.path, cache.local_file(os.path.expanduser(architecture)))
 

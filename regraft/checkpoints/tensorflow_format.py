@@ -13,8 +13,8 @@ import tensorflow as tf
 from regraft import storage
 from regraft.checkpoints import locate, object_graph
 from regraft.checkpoints.heads import find_heads
-from regraft.checkpoints.source import Checkpoint, Heads, Tensor, natural
 from regraft.checkpoints.training_state import ITERATOR
+from regraft.checkpoints.types import Checkpoint, Heads, Tensor, natural
 from regraft.errors import RegraftError
 
 PREFIX = "backbone.ckpt"

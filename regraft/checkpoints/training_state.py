@@ -2,7 +2,7 @@
 
 import re
 
-from regraft.checkpoints.source import Tensor
+from regraft.checkpoints.types import Tensor
 
 # The place given to a saved tf.data iterator.
 ITERATOR = "(iterator)"

@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from regraft import aliases, startup
-from regraft.cli import checking, checkpoints, models, pipelines, records, registry, schedules, serving
+from regraft.cli import check, checkpoints, inference, records, registry, run, schedules
 from regraft.errors import RegraftError, describe
-from regraft.text import printable
+from regraft.escaping import printable
+from regraft.settings import aliases
+from regraft.steps._context import spare_the_collector
 
 app = typer.Typer(
     help="Turn labelled images or questions and a pretrained checkpoint into a fine-tuned, evaluated model.",
@@ -41,18 +42,18 @@ _add(
     app,
     "regraft",
     {
-        pipelines.demo: "demo --out runs/demo",
-        pipelines.run: "run photos --out runs/photos --preset fast",
-        checking.check: "check photos.csv --model facebook/dinov2-small",
-        models.evaluate: "evaluate runs/photos/model holdout.csv --out scores",
-        models.predict: "predict runs/photos/model new.jpg",
-        serving.serve: "serve runs/photos/model --port 8080",
+        run.demo: "demo --out runs/demo",
+        run.run: "run photos --out runs/photos --preset fast",
+        check.check: "check photos.csv --model facebook/dinov2-small",
+        inference.evaluate: "evaluate runs/photos/model holdout.csv --out scores",
+        inference.predict: "predict runs/photos/model new.jpg",
+        inference.serve: "serve runs/photos/model --port 8080",
         records.preprocess: "preprocess photos --out records --records-per-shard 1000",
         records.count: "count records --expect photos.csv --by-label",
         records.show: 'show "records/train-*" --out sheet.png',
         checkpoints.strip: "strip inception_v3.ckpt --out backbone",
-        models.extract: "extract photos --model facebook/dinov2-small --out features",
-        pipelines.compile: "compile --out pipeline.yaml --config settings.yaml",
+        inference.extract: "extract photos --model facebook/dinov2-small --out features",
+        run.compile: "compile --out pipeline.yaml --config settings.yaml",
     },
 )
 _add_group(
@@ -93,7 +94,7 @@ def _options(
 
 
 def main() -> None:
-    startup.spare_the_collector()
+    spare_the_collector()
     # A label that the terminal's encoding lacks must not end the command.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

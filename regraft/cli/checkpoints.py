@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from regraft import storage
+from regraft.cli.console import library_noise_hidden
 from regraft.cli.flags import flags_for, given
-from regraft.cli.noise import library_noise_hidden
+from regraft.escaping import printable
 from regraft.settings import CheckpointOptions
-from regraft.text import printable
 
 if TYPE_CHECKING:
     from regraft.checkpoints.strip import Inspection

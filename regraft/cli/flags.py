@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from regraft.cloud import Cloud
-from regraft.options import Options
 from regraft.settings import PATTERN_SETTINGS, Settings
+from regraft.settings.base import Options
+from regraft.settings.cloud import Cloud
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Config = Annotated[
@@ -63,7 +63,7 @@ def cloud_from(config: str | None, flags: dict[str, Any]) -> Cloud:
 
 
 def _stored(config: str | None) -> dict[str, Any]:
-    from regraft.settings_file import read_settings_file
+    from regraft.settings.file import read_settings_file
 
     return read_settings_file(config) if config else {}
 

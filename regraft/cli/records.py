@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from regraft import storage
+from regraft.cli.console import library_noise_hidden, progress_shown
 from regraft.cli.flags import flags_for, given
-from regraft.cli.noise import library_noise_hidden, progress_shown
 from regraft.errors import RegraftError
+from regraft.escaping import printable
 from regraft.settings import DATA_FORMS, PreprocessCommandOptions, SourceOptions
-from regraft.text import printable
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or quoted globs.")]
 
@@ -23,7 +23,7 @@ def preprocess(
     **flags: Any,
 ) -> None:
     """Write labelled data as sharded TFRecords, accounting for every row."""
-    from regraft.inputs import preprocess_data
+    from regraft.steps.preprocess import preprocess_data
 
     options = PreprocessCommandOptions(**given(flags))
     with library_noise_hidden() if options.model else progress_shown():
@@ -49,11 +49,11 @@ def count(
     **flags: Any,
 ) -> None:
     """Count TFRecords, verifying every checksum."""
-    from regraft.records import counting
+    from regraft.records import count as counting
 
     options, labelling = SourceOptions(**given(flags)), None
     if by_label:
-        from regraft.images.reconciling import Labelling
+        from regraft.tasks.images.data.count import Labelling
 
         labelling = Labelling(paths, options)
     files = counting.count(paths, labelling)
@@ -73,7 +73,7 @@ def count(
 
 def _reconciled(total: int, manifest: Any, expect: list[str], options: SourceOptions) -> str:
     if not all(re.fullmatch(r"\d[\d,_]*", text) for text in expect):
-        from regraft.images.reconciling import reconcile
+        from regraft.tasks.images.data.count import reconcile
 
         with progress_shown():
             return reconcile(total, manifest, expect, options)
@@ -98,7 +98,7 @@ def show(
     **flags: Any,
 ) -> None:
     """Draw a labelled contact sheet of TFRecords, or of any other form of DATA."""
-    from regraft.images.sheet import draw_sheet
+    from regraft.tasks.images.data.contact_sheet import draw_sheet
 
     drawn, classes = draw_sheet(paths, storage.resolve(out), images, SourceOptions(**given(flags)))
     print(printable(f"Drew {drawn:,} images of {classes:,} classes in {out}"))

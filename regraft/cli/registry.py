@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from regraft.cli.flags import Config, cloud_from, flags_for
-from regraft.cloud import Cloud
-from regraft.text import printable
+from regraft.escaping import printable
+from regraft.settings.cloud import Cloud
 
 Address = Annotated[str, typer.Argument(metavar="REGISTRY", help="As given to regraft run --registry.")]
 Reason = Annotated[str, typer.Option(help="Why, for the log.")]

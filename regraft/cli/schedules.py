@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from regraft.cli.flags import Config, cloud_from, flags_for, settings_from
-from regraft.cloud import Cloud
+from regraft.escaping import printable
 from regraft.settings import Settings
-from regraft.text import printable
+from regraft.settings.cloud import Cloud
 
 Name = Annotated[str, typer.Argument(help="The schedule's name, like weekly.")]
 _WHERE = flags_for(Cloud, only=("project", "region", "endpoint"))
@@ -38,7 +38,7 @@ def apply(
 
 def _schedules(config: str | None, flags: dict[str, Any]) -> Any:
     cloud = cloud_from(config, flags)
-    from regraft.runners.schedules import Schedules
+    from regraft.runners.vertex_schedules import Schedules
 
     return Schedules(cloud)
 

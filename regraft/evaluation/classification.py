@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from regraft.documents import Value
 from regraft.evaluation.intervals import wilson
+from regraft.storage.documents import Value
 
 
 class ClassFigures(Value):
@@ -76,3 +76,8 @@ def score(
         labels=labels,
         confusion_matrix=matrix.tolist(),
     )
+
+
+def measure(class_weights: bool) -> str:
+    """What heads and epochs are chosen by."""
+    return "balanced accuracy" if class_weights else "accuracy"

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from regraft.documents import Document, Value
+from regraft.storage.documents import Document, Value
 
 
 class Estimate(Value):

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from regraft import outputs, storage
-from regraft.documents import Document, Value
+from regraft import storage
 from regraft.errors import RegraftError
-from regraft.records.framing import read_records
+from regraft.records.tfrecord import read_records
+from regraft.storage import outputs
+from regraft.storage.documents import Document, Value
 
 
 class Shard(Value):

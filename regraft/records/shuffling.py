@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from regraft.records.framing import read_records
 from regraft.records.manifest import Split
+from regraft.records.tfrecord import read_records
 
 # Records were written in a random order, so a small buffer is enough to vary the batches.
 _BUFFER = 1024

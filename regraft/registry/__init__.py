@@ -1,10 +1,10 @@
 """Model versions, and which of them is current: in a folder, or in Vertex AI's Model Registry."""
 
 from regraft import storage
-from regraft.cloud import Cloud
 from regraft.errors import RegraftError
 from regraft.registry import addresses
 from regraft.registry.folder import Mark, Registry
+from regraft.settings.cloud import Cloud
 
 __all__ = ["Registry", "current_model", "existing", "named"]
 

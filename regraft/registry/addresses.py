@@ -5,8 +5,8 @@ import re
 import urllib.parse
 
 from regraft import storage
-from regraft.cloud import Cloud
 from regraft.errors import RegraftError
+from regraft.settings.cloud import Cloud
 
 _MODEL = re.compile(r"projects/([^/]+)/locations/([^/]+)/models/([^/?]*)(?:\?(.*))?")
 _SHORT = "vertex://"

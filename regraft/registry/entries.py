@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from regraft.documents import Document, Value
+from regraft.storage.documents import Document, Value
 
 _RESTORE = "Restore it from a copy, or start a new registry."
 

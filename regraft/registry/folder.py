@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from regraft import storage
-from regraft.documents import Document
 from regraft.errors import RegraftError
 from regraft.registry.entries import Entry, History, Version
+from regraft.storage.documents import Document
 
 
 class Mark(Document):

@@ -4,10 +4,10 @@ import getpass
 from typing import Any
 
 from regraft.errors import RegraftError, some
+from regraft.escaping import printable
 from regraft.model_card import ModelCard
 from regraft.registry.entries import Entry, History
 from regraft.registry.folder import Registry
-from regraft.text import printable
 
 
 def promote(registry: Registry, number: int, reason: str = "") -> Entry:

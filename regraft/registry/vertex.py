@@ -9,12 +9,12 @@ from typing import Any
 from google.api_core import exceptions
 from google.cloud import aiplatform_v1
 
-from regraft import progress, storage, vertex_api
-from regraft.cloud import Cloud
+from regraft import progress, storage, vertex_client
 from regraft.errors import RegraftError, describe
 from regraft.model_card import ModelCard
 from regraft.registry.entries import Entry, History
 from regraft.registry.folder import Registry
+from regraft.settings.cloud import Cloud
 
 _ARTIFACT = re.compile(r"(gs://.+)/versions/(\d+)/model/?")
 _SCHEMAS = "gs://google-cloud-aiplatform/schema/modelevaluation"
@@ -25,8 +25,8 @@ _UPLOAD_SECONDS = 3600
 class VertexRegistry(Registry):
     def __init__(self, model: str, cloud: Cloud) -> None:
         self._cloud, self._id = cloud, model
-        self._client = vertex_api.connect("Model", cloud)
-        self.name = f"{vertex_api.location(cloud)}/models/{model}"
+        self._client = vertex_client.connect("Model", cloud)
+        self.name = f"{vertex_client.location(cloud)}/models/{model}"
         if uploaded := self._uploaded():
             homes = (_ARTIFACT.fullmatch(version.artifact_uri) for version in uploaded)
             if not (home := next(filter(None, homes), None)):
@@ -41,8 +41,8 @@ class VertexRegistry(Registry):
             )
 
     def _uploaded(self) -> list[Any]:
-        with vertex_api.asking(self._cloud), contextlib.suppress(exceptions.NotFound):
-            return list(self._client.list_model_versions(name=self.name, **vertex_api.patiently()))
+        with vertex_client.asking(self._cloud), contextlib.suppress(exceptions.NotFound):
+            return list(self._client.list_model_versions(name=self.name, **vertex_client.patiently()))
         return []
 
     def _number(self, version: Any) -> int | None:
@@ -111,11 +111,11 @@ class VertexRegistry(Registry):
             known = {
                 self._number(found): f"{self.name}@{found.version_id}" for found in reversed(self._uploaded())
             }
-            with vertex_api.asking(self._cloud):
+            with vertex_client.asking(self._cloud):
                 if history.number not in known:
                     known[history.number] = self._upload(history, history.number, first=not known)
                 self._client.merge_version_aliases(
-                    name=known[history.number], version_aliases=["default"], **vertex_api.patiently()
+                    name=known[history.number], version_aliases=["default"], **vertex_client.patiently()
                 )
             # After another run's entry, that run's alias may just have been undone; the next round mends it.
             if super().history().length == length:
@@ -126,10 +126,10 @@ class VertexRegistry(Registry):
     def _complete(self, history: History, number: int, uploaded: str) -> None:
         """None of this may hold up a rollback. The next entry tries again."""
         try:
-            with vertex_api.asking(self._cloud):
+            with vertex_client.asking(self._cloud):
                 if uploaded or ModelCard.is_in(f"{self.folder_of(number)}/model"):
                     self._import_evaluation(number, uploaded or self._upload(history, number, first=False))
-        except (vertex_api.VertexError, FileNotFoundError, ValueError, KeyError) as error:
+        except (vertex_client.VertexError, FileNotFoundError, ValueError, KeyError) as error:
             progress.note(f"Warning: version {number} is not complete on Vertex AI. {describe(error)}")
 
     def _upload(self, history: History, number: int, first: bool) -> str:
@@ -146,7 +146,7 @@ class VertexRegistry(Registry):
             version_description=f"{entry.outcome}: {' '.join(entry.reasons)}"[:1000],
             encryption_spec=self._cloud.encryption_key and {"kms_key_name": self._cloud.encryption_key},
         )
-        request = {"parent": vertex_api.location(self._cloud), "model": model}
+        request = {"parent": vertex_client.location(self._cloud), "model": model}
         request |= {"model_id": self._id} if first else {"parent_model": self.name}
         try:
             done = self._client.upload_model(request, timeout=120).result(_UPLOAD_SECONDS)

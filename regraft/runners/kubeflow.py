@@ -11,10 +11,10 @@ import kfp
 import kfp_server_api
 import urllib3
 
-from regraft.cloud import Cloud
 from regraft.errors import RegraftError
-from regraft.runners.compiling import Compiled
+from regraft.runners.compile import Compiled
 from regraft.runners.service import State, Status
+from regraft.settings.cloud import Cloud
 
 TOKEN_VARIABLE = "REGRAFT_KUBEFLOW_TOKEN"
 _STATES: dict[str, State] = {

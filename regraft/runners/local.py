@@ -10,14 +10,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from regraft import outputs, progress, storage
+from regraft import progress, storage
 from regraft.errors import RegraftError
-from regraft.evaluation import results
+from regraft.evaluation import run_outputs
 from regraft.progress import Event
 from regraft.registry import addresses
-from regraft.runners import driver
-from regraft.runners.compiling import FAILURE_FILE, compiled
+from regraft.runners import kfp_local
+from regraft.runners.compile import FAILURE_FILE, compiled
 from regraft.settings import Settings
+from regraft.storage import outputs
 
 _EVENTS, _LOG = "events.jsonl", "run.log"
 
@@ -44,25 +45,25 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
     ):
         environment["NO_GCE_CHECK"] = "true"
     with storage.locked(str(work / ".regraft-lock"), settings.out), contextlib.ExitStack() as stack:
-        results.forget_verdict(settings.out)
-        storage.write_bytes(str(work / driver.PIPELINE_FILE), pipeline.yaml)
+        run_outputs.forget_verdict(settings.out)
+        storage.write_bytes(str(work / kfp_local.PIPELINE_FILE), pipeline.yaml)
         arguments = None
         if settings.on == "docker":
-            from regraft.runners import containers
+            from regraft.runners import docker
 
             with progress.shown_by(lambda event: None):
-                arguments = containers.run_arguments(settings, pipeline, work, environment)
-            stack.callback(containers.stop_all, work)
-        storage.write_bytes(str(work / driver.DOCKER_FILE), json.dumps(arguments).encode())
+                arguments = docker.run_arguments(settings, pipeline, work, environment)
+            stack.callback(docker.stop_all, work)
+        storage.write_bytes(str(work / kfp_local.DOCKER_FILE), json.dumps(arguments).encode())
         _execute(work, environment, show)
-        paths = json.loads((work / driver.OUTPUTS_FILE).read_bytes())
+        paths = json.loads((work / kfp_local.OUTPUTS_FILE).read_bytes())
     return Path(paths["records"]) if paths else None, work / _LOG
 
 
 def _execute(work: Path, environment: dict[str, str], show: Callable[[Event], None]) -> None:
     events_path, log_path = work / _EVENTS, work / _LOG
     events_path.write_bytes(b"")
-    command = [sys.executable, "-P", "-m", driver.__name__, str(work)]
+    command = [sys.executable, "-P", "-m", kfp_local.__name__, str(work)]
     seen: list[Event] = []
     with (
         log_path.open("ab") as log,

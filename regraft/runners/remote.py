@@ -10,15 +10,16 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from regraft import fingerprints, progress, storage
+from regraft import progress, storage
 from regraft.errors import RegraftError, some
-from regraft.evaluation import results
+from regraft.evaluation import run_outputs
 from regraft.progress import Event
 from regraft.registry import addresses
 from regraft.runners import staging
-from regraft.runners.compiling import FAILURE_FILE, Compiled, compiled
+from regraft.runners.compile import FAILURE_FILE, Compiled, compiled
 from regraft.runners.service import Service, State
 from regraft.settings import Settings
+from regraft.storage import fingerprints
 
 _NEEDS = {
     "vertex": ("project", "region", "bucket", "service_account", "image"),
@@ -118,12 +119,12 @@ def run(settings: Settings, wait: bool) -> tuple[str, str]:
     """Returns where the results are, or will be, and the address of the run's page."""
     planned = plan(settings)
     service = _service(settings)
-    results.refuse_unfit_folder(planned.folder)
+    run_outputs.refuse_unfit_folder(planned.folder)
     staging.upload(planned.uploads)
     failure = f"{planned.folder}/work/{FAILURE_FILE}"
     storage.remove(failure)
     for folder in (planned.folder, settings.out):
-        results.forget_verdict(folder)
+        run_outputs.forget_verdict(folder)
     name = (
         f"regraft-{planned.name}-{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
     )
@@ -136,10 +137,10 @@ def run(settings: Settings, wait: bool) -> tuple[str, str]:
         with contextlib.suppress(FileNotFoundError):
             error = storage.read_bytes(failure).decode()
         if planned.folder != settings.out:
-            results.fetch_verdict(planned.folder, settings.out)
+            run_outputs.fetch_verdict(planned.folder, settings.out)
         raise RegraftError(f"{error}\nThe logs are at {page}")
     if planned.folder != settings.out:
-        results.fetch(planned.folder, settings.out)
+        run_outputs.fetch(planned.folder, settings.out)
     return settings.out, page
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from regraft.runners.compiling import Compiled
+from regraft.runners.compile import Compiled
 
 State = Literal["waiting", "running", "succeeded", "reused", "failed"]
 

@@ -7,14 +7,15 @@ import os
 import socket
 from collections.abc import Mapping
 
-from regraft import fingerprints, progress, storage
+from regraft import progress, storage
 from regraft.checkpoints import locate
-from regraft.images.sources import naming
-from regraft.listing import Listing
+from regraft.data.listing import Listing
 from regraft.parallel import ordered_map
-from regraft.runners.compiling import task_of
+from regraft.runners.compile import task_of
 from regraft.settings import FILE_SETTINGS, LIST_SETTINGS, Settings
-from regraft.task import list_data, task_named
+from regraft.storage import fingerprints
+from regraft.tasks import list_data, task_named
+from regraft.tasks.images.sources import label_names
 
 # For each folder in the bucket: the local file, or the content, of each name in it.
 Uploads = dict[str, dict[str, str | bytes]]
@@ -52,7 +53,7 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
                 )
             elif not storage.is_remote(path):  # a pattern of records, with any labels file beside them
                 names = [file.name for file in listing.files if file.source == index]
-                names += naming.files_beside(source.folder)
+                names += label_names.files_beside(source.folder)
                 names += {"dataset_info.json"}.intersection(storage.names_in(source.folder))
                 changes[name] = staged(path, {file: f"{source.folder}/{file}" for file in names})
     for name in FILE_SETTINGS:

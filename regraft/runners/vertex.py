@@ -5,10 +5,10 @@ from typing import Any
 import yaml
 from google.cloud import aiplatform_v1
 
-from regraft import vertex_api
-from regraft.cloud import Cloud
-from regraft.runners.compiling import Compiled
+from regraft import vertex_client
+from regraft.runners.compile import Compiled
 from regraft.runners.service import State, Status
+from regraft.settings.cloud import Cloud
 
 _STATES: dict[str, State] = {
     "RUNNING": "running",
@@ -38,23 +38,23 @@ def pipeline_job(cloud: Cloud, pipeline: Compiled, name: str, root: str) -> Any:
 class Vertex:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud, self._job = cloud, ""
-        self._client = vertex_api.connect("Pipeline", cloud)
+        self._client = vertex_client.connect("Pipeline", cloud)
 
     def submit(self, pipeline: Compiled, name: str, root: str) -> str:
         cloud, job = self._cloud, pipeline_job(self._cloud, pipeline, name, root)
-        with vertex_api.asking(cloud):
+        with vertex_client.asking(cloud):
             self._job = self._client.create_pipeline_job(
-                parent=vertex_api.location(cloud), pipeline_job=job, pipeline_job_id=name, timeout=120
+                parent=vertex_client.location(cloud), pipeline_job=job, pipeline_job_id=name, timeout=120
             ).name
         return f"https://console.cloud.google.com/vertex-ai/locations/{cloud.region}/pipelines/runs/{name}?project={cloud.project}"
 
     def status(self) -> Status:
-        with vertex_api.asking(self._cloud):
-            job = self._client.get_pipeline_job(name=self._job, **vertex_api.patiently())
+        with vertex_client.asking(self._cloud):
+            job = self._client.get_pipeline_job(name=self._job, **vertex_client.patiently())
         tasks = list(job.job_detail.task_details)
         error = "\n".join(dict.fromkeys(filter(None, (item.error.message for item in (*tasks, job)))))
         if "quota" in error.lower() or "RESOURCE_EXHAUSTED" in error:
-            error += f"\n{vertex_api.quota_remedy(self._cloud)}"
+            error += f"\n{vertex_client.quota_remedy(self._cloud)}"
         elif "permission" in error.lower():
             error += f"\nregraft run --dry-run lists the roles that {self._cloud.service_account} needs."
         return Status(_state(job), {task.task_name: _state(task) for task in tasks}, error)

@@ -18,8 +18,8 @@ from typing import Any, BinaryIO
 from regraft.errors import RegraftError
 from regraft.parallel import T, U, ordered_map
 from regraft.storage import local
-from regraft.storage.basics import CONNECTIONS, Entry, StorageError, TooLargeError
 from regraft.storage.local import locked
+from regraft.storage.types import CONNECTIONS, Entry, StorageError, TooLargeError
 
 __all__ = ["CONNECTIONS", "Entry", "StorageError", "TooLargeError", "locked"]
 
@@ -62,7 +62,7 @@ def _store(path: str) -> Any:
     if not is_remote(path):
         return local
     # Imported on first use: their clients take longer to load than a local count takes to run.
-    return importlib.import_module(f"regraft.storage.{'buckets' if is_bucket(path) else 'web'}")
+    return importlib.import_module(f"regraft.storage.{'gcs' if is_bucket(path) else 'web'}")
 
 
 def stat(path: str) -> Entry | None:

@@ -17,9 +17,9 @@ from pathlib import Path
 from stat import S_ISLNK
 from typing import IO, Any
 
-from regraft import fingerprints, storage
+from regraft import storage
 from regraft.errors import RegraftError
-from regraft.storage import cache
+from regraft.storage import cache, fingerprints
 
 MAX_FILES = 2_000_000
 # Photos and weights hardly shrink, so only a bomb comes near this. A small archive may always grow to the

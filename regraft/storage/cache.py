@@ -5,9 +5,10 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from regraft import fingerprints, progress, storage
+from regraft import progress, storage
 from regraft.errors import RegraftError
 from regraft.parallel import ordered_map
+from regraft.storage import fingerprints
 
 
 def place(kind: str, *key: object) -> Path:

@@ -9,7 +9,7 @@ from stat import S_ISREG
 from typing import BinaryIO
 
 from regraft.errors import RegraftError
-from regraft.storage.basics import Entry
+from regraft.storage.types import Entry
 
 # The errors that say something about the file. Any other is a fault of the disk or the mount.
 NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)

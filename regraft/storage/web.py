@@ -11,7 +11,7 @@ from typing import BinaryIO, TypeVar
 import requests
 import urllib3
 
-from regraft.storage.basics import CONNECTIONS, Entry, StorageError, gave_up, retry_seconds
+from regraft.storage.types import CONNECTIONS, Entry, StorageError, gave_up, retry_seconds
 
 T = TypeVar("T")
 

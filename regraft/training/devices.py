@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from regraft.cloud import GPUS_VARIABLE
 from regraft.errors import RegraftError
-from regraft.task import Devices
+from regraft.settings.cloud import GPUS_VARIABLE
+from regraft.training.protocol import Devices
 
 
 def has_gpu() -> bool:

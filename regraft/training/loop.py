@@ -8,8 +8,8 @@ import tensorflow as tf
 from regraft import progress
 from regraft.errors import RegraftError
 from regraft.model_card import Epoch, Score
-from regraft.task import Devices, Job
 from regraft.training.devices import from_chief
+from regraft.training.protocol import Devices, Job
 from regraft.training.resume import Position, ResumeState
 from regraft.training.step import Stepper
 

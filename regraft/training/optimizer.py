@@ -7,7 +7,7 @@ from typing import Any, Literal
 import keras
 from keras import ops
 
-from regraft.task import Recipe
+from regraft.training.protocol import Recipe
 
 
 class _Schedule(keras.optimizers.schedules.LearningRateSchedule):

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from regraft.task import Batch, Devices, Job
+from regraft.training.protocol import Batch, Devices, Job
 
 _CLIP_NORM = 1.0
 

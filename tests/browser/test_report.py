@@ -11,13 +11,13 @@ import pytest
 from pictures import speckled, write_files
 
 from regraft import registry
-from regraft.evaluation.evaluate import evaluate
-from regraft.evaluation.report import write_report
-from regraft.images.audit import audit
-from regraft.images.classifier import fit_classifier
-from regraft.images.extract import extract_features
-from regraft.retraining.promote import promote
 from regraft.settings import ClassifierOptions, GateOptions
+from regraft.steps.evaluate import evaluate
+from regraft.steps.promote import promote
+from regraft.steps.report import write_report
+from regraft.tasks.images.features.audit import audit
+from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features.linear_probe import fit_classifier
 
 ODD = ["<b>", "=1+1", "\"><img src=x onerror='alert(1)'>", "a_very_long_label_" * 6]
 MEASURE = """<script>onload = () => {

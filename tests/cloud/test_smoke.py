@@ -5,8 +5,8 @@ import os
 import pytest
 
 import regraft
-from regraft.images.digits import write_digits
-from regraft.settings_file import read_settings_file
+from regraft.runners.demo import write_digits
+from regraft.settings.file import read_settings_file
 
 
 @pytest.mark.skipif(

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from regraft import RegraftError
-from regraft.runners.containers import client
+from regraft.runners.docker import client
 
 ROOT = Path(__file__).parents[2]
 BASE = "regraft-test-base:1"

@@ -8,12 +8,12 @@ import uuid
 import numpy as np
 import pytest
 
-from regraft.images import export
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import TrainingOptions
-from regraft.task import Start
-from regraft.training.fine_tune import fine_tune
+from regraft.steps.fine_tune import fine_tune
+from regraft.tasks.images.model import export
+from regraft.training.protocol import Start
 
 OPTIONS = {"epochs": 6, "patience": 6, "batch_size": 4, "augmentation": "none", "learning_rate": 1e-3}
 # The component itself, under a profiler that notes the name of each record as it is parsed for a batch.

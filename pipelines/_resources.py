@@ -1,0 +1,80 @@
+"""Gives each step its image and its machine. Both are fixed when a pipeline is compiled."""
+
+from typing import Any
+
+from regraft import components
+from regraft.components._step import IMAGE, step
+from regraft.progress import FAILURE_VARIABLE
+from regraft.settings.cloud import GPUS_VARIABLE, Cloud, Machine, Platform
+
+
+class Steps:
+    """Stands in for `regraft.components` inside a pipeline, and remembers what it placed."""
+
+    def __init__(
+        self,
+        cloud: Cloud | None = None,
+        platform: Platform = "local",
+        on_beam: bool = False,
+        failure_file: str = "",
+    ) -> None:
+        self._cloud, self._platform = cloud or Cloud(), platform
+        self._on_beam, self._failure_file = on_beam, failure_file
+        self.placed: dict[str, tuple[Machine, str]] = {}
+
+    def image(self) -> str:
+        """The container that trains, if one does."""
+        return "" if self._platform == "local" else self.placed.get("fine_tune", self.placed["evaluate"])[1]
+
+    def __getattr__(self, name: Any) -> Any:
+        component = getattr(components, name)
+        machine = self._cloud.machine(name, self._platform, self._on_beam)
+        default = IMAGE + "-gpu" * bool(machine.gpus)
+        image = (machine.gpus and self._cloud.gpu_image) or self._cloud.image or default
+        self.placed[name] = machine, image
+        if self._platform == "local":
+            return component
+        variables = {GPUS_VARIABLE: str(machine.gpus or ""), FAILURE_VARIABLE: self._failure_file}
+        variables = {key: value for key, value in variables.items() if value}
+        component = step(component.python_func, image)
+        if machine.is_custom_job:
+            return self._custom_job(component, machine, variables)
+        return lambda **arguments: _sized(component(**arguments), machine, variables)
+
+    def _custom_job(self, component: Any, machine: Machine, variables: dict[str, str]) -> Any:
+        from google_cloud_pipeline_components.v1.custom_job import create_custom_training_job_from_component
+
+        cloud = self._cloud
+        # It is a job of its own, so it inherits none of these from the pipeline's.
+        job = create_custom_training_job_from_component(
+            component,
+            replica_count=machine.workers,
+            machine_type=machine.machine_type,
+            accelerator_type=machine.accelerator or "",
+            accelerator_count=machine.gpus or 1,
+            boot_disk_type="hyperdisk-balanced"
+            if str(machine.machine_type).startswith(("a3-ultra", "a4"))
+            else "pd-ssd",
+            boot_disk_size_gb=machine.disk_gb or 100,
+            strategy="SPOT" if machine.spot else "STANDARD",
+            # Workers can only start again together.
+            restart_job_on_worker_restart=machine.workers > 1,
+            service_account=cloud.service_account or "",
+            network=cloud.network or "",
+            encryption_spec_key_name=cloud.encryption_key or "",
+            labels=cloud.labels,
+            env=[{"name": name, "value": value} for name, value in variables.items()],
+        )
+        return lambda **arguments: job(**arguments, project=cloud.project or "", location=cloud.region or "")
+
+
+def _sized(task: Any, machine: Machine, variables: dict[str, str]) -> Any:
+    if machine.cpus:
+        task.set_cpu_limit(str(machine.cpus))
+    if machine.memory_gb:
+        task.set_memory_limit(f"{machine.memory_gb}G")
+    if machine.gpus:
+        task.set_accelerator_type(machine.accelerator).set_accelerator_limit(machine.gpus)
+    for name, value in variables.items():
+        task.set_env_variable(name, value)
+    return task

@@ -1,0 +1,177 @@
+"""Finds a Keras model's heads in its graph, and cuts them off."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from regraft.checkpoints.heads import AUXILIARY, HEAD, HEAD_WORD
+from regraft.checkpoints.types import Heads, Tensor
+from regraft.errors import RegraftError, some
+
+FILE = "backbone.keras"
+# The mark travels in the model's name, so that it holds when the file is moved.
+_MARK = "_headless"
+_SCORES = ("softmax", "log_softmax", "logsoftmax", "sigmoid")
+_POOLS = (keras.layers.GlobalAveragePooling2D, keras.layers.GlobalMaxPooling2D)
+# All that may stand between a head and its output. After anything else, a layer is taken for a hidden one.
+_NEUTRAL = ("linear", "reshape", "flatten", "dropout", "identity", "cast", "squeeze")
+_JOINS = (keras.layers.Concatenate, keras.layers.Average)
+
+# Why each weight goes, by its id, and the head's width.
+_Found = tuple[dict[int, str], int]
+
+
+class KerasSource:
+    def __init__(self, model: keras.Model, architecture: str = "") -> None:
+        if not _has_graph(model):
+            raise RegraftError(
+                f'The Keras model "{model.name}" has no graph of layers to cut.\n'
+                "Save a Functional model, or a Sequential one that starts with keras.Input."
+            )
+        self._model, self._architecture = model, architecture or model.name.removesuffix(_MARK)
+        named = {id(variable): (name, variable) for name, variable in _named_weights(model)}
+        self._names = {key: name for key, (name, _) in named.items()}
+        self.tensors = [Tensor(name, tuple(variable.shape)) for name, variable in named.values()]
+
+    def heads(self, weights: list[Tensor]) -> Heads:
+        found = None if self._model.name.endswith(_MARK) else _heads(self._model)
+        reasons, classes = found or ({}, None)
+        return Heads(self._architecture, {self._names[key]: why for key, why in reasons.items()}, classes)
+
+    def write(self, kept: dict[str, str], folder: str) -> str:
+        dropped = {key for key, name in self._names.items() if name not in kept}
+        body = _cut(self._model, dropped)
+        left = {self._names[id(variable)] for variable in body.weights} if body else set()
+        if not body or left != kept.keys():
+            raise RegraftError(
+                f"A Keras model can lose only whole layers, from its end; {some(sorted(kept.keys() - left))} "
+                "would be cut off too.\nAdd those to --drop, or drop less."
+            )
+        body.name = self._model.name.removesuffix(_MARK) + _MARK
+        body.save(f"{folder}/{FILE}")
+        return FILE
+
+
+def _graph(model: keras.Model) -> Any:
+    return getattr(model, "_functional", model)
+
+
+def _has_graph(operation: Any) -> bool:
+    return isinstance(operation, keras.Model) and hasattr(_graph(operation), "_nodes_by_depth")
+
+
+def _named_weights(layer: keras.Layer, path: str = "") -> Iterator[tuple[str, keras.Variable]]:
+    inner = layer._flatten_layers(include_self=False, recursive=False)
+    below = {id(variable) for child in inner for variable in child.weights}
+    yield from ((path + variable.name, variable) for variable in layer.weights if id(variable) not in below)
+    for child in inner:
+        yield from _named_weights(child, f"{path}{child.name}/")
+
+
+def _producer(tensor: Any) -> tuple[Any, list[Any]]:
+    operation, node, _ = tensor._keras_history
+    return operation, operation._inbound_nodes[node].input_tensors
+
+
+def _ids(operation: Any) -> frozenset[int]:
+    return frozenset(map(id, getattr(operation, "weights", ())))
+
+
+def _upstream(model: keras.Model) -> dict[int, frozenset[int]]:
+    """For each tensor in the graph, the weights and inputs that it depends on."""
+    reach = {id(tensor): frozenset([id(tensor)]) for tensor in model.inputs}
+    by_depth = _graph(model)._nodes_by_depth
+    for node in (node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]):
+        weights = _ids(node.operation).union(*(reach.get(id(tensor), ()) for tensor in node.input_tensors))
+        reach |= {id(tensor): weights for tensor in node.outputs if id(tensor) not in reach}
+    return reach
+
+
+def _heads(model: keras.Model) -> _Found | None:
+    """The weights of every head, and the main one's width. None if no output ends in a head."""
+    reach, weights = _upstream(model), {id(variable): variable for variable in model.weights}
+    found = {id(output): head for output in model.outputs if (head := _head_under(output))}
+    tasks = [out for out in model.outputs if "aux" not in _producer(out)[0].name.lower()] or model.outputs
+    if not (headed := [output for output in tasks if id(output) in found]):
+        return None
+    main = max(headed, key=lambda output: len(reach[id(output)]))
+    shared = frozenset.intersection(*(reach[id(output)] for output in tasks))
+    own = reach[id(main)] - shared - found[id(main)][0].keys()
+    # Outputs that part after the last convolution are tasks on one body; an earlier one is auxiliary.
+    if len(tasks) > 1 and not any(len(weights[key].shape) > 2 for key in own & weights.keys()):
+        reasons = {key: HEAD for output in tasks for key in reach[id(output)] - shared if key in weights}
+        main, body = headed[0], shared
+    else:
+        reasons, body = {}, reach[id(main)]
+    reasons |= found[id(main)][0]
+    return dict.fromkeys(weights.keys() - body, AUXILIARY) | reasons, found[id(main)][1]
+
+
+def _function_of(operation: Any) -> str:
+    activation = getattr(operation, "activation", None)
+    return str(getattr(activation, "__name__", type(operation).__name__)).lower()
+
+
+def _head_under(tensor: Any, scored: bool = False, pooled: bool = False) -> _Found | None:
+    """A head is a last Dense layer or 1x1 convolution. `scored` says that a softmax or sigmoid follows."""
+    operation, inputs = _producer(tensor)
+    function = _function_of(operation)
+    scored, pooled = scored or function in _SCORES, pooled or isinstance(operation, _POOLS)
+    own = dict.fromkeys(_ids(operation), HEAD)
+    if _has_graph(operation) and own:
+        return _heads(operation)
+    pointwise = isinstance(operation, keras.layers.Conv2D) and operation.kernel_size == (1, 1)
+    if pointwise or isinstance(operation, keras.layers.Dense):
+        is_vector = pooled or all(side == 1 for side in tensor.shape[1:-1])
+        plain = function == "linear" and (is_vector or HEAD_WORD.fullmatch(operation.name))
+        return (own, int(tensor.shape[-1])) if scored or plain else None
+    if isinstance(operation, _JOINS):
+        branches = [_head_under(each, scored, pooled) for each in inputs]
+        heads = [head for head in branches if head]
+        # Joined linear layers are as likely to be features, so it takes a score to tell.
+        is_scored = scored or all(_function_of(_producer(each)[0]) in _SCORES for each in inputs)
+        if len(heads) < len(branches) or not is_scored:
+            return None
+        return {key: why for head in heads for key, why in head[0].items()}, int(tensor.shape[-1])
+    if own:
+        passes = scored and isinstance(operation, keras.layers.BatchNormalization)
+    else:
+        passes = scored or function in _NEUTRAL or isinstance(operation, _POOLS) or _has_graph(operation)
+    below = _head_under(inputs[0], scored, pooled) if passes and len(inputs) == 1 else None
+    return below and (below[0] | own, below[1])
+
+
+def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
+    """The largest model, from the same inputs, that uses none of the dropped weights."""
+    reach = _upstream(model)
+    ends: dict[int, tuple[Any, frozenset[int]]] = {}
+    # Once each, so that a model which is called twice stays one.
+    cut_nested = functools.cache(lambda nested: _cut(nested, dropped))
+    seen, stack = set(), list(reversed(model.outputs))
+    while stack:
+        tensor = stack.pop()
+        if id(tensor) in seen:
+            continue
+        seen.add(id(tensor))
+        operation, inputs = _producer(tensor)
+        below = frozenset().union(*(reach[id(each)] for each in inputs))
+        if not reach[id(tensor)] & dropped:
+            if isinstance(operation, keras.layers.Dropout):  # it belonged to the head
+                stack += inputs
+            else:
+                ends[id(tensor)] = tensor, reach[id(tensor)]
+        elif _has_graph(operation) and not below & dropped and (inner := cut_nested(operation)):
+            ends[id(tensor)] = inner(keras.tree.pack_sequence_as(inner.input, inputs)), below | _ids(inner)
+        else:
+            stack += inputs
+    outputs: list[tuple[Any, frozenset[int]]] = []
+    # Where an auxiliary head branched off is no output.
+    for tensor, weights in sorted(ends.values(), key=lambda end: (-len(end[1]), len(end[0].shape))):
+        if not any(weights <= other for _, other in outputs):
+            outputs.append((tensor, weights))
+    tensors = [tensor for tensor, _ in outputs if not any(tensor is start for start in model.inputs)]
+    if not tensors:
+        return None
+    return keras.Model(_graph(model).input, tensors if len(tensors) > 1 else tensors[0], name=model.name)

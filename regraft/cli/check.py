@@ -1,0 +1,80 @@
+"""check."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from regraft.cli.console import library_noise_hidden, progress_shown
+from regraft.cli.flags import flags_for
+from regraft.cli.run import Config, settings_from
+from regraft.errors import RegraftError
+from regraft.escaping import printable
+from regraft.settings import DATA_FORMS, CheckOptions
+
+if TYPE_CHECKING:
+    from regraft.data.accounting import Account
+    from regraft.steps.check_inputs import Survey
+
+
+@flags_for(CheckOptions)
+def check(
+    data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,
+    config: Config = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    **flags: Any,
+) -> None:
+    """Read all the data, and show its classes, its splits and every problem. Trains nothing."""
+    from regraft.steps.check_inputs import survey
+
+    settings = settings_from(config, flags | {"data": data})
+    if not settings.data:
+        raise typer.BadParameter("give DATA, like: regraft check photos")
+    with library_noise_hidden() if settings.model else progress_shown(notes=False):
+        found = survey(settings)
+    print(json.dumps(_as_json(found)) if as_json else printable("\n".join(_lines(found))), flush=True)
+    if found.problems:
+        raise RegraftError("\n".join(found.problems))
+
+
+def _as_json(found: "Survey") -> dict[str, Any]:
+    account = found.account
+    counts = account and {
+        "rows": account.rows,
+        "written": account.written,
+        "labels": account.labels,
+        "splits": {
+            name: {"records": len(rows), "per_label": account.per_label(name)}
+            for name, rows in account.splits.items()
+        },
+        "duplicates": [{"file": copy.name, "identical_to": kept.name} for copy, kept in account.duplicates],
+        "rejected": [item.model_dump() for item in account.rejections],
+        "warnings": account.warnings,
+    }
+    return (counts or {}) | {"model": found.model or None, "problems": found.problems}
+
+
+def _lines(found: "Survey") -> list[str]:
+    lines = [f"{s.location}: {s.about}" for s in (found.listing.sources if found.listing else [])]
+    lines += [f"Model: {found.model}"] * bool(found.model)
+    if (account := found.account) and found.listing:
+        ignored = f"; {found.listing.ignored:,} other files ignored" * bool(found.listing.ignored)
+        lines += [account.accounting() + ignored, "", *_table(account)]
+        for title, items in (
+            ("Rejected", [item.line() for item in account.rejections]),
+            ("Duplicates", [f"{copy.name} is identical to {kept.name}" for copy, kept in account.duplicates]),
+            ("Warnings", account.warnings),
+        ):
+            lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
+    return lines + ["", "Nothing here would stop a run."] * (not found.problems)
+
+
+def _table(account: "Account") -> list[str]:
+    counts = {name: account.per_label(name) for name in account.splits}
+    rows = [(label, [found.get(label, 0) for found in counts.values()]) for label in account.labels if label]
+    rows.append(("in total", [len(members) for members in account.splits.values()]))
+    # The label comes last, where its width cannot push the numbers out of line.
+    return [
+        "".join(f"{name:>12}" for name in counts),
+        *("".join(f"{number:>12,}" for number in numbers) + f"  {label}" for label, numbers in rows),
+    ]

@@ -1,0 +1,100 @@
+"""evaluate, predict and extract."""
+
+import json
+import os
+from typing import Annotated, Any
+
+import typer
+
+from regraft.cli.console import library_noise_hidden
+from regraft.cli.flags import flags_for, given
+from regraft.escaping import printable
+from regraft.settings import DATA_FORMS, EvaluateOptions, ExtractOptions, PredictOptions
+
+ModelArgument = Annotated[
+    str, typer.Argument(help="A model folder, a registry, or a checkpoint trained for question answering.")
+]
+
+
+@flags_for(EvaluateOptions)
+def evaluate(
+    model: ModelArgument,
+    data: Annotated[str, typer.Argument(help=DATA_FORMS)],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the scores and the report.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
+    **flags: Any,
+) -> None:
+    """Score a trained model on all of DATA."""
+    options = EvaluateOptions(**given(flags))
+    with library_noise_hidden():
+        from regraft.evaluation.run_outputs import REPORT
+        from regraft.steps.evaluate import evaluate_on
+
+        evaluation = evaluate_on(model, data, out, options)
+    if as_json:
+        print(json.dumps(evaluation.metrics))
+    else:
+        print(printable(f"Scored: {evaluation.summary}\nReport: {os.path.join(out, REPORT)}"))
+
+
+@flags_for(PredictOptions)
+def predict(
+    model: ModelArgument,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="INPUT...", help="Images or folders of them; or SQuAD files."),
+    ] = None,
+    question: Annotated[str | None, typer.Option(help="One question, in place of a file.")] = None,
+    context: Annotated[str | None, typer.Option(help="The passage to answer it from.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object for each input.")] = False,
+    **flags: Any,
+) -> None:
+    """Label images, or answer questions, with a trained model."""
+    from regraft.inference.load import model_folder
+    from regraft.model_card import ModelCard
+    from regraft.tasks import task_named
+
+    if (question is None) != (context is None) or bool(inputs) == (question is not None):
+        raise typer.BadParameter("give INPUT, or else both --question and --context")
+    options = PredictOptions(**given(flags))
+    with library_noise_hidden():
+        folder = model_folder(model, options)
+        task = task_named(ModelCard.read(folder).task)
+        items = task.read_inputs(inputs or [{"question": question, "context": context}])
+        predictions = task.load(folder, options).predict(items)
+    for fields in map(task.describe_prediction, items, predictions):
+        name, answer, sureness = fields.values()
+        line = f"{name}\t{' '.join(answer.split())}\t{sureness:.3f}"
+        print(json.dumps(fields) if as_json else printable(line))
+
+
+@flags_for(ExtractOptions)
+def extract(
+    data: Annotated[str, typer.Argument(help=f"{DATA_FORMS} Labels are optional.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the features.")],
+    **flags: Any,
+) -> None:
+    """Write a frozen backbone's features, as TFRecords and for NumPy."""
+    options = ExtractOptions(**given(flags))
+    with library_noise_hidden():
+        from regraft.tasks.images.features.export_npz import ARRAYS, export_features
+
+        features = export_features(data, out, options)
+    count = sum(split.records for split in features.splits.values())
+    print(printable(f"Wrote the features of {count:,} images to {os.path.join(out, ARRAYS)}"))
+
+
+@flags_for(PredictOptions)
+def serve(
+    model: Annotated[str, typer.Argument(envvar="AIP_STORAGE_URI", help="A model, as for predict.")],
+    port: Annotated[int, typer.Option(envvar="AIP_HTTP_PORT", min=0, max=65535)] = 8080,
+    host: Annotated[
+        str, typer.Option(help="0.0.0.0 lets in other machines. There is no sign-in.")
+    ] = "127.0.0.1",
+    max_request_mb: Annotated[int, typer.Option(min=1, help="Larger requests are refused.")] = 16,
+    **flags: Any,
+) -> None:
+    """Answer HTTP requests in Vertex AI's format: POST /predict, GET /health."""
+    from regraft.inference import server
+
+    server.serve(model, host, port, PredictOptions(**given(flags)), max_request_mb << 20)

@@ -1,0 +1,160 @@
+"""run, demo and compile."""
+
+import dataclasses
+import json
+import os
+import shlex
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from regraft import storage
+from regraft.cli.flags import Config, flags_for, settings_from
+from regraft.escaping import printable
+from regraft.progress import duration
+from regraft.settings import DATA_FORMS, Mode, Settings
+from regraft.settings.cloud import Cloud, Platform
+
+
+@flags_for(Settings, Cloud)
+def run(
+    data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Folder for the results.")] = None,
+    config: Config = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the metrics and paths as JSON.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="In a cloud: follow the steps, and fetch the results.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="In a cloud: show the steps, machines and roles.")
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Train and evaluate a model: the whole pipeline.
+
+    Training settings that are left out are chosen for the model and the device, and printed.
+    """
+    settings = settings_from(config, flags | {"data": data, "out": out})
+    if not settings.data or not settings.out:
+        raise typer.BadParameter("give DATA and --out, like: regraft run photos --out runs/photos")
+    if dry_run:
+        _show_plan(settings, as_json)
+    else:
+        _run(settings, as_json, "INPUT", wait)
+
+
+def _show_plan(settings: Settings, as_json: bool) -> None:
+    from regraft.runners import remote
+
+    if settings.on not in remote.PLATFORMS:
+        raise typer.BadParameter(
+            "--dry-run needs --on vertex or kubeflow. To look at the data, use regraft check"
+        )
+    plan, roles = remote.plan(settings), remote.roles(settings)
+    steps = [(name, machine.describe(), image) for name, (machine, image) in plan.pipeline.steps.items()]
+    if as_json:
+        print(
+            json.dumps(
+                {
+                    "steps": steps,
+                    "roles": roles,
+                    "results": plan.folder,
+                    "parameters": plan.pipeline.parameters,
+                }
+            )
+        )
+        return
+    lines = [
+        "Steps:",
+        *(f"  {name:18}{machine:44}{image}" for name, machine, image in steps),
+        "Roles needed:",
+        *(f"  {who}: {role} on {what}" for who, role, what in roles),
+        *(f"Would stage {len(files):,} files in {folder}" for folder, files in plan.uploads.items()),
+        f"Results would go to {plan.folder}",
+    ]
+    print(printable("\n".join(lines)))
+
+
+def demo(
+    out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the results.")] = "runs/demo",
+    on: Annotated[Literal["local", "docker"], typer.Option(help="Where the steps run.")] = "local",
+    image: Annotated[str | None, typer.Option(help="With --on docker: the steps' image.")] = None,
+) -> None:
+    """Run the pipeline on built-in images of digits."""
+    print("Preparing the digits and a small pretrained backbone", file=sys.stderr)
+    from regraft.runners.demo import prepare_demo
+
+    settings = prepare_demo(out).model_copy(update={"on": on, "cloud": Cloud(image=image)})
+    _run(settings, False, _shown(Path(settings.data, "7", "0007.png")))
+
+
+def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> None:
+    from regraft.runners import remote
+    from regraft.runners import run as running
+
+    began = time.monotonic()
+    try:
+        result = running.run(settings, wait=wait)
+    except KeyboardInterrupt:
+        in_cloud = "Stopped watching. If the run was submitted, it goes on: cancel it on its page."
+        here = "Stopped. Run the same command again to go on from here."
+        print(in_cloud if settings.on in remote.PLATFORMS else here, file=sys.stderr)
+        raise typer.Exit(130) from None
+    if as_json:
+        print(json.dumps(dataclasses.asdict(result), default=str))
+        return
+    if not result.metrics and not result.verdict:
+        print(printable(f"Follow it at {result.log}\nThe model will be {result.model}"))
+        return
+    program = "regraft" if os.path.dirname(sys.argv[0]) in os.get_exec_path() else _shown(Path(sys.argv[0]))
+    print(f"\nFinished in {duration(time.monotonic() - began)}")
+    if result.metrics:
+        print(printable(f"Test {result.metrics['summary']}"))
+    if result.verdict:
+        reasons = "".join(f"\n  {reason}" for reason in result.verdict["reasons"])
+        print(
+            printable(f"Verdict: {result.verdict['outcome']} (version {result.verdict['version']}){reasons}")
+        )
+    for name, path in (("Model", result.model), ("Report", result.report), ("Log", result.log)):
+        print(f"{name + ':':8}{_shown(path)}")
+    if not result.verdict:
+        print(f"Try it: {program} predict {_shown(result.model)} {sample}")
+    elif result.verdict["current"]:
+        print(f"Try the current model: {program} predict {_shown(_registry(settings))} {sample}")
+
+
+def _registry(settings: Settings) -> Path | str:
+    from regraft.registry import addresses
+
+    address = addresses.spelt_out(
+        str(settings.registry),
+        settings.cloud.model_copy(update={"bucket": None, "image": None, "encryption_key": None}),
+    )
+    return Path(address) if os.path.isabs(address) else address
+
+
+def _shown(path: Path | str) -> str:
+    """A path that can be pasted into a shell."""
+    if isinstance(path, str):
+        return printable(shlex.quote(path))
+    path = path.absolute()
+    return printable(
+        shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+    )
+
+
+def compile(
+    out: Annotated[str, typer.Option(metavar="FILE", help="The YAML file to write.")],
+    config: Config = None,
+    mode: Annotated[Mode | None, typer.Option(help="Which graph. Default: fine-tune.")] = None,
+    task: Annotated[Literal["images", "qa"] | None, typer.Option(help="Default: told from the data.")] = None,
+    on: Annotated[Platform | None, typer.Option(help="Whose images and machines to name.")] = None,
+) -> None:
+    """Write the pipeline as KFP YAML, with the settings as its defaults."""
+    from regraft.runners.compile import compile_pipeline
+
+    compile_pipeline(settings_from(config, {"mode": mode, "task": task, "on": on}), storage.resolve(out))
+    print(printable(f"Wrote {out}"))

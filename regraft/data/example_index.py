@@ -1,0 +1,32 @@
+"""examples.json: the name, label and hash of every example, in the order of the records."""
+
+import json
+from collections.abc import Iterator
+from typing import ClassVar, Self
+
+from regraft.data.accounting import Account
+from regraft.escaping import printable
+from regraft.storage.documents import Document
+
+
+class Examples(Document):
+    FILE: ClassVar[str] = "examples.json"
+    HOLDS: ClassVar[str] = "a list of examples"
+
+    splits: dict[str, list[tuple[str, str, str]]]
+
+    @classmethod
+    def of(cls, account: Account) -> Self:
+        return cls.model_construct(
+            splits={
+                split: [(printable(row.name), row.label, row.digest) for row in rows]
+                for split, rows in account.splits.items()
+            }
+        )
+
+    def digests(self, *splits: str) -> Iterator[str]:
+        """Of the named splits, or of all."""
+        return (digest for split in splits or self.splits for _, _, digest in self.splits.get(split, ()))
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({"format_version": self.format_version, "splits": self.splits}).encode() + b"\n"

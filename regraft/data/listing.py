@@ -1,0 +1,106 @@
+"""The files that a data set refers to, at one moment."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from regraft import progress, storage
+from regraft.errors import RegraftError
+from regraft.parallel import ordered_map
+from regraft.storage import fingerprints
+from regraft.storage.documents import Document, Value
+
+
+class Source(Value):
+    """DATA, or the validation or test data beside it."""
+
+    location: str
+    about: str  # how it was read, for the user
+    # Where its files' paths start. With an archive, that is relative to the archive's top.
+    folder: str
+    archive: str = ""
+    archive_version: str = ""
+    layout: dict[str, Any] | None = None  # for files that hold many examples: the task's way to read them
+    names: dict[str, str] = {}  # noqa: RUF012  (of numeric labels; pydantic copies it)
+    names_are_lines: bool = False  # so that it is still open whether they count from 0 or 1
+    warnings: list[str] = []  # noqa: RUF012
+
+    def base(self) -> str:
+        """`folder`, as this machine reaches it."""
+        if not self.archive:
+            return self.folder
+        from regraft.storage import archives
+
+        top = archives.unpacked(self.archive)
+        if os.path.basename(top) != self.archive_version:
+            raise RegraftError(f"{self.archive} changed during the run. Run again.")
+        return os.path.normpath(os.path.join(top, self.folder))
+
+
+@dataclass(frozen=True, slots=True)
+class ListedFile:
+    name: str  # as the user knows it
+    label: str = ""
+    split: str = ""  # empty unless the user chose it
+    size: int = 0
+    version: str = ""
+    source: int = 0  # an index into Listing.sources
+    path: str = ""  # where it differs from the name
+    group: str = ""
+    line: int = 0  # in the list that names it
+    problem: str = ""
+
+    def location(self, base: str) -> str:
+        path = self.path or self.name
+        return path if storage.is_remote(path) else os.path.join(base, path)
+
+
+class Listing(Document):
+    FILE: ClassVar[str] = "listing.json"
+    HOLDS: ClassVar[str] = "a listing from check_inputs"
+
+    task: str
+    sources: list[Source]
+    files: list[ListedFile]
+    ignored: int
+
+    def locations(self) -> list[str]:
+        return [source.location for source in self.sources]
+
+    def fingerprint_of_rows(self) -> str:
+        """Of the names and labels alone, in any order."""
+        return fingerprints.of_values(sorted((file.name, file.label) for file in self.files))
+
+    def held_out(self) -> Self:
+        """All as test data, which a task may hold to less than it holds training data."""
+        return self.model_copy(
+            update={"files": [dataclasses.replace(file, split="test") for file in self.files]}
+        )
+
+    def with_versions(self) -> Self:
+        """Asks after the remote files that a list names, so that a changed one changes the listing."""
+
+        def ask(file: ListedFile) -> ListedFile:
+            entry = storage.stat(file.location("")) or storage.Entry("", 0, "missing")
+            progress.advance()
+            return dataclasses.replace(file, size=entry.size, version=entry.version)
+
+        files = list(self.files)
+        unknown = [n for n, file in enumerate(files) if not file.version and not file.problem]
+        with progress.meter("Checking remote files", len(unknown)):
+            asked = ordered_map(ask, (files[n] for n in unknown), storage.CONNECTIONS)
+            for index, file in zip(unknown, asked, strict=True):
+                files[index] = file
+        return self.model_copy(update={"files": files})
+
+    def save(self, work: str) -> str:
+        """Stores the listing under its own hash, so that its URI changes exactly when the data does."""
+        data = self.to_bytes()
+        folder = f"{work}/listings/{fingerprints.of_bytes(data)[:32]}"
+        storage.write_bytes(f"{folder}/{self.FILE}", data)
+        return folder
+
+    @classmethod
+    def is_in(cls, folder: str) -> bool:
+        return os.path.basename(os.path.dirname(folder)) == "listings" and super().is_in(folder)

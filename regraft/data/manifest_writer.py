@@ -1,0 +1,90 @@
+"""From an account of the rows to a folder of records: the manifest, and the lists of what was left out."""
+
+from regraft import progress, storage
+from regraft.data import accounting
+from regraft.data.accounting import Account
+from regraft.data.example_index import Examples
+from regraft.data.listing import Listing
+from regraft.errors import RegraftError
+from regraft.escaping import csv_bytes
+from regraft.records.manifest import Manifest, Split
+from regraft.records.sharding import plan_shards
+from regraft.settings import PreprocessOptions, WindowOptions
+from regraft.storage import fingerprints, outputs
+
+REJECTED, DUPLICATES, REPAIRED = LISTS = ("rejected.csv", "duplicates.csv", "repaired.csv")
+# Apart from rejected.csv, which belongs to whatever complete output the folder holds.
+_REJECTED_ON_FAILURE = "rejected-in-failed-run.csv"
+
+
+def _rejected(account: Account) -> bytes:
+    return csv_bytes(
+        ("file", "label", "reason", "where"),
+        ((r.file, r.label, r.reason, r.where) for r in account.rejections),
+    )
+
+
+def refuse_too_many_rejections(account: Account, options: PreprocessOptions, folder: str) -> None:
+    """Leaves the full list in the folder."""
+    try:
+        accounting.refuse_too_many_rejections(
+            account, options.max_rejected, f"{folder}/{_REJECTED_ON_FAILURE}"
+        )
+    except RegraftError:
+        outputs.add_file(folder, _REJECTED_ON_FAILURE, _rejected(account))
+        raise
+
+
+def plan(listing: Listing, account: Account, options: PreprocessOptions) -> Manifest:
+    """The manifest for one record for each row."""
+    splits = {
+        name: Split(
+            records=len(rows),
+            examples=len(rows),
+            shards=plan_shards(name, len(rows), sum(row.size for row in rows), options),
+            per_label=account.per_label(name),
+        )
+        for name, rows in account.splits.items()
+    }
+    return describe(listing, account, options, splits)
+
+
+def describe(
+    listing: Listing, account: Account, options: PreprocessOptions, splits: dict[str, Split]
+) -> Manifest:
+    contents = {name: [(row.digest, row.label) for row in rows] for name, rows in account.splits.items()}
+    ids = {row.label: row.source_id for rows in account.splits.values() for row in rows}
+    return Manifest(
+        task=listing.task,
+        labels=account.labels,
+        splits=splits,
+        rows=account.rows,
+        written=account.written,
+        duplicates=len(account.duplicates),
+        rejected=len(account.rejections),
+        ignored=listing.ignored,
+        fingerprint=fingerprints.of_values(contents),
+        rows_fingerprint=listing.fingerprint_of_rows(),
+        source_ids={label: number for label, number in sorted(ids.items()) if number is not None},
+        settings=options.only(PreprocessOptions).model_dump(exclude={"beam", *WindowOptions.model_fields}),
+        warnings=account.warnings,
+        first_rejections=account.rejections[:20],
+    )
+
+
+def finish(account: Account, manifest: Manifest, folder: str) -> None:
+    storage.write_bytes(f"{folder}/{REJECTED}", _rejected(account))
+    copies = ((copy.name, kept.name) for copy, kept in account.duplicates)
+    storage.write_bytes(f"{folder}/{DUPLICATES}", csv_bytes(("file", "identical_to"), copies))
+    Examples.of(account).write(folder)
+    manifest.write(folder)
+
+
+def announce(manifest: Manifest, about: str) -> None:
+    sizes = ", ".join(f"{name} {split.examples:,}" for name, split in manifest.splits.items())
+    progress.note(
+        manifest.accounting() + f"; {manifest.ignored:,} other files ignored" * bool(manifest.ignored)
+    )
+    progress.note(f"{sizes}; {about}")
+    for warning in manifest.warnings:
+        progress.note(f"Warning: {warning}")

@@ -1,0 +1,95 @@
+"""JSON objects, one on each line or in one array. Nested keys become columns named like a.b."""
+
+import collections
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from regraft.data.tables.table import (
+    LINE_END,
+    MAX_COLUMNS,
+    MAX_ROWS,
+    SEVERAL,
+    Table,
+    clean,
+    lines,
+    too_many_rows,
+)
+from regraft.errors import RegraftError, some
+
+_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//|```)[^\r\n]*)*+")
+
+
+def is_json(text: str) -> bool:
+    start = _BETWEEN.match(text)
+    return bool(start and re.match(r'\{\s*["}\']', text[start.end() :][:100]))
+
+
+def objects(text: str, shown: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
+    """Each top-level value with the line that it starts on."""
+    position, line = 0, 1
+    while (between := _BETWEEN.match(text, position)) and between.end() < len(text):
+        line += len(LINE_END.findall(between[0]))
+        try:
+            value, position = decoder.raw_decode(text, between.end())
+        except (ValueError, RecursionError) as error:
+            line += len(LINE_END.findall(text, between.end(), getattr(error, "pos", 0)))
+            cause = getattr(error, "msg", "it is nested too deeply")
+            raise RegraftError(
+                f"{shown}, line {line} is not valid JSON: {cause}. Mend or remove it."
+            ) from None
+        yield line, value
+        line += len(LINE_END.findall(text, between.end(), position))
+
+
+def read(text: str, shown: str) -> Table:
+    # An array may lie on one line, so there only the file's size is limited.
+    if not text.lstrip().startswith("[") and "\n" in text.strip():
+        collections.deque(lines(text, shown), maxlen=0)
+    columns: dict[str, int] = {}
+    rows = []
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+    for line, value in _unwrapped(objects(text, shown, decoder)):
+        if not isinstance(value, dict):
+            raise RegraftError(
+                f'{shown}, line {line} is not an object like {{"image": "1.jpg", "label": "cat"}}.'
+            )
+        cells: dict[int, list[str]] = {}
+        for name, leaf in _leaves(value, "", 0):
+            cells.setdefault(columns.setdefault(name, len(columns)), []).append(leaf)
+        if len(columns) > MAX_COLUMNS:
+            raise RegraftError(
+                f"{shown} has over {MAX_COLUMNS:,} keys ({some(columns, 3)}). "
+                f"Write one object for each image."
+            )
+        rows.append((line, [SEVERAL.join(cells.get(n, ())) for n in range(max(cells, default=-1) + 1)]))
+        if len(rows) > MAX_ROWS:
+            raise too_many_rows(shown)
+    return Table([row for row in rows if any(row[1])], "JSON", list(columns))
+
+
+def _unwrapped(values: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """A file that is one object around one list of objects stands for that list."""
+    first = list(itertools.islice(values, 2))
+    if len(first) == 1 and isinstance(whole := first[0][1], dict):
+        lists = [v for v in whole.values() if isinstance(v, list) and len(v) > 1 and isinstance(v[0], dict)]
+        first = [(first[0][0], item) for item in lists[0]] if len(lists) == 1 else first
+    return itertools.chain(first, values)
+
+
+def _leaves(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and depth < 8:
+        for inner, item in value.items():
+            yield from _leaves(item, f"{name}.{inner}" if name else inner, depth + 1)
+    elif isinstance(value, list) and depth < 8:
+        for item in value:
+            yield from _leaves(item, name, depth + 1)
+    elif isinstance(value, str):
+        # An escape can name half of a surrogate pair, which no file can hold.
+        yield name, clean(value.encode(errors="replace").decode())
+    elif isinstance(value, bool):
+        yield name, json.dumps(value)
+    else:
+        yield name, ""

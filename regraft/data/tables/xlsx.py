@@ -1,0 +1,85 @@
+"""Excel's .xlsx, with each cell as the text that Excel shows."""
+
+import datetime
+import io
+import re
+import warnings
+import zipfile
+from typing import Any
+
+from regraft.data.tables.table import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Rows, Table, clean, key, too_many_rows
+from regraft.errors import RegraftError, some
+
+
+def is_workbook(local_file: str) -> bool:
+    try:
+        with zipfile.ZipFile(local_file) as zipped:
+            return bool({"xl/workbook.xml", "META-INF/manifest.xml"} & set(zipped.namelist()))
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return False
+
+
+def read(data: bytes, shown: str, sheet: str | None, key_cell: re.Pattern[str]) -> Table:
+    sheets = _sheets(data, shown, sheet)
+    keyed = [name for name, rows in sheets.items() if any(any(map(key_cell.search, c)) for _, c in rows[:50])]
+    names = keyed or [name for name, rows in sheets.items() if rows] or [*sheets, ""][:1]
+    if len(names) > 1:
+        raise RegraftError(f"{shown} has several sheets that could be the list: {some(names)}. Give --sheet.")
+    return Table(sheets.get(names[0], []), f'sheet "{names[0]}"', is_sheet=True)
+
+
+def _sheets(data: bytes, shown: str, wanted: str | None) -> dict[str, Rows]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as zipped:
+            if (
+                sum(entry.file_size for entry in zipped.infolist() if "media/" not in entry.filename)
+                > MAX_BYTES
+            ):
+                raise RegraftError(
+                    f"{shown} unpacks to over {MAX_BYTES >> 20} MB, the limit. Save it as CSV."
+                )
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            sheets = [
+                sheet
+                for sheet in book.worksheets
+                if (key(sheet.title) == key(wanted) if wanted else sheet.sheet_state == "visible")
+            ]
+            if wanted and not sheets:
+                raise RegraftError(
+                    f'{shown} has no sheet "{wanted}". Give --sheet one of: {some(book.sheetnames)}.'
+                )
+            return {sheet.title: _rows(sheet, shown) for sheet in sheets}
+    except (RegraftError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl raises many kinds on a file that is not its own
+        raise RegraftError(
+            f"{shown} cannot be read as a workbook ({error}). Save it as .xlsx or CSV."
+        ) from None
+
+
+def _rows(sheet: Any, shown: str) -> Rows:
+    sheet.reset_dimensions()  # some writers state a wrong size, and the rest would be left out
+    rows = []
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        if number > MAX_ROWS:
+            raise too_many_rows(shown)
+        if any(cells := [_text(cell) for cell in row[:MAX_COLUMNS]]):
+            rows.append((number, cells))
+    return rows
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if value is None or cell.data_type == "e":  # such as #N/A, from a lookup that found no label
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float) and float(value).is_integer():
+        zeros = cell.number_format if re.fullmatch("0+", cell.number_format or "") else ""
+        return str(int(value)).zfill(len(zeros))
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return clean(str(value))

@@ -1,0 +1,59 @@
+"""The results of scoring a model."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pydantic
+
+from regraft.storage.documents import Document
+
+
+@dataclass(frozen=True)
+class Confusion:
+    labels: list[str]
+    counts: list[list[int]]  # a row per true label
+
+
+class Marks(Document):
+    """How a model did on each example, in the order of the records."""
+
+    FILE: ClassVar[str] = "marks.json"
+    HOLDS: ClassVar[str] = "an evaluation"
+
+    measure: str
+    baseline: str  # what a model that knows nothing would do, in words
+    points: list[float]  # from 0 to 100
+    baseline_points: list[float]
+    confidence: list[float]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]
+    summary: str
+    confusion: Confusion | None = None
+    marks: Marks | None = None
+    warning: str = ""
+
+    def headline(self) -> dict[str, float]:
+        """The finite single numbers, which are all that kfp's Metrics can carry."""
+        numbers = {name: value for name, value in self.metrics.items() if isinstance(value, int | float)}
+        return {name: float(value) for name, value in numbers.items() if math.isfinite(value)}
+
+    def small_confusion(self) -> Confusion | None:
+        """The matrix, if it fits in kfp's metadata. metrics.json holds it in any case."""
+        return self.confusion if self.confusion and len(self.confusion.labels) <= 50 else None
+
+
+class Metrics(Document):
+    """The task's own figures stand beside these fields."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+
+    FILE: ClassVar[str] = "metrics.json"
+    HOLDS: ClassVar[str] = "an evaluation"
+
+    task: str
+    split: str
+    summary: str

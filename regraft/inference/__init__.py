@@ -1,0 +1,1 @@
+"""Loading and serving trained models."""

@@ -1,0 +1,117 @@
+"""Counts records, with every checksum verified."""
+
+import collections
+import os
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from regraft import storage
+from regraft.errors import Problems, RegraftError, some
+from regraft.parallel import ordered_map, process_map
+from regraft.records import shard_files
+from regraft.records.manifest import Manifest, ShardedDocument
+from regraft.records.tfrecord import read_records
+
+_AGAIN = "Run preprocess again."
+_PROCESSES_PAY_FROM = 200 << 20
+
+Labeller = Callable[[bytes], Hashable]
+
+
+@dataclass(frozen=True)
+class FileCount:
+    path: str
+    records: int
+    labels: collections.Counter[Any] = field(default_factory=collections.Counter)
+
+
+def _count_file(path: str, labeller: Labeller | None = None) -> FileCount | str:
+    """The count, or what is wrong."""
+    try:
+        if not labeller:
+            return FileCount(path, sum(1 for _ in read_records(path)))
+        labels = collections.Counter(map(labeller, read_records(path)))
+    except RegraftError as error:
+        return str(error)
+    return FileCount(path, labels.total(), labels)
+
+
+def _count_files(paths: Sequence[str], labeller: Labeller | None) -> list[FileCount]:
+    remote = any(map(storage.is_remote, paths))
+    if not remote and not labeller and sum(map(os.path.getsize, paths)) >= _PROCESSES_PAY_FROM:
+        found = process_map(_count_file, paths)
+    else:
+        found = list(ordered_map(lambda path: _count_file(path, labeller), paths, 8 if remote else None))
+    if problems := [problem for problem in found if isinstance(problem, str)]:
+        raise RegraftError("\n".join(problems))
+    return [count for count in found if isinstance(count, FileCount)]
+
+
+def verify(folder: str) -> dict[str, int]:
+    """Records per split. Fails unless the files hold exactly what the manifest says."""
+    manifest = Manifest.read(folder)
+    _count_listed(folder, manifest)
+    return {name: split.records for name, split in manifest.splits.items()}
+
+
+def verify_files(folder: str, manifest: ShardedDocument, labeller: Labeller | None = None) -> list[FileCount]:
+    """Fails unless each listed shard is there, whole, and holds the listed number of records."""
+    listed = {f"{folder}/{shard.file}": shard.records for shard in manifest.shards()}
+    if missing := sorted({shard.file for shard in manifest.shards()} - set(storage.names_in(folder))):
+        raise RegraftError(f"{folder} lacks {some(missing)}, which its manifest lists.\n{_AGAIN}")
+    counts = _count_files(list(listed), labeller)
+    for found in counts:
+        if found.records != listed[found.path]:
+            raise RegraftError(
+                f"{found.path} holds {found.records:,} records, but the manifest says "
+                f"{listed[found.path]:,}.\n{_AGAIN}"
+            )
+    return counts
+
+
+def _count_listed(folder: str, manifest: Manifest, labeller: Labeller | None = None) -> list[FileCount]:
+    counts = verify_files(folder, manifest, labeller)
+    total = sum(found.records for found in counts)
+    adds_up = (
+        manifest.rows == manifest.written + manifest.duplicates + manifest.rejected
+        and manifest.written == sum(split.examples for split in manifest.splits.values())
+        and all(split.records == sum(s.records for s in split.shards) for split in manifest.splits.values())
+    )
+    if not adds_up:
+        raise RegraftError(
+            f"{folder}/{Manifest.FILE} does not add up: it says {manifest.accounting()}, "
+            f"and the shards hold {total:,} records.\n{_AGAIN}"
+        )
+    return counts
+
+
+def count(paths: Sequence[str], labeller: Labeller | None = None) -> list[FileCount]:
+    """Counts files, folders and globs. A folder that Regraft wrote is checked against its manifest."""
+    counts: dict[str, FileCount] = {}
+    loose: dict[str, None] = {}
+    problems = Problems()
+    for typed in paths:
+        with problems.collect():
+            path = storage.resolve(typed)
+            if Manifest.is_in(path):
+                counts |= {found.path: found for found in _count_listed(path, Manifest.read(path), labeller)}
+            else:
+                Manifest.refuse_unfinished(path)
+                loose |= dict.fromkeys(shard_files.find_files(path, typed))
+    problems.raise_any()
+    # One shard may be counted alone; any more could pass for the total of their set.
+    if list(loose) != [storage.resolve(paths[0])]:
+        shard_files.refuse_broken_sets(list(loose))
+    counts |= {found.path: found for found in _count_files(list(loose), labeller)}
+    return list(counts.values())
+
+
+def manifest_of(files: Sequence[FileCount]) -> Manifest | None:
+    """The manifest that lists exactly these files, with these counts."""
+    folder = os.path.dirname(files[0].path) if files else ""
+    if not folder or not Manifest.is_in(folder):
+        return None
+    manifest = Manifest.read(folder)
+    listed = {(f"{folder}/{shard.file}", shard.records) for shard in manifest.shards()}
+    return manifest if listed == {(found.path, found.records) for found in files} else None

@@ -1,0 +1,159 @@
+"""--on docker: what each step's container can see, and running one."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import docker
+import requests
+
+from regraft import progress, storage
+from regraft.checkpoints import locate
+from regraft.errors import RegraftError, some
+from regraft.registry import addresses
+from regraft.registry.folder import Mark
+from regraft.runners.compile import Compiled, task_of
+from regraft.settings import FILE_SETTINGS, Settings
+from regraft.settings.cloud import GPUS_VARIABLE
+from regraft.storage import fingerprints
+from regraft.tasks import list_data
+
+_LABEL = "regraft.work"
+_MAX_MOUNTS = 200
+_PASSED_ON = (
+    "STORAGE_EMULATOR_HOST",
+    "REGRAFT_RETRY_SECONDS",
+    "NO_GCE_CHECK",
+    "PYTHONUNBUFFERED",
+    progress.EVENTS_VARIABLE,
+    progress.FAILURE_VARIABLE,
+)
+
+
+def client() -> Any:
+    try:
+        engine = docker.from_env()
+        engine.ping()
+    except (docker.errors.DockerException, requests.RequestException) as error:
+        raise RegraftError(
+            f"No Docker engine answers ({error}).\nStart one, or leave out --on docker."
+        ) from None
+    return engine
+
+
+def run_arguments(
+    settings: Settings, pipeline: Compiled, work: Path, environment: dict[str, str]
+) -> dict[str, Any]:
+    """For DockerRunner. The user's files are read-only, at their own paths. Only results can be written."""
+    engine = client()
+    for image in {image for _, image in pipeline.steps.values()}:
+        if "/" not in image and not engine.images.list(image):
+            raise RegraftError(f"The image {image} is not on this machine. Build it: make images")
+    variables = {name: environment[name] for name in _PASSED_ON if name in environment}
+    (home := work / "home").mkdir(exist_ok=True)
+    variables |= {"HOME": str(home), "USER": "regraft"}
+    shown = _data_paths(settings) | {
+        storage.resolve(p) for name in FILE_SETTINGS if (p := getattr(settings, name))
+    }
+    named = shown | set(map(str, pipeline.parameters.values()))
+    in_cloud = any(storage.is_bucket(name) or addresses.is_vertex(name) for name in named)
+    written = [str(work), settings.out, pipeline.parameters.get("registry", "")]
+    if os.path.isabs(written[-1]):
+        os.makedirs(written[-1], exist_ok=True)
+    written = _outermost(written)
+    online = in_cloud or any(map(storage.is_remote, named)) or bool(settings.beam)
+    if settings.mode != "scratch":
+        found = locate.locate(pipeline.parameters["model"])
+        online |= not found.files  # Keras downloads its own weights
+        if Mark.is_in(model := os.path.abspath(pipeline.parameters["model"])):
+            shown.add(model)
+        elif os.path.isabs(found.reference):
+            shown |= {found.reference if os.path.isdir(found.reference) else os.path.dirname(found.reference)}
+            shown |= {os.path.realpath(file) for file in found.files if os.path.islink(file)}
+        elif "@" in found.reference:  # just downloaded, so the containers need neither a token nor a network
+            hub = Path(found.path).parents[2]
+            shown.add(str(Path(found.path).parents[1]))
+            variables |= {"HF_HUB_CACHE": str(hub), "HF_HUB_OFFLINE": "1"}
+    if in_cloud:
+        key = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or os.path.expanduser(
+            "~/.config/gcloud/application_default_credentials.json"
+        )
+        if os.path.isfile(key):
+            shown.add(key := os.path.abspath(key))
+            variables["GOOGLE_APPLICATION_CREDENTIALS"] = key
+    mounts = dict.fromkeys(_outermost(shown), True) | dict.fromkeys(written, False)
+    return {
+        "mounts": [docker.types.Mount(path, path, "bind", read_only=only) for path, only in mounts.items()],
+        "environment": variables,
+        "user": f"{os.getuid()}:{os.getgid()}",
+        "working_dir": os.getcwd(),
+        "labels": {_LABEL: fingerprints.of_values(str(work))},
+        "init": True,
+    } | ({} if online else {"network_mode": "none"})
+
+
+def _data_paths(settings: Settings) -> set[str]:
+    listing = list_data(task_of(settings), settings.data, settings)
+    paths = {
+        path
+        for s in listing.sources
+        for path in (s.location, s.archive or (s.folder if listing.task == "images" else ""))
+    }
+    for file in listing.files:
+        source = listing.sources[file.source]
+        if storage.is_remote(path := file.location(source.folder)):
+            paths.add(path)
+        elif not source.archive:
+            # A list can name files anywhere, and a link can lead anywhere.
+            ends = {os.path.normpath(path), os.path.realpath(path)}
+            paths |= {end if end == source.location else os.path.dirname(end) for end in ends}
+    return paths
+
+
+def _outermost(paths: Iterable[str]) -> list[str]:
+    kept: list[str] = []
+    for path in sorted(
+        (p for p in paths if os.path.isabs(p) and os.path.exists(p)), key=lambda p: p.split("/")
+    ):
+        if not kept or not Path(path).is_relative_to(kept[-1]):
+            kept.append(path)
+    if len(kept) > _MAX_MOUNTS or "/" in kept:
+        raise RegraftError(f"The data lies in too many folders to mount: {some(kept)}. Gather it under one.")
+    return kept
+
+
+def run_container(
+    client: Any, image: str, command: list[str], volumes: dict[str, Any], **arguments: Any
+) -> int:
+    """Replaces kfp's version, which counts a container that is gone before it is asked as a success."""
+    if gpus := arguments.get("environment", {}).get(GPUS_VARIABLE):
+        arguments["device_requests"] = [docker.types.DeviceRequest(count=int(gpus), capabilities=[["gpu"]])]
+    try:
+        # kfp's `volumes` are left out: they are inside the work folder, which is mounted whole.
+        container = client.containers.run(image, command, detach=True, **arguments)
+    except docker.errors.APIError as error:
+        remedy = (
+            "Install NVIDIA's container toolkit, or pass --accelerator none." if gpus else "Check --image."
+        )
+        progress.emit(
+            progress.Event(
+                kind="failed", text=f"Docker could not start {image}: {error.explanation}\n{remedy}"
+            )
+        )
+        raise
+    try:
+        for line in container.logs(stream=True):
+            print(line.decode(errors="replace"), end="", flush=True)
+        return container.wait()["StatusCode"]
+    finally:
+        container.remove(force=True)
+
+
+def stop_all(work: Path) -> None:
+    """The containers of one run, which would outlive the process that started them."""
+    label = f"{_LABEL}={fingerprints.of_values(str(work))}"
+    for container in client().containers.list(all=True, filters={"label": label}, ignore_removed=True):
+        with contextlib.suppress(docker.errors.APIError):  # it is going already
+            container.remove(force=True)

@@ -1,0 +1,99 @@
+"""The process in which kfp's local runner executes a compiled pipeline.
+
+It is apart from the user's own, so that kfp's output goes to a log and all steps can be stopped at once.
+Usage: python -m regraft.runners.kfp_local WORK
+"""
+
+import json
+import logging
+import os
+import re
+import shlex
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from regraft import progress, storage
+from regraft.steps._context import spare_the_collector
+
+PIPELINE_FILE = "pipeline.yaml"
+DOCKER_FILE = "docker.json"  # the containers' arguments, or null
+OUTPUTS_FILE = "outputs.json"
+
+
+def _stop_with_parent(work: Path, in_containers: bool) -> None:
+    """The parent holds our standard input open, so it closes however the parent ends."""
+    while os.read(0, 1024):
+        pass
+    try:
+        if in_containers:
+            from regraft.runners import docker
+
+            docker.stop_all(work)
+    finally:
+        os.killpg(0, signal.SIGKILL)
+
+
+def _use_interpreter(command: list[str], interpreter: str) -> list[str]:
+    """Replaces kfp's version, which also rewrites "python3" inside the user's paths and quotes nothing."""
+    return [
+        part.replace("python3 -m", f"{shlex.quote(interpreter)} -P -m") if before in ("-c", "-ec") else part
+        for before, part in zip(["", *command], command, strict=False)
+    ]
+
+
+def forget_altered_outputs(cache: Path) -> None:
+    """Drops cache entries whose files have changed since: kfp would serve an emptied folder as a hit."""
+    for entry in cache.glob("*.json"):
+        try:
+            outputs = json.loads(entry.read_bytes()).values()
+            roots = [
+                Path(output["uri"]) for output in outputs if isinstance(output, dict) and "uri" in output
+            ]
+            # A folder's own time changes when a file in it is removed.
+            changed = max(
+                (path.stat().st_ctime_ns for root in roots for path in (root, *root.rglob("*"))), default=0
+            )
+            intact = changed <= entry.stat().st_mtime_ns
+        except (OSError, ValueError):
+            intact = False
+        if not intact:
+            entry.unlink()
+
+
+class _CacheHits(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if hit := re.match(r"Task (\S+) cache hit", record.getMessage()):
+            progress.emit(progress.Event(kind="reused", text=hit[1].replace("-", "_")))
+
+
+def main(work: Path) -> None:
+    spare_the_collector()
+    arguments = json.loads((work / DOCKER_FILE).read_bytes())
+    threading.Thread(target=_stop_with_parent, args=(work, bool(arguments)), daemon=True).start()
+    from kfp import components, local
+    from kfp.local import subprocess_task_handler
+
+    subprocess_task_handler.replace_python_executable = _use_interpreter
+    if arguments:
+        from kfp.local import docker_task_handler
+
+        from regraft.runners import docker
+
+        docker_task_handler.run_docker_container = docker.run_container
+    logging.basicConfig(level=logging.INFO, handlers=[logging.StreamHandler(), _CacheHits()])
+    forget_altered_outputs(work / "cache")
+    local.init(
+        runner=local.DockerRunner(**arguments) if arguments else local.SubprocessRunner(use_venv=False),
+        pipeline_root=str(work / "steps"),
+        enable_caching=True,
+        cache_root=str(work / "cache"),
+    )
+    finished = components.load_component_from_text((work / PIPELINE_FILE).read_text("utf-8"))()
+    paths = {name: artifact.path for name, artifact in finished.outputs.items()}
+    storage.write_bytes(str(work / OUTPUTS_FILE), json.dumps(paths).encode())
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,73 @@
+"""regraft.run: the whole pipeline, wherever the settings say."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from regraft import progress, storage
+from regraft.errors import RegraftError
+from regraft.evaluation import run_outputs
+from regraft.evaluation.verdict import Verdict
+from regraft.registry import addresses
+from regraft.runners import local, remote
+from regraft.runners.display import display
+from regraft.settings import Settings
+from regraft.storage import outputs
+
+
+@dataclass(frozen=True)
+class Result:
+    """A path in a bucket or on the web is text."""
+
+    metrics: dict[str, Any]  # empty for a run in a cloud that was not waited for
+    model: Path | str
+    report: Path | str
+    records: Path | None  # None in a cloud, and with a registry
+    log: Path | str  # in a cloud, the run's page
+    verdict: dict[str, Any] | None = None  # with a registry
+
+
+def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
+    """Raises RegraftError with the cause if a step fails. Only a run in a cloud can be left to itself."""
+    if not settings.data or not settings.out:
+        raise RegraftError(
+            "A run needs data and an output folder, like: regraft run photos --out runs/photos"
+        )
+    out = storage.resolve(settings.out)
+    refuse_misplaced(settings, out)
+    run_outputs.refuse_unfit_folder(out)
+    settings = settings.model_copy(update={"out": out})
+    records, finished = None, True
+    log: Path | str
+    metrics: dict[str, Any]
+    verdict: dict[str, Any]
+    with display(quiet) as show:
+        if settings.on in remote.PLATFORMS:
+            with progress.shown_by(show):
+                out, log = remote.run(settings, wait)
+            finished = wait
+        else:
+            records, log = local.run(settings, show)
+    metrics, verdict = (
+        _read(f"{out}/{name}") if finished else {} for name in (run_outputs.METRICS, Verdict.FILE)
+    )
+    model, report = (
+        f"{out}/{name}" if storage.is_remote(out) else Path(out, name)
+        for name in ("model", run_outputs.REPORT)
+    )
+    return Result(metrics, model, report, records, log, verdict or None)
+
+
+def _read(path: str) -> dict[str, Any]:
+    return json.loads(storage.read_bytes(path)) if storage.is_file(path) else {}
+
+
+def refuse_misplaced(settings: Settings, out: str) -> None:
+    data = list(map(storage.resolve, settings.data_paths().values()))
+    outputs.refuse_outputs_inside(data, out)
+    if not settings.registry or addresses.is_vertex(settings.registry):
+        return
+    outputs.refuse_outputs_inside(data, registry := storage.resolve(settings.registry))
+    if f"{out}/".startswith(f"{registry}/") or f"{registry}/".startswith((f"{out}/work/", f"{out}/model/")):
+        raise RegraftError(f"The registry needs a folder of its own. Try --registry {out}/registry.")

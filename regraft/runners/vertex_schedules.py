@@ -1,0 +1,114 @@
+"""Vertex AI's schedules. One holds a frozen copy of the pipeline, so a change replaces it."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+from google.api_core import exceptions
+
+from regraft import vertex_client
+from regraft.errors import RegraftError, some
+from regraft.settings.cloud import Cloud
+
+_PREFIX = "regraft-"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    cron: str  # with its time zone
+    state: str
+    next_run: str
+
+
+class Schedules:
+    def __init__(self, cloud: Cloud) -> None:
+        if not (cloud.project and cloud.region):
+            raise RegraftError(
+                "Schedules need --project and --region. Give those, or a --config that has them."
+            )
+        self._cloud, self._client = cloud, vertex_client.connect("Schedule", cloud)
+
+    def _stored(self, name: str = "") -> list[Any]:
+        """Ours, or those of one name; the oldest first."""
+        with vertex_client.asking(self._cloud):
+            every = list(
+                self._client.list_schedules(
+                    parent=vertex_client.location(self._cloud), **vertex_client.patiently()
+                )
+            )
+        ours = [
+            s
+            for s in every
+            if s.display_name.startswith(_PREFIX) and name in ("", s.display_name[len(_PREFIX) :])
+        ]
+        return sorted(ours, key=lambda schedule: (schedule.create_time, schedule.name))
+
+    def _named(self, name: str) -> list[Any]:
+        if not name or not (found := self._stored(name)):
+            known = some(schedule.name for schedule in self.every()) or "none"
+            raise RegraftError(
+                f'There is no schedule "{name}" in {vertex_client.location(self._cloud)}. There are: {known}.'
+            )
+        return found
+
+    def every(self) -> list[Schedule]:
+        return [
+            Schedule(
+                found.display_name.removeprefix(_PREFIX),
+                found.cron,
+                found.state.name.lower(),
+                f"{found.next_run_time:%Y-%m-%d %H:%M} UTC"
+                if found.state.name == "ACTIVE" and found.next_run_time
+                else "",
+            )
+            for found in self._stored()
+        ]
+
+    def pause(self, name: str) -> None:
+        for found in self._named(name):
+            if found.state.name == "ACTIVE":
+                with vertex_client.asking(self._cloud):
+                    self._client.pause_schedule(name=found.name, timeout=60)
+
+    def resume(self, name: str) -> None:
+        """Runs that were missed are not made up for."""
+        if (found := self._named(name)[-1]).state.name != "ACTIVE":
+            with vertex_client.asking(self._cloud):
+                self._client.resume_schedule(name=found.name, catch_up=False, timeout=60)
+
+    def delete(self, name: str) -> None:
+        self._delete(self._named(name))
+
+    def _delete(self, schedules: list[Any]) -> None:
+        for found in schedules:
+            with vertex_client.asking(self._cloud), contextlib.suppress(exceptions.NotFound):
+                self._client.delete_schedule(name=found.name, timeout=60).result(300)
+
+    def replace(self, name: str, cron: str, job: Any) -> tuple[bool, bool]:
+        """Returns whether there was one before, and whether that was paused, as the new one then is."""
+        earlier = self._stored(name)
+        paused = any(found.state.name == "PAUSED" for found in earlier)
+        parent = vertex_client.location(self._cloud)
+        schedule = {
+            "display_name": _PREFIX + name,
+            "cron": cron,
+            "create_pipeline_job_request": {"parent": parent, "pipeline_job": job},
+            # The first limits only the starting of runs. The second is what keeps them apart.
+            "max_concurrent_run_count": 1,
+            "max_concurrent_active_run_count": 1,
+        }
+        # The new one first, so that a failure leaves one or two, and never none.
+        with vertex_client.asking(self._cloud):
+            made = self._client.create_schedule({"parent": parent, "schedule": schedule}, timeout=120)
+        try:
+            if paused:
+                with vertex_client.asking(self._cloud):
+                    self._client.pause_schedule(name=made.name, timeout=60)
+            # Listed again, so that of two applied at once the later remains.
+            self._delete([found for found in self._stored(name) if found.create_time < made.create_time])
+        except RegraftError as error:
+            raise RegraftError(
+                f"{error}\nThe new schedule stands, and so may the old one. Apply again."
+            ) from None
+        return bool(earlier), paused

@@ -1,0 +1,200 @@
+"""The cloud: section of the settings: where a run goes, and on what machines."""
+
+import math
+import re
+import shlex
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from regraft.errors import RegraftError
+from regraft.settings.base import Options, Text, Whole
+
+Platform = Literal["local", "docker", "vertex", "kubeflow"]
+Step = Literal[
+    "check_inputs",
+    "preprocess",
+    "count_records",
+    "check_changes",
+    "strip_head",
+    "extract_features",
+    "audit_data",
+    "fit_classifier",
+    "fine_tune",
+    "evaluate",
+    "promote",
+    "report",
+    "conclude",
+]
+
+NETWORK_STEPS = ("extract_features", "fine_tune", "evaluate", "promote")
+DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
+# Tells a step how many GPUs it was given.
+GPUS_VARIABLE = "REGRAFT_GPUS"
+KUBERNETES_GPU = "nvidia.com/gpu"
+
+# Images a second: what one core was measured to prepare under the strongest augmentation
+# (docs/performance.md), and what a fast GPU is assumed to take.
+_CORE_PACE, _GPU_PACE = 275, 2000
+_CPUS_A_GPU = math.ceil(_GPU_PACE / _CORE_PACE)
+
+# The newer GPUs come only with machines of their own, by their number. The others go on an n1.
+_OWN_MACHINES = {
+    "NVIDIA_L4": {1: "g2-standard-8", 2: "g2-standard-24", 4: "g2-standard-48", 8: "g2-standard-96"},
+    "NVIDIA_TESLA_A100": {n: f"a2-highgpu-{n}g" for n in (1, 2, 4, 8)},
+    "NVIDIA_A100_80GB": {n: f"a2-ultragpu-{n}g" for n in (1, 2, 4, 8)},
+    "NVIDIA_H100_80GB": {n: f"a3-highgpu-{n}g" for n in (1, 2, 4, 8)},
+    "NVIDIA_H200_141GB": {8: "a3-ultragpu-8g"},
+    "NVIDIA_B200": {8: "a4-highgpu-8g"},
+}
+
+Accelerator = Annotated[str, Field(pattern=r"^(none|NVIDIA_[A-Z0-9_]+|[a-z.]+/[\w.-]+)$")]
+
+
+class Machine(Options):
+    cpus: Whole | None = Field(default=None, gt=0, le=96)
+    memory_gb: Whole | None = Field(default=None, gt=0, le=624)
+    accelerator: Accelerator | None = None
+    gpus: Whole | None = Field(default=None, gt=0, le=8)
+    # These make the step a Vertex AI custom job, which takes a machine type in place of CPUs and memory.
+    machine_type: str | None = None
+    disk_gb: Whole | None = Field(default=None, ge=100)
+    spot: bool = False
+    workers: Whole = Field(default=1, gt=0, le=64)
+
+    @property
+    def is_custom_job(self) -> bool:
+        return bool(self.machine_type or self.disk_gb or self.spot or self.workers > 1)
+
+    def describe(self) -> str:
+        size = self.machine_type or (
+            f"{self.cpus} CPUs, {self.memory_gb} GB" if self.cpus else "this machine's CPUs"
+        )
+        gpus = f", {self.gpus} x {self.accelerator}" * bool(self.gpus)
+        return f"{self.workers} x " * (self.workers > 1) + size + gpus + ", spot" * self.spot
+
+
+class Cloud(Options):
+    project: Text | None = Field(default=None, description="The Google Cloud project.")
+    region: str | None = Field(default=None, pattern=r"^[a-z]+-[a-z]+\d+$", description="Like us-central1.")
+    bucket: str | None = Field(default=None, description="For staged data, steps' outputs and results.")
+    service_account: str | None = Field(
+        default=None, pattern=r"^\S+@\S+$", description="The account that steps run as."
+    )
+    image: str | None = Field(default=None, description="The steps' container image.")
+    accelerator: Accelerator | None = Field(
+        default=None,
+        description=f'For the steps that run the network, or "none". In a cloud: {DEFAULT_ACCELERATOR}.',
+    )
+    endpoint: str | None = Field(
+        default=None, description="The address of Kubeflow Pipelines, or another for Vertex AI."
+    )
+    gpu_image: str | None = None
+    dataflow_image: str | None = None
+    network: Annotated[str, Field(pattern=r"^projects/\d+/global/networks/[^/]+$")] | None = None
+    subnetwork: str | None = None
+    encryption_key: Annotated[str, Field(pattern=r"^projects/.+/cryptoKeys/[^/]+$")] | None = None
+    labels: dict[str, Text] = {}  # noqa: RUF012  (pydantic copies it)
+    namespace: str | None = None
+    steps: dict[Step, Machine] = {}  # noqa: RUF012
+    # For regraft schedule.
+    cron: str | None = None
+    time_zone: str = "UTC"
+    notify: str | None = None
+
+    @pydantic.field_validator("bucket")
+    @classmethod
+    def _as_address(cls, bucket: str | None) -> str | None:
+        plain = (bucket or "").removeprefix("gs://").strip("/")
+        if bucket is not None and not re.fullmatch(r"[a-z0-9][a-z0-9._-]+[a-z0-9](/[^{]+)?", plain):
+            raise ValueError("should be a Cloud Storage bucket, like gs://my-bucket")
+        return bucket and f"gs://{plain}"
+
+    @pydantic.field_validator("labels")
+    @classmethod
+    def _as_google_wants_them(cls, labels: dict[str, str]) -> dict[str, str]:
+        if not all(
+            re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", f"{k}={v}") for k, v in labels.items()
+        ):
+            raise ValueError("should have only lower-case letters, digits, _ and -, and at most 63 of them")
+        return labels
+
+    @pydantic.model_validator(mode="after")
+    def _each_step_can_use_its_machine(self) -> Self:
+        for name, machine in self.steps.items():
+            if machine.workers > 1 and name != "fine_tune":
+                raise ValueError(f"Only fine_tune runs on several workers, not {name}. For that, see --beam.")
+            if (machine.gpus or machine.accelerator not in (None, "none")) and name not in NETWORK_STEPS:
+                raise ValueError(f"{name} would not use a GPU. Only these do: {', '.join(NETWORK_STEPS)}.")
+            if machine.is_custom_job and (machine.cpus or machine.memory_gb):
+                raise ValueError(
+                    f"{name} is a custom job, so give it a machine_type in place of cpus and memory_gb."
+                )
+        return self
+
+    def machine(self, step: Step, platform: Platform, on_beam: bool = False) -> Machine:
+        """With every default filled in. `on_beam` says that other machines extract the features."""
+        given = self.steps.get(step, Machine())
+        if platform != "vertex":  # so that one settings file serves a trial on this machine too
+            given = Machine(**given.model_dump(include={"cpus", "memory_gb", "accelerator", "gpus"}))
+        in_cloud = platform in ("vertex", "kubeflow")
+        runs_network = step in NETWORK_STEPS and not (on_beam and step == "extract_features")
+        shared = self.accelerator or (DEFAULT_ACCELERATOR if in_cloud or given.gpus else "none")
+        accelerator = given.accelerator or (shared if runs_network else "none")
+        gpus = None if accelerator == "none" else given.gpus or 1
+        if platform == "vertex":
+            accelerator, gpus = _as_vertex_has_them(step, given, accelerator, gpus)
+        if gpus and platform != "vertex" and "/" not in accelerator:
+            accelerator = KUBERNETES_GPU
+        filled: dict[str, object] = {"accelerator": gpus and accelerator, "gpus": gpus}
+        if given.is_custom_job:
+            filled["machine_type"] = given.machine_type or _machine_type(accelerator, gpus or 0)
+        elif in_cloud:
+            cpus = given.cpus or (min(_CPUS_A_GPU * (gpus or 1), 96) if runs_network else 4)
+            filled |= {"cpus": cpus, "memory_gb": given.memory_gb or cpus * 15 // 4}
+        return given.model_copy(update=filled)
+
+    def beam_options(self, beam: str, temporary: str) -> str:
+        """Spells out "dataflow". Any options after that word come last, so they win."""
+        first, *rest = shlex.split(beam) or [""]
+        if first != "dataflow":
+            return beam
+        options = {
+            "runner": "DataflowRunner",
+            "project": self.project,
+            "region": self.region,
+            "temp_location": temporary,
+            "service_account_email": self.service_account,
+            "sdk_container_image": self.dataflow_image,
+            "sdk_location": "container",
+            "network": self.network and self.network.rpartition("/")[2],
+            "subnetwork": self.subnetwork,
+            "dataflow_kms_key": self.encryption_key,
+        }
+        flags = [f"--{name}={value}" for name, value in options.items() if value]
+        return shlex.join([*flags, *(f"--labels={key}={value}" for key, value in self.labels.items()), *rest])
+
+
+def _as_vertex_has_them(
+    step: str, given: Machine, accelerator: str, gpus: int | None
+) -> tuple[str, int | None]:
+    """A GPU's own machine brings its GPUs. Vertex AI would refuse a wrong pair only as the step starts."""
+    fixed = {name: (kind, count) for kind, names in _OWN_MACHINES.items() for count, name in names.items()}
+    if given.machine_type in fixed:
+        return fixed[given.machine_type]
+    if not gpus:
+        return accelerator, gpus
+    counts = list(_OWN_MACHINES.get(accelerator, (1, 2, 4, 8)))
+    gpus = gpus if given.gpus else counts[0]
+    family = _OWN_MACHINES.get(accelerator, {gpus: "n1-"}).get(gpus, "")[:3]
+    if "/" in accelerator or gpus not in counts or not (given.machine_type or family).startswith(family):
+        on = f" on {given.machine_type}" * bool(given.machine_type)
+        raise RegraftError(
+            f"Vertex AI has no {gpus} x {accelerator}{on}. Change the machine of {step} under cloud:."
+        )
+    return accelerator, gpus
+
+
+def _machine_type(accelerator: str, gpus: int) -> str:
+    return _OWN_MACHINES.get(accelerator, {}).get(gpus, f"n1-standard-{min(_CPUS_A_GPU * max(gpus, 1), 64)}")

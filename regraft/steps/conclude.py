@@ -1,0 +1,75 @@
+"""The conclude step, which follows the others however they ended: every run leaves one outcome."""
+
+import contextlib
+
+from regraft import registry as registries
+from regraft import storage
+from regraft.data.example_index import Examples
+from regraft.errors import RegraftError, describe
+from regraft.evaluation import run_outputs
+from regraft.evaluation.verdict import Verdict
+from regraft.registry import Registry
+from regraft.registry.entries import Entry, Version, now
+from regraft.steps._context import recorded_failure
+from regraft.steps.report import with_verdict
+from regraft.storage import outputs
+
+_NO_CAUSE = "A step ended without giving a cause. It may have been killed for lack of memory; see the logs."
+
+
+def conclude(address: str, run: str, out: str) -> Verdict:
+    """Copies the results from the registry to `out`, if that is given. A stopped run is an error."""
+    cause = recorded_failure()
+    try:
+        verdict = _outcome(registries.named(address), run, cause)
+    except (RegraftError, OSError) as error:
+        reasons = dict.fromkeys(filter(None, (cause, describe(error))))
+        verdict = Verdict(outcome="stopped", reasons=[*reasons], time=now())
+    if out:
+        _publish(verdict, out)
+    if verdict.outcome == "stopped":
+        raise RegraftError("\n".join(verdict.reasons))
+    return verdict
+
+
+def _outcome(registry: Registry, run: str, cause: str) -> Verdict:
+    if "{{" in run:
+        raise RegraftError(
+            "This runner gives a run no id, so runs cannot be told apart. Upgrade Kubeflow Pipelines."
+        )
+    if not registry.exists():
+        registry.prepare()
+    history = registry.history()
+    entry = next((entry for entry in reversed(history.entries) if entry.by == run), None) or registry.record(
+        lambda log: Entry(
+            outcome="stopped", reasons=[cause or _NO_CAUSE, log.standing()], by=run, current=log.number
+        )
+    )
+    if entry.version:
+        verdict = Verdict.read(registry.folder_of(entry.version.number))
+        if not cause:
+            return verdict
+        before = f"Before that, version {verdict.version} was {verdict.outcome}. {history.standing()}"
+        return verdict.model_copy(update={"outcome": "stopped", "reasons": [cause, before]})
+    last = (
+        {"version": history.latest.number, "folder": registry.folder_of(history.latest.number)}
+        if history.latest
+        else {}
+    )
+    return Verdict.model_validate(entry.model_dump(include={"outcome", "reasons", "time", "current"}) | last)
+
+
+def _publish(verdict: Verdict, out: str) -> None:
+    page = b""
+    with contextlib.suppress(FileNotFoundError):  # a run may have been killed before its report
+        page = storage.read_bytes(f"{verdict.folder}/{run_outputs.REPORT}") if verdict.folder else b""
+    own = {run_outputs.REPORT: with_verdict(page, verdict), Verdict.FILE: verdict.to_bytes()}
+    if verdict.outcome == "stopped" or not storage.is_file(f"{verdict.folder}/{run_outputs.METRICS}"):
+        for name, data in own.items():
+            outputs.add_file(out, name, data)
+        return
+    stored = {entry.name for entry in storage.walk(verdict.folder) if entry.name[0] != "."}
+    with run_outputs.replacing(out) as staging:
+        run_outputs.copy(verdict.folder, stored - {Examples.FILE, Version.FILE, *own}, staging)
+        for name, data in own.items():
+            storage.write_bytes(f"{staging}/{name}", data)

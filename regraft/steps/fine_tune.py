@@ -1,0 +1,80 @@
+"""The fine_tune step."""
+
+import os
+import tempfile
+
+from regraft import model_card, progress, storage
+from regraft.data.example_index import Examples
+from regraft.data.splits import TRAIN, VALIDATION
+from regraft.model_card import ModelCard
+from regraft.records.manifest import Manifest
+from regraft.settings import TrainingOptions
+from regraft.storage import fingerprints, outputs
+from regraft.tasks import task_named
+from regraft.training import resume
+from regraft.training.devices import describe, from_chief, visible_devices
+from regraft.training.loop import train
+from regraft.training.protocol import Devices, Job, Start
+
+
+def fine_tune(
+    records: str,
+    start: Start,
+    out: str,
+    options: TrainingOptions,
+    work: str = "",
+    devices: Devices | None = None,
+) -> ModelCard:
+    """Trains and writes a model folder. Resume state and logs go to `work`; without it they are not kept."""
+    if not work:
+        with tempfile.TemporaryDirectory() as scratch:
+            return fine_tune(records, start, out, options, scratch, devices)
+    work = storage.resolve(work)
+    manifest = Manifest.read(records)
+    devices = devices or visible_devices()
+    # Caches, logs and locks need a disk. A machine other than the first keeps its own apart.
+    side = outputs.local_side(work) + f"/worker-{devices.worker}" * bool(devices.worker)
+    job = task_named(manifest.task).training(records, start, options, devices, side)
+    recipe = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in job.recipe)
+    progress.note(f"{describe(devices)}; {recipe}")
+
+    # The starting weights go in by value: a rerun of the earlier steps gives them a new path.
+    key = fingerprints.of_values(
+        fingerprints.of_bytes(manifest.to_bytes()),
+        fingerprints.of_weights(job.state),
+        job.made_from.model_dump(),
+        devices.precision,
+    )[:16]
+    state_folder = f"{work}/resume/{key}"
+    os.makedirs(f"{side}/resume/{key}", exist_ok=True)
+    with storage.locked(f"{side}/resume/{key}/lock", f"The training state {state_folder}"):
+        position = train(job, devices, state_folder, logs := f"{side}/tensorboard/{key}")
+        card = None
+        if not devices.worker:
+            with outputs.staged(out, ModelCard.FILE) as staging:
+                model_card.record(staging, Examples.read(records).digests(TRAIN, VALIDATION), start.folder)
+                card = _export(job, position, manifest.task, describe(devices), staging)
+            resume.discard(state_folder)
+            for entry in storage.walk(logs) if storage.is_remote(work) else ():
+                storage.copy(f"{logs}/{entry.name}", f"{work}/tensorboard/{key}/{entry.name}")
+        # A machine that left early would look to the others like one that had failed.
+        from_chief(devices, [0.0])
+    return card or ModelCard.read(out)
+
+
+def _export(job: Job, position: resume.Position, task: str, trained_on: str, folder: str) -> ModelCard:
+    best = position.best_epoch or 0
+    progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
+    labels, network = job.export(folder)
+    card = ModelCard(
+        task=task,
+        labels=labels,
+        network=network,
+        made_from=job.made_from,
+        history=position.history,
+        best_epoch=best,
+        measure=job.measure,
+        trained_on=trained_on,
+    )
+    card.write(folder)
+    return card

@@ -1,0 +1,127 @@
+"""The promote step: stores a model as a version, and records what the gate makes of it."""
+
+import functools
+import tempfile
+
+from regraft import model_card, progress
+from regraft.data.example_index import Examples
+from regraft.data.splits import TRAIN
+from regraft.errors import DamagedError, RegraftError
+from regraft.evaluation import gate, run_outputs
+from regraft.evaluation.data_changes import changes
+from regraft.evaluation.metrics import Marks, Metrics
+from regraft.evaluation.verdict import Changes, Verdict
+from regraft.model_card import ModelCard
+from regraft.records.manifest import Manifest
+from regraft.registry import Registry
+from regraft.registry.entries import Entry, History, Version
+from regraft.settings import GateOptions, PredictOptions
+from regraft.steps.check_changes import inputs_of
+from regraft.storage.cache import local_folder
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks import task_named
+
+_MUCH_RELABELLED = 0.1
+
+
+def promote(
+    model: str,
+    records: str,
+    evaluation: str,
+    registry: Registry,
+    options: GateOptions,
+    cache: FeatureCache = FeatureCache(),
+    checkpoint: str = "",
+    settings: str = "",
+    image: str = "",
+    run: str = "",
+    began: str = "",
+) -> Verdict:
+    card, manifest, metrics = ModelCard.read(model), Manifest.read(records), Metrics.read(evaluation)
+    examples = Examples.read(records)
+    test, marks = (
+        examples.splits.get(metrics.split, []),
+        Marks.read(evaluation) if Marks.is_in(evaluation) else None,
+    )
+    if marks and len(marks.points) != len(test):
+        raise RegraftError("The evaluation is not of these records. Give evaluate and promote the same ones.")
+    # A class that is left only in held-out data is one that the model never answers.
+    labels = [label for label in card.labels if label in manifest.split(TRAIN).per_label]
+    registry.prepare()
+    version = registry.claim(
+        Version(
+            task=card.task,
+            labels=labels,
+            ignored=manifest.ignored,
+            rejected=manifest.rejected,
+            began=began,
+            rows=manifest.rows - manifest.duplicates,
+            summary=metrics.summary,
+            inputs=inputs_of(manifest, checkpoint or card.made_from.checkpoint_fingerprint, settings),
+            image=image,
+        )
+    )
+    folder = registry.folder_of(version.number)
+    run_outputs.gather(model, records, evaluation, folder)
+    examples.write(folder)
+    new = gate.Contender(version.number, labels, model_card.seen_by(model), marks)
+
+    @functools.cache
+    def rescored(number: int, labels: tuple[str, ...]) -> gate.Contender:
+        if card.labels and not set(labels) & set(card.labels):
+            return gate.Contender(number, labels, set(), None)
+        progress.note(f"Scoring version {number} on the same examples")
+        current = local_folder(f"{registry.folder_of(number)}/model")
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                found = task_named(card.task).evaluate(
+                    current, records, metrics.split, scratch, PredictOptions(), cache
+                )
+            return gate.Contender(number, labels, model_card.seen_by(current), found.marks)
+        except DamagedError as error:  # after any other failure the model may well be sound, and be serving
+            return gate.Contender(number, labels, set(), None, str(error).splitlines()[0])
+
+    def decide(history: History) -> Entry:
+        held = history.current
+        if held and held.task != card.task:
+            raise RegraftError(f'{registry.name} holds models for the task "{held.task}". Use another.')
+        verdict = gate.judge(test, new, rescored(held.number, tuple(held.labels)) if held else None, options)
+        since = _changes(registry.folder_of(held.number), examples) if held else None
+        if held and began and began < held.began:
+            late = f"Version {held.number} comes from a run that began later, and so read newer data."
+            verdict = verdict.model_copy(update={"outcome": "refused", "reasons": [late, *verdict.reasons]})
+        promoted = verdict.outcome == "promoted"
+        entry = Entry(
+            outcome=verdict.outcome,
+            reasons=verdict.reasons
+            + _relabelling(since, manifest.written)
+            + [history.standing()] * (not promoted),
+            by=run,
+            version=version,
+            current=version.number if promoted else history.number,
+        )
+        about = entry.model_dump(include={"reasons", "time", "current"}) | {
+            "version": version.number,
+            "folder": folder,
+        }
+        verdict.model_copy(update=about | {"changes": since}).write(folder)
+        return entry
+
+    registry.record(decide)
+    return Verdict.read(folder)
+
+
+def _relabelling(since: Changes | None, examples: int) -> list[str]:
+    """Both models are judged by today's labels, so the gate cannot tell corrections from a mix-up."""
+    if not since or (count := since.kinds["relabelled"].count) <= _MUCH_RELABELLED * examples:
+        return []
+    return [
+        f"Warning: {count:,} of {examples:,} examples have new labels. Check that no classes were swapped."
+    ]
+
+
+def _changes(earlier: str, now: Examples) -> Changes | None:
+    try:
+        return changes(Examples.read(earlier), now)
+    except DamagedError:  # the list is for the report alone
+        return None

@@ -1,0 +1,67 @@
+"""Hashes that stand for data, settings and code in cache keys and in a model's history."""
+
+import functools
+import hashlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import regraft
+from regraft import storage
+
+_LIBRARIES = (
+    "regraft",
+    "apache-beam",
+    "keras",
+    "keras-hub",
+    "kfp",
+    "numpy",
+    "pillow",
+    "scikit-learn",
+    "tensorflow",
+)
+
+
+def of_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def of_file(path: str) -> str:
+    digest = hashlib.sha256()
+    with storage.open_read(path) as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def of_values(*values: object) -> str:
+    return of_bytes(json.dumps(values, sort_keys=True).encode())
+
+
+def of_files(paths: Iterable[str]) -> str:
+    return of_values(*map(of_file, paths))
+
+
+def of_weights(variables: Iterable[Any]) -> str:
+    return of_values([of_bytes(variable.numpy().tobytes()) for variable in variables])
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {
+        name: importlib.metadata.version(name) for name in _LIBRARIES
+    }
+
+
+@functools.cache
+def of_code(*folders: str) -> str:
+    """Hashes the library, or some of its folders, and its dependencies. kfp's cache key leaves those out."""
+    root = Path(regraft.__file__).parent
+    sources: dict[str, str] = {}
+    for folder in folders or (".",):
+        if not (paths := list((root / folder).rglob("*.py"))):
+            raise FileNotFoundError(f"{root / folder} holds no source files")
+        sources |= {str(path.relative_to(root)): of_bytes(path.read_bytes()) for path in paths}
+    return of_values(sources, versions())

@@ -1,0 +1,159 @@
+"""Cloud Storage, through Google's own client, which retries and verifies checksums."""
+
+import contextlib
+import errno
+import functools
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import google.auth
+import requests
+from google.api_core import exceptions
+from google.auth import exceptions as auth_exceptions
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import storage
+from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+from google.cloud.storage.retry import DEFAULT_RETRY
+
+from regraft.storage.types import CONNECTIONS, Entry, StorageError, gave_up, retry_seconds
+
+_FIELDS = "items(name,size,generation,crc32c,md5Hash),prefixes,nextPageToken"
+
+
+@functools.cache
+def _client(emulator: str) -> Any:
+    credentials = AnonymousCredentials()
+    if not emulator:
+        with contextlib.suppress(auth_exceptions.DefaultCredentialsError):  # a public bucket needs none
+            credentials, _ = google.auth.default()
+    client = storage.Client(project="unused", credentials=credentials)
+    for scheme in ("http://", "https://"):
+        client._http.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
+    return client
+
+
+def _parts(path: str) -> tuple[Any, str]:
+    bucket, _, name = path.removeprefix("gs://").partition("/")
+    try:
+        return _client(os.environ.get("STORAGE_EMULATOR_HOST", "")).bucket(bucket), name
+    except (ValueError, IndexError):
+        raise FileNotFoundError(errno.ENOENT, "That is not a bucket's name", path) from None
+
+
+def _blob(path: str) -> Any:
+    bucket, name = _parts(path)
+    return bucket.blob(name)
+
+
+@contextlib.contextmanager
+def _asking(path: str) -> Iterator[Any]:
+    """Yields the retry policy for a request, and words its failure."""
+    try:
+        yield DEFAULT_RETRY.with_timeout(retry_seconds()).with_delay(initial=0.25, maximum=8)
+    except exceptions.NotFound:
+        raise FileNotFoundError(errno.ENOENT, "No such object or bucket", path) from None
+    except (exceptions.Forbidden, exceptions.Unauthorized, auth_exceptions.RefreshError) as error:
+        raise StorageError(
+            f"Cloud Storage refused access to {path} ({getattr(error, 'message', error)}).\n"
+            "Sign in with: gcloud auth application-default login. The account needs "
+            "roles/storage.objectViewer on the bucket to read, and roles/storage.objectUser to write."
+        ) from None
+    except (
+        exceptions.GoogleAPIError,
+        auth_exceptions.TransportError,
+        requests.RequestException,
+        DataCorruption,
+        InvalidResponse,
+    ) as error:
+        raise gave_up(path, getattr(error, "cause", None) or error) from None
+
+
+def _entry(name: str, blob: Any) -> Entry:
+    # By content where possible, so that uploading the same files again changes nothing.
+    return Entry(name, int(blob.size), str(blob.md5_hash or blob.generation))
+
+
+def stat(path: str) -> Entry | None:
+    with contextlib.suppress(FileNotFoundError), _asking(path) as retry:
+        blob = _blob(path)
+        if blob.name:
+            blob.reload(retry=retry)
+            return _entry(os.path.basename(path), blob)
+    return None
+
+
+def _listed(folder: str, **options: Any) -> Iterator[Entry]:
+    with contextlib.suppress(FileNotFoundError), _asking(folder) as retry:
+        bucket, name = _parts(folder)
+        prefix = name and f"{name}/"
+        for blob in bucket.list_blobs(prefix=prefix, fields=_FIELDS, retry=retry, **options):
+            yield _entry(blob.name.removeprefix(prefix), blob)
+
+
+def is_folder(path: str) -> bool:
+    return next(_listed(path, max_results=1), None) is not None
+
+
+def walk(folder: str) -> Iterator[Entry]:
+    # The console and gcsfuse mark folders with empty objects whose names end in a slash.
+    return (entry for entry in _listed(folder) if entry.name and not entry.name.endswith("/"))
+
+
+def names_in(folder: str) -> list[str]:
+    return [entry.name for entry in _listed(folder, delimiter="/") if entry.name and "/" not in entry.name]
+
+
+def download(path: str, file: BinaryIO) -> None:
+    with _asking(path) as retry:
+        _blob(path).download_to_file(file, retry=retry)
+
+
+def read_part(path: str, start: int, size: int) -> bytes:
+    with _asking(path) as retry:
+        try:
+            return _blob(path).download_as_bytes(start=start, end=start + size - 1, retry=retry)[:size]
+        except exceptions.RequestRangeNotSatisfiable:  # as of an empty object
+            return b""
+
+
+def _upload(file: BinaryIO, path: str) -> None:
+    size = file.seek(0, os.SEEK_END)
+    with _asking(path) as retry:
+        _blob(path).upload_from_file(file, rewind=True, size=size, retry=retry)
+
+
+@contextlib.contextmanager
+def open_write(path: str) -> Iterator[BinaryIO]:
+    with tempfile.TemporaryFile() as file:
+        yield file
+        _upload(file, path)
+
+
+def create(path: str, data: bytes) -> bool:
+    with _asking(path) as retry:
+        try:
+            _blob(path).upload_from_string(data, if_generation_match=0, retry=retry)
+        except exceptions.PreconditionFailed:
+            # It may be our own, from a try whose answer was lost.
+            return _blob(path).download_as_bytes(retry=retry) == data
+    return True
+
+
+def move_in(finished: str, path: str) -> None:
+    if finished.startswith("gs://"):
+        with _asking(path) as retry:
+            token, _, _ = _blob(path).rewrite(_blob(finished), retry=retry)
+            while token:  # a large object takes several requests
+                token, _, _ = _blob(path).rewrite(_blob(finished), token, retry=retry)
+        remove(finished)
+        return
+    with open(finished, "rb") as file:
+        _upload(file, path)
+    os.remove(finished)
+
+
+def remove(path: str) -> None:
+    with _asking(path) as retry:
+        _blob(path).delete(retry=retry)

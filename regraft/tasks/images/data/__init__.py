@@ -1,0 +1,1 @@
+"""Image records, and tools that look into them."""

@@ -1,0 +1,150 @@
+"""regraft show: a contact sheet of records with their labels."""
+
+import collections
+import functools
+import io
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from matplotlib import font_manager, ft2font
+from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
+
+from regraft import storage
+from regraft.data.accounting import Row
+from regraft.data.listing import Listing
+from regraft.errors import RegraftError, some
+from regraft.records.tfrecord import read_records
+from regraft.settings import SourceOptions
+from regraft.tasks.images import decoding
+from regraft.tasks.images.sources import label_names, list_images, record_schema
+
+_SOFTWARE = ExifTags.Base.Software
+_SIDE, _CAPTION, _GAP = 180, 40, 8
+# The classes come from this many examples, spread over the files.
+_LOOKED_AT = 20_000
+
+
+def draw_sheet(paths: Sequence[str], out: str, count: int, options: SourceOptions) -> tuple[int, int]:
+    """Draws each class in turn until there are `count` pictures. Returns the numbers of both."""
+    kind = Image.registered_extensions().get(f".{out.rpartition('.')[2].lower()}")
+    if kind not in ("PNG", "JPEG", "WEBP"):
+        raise RegraftError(f"{out} is not named like a picture. Give --out a name like sheet.png.")
+    listings = [list_images(path, options=options, unlabelled=True) for path in paths]
+    if storage.is_file(out) and not _is_sheet(out):
+        raise RegraftError(f"{out} exists, and is not a sheet that Regraft drew. Give --out another name.")
+    by_label = collections.defaultdict(list)
+    for listing in listings:
+        for row in _rows(listing):
+            by_label[row.label].append((row, listing))
+    turns = itertools.zip_longest(*(by_label[label] for label in sorted(by_label)))
+    chosen = sorted(
+        itertools.islice(filter(None, itertools.chain(*turns)), count), key=lambda pair: pair[0].label
+    )
+    if not chosen:
+        raise RegraftError(f"{some(paths)} holds nothing to draw.")
+    columns = min(len(chosen), max(6, math.ceil(math.sqrt(len(chosen) * 1.5))))
+    cell = (_SIDE + _GAP, _SIDE + _CAPTION + _GAP)
+    sheet = Image.new(
+        "RGB", (columns * cell[0] + _GAP, math.ceil(len(chosen) / columns) * cell[1] + _GAP), "white"
+    )
+    places = {(row.path, row.offset): place for place, (row, _) in enumerate(chosen)}
+    for key, data in _images(chosen):
+        line, column = divmod(places[key], columns)
+        sheet.paste(_tile(chosen[places[key]][0], data), (_GAP + column * cell[0], _GAP + line * cell[1]))
+    mark = Image.Exif()
+    mark[_SOFTWARE] = "regraft show"
+    with storage.open_write(out) as file:
+        sheet.save(file, kind, exif=mark, quality=90)
+    return len(chosen), len({row.label for row, _ in chosen})
+
+
+def _is_sheet(path: str) -> bool:
+    try:
+        return decoding.decode(decoding.read_file(path)).getexif().get(_SOFTWARE) == "regraft show"
+    except decoding.UnreadableImageError:
+        return False
+
+
+def _layout(listing: Listing) -> record_schema.Layout | None:
+    layout = listing.sources[0].layout
+    return record_schema.Layout.model_validate(layout) if layout else None
+
+
+def _rows(listing: Listing) -> list[Row]:
+    """In records, `offset` is the record's number."""
+    (source,), layout = listing.sources, _layout(listing)
+    base = source.base()
+    if not layout:
+        rows = [Row(f.location(base), f.name, f.label, 0) for f in listing.files if not f.problem]
+        return label_names.named(list({row.path: row for row in rows}.values()), source, source.location)
+    rows = []
+    for file in listing.files:
+        records = itertools.islice(
+            read_records(file.location(base)), math.ceil(_LOOKED_AT / len(listing.files))
+        )
+        for number, record in enumerate(records):
+            found = record_schema.parse(record, layout, with_image=False)
+            name, label = found.name or f"record {number + 1}", found.label or "(no label)"
+            rows.append(Row(file.location(base), name, label, 0, offset=number, source_id=found.source_id))
+    return label_names.named(rows, source, source.location)
+
+
+def _images(chosen: list[tuple[Row, Listing]]) -> Iterator[tuple[tuple[str, int], bytes]]:
+    files = collections.defaultdict(set)
+    layout_of = {row.path: _layout(listing) for row, listing in chosen}
+    for row, _ in chosen:
+        files[row.path].add(row.offset)
+    for path, numbers in files.items():
+        if not (layout := layout_of[path]):
+            try:
+                yield (path, -1), decoding.read_file(path)
+            except decoding.UnreadableImageError:
+                yield (path, -1), b""
+            continue
+        for number, record in enumerate(itertools.islice(read_records(path), max(numbers) + 1)):
+            if number in numbers:
+                yield (path, number), record_schema.parse(record, layout).image
+
+
+def _tile(row: Row, data: bytes) -> Image.Image:
+    tile = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "white")
+    pen = ImageDraw.Draw(tile)
+    pen.rectangle((0, 0, _SIDE - 1, _SIDE - 1), fill="#e5e7eb")
+    try:
+        picture = Image.open(io.BytesIO(decoding.normalise(data).data)).convert("RGB")
+        # A sliver is widened first, as it would round to no pixels at all.
+        picture = picture.resize([max(side, max(picture.size) // 100) for side in picture.size])
+        picture = ImageOps.contain(picture, (_SIDE, _SIDE))
+        tile.paste(picture, ((_SIDE - picture.width) // 2, (_SIDE - picture.height) // 2))
+    except decoding.UnreadableImageError:
+        _write(pen, "cannot be read", _SIDE // 2, 14, "#b91c1c")
+    number = (
+        f"  ({row.source_id})" if row.source_id is not None and str(row.source_id) not in row.label else ""
+    )
+    _write(pen, row.label + number, _SIDE + 3, 15, "#111827")
+    _write(pen, row.name.rpartition("/")[2], _SIDE + 23, 11, "#5b6472")
+    return tile
+
+
+@functools.cache
+def _font_for(text: str) -> str | None:
+    """The first installed font that has every character, starting with the one that Matplotlib ships."""
+    for path in (
+        font_manager.findfont("DejaVu Sans"),
+        *sorted(f.fname for f in font_manager.fontManager.ttflist),
+    ):
+        font = ft2font.FT2Font(path)
+        if "LastResort" not in path and all(font.get_char_index(ord(letter)) for letter in text):
+            return path
+    return None
+
+
+def _write(pen: ImageDraw.ImageDraw, text: str, top: int, size: int, colour: str) -> None:
+    text = " ".join(text.split())[:80]
+    if not (path := _font_for(text)):  # escapes tell labels apart, which empty boxes would not
+        text, path = text.encode("ascii", "backslashreplace").decode(), _font_for("")
+    font = ImageFont.truetype(str(path), size)
+    while pen.textlength(text, font) > _SIDE:
+        text = text[:-2] + "…"
+    pen.text((0, top), text, colour, font)

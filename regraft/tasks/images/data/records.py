@@ -1,0 +1,50 @@
+"""An image as a record. The keys are Inception's, so that other tools can read it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from regraft.data.accounting import Row
+from regraft.errors import RegraftError
+from regraft.escaping import printable
+from regraft.records import tf_example
+from regraft.records.manifest import Manifest
+from regraft.tasks.images.decoding import StoredImage
+
+
+@dataclass(frozen=True)
+class ImageRecord:
+    name: str
+    label: int
+    data: bytes
+    digest: str  # of the file as it came
+
+
+def encode(row: Row, label: int, image: StoredImage) -> bytes:
+    return tf_example.encode(
+        {
+            "image/encoded": image.data,
+            "image/format": image.format,
+            "image/height": image.height,
+            "image/width": image.width,
+            "image/filename": printable(row.name),
+            "image/class/label": label,
+            "image/class/text": row.label,
+            "image/key/sha256": row.digest,
+        }
+    )
+
+
+def parse(record: bytes, classes: int) -> ImageRecord:
+    features = tf_example.decode(record)
+    name, label = features["image/filename"][0].decode(), features["image/class/label"][0]
+    # A GPU's loss does not check this, and would train on NaN.
+    if not 0 <= label < classes:
+        raise RegraftError(
+            f"The record of {name} has label {label}, but the manifest lists {classes} classes "
+            f"(0 to {classes - 1}).\nRun preprocess again."
+        )
+    return ImageRecord(name, label, features["image/encoded"][0], features["image/key/sha256"][0].decode())
+
+
+def read_split(folder: str, manifest: Manifest, split: str) -> Iterator[ImageRecord]:
+    return (parse(record, len(manifest.labels)) for record in manifest.records(folder, split))

@@ -1,0 +1,59 @@
+"""From a stored image to the square of pixels that a network takes."""
+
+import io
+import math
+
+import numpy as np
+from PIL import Image, ImageEnhance
+
+from regraft.backbones.vision.spec import Preprocessing
+
+
+def _open(data: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(data), formats=("JPEG", "PNG")).convert("RGB")
+
+
+def _resize(image: Image.Image, box: tuple[float, float, float, float], spec: Preprocessing) -> np.ndarray:
+    return np.asarray(image.resize((spec.size, spec.size), Image.Resampling[spec.interpolation.upper()], box))
+
+
+def centre_view(data: bytes, spec: Preprocessing) -> np.ndarray:
+    """The source library's resize and crop, done in one pass so that a long strip costs no memory."""
+    image = _open(data)
+    if spec.crop is None:
+        return _resize(image, (0, 0, image.width, image.height), spec)
+
+    def span(side: int) -> tuple[float, float]:
+        scaled = spec.shorter_side * side // min(image.size)
+        margin = (scaled - spec.size) / 2
+        start = round(margin) if spec.margin == "round" else math.floor(margin)
+        return start * side / scaled, (start + spec.size) * side / scaled
+
+    (left, right), (top, bottom) = span(image.width), span(image.height)
+    return _resize(image, (left, top, right, bottom), spec)
+
+
+def random_view(
+    data: bytes, spec: Preprocessing, rng: np.random.Generator, flip: bool, least: float = 0.5
+) -> np.ndarray:
+    """A random, slightly stretched crop, of at least that share of the largest view."""
+    image = _open(data)
+    full = image.size if spec.crop is None else (min(image.size),) * 2
+    zoom, stretch = math.sqrt(rng.uniform(least, 1)), math.exp(rng.uniform(-0.14, 0.14))
+    width, height = min(full[0] * zoom * stretch, image.width), min(full[1] * zoom / stretch, image.height)
+    left, top = rng.uniform(0, image.width - width), rng.uniform(0, image.height - height)
+    view = _resize(image, (left, top, min(left + width, image.width), min(top + height, image.height)), spec)
+    return view[:, ::-1] if flip and rng.random() < 0.5 else view
+
+
+def distorted_view(data: bytes, spec: Preprocessing, rng: np.random.Generator) -> np.ndarray:
+    """A smaller crop, with its light and colour varied, and sometimes a patch hidden."""
+    image = Image.fromarray(random_view(data, spec, rng, flip=True, least=0.3))
+    for quality in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = quality(image).enhance(rng.uniform(0.7, 1.3))
+    view = np.array(image)
+    if rng.random() < 0.25:
+        height, width = (spec.size * rng.uniform(0.15, 0.45, 2)).astype(int)
+        top, left = rng.integers(spec.size - height), rng.integers(spec.size - width)
+        view[top : top + height, left : left + width] = view.mean(axis=(0, 1))
+    return view

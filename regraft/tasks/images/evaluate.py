@@ -1,0 +1,70 @@
+"""Scores an image model on a split of records."""
+
+import collections
+
+from regraft import progress, storage
+from regraft.data.splits import TRAIN
+from regraft.errors import RegraftError, some
+from regraft.escaping import csv_bytes
+from regraft.evaluation import classification
+from regraft.evaluation.metrics import Confusion, Evaluation, Marks
+from regraft.model_card import ModelCard
+from regraft.records.manifest import Manifest
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.predict import ImageModel
+
+_MISTAKES_LISTED = 20
+
+
+def _in_the_models_words(labels: list[str], card: ModelCard) -> dict[str, str]:
+    """Data that has only the numbers of the model's classes is scored by those."""
+    numbered = {str(number): label for label, number in card.made_from.source_ids.items()}
+    names = {label: label if label in card.labels else numbered.get(label, label) for label in labels}
+    if not set(names.values()) & set(card.labels):
+        raise RegraftError(
+            f"The data's labels ({some(labels)}) are none of the model's ({some(card.labels)}).\n"
+            "Check --label-column, or name numeric labels with --label-names."
+        )
+    return names
+
+
+def evaluate(model_folder: str, records: str, split: str, out: str, cache: FeatureCache) -> Evaluation:
+    manifest = Manifest.read(records)
+    count = manifest.split(split).records
+    names = _in_the_models_words(manifest.labels, ModelCard.read(model_folder))
+    model = ImageModel(model_folder)
+    with progress.meter("Scoring", count):
+        rows = [
+            (record.name, names[manifest.labels[record.label]], prediction.label, prediction.probability)
+            for record, prediction in model.predict_records(
+                read_split(records, manifest, split), count, cache
+            )
+        ]
+    header = ("file", "label", "predicted", "probability")
+    storage.write_bytes(f"{out}/predictions.csv", csv_bytes(header, sorted(rows)))
+
+    seen = manifest.splits[TRAIN if TRAIN in manifest.splits else split].per_label
+    scores = classification.score(
+        truth=[row[1] for row in rows],
+        predicted=[row[2] for row in rows],
+        labels=sorted({*names.values(), *model.labels}),
+        majority=names[collections.Counter(seen or manifest.split(split).per_label).most_common(1)[0][0]],
+    )
+    wrong = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
+    mistakes = [dict(zip(header, row, strict=True)) for row in wrong[:_MISTAKES_LISTED]]
+    marks = Marks(
+        measure="accuracy",
+        baseline=f'always answering "{scores.majority_label}"',
+        points=[100 * (label == predicted) for _, label, predicted, _ in rows],
+        baseline_points=[100 * (row[1] == scores.majority_label) for row in rows],
+        confidence=[row[3] for row in rows],
+    )
+    unknown = [label for label in manifest.labels if names[label] not in model.labels]
+    return Evaluation(
+        scores.model_dump() | {"confident_mistakes": mistakes},
+        scores.summary(),
+        Confusion(scores.labels, scores.confusion_matrix),
+        marks,
+        f"the model does not know these classes, so they count as wrong: {some(unknown)}." * bool(unknown),
+    )

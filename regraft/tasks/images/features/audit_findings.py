@@ -1,0 +1,43 @@
+"""findings.json: what audit_data found."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from regraft.storage.documents import Document, Value
+
+
+class _Row(Value):
+    @classmethod
+    def of(cls, cells: Sequence[object]) -> Self:
+        return cls.model_validate(dict(zip(cls.model_fields, cells, strict=True)))
+
+
+class Doubt(_Row):
+    file: str
+    split: str
+    label: str
+    suggested: str
+    probability: float  # of the suggestion
+
+
+class Twin(_Row):
+    file: str
+    split: str
+    like: str
+    its_split: str
+    similarity: float
+
+
+class Findings(Document):
+    """The counts, and the top of each list."""
+
+    FILE: ClassVar[str] = "findings.json"
+    HOLDS: ClassVar[str] = "findings from audit_data"
+
+    images: int
+    doubted: int
+    doubts: list[Doubt]
+    held_out: int
+    compared: int
+    twinned: int
+    twins: list[Twin]

@@ -1,0 +1,68 @@
+"""regraft extract: from images and any checkpoint to features that NumPy loads."""
+
+import os
+import tempfile
+
+import numpy as np
+
+from regraft import storage
+from regraft.backbones.vision import identify
+from regraft.checkpoints.strip import strip_head
+from regraft.data.manifest_writer import LISTS
+from regraft.errors import Problems
+from regraft.records.count import verify
+from regraft.records.manifest import Manifest
+from regraft.settings import ExtractOptions
+from regraft.storage import outputs
+from regraft.tasks.images import preprocess, sources
+from regraft.tasks.images.features.dataset import Features, read_table
+
+ARRAYS = "features.npz"
+
+
+def export_features(data: str, out: str, options: ExtractOptions) -> Features:
+    """`data` need have no labels. Regraft's own records are used as they are."""
+    records, out = storage.resolve(data), storage.resolve(out)
+    outputs.refuse_outputs_inside([records], out)
+    is_records = Manifest.is_in(records)
+    with outputs.staged(out, Features.FILE) as staging, tempfile.TemporaryDirectory(dir=staging) as scratch:
+        backbone = f"{scratch}/backbone"
+        problems = Problems()
+        with problems.collect():
+            listing = None if is_records else sources.list_images(data, options=options, unlabelled=True)
+        with problems.collect():
+            strip_head(options.model, backbone, options)
+            identify.of_backbone(backbone).at_size(options.image_size)
+        problems.raise_any()
+        if listing:
+            records = f"{scratch}/records"
+            preprocess.preprocess(listing, records, options, lists=out)
+        verify(records)
+
+        from regraft.tasks.images.features.extract import extract_features
+
+        features = extract_features(
+            records, backbone, f"{scratch}/features", options.image_size, flags=options.beam
+        )
+        _write_arrays(f"{scratch}/features", features, f"{staging}/{ARRAYS}")
+        for name in (Features.FILE, *(shard.file for s in features.splits.values() for shard in s.shards)):
+            os.replace(f"{scratch}/features/{name}", f"{staging}/{name}")
+        for name in LISTS:
+            if storage.is_file(f"{records}/{name}"):
+                storage.write_bytes(f"{staging}/{name}", storage.read_bytes(f"{records}/{name}"))
+    return features
+
+
+def _write_arrays(folder: str, features: Features, path: str) -> None:
+    tables = {name: read_table(folder, name) for name, split in features.splits.items() if split.records}
+    splits = np.repeat(list(tables), [len(table.ids) for table in tables.values()])
+    with storage.open_write(path) as file:
+        np.savez(
+            file,
+            format_version=1,
+            features=np.concatenate([table.vectors for table in tables.values()]),
+            labels=np.concatenate([table.labels for table in tables.values()]),
+            ids=[name for table in tables.values() for name in table.ids],
+            splits=splits,
+            label_names=features.labels,
+        )

@@ -1,0 +1,140 @@
+"""The extract_features step: a frozen backbone over records, with Beam's RunInference."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from apache_beam.ml.inference.base import ModelHandler, RunInference
+
+from regraft import progress, storage
+from regraft.backbones.vision import identify
+from regraft.backbones.vision.spec import Architecture
+from regraft.checkpoints.strip import Backbone
+from regraft.data.beam import beam, count, counters, is_shared, pipeline
+from regraft.data.example_index import Examples
+from regraft.errors import RegraftError
+from regraft.model_card import Provenance
+from regraft.parallel import batched
+from regraft.records.count import verify_files
+from regraft.records.manifest import Manifest
+from regraft.records.tfrecord import read_records, write_records
+from regraft.storage import outputs
+from regraft.storage.cache import local_folder
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.images.data import records
+from regraft.tasks.images.data.records import ImageRecord
+from regraft.tasks.images.features import dataset
+from regraft.tasks.images.features.dataset import Features
+from regraft.tasks.images.model.embedder import IMAGES_AT_ONCE, Embedder, announce
+from regraft.tasks.images.model.network import Network
+
+# A shard's name, the batch's place in it, and its images.
+Batch = tuple[str, int, list[ImageRecord]]
+# The same, as records of features.
+Encoded = tuple[str, tuple[int, list[bytes]]]
+
+
+def extract_features(
+    records_folder: str,
+    backbone: str,
+    out: str,
+    image_size: int | None = None,
+    splits: Sequence[str] = (),
+    batch_size: int = IMAGES_AT_ONCE,
+    cache: FeatureCache = FeatureCache(),
+    for_fine_tuning: bool = False,
+    flags: str | None = None,
+) -> Features:
+    """Writes the features of the named splits, or of all. `flags` are Beam's options."""
+    manifest, stripped = Manifest.read(records_folder), Backbone.read(backbone)
+    architecture = identify.of_backbone(local_folder(backbone)).at_size(image_size)
+    chosen = {name: manifest.split(name) for name in splits} or manifest.splits
+    total = sum(split.records for split in chosen.values())
+    shards = [shard for split in chosen.values() for shard in split.shards]
+    # Activations are worth keeping only where fine-tuning will find them.
+    kept = for_fine_tuning and cache.work and not flags and not storage.is_remote(cache.work)
+    activations = storage.resolve(cache.work) if kept else ""
+    handler = _Handler(
+        architecture,
+        backbone,
+        functools.partial(Embedder, images=total, cache=cache, activations=activations),
+    )
+    result = Features(
+        task=manifest.task,
+        labels=manifest.labels,
+        splits=chosen,
+        architecture=architecture,
+        made_from=Provenance(
+            data_fingerprint=manifest.fingerprint,
+            checkpoint=stripped.source,
+            checkpoint_fingerprint=stripped.fingerprint,
+            seed=0,
+            settings={"preprocess": manifest.settings} | stripped.settings(),
+            source_ids=manifest.source_ids,
+        ).stamped(),
+    )
+    with outputs.staged(out, Features.FILE, shared=is_shared(flags, out)) as staging:
+        with progress.meter("Extracting features", total), pipeline(flags) as running:
+            _ = (
+                running
+                | beam.Create([shard.file for shard in shards])
+                | "Read" >> beam.FlatMap(_read_shard, records_folder, len(manifest.labels), batch_size)
+                | RunInference(handler)
+                | beam.GroupByKey()
+                | "Write" >> beam.Map(_write_shard, staging)
+            )
+        for shard in shards:
+            if not shard.records:
+                write_records(f"{staging}/{shard.file}", [])
+        verify_files(staging, result)
+        (examples := Examples.read(records_folder)).write(staging)
+        result.write(staging)
+    announce(counters(running).get("images_computed", 0), total)
+    cache.trim(set(examples.digests()))
+    return result
+
+
+def _read_shard(file: str, folder: str, classes: int, batch_size: int) -> Iterator[Batch]:
+    """Batches are cut here, not by the runner: a vector's last bits depend on the batch that it was in."""
+    images = (records.parse(record, classes) for record in read_records(f"{folder}/{file}"))
+    return ((file, place, batch) for place, batch in enumerate(batched(images, batch_size)))
+
+
+def _encode(image: ImageRecord, vector: np.ndarray) -> bytes:
+    if not np.isfinite(vector).all():
+        raise RegraftError(
+            f"The backbone's features for {image.name} are not finite. Check the checkpoint's weights."
+        )
+    return dataset.encode(image.name, image.label, vector)
+
+
+def _write_shard(shard: tuple[str, Iterable[tuple[int, list[bytes]]]], folder: str) -> None:
+    file, batches = shard
+    write_records(f"{folder}/{file}", (record for _, batch in sorted(batches) for record in batch))
+
+
+class _Handler(ModelHandler):
+    def __init__(
+        self, architecture: Architecture, backbone: str, embedder: Callable[[Network], Embedder]
+    ) -> None:
+        super().__init__()
+        self._architecture, self._backbone, self._embedder = architecture, backbone, embedder
+
+    def batch_elements_kwargs(self) -> dict[str, int]:
+        return {"max_batch_size": 1}
+
+    def load_model(self) -> Embedder:
+        network = Network.pretrained(self._architecture, local_folder(self._backbone), classes=1)
+        return self._embedder(network)
+
+    def run_inference(
+        self, batches: Sequence[Batch], model: Embedder, inference_args: Any = None
+    ) -> list[Encoded]:
+        ((file, place, images),) = batches
+        vectors, computed = model(images)
+        count("images_computed", computed)
+        return [(file, (place, list(map(_encode, images, vectors))))]
+
+    def get_num_bytes(self, batches: Sequence[Batch]) -> int:
+        return sum(len(image.data) for _, _, images in batches for image in images)

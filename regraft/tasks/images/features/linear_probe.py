@@ -1,0 +1,126 @@
+"""Fits a linear classifier on features and folds it into one dense layer."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from regraft import model_card, progress
+from regraft.checkpoints.strip import Backbone
+from regraft.data.example_index import Examples
+from regraft.data.splits import TRAIN, VALIDATION
+from regraft.errors import RegraftError
+from regraft.evaluation.calibration import calibrate
+from regraft.evaluation.classification import measure
+from regraft.model_card import Epoch, ModelCard, Score
+from regraft.settings import ClassifierOptions
+from regraft.storage import outputs
+from regraft.tasks.images.features.dataset import Features, Table, read_table
+from regraft.tasks.images.model import export
+from regraft.tasks.images.model.network import Network
+
+# scikit-learn's C for standardised features, from the most regularised to the least.
+_GRIDS = {
+    "svm": (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1),
+    "logistic": (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10),
+}
+
+
+@dataclass(frozen=True)
+class Head:
+    """softmax(vector @ kernel + bias) gives calibrated probabilities."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    c: float
+    score: Score
+
+
+def fit_head(train: Table, validation: Table, classes: int, kind: str, balanced: bool, seed: int) -> Head:
+    """Tries each regularisation and returns the best on validation data."""
+    mean, variance = train.vectors.mean(axis=0, dtype=np.float64), train.vectors.var(axis=0, dtype=np.float64)
+    # The floor keeps a nearly constant feature from getting a huge weight.
+    scale = np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
+    standard = ((train.vectors - mean) / scale).astype(np.float32)
+    shared = {"class_weight": "balanced" if balanced else None, "random_state": seed, "max_iter": 500}
+    # Each logistic fit goes on from the one before.
+    estimator = (
+        LinearSVC(dual=True, tol=1e-2, **shared)
+        if kind == "svm"
+        else LogisticRegression(warm_start=True, **shared)
+    )
+    best: Head | None = None
+    with progress.meter("Tuning regularisation", len(_GRIDS[kind])):
+        for c in _GRIDS[kind]:
+            weights, offsets = _fit(estimator.set_params(C=c), standard, train.labels, classes)
+            kernel = weights / scale[:, None]
+            bias = offsets - mean @ kernel
+            calibration = calibrate(validation.vectors @ kernel + bias, validation.labels, balanced)
+            if best is None or calibration.score.beats(best.score):
+                best = Head(kernel * calibration.factor, bias * calibration.factor, c, calibration.score)
+            progress.advance()
+    assert best is not None
+    return best
+
+
+def _fit(
+    estimator: Any, vectors: np.ndarray, labels: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    with warnings.catch_warnings():
+        # An unfinished fit is judged on validation data like any other.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        estimator.fit(vectors, labels)
+    coefficients, intercepts = estimator.coef_, estimator.intercept_
+    if len(estimator.classes_) == 2:  # scikit-learn gives two classes one score
+        coefficients, intercepts = np.outer([-0.5, 0.5], coefficients), intercepts * [-0.5, 0.5]
+    # A class with no training examples scores below the average of the others, so it is never chosen.
+    weights = np.repeat(coefficients.mean(axis=0)[:, None], classes, axis=1)
+    offsets = np.full(classes, intercepts.mean() - 1.0)
+    weights[:, estimator.classes_], offsets[estimator.classes_] = coefficients.T, intercepts
+    return weights, offsets
+
+
+def fit_classifier(
+    features_folder: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool = True
+) -> ModelCard:
+    """`saved_model=False` spares the slow export of a model that is only a start for fine-tuning."""
+    features = Features.read(features_folder)
+    if Backbone.read(backbone).fingerprint != features.made_from.checkpoint_fingerprint:
+        raise RegraftError(
+            f"These features came from {features.made_from.checkpoint}, not from this backbone.\n"
+            "Give extract_features and fit_classifier the same one."
+        )
+    train, validation = (read_table(features_folder, split) for split in (TRAIN, VALIDATION))
+    if len(set(train.labels)) < 2:
+        raise RegraftError("The train split holds only one class. Add examples of at least one more.")
+    kind = options.classifier or "svm"
+    head = fit_head(train, validation, len(features.labels), kind, options.class_weights, options.seed)
+    name = measure(options.class_weights)
+    progress.note(f"{kind} with C = {head.c:g}: validation {name} {head.score.value:.4f}")
+
+    network = Network.pretrained(features.architecture, backbone, len(features.labels))
+    network.head.set_weights([head.kernel, head.bias])
+    used = {"classifier": kind, "c": head.c, "class_weights": options.class_weights}
+    made_from = features.made_from.model_copy(
+        update={"seed": options.seed, "settings": features.made_from.settings | {"fit_classifier": used}}
+    )
+    card = ModelCard(
+        task=features.task,
+        labels=features.labels,
+        network=features.architecture.model_dump(),
+        made_from=made_from.stamped(),
+        history=[Epoch(epoch=0, steps=0, train_loss=None, validation=head.score)],
+        best_epoch=0,
+        measure=name,
+    )
+    with outputs.staged(out, ModelCard.FILE) as staging:
+        export.write_keras(network, staging)
+        if saved_model:
+            export.write_saved_model(network, features.labels, staging)
+        model_card.record(staging, Examples.read(features_folder).digests(TRAIN, VALIDATION), backbone)
+        card.write(staging)
+    return card

@@ -1,0 +1,1 @@
+"""The image classifier: its network, embeddings and export."""

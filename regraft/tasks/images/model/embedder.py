@@ -1,0 +1,74 @@
+"""Stored images to feature vectors. Extraction, scoring and prediction all go through here."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from regraft import progress
+from regraft.backbones.vision.spec import default_top_blocks
+from regraft.parallel import batched, ordered_map
+from regraft.storage import fingerprints
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.images.data.records import ImageRecord
+from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.model.activation_cache import Trunk
+from regraft.tasks.images.model.forward import Forward, batches_at_once, inference_batch_size, uses_xla
+from regraft.tasks.images.model.network import Network
+from regraft.training.devices import has_gpu
+
+# So many are looked up at once, so that a few new ones among them still fill the network's batches.
+IMAGES_AT_ONCE = 512
+# All that lies between a file and its vector.
+_SOURCE_FOLDERS = ("backbones/vision", "tasks/images")
+
+
+class Embedder:
+    def __init__(self, network: Network, images: int, cache: FeatureCache, activations: str = "") -> None:
+        """`images` is how many will be asked for. `activations` is a work folder, if fine-tuning follows."""
+        architecture = network.architecture
+        self._spec, self._size = architecture.preprocessing, inference_batch_size(architecture)
+        key = fingerprints.of_values(
+            fingerprints.of_weights(network.features.weights if cache else ()),
+            architecture.model_dump(include={"family", "config", "preprocessing"}),
+            fingerprints.of_code(*_SOURCE_FOLDERS),
+        )
+        self._shelf = cache.shelf(key, network.features.output_shape[-1], images)
+        xla = uses_xla(architecture, images - self._shelf.held)
+        self._trunk: Trunk | None = None
+        if activations and architecture.is_transformer and not has_gpu():
+            blocks = default_top_blocks(architecture)
+            self._trunk = Trunk(network, blocks, activations, images, xla)
+            self._forward = Forward(lambda tokens: network.top(tokens, blocks), architecture, xla)
+        else:
+            self._forward = Forward(network.features, architecture, xla)
+
+    def compute(self, images: Iterable[bytes]) -> Iterator[np.ndarray]:
+        """A vector for each. The next batches are decoded while the network works."""
+
+        def run(batch: list[tuple[bytes, np.ndarray]]) -> np.ndarray:
+            stored, views = zip(*batch, strict=True)
+            pixels = np.stack(views)
+            return self._forward(self._trunk.compute(stored, pixels) if self._trunk else pixels)
+
+        views = ordered_map(lambda data: (data, centre_view(data, self._spec)), images)
+        return itertools.chain.from_iterable(ordered_map(run, batched(views, self._size), batches_at_once()))
+
+    def __call__(self, records: Sequence[ImageRecord]) -> tuple[np.ndarray, int]:
+        """The vectors, and how many of them were not in the cache."""
+        vectors: list[Any] = self._shelf.recall([record.digest for record in records])
+        missing = [index for index, vector in enumerate(vectors) if vector is None]
+        progress.advance(len(records) - len(missing))
+        for index, vector in zip(
+            missing, self.compute(records[index].data for index in missing), strict=True
+        ):
+            vectors[index] = vector
+            progress.advance()
+        self._shelf.remember([(records[index].digest, vectors[index]) for index in missing])
+        return np.array(vectors), len(missing)
+
+
+def announce(computed: int, images: int) -> None:
+    cached = "; the rest were cached" * (computed < images)
+    progress.note(f"{computed:,} of {images:,} images passed through the network{cached}")

@@ -1,0 +1,83 @@
+"""The two forms of the network in a model folder."""
+
+import errno
+import zipfile
+
+import tensorflow as tf
+
+from regraft.backbones.vision.spec import Architecture, Preprocessing
+from regraft.errors import DamagedError
+from regraft.model_card import ModelCard
+from regraft.tasks.images.model.network import Network, load_weights
+
+KERAS_FILE = "model.keras"
+SAVED_MODEL = "saved_model"
+
+
+def write_keras(network: Network, folder: str) -> None:
+    network.model.save(f"{folder}/{KERAS_FILE}")
+
+
+def read_network(folder: str, card: ModelCard, precision: str = "float32") -> Network:
+    """Builds the network from the card and takes only weights from the file, so no stored code runs."""
+    path = f"{folder}/{KERAS_FILE}"
+    network = Network(Architecture.model_validate(card.network), len(card.labels), precision)
+    try:
+        load_weights(network.model, path)
+    except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT):  # the disk, not the file
+            raise
+        raise DamagedError(
+            f"{path} is missing, damaged or from another model. Copy the whole folder again."
+        ) from error
+    return network
+
+
+def write_saved_model(network: Network, labels: list[str], folder: str) -> None:
+    spec = network.architecture.preprocessing
+
+    def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        shape = tf.TensorSpec((spec.size, spec.size, 3), tf.float32)
+        pixels = tf.map_fn(
+            lambda data: centre_views(_decode(data)[None], spec)[0], image_bytes, fn_output_signature=shape
+        )
+        probabilities = tf.nn.softmax(network.model(pixels))
+        names = tf.constant(labels)
+        return {
+            "label": tf.gather(names, tf.argmax(probabilities, axis=1)),
+            "probability": tf.reduce_max(probabilities, axis=1),
+            # A row per image, as TensorFlow Serving's row format demands.
+            "labels": tf.tile(names[None], (tf.shape(image_bytes)[0], 1)),
+            "probabilities": probabilities,
+        }
+
+    # The variables alone: tracking Keras's layers, as its own exporter does, takes three times as long.
+    module = tf.Module()
+    module.weights = [variable.value for variable in network.model.variables]
+    traced = tf.function(serve, autograph=False).get_concrete_function(
+        tf.TensorSpec((None,), tf.string, "image_bytes")
+    )
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, f"{folder}/{SAVED_MODEL}", traced, options)
+
+
+def _decode(data: tf.Tensor) -> tf.Tensor:
+    return tf.cond(
+        tf.io.is_jpeg(data),
+        lambda: tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE"),
+        lambda: tf.io.decode_png(data, channels=3),
+    )
+
+
+def centre_views(images: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
+    """pixels.centre_view in TensorFlow's operations, for a batch of one size."""
+    sides = tf.shape(images)[1:3]
+    scaled = (
+        tf.constant([spec.size] * 2)
+        if spec.crop is None
+        else spec.shorter_side * sides // tf.reduce_min(sides)
+    )
+    images = tf.image.resize(images, scaled, spec.interpolation, antialias=True)
+    start = tf.cast((tf.round if spec.margin == "round" else tf.floor)((scaled - spec.size) / 2), tf.int32)
+    views = tf.slice(images, (0, start[0], start[1], 0), (-1, spec.size, spec.size, 3))
+    return tf.round(tf.clip_by_value(views, 0, 255))

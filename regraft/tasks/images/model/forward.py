@@ -1,0 +1,62 @@
+"""Runs a network for inference, in batches of one size."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from regraft.backbones.vision.spec import Architecture
+from regraft.parallel import ordered_map
+from regraft.training.devices import has_gpu
+
+# Below this many images, compiling takes longer than it saves.
+_XLA_PAYS_FROM = 200
+
+
+def uses_xla(architecture: Architecture, images: int) -> bool:
+    """On a CPU, XLA speeds up transformers but not convolutions."""
+    return images >= _XLA_PAYS_FROM and (architecture.is_transformer or has_gpu())
+
+
+def inference_batch_size(architecture: Architecture) -> int:
+    """On a CPU, few enough for the activations to stay in its cache."""
+    return 128 if has_gpu() else min(max(2, 100_000 // architecture.preprocessing.size**2), 32)
+
+
+def batches_at_once() -> int | None:
+    """One for each core, which does more with a small batch than with a share of a large one."""
+    return 1 if has_gpu() else None
+
+
+class Forward:
+    """Runs a function of one tensor on NumPy batches of any length, from any thread."""
+
+    def __init__(
+        self, function: Callable[[tf.Tensor], tf.Tensor], architecture: Architecture, xla: bool
+    ) -> None:
+        self._function, self._size, self._xla = function, inference_batch_size(architecture), xla
+        self._traced: Any = None
+        self._tracing = threading.Lock()
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        with self._tracing:
+            if self._traced is None:
+                spec = tf.TensorSpec((self._size if self._xla else None, *rows.shape[1:]), rows.dtype)
+                compiled = tf.function(self._as_float, jit_compile=self._xla, autograph=False)
+                self._traced = compiled.get_concrete_function(spec)
+        if len(rows) <= self._size:
+            return self._run(rows)
+        parts = np.split(rows, range(self._size, len(rows), self._size))
+        return np.concatenate(list(ordered_map(self._run, parts, batches_at_once())))
+
+    def _run(self, rows: np.ndarray) -> np.ndarray:
+        # XLA compiles once per shape, so a short batch is filled up.
+        filled = (
+            np.resize(rows, (self._size, *rows.shape[1:])) if self._xla and len(rows) < self._size else rows
+        )
+        return self._traced(tf.constant(filled)).numpy()[: len(rows)]
+
+    def _as_float(self, rows: tf.Tensor) -> tf.Tensor:
+        return self._function(tf.cast(rows, tf.float32))

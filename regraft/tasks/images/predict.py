@@ -1,0 +1,78 @@
+"""A trained image classifier, as `regraft.load` returns it."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from regraft import storage
+from regraft.errors import RegraftError
+from regraft.model_card import ModelCard
+from regraft.parallel import batched, ordered_map
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.images import decoding
+from regraft.tasks.images.data.records import ImageRecord
+from regraft.tasks.images.model import export
+from regraft.tasks.images.model.embedder import IMAGES_AT_ONCE, Embedder, announce
+from regraft.tasks.images.model.forward import uses_xla
+
+ImageInput = str | os.PathLike[str] | bytes
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str
+    probability: float
+    probabilities: dict[str, float]
+
+
+class ImageModel:
+    def __init__(self, folder: str) -> None:
+        self.card = ModelCard.read(folder)
+        self._network = export.read_network(folder, self.card)
+        self._head = self._network.head.get_weights()
+        # XLA pays only for many images.
+        self._embedders: dict[bool, Embedder] = {}
+
+    @property
+    def labels(self) -> list[str]:
+        return self.card.labels
+
+    def predict(self, inputs: ImageInput | Iterable[ImageInput]) -> list[Prediction]:
+        """A prediction for each image, given as a path or as a file's bytes."""
+        images = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else list(inputs)
+        if (xla := uses_xla(self._network.architecture, len(images))) not in self._embedders:
+            self._embedders[xla] = Embedder(self._network, len(images), FeatureCache())
+        return list(map(self._decided, self._embedders[xla].compute(ordered_map(_stored, enumerate(images)))))
+
+    def predict_records(
+        self, records: Iterable[ImageRecord], count: int, cache: FeatureCache
+    ) -> Iterator[tuple[ImageRecord, Prediction]]:
+        embedder, computed = Embedder(self._network, count, cache), 0
+        for batch in batched(records, IMAGES_AT_ONCE):
+            vectors, new = embedder(batch)
+            computed += new
+            yield from zip(batch, map(self._decided, vectors), strict=True)
+        if cache:
+            announce(computed, count)
+
+    def _decided(self, vector: np.ndarray) -> Prediction:
+        kernel, bias = self._head
+        logits = (vector @ kernel + bias).astype(np.float64)
+        row = np.exp(logits - np.logaddexp.reduce(logits))
+        best = int(row.argmax())
+        return Prediction(
+            self.labels[best], float(row[best]), dict(zip(self.labels, row.tolist(), strict=True))
+        )
+
+
+def _stored(numbered: tuple[int, ImageInput]) -> bytes:
+    index, image = numbered
+    try:
+        return decoding.normalise(
+            image if isinstance(image, bytes) else decoding.read_file(storage.resolve(image))
+        ).data
+    except decoding.UnreadableImageError as error:
+        name = f"Image {index + 1}" if isinstance(image, bytes) else os.fspath(image)
+        raise RegraftError(f"{name}: {error}.") from None

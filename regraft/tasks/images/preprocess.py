@@ -1,0 +1,92 @@
+"""The preprocess step: images from any source to sharded TFRecords.
+
+Two Beam passes do the reading: one decodes and hashes every example, one writes the shards. Only
+references pass between them, so no pixels are shuffled and bad data fails before any is written.
+"""
+
+import dataclasses
+import itertools
+import os
+
+from regraft import progress, storage
+from regraft.data import accounting, manifest_writer
+from regraft.data.accounting import Account, Row, load_rows, save_rows
+from regraft.data.beam import beam, count, is_shared, pipeline
+from regraft.data.listing import Listing
+from regraft.errors import RegraftError
+from regraft.parallel import ordered_map
+from regraft.records.manifest import Manifest
+from regraft.records.tfrecord import write_records
+from regraft.settings import PreprocessOptions
+from regraft.storage import fingerprints, outputs
+from regraft.tasks.images import decoding
+from regraft.tasks.images.data import records
+from regraft.tasks.images.data.scan import inspect
+
+
+def account_for(listing: Listing, scratch: str, options: PreprocessOptions, keep: bool = True) -> Account:
+    rows, _ = inspect(listing, scratch, keep, options.beam)
+    account = accounting.settle(rows, options)
+    warnings = [warning for source in listing.sources for warning in source.warnings]
+    return dataclasses.replace(account, warnings=[*warnings, *account.warnings])
+
+
+def preprocess(
+    listing: Listing, out: str, options: PreprocessOptions, for_training: bool = False, lists: str = ""
+) -> Manifest:
+    """Writes shards, rejected.csv, duplicates.csv and, last, the manifest.
+
+    With `for_training`, data that could not give a model and a score is refused. If too many rows are
+    rejected, they are listed in `lists`, or else in `out`.
+    """
+    outputs.refuse_outputs_inside(listing.locations(), out)
+    with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
+        scratch = f"{staging}/scratch"
+        account = account_for(listing, scratch, options)
+        manifest_writer.refuse_too_many_rejections(account, options, lists or out)
+        if for_training:
+            accounting.refuse_untrainable(account, options)
+            accounting.refuse_one_class(account)
+        manifest = manifest_writer.plan(listing, account, options)
+        _write_shards(account, manifest, scratch, staging, options.beam)
+        storage.remove_folder(scratch)
+        manifest_writer.finish(account, manifest, staging)
+    manifest_writer.announce(manifest, f"{len(manifest.labels):,} classes")
+    return manifest
+
+
+def _write_shards(
+    account: Account, manifest: Manifest, scratch: str, staging: str, flags: str | None
+) -> None:
+    plans = []
+    for name, split in manifest.splits.items():
+        rows = iter(account.splits[name])
+        plans += [save_rows(f"{scratch}/{s.file}", itertools.islice(rows, s.records)) for s in split.shards]
+    ids = {label: index for index, label in enumerate(manifest.labels)}
+    with progress.meter("Writing records", manifest.written), pipeline(flags) as running:
+        _ = running | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging, ids)
+
+
+def _write_shard(plan: str, staging: str, ids: dict[str, int]) -> None:
+    def to_record(row: Row) -> bytes:
+        try:
+            data = (
+                decoding.read_file(row.path)
+                if row.offset < 0
+                else storage.read_part(row.path, row.offset, row.size)
+            )
+        except decoding.UnreadableImageError:
+            data = b""
+        if fingerprints.of_bytes(data) != row.digest:
+            raise RegraftError(
+                f"{row.path} changed while it was being read. Run again once the data is at rest."
+            )
+        progress.advance()
+        return records.encode(row, ids[row.label], decoding.normalise(data, known_good=True))
+
+    rows = load_rows(plan)
+    write_records(
+        f"{staging}/{os.path.basename(plan)}",
+        ordered_map(to_record, rows, storage.CONNECTIONS if storage.is_remote(plan) else None),
+    )
+    count("records_written", len(rows))

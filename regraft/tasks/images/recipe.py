@@ -1,0 +1,67 @@
+"""Training defaults for each kind of model and device. docs/training.md gives their grounds."""
+
+import math
+
+from regraft.backbones.vision.spec import RESNET, Architecture, default_top_blocks
+from regraft.errors import RegraftError
+from regraft.settings import Augmentation, TrainingOptions
+from regraft.training.protocol import Recipe
+
+# A small data set gets more epochs, up to this many, so that there are enough steps to learn from.
+_ENOUGH_STEPS = 300
+_MOST_EPOCHS = 20
+
+
+class ImageRecipe(Recipe):
+    image_size: int
+    trainable_blocks: int
+    augmentation: Augmentation
+    patch_share: float  # that `tokens` keeps, at most
+    class_weights: bool
+
+
+def refuse_unsuited(options: TrainingOptions, architecture: Architecture, from_scratch: bool) -> None:
+    if options.augmentation == "tokens" and not architecture.is_transformer:
+        raise RegraftError(
+            "--augmentation tokens needs a transformer. For this model, use crop-flip or crop."
+        )
+    if options.trainable_blocks and from_scratch:
+        raise RegraftError("From scratch, every block must be trained. Leave out --trainable-blocks.")
+    if (options.trainable_blocks or 0) > architecture.blocks:
+        raise RegraftError(
+            f"This model has {architecture.blocks} blocks. Give --trainable-blocks at most that."
+        )
+
+
+def decide(
+    options: TrainingOptions, architecture: Architecture, examples: int, from_scratch: bool, gpu: bool
+) -> ImageRecipe:
+    refuse_unsuited(options, architecture, from_scratch)
+    frugal = architecture.is_transformer and not gpu
+    batch_size = min(options.batch_size or (64 if gpu else 32), max(examples, 1))
+    if from_scratch:
+        # Inception barely learns at a ResNet's rate.
+        epochs, learning_rate = (60 if gpu else 20), (1e-3 if architecture.family == RESNET else 2e-4)
+    elif gpu:
+        epochs, learning_rate = 20, (3e-5 if architecture.is_transformer else 1e-4)
+    else:
+        steps_per_epoch = max(1, math.ceil(examples / batch_size))
+        epochs = min(max(4, math.ceil(_ENOUGH_STEPS / steps_per_epoch)), _MOST_EPOCHS)
+        learning_rate = 7e-5 if architecture.is_transformer else 1e-4
+    epochs = options.epochs or (math.ceil(epochs / 3) if options.preset == "fast" else epochs)
+    return ImageRecipe.chosen(
+        options,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        weight_decay=0.05,
+        # Scores swing while the rate is high, the more so from scratch.
+        patience=max(3, epochs // (2 if from_scratch else 4)),
+        image_size=architecture.preprocessing.size,
+        trainable_blocks=options.trainable_blocks
+        or (default_top_blocks(architecture) if frugal else architecture.blocks),
+        augmentation=options.augmentation
+        or ("strong" if from_scratch else "tokens" if frugal else "crop-flip"),
+        patch_share=0.25 if options.preset == "fast" else 0.5,
+        class_weights=options.class_weights,
+    )

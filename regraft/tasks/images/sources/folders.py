@@ -1,0 +1,75 @@
+"""Labels and splits from the names of folders."""
+
+import collections
+import re
+import unicodedata
+
+from regraft import storage
+from regraft.data import splits
+from regraft.data.listing import ListedFile
+from regraft.errors import RegraftError, some
+from regraft.escaping import printable
+from regraft.tasks.images.sources.image_files import UNLABELLED
+
+LAYOUT = (
+    "Regraft expects one subfolder per class, like photos/cat/1.jpg and photos/dog/2.jpg, "
+    "or else a list of images and labels, or TFRecords."
+)
+# Names of folders that only hold images, and say nothing of them.
+_STORE = re.compile(
+    r"(?=\D)((train|test|val|valid|validation)(ing)?[ _-]?)?(images?|imgs?|data|dataset|set)?[ _-]?\d*",
+    re.IGNORECASE,
+)
+
+
+def _folders(images: list[storage.Entry]) -> list[list[str]]:
+    """Each image's folders, less a store around them all and the doubling that unzipping leaves."""
+    paths = [entry.name.split("/")[:-1] for entry in images]
+    while len(tops := {path[0] for path in paths if path}) == 1 and _STORE.fullmatch(min(tops)):
+        paths = [path[1:] for path in paths]
+    return [path[1:] if path[1:2] == path[:1] else path for path in paths]
+
+
+def has_classes(images: list[storage.Entry]) -> bool:
+    """False where the folders are only stores, as train/ and test_images/ are."""
+    return not all(map(_STORE.fullmatch, {folder for path in _folders(images) for folder in path}))
+
+
+def _are_splits(paths: list[list[str]], typed: str) -> bool:
+    """A class may be called "train" too, so it takes classes under them to make folders splits."""
+    below: dict[str, set[str]] = collections.defaultdict(set)
+    for path in filter(None, paths):
+        below[path[0]] |= set(path[1:2])
+    named = {top: split for top in below if (split := splits.in_file_name(top))}
+    if len(set(named.values())) < 2:
+        return False
+    recurring = collections.Counter(name for top in named for name in below[top])
+    if max(recurring.values(), default=0) < 2 and not all(map(splits.named, below)):
+        return False
+    if others := sorted(below.keys() - named.keys()):
+        train = min(named, key=lambda top: named[top] != splits.TRAIN)
+        raise RegraftError(
+            f"{typed} has splits ({some(sorted(named))}), and beside them {some(others)}.\n"
+            f"Name {typed}/{train} as the data, and the others with --validation-data and --test-data."
+        )
+    return bool(recurring)
+
+
+def labelled(images: list[storage.Entry], typed: str, unlabelled: bool) -> list[ListedFile]:
+    paths = _folders(images)
+    if not has_classes(images):
+        if not (images and unlabelled):
+            raise RegraftError(
+                f"{typed} {'has no class folders' if images else 'holds no images'}.\n{LAYOUT}"
+            )
+        paths = [[UNLABELLED]] * len(images)
+    by_split = _are_splits(paths, typed)
+    files = []
+    for entry, path in zip(images, paths, strict=True):
+        folders = path[1:] if by_split else path
+        # macOS stores names decomposed; the same word must be the same label.
+        label = unicodedata.normalize("NFC", printable(folders[0])) if folders else ""
+        split = splits.in_file_name(path[0]) if by_split and path else ""
+        problem = "" if label else "not in a class folder; move it into one"
+        files.append(ListedFile(entry.name, label, split, entry.size, entry.version, problem=problem))
+    return files

@@ -1,0 +1,141 @@
+"""Names for labels that are numbers: from the records themselves, or from a labels file."""
+
+import collections
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from regraft import storage
+from regraft.data.accounting import Row
+from regraft.data.listing import Source
+from regraft.data.tables import table
+from regraft.data.tables.table import clean
+from regraft.errors import RegraftError
+from regraft.escaping import printable
+
+_MAX_BYTES = 16 << 20
+_FILE = re.compile(
+    r"(labels?|classes|(class|label)[_-]?names|label[_-]?map)\.(txt|pbtxt|json)|.*[.-]labels\.txt",
+    re.IGNORECASE,
+)
+_NUMBER_FIRST = re.compile(r"(?P<number>-?\d{1,18})(\s*[:,;]\s*|\s+)(?P<name>.+)")
+_NUMBER_LAST = re.compile(r"(?P<name>.+?)(\s*[:,;]\s*|\s+)(?P<number>\d{1,18})")
+_TFRECORDER = "transform_fn/assets/vocab_compute_and_apply_vocabulary_vocabulary"
+_NUMBER = re.compile(r"(-?\d{1,18})(\.0*)?")
+
+
+def files_beside(folder: str) -> list[str]:
+    """The relative names of the files that may name the labels."""
+    names = [name for name in storage.names_in(folder) if _FILE.fullmatch(name)]
+    is_tfrecorders = not names and not storage.is_web(folder) and storage.is_file(f"{folder}/{_TFRECORDER}")
+    return [_TFRECORDER] if is_tfrecorders else names
+
+
+def file_beside(folder: str, label_key: str) -> str:
+    names = files_beside(folder)
+    # TFDS writes one for each feature that has names.
+    names = [name for name in names if name[: -len(".labels.txt")] == label_key] or names
+    if len(names) > 1:
+        raise RegraftError(
+            f"{folder} has several label files: {', '.join(names)}. Choose with --label-names."
+        )
+    return f"{folder}/{names[0]}" if names else ""
+
+
+def with_names(source: Source, typed: str) -> Source:
+    path = storage.resolve(typed)
+    if not storage.is_file(path):
+        raise RegraftError(f"The labels file {typed} was not found. Check the path given to --label-names.")
+    text, _ = table.decode(storage.read_bytes(path, _MAX_BYTES), typed)
+    names, are_lines = _parse(text, typed)
+    if not names:
+        raise RegraftError(f"The labels file {typed} names no labels. Write lines like 0:cat in it.")
+    from_zero = path.endswith((_TFRECORDER, ".labels.txt", "-labels.txt"))
+    about = f"{source.about}; names from {storage.file_name(path)}"
+    names = {
+        str(int(number.partition(".")[0])): printable(clean(name))
+        for number, name in names.items()
+        if clean(name)
+    }
+    return source.model_copy(
+        update={"names": names, "names_are_lines": are_lines and not from_zero, "about": about}
+    )
+
+
+def _parse(text: str, shown: str) -> tuple[dict[str, str], bool]:
+    if re.match(r'\s*(\{|\[\s*")', text):
+        return _parse_json(text, shown)
+    if items := re.findall(r"item\s*\{(.*?)\}", text, re.DOTALL):  # a label map
+        pairs = [
+            (re.search(r"\bid\s*:\s*(\d+)", i), re.search(r"""\bname\s*:\s*(['"])(.*?)\1""", i))
+            for i in items
+        ]
+        return {number[1]: name[2] for number, name in pairs if number and name}, False
+    lines = [line for line in map(clean, re.split(r"\r\n|\r|\n", text)) if line and not line.startswith("# ")]
+    for form in (_NUMBER_FIRST, _NUMBER_LAST):
+        found = [form.fullmatch(line) for line in lines]
+        found = found[1:] if len(found) > 2 and not found[0] and form is _NUMBER_FIRST else found  # a header
+        names = {pair["number"]: pair["name"] for pair in found if pair}
+        # "Boeing 707" ends in a number too, so there they must count up from the start.
+        counts = form is _NUMBER_FIRST or (
+            len(set(names.values())) == len(names) and {*map(int, names)} <= {*range(len(names) + 1)}
+        )
+        if len(names) == len(found) and counts:
+            return names, False
+    return {str(number): line for number, line in enumerate(lines)}, True
+
+
+def _parse_json(text: str, shown: str) -> tuple[dict[str, str], bool]:
+    try:
+        content = json.loads(text, parse_int=str)
+    except (ValueError, RecursionError):
+        content = None
+    if isinstance(content, list):
+        return {str(number): str(name) for number, name in enumerate(content)}, True
+    if isinstance(content, dict) and all(isinstance(value, str) for value in content.values()):
+        for names in (content, {number: name for name, number in content.items()}):
+            if all(map(_NUMBER.fullmatch, names)):
+                return names, False
+    raise RegraftError(f'{shown} does not name labels. Write it like {{"0": "cat"}}, or as lines like 0:cat')
+
+
+def named(rows: list[Row], source: Source, shown: str, beside: Iterable[str] = ()) -> list[Row]:
+    """One source's rows with their final labels. `beside` are other sources' labels under the same names."""
+    if source.names:
+        rows = _from_file(rows, source, shown, beside)
+    ids = collections.defaultdict(set)
+    for row in rows:
+        if row.source_id is not None:
+            ids[row.label].add(row.source_id)
+    # ImageNet has two classes called "crane", which must not become one.
+    return [
+        replace(row, label=f"{row.label} ({row.source_id})") if len(ids[row.label]) > 1 else row
+        for row in rows
+    ]
+
+
+def _from_file(rows: list[Row], source: Source, shown: str, beside: Iterable[str]) -> list[Row]:
+    labels = {*beside, *(row.label for row in rows)}
+    numbers = {label: int(found[1]) for label in labels if (found := _NUMBER.fullmatch(label))}
+    first = 0
+    if source.names_are_lines and numbers and min(numbers.values()) > 0:
+        first = 1
+        if max(numbers.values()) < len(source.names):
+            if source.names.get("0", "").strip("_?").lower() not in ("", "background", "unused", "dummy"):
+                raise RegraftError(
+                    f"The labels of {shown} run from {min(numbers.values())} to {max(numbers.values())}, "
+                    f"so its "
+                    f"{len(source.names)} names could count from 0 or from 1.\n"
+                    "Put each number before its name, like 1:cat, and give that file to --label-names."
+                )
+            first = 0
+
+    def renamed(row: Row) -> Row:
+        if (number := numbers.get(row.label)) is None:
+            return row
+        if name := source.names.get(str(number - first)):
+            return replace(row, label=name, source_id=number)
+        return replace(row, digest="", problem=row.problem or f"its label {number} is not in the labels file")
+
+    return list(map(renamed, rows))

@@ -1,0 +1,232 @@
+"""An image classifier in training, as the shared loop sees it."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from regraft import progress
+from regraft.backbones.vision import identify
+from regraft.checkpoints.strip import Backbone
+from regraft.data.splits import TRAIN, VALIDATION
+from regraft.errors import RegraftError, some
+from regraft.evaluation.calibration import Calibration, calibrate, class_weights
+from regraft.evaluation.classification import measure
+from regraft.model_card import ModelCard, Provenance, Score
+from regraft.parallel import batched, ordered_map
+from regraft.records.manifest import Manifest
+from regraft.records.shuffling import shuffled
+from regraft.settings import TrainingOptions
+from regraft.storage import fingerprints
+from regraft.tasks.images import recipe
+from regraft.tasks.images.data import records, transforms
+from regraft.tasks.images.model import export
+from regraft.tasks.images.model.activation_cache import Trunk
+from regraft.tasks.images.model.forward import Forward, uses_xla
+from regraft.tasks.images.model.network import Network
+from regraft.training.optimizer import adamw
+from regraft.training.protocol import Batch, Devices, Start
+
+_LABEL_SMOOTHING = 0.1
+_VALIDATED_AT_ONCE = 128
+_PATCH_TOKENS_KEPT = 64
+# A calibrated head is surer than smoothed labels allow, and the first steps would go on undoing that.
+_HEAD_SOFTENING = 0.5
+
+
+class ImageJob:
+    varying: Sequence[str] = ()
+
+    def __init__(
+        self, folder: str, start: Start, options: TrainingOptions, devices: Devices, work: str
+    ) -> None:
+        self._folder, self._manifest, self._devices = folder, Manifest.read(folder), devices
+        # Reading the labels also checks them all, before any time is spent.
+        self._labels = {
+            split: np.array([record.label for record in self._read(split)]) for split in (TRAIN, VALIDATION)
+        }
+        self.examples = len(self._labels[TRAIN])
+        keras.utils.set_random_seed(options.seed)
+        with devices.strategy.scope():
+            self.network, made_from = build(start, self._manifest, options, devices.precision)
+        architecture, from_scratch = self.network.architecture, not start.folder
+        self.recipe = recipe.decide(options, architecture, self.examples, from_scratch, devices.gpu)
+        settings = made_from.settings | {"fine_tune": self.recipe.model_dump()}
+        self.made_from = made_from.model_copy(update={"settings": settings}).stamped()
+        self.measure = measure(options.class_weights)
+        self.starts_useful = has_head(start)
+        self.xla = uses_xla(architecture, self.examples)
+
+        if from_scratch:
+            # The statistics must forget their initial values well within the run.
+            steps = self.recipe.epochs * math.ceil(self.examples / self.recipe.batch_size)
+            for layer in self.network.batch_norms():
+                layer.momentum = min(max(1 - 30 / steps, 0.5), 0.99)
+        else:
+            self.network.freeze_for_fine_tuning(self.recipe.trainable_blocks)
+            self.network.scale_logits(_HEAD_SOFTENING)
+        model = self.network.model
+        self.trainable: Sequence[keras.Variable] = model.trainable_variables
+        # Other networks can have BatchNorm statistics and dropout seeds.
+        self.state: Sequence[keras.Variable] = (
+            self.trainable if architecture.is_transformer else model.variables
+        )
+
+        classes = len(self._manifest.labels)
+        weights = class_weights(self._labels[TRAIN], classes) if options.class_weights else np.ones(classes)
+        self._class_weights = weights.astype(np.float32)
+        self._trunk: Trunk | None = None
+        if self.recipe.augmentation == "tokens":
+            images = self.examples + len(self._labels[VALIDATION])
+            self._trunk = Trunk(self.network, self.recipe.trainable_blocks, work, images, self.xla)
+        self._infer = Forward(lambda inputs: self._logits(inputs, training=False), architecture, self.xla)
+        self._calibrations: dict[str, Calibration] = {}
+
+    def _read(self, split: str) -> Iterator[records.ImageRecord]:
+        return records.read_split(self._folder, self._manifest, split)
+
+    def optimizer(self, steps: int) -> keras.Optimizer:
+        return adamw(self.recipe, steps, self.trainable)
+
+    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
+        def prepare(numbered: tuple[int, list[bytes]]) -> Batch:
+            step, raw = numbered
+            own = self._devices.own_rows(self.recipe, len(raw))
+            rows = [records.parse(raw[index], len(self._manifest.labels)) for index in own]
+            # Seeded by position, so that a resumed run draws what the killed one would have.
+            rng = np.random.default_rng([self.recipe.seed, epoch, 1 + step, self._devices.worker])
+            arrays = {
+                "inputs": self._augmented([row.data for row in rows], rng),
+                "labels": np.array([row.label for row in rows], np.int32),
+            }
+            # Other machines' rows are never looked at, so any will do in their place.
+            places = np.searchsorted(own, range(len(raw))) % len(own)
+            return (
+                arrays if len(own) == len(raw) else {name: values[places] for name, values in arrays.items()}
+            )
+
+        order = shuffled(
+            self._folder, self._manifest.split(TRAIN), np.random.default_rng([self.recipe.seed, epoch])
+        )
+        numbered = itertools.islice(enumerate(batched(order, self.recipe.batch_size)), skip, None)
+        # The trunk uses every core by itself.
+        return map(prepare, numbered) if self._trunk else ordered_map(prepare, numbered)
+
+    def _plain(self, images: list[bytes]) -> np.ndarray:
+        if self._trunk:
+            return self._trunk(images)
+        return np.stack(
+            [transforms.centre_view(data, self.network.architecture.preprocessing) for data in images]
+        )
+
+    def _augmented(self, images: list[bytes], rng: np.random.Generator) -> np.ndarray:
+        kind, spec = self.recipe.augmentation, self.network.architecture.preprocessing
+        if kind == "strong":
+            return np.stack([transforms.distorted_view(data, spec, rng) for data in images])
+        if kind in ("crop", "crop-flip"):
+            return np.stack(
+                [transforms.random_view(data, spec, rng, flip=kind == "crop-flip") for data in images]
+            )
+        inputs = self._plain(images)
+        if kind == "none":
+            return inputs
+        # The class token and a fresh sample of the patches: a new view each time, at a fraction of the cost.
+        draws = rng.random(inputs.shape[:2])
+        draws[:, 0] = -1
+        patches = min(_PATCH_TOKENS_KEPT, max(1, int(inputs.shape[1] * self.recipe.patch_share)))
+        kept = draws.argsort(axis=1)[:, : 1 + patches]
+        return np.take_along_axis(inputs, kept[..., None], axis=1)
+
+    def _logits(self, inputs: tf.Tensor, training: bool) -> tf.Tensor:
+        if self._trunk:
+            return self.network.head(self.network.top(inputs, self.recipe.trainable_blocks))
+        return self.network.model(tf.cast(inputs, tf.float32), training=training)
+
+    def losses(self, batch: Batch) -> tf.Tensor:
+        surprise = -tf.nn.log_softmax(self._logits(batch["inputs"], training=True))
+        classes = len(self._class_weights)
+        targets = (1 - _LABEL_SMOOTHING) * tf.one_hot(batch["labels"], classes) + _LABEL_SMOOTHING / classes
+        return tf.reduce_sum(targets * surprise, axis=1) * tf.gather(self._class_weights, batch["labels"])
+
+    def validation_logits(self) -> np.ndarray:
+        logits = []
+        with progress.meter("Validating", len(self._labels[VALIDATION])):
+            for rows in batched(self._read(VALIDATION), _VALIDATED_AT_ONCE):
+                logits.append(self._infer(self._plain([row.data for row in rows])))
+                progress.advance(len(rows))
+        return np.concatenate(logits)
+
+    def _calibration(self) -> Calibration:
+        # Remembered by the weights, to spare export another pass over the best epoch's.
+        key = fingerprints.of_weights(self.state)
+        if key not in self._calibrations:
+            logits = self.validation_logits()
+            self._calibrations[key] = calibrate(logits, self._labels[VALIDATION], self.recipe.class_weights)
+        return self._calibrations[key]
+
+    def validate(self) -> Score:
+        return self._calibration().score
+
+    def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
+        # A twin in float32 and outside any strategy, so that the files load on any machine.
+        labels, architecture = self._manifest.labels, self.network.architecture
+        twin = Network(architecture, len(labels))
+        twin.model.set_weights(self.network.model.get_weights())
+        twin.scale_logits(self._calibration().factor)
+        export.write_keras(twin, folder)
+        export.write_saved_model(twin, labels, folder)
+        return labels, architecture.model_dump()
+
+
+def has_head(start: Start) -> bool:
+    return bool(start.folder) and not os.path.exists(f"{start.folder}/{Backbone.FILE}")
+
+
+def build(
+    start: Start, manifest: Manifest, options: TrainingOptions, precision: str
+) -> tuple[Network, Provenance]:
+    """The network, and what has gone into it so far."""
+    classes = len(manifest.labels)
+    made_from = Provenance(
+        data_fingerprint=manifest.fingerprint,
+        checkpoint="",
+        checkpoint_fingerprint="",
+        seed=options.seed,
+        settings={"preprocess": manifest.settings},
+        source_ids=manifest.source_ids,
+    )
+    if not start.folder:
+        untrained = identify.untrained(start.architecture).at_size(options.image_size, options.preset)
+        return Network(untrained, classes, precision), made_from
+    if has_head(start):
+        card = ModelCard.read(start.folder)
+        network = export.read_network(start.folder, card, precision)
+        _refuse_mismatch(card, network, manifest, options)
+        source, fingerprint = card.made_from.checkpoint, card.made_from.checkpoint_fingerprint
+        settings = card.made_from.settings | made_from.settings
+    else:
+        backbone = Backbone.read(start.folder)
+        found = identify.of_backbone(start.folder).at_size(options.image_size, options.preset)
+        network = Network.pretrained(found, start.folder, classes, precision)
+        source, fingerprint = backbone.source, backbone.fingerprint
+        settings = made_from.settings | backbone.settings()
+    inherited = {"checkpoint": source, "checkpoint_fingerprint": fingerprint, "settings": settings}
+    return network, made_from.model_copy(update=inherited)
+
+
+def _refuse_mismatch(card: ModelCard, network: Network, manifest: Manifest, options: TrainingOptions) -> None:
+    if card.labels != manifest.labels:
+        raise RegraftError(
+            f"The starting model knows {some(card.labels)}, but the records hold {some(manifest.labels)}.\n"
+            "Fit the classifier on these records, or start from the backbone."
+        )
+    size = network.architecture.preprocessing.size
+    if options.image_size not in (None, size):
+        raise RegraftError(
+            f"The starting model takes {size} px, not {options.image_size}. Give every step one size."
+        )

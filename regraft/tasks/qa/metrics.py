@@ -1,0 +1,53 @@
+"""SQuAD's official exact match and F1, from 0 to 100."""
+
+import collections
+import re
+import string
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from regraft.tasks.qa.squad import Question
+
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def _words(text: str) -> list[str]:
+    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
+
+
+def score_one(answer: str, question: Question) -> tuple[float, float]:
+    """Against the reference that suits the answer best."""
+    given = _words(answer)
+    # One that normalises to nothing would reward abstaining, so it counts only where there is no other.
+    references = [words for a in question.answers or () if (words := _words(a.text))] or [[]]
+
+    def f1(words: list[str]) -> float:
+        shared = (collections.Counter(words) & collections.Counter(given)).total()
+        return 2 * shared / (len(words) + len(given)) if words and given else float(words == given)
+
+    return 100.0 * (given in references), 100.0 * max(map(f1, references))
+
+
+def score(answers: Mapping[str, str], questions: Sequence[Question]) -> dict[str, float]:
+    """With parts for each kind of question, where there are both."""
+    scores = np.array([score_one(answers[question.id], question) for question in questions])
+    has_answer = np.array([bool(question.answers) for question in questions])
+    parts = {"": scores} | (
+        {} if has_answer.all() else {"has_answer_": scores[has_answer], "no_answer_": scores[~has_answer]}
+    )
+    figures: dict[str, float] = {}
+    for name, part in parts.items():
+        if len(part):
+            exact, f1 = part.mean(axis=0).tolist()
+            figures |= {f"{name}examples": len(part), f"{name}exact_match": exact, f"{name}f1": f1}
+    return figures
+
+
+def best_threshold(spans: Sequence[str], null_odds: Sequence[float], questions: Sequence[Question]) -> float:
+    """The odds above which abstaining gives the highest F1."""
+    gains = [score_one(span, q)[1] - score_one("", q)[1] for span, q in zip(spans, questions, strict=True)]
+    odds, groups = np.unique(null_odds, return_inverse=True)
+    answered = int(np.argmax(np.r_[0, np.cumsum(np.bincount(groups, gains))]))
+    edges = np.r_[odds[0] - 2, odds, odds[-1] + 2]
+    return float(edges[answered] + edges[answered + 1]) / 2

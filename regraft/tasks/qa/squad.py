@@ -1,0 +1,129 @@
+"""Reads SQuAD 1.1 and 2.0, as nested JSON or as flat rows."""
+
+import collections
+import contextlib
+import dataclasses
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from regraft import storage
+from regraft.data import tables
+from regraft.data.tables import json_lines, table
+from regraft.errors import RegraftError, some
+
+MAX_PASSAGE = 1_000_000
+MAX_QUESTIONS = 2_000_000
+
+_LOOKED_AT = 1 << 16
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_FORM = 'Regraft reads SQuAD\'s nested JSON, or rows with "id", "question", "context" and "answers".'
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str
+    start: int  # in characters; -1 if it is not known
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    question: str
+    context: str
+    # Empty if the passage holds no answer; None if the file does not say.
+    answers: tuple[Answer, ...] | None = None
+    where: str = ""
+    problem: str = ""
+
+
+def is_squad(path: str) -> bool:
+    """By the start of the file."""
+    if not storage.is_file(path):
+        return False
+    start = storage.read_part(path, 0, _LOOKED_AT)
+    if start.startswith(b"\x1f\x8b"):
+        with contextlib.suppress(zlib.error):
+            start = zlib.decompressobj(31).decompress(start, _LOOKED_AT)
+    text = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1")
+    return json_lines.is_json(text) and bool(re.search(r'"(paragraphs|context)"\s*:', text))
+
+
+def read(path: str, shown: str, encoding: str | None = None) -> list[Question]:
+    if not storage.is_file(path):
+        raise RegraftError(f"The questions {shown} were not found, or are not one file. Check the path.")
+    text, _ = table.decode(tables.read_uncompressed(path), shown, encoding)
+    name = storage.file_name(path)
+    questions: list[Question] = []
+    for line, value in json_lines.objects(text, shown, json.JSONDecoder(strict=False)):
+        for row, context in _rows(value, None, f"{shown}, line {line}", 0):
+            number = len(questions) + 1
+            questions.append(question_from(row, context, str(number), f"{name}, question {number}"))
+            if number > MAX_QUESTIONS:
+                raise RegraftError(f"{shown} has over {MAX_QUESTIONS:,} questions, the limit. Use a part.")
+    if not questions:
+        raise RegraftError(f"{shown} holds no questions.\n{_FORM}")
+    if repeated := [key for key, count in collections.Counter(q.id for q in questions).items() if count > 1]:
+        raise RegraftError(
+            f"{shown} uses an id more than once: {some(repeated)}.\n"
+            f"Give each question its own, as answers go by it."
+        )
+    if not any(question.answers for question in questions) and '"is_impossible"' not in text:
+        # A test set with its answers withheld, not one where nothing has an answer.
+        questions = [dataclasses.replace(question, answers=None) for question in questions]
+    return questions
+
+
+def _rows(value: Any, context: Any, where: str, depth: int) -> Iterator[tuple[dict[str, Any], Any]]:
+    if not isinstance(value, dict) or depth > 4:
+        raise RegraftError(f"{where} holds {json.dumps(value)[:40]} in place of an object.\n{_FORM}")
+    context = value.get("context", context)
+    inner = next((key for key in ("data", "paragraphs", "qas") if key in value), None)
+    if not inner or "question" in value:
+        yield value, context
+        return
+    items = value[inner] or []
+    for item in items if isinstance(items, list) else [items]:
+        yield from _rows(item, context, where, depth + 1)
+
+
+def _text(value: Any) -> str:
+    """Half a surrogate pair is replaced by one character, so that offsets stay."""
+    return _SURROGATE.sub("\ufffd", str(value)) if isinstance(value, str | int | float) else ""
+
+
+def question_from(row: dict[str, Any], context: Any, default_id: str, where: str = "") -> Question:
+    question, passage = _text(row.get("question")), _text(context)
+    answers, problem = _answers(row.get("answers", row.get("answer"))), ""
+    impossible = str(row.get("is_impossible")).lower()
+    if impossible in ("true", "1"):
+        answers = ()
+    elif impossible in ("false", "0") and not answers:
+        answers = None
+    if not question.strip() or not passage.strip():
+        problem = f"has no {'passage' if question.strip() else 'question'}"
+    elif max(len(passage), len(question)) > MAX_PASSAGE:
+        problem = f"is over the limit of {MAX_PASSAGE:,} characters; cut its passage into parts"
+    return Question(
+        _text(row.get("id", row.get("qid"))) or default_id, question, passage, answers, where, problem
+    )
+
+
+def _answers(given: Any) -> tuple[Answer, ...] | None:
+    if given is None:
+        return None
+    if isinstance(given, dict) and isinstance(texts := given.get("text"), list):  # as Hugging Face has them
+        starts = numbers if isinstance(numbers := given.get("answer_start"), list) else []
+        given = [
+            {"text": t, "answer_start": s} for t, s in zip(texts, [*starts, *[-1] * len(texts)], strict=False)
+        ]
+    answers = []
+    for item in given if isinstance(given, list) else [given]:
+        text, start = (item.get("text"), item.get("answer_start")) if isinstance(item, dict) else (item, -1)
+        number = re.fullmatch(r"\s*(\d{1,9})(\.0*)?\s*", str(start))
+        if _text(text).strip():
+            answers.append(Answer(_text(text), int(number[1]) if number else -1))
+    return tuple(answers)

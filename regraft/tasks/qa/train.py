@@ -1,0 +1,156 @@
+"""A question answering network in training, as the shared loop sees it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy import special
+
+from regraft import progress
+from regraft.backbones.text import bert
+from regraft.backbones.text.bert import Network
+from regraft.backbones.text.weights import HEAD, Checkpoint
+from regraft.checkpoints.strip import Backbone
+from regraft.data.splits import TRAIN, VALIDATION
+from regraft.errors import RegraftError
+from regraft.model_card import ModelCard, Provenance, Score
+from regraft.parallel import batched
+from regraft.records.manifest import Manifest
+from regraft.settings import TrainingOptions
+from regraft.storage import fingerprints
+from regraft.tasks.qa import decoding, metrics, records, windows
+from regraft.tasks.qa.decoding import Answering
+from regraft.tasks.qa.examples import UNANSWERABLE
+from regraft.tasks.qa.export import write_saved_model
+from regraft.tasks.qa.predict import Reader, with_options
+from regraft.training.optimizer import adamw
+from regraft.training.protocol import Batch, Devices, Recipe, Start
+
+# Batches are cut from this many at a time, sorted by length. More would save little, and mix less.
+_BATCHES_SORTED = 50
+
+
+class QuestionJob:
+    measure = "F1"
+    varying: Sequence[str] = bert.INPUTS
+
+    def __init__(self, folder: str, start: Start, options: TrainingOptions, devices: Devices) -> None:
+        if not start.folder:
+            raise RegraftError("Question answering needs a pretrained model. Give fine_tune a backbone.")
+        manifest, self._checkpoint = Manifest.read(folder), Checkpoint(start.folder)
+        if manifest.settings["vocabulary"] != self._checkpoint.vocabulary.fingerprint:
+            raise RegraftError(
+                "These records were made with another vocabulary. Preprocess with this backbone."
+            )
+        self._windows = list(records.read_windows(folder, manifest, TRAIN))
+        self._validation = list(records.read_questions(folder, manifest, VALIDATION))
+        self._abstains = UNANSWERABLE in manifest.split(TRAIN).per_label
+        self._how = with_options(Answering(sizes=windows.Sizes.model_validate(manifest.settings)), options)
+        self.examples = len(self._windows)
+        epochs = options.epochs or (1 if options.preset == "fast" else 2)
+        self.recipe = Recipe.chosen(
+            options,
+            epochs=epochs,
+            batch_size=min(options.batch_size or 12, self.examples),
+            learning_rate=3e-5,
+            weight_decay=0.01,
+            patience=max(3, epochs // 2),
+        )
+        self.made_from = _made_from(start, manifest, self.recipe, self._how)
+
+        sizes, weights = self._checkpoint.architecture, self._checkpoint.weights()
+        self.starts_useful = f"{HEAD}.weight" in weights
+        with devices.strategy.scope():
+            self._network = Network(sizes, bert.new_head(sizes, options.seed) | weights, devices.precision)
+        frozen = sizes.num_hidden_layers - (options.trainable_blocks or sizes.num_hidden_layers)
+        self.trainable: Sequence[keras.Variable] = [
+            variable
+            for name, variable in self._network.variables.items()
+            if not frozen or name.startswith(HEAD) or any(int(n) >= frozen for n in re.findall(r"\d+", name))
+        ]
+        self.state: Sequence[keras.Variable] = self.trainable
+        # XLA compiles for each length, so on a GPU there are only a few.
+        self.xla, self._multiple = devices.gpu, (64 if devices.gpu else 1)
+        self._reader = Reader(self._checkpoint, self._network)
+        self._validated: dict[str, tuple[Score, float | None]] = {}
+
+    def optimizer(self, steps: int) -> keras.Optimizer:
+        return adamw(self.recipe, steps, self.trainable, decay="linear", epsilon=1e-6)
+
+    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
+        rng, size = np.random.default_rng([self.recipe.seed, epoch]), self.recipe.batch_size
+        groups = [
+            group
+            for pool in batched(rng.permutation(self.examples).tolist(), size * _BATCHES_SORTED)
+            for group in batched(sorted(pool, key=lambda index: len(self._windows[index].ids)), size)
+        ]
+        seeds = rng.integers(2**31, size=self.examples, dtype=np.int32)
+        for place in rng.permutation(len(groups))[skip:]:
+            chosen = [self._windows[index] for index in groups[place]]
+            yield windows.padded(chosen, self._multiple, self._how.sizes.max_seq_length) | {
+                "positions": np.array([(window.start, window.end) for window in chosen], np.int32),
+                "seeds": seeds[groups[place]],
+            }
+
+    def losses(self, batch: Batch) -> tf.Tensor:
+        logits = self._network(batch, seed=batch["seeds"][0])
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.transpose(batch["positions"]), logits)
+        return tf.reduce_mean(losses, axis=0)
+
+    def _validate(self) -> tuple[Score, float | None]:
+        # Remembered by the weights, to spare export another pass over the best epoch's.
+        if (key := fingerprints.of_weights(self.state)) in self._validated:
+            return self._validated[key]
+        forced = self._how.model_copy(update={"null_score_diff_threshold": None})
+        found, losses = [], []
+        with progress.meter("Validating", len(self._validation)):
+            for item, logits in self._reader.read(self._validation, self._how.sizes):
+                prediction = decoding.decode(item, logits, forced)
+                found.append((prediction.answer, prediction.null_odds))
+                for window, pair in zip(item.windows, logits, strict=True):
+                    losses.append(
+                        -special.log_softmax(pair, axis=1)[(0, 1), (window.start, window.end)].mean()
+                    )
+        texts, odds = zip(*found, strict=True)
+        threshold = self._how.null_score_diff_threshold
+        if threshold is None and self._abstains:
+            both = len({bool(question.answers) for question in self._validation}) > 1
+            threshold = metrics.best_threshold(texts, odds, self._validation) if both else 0.0
+        answers = {
+            question.id: "" if threshold is not None and null_odds > threshold else text
+            for question, (text, null_odds) in zip(self._validation, found, strict=True)
+        }
+        score = Score(value=metrics.score(answers, self._validation)["f1"], loss=float(np.mean(losses)))
+        return self._validated.setdefault(key, (score, threshold))
+
+    def validate(self) -> Score:
+        return self._validate()[0]
+
+    def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
+        weights = self._network.weights()
+        self._checkpoint.write(weights, folder)
+        # A twin in float32 and outside any strategy, so that it loads on any machine.
+        write_saved_model(Network(self._checkpoint.architecture, weights), folder)
+        return [], self._how.model_copy(
+            update={"null_score_diff_threshold": self._validate()[1]}
+        ).model_dump()
+
+
+def _made_from(start: Start, manifest: Manifest, recipe: Recipe, how: Answering) -> Provenance:
+    if Backbone.is_in(start.folder):
+        backbone = Backbone.read(start.folder)
+        source, fingerprint, settings = backbone.source, backbone.fingerprint, backbone.settings()
+    else:
+        earlier = ModelCard.read(start.folder).made_from
+        source, fingerprint, settings = earlier.checkpoint, earlier.checkpoint_fingerprint, {}
+    training = recipe.model_dump() | how.model_dump(exclude={"sizes"})
+    return Provenance(
+        data_fingerprint=manifest.fingerprint,
+        checkpoint=source,
+        checkpoint_fingerprint=fingerprint,
+        seed=recipe.seed,
+        settings={"preprocess": manifest.settings, **settings, "fine_tune": training},
+    ).stamped()

@@ -1,0 +1,93 @@
+"""Vertex AI's service clients, and their failures in words.
+
+The SDK's own classes would also create a missing bucket, grant roles on it and ask Resource Manager about it,
+none of which the user asked for.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import google.auth
+import requests
+from google.api_core import exceptions, retry
+from google.auth import exceptions as auth_exceptions
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import aiplatform_v1
+
+from regraft.settings.cloud import Cloud
+from regraft.storage.types import StorageError, retry_seconds
+
+
+class VertexError(StorageError):
+    """The service failed or refused, which says nothing about the model or the data."""
+
+
+def connect(service: str, cloud: Cloud) -> Any:
+    """`service` is "Pipeline", "Schedule" or "Model"."""
+    endpoint = cloud.endpoint or f"{cloud.region}-aiplatform.googleapis.com"
+    with asking(cloud):
+        # A token is never sent unencrypted.
+        plain = endpoint.startswith("http://")
+        scopes = ["https://www.googleapis.com/auth/cloud-platform"]
+        credentials = AnonymousCredentials() if plain else google.auth.default(scopes)[0]
+    return getattr(aiplatform_v1, f"{service}ServiceClient")(
+        credentials=credentials, transport="rest", client_options={"api_endpoint": endpoint}
+    )
+
+
+def location(cloud: Cloud) -> str:
+    return f"projects/{cloud.project}/locations/{cloud.region}"
+
+
+def patiently() -> dict[str, Any]:
+    """The arguments of a request that is safe to repeat."""
+    return {"retry": retry.Retry(timeout=retry_seconds()), "timeout": 60}
+
+
+def quota_remedy(cloud: Cloud) -> str:
+    return (
+        f'Pipeline steps count against the "Custom model training" quotas of the Vertex AI API in '
+        f"{cloud.region}, not against Compute Engine's.\n"
+        f"Ask for more at https://console.cloud.google.com/iam-admin/quotas?project={cloud.project}, "
+        "or try another --region or --accelerator."
+    )
+
+
+@contextlib.contextmanager
+def asking(cloud: Cloud) -> Iterator[None]:
+    try:
+        yield
+    except (auth_exceptions.GoogleAuthError, exceptions.Unauthorized) as error:
+        raise VertexError(
+            f"Vertex AI has no valid credentials of yours ({error}).\n"
+            "Sign in with: gcloud auth application-default login"
+        ) from None
+    except exceptions.TooManyRequests as error:
+        raise VertexError(
+            f"Vertex AI refused for lack of quota: {_said(error)}\n{quota_remedy(cloud)}"
+        ) from None
+    except exceptions.Forbidden as error:
+        acting = f", and roles/iam.serviceAccountUser on {cloud.service_account}" * bool(
+            cloud.service_account
+        )
+        raise VertexError(
+            f"Vertex AI refused permission: {_said(error)}\n"
+            f"You need roles/aiplatform.user in {cloud.project}{acting}. "
+            "The API aiplatform.googleapis.com must be enabled."
+        ) from None
+    except exceptions.ClientError as error:
+        raise VertexError(
+            f"Vertex AI refused the request: {_said(error)}\n"
+            "Check it, and the roles, with regraft run --dry-run."
+        ) from None
+    except (exceptions.GoogleAPIError, requests.RequestException, TimeoutError) as error:
+        raise VertexError(
+            f"Vertex AI could not be reached: {error}\n"
+            "The request may have arrived, so look in the console before you try again."
+        ) from None
+
+
+def _said(error: Any) -> str:
+    """Without the request's address, which the client puts first."""
+    return str(error.message).partition(": ")[2] or str(error.message)
