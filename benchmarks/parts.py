@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from regraft.steps._context import spare_the_collector
+from regraft.steps._context import reduce_gc_overhead
 
 QUESTION_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_MODEL = "facebook/dinov2-small"
@@ -163,5 +163,5 @@ def feeding(records: str) -> Any:
 
 
 if __name__ == "__main__":
-    spare_the_collector()
+    reduce_gc_overhead()
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

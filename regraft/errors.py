@@ -31,7 +31,7 @@ class Problems:
             raise RegraftError("\n".join(self.messages))
 
 
-def some(items: Iterable[str], most: int = 5) -> str:
+def join_first(items: Iterable[str], most: int = 5) -> str:
     """Joins the first few items for a message and counts the rest."""
     every = list(items)
     rest = f" and {len(every) - most:,} more" if len(every) > most else ""

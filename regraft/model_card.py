@@ -63,10 +63,10 @@ class Lineage(Document):
     examples: list[str]
 
 
-def seen_by(folder: str) -> set[str]:
+def trained_on(folder: str) -> set[str]:
     """For a model, or a backbone cut from one. Nothing is known of other checkpoints."""
     return set(Lineage.read(folder).examples) if folder and Lineage.is_in(folder) else set()
 
 
-def record(folder: str, digests: Iterable[str], ancestor: str) -> None:
-    Lineage(examples=sorted(seen_by(ancestor).union(digests))).write(folder)
+def write_lineage(folder: str, digests: Iterable[str], ancestor: str) -> None:
+    Lineage(examples=sorted(trained_on(ancestor).union(digests))).write(folder)

@@ -50,7 +50,7 @@ _listeners: list[Callable[[Event], None]] = []
 
 
 @contextlib.contextmanager
-def shown_by(listener: Callable[[Event], None]) -> Iterator[None]:
+def redirect_events(listener: Callable[[Event], None]) -> Iterator[None]:
     """Hands the events of this process to a display, in place of the plain lines."""
     _listeners.append(listener)
     try:
@@ -71,7 +71,7 @@ _screens: list[TextIO] = []
 
 
 @contextlib.contextmanager
-def printed_to(screen: TextIO) -> Iterator[None]:
+def redirect_lines(screen: TextIO) -> Iterator[None]:
     """Sends the lines somewhere other than standard error."""
     _screens.append(screen)
     try:

@@ -26,7 +26,7 @@ class VertexError(StorageError):
 def connect(service: str, cloud: Cloud) -> Any:
     """`service` is "Pipeline", "Schedule" or "Model"."""
     endpoint = cloud.endpoint or f"{cloud.region}-aiplatform.googleapis.com"
-    with asking(cloud):
+    with translate_errors(cloud):
         # A token is never sent unencrypted.
         plain = endpoint.startswith("http://")
         scopes = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -40,7 +40,7 @@ def location(cloud: Cloud) -> str:
     return f"projects/{cloud.project}/locations/{cloud.region}"
 
 
-def patiently() -> dict[str, Any]:
+def retry_options() -> dict[str, Any]:
     """The arguments of a request that is safe to repeat."""
     return {"retry": retry.Retry(timeout=retry_seconds()), "timeout": 60}
 
@@ -55,7 +55,7 @@ def quota_remedy(cloud: Cloud) -> str:
 
 
 @contextlib.contextmanager
-def asking(cloud: Cloud) -> Iterator[None]:
+def translate_errors(cloud: Cloud) -> Iterator[None]:
     try:
         yield
     except (auth_exceptions.GoogleAuthError, exceptions.Unauthorized) as error:

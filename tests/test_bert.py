@@ -14,8 +14,8 @@ from tiny_bert import TOKENS, colour_rows, tensors, write_google, write_rows, wr
 
 import regraft
 from regraft import RegraftError
-from regraft.backbones.text.bert import Network, new_head
-from regraft.backbones.text.weights import Checkpoint
+from regraft.backbones.text.bert import SpanNetwork, new_head
+from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.checkpoints.strip import strip_head
 from regraft.settings import CheckpointOptions, PreprocessOptions, SourceOptions, TrainingOptions, aliases
 from regraft.tasks.qa import squad, task
@@ -32,9 +32,9 @@ INPUTS = {
 
 def logits(source, out, **options):
     strip_head(str(source), str(out), CheckpointOptions(**options), spare=task.OWN_HEAD)
-    checkpoint = Checkpoint(str(out))
+    checkpoint = EncoderCheckpoint(str(out))
     weights = new_head(checkpoint.architecture, 0) | checkpoint.weights()
-    return Network(checkpoint.architecture, weights)(INPUTS).numpy()[..., :7]
+    return SpanNetwork(checkpoint.architecture, weights)(INPUTS).numpy()[..., :7]
 
 
 def test_googles_folder_and_transformers_give_the_same_outputs(tmp_path):
@@ -69,14 +69,14 @@ def test_loading_is_strict(tmp_path):
 
 def test_casing_and_size_are_checked_against_the_vocabulary(tmp_path):
     cased = write_google(tmp_path / "cased", tokens=[token.replace("c", "C") for token in TOKENS])
-    assert not Checkpoint(str(cased)).vocabulary.lower_case
+    assert not EncoderCheckpoint(str(cased)).vocabulary.lower_case
     with pytest.raises(RegraftError, match="You asked to lower the case, but its vocabulary has capitals"):
         logits(cased, tmp_path / "1", do_lower_case=True)
     with pytest.raises(RegraftError, match=r"has no capitals.*\nPass --do-lower-case"):
         logits(wrong := write_transformers(tmp_path / "hf", do_lower_case=False), tmp_path / "2")
     assert np.isfinite(logits(wrong, tmp_path / "2", do_lower_case=True)).all()
     with pytest.raises(RegraftError, match="belong to different models"):
-        Checkpoint(str(write_google(tmp_path / "long", tokens=[*TOKENS, "more"])))
+        EncoderCheckpoint(str(write_google(tmp_path / "long", tokens=[*TOKENS, "more"])))
 
 
 @pytest.fixture(scope="module")

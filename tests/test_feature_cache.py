@@ -21,7 +21,7 @@ def test_the_cache_mends_itself_tells_networks_apart_and_keeps_to_its_size(
 
     def extracted(family="vit", gigabytes=1.0, size=None):
         notes = []
-        with progress.shown_by(notes.append):
+        with progress.redirect_events(notes.append):
             extract_features(
                 records, backbones[family], str(tmp_path / "out"), size, cache=FeatureCache(work, gigabytes)
             )

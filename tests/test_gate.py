@@ -1,4 +1,4 @@
-"""The gate's rules, on marks made by hand."""
+"""The gate's rules, on made-up scores."""
 
 import numpy as np
 import pytest
@@ -8,27 +8,27 @@ from regraft import RegraftError, Settings
 from regraft.data.example_index import Examples
 from regraft.evaluation import intervals
 from regraft.evaluation.data_changes import changes
-from regraft.evaluation.gate import Contender, judge
-from regraft.evaluation.metrics import Marks
+from regraft.evaluation.gate import Candidate, decide
+from regraft.evaluation.metrics import PerExampleScores
 from regraft.settings import GateOptions
 
 COUNT = 1000
 TEST = [(f"{n}.jpg", "abcd"[n % 4], f"hash{n}") for n in range(COUNT)]
 
 
-def model(number, wrong=(), labels="abcd", seen=(), points=None):
-    marks = Marks(
+def model(number, wrong=(), labels="abcd", seen=(), scores=None):
+    per_example = PerExampleScores(
         measure="accuracy",
         baseline='always answering "a"',
-        points=points or [100 * (n not in wrong) for n in range(COUNT)],
-        baseline_points=[100 * (label == "a") for _, label, _ in TEST],
+        scores=scores or [100 * (n not in wrong) for n in range(COUNT)],
+        baseline_scores=[100 * (label == "a") for _, label, _ in TEST],
         confidence=[1] * COUNT,
     )
-    return Contender(number, list(labels), {f"hash{n}" for n in seen}, marks)
+    return Candidate(number, list(labels), {f"hash{n}" for n in seen}, per_example)
 
 
 def decided(new, current=None, **options):
-    verdict = judge(TEST, new, current, GateOptions(**options))
+    verdict = decide(TEST, new, current, GateOptions(**options))
     return verdict.outcome, " ".join(verdict.reasons), verdict
 
 
@@ -49,12 +49,12 @@ def decided(new, current=None, **options):
         (model(2, range(110)), model(1, range(500, 600)), {}, "promoted", "-1.0 points"),
         (model(2, range(111)), model(1, range(500, 600)), {"max_drop": 2}, "promoted", "ties"),
         (model(2), model(1, range(50), "abcde"), {}, "refused", "gone from the labels: e"),
-        (model(2), Contender(1, "abcd", set(), None, "it is damaged"), {}, "promoted", "cannot be read"),
-        (model(2), Contender(1, "abcde", set(), None, "it is damaged"), {}, "refused", "gone"),
+        (model(2), Candidate(1, "abcd", set(), None, "it is damaged"), {}, "promoted", "cannot be read"),
+        (model(2), Candidate(1, "abcde", set(), None, "it is damaged"), {}, "refused", "gone"),
         (model(2), model(1, seen=range(COUNT)), {}, "refused", "cannot be compared"),
         (model(2), model(1, seen=range(COUNT - 29)), {}, "refused", "cannot be compared"),
         (model(2, seen=range(COUNT)), None, {}, "refused", "trained on every test example"),
-        (Contender(1, [], set(), None), None, {}, "refused", "no answers"),
+        (Candidate(1, [], set(), None), None, {}, "refused", "no answers"),
     ],
 )
 def test_every_case_ends_in_a_verdict_with_reasons(new, current, options, outcome, said):
@@ -82,7 +82,7 @@ def test_what_the_current_model_has_learnt_by_heart_is_left_out_and_counted():
 
 def test_partial_marks_are_compared_too():
     f1 = np.random.default_rng(0).uniform(40, 100, COUNT)
-    new, current = (model(n, labels="", points=points.tolist()) for n, points in ((2, f1 - 0.5), (1, f1)))
+    new, current = (model(n, labels="", scores=points.tolist()) for n, points in ((2, f1 - 0.5), (1, f1)))
     outcome, reasons, verdict = decided(new, current)
     assert (outcome, verdict.comparison.examples) == ("refused", COUNT)
     assert "-0.5 points" in reasons

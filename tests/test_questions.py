@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tiny_bert import TOKENS, colour_rows, row, write_rows, write_transformers
 
 from regraft import RegraftError
-from regraft.backbones.text.weights import Checkpoint
+from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.records.count import verify
 from regraft.settings import PreprocessOptions, SourceOptions, WindowOptions
 from regraft.tasks import name_of_task
@@ -26,7 +26,7 @@ def bert(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def vocabulary(bert):
-    return Checkpoint(bert).vocabulary
+    return EncoderCheckpoint(bert).vocabulary
 
 
 @pytest.fixture
@@ -155,7 +155,7 @@ def test_window_sizes_that_cannot_work_are_refused(bert):
         ({"max_query_length": 60}, "no room"),
     ):
         with pytest.raises(RegraftError, match=message):
-            windows.sizes(WindowOptions(**options), Checkpoint(bert).architecture)
+            windows.sizes(WindowOptions(**options), EncoderCheckpoint(bert).architecture)
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ def test_every_row_has_one_fate_and_copies_share_a_split(drawn, keep):
         accounting.Row("", str(n), label, 1, split, digest.strip(), "bad" if digest == " " else "")
         for n, (digest, label, split) in enumerate(drawn)
     ]
-    account = accounting.settle(rows, PreprocessOptions(keep_duplicates=keep))
+    account = accounting.assign_splits(rows, PreprocessOptions(keep_duplicates=keep))
     written = [(row, split) for split, members in account.splits.items() for row in members]
     fates = [row.name for row, _ in [*written, *account.duplicates]] + [r.file for r in account.rejections]
     assert sorted(fates) == sorted(row.name for row in rows)
@@ -171,7 +171,7 @@ def test_records_make_the_round_trip_through_tensorflow(tmp_path_factory, record
 def test_no_example_changes_split_when_others_come_or_go(groups, data, seed):
     def splits(digests):
         rows = [accounting.Row("", d, "x", 1, digest=d, group=groups[d]) for d in digests]
-        account = accounting.settle(rows, PreprocessOptions(split="34/33/33", split_seed=seed))
+        account = accounting.assign_splits(rows, PreprocessOptions(split="34/33/33", split_seed=seed))
         return {row.name: name for name, members in account.splits.items() for row in members}
 
     kept = [digest for digest in groups if data.draw(st.booleans())]

@@ -158,7 +158,7 @@ def test_ancestors_examples_are_left_out_and_a_damaged_model_blocks_nothing(
     submit = train("second", photos, models, split_seed=1)
     first, second = (Examples.read(str(tmp_path / name / "records")) for name in ("first", "second"))
     seen = set(first.digests("train", "validation"))
-    assert model_card.seen_by(str(tmp_path / "second/model")) == seen | set(
+    assert model_card.trained_on(str(tmp_path / "second/model")) == seen | set(
         second.digests("train", "validation")
     )
     assert submit(models).left_out == len(seen & set(second.digests("test"))) > 0

@@ -8,7 +8,7 @@ import keras
 
 from regraft.checkpoints.heads import AUXILIARY, HEAD, HEAD_WORD
 from regraft.checkpoints.types import Heads, Tensor
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 
 FILE = "backbone.keras"
 # The mark travels in the model's name, so that it holds when the file is moved.
@@ -46,7 +46,8 @@ class KerasSource:
         left = {self._names[id(variable)] for variable in body.weights} if body else set()
         if not body or left != kept.keys():
             raise RegraftError(
-                f"A Keras model can lose only whole layers, from its end; {some(sorted(kept.keys() - left))} "
+                f"A Keras model can lose only whole layers, from its end; "
+                f"{join_first(sorted(kept.keys() - left))} "
                 "would be cut off too.\nAdd those to --drop, or drop less."
             )
         body.name = self._model.name.removesuffix(_MARK) + _MARK

@@ -11,7 +11,7 @@ from typing import Any
 from regraft import registry, storage
 from regraft.checkpoints import applications, file_types, hub
 from regraft.checkpoints.types import Checkpoint
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.model_card import Lineage, ModelCard
 from regraft.storage import archives, cache, fingerprints
 
@@ -166,7 +166,7 @@ def _bundle(prefix: str, parts: list[str]) -> Checkpoint:
     shards = max((int(part.rpartition("-")[2]) for part in parts if not part.endswith(".index")), default=1)
     files = [f"{prefix}.index", *(f"{prefix}.data-{n:05}-of-{shards:05}" for n in range(min(shards, 9999)))]
     if missing := [os.path.basename(file) for file in files if not os.path.isfile(file)]:
-        raise RegraftError(f"The checkpoint {prefix} lacks {some(missing)}. Copy all of its files.")
+        raise RegraftError(f"The checkpoint {prefix} lacks {join_first(missing)}. Copy all of its files.")
     for file in files:
         if file_types.kind_of(file) == "lfs":
             file_types.refuse_unusable(file)
@@ -231,7 +231,7 @@ def _in_folder(folder: str, typed: str, in_archive: bool) -> Checkpoint:
         if wanted is file_types.UNUSABLE:
             file_types.refuse_unusable(f"{folder}/{candidates[0]}")
     where = f"Name one of them in {folder}." if in_archive else "Name one of them."
-    raise RegraftError(f"{typed} holds several checkpoints: {some(candidates, 10)}.\n{where}")
+    raise RegraftError(f"{typed} holds several checkpoints: {join_first(candidates, 10)}.\n{where}")
 
 
 def _latest(folder: str, names: list[str]) -> str:

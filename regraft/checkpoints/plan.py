@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from regraft.checkpoints import training_state
 from regraft.checkpoints.heads import AUXILIARY, HEAD
 from regraft.checkpoints.types import Source, Tensor, natural
-from regraft.errors import Problems, RegraftError, some
+from regraft.errors import Problems, RegraftError, join_first
 from regraft.settings import CheckpointOptions
 
 _ASKED = "--drop"
@@ -64,7 +64,8 @@ def decide(source: Source, typed: str, options: CheckpointOptions, marked: bool,
     kept = {t.name: t.name for t in weights if t.name not in reasons or t.name in spared}
     if not any(tensor.shape for tensor in weights if tensor.name in kept):
         raise RegraftError(
-            f"{typed} is all head: nothing would be left after dropping {some(t.name for t in weights)}.\n"
+            f"{typed} is all head: nothing would be left after dropping "
+            f"{join_first(t.name for t in weights)}.\n"
             "Use a checkpoint that has a body under its head."
         )
     # Sparing a layer does not spare its optimizer slots, unless the pattern names nothing else.
@@ -99,7 +100,7 @@ def _matching(patterns: str, flag: str, tensors: list[Tensor]) -> set[str]:
         if not found:
             raise RegraftError(
                 f"{flag} {pattern} matches no tensor. Names here look like "
-                f"{some((tensor.label or tensor.name for tensor in reversed(tensors)), 4)}."
+                f"{join_first((tensor.label or tensor.name for tensor in reversed(tensors)), 4)}."
             )
         matched |= found
     return matched

@@ -11,7 +11,7 @@ from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.dense_layers import layer_of
 from regraft.checkpoints.plan import Plan, decide
 from regraft.checkpoints.types import Checkpoint, Source
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.model_card import ModelCard
 from regraft.settings import CheckpointOptions, InputScaling
 from regraft.storage import cache, fingerprints, outputs
@@ -48,7 +48,7 @@ class Backbone(Document):
         head = f" with {self.classes:,} classes" if self.classes else ""
         averaged = f" ({self.averaged:,} from averaged weights)" if self.averaged else ""
         counts = f"kept {self.kept:,} tensors{averaged}, dropped {len(self.dropped):,}"
-        return f"{self.architecture}{head}: {counts}; heads: {some(self.heads, 8) or 'none'}"
+        return f"{self.architecture}{head}: {counts}; heads: {join_first(self.heads, 8) or 'none'}"
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Inspection:
     checkpoint: Checkpoint
     source: Source
     plan: Plan
-    mark: Backbone | None
+    stripped: Backbone | None
 
 
 def inspect(typed: str, options: CheckpointOptions, spare: str = "") -> Inspection:
@@ -88,7 +88,7 @@ def strip_head(
 
 
 def write(inspection: Inspection, out: str, options: CheckpointOptions) -> Backbone:
-    found, plan, mark = inspection.checkpoint, inspection.plan, inspection.mark
+    found, plan, mark = inspection.checkpoint, inspection.plan, inspection.stripped
     home = locate.folder_of(found) if found.files else ""
     with outputs.staged(out, Backbone.FILE) as staging:
         for name in (*locate.SIDE_FILES, locate.STATE) if mark else locate.SIDE_FILES:
@@ -153,7 +153,7 @@ def _scope(name: str) -> str:
 
 
 def _describe(inspection: Inspection, written: str, staging: str) -> Backbone:
-    found, plan, mark = inspection.checkpoint, inspection.plan, inspection.mark
+    found, plan, mark = inspection.checkpoint, inspection.plan, inspection.stripped
     network, scaling = None, mark.input_scaling if mark else None
     if not found.files:
         scaling = APPLICATIONS[found.path].scaling

@@ -12,7 +12,7 @@ from regraft.cli import check, checkpoints, inference, records, registry, run, s
 from regraft.errors import RegraftError, describe
 from regraft.escaping import printable
 from regraft.settings import aliases
-from regraft.steps._context import spare_the_collector
+from regraft.steps._context import reduce_gc_overhead
 
 app = typer.Typer(
     help="Turn labelled images or questions and a pretrained checkpoint into a fine-tuned, evaluated model.",
@@ -94,7 +94,7 @@ def _options(
 
 
 def main() -> None:
-    spare_the_collector()
+    reduce_gc_overhead()
     # A label that the terminal's encoding lacks must not end the command.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

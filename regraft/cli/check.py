@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from regraft.cli.console import library_noise_hidden, progress_shown
+from regraft.cli.console import show_progress, suppress_library_logs
 from regraft.cli.flags import flags_for
 from regraft.cli.run import Config, settings_from
 from regraft.errors import RegraftError
@@ -14,7 +14,7 @@ from regraft.settings import DATA_FORMS, CheckOptions
 
 if TYPE_CHECKING:
     from regraft.data.accounting import Account
-    from regraft.steps.check_inputs import Survey
+    from regraft.steps.check_inputs import CheckReport
 
 
 @flags_for(CheckOptions)
@@ -25,19 +25,19 @@ def check(
     **flags: Any,
 ) -> None:
     """Read all the data, and show its classes, its splits and every problem. Trains nothing."""
-    from regraft.steps.check_inputs import survey
+    from regraft.steps.check_inputs import check_data_and_model
 
     settings = settings_from(config, flags | {"data": data})
     if not settings.data:
         raise typer.BadParameter("give DATA, like: regraft check photos")
-    with library_noise_hidden() if settings.model else progress_shown(notes=False):
-        found = survey(settings)
+    with suppress_library_logs() if settings.model else show_progress(notes=False):
+        found = check_data_and_model(settings)
     print(json.dumps(_as_json(found)) if as_json else printable("\n".join(_lines(found))), flush=True)
     if found.problems:
         raise RegraftError("\n".join(found.problems))
 
 
-def _as_json(found: "Survey") -> dict[str, Any]:
+def _as_json(found: "CheckReport") -> dict[str, Any]:
     account = found.account
     counts = account and {
         "rows": account.rows,
@@ -54,7 +54,7 @@ def _as_json(found: "Survey") -> dict[str, Any]:
     return (counts or {}) | {"model": found.model or None, "problems": found.problems}
 
 
-def _lines(found: "Survey") -> list[str]:
+def _lines(found: "CheckReport") -> list[str]:
     lines = [f"{s.location}: {s.about}" for s in (found.listing.sources if found.listing else [])]
     lines += [f"Model: {found.model}"] * bool(found.model)
     if (account := found.account) and found.listing:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from regraft import storage
-from regraft.cli.console import library_noise_hidden
+from regraft.cli.console import suppress_library_logs
 from regraft.cli.flags import flags_for, given
 from regraft.escaping import printable
 from regraft.settings import CheckpointOptions
@@ -37,7 +37,7 @@ def strip(
     if not out and not dry_run:
         raise typer.BadParameter("give --out DIR, or --dry-run")
     options, written = CheckpointOptions(**given(flags)), None
-    with library_noise_hidden():
+    with suppress_library_logs():
         inspection = stripping.inspect(checkpoint, options)
         if out and not dry_run:
             backbone = stripping.write(inspection, storage.resolve(out), options)
@@ -70,7 +70,7 @@ def _table(inspection: "Inspection") -> list[str]:
     averaged = f", {plan.averaged:,} of them from averaged (EMA) weights" if plan.averaged else ""
     return [
         f"Checkpoint:   {inspection.checkpoint.path}",
-        f"Architecture: {plan.architecture}" + ", already stripped" * bool(inspection.mark),
+        f"Architecture: {plan.architecture}" + ", already stripped" * bool(inspection.stripped),
         f"Classes:      {f'{plan.classes:,}' if plan.classes else 'no classifier found'}",
         f"Kept:         {len(plan.kept):,} tensors{averaged}",
         f"Dropped:      {len(plan.dropped):,} tensors",

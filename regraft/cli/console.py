@@ -11,13 +11,13 @@ from regraft.errors import RegraftError
 
 
 @contextlib.contextmanager
-def library_noise_hidden() -> Iterator[None]:
+def suppress_library_logs() -> Iterator[None]:
     """TensorFlow writes to the descriptor itself. What it wrote is shown only after an unexpected failure."""
     unexpected = False
     with tempfile.TemporaryFile() as noise, open(os.dup(2), "w", errors="backslashreplace") as terminal:
         os.dup2(noise.fileno(), 2)
         try:
-            with progress.printed_to(terminal):
+            with progress.redirect_lines(terminal):
                 yield
         except Exception as error:
             unexpected = not isinstance(error, RegraftError)
@@ -31,12 +31,12 @@ def library_noise_hidden() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def progress_shown(notes: bool = True) -> Iterator[None]:
+def show_progress(notes: bool = True) -> Iterator[None]:
     """A live bar on a terminal, plain lines elsewhere."""
     from regraft.runners.display import display
 
     with (
         display(indent="") as show,
-        progress.shown_by(lambda e: show(e) if notes or e.kind != "note" else None),
+        progress.redirect_events(lambda e: show(e) if notes or e.kind != "note" else None),
     ):
         yield

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from regraft.cli.console import library_noise_hidden
+from regraft.cli.console import suppress_library_logs
 from regraft.cli.flags import flags_for, given
 from regraft.escaping import printable
 from regraft.settings import DATA_FORMS, EvaluateOptions, ExtractOptions, PredictOptions
@@ -26,7 +26,7 @@ def evaluate(
 ) -> None:
     """Score a trained model on all of DATA."""
     options = EvaluateOptions(**given(flags))
-    with library_noise_hidden():
+    with suppress_library_logs():
         from regraft.evaluation.run_outputs import REPORT
         from regraft.steps.evaluate import evaluate_on
 
@@ -57,7 +57,7 @@ def predict(
     if (question is None) != (context is None) or bool(inputs) == (question is not None):
         raise typer.BadParameter("give INPUT, or else both --question and --context")
     options = PredictOptions(**given(flags))
-    with library_noise_hidden():
+    with suppress_library_logs():
         folder = model_folder(model, options)
         task = task_named(ModelCard.read(folder).task)
         items = task.read_inputs(inputs or [{"question": question, "context": context}])
@@ -76,7 +76,7 @@ def extract(
 ) -> None:
     """Write a frozen backbone's features, as TFRecords and for NumPy."""
     options = ExtractOptions(**given(flags))
-    with library_noise_hidden():
+    with suppress_library_logs():
         from regraft.tasks.images.features.export_npz import ARRAYS, export_features
 
         features = export_features(data, out, options)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from regraft import storage
-from regraft.cli.console import library_noise_hidden, progress_shown
+from regraft.cli.console import show_progress, suppress_library_logs
 from regraft.cli.flags import flags_for, given
 from regraft.errors import RegraftError
 from regraft.escaping import printable
@@ -26,7 +26,7 @@ def preprocess(
     from regraft.steps.preprocess import preprocess_data
 
     options = PreprocessCommandOptions(**given(flags))
-    with library_noise_hidden() if options.model else progress_shown():
+    with suppress_library_logs() if options.model else show_progress():
         manifest = preprocess_data(data, out, options)
     records = sum(split.records for split in manifest.splits.values())
     shards = len(manifest.shards())
@@ -75,7 +75,7 @@ def _reconciled(total: int, manifest: Any, expect: list[str], options: SourceOpt
     if not all(re.fullmatch(r"\d[\d,_]*", text) for text in expect):
         from regraft.tasks.images.data.count import reconcile
 
-        with progress_shown():
+        with show_progress():
             return reconcile(total, manifest, expect, options)
     number = sum(int(re.sub("[,_]", "", text)) for text in expect)
     if number == total:

@@ -129,7 +129,7 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
 def _registry(settings: Settings) -> Path | str:
     from regraft.registry import addresses
 
-    address = addresses.spelt_out(
+    address = addresses.qualified(
         str(settings.registry),
         settings.cloud.model_copy(update={"bucket": None, "image": None, "encryption_key": None}),
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from regraft import storage
 from regraft.data import label_checks
 from regraft.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, assign, position, shares
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records.manifest import Rejection, equation
 from regraft.settings import PreprocessOptions
@@ -68,7 +68,7 @@ class Account:
         return dict(sorted(collections.Counter(row.label for row in self.splits[split]).items()))
 
 
-def settle(rows: Sequence[Row], options: PreprocessOptions, coverage: bool = True) -> Account:
+def assign_splits(rows: Sequence[Row], options: PreprocessOptions, coverage: bool = True) -> Account:
     """Each row has a digest or a problem. `coverage` warns of the labels that a split lacks."""
     if options.split == "none":
         rows = [replace(row, split="") if row.split else row for row in rows]
@@ -105,7 +105,9 @@ def settle(rows: Sequence[Row], options: PreprocessOptions, coverage: bool = Tru
     warnings = [*label_checks.suspicious(counts), *_remarks(rows), *_group_warnings(splits)]
     warnings += coverage * _coverage_warnings(splits, {row.label for row in rows if row.label and row.digest})
     if straddling:
-        warnings.append(f"Copies in several splits were kept only in the held-out one: {some(straddling)}.")
+        warnings.append(
+            f"Copies in several splits were kept only in the held-out one: {join_first(straddling)}."
+        )
     rejections = [
         Rejection(
             file=printable(row.name),
@@ -129,19 +131,23 @@ def _remarks(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         if row.remark:
             names[row.remark].append(row.name)
-    return [remark.format(f"{len(found):,} ({some(sorted(found), 3)})") for remark, found in names.items()]
+    return [
+        remark.format(f"{len(found):,} ({join_first(sorted(found), 3)})") for remark, found in names.items()
+    ]
 
 
 def _group_warnings(splits: dict[str, list[Row]]) -> list[str]:
     groups = [{row.group for row in members if row.group} for members in splits.values()]
     counts = collections.Counter(group for found in groups for group in found)
     shared = sorted(group for group, count in counts.items() if count > 1)
-    return [f"These groups lie in several splits, so scores may be too high: {some(shared)}."] * bool(shared)
+    return [f"These groups lie in several splits, so scores may be too high: {join_first(shared)}."] * bool(
+        shared
+    )
 
 
 def _coverage_warnings(splits: dict[str, list[Row]], labels: set[str]) -> list[str]:
     return [
-        f"The {name} split has no examples of: {some(sorted(missing), 20)}."
+        f"The {name} split has no examples of: {join_first(sorted(missing), 20)}."
         for name, members in splits.items()
         if (missing := labels - {row.label for row in members})
     ]

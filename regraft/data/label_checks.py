@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 
-from regraft.errors import some
+from regraft.errors import join_first
 
 _MAX_COMPARED = 2_000
 
@@ -25,7 +25,7 @@ def suspicious(counts: Mapping[str, int]) -> list[str]:
         alike[_plain(label)].append(label)
 
     def shown(labels: list[str]) -> str:
-        return some(f'"{label}" ({counts[label]:,})' for label in labels)
+        return join_first(f'"{label}" ({counts[label]:,})' for label in labels)
 
     warnings = [
         f"These labels differ only in case, spacing or zeros, and are separate classes: {shown(labels)}."

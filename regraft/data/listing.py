@@ -82,7 +82,7 @@ class Listing(Document):
         """Asks after the remote files that a list names, so that a changed one changes the listing."""
 
         def ask(file: ListedFile) -> ListedFile:
-            entry = storage.stat(file.location("")) or storage.Entry("", 0, "missing")
+            entry = storage.stat(file.location("")) or storage.FileInfo("", 0, "missing")
             progress.advance()
             return dataclasses.replace(file, size=entry.size, version=entry.version)
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regraft.errors import some
+from regraft.errors import join_first
 from regraft.evaluation import intervals
-from regraft.evaluation.metrics import Marks
+from regraft.evaluation.metrics import PerExampleScores
 from regraft.evaluation.verdict import ClassComparison, Comparison, Estimate, Verdict
 from regraft.settings import GateOptions
 
@@ -15,44 +15,46 @@ _FEWEST = 30
 
 
 @dataclass(frozen=True)
-class Contender:
+class Candidate:
     number: int
     labels: Sequence[str]  # none, for a task without classes
     seen: set[str]
-    marks: Marks | None
-    problem: str = ""  # why it has no marks
+    per_example: PerExampleScores | None
+    problem: str = ""  # why it has no scores
 
 
-def judge(
-    test: Sequence[tuple[str, str, str]], new: Contender, current: Contender | None, options: GateOptions
+def decide(
+    test: Sequence[tuple[str, str, str]], new: Candidate, current: Candidate | None, options: GateOptions
 ) -> Verdict:
-    """`test` holds the name, label and hash of each test example, in the order of the marks."""
-    if not new.marks:
+    """`test` holds the name, label and hash of each test example, in the order of the scores."""
+    if not new.per_example:
         return Verdict(outcome="refused", reasons=["The test data has no answers to judge the model by."])
     labels = np.array([label for _, label, _ in test], object)
-    fresh = np.array([digest not in new.seen for _, _, digest in test])
-    faults, remarks = _on_its_own(new.marks, fresh, options)
+    unseen = np.array([digest not in new.seen for _, _, digest in test])
+    faults, remarks = _check_absolute_thresholds(new.per_example, unseen, options)
     comparison = None
     if not current:
         remarks.append("There is no current model, so it was judged on its own.")
     else:
         if gone := sorted(set(current.labels) - set(new.labels)):
             faults.append(
-                f"Version {current.number} knows classes that are gone from the labels: {some(gone)}."
+                f"Version {current.number} knows classes that are gone from the labels: {join_first(gone)}."
             )
         if added := sorted(set(new.labels) - set(current.labels)):
-            remarks.append(f"New classes, which the comparison leaves out: {some(added)}.")
-        if current.marks:
-            fresh &= [digest not in current.seen for _, _, digest in test]
-            comparison = _compare(labels, fresh, new, current)
-            against, remark = _against(comparison, f"version {current.number}", new.marks.measure, options)
+            remarks.append(f"New classes, which the comparison leaves out: {join_first(added)}.")
+        if current.per_example:
+            unseen &= [digest not in current.seen for _, _, digest in test]
+            comparison = _compare(labels, unseen, new, current)
+            against, remark = _against(
+                comparison, f"version {current.number}", new.per_example.measure, options
+            )
             (faults if against else remarks).insert(0, remark)
         elif current.problem:
             remarks.append(
                 f"Version {current.number} cannot be read, so the new model was judged on its own: "
                 f"{current.problem}"
             )
-    if left_out := int(np.sum(~fresh)):
+    if left_out := int(np.sum(~unseen)):
         remarks.append(
             f"{left_out:,} of {len(test):,} test examples were left out, as a model or its ancestor was "
             "trained on them."
@@ -61,7 +63,7 @@ def judge(
         outcome="refused" if faults else "promoted",
         reasons=[*faults, *remarks],
         compared_with=current.number if current else None,
-        measure=new.marks.measure,
+        measure=new.per_example.measure,
         left_out=left_out,
         comparison=comparison,
     )
@@ -72,34 +74,39 @@ def _mean(points: np.ndarray) -> Estimate:
     return Estimate(value=points.mean(), low=100 * low, high=100 * high)
 
 
-def _on_its_own(marks: Marks, fresh: np.ndarray, options: GateOptions) -> tuple[list[str], list[str]]:
+def _check_absolute_thresholds(
+    per_example: PerExampleScores, unseen: np.ndarray, options: GateOptions
+) -> tuple[list[str], list[str]]:
     """Faults, and remarks."""
-    if not fresh.any():
+    if not unseen.any():
         return ["The model or its ancestors were trained on every test example. Give it new test data."], []
-    score, baseline = _mean(np.array(marks.points)[fresh]), np.array(marks.baseline_points)[fresh].mean()
-    bars = {f"{marks.baseline} ({baseline:.1f})": baseline}
+    score, baseline = (
+        _mean(np.array(per_example.scores)[unseen]),
+        np.array(per_example.baseline_scores)[unseen].mean(),
+    )
+    bars = {f"{per_example.baseline} ({baseline:.1f})": baseline}
     bars |= {f"the floor of {options.min_score:g}": options.min_score} if options.min_score else {}
-    its = f"Its {marks.measure} is {score}, and the lower bound"
+    its = f"Its {per_example.measure} is {score}, and the lower bound"
     if missed := [name for name, bar in bars.items() if score.low <= bar + 1e-9]:
         return [f"{its} does not beat {' or '.join(missed)}."], []
     return [], [f"{its} beats {' and '.join(bars)}."]
 
 
-def _compare(labels: np.ndarray, fresh: np.ndarray, new: Contender, current: Contender) -> Comparison | None:
-    assert new.marks and current.marks
+def _compare(labels: np.ndarray, unseen: np.ndarray, new: Candidate, current: Candidate) -> Comparison | None:
+    assert new.per_example and current.per_example
     ours, theirs, known = (
-        np.array(new.marks.points),
-        np.array(current.marks.points),
+        np.array(new.per_example.scores),
+        np.array(current.per_example.scores),
         set(current.labels) & set(new.labels),
     )
     both = [label in known or not new.labels for label in labels]
-    shared = fresh & both
+    shared = unseen & both
     # A small test set is the user's own choice; a small remnant of one is not.
     if not shared.any() or shared.sum() < min(_FEWEST, np.sum(both) / 2):
         return None
     gains = (ours - theirs)[shared]
     low, high = intervals.bootstrap(gains)
-    members = {label: fresh & (labels == label) for label in sorted(set(labels[fresh]))}
+    members = {label: unseen & (labels == label) for label in sorted(set(labels[unseen]))}
     classes = [
         ClassComparison(
             label=label,

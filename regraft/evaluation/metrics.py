@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pydantic
+from pydantic import Field
 
 from regraft.storage.documents import Document
 
@@ -15,16 +16,21 @@ class Confusion:
     counts: list[list[int]]  # a row per true label
 
 
-class Marks(Document):
+class PerExampleScores(Document):
     """How a model did on each example, in the order of the records."""
+
+    model_config = pydantic.ConfigDict(populate_by_name=True)
 
     FILE: ClassVar[str] = "marks.json"
     HOLDS: ClassVar[str] = "an evaluation"
 
     measure: str
     baseline: str  # what a model that knows nothing would do, in words
-    points: list[float]  # from 0 to 100
-    baseline_points: list[float]
+    # From 0 to 100. The file calls them points.
+    scores: list[float] = Field(validation_alias="points", serialization_alias="points")
+    baseline_scores: list[float] = Field(
+        validation_alias="baseline_points", serialization_alias="baseline_points"
+    )
     confidence: list[float]
 
 
@@ -33,7 +39,7 @@ class Evaluation:
     metrics: dict[str, Any]
     summary: str
     confusion: Confusion | None = None
-    marks: Marks | None = None
+    per_example: PerExampleScores | None = None
     warning: str = ""
 
     def headline(self) -> dict[str, float]:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 from regraft import storage
 from regraft.data.manifest_writer import LISTS
-from regraft.evaluation.metrics import Marks
+from regraft.evaluation.metrics import PerExampleScores
 from regraft.evaluation.verdict import Verdict
 from regraft.storage import outputs
 
@@ -49,7 +49,7 @@ def gather(model: str, records: str, evaluation: str, folder: str) -> None:
     if model:
         copy(model, outputs.written_in(model), f"{folder}/model")
     copy(records, outputs.written_in(records) & set(LISTS), folder)
-    copy(evaluation, outputs.written_in(evaluation) - {Marks.FILE}, folder)
+    copy(evaluation, outputs.written_in(evaluation) - {PerExampleScores.FILE}, folder)
 
 
 def gather_report(report: str, findings: str, folder: str) -> None:

@@ -23,7 +23,7 @@ def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
     stripping = options.only(CheckpointOptions)
     tasks = [task_named(name) for name in TASKS]
     inspection = strip.inspect(typed, stripping, spare=",".join(task.OWN_HEAD for task in tasks))
-    if adopted := next(filter(None, (task.adopt(inspection, typed, stripping) for task in tasks)), ""):
+    if adopted := next(filter(None, (task.import_model(inspection, typed, stripping) for task in tasks)), ""):
         return adopted
     raise RegraftError(
         f"{typed} does not hold a Regraft model: it has no {ModelCard.FILE}.\n"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from regraft import storage
-from regraft.errors import Problems, RegraftError, some
+from regraft.errors import Problems, RegraftError, join_first
 from regraft.parallel import ordered_map, process_map
 from regraft.records import shard_files
 from regraft.records.manifest import Manifest, ShardedDocument
@@ -59,7 +59,7 @@ def verify_files(folder: str, manifest: ShardedDocument, labeller: Labeller | No
     """Fails unless each listed shard is there, whole, and holds the listed number of records."""
     listed = {f"{folder}/{shard.file}": shard.records for shard in manifest.shards()}
     if missing := sorted({shard.file for shard in manifest.shards()} - set(storage.names_in(folder))):
-        raise RegraftError(f"{folder} lacks {some(missing)}, which its manifest lists.\n{_AGAIN}")
+        raise RegraftError(f"{folder} lacks {join_first(missing)}, which its manifest lists.\n{_AGAIN}")
     counts = _count_files(list(listed), labeller)
     for found in counts:
         if found.records != listed[found.path]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from regraft import storage
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.records.tfrecord import holds_records
 
 _SHARD_NAME = re.compile(r"(?P<stem>.*?)(?P<index>\d{1,6})-of-(?P<count>\d{1,6})(?P<suffix>\D*)")
@@ -68,7 +68,7 @@ def refuse_broken_sets(files: Sequence[str]) -> None:
         if len(indices) < total:
             missing = [str(index) for index in range(first, first + total) if index not in indices]
             raise RegraftError(
-                f"{folder}/{stem}*-of-{count}{suffix} lacks shard {some(missing)} of its {total}.\n"
+                f"{folder}/{stem}*-of-{count}{suffix} lacks shard {join_first(missing)} of its {total}.\n"
                 "Copy or write the whole set again."
             )
         if (other := seen.setdefault((folder, stem), count + suffix)) != count + suffix:

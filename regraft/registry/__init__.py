@@ -3,7 +3,7 @@
 from regraft import storage
 from regraft.errors import RegraftError
 from regraft.registry import addresses
-from regraft.registry.folder import Mark, Registry
+from regraft.registry.folder import Registry, RegistryHeader
 from regraft.settings.cloud import Cloud
 
 __all__ = ["Registry", "current_model", "existing", "named"]
@@ -26,5 +26,5 @@ def existing(typed: str, cloud: Cloud | None = None) -> Registry:
 
 def current_model(typed: str) -> str:
     """The folder of a registry's current model, or "" for anything that is not a registry."""
-    is_folder = not typed.startswith(("hf://", "vertex://")) and Mark.is_in(storage.resolve(typed))
+    is_folder = not typed.startswith(("hf://", "vertex://")) and RegistryHeader.is_in(storage.resolve(typed))
     return existing(typed).current_model() if is_folder or addresses.is_vertex(typed) else ""

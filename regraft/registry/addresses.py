@@ -37,7 +37,7 @@ def parse(typed: str, cloud: Cloud | None = None) -> tuple[str, Cloud]:
     return name, Cloud(**given)
 
 
-def spelt_out(typed: str, cloud: Cloud) -> str:
+def qualified(typed: str, cloud: Cloud) -> str:
     """All that a step needs to reach the registry, as one text."""
     if not is_vertex(typed):
         return storage.resolve(typed)

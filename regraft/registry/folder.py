@@ -14,7 +14,7 @@ from regraft.registry.entries import Entry, History, Version
 from regraft.storage.documents import Document
 
 
-class Mark(Document):
+class RegistryHeader(Document):
     FILE: ClassVar[str] = "registry.json"
     HOLDS: ClassVar[str] = "a registry"
     REMEDY: ClassVar[str] = Entry.REMEDY
@@ -25,7 +25,7 @@ class Registry:
         self.folder, self.name = folder, name or folder
 
     def exists(self) -> bool:
-        return Mark.is_in(self.folder) and bool(Mark.read(self.folder))
+        return RegistryHeader.is_in(self.folder) and bool(RegistryHeader.read(self.folder))
 
     def prepare(self) -> None:
         """Makes the registry unless it is there."""
@@ -41,7 +41,7 @@ class Registry:
                 f"{self.folder} holds other files, and no registry. Give --registry a new or empty folder."
             )
         try:
-            Mark().write(self.folder)
+            RegistryHeader().write(self.folder)
         except FileNotFoundError:
             raise RegraftError(
                 f"The bucket of {self.folder} does not exist. Check its name, or create it."

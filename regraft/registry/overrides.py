@@ -3,7 +3,7 @@
 import getpass
 from typing import Any
 
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.model_card import ModelCard
 from regraft.registry.entries import Entry, History
@@ -13,7 +13,7 @@ from regraft.registry.folder import Registry
 def promote(registry: Registry, number: int, reason: str = "") -> Entry:
     def decide(history: History) -> Entry:
         if number not in history.versions:
-            known = some(map(str, reversed(history.versions)), 10) or "none"
+            known = join_first(map(str, reversed(history.versions)), 10) or "none"
             raise RegraftError(f"{registry.name} has no version {number}. It has: {known}.")
         if number == history.number:
             raise RegraftError(f"Version {number} is current already.")

@@ -41,8 +41,8 @@ class VertexRegistry(Registry):
             )
 
     def _uploaded(self) -> list[Any]:
-        with vertex_client.asking(self._cloud), contextlib.suppress(exceptions.NotFound):
-            return list(self._client.list_model_versions(name=self.name, **vertex_client.patiently()))
+        with vertex_client.translate_errors(self._cloud), contextlib.suppress(exceptions.NotFound):
+            return list(self._client.list_model_versions(name=self.name, **vertex_client.retry_options()))
         return []
 
     def _number(self, version: Any) -> int | None:
@@ -111,11 +111,11 @@ class VertexRegistry(Registry):
             known = {
                 self._number(found): f"{self.name}@{found.version_id}" for found in reversed(self._uploaded())
             }
-            with vertex_client.asking(self._cloud):
+            with vertex_client.translate_errors(self._cloud):
                 if history.number not in known:
                     known[history.number] = self._upload(history, history.number, first=not known)
                 self._client.merge_version_aliases(
-                    name=known[history.number], version_aliases=["default"], **vertex_client.patiently()
+                    name=known[history.number], version_aliases=["default"], **vertex_client.retry_options()
                 )
             # After another run's entry, that run's alias may just have been undone; the next round mends it.
             if super().history().length == length:
@@ -126,7 +126,7 @@ class VertexRegistry(Registry):
     def _complete(self, history: History, number: int, uploaded: str) -> None:
         """None of this may hold up a rollback. The next entry tries again."""
         try:
-            with vertex_client.asking(self._cloud):
+            with vertex_client.translate_errors(self._cloud):
                 if uploaded or ModelCard.is_in(f"{self.folder_of(number)}/model"):
                     self._import_evaluation(number, uploaded or self._upload(history, number, first=False))
         except (vertex_client.VertexError, FileNotFoundError, ValueError, KeyError) as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft import storage
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.registry import addresses
 from regraft.settings import PATH_SETTINGS, RUNNER_SETTINGS, Settings
 from regraft.settings.cloud import Machine
@@ -52,14 +52,14 @@ def compiled(settings: Settings, work: str, results: str = "", notify: Sequence[
         RUNNER_SETTINGS - ({"mode"} if task == "qa" else set())
     )
     if foreign := sorted(changed - declared.keys()):
-        flags = some((f"--{name.replace('_', '-')}" for name in foreign), 20)
+        flags = join_first((f"--{name.replace('_', '-')}" for name in foreign), 20)
         raise RegraftError(f"The task is {_TITLES[task]}, which has no use for {flags}. Leave that out.")
     beam = settings.cloud.beam_options(settings.beam or "", f"{work}/dataflow")
     values = settings.parameters(task) | {"work": work, "results": results, "beam": beam}
     if settings.registry:
-        values["registry"] = addresses.spelt_out(settings.registry, settings.cloud)
+        values["registry"] = addresses.qualified(settings.registry, settings.cloud)
     if addresses.is_vertex(values["model"]):
-        values["model"] = addresses.spelt_out(values["model"], settings.cloud)
+        values["model"] = addresses.qualified(values["model"], settings.cloud)
     for name, value in values.items():
         if name in PATH_SETTINGS and value.startswith("~"):  # a container has another home
             values[name] = os.path.expanduser(value)

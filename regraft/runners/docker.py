@@ -11,9 +11,9 @@ import requests
 
 from regraft import progress, storage
 from regraft.checkpoints import locate
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.registry import addresses
-from regraft.registry.folder import Mark
+from regraft.registry.folder import RegistryHeader
 from regraft.runners.compile import Compiled, task_of
 from regraft.settings import FILE_SETTINGS, Settings
 from regraft.settings.cloud import GPUS_VARIABLE
@@ -67,7 +67,7 @@ def run_arguments(
     if settings.mode != "scratch":
         found = locate.locate(pipeline.parameters["model"])
         online |= not found.files  # Keras downloads its own weights
-        if Mark.is_in(model := os.path.abspath(pipeline.parameters["model"])):
+        if RegistryHeader.is_in(model := os.path.abspath(pipeline.parameters["model"])):
             shown.add(model)
         elif os.path.isabs(found.reference):
             shown |= {found.reference if os.path.isdir(found.reference) else os.path.dirname(found.reference)}
@@ -120,7 +120,9 @@ def _outermost(paths: Iterable[str]) -> list[str]:
         if not kept or not Path(path).is_relative_to(kept[-1]):
             kept.append(path)
     if len(kept) > _MAX_MOUNTS or "/" in kept:
-        raise RegraftError(f"The data lies in too many folders to mount: {some(kept)}. Gather it under one.")
+        raise RegraftError(
+            f"The data lies in too many folders to mount: {join_first(kept)}. Gather it under one."
+        )
     return kept
 
 

@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 
 from regraft import progress, storage
-from regraft.steps._context import spare_the_collector
+from regraft.steps._context import reduce_gc_overhead
 
 PIPELINE_FILE = "pipeline.yaml"
 DOCKER_FILE = "docker.json"  # the containers' arguments, or null
@@ -69,7 +69,7 @@ class _CacheHits(logging.Handler):
 
 
 def main(work: Path) -> None:
-    spare_the_collector()
+    reduce_gc_overhead()
     arguments = json.loads((work / DOCKER_FILE).read_bytes())
     threading.Thread(target=_stop_with_parent, args=(work, bool(arguments)), daemon=True).start()
     from kfp import components, local

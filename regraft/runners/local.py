@@ -51,7 +51,7 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
         if settings.on == "docker":
             from regraft.runners import docker
 
-            with progress.shown_by(lambda event: None):
+            with progress.redirect_events(lambda event: None):
                 arguments = docker.run_arguments(settings, pipeline, work, environment)
             stack.callback(docker.stop_all, work)
         storage.write_bytes(str(work / kfp_local.DOCKER_FILE), json.dumps(arguments).encode())

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from regraft import progress, storage
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.evaluation import run_outputs
 from regraft.progress import Event
 from regraft.registry import addresses
@@ -29,7 +29,7 @@ PLATFORMS = tuple(_NEEDS)
 
 
 @dataclass(frozen=True)
-class Plan:
+class Submission:
     name: str
     folder: str  # in the bucket: the results, with work/ and steps/ beside them
     pipeline: Compiled
@@ -44,7 +44,7 @@ def refuse_incomplete(settings: Settings) -> None:
     cloud = settings.cloud
     if missing := [f"--{name.replace('_', '-')}" for name in _NEEDS[settings.on] if not getattr(cloud, name)]:
         raise RegraftError(
-            f"--on {settings.on} needs {some(missing)}. Give that, or set it under cloud: in --config."
+            f"--on {settings.on} needs {join_first(missing)}. Give that, or set it under cloud: in --config."
         )
     if settings.registry and is_local(settings.registry):
         raise RegraftError(
@@ -53,7 +53,7 @@ def refuse_incomplete(settings: Settings) -> None:
         )
 
 
-def plan(settings: Settings) -> Plan:
+def plan(settings: Settings) -> Submission:
     refuse_incomplete(settings)
     cloud, out = settings.cloud, storage.resolve(settings.out)
     name = re.sub(r"[^a-z0-9]+", "-", os.path.basename(out).lower())[:40].strip("-") or "run"
@@ -61,7 +61,7 @@ def plan(settings: Settings) -> Plan:
     own = f"{cloud.bucket}/regraft/runs/{name}-{fingerprints.of_values(socket.gethostname(), out)[:6]}"
     folder = out if storage.is_bucket(out) else own
     staged, uploads = staging.plan(settings, str(cloud.bucket))
-    return Plan(name, folder, compiled(staged, f"{folder}/work", folder), uploads)
+    return Submission(name, folder, compiled(staged, f"{folder}/work", folder), uploads)
 
 
 def roles(settings: Settings) -> list[tuple[str, str, str]]:

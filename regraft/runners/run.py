@@ -44,7 +44,7 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
     verdict: dict[str, Any]
     with display(quiet) as show:
         if settings.on in remote.PLATFORMS:
-            with progress.shown_by(show):
+            with progress.redirect_events(show):
                 out, log = remote.run(settings, wait)
             finished = wait
         else:

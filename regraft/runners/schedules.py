@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from regraft import storage
 from regraft.checkpoints import locate
-from regraft.errors import Problems, RegraftError, some
+from regraft.errors import Problems, RegraftError, join_first
 from regraft.evaluation import run_outputs
 from regraft.registry import addresses
-from regraft.registry.folder import Mark
+from regraft.registry.folder import RegistryHeader
 from regraft.runners import remote, run, staging
 from regraft.runners.compile import compiled, task_of
 from regraft.runners.cron import next_runs
@@ -51,7 +51,7 @@ def apply(name: str, settings: Settings) -> Applied:
     list_data(task := task_of(settings), settings.data, settings)
     if settings.model and settings.mode != "scratch":
         locate.locate(
-            addresses.spelt_out(settings.model, cloud)
+            addresses.qualified(settings.model, cloud)
             if addresses.is_vertex(settings.model)
             else settings.model
         )
@@ -70,11 +70,16 @@ def _refuse_frozen_copies(settings: Settings) -> None:
         raise RegraftError("A schedule needs --data, and a --registry in which each run's outcome is kept.")
     named = [*settings.data_paths().values(), settings.base_dir, settings.label_names]
     local = [path for path in named if path and remote.is_local(path)]
-    if settings.model and locate.is_on_disk(settings.model) and Mark.is_in(storage.resolve(settings.model)):
+    if (
+        settings.model
+        and locate.is_on_disk(settings.model)
+        and RegistryHeader.is_in(storage.resolve(settings.model))
+    ):
         local.append(settings.model)
     if local:
         raise RegraftError(
-            f"A schedule cannot read {some(local)} on this machine: it would use today's copy for ever.\n"
+            f"A schedule cannot read {join_first(local)} on this machine: "
+            "it would use today's copy for ever.\n"
             "Keep that under gs://, or run regraft from this machine's crontab."
         )
 

@@ -42,15 +42,15 @@ class Vertex:
 
     def submit(self, pipeline: Compiled, name: str, root: str) -> str:
         cloud, job = self._cloud, pipeline_job(self._cloud, pipeline, name, root)
-        with vertex_client.asking(cloud):
+        with vertex_client.translate_errors(cloud):
             self._job = self._client.create_pipeline_job(
                 parent=vertex_client.location(cloud), pipeline_job=job, pipeline_job_id=name, timeout=120
             ).name
         return f"https://console.cloud.google.com/vertex-ai/locations/{cloud.region}/pipelines/runs/{name}?project={cloud.project}"
 
     def status(self) -> Status:
-        with vertex_client.asking(self._cloud):
-            job = self._client.get_pipeline_job(name=self._job, **vertex_client.patiently())
+        with vertex_client.translate_errors(self._cloud):
+            job = self._client.get_pipeline_job(name=self._job, **vertex_client.retry_options())
         tasks = list(job.job_detail.task_details)
         error = "\n".join(dict.fromkeys(filter(None, (item.error.message for item in (*tasks, job)))))
         if "quota" in error.lower() or "RESOURCE_EXHAUSTED" in error:

@@ -7,7 +7,7 @@ from typing import Any
 from google.api_core import exceptions
 
 from regraft import vertex_client
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.settings.cloud import Cloud
 
 _PREFIX = "regraft-"
@@ -31,10 +31,10 @@ class Schedules:
 
     def _stored(self, name: str = "") -> list[Any]:
         """Ours, or those of one name; the oldest first."""
-        with vertex_client.asking(self._cloud):
+        with vertex_client.translate_errors(self._cloud):
             every = list(
                 self._client.list_schedules(
-                    parent=vertex_client.location(self._cloud), **vertex_client.patiently()
+                    parent=vertex_client.location(self._cloud), **vertex_client.retry_options()
                 )
             )
         ours = [
@@ -46,7 +46,7 @@ class Schedules:
 
     def _named(self, name: str) -> list[Any]:
         if not name or not (found := self._stored(name)):
-            known = some(schedule.name for schedule in self.every()) or "none"
+            known = join_first(schedule.name for schedule in self.every()) or "none"
             raise RegraftError(
                 f'There is no schedule "{name}" in {vertex_client.location(self._cloud)}. There are: {known}.'
             )
@@ -68,13 +68,13 @@ class Schedules:
     def pause(self, name: str) -> None:
         for found in self._named(name):
             if found.state.name == "ACTIVE":
-                with vertex_client.asking(self._cloud):
+                with vertex_client.translate_errors(self._cloud):
                     self._client.pause_schedule(name=found.name, timeout=60)
 
     def resume(self, name: str) -> None:
         """Runs that were missed are not made up for."""
         if (found := self._named(name)[-1]).state.name != "ACTIVE":
-            with vertex_client.asking(self._cloud):
+            with vertex_client.translate_errors(self._cloud):
                 self._client.resume_schedule(name=found.name, catch_up=False, timeout=60)
 
     def delete(self, name: str) -> None:
@@ -82,7 +82,7 @@ class Schedules:
 
     def _delete(self, schedules: list[Any]) -> None:
         for found in schedules:
-            with vertex_client.asking(self._cloud), contextlib.suppress(exceptions.NotFound):
+            with vertex_client.translate_errors(self._cloud), contextlib.suppress(exceptions.NotFound):
                 self._client.delete_schedule(name=found.name, timeout=60).result(300)
 
     def replace(self, name: str, cron: str, job: Any) -> tuple[bool, bool]:
@@ -99,11 +99,11 @@ class Schedules:
             "max_concurrent_active_run_count": 1,
         }
         # The new one first, so that a failure leaves one or two, and never none.
-        with vertex_client.asking(self._cloud):
+        with vertex_client.translate_errors(self._cloud):
             made = self._client.create_schedule({"parent": parent, "schedule": schedule}, timeout=120)
         try:
             if paused:
-                with vertex_client.asking(self._cloud):
+                with vertex_client.translate_errors(self._cloud):
                     self._client.pause_schedule(name=made.name, timeout=60)
             # Listed again, so that of two applied at once the later remains.
             self._delete([found for found in self._stored(name) if found.create_time < made.create_time])

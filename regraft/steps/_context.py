@@ -31,7 +31,7 @@ def local(artifact: Any) -> str:
     return cache.local_folder(place(artifact))
 
 
-def spare_the_collector() -> None:
+def reduce_gc_overhead() -> None:
     """TensorFlow's import makes a million objects, and going through them again and again takes seconds."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
@@ -39,8 +39,8 @@ def spare_the_collector() -> None:
 
 @contextlib.contextmanager
 def step(name: str) -> Iterator[None]:
-    """Marks a pipeline step, and passes on the cause if it fails: kfp only says that it did."""
-    spare_the_collector()
+    """Reports a pipeline step, and passes on the cause if it fails: kfp only says that it did."""
+    reduce_gc_overhead()
     began = time.monotonic()
     emit(Event(kind="started", text=name))
     try:

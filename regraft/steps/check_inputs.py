@@ -127,14 +127,14 @@ def check_model(
 
 
 @dataclass(frozen=True)
-class Survey:
+class CheckReport:
     listing: Listing | None
     account: Account | None
     model: str  # in words; empty unless one was named and is usable
     problems: list[str]  # each would stop a run
 
 
-def survey(settings: Settings) -> Survey:
+def check_data_and_model(settings: Settings) -> CheckReport:
     task = task_named(name := settings.task or name_of_task(settings.data))
     listing, account, model = None, None, ""
     problems = Problems()
@@ -148,4 +148,4 @@ def survey(settings: Settings) -> Survey:
     if settings.model:
         with problems.collect():
             model = check_model(task, settings.model, settings, settings, settings, settings.mode).about
-    return Survey(listing, account, model, problems.messages)
+    return CheckReport(listing, account, model, problems.messages)

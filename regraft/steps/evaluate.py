@@ -33,9 +33,11 @@ def evaluate(
         raise RegraftError(f'The model is for the task "{task}", and the records for "{other}". Check both.')
     with outputs.staged(out, Metrics.FILE) as staging:
         found = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
-        if marks := found.marks:
-            marks.write(staging)
-            found.metrics.update(reliability(marks.confidence, [points == 100 for points in marks.points]))
+        if per_example := found.per_example:
+            per_example.write(staging)
+            found.metrics.update(
+                reliability(per_example.confidence, [points == 100 for points in per_example.scores])
+            )
         Metrics(task=task, split=split, summary=found.summary, **found.metrics).write(staging)
     if cache:
         cache.trim(set(Examples.read(records).digests()))

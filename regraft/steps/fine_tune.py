@@ -52,7 +52,9 @@ def fine_tune(
         card = None
         if not devices.worker:
             with outputs.staged(out, ModelCard.FILE) as staging:
-                model_card.record(staging, Examples.read(records).digests(TRAIN, VALIDATION), start.folder)
+                model_card.write_lineage(
+                    staging, Examples.read(records).digests(TRAIN, VALIDATION), start.folder
+                )
                 card = _export(job, position, manifest.task, describe(devices), staging)
             resume.discard(state_folder)
             for entry in storage.walk(logs) if storage.is_remote(work) else ():

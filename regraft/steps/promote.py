@@ -9,7 +9,7 @@ from regraft.data.splits import TRAIN
 from regraft.errors import DamagedError, RegraftError
 from regraft.evaluation import gate, run_outputs
 from regraft.evaluation.data_changes import changes
-from regraft.evaluation.metrics import Marks, Metrics
+from regraft.evaluation.metrics import Metrics, PerExampleScores
 from regraft.evaluation.verdict import Changes, Verdict
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
@@ -39,11 +39,11 @@ def promote(
 ) -> Verdict:
     card, manifest, metrics = ModelCard.read(model), Manifest.read(records), Metrics.read(evaluation)
     examples = Examples.read(records)
-    test, marks = (
+    test, per_example = (
         examples.splits.get(metrics.split, []),
-        Marks.read(evaluation) if Marks.is_in(evaluation) else None,
+        PerExampleScores.read(evaluation) if PerExampleScores.is_in(evaluation) else None,
     )
-    if marks and len(marks.points) != len(test):
+    if per_example and len(per_example.scores) != len(test):
         raise RegraftError("The evaluation is not of these records. Give evaluate and promote the same ones.")
     # A class that is left only in held-out data is one that the model never answers.
     labels = [label for label in card.labels if label in manifest.split(TRAIN).per_label]
@@ -64,12 +64,12 @@ def promote(
     folder = registry.folder_of(version.number)
     run_outputs.gather(model, records, evaluation, folder)
     examples.write(folder)
-    new = gate.Contender(version.number, labels, model_card.seen_by(model), marks)
+    new = gate.Candidate(version.number, labels, model_card.trained_on(model), per_example)
 
     @functools.cache
-    def rescored(number: int, labels: tuple[str, ...]) -> gate.Contender:
+    def rescored(number: int, labels: tuple[str, ...]) -> gate.Candidate:
         if card.labels and not set(labels) & set(card.labels):
-            return gate.Contender(number, labels, set(), None)
+            return gate.Candidate(number, labels, set(), None)
         progress.note(f"Scoring version {number} on the same examples")
         current = local_folder(f"{registry.folder_of(number)}/model")
         try:
@@ -77,15 +77,15 @@ def promote(
                 found = task_named(card.task).evaluate(
                     current, records, metrics.split, scratch, PredictOptions(), cache
                 )
-            return gate.Contender(number, labels, model_card.seen_by(current), found.marks)
+            return gate.Candidate(number, labels, model_card.trained_on(current), found.per_example)
         except DamagedError as error:  # after any other failure the model may well be sound, and be serving
-            return gate.Contender(number, labels, set(), None, str(error).splitlines()[0])
+            return gate.Candidate(number, labels, set(), None, str(error).splitlines()[0])
 
     def decide(history: History) -> Entry:
         held = history.current
         if held and held.task != card.task:
             raise RegraftError(f'{registry.name} holds models for the task "{held.task}". Use another.')
-        verdict = gate.judge(test, new, rescored(held.number, tuple(held.labels)) if held else None, options)
+        verdict = gate.decide(test, new, rescored(held.number, tuple(held.labels)) if held else None, options)
         since = _changes(registry.folder_of(held.number), examples) if held else None
         if held and began and began < held.began:
             late = f"Version {held.number} comes from a run that began later, and so read newer data."

@@ -19,9 +19,9 @@ from regraft.errors import RegraftError
 from regraft.parallel import T, U, ordered_map
 from regraft.storage import local
 from regraft.storage.local import locked
-from regraft.storage.types import CONNECTIONS, Entry, StorageError, TooLargeError
+from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, TooLargeError
 
-__all__ = ["CONNECTIONS", "Entry", "StorageError", "TooLargeError", "locked"]
+__all__ = ["CONNECTIONS", "FileInfo", "StorageError", "TooLargeError", "locked"]
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
 
@@ -65,7 +65,7 @@ def _store(path: str) -> Any:
     return importlib.import_module(f"regraft.storage.{'gcs' if is_bucket(path) else 'web'}")
 
 
-def stat(path: str) -> Entry | None:
+def stat(path: str) -> FileInfo | None:
     """None unless the path is a file."""
     return _store(path).stat(path)
 
@@ -78,7 +78,7 @@ def is_folder(path: str) -> bool:
     return not is_web(path) and _store(path).is_folder(path)
 
 
-def walk(folder: str) -> Iterator[Entry]:
+def walk(folder: str) -> Iterator[FileInfo]:
     """Every file under a folder, by relative name."""
     return _store(folder).walk(folder)
 

@@ -43,7 +43,7 @@ def local_file(path: str) -> str:
     return f"{_copies(path, [(path, name, entry)])}/{name}"
 
 
-def local_folder(folder: str, entries: Sequence[storage.Entry] | None = None) -> str:
+def local_folder(folder: str, entries: Sequence[storage.FileInfo] | None = None) -> str:
     """The folder itself, or a copy of a bucket's: of all its files, or of the given ones."""
     if not storage.is_remote(folder):
         return folder
@@ -52,9 +52,9 @@ def local_folder(folder: str, entries: Sequence[storage.Entry] | None = None) ->
     return _copies(folder, [(f"{folder}/{entry.name}", entry.name, entry) for entry in inside])
 
 
-def _copies(source: str, files: list[tuple[str, str, storage.Entry]]) -> str:
+def _copies(source: str, files: list[tuple[str, str, storage.FileInfo]]) -> str:
     def fill(folder: Path) -> None:
-        def fetch(file: tuple[str, str, storage.Entry]) -> None:
+        def fetch(file: tuple[str, str, storage.FileInfo]) -> None:
             with storage.open_write(str(folder / file[1])) as copy:
                 storage.download(file[0], copy)
 

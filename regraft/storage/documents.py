@@ -50,7 +50,7 @@ class Document(Value):
             raise DamagedError(f"{path} is damaged or does not describe {cls.HOLDS}. {cls.REMEDY}") from None
 
     def to_bytes(self) -> bytes:
-        return json.dumps(self.model_dump(), indent=2).encode() + b"\n"
+        return json.dumps(self.model_dump(by_alias=True), indent=2).encode() + b"\n"
 
     def write(self, folder: str) -> None:
         storage.write_bytes(f"{folder}/{self.FILE}", self.to_bytes())

@@ -31,10 +31,10 @@ class FeatureCache:
     def _folder(self) -> str:
         return f"{storage.resolve(self.work)}/features-1"
 
-    def shelf(self, key: str, width: int, examples: int) -> "Shelf":
+    def for_network(self, key: str, width: int, examples: int) -> "EmbeddingCache":
         """For the vectors of one network, which `key` must tell from any other's."""
         share = self.gigabytes * 1e9 / (4 * (width + 1) * max(examples, 1))
-        return Shelf(f"{self._folder}/{key[:32]}" if self else "", width, share)
+        return EmbeddingCache(f"{self._folder}/{key[:32]}" if self else "", width, share)
 
     def trim(self, wanted: Collection[str]) -> None:
         """Down to its size. Examples that left the data go first, then the networks longest unused."""
@@ -54,7 +54,7 @@ class FeatureCache:
         storage.each(storage.remove, paths, self._folder)
 
 
-class Shelf:
+class EmbeddingCache:
     """A file for each example: its float32 vector, then a checksum of that and of its name."""
 
     def __init__(self, folder: str, width: int, share: float) -> None:
@@ -64,7 +64,7 @@ class Shelf:
             storage.write_bytes(f"{folder}/{_USED}", str(time.time_ns()).encode())
             self.held = len(storage.names_in(folder)) - 1
 
-    def recall(self, digests: Sequence[str]) -> list[np.ndarray | None]:
+    def get_many(self, digests: Sequence[str]) -> list[np.ndarray | None]:
         def read(digest: str) -> np.ndarray | None:
             try:
                 data = storage.read_bytes(f"{self._folder}/{digest}")
@@ -75,7 +75,7 @@ class Shelf:
 
         return storage.each(read, digests, self._folder) if self._folder else [None] * len(digests)
 
-    def remember(self, entries: Sequence[tuple[str, np.ndarray]]) -> None:
+    def put_many(self, entries: Sequence[tuple[str, np.ndarray]]) -> None:
         def write(entry: tuple[str, np.ndarray]) -> None:
             digest, vector = entry
             # Data too large for the cache keeps one fixed part in it, so that every run finds that part.

@@ -3,13 +3,13 @@
 import functools
 import hashlib
 import importlib.metadata
+import importlib.resources
 import json
 import platform
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import regraft
 from regraft import storage
 
 _LIBRARIES = (
@@ -58,7 +58,7 @@ def versions() -> dict[str, str]:
 @functools.cache
 def of_code(*folders: str) -> str:
     """Hashes the library, or some of its folders, and its dependencies. kfp's cache key leaves those out."""
-    root = Path(regraft.__file__).parent
+    root = Path(str(importlib.resources.files("regraft")))
     sources: dict[str, str] = {}
     for folder in folders or (".",):
         if not (paths := list((root / folder).rglob("*.py"))):

@@ -17,7 +17,7 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from regraft.storage.types import CONNECTIONS, Entry, StorageError, gave_up, retry_seconds
+from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, gave_up, retry_seconds
 
 _FIELDS = "items(name,size,generation,crc32c,md5Hash),prefixes,nextPageToken"
 
@@ -70,12 +70,12 @@ def _asking(path: str) -> Iterator[Any]:
         raise gave_up(path, getattr(error, "cause", None) or error) from None
 
 
-def _entry(name: str, blob: Any) -> Entry:
+def _entry(name: str, blob: Any) -> FileInfo:
     # By content where possible, so that uploading the same files again changes nothing.
-    return Entry(name, int(blob.size), str(blob.md5_hash or blob.generation))
+    return FileInfo(name, int(blob.size), str(blob.md5_hash or blob.generation))
 
 
-def stat(path: str) -> Entry | None:
+def stat(path: str) -> FileInfo | None:
     with contextlib.suppress(FileNotFoundError), _asking(path) as retry:
         blob = _blob(path)
         if blob.name:
@@ -84,7 +84,7 @@ def stat(path: str) -> Entry | None:
     return None
 
 
-def _listed(folder: str, **options: Any) -> Iterator[Entry]:
+def _listed(folder: str, **options: Any) -> Iterator[FileInfo]:
     with contextlib.suppress(FileNotFoundError), _asking(folder) as retry:
         bucket, name = _parts(folder)
         prefix = name and f"{name}/"
@@ -96,7 +96,7 @@ def is_folder(path: str) -> bool:
     return next(_listed(path, max_results=1), None) is not None
 
 
-def walk(folder: str) -> Iterator[Entry]:
+def walk(folder: str) -> Iterator[FileInfo]:
     # The console and gcsfuse mark folders with empty objects whose names end in a slash.
     return (entry for entry in _listed(folder) if entry.name and not entry.name.endswith("/"))
 

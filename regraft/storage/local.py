@@ -9,7 +9,7 @@ from stat import S_ISREG
 from typing import BinaryIO
 
 from regraft.errors import RegraftError
-from regraft.storage.types import Entry
+from regraft.storage.types import FileInfo
 
 # The errors that say something about the file. Any other is a fault of the disk or the mount.
 NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)
@@ -18,12 +18,12 @@ is_folder = os.path.isdir
 remove = os.remove
 
 
-def _entry(name: str, found: os.stat_result) -> Entry:
+def _entry(name: str, found: os.stat_result) -> FileInfo:
     # The change time catches a replacement that keeps the size and the modification time.
-    return Entry(name, found.st_size, f"{found.st_mtime_ns}-{found.st_ctime_ns}")
+    return FileInfo(name, found.st_size, f"{found.st_mtime_ns}-{found.st_ctime_ns}")
 
 
-def stat(path: str) -> Entry | None:
+def stat(path: str) -> FileInfo | None:
     try:
         found = os.stat(path)
     except (OSError, ValueError) as error:
@@ -37,7 +37,7 @@ def names_in(folder: str) -> list[str]:
     return [child.name for child in os.scandir(folder) if not child.is_dir()] if is_folder(folder) else []
 
 
-def walk(folder: str, _above: frozenset[str] = frozenset()) -> Iterator[Entry]:
+def walk(folder: str, _above: frozenset[str] = frozenset()) -> Iterator[FileInfo]:
     """Links are followed, but not in circles."""
     real = os.path.realpath(folder)
     if real in _above:
@@ -49,11 +49,11 @@ def walk(folder: str, _above: frozenset[str] = frozenset()) -> Iterator[Entry]:
     for child in children:
         if child.is_dir():
             for entry in walk(child.path, _above | {real}):
-                yield Entry(f"{child.name}/{entry.name}", entry.size, entry.version)
+                yield FileInfo(f"{child.name}/{entry.name}", entry.size, entry.version)
         elif child.is_file():
             yield _entry(child.name, child.stat())
         elif child.is_symlink():
-            yield Entry(child.name, 0, "broken link")
+            yield FileInfo(child.name, 0, "broken link")
 
 
 def read_part(path: str, start: int, size: int) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from regraft import storage
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.parallel import ordered_map
 from regraft.storage import cache
 
@@ -27,7 +27,7 @@ def refuse_to_overwrite(folder: str, names: Iterable[str]) -> None:
     foreign = [name for name in names if name not in ours and exists(f"{folder}/{name}")]
     if foreign:
         raise RegraftError(
-            f"{folder} already holds {some(foreign)}, which Regraft did not write.\n"
+            f"{folder} already holds {join_first(foreign)}, which Regraft did not write.\n"
             "Move that away, or name another folder for the output."
         )
 
@@ -47,7 +47,7 @@ def refuse_to_replace_another_kind(folder: str, marks: Iterable[str]) -> None:
     """`marks` are the files by which this kind of output is known. A run has a model and scores, for one."""
     if other := sorted(_MARKS & written_in(folder) - set(marks)):
         raise RegraftError(
-            f"{folder} holds the output of another command ({some(other)}), which would be lost.\n"
+            f"{folder} holds the output of another command ({join_first(other)}), which would be lost.\n"
             "Name another folder for the output."
         )
 

@@ -11,7 +11,7 @@ RETRY_VARIABLE = "REGRAFT_RETRY_SECONDS"
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class FileInfo:
     """A file. `version` changes whenever the content may have."""
 
     name: str

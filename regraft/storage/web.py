@@ -11,7 +11,7 @@ from typing import BinaryIO, TypeVar
 import requests
 import urllib3
 
-from regraft.storage.types import CONNECTIONS, Entry, StorageError, gave_up, retry_seconds
+from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, gave_up, retry_seconds
 
 T = TypeVar("T")
 
@@ -74,23 +74,23 @@ def _root_cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def _described(response: requests.Response) -> Entry | None:
+def _described(response: requests.Response) -> FileInfo | None:
     headers = response.headers
     version = headers.get("ETag") or headers.get("Last-Modified")
     size = headers.get("Content-Length", "")
-    return Entry("", int(size) if size.isdecimal() else 0, version) if version else None
+    return FileInfo("", int(size) if size.isdecimal() else 0, version) if version else None
 
 
-def _hashed(response: requests.Response) -> Entry:
+def _hashed(response: requests.Response) -> FileInfo:
     digest, size = hashlib.sha256(), 0
     for block in response.iter_content(_BLOCK):
         digest.update(block)
         if (size := size + len(block)) > _MAX_HASHED_BYTES:
-            return Entry("", size, f"unknown at {time.time()}")
-    return Entry("", size, digest.hexdigest())
+            return FileInfo("", size, f"unknown at {time.time()}")
+    return FileInfo("", size, digest.hexdigest())
 
 
-def stat(url: str) -> Entry | None:
+def stat(url: str) -> FileInfo | None:
     """Signed addresses refuse HEAD, and some servers name no version, so GET has the last word."""
     try:
         with _session().head(url, timeout=_TIMEOUT, allow_redirects=True) as response:

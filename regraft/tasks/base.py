@@ -79,7 +79,7 @@ class Task(Protocol):
         self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str
     ) -> Job: ...
 
-    def adopt(self, inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
+    def import_model(self, inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
         """A model folder for a checkpoint that was trained elsewhere, or "" if it is not for this task."""
 
     def load(self, folder: str, options: PredictOptions) -> Model: ...

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from regraft.backbones.text.config import Architecture
+from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.weights import HEAD, Weights
 
 INPUTS = ("input_ids", "input_mask", "segment_ids")
@@ -20,7 +20,7 @@ _MASKED = -1e4
 Dropout = Callable[[tf.Tensor, float], tf.Tensor]
 
 
-def new_head(sizes: Architecture, seed: int) -> Weights:
+def new_head(sizes: EncoderConfig, seed: int) -> Weights:
     weight = np.random.default_rng(seed).normal(0, 0.02, (2, sizes.hidden_size))
     return {f"{HEAD}.weight": weight.astype(np.float32), f"{HEAD}.bias": np.zeros(2, np.float32)}
 
@@ -30,8 +30,8 @@ def _turned(name: str, value: np.ndarray) -> np.ndarray:
     return value if name.startswith("embeddings") else value.T
 
 
-class Network:
-    def __init__(self, sizes: Architecture, weights: Weights, precision: str = "float32") -> None:
+class SpanNetwork:
+    def __init__(self, sizes: EncoderConfig, weights: Weights, precision: str = "float32") -> None:
         self._sizes, self._dtype = sizes, precision.removeprefix("mixed_")
         # The optimizer decays what is called "kernel", which by BERT's recipe includes the embeddings.
         self.variables = {

@@ -22,7 +22,7 @@ _DISTILBERT = {
 }
 
 
-class Architecture(Value):
+class EncoderConfig(Value):
     """The fields have BERT's names and Transformers' defaults."""
 
     model_type: Literal["bert", "distilbert"] = "bert"
@@ -46,7 +46,7 @@ class Architecture(Value):
         return config | {"architectures": [f"{'DistilBert' if distilled else 'Bert'}ForQuestionAnswering"]}
 
 
-def read(folder: str, shown: str) -> Architecture:
+def read(folder: str, shown: str) -> EncoderConfig:
     config = locate.read_json(folder, BERT_CONFIG) or locate.read_json(folder, locate.CONFIG)
     if not config:
         raise RegraftError(
@@ -63,7 +63,7 @@ def read(folder: str, shown: str) -> Architecture:
         renamed = {ours: config[theirs] for ours, theirs in _DISTILBERT.items() if theirs in config}
         config = {"num_hidden_layers": 6, "qa_dropout": 0.1} | config | renamed
     try:
-        architecture = Architecture.model_validate(config)
+        architecture = EncoderConfig.model_validate(config)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         raise RegraftError(

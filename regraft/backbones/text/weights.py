@@ -7,11 +7,11 @@ import numpy as np
 import safetensors.numpy
 
 from regraft import storage
-from regraft.backbones.text.config import Architecture, read
+from regraft.backbones.text.config import EncoderConfig, read
 from regraft.backbones.text.tokenizer import Vocabulary
 from regraft.checkpoints import locate, safetensors_format
 from regraft.checkpoints.strip import Backbone
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 
 HEAD = "qa_outputs"
 
@@ -31,7 +31,7 @@ _DISTILBERT = {
 _NOT_RUN = re.compile(r"pooler\.|embeddings\.(position|token_type)_ids$")
 
 
-def shapes(sizes: Architecture, head: bool) -> dict[str, tuple[int, ...]]:
+def shapes(sizes: EncoderConfig, head: bool) -> dict[str, tuple[int, ...]]:
     """Every weight, as Transformers names and lays out a BERT's."""
     width, inner = sizes.hidden_size, sizes.intermediate_size
     tables = {"word": sizes.vocab_size, "position": sizes.max_position_embeddings}
@@ -57,7 +57,7 @@ def shapes(sizes: Architecture, head: bool) -> dict[str, tuple[int, ...]]:
     )
 
 
-def _renamed(name: str, sizes: Architecture) -> str:
+def _renamed(name: str, sizes: EncoderConfig) -> str:
     if sizes.model_type == "distilbert":
         for ours, theirs in _DISTILBERT.items():
             name = name.replace(ours, theirs)
@@ -75,7 +75,7 @@ def _in_transformers_terms(name: str, tensor: np.ndarray) -> tuple[str, np.ndarr
     return re.sub(r"_embeddings$", "_embeddings.weight", name), tensor
 
 
-class Checkpoint:
+class EncoderCheckpoint:
     def __init__(self, folder: str, shown: str = "") -> None:
         mark = Backbone.read(folder) if Backbone.is_in(folder) else None
         self._folder, self._shown = folder, shown or (mark.source if mark else folder)
@@ -108,7 +108,9 @@ class Checkpoint:
             "has left over": [name for name in tensors if name not in names and not _NOT_RUN.match(name)],
         }
         if any(faults.values()):
-            lines = "".join(f"\n  It {fault}: {some(items)}" for fault, items in faults.items() if items)
+            lines = "".join(
+                f"\n  It {fault}: {join_first(items)}" for fault, items in faults.items() if items
+            )
             raise RegraftError(
                 f"The weights of {self._shown} do not fit its configuration.{lines}\n"
                 "Check that its files belong together."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import keras
 
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ def refuse_mismatch(what: str, missing: list[str], misshapen: list[str], unused:
     """Fails unless every weight was filled and every tensor was used."""
     findings = {"missing": missing, "of the wrong shape": misshapen, "not part of the network": unused}
     if any(findings.values()):
-        lines = "".join(f"  {finding}: {some(names)}\n" for finding, names in findings.items() if names)
+        lines = "".join(f"  {finding}: {join_first(names)}\n" for finding, names in findings.items() if names)
         raise RegraftError(
             f"The checkpoint's tensors do not match {what}:\n{lines}"
             "Download or save the checkpoint again. If the extra tensors are a head, name it with --drop."

@@ -7,7 +7,7 @@ from regraft.data import splits
 from regraft.data.tables import Table
 from regraft.data.tables.header import IMAGE_NAMES, LABEL_NAMES, SAMPLE, cell, split_off
 from regraft.data.tables.table import Rows, key
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
 from regraft.tasks.images.sources.image_files import IMAGE_CELL
 
@@ -71,7 +71,7 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
     values = [
         _filled_in(sample, place) or _filled_in((cells for _, cells in rows), place) for place in range(width)
     ]
-    listed = some((name for name in header if name), 20) or f"1 to {width}, with no header"
+    listed = join_first((name for name in header if name), 20) or f"1 to {width}, with no header"
 
     def given(flag: str, wanted: str | None) -> int | None:
         if wanted is None:

@@ -17,7 +17,7 @@ from regraft.data.tables.table import (
     lines,
     too_many_rows,
 )
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//|```)[^\r\n]*)*+")
 
@@ -61,7 +61,7 @@ def read(text: str, shown: str) -> Table:
             cells.setdefault(columns.setdefault(name, len(columns)), []).append(leaf)
         if len(columns) > MAX_COLUMNS:
             raise RegraftError(
-                f"{shown} has over {MAX_COLUMNS:,} keys ({some(columns, 3)}). "
+                f"{shown} has over {MAX_COLUMNS:,} keys ({join_first(columns, 3)}). "
                 f"Write one object for each image."
             )
         rows.append((line, [SEVERAL.join(cells.get(n, ())) for n in range(max(cells, default=-1) + 1)]))

@@ -8,7 +8,7 @@ import zipfile
 from typing import Any
 
 from regraft.data.tables.table import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Rows, Table, clean, key, too_many_rows
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 
 
 def is_workbook(local_file: str) -> bool:
@@ -24,7 +24,9 @@ def read(data: bytes, shown: str, sheet: str | None, key_cell: re.Pattern[str]) 
     keyed = [name for name, rows in sheets.items() if any(any(map(key_cell.search, c)) for _, c in rows[:50])]
     names = keyed or [name for name, rows in sheets.items() if rows] or [*sheets, ""][:1]
     if len(names) > 1:
-        raise RegraftError(f"{shown} has several sheets that could be the list: {some(names)}. Give --sheet.")
+        raise RegraftError(
+            f"{shown} has several sheets that could be the list: {join_first(names)}. Give --sheet."
+        )
     return Table(sheets.get(names[0], []), f'sheet "{names[0]}"', is_sheet=True)
 
 
@@ -49,7 +51,7 @@ def _sheets(data: bytes, shown: str, wanted: str | None) -> dict[str, Rows]:
             ]
             if wanted and not sheets:
                 raise RegraftError(
-                    f'{shown} has no sheet "{wanted}". Give --sheet one of: {some(book.sheetnames)}.'
+                    f'{shown} has no sheet "{wanted}". Give --sheet one of: {join_first(book.sheetnames)}.'
                 )
             return {sheet.title: _rows(sheet, shown) for sheet in sheets}
     except (RegraftError, MemoryError):

@@ -4,10 +4,10 @@ import collections
 
 from regraft import progress, storage
 from regraft.data.splits import TRAIN
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.escaping import csv_bytes
 from regraft.evaluation import classification
-from regraft.evaluation.metrics import Confusion, Evaluation, Marks
+from regraft.evaluation.metrics import Confusion, Evaluation, PerExampleScores
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
@@ -23,7 +23,7 @@ def _in_the_models_words(labels: list[str], card: ModelCard) -> dict[str, str]:
     names = {label: label if label in card.labels else numbered.get(label, label) for label in labels}
     if not set(names.values()) & set(card.labels):
         raise RegraftError(
-            f"The data's labels ({some(labels)}) are none of the model's ({some(card.labels)}).\n"
+            f"The data's labels ({join_first(labels)}) are none of the model's ({join_first(card.labels)}).\n"
             "Check --label-column, or name numeric labels with --label-names."
         )
     return names
@@ -53,11 +53,11 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
     )
     wrong = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
     mistakes = [dict(zip(header, row, strict=True)) for row in wrong[:_MISTAKES_LISTED]]
-    marks = Marks(
+    per_example = PerExampleScores(
         measure="accuracy",
         baseline=f'always answering "{scores.majority_label}"',
-        points=[100 * (label == predicted) for _, label, predicted, _ in rows],
-        baseline_points=[100 * (row[1] == scores.majority_label) for row in rows],
+        scores=[100 * (label == predicted) for _, label, predicted, _ in rows],
+        baseline_scores=[100 * (row[1] == scores.majority_label) for row in rows],
         confidence=[row[3] for row in rows],
     )
     unknown = [label for label in manifest.labels if names[label] not in model.labels]
@@ -65,6 +65,7 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
         scores.model_dump() | {"confident_mistakes": mistakes},
         scores.summary(),
         Confusion(scores.labels, scores.confusion_matrix),
-        marks,
-        f"the model does not know these classes, so they count as wrong: {some(unknown)}." * bool(unknown),
+        per_example,
+        f"the model does not know these classes, so they count as wrong: {join_first(unknown)}."
+        * bool(unknown),
     )

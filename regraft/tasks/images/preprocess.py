@@ -26,7 +26,7 @@ from regraft.tasks.images.data.scan import inspect
 
 def account_for(listing: Listing, scratch: str, options: PreprocessOptions, keep: bool = True) -> Account:
     rows, _ = inspect(listing, scratch, keep, options.beam)
-    account = accounting.settle(rows, options)
+    account = accounting.assign_splits(rows, options)
     warnings = [warning for source in listing.sources for warning in source.warnings]
     return dataclasses.replace(account, warnings=[*warnings, *account.warnings])
 

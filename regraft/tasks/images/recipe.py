@@ -2,9 +2,10 @@
 
 import math
 
-from regraft.backbones.vision.spec import RESNET, Architecture, default_top_blocks
+from regraft.backbones.vision import identify
+from regraft.backbones.vision.spec import APPLICATION, KERAS, RESNET, Architecture, default_top_blocks
 from regraft.errors import RegraftError
-from regraft.settings import Augmentation, TrainingOptions
+from regraft.settings import Augmentation, Mode, TrainingOptions
 from regraft.training.protocol import Recipe
 
 # A small data set gets more epochs, up to this many, so that there are enough steps to learn from.
@@ -65,3 +66,16 @@ def decide(
         patch_share=0.25 if options.preset == "fast" else 0.5,
         class_weights=options.class_weights,
     )
+
+
+def check_model(backbone: str, name: str, mode: Mode, options: TrainingOptions) -> int:
+    """Refuses a model that does not suit the options, and returns the side of its input."""
+    found = identify.of_backbone(backbone) if backbone else identify.untrained(name)
+    refuse_unsuited(options, found, from_scratch=not backbone)
+    found = found.at_size(options.image_size, options.preset, frozen=mode == "features")
+    # These are the ones that only loading can vouch for.
+    if backbone and found.family in (APPLICATION, KERAS):
+        from regraft.tasks.images.model.network import Network
+
+        Network.pretrained(found, backbone, classes=1)
+    return found.preprocessing.size

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from regraft import progress
-from regraft.backbones.vision import identify
-from regraft.backbones.vision.spec import APPLICATION, KERAS
 from regraft.checkpoints.strip import Inspection
 from regraft.data import accounting
 from regraft.data.accounting import Account
@@ -48,12 +46,7 @@ def list_data(data: str, validation_data: str, test_data: str, options: SourceOp
 
 
 def check_data(listing: Listing) -> None:
-    labels = {file.label for file in listing.files if file.label}
-    if len(labels) < 2 and not any(source.layout for source in listing.sources):
-        raise RegraftError(
-            f'{listing.locations()[0]} holds only the class "{"".join(labels)}"; a classifier needs two.\n'
-            "Name the folder whose subfolders are the classes, or for a list its --label-column."
-        )
+    sources.refuse_one_class(listing)
 
 
 def account_for(listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
@@ -70,15 +63,8 @@ def check_account(account: Account, options: PreprocessOptions) -> None:
 def check_model(
     backbone: str, name: str, mode: Mode, options: TrainingOptions, windowing: WindowOptions
 ) -> Fit:
-    found = identify.of_backbone(backbone) if backbone else identify.untrained(name)
-    recipe.refuse_unsuited(options, found, from_scratch=not backbone)
-    found = found.at_size(options.image_size, options.preset, frozen=mode == "features")
-    # These are the ones that only loading can vouch for.
-    if backbone and found.family in (APPLICATION, KERAS):
-        from regraft.tasks.images.model.network import Network
-
-        Network.pretrained(found, backbone, classes=1)
-    return Fit(f"at {found.preprocessing.size} px", found.preprocessing.size)
+    size = recipe.check_model(backbone, name, mode, options)
+    return Fit(f"at {size} px", size)
 
 
 def preprocess(
@@ -100,7 +86,7 @@ def training(records: str, start: Start, options: TrainingOptions, devices: Devi
     return ImageJob(records, start, options, devices, work)
 
 
-def adopt(inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
+def import_model(inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
     return ""
 
 

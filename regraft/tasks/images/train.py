@@ -14,7 +14,7 @@ from regraft import progress
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import Backbone
 from regraft.data.splits import TRAIN, VALIDATION
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.evaluation.calibration import Calibration, calibrate, class_weights
 from regraft.evaluation.classification import measure
 from regraft.model_card import ModelCard, Provenance, Score
@@ -26,7 +26,7 @@ from regraft.storage import fingerprints
 from regraft.tasks.images import recipe
 from regraft.tasks.images.data import records, transforms
 from regraft.tasks.images.model import export
-from regraft.tasks.images.model.activation_cache import Trunk
+from regraft.tasks.images.model.activation_cache import ActivationCache
 from regraft.tasks.images.model.forward import Forward, uses_xla
 from regraft.tasks.images.model.network import Network
 from regraft.training.optimizer import adamw
@@ -80,10 +80,10 @@ class ImageJob:
         classes = len(self._manifest.labels)
         weights = class_weights(self._labels[TRAIN], classes) if options.class_weights else np.ones(classes)
         self._class_weights = weights.astype(np.float32)
-        self._trunk: Trunk | None = None
+        self._trunk: ActivationCache | None = None
         if self.recipe.augmentation == "tokens":
             images = self.examples + len(self._labels[VALIDATION])
-            self._trunk = Trunk(self.network, self.recipe.trainable_blocks, work, images, self.xla)
+            self._trunk = ActivationCache(self.network, self.recipe.trainable_blocks, work, images, self.xla)
         self._infer = Forward(lambda inputs: self._logits(inputs, training=False), architecture, self.xla)
         self._calibrations: dict[str, Calibration] = {}
 
@@ -222,7 +222,8 @@ def build(
 def _refuse_mismatch(card: ModelCard, network: Network, manifest: Manifest, options: TrainingOptions) -> None:
     if card.labels != manifest.labels:
         raise RegraftError(
-            f"The starting model knows {some(card.labels)}, but the records hold {some(manifest.labels)}.\n"
+            f"The starting model knows {join_first(card.labels)}, "
+            f"but the records hold {join_first(manifest.labels)}.\n"
             "Fit the classifier on these records, or start from the backbone."
         )
     size = network.architecture.preprocessing.size

@@ -22,7 +22,7 @@ class Answering(Value):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Span:
     text: str
     start: int  # in the passage's characters; -1 for no answer
     start_logit: float
@@ -34,13 +34,13 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Prediction:
+class AnswerPrediction:
     id: str
     answer: str  # empty if the model abstains
     start: int
     score: float  # its probability among `candidates`
     null_odds: float
-    candidates: list[Candidate]
+    candidates: list[Span]
 
     def probabilities(self) -> list[float]:
         return special.softmax([candidate.logit for candidate in self.candidates]).tolist()
@@ -57,7 +57,7 @@ def _best_windows(item: Windowed) -> np.ndarray:
     return best
 
 
-def decode(item: Windowed, logits: Sequence[np.ndarray], how: Answering) -> Prediction:
+def decode(item: Windowed, logits: Sequence[np.ndarray], how: Answering) -> AnswerPrediction:
     """`logits` has an array of shape (2, tokens) for each window."""
     owners, spans = _best_windows(item), []
     for number, (window, pair) in enumerate(zip(item.windows, logits, strict=True)):
@@ -74,17 +74,17 @@ def decode(item: Windowed, logits: Sequence[np.ndarray], how: Answering) -> Pred
                 spans.append(
                     (float(starts[first]), float(ends[last]), window.first + first, window.first + last)
                 )
-    by_text: dict[str, Candidate] = {}
+    by_text: dict[str, Span] = {}
     for start_logit, end_logit, first, last in sorted(spans, key=lambda span: -span[0] - span[1]):
         start, end = tokenizer.cut(item.question.context, item.passage, first, last)
         text = item.question.context[start:end]
         if len(by_text) < how.n_best_size:
-            by_text.setdefault(text, Candidate(text, start, start_logit, end_logit))
-    null = min((Candidate("", -1, *map(float, pair[:, 0])) for pair in logits), key=lambda c: c.logit)
+            by_text.setdefault(text, Span(text, start, start_logit, end_logit))
+    null = min((Span("", -1, *map(float, pair[:, 0])) for pair in logits), key=lambda c: c.logit)
     candidates = list(by_text.values()) or [null]  # a passage of control characters has no tokens
     chosen, odds, threshold = candidates[0], null.logit - candidates[0].logit, how.null_score_diff_threshold
     if threshold is not None and by_text:
         candidates = sorted([*candidates, null], key=lambda candidate: -candidate.logit)
         chosen = null if odds > threshold else chosen
     score = np.exp(chosen.logit - special.logsumexp([candidate.logit for candidate in candidates]))
-    return Prediction(item.question.id, chosen.text, chosen.start, float(score), odds, candidates)
+    return AnswerPrediction(item.question.id, chosen.text, chosen.start, float(score), odds, candidates)

@@ -4,11 +4,11 @@ import json
 from typing import Any
 
 from regraft import progress, storage
-from regraft.evaluation.metrics import Evaluation, Marks
+from regraft.evaluation.metrics import Evaluation, PerExampleScores
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
 from regraft.tasks.qa import records
-from regraft.tasks.qa.decoding import Prediction
+from regraft.tasks.qa.decoding import AnswerPrediction
 from regraft.tasks.qa.metrics import score, score_one
 from regraft.tasks.qa.predict import QuestionModel
 from regraft.tasks.qa.squad import Question
@@ -53,24 +53,24 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
         )
     figures = score(answers, questions)
     pairs = list(zip(predictions, questions, strict=True))
-    marks = Marks(
+    per_example = PerExampleScores(
         measure="F1",
         baseline="never answering",
-        points=[score_one(prediction.answer, question)[1] for prediction, question in pairs],
-        baseline_points=[score_one("", question)[1] for question in questions],
+        scores=[score_one(prediction.answer, question)[1] for prediction, question in pairs],
+        baseline_scores=[score_one("", question)[1] for question in questions],
         confidence=[prediction.score for prediction in predictions],
     )
-    wrong = [pair for pair, points in zip(pairs, marks.points, strict=True) if not points]
+    wrong = [pair for pair, points in zip(pairs, per_example.scores, strict=True) if not points]
     mistakes = [_mistake(*pair) for pair in sorted(wrong, key=lambda pair: -pair[0].score)[:_MISTAKES_LISTED]]
     summary = (
         f"exact match {figures['exact_match']:.2f}, F1 {figures['f1']:.2f} on {len(questions):,} questions"
     )
     for part, name in (("has_answer", "with an answer"), ("no_answer", "without")):
         summary += f"; F1 {figures[f'{part}_f1']:.2f} {name}" if f"{part}_f1" in figures else ""
-    return Evaluation({**figures, **about, "confident_mistakes": mistakes}, summary, marks=marks)
+    return Evaluation({**figures, **about, "confident_mistakes": mistakes}, summary, per_example=per_example)
 
 
-def _n_best(prediction: Prediction) -> list[dict[str, Any]]:
+def _n_best(prediction: AnswerPrediction) -> list[dict[str, Any]]:
     return [
         {
             "text": found.text,
@@ -82,7 +82,7 @@ def _n_best(prediction: Prediction) -> list[dict[str, Any]]:
     ]
 
 
-def _mistake(prediction: Prediction, question: Question) -> dict[str, Any]:
+def _mistake(prediction: AnswerPrediction, question: Question) -> dict[str, Any]:
     return {
         "id": question.id,
         "answer": prediction.answer,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from regraft.data import accounting, splits
 from regraft.data.accounting import Account, Row
 from regraft.data.listing import Listing
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.settings import PreprocessOptions
 from regraft.storage import fingerprints
 from regraft.tasks.qa import squad
@@ -71,10 +71,12 @@ def account_for(listing: Listing, options: PreprocessOptions) -> Questions:
                 )
             )
             questions.append(question)
-    account = accounting.settle(rows, options, coverage=False)
+    account = accounting.assign_splits(rows, options, coverage=False)
     if repairs:
         ids = list(dict.fromkeys(repair[0] for repair in repairs))
-        warning = f"Answers were not at their offsets in {len(ids):,} questions that were kept: {some(ids)}."
+        warning = (
+            f"Answers were not at their offsets in {len(ids):,} questions that were kept: {join_first(ids)}."
+        )
         account = dataclasses.replace(account, warnings=[*account.warnings, warning])
     return Questions(account, questions, repairs)
 

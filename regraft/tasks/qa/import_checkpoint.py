@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from regraft.backbones.text.weights import HEAD, Checkpoint
+from regraft.backbones.text.weights import HEAD, EncoderCheckpoint
 from regraft.checkpoints import strip
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard, Provenance
@@ -13,11 +13,11 @@ from regraft.tasks.qa import windows
 from regraft.tasks.qa.decoding import Answering
 
 
-def adopted(inspection: strip.Inspection, typed: str, options: CheckpointOptions) -> str:
+def import_checkpoint(inspection: strip.Inspection, typed: str, options: CheckpointOptions) -> str:
     def fill(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             strip.write(inspection, scratch, options)
-            checkpoint = Checkpoint(scratch, typed)
+            checkpoint = EncoderCheckpoint(scratch, typed)
             weights = checkpoint.weights()
         if f"{HEAD}.weight" not in weights:
             raise RegraftError(

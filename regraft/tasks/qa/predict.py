@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from regraft import progress
-from regraft.backbones.text.bert import Network
-from regraft.backbones.text.weights import Checkpoint
+from regraft.backbones.text.bert import SpanNetwork
+from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.errors import DamagedError, RegraftError, describe
 from regraft.model_card import ModelCard
 from regraft.parallel import batched
 from regraft.settings import AnswerOptions, PredictOptions
 from regraft.tasks.qa import decoding, squad, windows
-from regraft.tasks.qa.decoding import Answering, Prediction
+from regraft.tasks.qa.decoding import Answering, AnswerPrediction
 from regraft.tasks.qa.export import signature
 from regraft.tasks.qa.squad import Question
 from regraft.tasks.qa.windows import Window, Windowed
@@ -33,7 +33,7 @@ def with_options(how: Answering, options: AnswerOptions) -> Answering:
 class Reader:
     """Runs the network over questions. Validation, evaluation and prediction all go through here."""
 
-    def __init__(self, checkpoint: Checkpoint, net: Network) -> None:
+    def __init__(self, checkpoint: EncoderCheckpoint, net: SpanNetwork) -> None:
         self._checkpoint = checkpoint
         self._forwards = {
             xla: tf.function(
@@ -80,7 +80,7 @@ class QuestionModel:
     def __init__(self, folder: str, options: PredictOptions) -> None:
         self.card = ModelCard.read(folder)
         try:
-            checkpoint = Checkpoint(folder)
+            checkpoint = EncoderCheckpoint(folder)
             weights = checkpoint.weights()
         except (RegraftError, FileNotFoundError) as error:
             raise DamagedError(describe(error)) from error
@@ -88,9 +88,11 @@ class QuestionModel:
         self.answering = how.model_copy(
             update={"sizes": windows.sizes(options, checkpoint.architecture, how.sizes)}
         )
-        self._reader = Reader(checkpoint, Network(checkpoint.architecture, weights))
+        self._reader = Reader(checkpoint, SpanNetwork(checkpoint.architecture, weights))
 
-    def predict(self, inputs: Mapping[str, Any] | Iterable[Mapping[str, Any] | Question]) -> list[Prediction]:
+    def predict(
+        self, inputs: Mapping[str, Any] | Iterable[Mapping[str, Any] | Question]
+    ) -> list[AnswerPrediction]:
         """An answer for each {"question": ..., "context": ...}, which may have an "id"."""
         rows = [inputs] if isinstance(inputs, Mapping) else list(inputs)
         questions = [_question(row, number) for number, row in enumerate(rows, start=1)]

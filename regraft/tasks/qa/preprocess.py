@@ -12,7 +12,7 @@ import os
 
 from regraft import progress, storage
 from regraft.backbones.text.tokenizer import Vocabulary
-from regraft.backbones.text.weights import Checkpoint
+from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.data import manifest_writer
 from regraft.data.beam import beam, count, is_shared, pipeline
 from regraft.data.listing import Listing
@@ -36,7 +36,7 @@ Place = tuple[str, int, int]
 def preprocess(
     listing: Listing, out: str, options: PreprocessOptions, backbone: str, for_training: bool, lists: str = ""
 ) -> Manifest:
-    checkpoint = Checkpoint(cache.local_folder(backbone))
+    checkpoint = EncoderCheckpoint(cache.local_folder(backbone))
     sizes = windows.sizes(options, checkpoint.architecture)
     with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
         found = examples.account_for(listing, options)

@@ -13,7 +13,7 @@ from typing import Any
 from regraft import storage
 from regraft.data import tables
 from regraft.data.tables import json_lines, table
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 
 MAX_PASSAGE = 1_000_000
 MAX_QUESTIONS = 2_000_000
@@ -68,7 +68,7 @@ def read(path: str, shown: str, encoding: str | None = None) -> list[Question]:
         raise RegraftError(f"{shown} holds no questions.\n{_FORM}")
     if repeated := [key for key, count in collections.Counter(q.id for q in questions).items() if count > 1]:
         raise RegraftError(
-            f"{shown} uses an id more than once: {some(repeated)}.\n"
+            f"{shown} uses an id more than once: {join_first(repeated)}.\n"
             f"Give each question its own, as answers go by it."
         )
     if not any(question.answers for question in questions) and '"is_impossible"' not in text:

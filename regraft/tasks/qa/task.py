@@ -74,12 +74,12 @@ def check_account(account: Account, options: PreprocessOptions) -> None:
 def check_model(
     backbone: str, name: str, mode: Mode, options: TrainingOptions, windowing: WindowOptions
 ) -> Fit:
-    from regraft.backbones.text.weights import HEAD, Checkpoint
+    from regraft.backbones.text.weights import HEAD, EncoderCheckpoint
     from regraft.tasks.qa import windows
 
     if not backbone:
         raise RegraftError("Question answering needs a pretrained model. Leave out --mode.")
-    checkpoint = Checkpoint(backbone, name)
+    checkpoint = EncoderCheckpoint(backbone, name)
     sizes, found = windows.sizes(windowing, checkpoint.architecture), checkpoint.architecture
     if (options.trainable_blocks or 0) > found.num_hidden_layers:
         raise RegraftError(
@@ -111,10 +111,10 @@ def training(records: str, start: Start, options: TrainingOptions, devices: Devi
     return QuestionJob(records, start, options, devices)
 
 
-def adopt(inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
-    from regraft.tasks.qa.import_checkpoint import adopted
+def import_model(inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
+    from regraft.tasks.qa.import_checkpoint import import_checkpoint
 
-    return adopted(inspection, typed, options) if "bert" in inspection.plan.architecture else ""
+    return import_checkpoint(inspection, typed, options) if "bert" in inspection.plan.architecture else ""
 
 
 def load(folder: str, options: PredictOptions) -> Model:

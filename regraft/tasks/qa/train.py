@@ -11,8 +11,8 @@ from scipy import special
 
 from regraft import progress
 from regraft.backbones.text import bert
-from regraft.backbones.text.bert import Network
-from regraft.backbones.text.weights import HEAD, Checkpoint
+from regraft.backbones.text.bert import SpanNetwork
+from regraft.backbones.text.weights import HEAD, EncoderCheckpoint
 from regraft.checkpoints.strip import Backbone
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError
@@ -40,7 +40,7 @@ class QuestionJob:
     def __init__(self, folder: str, start: Start, options: TrainingOptions, devices: Devices) -> None:
         if not start.folder:
             raise RegraftError("Question answering needs a pretrained model. Give fine_tune a backbone.")
-        manifest, self._checkpoint = Manifest.read(folder), Checkpoint(start.folder)
+        manifest, self._checkpoint = Manifest.read(folder), EncoderCheckpoint(start.folder)
         if manifest.settings["vocabulary"] != self._checkpoint.vocabulary.fingerprint:
             raise RegraftError(
                 "These records were made with another vocabulary. Preprocess with this backbone."
@@ -64,7 +64,9 @@ class QuestionJob:
         sizes, weights = self._checkpoint.architecture, self._checkpoint.weights()
         self.starts_useful = f"{HEAD}.weight" in weights
         with devices.strategy.scope():
-            self._network = Network(sizes, bert.new_head(sizes, options.seed) | weights, devices.precision)
+            self._network = SpanNetwork(
+                sizes, bert.new_head(sizes, options.seed) | weights, devices.precision
+            )
         frozen = sizes.num_hidden_layers - (options.trainable_blocks or sizes.num_hidden_layers)
         self.trainable: Sequence[keras.Variable] = [
             variable
@@ -133,7 +135,7 @@ class QuestionJob:
         weights = self._network.weights()
         self._checkpoint.write(weights, folder)
         # A twin in float32 and outside any strategy, so that it loads on any machine.
-        write_saved_model(Network(self._checkpoint.architecture, weights), folder)
+        write_saved_model(SpanNetwork(self._checkpoint.architecture, weights), folder)
         return [], self._how.model_copy(
             update={"null_score_diff_threshold": self._validate()[1]}
         ).model_dump()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regraft.backbones.text.config import Architecture
+from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.tokenizer import Tokens, Vocabulary
 from regraft.errors import RegraftError
 from regraft.settings import WindowOptions
@@ -23,7 +23,7 @@ class Sizes(Value):
     max_query_length: int = 64
 
 
-def sizes(options: WindowOptions, architecture: Architecture, defaults: Sizes | None = None) -> Sizes:
+def sizes(options: WindowOptions, architecture: EncoderConfig, defaults: Sizes | None = None) -> Sizes:
     most, defaults = architecture.max_position_embeddings, defaults or Sizes()
     length = options.max_seq_length or min(defaults.max_seq_length, most)
     query = options.max_query_length or min(defaults.max_query_length, length // 2)

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
 from regraft import storage
 from regraft.data.accounting import Row
 from regraft.data.listing import Listing
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.records.tfrecord import read_records
 from regraft.settings import SourceOptions
 from regraft.tasks.images import decoding
@@ -42,7 +42,7 @@ def draw_sheet(paths: Sequence[str], out: str, count: int, options: SourceOption
         itertools.islice(filter(None, itertools.chain(*turns)), count), key=lambda pair: pair[0].label
     )
     if not chosen:
-        raise RegraftError(f"{some(paths)} holds nothing to draw.")
+        raise RegraftError(f"{join_first(paths)} holds nothing to draw.")
     columns = min(len(chosen), max(6, math.ceil(math.sqrt(len(chosen) * 1.5))))
     cell = (_SIDE + _GAP, _SIDE + _CAPTION + _GAP)
     sheet = Image.new(

@@ -9,7 +9,7 @@ from regraft import storage
 from regraft.data.accounting import Row
 from regraft.data.listing import Source
 from regraft.data.tables.header import cell
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.records import shard_files, tf_example
 from regraft.records.count import FileCount
 from regraft.records.manifest import Manifest, equation
@@ -25,7 +25,7 @@ class Labelling:
 
     def __init__(self, paths: Sequence[str], options: SourceOptions) -> None:
         files = [file for typed in paths for file in shard_files.find_files(storage.resolve(typed), typed)]
-        self._shown = some(paths)
+        self._shown = join_first(paths)
         self._labels = record_schema.find_labels(
             tfrecords.first_records(files, self._shown), self._shown, options
         )
@@ -62,7 +62,7 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
             raise RegraftError(f"--expect {typed} is neither a number nor a file. Check the path.")
         found, _ = lists.read_columns(path, typed, options)
         listed += [(cell(cells, found.image), lists.label_of(found, cells)) for _, cells in found.rows]
-    difference = f"{some(expected)} lists {len(listed):,} rows, but there are {total:,} records"
+    difference = f"{join_first(expected)} lists {len(listed):,} rows, but there are {total:,} records"
     if manifest:
         if manifest.rows != len(listed):
             raise RegraftError(
@@ -71,7 +71,7 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
             )
         if manifest.rows_fingerprint != fingerprints.of_values(sorted(listed)):
             raise RegraftError(
-                f"{some(expected)} has as many rows as the records were made from, "
+                f"{join_first(expected)} has as many rows as the records were made from, "
                 f"but other names or labels.\n"
                 "Run preprocess again."
             )

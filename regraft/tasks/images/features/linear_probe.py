@@ -121,6 +121,6 @@ def fit_classifier(
         export.write_keras(network, staging)
         if saved_model:
             export.write_saved_model(network, features.labels, staging)
-        model_card.record(staging, Examples.read(features_folder).digests(TRAIN, VALIDATION), backbone)
+        model_card.write_lineage(staging, Examples.read(features_folder).digests(TRAIN, VALIDATION), backbone)
         card.write(staging)
     return card

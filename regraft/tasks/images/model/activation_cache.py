@@ -21,7 +21,7 @@ _MAX_CACHE_BYTES = 20 << 30
 _FLOAT16_MAX = 65_504.0
 
 
-class Trunk:
+class ActivationCache:
     def __init__(self, network: Network, top_blocks: int, work: str, images: int, xla: bool) -> None:
         """`images` is how many will pass through. Without `work`, nothing is remembered."""
         architecture = network.architecture

@@ -13,7 +13,7 @@ from regraft.storage import fingerprints
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import ImageRecord
 from regraft.tasks.images.data.transforms import centre_view
-from regraft.tasks.images.model.activation_cache import Trunk
+from regraft.tasks.images.model.activation_cache import ActivationCache
 from regraft.tasks.images.model.forward import Forward, batches_at_once, inference_batch_size, uses_xla
 from regraft.tasks.images.model.network import Network
 from regraft.training.devices import has_gpu
@@ -34,12 +34,12 @@ class Embedder:
             architecture.model_dump(include={"family", "config", "preprocessing"}),
             fingerprints.of_code(*_SOURCE_FOLDERS),
         )
-        self._shelf = cache.shelf(key, network.features.output_shape[-1], images)
-        xla = uses_xla(architecture, images - self._shelf.held)
-        self._trunk: Trunk | None = None
+        self._cache = cache.for_network(key, network.features.output_shape[-1], images)
+        xla = uses_xla(architecture, images - self._cache.held)
+        self._trunk: ActivationCache | None = None
         if activations and architecture.is_transformer and not has_gpu():
             blocks = default_top_blocks(architecture)
-            self._trunk = Trunk(network, blocks, activations, images, xla)
+            self._trunk = ActivationCache(network, blocks, activations, images, xla)
             self._forward = Forward(lambda tokens: network.top(tokens, blocks), architecture, xla)
         else:
             self._forward = Forward(network.features, architecture, xla)
@@ -57,7 +57,7 @@ class Embedder:
 
     def __call__(self, records: Sequence[ImageRecord]) -> tuple[np.ndarray, int]:
         """The vectors, and how many of them were not in the cache."""
-        vectors: list[Any] = self._shelf.recall([record.digest for record in records])
+        vectors: list[Any] = self._cache.get_many([record.digest for record in records])
         missing = [index for index, vector in enumerate(vectors) if vector is None]
         progress.advance(len(records) - len(missing))
         for index, vector in zip(
@@ -65,7 +65,7 @@ class Embedder:
         ):
             vectors[index] = vector
             progress.advance()
-        self._shelf.remember([(records[index].digest, vectors[index]) for index in missing])
+        self._cache.put_many([(records[index].digest, vectors[index]) for index in missing])
         return np.array(vectors), len(missing)
 
 

@@ -7,7 +7,7 @@ from regraft import storage
 from regraft.data import tables
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.splits import TEST, VALIDATION, held_out, in_file_name
-from regraft.errors import Problems, RegraftError, some
+from regraft.errors import Problems, RegraftError, join_first
 from regraft.records import shard_files
 from regraft.records.tfrecord import holds_records
 from regraft.settings import SourceOptions
@@ -146,7 +146,7 @@ def _read_folder(folder: str, typed: str, options: SourceOptions, unlabelled: bo
         names = [name for name in found if in_file_name(name) != TEST] or found
         if len(names) > 1:
             raise RegraftError(
-                f"{typed} has no class folders, and several lists: {some(names)}.\n"
+                f"{typed} has no class folders, and several lists: {join_first(names)}.\n"
                 f"Name one of them, like {folder}/{names[0]}."
             )
         source, listed = lists.read(f"{folder}/{names[0]}", f"{typed}/{names[0]}", options, unlabelled)
@@ -161,3 +161,17 @@ def _read_folder(folder: str, typed: str, options: SourceOptions, unlabelled: bo
     ]
     source = Source(location=folder, folder=folder, about="a folder of classes", warnings=unread)
     return source, folders.labelled(images, typed, unlabelled), len(entries) - len(images)
+
+
+def refuse_one_class(listing: Listing) -> None:
+    labels = {file.label for file in listing.files if file.label}
+    if len(labels) < 2 and not any(source.layout for source in listing.sources):
+        raise RegraftError(
+            f'{listing.locations()[0]} holds only the class "{"".join(labels)}"; a classifier needs two.\n'
+            "Name the folder whose subfolders are the classes, or for a list its --label-column."
+        )
+
+
+def side_files(folder: str) -> list[str]:
+    """Returns the names of the files in a folder of TFRecords that describe their labels."""
+    return [*label_names.files_beside(folder), *{"dataset_info.json"}.intersection(storage.names_in(folder))]

@@ -7,7 +7,7 @@ import unicodedata
 from regraft import storage
 from regraft.data import splits
 from regraft.data.listing import ListedFile
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.tasks.images.sources.image_files import UNLABELLED
 
@@ -22,7 +22,7 @@ _STORE = re.compile(
 )
 
 
-def _folders(images: list[storage.Entry]) -> list[list[str]]:
+def _folders(images: list[storage.FileInfo]) -> list[list[str]]:
     """Each image's folders, less a store around them all and the doubling that unzipping leaves."""
     paths = [entry.name.split("/")[:-1] for entry in images]
     while len(tops := {path[0] for path in paths if path}) == 1 and _STORE.fullmatch(min(tops)):
@@ -30,7 +30,7 @@ def _folders(images: list[storage.Entry]) -> list[list[str]]:
     return [path[1:] if path[1:2] == path[:1] else path for path in paths]
 
 
-def has_classes(images: list[storage.Entry]) -> bool:
+def has_classes(images: list[storage.FileInfo]) -> bool:
     """False where the folders are only stores, as train/ and test_images/ are."""
     return not all(map(_STORE.fullmatch, {folder for path in _folders(images) for folder in path}))
 
@@ -49,13 +49,13 @@ def _are_splits(paths: list[list[str]], typed: str) -> bool:
     if others := sorted(below.keys() - named.keys()):
         train = min(named, key=lambda top: named[top] != splits.TRAIN)
         raise RegraftError(
-            f"{typed} has splits ({some(sorted(named))}), and beside them {some(others)}.\n"
+            f"{typed} has splits ({join_first(sorted(named))}), and beside them {join_first(others)}.\n"
             f"Name {typed}/{train} as the data, and the others with --validation-data and --test-data."
         )
     return bool(recurring)
 
 
-def labelled(images: list[storage.Entry], typed: str, unlabelled: bool) -> list[ListedFile]:
+def labelled(images: list[storage.FileInfo], typed: str, unlabelled: bool) -> list[ListedFile]:
     paths = _folders(images)
     if not has_classes(images):
         if not (images and unlabelled):

@@ -30,7 +30,7 @@ def is_side_file(name: str) -> bool:
     return hidden or parts[-1] in _SIDE_NAMES or parts[-1].endswith(_SIDE_SUFFIXES)
 
 
-def walk(folder: str, typed: str) -> list[storage.Entry]:
+def walk(folder: str, typed: str) -> list[storage.FileInfo]:
     entries = list(itertools.islice(storage.walk(folder), MAX_FILES + 1))
     if len(entries) > MAX_FILES:
         raise RegraftError(f"{typed} holds over {MAX_FILES:,} files, which is the limit. Use a part of it.")

@@ -80,7 +80,7 @@ def _file(found: Columns, line: int, cells: list[str], place: Located, shown: st
         problem = "has several labels, and Regraft gives each image one"
     else:
         problem = place.problem or "has no label" * (not label)
-    entry = place.entry or storage.Entry("", 0, "")
+    entry = place.entry or storage.FileInfo("", 0, "")
     return ListedFile(
         name,
         label,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft.data import splits
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records import tf_example
 from regraft.settings import SourceOptions
@@ -114,7 +114,7 @@ def _described(sample: Sequence[Features]) -> str:
         name = {bytes: "bytes", int: "int64", float: "float"}[type(values[0])] if values else "empty"
         return name + f" x {len(values):,}" * (len(values) > 1)
 
-    return some((f"{key} ({kind(values)})" for key, values in sorted(sample[0].items())), 40) or "none"
+    return join_first((f"{key} ({kind(values)})" for key, values in sorted(sample[0].items())), 40) or "none"
 
 
 def _key(sample: Sequence[Features], wanted: str | None, choices: Sequence[str]) -> str:

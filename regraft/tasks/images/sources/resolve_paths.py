@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from regraft import storage
 from regraft.data import splits
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.tasks.images.sources.image_files import IMAGE_NAME, is_side_file, walk
 
 SAMPLE = 200
@@ -27,7 +27,7 @@ _URI = re.compile(r"(gs|https?)://", re.IGNORECASE)
 @dataclass(frozen=True, slots=True)
 class Located:
     path: str  # absolute, or relative to the base folder
-    entry: storage.Entry | None = None  # None for a remote file, which is not asked after here
+    entry: storage.FileInfo | None = None  # None for a remote file, which is not asked after here
     problem: str = ""
 
 
@@ -95,9 +95,9 @@ def _on_disk(
     return best, {item: direct.find(best, item[0]) for item in wanted}
 
 
-def _one_of(entries: list[storage.Entry], home: str, path: str) -> Located:
+def _one_of(entries: list[storage.FileInfo], home: str, path: str) -> Located:
     if len(entries) > 1:
-        return Located(path, problem=f"could be any of {some(entry.name for entry in entries)}")
+        return Located(path, problem=f"could be any of {join_first(entry.name for entry in entries)}")
     return Located(entries[0].name, entries[0]) if entries else _missing(home, path)
 
 
@@ -131,7 +131,7 @@ class _Direct:
                 [part] if part == ".." else self._spellings(os.path.join(base, real)).get(folded(part), [])
             )
             if len(matches) > 1 and part not in matches:
-                return Located(path, problem=f"could be any of {some(matches)}; give its whole name")
+                return Located(path, problem=f"could be any of {join_first(matches)}; give its whole name")
             if not matches:
                 return _missing(base, path)
             real = os.path.join(real, part if part in matches else matches[0])
@@ -146,7 +146,7 @@ def folded(text: str) -> str:
 
 def search(
     wanted: Sequence[Wanted], labels: Collection[str], home: str, shown: str
-) -> dict[Wanted, list[storage.Entry]]:
+) -> dict[Wanted, list[storage.FileInfo]]:
     """The files that each path could be."""
     by_name = collections.defaultdict(list)
     for entry in walk(home, home):
@@ -154,7 +154,7 @@ def search(
             for spelling in {entry.name, IMAGE_NAME.sub("", entry.name)}:
                 by_name[folded(os.path.basename(spelling))].append(entry)
 
-    def matches(path: str, dropped: int) -> list[tuple[str, storage.Entry]]:
+    def matches(path: str, dropped: int) -> list[tuple[str, storage.FileInfo]]:
         """Each with the folder that the rest of the path starts in."""
         *folders, name = folded(path).split("/")[dropped:]
         said = splits.in_file_name(os.path.basename(os.path.dirname(path)))
@@ -196,7 +196,7 @@ def _one_start(starts: list[set[str]], split: str, home: str, shown: str) -> str
         return meant[0] if len(meant) == 1 else ""
     if len(likely) > 1:
         raise RegraftError(
-            f"The files that {shown} names are in each of {some(likely)}, under {home}.\n"
+            f"The files that {shown} names are in each of {join_first(likely)}, under {home}.\n"
             "Name the right folder with --base-dir."
         )
     return next((start for start in likely if counts[start] >= 0.95 * len(starts)), None)

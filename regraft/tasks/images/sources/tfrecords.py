@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from regraft import storage
 from regraft.data.listing import ListedFile, Source
 from regraft.data.splits import TRAIN, in_file_name
-from regraft.errors import RegraftError, some
+from regraft.errors import RegraftError, join_first
 from regraft.records import count, shard_files
 from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import read_records
@@ -51,7 +51,7 @@ def read(
     layout = record_schema.find(first_records(splits.get(TRAIN) or files, shown), shown, options, unlabelled)
     for split, members in splits.items():
         if split and not any(next(read_records(file), None) is not None for file in members):
-            pattern = some(shard_files.shard_sets(members) or members)
+            pattern = join_first(shard_files.shard_sets(members) or members)
             raise RegraftError(
                 f"The {split} records are all empty: {pattern}. Write them again, or remove them."
             )
@@ -66,7 +66,7 @@ def read(
         about=f"TFRecords in {len(files):,} file{'s' * (len(files) > 1)}; {layout.describe()}",
         layout=layout.model_dump(),
         warnings=[
-            f"Several sets of shards were read as one split: {some(map(os.path.basename, sets))}. "
+            f"Several sets of shards were read as one split: {join_first(map(os.path.basename, sets))}. "
             "To leave one out, name the others by a pattern."
             for members in splits.values()
             if len(sets := shard_files.shard_sets(members)) > 1
@@ -77,7 +77,7 @@ def read(
             folder, layout.labels.key
         )
         source = label_names.with_names(source, beside) if beside else source
-    entries = [storage.stat(file) or storage.Entry("", 0, "missing") for file in files]
+    entries = [storage.stat(file) or storage.FileInfo("", 0, "missing") for file in files]
     return source, [
         ListedFile(name, "", in_file_name(name), entry.size, entry.version)
         for name, entry in zip(names, entries, strict=True)
