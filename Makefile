@@ -7,13 +7,20 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 IMAGE ?= regraft:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-python
 BUILD = docker build --file Dockerfiles/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) $(BUILD_FLAGS)
 
-.PHONY: demo test bench test-browser test-containers test-cloud images image-cpu image-gpu image-dataflow install lint constraints
+.PHONY: demo test test-parity test-sweep bench test-browser test-containers test-cloud images image-cpu image-gpu image-dataflow install lint constraints
 
 demo: install
 	$(BIN)/regraft demo
 
 test: install
 	$(BIN)/python -m pytest
+
+test-parity: install
+	REGRAFT_TEST_HUB=1 $(BIN)/python -m pytest -m parity
+
+# With SAMPLE=N, only N cases, which the commit chooses.
+test-sweep: install
+	$(BIN)/python -m pytest -m sweep $(if $(SAMPLE),--sample $(SAMPLE) --sample-seed "$$(git rev-parse HEAD)")
 
 test-browser: install
 	$(BIN)/python -m pytest --numprocesses 0 tests/browser

@@ -1,4 +1,5 @@
 import os
+import random
 import runpy
 import subprocess
 import sys
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from pictures import write_classes
+from tiny_models import write_checkpoint
 
 GUARD = Path(__file__).parent / "guard"
 os.environ["NO_GCE_CHECK"] = "true"
@@ -17,23 +20,20 @@ os.environ["PYTHONPATH"] = str(GUARD)
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
 _guard = runpy.run_path(str(GUARD / "sitecustomize.py"))
 
-import tensorflow as tf  # noqa: E402
-from pictures import write_classes  # noqa: E402
-from servers import storage_emulator  # noqa: E402
-from tiny_models import write_checkpoint  # noqa: E402
-
-from regraft import storage  # noqa: E402
-from regraft.checkpoints.strip import strip_head  # noqa: E402
-from regraft.settings import IngestOptions  # noqa: E402
-from regraft.tasks.images.preprocess import preprocess  # noqa: E402
-from regraft.tasks.images.sources import list_images  # noqa: E402
-
-# Two virtual devices, for the mirrored strategy. This must come before TensorFlow's first operation.
-tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-)
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, help="run only this many of the selected tests")
+    parser.addoption("--sample-seed", default="", help="chooses the sample")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if (size := config.getoption("--sample")) and size < len(items):
+        chosen = set(random.Random(config.getoption("--sample-seed")).sample(items, size))
+        items[:] = [item for item in items if item in chosen]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -46,6 +46,8 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def emulator():
+    from servers import storage_emulator
+
     with storage_emulator() as address:
         os.environ["STORAGE_EMULATOR_HOST"] = address
         yield address
@@ -59,6 +61,8 @@ def bucket(emulator):
 
 @pytest.fixture
 def upload(bucket):
+    from regraft import storage
+
     def run(folder, name):
         for entry in storage.walk(str(folder)):
             storage.write_bytes(f"{bucket}/{name}/{entry.name}", (folder / entry.name).read_bytes())
@@ -100,6 +104,10 @@ def cli(program):
 
 @pytest.fixture(scope="session")
 def ingest():
+    from regraft.settings import IngestOptions
+    from regraft.tasks.images.preprocess import preprocess
+    from regraft.tasks.images.sources import list_images
+
     def run(data, out, for_training=False, **options):
         options = IngestOptions(**options)
         return preprocess(list_images(str(data), options=options), str(out), options, for_training)
@@ -121,6 +129,8 @@ def records(photos, ingest, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
+    from regraft.checkpoints.strip import strip_head
+
     root = tmp_path_factory.mktemp("backbones")
     for family in ("dinov2", "vit", "resnet"):
         strip_head(str(write_checkpoint(root / f"{family}-source", family)), str(root / family))

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from pictures import write_classes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from two_devices import DEVICES
 
 import regraft
 from regraft import RegraftError
@@ -27,7 +28,7 @@ from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
 
 ONE = Devices(tf.distribute.get_strategy(), gpu=False, precision="float32")
-MIRRORED = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+MIRRORED = tf.distribute.MirroredStrategy(DEVICES)
 
 
 def two(precision="float32"):
