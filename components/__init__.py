@@ -1,7 +1,6 @@
-"""kfp components, each a thin wrapper over one library function.
+"""kfp components. Each is a signature, a docstring and one call of the step of its name in regraft.steps.
 
-For a numeric or text setting, 0 or "" means "choose for me" (for `weight_decay`, -1 does). `code` is unused
-by the steps: it carries check_inputs' fingerprint of the library into their cache keys.
+kfp cannot carry None, so a setting's default of 0 or "" leaves it unset, for Regraft to choose.
 """
 
 from regraft.components.audit_data import audit_data

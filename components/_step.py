@@ -11,7 +11,7 @@ IMAGE = f"regraft:{importlib.metadata.version('regraft')}-python"
 
 
 def step(function: Callable[..., Any], image: str = IMAGE) -> Any:
-    """A component that installs nothing when it starts.
+    """Makes a component that installs nothing when it starts.
 
     Only the function's own text travels to where it runs, so it must import what it uses.
     """

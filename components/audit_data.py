@@ -5,10 +5,16 @@ from regraft.components._step import step
 
 @step
 def audit_data(features: Input[Dataset], findings: Output[Artifact], code: str = "") -> None:
-    """Ranks the images by how doubtful their labels are, and lists near-duplicates that straddle splits."""
-    from regraft.steps._context import local, place, step
+    """Looks for probable label errors, and for near-duplicates across splits.
 
-    with step("audit_data"):
-        from regraft.tasks.images.features.audit import audit
+    Args:
+        features: The output of `extract_features`.
+        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
 
-        audit(local(features), place(findings))
+    Returns:
+        findings: mislabelled.csv, near_duplicates.csv and a summary for `report`.
+    """
+    inputs = dict(locals())
+    from regraft.steps import audit_data
+
+    audit_data.run(**inputs)

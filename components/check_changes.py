@@ -12,10 +12,20 @@ def check_changes(
     max_shrink: float = 0.2,
     run: str = "",
 ) -> bool:
-    """Whether anything differs from the registry's last version. Turn caching off for this step."""
-    from regraft.registry import named
-    from regraft.steps import check_changes as attempt
-    from regraft.steps._context import place, step
+    """Compares a run's inputs with the registry's last version. Turn caching off for this step.
 
-    with step("check_changes"):
-        return attempt.check_changes(place(records), named(registry), base, settings, max_shrink, run)
+    Args:
+        records: The output of `preprocess`.
+        registry: A folder, or vertex://MODEL.
+        base: The output of `check_inputs`, which identifies the checkpoint.
+        settings: The settings that can change the model, a line like epochs=3 for each.
+        max_shrink: The share of the current model's rows that may be missing.
+        run: The id of this pipeline run.
+
+    Returns:
+        Output: Whether there is anything new to train on.
+    """
+    inputs = dict(locals())
+    from regraft.steps import check_changes
+
+    return check_changes.run(**inputs)

@@ -52,61 +52,57 @@ def check_inputs(
     base=str,
     began=str,
 ):
-    """Resolves and fingerprints the data and the model. Turn caching off for this step."""
-    import dataclasses
+    """Checks and fingerprints the data and the model. Turn caching off for this step.
 
-    from regraft.evaluation.run_outputs import forget_verdict
-    from regraft.settings import CheckpointOptions, Settings, SourceOptions, TrainingOptions, WindowOptions
-    from regraft.steps import check_inputs as inputs
-    from regraft.steps._context import forget_failure, step
-    from regraft.tasks import task_named
+    Args:
+        data: A folder of classes, an archive, a list (CSV, JSONL, .xlsx), TFRecords or a SQuAD file.
+        work: A folder that all steps share. The listing is stored there.
+        model: A checkpoint, a registry, or a Hugging Face or keras.applications name.
+        mode: "fine-tune", "features" or "scratch".
+        validation_data: Validation data, in any form of `data`.
+        test_data: Test data, in any form of `data`.
+        preset: "default", or "fast" for a smaller input and fewer epochs.
+        image_size: Side of the network's input. Default: the weights' own.
+        trainable_blocks: Train only this many blocks, counted from the top.
+        augmentation: How training images are augmented.
+        drop: Also drop the tensors of these scopes or globs, separated by commas.
+        keep: Keep these, though they look like a head.
+        ema: Use averaged (EMA) weights where there are any.
+        architecture: For bare Keras weights: a keras.applications name, or to_json()'s text in a file.
+        input_scaling: What a Keras model expects, where its file does not say.
+        base_dir: The folder or archive that holds the images.
+        image_column: The images' column: a name, or a number from 1.
+        label_column: The labels' column: a name, or a number from 1.
+        split_column: The column that says train, val or test; or "none".
+        group_column: Rows that agree here share a split; or "none".
+        separator: One character, or comma, semicolon, tab, bar or space.
+        encoding: The file's encoding, like cp932.
+        sheet: The sheet of a workbook that is the list.
+        image_key: The feature that holds the image.
+        label_key: The feature that holds the label.
+        label_names: A file that names numeric labels.
+        raw_shape: For raw pixels: height, width and channels, like 28x28x1.
+        raw_dtype: For raw pixels: their type.
+        vocab_file: BERT's vocab.txt, if not beside the checkpoint.
+        bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
+        do_lower_case: BERT's casing, "True" or "False". It must suit the vocabulary.
+        max_seq_length: Tokens in a window. Default: 384.
+        doc_stride: Tokens between windows. Default: 128.
+        max_query_length: Longer questions are cut. Default: 64.
+        task: The task's name, like "images" or "qa".
+        registry: The run's registry. If `model` names it too, the run starts from its current model.
+        results: The run's output folder, from which the last run's verdict is removed.
 
-    with step("check_inputs"):
-        forget_failure()
-        forget_verdict(results)
-        options = TrainingOptions.from_parameters(
-            preset=preset, image_size=image_size, trainable_blocks=trainable_blocks, augmentation=augmentation
-        )
-        stripping = CheckpointOptions.from_parameters(
-            drop=drop,
-            keep=keep,
-            ema=ema,
-            architecture=architecture,
-            input_scaling=input_scaling,
-            vocab_file=vocab_file,
-            bert_config_file=bert_config_file,
-            do_lower_case=do_lower_case,
-        )
-        reading = SourceOptions.from_parameters(
-            base_dir=base_dir,
-            image_column=image_column,
-            label_column=label_column,
-            split_column=split_column,
-            group_column=group_column,
-            separator=separator,
-            encoding=encoding,
-            sheet=sheet,
-            image_key=image_key,
-            label_key=label_key,
-            label_names=label_names,
-            raw_shape=raw_shape,
-            raw_dtype=raw_dtype,
-        )
-        windowing = WindowOptions.from_parameters(
-            max_seq_length=max_seq_length, doc_stride=doc_stride, max_query_length=max_query_length
-        )
-        checked = inputs.check_inputs(
-            task_named(task),
-            data,
-            model,
-            work,
-            options,
-            Settings.from_parameters(mode=mode).mode,
-            validation_data,
-            test_data,
-            stripping,
-            reading,
-            windowing,
-            registry,
-        )
-        return dataclasses.astuple(checked)
+    Returns:
+        listing: The path of a list of every file, for `preprocess`. It changes when the data does.
+        checkpoint: The checkpoint for `strip_head`, or from scratch the architecture's name.
+        checkpoint_fingerprint: A hash of the checkpoint's content, for `strip_head`.
+        image_size: The side of the network's input, or 0 if it takes no images.
+        code: A hash of the library, for every cached step.
+        base: Identifies the checkpoint, for `check_changes` and `promote`.
+        began: When the data was read, for `promote`.
+    """
+    inputs = dict(locals())
+    from regraft.steps import check_inputs
+
+    return check_inputs.run(**inputs)

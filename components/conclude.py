@@ -3,10 +3,14 @@ from regraft.components._step import step
 
 @step
 def conclude(registry: str, run: str, results: str = "") -> None:
-    """An exit task. Records a failed run as stopped, and copies the verdict and the results to `results`."""
-    from regraft.steps._context import step
+    """Records a failed run as stopped, and copies out the verdict and results. Use it as an exit task.
 
-    with step("conclude"):
-        from regraft.steps.conclude import conclude as finish
+    Args:
+        registry: A folder, or vertex://MODEL.
+        run: The id of this pipeline run.
+        results: A folder to copy the verdict and the results to.
+    """
+    inputs = dict(locals())
+    from regraft.steps import conclude
 
-        finish(registry, run, results)
+    conclude.run(**inputs)

@@ -5,17 +5,17 @@ from regraft.components._step import step
 
 @step
 def count_records(records: Input[Dataset], counts: Output[Metrics], code: str = "") -> int:
-    """Verifies every shard against its manifest and returns the number of training records."""
-    import json
+    """Verifies every shard's checksums and count against the manifest.
 
-    from regraft import storage
-    from regraft.records.count import verify
-    from regraft.steps._context import place, step
+    Args:
+        records: The output of `preprocess`.
+        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
 
-    with step("count_records"):
-        totals = verify(place(records))
-        for split, total in totals.items():
-            counts.log_metric(split, total)
-        # kfp never caches a step with an output that has no file.
-        storage.write_bytes(place(counts), json.dumps(totals).encode())
-        return totals.get("train", 0)
+    Returns:
+        counts: The number of records in each split.
+        Output: The number of training records.
+    """
+    inputs = dict(locals())
+    from regraft.steps import count_records
+
+    return count_records.run(**inputs)

@@ -15,24 +15,22 @@ def evaluate(
     feature_cache_gb: float = 5.0,
     code: str = "",
 ) -> None:
-    """Scores the saved model on one split."""
-    import json
+    """Scores the saved model on one split.
 
-    from regraft import storage
-    from regraft.steps._context import local, place, step
-    from regraft.steps.evaluate import evaluate as score
-    from regraft.storage.feature_cache import FeatureCache
+    Args:
+        model: The output of `fine_tune` or `fit_classifier`.
+        records: The output of `preprocess`.
+        split: The split to score.
+        work: The pipeline's work folder, which holds the feature cache.
+        feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
+        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
 
-    with step("evaluate"):
-        from regraft.training.devices import refuse_missing_gpus
+    Returns:
+        evaluation: metrics.json and each example's prediction.
+        metrics: The headline scores.
+        confusion: The confusion matrix, for up to 50 classes.
+    """
+    inputs = dict(locals())
+    from regraft.steps import evaluate
 
-        refuse_missing_gpus()
-        cache = FeatureCache(work, feature_cache_gb)
-        result = score(local(model), local(records), place(evaluation), split, cache=cache)
-        for name, value in result.headline().items():
-            metrics.log_metric(name, value)
-        if matrix := result.small_confusion():
-            confusion.log_confusion_matrix(matrix.labels, matrix.counts)
-        # kfp never caches a step with an output that has no file.
-        for output in (metrics, confusion):
-            storage.write_bytes(place(output), json.dumps(output.metadata).encode())
+    evaluate.run(**inputs)

@@ -16,23 +16,23 @@ def extract_features(
     beam: str = "",
     code: str = "",
 ) -> None:
-    """Passes records through the frozen backbone. `splits` is like "train,test"; by default, all."""
-    from regraft.steps._context import place, step
-    from regraft.storage.feature_cache import FeatureCache
+    """Passes image records through the frozen backbone.
 
-    with step("extract_features"):
-        from regraft.tasks.images.features import extract
-        from regraft.training.devices import refuse_missing_gpus
+    Args:
+        records: The output of `preprocess`.
+        backbone: The output of `strip_head`.
+        image_size: Side of the network's input. Default: the weights' own.
+        splits: Like "train,test". Default: all.
+        work: The pipeline's work folder, which holds the feature cache.
+        feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
+        for_fine_tuning: Also cache the activations that `fine_tune` can reuse.
+        beam: Beam's pipeline options. By default, it runs in the step's own process.
+        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
 
-        refuse_missing_gpus()
-        names = splits.replace(",", " ").split()
-        extract.extract_features(
-            place(records),
-            place(backbone),
-            place(features),
-            image_size,
-            names,
-            cache=FeatureCache(work, feature_cache_gb),
-            for_fine_tuning=for_fine_tuning,
-            flags=beam,
-        )
+    Returns:
+        features: TFRecords of `id`, `label` and `vector`, listed in features.json.
+    """
+    inputs = dict(locals())
+    from regraft.steps import extract_features
+
+    extract_features.run(**inputs)

@@ -28,32 +28,35 @@ def fine_tune(
     seed: int = 0,
     code: str = "",
 ) -> None:
-    """Trains from a model or a backbone; with neither, trains `scratch_model` from scratch."""
-    from regraft.settings import TrainingOptions
-    from regraft.steps._context import local, place, step
-    from regraft.training.protocol import Start
+    """Trains a model, and keeps the epoch that is best on validation data.
 
-    with step("fine_tune"):
-        from regraft.steps.fine_tune import fine_tune as train
-        from regraft.training.devices import refuse_missing_gpus
+    Args:
+        records: The output of `preprocess`.
+        start: A model or a backbone to start from.
+        scratch_model: Without `start`: the architecture to train from scratch.
+        work: The pipeline's work folder. Without it, there is no resuming and no TensorBoard log.
+        preset: "default", or "fast" for a smaller input and fewer epochs.
+        image_size: Side of the network's input. Default: the weights' own.
+        epochs: The most epochs to train for.
+        batch_size: Examples per step, over all devices.
+        learning_rate: Peak learning rate.
+        accumulation_steps: Accumulate gradients over this many parts of each batch, to save memory.
+        warmup_proportion: Share of the steps spent on warm-up.
+        weight_decay: AdamW's weight decay, which skips biases and norms. -1 leaves it unset.
+        patience: Stop early after this many epochs without a gain.
+        trainable_blocks: Train only this many blocks, counted from the top.
+        augmentation: How training images are augmented.
+        class_weights: Weigh each class equally, however rare.
+        n_best_size: Answers to list. Default: 20.
+        max_answer_length: The longest answer, in tokens. Default: 30.
+        null_score_diff_threshold: Abstain above these odds, given as text. Default: tuned on validation data.
+        seed: Seeds initial weights, example order and augmentation.
+        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
 
-        refuse_missing_gpus()
-        options = TrainingOptions.from_parameters(
-            preset=preset,
-            image_size=image_size,
-            epochs=epochs,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            weight_decay=weight_decay,
-            patience=patience,
-            trainable_blocks=trainable_blocks,
-            augmentation=augmentation,
-            class_weights=class_weights,
-            accumulation_steps=accumulation_steps,
-            warmup_proportion=warmup_proportion,
-            n_best_size=n_best_size,
-            max_answer_length=max_answer_length,
-            null_score_diff_threshold=null_score_diff_threshold,
-            seed=seed,
-        )
-        train(local(records), Start(local(start), scratch_model), place(model), options, work)
+    Returns:
+        model: A model folder.
+    """
+    inputs = dict(locals())
+    from regraft.steps import fine_tune
+
+    fine_tune.run(**inputs)

@@ -14,14 +14,21 @@ def fit_classifier(
     saved_model: bool = True,
     code: str = "",
 ) -> None:
-    """Fits a tuned, calibrated linear head on features, and joins it to the backbone."""
-    from regraft.settings import ClassifierOptions
-    from regraft.steps._context import local, place, step
+    """Fits a tuned, calibrated linear head on features, and joins it to the backbone.
 
-    with step("fit_classifier"):
-        from regraft.tasks.images.features.linear_probe import fit_classifier as fit
+    Args:
+        features: The output of `extract_features`.
+        backbone: The output of `strip_head`.
+        classifier: "svm" or "logistic".
+        class_weights: Weigh each class equally, however rare.
+        seed: Seeds the fit.
+        saved_model: Also export a SavedModel, which a start for `fine_tune` does not need.
+        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
 
-        options = ClassifierOptions.from_parameters(
-            classifier=classifier, class_weights=class_weights, seed=seed
-        )
-        fit(local(features), local(backbone), place(model), options, saved_model)
+    Returns:
+        model: A model folder.
+    """
+    inputs = dict(locals())
+    from regraft.steps import fit_classifier
+
+    fit_classifier.run(**inputs)

@@ -23,30 +23,30 @@ def preprocess(
     task: str = "",
     code: str = "",
 ) -> None:
-    """Writes a listing from check_inputs, or plain data, as sharded TFRecords with a manifest.
+    """Writes labelled data as sharded TFRecords with a manifest.
 
-    Questions need the `backbone`, for its vocabulary.
+    Args:
+        data: The `listing` from `check_inputs`, or data that needs no setting to be read.
+        backbone: The output of `strip_head`. Questions need it, for its vocabulary.
+        split: Train/validation/test percentages, or "none".
+        split_seed: Salts the split and the order of records.
+        records_per_shard: Records in every shard but the last.
+        shards: Shards per split. Default: one per 100 MB.
+        compression: Compression of the shards: "none" or "gzip".
+        max_rejected: Share of rows that may be rejected. One is always allowed.
+        keep_duplicates: Keep identical files, all in one split.
+        max_seq_length: Tokens in a window. Default: 384.
+        doc_stride: Tokens between windows. Default: 128.
+        max_query_length: Longer questions are cut. Default: 64.
+        beam: Beam's pipeline options. By default, it runs in the step's own process.
+        for_training: Fail unless every split can be used for training and scoring.
+        task: The task's name. Default: told from the data.
+        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
+
+    Returns:
+        records: The shards, their manifest, and lists of the rows left out.
     """
-    from regraft.settings import PreprocessOptions
-    from regraft.steps._context import place, step
-    from regraft.steps.preprocess import find_listing
-    from regraft.tasks import task_named
+    inputs = dict(locals())
+    from regraft.steps import preprocess
 
-    with step("preprocess"):
-        options = PreprocessOptions.from_parameters(
-            split=split,
-            split_seed=split_seed,
-            records_per_shard=records_per_shard,
-            shards=shards,
-            compression=compression,
-            max_rejected=max_rejected,
-            keep_duplicates=keep_duplicates,
-            beam=beam,
-            max_seq_length=max_seq_length,
-            doc_stride=doc_stride,
-            max_query_length=max_query_length,
-        )
-        listing = find_listing(data, task)
-        task_named(listing.task).preprocess(
-            listing, place(records), options, for_training, backbone=place(backbone)
-        )
+    preprocess.run(**inputs)

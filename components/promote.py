@@ -20,22 +20,29 @@ def promote(
     run: str = "",
     began: str = "",
 ) -> None:
-    """Adds the model to the registry, and makes it current if it passes the gate. Turn caching off for it."""
-    from regraft.registry import named
-    from regraft.settings import GateOptions
-    from regraft.steps._context import local, place, step
-    from regraft.storage.feature_cache import FeatureCache
+    """Adds the model to the registry, and makes it current if it passes the gate.
 
-    with step("promote"):
-        from regraft.steps.promote import promote as judge
-        from regraft.training.devices import refuse_missing_gpus
+    A refusal is a result, not a failure. Turn caching off for this step.
 
-        refuse_missing_gpus()
-        folders = local(model), local(records), local(evaluation)
-        options, cache = (
-            GateOptions(min_score=min_score, max_drop=max_drop),
-            FeatureCache(work, feature_cache_gb),
-        )
-        found = judge(*folders, named(registry), options, cache, base, settings, image, run, began)
-        found.write(place(verdict))
-        verdict.metadata.update(found.model_dump(include={"outcome", "reasons", "version"}))
+    Args:
+        model: The output of `fine_tune` or `fit_classifier`.
+        records: The output of `preprocess`.
+        evaluation: The output of `evaluate`.
+        registry: A folder, or vertex://MODEL.
+        min_score: A floor for accuracy or F1, in points.
+        max_drop: Points by which the new model may be worse than the current one.
+        work: The pipeline's work folder, which holds the feature cache.
+        feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
+        base: The output of `check_inputs`, which identifies the checkpoint.
+        settings: The settings that can change the model, a line like epochs=3 for each.
+        image: The container image that trained the model, for the record.
+        run: The id of this pipeline run.
+        began: The output of `check_inputs`. A run never replaces the model of one that began later.
+
+    Returns:
+        verdict: verdict.json. Its metadata holds the `outcome`, the `reasons` and the `version`.
+    """
+    inputs = dict(locals())
+    from regraft.steps import promote
+
+    promote.run(**inputs)

@@ -15,16 +15,18 @@ def report(
 ) -> None:
     """Writes one self-contained page about the verdict, the scores, the data and the training.
 
-    With `results`, the model, the scores and the page are also copied to that folder. With a `verdict`, the
-    page joins its version in the registry.
+    Args:
+        model: The output of `fine_tune` or `fit_classifier`.
+        records: The output of `preprocess`.
+        evaluation: The output of `evaluate`.
+        findings: The output of `audit_data`.
+        verdict: The output of `promote`. The page then also joins its version in the registry.
+        results: A folder to copy the model, the scores and the report to.
+
+    Returns:
+        report: The HTML page.
     """
-    from regraft.steps._context import place, step
+    inputs = dict(locals())
+    from regraft.steps.report import run
 
-    with step("report"):
-        from regraft.evaluation.run_outputs import publish
-        from regraft.steps.report import write_report
-
-        folders = place(model), place(records), place(evaluation)
-        write_report(*folders, place(report), place(findings), place(verdict))
-        if results:
-            publish(*folders, place(report), place(findings), results)
+    run(**inputs)

@@ -19,29 +19,27 @@ def strip_head(
     checkpoint_fingerprint: str = "",
     code: str = "",
 ) -> None:
-    """Writes any checkpoint without its heads and training state, and lists what it dropped."""
-    from regraft import progress
-    from regraft.checkpoints import strip
-    from regraft.settings import CheckpointOptions
-    from regraft.steps._context import place, step
-    from regraft.tasks import task_named
+    """Writes a checkpoint without its heads and its optimizer's state.
 
-    with step("strip_head"):
-        options = CheckpointOptions.from_parameters(
-            drop=drop,
-            keep=keep,
-            ema=ema,
-            architecture=architecture,
-            input_scaling=input_scaling,
-            vocab_file=vocab_file,
-            bert_config_file=bert_config_file,
-            do_lower_case=do_lower_case,
-        )
-        stripped = strip.strip_head(
-            checkpoint, place(backbone), options, checkpoint_fingerprint, task_named(task).OWN_HEAD
-        )
-        progress.note(stripped.summary())
-        backbone.metadata.update(
-            stripped.model_dump(include={"source", "checkpoint", "architecture", "kept"})
-        )
-        backbone.metadata["dropped"] = stripped.dropped[:100]
+    Args:
+        checkpoint: A file, prefix, folder or archive; or a Hugging Face or keras.applications name.
+        drop: Also drop the tensors of these scopes or globs, separated by commas.
+        keep: Keep these, though they look like a head.
+        ema: Use averaged (EMA) weights where there are any.
+        architecture: For bare Keras weights: a keras.applications name, or to_json()'s text in a file.
+        input_scaling: What a Keras model expects, where its file does not say.
+        vocab_file: BERT's vocab.txt, if not beside the checkpoint.
+        bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
+        do_lower_case: BERT's casing, "True" or "False". It must suit the vocabulary.
+        task: The task's name. A head that already does that task is kept.
+        checkpoint_fingerprint: The output of `check_inputs`. The step fails if the checkpoint has changed
+            since.
+        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
+
+    Returns:
+        backbone: The stripped checkpoint. Its metadata names the first 100 tensors `dropped`.
+    """
+    inputs = dict(locals())
+    from regraft.steps import strip_head
+
+    strip_head.run(**inputs)

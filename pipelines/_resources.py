@@ -23,13 +23,13 @@ class Steps:
         self.placed: dict[str, tuple[Machine, str]] = {}
 
     def image(self) -> str:
-        """The container that trains, if one does."""
+        """Returns the image of the step that trains, or "" outside containers."""
         return "" if self._platform == "local" else self.placed.get("fine_tune", self.placed["evaluate"])[1]
 
     def __getattr__(self, name: Any) -> Any:
         component = getattr(components, name)
         machine = self._cloud.machine(name, self._platform, self._on_beam)
-        default = IMAGE + "-gpu" * bool(machine.gpus)
+        default = f"{IMAGE}-gpu" if machine.gpus else IMAGE
         image = (machine.gpus and self._cloud.gpu_image) or self._cloud.image or default
         self.placed[name] = machine, image
         if self._platform == "local":
@@ -39,7 +39,7 @@ class Steps:
         component = step(component.python_func, image)
         if machine.is_custom_job:
             return self._custom_job(component, machine, variables)
-        return lambda **arguments: _sized(component(**arguments), machine, variables)
+        return lambda **arguments: _with_resources(component(**arguments), machine, variables)
 
     def _custom_job(self, component: Any, machine: Machine, variables: dict[str, str]) -> Any:
         from google_cloud_pipeline_components.v1.custom_job import create_custom_training_job_from_component
@@ -68,7 +68,7 @@ class Steps:
         return lambda **arguments: job(**arguments, project=cloud.project or "", location=cloud.region or "")
 
 
-def _sized(task: Any, machine: Machine, variables: dict[str, str]) -> Any:
+def _with_resources(task: Any, machine: Machine, variables: dict[str, str]) -> Any:
     if machine.cpus:
         task.set_cpu_limit(str(machine.cpus))
     if machine.memory_gb:

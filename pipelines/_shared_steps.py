@@ -1,17 +1,17 @@
-"""What every pipeline has around its task's own steps: the ending, and with a registry the gate."""
+"""What every task's graph is built with, and the steps that begin and end all of them."""
 
 import contextlib
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from kfp import dsl
 
+from regraft import components
 from regraft.pipelines._resources import Steps
-from regraft.settings import PATH_SETTINGS, REGISTRY_SETTINGS, Settings
+from regraft.settings import Settings
+from regraft.settings.base import PATH_TRAITS, Trait
+from regraft.settings.model import Mode
 
-# These cannot change a model, or do so only through the fingerprints of the data and the checkpoint.
-_INCIDENTAL = {*PATH_SETTINGS, "registry", "max_shrink", "feature_cache_gb", "beam", "max_rejected"}
 _RUN = dsl.PIPELINE_JOB_ID_PLACEHOLDER
 
 
@@ -24,60 +24,53 @@ class Outputs(NamedTuple):
     report: dsl.HTML
 
 
-def as_pipeline(function: Callable[..., Any], name: str, gated: bool) -> Any:
-    """A gated pipeline has no outputs, as it may train nothing. Any other has no registry settings."""
-    signature = inspect.signature(function)
-    kept = [p for p in signature.parameters.values() if gated or p.name not in REGISTRY_SETTINGS]
-    returns = signature.empty if gated else Outputs
-    function.__signature__ = inspect.Signature(kept, return_annotation=returns)  # type: ignore[attr-defined]
-    return dsl.pipeline(function, name=name)
+class Graph(contextlib.ExitStack):
+    """A pipeline being built. It begins with check_inputs, whose outputs are `checked`.
 
+    `graph.fine_tune(records=...)` adds that component. Each input that the call leaves out is wired to the
+    pipeline's input of the same name, or to check_inputs' output of that name (`data` to its listing).
+    So a graph names only the artifacts that flow between steps.
+    """
 
-class Frame(contextlib.ExitStack):
-    def __init__(self, steps: Steps, gated: bool, mode: str, parameters: dict[str, Any]) -> None:
+    def __init__(self, steps: Steps, task: str, mode: Mode, gated: bool, inputs: dict[str, Any]) -> None:
         super().__init__()
-        self._steps, self._gated, self._given = steps, gated, parameters
-        names = sorted(parameters.keys() & Settings.model_fields.keys() - _INCIDENTAL - {"mode"})
+        self.mode, self._steps, self._gated = mode, steps, gated
+        self._inputs = inputs | {"task": task, "mode": mode, "run": _RUN}
+        ignored = Settings.names_with(Trait.INCIDENTAL, *PATH_TRAITS)
+        names = sorted(inputs.keys() & Settings.model_fields.keys() - {*ignored})
         # Text, because kfp's local runner does not escape what it fills into a dictionary.
-        self._settings = "\n".join([f"mode={mode}", *(f"{name}={parameters[name]}" for name in names)])
+        self._inputs["settings"] = "\n".join([f"mode={mode}", *(f"{name}={inputs[name]}" for name in names)])
 
-    def _own(self, *names: str) -> dict[str, Any]:
-        return {name: self._given[name] for name in names if name in self._given}
+    def __getattr__(self, component: str) -> Callable[..., Any]:
+        declared = getattr(components, component).component_spec.inputs
+        wired = {name: value for name, value in self._inputs.items() if name in declared}
+        return lambda **arguments: getattr(self._steps, component)(**wired | arguments)
 
     def __enter__(self) -> Self:
         if self._gated:
-            last = self._steps.conclude(**self._own("registry", "results"), run=_RUN)
-            self.enter_context(dsl.ExitHandler(last.set_caching_options(False)))
+            self.enter_context(dsl.ExitHandler(self.conclude().set_caching_options(False)))
+        # Never cached: its outputs are what makes every later cache key follow the content.
+        self.checked = self.check_inputs().set_caching_options(False).outputs
+        names = ("checkpoint", "checkpoint_fingerprint", "image_size", "code", "base", "began")
+        self._inputs |= {name: self.checked[name] for name in names} | {"data": self.checked["listing"]}
         return self
 
-    def go_on_if_changed(self, checked: Any, records: Any) -> None:
+    def continue_if_changed(self, records: Any) -> None:
+        """With a registry, makes every later step depend on there being something new to train on."""
         if self._gated:
-            self._attempt = {"base": checked.outputs["base"], "settings": self._settings, "run": _RUN}
-            self._began = checked.outputs["began"]
-            changed = self._steps.check_changes(
-                records=records, **self._own("registry", "max_shrink"), **self._attempt
-            ).set_caching_options(False)
+            changed = self.check_changes(records=records).set_caching_options(False)
             # On a step's only output: the local runner takes a named one for false.
             self.enter_context(dsl.If(changed.output == True, "changed"))  # noqa: E712
 
-    def end(self, model: Any, records: Any, code: Any, **findings: Any) -> Outputs | None:
-        steps, cache = self._steps, self._own("work", "feature_cache_gb")
-        scored = steps.evaluate(model=model, records=records, **cache, code=code).outputs
-        shown = {"model": model, "records": records, "evaluation": scored["evaluation"]}
+    def finish(self, model: Any, records: Any, **findings: Any) -> Outputs | None:
+        """Adds evaluate, promote if there is a registry, and report."""
+        # Here `split` is the one to score, and not the pipeline's percentages.
+        scored = self.evaluate(model=model, records=records, split="test").outputs
+        evaluated = {"model": model, "records": records, "evaluation": scored["evaluation"]}
         if self._gated:
-            gate = self._own("registry", "min_score", "max_drop")
-            judged = steps.promote(
-                **shown, **gate, **cache, **self._attempt, image=steps.image(), began=self._began
-            )
-            verdict = judged.set_caching_options(False).outputs["verdict"]
-            steps.report(**shown, **findings, verdict=verdict).set_caching_options(False)
+            verdict = self.promote(**evaluated, image=self._steps.image()).set_caching_options(False).output
+            # conclude copies the results.
+            self.report(**evaluated, **findings, verdict=verdict, results="").set_caching_options(False)
             return None
-        page = steps.report(**shown, **findings, **self._own("results")).set_caching_options(False)
-        return Outputs(
-            model,
-            records,
-            scored["evaluation"],
-            scored["metrics"],
-            scored["confusion"],
-            page.outputs["report"],
-        )
+        report = self.report(**evaluated, **findings).set_caching_options(False).output
+        return Outputs(**evaluated, metrics=scored["metrics"], confusion=scored["confusion"], report=report)

@@ -4,6 +4,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from regraft import compat
+
 if TYPE_CHECKING:
     from regraft.errors import RegraftError
     from regraft.inference.load import load
@@ -15,9 +17,10 @@ __all__ = ["RegraftError", "Result", "Settings", "feature_extractor", "load", "r
 
 # Everything here is built on TensorFlow, whatever ~/.keras/keras.json says.
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+compat.install_hook()
 
 # Imported on first use, so that the command line and each step load only what they need.
-_HOMES = {
+_MODULE_OF = {
     "RegraftError": "regraft.errors",
     "Result": "regraft.runners.run",
     "Settings": "regraft.settings",
@@ -28,8 +31,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in _MODULE_OF:
+        return getattr(importlib.import_module(_MODULE_OF[name]), name)
     if name in ("components", "pipelines"):
         return importlib.import_module(f"regraft.{name}")
     raise AttributeError(f"module 'regraft' has no attribute {name!r}")

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from regraft.cli import check, checkpoints, inference, records, registry, run, schedules
+from regraft.cli.help import GroupedHelp
 from regraft.errors import RegraftError, describe
 from regraft.escaping import printable
 from regraft.settings import aliases
@@ -28,12 +29,16 @@ app = typer.Typer(
 def _add(group: typer.Typer, words: str, commands: dict[Callable[..., None], str]) -> None:
     """Each command comes with an example, whose first word is its name."""
     for command, example in commands.items():
-        group.command(example.split()[0], epilog=f"Example: {words} {example}")(command)
+        # Given outright, a summary is wrapped in the list of commands, and not cut short.
+        summary, epilog = str(command.__doc__).splitlines()[0], f"Example: {words} {example}"
+        group.command(example.split()[0], cls=GroupedHelp, short_help=summary, epilog=epilog)(command)
 
 
 def _add_group(name: str, about: str, commands: dict[Callable[..., None], str]) -> None:
     example = f"Example: regraft {name} {next(iter(commands.values()))}"
-    group = typer.Typer(help=about, epilog=example, no_args_is_help=True, rich_markup_mode=None)
+    group = typer.Typer(
+        help=about, short_help=about, epilog=example, no_args_is_help=True, rich_markup_mode=None
+    )
     _add(group, f"regraft {name}", commands)
     app.add_typer(group, name=name)
 
@@ -53,7 +58,7 @@ _add(
         records.show: 'show "records/train-*" --out sheet.png',
         checkpoints.strip: "strip inception_v3.ckpt --out backbone",
         inference.extract: "extract photos --model facebook/dinov2-small --out features",
-        run.compile: "compile --out pipeline.yaml --config settings.yaml",
+        run.compile: "compile --out pipeline.yaml --config settings.yaml --epochs 5",
     },
 )
 _add_group(
@@ -99,7 +104,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         arguments = sys.argv[1:]
-        if arguments[:1] == ["run"]:
+        if arguments[:1] in (["run"], ["compile"]):
             arguments = aliases.translated(arguments)
         # Building every command's flags would take longer than counting a data set does.
         if asked := [command for command in app.registered_commands if command.name in arguments[:1]]:

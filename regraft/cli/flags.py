@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from regraft.settings import PATTERN_SETTINGS, Settings
-from regraft.settings.base import Options
+from regraft.settings import Settings
+from regraft.settings.base import Options, Trait
 from regraft.settings.cloud import Cloud
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -25,14 +25,11 @@ def flags_for(*groups: type[Options], only: Collection[str] = ()) -> Callable[[C
 
     def decorate(command: Command) -> Command:
         own = {n: p for n, p in inspect.signature(command).parameters.items() if p.kind != p.VAR_KEYWORD}
-        fields = {
-            name: field
+        added = [
+            _flag(group, name)
             for group in groups
             for name, field in group.model_fields.items()
-            if name in only or not only
-        }
-        added = [
-            _flag(name, field) for name, field in fields.items() if name not in own and field.description
+            if field.description and name not in own and (name in only or not only)
         ]
         command.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]
         return command
@@ -41,11 +38,12 @@ def flags_for(*groups: type[Options], only: Collection[str] = ()) -> Callable[[C
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Returns the flags that the user gave."""
     return {name: value for name, value in flags.items() if value is not None}
 
 
 def settings_from(config: str | None, flags: dict[str, Any]) -> Settings:
-    stored = _stored(config)
+    stored = _read_config(config)
     # The two ways to size shards exclude each other, so either flag overrides both.
     if flags.get("shards") or flags.get("records_per_shard"):
         stored = {
@@ -58,27 +56,28 @@ def settings_from(config: str | None, flags: dict[str, Any]) -> Settings:
 
 
 def cloud_from(config: str | None, flags: dict[str, Any]) -> Cloud:
-    stored = _stored(config).get("cloud")
+    stored = _read_config(config).get("cloud")
     return Cloud(**(stored if isinstance(stored, dict) else {}) | given(flags))
 
 
-def _stored(config: str | None) -> dict[str, Any]:
+def _read_config(config: str | None) -> dict[str, Any]:
     from regraft.settings.file import read_settings_file
 
     return read_settings_file(config) if config else {}
 
 
-def _flag(name: str, field: Any) -> inspect.Parameter:
-    kind = field.annotation
+def _flag(group: type[Options], name: str) -> inspect.Parameter:
+    field = group.model_fields[name]
+    kind: Any = field.annotation
+    text, metavar = str(field.description), None
     while typing.get_origin(kind) not in (None, Literal):  # through Optional and Annotated
         kind = typing.get_args(kind)[0]
-    default = "" if field.default is None or kind is bool else f" Default: {field.default}."
-    option = typer.Option(help=field.description + default, show_default=False)
-    if name in PATTERN_SETTINGS:
-        kind, option = (
-            list[str],
-            typer.Option(metavar="PATTERN", help=f"{field.description} Can be repeated."),
-        )
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
-    )
+    if Trait.REPEATED in field.metadata:
+        kind, text, metavar = list[str], f"{text} Can be repeated.", "PATTERN"
+    elif field.default not in (None, "") and kind is not bool:
+        text += f" Default: {field.default}."
+    owner: Any = next(base for base in group.__mro__ if name in inspect.get_annotations(base))
+    heading = Options.HEADING if Trait.COMMON in field.metadata else owner.HEADING
+    option = typer.Option(help=text, metavar=metavar, show_default=False, rich_help_panel=heading)
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

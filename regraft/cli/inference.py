@@ -1,4 +1,4 @@
-"""evaluate, predict and extract."""
+"""regraft evaluate, predict, extract and serve."""
 
 import json
 import os
@@ -63,8 +63,8 @@ def predict(
         items = task.read_inputs(inputs or [{"question": question, "context": context}])
         predictions = task.load(folder, options).predict(items)
     for fields in map(task.describe_prediction, items, predictions):
-        name, answer, sureness = fields.values()
-        line = f"{name}\t{' '.join(answer.split())}\t{sureness:.3f}"
+        name, answer, confidence = fields.values()
+        line = f"{name}\t{' '.join(answer.split())}\t{confidence:.3f}"
         print(json.dumps(fields) if as_json else printable(line))
 
 

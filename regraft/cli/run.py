@@ -1,4 +1,4 @@
-"""run, demo and compile."""
+"""regraft run, demo and compile."""
 
 import dataclasses
 import json
@@ -15,8 +15,8 @@ from regraft import storage
 from regraft.cli.flags import Config, flags_for, settings_from
 from regraft.escaping import printable
 from regraft.progress import duration
-from regraft.settings import DATA_FORMS, Mode, Settings
-from regraft.settings.cloud import Cloud, Platform
+from regraft.settings import DATA_FORMS, Settings
+from regraft.settings.cloud import Cloud
 
 
 @flags_for(Settings, Cloud)
@@ -26,10 +26,18 @@ def run(
     config: Config = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics and paths as JSON.")] = False,
     wait: Annotated[
-        bool, typer.Option("--wait", help="In a cloud: follow the steps, and fetch the results.")
+        bool,
+        typer.Option(
+            "--wait",
+            help="In a cloud: follow the steps, and fetch the results.",
+            rich_help_panel=Cloud.HEADING,
+        ),
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="In a cloud: show the steps, machines and roles.")
+        bool,
+        typer.Option(
+            "--dry-run", help="In a cloud: show the steps, machines and roles.", rich_help_panel=Cloud.HEADING
+        ),
     ] = False,
     **flags: Any,
 ) -> None:
@@ -88,16 +96,16 @@ def demo(
     from regraft.runners.demo import prepare_demo
 
     settings = prepare_demo(out).model_copy(update={"on": on, "cloud": Cloud(image=image)})
-    _run(settings, False, _shown(Path(settings.data, "7", "0007.png")))
+    _run(settings, False, _shell_path(Path(settings.data, "7", "0007.png")))
 
 
 def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> None:
     from regraft.runners import remote
-    from regraft.runners import run as running
+    from regraft.runners import run as runner
 
     began = time.monotonic()
     try:
-        result = running.run(settings, wait=wait)
+        result = runner.run(settings, wait=wait)
     except KeyboardInterrupt:
         in_cloud = "Stopped watching. If the run was submitted, it goes on: cancel it on its page."
         here = "Stopped. Run the same command again to go on from here."
@@ -109,7 +117,9 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
     if not result.metrics and not result.verdict:
         print(printable(f"Follow it at {result.log}\nThe model will be {result.model}"))
         return
-    program = "regraft" if os.path.dirname(sys.argv[0]) in os.get_exec_path() else _shown(Path(sys.argv[0]))
+    program = (
+        "regraft" if os.path.dirname(sys.argv[0]) in os.get_exec_path() else _shell_path(Path(sys.argv[0]))
+    )
     print(f"\nFinished in {duration(time.monotonic() - began)}")
     if result.metrics:
         print(printable(f"Test {result.metrics['summary']}"))
@@ -119,11 +129,11 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
             printable(f"Verdict: {result.verdict['outcome']} (version {result.verdict['version']}){reasons}")
         )
     for name, path in (("Model", result.model), ("Report", result.report), ("Log", result.log)):
-        print(f"{name + ':':8}{_shown(path)}")
+        print(f"{name + ':':8}{_shell_path(path)}")
     if not result.verdict:
-        print(f"Try it: {program} predict {_shown(result.model)} {sample}")
+        print(f"Try it: {program} predict {_shell_path(result.model)} {sample}")
     elif result.verdict["current"]:
-        print(f"Try the current model: {program} predict {_shown(_registry(settings))} {sample}")
+        print(f"Try the current model: {program} predict {_shell_path(_registry(settings))} {sample}")
 
 
 def _registry(settings: Settings) -> Path | str:
@@ -136,8 +146,8 @@ def _registry(settings: Settings) -> Path | str:
     return Path(address) if os.path.isabs(address) else address
 
 
-def _shown(path: Path | str) -> str:
-    """A path that can be pasted into a shell."""
+def _shell_path(path: Path | str) -> str:
+    """Returns a path that can be pasted into a shell."""
     if isinstance(path, str):
         return printable(shlex.quote(path))
     path = path.absolute()
@@ -146,15 +156,18 @@ def _shown(path: Path | str) -> str:
     )
 
 
+@flags_for(Settings, Cloud)
 def compile(
     out: Annotated[str, typer.Option(metavar="FILE", help="The YAML file to write.")],
+    data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,
     config: Config = None,
-    mode: Annotated[Mode | None, typer.Option(help="Which graph. Default: fine-tune.")] = None,
-    task: Annotated[Literal["images", "qa"] | None, typer.Option(help="Default: told from the data.")] = None,
-    on: Annotated[Platform | None, typer.Option(help="Whose images and machines to name.")] = None,
+    **flags: Any,
 ) -> None:
-    """Write the pipeline as KFP YAML, with the settings as its defaults."""
+    """Write the pipeline as KFP YAML, with the settings of regraft run as its defaults.
+
+    Here --out is the YAML file. The folder for the results is out: in the settings file.
+    """
     from regraft.runners.compile import compile_pipeline
 
-    compile_pipeline(settings_from(config, {"mode": mode, "task": task, "on": on}), storage.resolve(out))
+    compile_pipeline(settings_from(config, flags | {"data": data}), storage.resolve(out))
     print(printable(f"Wrote {out}"))

@@ -1,4 +1,4 @@
-"""What a run leaves for its user."""
+"""The files in a run's output folder."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -11,41 +11,36 @@ from regraft.storage import outputs
 
 METRICS, REPORT = "metrics.json", "report.html"
 MISLABELLED, NEAR_DUPLICATES = FINDINGS = ("mislabelled.csv", "near_duplicates.csv")
-_MARKS = (METRICS, "model/model.json")
-# Of either task.
-_FILES = (
-    *(*_MARKS, REPORT, Verdict.FILE, *LISTS, *FINDINGS),
-    *("predictions.csv", "predictions.json", "nbest_predictions.json", "null_odds.json"),
-    *("model/model.keras", "model/model.safetensors", "model/saved_model/saved_model.pb"),
-)
+_MARKERS = (METRICS, "model/model.json")
+_FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, *FINDINGS)
 
 
-def refuse_unfit_folder(out: str) -> None:
-    """So that a run fails before its work, and not after."""
-    outputs.refuse_to_overwrite(out, _FILES)
-    outputs.refuse_to_replace_another_kind(out, _MARKS)
+def refuse_unfit_folder(out: str, task_files: Iterable[str]) -> None:
+    """Refuses an output folder before a run's work is done, and not after."""
+    outputs.refuse_to_overwrite(out, (*_FILES, *task_files))
+    outputs.refuse_to_replace_another_kind(out, _MARKERS)
     outputs.refuse_unwritable(out)
 
 
 def forget_verdict(out: str) -> None:
-    """As a run starts, so that one which is killed does not leave the last one's outcome for its own."""
+    """Removes the last run's verdict, which would pass for that of a run that is killed."""
     if out and Verdict.FILE in outputs.written_in(out):
         storage.remove(f"{out}/{Verdict.FILE}")
 
 
 def fetch_verdict(published: str, out: str) -> None:
-    """Of a stopped run, which leaves the earlier results in place."""
+    """Copies the verdict of a stopped run, which leaves the earlier results in place."""
     if Verdict.is_in(published):
         for name in (REPORT, Verdict.FILE):
             outputs.add_file(out, name, storage.read_bytes(f"{published}/{name}"))
 
 
 def replacing(out: str) -> AbstractContextManager[str]:
-    return outputs.staged(out, METRICS, also=_MARKS)
+    return outputs.staged(out, METRICS, also=_MARKERS)
 
 
 def gather(model: str, records: str, evaluation: str, folder: str) -> None:
-    """The model if one is named, the scores, the predictions and the lists of rows left out."""
+    """Copies the model if one is named, the scores, the predictions and the lists of rows left out."""
     if model:
         copy(model, outputs.written_in(model), f"{folder}/model")
     copy(records, outputs.written_in(records) & set(LISTS), folder)

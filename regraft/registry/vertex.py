@@ -15,10 +15,10 @@ from regraft.model_card import ModelCard
 from regraft.registry.entries import Entry, History
 from regraft.registry.folder import Registry
 from regraft.settings.cloud import Cloud
+from regraft.tasks import task_named
 
 _ARTIFACT = re.compile(r"(gs://.+)/versions/(\d+)/model/?")
 _SCHEMAS = "gs://google-cloud-aiplatform/schema/modelevaluation"
-_MAX_MATRIX_CLASSES = 100
 _UPLOAD_SECONDS = 3600
 
 
@@ -162,23 +162,12 @@ class VertexRegistry(Registry):
         ):
             return
         metrics = json.loads(storage.read_bytes(f"{self.folder_of(number)}/metrics.json"))
-        kind, figures = _as_vertex_has_them(metrics)
+        if not (converted := task_named(metrics["task"]).vertex_metrics(metrics)):
+            return
+        kind, figures = converted
         evaluation = aiplatform_v1.ModelEvaluation(
             display_name=metrics["summary"][:128], metrics_schema_uri=f"{_SCHEMAS}/{kind}_metrics_1.0.0.yaml"
         )
         evaluation.metrics = figures
         self._client.import_model_evaluation(parent=version, model_evaluation=evaluation, timeout=120)
         storage.write_bytes(receipt, b"")
-
-
-def _as_vertex_has_them(metrics: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Its schemas lack accuracy and a question's F1. With one label an image, recall is accuracy."""
-    if "accuracy" not in metrics:
-        exact = metrics["exact_match"]
-        return "question_answering", {} if exact is None else {"exactMatch": exact / 100}
-    at_one = dict.fromkeys(("recallAt1", "precisionAt1", "f1ScoreAt1"), metrics["accuracy"])
-    figures: dict[str, Any] = {"confidenceMetrics": [{"confidenceThreshold": 0, **at_one}]}
-    if len(labels := metrics["labels"]) <= _MAX_MATRIX_CLASSES:
-        names = [{"id": str(index), "displayName": label} for index, label in enumerate(labels)]
-        figures["confusionMatrix"] = {"annotationSpecs": names, "rows": metrics["confusion_matrix"]}
-    return "classification", figures

@@ -10,12 +10,12 @@ from typing import Any
 from regraft import storage
 from regraft.errors import RegraftError, join_first
 from regraft.registry import addresses
-from regraft.settings import PATH_SETTINGS, RUNNER_SETTINGS, Settings
+from regraft.settings import CommonSettings, Settings
+from regraft.settings.base import PATH_TRAITS, flag_of
 from regraft.settings.cloud import Machine
-from regraft.tasks import name_of_task
+from regraft.tasks import DEFAULT_TASK, detect_task, task_named
 
 FAILURE_FILE = "failure.txt"
-_TITLES = {"images": "image classification", "qa": "question answering"}
 
 
 @dataclass(frozen=True)
@@ -26,42 +26,45 @@ class Compiled:
 
 
 def task_of(settings: Settings) -> str:
-    return settings.task or (name_of_task(settings.data) if settings.data else "images")
+    return settings.task or (detect_task(settings.data) if settings.data else DEFAULT_TASK)
+
+
+def _refuse_unused_settings(settings: Settings, task: str) -> None:
+    chosen = task_named(task)
+    unused = settings.model_dump(exclude_defaults=True).keys() - CommonSettings.model_fields.keys()
+    unused -= chosen.settings.model_fields.keys()
+    if settings.mode not in chosen.defaults:
+        unused.add("mode")
+    if unused:
+        flags = join_first(map(flag_of, sorted(unused)), 20)
+        raise RegraftError(f"The task is {chosen.title}, which has no use for {flags}. Leave that out.")
 
 
 def compiled(settings: Settings, work: str, results: str = "", notify: Sequence[str] = ()) -> Compiled:
-    """The pipeline for the settings' task, mode and platform. With `results`, it publishes them there.
+    """Compiles the pipeline for the settings' task, mode and platform. It copies its results to `results`.
 
     With addresses to `notify`, which only Vertex AI can do, it has its parameters built in.
     """
     from kfp import compiler
 
-    from regraft import pipelines
     from regraft.pipelines._resources import Steps
+    from regraft.pipelines._signature import build_pipeline
 
     task = task_of(settings)
+    _refuse_unused_settings(settings, task)
     failure_file = f"{work}/{FAILURE_FILE}" if storage.is_bucket(work) else ""
     steps = Steps(settings.cloud, settings.on, bool(settings.beam), failure_file)
-    pipeline = (
-        pipelines.question_answering(bool(settings.registry), steps)
-        if task == "qa"
-        else pipelines.image_classification(settings.mode, bool(settings.registry), steps)
-    )
+    pipeline = build_pipeline(task, settings.mode, bool(settings.registry), steps)
     declared = pipeline.component_spec.inputs
-    changed = set(settings.model_dump(exclude_defaults=True)) - (
-        RUNNER_SETTINGS - ({"mode"} if task == "qa" else set())
-    )
-    if foreign := sorted(changed - declared.keys()):
-        flags = join_first((f"--{name.replace('_', '-')}" for name in foreign), 20)
-        raise RegraftError(f"The task is {_TITLES[task]}, which has no use for {flags}. Leave that out.")
     beam = settings.cloud.beam_options(settings.beam or "", f"{work}/dataflow")
     values = settings.parameters(task) | {"work": work, "results": results, "beam": beam}
     if settings.registry:
         values["registry"] = addresses.qualified(settings.registry, settings.cloud)
     if addresses.is_vertex(values["model"]):
         values["model"] = addresses.qualified(values["model"], settings.cloud)
+    paths = settings.names_with(*PATH_TRAITS)
     for name, value in values.items():
-        if name in PATH_SETTINGS and value.startswith("~"):  # a container has another home
+        if name in paths and value.startswith("~"):  # a container has another home
             values[name] = os.path.expanduser(value)
         if isinstance(value, str) and "{{" in value:
             raise RegraftError(f'{name} is {value}, and kfp reads "{{{{" as a placeholder. Rename it.')

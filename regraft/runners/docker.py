@@ -15,10 +15,11 @@ from regraft.errors import RegraftError, join_first
 from regraft.registry import addresses
 from regraft.registry.folder import RegistryHeader
 from regraft.runners.compile import Compiled, task_of
-from regraft.settings import FILE_SETTINGS, Settings
+from regraft.settings import Settings
+from regraft.settings.base import Trait
 from regraft.settings.cloud import GPUS_VARIABLE
 from regraft.storage import fingerprints
-from regraft.tasks import list_data
+from regraft.tasks import list_data, task_named
 
 _LABEL = "regraft.work"
 _MAX_MOUNTS = 200
@@ -55,7 +56,7 @@ def run_arguments(
     (home := work / "home").mkdir(exist_ok=True)
     variables |= {"HOME": str(home), "USER": "regraft"}
     shown = _data_paths(settings) | {
-        storage.resolve(p) for name in FILE_SETTINGS if (p := getattr(settings, name))
+        storage.resolve(p) for name in settings.names_with(Trait.FILE) if (p := getattr(settings, name))
     }
     named = shown | set(map(str, pipeline.parameters.values()))
     in_cloud = any(storage.is_bucket(name) or addresses.is_vertex(name) for name in named)
@@ -96,10 +97,11 @@ def run_arguments(
 
 def _data_paths(settings: Settings) -> set[str]:
     listing = list_data(task_of(settings), settings.data, settings)
+    reads_folder = task_named(listing.task).reads_data_folder
     paths = {
         path
         for s in listing.sources
-        for path in (s.location, s.archive or (s.folder if listing.task == "images" else ""))
+        for path in (s.location, s.archive or (s.folder if reads_folder else ""))
     }
     for file in listing.files:
         source = listing.sources[file.source]

@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
+from types import ModuleType
 
 from regraft import progress, storage
 from regraft.steps._context import reduce_gc_overhead
@@ -68,6 +69,13 @@ class _CacheHits(logging.Handler):
             progress.emit(progress.Event(kind="reused", text=hit[1].replace("-", "_")))
 
 
+def _patch(module: ModuleType, name: str, replacement: object) -> None:
+    """Replaces one of kfp's functions. Plain assignment would do nothing once kfp had renamed it."""
+    if not hasattr(module, name):
+        raise AttributeError(f"{module.__name__} has no {name}. Install the kfp in constraints.txt.")
+    setattr(module, name, replacement)
+
+
 def main(work: Path) -> None:
     reduce_gc_overhead()
     arguments = json.loads((work / DOCKER_FILE).read_bytes())
@@ -75,13 +83,13 @@ def main(work: Path) -> None:
     from kfp import components, local
     from kfp.local import subprocess_task_handler
 
-    subprocess_task_handler.replace_python_executable = _use_interpreter
+    _patch(subprocess_task_handler, "replace_python_executable", _use_interpreter)
     if arguments:
         from kfp.local import docker_task_handler
 
         from regraft.runners import docker
 
-        docker_task_handler.run_docker_container = docker.run_container
+        _patch(docker_task_handler, "run_docker_container", docker.run_container)
     logging.basicConfig(level=logging.INFO, handlers=[logging.StreamHandler(), _CacheHits()])
     forget_altered_outputs(work / "cache")
     local.init(

@@ -19,7 +19,9 @@ from regraft.runners import staging
 from regraft.runners.compile import FAILURE_FILE, Compiled, compiled
 from regraft.runners.service import Service, State
 from regraft.settings import Settings
+from regraft.settings.base import flag_of
 from regraft.storage import fingerprints
+from regraft.tasks import output_files
 
 _NEEDS = {
     "vertex": ("project", "region", "bucket", "service_account", "image"),
@@ -42,7 +44,7 @@ def is_local(path: str) -> bool:
 
 def refuse_incomplete(settings: Settings) -> None:
     cloud = settings.cloud
-    if missing := [f"--{name.replace('_', '-')}" for name in _NEEDS[settings.on] if not getattr(cloud, name)]:
+    if missing := [flag_of(name) for name in _NEEDS[settings.on] if not getattr(cloud, name)]:
         raise RegraftError(
             f"--on {settings.on} needs {join_first(missing)}. Give that, or set it under cloud: in --config."
         )
@@ -119,7 +121,7 @@ def run(settings: Settings, wait: bool) -> tuple[str, str]:
     """Returns where the results are, or will be, and the address of the run's page."""
     planned = plan(settings)
     service = _service(settings)
-    run_outputs.refuse_unfit_folder(planned.folder)
+    run_outputs.refuse_unfit_folder(planned.folder, output_files())
     staging.upload(planned.uploads)
     failure = f"{planned.folder}/work/{FAILURE_FILE}"
     storage.remove(failure)

@@ -14,6 +14,7 @@ from regraft.runners import local, remote
 from regraft.runners.display import display
 from regraft.settings import Settings
 from regraft.storage import outputs
+from regraft.tasks import output_files
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
         )
     out = storage.resolve(settings.out)
     refuse_misplaced(settings, out)
-    run_outputs.refuse_unfit_folder(out)
+    run_outputs.refuse_unfit_folder(out, output_files())
     settings = settings.model_copy(update={"out": out})
     records, finished = None, True
     log: Path | str

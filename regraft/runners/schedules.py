@@ -16,7 +16,7 @@ from regraft.runners.cron import next_runs
 from regraft.runners.vertex import pipeline_job
 from regraft.runners.vertex_schedules import _PREFIX, Schedules
 from regraft.settings import Settings
-from regraft.tasks import list_data
+from regraft.tasks import list_data, output_files
 
 _MAX_ADDRESSES = 3
 
@@ -55,7 +55,7 @@ def apply(name: str, settings: Settings) -> Applied:
             if addresses.is_vertex(settings.model)
             else settings.model
         )
-    run_outputs.refuse_unfit_folder(folder)
+    run_outputs.refuse_unfit_folder(folder, output_files())
     staged, uploads = staging.plan(settings.model_copy(update={"task": task}), str(cloud.bucket))
     job = pipeline_job(
         cloud, compiled(staged, f"{folder}/work", folder, notify), _PREFIX + name, f"{folder}/steps"

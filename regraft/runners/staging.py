@@ -12,10 +12,10 @@ from regraft.checkpoints import locate
 from regraft.data.listing import Listing
 from regraft.parallel import ordered_map
 from regraft.runners.compile import task_of
-from regraft.settings import FILE_SETTINGS, LIST_SETTINGS, Settings
+from regraft.settings import Settings
+from regraft.settings.base import Trait
 from regraft.storage import fingerprints
 from regraft.tasks import list_data, task_named
-from regraft.tasks.images.sources import label_names
 
 # For each folder in the bucket: the local file, or the content, of each name in it.
 Uploads = dict[str, dict[str, str | bytes]]
@@ -39,12 +39,13 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
     }
     if not all(map(storage.is_remote, typed.values())) or not storage.is_remote(settings.base_dir or "gs://"):
         listing = list_data(task_of(settings), settings.data, settings)
-        task_named(listing.task).check_data(listing)
+        task = task_named(listing.task)
+        task.check_data(listing)
         for index, (name, path) in enumerate(typed.items()):
             source = listing.sources[index]
             if any(file.line for file in listing.files if file.source == index):
                 changes[name] = f"{staged(path, _rewritten(listing, index))}/list.jsonl"
-                changes |= dict.fromkeys(LIST_SETTINGS)
+                changes |= dict.fromkeys(settings.names_with(Trait.LIST))
             elif os.path.isfile(path):
                 changes[name] = one_file(path)
             elif os.path.isdir(path):
@@ -53,10 +54,9 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
                 )
             elif not storage.is_remote(path):  # a pattern of records, with any labels file beside them
                 names = [file.name for file in listing.files if file.source == index]
-                names += label_names.files_beside(source.folder)
-                names += {"dataset_info.json"}.intersection(storage.names_in(source.folder))
+                names += task.side_files(source.folder)
                 changes[name] = staged(path, {file: f"{source.folder}/{file}" for file in names})
-    for name in FILE_SETTINGS:
+    for name in settings.names_with(Trait.FILE):
         if (path := getattr(settings, name)) and os.path.isfile(path := os.path.expanduser(path)):
             changes[name] = one_file(os.path.abspath(path))
     if settings.model and settings.mode != "scratch" and locate.is_on_disk(settings.model):

@@ -17,11 +17,10 @@ _RENAMED = {
     "checkpoint_exclude_scopes": "drop",
     "train_image_size": "image_size",
 }
-# A run always trains and predicts, sizes its own inference batches, and sees from the data if it is SQuAD
-# 2.0.
-NEEDLESS = ("do_train", "do_predict", "version_2_with_negative", "use_tpu", "predict_batch_size")
+# A run always trains and predicts, sizes its own inference batches, and detects SQuAD 2.0 from the data.
+IGNORED = ("do_train", "do_predict", "version_2_with_negative", "use_tpu", "predict_batch_size")
 _SWITCHES = ("do_lower_case", "do_train", "do_predict", "version_2_with_negative", "use_tpu")
-_TRUTH = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(("false", "f", "no", "0"), False)
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(("false", "f", "no", "0"), False)
 
 
 def setting_for(name: str) -> str:
@@ -39,9 +38,9 @@ def translated(arguments: Sequence[str]) -> list[str]:
         if not flag.startswith("--"):
             result.append(argument)
         elif name in _SWITCHES:
-            value = rest.pop(0) if not equals and rest and rest[0].lower() in _TRUTH else value
+            value = rest.pop(0) if not equals and rest and rest[0].lower() in _BOOLEANS else value
             result += _switch(name, value or "true")
-        elif name in ("data", "epochs", "beam", *NEEDLESS) and (equals or rest):
+        elif name in ("data", "epochs", "beam", *IGNORED) and (equals or rest):
             # Taken here, since Beam's options look like flags too.
             value = value if equals else rest.pop(0)
             own = {"data": value, "epochs": f"--epochs={value.removesuffix('.0')}", "beam": f"--beam={value}"}
@@ -52,13 +51,13 @@ def translated(arguments: Sequence[str]) -> list[str]:
 
 
 def _switch(name: str, word: str) -> list[str]:
-    if word.lower() not in _TRUTH:
+    if word.lower() not in _BOOLEANS:
         raise RegraftError(f"--{name} is {word}, but should be True or False.")
-    on = _TRUTH[word.lower()]
+    on = _BOOLEANS[word.lower()]
     if name == "do_train" and not on:
         raise RegraftError(
             "A run always trains. To score a trained model: regraft evaluate MODEL DATA --out DIR"
         )
     if name == "use_tpu" and on:
         raise RegraftError("Regraft trains on CPUs and GPUs. Leave out --use_tpu.")
-    return [f"--{'no-' * (not on)}do-lower-case"] if name == "do_lower_case" else []
+    return ["--do-lower-case" if on else "--no-do-lower-case"] if name == "do_lower_case" else []

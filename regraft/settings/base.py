@@ -1,8 +1,10 @@
-"""The base of every group of settings, and the types of their values."""
+"""How a setting is declared: its type, its traits, and the base class of every group."""
 
 import difflib
+import enum
 import os
-from typing import Annotated, Any, Self, TypeVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import pydantic
 from pydantic import Field
@@ -14,7 +16,7 @@ def _path_as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _no_truth_value(value: object) -> object:
+def _refuse_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
@@ -24,23 +26,69 @@ def _joined(value: object) -> object:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
-# One text, with commas, which is how kfp carries it best.
+# Joined by commas, since kfp carries one string best.
 Patterns = Annotated[str, pydantic.BeforeValidator(_joined)]
 PathText = Annotated[str, pydantic.BeforeValidator(_path_as_text)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
-Whole = Annotated[int, pydantic.BeforeValidator(_no_truth_value)]
-Number = Annotated[float, pydantic.BeforeValidator(_no_truth_value)]
+Whole = Annotated[int, pydantic.BeforeValidator(_refuse_boolean)]
+Number = Annotated[float, pydantic.BeforeValidator(_refuse_boolean)]
 # kfp carries numbers as doubles, and NumPy takes 32-bit seeds.
 Seed = Annotated[Whole, Field(ge=0, lt=2**31)]
 
 
+class Trait(enum.Enum):
+    """What shared code needs to know about a setting."""
+
+    COMMON = "comes first in --help"
+    REPEATED = "is a list of patterns, so its flag can be repeated"
+    DATA = "is the path of a data set"
+    FILE = "is the path of one side file, which is mounted or staged"
+    PATH = "is any other path"
+    LIST = "says how to read a list, and is dropped once staging has rewritten that"
+    INCIDENTAL = "cannot change the model, so a registry does not retrain for it"
+    GATE = "applies only with a registry"
+    RUNNER = "is for the runner, and no pipeline parameter"
+
+
+# A path changes a model only through the content behind it, which has a fingerprint.
+PATH_TRAITS = (Trait.DATA, Trait.FILE, Trait.PATH)
+
+
+@dataclass(frozen=True)
+class Unset:
+    value: str | int
+
+
+def setting(default: Any, description: str, *traits: Trait, unset: str | int = "", **limits: Any) -> Any:
+    """Declares a setting.
+
+    Args:
+        default: Its default, or None if it may be left unset.
+        description: Its text in --help.
+        traits: What shared code needs to know about it.
+        unset: Stands for None in a kfp parameter, which cannot hold None. With "", the setting travels as
+            text. A number must be one that `limits` rule out.
+        limits: pydantic's constraints, like `gt=0`.
+    """
+    field = Field(default=default, description=description, **limits)
+    field.metadata += [*traits, Unset(unset)] if default is None else traits
+    return field
+
+
 Group = TypeVar("Group", bound="Options")
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 class Options(pydantic.BaseModel):
     """A group of settings. Wrong values raise RegraftError, all of them in one message."""
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    # The heading in --help of the settings that a group declares itself.
+    HEADING: ClassVar[str] = "Options"
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -58,26 +106,21 @@ class Options(pydantic.BaseModel):
             near = difflib.get_close_matches(name, list(cls.model_fields), n=1)
             hint = f"Did you mean {near[0]}?" if near else "See regraft run --help for the list."
             return f'There is no setting "{name}". {hint}'
-        flag = f" (--{name.replace('_', '-')})" * ("." not in name)
-        return f"{name}{flag} is {problem['input']!r}, but {reason}."
+        subject = name if "." in name else f"{name} ({flag_of(name)})"
+        return f"{subject} is {problem['input']!r}, but {reason}."
 
     def only(self, group: type[Group]) -> Group:
+        """Returns those of these settings that belong to another group."""
         return group(**self.model_dump(include=set(group.model_fields)))
 
     @classmethod
-    def from_parameters(cls, **parameters: Any) -> Self:
-        """Reads kfp parameters, where 0 and "" stand for None because kfp cannot carry it.
+    def names_with(cls, *traits: Trait) -> list[str]:
+        """Returns the names of the settings that have any of the traits."""
+        return [name for name, field in cls.model_fields.items() if any(t in field.metadata for t in traits)]
 
-        A weight decay of 0 is a real choice, so for that it is any negative number.
-        """
-        return cls(
-            **{
-                name: value
-                for name, value in parameters.items()
-                if (
-                    value >= 0
-                    if name == "weight_decay"
-                    else value or cls.model_fields[name].default is not None
-                )
-            }
-        )
+    @classmethod
+    def is_unset(cls, name: str, value: Any) -> bool:
+        """Returns whether a kfp parameter's value stands for None. Where -1 does, any negative does."""
+        field = cls.model_fields.get(name)
+        unset = next((m.value for m in field.metadata if isinstance(m, Unset)), None) if field else None
+        return value < 0 if unset == -1 else unset is not None and value == unset

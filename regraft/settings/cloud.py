@@ -36,11 +36,11 @@ KUBERNETES_GPU = "nvidia.com/gpu"
 
 # Images a second: what one core was measured to prepare under the strongest augmentation
 # (docs/performance.md), and what a fast GPU is assumed to take.
-_CORE_PACE, _GPU_PACE = 275, 2000
-_CPUS_A_GPU = math.ceil(_GPU_PACE / _CORE_PACE)
+_CORE_THROUGHPUT, _GPU_THROUGHPUT = 275, 2000
+_CPUS_PER_GPU = math.ceil(_GPU_THROUGHPUT / _CORE_THROUGHPUT)
 
 # The newer GPUs come only with machines of their own, by their number. The others go on an n1.
-_OWN_MACHINES = {
+_GPU_MACHINE_TYPES = {
     "NVIDIA_L4": {1: "g2-standard-8", 2: "g2-standard-24", 4: "g2-standard-48", 8: "g2-standard-96"},
     "NVIDIA_TESLA_A100": {n: f"a2-highgpu-{n}g" for n in (1, 2, 4, 8)},
     "NVIDIA_A100_80GB": {n: f"a2-ultragpu-{n}g" for n in (1, 2, 4, 8)},
@@ -71,11 +71,14 @@ class Machine(Options):
         size = self.machine_type or (
             f"{self.cpus} CPUs, {self.memory_gb} GB" if self.cpus else "this machine's CPUs"
         )
-        gpus = f", {self.gpus} x {self.accelerator}" * bool(self.gpus)
-        return f"{self.workers} x " * (self.workers > 1) + size + gpus + ", spot" * self.spot
+        workers = f"{self.workers} x " if self.workers > 1 else ""
+        gpus = f", {self.gpus} x {self.accelerator}" if self.gpus else ""
+        return workers + size + gpus + (", spot" if self.spot else "")
 
 
 class Cloud(Options):
+    HEADING = "Containers and clouds"
+
     project: Text | None = Field(default=None, description="The Google Cloud project.")
     region: str | None = Field(default=None, pattern=r"^[a-z]+-[a-z]+\d+$", description="Like us-central1.")
     bucket: str | None = Field(default=None, description="For staged data, steps' outputs and results.")
@@ -113,7 +116,7 @@ class Cloud(Options):
 
     @pydantic.field_validator("labels")
     @classmethod
-    def _as_google_wants_them(cls, labels: dict[str, str]) -> dict[str, str]:
+    def _valid_labels(cls, labels: dict[str, str]) -> dict[str, str]:
         if not all(
             re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", f"{k}={v}") for k, v in labels.items()
         ):
@@ -134,7 +137,10 @@ class Cloud(Options):
         return self
 
     def machine(self, step: Step, platform: Platform, on_beam: bool = False) -> Machine:
-        """With every default filled in. `on_beam` says that other machines extract the features."""
+        """Returns a step's machine with every default filled in.
+
+        `on_beam` says that other machines extract the features.
+        """
         given = self.steps.get(step, Machine())
         if platform != "vertex":  # so that one settings file serves a trial on this machine too
             given = Machine(**given.model_dump(include={"cpus", "memory_gb", "accelerator", "gpus"}))
@@ -144,19 +150,19 @@ class Cloud(Options):
         accelerator = given.accelerator or (shared if runs_network else "none")
         gpus = None if accelerator == "none" else given.gpus or 1
         if platform == "vertex":
-            accelerator, gpus = _as_vertex_has_them(step, given, accelerator, gpus)
+            accelerator, gpus = _vertex_accelerator(step, given, accelerator, gpus)
         if gpus and platform != "vertex" and "/" not in accelerator:
             accelerator = KUBERNETES_GPU
         filled: dict[str, object] = {"accelerator": gpus and accelerator, "gpus": gpus}
         if given.is_custom_job:
             filled["machine_type"] = given.machine_type or _machine_type(accelerator, gpus or 0)
         elif in_cloud:
-            cpus = given.cpus or (min(_CPUS_A_GPU * (gpus or 1), 96) if runs_network else 4)
+            cpus = given.cpus or (min(_CPUS_PER_GPU * (gpus or 1), 96) if runs_network else 4)
             filled |= {"cpus": cpus, "memory_gb": given.memory_gb or cpus * 15 // 4}
         return given.model_copy(update=filled)
 
     def beam_options(self, beam: str, temporary: str) -> str:
-        """Spells out "dataflow". Any options after that word come last, so they win."""
+        """Expands "dataflow" into Beam options. Any options after that word come last, so they win."""
         first, *rest = shlex.split(beam) or [""]
         if first != "dataflow":
             return beam
@@ -176,20 +182,22 @@ class Cloud(Options):
         return shlex.join([*flags, *(f"--labels={key}={value}" for key, value in self.labels.items()), *rest])
 
 
-def _as_vertex_has_them(
+def _vertex_accelerator(
     step: str, given: Machine, accelerator: str, gpus: int | None
 ) -> tuple[str, int | None]:
     """A GPU's own machine brings its GPUs. Vertex AI would refuse a wrong pair only as the step starts."""
-    fixed = {name: (kind, count) for kind, names in _OWN_MACHINES.items() for count, name in names.items()}
+    fixed = {
+        name: (kind, count) for kind, names in _GPU_MACHINE_TYPES.items() for count, name in names.items()
+    }
     if given.machine_type in fixed:
         return fixed[given.machine_type]
     if not gpus:
         return accelerator, gpus
-    counts = list(_OWN_MACHINES.get(accelerator, (1, 2, 4, 8)))
+    counts = list(_GPU_MACHINE_TYPES.get(accelerator, (1, 2, 4, 8)))
     gpus = gpus if given.gpus else counts[0]
-    family = _OWN_MACHINES.get(accelerator, {gpus: "n1-"}).get(gpus, "")[:3]
+    family = _GPU_MACHINE_TYPES.get(accelerator, {gpus: "n1-"}).get(gpus, "")[:3]
     if "/" in accelerator or gpus not in counts or not (given.machine_type or family).startswith(family):
-        on = f" on {given.machine_type}" * bool(given.machine_type)
+        on = f" on {given.machine_type}" if given.machine_type else ""
         raise RegraftError(
             f"Vertex AI has no {gpus} x {accelerator}{on}. Change the machine of {step} under cloud:."
         )
@@ -197,4 +205,6 @@ def _as_vertex_has_them(
 
 
 def _machine_type(accelerator: str, gpus: int) -> str:
-    return _OWN_MACHINES.get(accelerator, {}).get(gpus, f"n1-standard-{min(_CPUS_A_GPU * max(gpus, 1), 64)}")
+    return _GPU_MACHINE_TYPES.get(accelerator, {}).get(
+        gpus, f"n1-standard-{min(_CPUS_PER_GPU * max(gpus, 1), 64)}"
+    )

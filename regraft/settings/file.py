@@ -7,7 +7,8 @@ import yaml
 
 from regraft import storage
 from regraft.errors import RegraftError
-from regraft.settings import PATTERN_SETTINGS, aliases
+from regraft.settings import Settings, aliases
+from regraft.settings.base import Trait
 
 _MAX_BYTES = 1 << 20
 _UNSET = ("", "~", "null", "Null", "NULL")
@@ -27,7 +28,7 @@ def read_settings_file(path: str) -> dict[str, Any]:
     for key, value in document.value:
         where = f"{path}, line {key.start_mark.line + 1}"
         name = aliases.setting_for(str(key.value))
-        if name in PATTERN_SETTINGS and isinstance(value, yaml.SequenceNode):
+        if name in Settings.names_with(Trait.REPEATED) and isinstance(value, yaml.SequenceNode):
             value = yaml.ScalarNode("", ",".join(str(item.value) for item in value.value))
         if name == "cloud" and name not in values:
             values[name] = _with_underscores(_section(value, path) or {})
@@ -36,7 +37,7 @@ def read_settings_file(path: str) -> dict[str, Any]:
             raise RegraftError(f"{where}: {name} holds a list or a section. Give it a single value.")
         if name in values:
             raise RegraftError(f"{where}: {name} is set twice. Remove one.")
-        if name not in aliases.NEEDLESS and (value.style or value.value not in _UNSET):
+        if name not in aliases.IGNORED and (value.style or value.value not in _UNSET):
             values[name] = value.value
     if (version := values.pop("format_version", "1")) != "1":
         raise RegraftError(f"{path} has format version {version}, from a later Regraft. Upgrade Regraft.")
@@ -76,8 +77,8 @@ def _compose(path: str) -> Any:
         text = _decode(storage.read_bytes(resolved)).expandtabs(2).replace(":\xa0", ": ")
         return yaml.compose(text, Loader=yaml.BaseLoader)
     except (yaml.YAMLError, UnicodeError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else path
+        position = getattr(error, "problem_mark", None)
+        where = f"{path}, line {position.line + 1}" if position else path
         cause = getattr(error, "problem", None) or "it is not text"
         raise RegraftError(f'{where} is not valid YAML: {cause}. Write settings like "epochs: 5".') from None
 

@@ -1,8 +1,9 @@
-"""The check_inputs step: finds whatever can be known wrong before any work is done."""
+"""The check_inputs step and regraft check: both find what can be known wrong before any work is done."""
 
 import tempfile
 import uuid
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from regraft import progress, storage
 from regraft import registry as registries
@@ -11,23 +12,19 @@ from regraft.data import accounting
 from regraft.data.accounting import Account
 from regraft.data.listing import Listing
 from regraft.errors import Problems
+from regraft.evaluation.run_outputs import forget_verdict
 from regraft.registry import addresses
 from regraft.registry.entries import now
-from regraft.settings import (
-    CheckpointOptions,
-    Mode,
-    Settings,
-    SourceOptions,
-    TrainingOptions,
-    WindowOptions,
-)
+from regraft.settings import InputOptions, Settings
+from regraft.steps._context import forget_failure, read_settings, step
 from regraft.storage import fingerprints, outputs
-from regraft.tasks import list_data, name_of_task, task_named
+from regraft.tasks import detect_task, list_data, task_named
 from regraft.tasks.base import Task
 
 
-@dataclass(frozen=True)
-class CheckedInputs:
+class CheckedInputs(NamedTuple):
+    """The component's outputs. A compiled pipeline fails unless it gets exactly these."""
+
     listing: str
     checkpoint: str
     checkpoint_fingerprint: str
@@ -37,59 +34,71 @@ class CheckedInputs:
     began: str
 
 
+@dataclass(frozen=True)
+class CheckedModel:
+    reference: str
+    fingerprint: str
+    image_size: int
+    description: str
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    listing: Listing | None
+    account: Account | None
+    model: str  # its description; empty unless one was named and is usable
+    problems: list[str]  # each would stop a run
+
+
+@step
+def run(
+    task: str, data: str, model: str, work: str, registry: str, results: str, **settings: Any
+) -> CheckedInputs:
+    forget_failure()
+    forget_verdict(results)
+    return check_inputs(task, data, model, work, read_settings(InputOptions, **settings), registry)
+
+
 def check_inputs(
-    task: Task,
-    data: str,
-    model: str,
-    work: str,
-    options: TrainingOptions,
-    mode: Mode = "fine-tune",
-    validation_data: str = "",
-    test_data: str = "",
-    stripping: CheckpointOptions | None = None,
-    reading: SourceOptions | None = None,
-    windowing: WindowOptions | None = None,
-    registry: str = "",
+    task: str, data: str, model: str, work: str, options: InputOptions, registry: str = ""
 ) -> CheckedInputs:
     """Resolves the data and the model to values that change whenever their content does."""
-    work, began = storage.resolve(work), now()
+    chosen, work, began = task_named(task), storage.resolve(work), now()
     problems = Problems()
     with problems.collect():
-        listing = task.list_data(data, validation_data, test_data, reading or SourceOptions())
+        listing = list_data(task, data, options)
         outputs.refuse_outputs_inside(listing.locations(), work)
-        task.check_data(listing)
+        chosen.check_data(listing)
     with problems.collect():
         model, base = _warm_start(model, registry)
-        checked = check_model(
-            task, model, options, stripping or CheckpointOptions(), windowing or WindowOptions(), mode
-        )
+        checked = _check_model(chosen, model, options)
     problems.raise_any()
-    progress.note(f"{len(listing.files):,} file{'s' * (len(listing.files) > 1)}; {checked.about}")
-    saved = listing.with_versions().save(work)
+    files = f"{len(listing.files):,} files" if len(listing.files) > 1 else f"{len(listing.files)} file"
+    progress.note(f"{files}; {checked.description}")
     return CheckedInputs(
-        saved,
-        checked.reference,
-        checked.fingerprint,
-        checked.size,
-        _code(work),
-        base or checked.fingerprint or model,
-        began,
+        listing=listing.with_versions().save(work),
+        checkpoint=checked.reference,
+        checkpoint_fingerprint=checked.fingerprint,
+        image_size=checked.image_size,
+        code=_cache_salt(work),
+        base=base or checked.fingerprint or model,
+        began=began,
     )
 
 
 def _warm_start(model: str, address: str) -> tuple[str, str]:
-    """If the model is the run's own registry: its current model, and the checkpoint that began that line."""
+    """If the model is the run's own registry, returns its current model and that lineage's checkpoint."""
     if not address:
         return model, ""
-    (own := registries.named(address)).prepare()
+    (registry := registries.named(address)).prepare()
     if not addresses.are_same(model, address):
         return model, ""
-    if not (current := own.history().current):
-        return own.current_model(), ""  # which says that there is none
-    return f"{own.folder_of(current.number)}/model", current.inputs.checkpoint
+    if not (current := registry.history().current):
+        return registry.current_model(), ""  # raises the error that there is none
+    return f"{registry.folder_of(current.number)}/model", current.inputs.checkpoint
 
 
-def _code(work: str) -> str:
+def _cache_salt(work: str) -> str:
     """Vertex AI's cache never expires, and would offer the outputs of a run whose folder has been deleted."""
     if not storage.is_remote(work):
         return fingerprints.of_code()
@@ -98,44 +107,24 @@ def _code(work: str) -> str:
     return fingerprints.of_values(fingerprints.of_code(), storage.read_bytes(token).decode())
 
 
-@dataclass(frozen=True)
-class CheckedModel:
-    reference: str
-    fingerprint: str
-    size: int
-    about: str
-
-
-def check_model(
-    task: Task,
-    model: str,
-    options: TrainingOptions,
-    stripping: CheckpointOptions,
-    windowing: WindowOptions,
-    mode: Mode,
-) -> CheckedModel:
-    if mode == "scratch":
-        fit = task.check_model("", model, mode, options, windowing)
-        return CheckedModel(model, "", fit.image_size, f"{model} from scratch, {fit.about}")
+def _check_model(task: Task, model: str, options: InputOptions) -> CheckedModel:
+    if options.mode == "scratch":
+        summary = task.check_model("", model, options)
+        return CheckedModel(model, "", summary.image_size, f"{model} from scratch, {summary.description}")
     with tempfile.TemporaryDirectory() as scratch:
-        # A trial of the real thing, which finds all that the later step could.
-        inspection = strip.inspect(model, stripping, task.OWN_HEAD)
-        strip.write(inspection, scratch, stripping)
-        fit = task.check_model(scratch, model, mode, options, windowing)
-    found = inspection.checkpoint
-    return CheckedModel(found.reference, found.fingerprint, fit.image_size, f"{model} {fit.about}")
-
-
-@dataclass(frozen=True)
-class CheckReport:
-    listing: Listing | None
-    account: Account | None
-    model: str  # in words; empty unless one was named and is usable
-    problems: list[str]  # each would stop a run
+        # A trial run of strip_head, which finds whatever that step could.
+        inspection = strip.inspect(model, options, task.own_head)
+        strip.write(inspection, scratch, options)
+        summary = task.check_model(scratch, model, options)
+    source = inspection.checkpoint
+    return CheckedModel(
+        source.reference, source.fingerprint, summary.image_size, f"{model} {summary.description}"
+    )
 
 
 def check_data_and_model(settings: Settings) -> CheckReport:
-    task = task_named(name := settings.task or name_of_task(settings.data))
+    """Reads all the data, and finds every problem with it and the model. Nothing is written or trained."""
+    task = task_named(name := settings.task or detect_task(settings.data))
     listing, account, model = None, None, ""
     problems = Problems()
     with problems.collect(), tempfile.TemporaryDirectory() as scratch:
@@ -147,5 +136,5 @@ def check_data_and_model(settings: Settings) -> CheckReport:
             task.check_account(account, settings)
     if settings.model:
         with problems.collect():
-            model = check_model(task, settings.model, settings, settings, settings, settings.mode).about
+            model = _check_model(task, settings.model, settings).description
     return CheckReport(listing, account, model, problems.messages)

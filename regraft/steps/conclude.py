@@ -10,11 +10,19 @@ from regraft.evaluation import run_outputs
 from regraft.evaluation.verdict import Verdict
 from regraft.registry import Registry
 from regraft.registry.entries import Entry, Version, now
-from regraft.steps._context import recorded_failure
+from regraft.steps._context import (
+    recorded_failure,
+    step,
+)
 from regraft.steps.report import with_verdict
 from regraft.storage import outputs
 
 _NO_CAUSE = "A step ended without giving a cause. It may have been killed for lack of memory; see the logs."
+
+
+@step
+def run(registry: str, run: str, results: str) -> None:
+    conclude(registry, run, results)
 
 
 def conclude(address: str, run: str, out: str) -> Verdict:
@@ -63,13 +71,13 @@ def _publish(verdict: Verdict, out: str) -> None:
     page = b""
     with contextlib.suppress(FileNotFoundError):  # a run may have been killed before its report
         page = storage.read_bytes(f"{verdict.folder}/{run_outputs.REPORT}") if verdict.folder else b""
-    own = {run_outputs.REPORT: with_verdict(page, verdict), Verdict.FILE: verdict.to_bytes()}
+    written = {run_outputs.REPORT: with_verdict(page, verdict), Verdict.FILE: verdict.to_bytes()}
     if verdict.outcome == "stopped" or not storage.is_file(f"{verdict.folder}/{run_outputs.METRICS}"):
-        for name, data in own.items():
+        for name, data in written.items():
             outputs.add_file(out, name, data)
         return
     stored = {entry.name for entry in storage.walk(verdict.folder) if entry.name[0] != "."}
     with run_outputs.replacing(out) as staging:
-        run_outputs.copy(verdict.folder, stored - {Examples.FILE, Version.FILE, *own}, staging)
-        for name, data in own.items():
+        run_outputs.copy(verdict.folder, stored - {Examples.FILE, Version.FILE, *written}, staging)
+        for name, data in written.items():
             storage.write_bytes(f"{staging}/{name}", data)

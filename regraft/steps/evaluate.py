@@ -1,4 +1,4 @@
-"""The evaluate step."""
+"""The evaluate step, and regraft evaluate."""
 
 import tempfile
 
@@ -13,10 +13,35 @@ from regraft.inference.load import model_folder
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import EvaluateOptions, PredictOptions, PreprocessOptions
+from regraft.steps._context import Artifact, local_copy, location, step, write_metadata
 from regraft.steps.report import write_report
 from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks import name_of_task, task_named
+from regraft.tasks import DEFAULT_TASK, detect_task, task_named
+
+
+@step
+def run(
+    model: Artifact,
+    records: Artifact,
+    evaluation: Artifact,
+    metrics: Artifact,
+    confusion: Artifact,
+    split: str,
+    work: str,
+    feature_cache_gb: float,
+) -> None:
+    from regraft.training.devices import refuse_missing_gpus
+
+    refuse_missing_gpus()
+    cache = FeatureCache(work, feature_cache_gb)
+    result = evaluate(local_copy(model), local_copy(records), location(evaluation), split, cache=cache)
+    for name, value in result.headline().items():
+        metrics.log_metric(name, value)
+    if matrix := result.small_confusion():
+        confusion.log_confusion_matrix(matrix.labels, matrix.counts)
+    write_metadata(metrics)
+    write_metadata(confusion)
 
 
 def evaluate(
@@ -32,36 +57,37 @@ def evaluate(
     if (other := Manifest.read(records).task) != task:
         raise RegraftError(f'The model is for the task "{task}", and the records for "{other}". Check both.')
     with outputs.staged(out, Metrics.FILE) as staging:
-        found = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
-        if per_example := found.per_example:
+        result = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
+        if per_example := result.per_example:
             per_example.write(staging)
-            found.metrics.update(
-                reliability(per_example.confidence, [points == 100 for points in per_example.scores])
+            result.metrics.update(
+                reliability(per_example.confidence, [score == 100 for score in per_example.scores])
             )
-        Metrics(task=task, split=split, summary=found.summary, **found.metrics).write(staging)
+        Metrics(task=task, split=split, summary=result.summary, **result.metrics).write(staging)
     if cache:
         cache.trim(set(Examples.read(records).digests()))
-    if found.warning:
-        progress.note(f"Warning: {found.warning}")
+    if result.warning:
+        progress.note(f"Warning: {result.warning}")
     if split != UNSPLIT:
-        progress.note(f"{split.capitalize()} {found.summary}")
-    return found
+        progress.note(f"{split.capitalize()} {result.summary}")
+    return result
 
 
 def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Evaluation:
+    """Scores a model on all of the data, and writes a report."""
     out = storage.resolve(out)
     folder = model_folder(model, options)
     task = task_named(name := ModelCard.read(folder).task)
-    if storage.is_file(storage.resolve(data)) and name_of_task(data) not in (name, "images"):
+    if storage.is_file(storage.resolve(data)) and detect_task(data) not in (name, DEFAULT_TASK):
         raise RegraftError(f"{data} is not the kind of data that {model} was trained on. Check both.")
     listing = task.list_data(data, "", "", options)
     outputs.refuse_outputs_inside(listing.locations(), out)
-    whole = PreprocessOptions(
+    unsplit = PreprocessOptions(
         split="none", max_rejected=options.max_rejected, keep_duplicates=options.keep_duplicates
     )
     with outputs.staged(out, Metrics.FILE) as staging, tempfile.TemporaryDirectory(dir=staging) as scratch:
         records, scores = f"{scratch}/records", f"{scratch}/scores"
-        task.preprocess(listing.held_out(), records, whole, for_training=False, lists=out, backbone=folder)
+        task.preprocess(listing.held_out(), records, unsplit, for_training=False, lists=out, backbone=folder)
         evaluation = evaluate(folder, records, scores, UNSPLIT, options)
         write_report(folder, records, scores, f"{staging}/{REPORT}")
         gather("", records, scores, staging)

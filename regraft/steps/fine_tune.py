@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from typing import TYPE_CHECKING, Any
 
 from regraft import model_card, progress, storage
 from regraft.data.example_index import Examples
@@ -9,12 +10,24 @@ from regraft.data.splits import TRAIN, VALIDATION
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import TrainingOptions
+from regraft.steps._context import Artifact, local_copy, location, read_settings, step
 from regraft.storage import fingerprints, outputs
 from regraft.tasks import task_named
-from regraft.training import resume
-from regraft.training.devices import describe, from_chief, visible_devices
-from regraft.training.loop import train
 from regraft.training.protocol import Devices, Job, Start
+
+if TYPE_CHECKING:
+    from regraft.training.resume import Position
+
+
+@step
+def run(
+    records: Artifact, model: Artifact, start: Artifact, scratch_model: str, work: str, **settings: Any
+) -> None:
+    from regraft.training.devices import refuse_missing_gpus
+
+    refuse_missing_gpus()
+    options = read_settings(TrainingOptions, **settings)
+    fine_tune(local_copy(records), Start(local_copy(start), scratch_model), location(model), options, work)
 
 
 def fine_tune(
@@ -26,6 +39,10 @@ def fine_tune(
     devices: Devices | None = None,
 ) -> ModelCard:
     """Trains and writes a model folder. Resume state and logs go to `work`; without it they are not kept."""
+    from regraft.training import resume
+    from regraft.training.devices import describe, from_chief, visible_devices
+    from regraft.training.loop import train
+
     if not work:
         with tempfile.TemporaryDirectory() as scratch:
             return fine_tune(records, start, out, options, scratch, devices)
@@ -33,8 +50,8 @@ def fine_tune(
     manifest = Manifest.read(records)
     devices = devices or visible_devices()
     # Caches, logs and locks need a disk. A machine other than the first keeps its own apart.
-    side = outputs.local_side(work) + f"/worker-{devices.worker}" * bool(devices.worker)
-    job = task_named(manifest.task).training(records, start, options, devices, side)
+    local_work = outputs.local_side(work) + (f"/worker-{devices.worker}" if devices.worker else "")
+    job = task_named(manifest.task).training(records, start, options, devices, local_work)
     recipe = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in job.recipe)
     progress.note(f"{describe(devices)}; {recipe}")
 
@@ -46,9 +63,9 @@ def fine_tune(
         devices.precision,
     )[:16]
     state_folder = f"{work}/resume/{key}"
-    os.makedirs(f"{side}/resume/{key}", exist_ok=True)
-    with storage.locked(f"{side}/resume/{key}/lock", f"The training state {state_folder}"):
-        position = train(job, devices, state_folder, logs := f"{side}/tensorboard/{key}")
+    os.makedirs(f"{local_work}/resume/{key}", exist_ok=True)
+    with storage.locked(f"{local_work}/resume/{key}/lock", f"The training state {state_folder}"):
+        position = train(job, devices, state_folder, logs := f"{local_work}/tensorboard/{key}")
         card = None
         if not devices.worker:
             with outputs.staged(out, ModelCard.FILE) as staging:
@@ -64,7 +81,7 @@ def fine_tune(
     return card or ModelCard.read(out)
 
 
-def _export(job: Job, position: resume.Position, task: str, trained_on: str, folder: str) -> ModelCard:
+def _export(job: Job, position: "Position", task: str, device_summary: str, folder: str) -> ModelCard:
     best = position.best_epoch or 0
     progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
     labels, network = job.export(folder)
@@ -76,7 +93,7 @@ def _export(job: Job, position: resume.Position, task: str, trained_on: str, fol
         history=position.history,
         best_epoch=best,
         measure=job.measure,
-        trained_on=trained_on,
+        trained_on=device_summary,
     )
     card.write(folder)
     return card

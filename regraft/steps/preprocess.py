@@ -1,6 +1,7 @@
-"""The preprocess step."""
+"""The preprocess step, and regraft preprocess."""
 
 import tempfile
+from typing import Any
 
 from regraft import storage
 from regraft.checkpoints import strip
@@ -9,10 +10,23 @@ from regraft.records.manifest import Manifest
 from regraft.settings import (
     CheckpointOptions,
     PreprocessCommandOptions,
+    PreprocessOptions,
     Settings,
     SourceOptions,
 )
-from regraft.tasks import list_data, name_of_task, task_named
+from regraft.steps._context import Artifact, location, read_settings, step
+from regraft.tasks import detect_task, list_data, task_named
+
+
+@step
+def run(
+    data: str, records: Artifact, backbone: Artifact, for_training: bool, task: str, **settings: Any
+) -> None:
+    options = read_settings(PreprocessOptions, **settings)
+    listing = find_listing(data, task)
+    task_named(listing.task).preprocess(
+        listing, location(records), options, for_training, backbone=location(backbone)
+    )
 
 
 def find_listing(data: str, task: str) -> Listing:
@@ -21,17 +35,17 @@ def find_listing(data: str, task: str) -> Listing:
     return (
         Listing.read(path)
         if Listing.is_in(path)
-        else task_named(task or name_of_task(data)).list_data(data, "", "", SourceOptions())
+        else task_named(task or detect_task(data)).list_data(data, "", "", SourceOptions())
     )
 
 
 def preprocess_data(data: str, out: str, options: PreprocessCommandOptions) -> Manifest:
-    """regraft preprocess. Questions need the vocabulary of a model, which is stripped for the purpose."""
-    name = name_of_task(data)
+    """Writes records. Where the task needs a backbone for that, the model is stripped first."""
+    name = detect_task(data)
     task = task_named(name)
     listing = list_data(name, data, options)
     with tempfile.TemporaryDirectory() as backbone:
-        if task.PREPROCESS_NEEDS_BACKBONE:
+        if task.preprocess_needs_backbone:
             strip.strip_head(
                 options.model or Settings().parameters(name)["model"],
                 backbone,

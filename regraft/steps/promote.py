@@ -1,7 +1,8 @@
-"""The promote step: stores a model as a version, and records what the gate makes of it."""
+"""The promote step: stores a model as a version, and records the gate's verdict."""
 
 import functools
 import tempfile
+from typing import Any
 
 from regraft import model_card, progress
 from regraft.data.example_index import Examples
@@ -13,15 +14,42 @@ from regraft.evaluation.metrics import Metrics, PerExampleScores
 from regraft.evaluation.verdict import Changes, Verdict
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
-from regraft.registry import Registry
+from regraft.registry import Registry, named
 from regraft.registry.entries import Entry, History, Version
 from regraft.settings import GateOptions, PredictOptions
+from regraft.steps._context import Artifact, local_copy, location, read_settings, step
 from regraft.steps.check_changes import inputs_of
 from regraft.storage.cache import local_folder
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import task_named
 
 _MUCH_RELABELLED = 0.1
+
+
+@step
+def run(
+    model: Artifact,
+    records: Artifact,
+    evaluation: Artifact,
+    verdict: Artifact,
+    registry: str,
+    work: str,
+    feature_cache_gb: float,
+    base: str,
+    settings: str,
+    image: str,
+    run: str,
+    began: str,
+    **gate_settings: Any,
+) -> None:
+    from regraft.training.devices import refuse_missing_gpus
+
+    refuse_missing_gpus()
+    folders = local_copy(model), local_copy(records), local_copy(evaluation)
+    options, cache = read_settings(GateOptions, **gate_settings), FeatureCache(work, feature_cache_gb)
+    result = promote(*folders, named(registry), options, cache, base, settings, image, run, began)
+    result.write(location(verdict))
+    verdict.metadata.update(result.model_dump(include={"outcome", "reasons", "version"}))
 
 
 def promote(
@@ -71,49 +99,51 @@ def promote(
         if card.labels and not set(labels) & set(card.labels):
             return gate.Candidate(number, labels, set(), None)
         progress.note(f"Scoring version {number} on the same examples")
-        current = local_folder(f"{registry.folder_of(number)}/model")
+        stored = local_folder(f"{registry.folder_of(number)}/model")
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                found = task_named(card.task).evaluate(
-                    current, records, metrics.split, scratch, PredictOptions(), cache
+                result = task_named(card.task).evaluate(
+                    stored, records, metrics.split, scratch, PredictOptions(), cache
                 )
-            return gate.Candidate(number, labels, model_card.trained_on(current), found.per_example)
+            return gate.Candidate(number, labels, model_card.trained_on(stored), result.per_example)
         except DamagedError as error:  # after any other failure the model may well be sound, and be serving
             return gate.Candidate(number, labels, set(), None, str(error).splitlines()[0])
 
-    def decide(history: History) -> Entry:
-        held = history.current
-        if held and held.task != card.task:
-            raise RegraftError(f'{registry.name} holds models for the task "{held.task}". Use another.')
-        verdict = gate.decide(test, new, rescored(held.number, tuple(held.labels)) if held else None, options)
-        since = _changes(registry.folder_of(held.number), examples) if held else None
-        if held and began and began < held.began:
-            late = f"Version {held.number} comes from a run that began later, and so read newer data."
+    def log_entry(history: History) -> Entry:
+        current = history.current
+        if current and current.task != card.task:
+            raise RegraftError(f'{registry.name} holds models for the task "{current.task}". Use another.')
+        verdict = gate.decide(
+            test, new, rescored(current.number, tuple(current.labels)) if current else None, options
+        )
+        data_changes = _changes(registry.folder_of(current.number), examples) if current else None
+        if current and began and began < current.began:
+            late = f"Version {current.number} comes from a run that began later, and so read newer data."
             verdict = verdict.model_copy(update={"outcome": "refused", "reasons": [late, *verdict.reasons]})
         promoted = verdict.outcome == "promoted"
         entry = Entry(
             outcome=verdict.outcome,
             reasons=verdict.reasons
-            + _relabelling(since, manifest.written)
-            + [history.standing()] * (not promoted),
+            + _relabelling_warning(data_changes, manifest.written)
+            + ([] if promoted else [history.standing()]),
             by=run,
             version=version,
             current=version.number if promoted else history.number,
         )
-        about = entry.model_dump(include={"reasons", "time", "current"}) | {
+        outcome = entry.model_dump(include={"reasons", "time", "current"}) | {
             "version": version.number,
             "folder": folder,
         }
-        verdict.model_copy(update=about | {"changes": since}).write(folder)
+        verdict.model_copy(update=outcome | {"changes": data_changes}).write(folder)
         return entry
 
-    registry.record(decide)
+    registry.record(log_entry)
     return Verdict.read(folder)
 
 
-def _relabelling(since: Changes | None, examples: int) -> list[str]:
+def _relabelling_warning(data_changes: Changes | None, examples: int) -> list[str]:
     """Both models are judged by today's labels, so the gate cannot tell corrections from a mix-up."""
-    if not since or (count := since.kinds["relabelled"].count) <= _MUCH_RELABELLED * examples:
+    if not data_changes or (count := data_changes.kinds["relabelled"].count) <= _MUCH_RELABELLED * examples:
         return []
     return [
         f"Warning: {count:,} of {examples:,} examples have new labels. Check that no classes were swapped."

@@ -9,34 +9,51 @@ from regraft.evaluation.metrics import Metrics
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
+from regraft.steps._context import Artifact, location, step
 from regraft.tasks import task_named
 
 # Users' text is escaped, so it cannot pass for this.
 _NOTICE = b"<!-- notice -->"
 
 
+@step
+def run(
+    model: Artifact,
+    records: Artifact,
+    evaluation: Artifact,
+    report: Artifact,
+    findings: Artifact,
+    verdict: Artifact,
+    results: str,
+) -> None:
+    folders = location(model), location(records), location(evaluation)
+    write_report(*folders, location(report), location(findings), location(verdict))
+    if results:
+        run_outputs.publish(*folders, location(report), location(findings), results)
+
+
 def write_report(
     model: str, records: str, evaluation: str, path: str, findings: str = "", verdict: str = ""
 ) -> None:
     """With a verdict, the page and the findings also join their version in the registry."""
-    card, judged = ModelCard.read(model), Verdict.read(verdict) if verdict else None
+    card, decision = ModelCard.read(model), Verdict.read(verdict) if verdict else None
     page = html.render(
         "regraft.evaluation",
         "report.html",
         card=card,
         manifest=Manifest.read(records),
         metrics=Metrics.read(evaluation),
-        verdict=judged,
+        verdict=decision,
         curves=_curves(card) if any(epoch.epoch for epoch in card.history) else None,
         section=task_named(card.task).report_section(evaluation, records, findings),
     )
     storage.write_bytes(path, printable(page).encode())
-    if judged:
-        run_outputs.gather_report(path, findings, judged.folder)
+    if decision:
+        run_outputs.gather_report(path, findings, decision.folder)
 
 
 def with_verdict(page: bytes, verdict: Verdict) -> bytes:
-    """A version's page, if there is one, under the outcome of a run that trained nothing."""
+    """Puts the outcome of a run that trained nothing above the version's page, if there is one."""
     if page and verdict.outcome in ("promoted", "refused"):
         return page
     alone = html.render("regraft.evaluation", "notice.html", verdict=verdict, earlier=bool(page))

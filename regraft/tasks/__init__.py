@@ -1,27 +1,47 @@
-"""The tasks that Regraft can train."""
+"""The table of tasks. It imports none of them until asked, so any layer may look one up."""
 
-import importlib
+import pkgutil
+from typing import TYPE_CHECKING, NamedTuple
 
 from regraft import storage
-from regraft.data.listing import Listing
 from regraft.errors import RegraftError
-from regraft.settings import IngestOptions
-from regraft.tasks.base import Task
 
-# In the order in which they are offered a file. Images take whatever is left.
-TASKS = ("qa", "images")
+if TYPE_CHECKING:
+    from regraft.data.listing import Listing
+    from regraft.settings import IngestOptions
+    from regraft.tasks.base import Task
 
 
-def task_named(name: str) -> Task:
+class Registration(NamedTuple):
+    task: str  # the module whose `TASK` is a regraft.tasks.base.Task
+    graph: str  # the module whose `graph` wires its components
+
+
+# The keys are stored in records, models and registries.
+TASKS = {
+    "images": Registration("regraft.tasks.images.task", "regraft.pipelines.image_classification"),
+    "qa": Registration("regraft.tasks.qa.task", "regraft.pipelines.question_answering"),
+}
+# Takes the data that no task recognises.
+DEFAULT_TASK = "images"
+
+
+def task_named(name: str) -> "Task":
     if name not in TASKS:
         raise RegraftError(f'There is no task "{name}". This version of Regraft has: {", ".join(TASKS)}.')
-    return importlib.import_module(f"regraft.tasks.{name}.task")
+    return pkgutil.resolve_name(f"{TASKS[name].task}:TASK")
 
 
-def name_of_task(data: str) -> str:
+def detect_task(data: str) -> str:
+    """Returns the name of the task that the data is for."""
     path = storage.resolve(data)
-    return next(name for name in TASKS if task_named(name).recognises(path))
+    return next((name for name in TASKS if task_named(name).recognises(path)), DEFAULT_TASK)
 
 
-def list_data(task: str, data: str, options: IngestOptions) -> Listing:
+def list_data(task: str, data: str, options: "IngestOptions") -> "Listing":
     return task_named(task).list_data(data, options.validation_data or "", options.test_data or "", options)
+
+
+def output_files() -> list[str]:
+    """Returns the files that any task adds to a run's output folder."""
+    return [file for name in TASKS for file in task_named(name).output_files]

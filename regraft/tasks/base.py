@@ -1,33 +1,37 @@
 """What a task gives the shared steps, so that they need not know images from text."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from __future__ import annotations
 
-from regraft.checkpoints.strip import Inspection
-from regraft.data.accounting import Account
-from regraft.data.listing import Listing
-from regraft.evaluation.metrics import Evaluation
-from regraft.model_card import ModelCard
-from regraft.records.manifest import Manifest
-from regraft.settings import (
-    CheckpointOptions,
-    Mode,
-    PredictOptions,
-    PreprocessOptions,
-    SourceOptions,
-    TrainingOptions,
-    WindowOptions,
-)
-from regraft.storage.feature_cache import FeatureCache
-from regraft.training.protocol import Devices, Job, Start
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from regraft.settings.base import Options
+
+if TYPE_CHECKING:
+    from regraft.checkpoints.strip import Inspection
+    from regraft.data.accounting import Account
+    from regraft.data.listing import Listing
+    from regraft.evaluation.metrics import Evaluation
+    from regraft.model_card import ModelCard
+    from regraft.records.manifest import Manifest
+    from regraft.settings import (
+        CheckpointOptions,
+        InputOptions,
+        PredictOptions,
+        PreprocessOptions,
+        SourceOptions,
+        TrainingOptions,
+    )
+    from regraft.settings.model import Mode
+    from regraft.storage.feature_cache import FeatureCache
+    from regraft.training.protocol import Devices, Job, Start
 
 
 @dataclass(frozen=True)
-class Fit:
-    """A model that suits the settings."""
-
-    about: str  # completes the model's name
+class ModelSummary:
+    description: str  # follows the model's name
     image_size: int = 0
 
 
@@ -38,32 +42,33 @@ class Model(Protocol):
 
 
 class Task(Protocol):
-    """A task is the module `regraft.tasks.<name>.task`."""
+    """A task subclasses this, and implements at least the abstract methods.
 
-    # Scopes of a head that already does this task, and so is not stripped.
-    OWN_HEAD: str
-    PREPROCESS_NEEDS_BACKBONE: bool
+    Its module is imported even for --help, so each method imports what it needs itself.
+    """
 
-    def recognises(self, path: str) -> bool: ...
+    title: str
+    # For each mode that it has, the settings whose defaults are its own: at least `model`.
+    defaults: ClassVar[Mapping[Mode, Mapping[str, str]]]
+    # The settings that it has besides CommonSettings.
+    settings: type[Options] = Options
+    # What it adds to a run's output folder. A user's files of these names are never replaced.
+    output_files: Sequence[str] = ()
+    # Scopes, with commas, of a head that already does this task and so is not stripped.
+    own_head: str = ""
+    preprocess_needs_backbone: bool = False
+    # Whether steps open files beside the listed ones, so that a container needs the whole folder.
+    reads_data_folder: bool = False
 
-    def list_data(
-        self, data: str, validation_data: str, test_data: str, options: SourceOptions
-    ) -> Listing: ...
+    @abstractmethod
+    def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
+        """Lists the files of the data sets."""
 
-    def check_data(self, listing: Listing) -> None:
-        """Refuses data that is plainly unfit for training."""
-
+    @abstractmethod
     def account_for(self, listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
         """Reads every row and decides its fate, as `preprocess` would."""
 
-    def check_account(self, account: Account, options: PreprocessOptions) -> None:
-        """Refuses splits that could not give a model and an honest score."""
-
-    def check_model(
-        self, backbone: str, name: str, mode: Mode, options: TrainingOptions, windowing: WindowOptions
-    ) -> Fit:
-        """Refuses a model unsuited to the options. No backbone: from scratch."""
-
+    @abstractmethod
     def preprocess(
         self,
         listing: Listing,
@@ -73,30 +78,66 @@ class Task(Protocol):
         lists: str = "",
         backbone: str = "",
     ) -> Manifest:
-        """If too many rows are rejected, they are listed in `lists`, or else in `out`."""
+        """Writes the records. If too many rows are rejected, they are listed in `lists`, or else in `out`."""
 
+    @abstractmethod
+    def check_model(self, backbone: str, name: str, options: InputOptions) -> ModelSummary:
+        """Refuses a model that does not suit the options. `backbone` is empty from scratch."""
+
+    @abstractmethod
     def training(
         self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str
-    ) -> Job: ...
+    ) -> Job:
+        """Builds the network and its batches, for the training loop."""
 
-    def import_model(self, inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
-        """A model folder for a checkpoint that was trained elsewhere, or "" if it is not for this task."""
-
-    def load(self, folder: str, options: PredictOptions) -> Model: ...
-
-    def read_inputs(self, typed: Sequence[Any]) -> list[Any]:
-        """What a model's `predict` takes, from what the command line names."""
-
-    def read_instance(self, instance: Any, index: int) -> Any:
-        """The same, from a request's JSON. It must never name a file to be read."""
-
-    def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
-        """What went in, the answer and how sure it is, by the names that users see."""
-
+    @abstractmethod
     def evaluate(
         self, model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache
     ) -> Evaluation:
         """Scores a split, and writes each example's prediction into `out`."""
 
+    @abstractmethod
+    def load(self, folder: str, options: PredictOptions) -> Model:
+        """Opens a model folder."""
+
+    @abstractmethod
+    def read_inputs(self, arguments: Sequence[Any]) -> list[Any]:
+        """Turns the command line's arguments into inputs for a model's `predict`."""
+
+    @abstractmethod
+    def read_instance(self, instance: Any, index: int) -> Any:
+        """Turns a request's JSON into one such input. It must never name a file to be read."""
+
+    @abstractmethod
+    def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
+        """Returns the input, the answer and its confidence, under the names that users see."""
+
+    def recognises(self, path: str) -> bool:
+        """Returns whether the data is plainly for this task."""
+        return False
+
+    def check_data(self, listing: Listing) -> None:
+        """Refuses data that is plainly unfit for training."""
+        return None
+
+    def check_account(self, account: Account, options: PreprocessOptions) -> None:
+        """Refuses splits that could not give a model and an honest score."""
+        from regraft.data import accounting
+
+        accounting.refuse_untrainable(account, options)
+
+    def side_files(self, folder: str) -> list[str]:
+        """Returns the names of the files in a folder that must be staged with the data files in it."""
+        return []
+
+    def import_model(self, inspection: Inspection, name: str, options: CheckpointOptions) -> str:
+        """Returns a model folder for a checkpoint trained elsewhere, or "" if it is not for this task."""
+        return ""
+
     def report_section(self, evaluation: str, records: str, findings: str) -> str:
-        """The task's part of the report, as HTML."""
+        """Returns the task's part of the report, as HTML."""
+        return ""
+
+    def vertex_metrics(self, metrics: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+        """Returns the name of Vertex AI's evaluation schema and metrics.json in that form, if one fits."""
+        return None

@@ -1,132 +1,151 @@
-"""Image classification as a `Task`.
+"""The image classification task."""
 
-Each function imports its own part, so that a step pays for TensorFlow or Beam only if it uses them.
-"""
+from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from regraft import progress
-from regraft.checkpoints.strip import Inspection
-from regraft.data import accounting
-from regraft.data.accounting import Account
-from regraft.data.listing import Listing
 from regraft.errors import RegraftError
-from regraft.evaluation.metrics import Evaluation
-from regraft.records.manifest import Manifest
-from regraft.settings import (
-    CheckpointOptions,
-    Mode,
-    PredictOptions,
-    PreprocessOptions,
-    SourceOptions,
-    TrainingOptions,
-    WindowOptions,
-)
-from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.base import Fit, Model
-from regraft.tasks.images import recipe, sources
-from regraft.tasks.images.sources.image_files import expand_inputs
-from regraft.training.protocol import Devices, Job, Start
+from regraft.settings.base import Options
+from regraft.settings.images import DEFAULT_MODEL, ImageSettings
+from regraft.tasks.base import Model, ModelSummary, Task
 
-OWN_HEAD = ""
-PREPROCESS_NEEDS_BACKBONE = False
+if TYPE_CHECKING:
+    from regraft.data.accounting import Account
+    from regraft.data.listing import Listing
+    from regraft.evaluation.metrics import Evaluation
+    from regraft.records.manifest import Manifest
+    from regraft.settings import (
+        InputOptions,
+        PredictOptions,
+        PreprocessOptions,
+        SourceOptions,
+        TrainingOptions,
+    )
+    from regraft.storage.feature_cache import FeatureCache
+    from regraft.training.protocol import Devices, Job, Start
 
-
-def recognises(path: str) -> bool:
-    return True
+_MAX_VERTEX_MATRIX_CLASSES = 100
 
 
-def list_data(data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
-    listing = sources.list_images(data, validation_data, test_data, options)
-    for source in listing.sources:
-        progress.note(f"Reading {source.location} as {source.about}")
-    return listing
+class ImageTask(Task):
+    title = "image classification"
+    defaults: ClassVar = {
+        "fine-tune": {"model": DEFAULT_MODEL, "classifier": "logistic"},
+        "features": {"model": DEFAULT_MODEL, "classifier": "svm"},
+        "scratch": {"model": "resnet18", "classifier": "logistic"},
+    }
+    settings: type[Options] = ImageSettings
+    output_files = ("predictions.csv", "model/model.keras", "model/saved_model/saved_model.pb")
+    reads_data_folder = True
+
+    def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
+        from regraft.tasks.images import sources
+
+        listing = sources.list_images(data, validation_data, test_data, options)
+        for source in listing.sources:
+            progress.note(f"Reading {source.location} as {source.about}")
+        return listing
+
+    def check_data(self, listing: Listing) -> None:
+        from regraft.tasks.images import sources
+
+        sources.refuse_one_class(listing)
+
+    def account_for(self, listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
+        from regraft.tasks.images.preprocess import account_for
+
+        return account_for(listing, scratch, options.model_copy(update={"beam": None}), keep=False)
+
+    def check_account(self, account: Account, options: PreprocessOptions) -> None:
+        from regraft.data import accounting
+
+        accounting.refuse_untrainable(account, options)
+        accounting.refuse_one_class(account)
+
+    def check_model(self, backbone: str, name: str, options: InputOptions) -> ModelSummary:
+        from regraft.tasks.images import recipe
+
+        size = recipe.check_model(backbone, name, options.mode, options)
+        return ModelSummary(f"at {size} px", size)
+
+    def preprocess(
+        self,
+        listing: Listing,
+        out: str,
+        options: PreprocessOptions,
+        for_training: bool,
+        lists: str = "",
+        backbone: str = "",
+    ) -> Manifest:
+        from regraft.tasks.images.preprocess import preprocess
+
+        return preprocess(listing, out, options, for_training, lists)
+
+    def training(
+        self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str
+    ) -> Job:
+        from regraft.tasks.images.train import ImageJob
+
+        return ImageJob(records, start, options, devices, work)
+
+    def load(self, folder: str, options: PredictOptions) -> Model:
+        from regraft.tasks.images.predict import ImageModel
+
+        return ImageModel(folder)
+
+    def read_inputs(self, arguments: Sequence[Any]) -> list[Any]:
+        from regraft.tasks.images.sources.image_files import expand_inputs
+
+        if not all(isinstance(item, str) for item in arguments):
+            raise RegraftError("This model labels images, and answers no questions. Name image files.")
+        return expand_inputs(list(arguments))
+
+    def read_instance(self, instance: Any, index: int) -> Any:
+        from regraft.tasks.images import decoding
+
+        for key in ("image_bytes", "content", "b64"):
+            instance = instance.get(key, instance) if isinstance(instance, dict) else instance
+        try:
+            data = base64.b64decode(
+                "".join(instance.split()).replace("-", "+").replace("_", "/"), validate=True
+            )
+        except (AttributeError, TypeError, ValueError):
+            raise RegraftError(
+                'it is not like {"image_bytes": {"b64": "..."}}, with a file in base64.'
+            ) from None
+        return decoding.normalise(data).data
+
+    def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
+        return {"input": given, "label": prediction.label, "probability": prediction.probability}
+
+    def evaluate(
+        self, model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache
+    ) -> Evaluation:
+        from regraft.tasks.images.evaluate import evaluate
+
+        return evaluate(model, records, split, out, cache)
+
+    def report_section(self, evaluation: str, records: str, findings: str) -> str:
+        from regraft.tasks.images import report
+
+        return report.section(evaluation, records, findings)
+
+    def side_files(self, folder: str) -> list[str]:
+        from regraft.tasks.images import sources
+
+        return sources.side_files(folder)
+
+    def vertex_metrics(self, metrics: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        # The schema lacks accuracy. With one label per image, that equals recall and precision at 1.
+        at_one = dict.fromkeys(("recallAt1", "precisionAt1", "f1ScoreAt1"), metrics["accuracy"])
+        figures: dict[str, Any] = {"confidenceMetrics": [{"confidenceThreshold": 0, **at_one}]}
+        if len(labels := metrics["labels"]) <= _MAX_VERTEX_MATRIX_CLASSES:
+            names = [{"id": str(index), "displayName": label} for index, label in enumerate(labels)]
+            figures["confusionMatrix"] = {"annotationSpecs": names, "rows": metrics["confusion_matrix"]}
+        return "classification", figures
 
 
-def check_data(listing: Listing) -> None:
-    sources.refuse_one_class(listing)
-
-
-def account_for(listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
-    from regraft.tasks.images.preprocess import account_for
-
-    return account_for(listing, scratch, options.model_copy(update={"beam": None}), keep=False)
-
-
-def check_account(account: Account, options: PreprocessOptions) -> None:
-    accounting.refuse_untrainable(account, options)
-    accounting.refuse_one_class(account)
-
-
-def check_model(
-    backbone: str, name: str, mode: Mode, options: TrainingOptions, windowing: WindowOptions
-) -> Fit:
-    size = recipe.check_model(backbone, name, mode, options)
-    return Fit(f"at {size} px", size)
-
-
-def preprocess(
-    listing: Listing,
-    out: str,
-    options: PreprocessOptions,
-    for_training: bool,
-    lists: str = "",
-    backbone: str = "",
-) -> Manifest:
-    from regraft.tasks.images.preprocess import preprocess
-
-    return preprocess(listing, out, options, for_training, lists)
-
-
-def training(records: str, start: Start, options: TrainingOptions, devices: Devices, work: str) -> Job:
-    from regraft.tasks.images.train import ImageJob
-
-    return ImageJob(records, start, options, devices, work)
-
-
-def import_model(inspection: Inspection, typed: str, options: CheckpointOptions) -> str:
-    return ""
-
-
-def load(folder: str, options: PredictOptions) -> Model:
-    from regraft.tasks.images.predict import ImageModel
-
-    return ImageModel(folder)
-
-
-def read_inputs(typed: Sequence[Any]) -> list[Any]:
-    if not all(isinstance(item, str) for item in typed):
-        raise RegraftError("This model labels images, and answers no questions. Name image files.")
-    return expand_inputs(list(typed))
-
-
-def read_instance(instance: Any, index: int) -> Any:
-    from regraft.tasks.images import decoding
-
-    for key in ("image_bytes", "content", "b64"):
-        instance = instance.get(key, instance) if isinstance(instance, dict) else instance
-    try:
-        data = base64.b64decode("".join(instance.split()).replace("-", "+").replace("_", "/"), validate=True)
-    except (AttributeError, TypeError, ValueError):
-        raise RegraftError('it is not like {"image_bytes": {"b64": "..."}}, with a file in base64.') from None
-    return decoding.normalise(data).data
-
-
-def describe_prediction(given: Any, prediction: Any) -> dict[str, Any]:
-    return {"input": given, "label": prediction.label, "probability": prediction.probability}
-
-
-def evaluate(
-    model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache
-) -> Evaluation:
-    from regraft.tasks.images.evaluate import evaluate
-
-    return evaluate(model, records, split, out, cache)
-
-
-def report_section(evaluation: str, records: str, findings: str) -> str:
-    from regraft.tasks.images import report
-
-    return report.section(evaluation, records, findings)
+TASK: Task = ImageTask()

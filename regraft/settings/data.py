@@ -1,0 +1,98 @@
+"""Settings for reading data, splitting it and writing it as records."""
+
+import re
+import shlex
+from typing import Literal, Self
+
+import pydantic
+
+from regraft.settings.base import (
+    Number,
+    Options,
+    PathText,
+    Seed,
+    Text,
+    Trait,
+    Whole,
+    setting,
+)
+
+DATA_FORMS = "A folder of classes, an archive, a list (CSV, JSONL, .xlsx), TFRecords or a SQuAD file."
+
+
+class HeldOutOptions(Options):
+    HEADING = "Splits and records"
+
+    validation_data: PathText | None = setting(None, "Validation data, in any form of DATA.", Trait.DATA)
+    test_data: PathText | None = setting(None, "Test data, in any form of DATA.", Trait.DATA)
+
+
+class EncodingOptions(Options):
+    HEADING = "Reading lists"
+
+    encoding: str | None = setting(None, "The file's encoding, like cp932.", Trait.LIST)
+
+
+class ListOptions(EncodingOptions):
+    """Each is needed only where the list leaves it open."""
+
+    label_column: Text | None = setting(None, "The labels' column: a name, or a number from 1.", Trait.LIST)
+    split_column: Text | None = setting(
+        None, 'The column that says train, val or test; or "none".', Trait.LIST
+    )
+    group_column: Text | None = setting(None, 'Rows that agree here share a split; or "none".', Trait.LIST)
+    separator: str | None = setting(
+        None, "One character, or comma, semicolon, tab, bar or space.", Trait.LIST
+    )
+    sheet: Text | None = setting(None, "The sheet of a workbook that is the list.", Trait.LIST)
+    label_names: PathText | None = setting(None, "A file that names numeric labels.", Trait.FILE)
+
+    @pydantic.field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        separator = "tab" if separator == "\\t" else separator
+        if separator is not None and not re.fullmatch(r'[^"\r\n]|comma|semicolon|tab|bar|space', separator):
+            raise ValueError("should be one character, or comma, semicolon, tab, bar or space")
+        return separator
+
+
+class RecordOptions(Options):
+    HEADING = "Splits and records"
+
+    split: str = setting("80/10/10", 'Train/validation/test percentages, or "none".')
+    split_seed: Seed = setting(0, "Salts the split and the order of records.")
+    records_per_shard: Whole | None = setting(None, "Records in every shard but the last.", unset=0, gt=0)
+    shards: Whole | None = setting(
+        None, "Shards per split. Default: one per 100 MB.", unset=0, gt=0, le=10_000
+    )
+    compression: Literal["none", "gzip"] = setting("none", "Compression of the shards.")
+    max_rejected: Number = setting(
+        0.01, "Share of rows that may be rejected. One is always allowed.", Trait.INCIDENTAL, ge=0, le=1
+    )
+    keep_duplicates: bool = setting(False, "Keep identical files, all in one split.")
+    beam: str | None = setting(
+        None,
+        'Runs preprocessing and feature extraction on "dataflow", or by these Beam options.',
+        Trait.INCIDENTAL,
+    )
+
+    @pydantic.field_validator("split")
+    @classmethod
+    def _three_percentages(cls, split: str) -> str:
+        well_formed = re.fullmatch(r"\d+(\.\d+)?(/\d+(\.\d+)?){2}", split)
+        if split != "none" and not (well_formed and abs(sum(map(float, split.split("/"))) - 100) < 1e-6):
+            raise ValueError('should be three percentages that add up to 100, like 80/10/10, or "none"')
+        return split
+
+    @pydantic.field_validator("beam")
+    @classmethod
+    def _beam_options(cls, beam: str | None) -> str | None:
+        if beam and not re.match(r"dataflow$|--", shlex.split(beam.strip() or "''")[0]):
+            raise ValueError('should be "dataflow", or options like "--runner=FlinkRunner"')
+        return beam
+
+    @pydantic.model_validator(mode="after")
+    def _one_way_to_shard(self) -> Self:
+        if self.shards and self.records_per_shard:
+            raise ValueError("--shards and --records-per-shard contradict each other. Give only one.")
+        return self

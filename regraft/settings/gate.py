@@ -1,0 +1,50 @@
+"""Settings of a registry, and of the gate that promotes models in it."""
+
+from typing import Self
+
+import pydantic
+
+from regraft.settings.base import Number, Options, PathText, Trait, flag_of, setting
+
+
+class GateOptions(Options):
+    HEADING = "Retraining"
+
+    min_score: Number = setting(
+        0, "With --registry: a floor for accuracy or F1, in points.", Trait.GATE, ge=0, le=100
+    )
+    max_drop: Number = setting(
+        1, "With --registry: points by which a new model may be worse.", Trait.GATE, ge=0, le=100
+    )
+
+    @pydantic.field_validator("min_score")
+    @classmethod
+    def _in_points(cls, score: float) -> float:
+        if 0 < score <= 1:
+            raise ValueError(f"it is in points from 0 to 100. Write {100 * score:g}")
+        return score
+
+
+class RegistryOptions(GateOptions):
+    registry: PathText | None = setting(
+        None,
+        "Keeps versions and promotes the good ones: a folder, or vertex://MODEL.",
+        Trait.COMMON,
+        Trait.GATE,
+        Trait.INCIDENTAL,
+    )
+    max_shrink: Number = setting(
+        0.2,
+        "With --registry: the share of rows that may go missing.",
+        Trait.GATE,
+        Trait.INCIDENTAL,
+        ge=0,
+        le=1,
+    )
+
+    @pydantic.model_validator(mode="after")
+    def _has_a_registry(self) -> Self:
+        changed = self.model_dump(include=set(self.names_with(Trait.GATE)), exclude_defaults=True)
+        if changed and not self.registry:
+            raise ValueError(f"{flag_of(next(iter(changed)))} needs --registry.")
+        return self

@@ -1,0 +1,35 @@
+"""Settings of the training loop. Those left unset come from the recipe for the model and the device."""
+
+from typing import Literal
+
+from regraft.settings.base import Number, Options, Seed, Trait, Whole, setting
+
+
+class SeedOptions(Options):
+    HEADING = "Training"
+
+    seed: Seed = setting(0, "Seeds initial weights, example order and augmentation.")
+
+
+class LoopOptions(SeedOptions):
+    preset: Literal["default", "fast"] = setting(
+        "default", "fast: smaller input, fewer epochs.", Trait.COMMON
+    )
+    epochs: Whole | None = setting(
+        None, "The most epochs to train for.", Trait.COMMON, unset=0, gt=0, le=100_000
+    )
+    batch_size: Whole | None = setting(None, "Examples per step, over all devices.", unset=0, gt=0, le=65_536)
+    learning_rate: Number | None = setting(None, "Peak learning rate.", unset=0, gt=0)
+    accumulation_steps: Whole = setting(
+        1, "Accumulate gradients over this many parts of each batch, to save memory.", gt=0, le=1024
+    )
+    warmup_proportion: Number = setting(0.1, "Share of the steps spent on warm-up.", ge=0, le=1)
+    weight_decay: Number | None = setting(
+        None, "AdamW's weight decay, which skips biases and norms.", unset=-1, ge=0
+    )
+    patience: Whole | None = setting(
+        None, "Stop early after this many epochs without a gain.", unset=0, gt=0, le=100_000
+    )
+    trainable_blocks: Whole | None = setting(
+        None, "Train only this many blocks, counted from the top.", unset=0, gt=0, le=1000
+    )

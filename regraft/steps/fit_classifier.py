@@ -1,0 +1,14 @@
+"""The fit_classifier step."""
+
+from typing import Any
+
+from regraft.settings import ClassifierOptions
+from regraft.steps._context import Artifact, local_copy, location, read_settings, step
+
+
+@step
+def run(features: Artifact, backbone: Artifact, model: Artifact, saved_model: bool, **settings: Any) -> None:
+    from regraft.tasks.images.features.linear_probe import fit_classifier
+
+    options = read_settings(ClassifierOptions, **settings)
+    fit_classifier(local_copy(features), local_copy(backbone), location(model), options, saved_model)
