@@ -1,12 +1,20 @@
-# Builds and pushes _IMAGE, _IMAGE-gpu and _IMAGE-dataflow. Terraform prints the command.
+# Builds and pushes _IMAGE:VERSION, with its -gpu and -dataflow variants. Terraform prints the command.
+# The version is that in pyproject.toml, unless _IMAGE has a tag of its own.
 steps:
   - name: gcr.io/cloud-builders/docker
-    args: [build, --file, Dockerfiles/Dockerfile, --target, runtime, --tag, "${_IMAGE}", .]
-  - name: gcr.io/cloud-builders/docker
-    args: [build, --file, Dockerfiles/Dockerfile, --target, dataflow, --tag, "${_IMAGE}-dataflow", .]
-  - name: gcr.io/cloud-builders/docker
-    args: [build, --file, Dockerfiles/Dockerfile, --target, runtime, --build-arg, EXTRAS=dataflow gpu, --tag, "${_IMAGE}-gpu", .]
-images: ["${_IMAGE}", "${_IMAGE}-gpu", "${_IMAGE}-dataflow"]
+    env: ["IMAGE=${_IMAGE}"]
+    script: |
+      #!/usr/bin/env bash
+      set -euo pipefail
+      if [[ "${IMAGE##*/}" != *:* ]]; then
+        IMAGE="$IMAGE:$(sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)"
+      fi
+      docker build --file Dockerfiles/Dockerfile --target runtime --tag "$IMAGE" .
+      docker build --file Dockerfiles/Dockerfile --target dataflow --tag "$IMAGE-dataflow" .
+      docker build --file Dockerfiles/Dockerfile --target runtime --build-arg "EXTRAS=dataflow gpu" --tag "$IMAGE-gpu" .
+      for variant in "" -dataflow -gpu; do
+        docker push "$IMAGE$variant"
+      done
 timeout: 3600s
 options:
   logging: CLOUD_LOGGING_ONLY

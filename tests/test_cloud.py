@@ -1,6 +1,7 @@
 """The real Vertex AI and Kubeflow clients against loopback, judged by the requests that arrive."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
 from pathlib import Path
@@ -24,6 +25,7 @@ from regraft.settings.file import read_settings_file
 from regraft.steps._context import place
 
 EXAMPLES = Path(__file__).parent.parent / "deploy/examples"
+VERSION = importlib.metadata.version("regraft")
 JOBS = "/v1/projects/my-project/locations/us-central1/pipelineJobs"
 ACCOUNT = "regraft-runs@my-project.iam.gserviceaccount.com"
 
@@ -63,7 +65,7 @@ def test_one_request_starts_a_run_in_which_only_the_networks_steps_hold_a_gpu(se
     assert all(
         ("REGRAFT_GPUS" in {v.name for v in c.env}) == (name in gpus) for name, c in containers.items()
     )
-    assert {container.image for container in containers.values()} == {"my-registry/regraft:1-gpu"}
+    assert {container.image for container in containers.values()} == {f"my-registry/regraft:{VERSION}-gpu"}
     assert (
         containers["preprocess"].resources.cpu_limit,
         containers["preprocess"].resources.memory_limit,
@@ -102,7 +104,7 @@ def test_account_network_key_and_labels_reach_the_pipeline_the_custom_job_and_da
         "accelerator_type": "NVIDIA_L4",
         "accelerator_count": 2,
     }
-    assert chief["container_spec"]["image_uri"] == "my-registry/regraft:1-gpu"
+    assert chief["container_spec"]["image_uri"] == f"my-registry/regraft:{VERSION}-gpu"
     assert {"name": "REGRAFT_GPUS", "value": "2"} in chief["container_spec"]["env"]
     assert set(pipeline.root.dag.tasks["fine-tune"].inputs.artifacts) == {"records", "start"}
     assert (
@@ -118,7 +120,10 @@ def test_account_network_key_and_labels_reach_the_pipeline_the_custom_job_and_da
         key,
         ["team=vision"],
     ]
-    assert (worker.sdk_container_image, worker.max_num_workers) == ("my-registry/regraft:1-dataflow", 50)
+    assert (worker.sdk_container_image, worker.max_num_workers) == (
+        f"my-registry/regraft:{VERSION}-dataflow",
+        50,
+    )
     assert (options.get_all_options()["runner"], worker.subnetwork) == (
         "DataflowRunner",
         "regions/us-central1/subnetworks/private",
@@ -294,7 +299,7 @@ def test_kubeflow_gets_the_same_steps_with_kubernetes_name_for_a_gpu(settings, m
     pipeline, containers = parsed(run["pipeline_spec"])
     assert (containers["fine-tune"].resources.accelerator.type, containers["fine-tune"].image) == (
         "nvidia.com/gpu",
-        "my-registry/regraft:1-gpu",
+        f"my-registry/regraft:{VERSION}-gpu",
     )
     assert not pipeline.root.dag.tasks["check-inputs"].caching_options.enable_cache
     assert run["pipeline_spec"]["root"]["dag"] == submitted(settings)[1]["pipelineSpec"]["root"]["dag"]

@@ -37,6 +37,11 @@ resource "google_artifact_registry_repository" "images" {
   format        = "DOCKER"
   location      = var.region
   depends_on    = [google_project_service.api]
+
+  # No build can replace the image of a standing schedule.
+  docker_config {
+    immutable_tags = true
+  }
 }
 
 resource "google_monitoring_notification_channel" "email" {

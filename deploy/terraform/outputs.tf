@@ -1,5 +1,7 @@
 locals {
-  image = "${google_artifact_registry_repository.images.registry_uri}/regraft"
+  # Tagged by version, so that a schedule keeps the image that it was applied with.
+  version = regex("(?m)^version = \"([^\"]+)\"", file("${path.module}/../../pyproject.toml"))[0]
+  image   = "${google_artifact_registry_repository.images.registry_uri}/regraft:${local.version}"
 }
 
 output "build_command" {
@@ -8,7 +10,7 @@ output "build_command" {
     "gcloud builds submit --project ${var.project} --region ${var.region} --config deploy/cloudbuild.yaml",
     "--service-account ${google_service_account.account["builds"].name}",
     "--gcs-source-staging-dir ${google_storage_bucket.bucket["builds"].url}/source",
-    "--substitutions _IMAGE=${local.image}:1",
+    "--substitutions _IMAGE=${local.image}",
   ])
 }
 
@@ -20,9 +22,9 @@ output "settings" {
       region          = var.region
       bucket          = google_storage_bucket.bucket["runs"].url
       service_account = google_service_account.account["runs"].email
-      image           = "${local.image}:1"
-      gpu_image       = "${local.image}:1-gpu"
-      dataflow_image  = "${local.image}:1-dataflow"
+      image           = local.image
+      gpu_image       = "${local.image}-gpu"
+      dataflow_image  = "${local.image}-dataflow"
       notify          = var.alert_email
     }
   })
