@@ -29,7 +29,8 @@ class Graph(contextlib.ExitStack):
 
     `graph.fine_tune(records=...)` adds that component. Each input that the call leaves out is wired to the
     pipeline's input of the same name, or to check_inputs' output of that name (`data` to its listing).
-    So a graph names only the artifacts that flow between steps.
+    So a graph names only the artifacts that flow between steps. Take each by name, from `outputs`: on
+    Vertex AI a step may be a custom job, which has one output more.
     """
 
     def __init__(self, steps: Steps, task: str, mode: Mode, gated: bool, inputs: dict[str, Any]) -> None:
@@ -60,7 +61,7 @@ class Graph(contextlib.ExitStack):
         if self._gated:
             changed = self.check_changes(records=records).set_caching_options(False)
             # On a step's only output: the local runner takes a named one for false.
-            self.enter_context(dsl.If(changed.output == True, "changed"))  # noqa: E712
+            self.enter_context(dsl.If(changed.outputs["Output"] == True, "changed"))  # noqa: E712
 
     def finish(self, model: Any, records: Any, **findings: Any) -> Outputs | None:
         """Adds evaluate, promote if there is a registry, and report."""
@@ -68,9 +69,10 @@ class Graph(contextlib.ExitStack):
         scored = self.evaluate(model=model, records=records, split="test").outputs
         evaluated = {"model": model, "records": records, "evaluation": scored["evaluation"]}
         if self._gated:
-            verdict = self.promote(**evaluated, image=self._steps.image()).set_caching_options(False).output
+            promoted = self.promote(**evaluated, image=self._steps.image()).set_caching_options(False)
+            verdict = promoted.outputs["verdict"]
             # conclude copies the results.
             self.report(**evaluated, **findings, verdict=verdict, results="").set_caching_options(False)
             return None
-        report = self.report(**evaluated, **findings).set_caching_options(False).output
+        report = self.report(**evaluated, **findings).set_caching_options(False).outputs["report"]
         return Outputs(**evaluated, metrics=scored["metrics"], confusion=scored["confusion"], report=report)

@@ -9,23 +9,24 @@ from regraft.settings.model import Mode
 
 
 def graph(steps: Graph) -> Outputs | None:
-    records = steps.preprocess(for_training=True).output
+    records = steps.preprocess(for_training=True).outputs["records"]
     steps.continue_if_changed(records)
     counted = steps.count_records(records=records)
     if steps.mode == "scratch":
-        model = steps.fine_tune(records=records, scratch_model=steps.checked["checkpoint"]).after(counted)
-        return steps.finish(model.output, records)
+        trained = steps.fine_tune(records=records, scratch_model=steps.checked["checkpoint"]).after(counted)
+        return steps.finish(trained.outputs["model"], records)
 
     tuning = steps.mode == "fine-tune"
-    backbone = steps.strip_head().output
-    features = steps.extract_features(records=records, backbone=backbone, for_fine_tuning=tuning).after(
+    backbone = steps.strip_head().outputs["backbone"]
+    extracted = steps.extract_features(records=records, backbone=backbone, for_fine_tuning=tuning).after(
         counted
     )
-    findings = steps.audit_data(features=features.output).output
-    model = steps.fit_classifier(features=features.output, backbone=backbone, saved_model=not tuning)
+    features = extracted.outputs["features"]
+    findings = steps.audit_data(features=features).outputs["findings"]
+    trained = steps.fit_classifier(features=features, backbone=backbone, saved_model=not tuning)
     if tuning:
-        model = steps.fine_tune(records=records, start=model.output).after(counted)
-    return steps.finish(model.output, records, findings=findings)
+        trained = steps.fine_tune(records=records, start=trained.outputs["model"]).after(counted)
+    return steps.finish(trained.outputs["model"], records, findings=findings)
 
 
 def image_classification(mode: Mode = "fine-tune", gated: bool = False, placed: Steps | None = None) -> Any:

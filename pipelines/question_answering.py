@@ -8,11 +8,11 @@ from regraft.pipelines._signature import build_pipeline
 
 
 def graph(steps: Graph) -> Outputs | None:
-    backbone = steps.strip_head().output
-    records = steps.preprocess(backbone=backbone, for_training=True).output
+    backbone = steps.strip_head().outputs["backbone"]
+    records = steps.preprocess(backbone=backbone, for_training=True).outputs["records"]
     steps.continue_if_changed(records)
     counted = steps.count_records(records=records)
-    model = steps.fine_tune(records=records, start=backbone).after(counted).output
+    model = steps.fine_tune(records=records, start=backbone).after(counted).outputs["model"]
     return steps.finish(model, records)
 
 

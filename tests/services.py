@@ -3,12 +3,9 @@
 import http.server
 import json
 
-import kfp
 from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2
 from servers import Site
-
-import regraft
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -41,48 +38,3 @@ def parsed(spec):
         spec["deploymentSpec"], pipeline_spec_pb2.PipelineDeploymentConfig()
     ).executors
     return pipeline, {name.removeprefix("exec-"): executor.container for name, executor in executors.items()}
-
-
-def execute(job):
-    """Calls each step of a submitted job as Vertex AI would, with artifacts under gs:// and no /gcs mount.
-
-    Returns the size of each step's JSON of outputs.
-    """
-    spec, runtime = job["pipelineSpec"], job["runtimeConfig"]
-    waiting, made, sizes = dict(spec["root"]["dag"]["tasks"]), {}, {}
-    while waiting:
-        name = next(
-            name for name, task in waiting.items() if made.keys() >= set(task.get("dependentTasks", []))
-        )
-        task = waiting.pop(name)
-        declared = spec["components"][task["componentRef"]["name"]]
-        arguments = {}
-        for key, source in task["inputs"].get("parameters", {}).items():
-            if output := source.get("taskOutputParameter"):
-                value = made[output["producerTask"]][output["outputParameterKey"]]
-            elif parameter := source.get("componentInputParameter"):
-                default = spec["root"]["inputDefinitions"]["parameters"][parameter].get("defaultValue")
-                value = runtime["parameterValues"].get(parameter, default)
-            else:
-                value = source["runtimeValue"]["constant"]
-            whole = declared["inputDefinitions"]["parameters"][key]["parameterType"] == "NUMBER_INTEGER"
-            arguments[key] = int(value) if whole else value
-        for key, source in task["inputs"].get("artifacts", {}).items():
-            arguments[key] = made[source["taskOutputArtifact"]["producerTask"]][
-                source["taskOutputArtifact"]["outputArtifactKey"]
-            ]
-        outputs = declared.get("outputDefinitions", {})
-        artifacts = {
-            key: getattr(kfp.dsl, kind["artifactType"]["schemaTitle"].removeprefix("system."))(
-                uri=f"{runtime['gcsOutputDirectory']}/{name}/{key}"
-            )
-            for key, kind in outputs.get("artifacts", {}).items()
-        }
-        function = getattr(regraft.components, name.replace("-", "_")).python_func
-        returned = function(**arguments, **artifacts)
-        fields = getattr(function.__annotations__["return"], "_fields", None)
-        made[name] = artifacts | (dict(zip(fields, returned, strict=True)) if fields else {})
-        sizes[name] = len(
-            json.dumps([returned, [vars(artifact) for artifact in artifacts.values()]], default=str)
-        )
-    return sizes

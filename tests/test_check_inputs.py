@@ -1,4 +1,3 @@
-import dataclasses
 import http.server
 import os
 import shutil
@@ -11,18 +10,15 @@ from tiny_models import write_checkpoint
 from regraft import RegraftError
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
-from regraft.settings import TrainingOptions
+from regraft.settings import InputOptions
 from regraft.steps.check_inputs import check_inputs
-from regraft.tasks import task_named
 
 
 @pytest.fixture
 def check(tmp_path):
     def run(data, model, mode="fine-tune", **options):
         work = str(tmp_path / "work")
-        return check_inputs(
-            task_named("images"), str(data), str(model), work, TrainingOptions(**options), mode
-        )
+        return check_inputs("images", str(data), str(model), work, InputOptions(mode=mode, **options))
 
     return run
 
@@ -37,7 +33,7 @@ def test_the_listing_changes_with_one_byte_even_if_size_and_time_are_kept(
 ):
     data = shutil.copytree(photos, tmp_path / "data")
     before = check(data, checkpoint)
-    assert dataclasses.replace(check(f"{data}//", checkpoint), began=before.began) == before
+    assert check(f"{data}//", checkpoint)._replace(began=before.began) == before
     file = data / "red/000.png"
     stat = file.stat()
     file.write_bytes(file.read_bytes()[:-1] + b"!")

@@ -1,6 +1,5 @@
 """The real Vertex AI and Kubeflow clients against loopback, judged by the requests that arrive."""
 
-import contextlib
 import importlib.metadata
 import json
 import os
@@ -10,7 +9,8 @@ import pytest
 from apache_beam.options.pipeline_options import GoogleCloudOptions, WorkerOptions
 from kfp import dsl
 from pictures import speckled, write_classes, write_files
-from services import execute, parsed, service
+from services import parsed, service
+from spec_runner import execute
 from tiny_bert import colour_rows, write_google, write_rows
 from tiny_models import write_checkpoint
 
@@ -22,11 +22,12 @@ from regraft.evaluation.classification import score
 from regraft.evaluation.metrics import Confusion, Evaluation
 from regraft.runners import remote, staging
 from regraft.settings.file import read_settings_file
-from regraft.steps._context import place
+from regraft.steps._context import location
 
 EXAMPLES = Path(__file__).parent.parent / "deploy/examples"
 VERSION = importlib.metadata.version("regraft")
 JOBS = "/v1/projects/my-project/locations/us-central1/pipelineJobs"
+MAX_OUTPUT_BYTES = 131_072  # Vertex AI's limit for a step
 ACCOUNT = "regraft-runs@my-project.iam.gserviceaccount.com"
 
 
@@ -53,7 +54,8 @@ def test_one_request_starts_a_run_in_which_only_the_networks_steps_hold_a_gpu(se
     assert result.log.startswith(
         "https://console.cloud.google.com/vertex-ai/locations/us-central1/pipelines/runs/regraft-my-run-"
     )
-    assert (job["serviceAccount"], job["runtimeConfig"]["parameterValues"]["epochs"]) == (ACCOUNT, 3)
+    assert job["serviceAccount"] == ACCOUNT
+    assert job["runtimeConfig"]["parameterValues"]["epochs"] == 3
     assert job["runtimeConfig"]["gcsOutputDirectory"] == result.model.replace("/model", "/steps")
     pipeline, containers = parsed(job["pipelineSpec"])
     gpus = {
@@ -130,6 +132,12 @@ def test_account_network_key_and_labels_reach_the_pipeline_the_custom_job_and_da
     )
 
 
+def test_any_step_can_be_a_custom_job(settings, bucket):
+    steps = {name: {"spot": True} for name in regraft.components.__all__}
+    plan = remote.plan(settings(cloud={"steps": steps}, registry=f"{bucket}/models"))
+    assert plan.pipeline.yaml.count(b"worker_pool_specs:") >= len(steps)
+
+
 def test_the_dataflow_worker_has_the_launchers_beam():
     root = EXAMPLES.parent.parent
     (version,) = (
@@ -188,41 +196,52 @@ def test_a_dry_run_needs_no_credentials_and_no_bucket(cli, photos, tmp_path):
 
 
 def waited_for(make, **changes):
-    """A whole run, whose steps the stand-in carries out when it is first asked after."""
-    jobs, sizes = [], {}
+    """A whole run, whose submitted YAML the stand-in runs when it is first polled."""
+    jobs = []
 
     def answer(method, path, body):
         if method == "POST":
             jobs.append(body)
             return 200, {"name": f"{path.removeprefix('/v1/')}/x"}
-        _, containers = parsed(jobs[0]["pipelineSpec"])
-        with pytest.MonkeyPatch.context() as patch:
-            for variable in containers["report"].env:
-                patch.setenv(variable.name, variable.value)
-            try:
-                sizes.update(execute(jobs[0]))
-            except RegraftError:
-                return 200, {"state": "PIPELINE_STATE_FAILED", "error": {"message": "A task exited with 1."}}
-        tasks = [{"taskName": name, "parentTaskId": 1, "state": "SUCCEEDED"} for name in sizes]
+        job, runtime = jobs[0], jobs[0]["runtimeConfig"]
+        try:
+            run = execute(job["pipelineSpec"], runtime["gcsOutputDirectory"], runtime["parameterValues"])
+        except RegraftError:
+            return 200, {"state": "PIPELINE_STATE_FAILED", "error": {"message": "A task exited with 1."}}
+        assert max(step.size for step in run.steps.values()) < MAX_OUTPUT_BYTES
+        tasks = [{"taskName": name, "parentTaskId": 1, "state": "SUCCEEDED"} for name in run.steps]
         return 200, {"state": "PIPELINE_STATE_SUCCEEDED", "jobDetail": {"taskDetails": tasks}}
 
     with service(answer) as vertex:
         return regraft.run(make(cloud={"endpoint": vertex.url, "accelerator": "none"}, **changes))
 
 
-def test_local_images_and_a_checkpoint_are_staged_run_from_the_bucket_and_fetched(
-    settings, photos, tmp_path, capfd
+def test_local_images_and_a_checkpoint_are_staged_run_through_the_gate_and_fetched(
+    settings, photos, bucket, tmp_path, capfd
 ):
     listed = tmp_path / "list.csv"
     listed.write_text(
         "kind;where\n" + "".join(f"{p.parent.name};{p}\n" for p in photos.glob("*/*")) + "red;gone.png\n"
     )
     model = write_checkpoint(tmp_path / "model", "dinov2")
-    result = waited_for(settings, data=listed, label_column="kind", model=model, split="60/20/20", epochs=1)
-    assert (result.metrics["accuracy"], result.model) == (1.0, tmp_path / "My run/model")
+    result = waited_for(
+        settings,
+        data=listed,
+        label_column="kind",
+        model=model,
+        split="60/20/20",
+        mode="features",
+        registry=f"{bucket}/models",
+    )
+    assert result.metrics["accuracy"] == 1.0
+    assert result.model == tmp_path / "My run/model"
+    assert result.verdict["outcome"] == "promoted"
+    assert (
+        registry.existing(f"{bucket}/models").history().current.image == f"my-registry/regraft:{VERSION}-gpu"
+    )
     assert "91 rows = 90 written + 0 duplicates + 1 rejected" in result.report.read_text()
     assert regraft.load(result.model).predict(photos / "red/000.png")[0].label == "red"
-    assert "fine_tune succeeded" in capfd.readouterr().err
+    assert "promote succeeded" in capfd.readouterr().err
 
 
 def test_questions_run_from_the_bucket_too(settings, bucket, tmp_path):
@@ -246,9 +265,9 @@ def test_a_failed_step_gives_its_own_cause(settings):
 
 def test_a_deleted_work_folder_is_not_served_from_vertexs_cache(bucket, photos):
     def code():
-        check = regraft.components.check_inputs.python_func
-        returned = check(str(photos), f"{bucket}/work", "resnet18", "scratch")
-        return check.__annotations__["return"](*returned).code
+        return regraft.components.check_inputs.python_func(
+            str(photos), f"{bucket}/work", "resnet18", "scratch"
+        ).code
 
     before = code()
     assert code() == before
@@ -310,9 +329,9 @@ def test_kubeflow_gets_the_same_steps_with_kubernetes_name_for_a_gpu(settings, m
 
 
 def test_under_kubeflows_launcher_artifacts_stay_local(monkeypatch):
-    assert place(dsl.Model(uri="gs://b/m")) == "gs://b/m"
+    assert location(dsl.Model(uri="gs://b/m")) == "gs://b/m"
     monkeypatch.setenv("KFP_POD_NAME", "pod")
-    assert place(dsl.Model(uri="gs://b/m")) == "/gcs/b/m"
+    assert location(dsl.Model(uri="gs://b/m")) == "/gcs/b/m"
 
 
 def test_a_step_that_was_given_a_gpu_fails_without_one(monkeypatch):
@@ -329,25 +348,13 @@ def test_evaluates_metadata_stays_under_vertexs_limit(classes):
     logged = dsl.ClassificationMetrics()
     if matrix := result.small_confusion():
         logged.log_confusion_matrix(matrix.labels, matrix.counts)
-    assert len(json.dumps([result.headline(), logged.metadata])) < 131_072 / 2
+    assert len(json.dumps([result.headline(), logged.metadata])) < MAX_OUTPUT_BYTES / 2
 
 
-def test_a_stopped_run_in_a_cloud_brings_home_its_verdict(settings, bucket, monkeypatch, tmp_path):
-    def answer(method, path, body):
-        if method == "GET":
-            return 200, {"state": "PIPELINE_STATE_FAILED"}
-        given = body["runtimeConfig"]["parameterValues"]
-        (failure,) = (v.value for v in parsed(body["pipelineSpec"])[1]["conclude"].env)
-        storage.write_bytes(failure, b"The disk is full.")
-        monkeypatch.setenv("REGRAFT_FAILURE", failure)
-        with contextlib.suppress(RegraftError):
-            regraft.components.conclude.python_func(given["registry"], "a run", given["results"])
-        return 200, {"name": f"{path}/x".removeprefix("/v1/")}
-
-    with service(answer) as vertex, pytest.raises(RegraftError, match="The disk is full"):
-        regraft.run(
-            settings("vertex-large", {"endpoint": vertex.url}, registry=f"{bucket}/models"), quiet=True
-        )
+def test_a_stopped_run_in_a_cloud_brings_home_its_verdict(settings, bucket, tmp_path):
+    with pytest.raises(RegraftError, match=r"(?s)photos was not found.*The logs are at https://console"):
+        waited_for(settings, mode="scratch", registry=f"{bucket}/models")
     verdict = json.loads((tmp_path / "My run/verdict.json").read_text())
-    assert (verdict["outcome"], verdict["reasons"][0]) == ("stopped", "The disk is full.")
+    assert verdict["outcome"] == "stopped"
+    assert "photos was not found" in verdict["reasons"][0]
     assert registry.existing(f"{bucket}/models").history().entries[0].reasons == verdict["reasons"]

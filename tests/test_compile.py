@@ -1,5 +1,3 @@
-import inspect
-
 import pytest
 import yaml
 from kfp import components
@@ -30,12 +28,26 @@ def test_each_mode_has_its_steps_and_caches_only_what_follows_the_content(tmp_pa
     assert "pip install" not in str(spec["deploymentSpec"])
 
 
-def test_the_command_writes_yaml_that_kfp_loads_with_the_files_settings(cli, tmp_path):
+def test_the_command_writes_yaml_that_kfp_loads_with_the_files_settings_and_the_flags(cli, tmp_path):
     (tmp_path / "s.yaml").write_text("data: /photos\nlearning_rate: 1\nepochs: 20.0\n")
-    assert cli("compile", "--out", tmp_path / "p.yml", "--config", tmp_path / "s.yaml").returncode == 0
+    assert (
+        cli(
+            "compile",
+            "--out",
+            tmp_path / "p.yml",
+            "--config",
+            tmp_path / "s.yaml",
+            "--epochs",
+            7,
+            "--image_size=64",
+        ).returncode
+        == 0
+    )
     loaded = components.load_component_from_file(str(tmp_path / "p.yml"))
     inputs = loaded.pipeline_spec.root.input_definitions.parameters
-    assert [inputs[name].default_value.number_value for name in ("learning_rate", "epochs")] == [1, 20]
+    assert [
+        inputs[name].default_value.number_value for name in ("learning_rate", "epochs", "image_size")
+    ] == [1, 7, 64]
     assert inputs["data"].default_value.string_value == "/photos"
 
 
@@ -66,17 +78,17 @@ def test_questions_go_through_the_same_components_and_refuse_image_settings(tmp_
         name: p.get("defaultValue") for name, p in spec["root"]["inputDefinitions"]["parameters"].items()
     }
     assert defaults["model"] == "google-bert/bert-base-uncased"
-    assert (defaults["do_lower_case"], defaults["null_score_diff_threshold"]) == ("False", "0.0")
+    assert defaults["do_lower_case"] == "False"
+    assert defaults["null_score_diff_threshold"] == "0.0"
     with pytest.raises(regraft.RegraftError, match="no use for --image-size, --mode"):
         compiled(tmp_path, task="qa", image_size=64, mode="features")
 
 
-@pytest.mark.parametrize("name", ["preprocess", "fine_tune"])
-def test_a_components_defaults_are_those_of_the_settings(name):
-    parameters = inspect.signature(getattr(regraft.components, name).python_func).parameters
-    shared = parameters.keys() & regraft.Settings.model_fields.keys() - {"data", "model", "task"}
-    assert len(shared) > 5
-    assert (
-        regraft.Settings.from_parameters(**{key: parameters[key].default for key in shared})
-        == regraft.Settings()
-    )
+def test_a_registry_compares_only_the_settings_that_can_change_the_model(tmp_path):
+    spec = compiled(tmp_path, task="qa", registry="models")
+    graphs = [part["dag"]["tasks"] for part in spec["components"].values() if "dag" in part]
+    (task,) = (graph["check-changes"] for graph in graphs if "check-changes" in graph)
+    lines = task["inputs"]["parameters"]["settings"]["runtimeValue"]["constant"].splitlines()
+    names = {line.partition("=")[0] for line in lines}
+    assert {"mode", "epochs", "split", "doc_stride", "min_score"} <= names
+    assert not names & {"data", "model", "vocab_file", "registry", "max_rejected", "max_shrink", "beam"}

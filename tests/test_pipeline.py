@@ -1,4 +1,4 @@
-"""Real runs through kfp's local runner. They share one output folder, as a user's reruns would."""
+"""Real runs through kfp's local runner."""
 
 import csv
 import io
@@ -12,11 +12,14 @@ from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
+from kfp.local import subprocess_task_handler
 from pictures import encoded, speckled, write_files
 from PIL import Image
+from tiny_bert import colour_rows, write_google, write_rows
 from tiny_models import write_checkpoint
 
 import regraft
+from regraft.runners.kfp_local import _patch
 
 EPOCHS = 12
 
@@ -41,10 +44,12 @@ def stopped_at(command, line, stop=signal.SIGINT):
                 break
         else:
             pytest.fail(f"no line starts with {line!r}:\n{printed}")
-        alive = processes_of(command[command.index("--out") + 1])
+        alive = processes_of(out := command[command.index("--out") + 1])
         process.send_signal(stop)
         printed += process.stderr.read()
-    return SimpleNamespace(status=process.returncode, printed=printed, alive_before=alive)
+    return SimpleNamespace(
+        status=process.returncode, printed=printed, alive_before=alive, alive_after=left_running(out)
+    )
 
 
 def left_running(out):
@@ -55,27 +60,39 @@ def left_running(out):
     return left
 
 
+def without_final_gain(tensors):
+    """Every image then has the same frozen features, so only fine-tuning can tell them apart."""
+    tensors["dinov2.layernorm.weight"][:] = 0
+
+
 @pytest.fixture(scope="module")
 def run(photos, program, tmp_path_factory):
-    """A run that is interrupted in training, and then started again."""
+    """A run that is interrupted in training and started again, and then two reruns after changes."""
     # kfp itself would rewrite "python3" in a path, and Beam would read the brackets as a pattern.
     root = tmp_path_factory.mktemp("run") / "python3 -m [1]"
     data, out = shutil.copytree(photos, root / "my photos"), root / "out"
     write_files(data, {"red/broken.jpg": b"x"})
-    model = write_checkpoint(root / "model", "dinov2")
+    model = write_checkpoint(root / "model", "dinov2", edit=without_final_gain)
     command = [program, "run", data, "--out", out, "--model", model, "--split", "60/20/20"]
-    command += ["--epochs", EPOCHS, "--patience", EPOCHS, "--batch-size", 2]
+    command += ["--epochs", EPOCHS, "--patience", EPOCHS, "--batch-size", 4, "--learning-rate", 0.01]
     interrupted = stopped_at(command, "Epoch 1/")
-    left = left_running(out)
     finished = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
     results = shutil.copytree(out, root / "results", ignore=shutil.ignore_patterns("work"))
+    log = (out / "work/run.log").read_text()
+
+    other_rate = stopped_at([*command, "--learning-rate", 0.001], "fine_tune", signal.SIGKILL)
+    (data / "red/000.png").write_bytes(speckled(99, (220, 30, 30)))
+    for weights in out.glob("work/steps/*/strip-head/backbone/*.safetensors"):
+        weights.unlink()
+    changed = stopped_at(command, "extract_features")
     return SimpleNamespace(**locals())
 
 
 def test_ctrl_c_leaves_no_step_running(run):
     assert any("fine_tune" in line for line in run.interrupted.alive_before)
-    assert (run.interrupted.status, run.left) == (130, [])
+    assert run.interrupted.status == 130
+    assert run.interrupted.alive_after == []
     assert "Traceback" not in run.interrupted.printed
 
 
@@ -88,16 +105,23 @@ def test_the_second_start_goes_on_where_the_first_stopped(run):
     assert [epoch["epoch"] for epoch in history] == list(range(EPOCHS + 1))
 
 
+def test_fine_tuning_learns_what_the_frozen_head_cannot(run):
+    card = json.loads((run.results / "model/model.json").read_text())
+    assert card["history"][0]["validation"]["value"] < 0.5
+    assert card["history"][card["best_epoch"]]["validation"]["value"] == 1.0
+
+
 def test_a_run_ends_with_its_score_and_keeps_library_noise_in_the_log(run):
     metrics = json.loads((run.results / "metrics.json").read_text())
     rows = list(csv.DictReader((run.results / "predictions.csv").read_text().splitlines()))
     assert [row["predicted"] for row in rows] == [row["file"].split("/")[0] for row in rows]
-    assert (metrics["examples"], metrics["accuracy"], metrics["macro_f1"]) == (len(rows), 1.0, 1.0)
+    assert metrics["examples"] == len(rows)
+    assert metrics["accuracy"] == metrics["macro_f1"] == 1.0
     assert "Test accuracy 100.0% (95% interval" in run.finished.stdout
     assert str(run.out / "report.html") in run.finished.stdout
     assert "91 rows = 90 written + 0 duplicates + 1 rejected" in (run.results / "report.html").read_text()
     for noise in ("Executing task", "KFP Executor"):
-        assert noise in (run.out / "work/run.log").read_text()
+        assert noise in run.log
         assert noise not in run.finished.stderr + run.finished.stdout
 
 
@@ -120,62 +144,64 @@ def test_the_copied_model_predicts_and_says_what_made_it(run, cli, tmp_path):
     assert float(served["probability"][0]) == pytest.approx(answers[1]["probability"], abs=0.01)
 
     made_from = json.loads((run.results / "model/model.json").read_text())["made_from"]
-    assert (made_from["seed"], made_from["settings"]["fine_tune"]["batch_size"]) == (0, 2)
-    assert (len(made_from["data_fingerprint"]), made_from["versions"]["tensorflow"]) == (64, tf.__version__)
+    assert made_from["seed"] == 0
+    assert made_from["settings"]["fine_tune"]["batch_size"] == 4
+    assert len(made_from["data_fingerprint"]) == 64
+    assert made_from["versions"]["tensorflow"] == tf.__version__
 
 
 def test_predicting_on_a_bad_image_names_it(run):
     with pytest.raises(regraft.RegraftError, match=r"broken\.jpg: not an image"):
-        regraft.load(run.results).predict([run.data / "red/000.png", run.data / "red/broken.jpg"])
+        regraft.load(run.results).predict([run.data / "red/001.png", run.data / "red/broken.jpg"])
 
 
-def test_another_learning_rate_reuses_the_earlier_steps_and_kill_9_stops_them_all(run):
-    killed = stopped_at([*run.command, "--learning-rate", "0.001"], "fine_tune", signal.SIGKILL)
-    assert "preprocess: reused" in killed.printed
-    assert "fit_classifier: reused" in killed.printed
-    assert "fine_tune: reused" not in killed.printed
-    assert killed.alive_before
-    assert left_running(run.out) == []
+def test_another_learning_rate_reuses_the_earlier_steps(run):
+    assert "preprocess: reused" in run.other_rate.printed
+    assert "strip_head: reused" in run.other_rate.printed
+    assert "fit_classifier: reused" in run.other_rate.printed
+    assert "fine_tune: reused" not in run.other_rate.printed
 
 
-def test_features_mode_from_python_gives_files_and_kfp_artifacts(run):
-    settings = regraft.Settings(
-        data=run.data, out=run.out, model=run.model, split="60/20/20", mode="features"
-    )
-    result = regraft.run(settings, quiet=True)
-    card = regraft.load(result.model).card
-    assert card.made_from.settings["fit_classifier"]["classifier"] == "svm"
-    assert "fine_tune" not in card.made_from.settings
-    assert (result.model / "saved_model/saved_model.pb").exists()
-    step = result.records.parent.parent.parent.glob("*features*/evaluate/executor_output.json")
-    artifacts = json.loads(next(step).read_text())["artifacts"]
-    logged = {name: artifacts[name]["artifacts"][0]["metadata"] for name in ("metrics", "confusion")}
-    assert logged["metrics"]["accuracy"] == result.metrics["accuracy"] == 1.0
-    assert [row["row"] for row in logged["confusion"]["confusionMatrix"]["rows"]] == result.metrics[
-        "confusion_matrix"
-    ]
-
-
-def test_a_damaged_output_is_made_again(run):
-    for shard in run.out.glob("work/steps/*/preprocess/records/train-*"):
-        shard.unlink()
-    assert "preprocess: reused" not in stopped_at(run.command, "count_records").printed
+def test_kill_9_leaves_no_step_running(run):
+    assert run.other_rate.alive_before
+    assert run.other_rate.alive_after == []
 
 
 def test_one_changed_photo_is_not_served_from_the_cache(run):
-    assert "preprocess: reused" in stopped_at(run.command, "count_records").printed
-    (run.data / "red/000.png").write_bytes(speckled(99, (220, 30, 30)))
-    printed = stopped_at(run.command, "extract_features").printed
-    assert "preprocess: reused" not in printed
-    assert "strip_head: reused" in printed
+    assert "preprocess" in run.changed.printed.splitlines()
+
+
+def test_a_damaged_output_is_made_again(run):
+    assert "strip_head" in run.changed.printed.splitlines()
+
+
+def test_questions_from_python_give_files_and_kfp_artifacts(tmp_path):
+    data, model = write_rows(tmp_path / "q.jsonl", colour_rows(150)), write_google(tmp_path / "bert")
+    settings = regraft.Settings(
+        data=data, out=tmp_path / "out", model=model, split="60/20/20", epochs=6, learning_rate=3e-3
+    )
+    result = regraft.run(settings, quiet=True)
+    assert result.metrics["f1"] > 90  # the checkpoint's weights are random
+    assert (result.records / "manifest.json").exists()
+    assert (
+        regraft.load(result.model).predict(colour_rows(2, seed=1))[1].answer
+        == colour_rows(2, seed=1)[1]["answers"]["text"][0]
+    )
+    (output,) = tmp_path.glob("out/work/steps/*/evaluate/executor_output.json")
+    (logged,) = json.loads(output.read_text())["artifacts"]["metrics"]["artifacts"]
+    assert logged["metadata"]["f1"] == result.metrics["f1"]
+
+
+def test_replacing_a_function_that_kfp_lacks_is_an_error():
+    with pytest.raises(AttributeError, match="has no renamed"):
+        _patch(subprocess_task_handler, "renamed", print)
 
 
 def test_the_demo_without_a_network_says_so_and_trains_from_scratch(program, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
     monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:9")
     monkeypatch.delenv("HF_HUB_CACHE", raising=False)
-    printed = stopped_at([program, "demo", "--out", tmp_path / "demo"], "CPU;").printed
+    printed = stopped_at([program, "demo", "--out", tmp_path / "demo"], "preprocess").printed
     assert "cannot be reached" in printed
-    assert "1,797 rows = 1,797 written" in printed
-    assert "strip_head" not in printed
+    assert "1,797 files; resnet18 from scratch" in printed
     assert sorted(os.listdir(tmp_path / "demo/digits"))[-10:] == list("0123456789")

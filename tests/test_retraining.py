@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from pictures import COLOURS, speckled, write_classes, write_files
+from spec_runner import compiled, execute
 from tiny_bert import colour_rows, write_google, write_rows
 from tiny_models import write_checkpoint
 
@@ -33,21 +34,34 @@ def weeks(cli, tmp_path_factory):
     data, out, models = root / "photos", root / "out", root / "models"
     write_classes(data, {"red": 40, "green": 40})
 
+    def outcome(done):
+        assert (out / "verdict.json").exists(), done.stderr
+        verdict, card = (
+            json.loads((out / name).read_text()) for name in ("verdict.json", "model/model.json")
+        )
+        return SimpleNamespace(done=done, verdict=verdict, card=card, page=(out / "report.html").read_text())
+
     def run(model):
         flags = ("--mode", "features", "--split", "60/20/20", "--model", model, "--registry", models)
-        done = cli("run", data, "--out", out, *flags)
-        assert (out / "verdict.json").exists(), done.stderr
-        files = {
-            name: (out / name).read_text() for name in ("verdict.json", "report.html", "model/model.json")
-        }
-        return SimpleNamespace(
-            done=done,
-            verdict=json.loads(files["verdict.json"]),
-            page=files["report.html"],
-            card=json.loads(files["model/model.json"]),
-        )
+        return outcome(cli("run", data, "--out", out, *flags))
 
-    first = run(write_checkpoint(root / "checkpoint", "dinov2"))
+    # The first week only fills the registry and the feature cache, which is quicker in this process.
+    write_files(out, {"work/.regraft-lock": b""})
+    paths = {
+        "data": data,
+        "model": write_checkpoint(root / "checkpoint", "dinov2"),
+        "registry": models,
+        "work": out / "work",
+        "results": out,
+    }
+    parameters = {name: str(path) for name, path in paths.items()} | {"split": "60/20/20"}
+    first = outcome(
+        execute(
+            compiled(regraft.pipelines.image_classification("features", gated=True)),
+            root / "steps",
+            parameters,
+        )
+    )
     write_files(data, {f"<b>/{n}.png": speckled(n, COLOURS["blue"]) for n in range(30)})
     (data / "red/000.png").rename(data / "green/was-red.png")
     grown = run(models)
@@ -60,11 +74,12 @@ def weeks(cli, tmp_path_factory):
 
 def test_each_week_ends_in_one_recorded_outcome(weeks):
     runs = weeks.first, weeks.grown, weeks.same, weeks.half
-    expected = [("promoted", 0), ("promoted", 0), ("unchanged", 0), ("stopped", 1)]
-    assert [(run.verdict["outcome"], run.done.returncode) for run in runs] == expected
+    assert [run.verdict["outcome"] for run in runs] == ["promoted", "promoted", "unchanged", "stopped"]
+    assert [run.done.returncode for run in runs[1:]] == [0, 0, 1]
     history = registry.existing(str(weeks.models)).history()
     assert [entry.reasons for entry in history.entries] == [run.verdict["reasons"] for run in runs]
-    assert (list(history.versions), history.number) == ([1, 2], 2)
+    assert list(history.versions) == [1, 2]
+    assert history.number == 2
     assert history.current.inputs.settings["split"] == "60/20/20"
 
 
@@ -87,7 +102,8 @@ def test_the_report_has_the_verdict_the_changes_and_the_doubted_label(weeks):
         "Calibration",
     ):
         assert text in page
-    assert "<b>/" not in page and "<th>&lt;b&gt;</th>" in page
+    assert "<b>/" not in page
+    assert "<th>&lt;b&gt;</th>" in page
     top = next(csv.DictReader((weeks.out / "mislabelled.csv").read_text().splitlines()))
     assert (top["file"], top["suggested"]) == ("green/was-red.png", "red")
 
@@ -101,7 +117,17 @@ def test_half_an_upload_stops_before_training_and_loses_nothing(weeks):
     assert "71 rows, 35.5% fewer than the 110 of version 2" in weeks.half.done.stderr
     assert "extract_features" not in weeks.half.done.stderr
     assert weeks.half.card == weeks.grown.card
-    assert "Stopped" in weeks.half.page and "Unchanged" not in weeks.half.page
+    assert "Stopped" in weeks.half.page
+    assert "Unchanged" not in weeks.half.page
+
+
+def test_features_mode_fits_an_svm_and_logs_the_confusion_matrix_for_kfp(weeks):
+    settings = weeks.grown.card["made_from"]["settings"]
+    assert settings["fit_classifier"]["classifier"] == "svm"
+    assert "fine_tune" not in settings
+    logged = weeks.first.done.steps["evaluate"].artifacts["confusion"]["metadata"]["confusionMatrix"]
+    metrics = json.loads((weeks.models / "versions/1/metrics.json").read_text())
+    assert [row["row"] for row in logged["rows"]] == metrics["confusion_matrix"]
 
 
 def test_a_registry_stands_for_its_current_model(weeks):
@@ -135,7 +161,8 @@ def test_scrambled_labels_are_refused_and_not_tried_again(train, photos, backbon
         tmp_path / "photos", {f"{labels[n]}/{n}.png": file.read_bytes() for n, file in enumerate(files)}
     )
     verdict = train("bad", scrambled, backbones["vit"])(bucket)
-    assert (verdict.outcome, verdict.version, verdict.current) == ("refused", 2, 1)
+    assert verdict.outcome == "refused"
+    assert (verdict.version, verdict.current) == (2, 1)
     assert storage.is_file(f"{bucket}/versions/2/model/model.keras")
     assert "Check that no classes were swapped" in " ".join(verdict.reasons)
 

@@ -5,6 +5,7 @@ import json
 
 import pytest
 import yaml
+from pictures import write_classes
 from services import parsed, service
 from vertex_models import PARENT, Vertex
 
@@ -16,8 +17,8 @@ from regraft.runners.vertex_schedules import Schedules
 
 
 @pytest.fixture
-def vertex(bucket, upload, photos):
-    upload(photos, "photos")
+def vertex(bucket, upload, tmp_path):
+    upload(write_classes(tmp_path / "photos", {"red": 1, "green": 1}), "photos")
     with service(state := Vertex()) as site:
         cloud = {"project": "my-project", "region": "us-central1", "bucket": bucket, "endpoint": site.url}
         cloud |= {"service_account": "runs@example.com", "image": "my/image:1", "notify": "team@example.com"}

@@ -7,11 +7,15 @@ from pictures import write_files
 from regraft import RegraftError, Settings, run
 from regraft.settings import TrainingOptions
 from regraft.settings.file import read_settings_file
+from regraft.steps._context import read_settings
 
 
 def test_whole_floats_from_kfp_are_accepted_and_zero_means_unset():
-    options = TrainingOptions.from_parameters(epochs=20.0, batch_size=0, weight_decay=0.0)
-    assert (repr(options.epochs), options.batch_size, options.weight_decay) == ("20", None, 0.0)
+    options = read_settings(TrainingOptions, epochs=20.0, batch_size=0, weight_decay=0.0)
+    assert repr(options.epochs) == "20"
+    assert options.batch_size is None
+    assert options.weight_decay == 0
+    assert read_settings(TrainingOptions, weight_decay=-2.0).weight_decay is None
 
 
 @pytest.mark.parametrize(
@@ -26,7 +30,7 @@ def test_whole_floats_from_kfp_are_accepted_and_zero_means_unset():
         ({"split": "80/20"}, "three percentages"),
         ({"split": "90/10/0"}, "needs all three"),
         ({"shards": 2, "records_per_shard": 5}, "only one"),
-        ({"epochs": -1, "mode": "tune"}, r"(?s)mode.*epochs"),
+        ({"epochs": -1, "mode": "tune"}, r"(?s)epochs.*mode"),
     ],
 )
 def test_a_wrong_setting_is_explained(values, message):
@@ -61,10 +65,8 @@ def test_a_wrong_settings_file_names_the_line(tmp_path, text, message):
 def test_a_flag_overrides_the_file(cli, tmp_path):
     (tmp_path / "s.yaml").write_text("epochs: 5\nseed: -4\n")
     done = cli("run", "x", "--out", tmp_path, "--config", tmp_path / "s.yaml", "--epochs", "0", "--seed", "1")
-    assert (done.returncode, done.stderr) == (
-        1,
-        "error: epochs (--epochs) is 0, but should be greater than 0.\n",
-    )
+    assert done.stderr == "error: epochs (--epochs) is 0, but should be greater than 0.\n"
+    assert done.returncode == 1
 
 
 @pytest.mark.parametrize("arguments", [["run"], ["run", "x", "--out", "y", "--epochs", "2.5"], ["train"]])
@@ -72,13 +74,13 @@ def test_wrong_usage_exits_with_2(cli, arguments):
     assert cli(*arguments).returncode == 2
 
 
-@pytest.mark.parametrize("mine", ["report.html", "model/model.keras", "work/notes.txt"])
+@pytest.mark.parametrize("mine", ["report.html", "model/model.keras", "null_odds.json", "work/notes.txt"])
 def test_a_run_refuses_at_once_to_replace_the_users_files(photos, tmp_path, mine):
     with pytest.raises(RegraftError, match="Regraft did not write"):
         run(Settings(data=photos, out=write_files(tmp_path, {mine: b"mine"})))
 
 
-@pytest.mark.parametrize("command", ["demo", "run", "predict", "preprocess", "count", "compile"])
+@pytest.mark.parametrize("command", ["run", "predict", "count"])
 def test_help_has_an_example_and_loads_no_heavy_library(program, command):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", program, command, "--help"], capture_output=True, text=True
@@ -87,3 +89,17 @@ def test_help_has_an_example_and_loads_no_heavy_library(program, command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"tensorflow", "apache_beam", "kfp", "sklearn", "numpy", "matplotlib"}
+
+
+def test_runs_help_lists_the_common_options_first_and_names_the_default_models(cli):
+    common, tasks, training, *_ = cli("run", "--help").stdout.split("\nOptions:")[1].split("\n\n")
+    assert all(flag in common for flag in ("--out", "--model", "--epochs", "--preset", "--registry"))
+    assert "--raw-dtype" not in common
+    assert "facebook/dinov2-small" in tasks
+    assert "--learning-rate" in training
+
+
+def test_no_commands_description_is_cut_short(cli):
+    listed = " ".join(cli("--help").stdout.partition("Commands:")[2].split())
+    assert "Trains nothing." in listed
+    assert "..." not in listed

@@ -84,4 +84,6 @@ def test_a_step_that_fails_in_a_container_fails_the_run_with_its_cause(image, ph
         "--image",
         image,
     )
-    assert (done.returncode, "nonsense" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+    assert done.returncode == 1
+    assert "nonsense" in done.stderr
+    assert "Traceback" not in done.stderr

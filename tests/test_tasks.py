@@ -1,0 +1,129 @@
+"""The contract that every task keeps, the toy one included. A new task needs an entry in SAMPLES."""
+
+import base64
+import json
+import os
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from pictures import write_classes
+from spec_runner import compiled, execute
+from tiny_bert import colour_rows, write_google, write_rows
+from tiny_models import write_checkpoint
+
+import regraft
+from regraft.evaluation import run_outputs
+from regraft.pipelines._signature import build_pipeline
+from regraft.settings import CommonSettings, IngestOptions
+from regraft.tasks import TASKS, Registration, detect_task, list_data, task_named
+
+TOY = Path(__file__).parent / "toy_task"
+EXAMPLES = 60
+
+
+def images(root):
+    data = write_classes(root / "photos", {"red": EXAMPLES // 2, "green": EXAMPLES // 2})
+    instance = {"b64": base64.b64encode((data / "red/000.png").read_bytes()).decode()}
+    return data, write_checkpoint(root / "vit", "vit"), "features", str(data / "red/000.png"), instance
+
+
+def questions(root):
+    rows = colour_rows(EXAMPLES)
+    argument = str(write_rows(root / "one.jsonl", rows[1:2]))
+    return write_rows(root / "q.jsonl", rows), write_google(root / "bert"), "fine-tune", argument, rows[1]
+
+
+def signs(root):
+    numbers = [n - EXAMPLES / 2 + 0.5 for n in range(EXAMPLES)]
+    (root / "a.numbers").write_text("".join(f"{n} {'positive' if n > 0 else 'negative'}\n" for n in numbers))
+    return root / "a.numbers", "slope", "scratch", "-2.5", -2.5
+
+
+# Each gives data, a model, a mode, and one input both as a command's argument and as a request's instance.
+SAMPLES = {"images": images, "qa": questions, "signs": signs}
+
+
+@pytest.fixture(scope="module", params=[*TASKS, "signs"])
+def trained(request, tmp_path_factory):
+    root, name = tmp_path_factory.mktemp(request.param), request.param
+    data, model, mode, argument, instance = SAMPLES[name](root)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(TOY)
+        patch.setitem(TASKS, "signs", Registration("signs", "signs"))
+        paths = {"data": data, "model": model, "work": root / "work", "results": root / "out"}
+        parameters = {key: str(path) for key, path in paths.items()} | {"split": "60/20/20", "epochs": 1}
+        run = execute(compiled(build_pipeline(name, mode, gated=False)), root / "steps", parameters)
+        task, out = task_named(name), root / "out"
+        yield SimpleNamespace(**locals())
+
+
+def test_its_data_is_recognised(trained):
+    assert detect_task(str(trained.data)) == trained.name
+
+
+def test_its_settings_are_among_those_of_a_run_and_of_its_pipelines(trained):
+    own = trained.task.settings.model_fields.keys()
+    assert own <= regraft.Settings.model_fields.keys()
+    for mode, defaults in trained.task.defaults.items():
+        inputs = build_pipeline(trained.name, mode, gated=True).component_spec.inputs
+        assert own <= inputs.keys() <= own | CommonSettings.model_fields.keys() | {"work", "results"}
+        assert inputs["model"].default == defaults["model"]
+
+
+def test_check_and_preprocess_account_for_every_example_alike(trained, tmp_path):
+    options = IngestOptions(split="60/20/20")
+    account = trained.task.account_for(
+        list_data(trained.name, str(trained.data), options), str(tmp_path), options
+    )
+    manifest = Path(trained.run.steps["preprocess"].artifacts["records"]["uri"], "manifest.json")
+    written = {name: split["examples"] for name, split in json.loads(manifest.read_text())["splits"].items()}
+    assert written == {name: len(rows) for name, rows in account.splits.items()}
+    assert sum(written.values()) == EXAMPLES
+
+
+def test_it_scores_each_test_example_for_the_gate(trained):
+    evaluation = Path(trained.run.steps["evaluate"].artifacts["evaluation"]["uri"])
+    metrics, scores = (json.loads((evaluation / name).read_text()) for name in ("metrics.json", "marks.json"))
+    assert len(scores["points"]) == metrics["examples"] > 0
+    assert metrics["task"] == trained.name
+
+
+def test_it_declares_the_files_that_it_leaves(trained):
+    shared = {run_outputs.METRICS, run_outputs.REPORT, *run_outputs.LISTS, *run_outputs.FINDINGS}
+    left = {path.name for path in trained.out.iterdir() if path.is_file() and path.name[0] != "."}
+    assert left - shared <= set(trained.task.output_files)
+    assert [name for name in trained.task.output_files if not (trained.out / name).exists()] == []
+
+
+def test_a_command_and_a_request_get_the_same_prediction(trained):
+    task, model = trained.task, regraft.load(trained.out)
+    inputs = [*task.read_inputs([trained.argument]), task.read_instance(trained.instance, 0)]
+    (_, *from_command), (_, *from_request) = (
+        task.describe_prediction(None, prediction).values() for prediction in model.predict(inputs)
+    )
+    assert from_command == pytest.approx(from_request)
+
+
+def test_its_metrics_for_vertex_ai_are_json(trained):
+    converted = trained.task.vertex_metrics(json.loads((trained.out / "metrics.json").read_text()))
+    assert converted is None or json.loads(json.dumps(converted[1], allow_nan=False))
+
+
+def test_a_task_registered_in_one_line_runs_under_kfp_and_is_promoted(program, tmp_path):
+    def command(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(TOY)}
+        done = subprocess.run(
+            [program, *arguments], env=environment, cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    data = signs(tmp_path)[0]
+    flags = ["--mode", "scratch", "--split", "40/10/50", "--registry", "models", "--json"]
+    result = json.loads(command("run", data, "--out", "out", *flags))
+    assert result["metrics"]["accuracy"] == 1.0
+    assert result["verdict"]["outcome"] == "promoted"
+    assert "Executing task" in (tmp_path / "out/work/run.log").read_text()
+    assert command("predict", "models", "3").split()[1] == "positive"
