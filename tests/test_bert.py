@@ -14,11 +14,11 @@ from tiny_bert import TOKENS, colour_rows, tensors, write_google, write_rows, wr
 
 import regraft
 from regraft import RegraftError
-from regraft.backbones.text.bert import SpanNetwork, new_head
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.checkpoints.strip import strip_head
 from regraft.settings import CheckpointOptions, PreprocessOptions, SourceOptions, TrainingOptions, aliases
 from regraft.tasks.qa import squad, task
+from regraft.tasks.qa.network import SpanNetwork, new_head
 from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
 
@@ -33,7 +33,7 @@ INPUTS = {
 def logits(source, out, **options):
     strip_head(str(source), str(out), CheckpointOptions(**options), spare=task.OWN_HEAD)
     checkpoint = EncoderCheckpoint(str(out))
-    weights = new_head(checkpoint.architecture, 0) | checkpoint.weights()
+    weights = new_head(checkpoint.architecture.hidden_size, 0) | checkpoint.weights()
     return SpanNetwork(checkpoint.architecture, weights)(INPUTS).numpy()[..., :7]
 
 
@@ -62,7 +62,7 @@ def test_loading_is_strict(tmp_path):
     values = tensors()
     values["bert/encoder/layer_2/output/dense/bias"] = values.pop("bert/encoder/layer_1/output/dense/bias")
     with pytest.raises(
-        RegraftError, match=r"lacks: encoder.layer.1.output.dense.bias\n.*left over: encoder.layer.2"
+        RegraftError, match=r"Missing: encoder.layer.1.output.dense.bias\n.*Unexpected: encoder.layer.2"
     ):
         logits(write_google(tmp_path / "bert", values), tmp_path / "out")
 

@@ -1,31 +1,39 @@
-"""The sizes of a BERT or DistilBERT, from either kind of configuration file."""
+"""Reads an encoder's configuration from Transformers' config.json or Google's bert_config.json."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-import pydantic
-from pydantic import PositiveInt
+from pydantic import PositiveInt, ValidationError
 
+from regraft.backbones.text.families import FAMILIES, Family
 from regraft.checkpoints import locate
 from regraft.errors import RegraftError
 from regraft.storage.documents import Value
 
 BERT_CONFIG = "bert_config.json"
 
-_DISTILBERT = {
-    "hidden_size": "dim",
-    "num_hidden_layers": "n_layers",
-    "num_attention_heads": "n_heads",
-    "intermediate_size": "hidden_dim",
-    "hidden_act": "activation",
-    "hidden_dropout_prob": "dropout",
-    "attention_probs_dropout_prob": "attention_dropout",
-}
+
+class HeadSpec(NamedTuple):
+    """Says how checkpoints store the dense layer that a task puts on the encoder.
+
+    Attributes:
+        name: The layer's name in Transformers.
+        units: The number of its outputs.
+        tf1_prefix: What precedes "weights" and "bias" in Google's checkpoints.
+        dropout_key: The key in config.json for the dropout rate of its input.
+        class_suffix: How the whole model's class name ends in Transformers.
+    """
+
+    name: str
+    units: int
+    tf1_prefix: str
+    dropout_key: str
+    class_suffix: str
 
 
 class EncoderConfig(Value):
-    """The fields have BERT's names and Transformers' defaults."""
+    """Holds any family's configuration, under BERT's names and with Transformers' defaults."""
 
-    model_type: Literal["bert", "distilbert"] = "bert"
+    model_type: str = "bert"
     vocab_size: PositiveInt = 30522
     hidden_size: PositiveInt = 768
     num_hidden_layers: PositiveInt = 12
@@ -38,39 +46,51 @@ class EncoderConfig(Value):
     type_vocab_size: PositiveInt = 2
     layer_norm_eps: float = 1e-12
     position_embedding_type: Literal["absolute"] = "absolute"
-    qa_dropout: float = 0.0
+    head_dropout: float = 0.0
 
-    def transformers_config(self) -> dict[str, object]:
-        distilled = self.model_type == "distilbert"
-        config = {_DISTILBERT.get(name, name) if distilled else name: value for name, value in self}
-        return config | {"architectures": [f"{'DistilBert' if distilled else 'Bert'}ForQuestionAnswering"]}
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.model_type]
+
+    def to_transformers(self, head: HeadSpec) -> dict[str, object]:
+        """Returns the content of config.json."""
+        keys = _keys(self.family, head)
+        config = {keys.get(field, field): value for field, value in self}
+        return config | {"architectures": [self.family.class_prefix + head.class_suffix]}
 
 
-def read(folder: str, shown: str) -> EncoderConfig:
-    config = locate.read_json(folder, BERT_CONFIG) or locate.read_json(folder, locate.CONFIG)
-    if not config:
+def _keys(family: Family, head: HeadSpec) -> dict[str, str]:
+    return family.config_keys | {"head_dropout": head.dropout_key}
+
+
+def read_config(folder: str, model_name: str, head: HeadSpec) -> EncoderConfig:
+    """Reads and checks the configuration in a local folder. Messages call the folder `model_name`."""
+    for file in (BERT_CONFIG, locate.CONFIG):
+        if stored := locate.read_json(folder, file):
+            break
+    else:
         raise RegraftError(
-            f"The model {shown} has no {BERT_CONFIG} or {locate.CONFIG} beside it.\n"
-            "Question answering needs a BERT or DistilBERT. Name its file with --bert-config-file."
+            f"The model {model_name} has no {BERT_CONFIG} or {locate.CONFIG} beside it.\n"
+            "Name its file with --bert-config-file."
         )
-    kind = config.get("model_type") or config.get("architecture") or "bert"
-    if kind not in ("bert", "distilbert"):
+    model_type = str(stored.get("model_type") or stored.get("architecture") or "bert")
+    if not (family := FAMILIES.get(model_type)):
         raise RegraftError(
-            f'The model {shown} is of type "{kind}", and question answering needs a BERT or DistilBERT.\n'
+            f'The model {model_name} is of type "{model_type}", and text needs {" or ".join(FAMILIES)}.\n'
             "Try --model google-bert/bert-base-uncased."
         )
-    if kind == "distilbert":
-        renamed = {ours: config[theirs] for ours, theirs in _DISTILBERT.items() if theirs in config}
-        config = {"num_hidden_layers": 6, "qa_dropout": 0.1} | config | renamed
+    keys = _keys(family, head)
+    renamed = {field: stored[key] for field, key in keys.items() if key in stored}
     try:
-        architecture = EncoderConfig.model_validate(config)
-    except pydantic.ValidationError as error:
+        config = EncoderConfig(**family.config_defaults | stored | renamed | {"model_type": model_type})
+    except ValidationError as error:
         problem = error.errors()[0]
-        raise RegraftError(
-            f"The configuration of {shown} has {problem['loc'][0]} {problem['input']!r}, "
-            f"which Regraft cannot "
-            f"run. {problem['msg']}."
-        ) from None
-    if architecture.hidden_size % architecture.num_attention_heads:
-        raise RegraftError(f"The configuration of {shown} has heads that do not divide its width. Check it.")
-    return architecture
+        field, cause = str(problem["loc"][0]), f"{problem['msg']}, not {problem['input']!r}"
+    else:
+        if config.hidden_size % config.num_attention_heads == 0:
+            return config
+        field, cause = "num_attention_heads", f"It should divide the width, {config.hidden_size}"
+    raise RegraftError(
+        f"{model_name}/{file}: '{keys.get(field, field)}' is invalid. {cause}.\n"
+        "Correct the file, or use another model."
+    )

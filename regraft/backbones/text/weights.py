@@ -1,4 +1,4 @@
-"""A stripped backbone or a model folder, as question answering reads it."""
+"""Reads and writes an encoder's checkpoint: a stripped backbone or a model folder."""
 
 import json
 import re
@@ -7,35 +7,27 @@ import numpy as np
 import safetensors.numpy
 
 from regraft import storage
-from regraft.backbones.text.config import EncoderConfig, read
-from regraft.backbones.text.tokenizer import Vocabulary
+from regraft.backbones.text.config import EncoderConfig, HeadSpec, read_config
+from regraft.backbones.text.families import FAMILIES
 from regraft.checkpoints import locate, safetensors_format
 from regraft.checkpoints.strip import Backbone
 from regraft.errors import RegraftError, join_first
 
+# For callers that name no head.
 HEAD = "qa_outputs"
+_DEFAULT_HEAD = HeadSpec(HEAD, 2, "cls/squad/output_", "qa_dropout", "ForQuestionAnswering")
 
 Weights = dict[str, np.ndarray]
 
-_DISTILBERT = {
-    "encoder.layer": "transformer.layer",
-    "attention.self.query": "attention.q_lin",
-    "attention.self.key": "attention.k_lin",
-    "attention.self.value": "attention.v_lin",
-    "attention.output.dense": "attention.out_lin",
-    "attention.output.LayerNorm": "sa_layer_norm",
-    "intermediate.dense": "ffn.lin1",
-    "output.dense": "ffn.lin2",
-    "output.LayerNorm": "output_layer_norm",
-}
-_NOT_RUN = re.compile(r"pooler\.|embeddings\.(position|token_type)_ids$")
+_PREFIX = re.compile(rf"^(.*/)?({'|'.join(family.weight_prefix for family in FAMILIES.values())})[/.]")
+_UNUSED = re.compile(r"pooler\.|embeddings\.(position|token_type)_ids$")
 
 
-def shapes(sizes: EncoderConfig, head: bool) -> dict[str, tuple[int, ...]]:
-    """Every weight, as Transformers names and lays out a BERT's."""
-    width, inner = sizes.hidden_size, sizes.intermediate_size
-    tables = {"word": sizes.vocab_size, "position": sizes.max_position_embeddings}
-    tables |= {"token_type": sizes.type_vocab_size} if sizes.model_type == "bert" else {}
+def _shapes(config: EncoderConfig, head: HeadSpec | None) -> dict[str, tuple[int, ...]]:
+    """Lists every weight, as Transformers names and lays out a BERT's. This is the variables' order too."""
+    width, inner = config.hidden_size, config.intermediate_size
+    tables = {"word": config.vocab_size, "position": config.max_position_embeddings}
+    tables |= {"token_type": config.type_vocab_size} if config.family.segment_embeddings else {}
     block: dict[str, tuple[int, ...]] = {
         **{f"attention.self.{part}": (width, width) for part in ("query", "key", "value")},
         "attention.output.dense": (width, width),
@@ -44,12 +36,8 @@ def shapes(sizes: EncoderConfig, head: bool) -> dict[str, tuple[int, ...]]:
         "output.dense": (width, inner),
         "output.LayerNorm": (width,),
     }
-    layers = {
-        f"encoder.layer.{n}.{name}": shape
-        for n in range(sizes.num_hidden_layers)
-        for name, shape in block.items()
-    }
-    layers |= {"embeddings.LayerNorm": (width,)} | ({HEAD: (2, width)} if head else {})
+    layers = {f"encoder.layer.{n}.{k}": block[k] for n in range(config.num_hidden_layers) for k in block}
+    layers |= {"embeddings.LayerNorm": (width,)} | ({head.name: (head.units, width)} if head else {})
     return (
         {f"embeddings.{name}_embeddings.weight": (rows, width) for name, rows in tables.items()}
         | {f"{name}.weight": shape for name, shape in layers.items()}
@@ -57,76 +45,73 @@ def shapes(sizes: EncoderConfig, head: bool) -> dict[str, tuple[int, ...]]:
     )
 
 
-def _renamed(name: str, sizes: EncoderConfig) -> str:
-    if sizes.model_type == "distilbert":
-        for ours, theirs in _DISTILBERT.items():
-            name = name.replace(ours, theirs)
-    return name
-
-
-def _in_transformers_terms(name: str, tensor: np.ndarray) -> tuple[str, np.ndarray]:
-    """From Google's TF1 names, and from the older ones of Transformers itself."""
+def _to_transformers(name: str, tensor: np.ndarray, head: HeadSpec) -> tuple[str, np.ndarray]:
+    """Converts from Google's TF1 names and layout, and from the older names of Transformers itself."""
     tensor = tensor.T if name.endswith("/kernel") else tensor
-    name = re.sub(r"^cls/squad/output_(weight|bias)s?$", rf"{HEAD}.\1", name)
-    name = re.sub(r"layer_(\d+)/", r"layer.\1.", re.sub(r"^(.*/)?(distil)?bert[/.]", "", name)).replace(
-        "/", "."
-    )
+    name = re.sub(rf"^{head.tf1_prefix}(weight|bias)s?$", rf"{head.name}.\1", name)
+    name = re.sub(r"layer_(\d+)/", r"layer.\1.", _PREFIX.sub("", name)).replace("/", ".")
     name = re.sub(r"\.(kernel|gamma)$", ".weight", re.sub(r"\.beta$", ".bias", name))
     return re.sub(r"_embeddings$", "_embeddings.weight", name), tensor
 
 
 class EncoderCheckpoint:
-    def __init__(self, folder: str, shown: str = "") -> None:
-        mark = Backbone.read(folder) if Backbone.is_in(folder) else None
-        self._folder, self._shown = folder, shown or (mark.source if mark else folder)
-        self.architecture = read(folder, self._shown)
-        self.vocabulary = Vocabulary(
-            folder, self._shown, self.architecture.vocab_size, mark.lower_case if mark else None
-        )
+    """Opens an encoder's configuration and tokenizer, and reads its weights on demand.
+
+    Args:
+        folder: A local folder.
+        name: What messages call the model. By default, the backbone's source or else the folder.
+        head: The task's head, which the checkpoint may hold too.
+    """
+
+    def __init__(self, folder: str, name: str = "", *, head: HeadSpec = _DEFAULT_HEAD) -> None:
+        backbone = Backbone.read(folder) if Backbone.is_in(folder) else None
+        self._folder, self._name, self._head = folder, name or (backbone.source if backbone else folder), head
+        self.architecture = config = read_config(folder, self._name, head)
+        lower_case = backbone.lower_case if backbone else None
+        self.vocabulary = config.family.tokenizer(folder, self._name, config.vocab_size, lower_case)
 
     def weights(self) -> Weights:
-        """Strictly: every weight is there in its shape, and nothing else is. The head may be missing."""
-        found = locate.files_at(self._folder, self._shown)
-        if found.format == "tensorflow":
+        """Reads the weights, under BERT's names. The head may be absent; any other mismatch is an error."""
+        checkpoint = locate.files_at(self._folder, self._name)
+        if checkpoint.format == "tensorflow":
             from regraft.checkpoints import tensorflow_format
 
-            stored = tensorflow_format.read_tensors(found)
-        elif found.format == "safetensors":
-            stored = safetensors_format.read_tensors(found.files)
+            stored = tensorflow_format.read_tensors(checkpoint)
+        elif checkpoint.format == "safetensors":
+            stored = safetensors_format.read_tensors(checkpoint.files)
         else:
-            raise RegraftError(f"{self._shown} is a Keras file. Use Google's or Hugging Face's BERT.")
-        tensors = dict(_in_transformers_terms(name, np.asarray(tensor)) for name, tensor in stored.items())
-        wanted = shapes(self.architecture, head=f"{HEAD}.weight" in tensors)
-        names = {_renamed(name, self.architecture): name for name in wanted}
-        faults = {
-            "lacks": [name for name in names if name not in tensors],
-            "has another shape for": [
-                f"{name} {list(tensors[name].shape)}"
-                for name, ours in names.items()
-                if name in tensors and tensors[name].shape != wanted[ours]
+            raise RegraftError(f"{self._name} is a Keras file. Use Google's or Hugging Face's BERT.")
+        tensors = dict(_to_transformers(key, np.asarray(value), self._head) for key, value in stored.items())
+        shapes = _shapes(self.architecture, self._head if f"{self._head.name}.weight" in tensors else None)
+        names = {self._stored_name(name): name for name in shapes}
+        mismatches = {
+            "Missing": [key for key in names if key not in tensors],
+            "Wrong shape": [
+                f"{key} {list(tensors[key].shape)}"
+                for key, name in names.items()
+                if key in tensors and tensors[key].shape != shapes[name]
             ],
-            "has left over": [name for name in tensors if name not in names and not _NOT_RUN.match(name)],
+            "Unexpected": [key for key in tensors if key not in names and not _UNUSED.match(key)],
         }
-        if any(faults.values()):
-            lines = "".join(
-                f"\n  It {fault}: {join_first(items)}" for fault, items in faults.items() if items
-            )
+        if lines := "".join(f"\n  {kind}: {join_first(keys)}" for kind, keys in mismatches.items() if keys):
             raise RegraftError(
-                f"The weights of {self._shown} do not fit its configuration.{lines}\n"
+                f"The weights of {self._name} do not fit its configuration.{lines}\n"
                 "Check that its files belong together."
             )
-        return {ours: tensors[name].astype(np.float32, copy=False) for name, ours in names.items()}
+        return {name: tensors[key].astype(np.float32, copy=False) for key, name in names.items()}
 
     def write(self, weights: Weights, folder: str) -> None:
-        """As a folder that Transformers loads too."""
-        kind = self.architecture.model_type
-        tensors = {
-            name
-            if name.startswith(HEAD)
-            else f"{kind}.{_renamed(name, self.architecture)}": np.ascontiguousarray(tensor)
-            for name, tensor in weights.items()
-        }
+        """Writes the weights, configuration and tokenizer as a folder that Transformers loads too."""
+        tensors, prefix = {}, self.architecture.family.weight_prefix
+        for name, tensor in weights.items():
+            key = name if name.startswith(f"{self._head.name}.") else f"{prefix}.{self._stored_name(name)}"
+            tensors[key] = np.ascontiguousarray(tensor)
         safetensors.numpy.save_file(tensors, f"{folder}/{locate.WEIGHTS}", metadata={"format": "pt"})
-        config = json.dumps(self.architecture.transformers_config(), indent=2)
+        config = json.dumps(self.architecture.to_transformers(self._head), indent=2)
         storage.write_bytes(f"{folder}/{locate.CONFIG}", config.encode())
         self.vocabulary.write(folder)
+
+    def _stored_name(self, name: str) -> str:
+        for part, replacement in self.architecture.family.weight_names.items():
+            name = name.replace(part, replacement)
+        return name

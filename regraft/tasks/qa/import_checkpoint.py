@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from regraft.backbones.text.weights import HEAD, EncoderCheckpoint
+from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.checkpoints import strip
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard, Provenance
@@ -11,15 +11,16 @@ from regraft.settings import CheckpointOptions, WindowOptions
 from regraft.storage import cache
 from regraft.tasks.qa import windows
 from regraft.tasks.qa.decoding import Answering
+from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 
 
 def import_checkpoint(inspection: strip.Inspection, typed: str, options: CheckpointOptions) -> str:
     def fill(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             strip.write(inspection, scratch, options)
-            checkpoint = EncoderCheckpoint(scratch, typed)
+            checkpoint = EncoderCheckpoint(scratch, typed, head=SPAN_HEAD)
             weights = checkpoint.weights()
-        if f"{HEAD}.weight" not in weights:
+        if HEAD_KERNEL not in weights:
             raise RegraftError(
                 f"{typed} has no head for answering. Train one: regraft run DATA --model {typed}"
             )

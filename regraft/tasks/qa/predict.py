@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from regraft import progress
-from regraft.backbones.text.bert import SpanNetwork
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.errors import DamagedError, RegraftError, describe
 from regraft.model_card import ModelCard
@@ -16,7 +15,8 @@ from regraft.parallel import batched
 from regraft.settings import AnswerOptions, PredictOptions
 from regraft.tasks.qa import decoding, squad, windows
 from regraft.tasks.qa.decoding import Answering, AnswerPrediction
-from regraft.tasks.qa.export import signature
+from regraft.tasks.qa.head import SPAN_HEAD
+from regraft.tasks.qa.network import SIGNATURE, SpanNetwork
 from regraft.tasks.qa.squad import Question
 from regraft.tasks.qa.windows import Window, Windowed
 from regraft.training.devices import has_gpu
@@ -38,7 +38,7 @@ class Reader:
         self._forwards = {
             xla: tf.function(
                 lambda inputs: net(inputs),
-                input_signature=[signature()],
+                input_signature=[SIGNATURE],
                 jit_compile=xla,
                 autograph=False,
             )
@@ -80,7 +80,7 @@ class QuestionModel:
     def __init__(self, folder: str, options: PredictOptions) -> None:
         self.card = ModelCard.read(folder)
         try:
-            checkpoint = EncoderCheckpoint(folder)
+            checkpoint = EncoderCheckpoint(folder, head=SPAN_HEAD)
             weights = checkpoint.weights()
         except (RegraftError, FileNotFoundError) as error:
             raise DamagedError(describe(error)) from error

@@ -24,6 +24,7 @@ from regraft.records.tfrecord import write_records
 from regraft.settings import PreprocessOptions
 from regraft.storage import cache, fingerprints, outputs
 from regraft.tasks.qa import examples, records, windows
+from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.squad import Answer, Question
 
 _QUESTIONS_PER_CHUNK = 2000
@@ -36,7 +37,7 @@ Place = tuple[str, int, int]
 def preprocess(
     listing: Listing, out: str, options: PreprocessOptions, backbone: str, for_training: bool, lists: str = ""
 ) -> Manifest:
-    checkpoint = EncoderCheckpoint(cache.local_folder(backbone))
+    checkpoint = EncoderCheckpoint(cache.local_folder(backbone), head=SPAN_HEAD)
     sizes = windows.sizes(options, checkpoint.architecture)
     with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
         found = examples.account_for(listing, options)

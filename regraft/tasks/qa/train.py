@@ -1,6 +1,5 @@
 """A question answering network in training, as the shared loop sees it."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,9 +9,8 @@ import tensorflow as tf
 from scipy import special
 
 from regraft import progress
-from regraft.backbones.text import bert
-from regraft.backbones.text.bert import SpanNetwork
-from regraft.backbones.text.weights import HEAD, EncoderCheckpoint
+from regraft.backbones.text.encoder import INPUTS
+from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.checkpoints.strip import Backbone
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError
@@ -24,7 +22,8 @@ from regraft.storage import fingerprints
 from regraft.tasks.qa import decoding, metrics, records, windows
 from regraft.tasks.qa.decoding import Answering
 from regraft.tasks.qa.examples import UNANSWERABLE
-from regraft.tasks.qa.export import write_saved_model
+from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
+from regraft.tasks.qa.network import SpanNetwork, new_head, write_saved_model
 from regraft.tasks.qa.predict import Reader, with_options
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Recipe, Start
@@ -35,12 +34,12 @@ _BATCHES_SORTED = 50
 
 class QuestionJob:
     measure = "F1"
-    varying: Sequence[str] = bert.INPUTS
+    varying: Sequence[str] = INPUTS
 
     def __init__(self, folder: str, start: Start, options: TrainingOptions, devices: Devices) -> None:
         if not start.folder:
             raise RegraftError("Question answering needs a pretrained model. Give fine_tune a backbone.")
-        manifest, self._checkpoint = Manifest.read(folder), EncoderCheckpoint(start.folder)
+        manifest, self._checkpoint = Manifest.read(folder), EncoderCheckpoint(start.folder, head=SPAN_HEAD)
         if manifest.settings["vocabulary"] != self._checkpoint.vocabulary.fingerprint:
             raise RegraftError(
                 "These records were made with another vocabulary. Preprocess with this backbone."
@@ -61,18 +60,12 @@ class QuestionJob:
         )
         self.made_from = _made_from(start, manifest, self.recipe, self._how)
 
-        sizes, weights = self._checkpoint.architecture, self._checkpoint.weights()
-        self.starts_useful = f"{HEAD}.weight" in weights
+        config, weights = self._checkpoint.architecture, self._checkpoint.weights()
+        self.starts_useful = HEAD_KERNEL in weights
+        weights = new_head(config.hidden_size, options.seed) | weights
         with devices.strategy.scope():
-            self._network = SpanNetwork(
-                sizes, bert.new_head(sizes, options.seed) | weights, devices.precision
-            )
-        frozen = sizes.num_hidden_layers - (options.trainable_blocks or sizes.num_hidden_layers)
-        self.trainable: Sequence[keras.Variable] = [
-            variable
-            for name, variable in self._network.variables.items()
-            if not frozen or name.startswith(HEAD) or any(int(n) >= frozen for n in re.findall(r"\d+", name))
-        ]
+            self._network = SpanNetwork(config, weights, devices.precision)
+        self.trainable: Sequence[keras.Variable] = self._network.trainable_variables(options.trainable_blocks)
         self.state: Sequence[keras.Variable] = self.trainable
         # XLA compiles for each length, so on a GPU there are only a few.
         self.xla, self._multiple = devices.gpu, (64 if devices.gpu else 1)

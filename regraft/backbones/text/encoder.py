@@ -1,0 +1,121 @@
+"""A BERT-like encoder, in TensorFlow's own operations.
+
+keras-hub's BERT has a fixed approximate GELU, so it does not give PyTorch's outputs. Nor can its dropout be
+seeded by the batch, which is what makes replicas differ and a resumed run repeat.
+"""
+
+import itertools
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from regraft.backbones.text.config import EncoderConfig
+from regraft.backbones.text.weights import Weights
+
+INPUTS = ("input_ids", "input_mask", "segment_ids")
+_MASKED = -1e4
+
+
+class Dropout:
+    """Applies stateless dropout in one forward pass, with another mask at each call. No seed turns it off."""
+
+    def __init__(self, seed: tf.Tensor | None) -> None:
+        self._seed, self._calls = seed, itertools.count()
+
+    def __call__(self, x: tf.Tensor, rate: float) -> tf.Tensor:
+        if self._seed is None or not rate:
+            return x
+        return tf.nn.experimental.stateless_dropout(x, rate, tf.stack([self._seed, next(self._calls)]))
+
+
+def _transpose(name: str, value: np.ndarray) -> np.ndarray:
+    """Converts a dense kernel between PyTorch's layout and TensorFlow's, in which it multiplies faster."""
+    return value if name.startswith("embeddings") else value.T
+
+
+class Encoder:
+    """Runs any family's encoder. A task subclasses it, and applies its head with `dense`.
+
+    Args:
+        config: The encoder's configuration.
+        weights: The encoder's weights and the head's, named as `EncoderCheckpoint.weights` names them.
+        precision: A Keras dtype policy.
+    """
+
+    def __init__(self, config: EncoderConfig, weights: Weights, precision: str = "float32") -> None:
+        self.config, self._dtype = config, precision.removeprefix("mixed_")
+        # The optimizer decays what is called "kernel", which by BERT's recipe includes the embeddings.
+        self.variables = {
+            name: keras.Variable(_transpose(name, value), name="kernel" if value.ndim > 1 else "bias")
+            for name, value in weights.items()
+        }
+
+    def weights(self) -> Weights:
+        return {name: _transpose(name, variable.numpy()) for name, variable in self.variables.items()}
+
+    def trainable_variables(self, top_blocks: int | None) -> list[keras.Variable]:
+        """Lists the variables of the head and the top blocks. The embeddings go with the lowest block."""
+        count = self.config.num_hidden_layers - top_blocks if top_blocks else 0
+        frozen = ("embeddings.", *(f"encoder.layer.{n}." for n in range(count))) if count else ()
+        return [variable for name, variable in self.variables.items() if not name.startswith(frozen)]
+
+    def encode(self, inputs: dict[str, tf.Tensor], dropout: Dropout) -> tuple[tf.Tensor, tf.Tensor, tuple]:
+        """Runs the encoder on a batch, which has an array of shape (rows, length) for each of `INPUTS`.
+
+        Returns:
+            The last hidden states, flattened to (rows * length, hidden_size); the additive mask, which is 0
+            for a token and very negative for padding; and (rows, length).
+        """
+        config, ids = self.config, inputs["input_ids"]
+        rows, length = tf.shape(ids)[0], tf.shape(ids)[1]
+        x = self._embed("word", ids) + self._embed("position", tf.range(length))
+        if config.family.segment_embeddings:
+            x += self._embed("token_type", tf.minimum(inputs["segment_ids"], config.type_vocab_size - 1))
+        x = self._layer_norm("embeddings.LayerNorm", tf.reshape(x, (-1, config.hidden_size)))
+        x = dropout(x, config.hidden_dropout_prob)
+        mask = _MASKED * (1 - tf.cast(inputs["input_mask"], tf.float32))
+        for number in range(config.num_hidden_layers):
+            x = self._attention(f"encoder.layer.{number}.attention", x, mask, dropout)
+            x = self._feed_forward(f"encoder.layer.{number}", x, dropout)
+        return x, mask, (rows, length)
+
+    def dense(self, name: str, x: tf.Tensor) -> tf.Tensor:
+        weight, bias = (tf.cast(value, self._dtype) for value in self._layer(name))
+        return tf.nn.bias_add(tf.matmul(x, weight), bias)
+
+    def _layer(self, name: str) -> list[tf.Variable]:
+        return [self.variables[f"{name}.{part}"].value for part in ("weight", "bias")]
+
+    def _embed(self, table: str, ids: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self.variables[f"embeddings.{table}_embeddings.weight"].value, ids)
+
+    def _layer_norm(self, name: str, x: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(x, tf.float32)
+        x -= tf.reduce_mean(x, -1, keepdims=True)
+        scale = tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + self.config.layer_norm_eps)
+        weight, bias = self._layer(name)
+        return tf.cast(x * scale * weight + bias, self._dtype)
+
+    def _attention(self, name: str, x: tf.Tensor, mask: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        config = self.config
+        head_size = config.hidden_size // config.num_attention_heads
+        by_head = (tf.shape(mask)[0], tf.shape(mask)[1], config.num_attention_heads, head_size)
+        query, key, value = (
+            tf.transpose(tf.reshape(self.dense(f"{name}.self.{part}", x), by_head), (0, 2, 1, 3))
+            for part in ("query", "key", "value")
+        )
+        scores = tf.cast(tf.matmul(query * head_size**-0.5, key, transpose_b=True), tf.float32)
+        probs = tf.cast(tf.nn.softmax(scores + mask[:, None, None]), self._dtype)
+        y = tf.matmul(dropout(probs, config.attention_probs_dropout_prob), value)
+        y = tf.reshape(tf.transpose(y, (0, 2, 1, 3)), (-1, config.hidden_size))
+        y = self.dense(f"{name}.output.dense", y)
+        if config.family.attention_output_dropout:
+            y = dropout(y, config.hidden_dropout_prob)
+        return self._layer_norm(f"{name}.output.LayerNorm", x + y)
+
+    def _feed_forward(self, name: str, x: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        y, activation = self.dense(f"{name}.intermediate.dense", x), self.config.hidden_act
+        y = tf.nn.relu(y) if activation == "relu" else tf.nn.gelu(y, approximate=activation != "gelu")
+        y = dropout(self.dense(f"{name}.output.dense", y), self.config.hidden_dropout_prob)
+        return self._layer_norm(f"{name}.output.LayerNorm", x + y)
