@@ -93,10 +93,10 @@ def test_withheld_answers_are_not_unanswerable_and_repeated_ids_are_refused(conv
 )
 def test_an_offset_is_repaired_only_where_that_is_unambiguous(context, text, given, found):
     if isinstance(found, str):
-        with pytest.raises(examples.UnplacedError, match=found):
-            examples.placed(Answer(text, given), context)
+        with pytest.raises(examples.AlignmentError, match=found):
+            examples.align_answer(Answer(text, given), context)
     else:
-        assert examples.placed(Answer(text, given), context) == found
+        assert examples.align_answer(Answer(text, given), context) == found
 
 
 def test_repairs_and_rejects_are_listed_and_a_held_out_file_stays_whole(convert, tmp_path):
@@ -141,8 +141,10 @@ def test_much_unknown_text_is_warned_of(convert):
 def test_every_token_and_every_short_answer_lies_in_a_window(vocabulary, length, stride, data):
     first = data.draw(st.integers(0, length - 1))
     answer = Answer(" ".join(["cat"] * min(data.draw(st.integers(1, 25)), length - first)), 4 * first)
-    sizes = windows.Sizes(max_seq_length=64, doc_stride=stride, max_query_length=8)
-    (item,) = windows.windowed([Question("1", "what " * 20, "cat " * length, (answer,))], vocabulary, sizes)
+    sizes = windows.WindowSizes(max_seq_length=64, doc_stride=stride, max_query_length=8)
+    (item,) = windows.make_examples(
+        [Question("1", "what " * 20, "cat " * length, (answer,))], vocabulary, sizes
+    )
     assert {w.first + n for w in item.windows for n in range(w.length)} == set(range(length))
     assert max(len(window.ids) for window in item.windows) <= 64
     found = {(w.start - w.offset + w.first, w.end - w.start + 1) for w in item.windows if w.start}
@@ -168,14 +170,16 @@ def test_window_sizes_that_cannot_work_are_refused(bert):
     ],
 )
 def test_an_answer_is_cut_from_the_passage_by_its_characters(vocabulary, context, answer):
-    how = decoding.Answering(sizes=windows.Sizes(max_seq_length=64, doc_stride=64, max_query_length=8))
-    (item,) = windows.windowed(
+    config = decoding.AnswerConfig(
+        sizes=windows.WindowSizes(max_seq_length=64, doc_stride=64, max_query_length=8)
+    )
+    (item,) = windows.make_examples(
         [Question("1", "what colour?", context, (Answer(answer, context.index(answer)),))],
         vocabulary,
-        how.sizes,
+        config.sizes,
     )
     logits = [9.0 * (np.arange(len(w.ids)) == np.array([[w.start], [w.end]])) for w in item.windows]
-    prediction = decoding.decode(item, logits, how)
+    prediction = decoding.decode(item, logits, config)
     assert (prediction.answer, prediction.start) == (answer, context.index(answer))
     assert all((window.ids == vocabulary.sep).sum() == 2 for window in item.windows)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from regraft.backbones.text.tokenizer import Vocabulary
+from regraft.backbones.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Family:
 
     class_prefix: str
     weight_prefix: str
-    tokenizer: type[Vocabulary] = Vocabulary
+    tokenizer: type[Tokenizer] = Tokenizer
     config_keys: dict[str, str] = field(default_factory=dict)
     config_defaults: dict[str, float] = field(default_factory=dict)
     weight_names: dict[str, str] = field(default_factory=dict)

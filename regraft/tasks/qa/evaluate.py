@@ -13,7 +13,7 @@ from regraft.tasks.qa.metrics import score, score_one
 from regraft.tasks.qa.predict import QuestionModel
 from regraft.tasks.qa.squad import Question
 
-_MISTAKES_LISTED = 20
+_MAX_MISTAKES = 20
 
 
 def evaluate(model_folder: str, folder: str, split: str, out: str, options: PredictOptions) -> Evaluation:
@@ -40,7 +40,7 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
         ("null_odds", {prediction.id: prediction.null_odds for prediction in by_id}),
     ):
         storage.write_bytes(f"{out}/{name}.json", json.dumps(content, indent=4).encode() + b"\n")
-    about = {"null_score_diff_threshold": model.answering.null_score_diff_threshold}
+    threshold = {"null_score_diff_threshold": model.answering.null_score_diff_threshold}
     if any(question.answers is None for question in questions):
         metrics: dict[str, Any] = {
             "examples": len(questions),
@@ -49,9 +49,10 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
             "confident_mistakes": [],
         }
         return Evaluation(
-            metrics | about, f"answers written for {len(questions):,} questions, which have none to score by"
+            metrics | threshold,
+            f"answers written for {len(questions):,} questions, which have none to score by",
         )
-    figures = score(answers, questions)
+    metrics = score(answers, questions)
     pairs = list(zip(predictions, questions, strict=True))
     per_example = PerExampleScores(
         measure="F1",
@@ -61,24 +62,26 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
         confidence=[prediction.score for prediction in predictions],
     )
     wrong = [pair for pair, points in zip(pairs, per_example.scores, strict=True) if not points]
-    mistakes = [_mistake(*pair) for pair in sorted(wrong, key=lambda pair: -pair[0].score)[:_MISTAKES_LISTED]]
+    mistakes = [_mistake(*pair) for pair in sorted(wrong, key=lambda pair: -pair[0].score)[:_MAX_MISTAKES]]
     summary = (
-        f"exact match {figures['exact_match']:.2f}, F1 {figures['f1']:.2f} on {len(questions):,} questions"
+        f"exact match {metrics['exact_match']:.2f}, F1 {metrics['f1']:.2f} on {len(questions):,} questions"
     )
     for part, name in (("has_answer", "with an answer"), ("no_answer", "without")):
-        summary += f"; F1 {figures[f'{part}_f1']:.2f} {name}" if f"{part}_f1" in figures else ""
-    return Evaluation({**figures, **about, "confident_mistakes": mistakes}, summary, per_example=per_example)
+        summary += f"; F1 {metrics[f'{part}_f1']:.2f} {name}" if f"{part}_f1" in metrics else ""
+    return Evaluation(
+        {**metrics, **threshold, "confident_mistakes": mistakes}, summary, per_example=per_example
+    )
 
 
 def _n_best(prediction: AnswerPrediction) -> list[dict[str, Any]]:
     return [
         {
-            "text": found.text,
+            "text": span.text,
             "probability": probability,
-            "start_logit": found.start_logit,
-            "end_logit": found.end_logit,
+            "start_logit": span.start_logit,
+            "end_logit": span.end_logit,
         }
-        for found, probability in zip(prediction.candidates, prediction.probabilities(), strict=True)
+        for span, probability in zip(prediction.candidates, prediction.probabilities(), strict=True)
     ]
 
 

@@ -14,14 +14,14 @@ from regraft.storage import fingerprints
 from regraft.tasks.qa import squad
 from regraft.tasks.qa.squad import Answer, Question
 
-_NEARBY = 20
+_MAX_SHIFT = 20
 _MAX_MATCHES = 1000
 
 ANSWERABLE, UNANSWERABLE, WITHHELD = "answerable", "unanswerable", "answers withheld"
 
 
 @dataclass(frozen=True)
-class Questions:
+class CheckedQuestions:
     """A row's `offset` is its place in `questions`, whose answers have been checked."""
 
     account: Account
@@ -40,15 +40,15 @@ def read_all(listing: Listing) -> list[tuple[list[Question], str]]:
     return found
 
 
-def account_for(listing: Listing, options: PreprocessOptions) -> Questions:
+def account_for(listing: Listing, options: PreprocessOptions) -> CheckedQuestions:
     rows: list[Row] = []
     questions: list[Question] = []
     repairs: list[tuple[str, str, int, int | str]] = []
     for index, (found, split) in enumerate(read_all(listing)):
         withheld = all(question.answers is None for question in found)
         digests = set()
-        for given in found:
-            question = _checked(given, withheld, scored_only=bool(split), repairs=repairs)
+        for original in found:
+            question = _check_answers(original, withheld, held_out=bool(split), repairs=repairs)
             passage = " ".join(question.context.split())
             digest = fingerprints.of_values(
                 passage, question.question, sorted({a.text for a in question.answers or ()})
@@ -78,10 +78,10 @@ def account_for(listing: Listing, options: PreprocessOptions) -> Questions:
             f"Answers were not at their offsets in {len(ids):,} questions that were kept: {join_first(ids)}."
         )
         account = dataclasses.replace(account, warnings=[*account.warnings, warning])
-    return Questions(account, questions, repairs)
+    return CheckedQuestions(account, questions, repairs)
 
 
-def _checked(question: Question, withheld: bool, scored_only: bool, repairs: list) -> Question:
+def _check_answers(question: Question, withheld: bool, held_out: bool, repairs: list) -> Question:
     """Scores go by text, so a held-out question stays even if its answer cannot be placed."""
     if question.problem or withheld:
         return question
@@ -90,15 +90,15 @@ def _checked(question: Question, withheld: bool, scored_only: bool, repairs: lis
     answers, changes, problem = [], [], ""
     for answer in dict.fromkeys(question.answers):
         try:
-            found = placed(answer, question.context)
-        except UnplacedError as error:
+            found = align_answer(answer, question.context)
+        except AlignmentError as error:
             found, problem = Answer(answer.text, -1), f'its answer "{answer.text[:60]}" {error}'
         if answer.start >= 0 and not question.context.startswith(answer.text, answer.start):
             changes.append(
                 (question.id, answer.text, answer.start, found.start if found.start >= 0 else "none")
             )
         answers.append(found)
-    if answers and not scored_only and all(answer.start < 0 for answer in answers):
+    if answers and not held_out and all(answer.start < 0 for answer in answers):
         return dataclasses.replace(question, problem=problem)
     repairs += changes
     return dataclasses.replace(question, answers=tuple(answers))
@@ -113,32 +113,32 @@ def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
         )
 
 
-class UnplacedError(Exception):
+class AlignmentError(Exception):
     """The text completes "the answer ..."."""
 
 
-def placed(answer: Answer, context: str) -> Answer:
+def align_answer(answer: Answer, context: str) -> Answer:
     """The answer as the passage spells it, without blanks at its ends."""
     text = answer.text.strip()
-    stated = answer.start + len(answer.text) - len(answer.text.lstrip()) if answer.start >= 0 else -1
-    if stated >= 0 and context.startswith(text, stated):
-        return Answer(text, stated)
+    offset = answer.start + len(answer.text) - len(answer.text.lstrip()) if answer.start >= 0 else -1
+    if offset >= 0 and context.startswith(text, offset):
+        return Answer(text, offset)
     forms = dict.fromkeys(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
-    loose = "|".join(r"\s+".join(map(re.escape, form.split())) for form in (text, *forms))
-    matches = [found.span() for found in re.finditer(loose, context, re.IGNORECASE)]
+    pattern = "|".join(r"\s+".join(map(re.escape, form.split())) for form in (text, *forms))
+    matches = [found.span() for found in re.finditer(pattern, context, re.IGNORECASE)]
     if not matches:
-        raise UnplacedError("is not in the passage")
+        raise AlignmentError("is not in the passage")
     candidates = [matches]
-    if stated >= 0 and len(matches) <= _MAX_MATCHES:
-        explained = [span for span in matches if stated in _as_others_count(context[: span[0]])]
-        candidates = [explained, [span for span in matches if abs(span[0] - stated) <= _NEARBY], matches]
+    if offset >= 0 and len(matches) <= _MAX_MATCHES:
+        explained = [span for span in matches if offset in _possible_offsets(context[: span[0]])]
+        candidates = [explained, [span for span in matches if abs(span[0] - offset) <= _MAX_SHIFT], matches]
     spans = next(filter(None, candidates))
     if len(spans) > 1:
-        raise UnplacedError(f"is not at {answer.start}, and occurs {len(matches):,} times")
+        raise AlignmentError(f"is not at {answer.start}, and occurs {len(matches):,} times")
     return Answer(context[spans[0][0] : spans[0][1]], spans[0][0])
 
 
-def _as_others_count(before: str) -> set[int]:
+def _possible_offsets(before: str) -> set[int]:
     """In characters, in a browser's UTF-16 units or in bytes; with CR LF as one or as two."""
     unix = before.replace("\r\n", "\n")
     return {

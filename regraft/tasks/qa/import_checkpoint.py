@@ -10,29 +10,29 @@ from regraft.model_card import ModelCard, Provenance
 from regraft.settings import CheckpointOptions, WindowOptions
 from regraft.storage import cache
 from regraft.tasks.qa import windows
-from regraft.tasks.qa.decoding import Answering
+from regraft.tasks.qa.decoding import AnswerConfig
 from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 
 
-def import_checkpoint(inspection: strip.Inspection, typed: str, options: CheckpointOptions) -> str:
+def import_checkpoint(inspection: strip.Inspection, name: str, options: CheckpointOptions) -> str:
     def fill(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             strip.write(inspection, scratch, options)
-            checkpoint = EncoderCheckpoint(scratch, typed, head=SPAN_HEAD)
+            checkpoint = EncoderCheckpoint(scratch, name, head=SPAN_HEAD)
             weights = checkpoint.weights()
         if HEAD_KERNEL not in weights:
             raise RegraftError(
-                f"{typed} has no head for answering. Train one: regraft run DATA --model {typed}"
+                f"{name} has no head for answering. Train one: regraft run DATA --model {name}"
             )
         checkpoint.write(weights, str(folder))
         ModelCard(
             task="qa",
             labels=[],
-            network=Answering(sizes=windows.sizes(WindowOptions(), checkpoint.architecture)).model_dump(),
+            network=AnswerConfig(sizes=windows.sizes(WindowOptions(), checkpoint.architecture)).model_dump(),
             made_from=Provenance(
                 data_fingerprint="",
-                checkpoint=found.reference,
-                checkpoint_fingerprint=found.fingerprint,
+                checkpoint=source.reference,
+                checkpoint_fingerprint=source.fingerprint,
                 seed=0,
                 settings={},
             ),
@@ -41,7 +41,7 @@ def import_checkpoint(inspection: strip.Inspection, typed: str, options: Checkpo
             measure="F1",
         ).write(str(folder))
 
-    found = inspection.checkpoint
+    source = inspection.checkpoint
     return cache.filled(
-        cache.place("models-1", found.reference, found.fingerprint, options.model_dump()), fill
+        cache.place("models-1", source.reference, source.fingerprint, options.model_dump()), fill
     )

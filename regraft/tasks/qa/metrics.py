@@ -12,21 +12,23 @@ from regraft.tasks.qa.squad import Question
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
-def _words(text: str) -> list[str]:
+def _normalize(text: str) -> list[str]:
     return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
 
 
 def score_one(answer: str, question: Question) -> tuple[float, float]:
     """Against the reference that suits the answer best."""
-    given = _words(answer)
+    predicted = _normalize(answer)
     # One that normalises to nothing would reward abstaining, so it counts only where there is no other.
-    references = [words for a in question.answers or () if (words := _words(a.text))] or [[]]
+    references = [words for a in question.answers or () if (words := _normalize(a.text))] or [[]]
 
     def f1(words: list[str]) -> float:
-        shared = (collections.Counter(words) & collections.Counter(given)).total()
-        return 2 * shared / (len(words) + len(given)) if words and given else float(words == given)
+        shared = (collections.Counter(words) & collections.Counter(predicted)).total()
+        return (
+            2 * shared / (len(words) + len(predicted)) if words and predicted else float(words == predicted)
+        )
 
-    return 100.0 * (given in references), 100.0 * max(map(f1, references))
+    return 100.0 * (predicted in references), 100.0 * max(map(f1, references))
 
 
 def score(answers: Mapping[str, str], questions: Sequence[Question]) -> dict[str, float]:
@@ -36,12 +38,12 @@ def score(answers: Mapping[str, str], questions: Sequence[Question]) -> dict[str
     parts = {"": scores} | (
         {} if has_answer.all() else {"has_answer_": scores[has_answer], "no_answer_": scores[~has_answer]}
     )
-    figures: dict[str, float] = {}
+    metrics: dict[str, float] = {}
     for name, part in parts.items():
         if len(part):
             exact, f1 = part.mean(axis=0).tolist()
-            figures |= {f"{name}examples": len(part), f"{name}exact_match": exact, f"{name}f1": f1}
-    return figures
+            metrics |= {f"{name}examples": len(part), f"{name}exact_match": exact, f"{name}f1": f1}
+    return metrics
 
 
 def best_threshold(spans: Sequence[str], null_odds: Sequence[float], questions: Sequence[Question]) -> float:

@@ -14,66 +14,66 @@ from regraft.model_card import ModelCard
 from regraft.parallel import batched
 from regraft.settings import AnswerOptions, PredictOptions
 from regraft.tasks.qa import decoding, squad, windows
-from regraft.tasks.qa.decoding import Answering, AnswerPrediction
+from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction
 from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.network import SIGNATURE, SpanNetwork
 from regraft.tasks.qa.squad import Question
-from regraft.tasks.qa.windows import Window, Windowed
+from regraft.tasks.qa.windows import Example, Window
 from regraft.training.devices import has_gpu
 
 # Windows are sorted by length within this many questions.
-_QUESTIONS_AT_ONCE = 512
-_XLA_PAYS_FROM = 3000
+_SORT_BUFFER = 512
+_XLA_MIN_QUESTIONS = 3000
 
 
-def with_options(how: Answering, options: AnswerOptions) -> Answering:
-    return how.model_copy(update=options.only(AnswerOptions).model_dump(exclude_none=True))
+def with_options(config: AnswerConfig, options: AnswerOptions) -> AnswerConfig:
+    return config.model_copy(update=options.only(AnswerOptions).model_dump(exclude_none=True))
 
 
-class Reader:
+class Predictor:
     """Runs the network over questions. Validation, evaluation and prediction all go through here."""
 
-    def __init__(self, checkpoint: EncoderCheckpoint, net: SpanNetwork) -> None:
+    def __init__(self, checkpoint: EncoderCheckpoint, network: SpanNetwork) -> None:
         self._checkpoint = checkpoint
         self._forwards = {
             xla: tf.function(
-                lambda inputs: net(inputs),
+                lambda inputs: network(inputs),
                 input_signature=[SIGNATURE],
                 jit_compile=xla,
                 autograph=False,
             )
             for xla in (False, True)
         }
-        self._tokens_at_once = 32_768 if has_gpu() else 1024
+        self._batch_tokens = 32_768 if has_gpu() else 1024
 
     def read(
-        self, questions: Sequence[Question], sizes: windows.Sizes
-    ) -> Iterator[tuple[Windowed, list[np.ndarray]]]:
+        self, questions: Sequence[Question], sizes: windows.WindowSizes
+    ) -> Iterator[tuple[Example, list[np.ndarray]]]:
         """Each question with its windows' logits. Raises FloatingPointError if they are not finite."""
-        xla = len(questions) >= _XLA_PAYS_FROM and not has_gpu()
-        for group in batched(questions, _QUESTIONS_AT_ONCE):
-            items = windows.windowed(group, self._checkpoint.vocabulary, sizes)
-            every = [window for item in items for window in item.windows]
-            logits = iter(self._logits(every, len(group), sizes.max_seq_length, xla))
-            for item in items:
-                yield item, [next(logits) for _ in item.windows]
+        xla = len(questions) >= _XLA_MIN_QUESTIONS and not has_gpu()
+        for group in batched(questions, _SORT_BUFFER):
+            examples = windows.make_examples(group, self._checkpoint.vocabulary, sizes)
+            flat = [window for example in examples for window in example.windows]
+            logits = iter(self._logits(flat, len(group), sizes.max_seq_length, xla))
+            for example in examples:
+                yield example, [next(logits) for _ in example.windows]
 
-    def _logits(self, every: Sequence[Window], questions: int, most: int, xla: bool) -> list[np.ndarray]:
-        left = sorted(range(len(every)), key=lambda index: len(every[index].ids))
-        found: dict[int, np.ndarray] = {}
+    def _logits(self, flat: Sequence[Window], questions: int, limit: int, xla: bool) -> list[np.ndarray]:
+        pending = sorted(range(len(flat)), key=lambda index: len(flat[index].ids))
+        results: dict[int, np.ndarray] = {}
         # XLA compiles for each shape, so under it lengths are rounded up and short batches filled.
-        multiple, tokens, done = 16 if xla else 1, sum(len(window.ids) for window in every), 0
-        while left:
-            rows = max(1, self._tokens_at_once // (-(-len(every[left[-1]].ids) // multiple) * multiple))
-            chosen = [left.pop() for _ in range(min(len(left), rows))]
-            batch = [every[index] for index in chosen + chosen[:1] * (rows - len(chosen)) * xla]
-            logits = self._forwards[xla](windows.padded(batch, multiple, most)).numpy()
+        multiple, tokens, done = 16 if xla else 1, sum(len(window.ids) for window in flat), 0
+        while pending:
+            rows = max(1, self._batch_tokens // (-(-len(flat[pending[-1]].ids) // multiple) * multiple))
+            indices = [pending.pop() for _ in range(min(len(pending), rows))]
+            batch = [flat[index] for index in indices + indices[:1] * (rows - len(indices)) * xla]
+            logits = self._forwards[xla](windows.pad_batch(batch, multiple, limit)).numpy()
             if not np.isfinite(logits).all():
                 raise FloatingPointError
-            found |= {index: logits[:, row, : len(every[index].ids)] for row, index in enumerate(chosen)}
-            before, done = done, done + sum(len(every[index].ids) for index in chosen)
+            results |= {index: logits[:, row, : len(flat[index].ids)] for row, index in enumerate(indices)}
+            before, done = done, done + sum(len(flat[index].ids) for index in indices)
             progress.advance(done * questions // tokens - before * questions // tokens)
-        return [found[index] for index in range(len(every))]
+        return [results[index] for index in range(len(flat))]
 
 
 class QuestionModel:
@@ -84,11 +84,11 @@ class QuestionModel:
             weights = checkpoint.weights()
         except (RegraftError, FileNotFoundError) as error:
             raise DamagedError(describe(error)) from error
-        how = with_options(Answering.model_validate(self.card.network), options)
-        self.answering = how.model_copy(
-            update={"sizes": windows.sizes(options, checkpoint.architecture, how.sizes)}
+        config = with_options(AnswerConfig.model_validate(self.card.network), options)
+        self.answering = config.model_copy(
+            update={"sizes": windows.sizes(options, checkpoint.architecture, config.sizes)}
         )
-        self._reader = Reader(checkpoint, SpanNetwork(checkpoint.architecture, weights))
+        self._predictor = Predictor(checkpoint, SpanNetwork(checkpoint.architecture, weights))
 
     def predict(
         self, inputs: Mapping[str, Any] | Iterable[Mapping[str, Any] | Question]
@@ -98,8 +98,8 @@ class QuestionModel:
         questions = [_question(row, number) for number, row in enumerate(rows, start=1)]
         try:
             return [
-                decoding.decode(item, logits, self.answering)
-                for item, logits in self._reader.read(questions, self.answering.sizes)
+                decoding.decode(example, logits, self.answering)
+                for example, logits in self._predictor.read(questions, self.answering.sizes)
             ]
         except FloatingPointError:
             raise RegraftError("The model's output is not finite. Check its weights.") from None

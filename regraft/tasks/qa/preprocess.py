@@ -11,7 +11,7 @@ import json
 import os
 
 from regraft import progress, storage
-from regraft.backbones.text.tokenizer import Vocabulary
+from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.data import manifest_writer
 from regraft.data.beam import beam, count, is_shared, pipeline
@@ -28,10 +28,10 @@ from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.squad import Answer, Question
 
 _QUESTIONS_PER_CHUNK = 2000
-_MUCH_UNKNOWN = 0.05
+_MAX_UNKNOWN = 0.05
 
 # A pack, and a record's offset and size in it.
-Place = tuple[str, int, int]
+Location = tuple[str, int, int]
 
 
 def preprocess(
@@ -47,9 +47,10 @@ def preprocess(
             examples.refuse_untrainable(account, options)
         order = {name: [row.offset for row in rows] for name, rows in account.splits.items()}
         wanted = {index: found.questions[index] for index in sorted(itertools.chain(*order.values()))}
-        places, totals = _tokenise(wanted, checkpoint.vocabulary, sizes, scratch, options.beam)
+        locations, totals = _tokenize(wanted, checkpoint.vocabulary, sizes, scratch, options.beam)
         by_split = {
-            name: [place for index in indices for place in places[index]] for name, indices in order.items()
+            name: [place for index in indices for place in locations[index]]
+            for name, indices in order.items()
         }
         splits = {
             name: Split(
@@ -89,18 +90,18 @@ def preprocess(
 def _warnings(unknown: float, unreachable: int) -> list[str]:
     return [
         f"{unknown:.0%} of the passages' tokens are unknown to this model. Use one for their language."
-    ] * (unknown > _MUCH_UNKNOWN) + [
+    ] * (unknown > _MAX_UNKNOWN) + [
         f"{unreachable:,} answers fit in no window. Raise --max-seq-length, or lower --doc-stride."
     ] * bool(unreachable)
 
 
-def _tokenise(
+def _tokenize(
     questions: dict[int, Question],
-    vocabulary: Vocabulary,
-    sizes: windows.Sizes,
+    vocabulary: Tokenizer,
+    sizes: windows.WindowSizes,
     scratch: str,
     flags: str | None,
-) -> tuple[dict[int, list[Place]], collections.Counter[str]]:
+) -> tuple[dict[int, list[Location]], collections.Counter[str]]:
     chunks = []
     for number, group in enumerate(batched(questions.values(), _QUESTIONS_PER_CHUNK)):
         contexts = {context: place for place, context in enumerate(dict.fromkeys(q.context for q in group))}
@@ -110,19 +111,19 @@ def _tokenise(
         ]
         chunks.append(f"{scratch}/questions-{number}")
         storage.write_bytes(chunks[-1], json.dumps([list(contexts), rows]).encode())
-    with progress.meter("Tokenising", len(questions)), pipeline(flags) as running:
-        _ = running | beam.Create(chunks) | "Tokenise" >> beam.Map(_tokenise_chunk, vocabulary, sizes)
-    places: list[list[Place]] = []
+    with progress.meter("Tokenising", len(questions)), pipeline(flags) as root:
+        _ = root | beam.Create(chunks) | "Tokenise" >> beam.Map(_tokenize_chunk, vocabulary, sizes)
+    locations: list[list[Location]] = []
     totals: collections.Counter[str] = collections.Counter()
     for chunk in chunks:
         spans, counts = json.loads(storage.read_bytes(f"{chunk}.index"))
         pack = f"{chunk}.pack"
-        places += [[(pack, offset, size) for offset, size in question] for question in spans]
+        locations += [[(pack, offset, size) for offset, size in question] for question in spans]
         totals.update(counts)
-    return dict(zip(questions, places, strict=True)), totals
+    return dict(zip(questions, locations, strict=True)), totals
 
 
-def _tokenise_chunk(chunk: str, vocabulary: Vocabulary, sizes: windows.Sizes) -> None:
+def _tokenize_chunk(chunk: str, vocabulary: Tokenizer, sizes: windows.WindowSizes) -> None:
     contexts, rows = json.loads(storage.read_bytes(chunk))
     questions = [
         Question(
@@ -133,37 +134,39 @@ def _tokenise_chunk(chunk: str, vocabulary: Vocabulary, sizes: windows.Sizes) ->
     spans: list[list[tuple[int, int]]] = []
     counts: collections.Counter[str] = collections.Counter()
     with storage.open_write(f"{chunk}.pack") as pack:
-        for item in windows.windowed(questions, vocabulary, sizes):
-            spans.append([(pack.tell(), pack.write(record)) for record in records.encode(item)])
-            placed = any(answer.start >= 0 for answer in item.question.answers or ())
-            counts["unreachable"] += placed and not any(window.start for window in item.windows)
-            counts["tokens"] += len(item.passage.ids)
-            counts["unknown"] += int((item.passage.ids == vocabulary.unknown).sum())
+        for example in windows.make_examples(questions, vocabulary, sizes):
+            spans.append([(pack.tell(), pack.write(record)) for record in records.encode(example)])
+            aligned = any(answer.start >= 0 for answer in example.question.answers or ())
+            counts["unreachable"] += aligned and not any(window.start for window in example.windows)
+            counts["tokens"] += len(example.passage.ids)
+            counts["unknown"] += int((example.passage.ids == vocabulary.unknown).sum())
     storage.write_bytes(f"{chunk}.index", json.dumps([spans, counts]).encode())
     progress.advance(len(questions))
     count("rows_read", len(questions))
 
 
 def _write_shards(
-    places: dict[str, list[Place]], manifest: Manifest, scratch: str, staging: str, flags: str | None
+    locations: dict[str, list[Location]], manifest: Manifest, scratch: str, staging: str, flags: str | None
 ) -> None:
     plans = []
     for name, split in manifest.splits.items():
-        members = iter(places[name])
+        members = iter(locations[name])
         for shard in split.shards:
             plans.append(f"{scratch}/{shard.file}")
             storage.write_bytes(
                 plans[-1], json.dumps(list(itertools.islice(members, shard.records))).encode()
             )
-    with pipeline(flags) as running:
-        _ = running | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging)
+    with pipeline(flags) as root:
+        _ = root | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging)
 
 
 def _write_shard(plan: str, staging: str) -> None:
-    def read(place: Place) -> bytes:
+    def read(place: Location) -> bytes:
         return storage.read_part(*place)
 
-    places = json.loads(storage.read_bytes(plan))
-    found = ordered_map(read, places, storage.CONNECTIONS) if storage.is_remote(plan) else map(read, places)
+    locations = json.loads(storage.read_bytes(plan))
+    found = (
+        ordered_map(read, locations, storage.CONNECTIONS) if storage.is_remote(plan) else map(read, locations)
+    )
     write_records(f"{staging}/{os.path.basename(plan)}", found)
-    count("records_written", len(places))
+    count("records_written", len(locations))

@@ -7,17 +7,17 @@ import numpy as np
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest
 from regraft.tasks.qa.squad import Answer, Question
-from regraft.tasks.qa.windows import Window, Windowed
+from regraft.tasks.qa.windows import Example, Window
 
 
-def encode(item: Windowed) -> Iterator[bytes]:
-    question = item.question
+def encode(example: Example) -> Iterator[bytes]:
+    question = example.question
     text: dict[str, tf_example.Values] = {"question": question.question, "context": question.context}
     if question.answers is not None:
         text["is_impossible"] = int(not question.answers)
         text["answers/text"] = [answer.text for answer in question.answers]
         text["answers/start"] = [answer.start for answer in question.answers]
-    for number, window in enumerate(item.windows):
+    for number, window in enumerate(example.windows):
         features: dict[str, tf_example.Values] = {
             "id": question.id,
             "window": number,
@@ -31,15 +31,15 @@ def encode(item: Windowed) -> Iterator[bytes]:
 
 
 def read_windows(folder: str, manifest: Manifest, split: str) -> Iterator[Window]:
-    for found in map(tf_example.decode, manifest.records(folder, split)):
-        places = (found[key][0] for key in ("first_token", "start_positions", "end_positions"))
-        yield Window(np.array(found["input_ids"], np.int32), found["segment_ids"].index(1), *places)
+    for record in map(tf_example.decode, manifest.records(folder, split)):
+        positions = (record[key][0] for key in ("first_token", "start_positions", "end_positions"))
+        yield Window(np.array(record["input_ids"], np.int32), record["segment_ids"].index(1), *positions)
 
 
 def read_questions(folder: str, manifest: Manifest, split: str) -> Iterator[Question]:
-    for found in map(tf_example.decode, manifest.records(folder, split)):
-        if "question" in found:
-            pairs = zip(found.get("answers/text", []), found.get("answers/start", []), strict=True)
+    for record in map(tf_example.decode, manifest.records(folder, split)):
+        if "question" in record:
+            pairs = zip(record.get("answers/text", []), record.get("answers/start", []), strict=True)
             answers = tuple(Answer(text.decode(), start) for text, start in pairs)
-            texts = [found[key][0].decode() for key in ("id", "question", "context")]
-            yield Question(texts[0], texts[1], texts[2], answers if "is_impossible" in found else None)
+            texts = [record[key][0].decode() for key in ("id", "question", "context")]
+            yield Question(texts[0], texts[1], texts[2], answers if "is_impossible" in record else None)

@@ -9,32 +9,32 @@ from regraft.tasks.qa import records
 from regraft.tasks.qa.squad import Answer, Question
 
 # Of a long passage, only this many characters either side of a mark are shown.
-_AROUND = 400
+_MARGIN = 400
 
 
 def section(evaluation: str, folder: str) -> str:
     metrics = Metrics.read(evaluation).model_dump()
-    wanted = {mistake["id"] for mistake in metrics["confident_mistakes"]}
+    ids = {mistake["id"] for mistake in metrics["confident_mistakes"]}
     every = records.read_questions(folder, Manifest.read(folder), metrics["split"])
-    questions = {question.id: question for question in every if question.id in wanted}
+    questions = {question.id: question for question in every if question.id in ids}
     mistakes = [
         mistake
         | {
             "question": (question := questions[mistake["id"]]),
             "expected": list(dict.fromkeys(answer.text for answer in question.answers or ())),
-            "parts": _marked(question, Answer(mistake["answer"], mistake["start"])),
+            "parts": _highlight(question, Answer(mistake["answer"], mistake["start"])),
         }
         for mistake in metrics["confident_mistakes"]
     ]
     return html.render("regraft.tasks.qa", "report.html", metrics=metrics, mistakes=mistakes)
 
 
-def _marked(question: Question, given: Answer) -> list[tuple[str, str]]:
+def _highlight(question: Question, predicted: Answer) -> list[tuple[str, str]]:
     """The passage in parts, each with the class that marks it."""
     context = question.context
     spans = [
         (answer.start, answer.start + len(answer.text), kind)
-        for answer, kind in ((given, "wrong"), *((answer, "right") for answer in question.answers or ()))
+        for answer, kind in ((predicted, "wrong"), *((answer, "right") for answer in question.answers or ()))
         if answer.start >= 0
     ]
     edges = sorted({0, len(context), *(edge for start, end, _ in spans for edge in (start, end))})
@@ -42,5 +42,5 @@ def _marked(question: Question, given: Answer) -> list[tuple[str, str]]:
     for start, end in itertools.pairwise(edges):
         kind = next((kind for first, last, kind in spans if first <= start < last), "")
         text = context[start:end]
-        parts.append((f"{text[:_AROUND]} … {text[-_AROUND:]}" if len(text) > 3 * _AROUND else text, kind))
+        parts.append((f"{text[:_MARGIN]} … {text[-_MARGIN:]}" if len(text) > 3 * _MARGIN else text, kind))
     return parts

@@ -18,9 +18,9 @@ from regraft.errors import RegraftError, join_first
 MAX_PASSAGE = 1_000_000
 MAX_QUESTIONS = 2_000_000
 
-_LOOKED_AT = 1 << 16
+_SNIFF_BYTES = 1 << 16
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_FORM = 'Regraft reads SQuAD\'s nested JSON, or rows with "id", "question", "context" and "answers".'
+_FORMAT_HINT = 'Regraft reads SQuAD\'s nested JSON, or rows with "id", "question", "context" and "answers".'
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,31 +44,31 @@ def is_squad(path: str) -> bool:
     """By the start of the file."""
     if not storage.is_file(path):
         return False
-    start = storage.read_part(path, 0, _LOOKED_AT)
+    start = storage.read_part(path, 0, _SNIFF_BYTES)
     if start.startswith(b"\x1f\x8b"):
         with contextlib.suppress(zlib.error):
-            start = zlib.decompressobj(31).decompress(start, _LOOKED_AT)
+            start = zlib.decompressobj(31).decompress(start, _SNIFF_BYTES)
     text = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1")
     return json_lines.is_json(text) and bool(re.search(r'"(paragraphs|context)"\s*:', text))
 
 
-def read(path: str, shown: str, encoding: str | None = None) -> list[Question]:
+def read(path: str, name: str, encoding: str | None = None) -> list[Question]:
     if not storage.is_file(path):
-        raise RegraftError(f"The questions {shown} were not found, or are not one file. Check the path.")
-    text, _ = table.decode(tables.read_uncompressed(path), shown, encoding)
-    name = storage.file_name(path)
+        raise RegraftError(f"The questions {name} were not found, or are not one file. Check the path.")
+    text, _ = table.decode(tables.read_uncompressed(path), name, encoding)
+    file = storage.file_name(path)
     questions: list[Question] = []
-    for line, value in json_lines.objects(text, shown, json.JSONDecoder(strict=False)):
-        for row, context in _rows(value, None, f"{shown}, line {line}", 0):
+    for line, value in json_lines.objects(text, name, json.JSONDecoder(strict=False)):
+        for row, context in _rows(value, None, f"{name}, line {line}", 0):
             number = len(questions) + 1
-            questions.append(question_from(row, context, str(number), f"{name}, question {number}"))
+            questions.append(question_from(row, context, str(number), f"{file}, question {number}"))
             if number > MAX_QUESTIONS:
-                raise RegraftError(f"{shown} has over {MAX_QUESTIONS:,} questions, the limit. Use a part.")
+                raise RegraftError(f"{name} has over {MAX_QUESTIONS:,} questions, the limit. Use a part.")
     if not questions:
-        raise RegraftError(f"{shown} holds no questions.\n{_FORM}")
+        raise RegraftError(f"{name} holds no questions.\n{_FORMAT_HINT}")
     if repeated := [key for key, count in collections.Counter(q.id for q in questions).items() if count > 1]:
         raise RegraftError(
-            f"{shown} uses an id more than once: {join_first(repeated)}.\n"
+            f"{name} uses an id more than once: {join_first(repeated)}.\n"
             f"Give each question its own, as answers go by it."
         )
     if not any(question.answers for question in questions) and '"is_impossible"' not in text:
@@ -79,7 +79,7 @@ def read(path: str, shown: str, encoding: str | None = None) -> list[Question]:
 
 def _rows(value: Any, context: Any, where: str, depth: int) -> Iterator[tuple[dict[str, Any], Any]]:
     if not isinstance(value, dict) or depth > 4:
-        raise RegraftError(f"{where} holds {json.dumps(value)[:40]} in place of an object.\n{_FORM}")
+        raise RegraftError(f"{where} holds {json.dumps(value)[:40]} in place of an object.\n{_FORMAT_HINT}")
     context = value.get("context", context)
     inner = next((key for key in ("data", "paragraphs", "qas") if key in value), None)
     if not inner or "question" in value:
@@ -112,16 +112,16 @@ def question_from(row: dict[str, Any], context: Any, default_id: str, where: str
     )
 
 
-def _answers(given: Any) -> tuple[Answer, ...] | None:
-    if given is None:
+def _answers(value: Any) -> tuple[Answer, ...] | None:
+    if value is None:
         return None
-    if isinstance(given, dict) and isinstance(texts := given.get("text"), list):  # as Hugging Face has them
-        starts = numbers if isinstance(numbers := given.get("answer_start"), list) else []
-        given = [
+    if isinstance(value, dict) and isinstance(texts := value.get("text"), list):  # as Hugging Face has them
+        starts = numbers if isinstance(numbers := value.get("answer_start"), list) else []
+        value = [
             {"text": t, "answer_start": s} for t, s in zip(texts, [*starts, *[-1] * len(texts)], strict=False)
         ]
     answers = []
-    for item in given if isinstance(given, list) else [given]:
+    for item in value if isinstance(value, list) else [value]:
         text, start = (item.get("text"), item.get("answer_start")) if isinstance(item, dict) else (item, -1)
         number = re.fullmatch(r"\s*(\d{1,9})(\.0*)?\s*", str(start))
         if _text(text).strip():

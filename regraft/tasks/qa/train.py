@@ -20,16 +20,16 @@ from regraft.records.manifest import Manifest
 from regraft.settings import TrainingOptions
 from regraft.storage import fingerprints
 from regraft.tasks.qa import decoding, metrics, records, windows
-from regraft.tasks.qa.decoding import Answering
+from regraft.tasks.qa.decoding import AnswerConfig
 from regraft.tasks.qa.examples import UNANSWERABLE
 from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 from regraft.tasks.qa.network import SpanNetwork, new_head, write_saved_model
-from regraft.tasks.qa.predict import Reader, with_options
+from regraft.tasks.qa.predict import Predictor, with_options
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Recipe, Start
 
 # Batches are cut from this many at a time, sorted by length. More would save little, and mix less.
-_BATCHES_SORTED = 50
+_SORT_BUFFER = 50
 
 
 class QuestionJob:
@@ -47,7 +47,9 @@ class QuestionJob:
         self._windows = list(records.read_windows(folder, manifest, TRAIN))
         self._validation = list(records.read_questions(folder, manifest, VALIDATION))
         self._abstains = UNANSWERABLE in manifest.split(TRAIN).per_label
-        self._how = with_options(Answering(sizes=windows.Sizes.model_validate(manifest.settings)), options)
+        self._config = with_options(
+            AnswerConfig(sizes=windows.WindowSizes.model_validate(manifest.settings)), options
+        )
         self.examples = len(self._windows)
         epochs = options.epochs or (1 if options.preset == "fast" else 2)
         self.recipe = Recipe.chosen(
@@ -58,18 +60,18 @@ class QuestionJob:
             weight_decay=0.01,
             patience=max(3, epochs // 2),
         )
-        self.made_from = _made_from(start, manifest, self.recipe, self._how)
+        self.made_from = _provenance(start, manifest, self.recipe, self._config)
 
-        config, weights = self._checkpoint.architecture, self._checkpoint.weights()
+        encoder, weights = self._checkpoint.architecture, self._checkpoint.weights()
         self.starts_useful = HEAD_KERNEL in weights
-        weights = new_head(config.hidden_size, options.seed) | weights
+        weights = new_head(encoder.hidden_size, options.seed) | weights
         with devices.strategy.scope():
-            self._network = SpanNetwork(config, weights, devices.precision)
+            self._network = SpanNetwork(encoder, weights, devices.precision)
         self.trainable: Sequence[keras.Variable] = self._network.trainable_variables(options.trainable_blocks)
         self.state: Sequence[keras.Variable] = self.trainable
         # XLA compiles for each length, so on a GPU there are only a few.
         self.xla, self._multiple = devices.gpu, (64 if devices.gpu else 1)
-        self._reader = Reader(self._checkpoint, self._network)
+        self._predictor = Predictor(self._checkpoint, self._network)
         self._validated: dict[str, tuple[Score, float | None]] = {}
 
     def optimizer(self, steps: int) -> keras.Optimizer:
@@ -79,15 +81,15 @@ class QuestionJob:
         rng, size = np.random.default_rng([self.recipe.seed, epoch]), self.recipe.batch_size
         groups = [
             group
-            for pool in batched(rng.permutation(self.examples).tolist(), size * _BATCHES_SORTED)
+            for pool in batched(rng.permutation(self.examples).tolist(), size * _SORT_BUFFER)
             for group in batched(sorted(pool, key=lambda index: len(self._windows[index].ids)), size)
         ]
         seeds = rng.integers(2**31, size=self.examples, dtype=np.int32)
-        for place in rng.permutation(len(groups))[skip:]:
-            chosen = [self._windows[index] for index in groups[place]]
-            yield windows.padded(chosen, self._multiple, self._how.sizes.max_seq_length) | {
+        for number in rng.permutation(len(groups))[skip:]:
+            chosen = [self._windows[index] for index in groups[number]]
+            yield windows.pad_batch(chosen, self._multiple, self._config.sizes.max_seq_length) | {
                 "positions": np.array([(window.start, window.end) for window in chosen], np.int32),
-                "seeds": seeds[groups[place]],
+                "seeds": seeds[groups[number]],
             }
 
     def losses(self, batch: Batch) -> tf.Tensor:
@@ -99,18 +101,18 @@ class QuestionJob:
         # Remembered by the weights, to spare export another pass over the best epoch's.
         if (key := fingerprints.of_weights(self.state)) in self._validated:
             return self._validated[key]
-        forced = self._how.model_copy(update={"null_score_diff_threshold": None})
+        forced = self._config.model_copy(update={"null_score_diff_threshold": None})
         found, losses = [], []
         with progress.meter("Validating", len(self._validation)):
-            for item, logits in self._reader.read(self._validation, self._how.sizes):
-                prediction = decoding.decode(item, logits, forced)
+            for example, logits in self._predictor.read(self._validation, self._config.sizes):
+                prediction = decoding.decode(example, logits, forced)
                 found.append((prediction.answer, prediction.null_odds))
-                for window, pair in zip(item.windows, logits, strict=True):
+                for window, window_logits in zip(example.windows, logits, strict=True):
                     losses.append(
-                        -special.log_softmax(pair, axis=1)[(0, 1), (window.start, window.end)].mean()
+                        -special.log_softmax(window_logits, axis=1)[(0, 1), (window.start, window.end)].mean()
                     )
         texts, odds = zip(*found, strict=True)
-        threshold = self._how.null_score_diff_threshold
+        threshold = self._config.null_score_diff_threshold
         if threshold is None and self._abstains:
             both = len({bool(question.answers) for question in self._validation}) > 1
             threshold = metrics.best_threshold(texts, odds, self._validation) if both else 0.0
@@ -129,19 +131,19 @@ class QuestionJob:
         self._checkpoint.write(weights, folder)
         # A twin in float32 and outside any strategy, so that it loads on any machine.
         write_saved_model(SpanNetwork(self._checkpoint.architecture, weights), folder)
-        return [], self._how.model_copy(
+        return [], self._config.model_copy(
             update={"null_score_diff_threshold": self._validate()[1]}
         ).model_dump()
 
 
-def _made_from(start: Start, manifest: Manifest, recipe: Recipe, how: Answering) -> Provenance:
+def _provenance(start: Start, manifest: Manifest, recipe: Recipe, config: AnswerConfig) -> Provenance:
     if Backbone.is_in(start.folder):
         backbone = Backbone.read(start.folder)
         source, fingerprint, settings = backbone.source, backbone.fingerprint, backbone.settings()
     else:
         earlier = ModelCard.read(start.folder).made_from
         source, fingerprint, settings = earlier.checkpoint, earlier.checkpoint_fingerprint, {}
-    training = recipe.model_dump() | how.model_dump(exclude={"sizes"})
+    training = recipe.model_dump() | config.model_dump(exclude={"sizes"})
     return Provenance(
         data_fingerprint=manifest.fingerprint,
         checkpoint=source,
