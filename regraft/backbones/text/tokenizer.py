@@ -22,31 +22,38 @@ _CASED_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Encoding:
+    """Holds a text's token ids, and a row for each token with its start and end in characters."""
+
     ids: np.ndarray
-    offsets: np.ndarray  # a row for each token: where it starts and ends in the text, in characters
+    offsets: np.ndarray
 
 
 class Tokenizer:
-    def __init__(self, folder: str, model_name: str, size: int, lower_case: bool | None = None) -> None:
-        """`size` is the number of embeddings. `lower_case` is the user's word, which overrides the files'."""
+    def __init__(self, folder: str, name: str, size: int, lower_case: bool | None = None) -> None:
+        """Builds the tokenizer from a checkpoint's files.
+
+        Args:
+            folder: A local folder.
+            name: What messages call the model.
+            size: The number of word embeddings, which the vocabulary must suit.
+            lower_case: The user's setting, which overrides the files'.
+        """
         config, saved = locate.read_json(folder, _CONFIG), locate.read_json(folder, _TOKENIZER)
         normalizer = saved.get("normalizer") or {}
-        self._vocab = _read_vocab(folder, saved, model_name)
-        if not 0.9 * size - 128 <= (count := max(self._vocab.values()) + 1) <= size:
+        self._ids = _read_vocab(folder, saved, name)
+        if not 0.9 * size - 128 <= (count := max(self._ids.values()) + 1) <= size:
             raise RegraftError(
-                f"The vocabulary of {model_name} has {count:,} tokens, but its configuration says {size:,}.\n"
+                f"The vocabulary of {name} has {count:,} tokens, but its configuration says {size:,}.\n"
                 "They belong to different models. Name the right one with --vocab-file."
             )
-        configured = (
-            config.get("do_lower_case", normalizer.get("lowercase")) if lower_case is None else lower_case
-        )
-        self.lower_case = _check_casing(self._vocab, configured, lower_case is not None, model_name)
+        configured = config.get("do_lower_case", normalizer.get("lowercase"))
+        self.lower_case = _lower_case(self._ids, configured, lower_case, name)
         self._strip_accents = config.get("strip_accents", normalizer.get("strip_accents"))
         self._split_chinese = config.get("tokenize_chinese_chars", True)
-        self.fingerprint = fingerprints.of_values(self._vocab, self.lower_case, self._strip_accents)[:16]
-        self.cls, self.sep, self.unknown = (self._vocab[token] for token in _SPECIAL)
+        self.fingerprint = fingerprints.of_values(self._ids, self.lower_case, self._strip_accents)[:16]
+        self.cls, self.sep, self.unknown = (self._ids[token] for token in _SPECIAL)
         # Built here, not loaded: a saved one may truncate, and takes "[SEP]" in a passage for the real thing.
-        self._tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(self._vocab, unk_token="[UNK]"))
+        self._tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(self._ids, unk_token="[UNK]"))
         self._tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(
             handle_chinese_chars=self._split_chinese,
             strip_accents=self._strip_accents,
@@ -57,7 +64,7 @@ class Tokenizer:
         self._tokenizer.add_tokens([token["content"] for token in self._added])
 
     def encode(self, texts: Sequence[str]) -> list[Encoding]:
-        """A text that recurs, as a passage does for each of its questions, is tokenised once."""
+        """Tokenizes the texts, without special tokens. A repeated text is tokenized once."""
         unique = list(dict.fromkeys(texts))
         encodings = {
             text: Encoding(np.array(tokens.ids, np.int32), np.array(tokens.offsets, np.int32).reshape(-1, 2))
@@ -66,7 +73,7 @@ class Tokenizer:
         return [encodings[text] for text in texts]
 
     def write(self, folder: str) -> None:
-        by_id = {number: token for token, number in self._vocab.items()}
+        by_id = {number: token for token, number in self._ids.items()}
         lines = (by_id.get(number, f"[repeated{number}]") + "\n" for number in range(max(by_id) + 1))
         storage.write_bytes(f"{folder}/{VOCAB}", "".join(lines).encode())
         config = {
@@ -79,7 +86,7 @@ class Tokenizer:
             self._tokenizer.save(f"{folder}/{_TOKENIZER}")
 
 
-def _read_vocab(folder: str, saved: dict, model_name: str) -> dict[str, int]:
+def _read_vocab(folder: str, saved: dict, name: str) -> dict[str, int]:
     if os.path.isfile(f"{folder}/{VOCAB}"):
         text = storage.read_bytes(f"{folder}/{VOCAB}").decode("utf-8-sig", "replace")
         # Not splitlines: the Chinese vocabulary has U+2028 as a token.
@@ -87,33 +94,31 @@ def _read_vocab(folder: str, saved: dict, model_name: str) -> dict[str, int]:
     elif saved.get("model", {}).get("continuing_subword_prefix") == "##":
         ids = saved["model"]["vocab"]
     else:
-        raise RegraftError(f"The model {model_name} has no {VOCAB} beside it. Name one with --vocab-file.")
+        raise RegraftError(f"The model {name} has no {VOCAB} beside it. Name one with --vocab-file.")
     if missing := [token for token in _SPECIAL if token not in ids]:
-        raise RegraftError(
-            f"The {VOCAB} of {model_name} lacks {missing[0]}, so it is not BERT's. Check the file."
-        )
+        raise RegraftError(f"The {VOCAB} of {name} lacks {missing[0]}, so it is not BERT's. Check the file.")
     return ids | {token["content"]: token["id"] for token in saved.get("added_tokens", [])}
 
 
-def _check_casing(ids: dict[str, int], configured: object, by_user: bool, model_name: str) -> bool:
+def _lower_case(ids: dict[str, int], by_files: object, by_user: bool | None, name: str) -> bool:
+    """Infers the casing from the vocabulary, and refuses a setting that contradicts it."""
     words = [token for token in ids if token[:1] not in "[<" and token.lower() != token.upper()]
     cased = sum(word != word.lower() for word in words) > _CASED_SHARE * len(words)
-    if configured is None or bool(configured) != cased or not words:
+    setting = by_files if by_user is None else by_user
+    if setting is None or bool(setting) != cased or not words:
         return not cased
-    has, effect = (
-        ("has capitals", "they would never be used")
+    who = f"The tokenizer settings of {name} say" if by_user is None else "You asked"
+    conflict = (
+        "to lower the case, but its vocabulary has capitals, so they would never be used"
         if cased
-        else ("has no capitals", "any word with one would be unknown")
+        else "not to lower the case, but its vocabulary has no capitals, so any word with one is unknown"
     )
-    who = "You asked" if by_user else f"The tokenizer settings of {model_name} say"
-    raise RegraftError(
-        f"{who} {'to' if cased else 'not to'} lower the case, but its vocabulary {has}, so {effect}.\n"
-        f"Pass --{'no-' * cased}do-lower-case, or name the right vocabulary with --vocab-file."
-    )
+    flag = "--no-do-lower-case" if cased else "--do-lower-case"
+    raise RegraftError(f"{who} {conflict}.\nPass {flag}, or name the right vocabulary with --vocab-file.")
 
 
 def char_span(text: str, tokens: Encoding, first: int, last: int) -> tuple[int, int]:
-    """The characters of a run of tokens, with any accent that normalising dropped from its end."""
+    """Finds the characters of tokens `first` to `last`, with any final accent that normalising dropped."""
     start, end = int(tokens.offsets[first, 0]), int(tokens.offsets[last, 1])
     while end < len(text) and unicodedata.category(text[end]) == "Mn":
         end += 1

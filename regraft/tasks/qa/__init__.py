@@ -1,1 +1,1 @@
-"""Extractive question answering with BERT and DistilBERT."""
+"""Extractive question answering with a text encoder."""

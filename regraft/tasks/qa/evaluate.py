@@ -11,63 +11,61 @@ from regraft.tasks.qa import records
 from regraft.tasks.qa.decoding import AnswerPrediction
 from regraft.tasks.qa.metrics import score, score_one
 from regraft.tasks.qa.predict import QuestionModel
-from regraft.tasks.qa.squad import Question
 
 _MAX_MISTAKES = 20
 
 
 def evaluate(model_folder: str, folder: str, split: str, out: str, options: PredictOptions) -> Evaluation:
-    """The questions are tokenised again, by the model's own vocabulary and as `predict` does it."""
+    """Answers a split's questions as `predict` would, with the model's own tokenizer, and scores them.
+
+    Args:
+        model_folder: A local model folder.
+        folder: The records.
+        split: The name of the split.
+        out: The folder for the predictions.
+        options: Overrides for the model's settings.
+    """
     questions = list(records.read_questions(folder, Manifest.read(folder), split))
     model = QuestionModel(model_folder, options)
     if model.answering.null_score_diff_threshold is None and any(q.answers == () for q in questions):
         if model.card.history:
-            progress.note(
-                "Warning: this model was trained without unanswerable questions, so it never abstains."
-            )
+            note = "Warning: this model was trained without unanswerable questions, so it never abstains."
         else:
-            progress.note(
-                "This model has no tuned null threshold, so 0 is used (--null-score-diff-threshold)."
-            )
-            model.answering = model.answering.model_copy(update={"null_score_diff_threshold": 0.0})
-    with progress.meter("Answering", len(questions), announce=True):
+            note = "This model has no tuned null threshold, so 0 is used (--null-score-diff-threshold)."
+            model.answering = model.answering.with_threshold(0.0)
+        progress.note(note)
+    with progress.meter("Answering", count := len(questions), announce=True):
         predictions = model.predict(questions)
-    by_id = sorted(predictions, key=lambda prediction: prediction.id)
-    answers = {prediction.id: prediction.answer for prediction in by_id}
+    by_id = sorted(predictions, key=lambda p: p.id)
+    answers = {p.id: p.answer for p in by_id}
     for name, content in (
         ("predictions", answers),
-        ("nbest_predictions", {prediction.id: _n_best(prediction) for prediction in by_id}),
-        ("null_odds", {prediction.id: prediction.null_odds for prediction in by_id}),
+        ("nbest_predictions", {p.id: _n_best(p) for p in by_id}),
+        ("null_odds", {p.id: p.null_odds for p in by_id}),
     ):
         storage.write_bytes(f"{out}/{name}.json", json.dumps(content, indent=4).encode() + b"\n")
     threshold = {"null_score_diff_threshold": model.answering.null_score_diff_threshold}
     if any(question.answers is None for question in questions):
-        metrics: dict[str, Any] = {
-            "examples": len(questions),
-            "exact_match": None,
-            "f1": None,
-            "confident_mistakes": [],
-        }
         return Evaluation(
-            metrics | threshold,
-            f"answers written for {len(questions):,} questions, which have none to score by",
+            {"examples": count, "exact_match": None, "f1": None, "confident_mistakes": [], **threshold},
+            f"answers written for {count:,} questions, which have none to score by",
         )
     metrics = score(answers, questions)
-    pairs = list(zip(predictions, questions, strict=True))
     per_example = PerExampleScores(
         measure="F1",
         baseline="never answering",
-        scores=[score_one(prediction.answer, question)[1] for prediction, question in pairs],
-        baseline_scores=[score_one("", question)[1] for question in questions],
-        confidence=[prediction.score for prediction in predictions],
+        scores=[score_one(p.answer, q)[1] for p, q in zip(predictions, questions, strict=True)],
+        baseline_scores=[score_one("", q)[1] for q in questions],
+        confidence=[p.score for p in predictions],
     )
-    wrong = [pair for pair, points in zip(pairs, per_example.scores, strict=True) if not points]
-    mistakes = [_mistake(*pair) for pair in sorted(wrong, key=lambda pair: -pair[0].score)[:_MAX_MISTAKES]]
-    summary = (
-        f"exact match {metrics['exact_match']:.2f}, F1 {metrics['f1']:.2f} on {len(questions):,} questions"
-    )
-    for part, name in (("has_answer", "with an answer"), ("no_answer", "without")):
-        summary += f"; F1 {metrics[f'{part}_f1']:.2f} {name}" if f"{part}_f1" in metrics else ""
+    wrong = [p for p, f1 in zip(predictions, per_example.scores, strict=True) if not f1]
+    mistakes = [
+        {"id": p.id, "answer": p.answer, "start": p.start, "score": p.score}
+        for p in sorted(wrong, key=lambda p: -p.score)[:_MAX_MISTAKES]
+    ]
+    summary = f"exact match {metrics['exact_match']:.2f}, F1 {metrics['f1']:.2f} on {count:,} questions"
+    for key, name in (("has_answer_f1", "with an answer"), ("no_answer_f1", "without")):
+        summary += f"; F1 {metrics[key]:.2f} {name}" if key in metrics else ""
     return Evaluation(
         {**metrics, **threshold, "confident_mistakes": mistakes}, summary, per_example=per_example
     )
@@ -75,20 +73,6 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
 
 def _n_best(prediction: AnswerPrediction) -> list[dict[str, Any]]:
     return [
-        {
-            "text": span.text,
-            "probability": probability,
-            "start_logit": span.start_logit,
-            "end_logit": span.end_logit,
-        }
-        for span, probability in zip(prediction.candidates, prediction.probabilities(), strict=True)
+        {"text": span.text, "probability": p, "start_logit": span.start_logit, "end_logit": span.end_logit}
+        for span, p in zip(prediction.candidates, prediction.probabilities(), strict=True)
     ]
-
-
-def _mistake(prediction: AnswerPrediction, question: Question) -> dict[str, Any]:
-    return {
-        "id": question.id,
-        "answer": prediction.answer,
-        "start": prediction.start,
-        "score": prediction.score,
-    }

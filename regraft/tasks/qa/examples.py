@@ -1,9 +1,8 @@
-"""Questions as rows: which are usable, which are copies, and which split each passage goes to."""
+"""Checks questions and their answers' offsets, and assigns them to splits."""
 
-import dataclasses
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from regraft.data import accounting, splits
 from regraft.data.accounting import Account, Row
@@ -22,37 +21,34 @@ ANSWERABLE, UNANSWERABLE, WITHHELD = "answerable", "unanswerable", "answers with
 
 @dataclass(frozen=True)
 class CheckedQuestions:
-    """A row's `offset` is its place in `questions`, whose answers have been checked."""
+    """Holds the questions with their answers aligned. A row's `offset` is its index in `questions`.
+
+    Each repair is a question's id, the answer, its offset in the file, and its true offset or "none".
+    """
 
     account: Account
     questions: list[Question]
-    repairs: list[tuple[str, str, int, int | str]]  # id, answer, the offset given and the one found
+    repairs: list[tuple]
 
 
-def read_all(listing: Listing) -> list[tuple[list[Question], str]]:
-    """Each file's questions, and the split that the user chose for it."""
-    found = []
-    for file in listing.files:
-        source = listing.sources[file.source]
-        found.append(
-            (squad.read(source.location, source.location, (source.layout or {}).get("encoding")), file.split)
-        )
-    return found
+def read_all(listing: Listing) -> list[list[Question]]:
+    """Reads the questions of each listed file."""
+    sources = [listing.sources[file.source] for file in listing.files]
+    return [squad.read(s.location, s.location, (s.layout or {}).get("encoding")) for s in sources]
 
 
 def account_for(listing: Listing, options: PreprocessOptions) -> CheckedQuestions:
+    """Checks every question, finds duplicates, and assigns whole passages to splits."""
     rows: list[Row] = []
     questions: list[Question] = []
-    repairs: list[tuple[str, str, int, int | str]] = []
-    for index, (found, split) in enumerate(read_all(listing)):
-        withheld = all(question.answers is None for question in found)
+    repairs: list[tuple] = []
+    for index, originals in enumerate(read_all(listing)):
+        split, withheld = listing.files[index].split, all(q.answers is None for q in originals)
         digests = set()
-        for original in found:
-            question = _check_answers(original, withheld, held_out=bool(split), repairs=repairs)
-            passage = " ".join(question.context.split())
-            digest = fingerprints.of_values(
-                passage, question.question, sorted({a.text for a in question.answers or ()})
-            )
+        for original in originals:
+            question = original if original.problem or withheld else _align(original, bool(split), repairs)
+            passage, texts = " ".join(question.context.split()), {a.text for a in question.answers or ()}
+            digest = fingerprints.of_values(passage, question.question, sorted(texts))
             if digest in digests and (split or withheld):  # each id of a held-out file needs its answer
                 digest = fingerprints.of_values(digest, question.id)
             digests.add(digest)
@@ -72,39 +68,40 @@ def account_for(listing: Listing, options: PreprocessOptions) -> CheckedQuestion
             )
             questions.append(question)
     account = accounting.assign_splits(rows, options, coverage=False)
-    if repairs:
-        ids = list(dict.fromkeys(repair[0] for repair in repairs))
+    if ids := list(dict.fromkeys(repair[0] for repair in repairs)):
         warning = (
             f"Answers were not at their offsets in {len(ids):,} questions that were kept: {join_first(ids)}."
         )
-        account = dataclasses.replace(account, warnings=[*account.warnings, warning])
+        account = replace(account, warnings=[*account.warnings, warning])
     return CheckedQuestions(account, questions, repairs)
 
 
-def _check_answers(question: Question, withheld: bool, held_out: bool, repairs: list) -> Question:
-    """Scores go by text, so a held-out question stays even if its answer cannot be placed."""
-    if question.problem or withheld:
-        return question
+def _align(question: Question, held_out: bool, repairs: list[tuple]) -> Question:
+    """Aligns a question's answers, and adds to `repairs`.
+
+    Scores go by text, so a held-out question stays even if no answer can be aligned.
+    """
     if question.answers is None:
-        return dataclasses.replace(question, problem="has no answer, and is not marked as impossible")
+        return replace(question, problem="has no answer, and is not marked as impossible")
     answers, changes, problem = [], [], ""
     for answer in dict.fromkeys(question.answers):
         try:
-            found = align_answer(answer, question.context)
+            aligned = align_answer(answer, question.context)
         except AlignmentError as error:
-            found, problem = Answer(answer.text, -1), f'its answer "{answer.text[:60]}" {error}'
+            aligned, problem = Answer(answer.text, -1), f'its answer "{answer.text[:60]}" {error}'
         if answer.start >= 0 and not question.context.startswith(answer.text, answer.start):
             changes.append(
-                (question.id, answer.text, answer.start, found.start if found.start >= 0 else "none")
+                (question.id, answer.text, answer.start, "none" if aligned.start < 0 else aligned.start)
             )
-        answers.append(found)
+        answers.append(aligned)
     if answers and not held_out and all(answer.start < 0 for answer in answers):
-        return dataclasses.replace(question, problem=problem)
+        return replace(question, problem=problem)
     repairs += changes
-    return dataclasses.replace(question, answers=tuple(answers))
+    return replace(question, answers=tuple(answers))
 
 
 def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
+    """Raises unless the splits can be trained on and validated."""
     accounting.refuse_untrainable(account, options)
     if ANSWERABLE not in account.per_label(splits.TRAIN) or WITHHELD in account.per_label(splits.VALIDATION):
         raise RegraftError(
@@ -114,18 +111,22 @@ def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
 
 
 class AlignmentError(Exception):
-    """The text completes "the answer ..."."""
+    """An answer has no single position in its passage. The message follows the words "its answer"."""
 
 
 def align_answer(answer: Answer, context: str) -> Answer:
-    """The answer as the passage spells it, without blanks at its ends."""
+    """Returns the answer as the passage spells it, stripped of white space, at its true offset.
+
+    Raises:
+        AlignmentError: The text is not in the passage, or the offset does not tell its matches apart.
+    """
     text = answer.text.strip()
     offset = answer.start + len(answer.text) - len(answer.text.lstrip()) if answer.start >= 0 else -1
     if offset >= 0 and context.startswith(text, offset):
         return Answer(text, offset)
     forms = dict.fromkeys(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
     pattern = "|".join(r"\s+".join(map(re.escape, form.split())) for form in (text, *forms))
-    matches = [found.span() for found in re.finditer(pattern, context, re.IGNORECASE)]
+    matches = [match.span() for match in re.finditer(pattern, context, re.IGNORECASE)]
     if not matches:
         raise AlignmentError("is not in the passage")
     candidates = [matches]
@@ -139,7 +140,7 @@ def align_answer(answer: Answer, context: str) -> Answer:
 
 
 def _possible_offsets(before: str) -> set[int]:
-    """In characters, in a browser's UTF-16 units or in bytes; with CR LF as one or as two."""
+    """Measures a text in characters, UTF-16 units and bytes, with CR LF counted as one and as two."""
     unix = before.replace("\r\n", "\n")
     return {
         length

@@ -2,5 +2,11 @@
 
 from regraft.backbones.text.config import HeadSpec
 
-SPAN_HEAD = HeadSpec("qa_outputs", 2, "cls/squad/output_", "qa_dropout", "ForQuestionAnswering")
+SPAN_HEAD = HeadSpec(
+    name="qa_outputs",
+    units=2,
+    tf1_prefix="cls/squad/output_",
+    dropout_key="qa_dropout",
+    class_suffix="ForQuestionAnswering",
+)
 HEAD_KERNEL = f"{SPAN_HEAD.name}.weight"

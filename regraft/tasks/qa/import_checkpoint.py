@@ -15,6 +15,9 @@ from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 
 
 def import_checkpoint(inspection: strip.Inspection, name: str, options: CheckpointOptions) -> str:
+    """Returns the model folder for an inspected checkpoint. Messages call the checkpoint `name`."""
+    source = inspection.checkpoint
+
     def fill(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             strip.write(inspection, scratch, options)
@@ -41,7 +44,5 @@ def import_checkpoint(inspection: strip.Inspection, name: str, options: Checkpoi
             measure="F1",
         ).write(str(folder))
 
-    source = inspection.checkpoint
-    return cache.filled(
-        cache.place("models-1", source.reference, source.fingerprint, options.model_dump()), fill
-    )
+    path = cache.place("models-1", source.reference, source.fingerprint, options.model_dump())
+    return cache.filled(path, fill)

@@ -17,7 +17,7 @@ def _normalize(text: str) -> list[str]:
 
 
 def score_one(answer: str, question: Question) -> tuple[float, float]:
-    """Against the reference that suits the answer best."""
+    """Returns an answer's exact match and F1, each against the reference that suits it best."""
     predicted = _normalize(answer)
     # One that normalises to nothing would reward abstaining, so it counts only where there is no other.
     references = [words for a in question.answers or () if (words := _normalize(a.text))] or [[]]
@@ -32,14 +32,12 @@ def score_one(answer: str, question: Question) -> tuple[float, float]:
 
 
 def score(answers: Mapping[str, str], questions: Sequence[Question]) -> dict[str, float]:
-    """With parts for each kind of question, where there are both."""
+    """Scores the answers, given by id. If any question is unanswerable, each kind is also scored apart."""
     scores = np.array([score_one(answers[question.id], question) for question in questions])
     has_answer = np.array([bool(question.answers) for question in questions])
-    parts = {"": scores} | (
-        {} if has_answer.all() else {"has_answer_": scores[has_answer], "no_answer_": scores[~has_answer]}
-    )
+    kinds = {} if has_answer.all() else {"has_answer_": scores[has_answer], "no_answer_": scores[~has_answer]}
     metrics: dict[str, float] = {}
-    for name, part in parts.items():
+    for name, part in ({"": scores} | kinds).items():
         if len(part):
             exact, f1 = part.mean(axis=0).tolist()
             metrics |= {f"{name}examples": len(part), f"{name}exact_match": exact, f"{name}f1": f1}
@@ -47,7 +45,13 @@ def score(answers: Mapping[str, str], questions: Sequence[Question]) -> dict[str
 
 
 def best_threshold(spans: Sequence[str], null_odds: Sequence[float], questions: Sequence[Question]) -> float:
-    """The odds above which abstaining gives the highest F1."""
+    """Finds the null odds above which abstaining gives the highest F1.
+
+    Args:
+        spans: The text of each question's best span.
+        null_odds: Each question's null score less that span's.
+        questions: The questions, with their reference answers.
+    """
     gains = [score_one(span, q)[1] - score_one("", q)[1] for span, q in zip(spans, questions, strict=True)]
     odds, groups = np.unique(null_odds, return_inverse=True)
     answered = int(np.argmax(np.r_[0, np.cumsum(np.bincount(groups, gains))]))

@@ -1,14 +1,15 @@
-"""The preprocess step: questions to sharded records of windows.
+"""Preprocesses questions into sharded records of windows.
 
-One Beam pass tokenises, passage by passage, into packs. The shards' sizes follow from its counts, and
-a second pass copies each record to its place.
+One Beam pass tokenizes chunks of questions into temporary files of records. The shards' sizes follow from
+its counts, and a second pass copies each record into its shard.
 """
 
-import collections
-import dataclasses
 import itertools
 import json
 import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import astuple
 
 from regraft import progress, storage
 from regraft.backbones.text.tokenizer import Tokenizer
@@ -26,147 +27,132 @@ from regraft.storage import cache, fingerprints, outputs
 from regraft.tasks.qa import examples, records, windows
 from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.squad import Answer, Question
+from regraft.tasks.qa.windows import WindowSizes
 
 _QUESTIONS_PER_CHUNK = 2000
 _MAX_UNKNOWN = 0.05
 
-# A pack, and a record's offset and size in it.
-Location = tuple[str, int, int]
+Location = tuple[str, int, int]  # a record's file, offset and size
 
 
 def preprocess(
     listing: Listing, out: str, options: PreprocessOptions, backbone: str, for_training: bool, lists: str = ""
 ) -> Manifest:
+    """Writes the records and their manifest.
+
+    Args:
+        listing: The files of questions.
+        out: The folder to write.
+        options: The splits, shards and window sizes.
+        backbone: The backbone or model whose tokenizer is used.
+        for_training: Whether to refuse data that cannot be trained on.
+        lists: Where the rejected rows are listed if there are too many. By default, in `out`.
+    """
     checkpoint = EncoderCheckpoint(cache.local_folder(backbone), head=SPAN_HEAD)
-    sizes = windows.sizes(options, checkpoint.architecture)
+    tokenizer, sizes = checkpoint.vocabulary, windows.sizes(options, checkpoint.architecture)
     with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
-        found = examples.account_for(listing, options)
-        account, scratch = found.account, f"{staging}/scratch"
+        checked = examples.account_for(listing, options)
+        account, questions, scratch = checked.account, checked.questions, f"{staging}/scratch"
         manifest_writer.refuse_too_many_rejections(account, options, lists or out)
         if for_training:
             examples.refuse_untrainable(account, options)
-        order = {name: [row.offset for row in rows] for name, rows in account.splits.items()}
-        wanted = {index: found.questions[index] for index in sorted(itertools.chain(*order.values()))}
-        locations, totals = _tokenize(wanted, checkpoint.vocabulary, sizes, scratch, options.beam)
-        by_split = {
-            name: [place for index in indices for place in locations[index]]
-            for name, indices in order.items()
-        }
-        splits = {
-            name: Split(
-                records=len(members),
-                examples=len(order[name]),
-                shards=plan_shards(name, len(members), sum(size for _, _, size in members), options),
-                per_label=account.per_label(name),
+        kept = sorted(itertools.chain(*account.splits.values()), key=lambda row: row.offset)
+        by_offset = {row.offset: questions[row.offset] for row in kept}
+        locations, totals = _tokenize(by_offset, tokenizer, sizes, scratch, options.beam)
+        splits, plans = {}, []
+        for name, rows in account.splits.items():
+            members = [location for row in rows for location in locations[row.offset]]
+            shards = plan_shards(name, len(members), sum(size for _, _, size in members), options)
+            splits[name] = Split(
+                records=len(members), examples=len(rows), shards=shards, per_label=account.per_label(name)
             )
-            for name, members in by_split.items()
-        }
+            remaining = iter(members)
+            for shard in shards:
+                plans.append(f"{scratch}/{shard.file}")
+                _write_json(plans[-1], list(itertools.islice(remaining, shard.records)))
         unknown = totals["unknown"] / max(totals["tokens"], 1)
-        kept = (row for rows in account.splits.values() for row in rows)
-        starts = [(row.digest, [a.start for a in found.questions[row.offset].answers or ()]) for row in kept]
+        starts = [(row.digest, [a.start for a in questions[row.offset].answers or ()]) for row in kept]
         manifest = manifest_writer.describe(listing, account, options, splits)
         manifest = manifest.model_copy(
             update={
                 # A corrected offset changes what is learned, but not which question it is.
                 "fingerprint": fingerprints.of_values(manifest.fingerprint, sorted(starts)),
-                "settings": manifest.settings
-                | sizes.model_dump()
-                | {"vocabulary": checkpoint.vocabulary.fingerprint},
-                "warnings": manifest.warnings + _warnings(unknown, totals["unreachable"]),
+                "settings": manifest.settings | sizes.model_dump() | {"vocabulary": tokenizer.fingerprint},
+                "warnings": [*manifest.warnings, *_warnings(unknown, totals["unreachable"])],
             }
         )
-        _write_shards(by_split, manifest, scratch, staging, options.beam)
+        with pipeline(options.beam) as root:
+            _ = root | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging)
         storage.remove_folder(scratch)
-        storage.write_bytes(
-            f"{staging}/{manifest_writer.REPAIRED}",
-            csv_bytes(("id", "answer", "given", "found"), found.repairs),
-        )
+        repairs = csv_bytes(("id", "answer", "given", "found"), checked.repairs)
+        storage.write_bytes(f"{staging}/{manifest_writer.REPAIRED}", repairs)
         manifest_writer.finish(account, manifest, staging)
     total = sum(split.records for split in splits.values())
     manifest_writer.announce(manifest, f"{total:,} windows, {unknown:.2%} of tokens unknown")
     return manifest
 
 
-def _warnings(unknown: float, unreachable: int) -> list[str]:
-    return [
-        f"{unknown:.0%} of the passages' tokens are unknown to this model. Use one for their language."
-    ] * (unknown > _MAX_UNKNOWN) + [
-        f"{unreachable:,} answers fit in no window. Raise --max-seq-length, or lower --doc-stride."
-    ] * bool(unreachable)
+def _warnings(unknown: float, unreachable: int) -> Iterator[str]:
+    if unknown > _MAX_UNKNOWN:
+        yield f"{unknown:.0%} of the passages' tokens are unknown to this model. Use one for their language."
+    if unreachable:
+        yield f"{unreachable:,} answers fit in no window. Raise --max-seq-length, or lower --doc-stride."
+
+
+def _write_json(path: str, value: object) -> None:
+    storage.write_bytes(path, json.dumps(value).encode())
 
 
 def _tokenize(
-    questions: dict[int, Question],
-    vocabulary: Tokenizer,
-    sizes: windows.WindowSizes,
-    scratch: str,
-    flags: str | None,
-) -> tuple[dict[int, list[Location]], collections.Counter[str]]:
+    questions: dict[int, Question], tokenizer: Tokenizer, sizes: WindowSizes, scratch: str, flags: str | None
+) -> tuple[dict[int, list[Location]], Counter[str]]:
+    """Runs the first pass. Returns where each question's records are, and the counts for the warnings."""
     chunks = []
     for number, group in enumerate(batched(questions.values(), _QUESTIONS_PER_CHUNK)):
-        contexts = {context: place for place, context in enumerate(dict.fromkeys(q.context for q in group))}
+        contexts = {context: i for i, context in enumerate(dict.fromkeys(q.context for q in group))}
         rows = [
-            (q.id, q.question, contexts[q.context], q.answers and list(map(dataclasses.astuple, q.answers)))
+            (q.id, q.question, contexts[q.context], q.answers and list(map(astuple, q.answers)))
             for q in group
         ]
         chunks.append(f"{scratch}/questions-{number}")
-        storage.write_bytes(chunks[-1], json.dumps([list(contexts), rows]).encode())
+        _write_json(chunks[-1], [list(contexts), rows])
     with progress.meter("Tokenising", len(questions)), pipeline(flags) as root:
-        _ = root | beam.Create(chunks) | "Tokenise" >> beam.Map(_tokenize_chunk, vocabulary, sizes)
-    locations: list[list[Location]] = []
-    totals: collections.Counter[str] = collections.Counter()
+        _ = root | beam.Create(chunks) | "Tokenise" >> beam.Map(_tokenize_chunk, tokenizer, sizes)
+    locations, totals = [], Counter[str]()
     for chunk in chunks:
         spans, counts = json.loads(storage.read_bytes(f"{chunk}.index"))
-        pack = f"{chunk}.pack"
-        locations += [[(pack, offset, size) for offset, size in question] for question in spans]
+        path = f"{chunk}.pack"
+        locations += [[(path, offset, size) for offset, size in question] for question in spans]
         totals.update(counts)
     return dict(zip(questions, locations, strict=True)), totals
 
 
-def _tokenize_chunk(chunk: str, vocabulary: Tokenizer, sizes: windows.WindowSizes) -> None:
+def _tokenize_chunk(chunk: str, tokenizer: Tokenizer, sizes: WindowSizes) -> None:
     contexts, rows = json.loads(storage.read_bytes(chunk))
     questions = [
-        Question(
-            key, text, contexts[context], None if answers is None else tuple(Answer(*a) for a in answers)
-        )
-        for key, text, context, answers in rows
+        Question(key, text, contexts[i], None if answers is None else tuple(Answer(*a) for a in answers))
+        for key, text, i, answers in rows
     ]
-    spans: list[list[tuple[int, int]]] = []
-    counts: collections.Counter[str] = collections.Counter()
-    with storage.open_write(f"{chunk}.pack") as pack:
-        for example in windows.make_examples(questions, vocabulary, sizes):
-            spans.append([(pack.tell(), pack.write(record)) for record in records.encode(example)])
+    spans, counts = [], Counter[str]()
+    with storage.open_write(f"{chunk}.pack") as file:
+        for example in windows.make_examples(questions, tokenizer, sizes):
+            spans.append([(file.tell(), file.write(record)) for record in records.encode(example)])
             aligned = any(answer.start >= 0 for answer in example.question.answers or ())
             counts["unreachable"] += aligned and not any(window.start for window in example.windows)
             counts["tokens"] += len(example.passage.ids)
-            counts["unknown"] += int((example.passage.ids == vocabulary.unknown).sum())
-    storage.write_bytes(f"{chunk}.index", json.dumps([spans, counts]).encode())
+            counts["unknown"] += int((example.passage.ids == tokenizer.unknown).sum())
+    _write_json(f"{chunk}.index", [spans, counts])
     progress.advance(len(questions))
     count("rows_read", len(questions))
 
 
-def _write_shards(
-    locations: dict[str, list[Location]], manifest: Manifest, scratch: str, staging: str, flags: str | None
-) -> None:
-    plans = []
-    for name, split in manifest.splits.items():
-        members = iter(locations[name])
-        for shard in split.shards:
-            plans.append(f"{scratch}/{shard.file}")
-            storage.write_bytes(
-                plans[-1], json.dumps(list(itertools.islice(members, shard.records))).encode()
-            )
-    with pipeline(flags) as root:
-        _ = root | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging)
-
-
 def _write_shard(plan: str, staging: str) -> None:
-    def read(place: Location) -> bytes:
-        return storage.read_part(*place)
+    """Copies the records that a plan lists into the shard that has the plan's name."""
 
-    locations = json.loads(storage.read_bytes(plan))
-    found = (
-        ordered_map(read, locations, storage.CONNECTIONS) if storage.is_remote(plan) else map(read, locations)
-    )
-    write_records(f"{staging}/{os.path.basename(plan)}", found)
+    def read(location: Location) -> bytes:
+        return storage.read_part(*location)
+
+    locations, remote = json.loads(storage.read_bytes(plan)), storage.is_remote(plan)
+    contents = ordered_map(read, locations, storage.CONNECTIONS) if remote else map(read, locations)
+    write_records(f"{staging}/{os.path.basename(plan)}", contents)
     count("records_written", len(locations))

@@ -1,4 +1,7 @@
-"""A window as a record, under run_squad.py's keys but unpadded. A question's first also holds its text."""
+"""Stores each window as a record, under run_squad.py's keys but unpadded.
+
+A question's first record also holds its text and its answers.
+"""
 
 from collections.abc import Iterator
 
@@ -41,5 +44,5 @@ def read_questions(folder: str, manifest: Manifest, split: str) -> Iterator[Ques
         if "question" in record:
             pairs = zip(record.get("answers/text", []), record.get("answers/start", []), strict=True)
             answers = tuple(Answer(text.decode(), start) for text, start in pairs)
-            texts = [record[key][0].decode() for key in ("id", "question", "context")]
-            yield Question(texts[0], texts[1], texts[2], answers if "is_impossible" in record else None)
+            key, question, context = (record[name][0].decode() for name in ("id", "question", "context"))
+            yield Question(key, question, context, answers if "is_impossible" in record else None)

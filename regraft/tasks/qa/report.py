@@ -8,29 +8,26 @@ from regraft.records.manifest import Manifest
 from regraft.tasks.qa import records
 from regraft.tasks.qa.squad import Answer, Question
 
-# Of a long passage, only this many characters either side of a mark are shown.
+# Of a long passage, only this many characters either side of a highlight are shown.
 _MARGIN = 400
 
 
 def section(evaluation: str, folder: str) -> str:
+    """Renders the HTML for an evaluation's folder. `folder` holds the records that were scored."""
     metrics = Metrics.read(evaluation).model_dump()
-    ids = {mistake["id"] for mistake in metrics["confident_mistakes"]}
-    every = records.read_questions(folder, Manifest.read(folder), metrics["split"])
-    questions = {question.id: question for question in every if question.id in ids}
-    mistakes = [
-        mistake
-        | {
-            "question": (question := questions[mistake["id"]]),
-            "expected": list(dict.fromkeys(answer.text for answer in question.answers or ())),
-            "parts": _highlight(question, Answer(mistake["answer"], mistake["start"])),
-        }
-        for mistake in metrics["confident_mistakes"]
-    ]
+    mistakes = metrics["confident_mistakes"]
+    ids = {mistake["id"] for mistake in mistakes}
+    split = records.read_questions(folder, Manifest.read(folder), metrics["split"])
+    questions = {question.id: question for question in split if question.id in ids}
+    for mistake in mistakes:
+        mistake["question"] = question = questions[mistake["id"]]
+        mistake["expected"] = list(dict.fromkeys(answer.text for answer in question.answers or ()))
+        mistake["parts"] = _highlight(question, Answer(mistake["answer"], mistake["start"]))
     return html.render("regraft.tasks.qa", "report.html", metrics=metrics, mistakes=mistakes)
 
 
 def _highlight(question: Question, predicted: Answer) -> list[tuple[str, str]]:
-    """The passage in parts, each with the class that marks it."""
+    """Splits the passage into parts, each with the CSS class that highlights it, if any."""
     context = question.context
     spans = [
         (answer.start, answer.start + len(answer.text), kind)

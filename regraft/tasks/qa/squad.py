@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import json
 import re
 import zlib
@@ -41,7 +42,7 @@ class Question:
 
 
 def is_squad(path: str) -> bool:
-    """By the start of the file."""
+    """Tells from its first bytes whether a file holds questions."""
     if not storage.is_file(path):
         return False
     start = storage.read_part(path, 0, _SNIFF_BYTES)
@@ -53,6 +54,7 @@ def is_squad(path: str) -> bool:
 
 
 def read(path: str, name: str, encoding: str | None = None) -> list[Question]:
+    """Reads a file, which may be compressed. Messages call it `name`. The encoding is detected if None."""
     if not storage.is_file(path):
         raise RegraftError(f"The questions {name} were not found, or are not one file. Check the path.")
     text, _ = table.decode(tables.read_uncompressed(path), name, encoding)
@@ -68,8 +70,7 @@ def read(path: str, name: str, encoding: str | None = None) -> list[Question]:
         raise RegraftError(f"{name} holds no questions.\n{_FORMAT_HINT}")
     if repeated := [key for key, count in collections.Counter(q.id for q in questions).items() if count > 1]:
         raise RegraftError(
-            f"{name} uses an id more than once: {join_first(repeated)}.\n"
-            f"Give each question its own, as answers go by it."
+            f"{name} uses an id more than once: {join_first(repeated)}.\nGive each question a unique id."
         )
     if not any(question.answers for question in questions) and '"is_impossible"' not in text:
         # A test set with its answers withheld, not one where nothing has an answer.
@@ -91,11 +92,19 @@ def _rows(value: Any, context: Any, where: str, depth: int) -> Iterator[tuple[di
 
 
 def _text(value: Any) -> str:
-    """Half a surrogate pair is replaced by one character, so that offsets stay."""
+    """Converts to text. A lone surrogate is replaced by one character, so that offsets stay valid."""
     return _SURROGATE.sub("\ufffd", str(value)) if isinstance(value, str | int | float) else ""
 
 
 def question_from(row: dict[str, Any], context: Any, default_id: str, where: str = "") -> Question:
+    """Parses one question. What makes it unusable goes into its `problem`, and is not raised.
+
+    Args:
+        row: The question's JSON object.
+        context: Its passage, which nested files hold outside the object.
+        default_id: Its id if the object has none.
+        where: Its position in its file, for messages.
+    """
     question, passage = _text(row.get("question")), _text(context)
     answers, problem = _answers(row.get("answers", row.get("answer"))), ""
     impossible = str(row.get("is_impossible")).lower()
@@ -117,9 +126,7 @@ def _answers(value: Any) -> tuple[Answer, ...] | None:
         return None
     if isinstance(value, dict) and isinstance(texts := value.get("text"), list):  # as Hugging Face has them
         starts = numbers if isinstance(numbers := value.get("answer_start"), list) else []
-        value = [
-            {"text": t, "answer_start": s} for t, s in zip(texts, [*starts, *[-1] * len(texts)], strict=False)
-        ]
+        value = [{"text": t, "answer_start": s} for t, s in itertools.zip_longest(texts, starts)]
     answers = []
     for item in value if isinstance(value, list) else [value]:
         text, start = (item.get("text"), item.get("answer_start")) if isinstance(item, dict) else (item, -1)

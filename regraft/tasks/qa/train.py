@@ -1,4 +1,4 @@
-"""A question answering network in training, as the shared loop sees it."""
+"""Gives the training loop its batches, loss, validation and export for question answering."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy import special
+from scipy.special import log_softmax
 
 from regraft import progress
 from regraft.backbones.text.encoder import INPUTS
@@ -19,16 +19,17 @@ from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.settings import TrainingOptions
 from regraft.storage import fingerprints
-from regraft.tasks.qa import decoding, metrics, records, windows
-from regraft.tasks.qa.decoding import AnswerConfig
+from regraft.tasks.qa import metrics, records
+from regraft.tasks.qa.decoding import AnswerConfig, decode
 from regraft.tasks.qa.examples import UNANSWERABLE
 from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 from regraft.tasks.qa.network import SpanNetwork, new_head, write_saved_model
 from regraft.tasks.qa.predict import Predictor, with_options
+from regraft.tasks.qa.windows import WindowSizes, pad_batch
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Recipe, Start
 
-# Batches are cut from this many at a time, sorted by length. More would save little, and mix less.
+# Windows are sorted by length within this many batches. More would save little, and shuffle less.
 _SORT_BUFFER = 50
 
 
@@ -41,15 +42,12 @@ class QuestionJob:
             raise RegraftError("Question answering needs a pretrained model. Give fine_tune a backbone.")
         manifest, self._checkpoint = Manifest.read(folder), EncoderCheckpoint(start.folder, head=SPAN_HEAD)
         if manifest.settings["vocabulary"] != self._checkpoint.vocabulary.fingerprint:
-            raise RegraftError(
-                "These records were made with another vocabulary. Preprocess with this backbone."
-            )
+            raise RegraftError("These records use another vocabulary. Preprocess them with this backbone.")
         self._windows = list(records.read_windows(folder, manifest, TRAIN))
         self._validation = list(records.read_questions(folder, manifest, VALIDATION))
         self._abstains = UNANSWERABLE in manifest.split(TRAIN).per_label
-        self._config = with_options(
-            AnswerConfig(sizes=windows.WindowSizes.model_validate(manifest.settings)), options
-        )
+        sizes = WindowSizes.model_validate(manifest.settings)
+        self._config = with_options(AnswerConfig(sizes=sizes), options)
         self.examples = len(self._windows)
         epochs = options.epochs or (1 if options.preset == "fast" else 2)
         self.recipe = Recipe.chosen(
@@ -71,7 +69,7 @@ class QuestionJob:
         self.state: Sequence[keras.Variable] = self.trainable
         # XLA compiles for each length, so on a GPU there are only a few.
         self.xla, self._multiple = devices.gpu, (64 if devices.gpu else 1)
-        self._predictor = Predictor(self._checkpoint, self._network)
+        self._predictor = Predictor(self._checkpoint.vocabulary, self._network, sizes)
         self._validated: dict[str, tuple[Score, float | None]] = {}
 
     def optimizer(self, steps: int) -> keras.Optimizer:
@@ -86,9 +84,9 @@ class QuestionJob:
         ]
         seeds = rng.integers(2**31, size=self.examples, dtype=np.int32)
         for number in rng.permutation(len(groups))[skip:]:
-            chosen = [self._windows[index] for index in groups[number]]
-            yield windows.pad_batch(chosen, self._multiple, self._config.sizes.max_seq_length) | {
-                "positions": np.array([(window.start, window.end) for window in chosen], np.int32),
+            windows = [self._windows[index] for index in groups[number]]
+            yield pad_batch(windows, self._multiple, self._config.sizes.max_seq_length) | {
+                "positions": np.array([(window.start, window.end) for window in windows], np.int32),
                 "seeds": seeds[groups[number]],
             }
 
@@ -98,29 +96,27 @@ class QuestionJob:
         return tf.reduce_mean(losses, axis=0)
 
     def _validate(self) -> tuple[Score, float | None]:
-        # Remembered by the weights, to spare export another pass over the best epoch's.
+        """Returns the score and the null threshold. They are cached, as export needs the best epoch's."""
         if (key := fingerprints.of_weights(self.state)) in self._validated:
             return self._validated[key]
-        forced = self._config.model_copy(update={"null_score_diff_threshold": None})
-        found, losses = [], []
-        with progress.meter("Validating", len(self._validation)):
-            for example, logits in self._predictor.read(self._validation, self._config.sizes):
-                prediction = decoding.decode(example, logits, forced)
-                found.append((prediction.answer, prediction.null_odds))
-                for window, window_logits in zip(example.windows, logits, strict=True):
-                    losses.append(
-                        -special.log_softmax(window_logits, axis=1)[(0, 1), (window.start, window.end)].mean()
-                    )
-        texts, odds = zip(*found, strict=True)
+        always_answer, questions = self._config.with_threshold(None), self._validation
+        texts, odds, losses = [], [], []
+        with progress.meter("Validating", len(questions)):
+            for example, logits in self._predictor.run(questions):
+                prediction = decode(example, logits, always_answer)
+                texts.append(prediction.answer)
+                odds.append(prediction.null_odds)
+                for window, pair in zip(example.windows, logits, strict=True):
+                    losses.append(-log_softmax(pair, axis=1)[(0, 1), (window.start, window.end)].mean())
         threshold = self._config.null_score_diff_threshold
         if threshold is None and self._abstains:
-            both = len({bool(question.answers) for question in self._validation}) > 1
-            threshold = metrics.best_threshold(texts, odds, self._validation) if both else 0.0
+            both = len({bool(question.answers) for question in questions}) > 1
+            threshold = metrics.best_threshold(texts, odds, questions) if both else 0.0
         answers = {
             question.id: "" if threshold is not None and null_odds > threshold else text
-            for question, (text, null_odds) in zip(self._validation, found, strict=True)
+            for question, text, null_odds in zip(questions, texts, odds, strict=True)
         }
-        score = Score(value=metrics.score(answers, self._validation)["f1"], loss=float(np.mean(losses)))
+        score = Score(value=metrics.score(answers, questions)["f1"], loss=float(np.mean(losses)))
         return self._validated.setdefault(key, (score, threshold))
 
     def validate(self) -> Score:
@@ -129,11 +125,9 @@ class QuestionJob:
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
         weights = self._network.weights()
         self._checkpoint.write(weights, folder)
-        # A twin in float32 and outside any strategy, so that it loads on any machine.
+        # A copy in float32 and outside any strategy, so that it loads on any machine.
         write_saved_model(SpanNetwork(self._checkpoint.architecture, weights), folder)
-        return [], self._config.model_copy(
-            update={"null_score_diff_threshold": self._validate()[1]}
-        ).model_dump()
+        return [], self._config.with_threshold(self._validate()[1]).model_dump()
 
 
 def _provenance(start: Start, manifest: Manifest, recipe: Recipe, config: AnswerConfig) -> Provenance:

@@ -24,6 +24,7 @@ class WindowSizes(Value):
 
 
 def sizes(options: WindowOptions, config: EncoderConfig, defaults: WindowSizes | None = None) -> WindowSizes:
+    """Chooses the window sizes: the user's, or else `defaults` reduced to fit the encoder."""
     limit, defaults = config.max_position_embeddings, defaults or WindowSizes()
     length = options.max_seq_length or min(defaults.max_seq_length, limit)
     query = options.max_query_length or min(defaults.max_query_length, length // 2)
@@ -34,17 +35,25 @@ def sizes(options: WindowOptions, config: EncoderConfig, defaults: WindowSizes |
             f"A question of {query} tokens would leave no room for the passage in {length}.\n"
             "Raise --max-seq-length, or lower --max-query-length."
         )
-    return WindowSizes(
-        max_seq_length=length, doc_stride=options.doc_stride or defaults.doc_stride, max_query_length=query
-    )
+    stride = options.doc_stride or defaults.doc_stride
+    return WindowSizes(max_seq_length=length, doc_stride=stride, max_query_length=query)
 
 
 @dataclass(frozen=True)
 class Window:
+    """Holds one input of the network: a question with a part of its passage.
+
+    Attributes:
+        ids: The token ids, unpadded.
+        offset: Where the passage's part begins in `ids`.
+        first: The index in the whole passage of the part's first token.
+        start: The answer's first token in `ids`; 0, which is [CLS], unless the whole answer is there.
+        end: The answer's last token, likewise.
+    """
+
     ids: np.ndarray
-    offset: int  # of the passage's part, in `ids`
-    first: int  # the passage's token that the part starts with
-    # The answer's first and last token in `ids`; 0, which is [CLS], unless all of it is there.
+    offset: int
+    first: int
     start: int = 0
     end: int = 0
 
@@ -66,7 +75,7 @@ def _starts(tokens: int, room: int, stride: int) -> range:
 
 
 def make_examples(questions: Sequence[Question], tokenizer: Tokenizer, sizes: WindowSizes) -> list[Example]:
-    """The first answer that has an offset is the one that windows point to."""
+    """Tokenizes questions and cuts their windows. The target is the first answer that has an offset."""
     passages = tokenizer.encode([question.context for question in questions])
     queries = tokenizer.encode([question.question for question in questions])
     examples = []
@@ -87,7 +96,7 @@ def make_examples(questions: Sequence[Question], tokenizer: Tokenizer, sizes: Wi
 
 
 def pad_batch(windows: Sequence[Window], multiple: int, limit: int) -> dict[str, np.ndarray]:
-    """A batch under BERT's names, no longer than its longest window needs."""
+    """Makes the encoder's inputs, padded to the longest window rounded up to `multiple`, or to `limit`."""
     lengths = np.array([len(window.ids) for window in windows])
     positions = np.arange(min(-(-lengths.max() // multiple) * multiple, limit))
     mask = positions < lengths[:, None]
