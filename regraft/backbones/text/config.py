@@ -80,9 +80,11 @@ def read_config(folder: str, model_name: str, head: HeadSpec) -> EncoderConfig:
             "Try --model google-bert/bert-base-uncased."
         )
     keys = _keys(family, head)
-    renamed = {field: stored[key] for field, key in keys.items() if key in stored}
+    renamed = {field: stored[key] for field, key in keys.items() if key in stored} | {
+        "model_type": model_type
+    }
     try:
-        config = EncoderConfig(**family.config_defaults | stored | renamed | {"model_type": model_type})
+        config = EncoderConfig.model_validate(family.config_defaults | stored | renamed)
     except ValidationError as error:
         problem = error.errors()[0]
         field, cause = str(problem["loc"][0]), f"{problem['msg']}, not {problem['input']!r}"
