@@ -9,13 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny_bert import TOKENS, colour_rows, row, write_rows, write_transformers
+from typer.testing import CliRunner
 
 from regraft import RegraftError
 from regraft.backbones.text.weights import EncoderCheckpoint
+from regraft.cli import app
 from regraft.records.count import verify
 from regraft.settings import PreprocessOptions, SourceOptions, WindowOptions
 from regraft.tasks import name_of_task
 from regraft.tasks.qa import decoding, examples, metrics, records, squad, task, windows
+from regraft.tasks.qa.head import SPAN_HEAD
+from regraft.tasks.qa.preprocess import preprocess
 from regraft.tasks.qa.squad import Answer, Question
 
 
@@ -25,8 +29,8 @@ def bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def vocabulary(bert):
-    return EncoderCheckpoint(bert).vocabulary
+def tokenizer(bert):
+    return EncoderCheckpoint(bert, head=SPAN_HEAD).vocabulary
 
 
 @pytest.fixture
@@ -35,7 +39,7 @@ def convert(bert, tmp_path):
         data = write_rows(tmp_path / "in.jsonl", data) if isinstance(data, list) else data
         listing = task.list_data(str(data), "", str(test), SourceOptions())
         options = PreprocessOptions(**{"split": "none"} | options)
-        return task.preprocess(listing, str(tmp_path / out), options, False, backbone=bert)
+        return preprocess(listing, str(tmp_path / out), options, bert, for_training=False)
 
     return run
 
@@ -63,8 +67,8 @@ def test_questions_with_no_one_or_two_answers_are_all_kept(convert, tmp_path):
     two = row("2", "the red cat") | {"answers": {"text": ["red", "red cat"], "answer_start": [4, 4]}}
     manifest = convert([row("0", "the cat"), row("1", "a red hat", "red"), two])
     assert manifest.splits["all"].per_label == {"answerable": 2, "unanswerable": 1}
-    found = records.read_questions(str(tmp_path / "out"), manifest, "all")
-    assert {question.id: len(question.answers) for question in found} == {"0": 0, "1": 1, "2": 2}
+    questions = records.read_questions(str(tmp_path / "out"), manifest, "all")
+    assert {question.id: len(question.answers) for question in questions} == {"0": 0, "1": 1, "2": 2}
     targets = [
         [TOKENS[n] for n in w.ids[w.start : w.end + 1]]
         for w in records.read_windows(str(tmp_path / "out"), manifest, "all")
@@ -72,14 +76,17 @@ def test_questions_with_no_one_or_two_answers_are_all_kept(convert, tmp_path):
     assert sorted(targets) == [["[CLS]"], ["red"], ["red"]]
 
 
-def test_withheld_answers_are_not_unanswerable_and_repeated_ids_are_refused(convert):
+def test_withheld_answers_are_not_unanswerable(convert):
     assert convert([row("0", "the cat"), row("1", "the hat")]).labels == ["answers withheld"]
+
+
+def test_repeated_ids_are_refused(convert):
     with pytest.raises(RegraftError, match="uses an id more than once: 7"):
         convert([row(7, "the cat"), row("7", "the hat")])
 
 
 @pytest.mark.parametrize(
-    ("context", "text", "given", "found"),
+    ("context", "text", "offset", "expected"),
     [
         ("\U0001f680 Paris", "Paris", 3, Answer("Paris", 2)),
         ("a\r\nb\r\nx x", "x", 4, Answer("x", 6)),
@@ -87,16 +94,16 @@ def test_withheld_answers_are_not_unanswerable_and_repeated_ids_are_refused(conv
         ("in PARIS now", "Paris ", 3, Answer("PARIS", 3)),
         ("a cafe\u0301", "café", 40, Answer("cafe\u0301", 2)),
         ("red and red", "red", 8, Answer("red", 8)),
-        ("red and red", "red", 4, "occurs 2 times"),
-        ("red", "blue", 0, "not in the passage"),
     ],
 )
-def test_an_offset_is_repaired_only_where_that_is_unambiguous(context, text, given, found):
-    if isinstance(found, str):
-        with pytest.raises(examples.AlignmentError, match=found):
-            examples.align_answer(Answer(text, given), context)
-    else:
-        assert examples.align_answer(Answer(text, given), context) == found
+def test_an_offset_is_repaired_where_that_is_unambiguous(context, text, offset, expected):
+    assert examples.align_answer(Answer(text, offset), context) == expected
+
+
+@pytest.mark.parametrize(("text", "message"), [("red", "occurs 2 times"), ("blue", "not in the passage")])
+def test_an_ambiguous_or_absent_answer_is_not_aligned(text, message):
+    with pytest.raises(examples.AlignmentError, match=message):
+        examples.align_answer(Answer(text, 4), "red and red")
 
 
 def test_repairs_and_rejects_are_listed_and_a_held_out_file_stays_whole(convert, tmp_path):
@@ -107,10 +114,8 @@ def test_repairs_and_rejects_are_listed_and_a_held_out_file_stays_whole(convert,
     ]
     held_out = write_rows(tmp_path / "t.jsonl", [row(key, "blue or blue", "blue", 3) for key in "ab"])
     manifest = convert(rows, held_out, split="100/0/0")
-    assert (manifest.accounting(), manifest.splits["test"].examples) == (
-        "5 rows = 3 written + 1 duplicate + 1 rejected",
-        2,
-    )
+    assert manifest.accounting() == "5 rows = 3 written + 1 duplicate + 1 rejected"
+    assert manifest.splits["test"].examples == 2
     assert manifest.first_rejections[0].file == "twice"
     with open(tmp_path / "out/repaired.csv") as file:
         assert [(line["id"], line["found"]) for line in csv.DictReader(file)] == [
@@ -129,7 +134,9 @@ def test_a_passage_goes_whole_into_one_split_and_windows_fill_exact_shards(conve
     passages = [
         {q.context for q in records.read_questions(str(tmp_path / "out"), manifest, s)} for s in totals
     ]
-    assert (sum(map(len, passages)), manifest.written, sum(totals.values())) == (30, 90, 360)
+    assert sum(map(len, passages)) == 30
+    assert manifest.written == 90
+    assert sum(totals.values()) == 360
     assert {shard.records for shard in manifest.splits["train"].shards[:-1]} == {50}
 
 
@@ -138,26 +145,26 @@ def test_much_unknown_text_is_warned_of(convert):
 
 
 @given(st.integers(1, 200), st.integers(1, 200), st.data())
-def test_every_token_and_every_short_answer_lies_in_a_window(vocabulary, length, stride, data):
+def test_every_token_and_every_short_answer_lies_in_a_window(tokenizer, length, stride, data):
     first = data.draw(st.integers(0, length - 1))
     answer = Answer(" ".join(["cat"] * min(data.draw(st.integers(1, 25)), length - first)), 4 * first)
     sizes = windows.WindowSizes(max_seq_length=64, doc_stride=stride, max_query_length=8)
-    (item,) = windows.make_examples(
-        [Question("1", "what " * 20, "cat " * length, (answer,))], vocabulary, sizes
+    (example,) = windows.make_examples(
+        [Question("1", "what " * 20, "cat " * length, (answer,))], tokenizer, sizes
     )
-    assert {w.first + n for w in item.windows for n in range(w.length)} == set(range(length))
-    assert max(len(window.ids) for window in item.windows) <= 64
-    found = {(w.start - w.offset + w.first, w.end - w.start + 1) for w in item.windows if w.start}
-    assert found == {(first, len(answer.text.split()))}
+    assert {w.first + n for w in example.windows for n in range(w.length)} == set(range(length))
+    assert max(len(window.ids) for window in example.windows) <= 64
+    targets = {(w.start - w.offset + w.first, w.end - w.start + 1) for w in example.windows if w.start}
+    assert targets == {(first, len(answer.text.split()))}
 
 
-def test_window_sizes_that_cannot_work_are_refused(bert):
-    for options, message in (
-        ({"max_seq_length": 65}, "takes 64 tokens"),
-        ({"max_query_length": 60}, "no room"),
-    ):
-        with pytest.raises(RegraftError, match=message):
-            windows.sizes(WindowOptions(**options), EncoderCheckpoint(bert).architecture)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"max_seq_length": 65}, "takes 64 tokens"), ({"max_query_length": 60}, "no room")],
+)
+def test_window_sizes_that_cannot_work_are_refused(bert, options, message):
+    with pytest.raises(RegraftError, match=message):
+        windows.sizes(WindowOptions(**options), EncoderCheckpoint(bert, head=SPAN_HEAD).architecture)
 
 
 @pytest.mark.parametrize(
@@ -169,45 +176,56 @@ def test_window_sizes_that_cannot_work_are_refused(bert):
         ("cat " * 57 + "red hat " + "cat " * 99, "red hat"),
     ],
 )
-def test_an_answer_is_cut_from_the_passage_by_its_characters(vocabulary, context, answer):
+def test_an_answer_is_cut_from_the_passage_by_its_characters(tokenizer, context, answer):
     config = decoding.AnswerConfig(
         sizes=windows.WindowSizes(max_seq_length=64, doc_stride=64, max_query_length=8)
     )
-    (item,) = windows.make_examples(
+    (example,) = windows.make_examples(
         [Question("1", "what colour?", context, (Answer(answer, context.index(answer)),))],
-        vocabulary,
+        tokenizer,
         config.sizes,
     )
-    logits = [9.0 * (np.arange(len(w.ids)) == np.array([[w.start], [w.end]])) for w in item.windows]
-    prediction = decoding.decode(item, logits, config)
-    assert (prediction.answer, prediction.start) == (answer, context.index(answer))
-    assert all((window.ids == vocabulary.sep).sum() == 2 for window in item.windows)
+    logits = [9.0 * (np.arange(len(w.ids)) == np.array([[w.start], [w.end]])) for w in example.windows]
+    prediction = decoding.decode(example, logits, config)
+    assert prediction.answer == answer
+    assert prediction.start == context.index(answer)
+    assert all((window.ids == tokenizer.sep).sum() == 2 for window in example.windows)
 
 
-def test_scores_and_the_null_threshold():
-    questions = [
-        Question(str(n), "", "", answers) for n, answers in enumerate([(Answer("The red cat", 0),), (), ()])
-    ]
-    assert metrics.score({"0": "a Red, hat", "1": "", "2": "x"}, questions) == pytest.approx(
+SCORED = [
+    Question("0", "", "", (Answer("The red cat", 0),)),
+    Question("1", "", "", ()),
+    Question("2", "", "", ()),
+]
+
+
+def test_answerable_and_unanswerable_questions_are_scored_together_and_apart():
+    assert metrics.score({"0": "a Red, hat", "1": "", "2": "x"}, SCORED) == pytest.approx(
         {"examples": 3, "exact_match": 100 / 3, "f1": 50}
         | {"has_answer_examples": 1, "has_answer_exact_match": 0, "has_answer_f1": 50}
         | {"no_answer_examples": 2, "no_answer_exact_match": 50, "no_answer_f1": 50}
     )
-    assert metrics.best_threshold(["red cat", "x", "y"], [3.0, 5.0, 9.0], questions) == 4.0
 
 
-def test_check_and_preprocess_commands_know_questions(cli, bert, tmp_path):
+def test_the_best_null_threshold_lies_midway_between_right_and_wrong_answers():
+    assert metrics.best_threshold(["red cat", "x", "y"], [3.0, 5.0, 9.0], SCORED) == 4.0
+
+
+def test_the_check_command_describes_a_text_model(bert, tmp_path):
     data = write_rows(tmp_path / "q.jsonl", colour_rows(90))
-    assert json.loads(cli("check", data, "--model", bert, "--json").stdout)["model"].endswith(
-        "uncased) at 64 tokens"
-    )
-    assert cli("preprocess", data, "--model", bert, "--out", tmp_path / "out").stdout.startswith(
-        "Wrote 90 records"
-    )
+    result = CliRunner().invoke(app, ["check", str(data), "--model", bert, "--json"])
+    assert json.loads(result.stdout)["model"].endswith("uncased) at 64 tokens")
 
 
+def test_the_preprocess_command_converts_questions(bert, tmp_path):
+    data = write_rows(tmp_path / "q.jsonl", colour_rows(90))
+    result = CliRunner().invoke(app, ["preprocess", str(data), "--model", bert, "--out", f"{tmp_path}/out"])
+    assert result.stdout.startswith("Wrote 90 records")
+
+
+@pytest.mark.parity
 def test_the_scorer_agrees_with_the_official_one(real_data):
     questions = squad.read(str(real_data / "squad/dev-v1.1.json"), "dev")
     answers = json.loads((real_data / "squad/predictions-dev-v1.1-bert-ensemble.json").read_bytes())
-    figures = metrics.score(answers, questions)
-    assert (round(figures["exact_match"], 3), round(figures["f1"], 3)) == (86.206, 92.196)
+    scores = metrics.score(answers, questions)
+    assert (round(scores["exact_match"], 3), round(scores["f1"], 3)) == (86.206, 92.196)

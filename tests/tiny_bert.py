@@ -7,6 +7,13 @@ import numpy as np
 from safetensors.numpy import save_file
 from tf_checkpoints import LAYOUTS, save_v2
 
+from regraft.backbones.text.weights import EncoderCheckpoint
+from regraft.checkpoints.strip import strip_head
+from regraft.settings import CheckpointOptions
+from regraft.tasks.qa import task
+from regraft.tasks.qa.head import SPAN_HEAD
+from regraft.tasks.qa.network import SpanNetwork, new_head
+
 WIDTH = 32
 COLOURS, THINGS = ["red", "blue", "green", "black"], ["cat", "car", "hat", "door", "boat", "cup"]
 WORDS = [*COLOURS, *THINGS, "the", "is", "what", "colour", "old", "paris", "cafe", *"他住在北京。"]
@@ -31,10 +38,16 @@ CONFIG = {
     "max_position_embeddings": 64,
 }
 _SIDES = {128: WIDTH, 30522: len(TOKENS), 512: 64}
+_IDS = np.array([[2, 9, 3, 7, 8, 11, 3, 0, 0]], np.int32)
+INPUTS = {
+    "input_ids": _IDS,
+    "input_mask": (_IDS > 0).astype("int32"),
+    "segment_ids": (np.arange(9) > 2)[None].astype("int32"),
+}
 
 
 def tensors(layout="bert_tiny_released", spread=0.05):
-    """Under the names of a real checkpoint, heads and optimizer slots included."""
+    """Makes seeded weights under the names of a real checkpoint, heads and optimizer slots included."""
     rng = np.random.default_rng(0)
     return {
         name: np.asarray(
@@ -71,6 +84,14 @@ def write_transformers(folder, values=None, **tokenizer):
     return folder
 
 
+def span_logits(source, out, **options):
+    """Strips a checkpoint into `out`, and returns its logits for the seven tokens of `INPUTS`."""
+    strip_head(str(source), str(out), CheckpointOptions(**options), spare=task.OWN_HEAD)
+    checkpoint = EncoderCheckpoint(str(out), head=SPAN_HEAD)
+    weights = new_head(checkpoint.architecture.hidden_size, 0) | checkpoint.weights()
+    return SpanNetwork(checkpoint.architecture, weights)(INPUTS).numpy()[..., :7]
+
+
 def row(key, context, answer=None, start=None, question="What colour?"):
     texts = [] if answer is None else [answer]
     starts = [context.find(text) if start is None else start for text in texts]
@@ -83,7 +104,7 @@ def row(key, context, answer=None, start=None, question="What colour?"):
 
 
 def colour_rows(count, seed=0):
-    """The answer is the passage's one colour. Every third passage has none."""
+    """Makes questions whose answer is the passage's one colour. Every third passage has none."""
     rng, rows = np.random.default_rng(seed), []
     for number in range(count):
         words, colour = (

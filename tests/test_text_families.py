@@ -1,0 +1,247 @@
+"""The contract that every entry in the table of text encoder families must meet."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from scipy import special
+from tiny_bert import TOKENS
+
+from regraft import RegraftError
+from regraft.backbones.text.config import HeadSpec
+from regraft.backbones.text.encoder import Dropout, Encoder
+from regraft.backbones.text.families import FAMILIES
+from regraft.backbones.text.weights import EncoderCheckpoint
+from regraft.checkpoints.strip import strip_head
+
+WIDTH, INNER, BLOCKS, HEADS, POSITIONS = 8, 12, 2, 4, 16
+HIDDEN_RATE, ATTENTION_RATE = 0.2, 0.3
+# No task's head, so that the encoder is shown to need none of them.
+HEAD = HeadSpec("probe", 3, "probe/output_", "probe_dropout", "ForProbing")
+IDS = np.array([[2, 9, 3, 7, 8, 11, 3], [2, 5, 3, 6, 3, 0, 0]], np.int32)
+INPUTS = {
+    "input_ids": IDS,
+    "input_mask": (IDS > 0).astype(np.int32),
+    "segment_ids": ((IDS > 0) & (np.arange(7) > 2)).astype(np.int32),
+}
+
+
+@dataclass(frozen=True)
+class Tiny:
+    """A tiny checkpoint as Transformers saves it, spelt out apart from the table under test."""
+
+    config: dict
+    width_key: str
+    model_class: str
+    prefix: str
+    block: str
+    layers: str  # query, key, value, output and norm of the attention; then the feed-forward's two and norm
+    segment_embeddings: bool
+    block_dropout: tuple[float, ...]  # the rates, in the order in which a block applies them
+
+    def layer_names(self, number):
+        return [f"{self.prefix}.{self.block}.{number}.{layer}" for layer in self.layers.split()]
+
+
+TINY = {
+    "bert": Tiny(
+        config={
+            "hidden_size": WIDTH,
+            "intermediate_size": INNER,
+            "num_hidden_layers": BLOCKS,
+            "num_attention_heads": HEADS,
+            "hidden_dropout_prob": HIDDEN_RATE,
+            "attention_probs_dropout_prob": ATTENTION_RATE,
+        },
+        width_key="hidden_size",
+        model_class="BertForProbing",
+        prefix="bert",
+        block="encoder.layer",
+        layers="attention.self.query attention.self.key attention.self.value attention.output.dense "
+        "attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm",
+        segment_embeddings=True,
+        block_dropout=(ATTENTION_RATE, HIDDEN_RATE, HIDDEN_RATE),
+    ),
+    "distilbert": Tiny(
+        config={
+            "dim": WIDTH,
+            "hidden_dim": INNER,
+            "n_layers": BLOCKS,
+            "n_heads": HEADS,
+            "dropout": HIDDEN_RATE,
+            "attention_dropout": ATTENTION_RATE,
+        },
+        width_key="dim",
+        model_class="DistilBertForProbing",
+        prefix="distilbert",
+        block="transformer.layer",
+        layers="attention.q_lin attention.k_lin attention.v_lin attention.out_lin sa_layer_norm "
+        "ffn.lin1 ffn.lin2 output_layer_norm",
+        segment_embeddings=False,
+        block_dropout=(ATTENTION_RATE, HIDDEN_RATE),
+    ),
+}
+
+
+@pytest.fixture(params=FAMILIES)
+def model_type(request):
+    return request.param
+
+
+@pytest.fixture
+def tiny(model_type):
+    assert model_type in TINY, f"Add a tiny checkpoint of {model_type} to TINY."
+    return TINY[model_type]
+
+
+@pytest.fixture
+def tensors(tiny):
+    layers = {f"{tiny.prefix}.embeddings.LayerNorm": (WIDTH,), "probe": (3, WIDTH)}
+    block = [*[(WIDTH, WIDTH)] * 4, (WIDTH,), (INNER, WIDTH), (WIDTH, INNER), (WIDTH,)]
+    for number in range(BLOCKS):
+        layers |= dict(zip(tiny.layer_names(number), block, strict=True))
+    tables = {"word": len(TOKENS), "position": POSITIONS}
+    if tiny.segment_embeddings:
+        tables["token_type"] = 2
+    shapes = {f"{tiny.prefix}.embeddings.{name}_embeddings.weight": (n, WIDTH) for name, n in tables.items()}
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    rng = np.random.default_rng(0)
+    return {name: rng.normal(0, 0.7, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+@pytest.fixture
+def save(model_type, tiny, tensors, tmp_path):
+    """Saves `tensors` as they are by then, with any changes to the configuration. Returns the folder."""
+
+    def run(**changes):
+        config = {"model_type": model_type, "vocab_size": len(TOKENS), "max_position_embeddings": POSITIONS}
+        (folder := tmp_path / "tiny").mkdir()
+        save_file(tensors, folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps(config | tiny.config | changes))
+        (folder / "vocab.txt").write_text("\n".join(TOKENS) + "\n", "utf-8")
+        return str(folder)
+
+    return run
+
+
+def open_checkpoint(folder):
+    return EncoderCheckpoint(str(folder), "tiny", head=HEAD)
+
+
+def build(folder):
+    checkpoint = open_checkpoint(folder)
+    return Encoder(checkpoint.architecture, checkpoint.weights())
+
+
+def reference_states(tiny, tensors, ids, segments):
+    """Computes the last hidden states of one unpadded row, in NumPy."""
+
+    def dense(name, x):
+        return x @ tensors[f"{name}.weight"].T + tensors[f"{name}.bias"]
+
+    def norm(name, x):
+        x = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
+        return x * tensors[f"{name}.weight"] + tensors[f"{name}.bias"]
+
+    def table(name):
+        return tensors[f"{tiny.prefix}.embeddings.{name}_embeddings.weight"].astype(float)
+
+    x = table("word")[ids] + table("position")[: len(ids)]
+    if tiny.segment_embeddings:
+        x += table("token_type")[segments]
+    x = norm(f"{tiny.prefix}.embeddings.LayerNorm", x)
+    for number in range(BLOCKS):
+        *projections, output, first_norm, up, down, second_norm = tiny.layer_names(number)
+        query, key, value = (dense(name, x).reshape(len(ids), HEADS, -1) for name in projections)
+        probs = special.softmax(np.einsum("qhd,khd->hqk", query, key) / np.sqrt(WIDTH / HEADS), axis=-1)
+        x = norm(first_norm, x + dense(output, np.einsum("hqk,khd->qhd", probs, value).reshape(x.shape)))
+        inner = dense(up, x)
+        x = norm(second_norm, x + dense(down, inner * special.ndtr(inner)))
+    return x
+
+
+def test_the_configuration_is_read_from_the_familys_keys(save):
+    config = open_checkpoint(save(probe_dropout=0.4)).architecture
+    assert (config.hidden_size, config.intermediate_size) == (WIDTH, INNER)
+    assert (config.num_hidden_layers, config.num_attention_heads) == (BLOCKS, HEADS)
+    assert config.head_dropout == 0.4
+
+
+def test_an_invalid_configuration_names_the_file_and_the_key(save, tiny):
+    with pytest.raises(RegraftError, match=rf"tiny/config.json: '{tiny.width_key}' is invalid.*\nCorrect"):
+        open_checkpoint(save(**{tiny.width_key: "wide"}))
+
+
+def test_heads_that_do_not_divide_the_width_are_refused(save, tiny):
+    with pytest.raises(RegraftError, match=r"heads' is invalid. It should divide the width, 9"):
+        open_checkpoint(save(**{tiny.width_key: 9}))
+
+
+def test_missing_misshapen_and_unexpected_weights_are_all_named(save, tiny, tensors):
+    query, key, *_ = tiny.layer_names(1)
+    tensors[f"{tiny.prefix}.extra.bias"] = tensors.pop(f"{query}.bias")
+    tensors[f"{key}.bias"] = np.zeros(5, np.float32)
+    with pytest.raises(RegraftError) as error:
+        open_checkpoint(save()).weights()
+    assert str(error.value).splitlines()[1:4] == [
+        f"  Missing: {query.partition('.')[2]}.bias",
+        f"  Wrong shape: {key.partition('.')[2]}.bias [5]",
+        "  Unexpected: extra.bias",
+    ]
+
+
+def test_stripping_leaves_the_whole_encoder_and_no_head(save, tensors, tmp_path):
+    strip_head(save(), str(tmp_path / "backbone"))
+    weights = open_checkpoint(tmp_path / "backbone").weights()
+    assert "probe.weight" not in weights
+    assert len(weights) == len(tensors) - 2
+
+
+def test_the_forward_pass_equals_numpys_whatever_the_padding(save, tiny, tensors):
+    states, _, _ = build(save()).encode(INPUTS, Dropout(None))
+    for row, length in enumerate((7, 5)):
+        expected = reference_states(tiny, tensors, IDS[row, :length], INPUTS["segment_ids"][row, :length])
+        np.testing.assert_allclose(states.numpy().reshape(2, 7, WIDTH)[row, :length], expected, atol=1e-4)
+
+
+def test_dropout_is_applied_where_transformers_applies_it(save, tiny):
+    rates = []
+
+    def record(x, rate):
+        rates.append(rate)
+        return x
+
+    build(save()).encode(INPUTS, record)
+    assert rates == [HIDDEN_RATE, *tiny.block_dropout * BLOCKS]
+
+
+def test_dropout_follows_its_seed(save):
+    encoder = build(save())
+    first, again, other = (encoder.encode(INPUTS, Dropout(seed))[0].numpy() for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.allclose(first, other)
+
+
+def test_only_the_top_blocks_and_the_head_are_trainable(save):
+    encoder = build(save())
+    trainable = {id(variable) for variable in encoder.trainable_variables(1)}
+    names = {name for name, variable in encoder.variables.items() if id(variable) in trainable}
+    assert names == {name for name in encoder.variables if name.startswith(("encoder.layer.1.", "probe."))}
+    assert len(encoder.trainable_variables(BLOCKS)) == len(encoder.variables)
+
+
+def test_a_written_checkpoint_has_transformers_names_and_reads_back(save, tiny, tensors, tmp_path):
+    checkpoint = open_checkpoint(folder := save(probe_dropout=0.4))
+    (out := tmp_path / "out").mkdir()
+    checkpoint.write(build(folder).weights(), str(out))
+    np.testing.assert_equal(load_file(out / "model.safetensors"), tensors)
+    config = json.loads((out / "config.json").read_text())
+    assert config.items() >= (tiny.config | {"probe_dropout": 0.4}).items()
+    assert config["architectures"] == [tiny.model_class]
+    again = open_checkpoint(out)
+    assert again.architecture == checkpoint.architecture
+    assert again.vocabulary.fingerprint == checkpoint.vocabulary.fingerprint
+    np.testing.assert_equal(again.weights(), checkpoint.weights())
