@@ -28,7 +28,7 @@ def correct_by_file(predictions: Path) -> dict[str, bool]:
 
 
 def print_gain(case: str, tuned: list[dict[str, bool]], frozen: list[dict[str, bool]]) -> None:
-    """The mean gain, with an interval from resampling each seed's test images."""
+    """Prints the mean gain, with a bootstrap interval from resampling each seed's test images."""
     pairs = [np.array([a[name] - b[name] for name in a]) for a, b in zip(tuned, frozen, strict=True)]
     rng = np.random.default_rng(0)
     resampled = np.mean([rng.choice(pair, (10_000, len(pair))).mean(axis=1) for pair in pairs], axis=0)

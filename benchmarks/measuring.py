@@ -22,21 +22,23 @@ class Measured:
     output: str
     log: str
 
-    def said(self) -> Any:
-        """The last line of the output, as JSON."""
+    def result(self) -> Any:
+        """Parses the last line of the output as JSON."""
         return json.loads(self.output.splitlines()[-1])
 
     def without_start_up(self) -> "Measured":
-        return replace(self, seconds=self.said()["seconds"])
+        """Returns a copy with the time that the command measured itself."""
+        return replace(self, seconds=self.result()["seconds"])
 
 
 def measure(*command: object, status: int = 0) -> Measured:
+    """Runs a command, and exits unless it ends with `status`."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         began = time.monotonic()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=log)
-        _, ended, usage = os.wait4(process.pid, 0)
+        _, code, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - began
-        process.returncode = os.waitstatus_to_exitcode(ended)
+        process.returncode = os.waitstatus_to_exitcode(code)
         output.seek(0)
         log.seek(0)
         if process.returncode != status:
@@ -44,31 +46,32 @@ def measure(*command: object, status: int = 0) -> Measured:
         return Measured(seconds, usage.ru_maxrss / 1024, output.read(), log.read())
 
 
-Side = Callable[[int], Measured]
+Runner = Callable[[int], Measured]
 
 
-def compare(name: str, ours: Side, baseline: Side, repeats: int) -> list[tuple[Measured, Measured]]:
-    """Runs the two in turn, changing which goes first, and prints a row. Each is told the round's number."""
+def compare(name: str, ours: Runner, baseline: Runner, repeats: int) -> list[tuple[Measured, Measured]]:
+    """Runs both in alternating order, passing the round's number, and prints a row. Returns the pairs."""
     pairs = []
     for number in range(repeats):
-        ran = {side: side(number) for side in (ours, baseline)[:: -1 if number % 2 else 1]}
-        pairs.append((ran[ours], ran[baseline]))
-    mine, theirs = zip(*pairs, strict=True)
-    ratio = spread([other.seconds / own.seconds for own, other in pairs])
-    print(f"| {name} | {_typical(mine)} | {_typical(theirs)} | {ratio} |", flush=True)
+        runs = {side: side(number) for side in (ours, baseline)[:: -1 if number % 2 else 1]}
+        pairs.append((runs[ours], runs[baseline]))
+    our_runs, base_runs = zip(*pairs, strict=True)
+    ratio = spread([b.seconds / a.seconds for a, b in pairs])
+    print(f"| {name} | {_summary(our_runs)} | {_summary(base_runs)} | {ratio} |", flush=True)
     return pairs
 
 
-def spread(values: Sequence[float], form: str = ".2f") -> str:
-    ends = f"{min(values):{form}} to {max(values):{form}}" if len(values) > 1 else "once"
-    return f"{statistics.median(values):{form}} ({ends})"
+def spread(values: Sequence[float], spec: str = ".2f") -> str:
+    """Formats the median and the range."""
+    ends = f"{min(values):{spec}} to {max(values):{spec}}" if len(values) > 1 else "once"
+    return f"{statistics.median(values):{spec}} ({ends})"
 
 
-def _typical(runs: Sequence[Measured]) -> str:
+def _summary(runs: Sequence[Measured]) -> str:
     seconds = statistics.median(run.seconds for run in runs)
     return f"{seconds:.{2 if seconds < 10 else 0}f} s, {max(run.megabytes for run in runs):,.0f} MB"
 
 
-def require(holds: bool, what: str) -> None:
-    if not holds:
-        sys.exit(f"The benchmark is void: {what}.")
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        sys.exit(f"The benchmark is void: {problem}.")

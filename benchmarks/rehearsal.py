@@ -19,10 +19,10 @@ LATE_CLASS = "tulips"
 class Weeks:
     def __init__(self, root: Path) -> None:
         self.data, self.out, self.registry = root / "photos", root / "out", root / "models"
-        self.first = 0.0
+        self.first_seconds = 0.0
 
     def fill(self, photos: dict[Path, str]) -> None:
-        """Makes the data folder hold these, under these labels. What is there already stays untouched."""
+        """Makes the data folder hold these photos under these labels. Files that stay are not touched."""
         wanted = {
             self.data / label / f"{photo.parent.name}-{photo.name}": photo for photo, label in photos.items()
         }
@@ -34,19 +34,21 @@ class Weeks:
                 shutil.copyfile(photo, path)
 
     def run(self, name: str, outcome: str, new: int, *flags: str) -> None:
-        """`new` photos have been added. Copies among them are dropped, so a few less may be computed."""
+        """Runs a week with `new` added photos. Duplicates are dropped, so a few less may be computed."""
         common = ("--out", self.out, "--registry", self.registry, "--mode", "features")
-        ran = measure(REGRAFT, "run", self.data, *common, *flags, status=int(outcome == "stopped"))
+        run = measure(REGRAFT, "run", self.data, *common, *flags, status=int(outcome == "stopped"))
         verdict = json.loads((self.out / "verdict.json").read_bytes())
-        passed = sum(int(n.replace(",", "")) for n in re.findall(r"([\d,]+) of \S+ images passed", ran.log))
-        self.first = self.first or ran.seconds
+        computed = sum(int(n.replace(",", "")) for n in re.findall(r"([\d,]+) of \S+ images passed", run.log))
+        self.first_seconds = self.first_seconds or run.seconds
         print(
-            f"| {name} | {verdict['outcome']} | {passed:,} | {ran.seconds:.0f} s | "
-            f"{ran.seconds / self.first:.2f} |"
+            f"| {name} | {verdict['outcome']} | {computed:,} | {run.seconds:.0f} s | "
+            f"{run.seconds / self.first_seconds:.2f} |"
         )
         print("".join(f"    {reason}\n" for reason in verdict["reasons"]), end="", flush=True)
         shutil.copyfile(self.out / "report.html", self.out.parent / f"{name}.html")
-        require(verdict["outcome"] == outcome and max(0, new - 4) <= passed <= new, f"{name} ended otherwise")
+        require(
+            verdict["outcome"] == outcome and max(0, new - 4) <= computed <= new, f"{name} ended otherwise"
+        )
 
     def rows(self, name: str) -> list[dict[str, str]]:
         with (self.out / name).open(newline="") as file:
@@ -56,49 +58,49 @@ class Weeks:
 def main(source: Path, root: Path) -> None:
     root.mkdir(parents=True)
     rng, weeks = random.Random(0), Weeks(root)
-    every = {photo: photo.parent.name for photo in sorted(source.glob("*/*.jpg"))}
-    early = [photo for photo, label in every.items() if label != LATE_CLASS]
+    truth = {photo: photo.parent.name for photo in sorted(source.glob("*/*.jpg"))}
+    early = [photo for photo, label in truth.items() if label != LATE_CLASS]
     rng.shuffle(early)
     first = early[: round(len(early) / 1.05)]
     print(
         "| Week | Outcome | Through the network | Time | Of the first week's |\n| --- | --- | --- | --- "
         "| --- |"
     )
-    weeks.fill({photo: every[photo] for photo in first})
+    weeks.fill({photo: truth[photo] for photo in first})
     weeks.run("First model", "promoted", len(first))
     weeks.run("Nothing changed", "unchanged", 0)
-    weeks.fill({photo: every[photo] for photo in early})
+    weeks.fill({photo: truth[photo] for photo in early})
     weeks.run("5% more photos", "promoted", len(early) - len(first))
-    weeks.fill(every)
-    weeks.run("A new class", "promoted", len(every) - len(early))
+    weeks.fill(truth)
+    weeks.run("A new class", "promoted", len(truth) - len(early))
 
     kept = weeks.rows("mislabelled.csv")
     photos = {row["file"]: source / row["file"].partition("/")[2].replace("-", "/", 1) for row in kept}
-    labels = [every[photo] for photo in photos.values()]
+    labels = [truth[photo] for photo in photos.values()]
     weeks.fill(dict(zip(photos.values(), rng.sample(labels, len(labels)), strict=True)))
     weeks.run("Scrambled labels", "refused", 0)
-    weeks.fill({photo: every[photo] for photo in rng.sample(list(every), len(every) // 2)})
+    weeks.fill({photo: truth[photo] for photo in rng.sample(list(truth), len(truth) // 2)})
     weeks.run("Half an upload", "stopped", 0)
     print(measure(REGRAFT, "models", "rollback", weeks.registry).output, end="")
     require(
-        measure(REGRAFT, "models", "list", weeks.registry, "--json").said()["current"] == 2, "no rollback"
+        measure(REGRAFT, "models", "list", weeks.registry, "--json").result()["current"] == 2, "no rollback"
     )
 
     train = sorted(photos[row["file"]] for row in kept if row["split"] == "train")
     flips = {
-        photo: rng.choice(sorted(set(labels) - {every[photo]}))
+        photo: rng.choice(sorted(set(labels) - {truth[photo]}))
         for photo in rng.sample(train, round(0.05 * len(train)))
     }
-    weeks.fill({photo: every[photo] for photo in photos.values()} | flips)
+    weeks.fill({photo: truth[photo] for photo in photos.values()} | flips)
     weeks.registry = root / "other models"
     weeks.run("5% of training labels flipped", "promoted", 0)
     ranked = [row["file"].partition("/")[2] for row in weeks.rows("mislabelled.csv")]
-    for whose, count in (("the list", len(ranked)), ("as many as there are training images", len(train))):
+    for basis, count in (("the list", len(ranked)), ("as many as there are training images", len(train))):
         top = set(ranked[: round(0.06 * count)])
         found = sum(f"{photo.parent.name}-{photo.name}" in top for photo in flips)
         print(
             f"{found} of {len(flips)} flips ({found / len(flips):.1%}) are in the top {len(top)}: 6% of "
-            f"{whose}"
+            f"{basis}"
         )
 
 

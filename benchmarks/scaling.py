@@ -13,11 +13,11 @@ from pathlib import Path
 
 from measuring import REGRAFT, measure
 
-ROWS, COPIES, BROKEN, MISSING = 35_227, 20, 7, 5
+ROWS, DUPLICATES, BROKEN, MISSING = 35_227, 20, 7, 5
 
 
 def write_copies(photos: Path, folder: Path, times: int) -> list[Path]:
-    """Decoders ignore bytes after a JPEG's end, and those make every copy a different file."""
+    """Writes distinct copies of each photo, by adding bytes after the JPEG's end, which decoders ignore."""
     paths = []
     for photo in sorted(photos.glob("*/*.jpg")):
         for copy in range(times):
@@ -49,10 +49,14 @@ class _Quiet(http.server.SimpleHTTPRequestHandler):
 
 
 def reconcile(folder: Path, paths: list[Path], out: Path) -> None:
-    good = ROWS - COPIES - BROKEN - MISSING
+    good = ROWS - DUPLICATES - BROKEN - MISSING
     for path in paths[good : good + BROKEN]:
         path.write_bytes(path.read_bytes()[:2000])
-    listed = [*paths[: good + BROKEN], *paths[:COPIES], *(folder / f"gone/{n}.jpg" for n in range(MISSING))]
+    listed = [
+        *paths[: good + BROKEN],
+        *paths[:DUPLICATES],
+        *(folder / f"gone/{n}.jpg" for n in range(MISSING)),
+    ]
     http.server.ThreadingHTTPServer.request_queue_size = 256
     with http.server.ThreadingHTTPServer(
         ("127.0.0.1", 0), functools.partial(_Quiet, directory=str(folder))
@@ -70,7 +74,7 @@ def reconcile(folder: Path, paths: list[Path], out: Path) -> None:
         f"{written.output.splitlines()[-1]}, in {written.seconds:.0f} s and {written.megabytes:.0f} MB\n"
         f"{counted}"
     )
-    if not counted.endswith(f"{good:,} written + {COPIES} duplicates + {BROKEN + MISSING} rejected"):
+    if not counted.endswith(f"{good:,} written + {DUPLICATES} duplicates + {BROKEN + MISSING} rejected"):
         sys.exit("That is not what was planted.")
 
 

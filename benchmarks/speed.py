@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from measuring import REGRAFT, Measured, Side, compare, measure, require, spread
+from measuring import REGRAFT, Measured, Runner, compare, measure, require, spread
 
 HERE = Path(__file__).parent
 SEEDS = 3
@@ -30,7 +30,8 @@ class Bench:
     def flowers(self) -> Path:
         return self.data / "flower_photos"
 
-    def fresh(self, name: str) -> Path:
+    def empty(self, name: str) -> Path:
+        """Returns a scratch path, after deleting whatever was there."""
         shutil.rmtree(self.scratch / name, ignore_errors=True)
         return self.scratch / name
 
@@ -49,14 +50,16 @@ class Bench:
         return measure(REGRAFT, "run", data, "--out", out, "--split-seed", seed, "--json", *flags)
 
 
-def _warm(files: list[Path]) -> None:
-    """Into the page cache, so that the disk is not what is measured."""
+def _preload(files: list[Path]) -> None:
+    """Reads files into the page cache, so that the disk is not what is measured."""
     subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
 
 
 def _count(bench: Bench, name: str, files: list[Path], whole: bool, reads: str = "parallel") -> None:
+    """Times counting: the `whole` command, or without start-up. `reads` is the baseline's mode."""
+
     def ours(_: int) -> Measured:
-        _warm(files)
+        _preload(files)
         return (
             measure(REGRAFT, "count", *files, "--json")
             if whole
@@ -64,40 +67,40 @@ def _count(bench: Bench, name: str, files: list[Path], whole: bool, reads: str =
         )
 
     def theirs(_: int) -> Measured:
-        _warm(files)
-        ran = bench.baseline("tf_count", reads, *files)
-        return ran if whole else ran.without_start_up()
+        _preload(files)
+        measured = bench.baseline("tf_count", reads, *files)
+        return measured if whole else measured.without_start_up()
 
     pairs = compare(name, ours, theirs, bench.repeats)
-    require(len({run.said()["records"] for pair in pairs for run in pair}) == 1, "the counts differ")
+    require(len({run.result()["records"] for pair in pairs for run in pair}) == 1, "the counts differ")
 
 
 def count(bench: Bench) -> None:
     for kind in ("none", "gzip"):
-        name, folder = "gzip" if kind == "gzip" else "plain", bench.fresh("records")
+        name, folder = "gzip" if kind == "gzip" else "plain", bench.empty("records")
         measure(REGRAFT, "preprocess", bench.flowers, "--out", folder, "--compression", kind)
         shards = sorted(folder.glob("*.tfrecord*"))
         _count(bench, f"Count the flowers' records, {name}, whole command", shards, whole=True)
-        bench.part("repeat", large := bench.fresh("large"), 2 * 10**9, *shards)
+        bench.part("repeat", large := bench.empty("large"), 2 * 10**9, *shards)
         _count(bench, f"Count 2 GB of image records, {name}", sorted(large.iterdir()), whole=False)
 
 
 def count_small(bench: Bench) -> None:
     """With parallel reads, tf.data is several times slower on such records, so the baseline reads in turn."""
-    bench.part("tiny", folder := bench.fresh("large"), 5_000_000)
+    bench.part("tiny", folder := bench.empty("large"), 5_000_000)
     _count(bench, "Count 5 million 100-byte records", sorted(folder.iterdir()), whole=False, reads="in-turn")
 
 
 def preprocess(bench: Bench) -> None:
     compare(
         "Preprocess the flowers, whole command",
-        lambda _: measure(REGRAFT, "preprocess", bench.flowers, "--out", bench.fresh("records")),
-        lambda _: bench.baseline("beam_preprocess", bench.flowers, bench.fresh("beam")),
+        lambda _: measure(REGRAFT, "preprocess", bench.flowers, "--out", bench.empty("records")),
+        lambda _: bench.baseline("beam_preprocess", bench.flowers, bench.empty("beam")),
         bench.repeats,
     )
     ours, theirs = (measure(REGRAFT, "count", bench.scratch / name, "--json") for name in ("records", "beam"))
     # The baseline also writes the flowers' two duplicates, and a photo that has two labels.
-    require(0 <= theirs.said()["records"] - ours.said()["records"] <= 4, "the counts differ")
+    require(0 <= theirs.result()["records"] - ours.result()["records"] <= 4, "the counts differ")
 
 
 def extract(bench: Bench) -> None:
@@ -108,7 +111,7 @@ def extract(bench: Bench) -> None:
         lambda _: bench.baseline("torch_extract", *photos).without_start_up(),
         bench.repeats,
     )
-    ours, theirs = (run.said()["last"] for run in pairs[0])
+    ours, theirs = (run.result()["last"] for run in pairs[0])
     require(statistics.correlation(ours, theirs) > 0.999, "the features differ")
 
 
@@ -116,7 +119,7 @@ def _accuracies(name: str, scores: list[float]) -> None:
     print(f"  {name}: {statistics.mean(scores):.1%} ({', '.join(f'{s:.1%}' for s in scores)})", flush=True)
 
 
-def _to_a_model(bench: Bench, name: str, data: Path, mode: str, baseline: str) -> None:
+def _end_to_end(bench: Bench, name: str, data: Path, mode: str, baseline: str) -> None:
     """Each timed pair has a split seed of its own. Any seeds left are scored untimed, from what is cached."""
     splits, out = [bench.splits(data, seed) for seed in range(SEEDS)], bench.scratch / "run"
 
@@ -127,30 +130,28 @@ def _to_a_model(bench: Bench, name: str, data: Path, mode: str, baseline: str) -
         (bench.scratch / "baseline").mkdir(exist_ok=True)
         return bench.baseline(baseline, splits[seed % SEEDS], bench.scratch / "baseline")
 
-    def cold(side: Side, folder: str) -> Side:
+    def cold(side: Runner, folder: str) -> Runner:
         def run(seed: int) -> Measured:
-            bench.fresh(folder)
+            bench.empty(folder)
             return side(seed)
 
         return run
 
     pairs = compare(name, cold(ours, "run"), cold(theirs, "baseline"), bench.repeats)[:SEEDS]
     pairs += [(ours(seed), theirs(seed)) for seed in range(len(pairs), SEEDS)]
-    _accuracies("fast preset", [own.said()["metrics"]["accuracy"] for own, _ in pairs])
-    _accuracies("baseline", [other.said()["accuracy"] for _, other in pairs])
-    _accuracies(
-        "difference", [own.said()["metrics"]["accuracy"] - other.said()["accuracy"] for own, other in pairs]
-    )
+    _accuracies("fast preset", [a.result()["metrics"]["accuracy"] for a, _ in pairs])
+    _accuracies("baseline", [b.result()["accuracy"] for _, b in pairs])
+    _accuracies("difference", [a.result()["metrics"]["accuracy"] - b.result()["accuracy"] for a, b in pairs])
 
 
 def features_flowers(bench: Bench) -> None:
-    _to_a_model(
+    _end_to_end(
         bench, "Flowers to a scored model, frozen, fast preset", bench.flowers, "features", "torch_probe"
     )
 
 
 def features_trashnet(bench: Bench) -> None:
-    _to_a_model(
+    _end_to_end(
         bench,
         "TrashNet to a scored model, frozen, fast preset",
         bench.data / "trashnet",
@@ -160,7 +161,7 @@ def features_trashnet(bench: Bench) -> None:
 
 
 def fine_tune(bench: Bench) -> None:
-    _to_a_model(
+    _end_to_end(
         bench,
         "TrashNet to a fine-tuned model, fast preset",
         bench.data / "trashnet",
@@ -173,14 +174,14 @@ def questions(bench: Bench) -> None:
     articles = json.loads((bench.data / "squad/train-v1.1-sample.json").read_bytes())["data"]
     rows = [
         {
-            "id": asked["id"],
-            "question": asked["question"],
+            "id": qa["id"],
+            "question": qa["question"],
             "context": passage["context"],
-            "answers": asked["answers"],
+            "answers": qa["answers"],
         }
         for article in articles
         for passage in article["paragraphs"]
-        for asked in passage["qas"]
+        for qa in passage["qas"]
     ]
     for name, chosen in (("train", rows[::26][:240]), ("validation", rows[1:2])):
         (bench.scratch / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in chosen))
@@ -190,24 +191,26 @@ def questions(bench: Bench) -> None:
         lambda _: bench.baseline("torch_questions", bench.scratch / "train.jsonl").without_start_up(),
         bench.repeats,
     )
-    require(len({run.said()["windows"] for run in pairs[0]}) == 1, "the windows differ")
+    require(len({run.result()["windows"] for run in pairs[0]}) == 1, "the windows differ")
 
 
 def kfp(bench: Bench) -> None:
     """Every step runs, but on small images: the noise of a long run would drown the difference."""
     pairs = compare(
         "Fine-tune on the flowers under kfp, against one process",
-        lambda _: bench.run(bench.flowers, bench.fresh("run"), 0, "--image-size", 42, "--epochs", 1),
-        lambda _: bench.part("one_process", bench.flowers, bench.fresh("direct")),
+        lambda _: bench.run(bench.flowers, bench.empty("run"), 0, "--image-size", 42, "--epochs", 1),
+        lambda _: bench.part("one_process", bench.flowers, bench.empty("direct")),
         bench.repeats,
     )
-    require(pairs[0][0].said()["metrics"]["accuracy"] == pairs[0][1].said()["accuracy"], "the models differ")
-    print(f"  seconds more: {spread([own.seconds - other.seconds for own, other in pairs], '.0f')}")
+    require(
+        pairs[0][0].result()["metrics"]["accuracy"] == pairs[0][1].result()["accuracy"], "the models differ"
+    )
+    print(f"  seconds more: {spread([a.seconds - b.seconds for a, b in pairs], '.0f')}")
 
 
 def feeding(bench: Bench) -> None:
-    measure(REGRAFT, "preprocess", bench.flowers, "--out", records := bench.fresh("records"))
-    runs = [bench.part("feeding", records).said() for _ in range(bench.repeats)]
+    measure(REGRAFT, "preprocess", bench.flowers, "--out", records := bench.empty("records"))
+    runs = [bench.part("feeding", records).result() for _ in range(bench.repeats)]
     for kind in runs[0]:
         print(f"  {kind}, images a second on one core: {spread([run[kind] for run in runs], '.0f')}")
 
@@ -233,18 +236,18 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Of {', '.join(cases)}. Default: all.")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--torch", type=Path, default=Path(".venv-torch/bin/python"))
-    given = parser.parse_intermixed_args()
-    if set(given.cases) - cases.keys() or given.repeats < 1:
+    args = parser.parse_intermixed_args()
+    if set(args.cases) - cases.keys() or args.repeats < 1:
         parser.error(f"give at least one repeat, and any of: {', '.join(cases)}")
-    needed = [given.torch, *(given.data / name for name in ("flower_photos", "trashnet", "squad"))]
+    needed = [args.torch, *(args.data / name for name in ("flower_photos", "trashnet", "squad"))]
     if missing := [str(path) for path in needed if not path.exists()]:
         parser.error(f"not found: {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(given.data.absolute(), Path(scratch), given.torch.absolute(), given.repeats)
+        bench = Bench(args.data.absolute(), Path(scratch), args.torch.absolute(), args.repeats)
         bench.part("download")
         print("| Work | Regraft | Baseline | Times as fast (range) |\n| --- | --- | --- | --- |")
-        for name in given.cases or cases:
-            _warm(sorted(bench.data.glob("*/*/*.jpg")))
+        for name in args.cases or cases:
+            _preload(sorted(bench.data.glob("*/*/*.jpg")))
             cases[name](bench)
 
 

@@ -1,4 +1,4 @@
-"""The one error that users are meant to read."""
+"""The errors that users are meant to read, and how they are worded."""
 
 import contextlib
 import errno
@@ -31,15 +31,15 @@ class Problems:
             raise RegraftError("\n".join(self.messages))
 
 
-def join_first(items: Iterable[str], most: int = 5) -> str:
+def join_first(items: Iterable[str], limit: int = 5) -> str:
     """Joins the first few items for a message and counts the rest."""
-    every = list(items)
-    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(every[:most]) + rest
+    names = list(items)
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
 
 
 def describe(error: BaseException) -> str:
-    """Words any failure for the user, without a traceback."""
+    """Returns a message for any exception, without a traceback."""
     if isinstance(error, RegraftError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

@@ -1,4 +1,4 @@
-"""Keeps users' file names and labels plain text wherever they are written."""
+"""Escapes users' file names and labels for terminals and CSV files."""
 
 import csv
 import io
@@ -9,13 +9,13 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Spells out terminal control codes and the bytes of a file name that is not UTF-8."""
+    """Escapes terminal control codes, and the bytes of a file name that is not UTF-8."""
     valid = text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", valid)
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """A UTF-8 CSV file in which no cell can run as a spreadsheet formula."""
+    """Returns a UTF-8 CSV file in which no cell can run as a spreadsheet formula."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerow(header)

@@ -14,6 +14,7 @@ class Score(Value):
     loss: float
 
     def beats(self, other: "Score") -> bool:
+        """Returns whether this has the higher value or, on a tie, the lower loss."""
         return (self.value, -self.loss) > (other.value, -other.loss)
 
 
@@ -27,6 +28,8 @@ class Epoch(Value):
 
 
 class Provenance(Value):
+    """The data, checkpoint, settings and code that made a model."""
+
     data_fingerprint: str
     checkpoint: str  # empty from scratch
     checkpoint_fingerprint: str
@@ -37,6 +40,7 @@ class Provenance(Value):
     versions: dict[str, str] = {}  # noqa: RUF012  (pydantic copies it)
 
     def stamped(self) -> "Provenance":
+        """Returns a copy with the running code's fingerprint and library versions."""
         return self.model_copy(
             update={"code_fingerprint": fingerprints.of_code(), "versions": fingerprints.versions()}
         )
@@ -64,9 +68,10 @@ class Lineage(Document):
 
 
 def trained_on(folder: str) -> set[str]:
-    """For a model, or a backbone cut from one. Nothing is known of other checkpoints."""
+    """Returns the hashes of the training examples of a model or its backbone. Empty for other checkpoints."""
     return set(Lineage.read(folder).examples) if folder and Lineage.is_in(folder) else set()
 
 
 def write_lineage(folder: str, digests: Iterable[str], ancestor: str) -> None:
+    """Records a model's training examples, together with those of the model in the folder `ancestor`."""
     Lineage(examples=sorted(trained_on(ancestor).union(digests))).write(folder)

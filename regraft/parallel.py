@@ -1,4 +1,4 @@
-"""Work on every core. Threads do, where it releases the interpreter lock: reading, decoding, resizing."""
+"""Parallel maps. Threads suit work that releases the GIL: reading, decoding, resizing."""
 
 import collections
 import itertools
@@ -38,7 +38,7 @@ def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int | N
 
 
 def process_map(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
-    """For work that holds the interpreter lock. Threads do it wherever forking is unsafe."""
+    """Maps in forked processes, for work that holds the GIL. Uses threads where forking is unsafe."""
     if sys.platform != "linux" or threading.active_count() > 1 or "tensorflow" in sys.modules:
         return list(ordered_map(function, items))
     import multiprocessing
@@ -49,7 +49,7 @@ def process_map(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Lists of `size` items; the last may be shorter."""
+    """Yields lists of `size` items. The last may be shorter."""
     iterator = iter(items)
     while batch := list(itertools.islice(iterator, size)):
         yield batch

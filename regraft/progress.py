@@ -1,4 +1,4 @@
-"""How a step tells of its progress.
+"""Progress reporting for steps.
 
 Steps print plain lines, which suit any log viewer. Where a runner names a file in
 REGRAFT_EVENTS they also append JSON events to it, from which the runner draws its display.
@@ -29,10 +29,10 @@ class Event(Value):
     done: int = 0
     total: int = 0
     rejected: int = 0
-    seconds: float | None = None  # taken when finished, left while in progress
+    seconds: float | None = None  # elapsed if finished, else remaining
 
     def line(self) -> str:
-        """A progress event in words."""
+        """Formats a progress event as one line."""
         left = "" if self.seconds is None else f", {duration(self.seconds)} left"
         rejected = f", {self.rejected:,} rejected" if self.rejected else ""
         total = f"/{self.total:,}" if self.total else ""
@@ -40,6 +40,7 @@ class Event(Value):
 
 
 def duration(seconds: float) -> str:
+    """Formats a duration, like "2 min 05 s"."""
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60:02} min"
@@ -60,6 +61,7 @@ def redirect_events(listener: Callable[[Event], None]) -> Iterator[None]:
 
 
 def emit(event: Event) -> None:
+    """Sends an event to the listener and to the events file, where there are any."""
     if _listeners:
         _listeners[-1](event)
     if path := os.environ.get(EVENTS_VARIABLE):
@@ -67,25 +69,26 @@ def emit(event: Event) -> None:
             file.write(event.model_dump_json() + "\n")
 
 
-_screens: list[TextIO] = []
+_streams: list[TextIO] = []
 
 
 @contextlib.contextmanager
-def redirect_lines(screen: TextIO) -> Iterator[None]:
+def redirect_lines(stream: TextIO) -> Iterator[None]:
     """Sends the lines somewhere other than standard error."""
-    _screens.append(screen)
+    _streams.append(stream)
     try:
         yield
     finally:
-        _screens.pop()
+        _streams.pop()
 
 
 def _print(line: str) -> None:
     if not _listeners:
-        print(line, file=_screens[-1] if _screens else sys.stderr, flush=True)
+        print(line, file=_streams[-1] if _streams else sys.stderr, flush=True)
 
 
 def note(text: str) -> None:
+    """Reports one line of text."""
     _print(printable(text))
     emit(Event(kind="note", text=printable(text)))
 
@@ -108,10 +111,10 @@ class _Meter:
             self._first = self._first or (now, self._done)
             if now - self._emitted < _EVENT_EVERY_SECONDS and self._done != self._total:
                 return
-            since, base = self._first
+            start, start_count = self._first
             left = (
-                (self._total - self._done) * (now - since) / (self._done - base)
-                if base < self._done <= self._total
+                (self._total - self._done) * (now - start) / (self._done - start_count)
+                if start_count < self._done <= self._total
                 else None
             )
             event = Event(
@@ -122,7 +125,7 @@ class _Meter:
                 rejected=self._rejected,
                 seconds=left,
             )
-            if self._announce and left and now - since >= _ESTIMATE_AFTER_SECONDS:
+            if self._announce and left and now - start >= _ESTIMATE_AFTER_SECONDS:
                 self._announce = False
                 note(
                     f"{self._text}: at this pace, all {self._total:,} will be done in about {duration(left)}"
@@ -139,9 +142,13 @@ _meters: list[_Meter] = []
 
 @contextlib.contextmanager
 def meter(text: str, total: int, done: int = 0, announce: bool = False) -> Iterator[None]:
-    """Counts the calls to `advance` made while it is open, towards a total that is 0 if unknown.
+    """Opens a progress meter, which counts the calls to `advance`.
 
-    `announce` adds one early note of the time that it will take.
+    Args:
+        text: What is being counted.
+        total: The final count, or 0 if it is unknown.
+        done: The count to start from.
+        announce: Whether to add one early note of the time that it will take.
     """
     _meters.append(_Meter(text, total, done, announce))
     try:
@@ -152,6 +159,6 @@ def meter(text: str, total: int, done: int = 0, announce: bool = False) -> Itera
 
 
 def advance(count: int = 1, rejected: int = 0) -> None:
-    """Does nothing where no meter is open, as on a remote Beam worker."""
+    """Advances the innermost meter. Does nothing if none is open, as on a remote Beam worker."""
     if _meters:
         _meters[-1].advance(count, rejected)

@@ -1,4 +1,4 @@
-"""Vertex AI's service clients, and their failures in words.
+"""Creates Vertex AI's service clients, and translates their errors.
 
 The SDK's own classes would also create a missing bucket, grant roles on it and ask Resource Manager about it,
 none of which the user asked for.
@@ -24,13 +24,13 @@ class VertexError(StorageError):
 
 
 def connect(service: str, cloud: Cloud) -> Any:
-    """`service` is "Pipeline", "Schedule" or "Model"."""
+    """Returns the REST client of a service: "Pipeline", "Schedule" or "Model"."""
     endpoint = cloud.endpoint or f"{cloud.region}-aiplatform.googleapis.com"
     with translate_errors(cloud):
         # A token is never sent unencrypted.
-        plain = endpoint.startswith("http://")
+        insecure = endpoint.startswith("http://")
         scopes = ["https://www.googleapis.com/auth/cloud-platform"]
-        credentials = AnonymousCredentials() if plain else google.auth.default(scopes)[0]
+        credentials = AnonymousCredentials() if insecure else google.auth.default(scopes)[0]
     return getattr(aiplatform_v1, f"{service}ServiceClient")(
         credentials=credentials, transport="rest", client_options={"api_endpoint": endpoint}
     )
@@ -41,7 +41,7 @@ def location(cloud: Cloud) -> str:
 
 
 def retry_options() -> dict[str, Any]:
-    """The arguments of a request that is safe to repeat."""
+    """Returns the keyword arguments for an idempotent request."""
     return {"retry": retry.Retry(timeout=retry_seconds()), "timeout": 60}
 
 
@@ -56,6 +56,7 @@ def quota_remedy(cloud: Cloud) -> str:
 
 @contextlib.contextmanager
 def translate_errors(cloud: Cloud) -> Iterator[None]:
+    """Turns the clients' exceptions into VertexErrors that name a remedy."""
     try:
         yield
     except (auth_exceptions.GoogleAuthError, exceptions.Unauthorized) as error:
@@ -65,20 +66,20 @@ def translate_errors(cloud: Cloud) -> Iterator[None]:
         ) from None
     except exceptions.TooManyRequests as error:
         raise VertexError(
-            f"Vertex AI refused for lack of quota: {_said(error)}\n{quota_remedy(cloud)}"
+            f"Vertex AI refused for lack of quota: {_message(error)}\n{quota_remedy(cloud)}"
         ) from None
     except exceptions.Forbidden as error:
         acting = f", and roles/iam.serviceAccountUser on {cloud.service_account}" * bool(
             cloud.service_account
         )
         raise VertexError(
-            f"Vertex AI refused permission: {_said(error)}\n"
+            f"Vertex AI refused permission: {_message(error)}\n"
             f"You need roles/aiplatform.user in {cloud.project}{acting}. "
             "The API aiplatform.googleapis.com must be enabled."
         ) from None
     except exceptions.ClientError as error:
         raise VertexError(
-            f"Vertex AI refused the request: {_said(error)}\n"
+            f"Vertex AI refused the request: {_message(error)}\n"
             "Check it, and the roles, with regraft run --dry-run."
         ) from None
     except (exceptions.GoogleAPIError, requests.RequestException, TimeoutError) as error:
@@ -88,6 +89,6 @@ def translate_errors(cloud: Cloud) -> Iterator[None]:
         ) from None
 
 
-def _said(error: Any) -> str:
-    """Without the request's address, which the client puts first."""
+def _message(error: Any) -> str:
+    """Returns an error's message without the request's URL, which the client puts first."""
     return str(error.message).partition(": ")[2] or str(error.message)

@@ -93,7 +93,7 @@ def test_runs_at_once_each_get_a_number_and_each_sees_the_one_before(address, ve
     history = opened.history()
     assert sorted(history.versions) == [1, 2, 3, 4]
     assert [entry.reasons[0] for entry in history.entries] == [
-        f"after {n}" for n in (None, *history.line[:-1])
+        f"after {n}" for n in (None, *history.rollback_stack[:-1])
     ]
     for number, version in history.versions.items():
         assert ModelCard.read(f"{opened.folder_of(number)}/model").made_from.data_fingerprint == version.id

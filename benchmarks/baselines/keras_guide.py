@@ -14,14 +14,14 @@ import keras_hub
 import numpy as np
 import tensorflow as tf
 
-SIDE = 150
-MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+SIZE = 150
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 keras.utils.set_random_seed(0)
 with open(sys.argv[1], newline="") as file:
     rows = list(csv.DictReader(file))
 labels = sorted({row["label"] for row in rows})
-vary = keras.Sequential([keras.layers.RandomFlip("horizontal"), keras.layers.RandomRotation(0.1)])
+augment = keras.Sequential([keras.layers.RandomFlip("horizontal"), keras.layers.RandomRotation(0.1)])
 
 
 def batches(split: str) -> tf.data.Dataset:
@@ -29,7 +29,7 @@ def batches(split: str) -> tf.data.Dataset:
     pairs = [row["path"] for row in chosen], [labels.index(row["label"]) for row in chosen]
     data = tf.data.Dataset.from_tensor_slices(pairs).map(
         lambda path, label: (
-            tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(path), 3), (SIDE, SIDE)),
+            tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(path), 3), (SIZE, SIZE)),
             label,
         ),
         num_parallel_calls=tf.data.AUTOTUNE,
@@ -37,18 +37,18 @@ def batches(split: str) -> tf.data.Dataset:
     if split != "train":
         return data.batch(64).cache().prefetch(tf.data.AUTOTUNE)
     data = data.cache().shuffle(len(chosen)).batch(64)
-    return data.map(lambda images, label: (vary(images, training=True), label)).prefetch(tf.data.AUTOTUNE)
+    return data.map(lambda images, label: (augment(images, training=True), label)).prefetch(tf.data.AUTOTUNE)
 
 
-body = keras_hub.models.Backbone.from_preset("hf://timm/resnet50.a1_in1k")
-pixels = keras.Input((SIDE, SIDE, 3))
-scaled = keras.layers.Normalization(mean=255 * MEAN, variance=(255 * DEVIATION) ** 2)(pixels)
-pooled = keras.layers.GlobalAveragePooling2D()(body(scaled, training=False))
+backbone = keras_hub.models.Backbone.from_preset("hf://timm/resnet50.a1_in1k")
+pixels = keras.Input((SIZE, SIZE, 3))
+scaled = keras.layers.Normalization(mean=255 * MEAN, variance=(255 * STD) ** 2)(pixels)
+pooled = keras.layers.GlobalAveragePooling2D()(backbone(scaled, training=False))
 model = keras.Model(pixels, keras.layers.Dense(len(labels))(keras.layers.Dropout(0.2)(pooled)))
 train, validation = batches("train"), batches("validation")
-for whole, rate, epochs in ((False, 1e-3, 2), (True, 1e-5, 1)):
-    for layer in body.layers:
-        layer.trainable = whole and not isinstance(layer, keras.layers.BatchNormalization)
+for unfrozen, rate, epochs in ((False, 1e-3, 2), (True, 1e-5, 1)):
+    for layer in backbone.layers:
+        layer.trainable = unfrozen and not isinstance(layer, keras.layers.BatchNormalization)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(rate), loss, metrics=["accuracy"])
     model.fit(train, validation_data=validation, epochs=epochs, verbose=2)

@@ -16,13 +16,13 @@ BATCH = 8
 
 @torch.inference_mode()
 def features(paths: list[str]) -> np.ndarray:
-    """The class token and the mean patch token, as DINOv2's own linear probe takes them."""
-    found = []
+    """Returns the class token and the mean patch token, as DINOv2's own linear probe takes them."""
+    batches = []
     for start in range(0, len(paths), BATCH):
         images = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH]]
         tokens = model(**processor(images=images, return_tensors="pt")).last_hidden_state
-        found.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
-    return torch.cat(found).numpy()
+        batches.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
+    return torch.cat(batches).numpy()
 
 
 if __name__ == "__main__":

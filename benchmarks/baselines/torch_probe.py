@@ -15,9 +15,9 @@ from torch_extract import features
 
 with open(sys.argv[1], newline="") as file:
     rows = sorted(csv.DictReader(file), key=lambda row: row["path"])
-if not (kept := Path(sys.argv[2], "features.npy")).exists():
-    np.save(kept, features([row["path"] for row in rows]))
-vectors, labels = np.load(kept), np.array([row["label"] for row in rows])
+if not (cache := Path(sys.argv[2], "features.npy")).exists():
+    np.save(cache, features([row["path"] for row in rows]))
+vectors, labels = np.load(cache), np.array([row["label"] for row in rows])
 train, validation, test = (
     np.array([row["split"] == name for row in rows]) for name in ("train", "validation", "test")
 )

@@ -31,7 +31,7 @@ windows = []
 for index, number in enumerate(encoded.pop("overflow_to_sample_mapping")):
     answer = rows[number]["answers"][0]
     ends = answer["answer_start"], answer["answer_start"] + len(answer["text"]) - 1
-    start, end = (encoded.char_to_token(index, place, 1) or 0 for place in ends)
+    start, end = (encoded.char_to_token(index, offset, 1) or 0 for offset in ends)
     window = {name: values[index] for name, values in encoded.items()}
     windows.append(window | {"start_positions": start * bool(end), "end_positions": end * bool(start)})
 batches = torch.utils.data.DataLoader(

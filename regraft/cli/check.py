@@ -1,4 +1,4 @@
-"""check."""
+"""The check command."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Any
@@ -31,14 +31,14 @@ def check(
     if not settings.data:
         raise typer.BadParameter("give DATA, like: regraft check photos")
     with suppress_library_logs() if settings.model else show_progress(notes=False):
-        found = check_data_and_model(settings)
-    print(json.dumps(_as_json(found)) if as_json else printable("\n".join(_lines(found))), flush=True)
-    if found.problems:
-        raise RegraftError("\n".join(found.problems))
+        report = check_data_and_model(settings)
+    print(json.dumps(_as_json(report)) if as_json else printable("\n".join(_lines(report))), flush=True)
+    if report.problems:
+        raise RegraftError("\n".join(report.problems))
 
 
-def _as_json(found: "CheckReport") -> dict[str, Any]:
-    account = found.account
+def _as_json(report: "CheckReport") -> dict[str, Any]:
+    account = report.account
     counts = account and {
         "rows": account.rows,
         "written": account.written,
@@ -51,14 +51,14 @@ def _as_json(found: "CheckReport") -> dict[str, Any]:
         "rejected": [item.model_dump() for item in account.rejections],
         "warnings": account.warnings,
     }
-    return (counts or {}) | {"model": found.model or None, "problems": found.problems}
+    return (counts or {}) | {"model": report.model or None, "problems": report.problems}
 
 
-def _lines(found: "CheckReport") -> list[str]:
-    lines = [f"{s.location}: {s.about}" for s in (found.listing.sources if found.listing else [])]
-    lines += [f"Model: {found.model}"] * bool(found.model)
-    if (account := found.account) and found.listing:
-        ignored = f"; {found.listing.ignored:,} other files ignored" * bool(found.listing.ignored)
+def _lines(report: "CheckReport") -> list[str]:
+    lines = [f"{s.location}: {s.about}" for s in (report.listing.sources if report.listing else [])]
+    lines += [f"Model: {report.model}"] * bool(report.model)
+    if (account := report.account) and report.listing:
+        ignored = f"; {report.listing.ignored:,} other files ignored" * bool(report.listing.ignored)
         lines += [account.accounting() + ignored, "", *_table(account)]
         for title, items in (
             ("Rejected", [item.line() for item in account.rejections]),
@@ -66,12 +66,12 @@ def _lines(found: "CheckReport") -> list[str]:
             ("Warnings", account.warnings),
         ):
             lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
-    return lines + ["", "Nothing here would stop a run."] * (not found.problems)
+    return lines + ["", "Nothing here would stop a run."] * (not report.problems)
 
 
 def _table(account: "Account") -> list[str]:
     counts = {name: account.per_label(name) for name in account.splits}
-    rows = [(label, [found.get(label, 0) for found in counts.values()]) for label in account.labels if label]
+    rows = [(label, [split.get(label, 0) for split in counts.values()]) for label in account.labels if label]
     rows.append(("in total", [len(members) for members in account.splits.values()]))
     # The label comes last, where its width cannot push the numbers out of line.
     return [

@@ -1,4 +1,4 @@
-"""strip."""
+"""The strip command."""
 
 import collections
 import json
@@ -16,7 +16,7 @@ from regraft.settings import CheckpointOptions
 if TYPE_CHECKING:
     from regraft.checkpoints.strip import Inspection
 
-_HEAD_ROWS = 60
+_MAX_HEAD_ROWS = 60
 
 
 @flags_for(CheckpointOptions)
@@ -56,15 +56,16 @@ def strip(
 
 def _table(inspection: "Inspection") -> list[str]:
     plan = inspection.plan
-    heads = plan.heads[:_HEAD_ROWS]
-    rows = [(why, tensor.label or tensor.name, str(list(tensor.shape))) for tensor, why in heads]
+    heads = plan.heads[:_MAX_HEAD_ROWS]
+    rows = [(reason, tensor.label or tensor.name, str(list(tensor.shape))) for tensor, reason in heads]
     # The rest can run to thousands, so each kind gets one row.
     rest = collections.defaultdict(list)
-    for tensor, why in plan.dropped:
-        if (tensor, why) not in heads:
-            rest[why].append(tensor.name)
+    for tensor, reason in plan.dropped:
+        if (tensor, reason) not in heads:
+            rest[reason].append(tensor.name)
     rows += [
-        (why, names[0], f"and {len(names) - 1:,} more" * (len(names) > 1)) for why, names in rest.items()
+        (reason, names[0], f"and {len(names) - 1:,} more" * (len(names) > 1))
+        for reason, names in rest.items()
     ]
     widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
     averaged = f", {plan.averaged:,} of them from averaged (EMA) weights" if plan.averaged else ""
@@ -74,5 +75,5 @@ def _table(inspection: "Inspection") -> list[str]:
         f"Classes:      {f'{plan.classes:,}' if plan.classes else 'no classifier found'}",
         f"Kept:         {len(plan.kept):,} tensors{averaged}",
         f"Dropped:      {len(plan.dropped):,} tensors",
-        *(f"  {why:{widths[0]}}  {name:{widths[1]}}  {shape}".rstrip() for why, name, shape in rows),
+        *(f"  {reason:{widths[0]}}  {name:{widths[1]}}  {shape}".rstrip() for reason, name, shape in rows),
     ]

@@ -12,10 +12,10 @@ from regraft.errors import RegraftError
 
 @contextlib.contextmanager
 def suppress_library_logs() -> Iterator[None]:
-    """TensorFlow writes to the descriptor itself. What it wrote is shown only after an unexpected failure."""
+    """Captures file descriptor 2, where TensorFlow logs, and prints it only after an unexpected error."""
     unexpected = False
-    with tempfile.TemporaryFile() as noise, open(os.dup(2), "w", errors="backslashreplace") as terminal:
-        os.dup2(noise.fileno(), 2)
+    with tempfile.TemporaryFile() as logs, open(os.dup(2), "w", errors="backslashreplace") as terminal:
+        os.dup2(logs.fileno(), 2)
         try:
             with progress.redirect_lines(terminal):
                 yield
@@ -26,13 +26,13 @@ def suppress_library_logs() -> Iterator[None]:
             sys.stderr.flush()
             os.dup2(terminal.fileno(), 2)
             if unexpected:
-                noise.seek(0)
-                sys.stderr.buffer.write(noise.read())
+                logs.seek(0)
+                sys.stderr.buffer.write(logs.read())
 
 
 @contextlib.contextmanager
 def show_progress(notes: bool = True) -> Iterator[None]:
-    """A live bar on a terminal, plain lines elsewhere."""
+    """Shows a live progress bar on a terminal, and plain lines elsewhere."""
     from regraft.runners.display import display
 
     with (

@@ -1,4 +1,4 @@
-"""preprocess, count and show."""
+"""The preprocess, count and show commands."""
 
 import json
 import re
@@ -67,11 +67,12 @@ def count(
             print(f"{number:>11,}  {printable(name)}")
         print("".join(f"\n{number:>11,}  {label}" for label, number in labels.items()), end="\n" * by_label)
     if expect:
-        explained = _reconciled(total, counting.manifest_of(files), expect, options)
+        explained = _reconcile(total, counting.manifest_of(files), expect, options)
         typer.echo(f"As expected: {explained}", err=as_json)
 
 
-def _reconciled(total: int, manifest: Any, expect: list[str], options: SourceOptions) -> str:
+def _reconcile(total: int, manifest: Any, expect: list[str], options: SourceOptions) -> str:
+    """Explains how the total matches --expect, or fails if it does not."""
     if not all(re.fullmatch(r"\d[\d,_]*", text) for text in expect):
         from regraft.tasks.images.data.count import reconcile
 
@@ -82,12 +83,12 @@ def _reconciled(total: int, manifest: Any, expect: list[str], options: SourceOpt
         return f"{total:,} records"
     if manifest and number == manifest.rows:
         return manifest.accounting()
-    why = (
+    hint = (
         f"Their manifest says: {manifest.accounting()}."
         if manifest
         else "Give --expect the list that they came from, to see whether duplicates and rejects explain it."
     )
-    raise RegraftError(f"Expected {number:,} records, but found {total:,}.\n{why}")
+    raise RegraftError(f"Expected {number:,} records, but found {total:,}.\n{hint}")
 
 
 @flags_for(SourceOptions)

@@ -1,4 +1,4 @@
-"""regraft models."""
+"""The models commands: list, promote and rollback."""
 
 import json
 import textwrap
@@ -16,7 +16,7 @@ _WHERE = flags_for(Cloud, only=("project", "region", "bucket", "endpoint", "imag
 _LAST_ENTRIES = 10
 
 
-def _opened(address: str, config: str | None, flags: dict[str, Any]) -> Any:
+def _open(address: str, config: str | None, flags: dict[str, Any]) -> Any:
     from regraft import registry
 
     return registry.existing(address, cloud_from(config, flags))
@@ -32,7 +32,7 @@ def list_models(
     **flags: Any,
 ) -> None:
     """Show the versions, which of them is current, and how the last runs ended."""
-    registry = _opened(address, config, flags)
+    registry = _open(address, config, flags)
     history = registry.history()
     if as_json:
         versions = [
@@ -49,15 +49,15 @@ def list_models(
         return
     lines = ["Versions (* is current):" if history.versions else "There are no versions."]
     for number, entry in history.added.items():
-        mark = "*" if number == history.number else " "
+        star = "*" if number == history.number else " "
         lines.append(
-            f"{mark} {number:3}  {entry.when()}  {entry.outcome:8}  {entry.version.summary.partition(';')[0]}"
+            f"{star} {number:3}  {entry.when()}  {entry.outcome:8}  {entry.version.summary.partition(';')[0]}"
         )
     lines += ["", "Latest in the log:"] * bool(history.entries)
     for entry in history.entries[-_LAST_ENTRIES:]:
-        about = f"version {entry.version.number}" if entry.version else ""
-        person = f"by {entry.by}" * (entry.outcome in ("overridden", "rolled back"))
-        lines.append(f"  {entry.when()}  {entry.outcome} {about}{person}".rstrip())
+        version = f"version {entry.version.number}" if entry.version else ""
+        author = f"by {entry.by}" * (entry.outcome in ("overridden", "rolled back"))
+        lines.append(f"  {entry.when()}  {entry.outcome} {version}{author}".rstrip())
         lines += [textwrap.indent(reason, " " * 6) for reason in entry.reasons]
     print(printable("\n".join(lines)))
 
@@ -73,7 +73,7 @@ def promote(
     """Make a version current, whatever the gate said. This is recorded."""
     from regraft.registry import overrides
 
-    print(overrides.promote(_opened(address, config, flags), version, reason).reasons[0])
+    print(overrides.promote(_open(address, config, flags), version, reason).reasons[0])
 
 
 @_WHERE
@@ -81,4 +81,4 @@ def rollback(address: Address, reason: Reason = "", config: Config = None, **fla
     """Go back to the version that was current before. This is recorded."""
     from regraft.registry import overrides
 
-    print(overrides.roll_back(_opened(address, config, flags), reason).reasons[0])
+    print(overrides.roll_back(_open(address, config, flags), reason).reasons[0])

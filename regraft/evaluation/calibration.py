@@ -1,4 +1,4 @@
-"""Temperature scaling: one factor that makes probabilities honest and leaves the choices alone."""
+"""Temperature scaling: one factor that calibrates the probabilities and changes no prediction."""
 
 from dataclasses import dataclass
 
@@ -15,25 +15,31 @@ class Calibration:
 
 
 def class_weights(labels: np.ndarray, classes: int) -> np.ndarray:
-    """A weight per class, such that each class present has the same total and examples average 1."""
+    """Returns balanced class weights: each class present has the same total, and examples average 1."""
     counts = np.bincount(labels, minlength=classes)
     return len(labels) / (np.count_nonzero(counts) * np.maximum(counts, 1))
 
 
 def calibrate(logits: np.ndarray, labels: np.ndarray, balanced: bool = False) -> Calibration:
-    """With `balanced`, every class counts equally, in the factor and in the score."""
+    """Fits the inverse temperature on validation data.
+
+    Args:
+        logits: A row for each example. FloatingPointError is raised unless all are finite.
+        labels: The index of each example's class.
+        balanced: Whether every class counts equally, in the factor and in the score.
+    """
     if not np.isfinite(logits).all():
         raise FloatingPointError
     logits = logits.astype(np.float64)
     count, classes = logits.shape
     weights = class_weights(labels, classes)[labels] if balanced else np.ones(count)
-    # Platt's softened targets: without them a perfect validation score asks for infinite confidence.
-    doubt = 1 / (count + 2)
+    # Platt's label smoothing: without it, perfect accuracy gives infinite confidence.
+    smoothing = 1 / (count + 2)
 
     def losses(log_factor: float) -> tuple[float, float]:
-        surprise = -special.log_softmax(logits * np.exp(log_factor), axis=1)
-        on_truth = float(np.average(surprise[np.arange(count), labels], weights=weights))
-        return on_truth, (1 - doubt) * on_truth + doubt * float(surprise.mean())
+        neg_log_probs = -special.log_softmax(logits * np.exp(log_factor), axis=1)
+        log_loss = float(np.average(neg_log_probs[np.arange(count), labels], weights=weights))
+        return log_loss, (1 - smoothing) * log_loss + smoothing * float(neg_log_probs.mean())
 
     best = optimize.minimize_scalar(lambda x: losses(x)[1], bounds=(-7, 7), method="bounded").x
     accuracy = float(np.average(logits.argmax(axis=1) == labels, weights=weights))

@@ -8,8 +8,8 @@ from regraft.evaluation.intervals import wilson
 from regraft.storage.documents import Value
 
 
-class ClassFigures(Value):
-    """A figure is None where it is undefined: no examples, or no predictions, of the class."""
+class ClassMetrics(Value):
+    """One class's metrics. Each is None where it is undefined: with no examples, or no predictions."""
 
     label: str
     examples: int
@@ -26,7 +26,7 @@ class ClassificationScores(Value):
     macro_f1: float
     majority_label: str
     majority_baseline: float
-    per_class: list[ClassFigures]
+    per_class: list[ClassMetrics]
     labels: list[str]
     confusion_matrix: list[list[int]]  # a row per true label
 
@@ -41,19 +41,26 @@ class ClassificationScores(Value):
 def score(
     truth: Sequence[str], predicted: Sequence[str], labels: list[str], majority: str
 ) -> ClassificationScores:
-    """`majority` is the commonest training label: always answering it is the baseline."""
+    """Computes accuracy, each class's metrics and the confusion matrix.
+
+    Args:
+        truth: Each example's true label.
+        predicted: Each example's predicted label.
+        labels: Every label, in the order of the matrix.
+        majority: The commonest training label. Always predicting it is the baseline.
+    """
     ids = {label: index for index, label in enumerate(labels)}
     matrix = np.zeros((len(ids), len(ids)), int)
     np.add.at(matrix, ([ids[t] for t in truth], [ids[p] for p in predicted]), 1)
-    figures = [
-        ClassFigures(
+    per_class = [
+        ClassMetrics(
             label=label,
-            examples=actual,
-            precision=hits / claimed if claimed else None,
-            recall=hits / actual if actual else None,
-            f1=2 * hits / (actual + claimed) if actual + claimed else None,
+            examples=support,
+            precision=hits / guesses if guesses else None,
+            recall=hits / support if support else None,
+            f1=2 * hits / (support + guesses) if support + guesses else None,
         )
-        for label, hits, actual, claimed in zip(
+        for label, hits, support, guesses in zip(
             labels,
             matrix.diagonal().tolist(),
             matrix.sum(axis=1).tolist(),
@@ -63,7 +70,7 @@ def score(
     ]
     correct = int(matrix.trace())
     low, high = wilson(correct / len(truth), len(truth))
-    defined = [figure.f1 for figure in figures if figure.f1 is not None]
+    defined = [row.f1 for row in per_class if row.f1 is not None]
     return ClassificationScores(
         examples=len(truth),
         accuracy=correct / len(truth),
@@ -72,12 +79,12 @@ def score(
         macro_f1=sum(defined) / len(defined),
         majority_label=majority,
         majority_baseline=truth.count(majority) / len(truth),
-        per_class=figures,
+        per_class=per_class,
         labels=labels,
         confusion_matrix=matrix.tolist(),
     )
 
 
 def measure(class_weights: bool) -> str:
-    """What heads and epochs are chosen by."""
+    """Returns the name of the validation metric that selects heads and epochs."""
     return "balanced accuracy" if class_weights else "accuracy"

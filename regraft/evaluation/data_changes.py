@@ -1,18 +1,18 @@
-"""What became of the examples between two versions of the data."""
+"""Compares two versions of the data."""
 
 import collections
 
 from regraft.data.example_index import Examples
 from regraft.evaluation.verdict import Change, Changes
 
-_NAMED = 10
+_MAX_NAMES = 10
 
 
 def changes(before: Examples, now: Examples) -> Changes:
-    """Examples are known by their content, so renaming a file changes nothing."""
+    """Lists what was added, removed, relabelled or moved. Examples match by content, not by name."""
     old, new = (
-        {digest: (name, label, split) for split, rows in side.splits.items() for name, label, digest in rows}
-        for side in (before, now)
+        {digest: (name, label, split) for split, rows in data.splits.items() for name, label, digest in rows}
+        for data in (before, now)
     )
     both = [(old[digest], row) for digest, row in new.items() if digest in old]
     kinds = {
@@ -21,12 +21,14 @@ def changes(before: Examples, now: Examples) -> Changes:
         "relabelled": [f"{row[0]} ({was[1]} → {row[1]})" for was, row in both if was[1] != row[1]],
         "in another split": [f"{row[0]} ({was[2]} → {row[2]})" for was, row in both if was[2] != row[2]],
     }
-    then, today = (collections.Counter(row[1] for row in side.values()) for side in (old, new))
+    old_counts, new_counts = (collections.Counter(row[1] for row in data.values()) for data in (old, new))
     return Changes(
-        kinds={kind: Change(count=len(names), first=sorted(names)[:_NAMED]) for kind, names in kinds.items()},
+        kinds={
+            kind: Change(count=len(names), first=sorted(names)[:_MAX_NAMES]) for kind, names in kinds.items()
+        },
         per_label={
-            label: (then[label], today[label])
-            for label in sorted(then | today)
-            if then[label] != today[label]
+            label: (old_counts[label], new_counts[label])
+            for label in sorted(old_counts | new_counts)
+            if old_counts[label] != new_counts[label]
         },
     )

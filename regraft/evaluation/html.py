@@ -1,4 +1,4 @@
-"""Rendering HTML in which users' text stays text and pictures are embedded."""
+"""Renders HTML, with users' text escaped and pictures embedded."""
 
 import base64
 from typing import Any
@@ -16,7 +16,7 @@ def render(package: str, template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["number"] = "{:,}".format
-    environment.filters["percent"] = lambda share: "n/a" if share is None else f"{share:.1%}"
+    environment.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1%}"
     return environment.get_template(template).render(values)
 
 

@@ -1,4 +1,4 @@
-"""How far a score can be trusted. Intervals are two-sided, at 95%."""
+"""Confidence intervals, two-sided at 95%, and calibration error."""
 
 import math
 from collections.abc import Sequence
@@ -11,15 +11,15 @@ _RESAMPLES = 10_000
 _BINS = 10
 
 
-def wilson(share: float, count: int) -> tuple[float, float]:
-    """For a mean of values between 0 and 1 it errs on the wide side."""
-    pull = _Z**2 / count
-    centre, reach = share + pull / 2, math.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4)
-    return max(0.0, (centre - reach) / (1 + pull)), min(1.0, (centre + reach) / (1 + pull))
+def wilson(p: float, n: int) -> tuple[float, float]:
+    """Returns the Wilson interval of a proportion `p` of `n`. It is conservative for a mean of fractions."""
+    shift = _Z**2 / n
+    centre, margin = p + shift / 2, math.sqrt(max(shift * p * (1 - p), 0) + shift**2 / 4)
+    return max(0.0, (centre - margin) / (1 + shift)), min(1.0, (centre + margin) / (1 + shift))
 
 
 def bootstrap(values: np.ndarray) -> tuple[float, float]:
-    """For the mean. Drawing how often each distinct value occurs is resampling, at a fraction of the cost."""
+    """Returns the mean's percentile bootstrap interval. Resampling counts of distinct values is cheaper."""
     distinct, counts = np.unique(values, return_counts=True)
     rng = np.random.default_rng(0)
     means = [rng.multinomial(len(values), counts / len(values)) @ distinct for _ in range(_RESAMPLES)]
@@ -27,19 +27,19 @@ def bootstrap(values: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def reliability(confidence: Sequence[float], right: Sequence[bool]) -> dict[str, Any]:
-    """How often a model is right, by how sure it says it is; and the mean gap between the two."""
-    sure, hits = np.array(confidence), np.array(right)
-    places = np.minimum(sure * _BINS, _BINS - 1).astype(int)
+def reliability(confidence: Sequence[float], correct: Sequence[bool]) -> dict[str, Any]:
+    """Returns the expected calibration error, and the bins of the reliability diagram."""
+    scores, hits = np.array(confidence), np.array(correct)
+    bin_ids = np.minimum(scores * _BINS, _BINS - 1).astype(int)
     bins = [
         {
-            "from": place / _BINS,
-            "to": (place + 1) / _BINS,
-            "examples": int(np.sum(places == place)),
-            "confidence": float(sure[places == place].mean()),
-            "right": float(hits[places == place].mean()),
+            "from": index / _BINS,
+            "to": (index + 1) / _BINS,
+            "examples": int(np.sum(bin_ids == index)),
+            "confidence": float(scores[bin_ids == index].mean()),
+            "right": float(hits[bin_ids == index].mean()),
         }
-        for place in np.unique(places).tolist()
+        for index in np.unique(bin_ids).tolist()
     ]
-    gap = sum(part["examples"] * abs(part["confidence"] - part["right"]) for part in bins) / len(sure)
-    return {"calibration_error": gap, "calibration": bins}
+    error = sum(part["examples"] * abs(part["confidence"] - part["right"]) for part in bins) / len(scores)
+    return {"calibration_error": error, "calibration": bins}

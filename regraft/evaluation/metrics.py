@@ -25,7 +25,7 @@ class PerExampleScores(Document):
     HOLDS: ClassVar[str] = "an evaluation"
 
     measure: str
-    baseline: str  # what a model that knows nothing would do, in words
+    baseline: str  # describes the trivial model
     # From 0 to 100. The file calls them points.
     scores: list[float] = Field(validation_alias="points", serialization_alias="points")
     baseline_scores: list[float] = Field(
@@ -43,17 +43,17 @@ class Evaluation:
     warning: str = ""
 
     def headline(self) -> dict[str, float]:
-        """The finite single numbers, which are all that kfp's Metrics can carry."""
+        """Returns the finite scalar metrics, which are all that kfp's Metrics can carry."""
         numbers = {name: value for name, value in self.metrics.items() if isinstance(value, int | float)}
         return {name: float(value) for name, value in numbers.items() if math.isfinite(value)}
 
     def small_confusion(self) -> Confusion | None:
-        """The matrix, if it fits in kfp's metadata. metrics.json holds it in any case."""
+        """Returns the confusion matrix if it fits in kfp's metadata. metrics.json always holds it."""
         return self.confusion if self.confusion and len(self.confusion.labels) <= 50 else None
 
 
 class Metrics(Document):
-    """The task's own figures stand beside these fields."""
+    """metrics.json. The task's own metrics are extra fields."""
 
     model_config = pydantic.ConfigDict(extra="allow")
 

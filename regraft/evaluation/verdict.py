@@ -6,7 +6,7 @@ from regraft.storage.documents import Document, Value
 
 
 class Estimate(Value):
-    """In points from 0 to 100, with a 95% interval."""
+    """A score in points from 0 to 100, with its 95% confidence interval."""
 
     value: float
     low: float
@@ -20,11 +20,11 @@ class ClassComparison(Value):
     label: str
     examples: int
     new: Estimate
-    current: Estimate | None  # None for a class that it does not know
+    current: Estimate | None  # None for a new class
 
 
 class Comparison(Value):
-    """Of the test examples that are new to both models, and of classes that both know."""
+    """Both models' scores on the test examples that neither has seen, of the classes that both know."""
 
     examples: int
     new: Estimate
@@ -39,7 +39,7 @@ class Change(Value):
 
 
 class Changes(Value):
-    """In the data, since the current model was trained."""
+    """How the data has changed since the current model was trained."""
 
     kinds: dict[str, Change]
     per_label: dict[str, tuple[int, int]]  # before and now, where they differ
@@ -52,7 +52,7 @@ class Verdict(Document):
     outcome: Literal["promoted", "refused", "unchanged", "stopped"]
     reasons: list[str]
     time: str = ""
-    version: int | None = None  # the one that the results are of
+    version: int | None = None  # the one that was scored
     folder: str = ""  # that version's, in the registry
     current: int | None = None  # after this run
     compared_with: int | None = None

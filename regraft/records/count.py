@@ -13,8 +13,8 @@ from regraft.records import shard_files
 from regraft.records.manifest import Manifest, ShardedDocument
 from regraft.records.tfrecord import read_records
 
-_AGAIN = "Run preprocess again."
-_PROCESSES_PAY_FROM = 200 << 20
+_REMEDY = "Run preprocess again."
+_MULTIPROCESS_BYTES = 200 << 20
 
 Labeller = Callable[[bytes], Hashable]
 
@@ -27,7 +27,7 @@ class FileCount:
 
 
 def _count_file(path: str, labeller: Labeller | None = None) -> FileCount | str:
-    """The count, or what is wrong."""
+    """Returns a file's count, or else the error message."""
     try:
         if not labeller:
             return FileCount(path, sum(1 for _ in read_records(path)))
@@ -39,17 +39,17 @@ def _count_file(path: str, labeller: Labeller | None = None) -> FileCount | str:
 
 def _count_files(paths: Sequence[str], labeller: Labeller | None) -> list[FileCount]:
     remote = any(map(storage.is_remote, paths))
-    if not remote and not labeller and sum(map(os.path.getsize, paths)) >= _PROCESSES_PAY_FROM:
-        found = process_map(_count_file, paths)
+    if not remote and not labeller and sum(map(os.path.getsize, paths)) >= _MULTIPROCESS_BYTES:
+        results = process_map(_count_file, paths)
     else:
-        found = list(ordered_map(lambda path: _count_file(path, labeller), paths, 8 if remote else None))
-    if problems := [problem for problem in found if isinstance(problem, str)]:
+        results = list(ordered_map(lambda path: _count_file(path, labeller), paths, 8 if remote else None))
+    if problems := [problem for problem in results if isinstance(problem, str)]:
         raise RegraftError("\n".join(problems))
-    return [count for count in found if isinstance(count, FileCount)]
+    return [count for count in results if isinstance(count, FileCount)]
 
 
 def verify(folder: str) -> dict[str, int]:
-    """Records per split. Fails unless the files hold exactly what the manifest says."""
+    """Returns the number of records in each split. Fails unless the files match the manifest exactly."""
     manifest = Manifest.read(folder)
     _count_listed(folder, manifest)
     return {name: split.records for name, split in manifest.splits.items()}
@@ -59,20 +59,20 @@ def verify_files(folder: str, manifest: ShardedDocument, labeller: Labeller | No
     """Fails unless each listed shard is there, whole, and holds the listed number of records."""
     listed = {f"{folder}/{shard.file}": shard.records for shard in manifest.shards()}
     if missing := sorted({shard.file for shard in manifest.shards()} - set(storage.names_in(folder))):
-        raise RegraftError(f"{folder} lacks {join_first(missing)}, which its manifest lists.\n{_AGAIN}")
+        raise RegraftError(f"{folder} lacks {join_first(missing)}, which its manifest lists.\n{_REMEDY}")
     counts = _count_files(list(listed), labeller)
-    for found in counts:
-        if found.records != listed[found.path]:
+    for file in counts:
+        if file.records != listed[file.path]:
             raise RegraftError(
-                f"{found.path} holds {found.records:,} records, but the manifest says "
-                f"{listed[found.path]:,}.\n{_AGAIN}"
+                f"{file.path} holds {file.records:,} records, but the manifest says "
+                f"{listed[file.path]:,}.\n{_REMEDY}"
             )
     return counts
 
 
 def _count_listed(folder: str, manifest: Manifest, labeller: Labeller | None = None) -> list[FileCount]:
     counts = verify_files(folder, manifest, labeller)
-    total = sum(found.records for found in counts)
+    total = sum(file.records for file in counts)
     adds_up = (
         manifest.rows == manifest.written + manifest.duplicates + manifest.rejected
         and manifest.written == sum(split.examples for split in manifest.splits.values())
@@ -81,37 +81,45 @@ def _count_listed(folder: str, manifest: Manifest, labeller: Labeller | None = N
     if not adds_up:
         raise RegraftError(
             f"{folder}/{Manifest.FILE} does not add up: it says {manifest.accounting()}, "
-            f"and the shards hold {total:,} records.\n{_AGAIN}"
+            f"and the shards hold {total:,} records.\n{_REMEDY}"
         )
     return counts
 
 
 def count(paths: Sequence[str], labeller: Labeller | None = None) -> list[FileCount]:
-    """Counts files, folders and globs. A folder that Regraft wrote is checked against its manifest."""
+    """Counts records. A folder that Regraft wrote is also checked against its manifest.
+
+    Args:
+        paths: Files, folders and globs, as the user gave them.
+        labeller: Returns a record's label, if each label is to be counted too.
+
+    Returns:
+        One count for each file.
+    """
     counts: dict[str, FileCount] = {}
-    loose: dict[str, None] = {}
+    unlisted: dict[str, None] = {}
     problems = Problems()
-    for typed in paths:
+    for name in paths:
         with problems.collect():
-            path = storage.resolve(typed)
+            path = storage.resolve(name)
             if Manifest.is_in(path):
-                counts |= {found.path: found for found in _count_listed(path, Manifest.read(path), labeller)}
+                counts |= {file.path: file for file in _count_listed(path, Manifest.read(path), labeller)}
             else:
                 Manifest.refuse_unfinished(path)
-                loose |= dict.fromkeys(shard_files.find_files(path, typed))
+                unlisted |= dict.fromkeys(shard_files.find_files(path, name))
     problems.raise_any()
     # One shard may be counted alone; any more could pass for the total of their set.
-    if list(loose) != [storage.resolve(paths[0])]:
-        shard_files.refuse_broken_sets(list(loose))
-    counts |= {found.path: found for found in _count_files(list(loose), labeller)}
+    if list(unlisted) != [storage.resolve(paths[0])]:
+        shard_files.refuse_broken_sets(list(unlisted))
+    counts |= {file.path: file for file in _count_files(list(unlisted), labeller)}
     return list(counts.values())
 
 
 def manifest_of(files: Sequence[FileCount]) -> Manifest | None:
-    """The manifest that lists exactly these files, with these counts."""
+    """Returns the manifest that lists exactly these files with these counts, if there is one."""
     folder = os.path.dirname(files[0].path) if files else ""
     if not folder or not Manifest.is_in(folder):
         return None
     manifest = Manifest.read(folder)
     listed = {(f"{folder}/{shard.file}", shard.records) for shard in manifest.shards()}
-    return manifest if listed == {(found.path, found.records) for found in files} else None
+    return manifest if listed == {(file.path, file.records) for file in files} else None

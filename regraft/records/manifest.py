@@ -19,7 +19,7 @@ class Split(Value):
     records: int
     shards: list[Shard]
     per_label: dict[str, int]
-    examples: int  # fewer than the records where one, such as a question, takes several
+    examples: int  # fewer than the records if an example takes several
 
 
 class ShardedDocument(Document):
@@ -45,6 +45,8 @@ class ShardedDocument(Document):
 
 
 class Rejection(Value):
+    """An input row that was left out, and why."""
+
     file: str
     label: str
     reason: str
@@ -65,7 +67,7 @@ class Manifest(ShardedDocument):
     ignored: int
     # Of the examples' content, labels and splits; not of where or when the files were saved.
     fingerprint: str
-    # Of the names and labels that were listed, by which count knows the list again.
+    # Of the names and labels that were listed, so that count can recognize the list.
     rows_fingerprint: str
     source_ids: dict[str, int]  # the number that each label had in the user's data, where it had one
     settings: dict[str, Any]
@@ -74,11 +76,12 @@ class Manifest(ShardedDocument):
 
     @classmethod
     def refuse_unfinished(cls, folder: str) -> None:
-        """A killed run can leave whole sets of shards, which must not pass for all of them."""
+        """Fails on a killed run's folder, whose complete sets of shards could pass for all the data."""
         if not storage.is_web(folder) and cls.FILE in outputs.written_in(folder) and not cls.is_in(folder):
             raise RegraftError(f"{folder} is unfinished: it has no {cls.FILE}. Run preprocess again.")
 
     def accounting(self) -> str:
+        """Returns the sum that accounts for every row, as text."""
         return equation(self.rows, self.written, self.duplicates, self.rejected)
 
 

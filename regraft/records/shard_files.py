@@ -1,4 +1,4 @@
-"""Which files are TFRecords, and whether a set of shards is whole."""
+"""Finds TFRecord files, and checks that sets of shards are complete."""
 
 import collections
 import os
@@ -12,7 +12,7 @@ from regraft.records.tfrecord import holds_records
 _SHARD_NAME = re.compile(r"(?P<stem>.*?)(?P<index>\d{1,6})-of-(?P<count>\d{1,6})(?P<suffix>\D*)")
 _RECORD_NAME = re.compile(r"\.(tfrecords?|tfrec|records?|tf_record|tfr)\b|\d{2}-of-\d{2}", re.IGNORECASE)
 # What writers leave beside their shards, some under the shards' own names.
-_BESIDE = re.compile(
+_SIDECAR = re.compile(
     r"(^|/)(\.|discarded-data)|\.(txt|csv|jsonl?|pbtxt|pb|md|idx|index|crc|jpe?g|png)$|_index\.json",
     re.IGNORECASE,
 )
@@ -20,43 +20,45 @@ _MAX_SNIFFED = 2_000
 
 
 def is_named_like_records(name: str) -> bool:
-    return bool(_RECORD_NAME.search(os.path.basename(name))) and not _BESIDE.search(name)
+    return bool(_RECORD_NAME.search(os.path.basename(name))) and not _SIDECAR.search(name)
 
 
 def among(folder: str, names: Iterable[str]) -> list[str]:
-    """Those of a folder's files that are named like records, or start with one. A damaged shard is kept."""
-    candidates = [name for name in names if not _BESIDE.search(name)]
+    """Selects the files that are named like TFRecords or start with a record. A corrupt shard is kept."""
+    candidates = [name for name in names if not _SIDECAR.search(name)]
     unnamed = [name for name in candidates if not is_named_like_records(name)]
     if len(unnamed) > _MAX_SNIFFED and not any(holds_records(f"{folder}/{name}") for name in unnamed[:20]):
         return [name for name in candidates if is_named_like_records(name)]
     return [name for name in candidates if is_named_like_records(name) or holds_records(f"{folder}/{name}")]
 
 
-def find_files(path: str, typed: str) -> list[str]:
-    """The files that a file's name, a folder or a pattern stands for."""
+def find_files(path: str, display_name: str) -> list[str]:
+    """Expands a file, a folder or a glob to TFRecord files. Errors call it `display_name`."""
     if storage.is_file(path):
         return [path]
     if storage.is_folder(path):
         if names := among(path, (entry.name for entry in storage.walk(path))):
             return [f"{path}/{name}" for name in names]
-        raise RegraftError(f"{typed} holds no TFRecord files. Check the path.")
-    if files := [file for file in storage.glob(path) if not _BESIDE.search(os.path.basename(file))]:
+        raise RegraftError(f"{display_name} holds no TFRecord files. Check the path.")
+    if files := [file for file in storage.glob(path) if not _SIDECAR.search(os.path.basename(file))]:
         return files
-    raise RegraftError(f"No file matches {typed}. Check the path or pattern.")
+    raise RegraftError(f"No file matches {display_name}. Check the path or pattern.")
 
 
 def shard_sets(files: Iterable[str]) -> list[str]:
-    """A pattern for each -of-N set among the files."""
+    """Returns a glob for each -of-N set among the files."""
     matches = ((os.path.dirname(file), _SHARD_NAME.fullmatch(os.path.basename(file))) for file in files)
-    return sorted({os.path.join(at, f"{m['stem']}*-of-{m['count']}{m['suffix']}") for at, m in matches if m})
+    return sorted(
+        {os.path.join(folder, f"{m['stem']}*-of-{m['count']}{m['suffix']}") for folder, m in matches if m}
+    )
 
 
 def refuse_broken_sets(files: Sequence[str]) -> None:
     """Fails if a file's -of-N set lacks a member in its folder, or is mixed with an earlier run's."""
     present = collections.defaultdict(set)
     for folder in {os.path.dirname(file) for file in files}:
-        beside = map(storage.file_name, files) if storage.is_web(folder) else storage.names_in(folder)
-        for shard in filter(None, map(_SHARD_NAME.fullmatch, beside)):
+        names = map(storage.file_name, files) if storage.is_web(folder) else storage.names_in(folder)
+        for shard in filter(None, map(_SHARD_NAME.fullmatch, names)):
             present[folder, shard["stem"], shard["count"], shard["suffix"]].add(int(shard["index"]))
     seen: dict[tuple[str, str], str] = {}
     for file in files:

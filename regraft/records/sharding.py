@@ -11,6 +11,7 @@ _MAX_SHARDS = 99_999
 
 
 def plan_shards(split: str, records: int, total_bytes: int, options: PreprocessOptions) -> list[Shard]:
+    """Returns the name and size of each shard of a split. Unless set, shards hold about 100 MB."""
     if not records:
         return []
     if size := options.records_per_shard:

@@ -1,4 +1,4 @@
-"""A fresh, repeatable order for each epoch, in bounded memory."""
+"""Shuffles records for each epoch, reproducibly and in bounded memory."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _BUFFER = 1024
 
 
 def shuffled(folder: str, split: Split, rng: np.random.Generator) -> Iterator[bytes]:
-    """Every record of the split, once."""
+    """Yields every record of the split once, through a shuffle buffer."""
     buffer: list[bytes] = []
     for shard in rng.permutation(len(split.shards)):
         for record in read_records(f"{folder}/{split.shards[shard].file}"):

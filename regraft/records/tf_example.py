@@ -10,7 +10,7 @@ _Field = descriptor_pb2.FieldDescriptorProto
 _LISTS = {"bytes_list": _Field.TYPE_BYTES, "float_list": _Field.TYPE_FLOAT, "int64_list": _Field.TYPE_INT64}
 
 
-def _declare() -> Any:
+def _message_classes() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="regraft", syntax="proto3")
     feature = file.message_type.add(name="Feature")
     feature.oneof_decl.add(name="kind")
@@ -26,9 +26,9 @@ def _declare() -> Any:
     features.field.add(name="feature", number=1, type_name=".regraft.Pair", label=_Field.LABEL_REPEATED)
     file.message_type.add(name="Example").field.add(name="features", number=1, type_name=".regraft.Features")
     # TensorProto, as far as tf.io.serialize_tensor fills it.
-    file.message_type.add(name="Side").field.add(name="size", number=1, type=_Field.TYPE_INT64)
+    file.message_type.add(name="Dim").field.add(name="size", number=1, type=_Field.TYPE_INT64)
     shape = file.message_type.add(name="Shape")
-    shape.field.add(name="sides", number=2, type_name=".regraft.Side", label=_Field.LABEL_REPEATED)
+    shape.field.add(name="dim", number=2, type_name=".regraft.Dim", label=_Field.LABEL_REPEATED)
     tensor = file.message_type.add(name="Tensor")
     tensor.field.add(name="dtype", number=1, type=_Field.TYPE_INT32)
     tensor.field.add(name="shape", number=2, type_name=".regraft.Shape")
@@ -41,7 +41,7 @@ def _declare() -> Any:
     ]
 
 
-_Example, _Tensor = _declare()
+_Example, _Tensor = _message_classes()
 _TENSOR_TYPES = {1: "float32", 2: "float64", 3: "int32", 4: "uint8", 9: "int64", 17: "uint16", 19: "float16"}
 
 
@@ -49,6 +49,7 @@ Values = bytes | str | int | list[float] | list[int] | list[str]
 
 
 def encode(features: Mapping[str, Values]) -> bytes:
+    """Serializes features as a tf.train.Example. Equal features give equal bytes."""
     example = _Example()
     for key, value in sorted(features.items()):
         feature = example.features.feature.add(key=key).value
@@ -63,7 +64,7 @@ def encode(features: Mapping[str, Values]) -> bytes:
 
 
 def decode(record: bytes) -> dict[str, list[Any]]:
-    """Raises ValueError for a record that is not an Example."""
+    """Parses a tf.train.Example. Raises ValueError if the record is not one."""
     try:
         pairs = _Example.FromString(record).features.feature
     except DecodeError:
@@ -76,11 +77,11 @@ def decode(record: bytes) -> dict[str, list[Any]]:
 
 
 def decode_tensor(data: bytes) -> tuple[str, list[int], bytes] | None:
-    """The type, shape and content of what tf.io.serialize_tensor wrote, if it did."""
+    """Returns the dtype, shape and content of tf.io.serialize_tensor's output, or None for other data."""
     try:
         tensor = _Tensor.FromString(data)
     except DecodeError:
         return None
-    shape = [side.size for side in tensor.shape.sides]
-    whole = tensor.dtype in _TENSOR_TYPES and shape and len(data) - 64 < len(tensor.content) > 0
-    return (_TENSOR_TYPES[tensor.dtype], shape, tensor.content) if whole else None
+    shape = [dim.size for dim in tensor.shape.dim]
+    valid = tensor.dtype in _TENSOR_TYPES and shape and len(data) - 64 < len(tensor.content) > 0
+    return (_TENSOR_TYPES[tensor.dtype], shape, tensor.content) if valid else None

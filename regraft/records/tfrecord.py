@@ -18,10 +18,10 @@ MAX_RECORD_BYTES = 512 << 20
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _FRAME = _HEADER.size + _FOOTER.size
-_CUT = "the file ends inside the record"
+_TRUNCATED = "the file ends inside the record"
 _BLOCK = 1 << 18
-_INFLATE_ERROR: Any = isal_zlib.error
-_GZIP, _ZLIB = 31, 15  # zlib's names for the two wrappers
+_ZLIB_ERROR: Any = isal_zlib.error
+_GZIP, _ZLIB = 31, 15  # zlib's wbits for each format
 
 
 def _checksum(data: bytes) -> int:
@@ -45,7 +45,7 @@ def write_records(path: str, records: Iterable[bytes]) -> None:
 
 
 def holds_records(path: str) -> bool:
-    """Whether a file starts with a record, plain or compressed."""
+    """Returns whether a file starts with a record, plain or compressed."""
     try:
         return _is_header(_reader(io.BytesIO(storage.read_part(path, 0, 4096)))(_HEADER.size))
     except (ValueError, FileNotFoundError):
@@ -53,34 +53,35 @@ def holds_records(path: str) -> bool:
 
 
 def read_records(path: str) -> Iterator[bytes]:
-    """Yields each record, checksums verified. Compression is told from the content."""
+    """Yields each record, with its checksums verified. Compression is detected from the content."""
     with storage.open_read(path) as file:
         yield from _records_in(file, path)
 
 
-def _records_in(file: BinaryIO, shown: str) -> Iterator[bytes]:
+def _records_in(file: BinaryIO, path: str) -> Iterator[bytes]:
     index = offset = 0
-    unpacked = " once unpacked" * bool(_wrapper(file))
+    unpacked = " once unpacked" * bool(_wbits(file))
     read = _reader(file)
     # Small records share few lengths, so this halves their checksums.
-    length_in = functools.lru_cache(4096)(_length_in)
+    parse_length = functools.lru_cache(4096)(_parse_length)
     try:
         while header := read(_HEADER.size):
-            length = length_in(header)
+            length = parse_length(header)
             record, footer = read(length), read(_FOOTER.size)
             if footer != _FOOTER.pack(_checksum(record)):
-                raise ValueError(_CUT if len(footer) < _FOOTER.size else "the data's checksum is wrong")
+                raise ValueError(_TRUNCATED if len(footer) < _FOOTER.size else "the data's checksum is wrong")
             yield record
             index += 1
             offset += length + _FRAME
     except ValueError as error:
         remedy = "Copy or write the file again." if index else "Check that it is a whole TFRecord file."
         raise RegraftError(
-            f"{shown}, record {index + 1} (byte {offset:,}{unpacked}): {error}.\n{remedy}"
+            f"{path}, record {index + 1} (byte {offset:,}{unpacked}): {error}.\n{remedy}"
         ) from None
 
 
-def _wrapper(file: BinaryIO) -> int:
+def _wbits(file: BinaryIO) -> int:
+    """Detects a file's compression. Returns 0 for none."""
     start = file.read(_HEADER.size)
     file.seek(0)
     # The plain header is tried first: a record of 35,615 bytes starts like gzip.
@@ -92,16 +93,16 @@ def _wrapper(file: BinaryIO) -> int:
 
 
 def _reader(file: BinaryIO) -> Callable[[int], bytes]:
-    wrapper = _wrapper(file)
-    return io.BufferedReader(_Inflater(file, wrapper), _BLOCK).read if wrapper else file.read
+    wbits = _wbits(file)
+    return io.BufferedReader(_Decompressor(file, wbits), _BLOCK).read if wbits else file.read
 
 
-class _Inflater(io.RawIOBase):
-    """Hands over what it has before it reports a cut, so that the error names the right record."""
+class _Decompressor(io.RawIOBase):
+    """Returns all the data it has before it reports truncation, so the error names the right record."""
 
-    def __init__(self, file: BinaryIO, wrapper: int) -> None:
-        self._file, self._wrapper = file, wrapper
-        self._stream = isal_zlib.decompressobj(wrapper)
+    def __init__(self, file: BinaryIO, wbits: int) -> None:
+        self._file, self._wbits = file, wbits
+        self._stream = isal_zlib.decompressobj(wbits)
 
     def readable(self) -> bool:
         return True
@@ -109,25 +110,25 @@ class _Inflater(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         while True:
             if self._stream.eof:  # files joined with cat hold one stream after another
-                if not (packed := self._stream.unused_data or self._file.read(_BLOCK)):
+                if not (chunk := self._stream.unused_data or self._file.read(_BLOCK)):
                     return 0
-                self._stream = isal_zlib.decompressobj(self._wrapper)
+                self._stream = isal_zlib.decompressobj(self._wbits)
             else:
-                packed = self._stream.unconsumed_tail or self._file.read(_BLOCK)
+                chunk = self._stream.unconsumed_tail or self._file.read(_BLOCK)
             try:
-                data = self._stream.decompress(packed, min(len(buffer), 4 * _BLOCK))
-            except _INFLATE_ERROR:
+                data = self._stream.decompress(chunk, min(len(buffer), 4 * _BLOCK))
+            except _ZLIB_ERROR:
                 raise ValueError("the compressed stream is damaged, here or soon after") from None
             if data:
                 buffer[: len(data)] = data
                 return len(data)
-            if not packed and not self._stream.eof:
+            if not chunk and not self._stream.eof:
                 raise ValueError("the compressed stream is cut short")
 
 
-def _length_in(header: bytes) -> int:
+def _parse_length(header: bytes) -> int:
     if len(header) < _HEADER.size:
-        raise ValueError(_CUT)
+        raise ValueError(_TRUNCATED)
     if not _is_header(header):
         raise ValueError("the length's checksum is wrong")
     length = _HEADER.unpack(header)[0]

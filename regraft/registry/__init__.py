@@ -9,22 +9,25 @@ from regraft.settings.cloud import Cloud
 __all__ = ["Registry", "current_model", "existing", "named"]
 
 
-def named(typed: str, cloud: Cloud | None = None) -> Registry:
-    """It need not exist yet."""
-    if not addresses.is_vertex(typed):
-        return Registry(storage.resolve(typed))
+def named(address: str, cloud: Cloud | None = None) -> Registry:
+    """Opens the registry at a path or a Vertex AI model's name. It need not exist yet."""
+    if not addresses.is_vertex(address):
+        return Registry(storage.resolve(address))
     from regraft.registry.vertex import VertexRegistry
 
-    return VertexRegistry(*addresses.parse(typed, cloud))
+    return VertexRegistry(*addresses.parse(address, cloud))
 
 
-def existing(typed: str, cloud: Cloud | None = None) -> Registry:
-    if not (found := named(typed, cloud)).exists():
-        raise RegraftError(f"{typed} is not a registry. Name what was given to regraft run --registry.")
-    return found
+def existing(address: str, cloud: Cloud | None = None) -> Registry:
+    """Opens a registry, and fails unless it exists."""
+    if not (registry := named(address, cloud)).exists():
+        raise RegraftError(f"{address} is not a registry. Name what was given to regraft run --registry.")
+    return registry
 
 
-def current_model(typed: str) -> str:
-    """The folder of a registry's current model, or "" for anything that is not a registry."""
-    is_folder = not typed.startswith(("hf://", "vertex://")) and RegistryHeader.is_in(storage.resolve(typed))
-    return existing(typed).current_model() if is_folder or addresses.is_vertex(typed) else ""
+def current_model(address: str) -> str:
+    """Returns the folder of a registry's current model, or "" for anything that is not a registry."""
+    is_folder = not address.startswith(("hf://", "vertex://")) and RegistryHeader.is_in(
+        storage.resolve(address)
+    )
+    return existing(address).current_model() if is_folder or addresses.is_vertex(address) else ""

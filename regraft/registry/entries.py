@@ -1,4 +1,4 @@
-"""What a registry stores of its versions and of what befell them."""
+"""What a registry stores: its versions, and the log of runs and manual changes."""
 
 import datetime
 import uuid
@@ -17,7 +17,7 @@ def now() -> str:
 
 
 class Inputs(Value):
-    """Equal inputs would give the same model, so they are not trained on twice."""
+    """Fingerprints of a run's inputs. Equal ones would give the same model, so they are trained on once."""
 
     data: str
     checkpoint: str  # under a warm start, that of the first ancestor
@@ -33,7 +33,7 @@ class Version(Document):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     task: str
     labels: list[str]
-    rows: int  # less duplicates
+    rows: int  # without duplicates
     rejected: int = 0
     ignored: int = 0
     began: str = ""  # when its run listed the data
@@ -61,23 +61,32 @@ class Entry(Document):
 
 
 class History:
-    """The log, read from the start."""
+    """The registry's state, from replaying its log.
+
+    Attributes:
+        added: The entry that added each version, by the version's number.
+        versions: Each version, by its number.
+        rollback_stack: The versions that have been current, in order, less those that were rolled back.
+        number: The current version's number, if there is one.
+        current: The current version.
+        latest: The version that was added last.
+    """
 
     def __init__(self, entries: Sequence[Entry], length: int) -> None:
         """`length` is the last entry's number."""
         self.entries, self.length = entries, length
         self.added = {entry.version.number: entry for entry in entries if entry.version}
         self.versions = {number: entry.version for number, entry in self.added.items() if entry.version}
-        # The versions that have been current, less those that were rolled back.
-        self.line: list[int] = []
+        self.rollback_stack: list[int] = []
         for entry in entries:
             if entry.outcome == "rolled back":
-                del self.line[-1:]
-            if entry.current and self.line[-1:] != [entry.current]:
-                self.line.append(entry.current)
+                del self.rollback_stack[-1:]
+            if entry.current and self.rollback_stack[-1:] != [entry.current]:
+                self.rollback_stack.append(entry.current)
         self.number = entries[-1].current if entries else None
         self.current = self.versions.get(self.number or 0)
         self.latest = next(reversed(self.versions.values()), None)
 
     def standing(self) -> str:
+        """Returns a sentence that says which version is current."""
         return f"Version {self.number} stays current." if self.number else "There is no current model."

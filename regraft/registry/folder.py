@@ -28,15 +28,15 @@ class Registry:
         return RegistryHeader.is_in(self.folder) and bool(RegistryHeader.read(self.folder))
 
     def prepare(self) -> None:
-        """Makes the registry unless it is there."""
+        """Creates the registry unless it exists."""
         storage.refuse_unwritable(self.folder)
-        # Asked first: another run may be making the same one, and writes the mark before all else.
-        taken = storage.is_file(self.folder) or (
+        # Checked before exists(): a concurrent run writes the header before any other file.
+        has_files = storage.is_file(self.folder) or (
             storage.is_folder(self.folder) and any(e.name[0] != "." for e in storage.walk(self.folder))
         )
         if self.exists():
             return
-        if taken:
+        if has_files:
             raise RegraftError(
                 f"{self.folder} holds other files, and no registry. Give --registry a new or empty folder."
             )
@@ -57,7 +57,7 @@ class Registry:
         return f"{self.folder}/versions/{number}"
 
     def claim(self, version: Version) -> Version:
-        """Gives the version a number, and so a folder, that no other has."""
+        """Reserves an unused number, and so a folder, for a version. Returns the version with that number."""
         number = max(self.history().versions, default=0) + 1
         while True:
             numbered = version.model_copy(update={"number": number})
@@ -66,7 +66,7 @@ class Registry:
             number += 1
 
     def record(self, decide: Callable[[History], Entry]) -> Entry:
-        """Adds to the log. If someone else has done so meanwhile, `decide` is asked again."""
+        """Appends the entry that `decide` returns. If another writer got there first, it is called again."""
         while True:
             entry = decide(history := self.history())
             if self._append(history, entry):
@@ -76,6 +76,7 @@ class Registry:
         return storage.create(f"{self.folder}/log/{history.length + 1:08}.json", entry.to_bytes())
 
     def current_model(self) -> str:
+        """Returns the current model's folder."""
         if not (number := self.history().number):
             raise RegraftError(
                 f"The registry {self.name} has no current model.\n"

@@ -1,4 +1,4 @@
-"""A person's word against the gate's."""
+"""Manual promotion and rollback."""
 
 import getpass
 from typing import Any
@@ -11,28 +11,38 @@ from regraft.registry.folder import Registry
 
 
 def promote(registry: Registry, number: int, reason: str = "") -> Entry:
+    """Makes a version current, whatever the gate decided, and logs who did so."""
+
     def decide(history: History) -> Entry:
         if number not in history.versions:
             known = join_first(map(str, reversed(history.versions)), 10) or "none"
             raise RegraftError(f"{registry.name} has no version {number}. It has: {known}.")
         if number == history.number:
             raise RegraftError(f"Version {number} is current already.")
-        said = f"Version {number}, which the gate {history.added[number].outcome}, was made current by hand."
-        return _entry(registry, "overridden", number, said, reason)
+        message = (
+            f"Version {number}, which the gate {history.added[number].outcome}, was made current by hand."
+        )
+        return _entry(registry, "overridden", number, message, reason)
 
     return registry.record(decide)
 
 
 def roll_back(registry: Registry, reason: str = "") -> Entry:
+    """Makes the previously current version current again, and logs who did so."""
+
     def decide(history: History) -> Entry:
-        if len(history.line) < 2:
+        if len(history.rollback_stack) < 2:
             raise RegraftError(
                 f"{registry.name} has no earlier current model to go back to.\n"
                 "To choose any version: regraft models promote REGISTRY VERSION"
             )
-        before, now = history.line[-2:]
+        previous, current = history.rollback_stack[-2:]
         return _entry(
-            registry, "rolled back", before, f"Version {before} is current again, in place of {now}.", reason
+            registry,
+            "rolled back",
+            previous,
+            f"Version {previous} is current again, in place of {current}.",
+            reason,
         )
 
     return registry.record(decide)
@@ -41,9 +51,9 @@ def roll_back(registry: Registry, reason: str = "") -> Entry:
 def _entry(registry: Registry, outcome: Any, number: int, *reasons: str) -> Entry:
     ModelCard.read(f"{registry.folder_of(number)}/model")  # its files may have been cleared away
     try:
-        person = getpass.getuser()
+        user = getpass.getuser()
     except (KeyError, OSError):
-        person = "unknown"
+        user = "unknown"
     return Entry(
-        outcome=outcome, reasons=[printable(text) for text in reasons if text], by=person, current=number
+        outcome=outcome, reasons=[printable(text) for text in reasons if text], by=user, current=number
     )

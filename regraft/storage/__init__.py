@@ -27,7 +27,7 @@ _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
 
 
 def resolve(path: str | os.PathLike[str]) -> str:
-    """The absolute form of a path as a user typed it."""
+    """Returns the absolute, normalized form of a path or URL that a user gave."""
     text = os.fspath(path).removeprefix("file://")
     if not text:
         raise RegraftError("A path is empty. Name a file or a folder.")
@@ -55,10 +55,11 @@ def is_remote(path: str) -> bool:
 
 
 def file_name(path: str) -> str:
+    """Returns the last part of a path, without a URL's query."""
     return os.path.basename(re.split(r"[?#]", path)[0] if is_web(path) else path)
 
 
-def _store(path: str) -> Any:
+def _backend(path: str) -> Any:
     if not is_remote(path):
         return local
     # Imported on first use: their clients take longer to load than a local count takes to run.
@@ -66,8 +67,8 @@ def _store(path: str) -> Any:
 
 
 def stat(path: str) -> FileInfo | None:
-    """None unless the path is a file."""
-    return _store(path).stat(path)
+    """Returns a file's size and version, or None if the path is not a file."""
+    return _backend(path).stat(path)
 
 
 def is_file(path: str) -> bool:
@@ -75,36 +76,37 @@ def is_file(path: str) -> bool:
 
 
 def is_folder(path: str) -> bool:
-    return not is_web(path) and _store(path).is_folder(path)
+    return not is_web(path) and _backend(path).is_folder(path)
 
 
 def walk(folder: str) -> Iterator[FileInfo]:
-    """Every file under a folder, by relative name."""
-    return _store(folder).walk(folder)
+    """Yields every file under a folder, named relative to it."""
+    return _backend(folder).walk(folder)
 
 
 def names_in(folder: str) -> list[str]:
-    """The files directly in a folder. The web has no folders."""
-    return [] if is_web(folder) else sorted(_store(folder).names_in(folder))
+    """Lists the files directly in a folder. The web has no folders."""
+    return [] if is_web(folder) else sorted(_backend(folder).names_in(folder))
 
 
 def glob(pattern: str) -> list[str]:
+    """Lists the files that match a pattern, sorted. `**` matches any number of folders."""
     if not is_remote(pattern):
         return sorted(filter(os.path.isfile, local_glob.glob(pattern, recursive=True)))
-    fixed = re.split(r"[*?\[]", pattern)[0]
-    if is_web(pattern) or fixed == pattern or fixed.count("/") < 3:
+    prefix = re.split(r"[*?\[]", pattern)[0]
+    if is_web(pattern) or prefix == pattern or prefix.count("/") < 3:
         return []
-    folder, wanted = os.path.dirname(fixed), pattern.replace("**/", "*")
+    folder, flattened = os.path.dirname(prefix), pattern.replace("**/", "*")
     paths = (f"{folder}/{entry.name}" for entry in walk(folder))
     return sorted(
         path
         for path in paths
-        if fnmatch.fnmatchcase(path, wanted) and ("**" in pattern or path.count("/") == pattern.count("/"))
+        if fnmatch.fnmatchcase(path, flattened) and ("**" in pattern or path.count("/") == pattern.count("/"))
     )
 
 
 def open_read(path: str) -> BinaryIO:
-    """A remote file is fetched whole first, so that a retry never reaches the reader."""
+    """Opens a file. A remote one is downloaded first, so that the reader never sees a retry."""
     if not is_remote(path):
         return open(path, "rb")
     file = tempfile.TemporaryFile()  # noqa: SIM115  (the caller closes it)
@@ -114,22 +116,23 @@ def open_read(path: str) -> BinaryIO:
 
 
 def download(path: str, file: BinaryIO) -> None:
-    _store(path).download(path, file)
+    """Writes a remote file's content to an open file."""
+    _backend(path).download(path, file)
 
 
 def read_bytes(path: str, limit: int | None = None) -> bytes:
-    """Raises TooLargeError past `limit` bytes."""
+    """Reads a whole file. Raises TooLargeError if it has over `limit` bytes."""
     if not is_remote(path):
         with open(path, "rb") as file:
             if limit is not None and os.fstat(file.fileno()).st_size > limit:
                 raise TooLargeError(path, limit)
             return file.read()
-    buffer = _Bounded(path, limit)
+    buffer = _LimitedBuffer(path, limit)
     download(path, buffer)
     return buffer.getvalue()
 
 
-class _Bounded(io.BytesIO):
+class _LimitedBuffer(io.BytesIO):
     def __init__(self, path: str, limit: int | None) -> None:
         self._path, self._limit = path, limit
 
@@ -140,8 +143,8 @@ class _Bounded(io.BytesIO):
 
 
 def read_part(path: str, start: int, size: int) -> bytes:
-    """At most `size` bytes."""
-    return _store(path).read_part(path, start, size)
+    """Reads at most `size` bytes, from the offset `start`."""
+    return _backend(path).read_part(path, start, size)
 
 
 def refuse_unwritable(path: str) -> None:
@@ -151,9 +154,9 @@ def refuse_unwritable(path: str) -> None:
 
 @contextlib.contextmanager
 def open_write(path: str) -> Iterator[BinaryIO]:
-    """Opens a file that appears under its name only once it is whole."""
+    """Opens a file for an atomic write: it appears under its name only once it is complete."""
     refuse_unwritable(path)
-    with _store(path).open_write(path) as file:
+    with _backend(path).open_write(path) as file:
         yield file
 
 
@@ -163,14 +166,17 @@ def write_bytes(path: str, data: bytes) -> None:
 
 
 def create(path: str, data: bytes) -> bool:
-    """Writes a file unless it exists. Of several who try at once, with different data, one succeeds."""
+    """Writes a file unless it exists, and returns whether it did.
+
+    Of several concurrent writers with different data, exactly one succeeds.
+    """
     refuse_unwritable(path)
-    return _store(path).create(path, data)
+    return _backend(path).create(path, data)
 
 
-def move_in(finished: str, path: str) -> None:
-    """Puts a finished file in place, in one step. It is a local one, or in the same bucket."""
-    _store(path).move_in(finished, path)
+def move_in(source: str, path: str) -> None:
+    """Moves a file to `path` atomically. The source is a local file, or one in the same bucket."""
+    _backend(path).move_in(source, path)
 
 
 def copy(source: str, path: str) -> None:
@@ -179,12 +185,12 @@ def copy(source: str, path: str) -> None:
 
 
 def each(function: Callable[[T], U], items: Iterable[T], folder: str) -> list[U]:
-    """Small jobs on a folder's files: many at once if it is remote."""
+    """Maps a function over items that each touch a file in `folder`, concurrently if it is remote."""
     return list(ordered_map(function, items, CONNECTIONS) if is_remote(folder) else map(function, items))
 
 
 def remove_folder(folder: str) -> None:
-    """Only for Regraft's own scratch folders."""
+    """Deletes a folder and its content. Only for Regraft's own scratch folders."""
     if is_remote(folder):
         each(remove, [f"{folder}/{entry.name}" for entry in walk(folder)], folder)
     else:
@@ -192,5 +198,6 @@ def remove_folder(folder: str) -> None:
 
 
 def remove(path: str) -> None:
+    """Deletes a file, if it exists."""
     with contextlib.suppress(FileNotFoundError):
-        _store(path).remove(path)
+        _backend(path).remove(path)

@@ -12,14 +12,14 @@ from regraft.storage import fingerprints
 
 
 def place(kind: str, *key: object) -> Path:
-    """A path of its own for the key. `kind` ends in the version of what is kept there."""
+    """Returns the cache path for a key. `kind` names the subfolder, and ends in its format's version."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "regraft", kind)
     root.mkdir(parents=True, exist_ok=True)
     return root / fingerprints.of_values(*key)[:32]
 
 
 def filled(folder: Path, fill: Callable[[Path], None]) -> str:
-    """Makes a folder unless it is there. It appears only once it is whole."""
+    """Returns a cached folder, calling `fill` to write it if it is missing. It appears atomically."""
     with storage.locked(f"{folder}.lock", str(folder), wait=True):
         if not folder.exists():
             partial = Path(f"{folder}.partial")
@@ -34,25 +34,27 @@ def filled(folder: Path, fill: Callable[[Path], None]) -> str:
 
 
 def local_file(path: str) -> str:
-    """The path itself, or a copy of the remote file's present version."""
+    """Returns a local path as it is, or downloads a remote file's current version to the cache."""
     if not storage.is_remote(path):
         return path
     if not (entry := storage.stat(path)):
         raise RegraftError(f"{path} was not found. Check the address.")
     name = storage.file_name(path)[-200:].lstrip(".") or "download"
-    return f"{_copies(path, [(path, name, entry)])}/{name}"
+    return f"{_download(path, [(path, name, entry)])}/{name}"
 
 
 def local_folder(folder: str, entries: Sequence[storage.FileInfo] | None = None) -> str:
-    """The folder itself, or a copy of a bucket's: of all its files, or of the given ones."""
+    """Returns a local folder as it is, or downloads a bucket's to the cache: all of it, or `entries`."""
     if not storage.is_remote(folder):
         return folder
-    chosen = storage.walk(folder) if entries is None else entries
-    inside = (entry for entry in chosen if not {"", ".", ".."} & set(entry.name.split("/")))
-    return _copies(folder, [(f"{folder}/{entry.name}", entry.name, entry) for entry in inside])
+    files = storage.walk(folder) if entries is None else entries
+    inside = (entry for entry in files if not {"", ".", ".."} & set(entry.name.split("/")))
+    return _download(folder, [(f"{folder}/{entry.name}", entry.name, entry) for entry in inside])
 
 
-def _copies(source: str, files: list[tuple[str, str, storage.FileInfo]]) -> str:
+def _download(source: str, files: list[tuple[str, str, storage.FileInfo]]) -> str:
+    """Downloads files, each given as its URL, its local name and its details, to one cached folder."""
+
     def fill(folder: Path) -> None:
         def fetch(file: tuple[str, str, storage.FileInfo]) -> None:
             with storage.open_write(str(folder / file[1])) as copy:

@@ -10,11 +10,16 @@ from regraft.errors import DamagedError, RegraftError
 
 
 class Value(pydantic.BaseModel):
+    """An immutable part of a document."""
+
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Document(Value):
-    """A folder's description. It is written last, so a folder that has one is complete."""
+    """A folder's description. It is written last, so a folder that has one is complete.
+
+    A subclass sets `FILE`, the file's name, and for error messages `HOLDS`, what such a folder holds.
+    """
 
     FILE: ClassVar[str]
     HOLDS: ClassVar[str]
@@ -24,7 +29,7 @@ class Document(Value):
 
     @classmethod
     def is_in(cls, folder: str) -> bool:
-        """Other tools have files of the same names, so the content counts too."""
+        """Returns whether a folder has this document, and not another tool's file of the same name."""
         path = f"{folder}/{cls.FILE}"
         if storage.is_web(folder) or not storage.is_file(path):
             return False
@@ -32,6 +37,7 @@ class Document(Value):
 
     @classmethod
     def read(cls, folder: str, name: str = "") -> Self:
+        """Reads the file `name`, by default `FILE`. Raises DamagedError if it is missing or invalid."""
         path = f"{folder}/{name or cls.FILE}"
         try:
             fields = json.loads(storage.read_bytes(path))

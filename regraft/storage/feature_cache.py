@@ -1,6 +1,6 @@
-"""Remembers what a frozen network made of each example, in the work folder.
+"""Caches a frozen network's embedding of each example, in the work folder.
 
-Results never depend on it beyond their last bits: whatever is missing or damaged is computed again.
+The cache changes results only in their last bits: whatever is missing or corrupt is computed again.
 """
 
 import collections
@@ -14,12 +14,12 @@ import numpy as np
 
 from regraft import storage
 
-_USED = "last-used"
+_LAST_USED = "last-used"
 
 
 @dataclass(frozen=True)
 class FeatureCache:
-    """Without a work folder or room, it remembers nothing."""
+    """The cache's location and size limit. It is disabled, and false, if either is unset."""
 
     work: str = ""
     gigabytes: float = 0
@@ -32,61 +32,74 @@ class FeatureCache:
         return f"{storage.resolve(self.work)}/features-1"
 
     def for_network(self, key: str, width: int, examples: int) -> "EmbeddingCache":
-        """For the vectors of one network, which `key` must tell from any other's."""
-        share = self.gigabytes * 1e9 / (4 * (width + 1) * max(examples, 1))
-        return EmbeddingCache(f"{self._folder}/{key[:32]}" if self else "", width, share)
+        """Opens the cache of one network's embeddings.
 
-    def trim(self, wanted: Collection[str]) -> None:
-        """Down to its size. Examples that left the data go first, then the networks longest unused."""
+        Args:
+            key: A hash that differs for every network.
+            width: The length of an embedding.
+            examples: The size of the data set, which decides what fraction of it fits.
+        """
+        fraction = self.gigabytes * 1e9 / (4 * (width + 1) * max(examples, 1))
+        return EmbeddingCache(f"{self._folder}/{key[:32]}" if self else "", width, fraction)
+
+    def trim(self, keep: Collection[str]) -> None:
+        """Evicts entries until the cache is within its size limit.
+
+        Examples whose hashes are not in `keep` go first, then those of the least recently used networks.
+        """
         if not self or not storage.is_folder(self._folder):
             return
-        entries = [entry for entry in storage.walk(self._folder) if not entry.name.endswith(_USED)]
+        entries = [entry for entry in storage.walk(self._folder) if not entry.name.endswith(_LAST_USED)]
         excess = sum(entry.size for entry in entries) - self.gigabytes * 1e9
         if excess <= 0:
             return
-        used: dict[str, bytes] = collections.defaultdict(bytes)
+        last_used: dict[str, bytes] = collections.defaultdict(bytes)
         for key in {entry.name[:32] for entry in entries}:
             with contextlib.suppress(FileNotFoundError):
-                used[key] = storage.read_bytes(f"{self._folder}/{key}/{_USED}")
-        entries.sort(key=lambda entry: (entry.name[33:] in wanted, used[entry.name[:32]]))
+                last_used[key] = storage.read_bytes(f"{self._folder}/{key}/{_LAST_USED}")
+        entries.sort(key=lambda entry: (entry.name[33:] in keep, last_used[entry.name[:32]]))
         count = int(np.searchsorted(np.cumsum([entry.size for entry in entries]), excess)) + 1
         paths = (f"{self._folder}/{entry.name}" for entry in entries[:count])
         storage.each(storage.remove, paths, self._folder)
 
 
 class EmbeddingCache:
-    """A file for each example: its float32 vector, then a checksum of that and of its name."""
+    """Keeps a file for each example: its float32 vector, then a checksum of that and of its name."""
 
-    def __init__(self, folder: str, width: int, share: float) -> None:
-        self._folder, self._width, self._share = folder, width, share
+    def __init__(self, folder: str, width: int, fraction: float) -> None:
+        self._folder, self._width, self._fraction = folder, width, fraction
         self.held = 0
         if folder:
-            storage.write_bytes(f"{folder}/{_USED}", str(time.time_ns()).encode())
+            storage.write_bytes(f"{folder}/{_LAST_USED}", str(time.time_ns()).encode())
             self.held = len(storage.names_in(folder)) - 1
 
     def get_many(self, digests: Sequence[str]) -> list[np.ndarray | None]:
+        """Returns the vector for each example's hash, or None on a miss."""
+
         def read(digest: str) -> np.ndarray | None:
             try:
                 data = storage.read_bytes(f"{self._folder}/{digest}")
             except OSError:
                 return None
-            whole = len(data) == 4 * (self._width + 1) and data == _sealed(digest, data[:-4])
-            return np.frombuffer(data[:-4], "<f4") if whole else None
+            valid = len(data) == 4 * (self._width + 1) and data == _with_checksum(digest, data[:-4])
+            return np.frombuffer(data[:-4], "<f4") if valid else None
 
         return storage.each(read, digests, self._folder) if self._folder else [None] * len(digests)
 
     def put_many(self, entries: Sequence[tuple[str, np.ndarray]]) -> None:
+        """Stores pairs of an example's hash and its vector."""
+
         def write(entry: tuple[str, np.ndarray]) -> None:
             digest, vector = entry
-            # Data too large for the cache keeps one fixed part in it, so that every run finds that part.
-            if int(digest[:8], 16) < self._share * 16**8:
+            # If the data does not fit, always cache the same subset, so that every run hits it.
+            if int(digest[:8], 16) < self._fraction * 16**8:
                 storage.write_bytes(
-                    f"{self._folder}/{digest}", _sealed(digest, vector.astype("<f4").tobytes())
+                    f"{self._folder}/{digest}", _with_checksum(digest, vector.astype("<f4").tobytes())
                 )
 
         if self._folder:
             storage.each(write, entries, self._folder)
 
 
-def _sealed(digest: str, data: bytes) -> bytes:
+def _with_checksum(digest: str, data: bytes) -> bytes:
     return data + google_crc32c.value(digest.encode() + data).to_bytes(4, "little")

@@ -1,4 +1,4 @@
-"""Hashes that stand for data, settings and code in cache keys and in a model's history."""
+"""Hashes that identify data, settings and code in cache keys and in a model's provenance."""
 
 import functools
 import hashlib
@@ -50,6 +50,7 @@ def of_weights(variables: Iterable[Any]) -> str:
 
 
 def versions() -> dict[str, str]:
+    """Returns the versions of Python and of the libraries that can change a result."""
     return {"python": platform.python_version()} | {
         name: importlib.metadata.version(name) for name in _LIBRARIES
     }
@@ -57,7 +58,14 @@ def versions() -> dict[str, str]:
 
 @functools.cache
 def of_code(*folders: str) -> str:
-    """Hashes the library, or some of its folders, and its dependencies. kfp's cache key leaves those out."""
+    """Hashes the library's source and its dependencies' versions, which kfp's cache key leaves out.
+
+    Args:
+        folders: Folders of the package, like "storage", each hashed at every depth. By default, all of it.
+
+    Raises:
+        FileNotFoundError: If a folder is missing or holds no source files.
+    """
     root = Path(str(importlib.resources.files("regraft")))
     sources: dict[str, str] = {}
     for folder in folders or (".",):

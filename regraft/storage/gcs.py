@@ -17,7 +17,7 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, gave_up, retry_seconds
+from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, retry_seconds, unreachable
 
 _FIELDS = "items(name,size,generation,crc32c,md5Hash),prefixes,nextPageToken"
 
@@ -34,7 +34,7 @@ def _client(emulator: str) -> Any:
     return client
 
 
-def _parts(path: str) -> tuple[Any, str]:
+def _bucket_and_name(path: str) -> tuple[Any, str]:
     bucket, _, name = path.removeprefix("gs://").partition("/")
     try:
         return _client(os.environ.get("STORAGE_EMULATOR_HOST", "")).bucket(bucket), name
@@ -43,13 +43,13 @@ def _parts(path: str) -> tuple[Any, str]:
 
 
 def _blob(path: str) -> Any:
-    bucket, name = _parts(path)
+    bucket, name = _bucket_and_name(path)
     return bucket.blob(name)
 
 
 @contextlib.contextmanager
-def _asking(path: str) -> Iterator[Any]:
-    """Yields the retry policy for a request, and words its failure."""
+def _request(path: str) -> Iterator[Any]:
+    """Yields the retry policy for a request, and translates its errors."""
     try:
         yield DEFAULT_RETRY.with_timeout(retry_seconds()).with_delay(initial=0.25, maximum=8)
     except exceptions.NotFound:
@@ -67,60 +67,60 @@ def _asking(path: str) -> Iterator[Any]:
         DataCorruption,
         InvalidResponse,
     ) as error:
-        raise gave_up(path, getattr(error, "cause", None) or error) from None
+        raise unreachable(path, getattr(error, "cause", None) or error) from None
 
 
-def _entry(name: str, blob: Any) -> FileInfo:
+def _file_info(name: str, blob: Any) -> FileInfo:
     # By content where possible, so that uploading the same files again changes nothing.
     return FileInfo(name, int(blob.size), str(blob.md5_hash or blob.generation))
 
 
 def stat(path: str) -> FileInfo | None:
-    with contextlib.suppress(FileNotFoundError), _asking(path) as retry:
+    with contextlib.suppress(FileNotFoundError), _request(path) as retry:
         blob = _blob(path)
         if blob.name:
             blob.reload(retry=retry)
-            return _entry(os.path.basename(path), blob)
+            return _file_info(os.path.basename(path), blob)
     return None
 
 
-def _listed(folder: str, **options: Any) -> Iterator[FileInfo]:
-    with contextlib.suppress(FileNotFoundError), _asking(folder) as retry:
-        bucket, name = _parts(folder)
+def _list(folder: str, **options: Any) -> Iterator[FileInfo]:
+    with contextlib.suppress(FileNotFoundError), _request(folder) as retry:
+        bucket, name = _bucket_and_name(folder)
         prefix = name and f"{name}/"
         for blob in bucket.list_blobs(prefix=prefix, fields=_FIELDS, retry=retry, **options):
-            yield _entry(blob.name.removeprefix(prefix), blob)
+            yield _file_info(blob.name.removeprefix(prefix), blob)
 
 
 def is_folder(path: str) -> bool:
-    return next(_listed(path, max_results=1), None) is not None
+    return next(_list(path, max_results=1), None) is not None
 
 
 def walk(folder: str) -> Iterator[FileInfo]:
     # The console and gcsfuse mark folders with empty objects whose names end in a slash.
-    return (entry for entry in _listed(folder) if entry.name and not entry.name.endswith("/"))
+    return (entry for entry in _list(folder) if entry.name and not entry.name.endswith("/"))
 
 
 def names_in(folder: str) -> list[str]:
-    return [entry.name for entry in _listed(folder, delimiter="/") if entry.name and "/" not in entry.name]
+    return [entry.name for entry in _list(folder, delimiter="/") if entry.name and "/" not in entry.name]
 
 
 def download(path: str, file: BinaryIO) -> None:
-    with _asking(path) as retry:
+    with _request(path) as retry:
         _blob(path).download_to_file(file, retry=retry)
 
 
 def read_part(path: str, start: int, size: int) -> bytes:
-    with _asking(path) as retry:
+    with _request(path) as retry:
         try:
             return _blob(path).download_as_bytes(start=start, end=start + size - 1, retry=retry)[:size]
-        except exceptions.RequestRangeNotSatisfiable:  # as of an empty object
+        except exceptions.RequestRangeNotSatisfiable:  # the object is empty
             return b""
 
 
 def _upload(file: BinaryIO, path: str) -> None:
     size = file.seek(0, os.SEEK_END)
-    with _asking(path) as retry:
+    with _request(path) as retry:
         _blob(path).upload_from_file(file, rewind=True, size=size, retry=retry)
 
 
@@ -132,28 +132,28 @@ def open_write(path: str) -> Iterator[BinaryIO]:
 
 
 def create(path: str, data: bytes) -> bool:
-    with _asking(path) as retry:
+    with _request(path) as retry:
         try:
             _blob(path).upload_from_string(data, if_generation_match=0, retry=retry)
         except exceptions.PreconditionFailed:
-            # It may be our own, from a try whose answer was lost.
+            # It may be our own, from an attempt whose response was lost.
             return _blob(path).download_as_bytes(retry=retry) == data
     return True
 
 
-def move_in(finished: str, path: str) -> None:
-    if finished.startswith("gs://"):
-        with _asking(path) as retry:
-            token, _, _ = _blob(path).rewrite(_blob(finished), retry=retry)
+def move_in(source: str, path: str) -> None:
+    if source.startswith("gs://"):
+        with _request(path) as retry:
+            token, _, _ = _blob(path).rewrite(_blob(source), retry=retry)
             while token:  # a large object takes several requests
-                token, _, _ = _blob(path).rewrite(_blob(finished), token, retry=retry)
-        remove(finished)
+                token, _, _ = _blob(path).rewrite(_blob(source), token, retry=retry)
+        remove(source)
         return
-    with open(finished, "rb") as file:
+    with open(source, "rb") as file:
         _upload(file, path)
-    os.remove(finished)
+    os.remove(source)
 
 
 def remove(path: str) -> None:
-    with _asking(path) as retry:
+    with _request(path) as retry:
         _blob(path).delete(retry=retry)

@@ -11,36 +11,36 @@ from typing import BinaryIO
 from regraft.errors import RegraftError
 from regraft.storage.types import FileInfo
 
-# The errors that say something about the file. Any other is a fault of the disk or the mount.
+# Errors about the file itself. Any other means that the disk or the mount failed.
 NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)
 
 is_folder = os.path.isdir
 remove = os.remove
 
 
-def _entry(name: str, found: os.stat_result) -> FileInfo:
+def _file_info(name: str, status: os.stat_result) -> FileInfo:
     # The change time catches a replacement that keeps the size and the modification time.
-    return FileInfo(name, found.st_size, f"{found.st_mtime_ns}-{found.st_ctime_ns}")
+    return FileInfo(name, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")
 
 
 def stat(path: str) -> FileInfo | None:
     try:
-        found = os.stat(path)
+        status = os.stat(path)
     except (OSError, ValueError) as error:
         if isinstance(error, OSError) and error.errno not in NO_SUCH_FILE:
             raise
         return None
-    return _entry(os.path.basename(path), found) if S_ISREG(found.st_mode) else None
+    return _file_info(os.path.basename(path), status) if S_ISREG(status.st_mode) else None
 
 
 def names_in(folder: str) -> list[str]:
     return [child.name for child in os.scandir(folder) if not child.is_dir()] if is_folder(folder) else []
 
 
-def walk(folder: str, _above: frozenset[str] = frozenset()) -> Iterator[FileInfo]:
-    """Links are followed, but not in circles."""
+def walk(folder: str, _parents: frozenset[str] = frozenset()) -> Iterator[FileInfo]:
+    """Yields every file under a folder. Symbolic links are followed, except in cycles."""
     real = os.path.realpath(folder)
-    if real in _above:
+    if real in _parents:
         return
     try:
         children = sorted(os.scandir(folder), key=lambda child: child.name)
@@ -48,10 +48,10 @@ def walk(folder: str, _above: frozenset[str] = frozenset()) -> Iterator[FileInfo
         raise RegraftError(f"{folder} cannot be listed: {error.strerror}. Check its permissions.") from None
     for child in children:
         if child.is_dir():
-            for entry in walk(child.path, _above | {real}):
+            for entry in walk(child.path, _parents | {real}):
                 yield FileInfo(f"{child.name}/{entry.name}", entry.size, entry.version)
         elif child.is_file():
-            yield _entry(child.name, child.stat())
+            yield _file_info(child.name, child.stat())
         elif child.is_symlink():
             yield FileInfo(child.name, 0, "broken link")
 
@@ -88,21 +88,27 @@ def create(path: str, data: bytes) -> bool:
     return True
 
 
-def move_in(local_file: str, path: str) -> None:
+def move_in(source: str, path: str) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    os.replace(local_file, path)
+    os.replace(source, path)
 
 
 @contextlib.contextmanager
-def locked(path: str, what: str, wait: bool = False) -> Iterator[None]:
-    """Holds a lock that the system frees if this process is killed."""
+def locked(path: str, name: str, wait: bool = False) -> Iterator[None]:
+    """Holds a file lock, which the system releases if this process is killed.
+
+    Args:
+        path: The lock file.
+        name: What the lock protects, for the error message.
+        wait: Whether to wait for another holder, instead of failing.
+    """
     import filelock
 
     lock = filelock.FileLock(path)
     try:
         lock.acquire(timeout=-1 if wait else 0)
     except filelock.Timeout:
-        raise RegraftError(f"{what} is in use by another run. Wait for it, or use another folder.") from None
+        raise RegraftError(f"{name} is in use by another run. Wait for it, or use another folder.") from None
     try:
         yield
     finally:

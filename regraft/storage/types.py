@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from regraft.errors import RegraftError
 
-# How many requests may be under way at once.
+# The limit on concurrent requests.
 CONNECTIONS = 32
 RETRY_VARIABLE = "REGRAFT_RETRY_SECONDS"
 
@@ -20,7 +20,7 @@ class FileInfo:
 
 
 class StorageError(RegraftError):
-    """The store failed, which says nothing about the file. A missing file is a FileNotFoundError."""
+    """The storage service failed, which says nothing about the file. A missing file is FileNotFoundError."""
 
 
 class TooLargeError(RegraftError):
@@ -35,7 +35,7 @@ def retry_seconds() -> float:
         raise RegraftError(f"{RETRY_VARIABLE} is not a number. Set it like {RETRY_VARIABLE}=60.") from None
 
 
-def gave_up(path: str, cause: object) -> StorageError:
+def unreachable(path: str, cause: object) -> StorageError:
     return StorageError(
         f"{path} could not be reached in {retry_seconds():g} s of trying: {cause}.\n"
         f"Run again later, or raise {RETRY_VARIABLE}. If it is gone for good, take it out of the data."

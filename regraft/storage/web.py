@@ -11,7 +11,7 @@ from typing import BinaryIO, TypeVar
 import requests
 import urllib3
 
-from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, gave_up, retry_seconds
+from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, retry_seconds, unreachable
 
 T = TypeVar("T")
 
@@ -37,11 +37,11 @@ def _session() -> requests.Session:
     return session
 
 
-def _ask(method: str, url: str, read: Callable[[requests.Response], T]) -> T:
-    """Retries the request and the reading of its body together."""
-    deadline, pause = time.monotonic() + retry_seconds(), 0.25
+def _request(method: str, url: str, read: Callable[[requests.Response], T]) -> T:
+    """Sends a request and passes the response to `read`, retrying both with exponential backoff."""
+    deadline, backoff = time.monotonic() + retry_seconds(), 0.25
     while True:
-        wanted = 0.0
+        retry_after = 0.0
         try:
             with _session().request(method, url, stream=True, timeout=_TIMEOUT) as response:
                 status = response.status_code
@@ -50,8 +50,8 @@ def _ask(method: str, url: str, read: Callable[[requests.Response], T]) -> T:
                     return read(response)
                 if status < 500 and status not in (407, 408, 425, 429):
                     raise FileNotFoundError(errno.ENOENT, cause, url)
-                after = response.headers.get("Retry-After", "")
-                wanted = float(after) if after.isdecimal() else 0.0
+                header = response.headers.get("Retry-After", "")
+                retry_after = float(header) if header.isdecimal() else 0.0
         except _BAD_ADDRESS:
             raise FileNotFoundError(errno.ENOENT, "the address is malformed or leads nowhere", url) from None
         except requests.RequestException as error:
@@ -63,9 +63,9 @@ def _ask(method: str, url: str, read: Callable[[requests.Response], T]) -> T:
                 ) from None
         left = deadline - time.monotonic()
         if left <= 0:
-            raise gave_up(url, cause)
-        time.sleep(min(left, max(wanted, pause * random.uniform(0.5, 1))))
-        pause = min(2 * pause, 8)
+            raise unreachable(url, cause)
+        time.sleep(min(left, max(retry_after, backoff * random.uniform(0.5, 1))))
+        backoff = min(2 * backoff, 8)
 
 
 def _root_cause(error: BaseException) -> str:
@@ -74,14 +74,14 @@ def _root_cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def _described(response: requests.Response) -> FileInfo | None:
+def _info_from_headers(response: requests.Response) -> FileInfo | None:
     headers = response.headers
     version = headers.get("ETag") or headers.get("Last-Modified")
     size = headers.get("Content-Length", "")
     return FileInfo("", int(size) if size.isdecimal() else 0, version) if version else None
 
 
-def _hashed(response: requests.Response) -> FileInfo:
+def _info_from_body(response: requests.Response) -> FileInfo:
     digest, size = hashlib.sha256(), 0
     for block in response.iter_content(_BLOCK):
         digest.update(block)
@@ -91,15 +91,17 @@ def _hashed(response: requests.Response) -> FileInfo:
 
 
 def stat(url: str) -> FileInfo | None:
-    """Signed addresses refuse HEAD, and some servers name no version, so GET has the last word."""
+    """Tries HEAD, then GET: signed URLs refuse HEAD, and some servers send no version."""
     try:
         with _session().head(url, timeout=_TIMEOUT, allow_redirects=True) as response:
-            if response.status_code == 200 and (entry := _described(response)):
+            if response.status_code == 200 and (entry := _info_from_headers(response)):
                 return entry
     except (requests.RequestException, *_BAD_ADDRESS):
         pass
     try:
-        return _ask("GET", url, lambda response: _described(response) or _hashed(response))
+        return _request(
+            "GET", url, lambda response: _info_from_headers(response) or _info_from_body(response)
+        )
     except FileNotFoundError:
         return None
 
@@ -111,7 +113,7 @@ def download(url: str, file: BinaryIO) -> None:
         for block in response.iter_content(_BLOCK):
             file.write(block)
 
-    _ask("GET", url, read)
+    _request("GET", url, read)
 
 
 def read_part(url: str, start: int, size: int) -> bytes:
@@ -122,4 +124,4 @@ def read_part(url: str, start: int, size: int) -> bytes:
                 break
         return data[start : start + size]
 
-    return _ask("GET", url, read)
+    return _request("GET", url, read)

@@ -17,11 +17,11 @@ def has_gpu() -> bool:
 
 
 def refuse_missing_gpus() -> None:
-    """A step that was given GPUs must not carry on without them, slowly and at their price."""
-    wanted, found = int(os.environ.get(GPUS_VARIABLE) or 0), len(tf.config.list_physical_devices("GPU"))
-    if found < wanted:
+    """Fails if this step was given GPUs that TensorFlow cannot use, rather than run slowly at their price."""
+    requested, usable = int(os.environ.get(GPUS_VARIABLE) or 0), len(tf.config.list_physical_devices("GPU"))
+    if usable < requested:
         raise RegraftError(
-            f"This step asked for {wanted} GPU{'s' * (wanted > 1)}, and TensorFlow can use {found}.\n"
+            f"This step asked for {requested} GPU{'s' * (requested > 1)}, and TensorFlow can use {usable}.\n"
             "Give it the GPU image (--image, or gpu_image under cloud:), or pass --accelerator none."
         )
 
@@ -29,9 +29,9 @@ def refuse_missing_gpus() -> None:
 # Once per process: two mirrored strategies would confuse each other's collective operations.
 @functools.cache
 def visible_devices() -> Devices:
-    """Every visible GPU with mixed precision, or else the CPU; on each machine that TF_CONFIG lists.
+    """Selects every visible GPU with mixed precision, or else the CPU, on each worker in TF_CONFIG.
 
-    With several machines, this must come before TensorFlow's first operation.
+    With several workers, this must be called before TensorFlow's first operation.
     """
     gpus = tf.config.get_visible_devices("GPU")
     precision = "float32"
@@ -59,18 +59,18 @@ def visible_devices() -> Devices:
 
 
 def from_chief(devices: Devices, values: Sequence[float]) -> list[float]:
-    """The first machine's values, on every machine. All wait here for each other."""
+    """Broadcasts the chief's values to every worker. It is also a barrier."""
     if devices.workers == 1:
         return list(values)
 
-    def own(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
+    def replica_value(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
         return tf.constant(
             values if context.replica_id_in_sync_group == 0 else [0.0] * len(values), tf.float64
         )
 
     strategy = devices.strategy
     return (
-        strategy.reduce("SUM", strategy.experimental_distribute_values_from_function(own), None)
+        strategy.reduce("SUM", strategy.experimental_distribute_values_from_function(replica_value), None)
         .numpy()
         .tolist()
     )

@@ -1,4 +1,4 @@
-"""Epochs, validation, early stopping and keeping the best."""
+"""The training loop: epochs, validation, early stopping and restoring the best weights."""
 
 import math
 import time
@@ -15,9 +15,17 @@ from regraft.training.step import Stepper
 
 
 def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_every: float = 60) -> Position:
-    """Trains, going on from any state in the folder, and leaves the best epoch's weights in the job.
+    """Trains a job, resuming from any saved state, and restores the best epoch's weights.
 
-    State is saved after each epoch, and every `save_every` seconds within one.
+    Args:
+        job: The network and its data.
+        devices: What to train on.
+        state_folder: Where the state for resuming is saved, after each epoch and within long ones.
+        log_folder: Where TensorBoard's events are written.
+        save_every: The seconds between saves within an epoch.
+
+    Returns:
+        The number of steps taken, the history and the best epoch.
     """
     per_epoch = math.ceil(job.examples / job.recipe.batch_size)
     total = per_epoch * job.recipe.epochs
@@ -30,11 +38,11 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
     writer = tf.summary.create_noop_writer() if devices.worker else tf.summary.create_file_writer(log_folder)
     with writer.as_default():
         if job.starts_useful and not position.history:
-            _close_epoch(job, devices, state, per_epoch)
+            _end_epoch(job, devices, state, per_epoch)
         with progress.meter("Training steps", total, position.steps, announce=True):
             while position.steps < total and epochs_without_gain(position.history) < job.recipe.patience:
                 waiting = _run_epoch(job, stepper, state, per_epoch, save_every)
-                _close_epoch(job, devices, state, per_epoch, _about_waiting(waiting, devices))
+                _end_epoch(job, devices, state, per_epoch, _input_wait_note(waiting, devices))
     writer.close()
     if position.steps < total:
         progress.note(f"Stopped early: no gain in the last {job.recipe.patience} epochs")
@@ -44,50 +52,51 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
 
 
 def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int, save_every: float) -> float:
-    """Returns the share of the steps' time that went in waiting for input."""
-    position, saved, saving = state.position, time.monotonic(), 0.0
+    """Runs the rest of an epoch. Returns the fraction of its time spent waiting for input."""
+    position, saved_at, save_time = state.position, time.monotonic(), 0.0
     epoch, skip = divmod(position.steps, per_epoch)
-    waited, worked, asked = 0.0, 0.0, time.monotonic()
+    total_wait, total_work, start = 0.0, 0.0, time.monotonic()
     for batch in job.batches(epoch, skip):
         arrived = time.monotonic()
         loss = stepper(batch)
-        waiting, working = arrived - asked, time.monotonic() - arrived
-        waited, worked = waited + waiting, worked + working
+        wait, work = arrived - start, time.monotonic() - arrived
+        total_wait, total_work = total_wait + wait, total_work + work
         position.steps += 1
         if not math.isfinite(loss):
             raise _diverged(f"The loss at step {position.steps:,}", job)
         position.loss_sum += loss
         tf.summary.scalar("train/loss", loss, step=position.steps)
         tf.summary.scalar("train/learning_rate", stepper.optimizer.learning_rate, step=position.steps)
-        tf.summary.scalar("train/waiting_for_input", waiting / (waiting + working), step=position.steps)
+        tf.summary.scalar("train/waiting_for_input", wait / (wait + work), step=position.steps)
         progress.advance()
         # An epoch's last step is saved together with its validation.
-        if position.steps % per_epoch and time.monotonic() - saved > max(save_every, 10 * saving):
+        if position.steps % per_epoch and time.monotonic() - saved_at > max(save_every, 10 * save_time):
             began = time.monotonic()
             state.save()
-            saved = time.monotonic()
-            # A large state on its way to a bucket must not take up the run.
-            saving = (saved - began) * bool(save_every)
-        asked = time.monotonic()
+            saved_at = time.monotonic()
+            # Uploading a large state must not dominate the run.
+            save_time = (saved_at - began) * bool(save_every)
+        start = time.monotonic()
     if position.steps != (epoch + 1) * per_epoch:
         raise RegraftError(
             "The train split does not hold the records that its manifest lists. Run preprocess again."
         )
-    return waited / (waited + worked)
+    return total_wait / (total_wait + total_work)
 
 
-def _about_waiting(share: float, devices: Devices) -> str:
-    starved = devices.gpu and share > 0.2
-    return f"; {share:.0%} of the time waiting for input" + ", so more CPUs would help" * starved
+def _input_wait_note(fraction: float, devices: Devices) -> str:
+    starved = devices.gpu and fraction > 0.2
+    return f"; {fraction:.0%} of the time waiting for input" + ", so more CPUs would help" * starved
 
 
-def _close_epoch(job: Job, devices: Devices, state: ResumeState, per_epoch: int, remark: str = "") -> None:
+def _end_epoch(job: Job, devices: Devices, state: ResumeState, per_epoch: int, suffix: str = "") -> None:
+    """Validates, keeps the weights if they are the best so far, and saves the state."""
     position = state.position
     try:
         score = Score(value=0, loss=0) if devices.worker else job.validate()
     except FloatingPointError:
         raise _diverged(f"The network's output after step {position.steps:,}", job) from None
-    # Machines that came to different scores would stop at different epochs.
+    # Workers with different scores would stop at different epochs.
     value, loss = from_chief(devices, [score.value, score.loss])
     score = Score(value=value, loss=loss)
     number = position.steps // per_epoch
@@ -102,13 +111,13 @@ def _close_epoch(job: Job, devices: Devices, state: ResumeState, per_epoch: int,
     tf.summary.scalar(f"validation/{job.measure}", score.value, step=position.steps)
     state.save()
     name = f"Epoch {number}/{job.recipe.epochs}" if number else "Before training"
-    progress.note(f"{name}: validation {job.measure} {score.value:.4f}, loss {score.loss:.4f}{remark}")
+    progress.note(f"{name}: validation {job.measure} {score.value:.4f}, loss {score.loss:.4f}{suffix}")
 
 
 def epochs_without_gain(history: list[Epoch]) -> int:
-    """Trained epochs since either the measure or the loss was last at its best.
+    """Counts the epochs since either the validation metric or the loss last improved.
 
-    The starting model is left out: early epochs, at a high rate, often fall short of it.
+    The starting model is left out: early epochs, at a high learning rate, often fall short of it.
     """
     scores = [epoch.validation for epoch in history if epoch.epoch]
     if not scores:

@@ -13,7 +13,7 @@ Batch = dict[str, Any]
 
 
 class Recipe(Value):
-    """Training settings with every default decided. A task adds its own."""
+    """The hyperparameters, with every default resolved. A task adds its own."""
 
     epochs: int
     batch_size: int
@@ -26,9 +26,9 @@ class Recipe(Value):
 
     @classmethod
     def chosen(cls, options: TrainingOptions, **defaults: Any) -> Self:
-        """The user's settings, and the task's where the user gave none. `batch_size` is taken as decided."""
-        given = options.model_dump(include=set(Recipe.model_fields) - {"batch_size"}, exclude_none=True)
-        return cls(**defaults | given)
+        """Merges the user's settings over the task's defaults. The caller has resolved `batch_size`."""
+        overrides = options.model_dump(include=set(Recipe.model_fields) - {"batch_size"}, exclude_none=True)
+        return cls(**defaults | overrides)
 
 
 @dataclass(frozen=True)
@@ -44,20 +44,20 @@ class Devices:
     strategy: Any  # a tf.distribute.Strategy
     gpu: bool
     precision: str  # a Keras dtype policy
-    worker: int = 0  # this machine's number. The first alone validates and writes.
+    worker: int = 0  # only the chief, 0, validates and writes
     workers: int = 1
 
     def slots(self, recipe: "Recipe") -> list[range]:
-        """The places in a batch that each replica takes. The last may run past the batch's end."""
+        """Returns the batch indices that each replica takes. The last may run past the batch's end."""
         replicas, parts = self.strategy.num_replicas_in_sync, recipe.accumulation_steps
-        each = -(-recipe.batch_size // (replicas * parts)) * parts
-        return [range(replica * each, (replica + 1) * each) for replica in range(replicas)]
+        size = -(-recipe.batch_size // (replicas * parts)) * parts
+        return [range(replica * size, (replica + 1) * size) for replica in range(replicas)]
 
     def own_rows(self, recipe: "Recipe", count: int) -> list[int]:
-        """Those of a batch of `count` that this machine uses. A job need not prepare the others."""
+        """Returns the rows that this worker uses of a batch of `count`. A job need not prepare others."""
         slots = self.slots(recipe)
-        each = len(slots) // self.workers
-        return sorted({slot % count for part in slots[self.worker * each :][:each] for slot in part})
+        size = len(slots) // self.workers
+        return sorted({slot % count for part in slots[self.worker * size :][:size] for slot in part})
 
 
 class Job(Protocol):
@@ -83,10 +83,10 @@ class Job(Protocol):
     def optimizer(self, steps: int) -> Any: ...
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
-        """An epoch's batches after the first `skip`. The same arguments give the same batches."""
+        """Yields an epoch's batches after the first `skip`. The same arguments give the same batches."""
 
     def losses(self, batch: Batch) -> Any:
-        """The loss of each example, as a tensor."""
+        """Returns the loss of each example, as a tensor."""
 
     def validate(self) -> Score: ...
 

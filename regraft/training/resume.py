@@ -1,4 +1,4 @@
-"""The state from which a killed run goes on."""
+"""The training state from which a killed run resumes."""
 
 import zipfile
 from collections.abc import Sequence
@@ -13,19 +13,20 @@ from regraft.model_card import Epoch
 
 
 class Position(pydantic.BaseModel):
+    """How far training has come. `loss_sum` is that of the current epoch."""
+
     format_version: int = 1
     steps: int = 0
-    # Of the epoch under way.
     loss_sum: float = 0.0
     history: list[Epoch] = []
     best_epoch: int | None = None
 
 
 class ResumeState:
-    """One file, replaced whole, so that a kill while saving leaves the earlier state."""
+    """Saves to one file, atomically, so that a kill while saving leaves the earlier state."""
 
     def __init__(self, folder: str, variables: Sequence[Any], writes: bool = True) -> None:
-        """Of several machines, all read it and one `writes`."""
+        """Every worker reads the state, and only the one with `writes` saves it."""
         self._path, self._writes = f"{folder}/state.npz", writes
         self._variables = variables
         self.position = Position()

@@ -16,6 +16,8 @@ _CLIP_NORM = 1.0
 
 
 class Stepper:
+    """Runs optimizer steps, with gradient accumulation, clipping and loss scaling."""
+
     def __init__(self, job: Job, devices: Devices, steps: int) -> None:
         self._job, self._strategy = job, devices.strategy
         self._replicas, self._slots = self._strategy.num_replicas_in_sync, devices.slots(job.recipe)
@@ -37,51 +39,55 @@ class Stepper:
         return float(self._run(*self._distributed(batch)))
 
     def _signature(self, batch: Batch) -> Any:
-        """What this batch and one of another length have in common, so that the step is traced once."""
-        other = {name: rows[:, 1:] if name in self._job.varying else rows for name, rows in batch.items()}
-        specs = [tf.nest.map_structure(tf.type_spec_from_value, self._distributed(b)) for b in (batch, other)]
+        """Returns an input signature that fits any sequence length, so that the step is traced once."""
+        shorter = {name: rows[:, 1:] if name in self._job.varying else rows for name, rows in batch.items()}
+        specs = [
+            tf.nest.map_structure(tf.type_spec_from_value, self._distributed(b)) for b in (batch, shorter)
+        ]
         return tf.nest.map_structure(lambda one, two: one.most_specific_common_supertype([two]), *specs)
 
     def _distributed(self, batch: Batch) -> tuple[Batch, Any]:
         count = len(next(iter(batch.values())))
 
         def part(context: Any) -> tuple[Batch, tf.Tensor]:
-            mine = np.array(self._slots[context.replica_id_in_sync_group])
-            # A short batch is filled with repeats of no weight: one shape, so one compilation.
-            shares = np.where(mine < count, 1 / count, 0).astype(np.float32)
-            return {name: tf.constant(rows[mine % count]) for name, rows in batch.items()}, tf.constant(
-                shares
+            indices = np.array(self._slots[context.replica_id_in_sync_group])
+            # Pad a short batch with zero-weight repeats, to avoid compiling another shape.
+            sample_weight = np.where(indices < count, 1 / count, 0).astype(np.float32)
+            return {name: tf.constant(rows[indices % count]) for name, rows in batch.items()}, tf.constant(
+                sample_weight
             )
 
         return self._strategy.experimental_distribute_values_from_function(part)
 
-    def _run_replicas(self, batch: Batch, shares: tf.Tensor) -> tf.Tensor:
-        return self._strategy.reduce("SUM", self._strategy.run(self._update, (batch, shares)), axis=None)
+    def _run_replicas(self, batch: Batch, sample_weight: tf.Tensor) -> tf.Tensor:
+        return self._strategy.reduce(
+            "SUM", self._strategy.run(self._update, (batch, sample_weight)), axis=None
+        )
 
-    def _compute_gradients(self, batch: Batch, shares: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _compute_gradients(self, batch: Batch, sample_weight: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(self._job.losses(batch) * shares)
+            loss = tf.reduce_sum(self._job.losses(batch) * sample_weight)
             scaled = self.optimizer.scale_loss(loss)
         gradients = tape.gradient(scaled, [variable.value for variable in self._job.trainable])
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
-    def _accumulated(self, batch: Batch, shares: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _accumulated(self, batch: Batch, sample_weight: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         if (parts := self._job.recipe.accumulation_steps) == 1:
-            return self._gradients(batch, shares)
-        size = shares.shape[0] // parts
+            return self._gradients(batch, sample_weight)
+        size = sample_weight.shape[0] // parts
 
         def add(part: tf.Tensor, totals: Any) -> tuple[tf.Tensor, Any]:
-            mine = tf.nest.map_structure(
-                lambda rows: tf.gather(rows, part * size + tf.range(size)), (batch, shares)
+            micro_batch = tf.nest.map_structure(
+                lambda rows: tf.gather(rows, part * size + tf.range(size)), (batch, sample_weight)
             )
-            return part + 1, tf.nest.map_structure(tf.add, totals, self._gradients(*mine))
+            return part + 1, tf.nest.map_structure(tf.add, totals, self._gradients(*micro_batch))
 
         zeros = (tf.constant(0.0), [tf.zeros(variable.shape) for variable in self._job.trainable])
-        # One part at a time, or their activations would all be in memory after all.
+        # Sequential, so that only one micro-batch's activations are in memory.
         return tf.while_loop(lambda part, _: part < parts, add, (0, zeros), parallel_iterations=1)[1]
 
-    def _update(self, batch: Batch, shares: tf.Tensor) -> tf.Tensor:
-        loss, gradients = self._accumulated(batch, shares)
+    def _update(self, batch: Batch, sample_weight: tf.Tensor) -> tf.Tensor:
+        loss, gradients = self._accumulated(batch, sample_weight)
         # Summed first, so that every replica clips, and sees an overflow, alike.
         gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
         gradients, _ = tf.clip_by_global_norm(gradients, self.optimizer.scale_loss(tf.constant(_CLIP_NORM)))
