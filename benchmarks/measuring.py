@@ -53,7 +53,7 @@ def compare(name: str, ours: Runner, baseline: Runner, repeats: int) -> list[tup
     """Runs both in alternating order, passing the round's number, and prints a row. Returns the pairs."""
     pairs = []
     for number in range(repeats):
-        runs = {side: side(number) for side in (ours, baseline)[:: -1 if number % 2 else 1]}
+        runs = {runner: runner(number) for runner in (ours, baseline)[:: -1 if number % 2 else 1]}
         pairs.append((runs[ours], runs[baseline]))
     our_runs, base_runs = zip(*pairs, strict=True)
     ratio = spread([b.seconds / a.seconds for a, b in pairs])

@@ -62,10 +62,8 @@ def main(source: Path, root: Path) -> None:
     early = [photo for photo, label in truth.items() if label != LATE_CLASS]
     rng.shuffle(early)
     first = early[: round(len(early) / 1.05)]
-    print(
-        "| Week | Outcome | Through the network | Time | Of the first week's |\n| --- | --- | --- | --- "
-        "| --- |"
-    )
+    print("| Week | Outcome | Through the network | Time | Of the first week's |")
+    print("| --- | --- | --- | --- | --- |")
     weeks.fill({photo: truth[photo] for photo in first})
     weeks.run("First model", "promoted", len(first))
     weeks.run("Nothing changed", "unchanged", 0)
@@ -82,9 +80,8 @@ def main(source: Path, root: Path) -> None:
     weeks.fill({photo: truth[photo] for photo in rng.sample(list(truth), len(truth) // 2)})
     weeks.run("Half an upload", "stopped", 0)
     print(measure(REGRAFT, "models", "rollback", weeks.registry).output, end="")
-    require(
-        measure(REGRAFT, "models", "list", weeks.registry, "--json").result()["current"] == 2, "no rollback"
-    )
+    listing = measure(REGRAFT, "models", "list", weeks.registry, "--json").result()
+    require(listing["current"] == 2, "no rollback")
 
     train = sorted(photos[row["file"]] for row in kept if row["split"] == "train")
     flips = {
@@ -98,10 +95,8 @@ def main(source: Path, root: Path) -> None:
     for basis, count in (("the list", len(ranked)), ("as many as there are training images", len(train))):
         top = set(ranked[: round(0.06 * count)])
         found = sum(f"{photo.parent.name}-{photo.name}" in top for photo in flips)
-        print(
-            f"{found} of {len(flips)} flips ({found / len(flips):.1%}) are in the top {len(top)}: 6% of "
-            f"{basis}"
-        )
+        recall = found / len(flips)
+        print(f"{found} of {len(flips)} flips ({recall:.1%}) are in the top {len(top)}: 6% of {basis}")
 
 
 if __name__ == "__main__":

@@ -60,11 +60,9 @@ def _count(bench: Bench, name: str, files: list[Path], whole: bool, reads: str =
 
     def ours(_: int) -> Measured:
         _preload(files)
-        return (
-            measure(REGRAFT, "count", *files, "--json")
-            if whole
-            else bench.part("count", *files).without_start_up()
-        )
+        if whole:
+            return measure(REGRAFT, "count", *files, "--json")
+        return bench.part("count", *files).without_start_up()
 
     def theirs(_: int) -> Measured:
         _preload(files)
@@ -119,9 +117,10 @@ def _accuracies(name: str, scores: list[float]) -> None:
     print(f"  {name}: {statistics.mean(scores):.1%} ({', '.join(f'{s:.1%}' for s in scores)})", flush=True)
 
 
-def _end_to_end(bench: Bench, name: str, data: Path, mode: str, baseline: str) -> None:
+def _end_to_end(bench: Bench, name: str, folder: str, mode: str, baseline: str) -> None:
     """Each timed pair has a split seed of its own. Any seeds left are scored untimed, from what is cached."""
-    splits, out = [bench.splits(data, seed) for seed in range(SEEDS)], bench.scratch / "run"
+    data, out = bench.data / folder, bench.scratch / "run"
+    splits = [bench.splits(data, seed) for seed in range(SEEDS)]
 
     def ours(seed: int) -> Measured:
         return bench.run(data, out, seed % SEEDS, "--mode", mode, "--preset", "fast")
@@ -130,10 +129,10 @@ def _end_to_end(bench: Bench, name: str, data: Path, mode: str, baseline: str) -
         (bench.scratch / "baseline").mkdir(exist_ok=True)
         return bench.baseline(baseline, splits[seed % SEEDS], bench.scratch / "baseline")
 
-    def cold(side: Runner, folder: str) -> Runner:
+    def cold(runner: Runner, cache: str) -> Runner:
         def run(seed: int) -> Measured:
-            bench.empty(folder)
-            return side(seed)
+            bench.empty(cache)
+            return runner(seed)
 
         return run
 
@@ -145,29 +144,18 @@ def _end_to_end(bench: Bench, name: str, data: Path, mode: str, baseline: str) -
 
 
 def features_flowers(bench: Bench) -> None:
-    _end_to_end(
-        bench, "Flowers to a scored model, frozen, fast preset", bench.flowers, "features", "torch_probe"
-    )
+    name = "Flowers to a scored model, frozen, fast preset"
+    _end_to_end(bench, name, "flower_photos", "features", "torch_probe")
 
 
 def features_trashnet(bench: Bench) -> None:
-    _end_to_end(
-        bench,
-        "TrashNet to a scored model, frozen, fast preset",
-        bench.data / "trashnet",
-        "features",
-        "torch_probe",
-    )
+    name = "TrashNet to a scored model, frozen, fast preset"
+    _end_to_end(bench, name, "trashnet", "features", "torch_probe")
 
 
 def fine_tune(bench: Bench) -> None:
-    _end_to_end(
-        bench,
-        "TrashNet to a fine-tuned model, fast preset",
-        bench.data / "trashnet",
-        "fine-tune",
-        "keras_guide",
-    )
+    name = "TrashNet to a fine-tuned model, fast preset"
+    _end_to_end(bench, name, "trashnet", "fine-tune", "keras_guide")
 
 
 def questions(bench: Bench) -> None:

@@ -38,11 +38,17 @@ def join_first(items: Iterable[str], limit: int = 5) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def plural(count: int, noun: str) -> str:
+    """Formats a count with its noun, like "1 shard" or "1,200 shards"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def describe(error: BaseException) -> str:
     """Returns a message for any exception, without a traceback."""
     if isinstance(error, RegraftError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        remedy = " Free some space, and run again." * (error.errno == errno.ENOSPC)
-        return f"{error.filename}: " * bool(error.filename) + f"{error.strerror}.{remedy}"
+        path = f"{error.filename}: " if error.filename else ""
+        remedy = " Free some space, and run again." if error.errno == errno.ENOSPC else ""
+        return f"{path}{error.strerror}.{remedy}"
     return f"{type(error).__name__}: {error}"

@@ -4,13 +4,13 @@ Steps print plain lines, which suit any log viewer. Where a runner names a file 
 REGRAFT_EVENTS they also append JSON events to it, from which the runner draws its display.
 """
 
-import contextlib
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal, TextIO
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal, TextIO
 
 from regraft.escaping import printable
 from regraft.storage.documents import Value
@@ -48,16 +48,21 @@ def duration(seconds: float) -> str:
 
 
 _listeners: list[Callable[[Event], None]] = []
+_streams: list[TextIO] = []
 
 
-@contextlib.contextmanager
-def redirect_events(listener: Callable[[Event], None]) -> Iterator[None]:
-    """Hands the events of this process to a display, in place of the plain lines."""
-    _listeners.append(listener)
+@contextmanager
+def _pushed(stack: list[Any], item: object) -> Iterator[None]:
+    stack.append(item)
     try:
         yield
     finally:
-        _listeners.pop()
+        stack.pop()
+
+
+def redirect_events(listener: Callable[[Event], None]) -> AbstractContextManager[None]:
+    """Passes this process's events to a listener, instead of printing lines."""
+    return _pushed(_listeners, listener)
 
 
 def emit(event: Event) -> None:
@@ -69,17 +74,9 @@ def emit(event: Event) -> None:
             file.write(event.model_dump_json() + "\n")
 
 
-_streams: list[TextIO] = []
-
-
-@contextlib.contextmanager
-def redirect_lines(stream: TextIO) -> Iterator[None]:
-    """Sends the lines somewhere other than standard error."""
-    _streams.append(stream)
-    try:
-        yield
-    finally:
-        _streams.pop()
+def redirect_lines(stream: TextIO) -> AbstractContextManager[None]:
+    """Prints the lines to a stream other than standard error."""
+    return _pushed(_streams, stream)
 
 
 def _print(line: str) -> None:
@@ -112,11 +109,9 @@ class _Meter:
             if now - self._emitted < _EVENT_EVERY_SECONDS and self._done != self._total:
                 return
             start, start_count = self._first
-            left = (
-                (self._total - self._done) * (now - start) / (self._done - start_count)
-                if start_count < self._done <= self._total
-                else None
-            )
+            left = None
+            if start_count < self._done <= self._total:
+                left = (self._total - self._done) * (now - start) / (self._done - start_count)
             event = Event(
                 kind="progress",
                 text=self._text,
@@ -140,7 +135,7 @@ class _Meter:
 _meters: list[_Meter] = []
 
 
-@contextlib.contextmanager
+@contextmanager
 def meter(text: str, total: int, done: int = 0, announce: bool = False) -> Iterator[None]:
     """Opens a progress meter, which counts the calls to `advance`.
 
@@ -150,12 +145,9 @@ def meter(text: str, total: int, done: int = 0, announce: bool = False) -> Itera
         done: The count to start from.
         announce: Whether to add one early note of the time that it will take.
     """
-    _meters.append(_Meter(text, total, done, announce))
-    try:
+    with _pushed(_meters, _Meter(text, total, done, announce)):
         emit(Event(kind="progress", text=text, done=done, total=total))
         yield
-    finally:
-        _meters.pop()
 
 
 def advance(count: int = 1, rejected: int = 0) -> None:

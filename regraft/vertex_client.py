@@ -69,12 +69,11 @@ def translate_errors(cloud: Cloud) -> Iterator[None]:
             f"Vertex AI refused for lack of quota: {_message(error)}\n{quota_remedy(cloud)}"
         ) from None
     except exceptions.Forbidden as error:
-        acting = f", and roles/iam.serviceAccountUser on {cloud.service_account}" * bool(
-            cloud.service_account
-        )
+        account = cloud.service_account
+        role = f", and roles/iam.serviceAccountUser on {account}" if account else ""
         raise VertexError(
             f"Vertex AI refused permission: {_message(error)}\n"
-            f"You need roles/aiplatform.user in {cloud.project}{acting}. "
+            f"You need roles/aiplatform.user in {cloud.project}{role}. "
             "The API aiplatform.googleapis.com must be enabled."
         ) from None
     except exceptions.ClientError as error:

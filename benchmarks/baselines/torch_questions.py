@@ -13,10 +13,8 @@ from transformers import AutoModelForQuestionAnswering, AutoTokenizer, DataColla
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 torch.manual_seed(0)
-tokenizer, model = (
-    AutoTokenizer.from_pretrained(NAME),
-    AutoModelForQuestionAnswering.from_pretrained(NAME).train(),
-)
+tokenizer = AutoTokenizer.from_pretrained(NAME)
+model = AutoModelForQuestionAnswering.from_pretrained(NAME).train()
 with open(sys.argv[1]) as file:
     rows = list(map(json.loads, file))
 encoded = tokenizer(
@@ -33,7 +31,9 @@ for index, number in enumerate(encoded.pop("overflow_to_sample_mapping")):
     ends = answer["answer_start"], answer["answer_start"] + len(answer["text"]) - 1
     start, end = (encoded.char_to_token(index, offset, 1) or 0 for offset in ends)
     window = {name: values[index] for name, values in encoded.items()}
-    windows.append(window | {"start_positions": start * bool(end), "end_positions": end * bool(start)})
+    if not (start and end):
+        start = end = 0
+    windows.append(window | {"start_positions": start, "end_positions": end})
 batches = torch.utils.data.DataLoader(
     windows, 12, shuffle=True, collate_fn=DataCollatorWithPadding(tokenizer)
 )

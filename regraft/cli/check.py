@@ -56,9 +56,10 @@ def _as_json(report: "CheckReport") -> dict[str, Any]:
 
 def _lines(report: "CheckReport") -> list[str]:
     lines = [f"{s.location}: {s.about}" for s in (report.listing.sources if report.listing else [])]
-    lines += [f"Model: {report.model}"] * bool(report.model)
+    if report.model:
+        lines.append(f"Model: {report.model}")
     if (account := report.account) and report.listing:
-        ignored = f"; {report.listing.ignored:,} other files ignored" * bool(report.listing.ignored)
+        ignored = f"; {report.listing.ignored:,} other files ignored" if report.listing.ignored else ""
         lines += [account.accounting() + ignored, "", *_table(account)]
         for title, items in (
             ("Rejected", [item.line() for item in account.rejections]),
@@ -66,7 +67,7 @@ def _lines(report: "CheckReport") -> list[str]:
             ("Warnings", account.warnings),
         ):
             lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
-    return lines + ["", "Nothing here would stop a run."] * (not report.problems)
+    return lines if report.problems else [*lines, "", "Nothing here would stop a run."]
 
 
 def _table(account: "Account") -> list[str]:

@@ -63,15 +63,13 @@ def _table(inspection: "Inspection") -> list[str]:
     for tensor, reason in plan.dropped:
         if (tensor, reason) not in heads:
             rest[reason].append(tensor.name)
-    rows += [
-        (reason, names[0], f"and {len(names) - 1:,} more" * (len(names) > 1))
-        for reason, names in rest.items()
-    ]
+    for reason, (first, *others) in rest.items():
+        rows.append((reason, first, f"and {len(others):,} more" if others else ""))
     widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
     averaged = f", {plan.averaged:,} of them from averaged (EMA) weights" if plan.averaged else ""
     return [
         f"Checkpoint:   {inspection.checkpoint.path}",
-        f"Architecture: {plan.architecture}" + ", already stripped" * bool(inspection.stripped),
+        f"Architecture: {plan.architecture}" + (", already stripped" if inspection.stripped else ""),
         f"Classes:      {f'{plan.classes:,}' if plan.classes else 'no classifier found'}",
         f"Kept:         {len(plan.kept):,} tensors{averaged}",
         f"Dropped:      {len(plan.dropped):,} tensors",

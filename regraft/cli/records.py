@@ -9,7 +9,7 @@ import typer
 from regraft import storage
 from regraft.cli.console import show_progress, suppress_library_logs
 from regraft.cli.flags import flags_for, given
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, plural
 from regraft.escaping import printable
 from regraft.settings import DATA_FORMS, PreprocessCommandOptions, SourceOptions
 
@@ -29,8 +29,8 @@ def preprocess(
     with suppress_library_logs() if options.model else show_progress():
         manifest = preprocess_data(data, out, options)
     records = sum(split.records for split in manifest.splits.values())
-    shards = len(manifest.shards())
-    print(printable(f"Wrote {records:,} records in {shards:,} shard{'s' * (shards > 1)} to {out}"))
+    shards = plural(len(manifest.shards()), "shard")
+    print(printable(f"Wrote {records:,} records in {shards} to {out}"))
 
 
 @flags_for(SourceOptions)
@@ -65,7 +65,8 @@ def count(
     else:
         for name, number in (*((file.path, file.records) for file in files), ("in total", total)):
             print(f"{number:>11,}  {printable(name)}")
-        print("".join(f"\n{number:>11,}  {label}" for label, number in labels.items()), end="\n" * by_label)
+        if by_label:
+            print("".join(f"\n{number:>11,}  {label}" for label, number in labels.items()))
     if expect:
         explained = _reconcile(total, counting.manifest_of(files), expect, options)
         typer.echo(f"As expected: {explained}", err=as_json)

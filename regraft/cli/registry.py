@@ -50,13 +50,13 @@ def list_models(
     lines = ["Versions (* is current):" if history.versions else "There are no versions."]
     for number, entry in history.added.items():
         star = "*" if number == history.number else " "
-        lines.append(
-            f"{star} {number:3}  {entry.when()}  {entry.outcome:8}  {entry.version.summary.partition(';')[0]}"
-        )
-    lines += ["", "Latest in the log:"] * bool(history.entries)
+        summary = entry.version.summary.partition(";")[0]
+        lines.append(f"{star} {number:3}  {entry.when()}  {entry.outcome:8}  {summary}")
+    if history.entries:
+        lines += ["", "Latest in the log:"]
     for entry in history.entries[-_LAST_ENTRIES:]:
         version = f"version {entry.version.number}" if entry.version else ""
-        author = f"by {entry.by}" * (entry.outcome in ("overridden", "rolled back"))
+        author = f"by {entry.by}" if entry.outcome in ("overridden", "rolled back") else ""
         lines.append(f"  {entry.when()}  {entry.outcome} {version}{author}".rstrip())
         lines += [textwrap.indent(reason, " " * 6) for reason in entry.reasons]
     print(printable("\n".join(lines)))

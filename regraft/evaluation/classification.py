@@ -52,6 +52,7 @@ def score(
     ids = {label: index for index, label in enumerate(labels)}
     matrix = np.zeros((len(ids), len(ids)), int)
     np.add.at(matrix, ([ids[t] for t in truth], [ids[p] for p in predicted]), 1)
+    counts = np.stack([matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)], axis=1).tolist()
     per_class = [
         ClassMetrics(
             label=label,
@@ -60,20 +61,14 @@ def score(
             recall=hits / support if support else None,
             f1=2 * hits / (support + guesses) if support + guesses else None,
         )
-        for label, hits, support, guesses in zip(
-            labels,
-            matrix.diagonal().tolist(),
-            matrix.sum(axis=1).tolist(),
-            matrix.sum(axis=0).tolist(),
-            strict=True,
-        )
+        for label, (hits, support, guesses) in zip(labels, counts, strict=True)
     ]
-    correct = int(matrix.trace())
-    low, high = wilson(correct / len(truth), len(truth))
+    accuracy = int(matrix.trace()) / len(truth)
+    low, high = wilson(accuracy, len(truth))
     defined = [row.f1 for row in per_class if row.f1 is not None]
     return ClassificationScores(
         examples=len(truth),
-        accuracy=correct / len(truth),
+        accuracy=accuracy,
         accuracy_low=low,
         accuracy_high=high,
         macro_f1=sum(defined) / len(defined),

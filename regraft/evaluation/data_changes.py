@@ -6,29 +6,27 @@ from regraft.data.example_index import Examples
 from regraft.evaluation.verdict import Change, Changes
 
 _MAX_NAMES = 10
+_Row = collections.namedtuple("_Row", "name label split")
 
 
 def changes(before: Examples, now: Examples) -> Changes:
     """Lists what was added, removed, relabelled or moved. Examples match by content, not by name."""
-    old, new = (
-        {digest: (name, label, split) for split, rows in data.splits.items() for name, label, digest in rows}
-        for data in (before, now)
-    )
-    both = [(old[digest], row) for digest, row in new.items() if digest in old]
+    old, new = _by_digest(before), _by_digest(now)
+    pairs = [(old[digest], row) for digest, row in new.items() if digest in old]
     kinds = {
-        "added": [row[0] for digest, row in new.items() if digest not in old],
-        "removed": [row[0] for digest, row in old.items() if digest not in new],
-        "relabelled": [f"{row[0]} ({was[1]} → {row[1]})" for was, row in both if was[1] != row[1]],
-        "in another split": [f"{row[0]} ({was[2]} → {row[2]})" for was, row in both if was[2] != row[2]],
+        "added": [row.name for digest, row in new.items() if digest not in old],
+        "removed": [row.name for digest, row in old.items() if digest not in new],
+        "relabelled": [f"{b.name} ({a.label} → {b.label})" for a, b in pairs if a.label != b.label],
+        "in another split": [f"{b.name} ({a.split} → {b.split})" for a, b in pairs if a.split != b.split],
     }
-    old_counts, new_counts = (collections.Counter(row[1] for row in data.values()) for data in (old, new))
+    old_counts, new_counts = (collections.Counter(row.label for row in rows.values()) for rows in (old, new))
+    counts = {label: (old_counts[label], new_counts[label]) for label in sorted(old_counts | new_counts)}
     return Changes(
-        kinds={
-            kind: Change(count=len(names), first=sorted(names)[:_MAX_NAMES]) for kind, names in kinds.items()
-        },
-        per_label={
-            label: (old_counts[label], new_counts[label])
-            for label in sorted(old_counts | new_counts)
-            if old_counts[label] != new_counts[label]
-        },
+        kinds={k: Change(count=len(names), first=sorted(names)[:_MAX_NAMES]) for k, names in kinds.items()},
+        per_label={label: (a, b) for label, (a, b) in counts.items() if a != b},
     )
+
+
+def _by_digest(data: Examples) -> dict[str, _Row]:
+    splits = data.splits.items()
+    return {digest: _Row(name, label, split) for split, rows in splits for name, label, digest in rows}

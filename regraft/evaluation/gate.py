@@ -100,12 +100,11 @@ def _check_absolute_thresholds(
     """Checks the score against the baseline and --min-score. Returns the failures and the notes."""
     if not unseen.any():
         return ["The model or its ancestors were trained on every test example. Give it new test data."], []
-    score, baseline = (
-        _estimate(np.array(per_example.scores)[unseen]),
-        np.array(per_example.baseline_scores)[unseen].mean(),
-    )
+    score = _estimate(np.array(per_example.scores)[unseen])
+    baseline = np.array(per_example.baseline_scores)[unseen].mean()
     thresholds = {f"{per_example.baseline} ({baseline:.1f})": baseline}
-    thresholds |= {f"the floor of {options.min_score:g}": options.min_score} if options.min_score else {}
+    if options.min_score:
+        thresholds[f"the floor of {options.min_score:g}"] = options.min_score
     prefix = f"Its {per_example.measure} is {score}, and the lower bound"
     if missed := [name for name, value in thresholds.items() if score.low <= value + 1e-9]:
         return [f"{prefix} does not beat {' or '.join(missed)}."], []
@@ -115,11 +114,8 @@ def _check_absolute_thresholds(
 def _compare(labels: np.ndarray, unseen: np.ndarray, new: Candidate, current: Candidate) -> Comparison | None:
     """Compares both models on the unseen examples of their common classes. None if those are too few."""
     assert new.per_example and current.per_example
-    new_scores, old_scores, known = (
-        np.array(new.per_example.scores),
-        np.array(current.per_example.scores),
-        set(current.labels) & set(new.labels),
-    )
+    new_scores, old_scores = np.array(new.per_example.scores), np.array(current.per_example.scores)
+    known = set(current.labels) & set(new.labels)
     comparable = [label in known or not new.labels for label in labels]
     shared = unseen & comparable
     # A small test set is the user's own choice; a small remnant of one is not.

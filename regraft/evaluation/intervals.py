@@ -31,15 +31,16 @@ def reliability(confidence: Sequence[float], correct: Sequence[bool]) -> dict[st
     """Returns the expected calibration error, and the bins of the reliability diagram."""
     scores, hits = np.array(confidence), np.array(correct)
     bin_ids = np.minimum(scores * _BINS, _BINS - 1).astype(int)
+    masks = {index: bin_ids == index for index in np.unique(bin_ids).tolist()}
     bins = [
         {
             "from": index / _BINS,
             "to": (index + 1) / _BINS,
-            "examples": int(np.sum(bin_ids == index)),
-            "confidence": float(scores[bin_ids == index].mean()),
-            "right": float(hits[bin_ids == index].mean()),
+            "examples": int(mask.sum()),
+            "confidence": float(scores[mask].mean()),
+            "right": float(hits[mask].mean()),
         }
-        for index in np.unique(bin_ids).tolist()
+        for index, mask in masks.items()
     ]
     error = sum(part["examples"] * abs(part["confidence"] - part["right"]) for part in bins) / len(scores)
     return {"calibration_error": error, "calibration": bins}

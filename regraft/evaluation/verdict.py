@@ -46,17 +46,28 @@ class Changes(Value):
 
 
 class Verdict(Document):
+    """The outcome of a run.
+
+    Attributes:
+        version: The version that the results belong to.
+        folder: That version's folder in the registry.
+        current: The current version after this run.
+        compared_with: The version that was current when the gate decided.
+        measure: The name of the compared metric.
+        left_out: The number of test examples that either model, or an ancestor, was trained on.
+    """
+
     FILE: ClassVar[str] = "verdict.json"
     HOLDS: ClassVar[str] = "a verdict"
 
     outcome: Literal["promoted", "refused", "unchanged", "stopped"]
     reasons: list[str]
     time: str = ""
-    version: int | None = None  # the one that was scored
-    folder: str = ""  # that version's, in the registry
-    current: int | None = None  # after this run
+    version: int | None = None
+    folder: str = ""
+    current: int | None = None
     compared_with: int | None = None
     measure: str = ""
-    left_out: int = 0  # test examples that either model, or an ancestor, was trained on
+    left_out: int = 0
     comparison: Comparison | None = None
     changes: Changes | None = None

@@ -62,10 +62,9 @@ def verify_files(folder: str, manifest: ShardedDocument, labeller: Labeller | No
         raise RegraftError(f"{folder} lacks {join_first(missing)}, which its manifest lists.\n{_REMEDY}")
     counts = _count_files(list(listed), labeller)
     for file in counts:
-        if file.records != listed[file.path]:
+        if file.records != (expected := listed[file.path]):
             raise RegraftError(
-                f"{file.path} holds {file.records:,} records, but the manifest says "
-                f"{listed[file.path]:,}.\n{_REMEDY}"
+                f"{file.path} holds {file.records:,} records, but the manifest says {expected:,}.\n{_REMEDY}"
             )
     return counts
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from regraft import storage
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, plural
 from regraft.records.tfrecord import read_records
 from regraft.storage import outputs
 from regraft.storage.documents import Document, Value
@@ -53,7 +53,8 @@ class Rejection(Value):
     where: str = ""  # the line of a list, or the record of a file
 
     def line(self) -> str:
-        return f"{self.where}: " * (self.where not in self.file) + f"{self.file}: {self.reason}"
+        where = "" if self.where in self.file else f"{self.where}: "
+        return f"{where}{self.file}: {self.reason}"
 
 
 class Manifest(ShardedDocument):
@@ -86,5 +87,4 @@ class Manifest(ShardedDocument):
 
 
 def equation(rows: int, written: int, duplicates: int, rejected: int) -> str:
-    copies = f"{duplicates:,} duplicate{'s' * (duplicates != 1)}"
-    return f"{rows:,} rows = {written:,} written + {copies} + {rejected:,} rejected"
+    return f"{rows:,} rows = {written:,} written + {plural(duplicates, 'duplicate')} + {rejected:,} rejected"

@@ -35,15 +35,12 @@ def _message_classes() -> Any:
     tensor.field.add(name="content", number=4, type=_Field.TYPE_BYTES)
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return [
-        message_factory.GetMessageClass(pool.FindMessageTypeByName(f"regraft.{n}"))
-        for n in ("Example", "Tensor")
-    ]
+    descriptors = map(pool.FindMessageTypeByName, ("regraft.Example", "regraft.Tensor"))
+    return map(message_factory.GetMessageClass, descriptors)
 
 
 _Example, _Tensor = _message_classes()
 _TENSOR_TYPES = {1: "float32", 2: "float64", 3: "int32", 4: "uint8", 9: "int64", 17: "uint16", 19: "float16"}
-
 
 Values = bytes | str | int | list[float] | list[int] | list[str]
 
@@ -57,9 +54,7 @@ def encode(features: Mapping[str, Values]) -> bytes:
         if values and isinstance(values[0], int | float):
             (feature.int64_list if isinstance(values[0], int) else feature.float_list).value.extend(values)
         else:
-            feature.bytes_list.value.extend(
-                item.encode() if isinstance(item, str) else item for item in values
-            )
+            feature.bytes_list.value.extend(v.encode() if isinstance(v, str) else v for v in values)
     return example.SerializeToString()
 
 

@@ -60,7 +60,7 @@ def read_records(path: str) -> Iterator[bytes]:
 
 def _records_in(file: BinaryIO, path: str) -> Iterator[bytes]:
     index = offset = 0
-    unpacked = " once unpacked" * bool(_wbits(file))
+    unpacked = " once unpacked" if _wbits(file) else ""
     read = _reader(file)
     # Small records share few lengths, so this halves their checksums.
     parse_length = functools.lru_cache(4096)(_parse_length)

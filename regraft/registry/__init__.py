@@ -25,9 +25,7 @@ def existing(address: str, cloud: Cloud | None = None) -> Registry:
     return registry
 
 
-def current_model(address: str) -> str:
+def current_model(name: str) -> str:
     """Returns the folder of a registry's current model, or "" for anything that is not a registry."""
-    is_folder = not address.startswith(("hf://", "vertex://")) and RegistryHeader.is_in(
-        storage.resolve(address)
-    )
-    return existing(address).current_model() if is_folder or addresses.is_vertex(address) else ""
+    is_folder = not name.startswith(("hf://", "vertex://")) and RegistryHeader.is_in(storage.resolve(name))
+    return existing(name).current_model() if is_folder or addresses.is_vertex(name) else ""

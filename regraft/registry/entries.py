@@ -9,8 +9,6 @@ from pydantic import Field
 
 from regraft.storage.documents import Document, Value
 
-_RESTORE = "Restore it from a copy, or start a new registry."
-
 
 def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat()
@@ -47,7 +45,7 @@ class Entry(Document):
 
     FILE: ClassVar[str] = ""
     HOLDS: ClassVar[str] = "an entry of a registry's log"
-    REMEDY: ClassVar[str] = _RESTORE
+    REMEDY: ClassVar[str] = "Restore it from a copy, or start a new registry."
 
     time: str = Field(default_factory=now)
     outcome: Literal["promoted", "refused", "unchanged", "stopped", "overridden", "rolled back"]

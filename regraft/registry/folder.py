@@ -12,6 +12,7 @@ from regraft import storage
 from regraft.errors import RegraftError
 from regraft.registry.entries import Entry, History, Version
 from regraft.storage.documents import Document
+from regraft.storage.types import missing_bucket
 
 
 class RegistryHeader(Document):
@@ -43,9 +44,7 @@ class Registry:
         try:
             RegistryHeader().write(self.folder)
         except FileNotFoundError:
-            raise RegraftError(
-                f"The bucket of {self.folder} does not exist. Check its name, or create it."
-            ) from None
+            raise missing_bucket(self.folder) from None
 
     def history(self) -> History:
         log = f"{self.folder}/log"

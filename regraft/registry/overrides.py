@@ -19,9 +19,8 @@ def promote(registry: Registry, number: int, reason: str = "") -> Entry:
             raise RegraftError(f"{registry.name} has no version {number}. It has: {known}.")
         if number == history.number:
             raise RegraftError(f"Version {number} is current already.")
-        message = (
-            f"Version {number}, which the gate {history.added[number].outcome}, was made current by hand."
-        )
+        outcome = history.added[number].outcome
+        message = f"Version {number}, which the gate {outcome}, was made current by hand."
         return _entry(registry, "overridden", number, message, reason)
 
     return registry.record(decide)
@@ -37,13 +36,8 @@ def roll_back(registry: Registry, reason: str = "") -> Entry:
                 "To choose any version: regraft models promote REGISTRY VERSION"
             )
         previous, current = history.rollback_stack[-2:]
-        return _entry(
-            registry,
-            "rolled back",
-            previous,
-            f"Version {previous} is current again, in place of {current}.",
-            reason,
-        )
+        message = f"Version {previous} is current again, in place of {current}."
+        return _entry(registry, "rolled back", previous, message, reason)
 
     return registry.record(decide)
 

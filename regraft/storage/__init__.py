@@ -23,6 +23,8 @@ from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, TooLargeE
 
 __all__ = ["CONNECTIONS", "FileInfo", "StorageError", "TooLargeError", "locked"]
 
+# Imported on first use: their clients take longer to load than a local count takes to run.
+_BACKENDS = {"gs": "regraft.storage.gcs", "http": "regraft.storage.web", "https": "regraft.storage.web"}
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
 
 
@@ -60,10 +62,7 @@ def file_name(path: str) -> str:
 
 
 def _backend(path: str) -> Any:
-    if not is_remote(path):
-        return local
-    # Imported on first use: their clients take longer to load than a local count takes to run.
-    return importlib.import_module(f"regraft.storage.{'gcs' if is_bucket(path) else 'web'}")
+    return importlib.import_module(_BACKENDS[path.partition("://")[0]]) if is_remote(path) else local
 
 
 def stat(path: str) -> FileInfo | None:

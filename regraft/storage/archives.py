@@ -75,13 +75,10 @@ def _unpack(path: str, name: str, folder: Path) -> None:
             if total > limit or count > MAX_FILES:
                 raise RegraftError(
                     f"{name} unpacks to over {MAX_EXPANSION} times its size or {MAX_FILES:,} files, "
-                    f"which is "
-                    "the limit.\nIf you trust it, unpack it yourself and name the folder."
+                    "which is the limit.\nIf you trust it, unpack it yourself and name the folder."
                 )
             if total > free:
-                raise RegraftError(
-                    f"{name} does not fit in {folder.parent}. Free space, or set XDG_CACHE_HOME."
-                )
+                raise cache.no_space(name, folder)
             if ".." in (parts := _parts(member.name)):
                 raise RegraftError(f"{name} holds {member.name}, which points outside it. Get a clean copy.")
             target = folder.joinpath(*parts)
@@ -96,7 +93,7 @@ def _unpack(path: str, name: str, folder: Path) -> None:
     except _UNPACK_ERRORS as error:
         raise RegraftError(
             f"{name} cannot be unpacked ({error}).\n"
-            f"Download it again, or unpack it yourself and name the folder."
+            "Download it again, or unpack it yourself and name the folder."
         ) from None
 
 

@@ -33,6 +33,10 @@ def filled(folder: Path, fill: Callable[[Path], None]) -> str:
     return str(folder)
 
 
+def no_space(source: str, folder: Path) -> RegraftError:
+    return RegraftError(f"{source} does not fit in {folder.parent}. Free space, or set XDG_CACHE_HOME.")
+
+
 def local_file(path: str) -> str:
     """Returns a local path as it is, or downloads a remote file's current version to the cache."""
     if not storage.is_remote(path):
@@ -62,9 +66,7 @@ def _download(source: str, files: list[tuple[str, str, storage.FileInfo]]) -> st
 
         size = sum(entry.size for _, _, entry in files)
         if size > shutil.disk_usage(folder).free:
-            raise RegraftError(
-                f"{source} does not fit in {folder.parent}. Free space, or set XDG_CACHE_HOME."
-            )
+            raise no_space(source, folder)
         progress.note(f"Downloading {source} ({size / 1e6:,.0f} MB)")
         list(ordered_map(fetch, files, workers=8))
 

@@ -93,9 +93,8 @@ class EmbeddingCache:
             digest, vector = entry
             # If the data does not fit, always cache the same subset, so that every run hits it.
             if int(digest[:8], 16) < self._fraction * 16**8:
-                storage.write_bytes(
-                    f"{self._folder}/{digest}", _with_checksum(digest, vector.astype("<f4").tobytes())
-                )
+                data = _with_checksum(digest, vector.astype("<f4").tobytes())
+                storage.write_bytes(f"{self._folder}/{digest}", data)
 
         if self._folder:
             storage.each(write, entries, self._folder)

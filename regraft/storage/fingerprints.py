@@ -30,11 +30,8 @@ def of_bytes(data: bytes) -> str:
 
 
 def of_file(path: str) -> str:
-    digest = hashlib.sha256()
     with storage.open_read(path) as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def of_values(*values: object) -> str:
@@ -51,9 +48,8 @@ def of_weights(variables: Iterable[Any]) -> str:
 
 def versions() -> dict[str, str]:
     """Returns the versions of Python and of the libraries that can change a result."""
-    return {"python": platform.python_version()} | {
-        name: importlib.metadata.version(name) for name in _LIBRARIES
-    }
+    libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version(), **libraries}
 
 
 @functools.cache

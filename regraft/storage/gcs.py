@@ -143,10 +143,10 @@ def create(path: str, data: bytes) -> bool:
 
 def move_in(source: str, path: str) -> None:
     if source.startswith("gs://"):
+        token = None
         with _request(path) as retry:
-            token, _, _ = _blob(path).rewrite(_blob(source), retry=retry)
-            while token:  # a large object takes several requests
-                token, _, _ = _blob(path).rewrite(_blob(source), token, retry=retry)
+            while token := _blob(path).rewrite(_blob(source), token, retry=retry)[0]:
+                pass  # a large object takes several requests
         remove(source)
         return
     with open(source, "rb") as file:

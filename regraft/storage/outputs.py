@@ -10,6 +10,7 @@ from regraft import storage
 from regraft.errors import RegraftError, join_first
 from regraft.parallel import ordered_map
 from regraft.storage import cache
+from regraft.storage.types import missing_bucket
 
 # Lists what Regraft wrote in a folder: nothing else there is ever replaced or deleted.
 _FILE_LIST = ".regraft-files.json"
@@ -67,9 +68,7 @@ def refuse_unwritable(folder: str) -> None:
         try:
             _write_file_list(folder, written_in(folder))
         except FileNotFoundError:
-            raise RegraftError(
-                f"The bucket of {folder} does not exist. Check its name, or create it."
-            ) from None
+            raise missing_bucket(folder) from None
 
 
 def local_side(folder: str) -> str:

@@ -40,3 +40,7 @@ def unreachable(path: str, cause: object) -> StorageError:
         f"{path} could not be reached in {retry_seconds():g} s of trying: {cause}.\n"
         f"Run again later, or raise {RETRY_VARIABLE}. If it is gone for good, take it out of the data."
     )
+
+
+def missing_bucket(folder: str) -> RegraftError:
+    return RegraftError(f"The bucket of {folder} does not exist. Check its name, or create it.")

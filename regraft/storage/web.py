@@ -6,14 +6,13 @@ import hashlib
 import random
 import time
 from collections.abc import Callable
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import requests
 import urllib3
 
+from regraft.parallel import T
 from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, retry_seconds, unreachable
-
-T = TypeVar("T")
 
 _TIMEOUT = (10, 30)  # to connect, and between bytes
 _BLOCK = 1 << 16

@@ -4,10 +4,11 @@ import functools
 import json
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, plural
 from regraft.settings.cloud import GPUS_VARIABLE
 from regraft.training.protocol import Devices
 
@@ -21,7 +22,7 @@ def refuse_missing_gpus() -> None:
     requested, usable = int(os.environ.get(GPUS_VARIABLE) or 0), len(tf.config.list_physical_devices("GPU"))
     if usable < requested:
         raise RegraftError(
-            f"This step asked for {requested} GPU{'s' * (requested > 1)}, and TensorFlow can use {usable}.\n"
+            f"This step asked for {plural(requested, 'GPU')}, and TensorFlow can use {usable}.\n"
             "Give it the GPU image (--image, or gpu_image under cloud:), or pass --accelerator none."
         )
 
@@ -45,17 +46,15 @@ def visible_devices() -> Devices:
     cluster, task = config.get("cluster", {}), config.get("task", {})
     chiefs, workers = cluster.get("chief") or cluster.get("master") or [], cluster.get("worker", [])
     if len(chiefs) + len(workers) < 2:
-        return Devices(
-            tf.distribute.MirroredStrategy() if gpus else tf.distribute.get_strategy(), bool(gpus), precision
-        )
+        strategy = tf.distribute.MirroredStrategy() if gpus else tf.distribute.get_strategy()
+        return Devices(strategy, bool(gpus), precision)
     index = task["index"] + len(chiefs) if task["type"] == "worker" else 0
     # Vertex AI has called the first machine both "master" and "chief". As plain workers, all are alike.
     os.environ["TF_CONFIG"] = json.dumps(
         {"cluster": {"worker": chiefs + workers}, "task": {"type": "worker", "index": index}}
     )
-    return Devices(
-        tf.distribute.MultiWorkerMirroredStrategy(), bool(gpus), precision, index, len(chiefs + workers)
-    )
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    return Devices(strategy, bool(gpus), precision, index, len(chiefs + workers))
 
 
 def from_chief(devices: Devices, values: Sequence[float]) -> list[float]:
@@ -63,20 +62,15 @@ def from_chief(devices: Devices, values: Sequence[float]) -> list[float]:
     if devices.workers == 1:
         return list(values)
 
-    def replica_value(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
-        return tf.constant(
-            values if context.replica_id_in_sync_group == 0 else [0.0] * len(values), tf.float64
-        )
+    def replica_value(context: Any) -> tf.Tensor:
+        is_first = context.replica_id_in_sync_group == 0
+        return tf.constant(values if is_first else [0.0] * len(values), tf.float64)
 
-    strategy = devices.strategy
-    return (
-        strategy.reduce("SUM", strategy.experimental_distribute_values_from_function(replica_value), None)
-        .numpy()
-        .tolist()
-    )
+    per_replica = devices.strategy.experimental_distribute_values_from_function(replica_value)
+    return devices.strategy.reduce("SUM", per_replica, None).numpy().tolist()
 
 
 def describe(devices: Devices) -> str:
-    count = devices.strategy.num_replicas_in_sync
-    machines = f" on {devices.workers} machines" * (devices.workers > 1)
-    return (f"{count} GPU{'s' * (count > 1)}, {devices.precision}" if devices.gpu else "CPU") + machines
+    gpus = plural(devices.strategy.num_replicas_in_sync, "GPU")
+    name = f"{gpus}, {devices.precision}" if devices.gpu else "CPU"
+    return f"{name} on {devices.workers} machines" if devices.workers > 1 else name

@@ -41,8 +41,10 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
             _end_epoch(job, devices, state, per_epoch)
         with progress.meter("Training steps", total, position.steps, announce=True):
             while position.steps < total and epochs_without_gain(position.history) < job.recipe.patience:
-                waiting = _run_epoch(job, stepper, state, per_epoch, save_every)
-                _end_epoch(job, devices, state, per_epoch, _input_wait_note(waiting, devices))
+                idle = _run_epoch(job, stepper, state, per_epoch, save_every)
+                hint = ", so more CPUs would help" if devices.gpu and idle > 0.2 else ""
+                suffix = f"; {idle:.0%} of the time waiting for input{hint}"
+                _end_epoch(job, devices, state, per_epoch, suffix)
     writer.close()
     if position.steps < total:
         progress.note(f"Stopped early: no gain in the last {job.recipe.patience} epochs")
@@ -55,19 +57,19 @@ def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int, s
     """Runs the rest of an epoch. Returns the fraction of its time spent waiting for input."""
     position, saved_at, save_time = state.position, time.monotonic(), 0.0
     epoch, skip = divmod(position.steps, per_epoch)
-    total_wait, total_work, start = 0.0, 0.0, time.monotonic()
+    total_wait, total_time, start = 0.0, 0.0, time.monotonic()
     for batch in job.batches(epoch, skip):
         arrived = time.monotonic()
         loss = stepper(batch)
-        wait, work = arrived - start, time.monotonic() - arrived
-        total_wait, total_work = total_wait + wait, total_work + work
+        wait, elapsed = arrived - start, time.monotonic() - start
+        total_wait, total_time = total_wait + wait, total_time + elapsed
         position.steps += 1
         if not math.isfinite(loss):
             raise _diverged(f"The loss at step {position.steps:,}", job)
         position.loss_sum += loss
         tf.summary.scalar("train/loss", loss, step=position.steps)
         tf.summary.scalar("train/learning_rate", stepper.optimizer.learning_rate, step=position.steps)
-        tf.summary.scalar("train/waiting_for_input", wait / (wait + work), step=position.steps)
+        tf.summary.scalar("train/waiting_for_input", wait / elapsed, step=position.steps)
         progress.advance()
         # An epoch's last step is saved together with its validation.
         if position.steps % per_epoch and time.monotonic() - saved_at > max(save_every, 10 * save_time):
@@ -75,18 +77,13 @@ def _run_epoch(job: Job, stepper: Stepper, state: ResumeState, per_epoch: int, s
             state.save()
             saved_at = time.monotonic()
             # Uploading a large state must not dominate the run.
-            save_time = (saved_at - began) * bool(save_every)
+            save_time = saved_at - began if save_every else 0
         start = time.monotonic()
     if position.steps != (epoch + 1) * per_epoch:
         raise RegraftError(
             "The train split does not hold the records that its manifest lists. Run preprocess again."
         )
-    return total_wait / (total_wait + total_work)
-
-
-def _input_wait_note(fraction: float, devices: Devices) -> str:
-    starved = devices.gpu and fraction > 0.2
-    return f"; {fraction:.0%} of the time waiting for input" + ", so more CPUs would help" * starved
+    return total_wait / total_time
 
 
 def _end_epoch(job: Job, devices: Devices, state: ResumeState, per_epoch: int, suffix: str = "") -> None:

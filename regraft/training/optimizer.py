@@ -13,15 +13,15 @@ from regraft.training.protocol import Recipe
 class _WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):
     def __init__(self, recipe: Recipe, steps: int, decay: str) -> None:
         self._peak, self._steps, self._decay = recipe.learning_rate, steps, decay
-        self._warmup_steps = max(1, round(recipe.warmup_proportion * steps))
+        self._warmup = max(1, round(recipe.warmup_proportion * steps))
 
     def __call__(self, step: Any) -> Any:
         step = ops.cast(step, "float32")
         # Not from zero, which would waste the first step, and all of a run of one step.
-        warmup = (1 + step * (self._warmup_steps - 1) / self._warmup_steps) / self._warmup_steps
-        done = ops.minimum((step - self._warmup_steps) / max(1, self._steps - self._warmup_steps), 1.0)
+        ramp = (1 + step * (self._warmup - 1) / self._warmup) / self._warmup
+        done = ops.minimum((step - self._warmup) / max(1, self._steps - self._warmup), 1.0)
         decayed = 1 - done if self._decay == "linear" else (1 + ops.cos(math.pi * done)) / 2
-        return self._peak * ops.where(step < self._warmup_steps, warmup, decayed)
+        return self._peak * ops.where(step < self._warmup, ramp, decayed)
 
 
 def adamw(

@@ -47,13 +47,13 @@ class Devices:
     worker: int = 0  # only the chief, 0, validates and writes
     workers: int = 1
 
-    def slots(self, recipe: "Recipe") -> list[range]:
+    def slots(self, recipe: Recipe) -> list[range]:
         """Returns the batch indices that each replica takes. The last may run past the batch's end."""
         replicas, parts = self.strategy.num_replicas_in_sync, recipe.accumulation_steps
         size = -(-recipe.batch_size // (replicas * parts)) * parts
         return [range(replica * size, (replica + 1) * size) for replica in range(replicas)]
 
-    def own_rows(self, recipe: "Recipe", count: int) -> list[int]:
+    def own_rows(self, recipe: Recipe, count: int) -> list[int]:
         """Returns the rows that this worker uses of a batch of `count`. A job need not prepare others."""
         slots = self.slots(recipe)
         size = len(slots) // self.workers
@@ -61,17 +61,24 @@ class Devices:
 
 
 class Job(Protocol):
-    """One network being trained on one set of records."""
+    """One network being trained on one set of records.
+
+    Attributes:
+        examples: The number of training records.
+        measure: The name of the validation metric, which is `Score.value`.
+        starts_useful: Whether the starting weights may be kept as the best, as with a fitted head.
+        xla: Whether to compile the gradients with XLA.
+        varying: The arrays of a batch whose second dimension differs from batch to batch.
+        trainable: The variables that the optimizer updates.
+        state: Every variable that training changes, BatchNorm statistics included.
+    """
 
     examples: int
-    measure: str  # the name of Score.value
-    # Whether the network is worth keeping before its first step, as one with a fitted head is.
+    measure: str
     starts_useful: bool
     xla: bool
-    # The arrays of a batch whose second dimension differs from batch to batch.
     varying: Sequence[str]
     trainable: Sequence[Any]
-    # Every variable that training changes, BatchNorm statistics included.
     state: Sequence[Any]
 
     @property

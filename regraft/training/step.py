@@ -13,6 +13,7 @@ import tensorflow as tf
 from regraft.training.protocol import Batch, Devices, Job
 
 _CLIP_NORM = 1.0
+_LossAndGradients = tuple[tf.Tensor, list[tf.Tensor]]
 
 
 class Stepper:
@@ -41,9 +42,7 @@ class Stepper:
     def _signature(self, batch: Batch) -> Any:
         """Returns an input signature that fits any sequence length, so that the step is traced once."""
         shorter = {name: rows[:, 1:] if name in self._job.varying else rows for name, rows in batch.items()}
-        specs = [
-            tf.nest.map_structure(tf.type_spec_from_value, self._distributed(b)) for b in (batch, shorter)
-        ]
+        specs = tf.nest.map_structure(tf.type_spec_from_value, [*map(self._distributed, (batch, shorter))])
         return tf.nest.map_structure(lambda one, two: one.most_specific_common_supertype([two]), *specs)
 
     def _distributed(self, batch: Batch) -> tuple[Batch, Any]:
@@ -52,34 +51,30 @@ class Stepper:
         def part(context: Any) -> tuple[Batch, tf.Tensor]:
             indices = np.array(self._slots[context.replica_id_in_sync_group])
             # Pad a short batch with zero-weight repeats, to avoid compiling another shape.
-            sample_weight = np.where(indices < count, 1 / count, 0).astype(np.float32)
-            return {name: tf.constant(rows[indices % count]) for name, rows in batch.items()}, tf.constant(
-                sample_weight
-            )
+            sample_weight = tf.constant(np.where(indices < count, 1 / count, 0).astype(np.float32))
+            return {name: tf.constant(rows[indices % count]) for name, rows in batch.items()}, sample_weight
 
         return self._strategy.experimental_distribute_values_from_function(part)
 
     def _run_replicas(self, batch: Batch, sample_weight: tf.Tensor) -> tf.Tensor:
-        return self._strategy.reduce(
-            "SUM", self._strategy.run(self._update, (batch, sample_weight)), axis=None
-        )
+        losses = self._strategy.run(self._update, (batch, sample_weight))
+        return self._strategy.reduce("SUM", losses, axis=None)
 
-    def _compute_gradients(self, batch: Batch, sample_weight: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _compute_gradients(self, batch: Batch, sample_weight: tf.Tensor) -> _LossAndGradients:
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(self._job.losses(batch) * sample_weight)
             scaled = self.optimizer.scale_loss(loss)
         gradients = tape.gradient(scaled, [variable.value for variable in self._job.trainable])
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
-    def _accumulated(self, batch: Batch, sample_weight: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _accumulated(self, batch: Batch, sample_weight: tf.Tensor) -> _LossAndGradients:
         if (parts := self._job.recipe.accumulation_steps) == 1:
             return self._gradients(batch, sample_weight)
         size = sample_weight.shape[0] // parts
 
         def add(part: tf.Tensor, totals: Any) -> tuple[tf.Tensor, Any]:
-            micro_batch = tf.nest.map_structure(
-                lambda rows: tf.gather(rows, part * size + tf.range(size)), (batch, sample_weight)
-            )
+            indices = part * size + tf.range(size)
+            micro_batch = tf.nest.map_structure(lambda rows: tf.gather(rows, indices), (batch, sample_weight))
             return part + 1, tf.nest.map_structure(tf.add, totals, self._gradients(*micro_batch))
 
         zeros = (tf.constant(0.0), [tf.zeros(variable.shape) for variable in self._job.trainable])
