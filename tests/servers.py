@@ -33,20 +33,8 @@ def storage_emulator():
     # Its backlog of five would make concurrent clients wait a second for each dropped connection.
     start = "import socketserver; socketserver.TCPServer.request_queue_size = 256\n"
     start += "from gcp_storage_emulator.__main__ import main; main()"
-    command = [
-        sys.executable,
-        "-c",
-        start,
-        "start",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--in-memory",
-        "-q",
-        "--default-bucket",
-        "shared",
-    ]
+    arguments = f"start --host 127.0.0.1 --port {port} --in-memory -q --default-bucket shared"
+    command = [sys.executable, "-c", start, *arguments.split()]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
             wait_for(port, process)
@@ -55,7 +43,12 @@ def storage_emulator():
             process.kill()
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
+class _QuietHandler(http.server.BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+class _FileHandler(_QuietHandler):
     def do_GET(self):
         site, name = self.server, urllib.parse.unquote(self.path.partition("?")[0]).lstrip("/")
         site.requests[self.command, name] += 1
@@ -79,20 +72,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def log_message(self, *_):
-        pass
-
 
 class Site(http.server.ThreadingHTTPServer):
     """`faults[name]` lists what the next requests get: a status, "drop" or "cut"."""
 
     request_queue_size = 256
 
-    def __init__(self, handler=_Handler, tls=None):
+    def __init__(self, handler=_FileHandler, tls=None):
         super().__init__(("127.0.0.1", 0), handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.files, self.faults, self.requests = {}, collections.defaultdict(list), collections.Counter()
         self.etags, self.barrier = True, None
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -102,35 +92,20 @@ class Site(http.server.ThreadingHTTPServer):
         self.server_close()
 
 
-class Relay(http.server.BaseHTTPRequestHandler):
-    """Passes requests on to `server.upstream`, but answers downloads with the site's faults first."""
+class StorageProxy(_QuietHandler):
+    """Forwards to the emulator at `server.upstream`, adding faults and what it lacks: ifGenerationMatch=0.
 
-    def do_GET(self):
-        site = self.server
-        if "alt=media" in self.path and site.faults["download"]:
-            self.send_error(site.faults["download"].pop(0))
-            return
-        upstream = http.client.HTTPConnection(site.upstream.removeprefix("http://"))
-        upstream.request("GET", self.path, headers=dict(self.headers))
-        response = upstream.getresponse()
-        self.send_response_only(response.status)
-        for name, value in response.getheaders():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(response.read())
-
-    def log_message(self, *_):
-        pass
-
-
-class Exclusive(http.server.BaseHTTPRequestHandler):
-    """Adds what the emulator at `server.upstream` lacks: ifGenerationMatch=0."""
+    `faults["download"]` lists statuses for the next downloads. `faults["upload"]` lists statuses that
+    replace the responses to the next uploads, which still take effect.
+    """
 
     _lock = threading.Lock()
 
     def do_GET(self):
         site, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with self._lock:
+            if "alt=media" in self.path and site.faults["download"]:
+                return self.send_error(site.faults["download"].pop(0))
             if "ifGenerationMatch=0" in self.path:
                 name = re.search(rb'"name": "(.*?)"', body)[1]
                 site.requests[name] += 1
@@ -139,8 +114,8 @@ class Exclusive(http.server.BaseHTTPRequestHandler):
             upstream = http.client.HTTPConnection(site.upstream.removeprefix("http://"))
             upstream.request(self.command, self.path, body, dict(self.headers))
             response = upstream.getresponse()
-        if self.command == "POST" and site.faults["answer"]:
-            return self.send_error(site.faults["answer"].pop())
+        if self.command == "POST" and site.faults["upload"]:
+            return self.send_error(site.faults["upload"].pop(0))
         self.send_response_only(response.status)
         for header in response.getheaders():
             self.send_header(*header)
@@ -149,5 +124,11 @@ class Exclusive(http.server.BaseHTTPRequestHandler):
 
     do_POST = do_DELETE = do_GET
 
-    def log_message(self, *_):
-        pass
+
+@contextlib.contextmanager
+def storage_proxy(emulator, monkeypatch):
+    """Routes gs:// paths through a StorageProxy."""
+    with Site(StorageProxy) as site:
+        site.upstream = emulator
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", site.url)
+        yield site

@@ -13,8 +13,8 @@ from regraft.records.manifest import Manifest
 from regraft.tasks.images.sources import list_images
 
 
-def tarred(path, members):
-    """A text value is a link's target."""
+def write_tar(path, members):
+    """Writes members by name: bytes make a file, and a string a symbolic link to that target."""
     with tarfile.open(path, "w") as archive:
         for name, content in members.items():
             info = tarfile.TarInfo(name)
@@ -26,11 +26,10 @@ def tarred(path, members):
 
 
 @pytest.mark.parametrize("kind", ["zip", "gztar", "tar", "xztar"])
-def test_an_archive_gives_what_its_folder_does(photos, records, ingest, tmp_path, kind):
+def test_an_archive_gives_the_same_records_as_its_folder(photos, records, ingest, tmp_path, kind):
     archive = shutil.make_archive(tmp_path / "photos", kind, photos.parent, photos.name)
-    assert (
-        ingest(archive, tmp_path / "out", split="60/20/20").fingerprint == Manifest.read(records).fingerprint
-    )
+    manifest = ingest(archive, tmp_path / "out", split="60/20/20")
+    assert manifest.fingerprint == Manifest.read(records).fingerprint
 
 
 def test_a_list_may_be_inside_the_archive_or_beside_it(ingest, tmp_path):
@@ -43,15 +42,15 @@ def test_a_list_may_be_inside_the_archive_or_beside_it(ingest, tmp_path):
     assert ingest(tmp_path / "train.csv", tmp_path / "2", base_dir=tmp_path / "all.zip").written == 2
 
 
-def test_the_listing_of_an_archive_holds_with_an_empty_cache(tmp_path, monkeypatch):
-    archive = str(tarred(tmp_path / "a.tar", {"top/a/1.png": b"1", "top/b/2.png": b"2"}))
+def test_the_listing_of_an_archive_stays_valid_with_an_empty_cache(tmp_path, monkeypatch):
+    archive = str(write_tar(tmp_path / "a.tar", {"top/a/1.png": b"1", "top/b/2.png": b"2"}))
     first = list_images(archive)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
     assert Path(first.files[1].location(first.sources[0].base())).read_bytes() == b"2"
     assert list_images(archive) == first
 
 
-def test_no_member_lands_or_leads_outside(ingest, tmp_path):
+def test_links_never_read_or_write_outside_the_archive(ingest, tmp_path):
     (secret := tmp_path / "secret.png").write_bytes(speckled(5))
     members = {
         "a/1.png": speckled(1),
@@ -60,16 +59,19 @@ def test_no_member_lands_or_leads_outside(ingest, tmp_path):
         "a/up.png": "../" * 9 + str(secret),
     }
     members |= {"b": str(tmp_path), "b/planted.png": speckled(2)}
-    manifest = ingest(tarred(tmp_path / "a.tar", members), tmp_path / "out", max_rejected=1)
+    manifest = ingest(write_tar(tmp_path / "a.tar", members), tmp_path / "out", max_rejected=1)
     assert manifest.accounting() == "5 rows = 2 written + 1 duplicate + 2 rejected"
     assert not (tmp_path / "planted.png").exists()
+
+
+def test_a_member_whose_path_leaves_the_archive_is_refused(tmp_path):
     with pytest.raises(RegraftError, match="points outside"):
-        list_images(str(tarred(tmp_path / "b.tar", {"a/../../x.png": b""})))
+        list_images(str(write_tar(tmp_path / "b.tar", {"a/../../x.png": b""})))
 
 
-@pytest.mark.parametrize("cut", [lambda data: data[:1024], lambda data: gzip.compress(data)[:-6]])
-def test_an_archive_cut_between_two_members_is_not_taken_for_whole(tmp_path, cut):
-    archive = tarred(tmp_path / "a.tar", {"a/1.png": b"1", "b/2.png": b"2"})
-    archive.write_bytes(cut(archive.read_bytes()))
+@pytest.mark.parametrize("truncate", [lambda data: data[:1024], lambda data: gzip.compress(data)[:-6]])
+def test_a_truncated_archive_is_refused_even_between_two_members(tmp_path, truncate):
+    archive = write_tar(tmp_path / "a.tar", {"a/1.png": b"1", "b/2.png": b"2"})
+    archive.write_bytes(truncate(archive.read_bytes()))
     with pytest.raises(RegraftError, match="cannot be unpacked"):
         list_images(str(archive))

@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -12,19 +13,21 @@ from regraft import RegraftError
 from regraft.evaluation.calibration import calibrate
 from regraft.evaluation.classification import score
 from regraft.evaluation.metrics import Confusion, Evaluation
-from regraft.settings import TrainingOptions
+from regraft.model_card import Epoch, ModelCard, Score
+from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import evaluate
-from regraft.steps.fine_tune import fine_tune
 from regraft.steps.report import write_report
-from regraft.training.protocol import Start
+from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features.linear_probe import fit_classifier
 
 HOSTILE = '<img src=x onerror="alert(1)">'
 
 
-def test_figures_equal_those_worked_out_by_hand():
+def test_metrics_equal_those_worked_out_by_hand():
     scores = score(list("aaaaaabbbc"), list("aaaaabbbaa"), list("abcd"), majority="b")
     assert scores.confusion_matrix == [[5, 1, 0, 0], [1, 2, 0, 0], [1, 0, 0, 0], [0, 0, 0, 0]]
-    assert (scores.accuracy, scores.majority_baseline) == (0.7, 0.3)
+    assert scores.accuracy == 0.7
+    assert scores.majority_baseline == 0.3
     assert (scores.accuracy_low, scores.accuracy_high) == pytest.approx((0.3968, 0.8922), abs=1e-4)
     assert [(c.precision, c.recall) for c in scores.per_class] == [
         (5 / 7, 5 / 6),
@@ -35,9 +38,10 @@ def test_figures_equal_those_worked_out_by_hand():
     assert scores.macro_f1 == pytest.approx((10 / 13 + 2 / 3 + 0) / 3)
 
 
-def test_a_constant_predictor_is_exposed():
+def test_a_constant_predictor_only_equals_the_baseline_and_has_a_low_macro_f1():
     scores = score(["a"] * 95 + ["b"] * 4 + ["c"], ["a"] * 100, list("abc"), majority="a")
-    assert scores.accuracy == scores.majority_baseline == 0.95
+    assert scores.accuracy == 0.95
+    assert scores.majority_baseline == 0.95
     assert scores.macro_f1 == pytest.approx(190 / 195 / 3)
 
 
@@ -49,27 +53,36 @@ def test_calibration_undoes_overconfidence_and_survives_a_perfect_score():
 
 def test_kfp_is_given_only_finite_numbers_and_a_small_matrix():
     labels = [str(n) for n in range(764)]
-    figures = {"examples": 3, "roc": float("inf"), "loss": float("nan"), "labels": labels}
-    evaluation = Evaluation(figures, "", Confusion(labels, [[0] * 764] * 764))
-    assert (evaluation.headline(), evaluation.small_confusion()) == ({"examples": 3.0}, None)
+    metrics = {"examples": 3, "roc": float("inf"), "loss": float("nan"), "labels": labels}
+    evaluation = Evaluation(metrics, "", Confusion(labels, [[0] * 764] * 764))
+    assert evaluation.headline() == {"examples": 3.0}
+    assert evaluation.small_confusion() is None
 
 
 @pytest.fixture(scope="module")
 def model(records, backbones, tmp_path_factory):
-    out = str(tmp_path_factory.mktemp("model"))
-    fine_tune(
-        records, Start(backbones["vit"]), out, TrainingOptions(epochs=3, batch_size=8, learning_rate=3e-3)
-    )
+    features, out = (str(tmp_path_factory.mktemp(name)) for name in ("features", "model"))
+    extract_features(records, backbones["vit"], features)
+    fit_classifier(features, backbones["vit"], out, ClassifierOptions(), saved_model=False)
     return out
 
 
-def scored(model, data, ingest, folder):
+@pytest.fixture
+def model_with_epochs(model, tmp_path):
+    """The same model, with a history for the report to plot."""
+    folder = str(shutil.copytree(model, tmp_path / "model"))
+    card = ModelCard.read(folder)
+    epoch = Epoch(epoch=1, steps=7, train_loss=0.5, validation=Score(value=1, loss=0.1))
+    card.model_copy(update={"history": [*card.history, epoch], "best_epoch": 1}).write(folder)
+    return folder
+
+
+def evaluate_and_report(model, data, ingest, folder):
     ingest(data, folder / "records", split="none")
     evaluate(model, str(folder / "records"), str(folder / "evaluation"), split="all")
     write_report(model, str(folder / "records"), str(folder / "evaluation"), str(folder / "report.html"))
-    return json.loads((folder / "evaluation/metrics.json").read_text()), Page(
-        (folder / "report.html").read_text()
-    )
+    metrics = json.loads((folder / "evaluation/metrics.json").read_text())
+    return metrics, Page((folder / "report.html").read_text())
 
 
 class Page(HTMLParser):
@@ -86,28 +99,32 @@ class Page(HTMLParser):
 
 
 def test_labels_are_matched_by_name_when_the_data_has_only_one_class(model, ingest, tmp_path):
-    metrics, page = scored(model, write_classes(tmp_path / "in", {"red": 5}), ingest, tmp_path)
-    assert (metrics["accuracy"], metrics["macro_f1"], metrics["confusion_matrix"][2]) == (1.0, 1.0, [0, 0, 5])
+    metrics, page = evaluate_and_report(model, write_classes(tmp_path / "in", {"red": 5}), ingest, tmp_path)
+    assert metrics["accuracy"] == 1
+    assert metrics["macro_f1"] == 1
+    assert metrics["confusion_matrix"][2] == [0, 0, 5]
     assert "The model made none." in page.text
 
 
-def test_the_report_is_self_contained_and_shows_mistakes_as_text_and_thumbnails(model, ingest, tmp_path):
+def test_the_report_is_self_contained_and_shows_mistakes_as_text_and_thumbnails(
+    model_with_epochs, ingest, tmp_path
+):
     data = write_files(
         write_classes(tmp_path / "in", {"red": 3}), {f"{HOSTILE}/{HOSTILE}.png": speckled(0, COLOURS["blue"])}
     )
-    metrics, page = scored(model, data, ingest, tmp_path)
+    metrics, page = evaluate_and_report(model_with_epochs, data, ingest, tmp_path)
     assert metrics["accuracy"] == 0.75
     assert f"labelled {HOSTILE}predicted blue" in page.text
     assert f"{HOSTILE}/{HOSTILE}.png" in page.text
     assert not [tag for tag, attributes in page.tags if tag in ("script", "link") or "onerror" in attributes]
     thumbnail, curves = (attributes["src"] for _, attributes in page.tags if "src" in attributes)
     assert curves.startswith("data:image/png;base64,")
-    shown = Image.open(io.BytesIO(base64.b64decode(thumbnail.partition(",")[2])))
-    assert np.asarray(shown).mean((0, 1)).argmax() == 2
+    picture = Image.open(io.BytesIO(base64.b64decode(thumbnail.partition(",")[2])))
+    assert np.asarray(picture).mean((0, 1)).argmax() == 2
 
 
 def test_many_classes_get_a_list_of_confusions_in_place_of_the_matrix(model, ingest, tmp_path):
-    metrics, page = scored(
+    metrics, page = evaluate_and_report(
         model, write_classes(tmp_path / "in", {f"c{n}": 1 for n in range(40)} | {"red": 1}), ingest, tmp_path
     )
     assert len(metrics["confusion_matrix"]) == 43
@@ -116,4 +133,4 @@ def test_many_classes_get_a_list_of_confusions_in_place_of_the_matrix(model, ing
 
 def test_data_with_none_of_the_models_labels_is_refused(model, ingest, tmp_path):
     with pytest.raises(RegraftError, match=r"labels \(0, 1\) are none of the model's"):
-        scored(model, write_classes(tmp_path / "in", {"0": 1, "1": 1}), ingest, tmp_path)
+        evaluate_and_report(model, write_classes(tmp_path / "in", {"0": 1, "1": 1}), ingest, tmp_path)

@@ -16,6 +16,5 @@ def test_the_tests_own_guard_allows_only_loopback(guard, host, refused):
 def test_the_guard_is_active_in_the_processes_that_tests_start():
     # Raises the audit event that a connection would, without making one.
     code = "import sys; sys.audit('socket.connect', None, ('192.0.2.1', 80))"
-    assert (
-        b"tests may not connect" in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
-    )
+    process = subprocess.run([sys.executable, "-c", code], capture_output=True)
+    assert b"tests may not connect" in process.stderr

@@ -16,17 +16,20 @@ with display.display() as show:
 
 def test_off_a_terminal_progress_is_plain_lines():
     environment = {name: value for name, value in os.environ.items() if name != "FORCE_COLOR"}
-    done = subprocess.run([sys.executable, "-c", _SHOW], capture_output=True, env=environment)
+    process = subprocess.run([sys.executable, "-c", _SHOW], capture_output=True, env=environment)
     assert (
-        done.stderr == b"fine_tune\n  [red]a label :smile:\n  Training steps: 1,200/4,000, 2 min 05 s left\n"
+        process.stderr
+        == b"fine_tune\n  [red]a label :smile:\n  Training steps: 1,200/4,000, 2 min 05 s left\n"
     )
 
 
 def test_on_a_terminal_progress_is_redrawn_in_place():
-    ours, theirs = pty.openpty()
+    reader, terminal = pty.openpty()
     subprocess.run(
-        [sys.executable, "-c", _SHOW], stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True
+        [sys.executable, "-c", _SHOW], stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True
     )
-    drawn = os.read(ours, 1 << 16)
-    assert b"2 min 05 s left" in drawn
-    assert b"\x1b[2K" in drawn  # erases the line
+    output = os.read(reader, 1 << 16)
+    os.close(reader)
+    os.close(terminal)
+    assert b"2 min 05 s left" in output
+    assert b"\x1b[2K" in output  # erases the line

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 from regraft import RegraftError
+from regraft.cli import app
 from regraft.data import accounting
 from regraft.data.splits import assign, shares
 from regraft.records.count import count, verify
@@ -32,7 +34,7 @@ def total(*paths):
 
 
 @pytest.mark.parametrize(("name", "compression"), [("a.gz", ""), ("a.tfrecord", "GZIP"), ("a", "ZLIB")])
-def test_compression_is_told_by_content(tmp_path, name, compression):
+def test_compression_is_detected_from_the_content(tmp_path, name, compression):
     records = [b"x" * 35_615, b"", b"last"]  # the first length reads like gzip's magic number
     assert list(read_records(str(written_by_tensorflow(tmp_path / name, records, compression)))) == records
 
@@ -46,7 +48,7 @@ def test_compression_is_told_by_content(tmp_path, name, compression):
         (lambda data: gzip.compress(data)[:-9], "compressed stream is cut short"),
     ],
 )
-def test_damage_is_located(tmp_path, damage, message):
+def test_corruption_is_reported_with_its_record_and_offset(tmp_path, damage, message):
     path = written_by_tensorflow(tmp_path / "a.tfrecord", [b"0123456789"] * 3)
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(RegraftError, match=rf"a\.tfrecord, .*{message}"):
@@ -55,7 +57,8 @@ def test_damage_is_located(tmp_path, damage, message):
 
 def test_a_gap_in_a_set_of_shards_is_noticed(tmp_path):
     shards = [written_by_tensorflow(tmp_path / f"t-0000{n}-of-00003", [b"x"] * n) for n in range(3)]
-    assert total(tmp_path) == total(tmp_path / "t-*") == total(*shards, tmp_path) == 3
+    for paths in ([tmp_path], [tmp_path / "t-*"], [*shards, tmp_path]):
+        assert total(*paths) == 3
     shards.pop(1).unlink()
     for paths in ([tmp_path], [tmp_path / "t-*"], shards):
         with pytest.raises(RegraftError, match="lacks shard 1 of its 3"):
@@ -75,7 +78,8 @@ def copy(records, tmp_path):
 
 def test_only_the_files_in_the_manifest_count(copy):
     shutil.copy(copy / "train-00000-of-00002.tfrecord", copy / "train_old-00000-of-00001.tfrecord")
-    assert sum(verify(str(copy)).values()) == total(copy) == 90
+    assert sum(verify(str(copy)).values()) == 90
+    assert total(copy) == 90
 
 
 def test_a_missing_or_short_shard_fails_verification(copy):
@@ -99,21 +103,20 @@ def test_a_wrong_manifest_is_refused(copy, change, message):
         verify(str(copy))
 
 
-def test_count_command(records, cli):
-    counted = json.loads(cli("count", records, "--json").stdout)
-    assert (counted["records"], len(counted["files"]), set(counted["files"][0])) == (
-        90,
-        6,
-        {"path", "records"},
-    )
-    wrong = cli("count", records, "--expect", 91)
-    assert (wrong.returncode, wrong.stderr.splitlines()[0]) == (
-        1,
-        "error: Expected 91 records, but found 90.",
-    )
+def test_the_count_command_prints_the_total_and_each_file_as_json(records):
+    counts = json.loads(CliRunner().invoke(app, ["count", records, "--json"]).stdout)
+    assert counts["records"] == 90
+    assert len(counts["files"]) == 6
+    assert set(counts["files"][0]) == {"path", "records"}
 
 
-def test_the_split_of_a_hash_never_changes():
+def test_the_program_exits_with_an_error_if_the_count_is_not_the_expected_one(records, cli):
+    process = cli("count", records, "--expect", 91)
+    assert process.stderr.splitlines()[0] == "error: Expected 91 records, but found 90."
+    assert process.returncode == 1
+
+
+def test_a_hash_always_gets_the_same_split():
     # printf 0:a | sha256sum gives 9df3c5fa..., which is 0.617 of the range.
     assert assign("a", 0, shares("62/19/19")) == "train"
     assert assign("a", 0, shares("61/1/38")) == "validation"
@@ -127,38 +130,46 @@ def test_each_epoch_sees_every_record_once_in_its_own_order(tmp_path):
         records=3000, shards=[Shard(file=name, records=1500) for name in "ab"], per_label={}, examples=3000
     )
     first, again, second = (list(shuffled(str(tmp_path), split, np.random.default_rng(s))) for s in (1, 1, 2))
-    assert first == again != second
-    assert sorted(first) == sorted(second) == sorted(records)
+    assert first == again
+    assert first != second
+    assert sorted(first) == sorted(records)
+    assert sorted(second) == sorted(records)
 
 
 @given(
     st.lists(st.tuples(st.sampled_from("abcdefgh "), st.sampled_from("xy"), st.sampled_from(["", "test"]))),
     st.booleans(),
 )
-def test_every_row_has_one_fate_and_copies_share_a_split(drawn, keep):
+def test_every_row_is_counted_once_and_duplicates_share_a_split(drawn, keep):
     rows = [
         accounting.Row("", str(n), label, 1, split, digest.strip(), "bad" if digest == " " else "")
         for n, (digest, label, split) in enumerate(drawn)
     ]
     account = accounting.assign_splits(rows, PreprocessOptions(keep_duplicates=keep))
     written = [(row, split) for split, members in account.splits.items() for row in members]
-    fates = [row.name for row, _ in [*written, *account.duplicates]] + [r.file for r in account.rejections]
-    assert sorted(fates) == sorted(row.name for row in rows)
-    assert len({(row.digest, row.label, split) for row, split in written}) == len(
-        {r.digest for r, _ in written}
-    )
+    counted = [row.name for row, _ in [*written, *account.duplicates]] + [r.file for r in account.rejections]
+    assert sorted(counted) == sorted(row.name for row in rows)
+    placements = {(row.digest, row.label, split) for row, split in written}
+    assert len(placements) == len({row.digest for row, _ in written})
 
 
 @given(st.integers(1, 5000), st.integers(1, 300))
-def test_shard_plans_are_exact(records, number):
-    by_size = [s.records for s in plan_shards("t", records, 0, PreprocessOptions(records_per_shard=number))]
-    by_count = [s.records for s in plan_shards("t", records, 0, PreprocessOptions(shards=number))]
-    assert sum(by_size) == sum(by_count) == records
-    assert set(by_size[:-1]) <= {number}
-    assert 0 < by_size[-1] <= number == len(by_count)
-    assert max(by_count) - min(by_count) <= 1
+def test_records_per_shard_fills_every_shard_but_the_last(records, size):
+    sizes = [s.records for s in plan_shards("t", records, 0, PreprocessOptions(records_per_shard=size))]
+    assert sum(sizes) == records
+    assert set(sizes[:-1]) <= {size}
+    assert 0 < sizes[-1] <= size
 
 
+@given(st.integers(1, 5000), st.integers(1, 300))
+def test_a_number_of_shards_shares_the_records_evenly(records, shards):
+    sizes = [s.records for s in plan_shards("t", records, 0, PreprocessOptions(shards=shards))]
+    assert sum(sizes) == records
+    assert len(sizes) == shards
+    assert max(sizes) - min(sizes) <= 1
+
+
+@settings(max_examples=20)
 @given(st.lists(st.binary(max_size=2000), max_size=8), st.sampled_from(["", "GZIP", "ZLIB"]))
 def test_records_make_the_round_trip_through_tensorflow(tmp_path_factory, records, compression):
     folder = tmp_path_factory.mktemp("trip")

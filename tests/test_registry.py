@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 import pytest
-from servers import Exclusive, Site
+from servers import storage_proxy
 from services import service
+from typer.testing import CliRunner
 from vertex_models import PARENT, Vertex
 
 from regraft import RegraftError, registry, storage
+from regraft.cli import app
 from regraft.model_card import ModelCard, Provenance
 from regraft.registry import overrides
 from regraft.registry.entries import Entry, Inputs, Version
@@ -43,24 +45,27 @@ def add(address, outcome="promoted"):
 
 
 @pytest.fixture
-def relay(emulator, monkeypatch):
-    with Site(Exclusive) as site:
-        site.upstream = emulator
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", site.url)
+def proxy(emulator, monkeypatch):
+    with storage_proxy(emulator, monkeypatch) as site:
         yield site
 
 
 @pytest.fixture
-def vertex(bucket, relay):
+def vertex(bucket, proxy):
     with service(state := Vertex()) as site:
-        state.short = f"{PARENT}/models/photos?endpoint={site.url}"
-        state.address = f"{state.short}&bucket={bucket}&image=my/image:1"
+        state.short_address = f"{PARENT}/models/photos?endpoint={site.url}"
+        state.address = f"{state.short_address}&bucket={bucket}&image=my/image:1"
         yield state
 
 
 @pytest.fixture(params=["folder", "bucket", "vertex"])
-def address(request, tmp_path, bucket, vertex):
-    return {"folder": str(tmp_path / "my models"), "bucket": bucket, "vertex": vertex.address}[request.param]
+def address(request, tmp_path):
+    if request.param == "folder":
+        return str(tmp_path / "my models")
+    if request.param == "vertex":
+        return request.getfixturevalue("vertex").address
+    request.getfixturevalue("proxy")
+    return request.getfixturevalue("bucket")
 
 
 def current(address):
@@ -77,7 +82,9 @@ def test_a_refused_version_is_kept_and_only_an_override_makes_it_current(address
     opened = registry.existing(address)
     overrides.promote(opened, 4, "it knows the new roses")
     entry = opened.history().entries[-1]
-    assert (current(address), entry.outcome, entry.reasons[1]) == (4, "overridden", "it knows the new roses")
+    assert current(address) == 4
+    assert entry.outcome == "overridden"
+    assert entry.reasons[1] == "it knows the new roses"
     assert [overrides.roll_back(opened).current for _ in range(2)] == [3, 2]
     with pytest.raises(RegraftError, match="no earlier current model"):
         overrides.roll_back(opened)
@@ -86,7 +93,7 @@ def test_a_refused_version_is_kept_and_only_an_override_makes_it_current(address
     assert current(address) == 2
 
 
-def test_runs_at_once_each_get_a_number_and_each_sees_the_one_before(address, vertex):
+def test_concurrent_runs_each_get_a_number_and_each_sees_the_one_before(address, request):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(add, [address] * 4))
     opened = registry.existing(address)
@@ -97,16 +104,16 @@ def test_runs_at_once_each_get_a_number_and_each_sees_the_one_before(address, ve
     ]
     for number, version in history.versions.items():
         assert ModelCard.read(f"{opened.folder_of(number)}/model").made_from.data_fingerprint == version.id
-    if vertex.versions:
-        assert vertex.default()["artifactUri"] == opened.current_model()
+    if address.startswith(PARENT):
+        assert request.getfixturevalue("vertex").default()["artifactUri"] == opened.current_model()
 
 
-def test_a_write_whose_answer_was_lost_is_not_taken_for_anothers(bucket, relay):
-    relay.faults["answer"].append(503)
+def test_a_retried_create_recognizes_its_own_first_attempt(bucket, proxy):
+    proxy.faults["upload"].append(503)
     assert [storage.create(f"{bucket}/file", data) for data in (b"mine", b"yours")] == [True, False]
 
 
-KILLED = """
+KILL_AT_EACH_STEP = """
 import itertools, os, signal, sys
 from test_registry import add
 for step in itertools.count():
@@ -125,7 +132,9 @@ for step in itertools.count():
 
 
 def test_a_kill_at_any_file_operation_leaves_the_old_state_or_the_new(tmp_path, request):
-    subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=request.path.parent, check=True, timeout=120)
+    subprocess.run(
+        [sys.executable, "-c", KILL_AT_EACH_STEP, tmp_path], cwd=request.path.parent, check=True, timeout=120
+    )
     folders = sorted(map(str, tmp_path.iterdir()))
     assert len(folders) > 15
     assert {current(folder) for folder in folders} == {1, 2}
@@ -149,63 +158,72 @@ def test_vertex_gets_each_version_with_its_evaluation_and_never_a_refused_defaul
         ["v3"],
     ]
     assert vertex.default()["containerSpec"]["imageUri"] == "my/image:1"
-    assert vertex.default()["artifactUri"] == registry.current_model(vertex.short)
+    assert vertex.default()["artifactUri"] == registry.current_model(vertex.short_address)
     assert [version for version, _ in vertex.evaluations] == ["2", "1", "3"]
     evaluation = vertex.evaluations[0][1]
     assert evaluation["metricsSchemaUri"].endswith("/classification_metrics_1.0.0.yaml")
     assert evaluation["metrics"]["confusionMatrix"]["rows"] == [[2, 1], [0, 1]]
 
 
-def test_what_a_failed_run_did_not_tell_vertex_the_next_one_does(vertex):
+def test_the_next_run_completes_what_a_failed_one_did_not_send_to_vertex(vertex):
     add(vertex.address)
     vertex.faults.append(("POST", ":upload"))
     with pytest.raises(RegraftError, match="Vertex AI"):
         add(vertex.address)
-    assert (vertex.default()["versionId"], current(vertex.short)) == ("1", 2)
+    assert vertex.default()["versionId"] == "1"
+    assert current(vertex.short_address) == 2
     vertex.faults.append(("POST", ":import"))
     registry.named(vertex.address).prepare()
-    assert (vertex.default()["versionId"], len(vertex.evaluations)) == ("2", 1)
-    overrides.roll_back(registry.existing(vertex.short))
-    assert (vertex.default()["versionId"], len(vertex.versions), len(vertex.evaluations)) == ("1", 2, 2)
+    assert vertex.default()["versionId"] == "2"
+    assert len(vertex.evaluations) == 1
+    overrides.roll_back(registry.existing(vertex.short_address))
+    assert vertex.default()["versionId"] == "1"
+    assert len(vertex.versions) == 2
+    assert len(vertex.evaluations) == 2
 
 
 def test_an_alias_moved_in_the_console_is_followed_and_recorded(vertex):
     add(vertex.address)
     add(vertex.address)
     vertex.move_default("1")
-    assert current(vertex.short) == 1
+    assert current(vertex.short_address) == 1
     add(vertex.address, "refused")
-    log = registry.existing(vertex.short).history().entries
+    log = registry.existing(vertex.short_address).history().entries
     assert [(entry.outcome, entry.current) for entry in log[2:]] == [("overridden", 1), ("refused", 1)]
     assert vertex.default()["versionId"] == "1"
 
 
-def test_the_commands_list_promote_and_roll_back(cli, tmp_path):
+def test_the_commands_list_promote_and_roll_back(tmp_path):
+    def models(command, *arguments):
+        arguments = ["models", command, str(tmp_path), *arguments]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
     for outcome in ("promoted", "refused"):
         add(str(tmp_path), outcome)
-    assert (
-        "which the gate refused"
-        in cli("models", "promote", tmp_path, 2, "--reason", "why \x1b[2J not").stdout
-    )
-    assert "Version 1 is current again" in cli("models", "rollback", tmp_path).stdout
-    listed = json.loads(cli("models", "list", tmp_path, "--json").stdout)
-    assert (listed["current"], [version["outcome"] for version in listed["versions"]]) == (
-        1,
-        ["promoted", "refused"],
-    )
-    assert [entry["outcome"] for entry in listed["log"][2:]] == ["overridden", "rolled back"]
-    text = cli("models", "list", tmp_path).stdout
-    assert "*   1 " in text and "why \\x1b[2J not" in text
+    assert "which the gate refused" in models("promote", "2", "--reason", "why \x1b[2J not")
+    assert "Version 1 is current again" in models("rollback")
+    listing = json.loads(models("list", "--json"))
+    assert listing["current"] == 1
+    assert [version["outcome"] for version in listing["versions"]] == ["promoted", "refused"]
+    assert [entry["outcome"] for entry in listing["log"][2:]] == ["overridden", "rolled back"]
+    text = models("list")
+    assert "*   1 " in text
+    assert "why \\x1b[2J not" in text
 
 
-def test_a_wrong_folder_a_damaged_log_and_a_later_format_are_named(tmp_path):
+def test_a_folder_with_other_files_is_not_used_as_a_registry(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(RegraftError, match="holds other files"):
         add(str(tmp_path))
     with pytest.raises(RegraftError, match="is not a registry"):
         registry.existing(str(tmp_path))
-    add(folder := str(tmp_path / "models"))
-    for content, said in (("{", "00000001.json is damaged"), ('{"format_version": 2}', "Upgrade Regraft")):
-        (tmp_path / "models/log/00000001.json").write_text(content)
-        with pytest.raises(RegraftError, match=said):
-            current(folder)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("{", "00000001.json is damaged"), ('{"format_version": 2}', "Upgrade Regraft")]
+)
+def test_a_corrupt_log_entry_or_one_of_a_later_format_is_reported(tmp_path, content, message):
+    add(str(tmp_path))
+    (tmp_path / "log/00000001.json").write_text(content)
+    with pytest.raises(RegraftError, match=message):
+        current(str(tmp_path))

@@ -1,6 +1,7 @@
 import shutil
 import ssl
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 import tensorflow as tf
 from foreign import write_inception
 from pictures import speckled
-from servers import Relay, Site
+from servers import Site, storage_proxy
 from tf_checkpoints import of_shapes, save_v2
 
 from regraft import RegraftError, storage
@@ -27,7 +28,7 @@ def site():
         yield server
 
 
-def test_passing_faults_are_retried_and_each_image_is_fetched_once(site, ingest, tmp_path):
+def test_transient_errors_are_retried_and_each_image_is_fetched_once(site, ingest, tmp_path):
     site.faults |= {"0.png": [503, 429], "1.png": ["cut"], "2.png": ["drop"], "3.png": [404]}
     manifest = ingest(f"{site.url}/list.csv", tmp_path)
     assert manifest.accounting() == "8 rows = 7 written + 0 duplicates + 1 rejected"
@@ -36,12 +37,13 @@ def test_passing_faults_are_retried_and_each_image_is_fetched_once(site, ingest,
 
 
 @pytest.mark.parametrize("fault", [503, "cut", "drop"])
-def test_a_fault_that_lasts_fails_the_step_and_rejects_nothing(site, ingest, tmp_path, monkeypatch, fault):
+def test_a_persistent_error_fails_the_step_and_rejects_nothing(site, ingest, tmp_path, monkeypatch, fault):
     monkeypatch.setenv("REGRAFT_RETRY_SECONDS", "0.3")
     site.faults["5.png"] = [fault] * 100
     with pytest.raises(RegraftError, match=r"5\.png could not be reached in 0.3 s"):
         ingest(f"{site.url}/list.csv", tmp_path, max_rejected=1)
-    assert not list(tmp_path.glob("*.*sv")) + list(tmp_path.glob("manifest.json"))
+    assert not list(tmp_path.glob("*.*sv"))
+    assert not (tmp_path / "manifest.json").exists()
 
 
 def test_images_are_fetched_concurrently(site, ingest, tmp_path):
@@ -86,51 +88,69 @@ def test_a_bucket_in_and_out_gives_the_bytes_of_a_local_run(bucket, upload, phot
     local = {path.name: path.read_bytes() for path in Path(records).iterdir() if path.name != ".regraft-lock"}
     assert remote == local | {"notes.txt": b"mine"}
     assert sum(file.records for file in count([f"{bucket}/out"])) == 90
-    assert (
-        sum(file.records for file in count([f"{bucket}/out/test-*"]))
-        == Manifest.read(records).splits["test"].records
-    )
+    test_records = sum(file.records for file in count([f"{bucket}/out/test-*"]))
+    assert test_records == Manifest.read(records).splits["test"].records
 
 
-def test_lists_and_records_are_read_from_a_bucket(bucket, upload, photos, ingest, tmp_path):
-    upload(photos / "red", "set/images")
-    storage.write_bytes(
-        f"{bucket}/set/l.csv", f"000,a\n001,b\n{bucket}/set/images/002.png,a\n{bucket}/gone.png,b\n".encode()
-    )
-    assert (
-        ingest(f"{bucket}/set/l.csv", tmp_path / "1").accounting()
-        == "4 rows = 3 written + 0 duplicates + 1 rejected"
-    )
+def test_a_list_is_read_from_a_bucket(bucket, ingest, tmp_path):
+    for n in range(3):
+        storage.write_bytes(f"{bucket}/set/images/00{n}.png", speckled(n))
+    rows = f"000,a\n001,b\n{bucket}/set/images/002.png,a\n{bucket}/gone.png,b\n"
+    storage.write_bytes(f"{bucket}/set/l.csv", rows.encode())
+    manifest = ingest(f"{bucket}/set/l.csv", tmp_path)
+    assert manifest.accounting() == "4 rows = 3 written + 0 duplicates + 1 rejected"
+
+
+def test_another_tools_records_are_read_from_a_bucket(bucket, upload, ingest, tmp_path):
     upload(write_inception(tmp_path / "in", {"train": 3}), "records")
-    assert ingest(f"{bucket}/records", tmp_path / "2").written == 9
+    assert ingest(f"{bucket}/records", tmp_path / "out").written == 9
 
 
-def test_a_buckets_faults_are_retried_or_fail_the_step(
-    bucket, emulator, upload, photos, ingest, tmp_path, monkeypatch
+def test_a_file_is_moved_within_a_bucket(bucket):
+    storage.write_bytes(f"{bucket}/staging/a", b"content")
+    storage.move_in(f"{bucket}/staging/a", f"{bucket}/a")
+    assert storage.read_bytes(f"{bucket}/a") == b"content"
+    assert not storage.is_file(f"{bucket}/staging/a")
+
+
+@pytest.fixture
+def proxy(bucket, emulator, monkeypatch):
+    """Stands before a bucket with four photos."""
+    for n in range(4):
+        storage.write_bytes(f"{bucket}/photos/red/{n}.png", speckled(n))
+    with storage_proxy(emulator, monkeypatch) as site:
+        yield site
+
+
+def test_a_buckets_transient_errors_are_retried(bucket, proxy, ingest, tmp_path):
+    proxy.faults["download"] = [503, 429, 500]
+    assert ingest(f"{bucket}/photos", tmp_path).written == 4
+    assert proxy.faults["download"] == []
+
+
+@pytest.mark.parametrize(
+    ("status", "message"), [(503, "could not be reached"), (403, "roles/storage.objectViewer")]
+)
+def test_a_buckets_persistent_error_fails_the_step(
+    bucket, proxy, ingest, tmp_path, monkeypatch, status, message
 ):
-    upload(photos / "red", "photos/red")
-    with Site(Relay) as relay:
-        relay.upstream = emulator
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", relay.url)
-        relay.faults["download"] = [503, 429, 500]
-        assert (ingest(f"{bucket}/photos", tmp_path).written, relay.faults["download"]) == (30, [])
-        monkeypatch.setenv("REGRAFT_RETRY_SECONDS", "0.3")
-        for status, message in ((503, "could not be reached"), (403, "roles/storage.objectViewer")):
-            relay.faults["download"] = [status] * 1000
-            with pytest.raises(RegraftError, match=message):
-                ingest(f"{bucket}/photos", tmp_path, max_rejected=1)
+    monkeypatch.setenv("REGRAFT_RETRY_SECONDS", "0.3")
+    proxy.faults["download"] = [status] * 1000
+    with pytest.raises(RegraftError, match=message):
+        ingest(f"{bucket}/photos", tmp_path, max_rejected=1)
 
 
-def test_training_state_in_a_bucket_outlives_its_machine(bucket):
+def test_training_state_is_restored_from_a_bucket(bucket):
     state = ResumeState(bucket, [tf.Variable([1.0, 2.0])])
     state.position.steps = 7
     state.save()
-    elsewhere = ResumeState(bucket, [variable := tf.Variable([0.0, 0.0])])
-    elsewhere.restore()
-    assert (elsewhere.position.steps, variable.numpy().tolist()) == (7, [1.0, 2.0])
+    resumed = ResumeState(bucket, [variable := tf.Variable([0.0, 0.0])])
+    resumed.restore()
+    assert resumed.position.steps == 7
+    assert variable.numpy().tolist() == [1.0, 2.0]
 
 
-def test_a_wrong_place_for_the_output_fails_first(emulator, site, photos, ingest):
+def test_an_output_in_a_missing_bucket_or_on_the_web_is_refused(emulator, site, photos, ingest):
     with pytest.raises(RegraftError, match="bucket of gs://no-such-bucket/out does not exist"):
         ingest(photos, "gs://no-such-bucket/out")
     with pytest.raises(RegraftError, match="cannot be written to"):
@@ -140,8 +160,13 @@ def test_a_wrong_place_for_the_output_fails_first(emulator, site, photos, ingest
 def test_a_checkpoint_in_a_bucket_is_found_despite_a_double_slash(bucket, upload, tmp_path):
     save_v2(tmp_path / "m.ckpt", of_shapes({"w": [2]}))
     upload(tmp_path, "x")
-    found = locate(f"{bucket}/x//m.ckpt")
-    assert (found.reference, found.fingerprint) == (
-        f"{bucket}/x/m.ckpt",
-        locate(f"{tmp_path}/m.ckpt").fingerprint,
-    )
+    checkpoint = locate(f"{bucket}/x//m.ckpt")
+    assert checkpoint.reference == f"{bucket}/x/m.ckpt"
+    assert checkpoint.fingerprint == locate(f"{tmp_path}/m.ckpt").fingerprint
+
+
+def test_local_paths_import_no_network_client(tmp_path):
+    code = "import sys; from regraft import storage; storage.is_file(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split()
+    assert "regraft.storage.local" in modules
+    assert not {"requests", "google.cloud.storage"} & set(modules)

@@ -17,15 +17,15 @@ def finished(kind, **fields):
 
 
 class Vertex:
-    """A request whose method and path end as an entry of `faults` fails, once."""
+    """A fake Vertex AI. Each entry of `faults`, a method and the end of a path, fails one such request."""
 
     def __init__(self):
         self.versions, self.evaluations, self.schedules, self.faults = [], [], {}, []
         self._numbers, self._lock = itertools.count(1), threading.Lock()
 
     def default(self):
-        (found,) = (version for version in self.versions if "default" in version["versionAliases"])
-        return found
+        (default,) = (version for version in self.versions if "default" in version["versionAliases"])
+        return default
 
     def move_default(self, version_id):
         self.default()["versionAliases"].remove("default")
@@ -45,7 +45,8 @@ class Vertex:
             if self.versions and not body.get("parentModel"):
                 return 409, {"error": {"code": 409, "message": "exists"}}
             version = body["model"] | {"versionId": str(len(self.versions) + 1)}
-            version["versionAliases"] = version["versionAliases"] + ["default"] * (not self.versions)
+            if not self.versions:
+                version["versionAliases"] = [*version["versionAliases"], "default"]
             self.versions.append(version)
             return finished(
                 "google.cloud.aiplatform.v1.UploadModelResponse", modelVersionId=version["versionId"]
@@ -69,13 +70,13 @@ class Vertex:
             return 200, {"schedules": list(self.schedules.values())}
         if name.endswith("/schedules"):
             number = next(self._numbers)
-            made = {
+            schedule = {
                 "name": f"{name}/{number}",
                 "state": "ACTIVE",
                 "createTime": f"2030-01-01T00:00:{number:02}Z",
             }
             return 200, self.schedules.setdefault(
-                made["name"], body | made | {"nextRunTime": "2030-01-07T02:00:00Z"}
+                schedule["name"], body | schedule | {"nextRunTime": "2030-01-07T02:00:00Z"}
             )
         if name not in self.schedules:
             return NOT_FOUND

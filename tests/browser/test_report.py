@@ -19,7 +19,7 @@ from regraft.tasks.images.features.audit import audit
 from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.linear_probe import fit_classifier
 
-ODD = ["<b>", "=1+1", "\"><img src=x onerror='alert(1)'>", "a_very_long_label_" * 6]
+ODD_LABELS = ["<b>", "=1+1", "\"><img src=x onerror='alert(1)'>", "a_very_long_label_" * 6]
 MEASURE = """<script>onload = () => {
   const page = document.querySelector("iframe").contentDocument, images = [...page.images];
   document.title = JSON.stringify({
@@ -32,18 +32,18 @@ MEASURE = """<script>onload = () => {
 
 @pytest.fixture(scope="module", params=[5, 764])
 def page(request, ingest, backbones, tmp_path_factory):
-    """Of a second version, which has one more class."""
+    """The report of a second version, which has one more class than the first."""
     root, rng = tmp_path_factory.mktemp(f"classes{request.param}-"), np.random.default_rng(0)
-    labels = [*ODD, *(f"class {n}" for n in range(request.param - len(ODD)))]
-    colours, each = rng.uniform(0, 255, (len(labels), 3)), 6 if len(labels) > 100 else 60
+    labels = [*ODD_LABELS, *(f"class {n}" for n in range(request.param - len(ODD_LABELS)))]
+    colours, per_class = rng.uniform(0, 255, (len(labels), 3)), 6 if len(labels) > 100 else 60
     records, features, model, scores = (
         str(root / name) for name in ("records", "features", "model", "scores")
     )
-    for chosen in (range(len(labels) - 1), [len(labels) - 1]):
+    for classes in (range(len(labels) - 1), [len(labels) - 1]):
         files = {
             f"{labels[k]}/{n}.png": speckled([k, n], colours[k], spread=20)
-            for k in chosen
-            for n in range(each)
+            for k in classes
+            for n in range(per_class)
         }
         ingest(write_files(root / "data", files), records, split="60/20/20")
         extract_features(records, backbones["vit"], features)
@@ -71,10 +71,11 @@ def test_the_page_fits_its_pictures_load_and_labels_stay_text(page, width):
         "--host-resolver-rules=MAP * ~NOTFOUND",
     ]
     flags += [f"--window-size={width + 30},3030", f"--screenshot={frame.with_suffix('.png')}", "--dump-dom"]
-    shown = subprocess.run(
+    browser = subprocess.run(
         [shutil.which("chromium") or "chrome", *flags, frame], capture_output=True, text=True, timeout=120
     )
-    found = json.loads(html.unescape(re.search(r"<title>(\{.*?)</title>", shown.stdout)[1]))
-    assert (found["overflow"], found["broken"]) == (0, 0)
-    assert found["images"] > 0
-    assert set(ODD) <= set(found["headings"])
+    layout = json.loads(html.unescape(re.search(r"<title>(\{.*?)</title>", browser.stdout)[1]))
+    assert layout["overflow"] == 0
+    assert layout["broken"] == 0
+    assert layout["images"] > 0
+    assert set(ODD_LABELS) <= set(layout["headings"])
