@@ -10,7 +10,7 @@ from PIL import Image
 from regraft import RegraftError
 from regraft.records.manifest import Manifest
 from regraft.tasks.images.data.records import read_split
-from regraft.tasks.images.data.scan import inspect
+from regraft.tasks.images.data.scan import scan_listing
 from regraft.tasks.images.sources import list_images
 
 ARRAY = np.arange(0, 240, 5, dtype=np.uint8).reshape(4, 4, 3)
@@ -106,7 +106,7 @@ def test_the_training_datas_names_serve_the_validation_data(tmp_path):
         write_examples(tmp_path / "a/x.tfrecord", numbered(0, 1)).parent, {"labels.txt": b"ant\nbee\nfly"}
     )
     held_out = write_examples(tmp_path / "b/x.tfrecord", [{"image": speckled(7), "label": 1}])
-    rows, _ = inspect(list_images(str(tmp_path / "a"), str(held_out)), str(tmp_path))
+    rows, _ = scan_listing(list_images(str(tmp_path / "a"), str(held_out)), str(tmp_path))
     assert [row.label for row in rows] == ["ant", "bee", "bee"]
 
 

@@ -11,7 +11,7 @@ from pictures import COLOURS, speckled, write_files
 from PIL import Image
 
 from regraft import progress
-from regraft.tasks.images.data.scan import inspect
+from regraft.tasks.images.data.scan import scan_listing
 from regraft.tasks.images.sources import list_images
 
 
@@ -106,6 +106,6 @@ def test_check_passes_good_data_and_gives_the_splits_that_a_run_would(photos, re
 def test_rows_done_and_rejected_are_shown_and_are_beam_counters(listed, tmp_path):
     events = []
     with progress.redirect_events(events.append):
-        _, counters = inspect(list_images(str(listed)), str(tmp_path))
+        _, counters = scan_listing(list_images(str(listed)), str(tmp_path))
     assert counters == {"rows_read": 10, "rows_rejected": 1}
     assert events[-1].line().startswith("Reading images: 10/10, 1 rejected")

@@ -11,6 +11,8 @@ from regraft.parallel import ordered_map
 from regraft.storage import fingerprints
 from regraft.storage.documents import Document, Value
 
+MISSING_FILE = storage.FileInfo("", 0, "missing")
+
 
 class Source(Value):
     """DATA, or the validation or test data beside it."""
@@ -21,7 +23,8 @@ class Source(Value):
     folder: str
     archive: str = ""
     archive_version: str = ""
-    layout: dict[str, Any] | None = None  # for files that hold many examples: the task's way to read them
+    reader: str = ""  # for a task that has several
+    layout: dict[str, Any] | None = None  # what the reader needs to parse the files
     names: dict[str, str] = {}  # noqa: RUF012  (of numeric labels; pydantic copies it)
     names_are_lines: bool = False  # so that it is still open whether they count from 0 or 1
     warnings: list[str] = []  # noqa: RUF012
@@ -82,7 +85,7 @@ class Listing(Document):
         """Asks after the remote files that a list names, so that a changed one changes the listing."""
 
         def ask(file: ListedFile) -> ListedFile:
-            entry = storage.stat(file.location("")) or storage.FileInfo("", 0, "missing")
+            entry = storage.stat(file.location("")) or MISSING_FILE
             progress.advance()
             return dataclasses.replace(file, size=entry.size, version=entry.version)
 

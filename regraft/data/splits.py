@@ -23,7 +23,7 @@ def in_file_name(path: str) -> str:
     return next(filter(None, map(named, reversed(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path)))), "")
 
 
-def held_out(splits: Sequence[str]) -> list[str]:
+def held_out_only(splits: Sequence[str]) -> list[str]:
     """The user's splits as a listing has them: train is what remains, and a lone split is none."""
     lone = len(set(splits)) == 1
     return ["" if lone or split == TRAIN else split for split in splits]

@@ -1,15 +1,15 @@
-"""Finds which column of a list holds the image, the label, the split and the group."""
+"""Finds which column of a list holds the input, the label, the split and the group."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from regraft.data import splits
 from regraft.data.tables import Table
-from regraft.data.tables.header import IMAGE_NAMES, LABEL_NAMES, SAMPLE, cell, split_off
+from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell, split_header
 from regraft.data.tables.table import Rows, key
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
-from regraft.tasks.images.sources.image_files import IMAGE_CELL
 
 _SPLIT = (
     "dataitemresourcelabelsaiplatformgoogleapiscommluse",
@@ -21,7 +21,6 @@ _SPLIT = (
     "isvalid",
 )
 _GROUP = ("group", "groupid")
-_BOX = ("xmin", "bbox", "boundingboxannotationsxmin")
 _UNASSIGNED = ("", "unassigned")
 
 
@@ -31,18 +30,18 @@ class Columns:
 
     header: list[str]
     rows: Rows
-    image: int
+    input: int
     label: int
     split: int
     group: int
     # Cells from here on should be empty; if not, the row has several labels or a box.
     end: int | None
 
-    def describe(self) -> str:
+    def describe(self, input_role: str) -> str:
         def name(place: int) -> str:
             return f'"{self.header[place]}"' if cell(self.header, place) else f"column {place + 1}"
 
-        places = {"image": self.image, "label": self.label, "split": self.split, "group": self.group}
+        places = {input_role: self.input, "label": self.label, "split": self.split, "group": self.group}
         found = ", ".join(f"{role} from {name(place)}" for role, place in places.items() if place >= 0)
         return "no header; " * (not self.header) + found
 
@@ -54,12 +53,28 @@ class Columns:
         return "" if word in _UNASSIGNED else splits.named(word) or None
 
 
-def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> Columns:
-    header, rows = (table.header, table.rows) if table.header is not None else split_off(table.rows, options)
+def find_columns(
+    table: Table, shown: str, column: InputColumn, options: SourceOptions, unlabelled: bool
+) -> Columns:
+    """Finds a table's header and the role of each column.
+
+    Args:
+        table: The rows, as `read_table` returns them.
+        shown: The file's name in messages.
+        column: How to recognise the input column.
+        options: The label, split and group columns that the user selected.
+        unlabelled: Whether the label column may be missing.
+
+    Returns:
+        The columns, and the rows of data.
+    """
+    header, rows = table.header, table.rows
+    if header is None:
+        header, rows = split_header(rows, column, options.label_column)
     if not rows:
-        raise RegraftError(f"{shown} lists no images. Write one on each line, like: cat/1.jpg,cat")
+        raise RegraftError(f"{shown} lists no {column.role}s. Write one on each line, like: {column.example}")
     if not header:
-        rows = _aligned(rows)
+        rows = _aligned(rows, column.pattern)
     elif all(
         len(cells) == len(header) + 1 and cells[-1] and cells[0].isdecimal() for _, cells in rows[:SAMPLE]
     ):
@@ -84,8 +99,8 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
             return -1
         raise RegraftError(f'{shown} has no column "{wanted}". Give --{flag}-column one of: {listed}.')
 
-    roles = ("image", "label", "split", "group")
-    chosen = {role: given(role, getattr(options, f"{role}_column")) for role in roles}
+    chosen = {"input": given(column.role, column.selected)}
+    chosen |= {role: given(role, getattr(options, f"{role}_column")) for role in ("label", "split", "group")}
 
     def free() -> list[int]:
         row_numbers = names[:1] in ([""], ["unnamed0"]) and _counts_up(values[0])
@@ -96,15 +111,15 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
             chosen[role] = next((p for name in choices for p in among if cell(names, p) == name), None)
 
     with_files = [
-        p for p in free() if sum(bool(IMAGE_CELL.search(v)) for v in values[p]) * 2 > len(values[p])
+        p for p in free() if sum(bool(column.pattern.search(v)) for v in values[p]) * 2 > len(values[p])
     ]
-    known("image", IMAGE_NAMES, with_files or free())
-    known("label", LABEL_NAMES, free() + [place for place in range(width) if not values[place]])
+    known("input", column.headers, with_files or free())
+    known("label", LABEL_HEADERS, free() + [place for place in range(width) if not values[place]])
     known("split", _SPLIT, [p for p in free() if cell(names, p) != "set" or _holds_splits(values[p])])
-    if chosen["split"] is None and len(free()) > [chosen["image"], chosen["label"]].count(None):
+    if chosen["split"] is None and len(free()) > [chosen["input"], chosen["label"]].count(None):
         chosen["split"] = next((place for place in free() if _holds_splits(values[place])), None)
-    if chosen["image"] is None:
-        chosen["image"] = next((p for p in (with_files or free()) if p in free()), None)
+    if chosen["input"] is None:
+        chosen["input"] = next((p for p in (with_files or free()) if p in free()), None)
     if len(free()) > (chosen["label"] is None):
         known("group", _GROUP, free())
     if chosen["label"] is None:
@@ -112,25 +127,17 @@ def find(table: Table, shown: str, options: SourceOptions, unlabelled: bool) -> 
         rest = [p for p in free() if not _counts_up([cell(cells, p) for _, cells in rows[:SAMPLE]])] or free()
         rest = [p for p in rest if p < len(header) or not header]
         if len(rest) == 1 or (rest and not header):
-            chosen["label"] = next((place for place in rest if place > (chosen["image"] or 0)), rest[-1])
-    if chosen["image"] is None or (chosen["label"] is None and not unlabelled):
+            chosen["label"] = next((place for place in rest if place > (chosen["input"] or 0)), rest[-1])
+    if chosen["input"] is None or (chosen["label"] is None and not unlabelled):
         raise RegraftError(
             f"{shown} ({table.about}) does not make plain which column is the label. Its columns are: "
             f"{listed}.\n"
-            "Name them with --image-column and --label-column, or the separator with --separator."
+            f"Name them with --{column.role}-column and --label-column, or the separator with --separator."
         )
-    if not options.label_column and set(names) & set(_BOX):
-        raise RegraftError(
-            f"{shown} lists boxes, and Regraft labels whole images.\n"
-            "If each image has one label all the same, name its column with --label-column."
-        )
-    image, label, split, group = (-1 if (place := chosen[role]) is None else place for role in roles)
-    end = (
-        None
-        if header and table.is_sheet
-        else len(header) or (None if options.label_column else max(image, label, split, group) + 1)
-    )
-    return Columns(header, rows, image, label, split, group, end)
+    places = [-1 if place is None else place for place in chosen.values()]
+    input_place, label, split, group = places
+    end = len(header) or (None if options.label_column else max(places) + 1)
+    return Columns(header, rows, input_place, label, split, group, None if header and table.is_sheet else end)
 
 
 def _filled_in(rows: Iterable[list[str]], place: int) -> list[str]:
@@ -145,10 +152,8 @@ def _counts_up(values: list[str]) -> bool:
     return len(values) > 2 and all(map(str.isdecimal, values)) and len(set(values)) == len(values)
 
 
-def _aligned(rows: Rows) -> Rows:
+def _aligned(rows: Rows, pattern: re.Pattern[str]) -> Rows:
     """AutoML lets each row have or lack the leading split."""
-    if not any(
-        len(cells) > 1 and _holds_splits(cells[:1]) and IMAGE_CELL.search(cells[1]) for _, cells in rows
-    ):
+    if not any(len(cells) > 1 and _holds_splits(cells[:1]) and pattern.search(cells[1]) for _, cells in rows):
         return rows
-    return [(line, ["", *cells] if IMAGE_CELL.search(cells[0]) else cells) for line, cells in rows]
+    return [(line, ["", *cells] if pattern.search(cells[0]) else cells) for line, cells in rows]

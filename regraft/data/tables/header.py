@@ -3,51 +3,48 @@
 import collections
 import itertools
 import re
+from dataclasses import dataclass
 
 from regraft.data.tables.table import Rows, key
-from regraft.settings import SourceOptions
-from regraft.tasks.images.sources.image_files import IMAGE_CELL
 
-# Each in order of preference.
-IMAGE_NAMES = (
-    *("imagegcsuri", "imageuri", "imageurl", "imagepath", "filepath", "fullpath", "gcsuri", "imgpath", "uri"),
-    *("url", "path", "filename", "filenames", "imagefile", "imagename", "imgname", "file", "fname", "image"),
-    *("img", "images", "photo", "picture", "imageid", "imgid", "idcode", "id"),
-)
-LABEL_NAMES = (
-    *(
-        "classificationannotationdisplayname",
-        "classificationannotationsdisplayname",
-        "labelname",
-        "classname",
-    ),
-    *(
-        "categoryname",
-        "label",
-        "labels",
-        "class",
-        "classes",
-        "category",
-        "target",
-        "classlabel",
-        "tag",
-        "tags",
-    ),
-    *("labelid", "classid", "categoryid", "breed", "species", "diagnosis"),
+# In order of preference.
+LABEL_HEADERS = (
+    *("classificationannotationdisplayname", "classificationannotationsdisplayname", "labelname"),
+    *("classname", "categoryname", "label", "labels", "class", "classes", "category", "target", "classlabel"),
+    *("tag", "tags", "labelid", "classid", "categoryid", "breed", "species", "diagnosis"),
 )
 SAMPLE = 1000
 _TITLE_ROWS = 30
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    """How a task recognises the column that holds its model's input.
+
+    Attributes:
+        role: What the column holds, as messages and its --ROLE-column flag name it.
+        headers: Its usual names as `table.key` spells them, in order of preference.
+        pattern: Matches most of its cells, and no header.
+        example: A row to show to the user.
+        selected: The name or number that the user gave, if any.
+    """
+
+    role: str
+    headers: tuple[str, ...]
+    pattern: re.Pattern[str]
+    example: str
+    selected: str | None
 
 
 def cell(cells: list[str], place: int) -> str:
     return cells[place] if 0 <= place < len(cells) else ""
 
 
-def split_off(rows: Rows, options: SourceOptions) -> tuple[list[str], Rows]:
+def split_header(rows: Rows, column: InputColumn, label_column: str | None) -> tuple[list[str], Rows]:
     """The header, if there is one, and the rows of data: no titles, comments or repeated headers."""
 
     def has_file(cells: list[str]) -> bool:
-        return any(map(IMAGE_CELL.search, cells))
+        return any(map(column.pattern.search, cells))
 
     def is_comment(cells: list[str]) -> bool:
         return cells[0].startswith(("#", "```")) and (cells[0].startswith("# ") or not has_file(cells))
@@ -56,9 +53,7 @@ def split_off(rows: Rows, options: SourceOptions) -> tuple[list[str], Rows]:
     first = next(
         (n for n, (_, c) in enumerate(top) if _filled(c) > 1 and has_file(c) and not is_comment(c)), None
     )
-    wanted = {
-        key(name) for name in (options.image_column, options.label_column) if name and not name.isdecimal()
-    }
+    wanted = {key(name) for name in (column.selected, label_column) if name and not name.isdecimal()}
     usual = (
         collections.Counter(_filled(cells) for _, cells in rows[:SAMPLE]).most_common(1)[0][0] if rows else 0
     )
@@ -69,7 +64,7 @@ def split_off(rows: Rows, options: SourceOptions) -> tuple[list[str], Rows]:
 
     def fit(place: int) -> int:
         names = set(map(key, top[place][1]))
-        return bool(names & {*IMAGE_NAMES, *wanted}) + bool(names & {*LABEL_NAMES, *wanted})
+        return bool(names & {*column.headers, *wanted}) + bool(names & {*LABEL_HEADERS, *wanted})
 
     above = [n for n in range(len(top) if first is None else first) if _filled(top[n][1]) >= min(2, usual)]
     above = [n for n in above if not is_comment(top[n][1]) or _filled(top[n][1]) == usual]

@@ -53,16 +53,14 @@ def read(text: str, shown: str) -> Table:
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
     for line, value in _unwrapped(objects(text, shown, decoder)):
         if not isinstance(value, dict):
-            raise RegraftError(
-                f'{shown}, line {line} is not an object like {{"image": "1.jpg", "label": "cat"}}.'
-            )
+            raise RegraftError(f'{shown}, line {line} is not an object like {{"id": "1", "label": "cat"}}.')
         cells: dict[int, list[str]] = {}
         for name, leaf in _leaves(value, "", 0):
             cells.setdefault(columns.setdefault(name, len(columns)), []).append(leaf)
         if len(columns) > MAX_COLUMNS:
             raise RegraftError(
                 f"{shown} has over {MAX_COLUMNS:,} keys ({join_first(columns, 3)}). "
-                f"Write one object for each image."
+                f"Write one object for each example."
             )
         rows.append((line, [SEVERAL.join(cells.get(n, ())) for n in range(max(cells, default=-1) + 1)]))
         if len(rows) > MAX_ROWS:

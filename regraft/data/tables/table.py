@@ -78,7 +78,7 @@ def lines(text: str, shown: str) -> Iterator[str]:
         if end - start > MAX_LINE:
             raise RegraftError(
                 f"{shown}, line {number} is over the limit of {MAX_LINE:,} characters.\n"
-                "Check that this is a list with one image on each line."
+                "Check that this is a list with one example on each line."
             )
         yield text[start:end] + "\n"
         start = found.end() if found else end

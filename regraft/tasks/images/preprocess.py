@@ -21,11 +21,11 @@ from regraft.settings import PreprocessOptions
 from regraft.storage import fingerprints, outputs
 from regraft.tasks.images import decoding
 from regraft.tasks.images.data import records
-from regraft.tasks.images.data.scan import inspect
+from regraft.tasks.images.data.scan import scan_listing
 
 
 def account_for(listing: Listing, scratch: str, options: PreprocessOptions, keep: bool = True) -> Account:
-    rows, _ = inspect(listing, scratch, keep, options.beam)
+    rows, _ = scan_listing(listing, scratch, keep, options.beam)
     account = accounting.assign_splits(rows, options)
     warnings = [warning for source in listing.sources for warning in source.warnings]
     return dataclasses.replace(account, warnings=[*warnings, *account.warnings])

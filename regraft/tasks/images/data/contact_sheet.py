@@ -6,18 +6,18 @@ import io
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from matplotlib import font_manager, ft2font
 from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
 
 from regraft import storage
 from regraft.data.accounting import Row
-from regraft.data.listing import Listing
+from regraft.data.listing import Listing, Source
 from regraft.errors import RegraftError, join_first
-from regraft.records.tfrecord import read_records
 from regraft.settings import SourceOptions
 from regraft.tasks.images import decoding
-from regraft.tasks.images.sources import label_names, list_images, record_schema
+from regraft.tasks.images.sources import file_rows, label_names, list_images, reader_of
 
 _SOFTWARE = ExifTags.Base.Software
 _SIDE, _CAPTION, _GAP = 180, 40, 8
@@ -36,7 +36,7 @@ def draw_sheet(paths: Sequence[str], out: str, count: int, options: SourceOption
     by_label = collections.defaultdict(list)
     for listing in listings:
         for row in _rows(listing):
-            by_label[row.label].append((row, listing))
+            by_label[row.label].append((row, listing.sources[0]))
     turns = itertools.zip_longest(*(by_label[label] for label in sorted(by_label)))
     chosen = sorted(
         itertools.islice(filter(None, itertools.chain(*turns)), count), key=lambda pair: pair[0].label
@@ -66,45 +66,28 @@ def _is_sheet(path: str) -> bool:
         return False
 
 
-def _layout(listing: Listing) -> record_schema.Layout | None:
-    layout = listing.sources[0].layout
-    return record_schema.Layout.model_validate(layout) if layout else None
-
-
 def _rows(listing: Listing) -> list[Row]:
-    """In records, `offset` is the record's number."""
-    (source,), layout = listing.sources, _layout(listing)
-    base = source.base()
-    if not layout:
-        rows = [Row(f.location(base), f.name, f.label, 0) for f in listing.files if not f.problem]
-        return label_names.named(list({row.path: row for row in rows}.values()), source, source.location)
+    """Returns some examples of each file, with their positions in it as `offset`. Reads no images."""
+    (source,) = listing.sources
     rows = []
-    for file in listing.files:
-        records = itertools.islice(
-            read_records(file.location(base)), math.ceil(_LOOKED_AT / len(listing.files))
-        )
-        for number, record in enumerate(records):
-            found = record_schema.parse(record, layout, with_image=False)
-            name, label = found.name or f"record {number + 1}", found.label or "(no label)"
-            rows.append(Row(file.location(base), name, label, 0, offset=number, source_id=found.source_id))
-    return label_names.named(rows, source, source.location)
+    for file in {row.path: row for row in file_rows(listing, 0) if not row.problem}.values():
+        examples = reader_of(source).read([file], source.layout, positions=())
+        for n, (row, _) in enumerate(itertools.islice(examples, math.ceil(_LOOKED_AT / len(listing.files)))):
+            name, label = row.name or f"record {n + 1}", row.label or "(no label)"
+            rows.append(replace(row, path=file.path, name=name, label=label, offset=n))
+    return label_names.named(rows, source)
 
 
-def _images(chosen: list[tuple[Row, Listing]]) -> Iterator[tuple[tuple[str, int], bytes]]:
-    files = collections.defaultdict(set)
-    layout_of = {row.path: _layout(listing) for row, listing in chosen}
+def _images(chosen: list[tuple[Row, Source]]) -> Iterator[tuple[tuple[str, int], bytes]]:
+    """Yields each chosen example's path and position, and its image. Reads each file once."""
+    positions = collections.defaultdict(set)
     for row, _ in chosen:
-        files[row.path].add(row.offset)
-    for path, numbers in files.items():
-        if not (layout := layout_of[path]):
-            try:
-                yield (path, -1), decoding.read_file(path)
-            except decoding.UnreadableImageError:
-                yield (path, -1), b""
-            continue
-        for number, record in enumerate(itertools.islice(read_records(path), max(numbers) + 1)):
-            if number in numbers:
-                yield (path, number), record_schema.parse(record, layout).image
+        positions[row.path].add(row.offset)
+    for path, source in {row.path: source for row, source in chosen}.items():
+        examples = reader_of(source).read([Row(path, "", "", 0)], source.layout, positions[path])
+        for position, (_, image) in enumerate(itertools.islice(examples, max(positions[path]) + 1)):
+            if position in positions[path]:
+                yield (path, position), image
 
 
 def _tile(row: Row, data: bytes) -> Image.Image:

@@ -16,6 +16,7 @@ from regraft.records.manifest import Manifest, equation
 from regraft.settings import SourceOptions
 from regraft.storage import fingerprints
 from regraft.tasks.images.sources import label_names, list_images, lists, record_schema, tfrecords
+from regraft.tasks.images.sources.base import DataPath
 
 _NO_LABEL = "(no label)"
 
@@ -25,19 +26,14 @@ class Labelling:
 
     def __init__(self, paths: Sequence[str], options: SourceOptions) -> None:
         files = [file for typed in paths for file in shard_files.find_files(storage.resolve(typed), typed)]
-        self._shown = join_first(paths)
-        self._labels = record_schema.find_labels(
-            tfrecords.first_records(files, self._shown), self._shown, options
-        )
-        beside = (
-            ""
-            if self._labels.text_key
-            else label_names.file_beside(os.path.dirname(files[0]), self._labels.key)
-        )
-        source = Source(location="", folder="", about="")
-        self._source = (
-            label_names.with_names(source, names) if (names := options.label_names or beside) else source
-        )
+        data = DataPath("", join_first(paths), options)
+        sample = tfrecords.first_records(files, data.display_name)
+        self._labels = record_schema.infer_labels(sample, data)
+        folder = os.path.dirname(files[0])
+        beside = "" if self._labels.text_key else label_names.file_beside(folder, self._labels.key)
+        self._source = Source(location=data.display_name, folder=folder, about="")
+        if names_file := options.label_names or beside:
+            self._source = label_names.with_names(self._source, names_file)
 
     def __call__(self, record: bytes) -> tuple[str, int | None]:
         try:
@@ -49,7 +45,7 @@ class Labelling:
         found: collections.Counter = sum((file.labels for file in files), collections.Counter())
         rows = [Row("", "", label, count, source_id=number) for (label, number), count in found.items()]
         totals: collections.Counter[str] = collections.Counter()
-        for row in label_names.named(rows, self._source, self._shown):
+        for row in label_names.named(rows, self._source):
             totals[row.label] += row.size
         return dict(sorted(totals.items()))
 
@@ -60,8 +56,8 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
     for typed in expected:
         if not storage.is_file(path := storage.resolve(typed)):
             raise RegraftError(f"--expect {typed} is neither a number nor a file. Check the path.")
-        found, _ = lists.read_columns(path, typed, options)
-        listed += [(cell(cells, found.image), lists.label_of(found, cells)) for _, cells in found.rows]
+        found, _ = lists.read_columns(DataPath(path, typed, options))
+        listed += [(cell(cells, found.input), lists.label_of(found, cells)) for _, cells in found.rows]
     difference = f"{join_first(expected)} lists {len(listed):,} rows, but there are {total:,} records"
     if manifest:
         if manifest.rows != len(listed):
@@ -89,14 +85,14 @@ def _explained(
     total: int, rows: int, expected: Sequence[str], options: SourceOptions, difference: str
 ) -> str:
     """Another program wrote the records, so the images are read to see what it may have left out."""
-    from regraft.tasks.images.data.scan import inspect
+    from regraft.tasks.images.data.scan import scan_listing
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
             listings = [list_images(typed, options=options) for typed in expected]
         except RegraftError as error:
             raise RegraftError(f"{difference}, and the images cannot be read to see why.\n{error}") from None
-        read = [row for listing in listings for row in inspect(listing, scratch, keep=False)[0]]
+        read = [row for listing in listings for row in scan_listing(listing, scratch, keep=False)[0]]
     usable = [row for row in read if not row.problem]
     rejected = rows - len(usable)
     copies = len(usable) - len({(row.digest, row.label) for row in usable})

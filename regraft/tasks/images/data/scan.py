@@ -7,7 +7,7 @@ pack in the scratch folder, from which the second pass takes it by offset.
 import collections
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from regraft import progress, storage
@@ -16,68 +16,50 @@ from regraft.data.accounting import Row, load_rows, save_rows
 from regraft.data.beam import beam, count, counters, pipeline
 from regraft.data.listing import Listing, Source
 from regraft.parallel import batched, ordered_map
-from regraft.records.tfrecord import read_records
 from regraft.storage import fingerprints
 from regraft.tasks.images import decoding
-from regraft.tasks.images.sources import label_names, record_schema
+from regraft.tasks.images.sources import file_rows, label_names, reader_of
+from regraft.tasks.images.sources.image_files import Example
 
 _ROWS_PER_CHUNK = 256
 
-Read = tuple[Row, bytes]
 
-
-def inspect(
-    listing: Listing, scratch: str, keep: bool = True, flags: str | None = None
+def scan_listing(
+    listing: Listing, scratch: str, keep: bool = True, beam_flags: str | None = None
 ) -> tuple[list[Row], dict[str, int]]:
-    """Every row, with a digest or a problem, and Beam's counters. `keep=False` writes no packs."""
-    chunks: list[list[str]] = []
-    jobs = []
-    for index, source in enumerate(listing.sources):
-        groups = batched(
-            _reachable(_rows(listing, index), f"{scratch}/files-{index}"),
-            1 if source.layout else _ROWS_PER_CHUNK,
-        )
-        chunks.append([save_rows(f"{scratch}/rows-{index}-{n}", group) for n, group in enumerate(groups)])
-        jobs += [(chunk, source.layout) for chunk in chunks[-1]]
-    total = 0 if any(source.layout for source in listing.sources) else len(listing.files)
-    with progress.meter("Reading images", total), pipeline(flags) as running:
-        _ = running | beam.Create(jobs) | "Inspect" >> beam.MapTuple(_inspect_chunk, keep=keep)
-    counted = counters(running)
-    logging.getLogger(__name__).info("Beam counters: %s", counted)
-    rows: list[Row] = []
-    read = [[row for chunk in group for row in load_rows(f"{chunk}.inspected")] for group in chunks]
-    for index, (source, found) in enumerate(zip(listing.sources, read, strict=True)):
-        alike = (
-            group for other, group in zip(listing.sources, read, strict=True) if other.names == source.names
-        )
-        if source.layout:
-            found = _with_splits(found) if index == 0 else found
-            found = _with_unique_names(found)
-        found = label_names.named(
-            found, source, source.location, (row.label for group in alike for row in group)
-        )
-        # Names from separate sources could clash, so those of a held-out one say which it is.
-        rows += [replace(row, name=f"{row.split}/{row.name}") for row in found] if index else found
-    return rows, counted
+    """Reads every example once.
 
+    Args:
+        listing: The files to read.
+        scratch: A folder that the Beam workers share.
+        keep: Whether to write the packs that the second pass needs.
+        beam_flags: Beam's pipeline options.
 
-def _rows(listing: Listing, index: int) -> Iterator[Row]:
-    source: Source = listing.sources[index]
-    base, shown = source.base(), storage.file_name(source.location)
-    for file in listing.files:
-        if file.source == index:
-            where = f"{shown}, line {file.line}" if file.line else ""
-            yield Row(
-                file.location(base),
-                file.name,
-                file.label,
-                file.size,
-                file.split,
-                "",
-                file.problem,
-                file.group,
-                where,
-            )
+    Returns:
+        A row for each example, with a digest or a problem; and Beam's counters.
+    """
+    sources = listing.sources
+    chunks, jobs = [], []
+    for index, source in enumerate(sources):
+        files = _reachable(file_rows(listing, index), f"{scratch}/files-{index}")
+        batches = batched(files, 1 if reader_of(source).SHARDED else _ROWS_PER_CHUNK)
+        chunks.append([save_rows(f"{scratch}/rows-{index}-{n}", batch) for n, batch in enumerate(batches)])
+        jobs += [(chunk, index) for chunk in chunks[-1]]
+    total = 0 if any(reader_of(source).SHARDED for source in sources) else len(listing.files)
+    with progress.meter("Reading images", total), pipeline(beam_flags) as running:
+        _ = running | beam.Create(jobs) | "Inspect" >> beam.Map(_scan_chunk, sources, keep)
+    counts = counters(running)
+    logging.getLogger(__name__).info("Beam counters: %s", counts)
+    scanned = [[row for chunk in group for row in load_rows(f"{chunk}.scanned")] for group in chunks]
+    all_rows: list[Row] = []
+    for index, (source, rows) in enumerate(zip(sources, scanned, strict=True)):
+        if reader_of(source).SHARDED:
+            rows = _with_unique_names(_with_splits(rows) if index == 0 else rows)
+        same_names = (scanned[n] for n, other in enumerate(sources) if other.names == source.names)
+        rows = label_names.named(rows, source, (row.label for group in same_names for row in group))
+        # Names from separate sources could clash, so those of a held-out one get its split as a prefix.
+        all_rows += [replace(row, name=f"{row.split}/{row.name}") for row in rows] if index else rows
+    return all_rows, counts
 
 
 def _reachable(rows: Iterable[Row], scratch: str) -> Iterable[Row]:
@@ -97,10 +79,8 @@ def _reachable(rows: Iterable[Row], scratch: str) -> Iterable[Row]:
 
 def _with_splits(rows: list[Row]) -> list[Row]:
     """For splits that are named inside the records, which the listing could not see."""
-    return [
-        replace(row, split=split)
-        for row, split in zip(rows, splits.held_out([r.split for r in rows]), strict=True)
-    ]
+    held_out = splits.held_out_only([row.split for row in rows])
+    return [replace(row, split=split) for row, split in zip(rows, held_out, strict=True)]
 
 
 def _with_unique_names(rows: list[Row]) -> list[Row]:
@@ -113,44 +93,26 @@ def _with_unique_names(rows: list[Row]) -> list[Row]:
     ]
 
 
-def _inspect_chunk(chunk: str, layout: dict | None, keep: bool = True) -> None:
-    rows = load_rows(chunk)
-    remote = any(storage.is_remote(row.path) for row in rows)
-    if layout:
-        read: Iterable[Read] = _records(rows[0], record_schema.Layout.model_validate(layout))
-    else:
-        read = ordered_map(_fetch, rows, storage.CONNECTIONS) if remote else map(_fetch, rows)
-    inspected, pack_path = [], f"{chunk}.pack"
+def _scan_chunk(job: tuple[str, int], sources: list[Source], keep: bool) -> None:
+    chunk, index = job
+    reader = reader_of(sources[index])
+    rows, pack_path = [], f"{chunk}.pack"
     with storage.open_write(pack_path) as pack:
-        for row, data in ordered_map(_decode, read):
-            if keep and row.digest and (layout or storage.is_remote(row.path)):
+        for row, data in ordered_map(_decode, reader.read(load_rows(chunk), sources[index].layout)):
+            if keep and row.digest and (reader.SHARDED or storage.is_remote(row.path)):
                 row = replace(row, path=pack_path, offset=pack.tell())
                 pack.write(data)
-            inspected.append(row)
+            rows.append(row)
             progress.advance(rejected=bool(row.problem))
             count("rows_read", 1)
             count("rows_rejected", bool(row.problem))
-    save_rows(f"{chunk}.inspected", inspected)
+    save_rows(f"{chunk}.scanned", rows)
 
 
-def _fetch(row: Row) -> Read:
-    try:
-        return row, b"" if row.problem else decoding.read_file(row.path)
-    except decoding.UnreadableImageError as error:
-        return replace(row, problem=str(error)), b""
-
-
-def _records(file: Row, layout: record_schema.Layout) -> Iterator[Read]:
-    parsed = ordered_map(lambda record: record_schema.parse(record, layout), read_records(file.path))
-    for number, found in enumerate(parsed, start=1):
-        row = Row("", found.name, found.label, 0, file.split or found.split, problem=found.problem)
-        yield replace(row, where=f"{file.name}, record {number}", source_id=found.source_id), found.image
-
-
-def _decode(read: Read) -> Read:
-    row, data = read
+def _decode(example: Example) -> Example:
+    row, data = example
     if row.problem:
-        return read
+        return example
     try:
         image = decoding.decode(data, only_to_check=True)
     except decoding.UnreadableImageError as error:

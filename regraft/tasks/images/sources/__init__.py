@@ -1,24 +1,37 @@
-"""Tells what DATA is (a folder, an archive, a list or TFRecords) and lists its examples."""
+"""The table of source readers, and the listing of a data set with them.
 
-import dataclasses
+An archive is no kind of source: unless a reader claims it, it is unpacked and its content is matched.
+"""
+
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 
 from regraft import storage
-from regraft.data import tables
+from regraft.data.accounting import Row
 from regraft.data.listing import ListedFile, Listing, Source
-from regraft.data.splits import TEST, VALIDATION, held_out, in_file_name
-from regraft.errors import Problems, RegraftError, join_first
-from regraft.records import shard_files
-from regraft.records.tfrecord import holds_records
+from regraft.data.splits import TEST, VALIDATION, held_out_only
+from regraft.errors import Problems, RegraftError
+from regraft.records.shard_files import is_named_like_records
 from regraft.settings import SourceOptions
-from regraft.storage import archives, cache
+from regraft.storage import archives
 from regraft.tasks.images.sources import folders, label_names, lists, tfrecords
-from regraft.tasks.images.sources.image_files import IMAGE_NAME, is_side_file, walk
+from regraft.tasks.images.sources.base import DataPath, Reader, SourceListing
+from regraft.tasks.images.sources.image_files import IMAGE_NAME, LIST_SUFFIXES, is_side_file
 
-_LIST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
+# The first match wins, and the last two take almost any file or folder. Listings store the names.
+READERS: dict[str, Reader] = {
+    "tfrecords": tfrecords,
+    "list": lists,
+    "folder": folders,
+}
 
-# A source, its examples, and the number of other files that were passed over.
-Found = tuple[Source, list[ListedFile], int]
+side_files = tfrecords.side_files
+
+
+def reader_of(source: Source) -> Reader:
+    """Returns a listed source's reader. Older listings name none, and have a layout only for TFRecords."""
+    return READERS[source.reader or ("tfrecords" if source.layout else "folder")]
 
 
 def list_images(
@@ -28,150 +41,122 @@ def list_images(
     options: SourceOptions | None = None,
     unlabelled: bool = False,
 ) -> Listing:
-    """With `unlabelled`, images that have no labels at all are one class."""
+    """Lists the files of an image data set.
+
+    Args:
+        data: A file, folder, archive or pattern of any kind in `READERS`.
+        validation_data: The same, for the validation split.
+        test_data: The same, for the test split.
+        options: How to read them.
+        unlabelled: Whether images that have no labels at all are accepted, as one class.
+
+    Returns:
+        A listing with one source for each path that was given.
+    """
     options = options or SourceOptions()
     sources: list[Source] = []
     files: list[ListedFile] = []
     ignored = 0
     problems = Problems()
-    for typed, split in ((data, ""), (validation_data, VALIDATION), (test_data, TEST)):
-        if typed or not split:
+    for path, split in ((data, ""), (validation_data, VALIDATION), (test_data, TEST)):
+        if path or not split:
             with problems.collect():
-                source, found, passed_over = _list(typed, options, unlabelled, split)
-                splits = [split] * len(found) if split else held_out([file.split for file in found])
+                listed = _list_source(DataPath(storage.resolve(path), path, options, unlabelled, split))
+                splits = held_out_only([file.split for file in listed.files])
                 files += [
-                    dataclasses.replace(file, source=len(sources), split=chosen)
-                    for file, chosen in zip(found, splits, strict=True)
+                    replace(file, source=len(sources), split=split or file_split)
+                    for file, file_split in zip(listed.files, splits, strict=True)
                 ]
+                source = listed.source
                 if options.label_names:
                     source = label_names.with_names(source, options.label_names)
                 elif sources and not source.names:  # a labels file beside the training data serves all
-                    source = source.model_copy(
-                        update=sources[0].model_dump(include={"names", "names_are_lines"})
-                    )
+                    names = sources[0].model_dump(include={"names", "names_are_lines"})
+                    source = source.model_copy(update=names)
                 sources.append(source)
-                ignored += passed_over
+                ignored += listed.ignored
     problems.raise_any()
     return Listing(task="images", sources=sources, files=files, ignored=ignored)
 
 
-def _list(typed: str, options: SourceOptions, unlabelled: bool, role: str) -> Found:
-    location = path = storage.resolve(typed)
-    archive = top = ""
-    if _is_archive(path):
-        archive, top = path, archives.unpacked(path)
-        path = _unwrapped(top)
+def file_rows(listing: Listing, index: int) -> Iterator[Row]:
+    """Yields the files of the source at `index`, as its reader's `read` takes them."""
+    source = listing.sources[index]
+    base, list_name = source.base(), storage.file_name(source.location)
+    for file in listing.files:
+        if file.source == index:
+            where = f"{list_name}, line {file.line}" if file.line else ""
+            details: dict = {"problem": file.problem, "group": file.group, "where": where}
+            yield Row(file.location(base), file.name, file.label, file.size, file.split, **details)
+
+
+def _list_source(data: DataPath) -> SourceListing:
+    location, options = data.path, data.options
+    archive = root = ""
     if options.base_dir:
-        base = storage.resolve(options.base_dir)
-        if not storage.is_web(base) or base.endswith((".zip", ".gz", ".tgz", ".tar")):
-            if _is_archive(base):
-                archive, top = base, archives.unpacked(base)
-                base = top
-            elif not storage.is_folder(base):
+        base = DataPath(storage.resolve(options.base_dir), options.base_dir, options)
+        if not storage.is_web(base.path) or base.path.endswith((".zip", ".gz", ".tgz", ".tar")):
+            if base.is_archive:
+                archive, root = base.path, archives.unpacked(base.path)
+            elif not base.is_folder:
                 raise RegraftError(
                     f"--base-dir {options.base_dir} is not a folder or an archive. Check the path."
                 )
-        options = options.model_copy(update={"base_dir": base})
-    source, files, ignored = _read(path, typed, options, unlabelled, role)
-    source = source.model_copy(update={"location": location})
-    if not top or not f"{source.folder}/".startswith(f"{top}/"):
-        return source, files, ignored
-    # Told by the archive and not by the unpacked copy, so that the listing holds on any machine.
-    version = os.path.basename(top)
-    inside = {"archive": archive, "archive_version": version, "folder": os.path.relpath(source.folder, top)}
-    files = [dataclasses.replace(file, version=file.version and version) for file in files]
-    return source.model_copy(update=inside), files, ignored
+        data = replace(data, options=options.model_copy(update={"base_dir": root or base.path}))
+    reader = _matching_reader(data)
+    if not reader and data.is_archive:
+        unpacked = archives.unpacked(location)
+        archive, root = archive or location, root or unpacked
+        data = replace(data, path=_content_folder(unpacked))
+        reader = _matching_reader(data)
+    if not reader:
+        raise RegraftError(_why_unreadable(data))
+    source, files, ignored = READERS[reader].list_files(data)
+    update = {"location": location, "reader": reader}
+    if root and f"{source.folder}/".startswith(f"{root}/"):
+        # Refer to the archive and not to the unpacked copy, so that the listing holds on any machine.
+        version, folder = os.path.basename(root), os.path.relpath(source.folder, root)
+        update |= {"archive": archive, "archive_version": version, "folder": folder}
+        files = [replace(file, version=file.version and version) for file in files]
+    return SourceListing(source.model_copy(update=update), files, ignored)
 
 
-def _is_archive(path: str) -> bool:
-    if not storage.is_file(path) or holds_records(path):
-        return False
-    here = cache.local_file(path)
-    return archives.is_archive(here) and not tables.is_workbook(here)
+def _matching_reader(data: DataPath) -> str | None:
+    return next((name for name, reader in READERS.items() if reader.matches(data)), None)
 
 
-def _unwrapped(folder: str) -> str:
+def _why_unreadable(data: DataPath) -> str:
+    if data.is_file:
+        return f"{data.display_name} is one image.\n{folders.EXPECTED_LAYOUT}"
+    if storage.glob(data.path):
+        return f"{data.display_name} matches no TFRecords, and only they can be named by a pattern."
+    looked = f" (looked for {data.path})" if data.path != data.display_name else ""
+    return f"The data {data.display_name} was not found{looked}. Check the path or pattern."
+
+
+def _content_folder(folder: str) -> str:
     """Steps into the one folder that most archives wrap their content in, unless that is a class."""
     while True:
-        children = [
-            child
-            for child in os.scandir(folder)
-            if child.name.endswith(_LIST_SUFFIXES) or not is_side_file(child.name)
-        ]
-        subfolders = [child.path for child in children if child.is_dir()]
-        others = [child.name for child in children if not child.is_dir()]
+        children = list(os.scandir(folder))
+        content = [c for c in children if c.name.endswith(LIST_SUFFIXES) or not is_side_file(c.name)]
+        subfolders = [child.path for child in content if child.is_dir()]
+        names = [child.name for child in content if not child.is_dir()]
         if len(subfolders) != 1 or any(
-            name.endswith(_LIST_SUFFIXES)
-            or IMAGE_NAME.search(name)
-            or shard_files.is_named_like_records(name)
-            for name in others
+            name.endswith(LIST_SUFFIXES) or IMAGE_NAME.search(name) or is_named_like_records(name)
+            for name in names
         ):
             return folder
-        (inner,) = subfolders
-        children = [child for child in os.scandir(inner) if not child.name.startswith(".")]
-        if not any(child.is_dir() or child.name.endswith(_LIST_SUFFIXES) for child in children):
+        children = [child for child in os.scandir(subfolders[0]) if not child.name.startswith(".")]
+        if not any(child.is_dir() or child.name.endswith(LIST_SUFFIXES) for child in children):
             return folder
-        folder = inner
-
-
-def _read(path: str, typed: str, options: SourceOptions, unlabelled: bool, role: str) -> Found:
-    if storage.is_file(path):
-        if holds_records(path) or shard_files.is_named_like_records(storage.file_name(path)):
-            return *tfrecords.read([path], typed, options, unlabelled), 0
-        if IMAGE_NAME.search(path):
-            raise RegraftError(f"{typed} is one image.\n{folders.LAYOUT}")
-        return *lists.read(path, typed, options, unlabelled, role), 0
-    if storage.is_folder(path):
-        return _read_folder(path, typed, options, unlabelled)
-    if storage.glob(path):
-        files = shard_files.find_files(path, typed)
-        if not any(map(holds_records, files[:20])):
-            raise RegraftError(f"{typed} matches no TFRecords, and only they can be named by a pattern.")
-        return *tfrecords.read(files, typed, options, unlabelled), 0
-    looked = f" (looked for {path})" * (path != typed)
-    raise RegraftError(f"The data {typed} was not found{looked}. Check the path or pattern.")
-
-
-def _read_folder(folder: str, typed: str, options: SourceOptions, unlabelled: bool) -> Found:
-    entries = walk(folder, typed)
-    images = [entry for entry in entries if not is_side_file(entry.name)]
-    if not any("/" in entry.name and IMAGE_NAME.search(entry.name) for entry in images) and (
-        files := tfrecords.in_folder(folder, [entry.name for entry in entries])
-    ):
-        return *tfrecords.read(files, typed, options, unlabelled, folder), len(entries) - len(files)
-    found = [e.name for e in entries if "/" not in e.name and e.name.lower().endswith(_LIST_SUFFIXES)]
-    # Kaggle's downloads also hold a sample of answers, and a test list that may have no labels.
-    found = [name for name in found if name[0] not in ".~" and "submission" not in name.lower()]
-    if found and (options.label_column or not folders.has_classes(images)):
-        names = [name for name in found if in_file_name(name) != TEST] or found
-        if len(names) > 1:
-            raise RegraftError(
-                f"{typed} has no class folders, and several lists: {join_first(names)}.\n"
-                f"Name one of them, like {folder}/{names[0]}."
-            )
-        source, listed = lists.read(f"{folder}/{names[0]}", f"{typed}/{names[0]}", options, unlabelled)
-        unread = [
-            f"{name} was not read. If it has labels, give it to --test-data."
-            for name in found
-            if name != names[0]
-        ]
-        return source.model_copy(update={"warnings": unread}), listed, 0
-    unread = [
-        f"The labels are the folders' names. To go by {name}, give that as the data." for name in found[:1]
-    ]
-    source = Source(location=folder, folder=folder, about="a folder of classes", warnings=unread)
-    return source, folders.labelled(images, typed, unlabelled), len(entries) - len(images)
+        folder = subfolders[0]
 
 
 def refuse_one_class(listing: Listing) -> None:
+    """Raises if the listing alone shows that there are fewer than two classes."""
     labels = {file.label for file in listing.files if file.label}
-    if len(labels) < 2 and not any(source.layout for source in listing.sources):
+    if len(labels) < 2 and not any(reader_of(source).SHARDED for source in listing.sources):
         raise RegraftError(
             f'{listing.locations()[0]} holds only the class "{"".join(labels)}"; a classifier needs two.\n'
             "Name the folder whose subfolders are the classes, or for a list its --label-column."
         )
-
-
-def side_files(folder: str) -> list[str]:
-    """Returns the names of the files in a folder of TFRecords that describe their labels."""
-    return [*label_names.files_beside(folder), *{"dataset_info.json"}.intersection(storage.names_in(folder))]

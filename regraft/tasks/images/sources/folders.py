@@ -1,4 +1,4 @@
-"""Labels and splits from the names of folders."""
+"""The reader for a folder of images, whose subfolders name the labels and splits."""
 
 import collections
 import re
@@ -6,12 +6,16 @@ import unicodedata
 
 from regraft import storage
 from regraft.data import splits
-from regraft.data.listing import ListedFile
+from regraft.data.listing import ListedFile, Source
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
-from regraft.tasks.images.sources.image_files import UNLABELLED
+from regraft.tasks.images.sources.base import DataPath, SourceListing
+from regraft.tasks.images.sources.image_files import LIST_SUFFIXES, UNLABELLED, read_images
 
-LAYOUT = (
+SHARDED = False
+read = read_images
+
+EXPECTED_LAYOUT = (
     "Regraft expects one subfolder per class, like photos/cat/1.jpg and photos/dog/2.jpg, "
     "or else a list of images and labels, or TFRecords."
 )
@@ -55,15 +59,27 @@ def _are_splits(paths: list[list[str]], typed: str) -> bool:
     return bool(recurring)
 
 
-def labelled(images: list[storage.FileInfo], typed: str, unlabelled: bool) -> list[ListedFile]:
+def lists_in(data: DataPath) -> list[str]:
+    """Returns the names of the lists at the top of the folder, except Kaggle's sample submission."""
+    names = [e.name for e in data.entries if "/" not in e.name and e.name.lower().endswith(LIST_SUFFIXES)]
+    return [name for name in names if name[0] not in ".~" and "submission" not in name.lower()]
+
+
+def matches(data: DataPath) -> bool:
+    """Accepts any folder."""
+    return data.is_folder
+
+
+def list_files(data: DataPath) -> SourceListing:
+    """Lists the images, each labelled by its class folder."""
+    images = data.images
     paths = _folders(images)
     if not has_classes(images):
-        if not (images and unlabelled):
-            raise RegraftError(
-                f"{typed} {'has no class folders' if images else 'holds no images'}.\n{LAYOUT}"
-            )
+        if not (images and data.unlabelled):
+            cause = "has no class folders" if images else "holds no images"
+            raise RegraftError(f"{data.display_name} {cause}.\n{EXPECTED_LAYOUT}")
         paths = [[UNLABELLED]] * len(images)
-    by_split = _are_splits(paths, typed)
+    by_split = _are_splits(paths, data.display_name)
     files = []
     for entry, path in zip(images, paths, strict=True):
         folders = path[1:] if by_split else path
@@ -72,4 +88,9 @@ def labelled(images: list[storage.FileInfo], typed: str, unlabelled: bool) -> li
         split = splits.in_file_name(path[0]) if by_split and path else ""
         problem = "" if label else "not in a class folder; move it into one"
         files.append(ListedFile(entry.name, label, split, entry.size, entry.version, problem=problem))
-    return files
+    warnings = [
+        f"The labels are the folders' names. To go by {name}, give that as the data."
+        for name in lists_in(data)[:1]
+    ]
+    source = Source(location=data.path, folder=data.path, about="a folder of classes", warnings=warnings)
+    return SourceListing(source, files, len(data.entries) - len(images))

@@ -1,14 +1,23 @@
-"""Which files are images, and which are only lying beside them."""
+"""Tells image files from the other files in a folder, and reads them."""
 
 import itertools
 import os
 import re
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
 
 from regraft import storage
+from regraft.data.accounting import Row
 from regraft.errors import Problems, RegraftError
+from regraft.parallel import ordered_map
+from regraft.tasks.images import decoding
+
+# A row and its encoded image, which is empty if it is unreadable or was not asked for.
+Example = tuple[Row, bytes]
 
 MAX_FILES = 2_000_000
 UNLABELLED = "unlabelled"
+LIST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 
 SUFFIXES = r"jpe?g|jpe|jfif|mpo|a?png|webp|gif|bmp|tiff?|avif|hei[cf]|p[pgb]m|jp2"
 IMAGE_NAME = re.compile(rf"\.({SUFFIXES})$", re.IGNORECASE)
@@ -35,6 +44,22 @@ def walk(folder: str, typed: str) -> list[storage.FileInfo]:
     if len(entries) > MAX_FILES:
         raise RegraftError(f"{typed} holds over {MAX_FILES:,} files, which is the limit. Use a part of it.")
     return entries
+
+
+def read_images(
+    files: Sequence[Row], layout: dict | None, positions: Container[int] | None = None
+) -> Iterator[Example]:
+    """Implements `Reader.read` for sources in which each file is one image."""
+
+    def fetch(row: Row) -> Example:
+        is_needed = not row.problem and (positions is None or 0 in positions)
+        try:
+            return row, decoding.read_file(row.path) if is_needed else b""
+        except decoding.UnreadableImageError as error:
+            return replace(row, problem=str(error)), b""
+
+    in_parallel = positions is None and any(storage.is_remote(row.path) for row in files)
+    return ordered_map(fetch, files, storage.CONNECTIONS) if in_parallel else map(fetch, files)
 
 
 def expand_inputs(inputs: list[str]) -> list[str]:

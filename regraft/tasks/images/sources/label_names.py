@@ -100,10 +100,10 @@ def _parse_json(text: str, shown: str) -> tuple[dict[str, str], bool]:
     raise RegraftError(f'{shown} does not name labels. Write it like {{"0": "cat"}}, or as lines like 0:cat')
 
 
-def named(rows: list[Row], source: Source, shown: str, beside: Iterable[str] = ()) -> list[Row]:
+def named(rows: list[Row], source: Source, beside: Iterable[str] = ()) -> list[Row]:
     """One source's rows with their final labels. `beside` are other sources' labels under the same names."""
     if source.names:
-        rows = _from_file(rows, source, shown, beside)
+        rows = _from_file(rows, source, beside)
     ids = collections.defaultdict(set)
     for row in rows:
         if row.source_id is not None:
@@ -115,21 +115,19 @@ def named(rows: list[Row], source: Source, shown: str, beside: Iterable[str] = (
     ]
 
 
-def _from_file(rows: list[Row], source: Source, shown: str, beside: Iterable[str]) -> list[Row]:
+def _from_file(rows: list[Row], source: Source, beside: Iterable[str]) -> list[Row]:
     labels = {*beside, *(row.label for row in rows)}
     numbers = {label: int(found[1]) for label in labels if (found := _NUMBER.fullmatch(label))}
-    first = 0
-    if source.names_are_lines and numbers and min(numbers.values()) > 0:
-        first = 1
-        if max(numbers.values()) < len(source.names):
-            if source.names.get("0", "").strip("_?").lower() not in ("", "background", "unused", "dummy"):
-                raise RegraftError(
-                    f"The labels of {shown} run from {min(numbers.values())} to {max(numbers.values())}, "
-                    f"so its "
-                    f"{len(source.names)} names could count from 0 or from 1.\n"
-                    "Put each number before its name, like 1:cat, and give that file to --label-names."
-                )
-            first = 0
+    lowest, highest = min(numbers.values(), default=0), max(numbers.values(), default=0)
+    first = 1 if source.names_are_lines and lowest > 0 else 0
+    if first and highest < len(source.names):
+        if source.names.get("0", "").strip("_?").lower() not in ("", "background", "unused", "dummy"):
+            raise RegraftError(
+                f"The labels of {source.location} run from {lowest} to {highest}, "
+                f"so its {len(source.names)} names could count from 0 or from 1.\n"
+                "Put each number before its name, like 1:cat, and give that file to --label-names."
+            )
+        first = 0
 
     def renamed(row: Row) -> Row:
         if (number := numbers.get(row.label)) is None:

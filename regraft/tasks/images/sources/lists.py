@@ -1,4 +1,4 @@
-"""A list of images and labels: CSV and its kin, JSON lines, or a workbook."""
+"""The reader for a list of images and labels: delimited text, JSON lines, or a workbook."""
 
 import os
 import unicodedata
@@ -6,22 +6,62 @@ import unicodedata
 from regraft import storage
 from regraft.data import splits, tables
 from regraft.data.listing import ListedFile, Source
-from regraft.data.tables import columns
-from regraft.data.tables.columns import Columns
-from regraft.data.tables.header import cell
-from regraft.errors import RegraftError
+from regraft.data.tables.columns import Columns, find_columns
+from regraft.data.tables.header import InputColumn, cell
+from regraft.data.tables.table import key
+from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
-from regraft.settings import SourceOptions
-from regraft.tasks.images.sources.image_files import IMAGE_CELL, UNLABELLED
+from regraft.tasks.images.sources import folders
+from regraft.tasks.images.sources.base import DataPath, SourceListing
+from regraft.tasks.images.sources.image_files import IMAGE_CELL, IMAGE_NAME, UNLABELLED, read_images
 from regraft.tasks.images.sources.resolve_paths import Located, locate
 
+SHARDED = False
+read = read_images
 
-def read_columns(
-    path: str, shown: str, options: SourceOptions, unlabelled: bool = False
-) -> tuple[Columns, str]:
-    table = tables.read_table(path, shown, options, IMAGE_CELL)
-    found = columns.find(table, shown, options, unlabelled)
-    return found, f"{table.about}; {found.describe()}"
+_IMAGE_HEADERS = (
+    *("imagegcsuri", "imageuri", "imageurl", "imagepath", "filepath", "fullpath", "gcsuri", "imgpath", "uri"),
+    *("url", "path", "filename", "filenames", "imagefile", "imagename", "imgname", "file", "fname", "image"),
+    *("img", "images", "photo", "picture", "imageid", "imgid", "idcode", "id"),
+)
+_BOX_HEADERS = {"xmin", "bbox", "boundingboxannotationsxmin"}
+
+
+def matches(data: DataPath) -> bool:
+    """Accepts any file but an image or an archive, and a folder whose labels are in a list."""
+    if data.is_folder and folders.lists_in(data):
+        return bool(data.options.label_column) or not folders.has_classes(data.images)
+    return data.is_file and not data.is_archive and not IMAGE_NAME.search(data.path)
+
+
+def list_files(data: DataPath) -> SourceListing:
+    """Lists the images that the rows name. In a folder, a test list is left unread: it may lack labels."""
+    if data.is_file:
+        return _list_rows(data, [])
+    names = folders.lists_in(data)
+    candidates = [name for name in names if splits.in_file_name(name) != splits.TEST] or names
+    chosen = candidates[0]
+    if len(candidates) > 1:
+        raise RegraftError(
+            f"{data.display_name} has no class folders, and several lists: {join_first(candidates)}.\n"
+            f"Name one of them, like {data.path}/{chosen}."
+        )
+    warnings = [f"{n} was not read. If it has labels, give it to --test-data." for n in names if n != chosen]
+    inner = DataPath(f"{data.path}/{chosen}", f"{data.display_name}/{chosen}", data.options, data.unlabelled)
+    return _list_rows(inner, warnings)
+
+
+def read_columns(data: DataPath) -> tuple[Columns, str]:
+    """Returns a list's columns, and a description of how it was read."""
+    table = tables.read_table(data.path, data.display_name, data.options, IMAGE_CELL)
+    image = InputColumn("image", _IMAGE_HEADERS, IMAGE_CELL, "cat/1.jpg,cat", data.options.image_column)
+    columns = find_columns(table, data.display_name, image, data.options, data.unlabelled)
+    if not data.options.label_column and _BOX_HEADERS & set(map(key, columns.header)):
+        raise RegraftError(
+            f"{data.display_name} lists boxes, and Regraft labels whole images.\n"
+            "If each image has one label all the same, name its column with --label-column."
+        )
+    return columns, f"{table.about}; {columns.describe(image.role)}"
 
 
 def label_of(found: Columns, cells: list[str]) -> str:
@@ -29,19 +69,19 @@ def label_of(found: Columns, cells: list[str]) -> str:
     return unicodedata.normalize("NFC", printable(label))
 
 
-def read(
-    path: str, shown: str, options: SourceOptions, unlabelled: bool, role: str = ""
-) -> tuple[Source, list[ListedFile]]:
-    """`role` is the split that the whole list was given as."""
-    found, about = read_columns(path, shown, options, unlabelled)
-    role = role or splits.in_file_name(storage.file_name(path))
-    wanted = [(cell(cells, found.image), found.split_of(cells) or role) for _, cells in found.rows]
-    labels = {label_of(found, cells) for _, cells in found.rows}
-    base, places = locate([row for row in wanted if row[0]], labels, path, shown, options.base_dir)
-    nowhere = Located("", problem="names no image")
+def _list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
+    columns, about = read_columns(data)
+    default_split = data.split or splits.in_file_name(storage.file_name(data.path))
+    paths = [(cell(row, columns.input), columns.split_of(row) or default_split) for _, row in columns.rows]
+    labels = {label_of(columns, cells) for _, cells in columns.rows}
+    base_dir = data.options.base_dir
+    base, locations = locate(
+        [path for path in paths if path[0]], labels, data.path, data.display_name, base_dir
+    )
+    no_image = Located("", problem="names no image")
     files = [
-        _file(found, line, cells, places.get(row, nowhere), shown)
-        for (line, cells), row in zip(found.rows, wanted, strict=True)
+        _listed_file(columns, line, cells, locations.get(path, no_image), data.display_name)
+        for (line, cells), path in zip(columns.rows, paths, strict=True)
     ]
     if all(file.problem for file in files):
         first = next((file for file in files if file.name), files[0])
@@ -51,20 +91,20 @@ def read(
             else "If a column was misread, name it with --image-column or --label-column."
         )
         raise RegraftError(
-            f'{shown}, line {first.line}: "{first.name}" {first.problem}, '
-            f"and no other row is usable either.\n"
-            f"{remedy}\nThe list was read as: {about}."
+            f'{data.display_name}, line {first.line}: "{first.name}" {first.problem}, '
+            f"and no other row is usable either.\n{remedy}\nThe list was read as: {about}."
         )
     usable = next(file for file in files if not file.problem)
-    if usable.version and base != (options.base_dir or os.path.dirname(path)):
+    if usable.version and base != (base_dir or os.path.dirname(data.path)):
         about += f"; files under {base}"
     if usable.version and usable.path:
         about += f'; "{usable.name}" is {usable.path}'
-    return Source(location=path, folder=base, about=f"a list; {about}"), files
+    source = Source(location=data.path, folder=base, about=f"a list; {about}", warnings=warnings)
+    return SourceListing(source, files)
 
 
-def _file(found: Columns, line: int, cells: list[str], place: Located, shown: str) -> ListedFile:
-    name, label, split = cell(cells, found.image), label_of(found, cells), found.split_of(cells)
+def _listed_file(found: Columns, line: int, cells: list[str], place: Located, shown: str) -> ListedFile:
+    name, label, split = cell(cells, found.input), label_of(found, cells), found.split_of(cells)
     extra = [text for text in cells[found.end :] if text] if found.end else []
     if split is None and not place.problem:
         raise RegraftError(

@@ -96,7 +96,7 @@ def _is_image_file(values: list[Any]) -> bool:
         return False
 
 
-def find(sample: Sequence[Features], key: str, shown: str, options: SourceOptions) -> Pixels | None:
+def infer_pixels(sample: Sequence[Features], key: str, shown: str, options: SourceOptions) -> Pixels | None:
     """None if the records hold image files."""
     if not options.raw_shape and any(_is_image_file(features.get(key, [])) for features in sample):
         return None

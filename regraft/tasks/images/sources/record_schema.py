@@ -2,18 +2,18 @@
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from regraft.data import splits
+from regraft.data.accounting import Row
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records import tf_example
-from regraft.settings import SourceOptions
 from regraft.storage.documents import Value
 from regraft.tasks.images.decoding import UnreadableImageError
 from regraft.tasks.images.sources import raw_pixels
-from regraft.tasks.images.sources.image_files import UNLABELLED
+from regraft.tasks.images.sources.base import DataPath
+from regraft.tasks.images.sources.image_files import UNLABELLED, Example
 from regraft.tasks.images.sources.raw_pixels import Features
 
 # Each in order of preference.
@@ -59,16 +59,6 @@ class Layout(Value):
         return f'{"raw pixels" if self.pixels else "image"} from "{self.image_key}"{label}{text}'
 
 
-@dataclass(frozen=True)
-class Example:
-    name: str = ""
-    label: str = ""
-    source_id: int | None = None
-    split: str = ""
-    image: bytes = b""
-    problem: str = ""
-
-
 def _text(features: Features, key: str) -> bytes:
     values = features.get(key, [])
     return values[0] if len(values) == 1 and isinstance(values[0], bytes) else b""
@@ -78,33 +68,21 @@ def _label(text: bytes) -> str:
     return unicodedata.normalize("NFC", printable(text.decode(errors="backslashreplace").strip()))
 
 
-def parse(record: bytes, layout: Layout, with_image: bool = True) -> Example:
+def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
+    """Returns a record's example. If it is unusable, the row says why."""
     name = label = ""
     try:
-        features = tf_example.decode(record)
+        features, key = tf_example.decode(record), layout.image_key
         name = _label(_text(features, layout.name_key))
         label, number = layout.labels.read(features)
-        if not with_image:
-            return Example(name, label, number)
-        image = (
-            layout.pixels.png(features, layout.image_key)
-            if layout.pixels
-            else _text(features, layout.image_key)
-        )
-        if not image:
-            raise ValueError(f'has no image in "{layout.image_key}"')
+        image = b""
+        if with_image:
+            image = layout.pixels.png(features, key) if layout.pixels else _text(features, key)
+            if not image:
+                raise ValueError(f'has no image in "{key}"')
     except (ValueError, UnreadableImageError) as error:
-        return Example(name, label, problem=str(error))
-    return Example(name, label, number, splits.named(_label(_text(features, "split"))), image)
-
-
-def decoded(records: Sequence[bytes], shown: str) -> list[Features]:
-    try:
-        return [tf_example.decode(record) for record in records]
-    except ValueError:
-        raise RegraftError(
-            f"{shown} holds records that are not tf.train.Example, so they can only be counted."
-        ) from None
+        return Row("", name, label, 0, problem=str(error)), b""
+    return Row("", name, label, 0, splits.named(_label(_text(features, "split"))), source_id=number), image
 
 
 def _described(sample: Sequence[Features]) -> str:
@@ -121,39 +99,38 @@ def _key(sample: Sequence[Features], wanted: str | None, choices: Sequence[str])
     return next((key for key in ([wanted] if wanted else choices) if any(f.get(key) for f in sample)), "")
 
 
-def _unknown(sample: Sequence[Features], shown: str, flags: dict[str, str | None]) -> RegraftError:
-    lacks = " and ".join(
-        f'no {role} in "{key}"' if key else f"no {role} under a usual key" for role, key in flags.items()
+def _missing_keys(sample: Sequence[Features], data: DataPath, keys: dict[str, str | None]) -> RegraftError:
+    missing = " and ".join(
+        f'no {role} in "{key}"' if key else f"no {role} under a usual key" for role, key in keys.items()
     )
-    remedy = " ".join(f"--{role}-key KEY" for role in flags)
-    return RegraftError(f"{shown} has {lacks}. Its keys are: {_described(sample)}.\nChoose with {remedy}.")
+    flags = " ".join(f"--{role}-key KEY" for role in keys)
+    return RegraftError(
+        f"{data.display_name} has {missing}. Its keys are: {_described(sample)}.\nChoose with {flags}."
+    )
 
 
-def find_labels(
-    sample: Sequence[Features], shown: str, options: SourceOptions, optional: bool = False
-) -> Labels:
-    key = _key(sample, options.label_key, (*_LABEL, *_TEXT))
+def infer_labels(sample: Sequence[Features], data: DataPath, is_tfds: bool = False) -> Labels:
+    """Finds the features that hold the label and its name."""
+    selected = data.options.label_key
+    key = _key(sample, selected, (*_LABEL, *_TEXT))
     # Google's flowers-for-TPU records have the number in "class" and the name in "label".
-    if not options.label_key and key == "label" and _text(sample[0], key) and _key(sample, "class", ()):
+    if not selected and key == "label" and _text(sample[0], key) and _key(sample, "class", ()):
         key = "class"
-    if not key and (options.label_key or not optional):
-        raise _unknown(sample, shown, {"label": options.label_key})
-    named = key in _LABEL and not options.label_names and not _text(sample[0], key)
-    return Labels(
-        key=key, text_key=next((k for k in _TEXT if named and any(_text(f, k) for f in sample)), "")
-    )
+    if not key and (selected or not data.unlabelled):
+        raise _missing_keys(sample, data, {"label": selected})
+    needs_names = key in _LABEL and not data.options.label_names and not _text(sample[0], key)
+    text_key = next((k for k in _TEXT if needs_names and any(_text(f, k) for f in sample)), "")
+    return Labels(key=key, text_key=text_key, minus_one_is_none=is_tfds)
 
 
-def find(sample: Sequence[Features], shown: str, options: SourceOptions, unlabelled: bool) -> Layout:
-    image_key = _key(sample, options.image_key, _IMAGE)
-    if not image_key:
-        labelled = unlabelled or _key(sample, options.label_key, (*_LABEL, *_TEXT))
-        raise _unknown(
-            sample, shown, {"image": options.image_key} | ({} if labelled else {"label": options.label_key})
-        )
-    return Layout(
-        image_key=image_key,
-        labels=find_labels(sample, shown, options, unlabelled),
-        name_key=_key(sample, None, _NAME),
-        pixels=raw_pixels.find(sample, image_key, shown, options),
-    )
+def infer_layout(sample: Sequence[Features], data: DataPath, is_tfds: bool) -> Layout:
+    """Finds the features that hold the image, the label and the file name."""
+    options = data.options
+    if not (image_key := _key(sample, options.image_key, _IMAGE)):
+        keys = {"image": options.image_key}
+        if not data.unlabelled and not _key(sample, options.label_key, (*_LABEL, *_TEXT)):
+            keys["label"] = options.label_key
+        raise _missing_keys(sample, data, keys)
+    labels = infer_labels(sample, data, is_tfds)
+    pixels = raw_pixels.infer_pixels(sample, image_key, data.display_name, options)
+    return Layout(image_key=image_key, labels=labels, name_key=_key(sample, None, _NAME), pixels=pixels)

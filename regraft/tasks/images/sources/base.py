@@ -1,0 +1,86 @@
+"""The interface that every source reader implements, and the values that it takes and returns."""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from regraft import storage
+from regraft.data import tables
+from regraft.data.accounting import Row
+from regraft.data.listing import ListedFile, Source
+from regraft.settings import SourceOptions
+from regraft.storage import archives, cache
+from regraft.tasks.images.sources.image_files import Example, is_side_file, walk
+
+
+@dataclass(frozen=True)
+class DataPath:
+    """A path that was given as data. Its properties are cached, as every reader asks for them in turn."""
+
+    path: str
+    display_name: str
+    options: SourceOptions
+    unlabelled: bool = False  # images without labels are one class
+    split: str = ""  # set for validation and test data
+
+    @cached_property
+    def is_file(self) -> bool:
+        return storage.is_file(self.path)
+
+    @cached_property
+    def is_folder(self) -> bool:
+        return not self.is_file and storage.is_folder(self.path)
+
+    @cached_property
+    def is_archive(self) -> bool:
+        """Whether it is a zip or tar file other than a workbook. Downloads a remote file."""
+        local = self.is_file and cache.local_file(self.path)
+        return bool(local and archives.is_archive(local) and not tables.is_workbook(local))
+
+    @cached_property
+    def entries(self) -> list[storage.FileInfo]:
+        """Every file under the folder."""
+        return walk(self.path, self.display_name)
+
+    @cached_property
+    def images(self) -> list[storage.FileInfo]:
+        """The files under the folder that may be images."""
+        return [entry for entry in self.entries if not is_side_file(entry.name)]
+
+
+class SourceListing(NamedTuple):
+    """A source, its files, and the number of other files that were ignored."""
+
+    source: Source
+    files: list[ListedFile]
+    ignored: int = 0
+
+
+class Reader(Protocol):
+    """A module that reads one kind of source.
+
+    Attributes:
+        SHARDED: Whether each file holds many examples, whose labels are unknown until it is read.
+    """
+
+    SHARDED: bool
+
+    def matches(self, data: DataPath) -> bool:
+        """Returns whether the data is of this kind."""
+
+    def list_files(self, data: DataPath) -> SourceListing:
+        """Lists the files of data that `matches` accepted. What `read` needs goes in `Source.layout`."""
+
+    def read(
+        self, files: Sequence[Row], layout: dict | None, positions: Container[int] | None = None
+    ) -> Iterator[Example]:
+        """Yields each example's row and encoded image, in order. Runs on Beam workers.
+
+        A bad example is yielded too, with `Row.problem` set, so that it is counted.
+
+        Args:
+            files: Some of the listed files.
+            layout: The source's `layout`.
+            positions: The positions in each file, from 0, whose images are needed. None means all.
+        """
