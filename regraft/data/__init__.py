@@ -1,1 +1,1 @@
-"""From a user's data to accounted, split examples."""
+"""Listing, splitting and accounting for a user's data, shared by every task."""

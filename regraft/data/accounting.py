@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from regraft import storage
 from regraft.data import label_checks
-from regraft.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, assign, position, shares
+from regraft.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, assign, shares, shuffle_key
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records.manifest import Rejection, equation
@@ -31,22 +31,25 @@ class Row:
     where: str = ""  # the line of a list, or the record of a file
     offset: int = -1  # of the example's bytes, where `path` holds many
     source_id: int | None = None  # the label's number in the user's data
-    remark: str = ""  # a warning, in which {} stands for the examples that have it
+    warning: str = ""  # {} stands for the examples that have it
 
 
 def save_rows(path: str, rows: Iterable[Row]) -> str:
-    """For handing rows to a Beam worker by name."""
+    """Writes rows to a file, from which a Beam worker loads them. Returns the path."""
     fields = operator.attrgetter(*Row.__slots__)
     storage.write_bytes(path, json.dumps(list(map(fields, rows))).encode())
     return path
 
 
 def load_rows(path: str) -> list[Row]:
+    """Reads the rows that `save_rows` wrote."""
     return [Row(*fields) for fields in json.loads(storage.read_bytes(path))]
 
 
 @dataclass(frozen=True)
 class Account:
+    """What became of every row. Each is in exactly one of `splits`, `duplicates` and `rejections`."""
+
     splits: dict[str, list[Row]]  # each in the order of writing
     duplicates: list[tuple[Row, Row]]  # a copy, and the row written in its place
     rejections: list[Rejection]
@@ -69,14 +72,21 @@ class Account:
 
 
 def assign_splits(rows: Sequence[Row], options: PreprocessOptions, coverage: bool = True) -> Account:
-    """Each row has a digest or a problem. `coverage` warns of the labels that a split lacks."""
+    """Rejects, deduplicates, splits and orders the rows.
+
+    Args:
+        rows: Each has a digest or a problem.
+        options: The split's percentages and seed, and whether to keep duplicates.
+        coverage: Whether to warn of the labels that a split lacks.
+
+    Returns:
+        What became of every row.
+    """
     if options.split == "none":
         rows = [replace(row, split="") if row.split else row for row in rows]
-    given = {row.split for row in rows if row.split}
-    wanted = shares(options.split, given)
-    splits: dict[str, list[Row]] = {
-        name: [] for name in (*SPLITS, UNSPLIT) if name in wanted or name in given
-    }
+    explicit = {row.split for row in rows if row.split}
+    fractions = shares(options.split, explicit)
+    splits: dict[str, list[Row]] = {s: [] for s in (*SPLITS, UNSPLIT) if s in fractions or s in explicit}
     rejected = [row for row in rows if row.problem]
     copies = collections.defaultdict(list)
     for row in rows:
@@ -84,7 +94,7 @@ def assign_splits(rows: Sequence[Row], options: PreprocessOptions, coverage: boo
             copies[row.digest].append(row)
 
     duplicates: list[tuple[Row, Row]] = []
-    straddling = []
+    leaked = []
     for digest, group in copies.items():
         if len({row.label for row in group}) > 1:
             rejected += [replace(row, problem=_conflict(row, group)) for row in group]
@@ -92,33 +102,28 @@ def assign_splits(rows: Sequence[Row], options: PreprocessOptions, coverage: boo
         # The held-out copy wins, so that the user's test set stays whole.
         first, *others = sorted(group, key=lambda row: (row.split != TEST, not row.split, row.name))
         if any(row.split != first.split for row in others):
-            straddling.append(first.name)
-        split = first.split or assign(first.group or digest, options.split_seed, wanted)
+            leaked.append(first.name)
+        split = first.split or assign(first.group or digest, options.split_seed, fractions)
         splits[split] += [first, *others] if options.keep_duplicates else [first]
         if not options.keep_duplicates:
             duplicates += [(row, first) for row in others]
 
     for members in splits.values():
-        members.sort(key=lambda row: (position(row.digest, options.split_seed), row.name))
-    labels = sorted({row.label for members in splits.values() for row in members})
+        members.sort(key=lambda row: (shuffle_key(row.digest, options.split_seed), row.name))
     counts = collections.Counter(row.label for members in splits.values() for row in members)
-    warnings = [*label_checks.suspicious(counts), *_remarks(rows), *_group_warnings(splits)]
-    warnings += coverage * _coverage_warnings(splits, {row.label for row in rows if row.label and row.digest})
-    if straddling:
-        warnings.append(
-            f"Copies in several splits were kept only in the held-out one: {join_first(straddling)}."
-        )
-    rejections = [
-        Rejection(
-            file=printable(row.name),
-            label=row.label,
-            reason=printable(row.problem),
-            where=printable(row.where),
-        )
-        for row in sorted(rejected, key=lambda row: row.name)
-    ]
+    warnings = [*label_checks.find_typos(counts), *_row_warnings(rows), *_group_warnings(splits)]
+    if coverage:
+        warnings += _coverage_warnings(splits, {row.label for row in rows if row.label and row.digest})
+    if leaked:
+        warnings.append(f"Copies in several splits were kept only in the held-out one: {join_first(leaked)}.")
+    rejections = [_rejection(row) for row in sorted(rejected, key=lambda row: row.name)]
     duplicates.sort(key=lambda pair: pair[0].name)
-    return Account(splits, duplicates, rejections, labels, [printable(text) for text in warnings])
+    return Account(splits, duplicates, rejections, sorted(counts), [printable(text) for text in warnings])
+
+
+def _rejection(row: Row) -> Rejection:
+    file, reason, where = map(printable, (row.name, row.problem, row.where))
+    return Rejection(file=file, label=row.label, reason=reason, where=where)
 
 
 def _conflict(row: Row, group: list[Row]) -> str:
@@ -126,23 +131,19 @@ def _conflict(row: Row, group: list[Row]) -> str:
     return f'identical to {other.name}, which is labelled "{other.label}"'
 
 
-def _remarks(rows: Sequence[Row]) -> list[str]:
+def _row_warnings(rows: Sequence[Row]) -> list[str]:
     names = collections.defaultdict(list)
     for row in rows:
-        if row.remark:
-            names[row.remark].append(row.name)
-    return [
-        remark.format(f"{len(found):,} ({join_first(sorted(found), 3)})") for remark, found in names.items()
-    ]
+        if row.warning:
+            names[row.warning].append(row.name)
+    return [text.format(f"{len(files):,} ({join_first(sorted(files), 3)})") for text, files in names.items()]
 
 
 def _group_warnings(splits: dict[str, list[Row]]) -> list[str]:
     groups = [{row.group for row in members if row.group} for members in splits.values()]
-    counts = collections.Counter(group for found in groups for group in found)
-    shared = sorted(group for group, count in counts.items() if count > 1)
-    return [f"These groups lie in several splits, so scores may be too high: {join_first(shared)}."] * bool(
-        shared
-    )
+    counts = collections.Counter(group for in_split in groups for group in in_split)
+    shared = join_first(sorted(group for group, count in counts.items() if count > 1))
+    return [f"These groups lie in several splits, so scores may be too high: {shared}."] if shared else []
 
 
 def _coverage_warnings(splits: dict[str, list[Row]], labels: set[str]) -> list[str]:
@@ -154,45 +155,44 @@ def _coverage_warnings(splits: dict[str, list[Row]], labels: set[str]) -> list[s
 
 
 def refuse_too_many_rejections(account: Account, max_rejected: float, full_list: str) -> None:
+    """Raises if over `max_rejected` of the rows were rejected. `full_list` is a file that lists them."""
     count, rows = len(account.rejections), account.rows
     if count > max(1, max_rejected * rows + 1e-9) or count == rows:
         examples = "".join(f"  {item.line()}\n" for item in account.rejections[:10])
         listed = f":\n{examples}All are listed in {full_list}" if full_list else ""
         raise RegraftError(
             f"{count:,} of {rows:,} rows were rejected, over the limit of {max_rejected * 100:g}%{listed}.\n"
-            "Mend or remove them, or raise --max-rejected."
+            "Fix or remove them, or raise --max-rejected."
         )
 
 
 def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
-    """Stops a run whose data could not give a model and an honest score."""
-    written = account.written
-    if empty := [name for name in SPLITS if not account.splits.get(name)]:
-        for copy, kept in account.duplicates:
-            if (copy.split or TRAIN) in empty and kept.split not in ("", copy.split):
-                raise RegraftError(
-                    f"The {copy.split or TRAIN} data is all in the {kept.split} data too, "
-                    f"and an example "
-                    "counts in only one split.\n"
-                    "Give it once; a split that you leave out is carved from the training data."
-                )
-        smallest = min(shares(options.split).values())
-        # With this many, the chance that a split stays empty is under 1%.
-        needed = max(math.ceil(5 / smallest), 2 * written)
-        if groups := {row.group for members in account.splits.values() for row in members} - {""}:
+    """Raises if the train, validation or test split is empty."""
+    if not (empty := [name for name in SPLITS if not account.splits.get(name)]):
+        return
+    for copy, kept in account.duplicates:
+        if (copy.split or TRAIN) in empty and kept.split not in ("", copy.split):
             raise RegraftError(
-                f"With {len(groups):,} groups or passages, "
-                f"the {' and the '.join(empty)} split came out empty.\n"
-                f"Each goes whole into one split, so --split {options.split} needs about "
-                f"{math.ceil(5 / smallest):,}. Add data, or try --split 60/20/20 or another --split-seed."
+                f"The {copy.split or TRAIN} data is all in the {kept.split} data too, and an example counts "
+                "in only one split.\nGive it once; a split left out is carved from the training data."
             )
+    # With this many, the chance that a split stays empty is under 1%.
+    needed = math.ceil(5 / min(shares(options.split).values()))
+    cause = f"the {' and the '.join(empty)} split came out empty"
+    if groups := {row.group for members in account.splits.values() for row in members} - {""}:
         raise RegraftError(
-            f"With {written:,} usable examples, the {' and the '.join(empty)} split came out empty.\n"
-            f"Splits go by a hash of each example, so --split {options.split} needs about {needed:,}. "
-            "Add data, or hold out more with --split 60/20/20."
+            f"With {len(groups):,} groups or passages, {cause}.\n"
+            f"Each goes whole into one split, so --split {options.split} needs about {needed:,}. "
+            "Add data, or try --split 60/20/20 or another --split-seed."
         )
+    raise RegraftError(
+        f"With {account.written:,} usable examples, {cause}.\n"
+        f"Splits go by a hash of each example, so --split {options.split} needs about "
+        f"{max(needed, 2 * account.written):,}. Add data, or hold out more with --split 60/20/20."
+    )
 
 
 def refuse_one_class(account: Account) -> None:
+    """Raises unless the train split has at least two classes."""
     if len(account.per_label(TRAIN)) < 2:
         raise RegraftError("The train split holds only one class. Add examples of at least one more.")

@@ -1,4 +1,4 @@
-"""Where Beam pipelines run."""
+"""Runs Beam pipelines, and reports their errors and counters."""
 
 import collections
 import contextlib
@@ -21,18 +21,18 @@ logging.disable(logging.NOTSET)
 logging.getLogger("apache_beam.runners.common").setLevel(logging.CRITICAL)
 
 # How a worker in another process reports one of our errors.
-_RELAYED = re.compile(r"(?s)regraft\.[\w.]*(?:Regraft|Storage)Error: (.*?) \[while running ")
+_WORKER_ERROR = re.compile(r"(?s)regraft\.[\w.]*(?:Regraft|Storage)Error: (.*?) \[while running ")
 
 
 def options_from(flags: str | None) -> PipelineOptions:
-    """`flags` are Beam's own. Without a runner among them, the work is done in this process."""
+    """Parses Beam's command-line flags. Without a runner among them, the work is done in this process."""
     # Named, because the default runner downloads Prism and so differs online and offline.
     defaults = ["--runner=FnApiRunner", f"--job_name=regraft-{uuid.uuid4().hex[:12]}"]
     return PipelineOptions([*defaults, *shlex.split(flags or "")])
 
 
 def is_shared(flags: str | None, out: str) -> bool:
-    """Whether the workers may be other machines, so that scratch files must lie in the bucket."""
+    """Returns whether the workers may be other machines, so that scratch files must lie in the bucket."""
     if (flags or "").startswith("dataflow"):
         raise RegraftError("--beam dataflow needs --on vertex. Elsewhere, give Beam's options in full.")
     if "dataflow" in (flags or "").lower() and not storage.is_bucket(out):
@@ -42,25 +42,24 @@ def is_shared(flags: str | None, out: str) -> bool:
 
 @contextlib.contextmanager
 def pipeline(flags: str | None = None) -> Iterator[beam.Pipeline]:
-    """A pipeline that runs when the block ends."""
+    """Yields a pipeline that runs when the block ends."""
     try:
         with beam.Pipeline(options=options_from(flags)) as running:
             yield running
     except Exception as error:
         # Beam raises a copy, or a RuntimeError, with the name of a transform that means nothing to a user.
-        if original := _first_cause(error):
+        if original := _user_error(error):
             raise RegraftError(describe(original)) from error
-        if relayed := _RELAYED.findall(str(error)):
-            raise RegraftError(relayed[-1].rpartition("Error: ")[2]) from error
+        if messages := _WORKER_ERROR.findall(str(error)):
+            raise RegraftError(messages[-1].rpartition("Error: ")[2]) from error
         if flags:
-            raise RegraftError(
-                f"Beam failed: {str(error).strip()[-1000:]}\nCheck the options in --beam."
-            ) from error
+            cause = str(error).strip()[-1000:]
+            raise RegraftError(f"Beam failed: {cause}\nCheck the options in --beam.") from error
         raise
 
 
-def _first_cause(error: BaseException | None) -> BaseException | None:
-    """The outermost error in the chain that is worded for users, and that Beam has not touched."""
+def _user_error(error: BaseException | None) -> BaseException | None:
+    """Returns the outermost error in the chain that is worded for users, and that Beam has not changed."""
     while error and not (isinstance(error, RegraftError | OSError) and "[while running" not in str(error)):
         error = error.__cause__ or error.__context__
     return error
@@ -72,8 +71,9 @@ def count(name: str, amount: int) -> None:
 
 
 def counters(finished: beam.Pipeline) -> dict[str, int]:
-    found = finished.result.metrics().query(beam.metrics.MetricsFilter().with_namespace("regraft"))
+    """Returns the total of each counter that `count` added to."""
+    metrics = finished.result.metrics().query(beam.metrics.MetricsFilter().with_namespace("regraft"))
     totals: collections.Counter[str] = collections.Counter()
-    for counter in found["counters"]:
+    for counter in metrics["counters"]:
         totals[counter.key.metric.name] += counter.result or 0
     return dict(totals)

@@ -25,7 +25,7 @@ class Examples(Document):
         )
 
     def digests(self, *splits: str) -> Iterator[str]:
-        """Of the named splits, or of all."""
+        """Yields the hash of each example in the named splits, or in all."""
         return (digest for split in splits or self.splits for _, _, digest in self.splits.get(split, ()))
 
     def to_bytes(self) -> bytes:

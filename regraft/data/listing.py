@@ -1,8 +1,7 @@
 """The files that a data set refers to, at one moment."""
 
-import dataclasses
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from regraft import progress, storage
@@ -15,7 +14,7 @@ MISSING_FILE = storage.FileInfo("", 0, "missing")
 
 
 class Source(Value):
-    """DATA, or the validation or test data beside it."""
+    """One path that the user gave: the training, validation or test data."""
 
     location: str
     about: str  # how it was read, for the user
@@ -30,7 +29,7 @@ class Source(Value):
     warnings: list[str] = []  # noqa: RUF012
 
     def base(self) -> str:
-        """`folder`, as this machine reaches it."""
+        """Returns the path of `folder` on this machine, unpacking the archive if there is one."""
         if not self.archive:
             return self.folder
         from regraft.storage import archives
@@ -43,6 +42,8 @@ class Source(Value):
 
 @dataclass(frozen=True, slots=True)
 class ListedFile:
+    """One file of a source. It is one example, unless the source's files hold many."""
+
     name: str  # as the user knows it
     label: str = ""
     split: str = ""  # empty unless the user chose it
@@ -60,6 +61,8 @@ class ListedFile:
 
 
 class Listing(Document):
+    """The sources of a data set and their files, as check_inputs stores them."""
+
     FILE: ClassVar[str] = "listing.json"
     HOLDS: ClassVar[str] = "a listing from check_inputs"
 
@@ -72,28 +75,26 @@ class Listing(Document):
         return [source.location for source in self.sources]
 
     def fingerprint_of_rows(self) -> str:
-        """Of the names and labels alone, in any order."""
+        """Hashes the names and labels alone, regardless of their order."""
         return fingerprints.of_values(sorted((file.name, file.label) for file in self.files))
 
     def held_out(self) -> Self:
-        """All as test data, which a task may hold to less than it holds training data."""
-        return self.model_copy(
-            update={"files": [dataclasses.replace(file, split="test") for file in self.files]}
-        )
+        """Returns a copy in which every file is test data, which a task may check less strictly."""
+        return self.model_copy(update={"files": [replace(file, split="test") for file in self.files]})
 
     def with_versions(self) -> Self:
-        """Asks after the remote files that a list names, so that a changed one changes the listing."""
+        """Fetches the versions of the remote files that a list names, so that a change alters the listing."""
 
-        def ask(file: ListedFile) -> ListedFile:
+        def stat(file: ListedFile) -> ListedFile:
             entry = storage.stat(file.location("")) or MISSING_FILE
             progress.advance()
-            return dataclasses.replace(file, size=entry.size, version=entry.version)
+            return replace(file, size=entry.size, version=entry.version)
 
         files = list(self.files)
         unknown = [n for n, file in enumerate(files) if not file.version and not file.problem]
         with progress.meter("Checking remote files", len(unknown)):
-            asked = ordered_map(ask, (files[n] for n in unknown), storage.CONNECTIONS)
-            for index, file in zip(unknown, asked, strict=True):
+            updated = ordered_map(stat, (files[n] for n in unknown), storage.CONNECTIONS)
+            for index, file in zip(unknown, updated, strict=True):
                 files[index] = file
         return self.model_copy(update={"files": files})
 

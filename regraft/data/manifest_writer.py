@@ -1,4 +1,4 @@
-"""From an account of the rows to a folder of records: the manifest, and the lists of what was left out."""
+"""Writes the manifest of a folder of records, and the lists of the rows that were left out."""
 
 from regraft import progress, storage
 from regraft.data import accounting
@@ -14,29 +14,25 @@ from regraft.storage import fingerprints, outputs
 
 REJECTED, DUPLICATES, REPAIRED = LISTS = ("rejected.csv", "duplicates.csv", "repaired.csv")
 # Apart from rejected.csv, which belongs to whatever complete output the folder holds.
-_REJECTED_ON_FAILURE = "rejected-in-failed-run.csv"
+_FAILED_RUN_LIST = "rejected-in-failed-run.csv"
 
 
 def _rejected(account: Account) -> bytes:
-    return csv_bytes(
-        ("file", "label", "reason", "where"),
-        ((r.file, r.label, r.reason, r.where) for r in account.rejections),
-    )
+    rows = ((item.file, item.label, item.reason, item.where) for item in account.rejections)
+    return csv_bytes(("file", "label", "reason", "where"), rows)
 
 
 def refuse_too_many_rejections(account: Account, options: PreprocessOptions, folder: str) -> None:
-    """Leaves the full list in the folder."""
+    """Raises if too many rows were rejected, after writing a list of them to the folder."""
     try:
-        accounting.refuse_too_many_rejections(
-            account, options.max_rejected, f"{folder}/{_REJECTED_ON_FAILURE}"
-        )
+        accounting.refuse_too_many_rejections(account, options.max_rejected, f"{folder}/{_FAILED_RUN_LIST}")
     except RegraftError:
-        outputs.add_file(folder, _REJECTED_ON_FAILURE, _rejected(account))
+        outputs.add_file(folder, _FAILED_RUN_LIST, _rejected(account))
         raise
 
 
 def plan(listing: Listing, account: Account, options: PreprocessOptions) -> Manifest:
-    """The manifest for one record for each row."""
+    """Returns the manifest for a task that writes one record for each row."""
     splits = {
         name: Split(
             records=len(rows),
@@ -52,6 +48,7 @@ def plan(listing: Listing, account: Account, options: PreprocessOptions) -> Mani
 def describe(
     listing: Listing, account: Account, options: PreprocessOptions, splits: dict[str, Split]
 ) -> Manifest:
+    """Returns the manifest of the account's rows, written to the shards in `splits`."""
     contents = {name: [(row.digest, row.label) for row in rows] for name, rows in account.splits.items()}
     ids = {row.label: row.source_id for rows in account.splits.values() for row in rows}
     return Manifest(
@@ -73,6 +70,7 @@ def describe(
 
 
 def finish(account: Account, manifest: Manifest, folder: str) -> None:
+    """Writes the lists and the index of examples, and last the manifest."""
     storage.write_bytes(f"{folder}/{REJECTED}", _rejected(account))
     copies = ((copy.name, kept.name) for copy, kept in account.duplicates)
     storage.write_bytes(f"{folder}/{DUPLICATES}", csv_bytes(("file", "identical_to"), copies))
@@ -81,10 +79,10 @@ def finish(account: Account, manifest: Manifest, folder: str) -> None:
 
 
 def announce(manifest: Manifest, about: str) -> None:
+    """Reports the counts and warnings to the user. `about` follows the splits' sizes."""
     sizes = ", ".join(f"{name} {split.examples:,}" for name, split in manifest.splits.items())
-    progress.note(
-        manifest.accounting() + f"; {manifest.ignored:,} other files ignored" * bool(manifest.ignored)
-    )
+    ignored = f"; {manifest.ignored:,} other files ignored" if manifest.ignored else ""
+    progress.note(manifest.accounting() + ignored)
     progress.note(f"{sizes}; {about}")
     for warning in manifest.warnings:
         progress.note(f"Warning: {warning}")

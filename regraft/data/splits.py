@@ -1,4 +1,4 @@
-"""Which split an example belongs to, and where in it. Both follow from its content alone."""
+"""Assigns each example a split and a place in it, both by a hash of its content alone."""
 
 import hashlib
 import re
@@ -14,17 +14,17 @@ _WORDS = {
 
 
 def named(word: str) -> str:
-    """The split that a word means, or ""."""
+    """Returns the split that a word such as val names, or ""."""
     return _WORDS.get(word.strip().lower(), "")
 
 
 def in_file_name(path: str) -> str:
-    """The split of the last such word in a path, as in flowers_validation_00001."""
+    """Returns the last split that a path names, as in flowers_validation_00001."""
     return next(filter(None, map(named, reversed(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path)))), "")
 
 
 def held_out_only(splits: Sequence[str]) -> list[str]:
-    """The user's splits as a listing has them: train is what remains, and a lone split is none."""
+    """Clears the user's train split, from which missing splits are hashed, and any split that all share."""
     lone = len(set(splits)) == 1
     return ["" if lone or split == TRAIN else split for split in splits]
 
@@ -33,18 +33,18 @@ def _uniform(text: str) -> float:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big") / 2**64
 
 
-def shares(split: str, given: Collection[str] = ()) -> dict[str, float]:
-    """The share of hashed examples that each split gets. What the user supplied is not carved out again."""
+def shares(split: str, explicit: Collection[str] = ()) -> dict[str, float]:
+    """Returns each split's fraction of the hashed examples. One that the user supplied gets none."""
     if split == "none":
         return {UNSPLIT: 1.0}
     percentages = dict(zip(SPLITS, map(float, split.split("/")), strict=True))
-    held_out = {name: percentages[name] / 100 for name in (VALIDATION, TEST) if name not in given}
-    every = {TRAIN: 1 - sum(held_out.values()), **held_out}
-    return {name: share for name, share in every.items() if share > 1e-9}
+    held_out = {name: percentages[name] / 100 for name in (VALIDATION, TEST) if name not in explicit}
+    fractions = {TRAIN: 1 - sum(held_out.values()), **held_out}
+    return {name: share for name, share in fractions.items() if share > 1e-9}
 
 
 def assign(key: str, seed: int, split_shares: dict[str, float]) -> str:
-    """The split for a content hash. It does not depend on any other example."""
+    """Returns the split for a content hash. It does not depend on any other example."""
     point = _uniform(f"{seed}:{key}")
     for name, share in split_shares.items():
         point -= share
@@ -53,6 +53,6 @@ def assign(key: str, seed: int, split_shares: dict[str, float]) -> str:
     return list(split_shares)[-1]
 
 
-def position(key: str, seed: int) -> float:
-    """A sort key that mixes classes evenly, independent of the split's hash."""
+def shuffle_key(key: str, seed: int) -> float:
+    """Returns a sort key that mixes classes evenly, independent of the split's hash."""
     return _uniform(f"order:{seed}:{key}")

@@ -11,40 +11,48 @@ from regraft.data.tables.table import MAX_BYTES, SEVERAL, Table
 from regraft.errors import RegraftError
 from regraft.settings import SourceOptions
 
-__all__ = ["SEVERAL", "Table", "is_workbook", "parse_table", "read_table", "read_uncompressed"]
+__all__ = ["SEVERAL", "Table", "is_workbook", "read_table", "read_uncompressed"]
 
 is_workbook = xlsx.is_workbook
 
 
 def read_uncompressed(path: str, limit: int = MAX_BYTES) -> bytes:
+    """Returns a file's content, decompressed if it is gzipped, and at most `limit` bytes long."""
     data = storage.read_bytes(path, limit)
     if data.startswith(b"\x1f\x8b"):
         try:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
         except (OSError, EOFError, zlib.error):
-            raise RegraftError(
-                f"{path} is a gzip file that is cut short or damaged. Copy it again."
-            ) from None
+            raise RegraftError(f"{path} is a truncated or damaged gzip file. Copy it again.") from None
     if len(data) > limit:
         raise storage.TooLargeError(path, limit)
     return data
 
 
-def read_table(path: str, shown: str, options: SourceOptions, key_cell: re.Pattern[str]) -> Table:
-    return parse_table(read_uncompressed(path), shown, options, key_cell)
+def read_table(path: str, display_name: str, options: SourceOptions, key_cell: re.Pattern[str]) -> Table:
+    """Reads a table in any of the formats, which is told from the content.
 
+    Args:
+        path: A local or remote file, which may be gzipped.
+        display_name: Its name in messages.
+        options: The sheet, encoding and separator, if the user gave them.
+        key_cell: Matches a cell that most rows have, such as a file name. It tells separators apart.
 
-def parse_table(data: bytes, shown: str, options: SourceOptions, key_cell: re.Pattern[str]) -> Table:
-    """`key_cell` matches a cell that most rows have, such as a file name. It tells separators apart."""
+    Returns:
+        The rows that are not blank.
+    """
+    data = read_uncompressed(path)
     if data.startswith(b"PK\x03\x04"):
-        return xlsx.read(data, shown, options.sheet, key_cell)
+        return xlsx.read(data, display_name, options.sheet, key_cell)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise RegraftError(f"{shown} is an old or password-protected Excel file. Save it as .xlsx or CSV.")
-    text, encoding = table.decode(data, shown, options.encoding)
+        raise RegraftError(
+            f"{display_name} is an old or password-protected Excel file. Save it as .xlsx or CSV."
+        )
+    text, encoding = table.decode(data, display_name, options.encoding)
     if re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise RegraftError(
-            f"{shown} is a web page or XML, not a list. Name the file itself, or save it as CSV."
+            f"{display_name} is a web page or XML, not a list. Name the file itself, or save it as CSV."
         )
     if json_lines.is_json(text):
-        return json_lines.read(text, shown)
-    return delimited.read(text, shown, encoding, options.separator, key_cell)
+        return json_lines.read(text, display_name)
+    return delimited.read(text, display_name, encoding, options.separator, key_cell)

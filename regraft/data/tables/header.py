@@ -36,61 +36,55 @@ class InputColumn:
     selected: str | None
 
 
-def cell(cells: list[str], place: int) -> str:
-    return cells[place] if 0 <= place < len(cells) else ""
+def cell(cells: list[str], index: int) -> str:
+    """Returns the cell at an index, or "" if the row has none there."""
+    return cells[index] if 0 <= index < len(cells) else ""
 
 
 def split_header(rows: Rows, column: InputColumn, label_column: str | None) -> tuple[list[str], Rows]:
-    """The header, if there is one, and the rows of data: no titles, comments or repeated headers."""
+    """Returns the header, if there is one, and the rows of data: no titles, comments or repeated headers."""
 
-    def has_file(cells: list[str]) -> bool:
+    def has_input(cells: list[str]) -> bool:
         return any(map(column.pattern.search, cells))
 
     def is_comment(cells: list[str]) -> bool:
-        return cells[0].startswith(("#", "```")) and (cells[0].startswith("# ") or not has_file(cells))
+        return cells[0].startswith(("#", "```")) and (cells[0].startswith("# ") or not has_input(cells))
 
     top = rows[:_TITLE_ROWS]
-    first = next(
-        (n for n, (_, c) in enumerate(top) if _filled(c) > 1 and has_file(c) and not is_comment(c)), None
-    )
-    wanted = {key(name) for name in (column.selected, label_column) if name and not name.isdecimal()}
-    usual = (
-        collections.Counter(_filled(cells) for _, cells in rows[:SAMPLE]).most_common(1)[0][0] if rows else 0
-    )
+    with_input = (n for n, (_, row) in enumerate(top) if _filled(row) > 1 and has_input(row))
+    first = next((n for n in with_input if not is_comment(top[n][1])), None)
+    selected = {key(name) for name in (column.selected, label_column) if name and not name.isdecimal()}
+    widths = collections.Counter(_filled(cells) for _, cells in rows[:SAMPLE])
+    width = widths.most_common(1)[0][0] if rows else 0
 
     def is_title(cells: list[str]) -> bool:
         is_id = len(cells) > 1 and re.fullmatch(r"\S*\d\S*", cells[0])  # a row that only lacks its label
-        return _filled(cells) < min(2, usual) and not has_file(cells) and not is_id
+        return _filled(cells) < min(2, width) and not has_input(cells) and not is_id
 
-    def fit(place: int) -> int:
-        names = set(map(key, top[place][1]))
-        return bool(names & {*column.headers, *wanted}) + bool(names & {*LABEL_HEADERS, *wanted})
+    def score(index: int) -> int:
+        names = set(map(key, top[index][1]))
+        return bool(names & {*column.headers, *selected}) + bool(names & {*LABEL_HEADERS, *selected})
 
-    above = [n for n in range(len(top) if first is None else first) if _filled(top[n][1]) >= min(2, usual)]
-    above = [n for n in above if not is_comment(top[n][1]) or _filled(top[n][1]) == usual]
-    # With no file names to go by, a label that reads like a column's name does not make a header.
-    above = [n for n in above if first is not None or fit(n) > 1 or (fit(n) and n == above[0])]
-    named = max(above, key=lambda n: (fit(n), n), default=None)
-    if named is not None and not fit(named) and (is_comment(top[named][1]) or _shares_a_label(rows, named)):
-        named = None
-    if named is None:
+    above = [n for n in range(len(top) if first is None else first) if _filled(top[n][1]) >= min(2, width)]
+    above = [n for n in above if not is_comment(top[n][1]) or _filled(top[n][1]) == width]
+    # With no input cells to go by, a label that reads like a column's name does not make a header.
+    above = [n for n in above if first is not None or score(n) > 1 or (score(n) and n == above[0])]
+    best = max(above, key=lambda n: (score(n), n), default=None)
+    if best is not None and not score(best) and (is_comment(top[best][1]) or _shares_a_label(rows, best)):
+        best = None
+    if best is None:
         start = next((n for n, (_, cells) in enumerate(top) if not is_title(cells)), 0)
         return [], [row for row in rows[start:] if not is_comment(row[1])]
-    header = top[named][1]
-    return header, [row for row in rows[named + 1 :] if row[1] != header and not is_comment(row[1])]
+    header = top[best][1]
+    return header, [row for row in rows[best + 1 :] if row[1] != header and not is_comment(row[1])]
 
 
 def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _shares_a_label(rows: Rows, place: int) -> bool:
-    """A first row whose file has no extension is still data if its label comes again."""
-    cells = rows[place][1]
-    below = itertools.islice(rows, place + 1, None)
-    return any(
-        text and cell(other, n) == text
-        for _, other in below
-        if other != cells
-        for n, text in enumerate(cells)
-    )
+def _shares_a_label(rows: Rows, index: int) -> bool:
+    """Returns whether a row's cell recurs below it, which makes it data and not a header."""
+    cells = rows[index][1]
+    below = (other for _, other in itertools.islice(rows, index + 1, None) if other != cells)
+    return any(text and cell(other, n) == text for other in below for n, text in enumerate(cells))

@@ -1,4 +1,4 @@
-"""JSON objects, one on each line or in one array. Nested keys become columns named like a.b."""
+"""Reads JSON objects, one on each line or in one array. Nested keys become columns named like a.b."""
 
 import collections
 import itertools
@@ -7,28 +7,21 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from regraft.data.tables.table import (
-    LINE_END,
-    MAX_COLUMNS,
-    MAX_ROWS,
-    SEVERAL,
-    Table,
-    clean,
-    lines,
-    too_many_rows,
-)
+from regraft.data.tables import table
+from regraft.data.tables.table import LINE_END, MAX_COLUMNS, MAX_ROWS, SEVERAL, Table, clean
 from regraft.errors import RegraftError, join_first
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//|```)[^\r\n]*)*+")
 
 
 def is_json(text: str) -> bool:
+    """Returns whether the text starts with a JSON object, alone or in an array."""
     start = _BETWEEN.match(text)
     return bool(start and re.match(r'\{\s*["}\']', text[start.end() :][:100]))
 
 
-def objects(text: str, shown: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
-    """Each top-level value with the line that it starts on."""
+def objects(text: str, display_name: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
+    """Yields each top-level value with the line that it starts on."""
     position, line = 0, 1
     while (between := _BETWEEN.match(text, position)) and between.end() < len(text):
         line += len(LINE_END.findall(between[0]))
@@ -38,38 +31,40 @@ def objects(text: str, shown: str, decoder: json.JSONDecoder) -> Iterator[tuple[
             line += len(LINE_END.findall(text, between.end(), getattr(error, "pos", 0)))
             cause = getattr(error, "msg", "it is nested too deeply")
             raise RegraftError(
-                f"{shown}, line {line} is not valid JSON: {cause}. Mend or remove it."
+                f"{display_name}, line {line} is not valid JSON: {cause}. Fix or remove it."
             ) from None
         yield line, value
         line += len(LINE_END.findall(text, between.end(), position))
 
 
-def read(text: str, shown: str) -> Table:
+def read(text: str, display_name: str) -> Table:
     # An array may lie on one line, so there only the file's size is limited.
     if not text.lstrip().startswith("[") and "\n" in text.strip():
-        collections.deque(lines(text, shown), maxlen=0)
+        collections.deque(table.split_lines(text, display_name), maxlen=0)
     columns: dict[str, int] = {}
     rows = []
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
-    for line, value in _unwrapped(objects(text, shown, decoder)):
+    for line, value in _unwrapped(objects(text, display_name, decoder)):
         if not isinstance(value, dict):
-            raise RegraftError(f'{shown}, line {line} is not an object like {{"id": "1", "label": "cat"}}.')
+            raise RegraftError(
+                f'{display_name}, line {line} is not an object like {{"id": "1", "label": "cat"}}.'
+            )
         cells: dict[int, list[str]] = {}
         for name, leaf in _leaves(value, "", 0):
             cells.setdefault(columns.setdefault(name, len(columns)), []).append(leaf)
         if len(columns) > MAX_COLUMNS:
             raise RegraftError(
-                f"{shown} has over {MAX_COLUMNS:,} keys ({join_first(columns, 3)}). "
-                f"Write one object for each example."
+                f"{display_name} has over {MAX_COLUMNS:,} keys ({join_first(columns, 3)}). "
+                "Write one object for each example."
             )
         rows.append((line, [SEVERAL.join(cells.get(n, ())) for n in range(max(cells, default=-1) + 1)]))
         if len(rows) > MAX_ROWS:
-            raise too_many_rows(shown)
+            raise table.too_many_rows(display_name)
     return Table([row for row in rows if any(row[1])], "JSON", list(columns))
 
 
 def _unwrapped(values: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
-    """A file that is one object around one list of objects stands for that list."""
+    """Yields the values, or the list's items if the file is one object around one list of objects."""
     first = list(itertools.islice(values, 2))
     if len(first) == 1 and isinstance(whole := first[0][1], dict):
         lists = [v for v in whole.values() if isinstance(v, list) and len(v) > 1 and isinstance(v[0], dict)]

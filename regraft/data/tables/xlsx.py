@@ -1,4 +1,4 @@
-"""Excel's .xlsx, with each cell as the text that Excel shows."""
+"""Reads Excel's .xlsx, with each cell as the text that Excel shows."""
 
 import datetime
 import io
@@ -12,6 +12,7 @@ from regraft.errors import RegraftError, join_first
 
 
 def is_workbook(local_file: str) -> bool:
+    """Returns whether a zip file is an Excel or OpenDocument workbook."""
     try:
         with zipfile.ZipFile(local_file) as zipped:
             return bool({"xl/workbook.xml", "META-INF/manifest.xml"} & set(zipped.namelist()))
@@ -19,55 +20,50 @@ def is_workbook(local_file: str) -> bool:
         return False
 
 
-def read(data: bytes, shown: str, sheet: str | None, key_cell: re.Pattern[str]) -> Table:
-    sheets = _sheets(data, shown, sheet)
+def read(data: bytes, display_name: str, sheet: str | None, key_cell: re.Pattern[str]) -> Table:
+    sheets = _sheets(data, display_name, sheet)
     keyed = [name for name, rows in sheets.items() if any(any(map(key_cell.search, c)) for _, c in rows[:50])]
     names = keyed or [name for name, rows in sheets.items() if rows] or [*sheets, ""][:1]
     if len(names) > 1:
         raise RegraftError(
-            f"{shown} has several sheets that could be the list: {join_first(names)}. Give --sheet."
+            f"{display_name} has several sheets that could be the list: {join_first(names)}. Give --sheet."
         )
     return Table(sheets.get(names[0], []), f'sheet "{names[0]}"', is_sheet=True)
 
 
-def _sheets(data: bytes, shown: str, wanted: str | None) -> dict[str, Rows]:
+def _sheets(data: bytes, display_name: str, title: str | None) -> dict[str, Rows]:
     import openpyxl
 
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as zipped:
-            if (
-                sum(entry.file_size for entry in zipped.infolist() if "media/" not in entry.filename)
-                > MAX_BYTES
-            ):
-                raise RegraftError(
-                    f"{shown} unpacks to over {MAX_BYTES >> 20} MB, the limit. Save it as CSV."
-                )
+            size = sum(entry.file_size for entry in zipped.infolist() if "media/" not in entry.filename)
+        if size > MAX_BYTES:
+            raise RegraftError(f"{display_name} unpacks to over {MAX_BYTES >> 20} MB. Save it as CSV.")
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             sheets = [
                 sheet
                 for sheet in book.worksheets
-                if (key(sheet.title) == key(wanted) if wanted else sheet.sheet_state == "visible")
+                if (key(sheet.title) == key(title) if title else sheet.sheet_state == "visible")
             ]
-            if wanted and not sheets:
-                raise RegraftError(
-                    f'{shown} has no sheet "{wanted}". Give --sheet one of: {join_first(book.sheetnames)}.'
-                )
-            return {sheet.title: _rows(sheet, shown) for sheet in sheets}
+            if title and not sheets:
+                choices = join_first(book.sheetnames)
+                raise RegraftError(f'{display_name} has no sheet "{title}". Give --sheet one of: {choices}.')
+            return {sheet.title: _rows(sheet, display_name) for sheet in sheets}
     except (RegraftError, MemoryError):
         raise
     except Exception as error:  # openpyxl raises many kinds on a file that is not its own
         raise RegraftError(
-            f"{shown} cannot be read as a workbook ({error}). Save it as .xlsx or CSV."
+            f"{display_name} cannot be read as a workbook ({error}). Save it as .xlsx or CSV."
         ) from None
 
 
-def _rows(sheet: Any, shown: str) -> Rows:
+def _rows(sheet: Any, display_name: str) -> Rows:
     sheet.reset_dimensions()  # some writers state a wrong size, and the rest would be left out
     rows = []
     for number, row in enumerate(sheet.iter_rows(), start=1):
         if number > MAX_ROWS:
-            raise too_many_rows(shown)
+            raise too_many_rows(display_name)
         if any(cells := [_text(cell) for cell in row[:MAX_COLUMNS]]):
             rows.append((number, cells))
     return rows

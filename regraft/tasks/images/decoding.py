@@ -1,4 +1,4 @@
-"""The one image decoder, for ingest, training, evaluation and prediction alike."""
+"""The one image decoder, for preprocessing, training, evaluation and prediction alike."""
 
 import contextlib
 import io
@@ -45,6 +45,7 @@ class StoredImage:
 
 
 def read_file(path: str) -> bytes:
+    """Returns a file's bytes. Raises UnreadableImageError if it is missing or too large."""
     try:
         return storage.read_bytes(path, MAX_FILE_BYTES)
     except storage.TooLargeError:
@@ -55,10 +56,10 @@ def read_file(path: str) -> bytes:
         raise UnreadableImageError(f"cannot be opened: {error.strerror}") from None
 
 
-def decode(data: bytes, only_to_check: bool = False) -> Image.Image:
+def decode(data: bytes, draft: bool = False) -> Image.Image:
     """Decodes the whole file, so that a truncated one fails here and not during training.
 
-    `only_to_check` takes a JPEG at an eighth of its size, which still reads every coefficient.
+    `draft` decodes a JPEG at an eighth of its size, which still reads every coefficient.
     """
     if not data:
         raise UnreadableImageError("the file is empty")
@@ -69,7 +70,7 @@ def decode(data: bytes, only_to_check: bool = False) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise UnreadableImageError(too_large)
-        if only_to_check:
+        if draft:
             image.draft(None, (1, 1))
         image.load()
     except Image.DecompressionBombError:
@@ -83,8 +84,8 @@ def decode(data: bytes, only_to_check: bool = False) -> Image.Image:
     return image
 
 
-def remark(image: Image.Image, name: str) -> str:
-    """A warning about a readable image, in which {} stands for the files that it applies to."""
+def warning_for(image: Image.Image, name: str) -> str:
+    """Returns a warning about a readable image, or "". In it, {} stands for the affected files."""
     if image.mode.startswith("I") and 0 < np.asarray(image).max() < 4096:
         return "16-bit images that use at most 12 of their bits come out dark; rescale them: {}."
     claimed = Image.registered_extensions().get(os.path.splitext(name)[1].lower(), image.format)
@@ -93,12 +94,12 @@ def remark(image: Image.Image, name: str) -> str:
     return ""
 
 
-def normalise(data: bytes, known_good: bool = False) -> StoredImage:
+def normalise(data: bytes, validated: bool = False) -> StoredImage:
     """Keeps an ordinary JPEG or PNG as it came, and converts anything else to one.
 
-    `known_good` says that `decode` has passed these bytes, which saves doing it twice.
+    `validated` says that `decode` has passed these bytes, which saves doing it twice.
     """
-    image = Image.open(io.BytesIO(data), formats=_FORMATS) if known_good else decode(data)
+    image = Image.open(io.BytesIO(data), formats=_FORMATS) if validated else decode(data)
     orientation = _orientation(image)
     ordinary = (
         image.format in ("JPEG", "PNG")

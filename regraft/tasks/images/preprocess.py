@@ -25,6 +25,7 @@ from regraft.tasks.images.data.scan import scan_listing
 
 
 def account_for(listing: Listing, scratch: str, options: PreprocessOptions, keep: bool = True) -> Account:
+    """Reads every example and decides what becomes of it. The arguments are those of `scan_listing`."""
     rows, _ = scan_listing(listing, scratch, keep, options.beam)
     account = accounting.assign_splits(rows, options)
     warnings = [warning for source in listing.sources for warning in source.warnings]
@@ -36,8 +37,15 @@ def preprocess(
 ) -> Manifest:
     """Writes shards, rejected.csv, duplicates.csv and, last, the manifest.
 
-    With `for_training`, data that could not give a model and a score is refused. If too many rows are
-    rejected, they are listed in `lists`, or else in `out`.
+    Args:
+        listing: The files to read.
+        out: The folder to write.
+        options: How to split and shard.
+        for_training: Whether to refuse data with an empty split or only one class.
+        lists: The folder that lists the rejected rows if there are too many. By default, `out`.
+
+    Returns:
+        The manifest.
     """
     outputs.refuse_outputs_inside(listing.locations(), out)
     with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
@@ -56,37 +64,30 @@ def preprocess(
 
 
 def _write_shards(
-    account: Account, manifest: Manifest, scratch: str, staging: str, flags: str | None
+    account: Account, manifest: Manifest, scratch: str, staging: str, beam_flags: str | None
 ) -> None:
     plans = []
     for name, split in manifest.splits.items():
         rows = iter(account.splits[name])
         plans += [save_rows(f"{scratch}/{s.file}", itertools.islice(rows, s.records)) for s in split.shards]
     ids = {label: index for index, label in enumerate(manifest.labels)}
-    with progress.meter("Writing records", manifest.written), pipeline(flags) as running:
+    with progress.meter("Writing records", manifest.written), pipeline(beam_flags) as running:
         _ = running | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging, ids)
 
 
 def _write_shard(plan: str, staging: str, ids: dict[str, int]) -> None:
     def to_record(row: Row) -> bytes:
+        path, offset = row.path, row.offset
         try:
-            data = (
-                decoding.read_file(row.path)
-                if row.offset < 0
-                else storage.read_part(row.path, row.offset, row.size)
-            )
+            data = storage.read_part(path, offset, row.size) if offset >= 0 else decoding.read_file(path)
         except decoding.UnreadableImageError:
             data = b""
         if fingerprints.of_bytes(data) != row.digest:
-            raise RegraftError(
-                f"{row.path} changed while it was being read. Run again once the data is at rest."
-            )
+            raise RegraftError(f"{path} changed while it was being read. Run again once it is stable.")
         progress.advance()
-        return records.encode(row, ids[row.label], decoding.normalise(data, known_good=True))
+        return records.encode(row, ids[row.label], decoding.normalise(data, validated=True))
 
     rows = load_rows(plan)
-    write_records(
-        f"{staging}/{os.path.basename(plan)}",
-        ordered_map(to_record, rows, storage.CONNECTIONS if storage.is_remote(plan) else None),
-    )
+    workers = storage.CONNECTIONS if storage.is_remote(plan) else None
+    write_records(f"{staging}/{os.path.basename(plan)}", ordered_map(to_record, rows, workers))
     count("records_written", len(rows))

@@ -22,13 +22,13 @@ from regraft.tasks.images.sources import file_rows, label_names, list_images, re
 _SOFTWARE = ExifTags.Base.Software
 _SIDE, _CAPTION, _GAP = 180, 40, 8
 # The classes come from this many examples, spread over the files.
-_LOOKED_AT = 20_000
+_MAX_SCANNED = 20_000
 
 
 def draw_sheet(paths: Sequence[str], out: str, count: int, options: SourceOptions) -> tuple[int, int]:
-    """Draws each class in turn until there are `count` pictures. Returns the numbers of both."""
-    kind = Image.registered_extensions().get(f".{out.rpartition('.')[2].lower()}")
-    if kind not in ("PNG", "JPEG", "WEBP"):
+    """Draws up to `count` images, taking the classes in turn. Returns the numbers of images and classes."""
+    file_format = Image.registered_extensions().get(f".{out.rpartition('.')[2].lower()}")
+    if file_format not in ("PNG", "JPEG", "WEBP"):
         raise RegraftError(f"{out} is not named like a picture. Give --out a name like sheet.png.")
     listings = [list_images(path, options=options, unlabelled=True) for path in paths]
     if storage.is_file(out) and not _is_sheet(out):
@@ -38,24 +38,22 @@ def draw_sheet(paths: Sequence[str], out: str, count: int, options: SourceOption
         for row in _rows(listing):
             by_label[row.label].append((row, listing.sources[0]))
     turns = itertools.zip_longest(*(by_label[label] for label in sorted(by_label)))
-    chosen = sorted(
-        itertools.islice(filter(None, itertools.chain(*turns)), count), key=lambda pair: pair[0].label
-    )
+    interleaved = filter(None, itertools.chain(*turns))
+    chosen = sorted(itertools.islice(interleaved, count), key=lambda pair: pair[0].label)
     if not chosen:
         raise RegraftError(f"{join_first(paths)} holds nothing to draw.")
     columns = min(len(chosen), max(6, math.ceil(math.sqrt(len(chosen) * 1.5))))
-    cell = (_SIDE + _GAP, _SIDE + _CAPTION + _GAP)
-    sheet = Image.new(
-        "RGB", (columns * cell[0] + _GAP, math.ceil(len(chosen) / columns) * cell[1] + _GAP), "white"
-    )
-    places = {(row.path, row.offset): place for place, (row, _) in enumerate(chosen)}
+    width, height = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
+    lines = math.ceil(len(chosen) / columns)
+    sheet = Image.new("RGB", (columns * width + _GAP, lines * height + _GAP), "white")
+    slots = {(row.path, row.offset): slot for slot, (row, _) in enumerate(chosen)}
     for key, data in _images(chosen):
-        line, column = divmod(places[key], columns)
-        sheet.paste(_tile(chosen[places[key]][0], data), (_GAP + column * cell[0], _GAP + line * cell[1]))
-    mark = Image.Exif()
-    mark[_SOFTWARE] = "regraft show"
+        line, column = divmod(slots[key], columns)
+        sheet.paste(_tile(chosen[slots[key]][0], data), (_GAP + column * width, _GAP + line * height))
+    exif = Image.Exif()
+    exif[_SOFTWARE] = "regraft show"
     with storage.open_write(out) as file:
-        sheet.save(file, kind, exif=mark, quality=90)
+        sheet.save(file, file_format, exif=exif, quality=90)
     return len(chosen), len({row.label for row, _ in chosen})
 
 
@@ -69,13 +67,13 @@ def _is_sheet(path: str) -> bool:
 def _rows(listing: Listing) -> list[Row]:
     """Returns some examples of each file, with their positions in it as `offset`. Reads no images."""
     (source,) = listing.sources
-    rows = []
+    rows, per_file = [], math.ceil(_MAX_SCANNED / len(listing.files))
     for file in {row.path: row for row in file_rows(listing, 0) if not row.problem}.values():
         examples = reader_of(source).read([file], source.layout, positions=())
-        for n, (row, _) in enumerate(itertools.islice(examples, math.ceil(_LOOKED_AT / len(listing.files)))):
+        for n, (row, _) in enumerate(itertools.islice(examples, per_file)):
             name, label = row.name or f"record {n + 1}", row.label or "(no label)"
             rows.append(replace(row, path=file.path, name=name, label=label, offset=n))
-    return label_names.named(rows, source)
+    return label_names.apply_names(rows, source)
 
 
 def _images(chosen: list[tuple[Row, Source]]) -> Iterator[tuple[tuple[str, int], bytes]]:
@@ -92,8 +90,8 @@ def _images(chosen: list[tuple[Row, Source]]) -> Iterator[tuple[tuple[str, int],
 
 def _tile(row: Row, data: bytes) -> Image.Image:
     tile = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "white")
-    pen = ImageDraw.Draw(tile)
-    pen.rectangle((0, 0, _SIDE - 1, _SIDE - 1), fill="#e5e7eb")
+    draw = ImageDraw.Draw(tile)
+    draw.rectangle((0, 0, _SIDE - 1, _SIDE - 1), fill="#e5e7eb")
     try:
         picture = Image.open(io.BytesIO(decoding.normalise(data).data)).convert("RGB")
         # A sliver is widened first, as it would round to no pixels at all.
@@ -101,33 +99,29 @@ def _tile(row: Row, data: bytes) -> Image.Image:
         picture = ImageOps.contain(picture, (_SIDE, _SIDE))
         tile.paste(picture, ((_SIDE - picture.width) // 2, (_SIDE - picture.height) // 2))
     except decoding.UnreadableImageError:
-        _write(pen, "cannot be read", _SIDE // 2, 14, "#b91c1c")
-    number = (
-        f"  ({row.source_id})" if row.source_id is not None and str(row.source_id) not in row.label else ""
-    )
-    _write(pen, row.label + number, _SIDE + 3, 15, "#111827")
-    _write(pen, row.name.rpartition("/")[2], _SIDE + 23, 11, "#5b6472")
+        _draw_text(draw, "cannot be read", _SIDE // 2, 14, "#b91c1c")
+    show_id = row.source_id is not None and str(row.source_id) not in row.label
+    _draw_text(draw, f"{row.label}  ({row.source_id})" if show_id else row.label, _SIDE + 3, 15, "#111827")
+    _draw_text(draw, row.name.rpartition("/")[2], _SIDE + 23, 11, "#5b6472")
     return tile
 
 
 @functools.cache
 def _font_for(text: str) -> str | None:
-    """The first installed font that has every character, starting with the one that Matplotlib ships."""
-    for path in (
-        font_manager.findfont("DejaVu Sans"),
-        *sorted(f.fname for f in font_manager.fontManager.ttflist),
-    ):
+    """Returns the first installed font that has every character, trying Matplotlib's own first."""
+    installed = sorted(font.fname for font in font_manager.fontManager.ttflist)
+    for path in (font_manager.findfont("DejaVu Sans"), *installed):
         font = ft2font.FT2Font(path)
         if "LastResort" not in path and all(font.get_char_index(ord(letter)) for letter in text):
             return path
     return None
 
 
-def _write(pen: ImageDraw.ImageDraw, text: str, top: int, size: int, colour: str) -> None:
+def _draw_text(draw: ImageDraw.ImageDraw, text: str, top: int, size: int, colour: str) -> None:
     text = " ".join(text.split())[:80]
     if not (path := _font_for(text)):  # escapes tell labels apart, which empty boxes would not
         text, path = text.encode("ascii", "backslashreplace").decode(), _font_for("")
     font = ImageFont.truetype(str(path), size)
-    while pen.textlength(text, font) > _SIDE:
+    while draw.textlength(text, font) > _SIDE:
         text = text[:-2] + "…"
-    pen.text((0, top), text, colour, font)
+    draw.text((0, top), text, colour, font)

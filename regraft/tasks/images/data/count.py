@@ -1,4 +1,4 @@
-"""regraft count's questions about what records hold: their labels, and whether they match a list."""
+"""regraft count --by-label and --expect: counts each class, and reconciles records with a list."""
 
 import collections
 import os
@@ -22,10 +22,10 @@ _NO_LABEL = "(no label)"
 
 
 class Labelling:
-    """Reads labels alone, so the records need not be images."""
+    """Reads each record's label and nothing else, so the records need not be images."""
 
     def __init__(self, paths: Sequence[str], options: SourceOptions) -> None:
-        files = [file for typed in paths for file in shard_files.find_files(storage.resolve(typed), typed)]
+        files = [file for path in paths for file in shard_files.find_files(storage.resolve(path), path)]
         data = DataPath("", join_first(paths), options)
         sample = tfrecords.first_records(files, data.display_name)
         self._labels = record_schema.infer_labels(sample, data)
@@ -42,22 +42,23 @@ class Labelling:
             return ("(several labels)" if "several" in str(error) else _NO_LABEL), None
 
     def totals(self, files: Sequence[FileCount]) -> dict[str, int]:
-        found: collections.Counter = sum((file.labels for file in files), collections.Counter())
-        rows = [Row("", "", label, count, source_id=number) for (label, number), count in found.items()]
+        """Returns the number of records of each class, by name."""
+        counts: collections.Counter = sum((file.labels for file in files), collections.Counter())
+        rows = [Row("", "", label, count, source_id=number) for (label, number), count in counts.items()]
         totals: collections.Counter[str] = collections.Counter()
-        for row in label_names.named(rows, self._source):
+        for row in label_names.apply_names(rows, self._source):
             totals[row.label] += row.size
         return dict(sorted(totals.items()))
 
 
 def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], options: SourceOptions) -> str:
-    """Says how the lists' rows come to the total, or fails."""
+    """Returns an equation from the rows of the `expected` lists to `total` records, or raises."""
     listed = []
-    for typed in expected:
-        if not storage.is_file(path := storage.resolve(typed)):
-            raise RegraftError(f"--expect {typed} is neither a number nor a file. Check the path.")
-        found, _ = lists.read_columns(DataPath(path, typed, options))
-        listed += [(cell(cells, found.input), lists.label_of(found, cells)) for _, cells in found.rows]
+    for name in expected:
+        if not storage.is_file(path := storage.resolve(name)):
+            raise RegraftError(f"--expect {name} is neither a number nor a file. Check the path.")
+        columns, _ = lists.read_columns(DataPath(path, name, options))
+        listed += [(cell(cells, columns.input), lists.label_of(columns, cells)) for _, cells in columns.rows]
     difference = f"{join_first(expected)} lists {len(listed):,} rows, but there are {total:,} records"
     if manifest:
         if manifest.rows != len(listed):
@@ -68,8 +69,7 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
         if manifest.rows_fingerprint != fingerprints.of_values(sorted(listed)):
             raise RegraftError(
                 f"{join_first(expected)} has as many rows as the records were made from, "
-                f"but other names or labels.\n"
-                "Run preprocess again."
+                "but other names or labels.\nRun preprocess again."
             )
         return manifest.accounting()
     if total == len(listed):
@@ -78,18 +78,18 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
         raise RegraftError(
             f"{difference}: {total - len(listed):,} too many.\nLook for shards of an earlier run."
         )
-    return _explained(total, len(listed), expected, options, difference)
+    return _explain_gap(total, len(listed), expected, options, difference)
 
 
-def _explained(
+def _explain_gap(
     total: int, rows: int, expected: Sequence[str], options: SourceOptions, difference: str
 ) -> str:
-    """Another program wrote the records, so the images are read to see what it may have left out."""
+    """Reads the images, to see which rows another program may have left out of its records."""
     from regraft.tasks.images.data.scan import scan_listing
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            listings = [list_images(typed, options=options) for typed in expected]
+            listings = [list_images(name, options=options) for name in expected]
         except RegraftError as error:
             raise RegraftError(f"{difference}, and the images cannot be read to see why.\n{error}") from None
         read = [row for listing in listings for row in scan_listing(listing, scratch, keep=False)[0]]
@@ -101,7 +101,7 @@ def _explained(
         if total == rows - rejected - duplicates:
             return equation(rows, total, duplicates, rejected)
     raise RegraftError(
-        f"{difference}: {rows - total:,} too few. That is not explained by its {rejected:,} "
-        f"unusable rows, with "
-        f"or without its {copies:,} duplicates.\nSee them with regraft check, or write the records again."
+        f"{difference}: {rows - total:,} too few. That is not explained by its {rejected:,} unusable rows, "
+        f"with or without its {copies:,} duplicates.\n"
+        "See them with regraft check, or write the records again."
     )

@@ -1,4 +1,4 @@
-"""An image as a record. The keys are Inception's, so that other tools can read it."""
+"""Encodes and parses image records. The keys are Inception's, so that other tools can read them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ class ImageRecord:
 
 
 def encode(row: Row, label: int, image: StoredImage) -> bytes:
+    """Returns a serialised tf.train.Example. `label` is the index of the row's class."""
     return tf_example.encode(
         {
             "image/encoded": image.data,
@@ -35,6 +36,7 @@ def encode(row: Row, label: int, image: StoredImage) -> bytes:
 
 
 def parse(record: bytes, classes: int) -> ImageRecord:
+    """Parses a record, and raises unless its label is below `classes`."""
     features = tf_example.decode(record)
     name, label = features["image/filename"][0].decode(), features["image/class/label"][0]
     # A GPU's loss does not check this, and would train on NaN.
@@ -47,4 +49,5 @@ def parse(record: bytes, classes: int) -> ImageRecord:
 
 
 def read_split(folder: str, manifest: Manifest, split: str) -> Iterator[ImageRecord]:
+    """Yields the records of one split, in order."""
     return (parse(record, len(manifest.labels)) for record in manifest.records(folder, split))

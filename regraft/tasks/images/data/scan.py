@@ -41,7 +41,7 @@ def scan_listing(
     sources = listing.sources
     chunks, jobs = [], []
     for index, source in enumerate(sources):
-        files = _reachable(file_rows(listing, index), f"{scratch}/files-{index}")
+        files = _upload_local(file_rows(listing, index), f"{scratch}/files-{index}")
         batches = batched(files, 1 if reader_of(source).SHARDED else _ROWS_PER_CHUNK)
         chunks.append([save_rows(f"{scratch}/rows-{index}-{n}", batch) for n, batch in enumerate(batches)])
         jobs += [(chunk, index) for chunk in chunks[-1]]
@@ -56,14 +56,14 @@ def scan_listing(
         if reader_of(source).SHARDED:
             rows = _with_unique_names(_with_splits(rows) if index == 0 else rows)
         same_names = (scanned[n] for n, other in enumerate(sources) if other.names == source.names)
-        rows = label_names.named(rows, source, (row.label for group in same_names for row in group))
+        rows = label_names.apply_names(rows, source, (row.label for group in same_names for row in group))
         # Names from separate sources could clash, so those of a held-out one get its split as a prefix.
         all_rows += [replace(row, name=f"{row.split}/{row.name}") for row in rows] if index else rows
     return all_rows, counts
 
 
-def _reachable(rows: Iterable[Row], scratch: str) -> Iterable[Row]:
-    """Workers on other machines cannot read this one's files, such as those of an unpacked archive."""
+def _upload_local(rows: Iterable[Row], scratch: str) -> Iterable[Row]:
+    """Copies local files, such as an unpacked archive's, to a remote scratch folder for the workers."""
 
     def copied(numbered: tuple[int, Row]) -> Row:
         number, row = numbered
@@ -78,7 +78,7 @@ def _reachable(rows: Iterable[Row], scratch: str) -> Iterable[Row]:
 
 
 def _with_splits(rows: list[Row]) -> list[Row]:
-    """For splits that are named inside the records, which the listing could not see."""
+    """Applies `held_out_only` to splits that are named inside the files, where the listing cannot see."""
     held_out = splits.held_out_only([row.split for row in rows])
     return [replace(row, split=split) for row, split in zip(rows, held_out, strict=True)]
 
@@ -114,8 +114,8 @@ def _decode(example: Example) -> Example:
     if row.problem:
         return example
     try:
-        image = decoding.decode(data, only_to_check=True)
+        image = decoding.decode(data, draft=True)
     except decoding.UnreadableImageError as error:
         return replace(row, problem=str(error)), b""
-    remark = decoding.remark(image, os.path.basename(row.path))
-    return replace(row, digest=fingerprints.of_bytes(data), size=len(data), remark=remark), data
+    warning = decoding.warning_for(image, os.path.basename(row.path))
+    return replace(row, digest=fingerprints.of_bytes(data), size=len(data), warning=warning), data

@@ -86,8 +86,8 @@ def file_rows(listing: Listing, index: int) -> Iterator[Row]:
     for file in listing.files:
         if file.source == index:
             where = f"{list_name}, line {file.line}" if file.line else ""
-            details: dict = {"problem": file.problem, "group": file.group, "where": where}
-            yield Row(file.location(base), file.name, file.label, file.size, file.split, **details)
+            path, problem, group = file.location(base), file.problem, file.group
+            yield Row(path, file.name, file.label, file.size, file.split, "", problem, group, where)
 
 
 def _list_source(data: DataPath) -> SourceListing:

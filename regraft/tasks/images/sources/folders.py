@@ -20,27 +20,27 @@ EXPECTED_LAYOUT = (
     "or else a list of images and labels, or TFRecords."
 )
 # Names of folders that only hold images, and say nothing of them.
-_STORE = re.compile(
+_GENERIC = re.compile(
     r"(?=\D)((train|test|val|valid|validation)(ing)?[ _-]?)?(images?|imgs?|data|dataset|set)?[ _-]?\d*",
     re.IGNORECASE,
 )
 
 
 def _folders(images: list[storage.FileInfo]) -> list[list[str]]:
-    """Each image's folders, less a store around them all and the doubling that unzipping leaves."""
+    """Returns each image's folders, without a generic one around them all, or one doubled by unzipping."""
     paths = [entry.name.split("/")[:-1] for entry in images]
-    while len(tops := {path[0] for path in paths if path}) == 1 and _STORE.fullmatch(min(tops)):
+    while len(tops := {path[0] for path in paths if path}) == 1 and _GENERIC.fullmatch(min(tops)):
         paths = [path[1:] for path in paths]
     return [path[1:] if path[1:2] == path[:1] else path for path in paths]
 
 
 def has_classes(images: list[storage.FileInfo]) -> bool:
-    """False where the folders are only stores, as train/ and test_images/ are."""
-    return not all(map(_STORE.fullmatch, {folder for path in _folders(images) for folder in path}))
+    """Returns False if every folder has a generic name, such as train/ or test_images/."""
+    return not all(map(_GENERIC.fullmatch, {folder for path in _folders(images) for folder in path}))
 
 
-def _are_splits(paths: list[list[str]], typed: str) -> bool:
-    """A class may be called "train" too, so it takes classes under them to make folders splits."""
+def _are_splits(paths: list[list[str]], display_name: str) -> bool:
+    """Returns whether the top folders are splits. They need subfolders, as "train" may be a class."""
     below: dict[str, set[str]] = collections.defaultdict(set)
     for path in filter(None, paths):
         below[path[0]] |= set(path[1:2])
@@ -52,9 +52,10 @@ def _are_splits(paths: list[list[str]], typed: str) -> bool:
         return False
     if others := sorted(below.keys() - named.keys()):
         train = min(named, key=lambda top: named[top] != splits.TRAIN)
+        names = join_first(sorted(named))
         raise RegraftError(
-            f"{typed} has splits ({join_first(sorted(named))}), and beside them {join_first(others)}.\n"
-            f"Name {typed}/{train} as the data, and the others with --validation-data and --test-data."
+            f"{display_name} has splits ({names}), and beside them {join_first(others)}.\n"
+            f"Name {display_name}/{train} as the data, and the others with --validation-data and --test-data."
         )
     return bool(recurring)
 

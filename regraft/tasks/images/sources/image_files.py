@@ -33,16 +33,17 @@ _SIDE_SUFFIXES = (
 
 
 def is_side_file(name: str) -> bool:
-    """Whether a relative path is hidden, or something that systems and people leave beside images."""
+    """Returns whether a relative path is hidden, or a file such as Thumbs.db or README."""
     parts = name.lower().split("/")
     hidden = any(part.startswith(".") or part in _SIDE_FOLDERS for part in parts)
     return hidden or parts[-1] in _SIDE_NAMES or parts[-1].endswith(_SIDE_SUFFIXES)
 
 
-def walk(folder: str, typed: str) -> list[storage.FileInfo]:
+def walk(folder: str, display_name: str) -> list[storage.FileInfo]:
+    """Returns every file under a folder, or raises if there are over `MAX_FILES`."""
     entries = list(itertools.islice(storage.walk(folder), MAX_FILES + 1))
     if len(entries) > MAX_FILES:
-        raise RegraftError(f"{typed} holds over {MAX_FILES:,} files, which is the limit. Use a part of it.")
+        raise RegraftError(f"{display_name} holds over the limit of {MAX_FILES:,} files. Use a part of it.")
     return entries
 
 
@@ -63,19 +64,19 @@ def read_images(
 
 
 def expand_inputs(inputs: list[str]) -> list[str]:
-    """Image files to predict on, with each folder replaced by the images under it."""
+    """Returns the image files to predict on, with each folder replaced by the images under it."""
     files = []
     problems = Problems()
-    for typed in inputs:
+    for name in inputs:
         with problems.collect():
-            path = storage.resolve(typed)
+            path = storage.resolve(name)
             if storage.is_web(path) or storage.is_file(path):
-                files.append(typed)
+                files.append(name)
             elif not storage.is_folder(path):
-                raise RegraftError(f"{typed} was not found. Check the path.")
-            elif names := [entry.name for entry in walk(path, typed) if not is_side_file(entry.name)]:
-                files += [os.path.join(typed, name) for name in names]
+                raise RegraftError(f"{name} was not found. Check the path.")
+            elif images := [entry.name for entry in walk(path, name) if not is_side_file(entry.name)]:
+                files += [os.path.join(name, image) for image in images]
             else:
-                raise RegraftError(f"{typed} holds no images. Name image files, or a folder that has some.")
+                raise RegraftError(f"{name} holds no images. Name image files, or a folder that has some.")
     problems.raise_any()
     return files

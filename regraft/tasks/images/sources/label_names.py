@@ -26,46 +26,41 @@ _NUMBER = re.compile(r"(-?\d{1,18})(\.0*)?")
 
 
 def files_beside(folder: str) -> list[str]:
-    """The relative names of the files that may name the labels."""
+    """Returns the relative names of the files that may name the labels."""
     names = [name for name in storage.names_in(folder) if _FILE.fullmatch(name)]
-    is_tfrecorders = not names and not storage.is_web(folder) and storage.is_file(f"{folder}/{_TFRECORDER}")
-    return [_TFRECORDER] if is_tfrecorders else names
+    has_vocabulary = not names and not storage.is_web(folder) and storage.is_file(f"{folder}/{_TFRECORDER}")
+    return [_TFRECORDER] if has_vocabulary else names
 
 
 def file_beside(folder: str, label_key: str) -> str:
+    """Returns the path of the folder's one labels file, or ""."""
     names = files_beside(folder)
     # TFDS writes one for each feature that has names.
     names = [name for name in names if name[: -len(".labels.txt")] == label_key] or names
     if len(names) > 1:
-        raise RegraftError(
-            f"{folder} has several label files: {', '.join(names)}. Choose with --label-names."
-        )
+        raise RegraftError(f"{folder} has several label files: {', '.join(names)}. Give --label-names.")
     return f"{folder}/{names[0]}" if names else ""
 
 
-def with_names(source: Source, typed: str) -> Source:
-    path = storage.resolve(typed)
+def with_names(source: Source, file: str) -> Source:
+    """Returns the source with the label names that a file gives."""
+    path = storage.resolve(file)
     if not storage.is_file(path):
-        raise RegraftError(f"The labels file {typed} was not found. Check the path given to --label-names.")
-    text, _ = table.decode(storage.read_bytes(path, _MAX_BYTES), typed)
-    names, are_lines = _parse(text, typed)
+        raise RegraftError(f"The labels file {file} was not found. Check the path given to --label-names.")
+    text, _ = table.decode(storage.read_bytes(path, _MAX_BYTES), file)
+    names, are_lines = _parse(text, file)
     if not names:
-        raise RegraftError(f"The labels file {typed} names no labels. Write lines like 0:cat in it.")
+        raise RegraftError(f"The labels file {file} names no labels. Write lines like 0:cat in it.")
     from_zero = path.endswith((_TFRECORDER, ".labels.txt", "-labels.txt"))
     about = f"{source.about}; names from {storage.file_name(path)}"
-    names = {
-        str(int(number.partition(".")[0])): printable(clean(name))
-        for number, name in names.items()
-        if clean(name)
-    }
-    return source.model_copy(
-        update={"names": names, "names_are_lines": are_lines and not from_zero, "about": about}
-    )
+    names = {str(int(n.partition(".")[0])): printable(clean(v)) for n, v in names.items() if clean(v)}
+    update = {"names": names, "names_are_lines": are_lines and not from_zero, "about": about}
+    return source.model_copy(update=update)
 
 
-def _parse(text: str, shown: str) -> tuple[dict[str, str], bool]:
+def _parse(text: str, display_name: str) -> tuple[dict[str, str], bool]:
     if re.match(r'\s*(\{|\[\s*")', text):
-        return _parse_json(text, shown)
+        return _parse_json(text, display_name)
     if items := re.findall(r"item\s*\{(.*?)\}", text, re.DOTALL):  # a label map
         pairs = [
             (re.search(r"\bid\s*:\s*(\d+)", i), re.search(r"""\bname\s*:\s*(['"])(.*?)\1""", i))
@@ -74,19 +69,20 @@ def _parse(text: str, shown: str) -> tuple[dict[str, str], bool]:
         return {number[1]: name[2] for number, name in pairs if number and name}, False
     lines = [line for line in map(clean, re.split(r"\r\n|\r|\n", text)) if line and not line.startswith("# ")]
     for form in (_NUMBER_FIRST, _NUMBER_LAST):
-        found = [form.fullmatch(line) for line in lines]
-        found = found[1:] if len(found) > 2 and not found[0] and form is _NUMBER_FIRST else found  # a header
-        names = {pair["number"]: pair["name"] for pair in found if pair}
+        matches = [form.fullmatch(line) for line in lines]
+        if len(matches) > 2 and not matches[0] and form is _NUMBER_FIRST:
+            del matches[0]  # a header
+        names = {pair["number"]: pair["name"] for pair in matches if pair}
         # "Boeing 707" ends in a number too, so there they must count up from the start.
         counts = form is _NUMBER_FIRST or (
             len(set(names.values())) == len(names) and {*map(int, names)} <= {*range(len(names) + 1)}
         )
-        if len(names) == len(found) and counts:
+        if len(names) == len(matches) and counts:
             return names, False
     return {str(number): line for number, line in enumerate(lines)}, True
 
 
-def _parse_json(text: str, shown: str) -> tuple[dict[str, str], bool]:
+def _parse_json(text: str, display_name: str) -> tuple[dict[str, str], bool]:
     try:
         content = json.loads(text, parse_int=str)
     except (ValueError, RecursionError):
@@ -97,13 +93,24 @@ def _parse_json(text: str, shown: str) -> tuple[dict[str, str], bool]:
         for names in (content, {number: name for name, number in content.items()}):
             if all(map(_NUMBER.fullmatch, names)):
                 return names, False
-    raise RegraftError(f'{shown} does not name labels. Write it like {{"0": "cat"}}, or as lines like 0:cat')
+    raise RegraftError(
+        f'{display_name} does not name labels. Write it like {{"0": "cat"}}, or as lines like 0:cat'
+    )
 
 
-def named(rows: list[Row], source: Source, beside: Iterable[str] = ()) -> list[Row]:
-    """One source's rows with their final labels. `beside` are other sources' labels under the same names."""
+def apply_names(rows: list[Row], source: Source, other_labels: Iterable[str] = ()) -> list[Row]:
+    """Replaces numeric labels by their names.
+
+    Args:
+        rows: The rows of one source.
+        source: That source.
+        other_labels: The labels of other sources with the same names, which help tell if they count from 0.
+
+    Returns:
+        The rows with their final labels.
+    """
     if source.names:
-        rows = _from_file(rows, source, beside)
+        rows = _from_file(rows, source, other_labels)
     ids = collections.defaultdict(set)
     for row in rows:
         if row.source_id is not None:
@@ -115,9 +122,9 @@ def named(rows: list[Row], source: Source, beside: Iterable[str] = ()) -> list[R
     ]
 
 
-def _from_file(rows: list[Row], source: Source, beside: Iterable[str]) -> list[Row]:
-    labels = {*beside, *(row.label for row in rows)}
-    numbers = {label: int(found[1]) for label in labels if (found := _NUMBER.fullmatch(label))}
+def _from_file(rows: list[Row], source: Source, other_labels: Iterable[str]) -> list[Row]:
+    labels = {*other_labels, *(row.label for row in rows)}
+    numbers = {label: int(match[1]) for label in labels if (match := _NUMBER.fullmatch(label))}
     lowest, highest = min(numbers.values(), default=0), max(numbers.values(), default=0)
     first = 1 if source.names_are_lines and lowest > 0 else 0
     if first and highest < len(source.names):

@@ -64,8 +64,9 @@ def read_columns(data: DataPath) -> tuple[Columns, str]:
     return columns, f"{table.about}; {columns.describe(image.role)}"
 
 
-def label_of(found: Columns, cells: list[str]) -> str:
-    label = cell(cells, found.label).replace(tables.SEVERAL, ", ") if found.label >= 0 else UNLABELLED
+def label_of(columns: Columns, cells: list[str]) -> str:
+    """Returns a row's label, in Unicode's composed form."""
+    label = cell(cells, columns.label).replace(tables.SEVERAL, ", ") if columns.label >= 0 else UNLABELLED
     return unicodedata.normalize("NFC", printable(label))
 
 
@@ -103,32 +104,26 @@ def _list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
     return SourceListing(source, files)
 
 
-def _listed_file(found: Columns, line: int, cells: list[str], place: Located, shown: str) -> ListedFile:
-    name, label, split = cell(cells, found.input), label_of(found, cells), found.split_of(cells)
-    extra = [text for text in cells[found.end :] if text] if found.end else []
-    if split is None and not place.problem:
+def _listed_file(
+    columns: Columns, line: int, cells: list[str], located: Located, display_name: str
+) -> ListedFile:
+    name, label, split = cell(cells, columns.input), label_of(columns, cells), columns.split_of(cells)
+    extra = [text for text in cells[columns.end :] if text] if columns.end else []
+    if split is None and not located.problem:
         raise RegraftError(
-            f'{shown}, line {line}: the split "{cell(cells, found.split)}" is none of train, validation, '
-            f"test "
-            "and unassigned.\nChange it, or pass --split-column none."
+            f'{display_name}, line {line}: the split "{cell(cells, columns.split)}" is none of train, '
+            "validation, test and unassigned.\nChange it, or pass --split-column none."
         )
-    if extra and found.header:
+    if extra and columns.header:
         problem = "has more cells than the header; put a cell that holds the separator in quotes"
     elif sum(text.replace(".", "", 1).isdecimal() for text in (label, *extra)) >= 4:
         problem = "has a box, and Regraft labels whole images"
-    elif extra or tables.SEVERAL in cell(cells, found.label):
+    elif extra or tables.SEVERAL in cell(cells, columns.label):
         problem = "has several labels, and Regraft gives each image one"
     else:
-        problem = place.problem or "has no label" * (not label)
-    entry = place.entry or storage.FileInfo("", 0, "")
+        problem = located.problem or ("" if label else "has no label")
+    size, version = (located.entry.size, located.entry.version) if located.entry else (0, "")
+    path, group = "" if located.path == name else located.path, cell(cells, columns.group)
     return ListedFile(
-        name,
-        label,
-        split or "",
-        entry.size,
-        entry.version,
-        path="" if place.path == name else place.path,
-        group=cell(cells, found.group),
-        line=line,
-        problem=problem,
+        name, label, split or "", size, version, path=path, group=group, line=line, problem=problem
     )

@@ -1,4 +1,4 @@
-"""Records that hold an array of pixels in place of an image file."""
+"""Converts records that hold an array of pixels, in place of an image file, to PNG."""
 
 import base64
 import contextlib
@@ -18,13 +18,13 @@ from regraft.tasks.images import decoding
 
 Features = dict[str, list[Any]]
 
-_SIDES = (
+_DIM_KEYS = (
     ("image/height", "height", "image_height", "img_height", "rows"),
     ("image/width", "width", "image_width", "img_width", "cols"),
     ("image/channels", "depth", "image_channels", "channels", "channel", "image/depth"),
 )
 _RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
-_FLAGS = "Give the shape and type that were written, like --raw-shape 28x28x1 --raw-dtype float32."
+_REMEDY = "Give the shape and type that were written, like --raw-shape 28x28x1 --raw-dtype float32."
 
 
 class Pixels(Value):
@@ -35,22 +35,22 @@ class Pixels(Value):
     high: float = 255.0
 
     def array(self, features: Features, key: str) -> np.ndarray:
-        """Raises ValueError, whose text completes "the record ..."."""
+        """Returns a record's pixels. Raises ValueError, whose text completes "the record ..."."""
         values = features.get(key) or [b""]
-        sides = self.shape or [_side(features, keys) for keys in _SIDES]
+        dims = self.shape or [_dim(features, keys) for keys in _DIM_KEYS]
         if not isinstance(values[0], bytes):
-            return _shaped(np.array(values), sides, "values")
+            return _reshape(np.array(values), dims, "values")
         data = values[0]
         if tensor := tf_example.decode_tensor(data):
             dtype, shape, content = tensor
-            return _shaped(np.frombuffer(content, dtype), self.shape or [*shape, 1][:3], "values")
+            return _reshape(np.frombuffer(content, dtype), self.shape or [*shape, 1][:3], "values")
         if "image_channels" in features and re.fullmatch(rb"[\w-]+=*", data):  # TFRecorder's base64
             with contextlib.suppress(ValueError):
-                return _shaped(np.frombuffer(base64.urlsafe_b64decode(data), np.uint8), sides, "bytes")
+                return _reshape(np.frombuffer(base64.urlsafe_b64decode(data), np.uint8), dims, "bytes")
         if self.dtype:
-            return _shaped(np.frombuffer(data, self.dtype), sides, f"{self.dtype} values")
-        array = _shaped(np.frombuffer(data, np.uint8), sides, "bytes")
-        if array.shape[2] == 4 and not sides[2]:
+            return _reshape(np.frombuffer(data, self.dtype), dims, f"{self.dtype} values")
+        array = _reshape(np.frombuffer(data, np.uint8), dims, "bytes")
+        if array.shape[2] == 4 and not dims[2]:
             raise ValueError("has 4 bytes for each pixel, which could be four channels or one float32")
         return array
 
@@ -68,18 +68,17 @@ class Pixels(Value):
         return buffer.getvalue()
 
 
-def _side(features: Features, keys: Sequence[str]) -> int:
+def _dim(features: Features, keys: Sequence[str]) -> int:
     return next((value for key in keys for value in features.get(key, []) if isinstance(value, int)), 0)
 
 
-def _shaped(flat: np.ndarray, sides: Sequence[int], unit: str) -> np.ndarray:
-    height, width, channels = [*sides, 0, 0, 0][:3]
+def _reshape(flat: np.ndarray, dims: Sequence[int], unit: str) -> np.ndarray:
+    height, width, channels = [*dims, 0, 0, 0][:3]
     if min(height, width) <= 0:
         raise ValueError(f"has {flat.size:,} {unit} that are not an image file, and no height and width")
-    if flat.size != height * width * (
-        channels := channels or flat.size // (height * width)
-    ) or channels not in (1, 3, 4):
-        shape = "x".join(str(side) for side in sides if side)
+    channels = channels or flat.size // (height * width)
+    if flat.size != height * width * channels or channels not in (1, 3, 4):
+        shape = "x".join(str(dim) for dim in dims if dim)
         raise ValueError(f"has {flat.size:,} {unit} that are neither an image file nor {shape} pixels")
     return flat.reshape(height, width, channels)
 
@@ -96,26 +95,27 @@ def _is_image_file(values: list[Any]) -> bool:
         return False
 
 
-def infer_pixels(sample: Sequence[Features], key: str, shown: str, options: SourceOptions) -> Pixels | None:
-    """None if the records hold image files."""
+def infer_pixels(
+    sample: Sequence[Features], key: str, display_name: str, options: SourceOptions
+) -> Pixels | None:
+    """Infers the shape, type and range of the pixels in `key`. Returns None if it holds image files."""
     if not options.raw_shape and any(_is_image_file(features.get(key, [])) for features in sample):
         return None
-    shape = [int(side) for side in re.findall(r"\d+", options.raw_shape or "")]
+    shape = [int(dim) for dim in re.findall(r"\d+", options.raw_shape or "")]
     pixels = Pixels(shape=shape, dtype=options.raw_dtype or "")
-    arrays, faults = [], []
+    arrays, errors = [], []
     for features in sample:
         try:
             arrays.append(pixels.array(features, key))
         except ValueError as error:
-            faults.append(error)
-    if len(faults) >= len(arrays):
-        raise RegraftError(f'In {shown}, "{key}" {faults[0]}.\n{_FLAGS}')
+            errors.append(error)
+    if len(errors) >= len(arrays):
+        raise RegraftError(f'In {display_name}, "{key}" {errors[0]}.\n{_REMEDY}')
     floats = arrays[0].dtype.kind == "f"
     for low, high in _RANGES if floats else ((0.0, 65535.0 if arrays[0].dtype == np.uint16 else 255.0),):
         if all(_within(array, low, high) for array in arrays):
             return pixels.model_copy(update={"low": low, "high": high})
     raise RegraftError(
-        f'In {shown}, "{key}" has values that run neither 0 to 1, -1 to 1 nor 0 to 255, '
-        f"so the pictures cannot "
-        "be restored.\nCheck --raw-dtype, or use the images that the records were made from."
+        f'In {display_name}, "{key}" has values that run neither 0 to 1, -1 to 1 nor 0 to 255, so the '
+        "images cannot be restored.\nCheck --raw-dtype, or use the images that the records were made from."
     )

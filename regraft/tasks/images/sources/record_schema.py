@@ -1,4 +1,4 @@
-"""Where other writers' records keep the image and the label."""
+"""Infers which features of a tf.train.Example hold the image and the label, and parses them."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -29,10 +29,10 @@ _NAME = ("image/filename", "image_name", "file_name", "filename")
 class Labels(Value):
     key: str  # empty for records without labels
     text_key: str
-    minus_one_is_none: bool = False  # TFDS's mark
+    minus_one_is_none: bool = False  # as in TFDS's unlabelled splits
 
     def read(self, features: Features) -> tuple[str, int | None]:
-        """The label and its number. Raises ValueError, whose text completes "the record ..."."""
+        """Returns the label and its number. Raises ValueError, whose text completes "the record ..."."""
         if not self.key:
             return UNLABELLED, None
         values = features.get(self.key, [])
@@ -85,18 +85,18 @@ def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
     return Row("", name, label, 0, splits.named(_label(_text(features, "split"))), source_id=number), image
 
 
-def _described(sample: Sequence[Features]) -> str:
+def _list_keys(sample: Sequence[Features]) -> str:
     def kind(values: list[Any]) -> str:
         if len(values) == 1 and isinstance(values[0], bytes):
             return f"{len(values[0]):,} bytes"
         name = {bytes: "bytes", int: "int64", float: "float"}[type(values[0])] if values else "empty"
-        return name + f" x {len(values):,}" * (len(values) > 1)
+        return f"{name} x {len(values):,}" if len(values) > 1 else name
 
     return join_first((f"{key} ({kind(values)})" for key, values in sorted(sample[0].items())), 40) or "none"
 
 
-def _key(sample: Sequence[Features], wanted: str | None, choices: Sequence[str]) -> str:
-    return next((key for key in ([wanted] if wanted else choices) if any(f.get(key) for f in sample)), "")
+def _key(sample: Sequence[Features], selected: str | None, choices: Sequence[str]) -> str:
+    return next((key for key in ([selected] if selected else choices) if any(f.get(key) for f in sample)), "")
 
 
 def _missing_keys(sample: Sequence[Features], data: DataPath, keys: dict[str, str | None]) -> RegraftError:
@@ -105,7 +105,7 @@ def _missing_keys(sample: Sequence[Features], data: DataPath, keys: dict[str, st
     )
     flags = " ".join(f"--{role}-key KEY" for role in keys)
     return RegraftError(
-        f"{data.display_name} has {missing}. Its keys are: {_described(sample)}.\nChoose with {flags}."
+        f"{data.display_name} has {missing}. Its keys are: {_list_keys(sample)}.\nChoose with {flags}."
     )
 
 

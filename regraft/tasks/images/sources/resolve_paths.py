@@ -17,9 +17,9 @@ from regraft.data import splits
 from regraft.errors import RegraftError, join_first
 from regraft.tasks.images.sources.image_files import IMAGE_NAME, is_side_file, walk
 
-SAMPLE = 200
+_SAMPLE = 200
 # A path as the list has it, and the split of its row.
-Wanted = tuple[str, str]
+Query = tuple[str, str]
 
 _URI = re.compile(r"(gs|https?)://", re.IGNORECASE)
 
@@ -27,36 +27,46 @@ _URI = re.compile(r"(gs|https?)://", re.IGNORECASE)
 @dataclass(frozen=True, slots=True)
 class Located:
     path: str  # absolute, or relative to the base folder
-    entry: storage.FileInfo | None = None  # None for a remote file, which is not asked after here
+    entry: storage.FileInfo | None = None  # None for a remote file, which is not checked here
     problem: str = ""
 
 
 def locate(
-    rows: Sequence[Wanted], labels: Collection[str], list_path: str, shown: str, base_dir: str | None
-) -> tuple[str, dict[Wanted, Located]]:
-    """The base folder, and where each name leads.
+    rows: Sequence[Query], labels: Collection[str], list_path: str, display_name: str, base_dir: str | None
+) -> tuple[str, dict[Query, Located]]:
+    """Resolves the paths in a list.
 
     One rule serves the whole list, so that a missing cat/1.jpg is never taken for dog/1.jpg.
+
+    Args:
+        rows: Each row's path and split.
+        labels: The list's labels. A folder with such a name is never dropped from a path.
+        list_path: The list's own path.
+        display_name: Its name in messages.
+        base_dir: The folder that the user named, if any.
+
+    Returns:
+        The base folder, and the file that each row leads to.
     """
-    home = base_dir or os.path.dirname(list_path)
+    root = base_dir or os.path.dirname(list_path)
     paths = {row: (_as_path(row[0]), row[1]) for row in rows if not _URI.match(row[0])}
-    climbs = storage.is_bucket(home) and any(path.startswith("../") for path, _ in paths.values())
-    if storage.is_web(home) or climbs or not paths:
-        start = f"{home.rstrip('/')}/" if base_dir else list_path
-        found = {row: Located(_joined(start, path)) for row, (path, _) in paths.items()}
+    climbs = storage.is_bucket(root) and any(path.startswith("../") for path, _ in paths.values())
+    if storage.is_web(root) or climbs or not paths:
+        start = f"{root.rstrip('/')}/" if base_dir else list_path
+        located = {row: Located(_joined(start, path)) for row, (path, _) in paths.items()}
     else:
-        home, by_path = _on_disk(list(dict.fromkeys(paths.values())), labels, home, bool(base_dir), shown)
-        found = {row: by_path[path] for row, path in paths.items()}
-    return home, {row: found.get(row) or _remote(row[0]) for row in rows}
+        queries = list(dict.fromkeys(paths.values()))
+        root, by_path = _on_disk(queries, labels, root, bool(base_dir), display_name)
+        located = {row: by_path[path] for row, path in paths.items()}
+    return root, {row: located.get(row) or _remote(row[0]) for row in rows}
 
 
 def _joined(start: str, path: str) -> str:
     if storage.is_bucket(start):
-        return "gs://" + posixpath.normpath(
-            posixpath.join(posixpath.dirname(start.removeprefix("gs://")), path)
-        )
+        folder = posixpath.dirname(start.removeprefix("gs://"))
+        return "gs://" + posixpath.normpath(posixpath.join(folder, path))
     quoted = urllib.parse.quote(path.lstrip("/"), safe="/%?=&")
-    return urllib.parse.urljoin(start, "/" * path.startswith("/") + f"./{quoted}")
+    return urllib.parse.urljoin(start, f"/./{quoted}" if path.startswith("/") else f"./{quoted}")
 
 
 def _remote(uri: str) -> Located:
@@ -73,40 +83,40 @@ def _as_path(name: str) -> str:
 
 
 def _on_disk(
-    wanted: list[Wanted], labels: Collection[str], home: str, home_is_given: bool, shown: str
-) -> tuple[str, dict[Wanted, Located]]:
-    sample = wanted[:: max(1, len(wanted) // SAMPLE)]
-    direct = _Direct()
+    queries: list[Query], labels: Collection[str], root: str, is_explicit: bool, display_name: str
+) -> tuple[str, dict[Query, Located]]:
+    sample = queries[:: max(1, len(queries) // _SAMPLE)]
+    lookup = _PathLookup()
 
     def hits(base: str) -> int:
-        return sum(bool(direct.find(base, path).entry) for path, _ in sample)
+        return sum(bool(lookup.find(base, path).entry) for path, _ in sample)
 
-    elsewhere = [*(os.path.normpath(home + "/.." * levels) for levels in (1, 2, 3)), os.getcwd()]
-    bases = [home, *([] if home_is_given or storage.is_remote(home) else elsewhere)]
+    elsewhere = [*(os.path.normpath(root + "/.." * levels) for levels in (1, 2, 3)), os.getcwd()]
+    bases = [root, *([] if is_explicit or storage.is_remote(root) else elsewhere)]
     # A bare name may well mean another file in a folder above, so for those the search comes first.
     bare = not any("/" in path for path, _ in sample)
     best = next((base for base in (bases[:1] if bare else bases) if 2 * hits(base) > len(sample)), "")
     if not best:
         best = max(bases, key=hits)
-        searched = search(wanted, labels, home, shown)
+        searched = _search(queries, labels, root, display_name)
         count = sum(bool(searched[item]) for item in sample)
         if count and (count >= hits(best) or 2 * count > len(sample)):
-            return home, {item: _one_of(entries, home, item[0]) for item, entries in searched.items()}
-    return best, {item: direct.find(best, item[0]) for item in wanted}
+            return root, {item: _one_of(entries, root, item[0]) for item, entries in searched.items()}
+    return best, {item: lookup.find(best, item[0]) for item in queries}
 
 
-def _one_of(entries: list[storage.FileInfo], home: str, path: str) -> Located:
+def _one_of(entries: list[storage.FileInfo], root: str, path: str) -> Located:
     if len(entries) > 1:
         return Located(path, problem=f"could be any of {join_first(entry.name for entry in entries)}")
-    return Located(entries[0].name, entries[0]) if entries else _missing(home, path)
+    return Located(entries[0].name, entries[0]) if entries else _missing(root, path)
 
 
 def _missing(folder: str, path: str) -> Located:
-    return Located(path, problem="was not found" + f" (looked in {folder})" * (not os.path.isabs(path)))
+    return Located(path, problem="was not found" + ("" if os.path.isabs(path) else f" (looked in {folder})"))
 
 
-class _Direct:
-    """A path as it stands; or else in another case, or with the extension that it lacks."""
+class _PathLookup:
+    """Finds a path as it is written, or else in another case or with the extension that it lacks."""
 
     def __init__(self) -> None:
         self._spellings = functools.cache(self._list)
@@ -117,7 +127,7 @@ class _Direct:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             for name in sorted(os.listdir(folder)):
                 for spelling in {name, IMAGE_NAME.sub("", name)}:
-                    spellings[folded(spelling)].append(name)
+                    spellings[_fold(spelling)].append(name)
         return spellings
 
     def find(self, base: str, path: str) -> Located:
@@ -127,9 +137,8 @@ class _Direct:
             return Located(path, entry)
         real = "/" if os.path.isabs(path) else ""
         for part in filter(None, path.split("/")):
-            matches = (
-                [part] if part == ".." else self._spellings(os.path.join(base, real)).get(folded(part), [])
-            )
+            folder = os.path.join(base, real)
+            matches = [part] if part == ".." else self._spellings(folder).get(_fold(part), [])
             if len(matches) > 1 and part not in matches:
                 return Located(path, problem=f"could be any of {join_first(matches)}; give its whole name")
             if not matches:
@@ -139,64 +148,63 @@ class _Direct:
         return Located(real, entry) if entry else _missing(base, path)
 
 
-def folded(text: str) -> str:
-    """As Windows and macOS compare names."""
+def _fold(text: str) -> str:
+    """Normalises a name as Windows and macOS do to compare it."""
     return unicodedata.normalize("NFC", text).casefold()
 
 
-def search(
-    wanted: Sequence[Wanted], labels: Collection[str], home: str, shown: str
-) -> dict[Wanted, list[storage.FileInfo]]:
-    """The files that each path could be."""
+def _search(
+    queries: Sequence[Query], labels: Collection[str], root: str, display_name: str
+) -> dict[Query, list[storage.FileInfo]]:
+    """Returns the files anywhere under `root` that each path could mean."""
     by_name = collections.defaultdict(list)
-    for entry in walk(home, home):
+    for entry in walk(root, root):
         if not is_side_file(entry.name):
             for spelling in {entry.name, IMAGE_NAME.sub("", entry.name)}:
-                by_name[folded(os.path.basename(spelling))].append(entry)
+                by_name[_fold(os.path.basename(spelling))].append(entry)
 
     def matches(path: str, dropped: int) -> list[tuple[str, storage.FileInfo]]:
-        """Each with the folder that the rest of the path starts in."""
-        *folders, name = folded(path).split("/")[dropped:]
-        said = splits.in_file_name(os.path.basename(os.path.dirname(path)))
+        """Returns the files that end in the path, less `dropped` folders, each with its prefix."""
+        *folders, name = _fold(path).split("/")[dropped:]
+        split_hint = splits.in_file_name(os.path.basename(os.path.dirname(path)))
         parts = ((entry.name.split("/")[:-1], entry) for entry in by_name.get(name, []))
         return [
             ("/".join(above[: len(above) - len(folders)]), entry)
             for above, entry in parts
-            if (not folders or list(map(folded, above[-len(folders) :])) == folders)
-            and not (said and splits.in_file_name("".join(above[-1:])) not in ("", said))
+            if (not folders or list(map(_fold, above[-len(folders) :])) == folders)
+            and not (split_hint and splits.in_file_name("".join(above[-1:])) not in ("", split_hint))
         ]
 
     # Only folders that every row shares are dropped, and no class: the rest may be what tells files apart.
-    classes = set(map(folded, labels))
-    levels = map(set, zip(*(folded(path).split("/")[:-1] for path, _ in wanted), strict=False))
-    shared = sum(
-        1 for _ in itertools.takewhile(lambda level: len(level) == 1 and not level & classes, levels)
-    )
-    sample = [path for path, _ in wanted[:: max(1, len(wanted) // SAMPLE)]]
+    classes = set(map(_fold, labels))
+    levels = map(set, zip(*(_fold(path).split("/")[:-1] for path, _ in queries), strict=False))
+    shared = len(list(itertools.takewhile(lambda level: len(level) == 1 and not level & classes, levels)))
+    sample = [path for path, _ in queries[:: max(1, len(queries) // _SAMPLE)]]
     hits = [sum(bool(matches(path, dropped)) for path in sample) for dropped in range(shared + 1)]
     dropped = next((n for n, count in enumerate(hits) if 2 * count > len(sample)), hits.index(max(hits)))
-    found = {}
-    for split in {split for _, split in wanted}:
-        options = {path: matches(path, dropped) for path, other in wanted if other == split}
-        only = _one_start([{start for start, _ in pairs} for pairs in options.values()], split, home, shown)
-        for path, pairs in options.items():
-            entries = [entry for start, entry in pairs if only in (None, start)]
-            found[path, split] = [e for e in entries if f"/{e.name}".endswith(f"/{path}")] or entries
-    return found
+    results = {}
+    for split in {split for _, split in queries}:
+        candidates = {path: matches(path, dropped) for path, other in queries if other == split}
+        prefixes = [{prefix for prefix, _ in pairs} for pairs in candidates.values()]
+        only = _common_prefix(prefixes, split, root, display_name)
+        for path, pairs in candidates.items():
+            entries = [entry for prefix, entry in pairs if only in (None, prefix)]
+            results[path, split] = [e for e in entries if f"/{e.name}".endswith(f"/{path}")] or entries
+    return results
 
 
-def _one_start(starts: list[set[str]], split: str, home: str, shown: str) -> str | None:
-    """The folder to keep to, where names recur in several, as in train/1.jpg and test/1.jpg."""
-    if all(len(found) < 2 for found in starts):
+def _common_prefix(prefixes: list[set[str]], split: str, root: str, display_name: str) -> str | None:
+    """Returns the folder to keep to where names recur in several, as in train/1.jpg and test/1.jpg."""
+    if all(len(choices) < 2 for choices in prefixes):
         return None
-    counts = collections.Counter(start for found in starts for start in found)
-    likely = sorted(start for start, count in counts.items() if 2 * count > len(starts))
-    meant = [start for start in likely if splits.in_file_name(start) == (split or splits.TRAIN)]
+    counts = collections.Counter(prefix for choices in prefixes for prefix in choices)
+    likely = sorted(prefix for prefix, count in counts.items() if 2 * count > len(prefixes))
+    meant = [prefix for prefix in likely if splits.in_file_name(prefix) == (split or splits.TRAIN)]
     if len(meant) == 1 or "" in likely:
         return meant[0] if len(meant) == 1 else ""
     if len(likely) > 1:
         raise RegraftError(
-            f"The files that {shown} names are in each of {join_first(likely)}, under {home}.\n"
+            f"The files that {display_name} names are in each of {join_first(likely)}, under {root}.\n"
             "Name the right folder with --base-dir."
         )
-    return next((start for start in likely if counts[start] >= 0.95 * len(starts)), None)
+    return next((prefix for prefix in likely if counts[prefix] >= 0.95 * len(prefixes)), None)
