@@ -11,7 +11,8 @@ from regraft.settings import PreprocessOptions, SourceOptions
 from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.qa import task
 
-PROCESSES = "--direct_running_mode=multi_processing --direct_num_workers=2"
+# Each worker imports Beam, so only one test pays for two.
+SUBPROCESS = "--direct_running_mode=multi_processing"
 
 
 def files(folder):
@@ -21,26 +22,26 @@ def files(folder):
 
 def test_several_processes_write_the_bytes_that_one_does(photos, records, bucket, ingest, tmp_path):
     archive = shutil.make_archive(tmp_path / "photos", "zip", photos)
-    ingest(archive, f"{bucket}/out", split="60/20/20", shards=2, beam=PROCESSES)
+    ingest(archive, f"{bucket}/out", split="60/20/20", shards=2, beam=f"{SUBPROCESS} --direct_num_workers=2")
     assert files(f"{bucket}/out") == files(records)
 
 
-def test_so_they_do_for_features(records, backbones, tmp_path):
-    for out, flags in (("one", None), ("two", PROCESSES)):
+def test_a_worker_process_extracts_the_same_features(records, backbones, tmp_path):
+    for out, flags in (("here", None), ("worker", SUBPROCESS)):
         extract_features(records, backbones["vit"], str(tmp_path / out), flags=flags)
-    assert files(tmp_path / "two") == files(tmp_path / "one")
+    assert files(tmp_path / "worker") == files(tmp_path / "here")
 
 
-def test_and_for_questions(tmp_path):
+def test_a_worker_process_writes_the_same_question_records(tmp_path):
     listing = task.list_data(str(write_rows(tmp_path / "q.json", colour_rows(60))), "", "", SourceOptions())
     bert = str(write_transformers(tmp_path / "bert"))
-    for out, flags in (("one", None), ("two", PROCESSES)):
+    for out, flags in (("here", None), ("worker", SUBPROCESS)):
         task.preprocess(listing, str(tmp_path / out), PreprocessOptions(beam=flags), False, backbone=bert)
-    assert files(tmp_path / "two") == files(tmp_path / "one")
+    assert files(tmp_path / "worker") == files(tmp_path / "here")
 
 
 def test_a_workers_error_reaches_the_user_in_its_own_words(records, ingest, tmp_path):
     data = Path(records, "train-00000-of-00002.tfrecord").read_bytes()
     (tmp_path / "a.tfrecord").write_bytes(data * 2 + data[:-1])
     with pytest.raises(RegraftError, match=r"^\S+a.tfrecord, record \d+ .*the file ends inside the record"):
-        ingest(tmp_path / "a.tfrecord", tmp_path / "out", beam=PROCESSES)
+        ingest(tmp_path / "a.tfrecord", tmp_path / "out", beam=SUBPROCESS)

@@ -21,7 +21,9 @@ def pixels(data):
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_an_ordinary_file_is_kept_byte_for_byte(kind):
     stored = normalise(data := speckled(0, kind=kind))
-    assert (stored.data, stored.format, stored.width, stored.height) == (data, kind, 40, 32)
+    assert stored.data == data
+    assert stored.format == kind
+    assert (stored.width, stored.height) == (40, 32)
 
 
 @pytest.mark.parametrize(("mode", "kind"), [("CMYK", "JPEG"), *(("RGB", k) for k in ("WEBP", "HEIF", "BMP"))])

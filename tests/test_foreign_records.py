@@ -34,10 +34,8 @@ def numbered(*ids):
 
 def test_inceptions_records_keep_their_names_and_splits_and_are_mixed(ingest, tmp_path):
     manifest = ingest(write_inception(tmp_path / "in", {"train": 60, "validation": 4}), tmp_path / "out")
-    assert (manifest.labels, manifest.source_ids) == (
-        ["blue", "green", "red"],
-        {"red": 1, "green": 2, "blue": 3},
-    )
+    assert manifest.labels == ["blue", "green", "red"]
+    assert manifest.source_ids == {"red": 1, "green": 2, "blue": 3}
     assert manifest.splits["validation"].per_label == dict.fromkeys(manifest.labels, 4)
     assert manifest.splits["train"].records + manifest.splits["test"].records == 180
     train = list(read_split(str(tmp_path / "out"), manifest, "train"))
@@ -57,7 +55,8 @@ def test_inceptions_records_keep_their_names_and_splits_and_are_mixed(ingest, tm
 )
 def test_the_usual_keys_are_known(convert, image, label, value):
     manifest, (record,) = convert([{image: speckled(0), label: value}])
-    assert (manifest.labels, record.data) == (["4"], speckled(0))
+    assert manifest.labels == ["4"]
+    assert record.data == speckled(0)
 
 
 def test_an_unknown_layout_shows_its_keys_and_the_flags(convert):
@@ -91,9 +90,11 @@ def test_any_three_numbers_make_three_classes_named_by_them(convert, ids):
         ("labels.json", '{"ant": 3, "bee": 4}', (3, 4)),
     ],
 )
-def test_names_come_from_a_file_beside_the_records(convert, name, text, ids):
-    manifest, _ = convert(numbered(*ids), {name: text.encode()})
-    assert manifest.source_ids == dict(zip(("ant", "bee"), ids, strict=True))
+def test_names_come_from_a_file_beside_the_records(tmp_path, name, text, ids):
+    write_examples(tmp_path / "in/data.tfrecord", numbered(*ids))
+    write_files(tmp_path / "in", {name: text.encode()})
+    rows, _ = scan_listing(list_images(str(tmp_path / "in")), str(tmp_path))
+    assert [(row.label, row.source_id) for row in rows] == [("ant", ids[0]), ("bee", ids[1])]
 
 
 def test_names_that_could_count_from_0_or_1_are_not_guessed(convert):
@@ -101,7 +102,7 @@ def test_names_that_could_count_from_0_or_1_are_not_guessed(convert):
         convert(numbered(1, 2), {"labels.txt": b"ant\nbee\nfly\n"})
 
 
-def test_the_training_datas_names_serve_the_validation_data(tmp_path):
+def test_label_names_beside_the_training_data_also_serve_the_validation_data(tmp_path):
     write_files(
         write_examples(tmp_path / "a/x.tfrecord", numbered(0, 1)).parent, {"labels.txt": b"ant\nbee\nfly"}
     )
@@ -114,7 +115,7 @@ def test_two_classes_with_one_name_stay_two(convert):
     assert convert(numbered(0, 1), {"labels.txt": b"crane\ncrane\n"})[0].labels == ["crane (0)", "crane (1)"]
 
 
-def test_a_bad_record_is_rejected_by_its_place(convert):
+def test_a_bad_record_is_rejected_by_its_number(convert):
     examples = [*numbered(0, 1, -1), {"image": b"junk", "label": 1}, {"image": speckled(9), "label": [1, 2]}]
     manifest, _ = convert(examples, {"dataset_info.json": b"{}"}, max_rejected=1)
     assert [(item.where, item.reason[:12]) for item in manifest.first_rejections] == [
@@ -184,6 +185,7 @@ def test_regrafts_own_records_come_through_unchanged(records, ingest, tmp_path):
     assert ingest(records, tmp_path, shards=2).fingerprint == Manifest.read(records).fingerprint
 
 
+@pytest.mark.parity
 @pytest.mark.parametrize(
     ("name", "rows"), [("tfrecorder_gz", 6), ("tfx_flowers", 25), ("imagenet_layout_synthetic", 128)]
 )

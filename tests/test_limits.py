@@ -32,12 +32,9 @@ def tar_with(kind):
 
 
 def workbook(folder):
-    with (
-        zipfile.ZipFile(folder / "a.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        archive.open("xl/workbook.xml", "w") as file,
-    ):
-        for _ in range(513):
-            file.write(bytes(1 << 20))
+    with zipfile.ZipFile(folder / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/workbook.xml", bytes(1 << 20))
+        archive.getinfo("xl/workbook.xml").file_size = 4 << 30  # the size that its directory claims
     return folder / "a.xlsx"
 
 
@@ -48,6 +45,14 @@ def record(folder):
     return write_files(folder, {"a.gz": gzip.compress(header) + zeros(4097)}) / "a.gz"
 
 
+def gzipped_list(folder):
+    return write_files(folder, {"a.csv.gz": zeros(4097)}) / "a.csv.gz"
+
+
+def long_line(folder):
+    return write_files(folder, {"a.csv": b"x" * (200 << 20)}) / "a.csv"
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [
@@ -56,11 +61,9 @@ def record(folder):
         (tar_with(tarfile.GNUTYPE_LONGNAME), "a header is over 1 MB"),
         (workbook, "over 512 MB"),
         (record, "over the limit of 512 MB"),
-        (
-            lambda folder: write_files(folder, {"a.csv.gz": zeros(4097)}) / "a.csv.gz",
-            "over the limit of 512 MB",
-        ),
-        (lambda folder: write_files(folder, {"a.csv": b"x" * (200 << 20)}) / "a.csv", "100,000 characters"),
+        (gzipped_list, "over the limit of 512 MB"),
+        # test_lists.py checks this limit cheaply, without the cap.
+        pytest.param(long_line, "100,000 characters", marks=pytest.mark.sweep),
     ],
 )
 def test_past_a_limit_the_refusal_needs_little_memory(cli, tmp_path, write, message):
@@ -68,5 +71,6 @@ def test_past_a_limit_the_refusal_needs_little_memory(cli, tmp_path, write, mess
         resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 
     done = cli("preprocess", write(tmp_path), "--out", tmp_path / "out", preexec_fn=cap)
-    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert done.returncode == 1

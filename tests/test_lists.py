@@ -1,12 +1,16 @@
 import codecs
 import gzip
 import json
+import re
 
 import openpyxl
 import pytest
 from pictures import speckled, write_files
 
 from regraft import RegraftError
+from regraft.data.tables import read_table
+from regraft.data.tables.columns import find_columns
+from regraft.data.tables.header import InputColumn
 from regraft.settings import SourceOptions
 from regraft.tasks.images.sources import list_images
 
@@ -86,7 +90,7 @@ def test_excels_older_encodings_are_recognised(read, encoding, labels):
     assert [label for _, label in pairs(read(text.encode(encoding)))][:2] == labels
 
 
-def test_an_encoding_that_cannot_be_told_is_asked_for(read):
+def test_an_encoding_that_cannot_be_detected_is_asked_for(read):
     with pytest.raises(RegraftError, match="--encoding gb18030: 向日葵 玫瑰"):
         read("a.jpg,向日葵\nb.jpg,玫瑰\n".encode("gb18030"))
 
@@ -111,7 +115,7 @@ def test_awkward_paths_are_read_from_anywhere_and_a_missing_file_names_its_line(
     )
 
 
-def test_labels_are_text_and_near_twins_are_warned_of(tmp_path, ingest):
+def test_labels_are_text_and_similar_ones_are_warned_of(tmp_path, ingest):
     labels = ["NA", "None", "007", "7", "cat", "Cat", "sunflwer", *["sunflower"] * 10]
     files = {f"{n}.png": speckled(n) for n in range(len(labels))}
     text = "".join(f"{n}.png,{label}\n" for n, label in enumerate(labels))
@@ -126,7 +130,7 @@ def test_labels_are_text_and_near_twins_are_warned_of(tmp_path, ingest):
     ]
 
 
-def test_automl_rows_keep_their_split_and_odd_ones_are_refused_in_words(read):
+def test_automl_rows_keep_their_split_and_unusable_ones_say_why(read):
     listing = read(
         "TRAINING,a.jpg,cat\nUNASSIGNED,b.jpg\nTEST,c.jpg,cat,dog\nTEST,c.jpg,cat,0.1,0.1,,,0.5,0.5,,\n"
         "VALIDATION,b.jpg,dog\ncafé.jpg,dog\n"
@@ -145,6 +149,14 @@ def test_vertex_rows_keep_their_split_and_json_numbers_their_spelling(read):
     rows = [vertex("a.jpg", "x", "training"), vertex("b.jpg", "y", "test")]
     assert [file.split for file in read("\n".join(rows)).files] == ["", "test"]
     assert pairs(read('{"image": "a.jpg", "label": 1.10}')) == [("a.jpg", "1.10")]
+
+
+def test_columns_are_found_for_an_input_that_is_not_an_image(tmp_path):
+    (tmp_path / "l.csv").write_text("id;label;review\n1;good;I liked it\n2;bad;It was dull\n")
+    text = InputColumn("text", ("text", "review"), re.compile(r"\w+ \w+ \w+"), "I liked it,good", None)
+    table = read_table(str(tmp_path / "l.csv"), "l.csv", SourceOptions(), text.pattern)
+    columns = find_columns(table, "l.csv", text, SourceOptions(), unlabelled=False)
+    assert columns.describe(text.role) == 'text from "review", label from "label"'
 
 
 def test_a_class_may_be_called_train(read):
@@ -205,7 +217,7 @@ def test_a_group_never_straddles_splits(tmp_path, ingest):
         ("split,image,label\nholdout,a.jpg,cat\n", 'line 2: the split "holdout"'),
         ("filename,class,xmin\na.jpg,cat,3\n", "lists boxes"),
         ('{"image": "a.jpg", "label": "x"}\n{"image": \n', "line 3 is not valid JSON"),
-        ('{"a":' * 5000, "nested too deeply"),
+        pytest.param('{"a":' * 5000, "nested too deeply", id="nested"),
         ("<!DOCTYPE html>\n<a>1.jpg,cat", "is a web page"),
         (b"\xd0\xcf\x11\xe0", "Save it as .xlsx or CSV"),
         (bytes(range(256)), "not a text file|not text"),
@@ -234,7 +246,7 @@ def test_trashnets_three_lists_of_bare_names_are_its_splits(real_data):
 
 
 @pytest.mark.parametrize(
-    ("files", "text", "found"),
+    ("files", "text", "expected"),
     [
         ("train/1 train/2", "test/1.jpg,a\ntest/2.jpg,b\ntest/3.jpg,b\n", None),
         ("cat/1 cat/2", "old/dog/1.jpg,dog\nold/dog/2.jpg,dog\n", None),
@@ -248,16 +260,16 @@ def test_trashnets_three_lists_of_bare_names_are_its_splits(real_data):
         ("1 2 3", "1,\n2,cat\n3,dog\n", ["", "2", "3"]),
     ],
 )
-def test_a_name_leads_to_its_own_file_or_to_none(tmp_path, files, text, found):
+def test_a_name_leads_to_its_own_file_or_to_none(tmp_path, files, text, expected):
     home = write_files(
         tmp_path / "set", {"l.csv": text.encode()} | {f"{name}.jpg": b"" for name in files.split()}
     )
-    if found is None:
+    if expected is None:
         with pytest.raises(RegraftError, match="was not found"):
             list_images(str(home / "l.csv"))
     else:
         listed = list_images(str(home / "l.csv")).files
-        assert ["" if file.problem else file.path.removesuffix(".jpg") for file in listed] == found
+        assert ["" if file.problem else file.path.removesuffix(".jpg") for file in listed] == expected
 
 
 def test_a_spaced_lists_split_and_box_are_not_part_of_the_label(read):

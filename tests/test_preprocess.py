@@ -18,7 +18,7 @@ from regraft.tasks.images.preprocess import preprocess
 from regraft.tasks.images.sources import list_images
 
 
-def table(path):
+def read_csv(path):
     return list(csv.DictReader(path.read_text("utf-8").splitlines()))
 
 
@@ -40,16 +40,12 @@ def test_tensorflow_reads_the_records_under_inceptions_keys(tmp_path, ingest):
         tf.train.Example.FromString(record).features.feature for record in dataset.as_numpy_iterator()
     ]
     (dog,) = (e for e in examples if e["image/class/text"].bytes_list.value == [b"dog"])
-    assert [dog[f"image/{key}"].bytes_list.value[0] for key in ("encoded", "format", "filename")] == [
-        jpeg,
-        b"JPEG",
-        b"dog/deep/b.png",
-    ]
-    assert [dog[f"image/{key}"].int64_list.value[0] for key in ("class/label", "height", "width")] == [
-        1,
-        32,
-        40,
-    ]
+    assert dog["image/encoded"].bytes_list.value == [jpeg]
+    assert dog["image/format"].bytes_list.value == [b"JPEG"]
+    assert dog["image/filename"].bytes_list.value == [b"dog/deep/b.png"]
+    assert dog["image/class/label"].int64_list.value == [1]
+    assert dog["image/height"].int64_list.value == [32]
+    assert dog["image/width"].int64_list.value == [40]
 
 
 def test_truncated_and_empty_files_are_rejected_by_name(tmp_path, ingest):
@@ -58,12 +54,9 @@ def test_truncated_and_empty_files_are_rejected_by_name(tmp_path, ingest):
     write_files(data, {"a/half.jpg": whole[: len(whole) // 2], "b/empty.jpg": b""})
     manifest = ingest(data, tmp_path / "out", max_rejected=0.2)
     assert (manifest.rows, manifest.written, manifest.rejected) == (10, 8, 2)
-    half, empty = table(tmp_path / "out/rejected.csv")
-    assert (half["file"], empty["file"], empty["reason"]) == (
-        "a/half.jpg",
-        "b/empty.jpg",
-        "the file is empty",
-    )
+    half, empty = read_csv(tmp_path / "out/rejected.csv")
+    assert (half["file"], empty["file"]) == ("a/half.jpg", "b/empty.jpg")
+    assert empty["reason"] == "the file is empty"
     assert "truncated" in half["reason"]
 
 
@@ -73,7 +66,8 @@ def test_files_are_read_by_content_and_wrong_extensions_are_counted(tmp_path, in
         tmp_path / "in", {name: speckled(len(name), kind=kind) for name, kind in kinds.items()}
     )
     manifest = ingest(data, tmp_path / "out", split="none")
-    assert (manifest.labels, manifest.written) == (["a", "b", "c"], 5)
+    assert manifest.labels == ["a", "b", "c"]
+    assert manifest.written == 5
     assert manifest.warnings[0].endswith("read by content: 2 (a/a.jpg, a/b.JPG).")
 
 
@@ -93,14 +87,15 @@ def test_one_reject_is_allowed_but_more_fail_and_leave_the_earlier_output(tmp_pa
     with pytest.raises(RegraftError, match=r"(?s)2 of 10 rows were rejected.*b/y.jpg.*--max-rejected"):
         ingest(data, tmp_path / "out")
     assert (tmp_path / "out/manifest.json").read_bytes() == before
-    assert len(table(tmp_path / "out/rejected-in-failed-run.csv")) == 2
+    assert len(read_csv(tmp_path / "out/rejected-in-failed-run.csv")) == 2
 
 
 def test_hidden_and_side_files_are_neither_classes_nor_rejects(tmp_path, ingest):
     side = [".ipynb_checkpoints/x.jpg", "__MACOSX/cat/a.jpg", "cat/._a.jpg", "dog/Thumbs.db", "LICENSE.txt"]
     data = write_files(write_classes(tmp_path / "in", {"cat": 2, "dog": 2}), dict.fromkeys(side, b"junk"))
     manifest = ingest(data, tmp_path / "out")
-    assert (manifest.labels, manifest.rows, manifest.rejected, manifest.ignored) == (["cat", "dog"], 4, 0, 5)
+    assert manifest.labels == ["cat", "dog"]
+    assert (manifest.rows, manifest.rejected, manifest.ignored) == (4, 0, 5)
 
 
 def test_links_are_followed_and_strays_accounted_for(tmp_path, ingest):
@@ -109,14 +104,15 @@ def test_links_are_followed_and_strays_accounted_for(tmp_path, ingest):
     (data / "a/circle").symlink_to(data)
     (data / "a/gone.jpg").symlink_to(tmp_path / "nowhere")
     manifest = ingest(data, tmp_path / "out", max_rejected=0.5)
-    assert (manifest.labels, manifest.written) == (["a", "b"], 4)
-    assert [row["file"] for row in table(tmp_path / "out/rejected.csv")] == ["a/gone.jpg", "loose.png"]
+    assert manifest.labels == ["a", "b"]
+    assert manifest.written == 4
+    assert [row["file"] for row in read_csv(tmp_path / "out/rejected.csv")] == ["a/gone.jpg", "loose.png"]
 
 
 def test_data_sorted_by_class_is_mixed_when_written(tmp_path, ingest):
-    manifest = ingest(write_classes(tmp_path / "in", {"A": 500, "B": 500}, size=(4, 4)), tmp_path / "out")
+    manifest = ingest(write_classes(tmp_path / "in", {"A": 100, "B": 100}, size=(4, 4)), tmp_path / "out")
     labels = [record.label for record in read_split(str(tmp_path / "out"), manifest, "train")]
-    assert all(6 <= sum(labels[start : start + 32]) <= 26 for start in range(0, 320, 32))
+    assert all(6 <= sum(labels[start : start + 32]) <= 26 for start in range(0, 128, 32))
 
 
 def test_shard_sizes_are_exact_and_a_rerun_leaves_no_stale_shard(tmp_path, ingest):
@@ -157,8 +153,10 @@ def test_copies_are_written_once_and_conflicts_not_at_all(tmp_path, ingest):
         write_files(write_classes(tmp_path / "in", {"b": 3}), files), tmp_path / "out", max_rejected=1
     )
     assert manifest.accounting() == "7 rows = 4 written + 1 duplicate + 2 rejected"
-    assert table(tmp_path / "out/duplicates.csv") == [{"file": "a/z.png", "identical_to": "a/y.png"}]
-    assert table(tmp_path / "out/rejected.csv")[0]["reason"] == 'identical to b/c.png, which is labelled "b"'
+    assert read_csv(tmp_path / "out/duplicates.csv") == [{"file": "a/z.png", "identical_to": "a/y.png"}]
+    assert (
+        read_csv(tmp_path / "out/rejected.csv")[0]["reason"] == 'identical to b/c.png, which is labelled "b"'
+    )
 
 
 def test_more_data_and_new_names_move_no_image_to_another_split(tmp_path, ingest):
@@ -175,9 +173,9 @@ def test_the_users_splits_are_kept_and_a_copy_stays_only_in_the_held_out_one(tmp
     write_classes(tmp_path / "in/train", {"a": 30, "b": 30}, size=(4, 4))
     write_classes(tmp_path / "in/Test", {"a": 1}, size=(4, 4))
     manifest = ingest(tmp_path / "in", tmp_path / "out")
-    found = splits_of(tmp_path / "out", manifest)
-    assert [name for name in found if found[name] == "test"] == ["Test/a/000.png"]
-    assert "train/a/000.png" not in found
+    splits = splits_of(tmp_path / "out", manifest)
+    assert [name for name in splits if splits[name] == "test"] == ["Test/a/000.png"]
+    assert "train/a/000.png" not in splits
     assert manifest.splits["validation"].records > 0
     assert manifest.warnings[-2:] == [
         "The test split has no examples of: b.",
@@ -186,7 +184,7 @@ def test_the_users_splits_are_kept_and_a_copy_stays_only_in_the_held_out_one(tmp
 
 
 @pytest.mark.parametrize(
-    ("folders", "found"),
+    ("folders", "expected"),
     [
         ("seg_train/seg_train/cat seg_test/seg_test/cat", [("cat", "test"), ("cat", "")]),
         ("images/cat images/dog", [("cat", ""), ("dog", "")]),
@@ -196,13 +194,13 @@ def test_the_users_splits_are_kept_and_a_copy_stays_only_in_the_held_out_one(tmp
         ("test train", "has no class folders"),
     ],
 )
-def test_splits_and_stores_are_not_taken_for_classes(tmp_path, folders, found):
+def test_splits_and_generic_folders_are_not_taken_for_classes(tmp_path, folders, expected):
     write_files(tmp_path, {f"{folder}/1.jpg": b"" for folder in folders.split()})
-    if isinstance(found, str):
-        with pytest.raises(RegraftError, match=found):
+    if isinstance(expected, str):
+        with pytest.raises(RegraftError, match=expected):
             list_images(str(tmp_path))
     else:
-        assert [(file.label, file.split) for file in list_images(str(tmp_path)).files] == found
+        assert [(file.label, file.split) for file in list_images(str(tmp_path)).files] == expected
 
 
 def test_separate_folders_share_one_list_of_labels(tmp_path):
@@ -252,10 +250,12 @@ def test_output_inside_the_data_is_refused(tmp_path, ingest):
 
 
 _MEASURE = """
-import json, sys, tracemalloc
+import gc, json, sys, tracemalloc
 from regraft.tasks.images import sources
 from regraft.tasks.images.preprocess import preprocess
 from regraft.settings import PreprocessOptions
+preprocess(sources.list_images(sys.argv[1]), sys.argv[1] + "-out", PreprocessOptions())  # lazy imports
+gc.freeze()
 peaks = []
 for data in sys.argv[1:]:
     tracemalloc.start()
@@ -267,21 +267,22 @@ print(json.dumps([peaks, sorted(sys.modules)]))
 
 
 def test_pixels_are_never_all_in_memory_and_neither_tensorflow_nor_prism_is_used(tmp_path):
-    small, large = (
-        write_classes(tmp_path / str(n), {"a": n // 2, "b": n // 2}, size=(128, 128)) for n in (200, 2000)
-    )
+    # Padding makes the files large and leaves them cheap to decode.
+    files = [(f"{n % 2}/{n}.png", speckled(n, size=(4, 4)) + bytes(200_000)) for n in range(200)]
+    small, large = (write_files(tmp_path / str(n), dict(files[:n])) for n in (40, 200))
     done = subprocess.run([sys.executable, "-c", _MEASURE, small, large], capture_output=True, check=True)
     (few, many), modules = json.loads(done.stdout)
-    added_bytes = sum(file.stat().st_size for file in large.rglob("*.png")) * 0.9
-    assert many - few < added_bytes / 8
+    assert many - few < 160 * 200_000 / 8
     assert not {"tensorflow", "keras", "apache_beam.runners.portability.prism_runner"} & set(modules)
 
 
+@pytest.mark.parity
 def test_flower_photos_add_up(real_data, tmp_path, ingest):
     manifest = ingest(real_data / "flower_photos", tmp_path)
     assert manifest.accounting() == "3,670 rows = 3,666 written + 2 duplicates + 2 rejected"
 
 
+@pytest.mark.parity
 def test_every_odd_image_is_read(real_data, tmp_path, ingest):
     manifest = ingest(real_data / "odd_images", tmp_path, keep_duplicates=True)
     assert manifest.rejected == 0

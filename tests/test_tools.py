@@ -7,12 +7,27 @@ import sys
 import numpy as np
 import pytest
 from foreign import write_examples, write_inception
-from pictures import COLOURS, speckled, write_files
+from pictures import COLOURS, speckled, write_classes, write_files
 from PIL import Image
+from typer.testing import CliRunner
 
-from regraft import progress
+from regraft import RegraftError, progress
+from regraft.cli import app
+from regraft.records.manifest import Manifest
 from regraft.tasks.images.data.scan import scan_listing
 from regraft.tasks.images.sources import list_images
+
+
+def invoke(*arguments):
+    """Runs a command in this process. The result's `exception` is the error that it would print."""
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def output(*arguments):
+    """Returns what a command prints, or raises its error."""
+    if (result := invoke(*arguments)).exception:
+        raise result.exception
+    return result.stdout
 
 
 @pytest.fixture(scope="module")
@@ -23,34 +38,41 @@ def listed(tmp_path_factory):
     return write_files(tmp_path_factory.mktemp("listed"), files | {"l.csv": text.encode()}) / "l.csv"
 
 
-def test_count_reconciles_records_with_their_list_and_no_other(listed, cli, ingest, tmp_path):
-    ingest(listed, tmp_path / "out", compression="gzip", records_per_shard=3)
-    for path, expect in (("out", listed), ("out/*.gz", 10)):
-        done = cli("count", tmp_path / path, "--expect", expect)
-        assert done.stdout.endswith("As expected: 10 rows = 8 written + 1 duplicate + 1 rejected\n")
-    for text, message in (
-        (listed.read_text() + "10.png,cat\n", "lists 11 rows, but there are 8"),
-        (listed.read_text().replace("3.png,Cat", "3.png,dog"), "other names or labels"),
-    ):
-        (tmp_path / "other.csv").write_text(text)
-        done = cli("count", tmp_path / "out", "--expect", tmp_path / "other.csv")
-        assert (done.returncode, message in done.stderr) == (1, True)
+@pytest.fixture(scope="module")
+def shards(listed, ingest, tmp_path_factory):
+    ingest(listed, out := tmp_path_factory.mktemp("shards"), compression="gzip", records_per_shard=3)
+    return out
+
+
+def test_count_reconciles_records_with_their_list_or_its_length(listed, shards):
+    expected = "As expected: 10 rows = 8 written + 1 duplicate + 1 rejected\n"
+    assert output("count", shards, "--expect", listed).endswith(expected)
+    assert output("count", shards / "*.gz", "--expect", 10).endswith(expected)
 
 
 @pytest.mark.parametrize(
-    ("records", "status", "message"),
-    [
-        (9, 0, "9 written + 0 duplicates + 1 rejected"),
-        (8, 0, "1 duplicate + 1"),
-        (7, 1, "3 too few"),
-        (11, 1, "1 too many"),
-    ],
+    ("row", "message"),
+    [("3.png,Cat\n10.png,cat", "lists 11 rows, but there are 8"), ("3.png,dog", "other names or labels")],
 )
-def test_without_a_manifest_the_images_explain_the_difference(
-    listed, cli, tmp_path, records, status, message
-):
-    done = cli("count", write_examples(tmp_path / "a", [{"n": 1}] * records, "GZIP"), "--expect", listed)
-    assert (done.returncode, message in done.stdout + done.stderr) == (status, True)
+def test_count_refuses_another_list(listed, shards, tmp_path, row, message):
+    (tmp_path / "other.csv").write_text(listed.read_text().replace("3.png,Cat", row))
+    with pytest.raises(RegraftError, match=message):
+        output("count", shards, "--expect", tmp_path / "other.csv")
+
+
+@pytest.mark.parametrize(
+    ("count", "equation"),
+    [(9, "9 written + 0 duplicates + 1 rejected"), (8, "8 written + 1 duplicate + 1 rejected")],
+)
+def test_without_a_manifest_the_images_explain_the_difference(listed, tmp_path, count, equation):
+    shard = write_examples(tmp_path / "a", [{"n": 1}] * count, "GZIP")
+    assert equation in output("count", shard, "--expect", listed)
+
+
+@pytest.mark.parametrize(("count", "message"), [(7, "3 too few"), (11, "1 too many")])
+def test_a_difference_that_the_images_do_not_explain_is_an_error(listed, tmp_path, count, message):
+    with pytest.raises(RegraftError, match=message):
+        output("count", write_examples(tmp_path / "a", [{"n": 1}] * count, "GZIP"), "--expect", listed)
 
 
 def test_count_by_label_needs_no_images_and_no_tensorflow(program, tmp_path):
@@ -64,43 +86,48 @@ def test_count_by_label_needs_no_images_and_no_tensorflow(program, tmp_path):
     assert "apache_beam" not in done.stderr
 
 
-def test_show_draws_every_class_of_sorted_records_and_spares_other_pictures(cli, tmp_path):
-    data, out = write_inception(tmp_path / "in", {"train": 30}), tmp_path / "sheet.png"
-    for _ in range(2):
-        assert cli("show", data, "--out", out, "--images", 3).stdout.startswith("Drew 3 images of 3 classes")
+@pytest.mark.parametrize(
+    "write",
+    [
+        pytest.param(lambda folder: write_inception(folder, {"train": 5}), id="records"),
+        pytest.param(lambda folder: write_classes(folder, dict.fromkeys(COLOURS, 5)), id="folder"),
+    ],
+)
+def test_show_draws_every_class_of_sorted_data(tmp_path, write):
+    data, out = write(tmp_path / "in"), tmp_path / "sheet.png"
+    assert output("show", data, "--out", out, "--images", 3).startswith("Drew 3 images of 3 classes")
     tiles = np.array_split(np.asarray(Image.open(out), float), 3, axis=1)
     for tile, colour in zip(tiles, COLOURS.values(), strict=True):
         assert np.abs(tile[60:140, 50:150].mean((0, 1)) - colour).max() < 15
-        assert tile[190:].min() < 80  # the caption's ink
+        assert tile[190:].min() < 80  # the caption's text
+
+
+def test_show_replaces_its_own_sheet_but_no_other_picture(photos, tmp_path):
+    out = tmp_path / "sheet.png"
+    for count in (1, 2):
+        assert output("show", photos, "--out", out, "--images", count).startswith(f"Drew {count} images")
     out.write_bytes(speckled(0))
-    assert (cli("show", data, "--out", out).returncode, out.read_bytes()) == (1, speckled(0))
+    with pytest.raises(RegraftError, match="not a sheet that Regraft drew"):
+        output("show", photos, "--out", out)
+    assert out.read_bytes() == speckled(0)
 
 
-def test_check_tells_everything_at_once(listed, cli):
-    done = cli("check", listed, "--model", "./missing.ckpt", "--split", "98/1/1")
-    for part in (
-        'image from "image_url"',
-        "4           0           0  Cat",
-        "line 11: 9.png: not an image",
-        "8.png is identical to 0.png",
-    ):
-        assert part in done.stdout
-    assert '"Cat" (4), "cat" (4)' in done.stdout
-    assert (
-        done.returncode,
-        "came out empty" in done.stderr,
-        "missing.ckpt was not found" in done.stderr,
-    ) == (1, True, True)
+def test_check_reports_every_problem_at_once(listed):
+    result = invoke("check", listed, "--model", "./missing.ckpt", "--split", "98/1/1")
+    assert 'image from "image_url"' in result.stdout
+    assert "4           0           0  Cat" in result.stdout
+    assert "line 11: 9.png: not an image" in result.stdout
+    assert "8.png is identical to 0.png" in result.stdout
+    assert '"Cat" (4), "cat" (4)' in result.stdout
+    assert isinstance(result.exception, RegraftError)
+    assert "came out empty" in str(result.exception)
+    assert "missing.ckpt was not found" in str(result.exception)
 
 
-def test_check_passes_good_data_and_gives_the_splits_that_a_run_would(photos, records, cli):
-    done = cli("check", photos, "--split", "60/20/20", "--json")
-    with open(f"{records}/manifest.json") as file:
-        written = json.load(file)["splits"]
-    assert done.returncode == 0
-    assert [s["per_label"] for s in json.loads(done.stdout)["splits"].values()] == [
-        s["per_label"] for s in written.values()
-    ]
+def test_check_passes_good_data_and_gives_the_splits_that_a_run_would(photos, records):
+    checked = json.loads(output("check", photos, "--split", "60/20/20", "--json"))["splits"]
+    written = Manifest.read(records).splits
+    assert [s["per_label"] for s in checked.values()] == [s.per_label for s in written.values()]
 
 
 def test_rows_done_and_rejected_are_shown_and_are_beam_counters(listed, tmp_path):
