@@ -32,6 +32,9 @@ def storage_emulator():
     port = free_port()
     # Its backlog of five would make concurrent clients wait a second for each dropped connection.
     start = "import socketserver; socketserver.TCPServer.request_queue_size = 256\n"
+    # After each write it would also save its whole index, which makes a full store slow.
+    start += "from gcp_storage_emulator.storage import Storage\n"
+    start += "Storage._write_config_to_file = lambda self: None\n"
     start += "from gcp_storage_emulator.__main__ import main; main()"
     arguments = f"start --host 127.0.0.1 --port {port} --in-memory -q --default-bucket shared"
     command = [sys.executable, "-c", start, *arguments.split()]

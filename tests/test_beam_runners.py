@@ -9,7 +9,7 @@ from tiny_bert import colour_rows, write_rows, write_transformers
 from regraft import RegraftError, storage
 from regraft.settings import PreprocessOptions, SourceOptions
 from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.qa import task
+from regraft.tasks.qa.task import TASK
 
 # Each worker imports Beam, so only one test pays for two.
 SUBPROCESS = "--direct_running_mode=multi_processing"
@@ -33,10 +33,10 @@ def test_a_worker_process_extracts_the_same_features(records, backbones, tmp_pat
 
 
 def test_a_worker_process_writes_the_same_question_records(tmp_path):
-    listing = task.list_data(str(write_rows(tmp_path / "q.json", colour_rows(60))), "", "", SourceOptions())
+    listing = TASK.list_data(str(write_rows(tmp_path / "q.json", colour_rows(60))), "", "", SourceOptions())
     bert = str(write_transformers(tmp_path / "bert"))
     for out, flags in (("here", None), ("worker", SUBPROCESS)):
-        task.preprocess(listing, str(tmp_path / out), PreprocessOptions(beam=flags), False, backbone=bert)
+        TASK.preprocess(listing, str(tmp_path / out), PreprocessOptions(beam=flags), False, backbone=bert)
     assert files(tmp_path / "worker") == files(tmp_path / "here")
 
 

@@ -17,8 +17,8 @@ from regraft.settings import CheckpointOptions, PreprocessOptions, SourceOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.steps.report import write_report
-from regraft.tasks.qa import task
 from regraft.tasks.qa.preprocess import preprocess
+from regraft.tasks.qa.task import TASK
 from regraft.tasks.qa.train import QuestionJob
 from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
@@ -33,7 +33,7 @@ def write_one_block(folder, **config):
 
 
 def write_records(root, rows, test_data=""):
-    listing = task.list_data(str(write_rows(root / "train.json", rows)), "", str(test_data), SourceOptions())
+    listing = TASK.list_data(str(write_rows(root / "train.json", rows)), "", str(test_data), SourceOptions())
     preprocess(listing, str(root / "records"), PreprocessOptions(), str(root / "backbone"), for_training=True)
     return str(root / "records")
 

@@ -16,11 +16,12 @@ from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.cli import app
 from regraft.records.count import verify
 from regraft.settings import PreprocessOptions, SourceOptions, WindowOptions
-from regraft.tasks import name_of_task
-from regraft.tasks.qa import decoding, examples, metrics, records, squad, task, windows
+from regraft.tasks import detect_task
+from regraft.tasks.qa import decoding, examples, metrics, records, squad, windows
 from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.preprocess import preprocess
 from regraft.tasks.qa.squad import Answer, Question
+from regraft.tasks.qa.task import TASK
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def tokenizer(bert):
 def convert(bert, tmp_path):
     def run(data, test="", out="out", **options):
         data = write_rows(tmp_path / "in.jsonl", data) if isinstance(data, list) else data
-        listing = task.list_data(str(data), "", str(test), SourceOptions())
+        listing = TASK.list_data(str(data), "", str(test), SourceOptions())
         options = PreprocessOptions(**{"split": "none"} | options)
         return preprocess(listing, str(tmp_path / out), options, bert, for_training=False)
 
@@ -57,7 +58,7 @@ def test_nested_and_flat_files_give_equal_records(convert, tmp_path):
     convert([row("1", "the red cat", "red")], out="flat")
     for name, data in forms.items():
         (tmp_path / name).write_bytes(data)
-        assert name_of_task(str(tmp_path / name)) == "qa"
+        assert detect_task(str(tmp_path / name)) == "qa"
         convert(tmp_path / name)
         shard = "all-00000-of-00001.tfrecord"
         assert (tmp_path / "out" / shard).read_bytes() == (tmp_path / "flat" / shard).read_bytes()

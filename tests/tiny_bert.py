@@ -10,9 +10,9 @@ from tf_checkpoints import LAYOUTS, save_v2
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.checkpoints.strip import strip_head
 from regraft.settings import CheckpointOptions
-from regraft.tasks.qa import task
 from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.network import SpanNetwork, new_head
+from regraft.tasks.qa.task import TASK
 
 WIDTH = 32
 COLOURS, THINGS = ["red", "blue", "green", "black"], ["cat", "car", "hat", "door", "boat", "cup"]
@@ -86,7 +86,7 @@ def write_transformers(folder, values=None, **tokenizer):
 
 def span_logits(source, out, **options):
     """Strips a checkpoint into `out`, and returns its logits for the seven tokens of `INPUTS`."""
-    strip_head(str(source), str(out), CheckpointOptions(**options), spare=task.OWN_HEAD)
+    strip_head(str(source), str(out), CheckpointOptions(**options), spare=TASK.own_head)
     checkpoint = EncoderCheckpoint(str(out), head=SPAN_HEAD)
     weights = new_head(checkpoint.architecture.hidden_size, 0) | checkpoint.weights()
     return SpanNetwork(checkpoint.architecture, weights)(INPUTS).numpy()[..., :7]

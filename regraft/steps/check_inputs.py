@@ -11,7 +11,7 @@ from regraft.checkpoints import strip
 from regraft.data import accounting
 from regraft.data.accounting import Account
 from regraft.data.listing import Listing
-from regraft.errors import Problems
+from regraft.errors import Problems, plural
 from regraft.evaluation.run_outputs import forget_verdict
 from regraft.registry import addresses
 from regraft.registry.entries import now
@@ -73,8 +73,7 @@ def check_inputs(
         model, base = _warm_start(model, registry)
         checked = _check_model(chosen, model, options)
     problems.raise_any()
-    files = f"{len(listing.files):,} files" if len(listing.files) > 1 else f"{len(listing.files)} file"
-    progress.note(f"{files}; {checked.description}")
+    progress.note(f"{plural(len(listing.files), 'file')}; {checked.description}")
     return CheckedInputs(
         listing=listing.with_versions().save(work),
         checkpoint=checked.reference,

@@ -13,10 +13,6 @@ from regraft.checkpoints import locate, safetensors_format
 from regraft.checkpoints.strip import Backbone
 from regraft.errors import RegraftError, join_first
 
-# For callers that name no head.
-HEAD = "qa_outputs"
-_DEFAULT_HEAD = HeadSpec(HEAD, 2, "cls/squad/output_", "qa_dropout", "ForQuestionAnswering")
-
 Weights = dict[str, np.ndarray]
 
 _PREFIX = re.compile(rf"^(.*/)?({'|'.join(family.weight_prefix for family in FAMILIES.values())})[/.]")
@@ -63,7 +59,7 @@ class EncoderCheckpoint:
         head: The task's head, which the checkpoint may hold too.
     """
 
-    def __init__(self, folder: str, name: str = "", *, head: HeadSpec = _DEFAULT_HEAD) -> None:
+    def __init__(self, folder: str, name: str = "", *, head: HeadSpec) -> None:
         backbone = Backbone.read(folder) if Backbone.is_in(folder) else None
         self._folder, self._name, self._head = folder, name or (backbone.source if backbone else folder), head
         self.architecture = config = read_config(folder, self._name, head)

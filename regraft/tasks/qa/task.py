@@ -88,19 +88,20 @@ class QuestionTask(Task):
         examples.refuse_untrainable(account, options)
 
     def check_model(self, backbone: str, name: str, options: InputOptions) -> ModelSummary:
-        from regraft.backbones.text.weights import HEAD, EncoderCheckpoint
+        from regraft.backbones.text.weights import EncoderCheckpoint
         from regraft.tasks.qa import windows
+        from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 
         if not backbone:
             raise RegraftError("Question answering needs a pretrained model. Leave out --mode.")
-        checkpoint = EncoderCheckpoint(backbone, name)
+        checkpoint = EncoderCheckpoint(backbone, name, head=SPAN_HEAD)
         config = checkpoint.architecture
         sizes = windows.sizes(options, config)
         if (options.trainable_blocks or 0) > config.num_hidden_layers:
             raise RegraftError(
                 f"This model has {config.num_hidden_layers} blocks. Give --trainable-blocks at most that."
             )
-        head = ", with its head for answering" if f"{HEAD}.weight" in checkpoint.weights() else ""
+        head = ", with its head for answering" if HEAD_KERNEL in checkpoint.weights() else ""
         casing = "uncased" if checkpoint.vocabulary.lower_case else "cased"
         return ModelSummary(
             f"({config.num_hidden_layers} layers, {casing}{head}) at {sizes.max_seq_length} tokens"
@@ -129,9 +130,11 @@ class QuestionTask(Task):
         return QuestionJob(records, start, options, devices)
 
     def import_model(self, inspection: Inspection, name: str, options: CheckpointOptions) -> str:
+        from regraft.backbones.text.families import FAMILIES
         from regraft.tasks.qa.import_checkpoint import import_checkpoint
 
-        return import_checkpoint(inspection, name, options) if "bert" in inspection.plan.architecture else ""
+        is_encoder = any(family in inspection.plan.architecture for family in FAMILIES)
+        return import_checkpoint(inspection, name, options) if is_encoder else ""
 
     def load(self, folder: str, options: PredictOptions) -> Model:
         from regraft.tasks.qa.predict import QuestionModel
