@@ -21,7 +21,7 @@ SHARDS = 16
 
 
 def download() -> None:
-    """So that neither side is timed with it."""
+    """Downloads the models, so that neither side's time includes that."""
     from regraft.checkpoints.locate import locate
 
     for name in (IMAGE_MODEL, QUESTION_MODEL, "timm/resnet50.a1_in1k"):
@@ -29,7 +29,7 @@ def download() -> None:
 
 
 def splits(data: str, seed: str, path: str) -> None:
-    """As a CSV file, so that a baseline trains and is scored on the same images."""
+    """Writes the splits as a CSV file, so that a baseline trains and is scored on the same images."""
     from regraft.settings import PreprocessOptions
     from regraft.tasks.images import preprocess, sources
 
@@ -42,14 +42,14 @@ def splits(data: str, seed: str, path: str) -> None:
 
 
 def repeat(folder: str, size: str, *shards: str) -> None:
-    """The shards' records over and over, up to a size in bytes."""
+    """Writes the shards' records over and over, up to a size in bytes."""
     from regraft.records.tfrecord import read_records, write_records
 
     records = [record for shard in shards for record in read_records(shard)]
     each = int(size) * len(records) // sum(map(len, records)) // SHARDS
+    suffix = "tfrecord.gz" if shards[0].endswith(".gz") else "tfrecord"
     for number in range(SHARDS):
-        name = f"{folder}/{number}.tfrecord" + ".gz" * shards[0].endswith(".gz")
-        write_records(name, itertools.islice(itertools.cycle(records), each))
+        write_records(f"{folder}/{number}.{suffix}", itertools.islice(itertools.cycle(records), each))
 
 
 def tiny(folder: str, records: str) -> None:
@@ -108,7 +108,7 @@ def questions(folder: str) -> Any:
 
 
 def one_process(data: str, out: str) -> Any:
-    """The functions under the fine-tuning pipeline's steps, at 42 px and for one epoch."""
+    """Runs the functions under the fine-tuning pipeline's steps, at 42 px and for one epoch."""
     from regraft.checkpoints.strip import strip_head
     from regraft.evaluation import run_outputs
     from regraft.records.count import verify
@@ -145,7 +145,7 @@ def one_process(data: str, out: str) -> Any:
 
 
 def feeding(records: str) -> Any:
-    """Images a second that one core reads, decodes and varies for a 224 px network, which is never run."""
+    """Measures the images a second that one core reads, decodes and augments for a 224 px network."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     from regraft.settings import TrainingOptions
     from regraft.tasks.images.train import ImageJob

@@ -57,7 +57,7 @@ def test_a_sharded_bfloat16_checkpoint_loads(tmp_path):
     (source / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
     strip_head(f"{tmp_path}//in/", str(tmp_path / "out"))
     assert (
-        network_of(tmp_path / "out").body.norm.gamma.numpy().tolist()
+        network_of(tmp_path / "out").backbone.norm.gamma.numpy().tolist()
         == tensors["vit.layernorm.weight"].tolist()
     )
 
@@ -73,7 +73,7 @@ def test_a_transformer_takes_another_size_that_fits_its_patches(backbones, famil
 def test_the_checkpoints_own_scaling_is_part_of_the_model(backbones, family):
     network = network_of(backbones[family])
     pixels = np.random.default_rng(0).uniform(0, 255, (1, 32, 32, 3)).astype(np.float32)
-    outputs = network.body.model((pixels / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.25, 0.3]).numpy()[0]
+    outputs = network.backbone.model((pixels / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.25, 0.3]).numpy()[0]
     expected = outputs.mean((0, 1)) if family == "resnet" else np.r_[outputs[0], outputs[1:].mean(0)]
     np.testing.assert_allclose(network.features(pixels)[0], expected, rtol=1e-3, atol=1e-4)
 

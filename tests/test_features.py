@@ -11,7 +11,7 @@ from regraft.backbones.vision.identify import of_backbone
 from regraft.settings import ClassifierOptions
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.transforms import centre_view
-from regraft.tasks.images.features.dataset import Table, read_table
+from regraft.tasks.images.features.dataset import FeatureTable, read_table
 from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.linear_probe import fit_classifier, fit_head
 from regraft.tasks.images.model.network import Network
@@ -57,7 +57,7 @@ def blobs(seed, sizes, distance=2.0):
     rng = np.random.default_rng(seed)
     labels = np.repeat(np.arange(len(sizes)), sizes)
     vectors = rng.normal(size=(len(labels), 6)) + distance * np.eye(6)[labels]
-    return Table([], labels, vectors * [1, 2, 3, 1, 2, 0] + 50)
+    return FeatureTable([], labels, vectors * [1, 2, 3, 1, 2, 0] + 50)
 
 
 @pytest.mark.parametrize("kind", ["svm", "logistic"])
@@ -74,7 +74,9 @@ def test_the_folded_head_is_accurate_and_calibrated(kind, classes):
 
 def test_validation_data_chooses_the_regularisation_but_not_the_weights():
     train, validation = blobs(0, [100] * 3), blobs(1, [100] * 3)
-    outlier = Table([], np.r_[validation.labels, 0], np.r_[validation.vectors, [[60, 50, 50, 50, 50, 1e4]]])
+    outlier = FeatureTable(
+        [], np.r_[validation.labels, 0], np.r_[validation.vectors, [[60, 50, 50, 50, 50, 1e4]]]
+    )
     one, two = (fit_head(train, table, 3, "logistic", False, 0) for table in (validation, outlier))
     assert one.c == two.c
     np.testing.assert_allclose(one.kernel / one.kernel.max(), two.kernel / two.kernel.max(), atol=1e-9)

@@ -175,7 +175,7 @@ def test_an_application_is_loaded_from_keras_own_cache_or_says_why_not(cli, tmp_
         == 0
     )
     network = network_of(tmp_path / "out", tmp_path / "again", 32)
-    assert [w.tobytes() for w in network.body.model.get_weights()] == [
+    assert [w.tobytes() for w in network.backbone.model.get_weights()] == [
         w.tobytes() for w in model.get_weights()
     ]
     assert network.architecture.preprocessing.mean == [0.5] * 3

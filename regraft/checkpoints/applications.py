@@ -7,9 +7,14 @@ from regraft.settings import InputScaling
 
 @dataclass(frozen=True)
 class Application:
+    """One model of keras.applications.
+
+    `kernel_values` counts the values in its backbone's convolution kernels, which identifies a file that
+    holds only weights.
+    """
+
     size: int
     scaling: InputScaling
-    # The number of values in its body's convolution kernels, by which a file of bare weights is recognised.
     kernel_values: int
     smallest_size: int = 32
 
@@ -58,8 +63,8 @@ APPLICATIONS = {
 }
 
 
-def named(typed: str) -> str:
-    """Keras's spelling of a name like inception_v3 or keras.applications.InceptionV3, or empty."""
-    plain = typed.lower().removeprefix("tf.").removeprefix("keras.applications.")
+def named(text: str) -> str:
+    """Returns Keras's spelling of a name like inception_v3 or keras.applications.InceptionV3, or ""."""
+    plain = text.lower().removeprefix("tf.").removeprefix("keras.applications.")
     plain = plain.replace("_", "").replace("-", "")
     return next((name for name in APPLICATIONS if name.lower() == plain), "")

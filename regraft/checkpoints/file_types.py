@@ -15,7 +15,7 @@ UNUSABLE = (_LFS, _PICKLE)
 
 
 def kind_of(path: str) -> str:
-    """One of table, hdf5, keras, safetensors, archive, lfs and pickle, or empty for anything else."""
+    """Returns table, hdf5, keras, safetensors, archive, lfs or pickle, or "" for anything else."""
     with open(path, "rb") as file:
         start = file.read(512)
         file.seek(max(0, os.path.getsize(path) - len(_TABLE_MAGIC)))

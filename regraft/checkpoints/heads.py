@@ -1,4 +1,4 @@
-"""Finds heads from tensors' names and shapes: by family where it is known, or else by one cautious rule."""
+"""Finds heads from tensors' names and shapes: by a library's naming scheme, or else by a cautious rule."""
 
 import collections
 import re
@@ -22,7 +22,7 @@ _SLIM_ROOT = re.compile(
     r"|alexnet_v2|overfeat)/"
 )
 _SLIM_HEAD = re.compile(_SLIM_ROOT.pattern + r"(AuxLogits|[Ll]ogits|fc8)/")
-_SLIM_BODY = re.compile(_SLIM_ROOT.pattern + r"([Cc]onv|expanded_conv|fc[67]|Mixed|[Bb]lock|Repeat)")
+_SLIM_BACKBONE = re.compile(_SLIM_ROOT.pattern + r"([Cc]onv|expanded_conv|fc[67]|Mixed|[Bb]lock|Repeat)")
 _BERT_ROOT = re.compile(r"((?:[\w-]+/)*)(bert|distilbert|roberta|albert|electra)[/.]")
 # Heads that sit inside Transformers' base model. BERT's pooler stays: its own library expects it.
 _INNER_HEADS = {"vit": ("pooler.",)}
@@ -31,96 +31,106 @@ _NOT_CLASSES = re.compile(r"(^|/)cls[/.]|^(vocab_|lm_head|qa_outputs)")
 
 
 @dataclass(frozen=True)
-class _Family:
+class _Scheme:
+    """The heads that a library's naming scheme identifies, and the `unknown` layers left to the rule."""
+
     name: str
     heads: set[str]
-    # The layers that the family does not account for, and the rule must judge.
     unknown: list[Dense]
 
 
 def find_heads(
     weights: list[Tensor], config: dict[str, Any] | None = None, pytorch: bool = False, in_order: bool = False
 ) -> Heads:
-    """`in_order` says that the last tensor belongs to the network's last layer."""
+    """Finds the heads among a checkpoint's weights.
+
+    Args:
+        weights: The tensors that are not training state.
+        config: The content of config.json, if there is one.
+        pytorch: Whether kernels are stored with their outputs first.
+        in_order: Whether the last tensor belongs to the network's last layer.
+    """
     layers = dense_layers(weights, pytorch)
     config = config or {}
-    family = _slim(weights, layers) or _timm(weights, config) or _transformers(weights, config)
-    family = family or _Family(
+    scheme = _slim(weights, layers) or _timm(weights, config) or _transformers(weights, config)
+    scheme = scheme or _Scheme(
         str(config.get("architecture") or config.get("model_type") or ""), set(), layers
     )
-    unknown = [layer for layer in family.unknown if not _is_auxiliary(layer.tensors[0])]
-    if len({layer_of(tensor.place) for tensor in weights}) == 1:
-        found, unsure = unknown, list[Dense]()
+    unknown = [layer for layer in scheme.unknown if not _is_auxiliary(layer.tensors[0])]
+    if len({layer_of(tensor.full_path) for tensor in weights}) == 1:
+        heads, ambiguous = unknown, list[Dense]()
     else:
-        found, unsure = _by_rule(unknown, weights[-1] if in_order else None)
-    names = family.heads | {tensor.name for layer in found for tensor in layer.tensors}
+        heads, ambiguous = _by_rule(unknown, weights[-1] if in_order else None)
+    names = scheme.heads | {tensor.name for layer in heads for tensor in layer.tensors}
     reasons = {t.name: HEAD for t in weights if t.name in names}
     reasons |= {t.name: AUXILIARY for t in weights if _is_auxiliary(t)}
     main = [x for x in layers if reasons.get(x.tensors[0].name) == HEAD and not _NOT_CLASSES.search(x.name)]
-    ends = found or [layer for layer in main if layer.is_last] or main
+    ends = heads or [layer for layer in main if layer.is_last] or main
     classes = ends[-1].outputs if ends else None
-    return Heads(family.name, reasons, classes, {layer.title: layer.tensors for layer in unsure})
+    return Heads(scheme.name, reasons, classes, {layer.display_name: layer.tensors for layer in ambiguous})
 
 
 def _is_auxiliary(tensor: Tensor) -> bool:
-    return bool(_AUXILIARY.search(tensor.place) or _AUXILIARY.search(tensor.label))
+    return bool(_AUXILIARY.search(tensor.full_path) or _AUXILIARY.search(tensor.label))
 
 
-def _slim(weights: list[Tensor], layers: list[Dense]) -> _Family | None:
-    roots = {match[1] for tensor in weights if (match := _SLIM_ROOT.search(tensor.place))}
+def _slim(weights: list[Tensor], layers: list[Dense]) -> _Scheme | None:
+    roots = {match[1] for tensor in weights if (match := _SLIM_ROOT.search(tensor.full_path))}
     if len(roots) != 1:
         return None
-    own = [x for x in layers if not _SLIM_BODY.search(x.name) and not _SLIM_HEAD.search(f"{x.name}/")]
-    return _Family(f"slim {roots.pop()}", {t.name for t in weights if _SLIM_HEAD.search(t.place)}, own)
+    unknown = [x for x in layers if not _SLIM_BACKBONE.search(x.name) and not _SLIM_HEAD.search(f"{x.name}/")]
+    return _Scheme(
+        f"slim {roots.pop()}", {t.name for t in weights if _SLIM_HEAD.search(t.full_path)}, unknown
+    )
 
 
-def _timm(weights: list[Tensor], config: dict[str, Any]) -> _Family | None:
+def _timm(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | None:
     named = (config.get("pretrained_cfg") or config).get("classifier")
     if not named or "architecture" not in config:
         return None
     scopes = tuple(f"{scope}." for scope in (*([named] if isinstance(named, str) else named), "head_dist"))
     heads = {tensor.name for tensor in weights if tensor.name.startswith(scopes)}
     return (
-        _Family(str(config["architecture"]), heads, []) if heads or config.get("num_classes") == 0 else None
+        _Scheme(str(config["architecture"]), heads, []) if heads or config.get("num_classes") == 0 else None
     )
 
 
-def _transformers(weights: list[Tensor], config: dict[str, Any]) -> _Family | None:
-    """Transformers and BERT both keep the body under one name, and put every task's head beside it."""
+def _transformers(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | None:
+    """Transformers and BERT both keep the backbone under one name, and put every task's head beside it."""
     kind = str(config.get("model_type", ""))
     inner = _INNER_HEADS.get(kind, ())
     classes = [str(name) for name in config.get("architectures") or []]
     is_base = bool(classes) and all(re.fullmatch(r"(?!.*Head)\w+Model", name) for name in classes)
     prefixes = [f"{name}." for name in (kind, kind.partition("-")[0], "model", "transformer") if kind]
-    bases = [(match[0], match[2]) for tensor in weights if (match := _BERT_ROOT.match(tensor.place))]
+    bases = [(match[0], match[2]) for tensor in weights if (match := _BERT_ROOT.match(tensor.full_path))]
     bases += [
-        (p, kind) for p in prefixes[: 2 if is_base else 4] if any(t.place.startswith(p) for t in weights)
+        (p, kind) for p in prefixes[: 2 if is_base else 4] if any(t.full_path.startswith(p) for t in weights)
     ]
     if bases:
         base, name = bases[0]
-        outside = [tensor for tensor in weights if not tensor.place.startswith(base)]
-        # Embeddings or a first convolution out there are a second body.
-        if any("embeddings" in t.place or (len(t.shape) == 4 and t.shape[1] == 3) for t in outside):
+        outside = [tensor for tensor in weights if not tensor.full_path.startswith(base)]
+        # Embeddings or a first convolution out there are a second backbone.
+        if any("embeddings" in t.full_path or (len(t.shape) == 4 and t.shape[1] == 3) for t in outside):
             return None
-        inside = [tensor for tensor in weights if tensor.place.removeprefix(base).startswith(inner)]
-        return _Family(kind or name, {tensor.name for tensor in outside + inside}, [])
-    if is_base or (kind and any(tensor.place.startswith("embeddings.") for tensor in weights)):
+        inside = [tensor for tensor in weights if tensor.full_path.removeprefix(base).startswith(inner)]
+        return _Scheme(kind or name, {tensor.name for tensor in outside + inside}, [])
+    if is_base or (kind and any(tensor.full_path.startswith("embeddings.") for tensor in weights)):
         scopes = (*inner, "classifier.", "cls.")
-        return _Family(kind, {tensor.name for tensor in weights if tensor.place.startswith(scopes)}, [])
+        return _Scheme(kind, {tensor.name for tensor in weights if tensor.full_path.startswith(scopes)}, [])
     return None
 
 
 def _by_rule(layers: list[Dense], last_tensor: Tensor | None) -> tuple[list[Dense], list[Dense]]:
-    """The heads, and the layers that may be heads. Width alone never makes a layer a head."""
+    """Returns the heads, and the layers that may be heads. Width alone never makes a layer a head."""
     last = next((layer for layer in layers if last_tensor in layer.tensors), None)
-    # What other numbered blocks have too is part of a body.
+    # A layer that repeats in numbered blocks is part of the backbone.
     patterns = collections.Counter(map(_pattern, layers))
     single = [layer for layer in layers if patterns[_pattern(layer)] == 1]
     ends = [layer for layer in single if layer.is_last]
-    likely = [layer for layer in single if layer.is_called(_LIKELY_WORD)]
-    named = [layer for layer in single if layer.is_called(HEAD_WORD) and "pre_" not in layer.title]
+    likely = [layer for layer in single if layer.name_matches(_LIKELY_WORD)]
+    named = [layer for layer in single if layer.name_matches(HEAD_WORD) and "pre_" not in layer.display_name]
     # A scope called "head" or "classifier" may begin with hidden layers and convolutions.
-    heads = [layer for layer in named if HEAD_WORD.fullmatch(re.split(r"[/.]", layer.title)[-1])]
+    heads = [layer for layer in named if HEAD_WORD.fullmatch(re.split(r"[/.]", layer.display_name)[-1])]
     flat = [layer for layer in named if layer.is_flat] or named
     heads = [layer for layer in named if layer in heads or (layer in flat and layer.is_last)] or flat[-1:]
     if not heads and last and last.is_flat:

@@ -12,14 +12,14 @@ class HubUnreachableError(RegraftError):
 
 
 def download(name: str, revision: str | None, patterns: list[str]) -> str:
-    """The folder of the model's matching files, which is named after its commit."""
+    """Downloads the files that match the patterns. Returns their folder, which is named after the commit."""
     from huggingface_hub import errors, snapshot_download
 
     try:
         return str(snapshot_download(name, revision=revision, allow_patterns=patterns))
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
-        refusal = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        refused = getattr(refusal, "status_code", 0) in (401, 403, 404)
+        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        refused = getattr(response, "status_code", 0) in (401, 403, 404)
         if refused or isinstance(error, errors.HFValidationError):
             raise RegraftError(
                 f"The model {name} is neither a folder here nor a model that the Hugging Face Hub serves.\n"

@@ -11,47 +11,49 @@ from regraft.checkpoints.types import Heads, Tensor
 from regraft.errors import RegraftError, join_first
 
 FILE = "backbone.keras"
-# The mark travels in the model's name, so that it holds when the file is moved.
-_MARK = "_headless"
-_SCORES = ("softmax", "log_softmax", "logsoftmax", "sigmoid")
+# Ends a stripped model's name, so that it is recognised even if the file is moved.
+_HEADLESS_SUFFIX = "_headless"
+_SCORE_FUNCTIONS = ("softmax", "log_softmax", "logsoftmax", "sigmoid")
 _POOLS = (keras.layers.GlobalAveragePooling2D, keras.layers.GlobalMaxPooling2D)
 # All that may stand between a head and its output. After anything else, a layer is taken for a hidden one.
 _NEUTRAL = ("linear", "reshape", "flatten", "dropout", "identity", "cast", "squeeze")
-_JOINS = (keras.layers.Concatenate, keras.layers.Average)
+_MERGES = (keras.layers.Concatenate, keras.layers.Average)
 
 # Why each weight goes, by its id, and the head's width.
-_Found = tuple[dict[int, str], int]
+_HeadWeights = tuple[dict[int, str], int]
 
 
-class KerasSource:
+class KerasModelReader:
     def __init__(self, model: keras.Model, architecture: str = "") -> None:
         if not _has_graph(model):
             raise RegraftError(
                 f'The Keras model "{model.name}" has no graph of layers to cut.\n'
                 "Save a Functional model, or a Sequential one that starts with keras.Input."
             )
-        self._model, self._architecture = model, architecture or model.name.removesuffix(_MARK)
+        self._model, self._architecture = model, architecture or model.name.removesuffix(_HEADLESS_SUFFIX)
         named = {id(variable): (name, variable) for name, variable in _named_weights(model)}
         self._names = {key: name for key, (name, _) in named.items()}
         self.tensors = [Tensor(name, tuple(variable.shape)) for name, variable in named.values()]
 
     def heads(self, weights: list[Tensor]) -> Heads:
-        found = None if self._model.name.endswith(_MARK) else _heads(self._model)
+        found = None if self._model.name.endswith(_HEADLESS_SUFFIX) else _heads(self._model)
         reasons, classes = found or ({}, None)
-        return Heads(self._architecture, {self._names[key]: why for key, why in reasons.items()}, classes)
+        return Heads(
+            self._architecture, {self._names[key]: reason for key, reason in reasons.items()}, classes
+        )
 
     def write(self, kept: dict[str, str], folder: str) -> str:
         dropped = {key for key, name in self._names.items() if name not in kept}
-        body = _cut(self._model, dropped)
-        left = {self._names[id(variable)] for variable in body.weights} if body else set()
-        if not body or left != kept.keys():
+        backbone = _cut(self._model, dropped)
+        left = {self._names[id(variable)] for variable in backbone.weights} if backbone else set()
+        if not backbone or left != kept.keys():
             raise RegraftError(
                 f"A Keras model can lose only whole layers, from its end; "
                 f"{join_first(sorted(kept.keys() - left))} "
                 "would be cut off too.\nAdd those to --drop, or drop less."
             )
-        body.name = self._model.name.removesuffix(_MARK) + _MARK
-        body.save(f"{folder}/{FILE}")
+        backbone.name = self._model.name.removesuffix(_HEADLESS_SUFFIX) + _HEADLESS_SUFFIX
+        backbone.save(f"{folder}/{FILE}")
         return FILE
 
 
@@ -76,38 +78,40 @@ def _producer(tensor: Any) -> tuple[Any, list[Any]]:
     return operation, operation._inbound_nodes[node].input_tensors
 
 
-def _ids(operation: Any) -> frozenset[int]:
+def _weight_ids(operation: Any) -> frozenset[int]:
     return frozenset(map(id, getattr(operation, "weights", ())))
 
 
 def _upstream(model: keras.Model) -> dict[int, frozenset[int]]:
-    """For each tensor in the graph, the weights and inputs that it depends on."""
+    """Maps each tensor in the graph to the weights and inputs that it depends on."""
     reach = {id(tensor): frozenset([id(tensor)]) for tensor in model.inputs}
     by_depth = _graph(model)._nodes_by_depth
     for node in (node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]):
-        weights = _ids(node.operation).union(*(reach.get(id(tensor), ()) for tensor in node.input_tensors))
+        weights = _weight_ids(node.operation).union(
+            *(reach.get(id(tensor), ()) for tensor in node.input_tensors)
+        )
         reach |= {id(tensor): weights for tensor in node.outputs if id(tensor) not in reach}
     return reach
 
 
-def _heads(model: keras.Model) -> _Found | None:
-    """The weights of every head, and the main one's width. None if no output ends in a head."""
+def _heads(model: keras.Model) -> _HeadWeights | None:
+    """Returns the weights of every head and the main one's width, or None if no output ends in a head."""
     reach, weights = _upstream(model), {id(variable): variable for variable in model.weights}
-    found = {id(output): head for output in model.outputs if (head := _head_under(output))}
+    found = {id(output): head for output in model.outputs if (head := _head_before(output))}
     tasks = [out for out in model.outputs if "aux" not in _producer(out)[0].name.lower()] or model.outputs
     if not (headed := [output for output in tasks if id(output) in found]):
         return None
     main = max(headed, key=lambda output: len(reach[id(output)]))
     shared = frozenset.intersection(*(reach[id(output)] for output in tasks))
     own = reach[id(main)] - shared - found[id(main)][0].keys()
-    # Outputs that part after the last convolution are tasks on one body; an earlier one is auxiliary.
+    # Outputs that part after the last convolution are tasks on one backbone; an earlier one is auxiliary.
     if len(tasks) > 1 and not any(len(weights[key].shape) > 2 for key in own & weights.keys()):
         reasons = {key: HEAD for output in tasks for key in reach[id(output)] - shared if key in weights}
-        main, body = headed[0], shared
+        main, backbone = headed[0], shared
     else:
-        reasons, body = {}, reach[id(main)]
+        reasons, backbone = {}, reach[id(main)]
     reasons |= found[id(main)][0]
-    return dict.fromkeys(weights.keys() - body, AUXILIARY) | reasons, found[id(main)][1]
+    return dict.fromkeys(weights.keys() - backbone, AUXILIARY) | reasons, found[id(main)][1]
 
 
 def _function_of(operation: Any) -> str:
@@ -115,12 +119,15 @@ def _function_of(operation: Any) -> str:
     return str(getattr(activation, "__name__", type(operation).__name__)).lower()
 
 
-def _head_under(tensor: Any, scored: bool = False, pooled: bool = False) -> _Found | None:
-    """A head is a last Dense layer or 1x1 convolution. `scored` says that a softmax or sigmoid follows."""
+def _head_before(tensor: Any, scored: bool = False, pooled: bool = False) -> _HeadWeights | None:
+    """Finds the head that produces a tensor: a last Dense layer or 1x1 convolution.
+
+    `scored` says that a softmax or sigmoid follows the tensor, and `pooled` that global pooling does.
+    """
     operation, inputs = _producer(tensor)
     function = _function_of(operation)
-    scored, pooled = scored or function in _SCORES, pooled or isinstance(operation, _POOLS)
-    own = dict.fromkeys(_ids(operation), HEAD)
+    scored, pooled = scored or function in _SCORE_FUNCTIONS, pooled or isinstance(operation, _POOLS)
+    own = dict.fromkeys(_weight_ids(operation), HEAD)
     if _has_graph(operation) and own:
         return _heads(operation)
     pointwise = isinstance(operation, keras.layers.Conv2D) and operation.kernel_size == (1, 1)
@@ -128,24 +135,24 @@ def _head_under(tensor: Any, scored: bool = False, pooled: bool = False) -> _Fou
         is_vector = pooled or all(side == 1 for side in tensor.shape[1:-1])
         plain = function == "linear" and (is_vector or HEAD_WORD.fullmatch(operation.name))
         return (own, int(tensor.shape[-1])) if scored or plain else None
-    if isinstance(operation, _JOINS):
-        branches = [_head_under(each, scored, pooled) for each in inputs]
+    if isinstance(operation, _MERGES):
+        branches = [_head_before(each, scored, pooled) for each in inputs]
         heads = [head for head in branches if head]
         # Joined linear layers are as likely to be features, so it takes a score to tell.
-        is_scored = scored or all(_function_of(_producer(each)[0]) in _SCORES for each in inputs)
+        is_scored = scored or all(_function_of(_producer(each)[0]) in _SCORE_FUNCTIONS for each in inputs)
         if len(heads) < len(branches) or not is_scored:
             return None
-        return {key: why for head in heads for key, why in head[0].items()}, int(tensor.shape[-1])
+        return {key: reason for head in heads for key, reason in head[0].items()}, int(tensor.shape[-1])
     if own:
         passes = scored and isinstance(operation, keras.layers.BatchNormalization)
     else:
         passes = scored or function in _NEUTRAL or isinstance(operation, _POOLS) or _has_graph(operation)
-    below = _head_under(inputs[0], scored, pooled) if passes and len(inputs) == 1 else None
+    below = _head_before(inputs[0], scored, pooled) if passes and len(inputs) == 1 else None
     return below and (below[0] | own, below[1])
 
 
 def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
-    """The largest model, from the same inputs, that uses none of the dropped weights."""
+    """Returns the largest model, from the same inputs, that uses none of the dropped weights."""
     reach = _upstream(model)
     ends: dict[int, tuple[Any, frozenset[int]]] = {}
     # Once each, so that a model which is called twice stays one.
@@ -164,7 +171,10 @@ def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
             else:
                 ends[id(tensor)] = tensor, reach[id(tensor)]
         elif _has_graph(operation) and not below & dropped and (inner := cut_nested(operation)):
-            ends[id(tensor)] = inner(keras.tree.pack_sequence_as(inner.input, inputs)), below | _ids(inner)
+            ends[id(tensor)] = (
+                inner(keras.tree.pack_sequence_as(inner.input, inputs)),
+                below | _weight_ids(inner),
+            )
         else:
             stack += inputs
     outputs: list[tuple[Any, frozenset[int]]] = []

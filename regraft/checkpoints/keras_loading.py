@@ -16,7 +16,7 @@ from regraft.errors import RegraftError
 
 # Arguments that Keras 2 stored and never used, and that Keras 3 refuses.
 _UNUSED = ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint")
-_DEAD_ARGUMENTS = {"DepthwiseConv2D": _UNUSED, "SeparableConv2D": _UNUSED, "Conv2DTranspose": ("groups",)}
+_OBSOLETE_ARGUMENTS = {"DepthwiseConv2D": _UNUSED, "SeparableConv2D": _UNUSED, "Conv2DTranspose": ("groups",)}
 
 
 def has_architecture(path: str) -> bool:
@@ -35,20 +35,22 @@ def load_model(path: str) -> keras.Model:
         if file_types.kind_of(path) == "hdf5":
             plain = shutil.copyfile(path, f"{scratch}/model.h5")
             with h5py.File(plain, "r+") as file:
-                file.attrs["model_config"] = json.dumps(_modernised(json.loads(file.attrs["model_config"])))
+                file.attrs["model_config"] = json.dumps(
+                    _upgrade_config(json.loads(file.attrs["model_config"]))
+                )
         else:
             os.symlink(path, plain := f"{scratch}/model.keras")
         try:
             return keras.saving.load_model(plain, compile=False, safe_mode=True)
         except Exception as error:  # Keras raises many kinds, each wrapped around the layer's whole config
-            raise _unloadable(path, error) from error
+            raise _load_error(path, error) from error
 
 
 def from_json(path: str) -> keras.Model:
-    """An untrained model from the text of `model.to_json()`."""
+    """Builds an untrained model from the text of `model.to_json()`."""
     try:
         with open(path, "rb") as file:
-            config = _modernised(json.load(file))
+            config = _upgrade_config(json.load(file))
         if "module" in config:
             return keras.saving.deserialize_keras_object(config, safe_mode=True)
         from keras.src.legacy.saving import saving_options, saving_utils
@@ -57,7 +59,7 @@ def from_json(path: str) -> keras.Model:
         with saving_options.keras_option_scope(use_legacy_config=True), SafeModeScope(True):
             return saving_utils.model_from_config(config)
     except Exception as error:
-        raise _unloadable(path, error) from error
+        raise _load_error(path, error) from error
 
 
 def pretrained_application(name: str) -> keras.Model:
@@ -71,15 +73,15 @@ def pretrained_application(name: str) -> keras.Model:
         ) from error
 
 
-def _modernised(node: Any, in_names: bool = False) -> Any:
-    """Keras 3 also refuses the "/" that Keras 2 allowed in layers' names."""
+def _upgrade_config(node: Any, in_names: bool = False) -> Any:
+    """Removes what Keras 3 refuses in a Keras 2 config: obsolete arguments, and "/" in layers' names."""
     if isinstance(node, list):
-        return [_modernised(item, in_names) for item in node]
+        return [_upgrade_config(item, in_names) for item in node]
     if not isinstance(node, dict):
         return node.replace("/", "_") if in_names and isinstance(node, str) else node
     naming = ("name", "inbound_nodes", "input_layers", "output_layers")
-    node = {key: _modernised(value, in_names or key in naming) for key, value in node.items()}
-    for argument in _DEAD_ARGUMENTS.get(str(node.get("class_name")), ()):
+    node = {key: _upgrade_config(value, in_names or key in naming) for key, value in node.items()}
+    for argument in _OBSOLETE_ARGUMENTS.get(str(node.get("class_name")), ()):
         node["config"].pop(argument, None)
     return node
 
@@ -89,7 +91,7 @@ def _cause(error: BaseException) -> str:
     return re.split(r"\n| Make sure| Please ensure| Full object| This carries", text.strip())[0][:300]
 
 
-def _unloadable(path: str, error: Exception) -> RegraftError:
+def _load_error(path: str, error: Exception) -> RegraftError:
     return RegraftError(
         f"Keras cannot load {path}: {_cause(error)}\n"
         "If it is whole, save it again as .keras from stock layers: Lambda and custom layers are not run."

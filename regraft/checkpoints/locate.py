@@ -1,4 +1,4 @@
-"""From what the user typed to one checkpoint's files. No TensorFlow here."""
+"""Resolves a path or a model's name to one checkpoint's files, without importing TensorFlow."""
 
 import dataclasses
 import importlib.metadata
@@ -41,43 +41,43 @@ _FORMATS = {"table": "tensorflow", "hdf5": "keras", "keras": "keras", "safetenso
 _MAX_FILES = 10_000
 
 
-def locate(typed: str) -> Checkpoint:
+def locate(model: str) -> Checkpoint:
     """Finds a checkpoint, downloading or unpacking it if need be. A path on disk wins over a name."""
-    typed = registry.current_model(typed) or typed
-    path = "" if typed.startswith(("hf://", "https://huggingface.co/")) else storage.resolve(typed)
-    here = _fetched(path) if storage.is_remote(path) else path
-    if os.path.exists(here) or (here and _bundle_parts(here)):
-        found = files_at(here, typed)
-        others = (f"{folder_of(found)}/{name}" for name in beside(os.path.basename(found.path)))
-        fingerprint = fingerprints.of_files([*found.files, *filter(os.path.isfile, others)])
-        return dataclasses.replace(found, reference=path, fingerprint=fingerprint)
-    if name := applications.named(typed):
+    model = registry.current_model(model) or model
+    path = "" if model.startswith(("hf://", "https://huggingface.co/")) else storage.resolve(model)
+    local = _fetch(path) if storage.is_remote(path) else path
+    if os.path.exists(local) or (local and _bundle_parts(local)):
+        checkpoint = files_at(local, model)
+        others = (f"{folder_of(checkpoint)}/{name}" for name in beside(os.path.basename(checkpoint.path)))
+        fingerprint = fingerprints.of_files([*checkpoint.files, *filter(os.path.isfile, others)])
+        return dataclasses.replace(checkpoint, reference=path, fingerprint=fingerprint)
+    if name := applications.named(model):
         fingerprint = fingerprints.of_values(name, importlib.metadata.version("keras"))
         return Checkpoint("keras", name, [], f"keras.applications.{name}", fingerprint)
-    match = hub.NAME.fullmatch(typed)
-    if match and not typed.endswith(_WEIGHT_SUFFIXES):
+    match = hub.NAME.fullmatch(model)
+    if match and not model.endswith(_WEIGHT_SUFFIXES):
         folder = hub.download(match[1], match[2], [*SIDE_FILES, _INDEX, WEIGHTS, "model-*.safetensors"])
-        if not (listed := _transformers_folder(folder)):
+        if not (download := _transformers_folder(folder)):
             raise RegraftError(
-                f"The model {typed} has no safetensors weights on the Hub, and pickles are refused.\n"
+                f"The model {model} has no safetensors weights on the Hub, and pickles are refused.\n"
                 "Load it in PyTorch, write it with save_pretrained(), and name that folder."
             )
         commit = os.path.basename(folder)
-        return dataclasses.replace(listed, reference=f"{match[1]}@{commit}", fingerprint=commit)
+        return dataclasses.replace(download, reference=f"{match[1]}@{commit}", fingerprint=commit)
     raise RegraftError(
-        f"The model {typed} was not found (looked for {path}).\n"
+        f"The model {model} was not found (looked for {path}).\n"
         "Name a checkpoint on disk, a Hugging Face model like facebook/dinov2-small, "
         "or one of keras.applications like InceptionV3."
     )
 
 
-def is_on_disk(typed: str) -> bool:
-    path = "" if "://" in typed.removeprefix("file://") else storage.resolve(typed)
+def is_on_disk(model: str) -> bool:
+    path = "" if "://" in model.removeprefix("file://") else storage.resolve(model)
     return bool(path) and (os.path.exists(path) or bool(_bundle_parts(path)))
 
 
 def beside(name: str) -> list[str]:
-    """The files that may belong with a checkpoint of this name."""
+    """Lists the files that may belong with a checkpoint of this name."""
     return list(
         dict.fromkeys(
             [
@@ -92,8 +92,8 @@ def beside(name: str) -> list[str]:
     )
 
 
-def _fetched(path: str) -> str:
-    """A local copy of a remote checkpoint's files and of those beside them, or "" if there are none."""
+def _fetch(path: str) -> str:
+    """Copies a remote checkpoint and the files beside it. Returns the local path, or "" if there is none."""
     if storage.is_web(path):
         return cache.local_file(path)
     if storage.is_folder(path):
@@ -102,12 +102,14 @@ def _fetched(path: str) -> str:
     folder, name = os.path.split(path)
     prefix = part[1] if (part := _BUNDLE_PART.fullmatch(name)) else name
     names = storage.names_in(folder) if folder.count("/") > 1 else []
-    own = [other for other in names if other == prefix or other.startswith(f"{prefix}.")]
-    if not own:
+    files = [other for other in names if other == prefix or other.startswith(f"{prefix}.")]
+    if not files:
         return ""
     if name in (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES) or _SHARD.fullmatch(name):
         return cache.local_folder(folder)
-    entries = [storage.stat(f"{folder}/{other}") for other in names if other in own or other in beside(name)]
+    entries = [
+        storage.stat(f"{folder}/{other}") for other in names if other in files or other in beside(name)
+    ]
     return f"{cache.local_folder(folder, [entry for entry in entries if entry])}/{name}"
 
 
@@ -116,7 +118,7 @@ def folder_of(checkpoint: Checkpoint) -> str:
 
 
 def read_json(folder: str, name: str) -> dict[str, Any]:
-    """One of a checkpoint's JSON files, or {} if it has none."""
+    """Reads one of a checkpoint's JSON files. Returns {} if it has none."""
     try:
         content = json.loads(storage.read_bytes(f"{folder}/{name}"))
     except FileNotFoundError:
@@ -128,27 +130,27 @@ def read_json(folder: str, name: str) -> dict[str, Any]:
     return content
 
 
-def files_at(path: str, typed: str = "", in_archive: bool = False) -> Checkpoint:
-    """The checkpoint at a local path, with no reference or fingerprint. `typed` is for messages."""
+def files_at(path: str, model: str = "", in_archive: bool = False) -> Checkpoint:
+    """Finds the checkpoint at a local path, with no reference or fingerprint. `model` names it in errors."""
     folder, name = os.path.split(path)
     if os.path.isdir(path):
-        return _in_folder(path, typed, in_archive)
+        return _find_in_folder(path, model, in_archive)
     if name in (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES) or name in _shards(folder):
-        return _in_folder(folder, typed, in_archive)
+        return _find_in_folder(folder, model, in_archive)
     if re.search(r"(_\d{5}\.weights\.h5|\.weights\.json)$", name):
-        raise RegraftError(f"{typed} is part of sharded Keras weights. Save the model as one .keras file.")
+        raise RegraftError(f"{model} is part of sharded Keras weights. Save the model as one .keras file.")
     prefix = part[1] if (part := _BUNDLE_PART.fullmatch(path)) else path
     if parts := _bundle_parts(prefix):
         return _bundle(prefix, parts)
     if not os.path.isfile(prefix):
-        raise RegraftError(f"{typed} is only a graph: its weights are missing. Copy all of {prefix}*.")
+        raise RegraftError(f"{model} is only a graph: its weights are missing. Copy all of {prefix}*.")
     file_types.refuse_unusable(prefix)
     kind = file_types.kind_of(prefix)
     if kind == "archive" and not in_archive:
-        return _in_folder(archives.unpacked(prefix), typed, in_archive=True)
+        return _find_in_folder(archives.unpacked(prefix), model, in_archive=True)
     if kind not in _FORMATS:
         raise RegraftError(
-            f"{typed} is not a checkpoint that Regraft can read, or it is cut short.\n"
+            f"{model} is not a checkpoint that Regraft can read, or it is cut short.\n"
             "Name a whole TensorFlow checkpoint, Keras file or safetensors model."
         )
     return Checkpoint(_FORMATS[kind], prefix, [prefix])
@@ -162,7 +164,7 @@ def _bundle_parts(prefix: str) -> list[str]:
 
 
 def _bundle(prefix: str, parts: list[str]) -> Checkpoint:
-    """A V2 checkpoint: an index, and data files whose names say how many there are."""
+    """Checks a V2 checkpoint: an index, and data files whose names say how many there are."""
     shards = max((int(part.rpartition("-")[2]) for part in parts if not part.endswith(".index")), default=1)
     files = [f"{prefix}.index", *(f"{prefix}.data-{n:05}-of-{shards:05}" for n in range(min(shards, 9999)))]
     if missing := [os.path.basename(file) for file in files if not os.path.isfile(file)]:
@@ -174,7 +176,7 @@ def _bundle(prefix: str, parts: list[str]) -> Checkpoint:
 
 
 def _shards(folder: str) -> list[str]:
-    """The files of a sharded safetensors model, by its index or else by their own numbers."""
+    """Lists the files of a sharded safetensors model, by its index or else by their own numbers."""
     names = {os.path.basename(name) for name in read_json(folder, _INDEX).get("weight_map", {}).values()}
     parts = filter(None, map(_SHARD.fullmatch, [] if names else os.listdir(folder)))
     if len(sets := {part.groups() for part in parts}) == 1:
@@ -192,16 +194,16 @@ def _transformers_folder(folder: str) -> Checkpoint | None:
     return Checkpoint("safetensors", folder, [f"{folder}/{name}" for name in names]) if names else None
 
 
-def _in_folder(folder: str, typed: str, in_archive: bool) -> Checkpoint:
-    """The one checkpoint nearest to the top of a folder."""
-    for model in (f"{folder}/model", folder):  # a run's output, and its model
-        if ModelCard.is_in(model) and os.path.isfile(f"{model}/model.keras"):
-            return files_at(f"{model}/model.keras", typed)
-        if ModelCard.is_in(model) and (listed := _transformers_folder(model)):
-            return listed
+def _find_in_folder(folder: str, model: str, in_archive: bool) -> Checkpoint:
+    """Finds the one checkpoint nearest to the top of a folder."""
+    for model_dir in (f"{folder}/model", folder):  # a run's output, and its model
+        if ModelCard.is_in(model_dir) and os.path.isfile(f"{model_dir}/model.keras"):
+            return files_at(f"{model_dir}/model.keras", model)
+        if ModelCard.is_in(model_dir) and (checkpoint := _transformers_folder(model_dir)):
+            return checkpoint
     names = [entry.name for entry in itertools.islice(storage.walk(folder), _MAX_FILES + 1)]
     if len(names) > _MAX_FILES:
-        raise RegraftError(f"{typed} holds over {_MAX_FILES:,} files. Name the checkpoint itself.")
+        raise RegraftError(f"{model} holds over {_MAX_FILES:,} files. Name the checkpoint itself.")
     kinds = {}
     for name in names:
         if "/." not in f"/{name}" and not name.endswith(".meta") and os.path.isfile(f"{folder}/{name}"):
@@ -216,26 +218,26 @@ def _in_folder(folder: str, typed: str, in_archive: bool) -> Checkpoint:
             break
     else:
         raise RegraftError(
-            f"{typed} holds no checkpoint that Regraft can read.\n"
+            f"{model} holds no checkpoint that Regraft can read.\n"
             "Name a TensorFlow checkpoint, a Keras file or a safetensors model."
         )
     depth = min(name.count("/") for name in candidates)
     candidates = [name for name in candidates if name.count("/") == depth]
-    homes = {os.path.dirname(f"{folder}/{name}") for name in candidates}
-    if len(homes) == 1:
-        (home,) = homes
-        if listed := _transformers_folder(home):
-            return listed
-        if chosen := _latest(home, [os.path.basename(name) for name in candidates]):
-            return files_at(f"{home}/{chosen}", typed, in_archive)
+    parents = {os.path.dirname(f"{folder}/{name}") for name in candidates}
+    if len(parents) == 1:
+        (parent,) = parents
+        if checkpoint := _transformers_folder(parent):
+            return checkpoint
+        if chosen := _latest(parent, [os.path.basename(name) for name in candidates]):
+            return files_at(f"{parent}/{chosen}", model, in_archive)
         if wanted is file_types.UNUSABLE:
             file_types.refuse_unusable(f"{folder}/{candidates[0]}")
     where = f"Name one of them in {folder}." if in_archive else "Name one of them."
-    raise RegraftError(f"{typed} holds several checkpoints: {join_first(candidates, 10)}.\n{where}")
+    raise RegraftError(f"{model} holds several checkpoints: {join_first(candidates, 10)}.\n{where}")
 
 
 def _latest(folder: str, names: list[str]) -> str:
-    """The one that the state file names, wherever it says it was; or else the highest step of one series."""
+    """Chooses the checkpoint that the state file names, or else the highest step of one series."""
     if os.path.isfile(f"{folder}/{STATE}"):
         state = storage.read_bytes(f"{folder}/{STATE}").decode(errors="replace")
         named = re.search(r'(?<!all_)model_checkpoint_path:\s*"(?:.*[/\\])?(.*)"', state)

@@ -8,12 +8,12 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
 KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
-# What marks an object as an optimizer, whatever the user called it.
+# What identifies an optimizer, whatever the user called it.
 _OPTIMIZER_PARTS = {"iter", "iterations", "_iterations", "beta1_power"}
 
 
 def parse(serialized: object) -> "ObjectGraph | None":
-    """None for an empty or unreadable graph: the tensors can still be told by their keys."""
+    """Returns None for an empty or unreadable graph: the tensors can still be identified by their keys."""
     try:
         graph = TrackableObjectGraph.FromString(serialized)
     except (DecodeError, TypeError):
@@ -21,7 +21,7 @@ def parse(serialized: object) -> "ObjectGraph | None":
     return ObjectGraph(graph) if graph.nodes else None
 
 
-def _place(path: str | None, own_name: str) -> str:
+def _model_path(path: str | None, own_name: str) -> str:
     if path is None:
         return f"optimizer/{own_name}"
     # A SavedModel only numbers its variables.
@@ -35,7 +35,7 @@ class ObjectGraph:
         self._graph = graph
 
     def descriptions(self) -> dict[str, tuple[str, str]]:
-        """For each key, a path that avoids optimizers, and the variable's own name.
+        """Maps each key to a path that avoids optimizers, and to the variable's own name.
 
         Keys cannot be trusted: Keras 3 stores a model's weights as optimizer/_trainable_variables/N.
         """
@@ -48,7 +48,10 @@ class ObjectGraph:
                     paths[child.node_id] = f"{paths[parent]}/{child.local_name}"
                     queue.append(child.node_id)
         return {
-            attribute.checkpoint_key: (_place(paths.get(index), attribute.full_name), attribute.full_name)
+            attribute.checkpoint_key: (
+                _model_path(paths.get(index), attribute.full_name),
+                attribute.full_name,
+            )
             for index, node in enumerate(nodes)
             for attribute in node.attributes
         }
@@ -60,16 +63,16 @@ class ObjectGraph:
         return bool(node.slot_variables) or (has_rate and bool(parts & _OPTIMIZER_PARTS))
 
     def without(self, dropped: Collection[str]) -> bytes:
-        """The graph less the dropped keys and the optimizers, which restoring would otherwise ask for."""
+        """Serialises the graph without the dropped keys and the optimizers, which restoring would ask for."""
         graph = TrackableObjectGraph()
         graph.CopyFrom(self._graph)
-        gone = set()
+        removed = set()
         for index, node in enumerate(graph.nodes):
             if self._is_optimizer(index) or any(a.checkpoint_key in dropped for a in node.attributes):
-                gone.add(index)
+                removed.add(index)
                 node.Clear()
         for node in graph.nodes:
-            children = [child for child in node.children if child.node_id not in gone]
+            children = [child for child in node.children if child.node_id not in removed]
             del node.children[:]
             node.children.extend(children)
         return bytes(graph.SerializeToString(deterministic=True))

@@ -16,11 +16,11 @@ from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.types import Checkpoint, Heads, Tensor
 from regraft.errors import RegraftError
 
-_ABOUT_LABELS = ("id2label", "label2id", "num_labels", "label_names", "label_descriptions")
+_LABEL_KEYS = ("id2label", "label2id", "num_labels", "label_names", "label_descriptions")
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _open(path: str) -> Iterator[Any]:
     try:
         with safetensors.safe_open(path, framework="np") as file:
             yield file
@@ -31,7 +31,7 @@ def _opened(path: str) -> Iterator[Any]:
 def read_tensors(paths: Sequence[str]) -> dict[str, np.ndarray]:
     tensors: dict[str, np.ndarray] = {}
     for path in paths:
-        with _opened(path) as file:
+        with _open(path) as file:
             try:
                 tensors |= {name: file.get_tensor(name) for name in list(file.keys())}
             except (AttributeError, TypeError):
@@ -41,13 +41,13 @@ def read_tensors(paths: Sequence[str]) -> dict[str, np.ndarray]:
     return tensors
 
 
-class SafetensorsSource:
+class SafetensorsReader:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._files = checkpoint.files
         self._config = locate.read_json(locate.folder_of(checkpoint), locate.CONFIG)
         self.tensors: list[Tensor] = []
         for path in self._files:
-            with _opened(path) as file:
+            with _open(path) as file:
                 self.tensors += [Tensor(n, tuple(file.get_slice(n).get_shape())) for n in list(file.keys())]
 
     def heads(self, weights: list[Tensor]) -> Heads:
@@ -55,8 +55,8 @@ class SafetensorsSource:
 
     def write(self, kept: dict[str, str], folder: str) -> str:
         values = read_tensors(self._files)
-        tensors = {name: values[supplier] for name, supplier in kept.items()}
-        # Transformers refuses a file without this mark of PyTorch's tensor layout.
+        tensors = {name: values[source] for name, source in kept.items()}
+        # Transformers refuses a file that does not declare PyTorch's tensor layout.
         safetensors.numpy.save_file(tensors, f"{folder}/{locate.WEIGHTS}", metadata={"format": "pt"})
         if self._config:
             config = self._config if tensors.keys() == values.keys() else self._headless_config()
@@ -64,7 +64,7 @@ class SafetensorsSource:
         return ""
 
     def _headless_config(self) -> dict[str, Any]:
-        config = {key: value for key, value in self._config.items() if key not in _ABOUT_LABELS}
+        config = {key: value for key, value in self._config.items() if key not in _LABEL_KEYS}
         if "architecture" in config:
             return config | {"num_classes": 0}
         task = re.compile(r"For[A-Z]\w*|LMHeadModel")

@@ -1,4 +1,4 @@
-"""Reads TensorFlow checkpoints of every age by tensor name, with no graph, and writes V2 bundles."""
+"""Reads TensorFlow checkpoints of every version by tensor name, with no graph, and writes V2 bundles."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from regraft import storage
 from regraft.checkpoints import locate, object_graph
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.training_state import ITERATOR
-from regraft.checkpoints.types import Checkpoint, Heads, Tensor, natural
+from regraft.checkpoints.types import Checkpoint, Heads, Tensor, natural_key
 from regraft.errors import RegraftError
 
 PREFIX = "backbone.ckpt"
@@ -23,7 +23,7 @@ _NUMBERED_LAYER = re.compile(r"(^|/)(layer_with_weights-|_operations/)\d")
 
 @contextlib.contextmanager
 def _reader(checkpoint: Checkpoint) -> Iterator[Any]:
-    # TensorFlow reads a path as a pattern, so it is shown the files under a plain name.
+    # TensorFlow reads a path as a pattern, so the files are linked under a plain name.
     with tempfile.TemporaryDirectory() as scratch:
         for file in checkpoint.files:
             os.symlink(file, f"{scratch}/plain{file.removeprefix(checkpoint.path)}")
@@ -42,7 +42,7 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
 
 
-class TensorFlowSource:
+class TensorFlowReader:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         with _reader(checkpoint) as reader:
@@ -56,16 +56,16 @@ class TensorFlowSource:
             Tensor(name, tuple(shape), *described.get(name, [name.partition("/.ATTRIBUTES/")[0]]))
             for name, shape in shapes.items()
         ]
-        self.tensors = sorted(tensors, key=lambda tensor: natural(tensor.place))
+        self.tensors = sorted(tensors, key=lambda tensor: natural_key(tensor.full_path))
 
     def heads(self, weights: list[Tensor]) -> Heads:
         layers = [tensor for tensor in weights if tensor.shape]
-        in_order = bool(layers) and all(_NUMBERED_LAYER.search(tensor.place) for tensor in layers)
+        in_order = bool(layers) and all(_NUMBERED_LAYER.search(tensor.full_path) for tensor in layers)
         return find_heads(layers if in_order else weights, in_order=in_order)
 
     def write(self, kept: dict[str, str], folder: str) -> str:
         with _reader(self._checkpoint) as reader:
-            values = {name: tf.constant(reader.get_tensor(supplier)) for name, supplier in kept.items()}
+            values = {name: tf.constant(reader.get_tensor(source)) for name, source in kept.items()}
         if self._graph:
             dropped = {tensor.name for tensor in self.tensors} - kept.keys()
             values[object_graph.KEY] = tf.constant(self._graph.without(dropped))

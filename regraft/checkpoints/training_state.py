@@ -4,7 +4,7 @@ import re
 
 from regraft.checkpoints.types import Tensor
 
-# The place given to a saved tf.data iterator.
+# The path given to a saved tf.data iterator.
 ITERATOR = "(iterator)"
 _SLOT = re.compile(
     r"(^|[/.])(optimizer\w*|\.OPTIMIZER_SLOT)[/.]|^(training(_\d+)?|OptimizeLoss)/"
@@ -25,30 +25,30 @@ _AVERAGE = re.compile(
 
 
 def averages(tensors: list[Tensor]) -> dict[str, str]:
-    """For each averaged (EMA) copy, the name of the weight that it stands for."""
+    """Maps each averaged (EMA) copy to the name of its weight."""
     names = {tensor.name for tensor in tensors}
-    found = {}
+    weights = {}
     for name in names:
         if match := _AVERAGE.fullmatch(name):
             plain = match["after"] or match["before"] + (match["end"] or "")
-            twins = (plain, f"model.{plain}", f"model/{plain}", f"module.{plain}")
-            # Without a twin, a leading "ema" may be just a layer's name.
-            if twin := next((other for other in twins if other in names), match["before"] and plain):
-                found[name] = twin
-    return found
+            candidates = (plain, f"model.{plain}", f"model/{plain}", f"module.{plain}")
+            # Without such a weight, a leading "ema" may be just a layer's name.
+            if weight := next((other for other in candidates if other in names), match["before"] and plain):
+                weights[name] = weight
+    return weights
 
 
 def state_reasons(tensors: list[Tensor]) -> dict[str, str]:
-    places = {tensor.place for tensor in tensors}
+    paths = {tensor.full_path for tensor in tensors}
     reasons = {}
     for tensor in tensors:
-        under = _SLOT_OF_TENSOR.fullmatch(tensor.place)
-        if _COUNTER.search(tensor.place) and tensor.shape in ((), (1,)):
+        slot = _SLOT_OF_TENSOR.fullmatch(tensor.full_path)
+        if _COUNTER.search(tensor.full_path) and tensor.shape in ((), (1,)):
             reasons[tensor.name] = "training counter"
-        elif _SLOT.search(tensor.place) or (under and under[1] in places):
+        elif _SLOT.search(tensor.full_path) or (slot and slot[1] in paths):
             reasons[tensor.name] = "optimizer state"
-        elif tensor.place == ITERATOR:
+        elif tensor.full_path == ITERATOR:
             reasons[tensor.name] = "training data iterator"
-        elif _METRIC.search(tensor.place):
+        elif _METRIC.search(tensor.full_path):
             reasons[tensor.name] = "training metric"
     return reasons

@@ -1,4 +1,4 @@
-"""What each checkpoint format gives strip_head."""
+"""The values and the reader protocol that all checkpoint formats share."""
 
 import re
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint that has been found. `reference` finds it again, and `files` are all its parts."""
+    """A located checkpoint. `reference` locates it again, and `files` are all its parts."""
 
-    format: str  # the module in this package that reads it
+    format: str  # a key of readers.READERS
     path: str  # a file, a TensorFlow prefix, a folder of safetensors, or a keras.applications name
     files: list[str]
     reference: str = ""
@@ -18,7 +18,11 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Tensor:
-    """`name` is the key in the file. Where that says little, `path` is its place and `label` its name."""
+    """A stored tensor.
+
+    `name` is its key in the file. Where the key says little, `path` is its position in the model, and
+    `label` the variable's own name.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -26,29 +30,37 @@ class Tensor:
     label: str = ""
 
     @property
-    def place(self) -> str:
+    def full_path(self) -> str:
         return self.path or self.name
 
 
 @dataclass(frozen=True)
 class Heads:
+    """The heads found in a checkpoint.
+
+    `reasons` says why each tensor is dropped. `ambiguous` holds the layers that may or may not be heads,
+    which the user must decide.
+    """
+
     architecture: str = ""
-    reasons: dict[str, str] = field(default_factory=dict)  # by tensor name
+    reasons: dict[str, str] = field(default_factory=dict)
     classes: int | None = None
-    # Layers that may or may not be heads, with their tensors. The user must say.
-    unsure: dict[str, list[Tensor]] = field(default_factory=dict)
+    ambiguous: dict[str, list[Tensor]] = field(default_factory=dict)
 
 
-class Source(Protocol):
+class CheckpointReader(Protocol):
     tensors: list[Tensor]
 
     def heads(self, weights: list[Tensor]) -> Heads:
-        """`weights` are the tensors that are not training state."""
+        """Finds the heads among `weights`, the tensors that are not training state."""
 
     def write(self, kept: dict[str, str], folder: str) -> str:
-        """Writes the tensors named by the values under the keys. Returns the result's name in the folder."""
+        """Writes a checkpoint into the folder, and returns its name there.
+
+        `kept` maps each name to write to the name of the tensor that holds its value.
+        """
 
 
-def natural(name: str) -> list[Any]:
-    """A sort key by which layer 10 follows layer 9."""
+def natural_key(name: str) -> list[Any]:
+    """Returns a sort key by which layer 10 follows layer 9."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]

@@ -8,7 +8,7 @@ from regraft.errors import RegraftError, join_first
 
 
 @dataclass(frozen=True)
-class Body:
+class Backbone:
     """A backbone and its layers in order, so that the lower ones can be frozen or run apart."""
 
     model: keras.Model
@@ -17,7 +17,7 @@ class Body:
     norm: keras.Layer | None
 
 
-def refuse_mismatch(what: str, missing: list[str], misshapen: list[str], unused: list[str]) -> None:
+def check_weights_match(what: str, missing: list[str], misshapen: list[str], unused: list[str]) -> None:
     """Fails unless every weight was filled and every tensor was used."""
     findings = {"missing": missing, "of the wrong shape": misshapen, "not part of the network": unused}
     if any(findings.values()):

@@ -8,7 +8,7 @@ import numpy as np
 from keras_hub.src.utils.timm import convert_resnet
 from keras_hub.src.utils.transformers import convert_dinov2, convert_vit
 
-from regraft.backbones.vision.base import Body, refuse_mismatch
+from regraft.backbones.vision.base import Backbone, check_weights_match
 from regraft.backbones.vision.spec import DINOV2, RESNET, VIT, Architecture
 from regraft.checkpoints import locate, safetensors_format
 
@@ -23,7 +23,7 @@ _CONFIG_DEFAULTS = {"qkv_bias": True, "use_swiglu_ffn": False, "mlp_ratio": 4, "
 _NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, "drop_path_rate": 0.0}
 
 
-def build(architecture: Architecture, precision: str) -> Body:
+def build(architecture: Architecture, precision: str) -> Backbone:
     converter = _CONVERTERS[architecture.family]
     size = architecture.preprocessing.size
     config = converter.convert_backbone_config(_CONFIG_DEFAULTS | architecture.config | _NO_DROPOUT)
@@ -31,15 +31,19 @@ def build(architecture: Architecture, precision: str) -> Body:
         config["layer_norm_epsilon"] = architecture.config.get("layer_norm_eps", 1e-12)
     model = converter.backbone_cls(**config | {"image_shape": (size, size, 3), "dtype": precision})
     if architecture.family == DINOV2:
-        return Body(model, [model.embeddings], [[layer] for layer in model.encoder.layers], model.layernorm)
+        return Backbone(
+            model, [model.embeddings], [[layer] for layer in model.encoder.layers], model.layernorm
+        )
     if architecture.family == VIT:
         _, embedding, encoder = model.layers
-        return Body(model, [embedding], [[layer] for layer in encoder.encoder_layers], encoder.layer_norm)
+        return Backbone(model, [embedding], [[layer] for layer in encoder.encoder_layers], encoder.layer_norm)
     stages = [[layer for layer in model.layers if layer.name.startswith(f"stack{n}_")] for n in range(4)]
-    return Body(model, [layer for layer in model.layers if not layer.name.startswith("stack")], stages, None)
+    return Backbone(
+        model, [layer for layer in model.layers if not layer.name.startswith("stack")], stages, None
+    )
 
 
-def fill(body: Body, architecture: Architecture, folder: str) -> None:
+def load_weights(body: Backbone, architecture: Architecture, folder: str) -> None:
     tensors = safetensors_format.read_tensors([f"{folder}/{locate.WEIGHTS}"])
     loader = _Loader(tensors, f"{architecture.family}.", architecture)
     _CONVERTERS[architecture.family].convert_weights(body.model, loader, architecture.config)
@@ -47,7 +51,7 @@ def fill(body: Body, architecture: Architecture, folder: str) -> None:
         v.path for v in body.model.weights if id(v) not in loader.seen and v.name not in _DERIVED_WEIGHTS
     ]
     unused = [name for name in loader.unused if not name.endswith(_UNUSED_TENSORS)]
-    refuse_mismatch(f"its {locate.CONFIG}", loader.missing + unfilled, loader.misshapen, unused)
+    check_weights_match(f"its {locate.CONFIG}", loader.missing + unfilled, loader.misshapen, unused)
 
 
 class _Loader:

@@ -7,7 +7,7 @@ from typing import Any
 from regraft.backbones.vision.spec import APPLICATION, DINOV2, KERAS, RESNET, VIT, Architecture, Preprocessing
 from regraft.checkpoints import applications, locate
 from regraft.checkpoints.applications import APPLICATIONS
-from regraft.checkpoints.strip import Backbone
+from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError
 
 RESNETS = ("resnet18", "resnet26", "resnet34", "resnet50", "resnet101", "resnet152")
@@ -33,7 +33,7 @@ _PROCESSOR_DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 def of_backbone(folder: str) -> Architecture:
-    backbone = Backbone.read(folder)
+    backbone = StrippedCheckpoint.read(folder)
     if backbone.checkpoint.endswith(".keras") and not backbone.network:
         return _keras(folder, backbone)
     if backbone.architecture in _SLIM:
@@ -69,7 +69,7 @@ def untrained(name: str) -> Architecture:
     )
 
 
-def _untrainable(backbone: Backbone) -> RegraftError:
+def _untrainable(backbone: StrippedCheckpoint) -> RegraftError:
     return RegraftError(
         f'The model {backbone.source} is of type "{backbone.architecture}", which Regraft can strip but not '
         "train.\nUse a Keras model, slim's Inception v3 or Inception-ResNet-v2, "
@@ -87,7 +87,7 @@ def _application(name: str, scaling: str | None = None) -> Architecture:
     )
 
 
-def _keras(folder: str, backbone: Backbone) -> Architecture:
+def _keras(folder: str, backbone: StrippedCheckpoint) -> Architecture:
     with zipfile.ZipFile(f"{folder}/{backbone.checkpoint}") as file:
         config = json.loads(file.read("config.json"))
     layers = config["config"]["layers"]
@@ -139,7 +139,7 @@ def _scales_pixels(layers: list[dict[str, Any]]) -> bool:
     return False
 
 
-def _hub(folder: str, backbone: Backbone) -> Architecture:
+def _hub(folder: str, backbone: StrippedCheckpoint) -> Architecture:
     config, source = locate.read_json(folder, locate.CONFIG), backbone.source
     if not config:
         raise RegraftError(f"The model {source} lacks {locate.CONFIG}. Copy its whole folder.")

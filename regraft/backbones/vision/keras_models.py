@@ -6,12 +6,12 @@ from typing import Any
 
 import keras
 
-from regraft.backbones.vision.base import Body
+from regraft.backbones.vision.base import Backbone
 from regraft.backbones.vision.spec import APPLICATION, Architecture
 from regraft.errors import RegraftError
 
 
-def build(architecture: Architecture, precision: str) -> Body:
+def build(architecture: Architecture, precision: str) -> Backbone:
     size = architecture.preprocessing.size
     if architecture.family == APPLICATION:
         builder = getattr(keras.applications, architecture.config["name"])
@@ -36,7 +36,7 @@ def build(architecture: Architecture, precision: str) -> Body:
             layer.dtype_policy = precision
     weighted = list(_weighted(model))
     edges = [math.floor(len(weighted) * n / architecture.blocks) for n in range(architecture.blocks + 1)]
-    return Body(model, [], [weighted[edges[n] : edges[n + 1]] for n in range(architecture.blocks)], None)
+    return Backbone(model, [], [weighted[edges[n] : edges[n + 1]] for n in range(architecture.blocks)], None)
 
 
 def _weighted(model: keras.Model) -> Iterator[keras.Layer]:

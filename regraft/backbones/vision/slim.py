@@ -1,12 +1,12 @@
-"""Fills keras.applications' Inceptions from TF-slim's checkpoints, by an explicit map."""
+"""Loads TF-slim's checkpoints into keras.applications' Inceptions, by an explicit map."""
 
 import re
 
 import keras
 
-from regraft.backbones.vision.base import Body, refuse_mismatch
+from regraft.backbones.vision.base import Backbone, check_weights_match
 from regraft.checkpoints import locate, tensorflow_format
-from regraft.checkpoints.types import natural
+from regraft.checkpoints.types import natural_key
 
 _STEM = ["Conv2d_1a_3x3", "Conv2d_2a_3x3", "Conv2d_2b_3x3", "Conv2d_3b_1x1", "Conv2d_4a_3x3"]
 _ROOTS = {"InceptionV3": "InceptionV3", "InceptionResNetV2": "InceptionResnetV2"}
@@ -40,7 +40,7 @@ def _inception_v3() -> list[str]:
 
 
 def _inception_resnet_v2() -> tuple[list[str], dict[str, str]]:
-    """The scopes of the convolutions that Keras numbers, in order, and of those that it names."""
+    """Returns the scopes of the convolutions that Keras numbers, in order, and of those that it names."""
     numbered = [*_STEM, *_block("Mixed_5b", "1x1", "0a_1x1 0b_5x5", "0a_1x1 0b_3x3 0c_3x3", "0b_1x1")]
     named = {"conv_7b": "Conv2d_7b_1x1"}
 
@@ -61,7 +61,9 @@ def _inception_resnet_v2() -> tuple[list[str], dict[str, str]]:
 def _variables(model: keras.Model, application: str) -> dict[str, keras.Variable]:
     numbered, scopes = (_inception_v3(), {}) if application == "InceptionV3" else _inception_resnet_v2()
     # Keras numbers layers as it makes them; model.layers is in another order.
-    automatic = sorted((x.name for x in model.layers if re.fullmatch(r"conv2d(_\d+)?", x.name)), key=natural)
+    automatic = sorted(
+        (x.name for x in model.layers if re.fullmatch(r"conv2d(_\d+)?", x.name)), key=natural_key
+    )
     scopes |= dict(zip(automatic, numbered, strict=True))
     variables = {}
     for layer in model.layers:
@@ -74,16 +76,16 @@ def _variables(model: keras.Model, application: str) -> dict[str, keras.Variable
     return variables
 
 
-def fill(body: Body, application: str, prefix: str) -> None:
+def load_weights(backbone: Backbone, application: str, prefix: str) -> None:
     root = f"{_ROOTS[application]}/"
     # A user's own scope, like tower_0/, may stand before slim's.
     tensors = {
         name[max(name.find(root), 0) :]: value
         for name, value in tensorflow_format.read_tensors(locate.files_at(prefix)).items()
     }
-    variables = _variables(body.model, application)
+    variables = _variables(backbone.model, application)
     shared = [name for name in variables if name in tensors]
-    refuse_mismatch(
+    check_weights_match(
         f"slim's {_ROOTS[application]}",
         missing=[name for name in variables if name not in tensors],
         misshapen=[f"{n} {list(tensors[n].shape)}" for n in shared if tensors[n].shape != variables[n].shape],

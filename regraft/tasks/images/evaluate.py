@@ -17,8 +17,8 @@ from regraft.tasks.images.predict import ImageModel
 _MISTAKES_LISTED = 20
 
 
-def _in_the_models_words(labels: list[str], card: ModelCard) -> dict[str, str]:
-    """Data that has only the numbers of the model's classes is scored by those."""
+def _map_to_model_labels(labels: list[str], card: ModelCard) -> dict[str, str]:
+    """Maps the data's labels to the model's. The data may have only the numbers of the model's classes."""
     numbered = {str(number): label for label, number in card.made_from.source_ids.items()}
     names = {label: label if label in card.labels else numbered.get(label, label) for label in labels}
     if not set(names.values()) & set(card.labels):
@@ -32,7 +32,7 @@ def _in_the_models_words(labels: list[str], card: ModelCard) -> dict[str, str]:
 def evaluate(model_folder: str, records: str, split: str, out: str, cache: FeatureCache) -> Evaluation:
     manifest = Manifest.read(records)
     count = manifest.split(split).records
-    names = _in_the_models_words(manifest.labels, ModelCard.read(model_folder))
+    names = _map_to_model_labels(manifest.labels, ModelCard.read(model_folder))
     model = ImageModel(model_folder)
     with progress.meter("Scoring", count):
         rows = [
@@ -44,12 +44,14 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
     header = ("file", "label", "predicted", "probability")
     storage.write_bytes(f"{out}/predictions.csv", csv_bytes(header, sorted(rows)))
 
-    seen = manifest.splits[TRAIN if TRAIN in manifest.splits else split].per_label
+    train_counts = manifest.splits[TRAIN if TRAIN in manifest.splits else split].per_label
     scores = classification.score(
         truth=[row[1] for row in rows],
         predicted=[row[2] for row in rows],
         labels=sorted({*names.values(), *model.labels}),
-        majority=names[collections.Counter(seen or manifest.split(split).per_label).most_common(1)[0][0]],
+        majority=names[
+            collections.Counter(train_counts or manifest.split(split).per_label).most_common(1)[0][0]
+        ],
     )
     wrong = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
     mistakes = [dict(zip(header, row, strict=True)) for row in wrong[:_MISTAKES_LISTED]]
@@ -61,11 +63,11 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
         confidence=[row[3] for row in rows],
     )
     unknown = [label for label in manifest.labels if names[label] not in model.labels]
+    warning = f"the model does not know these classes, so they count as wrong: {join_first(unknown)}."
     return Evaluation(
         scores.model_dump() | {"confident_mistakes": mistakes},
         scores.summary(),
         Confusion(scores.labels, scores.confusion_matrix),
         per_example,
-        f"the model does not know these classes, so they count as wrong: {join_first(unknown)}."
-        * bool(unknown),
+        warning if unknown else "",
     )

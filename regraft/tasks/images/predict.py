@@ -14,7 +14,7 @@ from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images import decoding
 from regraft.tasks.images.data.records import ImageRecord
 from regraft.tasks.images.model import export
-from regraft.tasks.images.model.embedder import IMAGES_AT_ONCE, Embedder, announce
+from regraft.tasks.images.model.embedder import CACHE_LOOKUP_SIZE, Embedder, log_cache_use
 from regraft.tasks.images.model.forward import uses_xla
 
 ImageInput = str | os.PathLike[str] | bytes
@@ -32,7 +32,7 @@ class ImageModel:
         self.card = ModelCard.read(folder)
         self._network = export.read_network(folder, self.card)
         self._head = self._network.head.get_weights()
-        # XLA pays only for many images.
+        # One with XLA, for many images, and one without.
         self._embedders: dict[bool, Embedder] = {}
 
     @property
@@ -40,24 +40,26 @@ class ImageModel:
         return self.card.labels
 
     def predict(self, inputs: ImageInput | Iterable[ImageInput]) -> list[Prediction]:
-        """A prediction for each image, given as a path or as a file's bytes."""
+        """Predicts the class of each image, given as a path or as a file's bytes."""
         images = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else list(inputs)
         if (xla := uses_xla(self._network.architecture, len(images))) not in self._embedders:
             self._embedders[xla] = Embedder(self._network, len(images), FeatureCache())
-        return list(map(self._decided, self._embedders[xla].compute(ordered_map(_stored, enumerate(images)))))
+        return list(
+            map(self._classify, self._embedders[xla].compute(ordered_map(_read_image, enumerate(images))))
+        )
 
     def predict_records(
         self, records: Iterable[ImageRecord], count: int, cache: FeatureCache
     ) -> Iterator[tuple[ImageRecord, Prediction]]:
         embedder, computed = Embedder(self._network, count, cache), 0
-        for batch in batched(records, IMAGES_AT_ONCE):
+        for batch in batched(records, CACHE_LOOKUP_SIZE):
             vectors, new = embedder(batch)
             computed += new
-            yield from zip(batch, map(self._decided, vectors), strict=True)
+            yield from zip(batch, map(self._classify, vectors), strict=True)
         if cache:
-            announce(computed, count)
+            log_cache_use(computed, count)
 
-    def _decided(self, vector: np.ndarray) -> Prediction:
+    def _classify(self, vector: np.ndarray) -> Prediction:
         kernel, bias = self._head
         logits = (vector @ kernel + bias).astype(np.float64)
         row = np.exp(logits - np.logaddexp.reduce(logits))
@@ -67,7 +69,7 @@ class ImageModel:
         )
 
 
-def _stored(numbered: tuple[int, ImageInput]) -> bytes:
+def _read_image(numbered: tuple[int, ImageInput]) -> bytes:
     index, image = numbered
     try:
         return decoding.normalise(

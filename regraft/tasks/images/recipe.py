@@ -1,4 +1,4 @@
-"""Training defaults for each kind of model and device. docs/training.md gives their grounds."""
+"""Training defaults for each kind of model and device. docs/training.md gives the reasons."""
 
 import math
 
@@ -9,19 +9,19 @@ from regraft.settings import Augmentation, Mode, TrainingOptions
 from regraft.training.protocol import Recipe
 
 # A small data set gets more epochs, up to this many, so that there are enough steps to learn from.
-_ENOUGH_STEPS = 300
-_MOST_EPOCHS = 20
+_MIN_STEPS = 300
+_MAX_EPOCHS = 20
 
 
 class ImageRecipe(Recipe):
     image_size: int
     trainable_blocks: int
     augmentation: Augmentation
-    patch_share: float  # that `tokens` keeps, at most
+    patch_share: float  # the most that the `tokens` augmentation keeps
     class_weights: bool
 
 
-def refuse_unsuited(options: TrainingOptions, architecture: Architecture, from_scratch: bool) -> None:
+def check_options(options: TrainingOptions, architecture: Architecture, from_scratch: bool) -> None:
     if options.augmentation == "tokens" and not architecture.is_transformer:
         raise RegraftError(
             "--augmentation tokens needs a transformer. For this model, use crop-flip or crop."
@@ -37,8 +37,9 @@ def refuse_unsuited(options: TrainingOptions, architecture: Architecture, from_s
 def decide(
     options: TrainingOptions, architecture: Architecture, examples: int, from_scratch: bool, gpu: bool
 ) -> ImageRecipe:
-    refuse_unsuited(options, architecture, from_scratch)
-    frugal = architecture.is_transformer and not gpu
+    """Fills in the settings that the user left out, for training on so many examples."""
+    check_options(options, architecture, from_scratch)
+    use_cache = architecture.is_transformer and not gpu
     batch_size = min(options.batch_size or (64 if gpu else 32), max(examples, 1))
     if from_scratch:
         # Inception barely learns at a ResNet's rate.
@@ -47,7 +48,7 @@ def decide(
         epochs, learning_rate = 20, (3e-5 if architecture.is_transformer else 1e-4)
     else:
         steps_per_epoch = max(1, math.ceil(examples / batch_size))
-        epochs = min(max(4, math.ceil(_ENOUGH_STEPS / steps_per_epoch)), _MOST_EPOCHS)
+        epochs = min(max(4, math.ceil(_MIN_STEPS / steps_per_epoch)), _MAX_EPOCHS)
         learning_rate = 7e-5 if architecture.is_transformer else 1e-4
     epochs = options.epochs or (math.ceil(epochs / 3) if options.preset == "fast" else epochs)
     return ImageRecipe.chosen(
@@ -60,9 +61,9 @@ def decide(
         patience=max(3, epochs // (2 if from_scratch else 4)),
         image_size=architecture.preprocessing.size,
         trainable_blocks=options.trainable_blocks
-        or (default_top_blocks(architecture) if frugal else architecture.blocks),
+        or (default_top_blocks(architecture) if use_cache else architecture.blocks),
         augmentation=options.augmentation
-        or ("strong" if from_scratch else "tokens" if frugal else "crop-flip"),
+        or ("strong" if from_scratch else "tokens" if use_cache else "crop-flip"),
         patch_share=0.25 if options.preset == "fast" else 0.5,
         class_weights=options.class_weights,
     )
@@ -70,12 +71,12 @@ def decide(
 
 def check_model(backbone: str, name: str, mode: Mode, options: TrainingOptions) -> int:
     """Refuses a model that does not suit the options, and returns the side of its input."""
-    found = identify.of_backbone(backbone) if backbone else identify.untrained(name)
-    refuse_unsuited(options, found, from_scratch=not backbone)
-    found = found.at_size(options.image_size, options.preset, frozen=mode == "features")
+    architecture = identify.of_backbone(backbone) if backbone else identify.untrained(name)
+    check_options(options, architecture, from_scratch=not backbone)
+    architecture = architecture.at_size(options.image_size, options.preset, frozen=mode == "features")
     # These are the ones that only loading can vouch for.
-    if backbone and found.family in (APPLICATION, KERAS):
+    if backbone and architecture.family in (APPLICATION, KERAS):
         from regraft.tasks.images.model.network import Network
 
-        Network.pretrained(found, backbone, classes=1)
-    return found.preprocessing.size
+        Network.pretrained(architecture, backbone, classes=1)
+    return architecture.preprocessing.size

@@ -20,9 +20,9 @@ def section(evaluation: str, records: str, audited: str) -> str:
     findings = Findings.read(audited) if audited else None
     wanted = {(metrics["split"], mistake["file"]) for mistake in metrics["confident_mistakes"]}
     if findings:
-        wanted |= {(doubt.split, doubt.file) for doubt in findings.doubts}
+        wanted |= {(issue.split, issue.file) for issue in findings.doubts}
         wanted |= {
-            end for twin in findings.twins for end in ((twin.split, twin.file), (twin.its_split, twin.like))
+            end for pair in findings.twins for end in ((pair.split, pair.file), (pair.its_split, pair.like))
         }
     thumbnails = {
         (split, record.name): _thumbnail(record.data)

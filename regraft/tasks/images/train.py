@@ -1,4 +1,4 @@
-"""An image classifier in training, as the shared loop sees it."""
+"""Trains an image classifier: the `Job` that the shared training loop runs."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from regraft import progress
 from regraft.backbones.vision import identify
-from regraft.checkpoints.strip import Backbone
+from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.evaluation.calibration import Calibration, calibrate, class_weights
@@ -33,10 +33,10 @@ from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Start
 
 _LABEL_SMOOTHING = 0.1
-_VALIDATED_AT_ONCE = 128
-_PATCH_TOKENS_KEPT = 64
-# A calibrated head is surer than smoothed labels allow, and the first steps would go on undoing that.
-_HEAD_SOFTENING = 0.5
+_VALIDATION_CHUNK = 128
+_MAX_PATCH_TOKENS = 64
+# A calibrated head is more confident than smoothed labels allow, which the first steps would have to undo.
+_INITIAL_LOGIT_SCALE = 0.5
 
 
 class ImageJob:
@@ -69,7 +69,7 @@ class ImageJob:
                 layer.momentum = min(max(1 - 30 / steps, 0.5), 0.99)
         else:
             self.network.freeze_for_fine_tuning(self.recipe.trainable_blocks)
-            self.network.scale_logits(_HEAD_SOFTENING)
+            self.network.scale_logits(_INITIAL_LOGIT_SCALE)
         model = self.network.model
         self.trainable: Sequence[keras.Variable] = model.trainable_variables
         # Other networks can have BatchNorm statistics and dropout seeds.
@@ -80,10 +80,12 @@ class ImageJob:
         classes = len(self._manifest.labels)
         weights = class_weights(self._labels[TRAIN], classes) if options.class_weights else np.ones(classes)
         self._class_weights = weights.astype(np.float32)
-        self._trunk: ActivationCache | None = None
+        self._activations: ActivationCache | None = None
         if self.recipe.augmentation == "tokens":
             images = self.examples + len(self._labels[VALIDATION])
-            self._trunk = ActivationCache(self.network, self.recipe.trainable_blocks, work, images, self.xla)
+            self._activations = ActivationCache(
+                self.network, self.recipe.trainable_blocks, work, images, self.xla
+            )
         self._infer = Forward(lambda inputs: self._logits(inputs, training=False), architecture, self.xla)
         self._calibrations: dict[str, Calibration] = {}
 
@@ -96,8 +98,8 @@ class ImageJob:
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         def prepare(numbered: tuple[int, list[bytes]]) -> Batch:
             step, raw = numbered
-            own = self._devices.own_rows(self.recipe, len(raw))
-            rows = [records.parse(raw[index], len(self._manifest.labels)) for index in own]
+            local = self._devices.own_rows(self.recipe, len(raw))
+            rows = [records.parse(raw[index], len(self._manifest.labels)) for index in local]
             # Seeded by position, so that a resumed run draws what the killed one would have.
             rng = np.random.default_rng([self.recipe.seed, epoch, 1 + step, self._devices.worker])
             arrays = {
@@ -105,21 +107,23 @@ class ImageJob:
                 "labels": np.array([row.label for row in rows], np.int32),
             }
             # Other machines' rows are never looked at, so any will do in their place.
-            places = np.searchsorted(own, range(len(raw))) % len(own)
+            positions = np.searchsorted(local, range(len(raw))) % len(local)
             return (
-                arrays if len(own) == len(raw) else {name: values[places] for name, values in arrays.items()}
+                arrays
+                if len(local) == len(raw)
+                else {name: values[positions] for name, values in arrays.items()}
             )
 
         order = shuffled(
             self._folder, self._manifest.split(TRAIN), np.random.default_rng([self.recipe.seed, epoch])
         )
         numbered = itertools.islice(enumerate(batched(order, self.recipe.batch_size)), skip, None)
-        # The trunk uses every core by itself.
-        return map(prepare, numbered) if self._trunk else ordered_map(prepare, numbered)
+        # The activation cache uses every core by itself.
+        return map(prepare, numbered) if self._activations else ordered_map(prepare, numbered)
 
-    def _plain(self, images: list[bytes]) -> np.ndarray:
-        if self._trunk:
-            return self._trunk(images)
+    def _unaugmented(self, images: list[bytes]) -> np.ndarray:
+        if self._activations:
+            return self._activations(images)
         return np.stack(
             [transforms.centre_view(data, self.network.architecture.preprocessing) for data in images]
         )
@@ -127,42 +131,44 @@ class ImageJob:
     def _augmented(self, images: list[bytes], rng: np.random.Generator) -> np.ndarray:
         kind, spec = self.recipe.augmentation, self.network.architecture.preprocessing
         if kind == "strong":
-            return np.stack([transforms.distorted_view(data, spec, rng) for data in images])
+            return np.stack([transforms.strongly_augmented_view(data, spec, rng) for data in images])
         if kind in ("crop", "crop-flip"):
             return np.stack(
                 [transforms.random_view(data, spec, rng, flip=kind == "crop-flip") for data in images]
             )
-        inputs = self._plain(images)
+        inputs = self._unaugmented(images)
         if kind == "none":
             return inputs
         # The class token and a fresh sample of the patches: a new view each time, at a fraction of the cost.
         draws = rng.random(inputs.shape[:2])
         draws[:, 0] = -1
-        patches = min(_PATCH_TOKENS_KEPT, max(1, int(inputs.shape[1] * self.recipe.patch_share)))
+        patches = min(_MAX_PATCH_TOKENS, max(1, int(inputs.shape[1] * self.recipe.patch_share)))
         kept = draws.argsort(axis=1)[:, : 1 + patches]
         return np.take_along_axis(inputs, kept[..., None], axis=1)
 
     def _logits(self, inputs: tf.Tensor, training: bool) -> tf.Tensor:
-        if self._trunk:
-            return self.network.head(self.network.top(inputs, self.recipe.trainable_blocks))
+        if self._activations:
+            return self.network.head(self.network.run_top_blocks(inputs, self.recipe.trainable_blocks))
         return self.network.model(tf.cast(inputs, tf.float32), training=training)
 
     def losses(self, batch: Batch) -> tf.Tensor:
-        surprise = -tf.nn.log_softmax(self._logits(batch["inputs"], training=True))
+        neg_log_probs = -tf.nn.log_softmax(self._logits(batch["inputs"], training=True))
         classes = len(self._class_weights)
         targets = (1 - _LABEL_SMOOTHING) * tf.one_hot(batch["labels"], classes) + _LABEL_SMOOTHING / classes
-        return tf.reduce_sum(targets * surprise, axis=1) * tf.gather(self._class_weights, batch["labels"])
+        return tf.reduce_sum(targets * neg_log_probs, axis=1) * tf.gather(
+            self._class_weights, batch["labels"]
+        )
 
     def validation_logits(self) -> np.ndarray:
         logits = []
         with progress.meter("Validating", len(self._labels[VALIDATION])):
-            for rows in batched(self._read(VALIDATION), _VALIDATED_AT_ONCE):
-                logits.append(self._infer(self._plain([row.data for row in rows])))
+            for rows in batched(self._read(VALIDATION), _VALIDATION_CHUNK):
+                logits.append(self._infer(self._unaugmented([row.data for row in rows])))
                 progress.advance(len(rows))
         return np.concatenate(logits)
 
     def _calibration(self) -> Calibration:
-        # Remembered by the weights, to spare export another pass over the best epoch's.
+        # Cached by the weights, so that export need not validate the best epoch again.
         key = fingerprints.of_weights(self.state)
         if key not in self._calibrations:
             logits = self.validation_logits()
@@ -173,24 +179,24 @@ class ImageJob:
         return self._calibration().score
 
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
-        # A twin in float32 and outside any strategy, so that the files load on any machine.
+        # A copy in float32 and outside any strategy, so that the files load on any machine.
         labels, architecture = self._manifest.labels, self.network.architecture
-        twin = Network(architecture, len(labels))
-        twin.model.set_weights(self.network.model.get_weights())
-        twin.scale_logits(self._calibration().factor)
-        export.write_keras(twin, folder)
-        export.write_saved_model(twin, labels, folder)
+        copy = Network(architecture, len(labels))
+        copy.model.set_weights(self.network.model.get_weights())
+        copy.scale_logits(self._calibration().factor)
+        export.write_keras(copy, folder)
+        export.write_saved_model(copy, labels, folder)
         return labels, architecture.model_dump()
 
 
 def has_head(start: Start) -> bool:
-    return bool(start.folder) and not os.path.exists(f"{start.folder}/{Backbone.FILE}")
+    return bool(start.folder) and not os.path.exists(f"{start.folder}/{StrippedCheckpoint.FILE}")
 
 
 def build(
     start: Start, manifest: Manifest, options: TrainingOptions, precision: str
 ) -> tuple[Network, Provenance]:
-    """The network, and what has gone into it so far."""
+    """Builds the network that training starts from, and its provenance."""
     classes = len(manifest.labels)
     made_from = Provenance(
         data_fingerprint=manifest.fingerprint,
@@ -206,20 +212,20 @@ def build(
     if has_head(start):
         card = ModelCard.read(start.folder)
         network = export.read_network(start.folder, card, precision)
-        _refuse_mismatch(card, network, manifest, options)
+        _check_start(card, network, manifest, options)
         source, fingerprint = card.made_from.checkpoint, card.made_from.checkpoint_fingerprint
         settings = card.made_from.settings | made_from.settings
     else:
-        backbone = Backbone.read(start.folder)
-        found = identify.of_backbone(start.folder).at_size(options.image_size, options.preset)
-        network = Network.pretrained(found, start.folder, classes, precision)
-        source, fingerprint = backbone.source, backbone.fingerprint
-        settings = made_from.settings | backbone.settings()
+        stripped = StrippedCheckpoint.read(start.folder)
+        architecture = identify.of_backbone(start.folder).at_size(options.image_size, options.preset)
+        network = Network.pretrained(architecture, start.folder, classes, precision)
+        source, fingerprint = stripped.source, stripped.fingerprint
+        settings = made_from.settings | stripped.settings()
     inherited = {"checkpoint": source, "checkpoint_fingerprint": fingerprint, "settings": settings}
     return network, made_from.model_copy(update=inherited)
 
 
-def _refuse_mismatch(card: ModelCard, network: Network, manifest: Manifest, options: TrainingOptions) -> None:
+def _check_start(card: ModelCard, network: Network, manifest: Manifest, options: TrainingOptions) -> None:
     if card.labels != manifest.labels:
         raise RegraftError(
             f"The starting model knows {join_first(card.labels)}, "

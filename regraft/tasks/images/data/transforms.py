@@ -1,4 +1,4 @@
-"""From a stored image to the square of pixels that a network takes."""
+"""Resizes, crops and augments a stored image into the square of pixels that a network takes."""
 
 import io
 import math
@@ -18,7 +18,7 @@ def _resize(image: Image.Image, box: tuple[float, float, float, float], spec: Pr
 
 
 def centre_view(data: bytes, spec: Preprocessing) -> np.ndarray:
-    """The source library's resize and crop, done in one pass so that a long strip costs no memory."""
+    """Resizes and centre-crops as the source library does, in one pass so that long strips cost no memory."""
     image = _open(data)
     if spec.crop is None:
         return _resize(image, (0, 0, image.width, image.height), spec)
@@ -34,23 +34,23 @@ def centre_view(data: bytes, spec: Preprocessing) -> np.ndarray:
 
 
 def random_view(
-    data: bytes, spec: Preprocessing, rng: np.random.Generator, flip: bool, least: float = 0.5
+    data: bytes, spec: Preprocessing, rng: np.random.Generator, flip: bool, min_area: float = 0.5
 ) -> np.ndarray:
-    """A random, slightly stretched crop, of at least that share of the largest view."""
+    """Takes a random resized crop of at least `min_area` of the largest view. `flip` allows mirroring."""
     image = _open(data)
     full = image.size if spec.crop is None else (min(image.size),) * 2
-    zoom, stretch = math.sqrt(rng.uniform(least, 1)), math.exp(rng.uniform(-0.14, 0.14))
+    zoom, stretch = math.sqrt(rng.uniform(min_area, 1)), math.exp(rng.uniform(-0.14, 0.14))
     width, height = min(full[0] * zoom * stretch, image.width), min(full[1] * zoom / stretch, image.height)
     left, top = rng.uniform(0, image.width - width), rng.uniform(0, image.height - height)
     view = _resize(image, (left, top, min(left + width, image.width), min(top + height, image.height)), spec)
     return view[:, ::-1] if flip and rng.random() < 0.5 else view
 
 
-def distorted_view(data: bytes, spec: Preprocessing, rng: np.random.Generator) -> np.ndarray:
-    """A smaller crop, with its light and colour varied, and sometimes a patch hidden."""
-    image = Image.fromarray(random_view(data, spec, rng, flip=True, least=0.3))
-    for quality in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-        image = quality(image).enhance(rng.uniform(0.7, 1.3))
+def strongly_augmented_view(data: bytes, spec: Preprocessing, rng: np.random.Generator) -> np.ndarray:
+    """Applies a smaller random crop, a random flip, colour jitter and random erasing."""
+    image = Image.fromarray(random_view(data, spec, rng, flip=True, min_area=0.3))
+    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = enhancer(image).enhance(rng.uniform(0.7, 1.3))
     view = np.array(image)
     if rng.random() < 0.25:
         height, width = (spec.size * rng.uniform(0.15, 0.45, 2)).astype(int)

@@ -1,4 +1,4 @@
-"""The audit_data step: what the frozen features say of the data. Nothing here reaches the model."""
+"""The audit_data step: finds label issues and near-duplicates from frozen features. Training ignores it."""
 
 import numpy as np
 from scipy import special
@@ -9,12 +9,12 @@ from regraft.escaping import csv_bytes
 from regraft.evaluation.calibration import calibrate
 from regraft.evaluation.run_outputs import MISLABELLED, NEAR_DUPLICATES
 from regraft.storage import outputs
-from regraft.tasks.images.features.audit_findings import Doubt, Findings, Twin
+from regraft.tasks.images.features.audit_findings import Findings, LabelIssue, NearDuplicate
 from regraft.tasks.images.features.dataset import Features, read_table
 
-_SHOWN = 12
-_ROWS_AT_ONCE = 2048
-_ALIKE = 0.9
+_MAX_REPORTED = 12
+_CHUNK_ROWS = 2048
+_MIN_SIMILARITY = 0.9
 # Past this many pairs of images, only the first held-out ones are compared. Their order is random.
 _MAX_PAIRS = 4 * 10**9
 
@@ -30,43 +30,45 @@ def audit(folder: str, out: str) -> Findings:
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
 
     names = features.labels
-    margins, suggested, sureness = _out_of_fold(vectors, labels, len(names))
-    doubts = [
-        (files[n], str(splits[n]), names[labels[n]], names[suggested[n]], round(float(sureness[n]), 4))
+    margins, suggested, confidence = _leave_one_out(vectors, labels, len(names))
+    ranked = [
+        (files[n], str(splits[n]), names[labels[n]], names[suggested[n]], round(float(confidence[n]), 4))
         for n in np.argsort(margins, kind="stable")
     ]
-    doubted = [row for row in doubts if row[2] != row[3]]
+    issues = [row for row in ranked if row[2] != row[3]]
     held_out = np.flatnonzero(splits != TRAIN)
     compared = held_out[: _MAX_PAIRS // len(files)]
-    twins = [
+    duplicates = [
         (files[one], str(splits[one]), files[other], str(splits[other]), round(similarity, 4))
-        for similarity, one, other in _straddling(vectors, splits, compared)
+        for similarity, one, other in _near_duplicates(vectors, splits, compared)
     ]
     findings = Findings(
         images=len(files),
-        doubted=len(doubted),
-        doubts=[Doubt.of(row) for row in doubted[:_SHOWN]],
+        doubted=len(issues),
+        doubts=[LabelIssue.of(row) for row in issues[:_MAX_REPORTED]],
         held_out=len(held_out),
         compared=len(compared),
-        twinned=len(twins),
-        twins=[Twin.of(row) for row in twins[:_SHOWN]],
+        twinned=len(duplicates),
+        twins=[NearDuplicate.of(row) for row in duplicates[:_MAX_REPORTED]],
     )
     with outputs.staged(out, Findings.FILE) as staging:
-        storage.write_bytes(f"{staging}/{MISLABELLED}", csv_bytes(list(Doubt.model_fields), doubts))
-        storage.write_bytes(f"{staging}/{NEAR_DUPLICATES}", csv_bytes(list(Twin.model_fields), twins))
+        storage.write_bytes(f"{staging}/{MISLABELLED}", csv_bytes(list(LabelIssue.model_fields), ranked))
+        storage.write_bytes(
+            f"{staging}/{NEAR_DUPLICATES}", csv_bytes(list(NearDuplicate.model_fields), duplicates)
+        )
         findings.write(staging)
-    progress.note(f"{len(doubted):,} labels to check; {len(twins):,} near-duplicates across splits")
+    progress.note(f"{len(issues):,} labels to check; {len(duplicates):,} near-duplicates across splits")
     return findings
 
 
-def _parts(count: int) -> list[slice]:
-    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
+def _chunks(count: int) -> list[slice]:
+    return [slice(start, start + _CHUNK_ROWS) for start in range(0, count, _CHUNK_ROWS)]
 
 
-def _out_of_fold(vectors: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:
-    """For each image: its label's lead over the next class, the likeliest class, and its probability.
+def _leave_one_out(vectors: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:
+    """Returns each image's margin of its label over the next class, likeliest class, and its probability.
 
-    The judge is ridge regression fitted on all other images. A closed form gives every such fit at once,
+    The classifier is ridge regression fitted on all other images. A closed form gives every such fit at once,
     so the folds cost nothing however many classes there are.
     """
     width = vectors.shape[1] + 1
@@ -76,7 +78,7 @@ def _out_of_fold(vectors: np.ndarray, labels: np.ndarray, classes: int) -> tuple
         return inputs, labels[part, None] == np.arange(classes)
 
     gram, totals = np.eye(width), np.zeros((width, classes))
-    for inputs, targets in map(rows, _parts(len(labels))):
+    for inputs, targets in map(rows, _chunks(len(labels))):
         gram += inputs.T @ inputs
         totals += inputs.T @ targets
     inverse = np.linalg.inv(gram)
@@ -84,24 +86,26 @@ def _out_of_fold(vectors: np.ndarray, labels: np.ndarray, classes: int) -> tuple
 
     def scores(part: slice) -> np.ndarray:
         inputs, targets = rows(part)
-        own_pull = np.sum(inputs @ inverse * inputs, axis=1, keepdims=True)
-        return (inputs @ weights - own_pull * targets) / (1 - own_pull)
+        leverage = np.sum(inputs @ inverse * inputs, axis=1, keepdims=True)
+        return (inputs @ weights - leverage * targets) / (1 - leverage)
 
-    first, found = slice(_ROWS_AT_ONCE), []
+    first, results = slice(_CHUNK_ROWS), []
     factor = calibrate(scores(first), labels[first]).factor
-    for part in _parts(len(labels)):
-        every, own = scores(part), labels[part, None] == np.arange(classes)
-        lead = every[own] - np.where(own, -np.inf, every).max(axis=1)
-        found.append((lead, every.argmax(axis=1), special.softmax(factor * every, axis=1).max(axis=1)))
-    return tuple(map(np.concatenate, zip(*found, strict=True)))
+    for part in _chunks(len(labels)):
+        logits, is_label = scores(part), labels[part, None] == np.arange(classes)
+        margin = logits[is_label] - np.where(is_label, -np.inf, logits).max(axis=1)
+        results.append((margin, logits.argmax(axis=1), special.softmax(factor * logits, axis=1).max(axis=1)))
+    return tuple(map(np.concatenate, zip(*results, strict=True)))
 
 
-def _straddling(vectors: np.ndarray, splits: np.ndarray, chosen: np.ndarray) -> list[tuple[float, int, int]]:
-    """Each chosen image that is much like one in another split, with that one. The likest come first."""
+def _near_duplicates(
+    vectors: np.ndarray, splits: np.ndarray, indices: np.ndarray
+) -> list[tuple[float, int, int]]:
+    """Pairs each of the indexed images with a near-duplicate in another split, the most similar first."""
     codes, pairs = np.unique(splits, return_inverse=True)[1], {}
-    for part in np.array_split(chosen, 1 + len(chosen) * len(vectors) // 2**24):
+    for part in np.array_split(indices, 1 + len(indices) * len(vectors) // 2**24):
         similarity = np.where(codes[part, None] == codes, -1, vectors[part] @ vectors.T)
         for one, other, value in zip(part, similarity.argmax(axis=1), similarity.max(axis=1), strict=True):
-            if value >= _ALIKE:
+            if value >= _MIN_SIMILARITY:
                 pairs[frozenset((one, other))] = (min(float(value), 1.0), int(one), int(other))
     return sorted(pairs.values(), reverse=True)

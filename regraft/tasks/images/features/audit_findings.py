@@ -12,7 +12,7 @@ class _Row(Value):
         return cls.model_validate(dict(zip(cls.model_fields, cells, strict=True)))
 
 
-class Doubt(_Row):
+class LabelIssue(_Row):
     file: str
     split: str
     label: str
@@ -20,7 +20,7 @@ class Doubt(_Row):
     probability: float  # of the suggestion
 
 
-class Twin(_Row):
+class NearDuplicate(_Row):
     file: str
     split: str
     like: str
@@ -36,8 +36,8 @@ class Findings(Document):
 
     images: int
     doubted: int
-    doubts: list[Doubt]
+    doubts: list[LabelIssue]
     held_out: int
     compared: int
     twinned: int
-    twins: list[Twin]
+    twins: list[NearDuplicate]

@@ -20,7 +20,7 @@ class Features(ShardedDocument):
 
 
 @dataclass(frozen=True)
-class Table:
+class FeatureTable:
     ids: list[str]
     labels: np.ndarray
     vectors: np.ndarray
@@ -30,11 +30,11 @@ def encode(name: str, label: int, vector: np.ndarray) -> bytes:
     return tf_example.encode({"id": name, "label": label, "vector": vector.tolist()})
 
 
-def read_table(folder: str, split: str) -> Table:
+def read_table(folder: str, split: str) -> FeatureTable:
     ids, labels, vectors = [], [], []
     for record in Features.read(folder).records(folder, split):
         row = tf_example.decode(record)
         ids.append(row["id"][0].decode())
         labels.append(row["label"][0])
         vectors.append(np.array(row["vector"], np.float32))
-    return Table(ids, np.array(labels), np.stack(vectors))
+    return FeatureTable(ids, np.array(labels), np.stack(vectors))

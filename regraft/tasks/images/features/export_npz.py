@@ -1,4 +1,4 @@
-"""regraft extract: from images and any checkpoint to features that NumPy loads."""
+"""regraft extract: writes any checkpoint's features of images, as TFRecords and for NumPy."""
 
 import os
 import tempfile
@@ -21,7 +21,7 @@ ARRAYS = "features.npz"
 
 
 def export_features(data: str, out: str, options: ExtractOptions) -> Features:
-    """`data` need have no labels. Regraft's own records are used as they are."""
+    """Writes the features of `data`, which needs no labels. Regraft's own records are used as they are."""
     records, out = storage.resolve(data), storage.resolve(out)
     outputs.refuse_outputs_inside([records], out)
     is_records = Manifest.is_in(records)

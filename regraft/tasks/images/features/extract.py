@@ -10,7 +10,7 @@ from apache_beam.ml.inference.base import ModelHandler, RunInference
 from regraft import progress, storage
 from regraft.backbones.vision import identify
 from regraft.backbones.vision.spec import Architecture
-from regraft.checkpoints.strip import Backbone
+from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.beam import beam, count, counters, is_shared, pipeline
 from regraft.data.example_index import Examples
 from regraft.errors import RegraftError
@@ -26,10 +26,10 @@ from regraft.tasks.images.data import records
 from regraft.tasks.images.data.records import ImageRecord
 from regraft.tasks.images.features import dataset
 from regraft.tasks.images.features.dataset import Features
-from regraft.tasks.images.model.embedder import IMAGES_AT_ONCE, Embedder, announce
+from regraft.tasks.images.model.embedder import CACHE_LOOKUP_SIZE, Embedder, log_cache_use
 from regraft.tasks.images.model.network import Network
 
-# A shard's name, the batch's place in it, and its images.
+# A shard's name, the batch's index in it, and its images.
 Batch = tuple[str, int, list[ImageRecord]]
 # The same, as records of features.
 Encoded = tuple[str, tuple[int, list[bytes]]]
@@ -41,20 +41,35 @@ def extract_features(
     out: str,
     image_size: int | None = None,
     splits: Sequence[str] = (),
-    batch_size: int = IMAGES_AT_ONCE,
+    batch_size: int = CACHE_LOOKUP_SIZE,
     cache: FeatureCache = FeatureCache(),
     for_fine_tuning: bool = False,
     flags: str | None = None,
 ) -> Features:
-    """Writes the features of the named splits, or of all. `flags` are Beam's options."""
-    manifest, stripped = Manifest.read(records_folder), Backbone.read(backbone)
+    """Writes the features of records, shard for shard.
+
+    Args:
+        records_folder: The output of preprocess.
+        backbone: The output of strip_head.
+        out: The folder to write.
+        image_size: The side of the network's input. By default, the checkpoint's own.
+        splits: The splits to extract. By default, all.
+        batch_size: How many images are looked up in the cache at once.
+        cache: The cache of feature vectors.
+        for_fine_tuning: Whether to cache the lower blocks' activations too.
+        flags: Beam's pipeline options.
+
+    Returns:
+        The description of what was written.
+    """
+    manifest, stripped = Manifest.read(records_folder), StrippedCheckpoint.read(backbone)
     architecture = identify.of_backbone(local_folder(backbone)).at_size(image_size)
-    chosen = {name: manifest.split(name) for name in splits} or manifest.splits
-    total = sum(split.records for split in chosen.values())
-    shards = [shard for split in chosen.values() for shard in split.shards]
+    selected = {name: manifest.split(name) for name in splits} or manifest.splits
+    total = sum(split.records for split in selected.values())
+    shards = [shard for split in selected.values() for shard in split.shards]
     # Activations are worth keeping only where fine-tuning will find them.
-    kept = for_fine_tuning and cache.work and not flags and not storage.is_remote(cache.work)
-    activations = storage.resolve(cache.work) if kept else ""
+    keep_activations = for_fine_tuning and cache.work and not flags and not storage.is_remote(cache.work)
+    activations = storage.resolve(cache.work) if keep_activations else ""
     handler = _Handler(
         architecture,
         backbone,
@@ -63,7 +78,7 @@ def extract_features(
     result = Features(
         task=manifest.task,
         labels=manifest.labels,
-        splits=chosen,
+        splits=selected,
         architecture=architecture,
         made_from=Provenance(
             data_fingerprint=manifest.fingerprint,
@@ -90,7 +105,7 @@ def extract_features(
         verify_files(staging, result)
         (examples := Examples.read(records_folder)).write(staging)
         result.write(staging)
-    announce(counters(running).get("images_computed", 0), total)
+    log_cache_use(counters(running).get("images_computed", 0), total)
     cache.trim(set(examples.digests()))
     return result
 
@@ -98,7 +113,7 @@ def extract_features(
 def _read_shard(file: str, folder: str, classes: int, batch_size: int) -> Iterator[Batch]:
     """Batches are cut here, not by the runner: a vector's last bits depend on the batch that it was in."""
     images = (records.parse(record, classes) for record in read_records(f"{folder}/{file}"))
-    return ((file, place, batch) for place, batch in enumerate(batched(images, batch_size)))
+    return ((file, index, batch) for index, batch in enumerate(batched(images, batch_size)))
 
 
 def _encode(image: ImageRecord, vector: np.ndarray) -> bytes:
@@ -131,10 +146,10 @@ class _Handler(ModelHandler):
     def run_inference(
         self, batches: Sequence[Batch], model: Embedder, inference_args: Any = None
     ) -> list[Encoded]:
-        ((file, place, images),) = batches
+        ((file, index, images),) = batches
         vectors, computed = model(images)
         count("images_computed", computed)
-        return [(file, (place, list(map(_encode, images, vectors))))]
+        return [(file, (index, list(map(_encode, images, vectors))))]
 
     def get_num_bytes(self, batches: Sequence[Batch]) -> int:
         return sum(len(image.data) for _, _, images in batches for image in images)

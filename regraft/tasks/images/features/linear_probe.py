@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from regraft import model_card, progress
-from regraft.checkpoints.strip import Backbone
+from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.example_index import Examples
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError
@@ -19,7 +19,7 @@ from regraft.evaluation.classification import measure
 from regraft.model_card import Epoch, ModelCard, Score
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
-from regraft.tasks.images.features.dataset import Features, Table, read_table
+from regraft.tasks.images.features.dataset import Features, FeatureTable, read_table
 from regraft.tasks.images.model import export
 from regraft.tasks.images.model.network import Network
 
@@ -40,7 +40,9 @@ class Head:
     score: Score
 
 
-def fit_head(train: Table, validation: Table, classes: int, kind: str, balanced: bool, seed: int) -> Head:
+def fit_head(
+    train: FeatureTable, validation: FeatureTable, classes: int, kind: str, balanced: bool, seed: int
+) -> Head:
     """Tries each regularisation and returns the best on validation data."""
     mean, variance = train.vectors.mean(axis=0, dtype=np.float64), train.vectors.var(axis=0, dtype=np.float64)
     # The floor keeps a nearly constant feature from getting a huge weight.
@@ -87,9 +89,20 @@ def _fit(
 def fit_classifier(
     features_folder: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool = True
 ) -> ModelCard:
-    """`saved_model=False` spares the slow export of a model that is only a start for fine-tuning."""
+    """Fits a linear head on features, and writes it with its backbone as a model folder.
+
+    Args:
+        features_folder: The output of extract_features.
+        backbone: The output of strip_head from which the features came.
+        out: The folder to write.
+        options: The kind of classifier, class weights and seed.
+        saved_model: Whether to export a SavedModel, which is slow, and of no use if fine-tuning follows.
+
+    Returns:
+        The model's card.
+    """
     features = Features.read(features_folder)
-    if Backbone.read(backbone).fingerprint != features.made_from.checkpoint_fingerprint:
+    if StrippedCheckpoint.read(backbone).fingerprint != features.made_from.checkpoint_fingerprint:
         raise RegraftError(
             f"These features came from {features.made_from.checkpoint}, not from this backbone.\n"
             "Give extract_features and fit_classifier the same one."
@@ -104,9 +117,9 @@ def fit_classifier(
 
     network = Network.pretrained(features.architecture, backbone, len(features.labels))
     network.head.set_weights([head.kernel, head.bias])
-    used = {"classifier": kind, "c": head.c, "class_weights": options.class_weights}
+    settings = {"classifier": kind, "c": head.c, "class_weights": options.class_weights}
     made_from = features.made_from.model_copy(
-        update={"seed": options.seed, "settings": features.made_from.settings | {"fit_classifier": used}}
+        update={"seed": options.seed, "settings": features.made_from.settings | {"fit_classifier": settings}}
     )
     card = ModelCard(
         task=features.task,

@@ -1,4 +1,4 @@
-"""The frozen lower blocks of a transformer, run once per image and remembered.
+"""Caches the output of a transformer's frozen lower blocks, so that they run once for each image.
 
 They are most of a forward pass, so this is what makes several epochs affordable on a CPU.
 Results never depend on the cache: whatever is missing or damaged is computed again.
@@ -23,62 +23,64 @@ _FLOAT16_MAX = 65_504.0
 
 class ActivationCache:
     def __init__(self, network: Network, top_blocks: int, work: str, images: int, xla: bool) -> None:
-        """`images` is how many will pass through. Without `work`, nothing is remembered."""
+        """`images` is how many will pass through. Without `work`, nothing is cached."""
         architecture = network.architecture
         self._spec = architecture.preprocessing
-        self._forward = Forward(lambda pixels: network.trunk(pixels, top_blocks), architecture, xla)
+        self._forward = Forward(
+            lambda pixels: network.run_lower_blocks(pixels, top_blocks), architecture, xla
+        )
         patches = (self._spec.size // architecture.config["patch_size"]) ** 2
         self._shape = (1 + patches, architecture.config["hidden_size"])
         self._folder: Path | None = None
         if work:
             weights = fingerprints.of_weights(
-                v for layer in network.trunk_layers(top_blocks) for v in layer.weights
+                v for layer in network.lower_layers(top_blocks) for v in layer.weights
             )
             key = fingerprints.of_values(weights, architecture.model_dump(), fingerprints.of_code())
             self._open_cache(Path(work, "activations", key[:16]), images)
 
     def _open_cache(self, folder: Path, images: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        # Only the latest trunk's are kept, which bounds the work folder.
+        # Only the latest network's are kept, which bounds the work folder.
         for other in folder.parent.glob("[0-9a-f]" * 16):
             if other != folder:
                 shutil.rmtree(other, ignore_errors=True)
-        each = 2 * self._shape[0] * self._shape[1]
-        held = each * sum(1 for _ in folder.iterdir())
-        if held > 2 * images * each:  # mostly of images that have left the data
+        size = 2 * self._shape[0] * self._shape[1]
+        used = size * sum(1 for _ in folder.iterdir())
+        if used > 2 * images * size:  # mostly of images that have left the data
             for path in folder.iterdir():
                 path.unlink()
-        if images * each <= min(_MAX_CACHE_BYTES, (shutil.disk_usage(folder).free + held) // 2):
+        if images * size <= min(_MAX_CACHE_BYTES, (shutil.disk_usage(folder).free + used) // 2):
             self._folder = folder
         else:
             progress.note(
-                f"No room for {images * each / 1e9:.0f} GB of activations, so each epoch computes them anew"
+                f"No room for {images * size / 1e9:.0f} GB of activations, so each epoch computes them anew"
             )
 
     def _path(self, image: bytes) -> Path | None:
         return self._folder and self._folder / f"{fingerprints.of_bytes(image)}.npy"
 
     def compute(self, images: Sequence[bytes], pixels: np.ndarray) -> np.ndarray:
-        """The exact tokens of stored images, given with their central views. They are also remembered."""
+        """Computes and caches the tokens of stored images from their centre crops. Returns float32."""
         tokens = self._forward(pixels)
-        for path, own in zip(map(self._path, images), tokens, strict=True):
+        for path, row in zip(map(self._path, images), tokens, strict=True):
             if path:
                 with storage.open_write(str(path)) as file:
-                    np.save(file, _halved(own))
+                    np.save(file, _to_float16(row))
         return tokens
 
     def __call__(self, images: Sequence[bytes]) -> np.ndarray:
-        """The tokens in half precision, as they are remembered."""
+        """Returns the images' tokens in float16, computing those that are not cached."""
         tokens = np.empty((len(images), *self._shape), np.float16)
         paths = enumerate(map(self._path, images))
-        if missing := [index for index, path in paths if not (path and self._recall(path, tokens[index]))]:
+        if missing := [index for index, path in paths if not (path and self._load_into(path, tokens[index]))]:
             wanted = [images[index] for index in missing]
             pixels = np.stack(list(ordered_map(lambda data: centre_view(data, self._spec), wanted)))
-            tokens[missing] = _halved(self.compute(wanted, pixels))
+            tokens[missing] = _to_float16(self.compute(wanted, pixels))
         return tokens
 
     @staticmethod
-    def _recall(path: Path, into: np.ndarray) -> bool:
+    def _load_into(path: Path, into: np.ndarray) -> bool:
         try:
             into[...] = np.load(path).reshape(into.shape)
         except (OSError, ValueError, EOFError):
@@ -86,5 +88,5 @@ class ActivationCache:
         return True
 
 
-def _halved(tokens: np.ndarray) -> np.ndarray:
+def _to_float16(tokens: np.ndarray) -> np.ndarray:
     return tokens.clip(-_FLOAT16_MAX, _FLOAT16_MAX).astype(np.float16)

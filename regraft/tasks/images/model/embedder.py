@@ -1,4 +1,4 @@
-"""Stored images to feature vectors. Extraction, scoring and prediction all go through here."""
+"""Computes the feature vectors of stored images, for extraction, scoring and prediction alike."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,21 +14,28 @@ from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import ImageRecord
 from regraft.tasks.images.data.transforms import centre_view
 from regraft.tasks.images.model.activation_cache import ActivationCache
-from regraft.tasks.images.model.forward import Forward, batches_at_once, inference_batch_size, uses_xla
+from regraft.tasks.images.model.forward import Forward, inference_batch_size, parallel_batches, uses_xla
 from regraft.tasks.images.model.network import Network
 from regraft.training.devices import has_gpu
 
-# So many are looked up at once, so that a few new ones among them still fill the network's batches.
-IMAGES_AT_ONCE = 512
-# All that lies between a file and its vector.
+# Large enough for the few uncached images among them to fill the network's batches.
+CACHE_LOOKUP_SIZE = 512
+# The code that a vector depends on.
 _SOURCE_FOLDERS = ("backbones/vision", "tasks/images")
 
 
 class Embedder:
     def __init__(self, network: Network, images: int, cache: FeatureCache, activations: str = "") -> None:
-        """`images` is how many will be asked for. `activations` is a work folder, if fine-tuning follows."""
+        """Prepares a network for inference.
+
+        Args:
+            network: The network whose features are computed.
+            images: How many images will be asked for.
+            cache: Where vectors are looked up and stored.
+            activations: A work folder for the lower blocks' activations, if fine-tuning follows.
+        """
         architecture = network.architecture
-        self._spec, self._size = architecture.preprocessing, inference_batch_size(architecture)
+        self._spec, self._batch_size = architecture.preprocessing, inference_batch_size(architecture)
         key = fingerprints.of_values(
             fingerprints.of_weights(network.features.weights if cache else ()),
             architecture.model_dump(include={"family", "config", "preprocessing"}),
@@ -36,27 +43,29 @@ class Embedder:
         )
         self._cache = cache.for_network(key, network.features.output_shape[-1], images)
         xla = uses_xla(architecture, images - self._cache.held)
-        self._trunk: ActivationCache | None = None
+        self._activations: ActivationCache | None = None
         if activations and architecture.is_transformer and not has_gpu():
             blocks = default_top_blocks(architecture)
-            self._trunk = ActivationCache(network, blocks, activations, images, xla)
-            self._forward = Forward(lambda tokens: network.top(tokens, blocks), architecture, xla)
+            self._activations = ActivationCache(network, blocks, activations, images, xla)
+            self._forward = Forward(lambda tokens: network.run_top_blocks(tokens, blocks), architecture, xla)
         else:
             self._forward = Forward(network.features, architecture, xla)
 
     def compute(self, images: Iterable[bytes]) -> Iterator[np.ndarray]:
-        """A vector for each. The next batches are decoded while the network works."""
+        """Yields a vector for each image. The next batches are decoded while the network works."""
 
         def run(batch: list[tuple[bytes, np.ndarray]]) -> np.ndarray:
             stored, views = zip(*batch, strict=True)
             pixels = np.stack(views)
-            return self._forward(self._trunk.compute(stored, pixels) if self._trunk else pixels)
+            return self._forward(self._activations.compute(stored, pixels) if self._activations else pixels)
 
         views = ordered_map(lambda data: (data, centre_view(data, self._spec)), images)
-        return itertools.chain.from_iterable(ordered_map(run, batched(views, self._size), batches_at_once()))
+        return itertools.chain.from_iterable(
+            ordered_map(run, batched(views, self._batch_size), parallel_batches())
+        )
 
     def __call__(self, records: Sequence[ImageRecord]) -> tuple[np.ndarray, int]:
-        """The vectors, and how many of them were not in the cache."""
+        """Returns the vectors, and how many of them were not in the cache."""
         vectors: list[Any] = self._cache.get_many([record.digest for record in records])
         missing = [index for index, vector in enumerate(vectors) if vector is None]
         progress.advance(len(records) - len(missing))
@@ -69,6 +78,6 @@ class Embedder:
         return np.array(vectors), len(missing)
 
 
-def announce(computed: int, images: int) -> None:
-    cached = "; the rest were cached" * (computed < images)
+def log_cache_use(computed: int, images: int) -> None:
+    cached = "; the rest were cached" if computed < images else ""
     progress.note(f"{computed:,} of {images:,} images passed through the network{cached}")

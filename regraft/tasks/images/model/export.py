@@ -1,4 +1,4 @@
-"""The two forms of the network in a model folder."""
+"""Writes and reads the network in a model folder: model.keras and the SavedModel."""
 
 import errno
 import zipfile
@@ -70,7 +70,7 @@ def _decode(data: tf.Tensor) -> tf.Tensor:
 
 
 def centre_views(images: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
-    """pixels.centre_view in TensorFlow's operations, for a batch of one size."""
+    """Does what transforms.centre_view does, in TensorFlow's operations, for a batch of one size."""
     sides = tf.shape(images)[1:3]
     scaled = (
         tf.constant([spec.size] * 2)

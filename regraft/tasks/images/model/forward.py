@@ -12,21 +12,21 @@ from regraft.parallel import ordered_map
 from regraft.training.devices import has_gpu
 
 # Below this many images, compiling takes longer than it saves.
-_XLA_PAYS_FROM = 200
+_XLA_MIN_IMAGES = 200
 
 
 def uses_xla(architecture: Architecture, images: int) -> bool:
     """On a CPU, XLA speeds up transformers but not convolutions."""
-    return images >= _XLA_PAYS_FROM and (architecture.is_transformer or has_gpu())
+    return images >= _XLA_MIN_IMAGES and (architecture.is_transformer or has_gpu())
 
 
 def inference_batch_size(architecture: Architecture) -> int:
-    """On a CPU, few enough for the activations to stay in its cache."""
+    """Chooses the batch size: on a CPU, small enough for the activations to stay in its cache."""
     return 128 if has_gpu() else min(max(2, 100_000 // architecture.preprocessing.size**2), 32)
 
 
-def batches_at_once() -> int | None:
-    """One for each core, which does more with a small batch than with a share of a large one."""
+def parallel_batches() -> int | None:
+    """Returns how many batches run at once. None means one for each core, which beats one large batch."""
     return 1 if has_gpu() else None
 
 
@@ -36,27 +36,29 @@ class Forward:
     def __init__(
         self, function: Callable[[tf.Tensor], tf.Tensor], architecture: Architecture, xla: bool
     ) -> None:
-        self._function, self._size, self._xla = function, inference_batch_size(architecture), xla
+        self._function, self._batch_size, self._xla = function, inference_batch_size(architecture), xla
         self._traced: Any = None
         self._tracing = threading.Lock()
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         with self._tracing:
             if self._traced is None:
-                spec = tf.TensorSpec((self._size if self._xla else None, *rows.shape[1:]), rows.dtype)
+                spec = tf.TensorSpec((self._batch_size if self._xla else None, *rows.shape[1:]), rows.dtype)
                 compiled = tf.function(self._as_float, jit_compile=self._xla, autograph=False)
                 self._traced = compiled.get_concrete_function(spec)
-        if len(rows) <= self._size:
+        if len(rows) <= self._batch_size:
             return self._run(rows)
-        parts = np.split(rows, range(self._size, len(rows), self._size))
-        return np.concatenate(list(ordered_map(self._run, parts, batches_at_once())))
+        parts = np.split(rows, range(self._batch_size, len(rows), self._batch_size))
+        return np.concatenate(list(ordered_map(self._run, parts, parallel_batches())))
 
     def _run(self, rows: np.ndarray) -> np.ndarray:
-        # XLA compiles once per shape, so a short batch is filled up.
-        filled = (
-            np.resize(rows, (self._size, *rows.shape[1:])) if self._xla and len(rows) < self._size else rows
+        # XLA compiles once per shape, so a short batch is padded.
+        padded = (
+            np.resize(rows, (self._batch_size, *rows.shape[1:]))
+            if self._xla and len(rows) < self._batch_size
+            else rows
         )
-        return self._traced(tf.constant(filled)).numpy()[: len(rows)]
+        return self._traced(tf.constant(padded)).numpy()[: len(rows)]
 
     def _as_float(self, rows: tf.Tensor) -> tf.Tensor:
         return self._function(tf.cast(rows, tf.float32))
