@@ -1,24 +1,151 @@
-"""A backbone as a Keras model, and the account of filling it."""
+"""The `Family` protocol and the values that it deals in. Importing this needs no TensorFlow."""
 
 from dataclasses import dataclass
+from typing import Any, Protocol
 
-import keras
-
+from regraft.backbones.vision.spec import Preprocessing
+from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError, join_first
+from regraft.storage.documents import Value
+
+# The fast preset's input side, as a share of the weights' own: about a third of the work. A backbone that
+# stays frozen gets more, since it cannot learn to make do with less.
+_FAST_SIZE, _FAST_FROZEN_SIZE = 4 / 7, 5 / 8
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """A backbone and its layers in order, so that the lower ones can be frozen or run apart."""
+    """A Keras model and its layers in order, so that the lower ones can be frozen or run apart."""
 
-    model: keras.Model
-    stem: list[keras.Layer]
-    blocks: list[list[keras.Layer]]
-    norm: keras.Layer | None
+    model: Any
+    stem: list[Any]
+    blocks: list[list[Any]]
+    norm: Any = None
+
+
+class Architecture(Value):
+    """Describes one network, as model.json and features.json store it."""
+
+    family: str
+    config: dict[str, Any]  # the source library's
+    preprocessing: Preprocessing
+    smallest_size: int = 1
+    fixed_size: bool = False
+
+    @property
+    def traits(self) -> "Family":
+        """Its family's entry in the table, which is imported late because the entries import this module."""
+        from regraft.backbones.vision.families import FAMILIES
+
+        return FAMILIES[self.family]
+
+    @property
+    def blocks(self) -> int:
+        return self.traits.num_blocks(self.config)
+
+    @property
+    def default_top_blocks(self) -> int:
+        """How many blocks are trained when the lower ones are cached."""
+        return max(1, self.blocks // 3)
+
+    def at_size(self, size: int | None, preset: str = "default", frozen: bool = False) -> "Architecture":
+        """Returns this network for another input size.
+
+        Args:
+            size: The side in pixels. By default, the checkpoint's own, or less with the fast preset.
+            preset: The value of --preset.
+            frozen: Whether the backbone will stay frozen.
+        """
+        native, step = self.preprocessing.size, self.traits.patch_size(self.config)
+        if not size and preset == "fast" and native and not self.fixed_size:
+            share = _FAST_FROZEN_SIZE if frozen else _FAST_SIZE
+            size = max(max(2, round(native * share / step)) * step, self.smallest_size)
+        size = size or native
+        if not size:
+            raise RegraftError("This model takes any size. Give --image-size the one that it was trained at.")
+        if self.fixed_size and size != native:
+            raise RegraftError(f"This model takes only {native} px. Leave out --image-size.")
+        if size < self.smallest_size:
+            raise RegraftError(f"This model needs an --image-size of at least {self.smallest_size}.")
+        if size % step:
+            below = max(size // step, 1) * step
+            raise RegraftError(
+                f"This model cuts images into {step} px patches, so --image-size {size} does not fit. "
+                f"Use {below} or {below + step}."
+            )
+        return self.model_copy(update={"preprocessing": self.preprocessing.model_copy(update={"size": size})})
+
+
+class Family(Protocol):
+    """One kind of backbone. The defaults suit a convolutional network.
+
+    A family imports Keras and keras-hub only inside `build`, `load_weights` and `pool`.
+
+    Attributes:
+        name: Stored in `Architecture.family`, so it must never change.
+        checkpoints: The checkpoints that it accepts, in words, for errors.
+        untrained_names: The names that `untrained` accepts, in words, for errors.
+        cpu_learning_rate: The default for fine-tuning on a CPU.
+        gpu_learning_rate: The default for fine-tuning on a GPU.
+        scratch_learning_rate: The default for training from scratch. Inception barely learns at 1e-3.
+        self_describing: Whether its checkpoints have a config that states their layers and input scaling.
+            If so, --input-scaling is refused, and check_inputs need not load the weights to check them.
+        resizable_after_training: Whether a trained model can start a run at another image size.
+        stateful: Whether training changes more than trainable weights: BatchNorm statistics, dropout seeds.
+        xla_on_cpu: Whether XLA speeds it up on a CPU.
+        caches_activations: Whether its lower blocks' output can be cached, and its top blocks run on a sample
+            of the patch tokens. If so, it defines `token_shape`, each block is one layer, and it has a norm.
+        prefix_tokens: How many class and register tokens come before the patch tokens.
+    """
+
+    name: str
+    checkpoints: str
+    untrained_names: str = ""
+    cpu_learning_rate: float = 1e-4
+    gpu_learning_rate: float = 1e-4
+    scratch_learning_rate: float = 2e-4
+    self_describing: bool = False
+    resizable_after_training: bool = True
+    stateful: bool = True
+    xla_on_cpu: bool = False
+    caches_activations: bool = False
+    prefix_tokens: int = 0
+
+    def match(self, folder: str, stripped: StrippedCheckpoint) -> Architecture | None:
+        """Describes the stripped checkpoint in a folder. Returns None if it is of another family."""
+
+    def untrained(self, name: str) -> Architecture | None:
+        """Describes the network that --mode scratch names. Returns None if it is of another family."""
+        return None
+
+    def build(self, architecture: Architecture, precision: str) -> Backbone:
+        """Builds the backbone with random weights. `precision` is a Keras dtype policy."""
+
+    def load_weights(self, backbone: Backbone, architecture: Architecture, path: str) -> None:
+        """Loads a stripped checkpoint's file, prefix or folder. Fails on any missing or unused tensor."""
+
+    def pool(self, outputs: Any) -> Any:
+        """Reduces the backbone's output to a vector for each image: by default, global average pooling."""
+        import keras
+
+        axes = tuple(range(1, len(outputs.shape) - 1))
+        return keras.ops.mean(outputs, axis=axes) if axes else outputs
+
+    def num_blocks(self, config: dict[str, Any]) -> int:
+        """Returns the length of `Backbone.blocks`, without building the network."""
+        return 4
+
+    def patch_size(self, config: dict[str, Any]) -> int:
+        """Returns the number of pixels of which the image size must be a multiple."""
+        return 1
+
+    def token_shape(self, architecture: Architecture) -> tuple[int, ...]:
+        """Returns the number and width of the tokens between two blocks, or () if there are none."""
+        return ()
 
 
 def check_weights_match(what: str, missing: list[str], misshapen: list[str], unused: list[str]) -> None:
-    """Fails unless every weight was filled and every tensor was used."""
+    """Fails unless every weight was loaded and every tensor was used."""
     findings = {"missing": missing, "of the wrong shape": misshapen, "not part of the network": unused}
     if any(findings.values()):
         lines = "".join(f"  {finding}: {join_first(names)}\n" for finding, names in findings.items() if names)

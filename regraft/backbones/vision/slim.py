@@ -4,7 +4,7 @@ import re
 
 import keras
 
-from regraft.backbones.vision.base import Backbone, check_weights_match
+from regraft.backbones.vision.base import check_weights_match
 from regraft.checkpoints import locate, tensorflow_format
 from regraft.checkpoints.types import natural_key
 
@@ -76,14 +76,14 @@ def _variables(model: keras.Model, application: str) -> dict[str, keras.Variable
     return variables
 
 
-def load_weights(backbone: Backbone, application: str, prefix: str) -> None:
+def load_weights(model: keras.Model, application: str, prefix: str) -> None:
     root = f"{_ROOTS[application]}/"
     # A user's own scope, like tower_0/, may stand before slim's.
     tensors = {
         name[max(name.find(root), 0) :]: value
         for name, value in tensorflow_format.read_tensors(locate.files_at(prefix)).items()
     }
-    variables = _variables(backbone.model, application)
+    variables = _variables(model, application)
     shared = [name for name in variables if name in tensors]
     check_weights_match(
         f"slim's {_ROOTS[application]}",

@@ -3,7 +3,7 @@
 import math
 
 from regraft.backbones.vision import identify
-from regraft.backbones.vision.spec import APPLICATION, KERAS, RESNET, Architecture, default_top_blocks
+from regraft.backbones.vision.base import Architecture
 from regraft.errors import RegraftError
 from regraft.settings import Augmentation, Mode, TrainingOptions
 from regraft.training.protocol import Recipe
@@ -22,7 +22,7 @@ class ImageRecipe(Recipe):
 
 
 def check_options(options: TrainingOptions, architecture: Architecture, from_scratch: bool) -> None:
-    if options.augmentation == "tokens" and not architecture.is_transformer:
+    if options.augmentation == "tokens" and not architecture.traits.caches_activations:
         raise RegraftError(
             "--augmentation tokens needs a transformer. For this model, use crop-flip or crop."
         )
@@ -39,17 +39,17 @@ def decide(
 ) -> ImageRecipe:
     """Fills in the settings that the user left out, for training on so many examples."""
     check_options(options, architecture, from_scratch)
-    use_cache = architecture.is_transformer and not gpu
+    family = architecture.traits
+    use_cache = family.caches_activations and not gpu
     batch_size = min(options.batch_size or (64 if gpu else 32), max(examples, 1))
     if from_scratch:
-        # Inception barely learns at a ResNet's rate.
-        epochs, learning_rate = (60 if gpu else 20), (1e-3 if architecture.family == RESNET else 2e-4)
+        epochs, learning_rate = (60 if gpu else 20), family.scratch_learning_rate
     elif gpu:
-        epochs, learning_rate = 20, (3e-5 if architecture.is_transformer else 1e-4)
+        epochs, learning_rate = 20, family.gpu_learning_rate
     else:
         steps_per_epoch = max(1, math.ceil(examples / batch_size))
         epochs = min(max(4, math.ceil(_MIN_STEPS / steps_per_epoch)), _MAX_EPOCHS)
-        learning_rate = 7e-5 if architecture.is_transformer else 1e-4
+        learning_rate = family.cpu_learning_rate
     epochs = options.epochs or (math.ceil(epochs / 3) if options.preset == "fast" else epochs)
     return ImageRecipe.chosen(
         options,
@@ -61,7 +61,7 @@ def decide(
         patience=max(3, epochs // (2 if from_scratch else 4)),
         image_size=architecture.preprocessing.size,
         trainable_blocks=options.trainable_blocks
-        or (default_top_blocks(architecture) if use_cache else architecture.blocks),
+        or (architecture.default_top_blocks if use_cache else architecture.blocks),
         augmentation=options.augmentation
         or ("strong" if from_scratch else "tokens" if use_cache else "crop-flip"),
         patch_share=0.25 if options.preset == "fast" else 0.5,
@@ -74,8 +74,7 @@ def check_model(backbone: str, name: str, mode: Mode, options: TrainingOptions) 
     architecture = identify.of_backbone(backbone) if backbone else identify.untrained(name)
     check_options(options, architecture, from_scratch=not backbone)
     architecture = architecture.at_size(options.image_size, options.preset, frozen=mode == "features")
-    # These are the ones that only loading can vouch for.
-    if backbone and architecture.family in (APPLICATION, KERAS):
+    if backbone and not architecture.traits.self_describing:
         from regraft.tasks.images.model.network import Network
 
         Network.pretrained(architecture, backbone, classes=1)

@@ -72,10 +72,7 @@ class ImageJob:
             self.network.scale_logits(_INITIAL_LOGIT_SCALE)
         model = self.network.model
         self.trainable: Sequence[keras.Variable] = model.trainable_variables
-        # Other networks can have BatchNorm statistics and dropout seeds.
-        self.state: Sequence[keras.Variable] = (
-            self.trainable if architecture.is_transformer else model.variables
-        )
+        self.state = model.variables if architecture.traits.stateful else self.trainable
 
         classes = len(self._manifest.labels)
         weights = class_weights(self._labels[TRAIN], classes) if options.class_weights else np.ones(classes)
@@ -139,11 +136,12 @@ class ImageJob:
         inputs = self._unaugmented(images)
         if kind == "none":
             return inputs
-        # The class token and a fresh sample of the patches: a new view each time, at a fraction of the cost.
+        # Patch dropout: the prefix tokens and a sample of the patches, so each epoch sees a new, cheap view.
+        prefix = self.network.architecture.traits.prefix_tokens
         draws = rng.random(inputs.shape[:2])
-        draws[:, 0] = -1
+        draws[:, :prefix] = np.arange(-prefix, 0)
         patches = min(_MAX_PATCH_TOKENS, max(1, int(inputs.shape[1] * self.recipe.patch_share)))
-        kept = draws.argsort(axis=1)[:, : 1 + patches]
+        kept = draws.argsort(axis=1)[:, : prefix + patches]
         return np.take_along_axis(inputs, kept[..., None], axis=1)
 
     def _logits(self, inputs: tf.Tensor, training: bool) -> tf.Tensor:

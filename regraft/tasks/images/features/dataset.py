@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from regraft.backbones.vision.spec import Architecture
+from regraft.backbones.vision.base import Architecture
 from regraft.model_card import Provenance
 from regraft.records import tf_example
 from regraft.records.manifest import ShardedDocument

@@ -9,7 +9,7 @@ from apache_beam.ml.inference.base import ModelHandler, RunInference
 
 from regraft import progress, storage
 from regraft.backbones.vision import identify
-from regraft.backbones.vision.spec import Architecture
+from regraft.backbones.vision.base import Architecture
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.beam import beam, count, counters, is_shared, pipeline
 from regraft.data.example_index import Examples

@@ -29,8 +29,7 @@ class ActivationCache:
         self._forward = Forward(
             lambda pixels: network.run_lower_blocks(pixels, top_blocks), architecture, xla
         )
-        patches = (self._spec.size // architecture.config["patch_size"]) ** 2
-        self._shape = (1 + patches, architecture.config["hidden_size"])
+        self._shape = architecture.traits.token_shape(architecture)
         self._folder: Path | None = None
         if work:
             weights = fingerprints.of_weights(

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from regraft import progress
-from regraft.backbones.vision.spec import default_top_blocks
 from regraft.parallel import batched, ordered_map
 from regraft.storage import fingerprints
 from regraft.storage.feature_cache import FeatureCache
@@ -44,8 +43,8 @@ class Embedder:
         self._cache = cache.for_network(key, network.features.output_shape[-1], images)
         xla = uses_xla(architecture, images - self._cache.held)
         self._activations: ActivationCache | None = None
-        if activations and architecture.is_transformer and not has_gpu():
-            blocks = default_top_blocks(architecture)
+        if activations and architecture.traits.caches_activations and not has_gpu():
+            blocks = architecture.default_top_blocks
             self._activations = ActivationCache(network, blocks, activations, images, xla)
             self._forward = Forward(lambda tokens: network.run_top_blocks(tokens, blocks), architecture, xla)
         else:

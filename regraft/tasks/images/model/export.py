@@ -5,10 +5,12 @@ import zipfile
 
 import tensorflow as tf
 
-from regraft.backbones.vision.spec import Architecture, Preprocessing
+from regraft.backbones.vision.base import Architecture
+from regraft.backbones.vision.families.keras_model import load_keras_weights
+from regraft.backbones.vision.spec import Preprocessing
 from regraft.errors import DamagedError
 from regraft.model_card import ModelCard
-from regraft.tasks.images.model.network import Network, load_weights
+from regraft.tasks.images.model.network import Network
 
 KERAS_FILE = "model.keras"
 SAVED_MODEL = "saved_model"
@@ -23,7 +25,7 @@ def read_network(folder: str, card: ModelCard, precision: str = "float32") -> Ne
     path = f"{folder}/{KERAS_FILE}"
     network = Network(Architecture.model_validate(card.network), len(card.labels), precision)
     try:
-        load_weights(network.model, path)
+        load_keras_weights(network.model, path)
     except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT):  # the disk, not the file
             raise

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from regraft.backbones.vision.spec import Architecture
+from regraft.backbones.vision.base import Architecture
 from regraft.parallel import ordered_map
 from regraft.training.devices import has_gpu
 
@@ -16,8 +16,8 @@ _XLA_MIN_IMAGES = 200
 
 
 def uses_xla(architecture: Architecture, images: int) -> bool:
-    """On a CPU, XLA speeds up transformers but not convolutions."""
-    return images >= _XLA_MIN_IMAGES and (architecture.is_transformer or has_gpu())
+    """Tells whether compiling with XLA pays for so many images."""
+    return images >= _XLA_MIN_IMAGES and (architecture.traits.xla_on_cpu or has_gpu())
 
 
 def inference_batch_size(architecture: Architecture) -> int:

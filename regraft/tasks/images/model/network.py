@@ -1,15 +1,12 @@
 """Input scaling, backbone, pooling and head, as one Keras model made of stock layers."""
 
-import tempfile
-import zipfile
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from regraft.backbones.vision import keras_models, slim
-from regraft.backbones.vision.base import Backbone
-from regraft.backbones.vision.spec import APPLICATION, KERAS, Architecture
+from regraft.backbones.vision.base import Architecture
+from regraft.backbones.vision.families.keras_model import load_keras_weights
 from regraft.checkpoints.strip import StrippedCheckpoint
 
 
@@ -19,8 +16,7 @@ class Network:
     def __init__(self, architecture: Architecture, classes: int, precision: str = "float32") -> None:
         self.architecture = architecture
         spec = architecture.preprocessing
-        builder = keras_models if architecture.family in (APPLICATION, KERAS) else _hub_models()
-        self.backbone: Backbone = builder.build(architecture, precision)
+        self.backbone = architecture.traits.build(architecture, precision)
         self._scaling = keras.layers.Rescaling(
             scale=[1 / (255 * std) for std in spec.std],
             offset=[-mean / std for mean, std in zip(spec.mean, spec.std, strict=True)],
@@ -39,25 +35,18 @@ class Network:
     def pretrained(
         cls, architecture: Architecture, backbone: str, classes: int, precision: str = "float32"
     ) -> "Network":
+        """Builds a network with the weights in the folder `backbone`, and a head of zeros."""
         network = cls(architecture, classes, precision)
         stripped = StrippedCheckpoint.read(backbone)
         path = f"{backbone}/{stripped.checkpoint}"
-        if stripped.format == "keras":
-            # An earlier Regraft model holds its scaling and pooling too.
-            load_weights(network.features if stripped.network else network.backbone.model, path)
-        elif stripped.format == "tensorflow":
-            slim.load_weights(network.backbone, architecture.config["name"], path)
+        if stripped.network:  # an earlier Regraft model, which holds its scaling and pooling too
+            load_keras_weights(network.features, path)
         else:
-            _hub_models().load_weights(network.backbone, architecture, backbone)
+            architecture.traits.load_weights(network.backbone, architecture, path)
         return network
 
     def _pool(self, outputs: Any) -> Any:
-        outputs = keras.ops.cast(outputs, "float32")
-        if not self.architecture.is_transformer:
-            inner = tuple(range(1, len(outputs.shape) - 1))
-            return keras.ops.mean(outputs, axis=inner) if inner else outputs
-        # The mean patch token adds to what the class token knows.
-        return keras.ops.concatenate([outputs[:, 0], keras.ops.mean(outputs[:, 1:], axis=1)], axis=-1)
+        return self.architecture.traits.pool(keras.ops.cast(outputs, "float32"))
 
     def lower_layers(self, top_blocks: int) -> list[keras.Layer]:
         """Lists the layers under the top blocks."""
@@ -78,7 +67,6 @@ class Network:
         tokens = tf.cast(tokens, tf.float32)
         for (layer,) in self.backbone.blocks[-top_blocks:]:
             tokens = layer(tokens)
-        assert self.backbone.norm is not None
         return self._pool(self.backbone.norm(tokens))
 
     def scale_logits(self, factor: float) -> None:
@@ -96,16 +84,3 @@ class Network:
         """
         for layer in [*self.lower_layers(top_blocks), *self.batch_norms()]:
             layer.trainable = False
-
-
-def load_weights(model: keras.Model, path: str) -> None:
-    """From a .keras file. Keras would seek about inside the archive, which takes ten times as long."""
-    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as scratch:
-        model.load_weights(archive.extract("model.weights.h5", scratch))
-
-
-def _hub_models() -> Any:
-    """keras-hub takes seconds to import, which the other families need not pay."""
-    from regraft.backbones.vision import hub_models
-
-    return hub_models
