@@ -13,7 +13,7 @@ import safetensors.numpy
 from regraft import storage
 from regraft.checkpoints import locate
 from regraft.checkpoints.heads import find_heads
-from regraft.checkpoints.types import Checkpoint, Heads, Tensor
+from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, Tensor
 from regraft.errors import RegraftError
 
 _LABEL_KEYS = ("id2label", "label2id", "num_labels", "label_names", "label_descriptions")
@@ -41,11 +41,11 @@ def read_tensors(paths: Sequence[str]) -> dict[str, np.ndarray]:
     return tensors
 
 
-class SafetensorsReader:
+class SafetensorsReader(CheckpointReader):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._files = checkpoint.files
         self._config = locate.read_json(locate.folder_of(checkpoint), locate.CONFIG)
-        self.tensors: list[Tensor] = []
+        self.tensors = []
         for path in self._files:
             with _open(path) as file:
                 self.tensors += [Tensor(n, tuple(file.get_slice(n).get_shape())) for n in list(file.keys())]

@@ -1,6 +1,7 @@
 """Turns a checkpoint into a backbone: the same format, without heads or training state."""
 
 import os
+import pkgutil
 import shutil
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -14,8 +15,15 @@ from regraft.checkpoints.types import Checkpoint, CheckpointReader
 from regraft.errors import RegraftError, join_first
 from regraft.model_card import ModelCard
 from regraft.settings import CheckpointOptions, InputScaling
-from regraft.storage import cache, fingerprints, outputs
+from regraft.storage import fingerprints, outputs
 from regraft.storage.documents import Document
+
+# What opens each format, by name, so that safetensors need no TensorFlow.
+READERS = {
+    "keras": "regraft.checkpoints.keras_format:open_keras",
+    "safetensors": "regraft.checkpoints.safetensors_format:SafetensorsReader",
+    "tensorflow": "regraft.checkpoints.tensorflow_format:TensorFlowReader",
+}
 
 
 class StrippedCheckpoint(Document):
@@ -64,15 +72,17 @@ class Inspection:
 
 def inspect(model: str, options: CheckpointOptions, spare: str = "") -> Inspection:
     """Finds and opens a checkpoint, and decides what to drop. It writes nothing."""
-    checkpoint = locate.locate(model)
+    checkpoint, architecture = locate.locate(model), options.architecture or ""
+    fingerprint = checkpoint.fingerprint
     if files := _bert_files(options):
-        fingerprint = fingerprints.of_values(checkpoint.fingerprint, fingerprints.of_files(files.values()))
-        checkpoint = replace(checkpoint, fingerprint=fingerprint)
-    if options.architecture:  # a name, or a file
-        path = storage.resolve(options.architecture)
-        content = fingerprints.of_file(path) if storage.is_file(path) else options.architecture
-        checkpoint = replace(checkpoint, fingerprint=fingerprints.of_values(checkpoint.fingerprint, content))
-    reader, previous = _open(checkpoint, options), _previous_strip(checkpoint)
+        fingerprint = fingerprints.of_values(fingerprint, fingerprints.of_files(files.values()))
+    if architecture:
+        path = storage.resolve(architecture)
+        content = fingerprints.of_file(path) if storage.is_file(path) else architecture
+        fingerprint = fingerprints.of_values(fingerprint, content)
+    checkpoint = replace(checkpoint, fingerprint=fingerprint, architecture=architecture)
+    reader = pkgutil.resolve_name(READERS[checkpoint.format])(checkpoint)
+    previous = _previous_strip(checkpoint)
     return Inspection(checkpoint, reader, plan_strip(reader, model, options, bool(previous), spare), previous)
 
 
@@ -133,28 +143,6 @@ def _bert_files(options: CheckpointOptions) -> dict[str, str]:
         if path and not storage.is_file(storage.resolve(path)):
             raise RegraftError(f"{path}, given as BERT's {name}, was not found. Check the path.")
     return {name: storage.resolve(path) for name, path in paths.items() if path}
-
-
-def _open(checkpoint: Checkpoint, options: CheckpointOptions) -> CheckpointReader:
-    # Imported here, so that safetensors need no TensorFlow.
-    if checkpoint.format == "safetensors":
-        from regraft.checkpoints.safetensors_format import SafetensorsReader
-
-        return SafetensorsReader(checkpoint)
-    if checkpoint.format == "tensorflow":
-        from regraft.checkpoints.tensorflow_format import TensorFlowReader
-
-        return TensorFlowReader(checkpoint)
-    from regraft.checkpoints import keras_graph, keras_loading, keras_weights
-
-    if not checkpoint.files:
-        return keras_graph.KerasModelReader(
-            keras_loading.pretrained_application(checkpoint.path), checkpoint.path
-        )
-    if keras_loading.has_architecture(checkpoint.path):
-        return keras_graph.KerasModelReader(keras_loading.load_model(checkpoint.path))
-    architecture = options.architecture or ""
-    return keras_weights.open_weights(checkpoint.path, cache.local_file(os.path.expanduser(architecture)))
 
 
 def _previous_strip(checkpoint: Checkpoint) -> StrippedCheckpoint | None:

@@ -14,7 +14,7 @@ from regraft import storage
 from regraft.checkpoints import locate, object_graph
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.training_state import ITERATOR
-from regraft.checkpoints.types import Checkpoint, Heads, Tensor, natural_key
+from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, Tensor, natural_key
 from regraft.errors import RegraftError
 
 PREFIX = "backbone.ckpt"
@@ -42,7 +42,7 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
 
 
-class TensorFlowReader:
+class TensorFlowReader(CheckpointReader):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         with _reader(checkpoint) as reader:

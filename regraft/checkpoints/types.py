@@ -9,11 +9,12 @@ from typing import Any, Protocol
 class Checkpoint:
     """A located checkpoint. `reference` locates it again, and `files` are all its parts."""
 
-    format: str  # a key of readers.READERS
+    format: str  # a key of strip.READERS
     path: str  # a file, a TensorFlow prefix, a folder of safetensors, or a keras.applications name
     files: list[str]
     reference: str = ""
     fingerprint: str = ""
+    architecture: str = ""  # --architecture: a name or a file
 
 
 @dataclass(frozen=True)

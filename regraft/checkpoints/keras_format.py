@@ -1,4 +1,4 @@
-"""Keras files that hold weights and no architecture."""
+"""Opens Keras checkpoints, and reads those that hold weights and no architecture."""
 
 import contextlib
 import math
@@ -15,15 +15,22 @@ from regraft.checkpoints import applications, file_types, keras_loading
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.keras_graph import KerasModelReader
-from regraft.checkpoints.types import CheckpointReader, Heads, Tensor, natural_key
+from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, Tensor, natural_key
 from regraft.errors import RegraftError
+from regraft.storage import cache
 
 _HEADLESS_ATTRIBUTE = "regraft_headless"
 _TOP_DENSE = re.compile(r"_?layers/dense(_\d+)?/")
 
 
-def open_weights(path: str, architecture: str) -> CheckpointReader:
-    """Opens a weights file: as a whole model, if its architecture is given, beside it or recognised."""
+def open_keras(checkpoint: Checkpoint) -> CheckpointReader:
+    """Opens a Keras checkpoint: as a whole model, if its architecture is stored, given or recognised."""
+    path = checkpoint.path
+    if not checkpoint.files:
+        return KerasModelReader(keras_loading.pretrained_application(path), path)
+    if keras_loading.has_architecture(path):
+        return KerasModelReader(keras_loading.load_model(path))
+    architecture = cache.local_file(os.path.expanduser(checkpoint.architecture))
     reader = KerasWeightsReader(path)
     stem = re.sub(r"(\.weights)?\.\w+$", "", path)
     json_path = f"{stem}.json"
