@@ -34,9 +34,8 @@ def splits(data: str, seed: str, path: str) -> None:
     from regraft.tasks.images import preprocess, sources
 
     with tempfile.TemporaryDirectory() as scratch, open(path, "w", newline="") as file:
-        account = preprocess.account_for(
-            sources.list_images(data), scratch, PreprocessOptions(split_seed=int(seed))
-        )
+        options = PreprocessOptions(split_seed=int(seed))
+        account = preprocess.account_for(sources.list_images(data), scratch, options)
         rows = ((row.path, row.label, name) for name, members in account.splits.items() for row in members)
         csv.writer(file).writerows([("path", "label", "split"), *rows])
 
@@ -134,9 +133,8 @@ def one_process(data: str, out: str) -> Any:
         records, backbone, features, checked.image_size, cache=cache, for_fine_tuning=True
     )
     audit.audit(features, findings)
-    linear_probe.fit_classifier(
-        features, backbone, head, ClassifierOptions(classifier="logistic"), saved_model=False
-    )
+    logistic = ClassifierOptions(classifier="logistic")
+    linear_probe.fit_classifier(features, backbone, head, logistic, saved_model=False)
     fine_tune(records, Start(head), model, settings, work)
     accuracy = evaluate.evaluate(model, records, scores, cache=cache).metrics["accuracy"]
     report.write_report(model, records, scores, page, findings)

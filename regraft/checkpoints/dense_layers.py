@@ -47,18 +47,12 @@ def dense_layers(weights: list[Tensor], pytorch: bool) -> list[Dense]:
             # BERT stores its output_weights as PyTorch does.
             transposed = pytorch or any(tensor.full_path.endswith("output_weights") for tensor in tensors)
             kernels[name] = shape[::-1] if transposed else shape
-    input_widths = collections.Counter((shape[-2], len(shape) == 2) for shape in kernels.values())
+    widths = collections.Counter((shape[-2], len(shape) == 2) for shape in kernels.values())
     layers = []
     for name, (*window, inputs, outputs) in kernels.items():
         # A convolution without a bias has a norm after it, and a vector never goes back into one.
         has_bias = any(len(tensor.shape) == 1 for tensor in groups[name])
-        consumers = (
-            input_widths[outputs, True]
-            + (input_widths[outputs, False] if window else 0)
-            - (inputs == outputs)
-        )
+        users = widths[outputs, True] + (widths[outputs, False] if window else 0) - (inputs == outputs)
         if not window or (window == [1, 1] and has_bias):
-            layers.append(
-                Dense(name, inputs, outputs, groups[name], is_flat=not window, is_last=not consumers)
-            )
+            layers.append(Dense(name, inputs, outputs, groups[name], is_flat=not window, is_last=not users))
     return sorted(layers, key=lambda layer: natural_key(layer.name))

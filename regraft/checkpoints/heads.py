@@ -52,10 +52,8 @@ def find_heads(
     """
     layers = dense_layers(weights, pytorch)
     config = config or {}
-    scheme = _slim(weights, layers) or _timm(weights, config) or _transformers(weights, config)
-    scheme = scheme or _Scheme(
-        str(config.get("architecture") or config.get("model_type") or ""), set(), layers
-    )
+    generic = _Scheme(str(config.get("architecture") or config.get("model_type") or ""), set(), layers)
+    scheme = _slim(weights, layers) or _timm(weights, config) or _transformers(weights, config) or generic
     unknown = [layer for layer in scheme.unknown if not _is_auxiliary(layer.tensors[0])]
     if len({layer_of(tensor.full_path) for tensor in weights}) == 1:
         heads, ambiguous = unknown, list[Dense]()
@@ -79,9 +77,8 @@ def _slim(weights: list[Tensor], layers: list[Dense]) -> _Scheme | None:
     if len(roots) != 1:
         return None
     unknown = [x for x in layers if not _SLIM_BACKBONE.search(x.name) and not _SLIM_HEAD.search(f"{x.name}/")]
-    return _Scheme(
-        f"slim {roots.pop()}", {t.name for t in weights if _SLIM_HEAD.search(t.full_path)}, unknown
-    )
+    heads = {tensor.name for tensor in weights if _SLIM_HEAD.search(tensor.full_path)}
+    return _Scheme(f"slim {roots.pop()}", heads, unknown)
 
 
 def _timm(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | None:
@@ -90,9 +87,8 @@ def _timm(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | None:
         return None
     scopes = tuple(f"{scope}." for scope in (*([named] if isinstance(named, str) else named), "head_dist"))
     heads = {tensor.name for tensor in weights if tensor.name.startswith(scopes)}
-    return (
-        _Scheme(str(config["architecture"]), heads, []) if heads or config.get("num_classes") == 0 else None
-    )
+    is_headless = config.get("num_classes") == 0
+    return _Scheme(str(config["architecture"]), heads, []) if heads or is_headless else None
 
 
 def _transformers(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | None:
@@ -101,11 +97,10 @@ def _transformers(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | No
     inner = _INNER_HEADS.get(kind, ())
     classes = [str(name) for name in config.get("architectures") or []]
     is_base = bool(classes) and all(re.fullmatch(r"(?!.*Head)\w+Model", name) for name in classes)
-    prefixes = [f"{name}." for name in (kind, kind.partition("-")[0], "model", "transformer") if kind]
+    wrappers = () if is_base else ("model", "transformer")
+    prefixes = [f"{name}." for name in (kind, kind.partition("-")[0], *wrappers) if kind]
     bases = [(match[0], match[2]) for tensor in weights if (match := _BERT_ROOT.match(tensor.full_path))]
-    bases += [
-        (p, kind) for p in prefixes[: 2 if is_base else 4] if any(t.full_path.startswith(p) for t in weights)
-    ]
+    bases += [(p, kind) for p in prefixes if any(t.full_path.startswith(p) for t in weights)]
     if bases:
         base, name = bases[0]
         outside = [tensor for tensor in weights if not tensor.full_path.startswith(base)]

@@ -38,9 +38,7 @@ class KerasModelReader:
     def heads(self, weights: list[Tensor]) -> Heads:
         found = None if self._model.name.endswith(_HEADLESS_SUFFIX) else _heads(self._model)
         reasons, classes = found or ({}, None)
-        return Heads(
-            self._architecture, {self._names[key]: reason for key, reason in reasons.items()}, classes
-        )
+        return Heads(self._architecture, {self._names[key]: reasons[key] for key in reasons}, classes)
 
     def write(self, kept: dict[str, str], folder: str) -> str:
         dropped = {key for key, name in self._names.items() if name not in kept}
@@ -87,9 +85,7 @@ def _upstream(model: keras.Model) -> dict[int, frozenset[int]]:
     reach = {id(tensor): frozenset([id(tensor)]) for tensor in model.inputs}
     by_depth = _graph(model)._nodes_by_depth
     for node in (node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]):
-        weights = _weight_ids(node.operation).union(
-            *(reach.get(id(tensor), ()) for tensor in node.input_tensors)
-        )
+        weights = _weight_ids(node.operation).union(*(reach.get(id(x), ()) for x in node.input_tensors))
         reach |= {id(tensor): weights for tensor in node.outputs if id(tensor) not in reach}
     return reach
 

@@ -35,9 +35,7 @@ def load_model(path: str) -> keras.Model:
         if file_types.kind_of(path) == "hdf5":
             plain = shutil.copyfile(path, f"{scratch}/model.h5")
             with h5py.File(plain, "r+") as file:
-                file.attrs["model_config"] = json.dumps(
-                    _upgrade_config(json.loads(file.attrs["model_config"]))
-                )
+                file.attrs["model_config"] = json.dumps(_to_keras3(json.loads(file.attrs["model_config"])))
         else:
             os.symlink(path, plain := f"{scratch}/model.keras")
         try:
@@ -50,7 +48,7 @@ def from_json(path: str) -> keras.Model:
     """Builds an untrained model from the text of `model.to_json()`."""
     try:
         with open(path, "rb") as file:
-            config = _upgrade_config(json.load(file))
+            config = _to_keras3(json.load(file))
         if "module" in config:
             return keras.saving.deserialize_keras_object(config, safe_mode=True)
         from keras.src.legacy.saving import saving_options, saving_utils
@@ -73,14 +71,14 @@ def pretrained_application(name: str) -> keras.Model:
         ) from error
 
 
-def _upgrade_config(node: Any, in_names: bool = False) -> Any:
+def _to_keras3(node: Any, in_names: bool = False) -> Any:
     """Removes what Keras 3 refuses in a Keras 2 config: obsolete arguments, and "/" in layers' names."""
     if isinstance(node, list):
-        return [_upgrade_config(item, in_names) for item in node]
+        return [_to_keras3(item, in_names) for item in node]
     if not isinstance(node, dict):
         return node.replace("/", "_") if in_names and isinstance(node, str) else node
     naming = ("name", "inbound_nodes", "input_layers", "output_layers")
-    node = {key: _upgrade_config(value, in_names or key in naming) for key, value in node.items()}
+    node = {key: _to_keras3(value, in_names or key in naming) for key, value in node.items()}
     for argument in _OBSOLETE_ARGUMENTS.get(str(node.get("class_name")), ()):
         node["config"].pop(argument, None)
     return node

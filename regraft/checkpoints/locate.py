@@ -22,18 +22,13 @@ STATE = "checkpoint"
 # What a model needs beside its weights. These go with it into the stripped folder.
 SIDE_FILES = (
     *(CONFIG, PREPROCESSOR, "bert_config.json", "albert_config.json"),
-    *(
-        "vocab.txt",
-        "vocab.json",
-        "merges.txt",
-        "spiece.model",
-        "sentencepiece.bpe.model",
-        "added_tokens.json",
-    ),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
+    *("added_tokens.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     Lineage.FILE,
 )
 _INDEX = "model.safetensors.index.json"
+# Naming one of these means the folder that holds it.
+_FOLDER_FILES = (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES)
 _BUNDLE_PART = re.compile(r"(.+)\.(?:index|meta|data-\d+-of-(\d+))")
 _SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.safetensors")
 _WEIGHT_SUFFIXES = (".ckpt", ".h5", ".hdf5", ".keras", ".safetensors", ".gz", ".tgz", ".zip", ".pth", ".pt")
@@ -78,18 +73,8 @@ def is_on_disk(model: str) -> bool:
 
 def beside(name: str) -> list[str]:
     """Lists the files that may belong with a checkpoint of this name."""
-    return list(
-        dict.fromkeys(
-            [
-                *SIDE_FILES,
-                _INDEX,
-                ModelCard.FILE,
-                "backbone.json",
-                f"{os.path.splitext(name)[0]}.json",
-                f"{name.partition('.')[0]}.json",
-            ]
-        )
-    )
+    configs = (f"{stem}.json" for stem in (os.path.splitext(name)[0], name.partition(".")[0]))
+    return list(dict.fromkeys([*SIDE_FILES, _INDEX, ModelCard.FILE, "backbone.json", *configs]))
 
 
 def _fetch(path: str) -> str:
@@ -105,11 +90,9 @@ def _fetch(path: str) -> str:
     files = [other for other in names if other == prefix or other.startswith(f"{prefix}.")]
     if not files:
         return ""
-    if name in (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES) or _SHARD.fullmatch(name):
+    if name in _FOLDER_FILES or _SHARD.fullmatch(name):
         return cache.local_folder(folder)
-    entries = [
-        storage.stat(f"{folder}/{other}") for other in names if other in files or other in beside(name)
-    ]
+    entries = [storage.stat(f"{folder}/{other}") for other in names if other in files + beside(name)]
     return f"{cache.local_folder(folder, [entry for entry in entries if entry])}/{name}"
 
 
@@ -135,7 +118,7 @@ def files_at(path: str, model: str = "", in_archive: bool = False) -> Checkpoint
     folder, name = os.path.split(path)
     if os.path.isdir(path):
         return _find_in_folder(path, model, in_archive)
-    if name in (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES) or name in _shards(folder):
+    if name in _FOLDER_FILES or name in _shards(folder):
         return _find_in_folder(folder, model, in_archive)
     if re.search(r"(_\d{5}\.weights\.h5|\.weights\.json)$", name):
         raise RegraftError(f"{model} is part of sharded Keras weights. Save the model as one .keras file.")

@@ -46,24 +46,21 @@ def plan_strip(
     by_name = {tensor.name: tensor for tensor in reader.tensors}
     averages = {} if stripped else training_state.averages(reader.tensors)
     # An export may hold the averages alone.
-    orphans = [
-        Tensor(weight, by_name[copy].shape) for copy, weight in averages.items() if weight not in by_name
-    ]
-    state = {} if stripped else training_state.state_reasons(reader.tensors + orphans)
-    weights = [t for t in reader.tensors + orphans if t.name not in averages and t.name not in state]
+    orphans = [Tensor(name, by_name[copy].shape) for copy, name in averages.items() if name not in by_name]
+    tensors = reader.tensors + orphans
+    state = {} if stripped else training_state.state_reasons(tensors)
+    weights = [t for t in tensors if t.name not in averages and t.name not in state]
     heads = reader.heads(weights)
 
     problems = Problems()
     with problems.collect():
-        forced = _matching(options.drop or "", "--drop", reader.tensors + orphans)
+        forced = _matching(options.drop or "", "--drop", tensors)
     with problems.collect():
-        pinned = _matching(options.keep or "", "--keep", reader.tensors + orphans)
+        pinned = _matching(options.keep or "", "--keep", tensors)
     problems.raise_any()
     scopes = tuple(f"{scope}{end}" for scope in keep_scopes.split(",") if scope for end in "./")
     pinned |= {tensor.name for tensor in weights if tensor.name.startswith(scopes)} - forced
-    ambiguous = {
-        name: ts for name, ts in heads.ambiguous.items() if not pinned & {tensor.name for tensor in ts}
-    }
+    ambiguous = {name: ts for name, ts in heads.ambiguous.items() if not pinned & {t.name for t in ts}}
     if ambiguous and not forced and not stripped:
         rows = [f"\n  {name}  {max((list(t.shape) for t in ts), key=len)}" for name, ts in ambiguous.items()]
         raise RegraftError(
@@ -76,8 +73,7 @@ def plan_strip(
     if not any(tensor.shape for tensor in weights if tensor.name in kept):
         raise RegraftError(
             f"{model} is all head: nothing would be left after dropping "
-            f"{join_first(t.name for t in weights)}.\n"
-            "Use a checkpoint that has a backbone under its head."
+            f"{join_first(t.name for t in weights)}.\nUse a checkpoint that has a backbone under its head."
         )
     # Keeping a layer does not keep its optimizer slots, unless the pattern names nothing else.
     if not pinned & kept.keys():
@@ -87,13 +83,8 @@ def plan_strip(
             kept[weight], reasons[copy] = copy, "averaged copy, kept under its weight's name"
         else:
             reasons[copy] = "averaged copy"
-    dropped = sorted(by_name.keys() - kept.keys(), key=natural_key)
-    return StripPlan(
-        heads.architecture or "unknown",
-        None if stripped else heads.classes,
-        kept,
-        [(by_name[name], reasons[name]) for name in dropped],
-    )
+    dropped = [(by_name[name], reasons[name]) for name in sorted(by_name.keys() - kept, key=natural_key)]
+    return StripPlan(heads.architecture or "unknown", None if stripped else heads.classes, kept, dropped)
 
 
 def _matching(patterns: str, flag: str, tensors: list[Tensor]) -> set[str]:

@@ -35,9 +35,7 @@ def read_tensors(paths: Sequence[str]) -> dict[str, np.ndarray]:
             try:
                 tensors |= {name: file.get_tensor(name) for name in list(file.keys())}
             except (AttributeError, TypeError):
-                raise RegraftError(
-                    f"{path} holds floats of under 16 bits. Use the unquantised model."
-                ) from None
+                raise RegraftError(f"{path} has floats under 16 bits. Use the unquantised model.") from None
     return tensors
 
 

@@ -128,10 +128,8 @@ def write(inspection: Inspection, out: str, options: CheckpointOptions) -> Strip
         else:
             written = inspection.reader.write(plan.kept, staging)
             stripped = _describe(inspection, written, staging)
-        if options.input_scaling:
-            stripped = stripped.model_copy(update={"input_scaling": options.input_scaling})
-        if options.do_lower_case is not None:
-            stripped = stripped.model_copy(update={"lower_case": options.do_lower_case})
+        stated = {"input_scaling": options.input_scaling, "lower_case": options.do_lower_case}
+        stripped = stripped.model_copy(update={k: v for k, v in stated.items() if v is not None})
         stripped.write(staging)
     return stripped.model_copy(update={"dropped": [tensor.name for tensor, _ in plan.dropped]})
 

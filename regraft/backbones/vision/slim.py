@@ -61,10 +61,8 @@ def _inception_resnet_v2() -> tuple[list[str], dict[str, str]]:
 def _variables(model: keras.Model, application: str) -> dict[str, keras.Variable]:
     numbered, scopes = (_inception_v3(), {}) if application == "InceptionV3" else _inception_resnet_v2()
     # Keras numbers layers as it makes them; model.layers is in another order.
-    automatic = sorted(
-        (x.name for x in model.layers if re.fullmatch(r"conv2d(_\d+)?", x.name)), key=natural_key
-    )
-    scopes |= dict(zip(automatic, numbered, strict=True))
+    automatic = [layer.name for layer in model.layers if re.fullmatch(r"conv2d(_\d+)?", layer.name)]
+    scopes |= dict(zip(sorted(automatic, key=natural_key), numbered, strict=True))
     variables = {}
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):

@@ -1,7 +1,5 @@
 """Scores an image model on a split of records."""
 
-import collections
-
 from regraft import progress, storage
 from regraft.data.splits import TRAIN
 from regraft.errors import RegraftError, join_first
@@ -34,24 +32,22 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
     count = manifest.split(split).records
     names = _map_to_model_labels(manifest.labels, ModelCard.read(model_folder))
     model = ImageModel(model_folder)
+    predictions = model.predict_records(read_split(records, manifest, split), count, cache)
     with progress.meter("Scoring", count):
         rows = [
             (record.name, names[manifest.labels[record.label]], prediction.label, prediction.probability)
-            for record, prediction in model.predict_records(
-                read_split(records, manifest, split), count, cache
-            )
+            for record, prediction in predictions
         ]
     header = ("file", "label", "predicted", "probability")
     storage.write_bytes(f"{out}/predictions.csv", csv_bytes(header, sorted(rows)))
 
-    train_counts = manifest.splits[TRAIN if TRAIN in manifest.splits else split].per_label
+    scored = manifest.split(split)
+    counts = manifest.splits.get(TRAIN, scored).per_label or scored.per_label
     scores = classification.score(
         truth=[row[1] for row in rows],
         predicted=[row[2] for row in rows],
         labels=sorted({*names.values(), *model.labels}),
-        majority=names[
-            collections.Counter(train_counts or manifest.split(split).per_label).most_common(1)[0][0]
-        ],
+        majority=names[max(counts, key=counts.__getitem__)],
     )
     wrong = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
     mistakes = [dict(zip(header, row, strict=True)) for row in wrong[:_MISTAKES_LISTED]]

@@ -44,9 +44,8 @@ class ImageModel:
         images = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else list(inputs)
         if (xla := uses_xla(self._network.architecture, len(images))) not in self._embedders:
             self._embedders[xla] = Embedder(self._network, len(images), FeatureCache())
-        return list(
-            map(self._classify, self._embedders[xla].compute(ordered_map(_read_image, enumerate(images))))
-        )
+        vectors = self._embedders[xla].compute(ordered_map(_read_image, enumerate(images)))
+        return list(map(self._classify, vectors))
 
     def predict_records(
         self, records: Iterable[ImageRecord], count: int, cache: FeatureCache
@@ -63,18 +62,15 @@ class ImageModel:
         kernel, bias = self._head
         logits = (vector @ kernel + bias).astype(np.float64)
         row = np.exp(logits - np.logaddexp.reduce(logits))
-        best = int(row.argmax())
-        return Prediction(
-            self.labels[best], float(row[best]), dict(zip(self.labels, row.tolist(), strict=True))
-        )
+        best, probabilities = int(row.argmax()), dict(zip(self.labels, row.tolist(), strict=True))
+        return Prediction(self.labels[best], float(row[best]), probabilities)
 
 
 def _read_image(numbered: tuple[int, ImageInput]) -> bytes:
     index, image = numbered
     try:
-        return decoding.normalise(
-            image if isinstance(image, bytes) else decoding.read_file(storage.resolve(image))
-        ).data
+        data = image if isinstance(image, bytes) else decoding.read_file(storage.resolve(image))
+        return decoding.normalise(data).data
     except decoding.UnreadableImageError as error:
         name = f"Image {index + 1}" if isinstance(image, bytes) else os.fspath(image)
         raise RegraftError(f"{name}: {error}.") from None

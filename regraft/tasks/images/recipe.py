@@ -23,15 +23,11 @@ class ImageRecipe(Recipe):
 
 def check_options(options: TrainingOptions, architecture: Architecture, from_scratch: bool) -> None:
     if options.augmentation == "tokens" and not architecture.traits.caches_activations:
-        raise RegraftError(
-            "--augmentation tokens needs a transformer. For this model, use crop-flip or crop."
-        )
+        raise RegraftError("--augmentation tokens needs a transformer. Use crop-flip or crop instead.")
     if options.trainable_blocks and from_scratch:
         raise RegraftError("From scratch, every block must be trained. Leave out --trainable-blocks.")
     if (options.trainable_blocks or 0) > architecture.blocks:
-        raise RegraftError(
-            f"This model has {architecture.blocks} blocks. Give --trainable-blocks at most that."
-        )
+        raise RegraftError(f"This model has {architecture.blocks} blocks. Lower --trainable-blocks.")
 
 
 def decide(

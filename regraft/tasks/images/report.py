@@ -20,10 +20,9 @@ def section(evaluation: str, records: str, audited: str) -> str:
     findings = Findings.read(audited) if audited else None
     wanted = {(metrics["split"], mistake["file"]) for mistake in metrics["confident_mistakes"]}
     if findings:
-        wanted |= {(issue.split, issue.file) for issue in findings.doubts}
-        wanted |= {
-            end for pair in findings.twins for end in ((pair.split, pair.file), (pair.its_split, pair.like))
-        }
+        wanted |= {(row.split, row.file) for row in findings.doubts}
+        wanted |= {(pair.split, pair.file) for pair in findings.twins}
+        wanted |= {(pair.its_split, pair.like) for pair in findings.twins}
     thumbnails = {
         (split, record.name): _thumbnail(record.data)
         for split in {split for split, _ in wanted}

@@ -25,6 +25,7 @@ from regraft.settings import TrainingOptions
 from regraft.storage import fingerprints
 from regraft.tasks.images import recipe
 from regraft.tasks.images.data import records, transforms
+from regraft.tasks.images.features.dataset import provenance
 from regraft.tasks.images.model import export
 from regraft.tasks.images.model.activation_cache import ActivationCache
 from regraft.tasks.images.model.forward import Forward, uses_xla
@@ -47,14 +48,13 @@ class ImageJob:
     ) -> None:
         self._folder, self._manifest, self._devices = folder, Manifest.read(folder), devices
         # Reading the labels also checks them all, before any time is spent.
-        self._labels = {
-            split: np.array([record.label for record in self._read(split)]) for split in (TRAIN, VALIDATION)
-        }
+        self._labels = {name: np.array([r.label for r in self._read(name)]) for name in (TRAIN, VALIDATION)}
         self.examples = len(self._labels[TRAIN])
         keras.utils.set_random_seed(options.seed)
         with devices.strategy.scope():
             self.network, made_from = build(start, self._manifest, options, devices.precision)
         architecture, from_scratch = self.network.architecture, not start.folder
+        self._spec = architecture.preprocessing
         self.recipe = recipe.decide(options, architecture, self.examples, from_scratch, devices.gpu)
         settings = made_from.settings | {"fine_tune": self.recipe.model_dump()}
         self.made_from = made_from.model_copy(update={"settings": settings}).stamped()
@@ -79,10 +79,8 @@ class ImageJob:
         self._class_weights = weights.astype(np.float32)
         self._activations: ActivationCache | None = None
         if self.recipe.augmentation == "tokens":
-            images = self.examples + len(self._labels[VALIDATION])
-            self._activations = ActivationCache(
-                self.network, self.recipe.trainable_blocks, work, images, self.xla
-            )
+            blocks, images = self.recipe.trainable_blocks, self.examples + len(self._labels[VALIDATION])
+            self._activations = ActivationCache(self.network, blocks, work, images, self.xla)
         self._infer = Forward(lambda inputs: self._logits(inputs, training=False), architecture, self.xla)
         self._calibrations: dict[str, Calibration] = {}
 
@@ -99,21 +97,16 @@ class ImageJob:
             rows = [records.parse(raw[index], len(self._manifest.labels)) for index in local]
             # Seeded by position, so that a resumed run draws what the killed one would have.
             rng = np.random.default_rng([self.recipe.seed, epoch, 1 + step, self._devices.worker])
-            arrays = {
-                "inputs": self._augmented([row.data for row in rows], rng),
-                "labels": np.array([row.label for row in rows], np.int32),
-            }
+            inputs = self._augmented([row.data for row in rows], rng)
+            arrays = {"inputs": inputs, "labels": np.array([row.label for row in rows], np.int32)}
+            if len(local) == len(raw):
+                return arrays
             # Other machines' rows are never looked at, so any will do in their place.
             positions = np.searchsorted(local, range(len(raw))) % len(local)
-            return (
-                arrays
-                if len(local) == len(raw)
-                else {name: values[positions] for name, values in arrays.items()}
-            )
+            return {name: values[positions] for name, values in arrays.items()}
 
-        order = shuffled(
-            self._folder, self._manifest.split(TRAIN), np.random.default_rng([self.recipe.seed, epoch])
-        )
+        epoch_rng = np.random.default_rng([self.recipe.seed, epoch])
+        order = shuffled(self._folder, self._manifest.split(TRAIN), epoch_rng)
         numbered = itertools.islice(enumerate(batched(order, self.recipe.batch_size)), skip, None)
         # The activation cache uses every core by itself.
         return map(prepare, numbered) if self._activations else ordered_map(prepare, numbered)
@@ -121,18 +114,14 @@ class ImageJob:
     def _unaugmented(self, images: list[bytes]) -> np.ndarray:
         if self._activations:
             return self._activations(images)
-        return np.stack(
-            [transforms.centre_view(data, self.network.architecture.preprocessing) for data in images]
-        )
+        return np.stack([transforms.centre_view(data, self._spec) for data in images])
 
     def _augmented(self, images: list[bytes], rng: np.random.Generator) -> np.ndarray:
-        kind, spec = self.recipe.augmentation, self.network.architecture.preprocessing
+        kind, spec = self.recipe.augmentation, self._spec
         if kind == "strong":
             return np.stack([transforms.strongly_augmented_view(data, spec, rng) for data in images])
         if kind in ("crop", "crop-flip"):
-            return np.stack(
-                [transforms.random_view(data, spec, rng, flip=kind == "crop-flip") for data in images]
-            )
+            return np.stack([transforms.random_view(data, spec, rng, kind == "crop-flip") for data in images])
         inputs = self._unaugmented(images)
         if kind == "none":
             return inputs
@@ -153,9 +142,8 @@ class ImageJob:
         neg_log_probs = -tf.nn.log_softmax(self._logits(batch["inputs"], training=True))
         classes = len(self._class_weights)
         targets = (1 - _LABEL_SMOOTHING) * tf.one_hot(batch["labels"], classes) + _LABEL_SMOOTHING / classes
-        return tf.reduce_sum(targets * neg_log_probs, axis=1) * tf.gather(
-            self._class_weights, batch["labels"]
-        )
+        weights = tf.gather(self._class_weights, batch["labels"])
+        return tf.reduce_sum(targets * neg_log_probs, axis=1) * weights
 
     def validation_logits(self) -> np.ndarray:
         logits = []
@@ -182,8 +170,7 @@ class ImageJob:
         copy = Network(architecture, len(labels))
         copy.model.set_weights(self.network.model.get_weights())
         copy.scale_logits(self._calibration().factor)
-        export.write_keras(copy, folder)
-        export.write_saved_model(copy, labels, folder)
+        export.write_network(copy, labels, folder)
         return labels, architecture.model_dump()
 
 
@@ -195,32 +182,20 @@ def build(
     start: Start, manifest: Manifest, options: TrainingOptions, precision: str
 ) -> tuple[Network, Provenance]:
     """Builds the network that training starts from, and its provenance."""
-    classes = len(manifest.labels)
-    made_from = Provenance(
-        data_fingerprint=manifest.fingerprint,
-        checkpoint="",
-        checkpoint_fingerprint="",
-        seed=options.seed,
-        settings={"preprocess": manifest.settings},
-        source_ids=manifest.source_ids,
-    )
-    if not start.folder:
-        untrained = identify.untrained(start.architecture).at_size(options.image_size, options.preset)
-        return Network(untrained, classes, precision), made_from
     if has_head(start):
         card = ModelCard.read(start.folder)
         network = export.read_network(start.folder, card, precision)
         _check_start(card, network, manifest, options)
-        source, fingerprint = card.made_from.checkpoint, card.made_from.checkpoint_fingerprint
-        settings = card.made_from.settings | made_from.settings
-    else:
-        stripped = StrippedCheckpoint.read(start.folder)
-        architecture = identify.of_backbone(start.folder).at_size(options.image_size, options.preset)
-        network = Network.pretrained(architecture, start.folder, classes, precision)
-        source, fingerprint = stripped.source, stripped.fingerprint
-        settings = made_from.settings | stripped.settings()
-    inherited = {"checkpoint": source, "checkpoint_fingerprint": fingerprint, "settings": settings}
-    return network, made_from.model_copy(update=inherited)
+        made_from = provenance(manifest, None, options.seed)
+        inherited = card.made_from.model_dump(include={"checkpoint", "checkpoint_fingerprint"})
+        inherited["settings"] = card.made_from.settings | made_from.settings
+        return network, made_from.model_copy(update=inherited)
+    native = identify.of_backbone(start.folder) if start.folder else identify.untrained(start.architecture)
+    architecture, classes = native.at_size(options.image_size, options.preset), len(manifest.labels)
+    if not start.folder:
+        return Network(architecture, classes, precision), provenance(manifest, None, options.seed)
+    network = Network.pretrained(architecture, start.folder, classes, precision)
+    return network, provenance(manifest, StrippedCheckpoint.read(start.folder), options.seed)
 
 
 def _check_start(card: ModelCard, network: Network, manifest: Manifest, options: TrainingOptions) -> None:

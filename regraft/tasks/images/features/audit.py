@@ -20,16 +20,11 @@ _MAX_PAIRS = 4 * 10**9
 
 
 def audit(folder: str, out: str) -> Findings:
-    features = Features.read(folder)
-    tables = {name: read_table(folder, name) for name, split in features.splits.items() if split.records}
-    files = [name for table in tables.values() for name in table.ids]
-    splits = np.repeat(list(tables), [len(table.ids) for table in tables.values()])
-    labels = np.concatenate([table.labels for table in tables.values()])
-    vectors = np.concatenate([tables.pop(name).vectors for name in list(tables)])
+    table, names = read_table(folder), Features.read(folder).labels
+    files, splits, labels, vectors = table.ids, table.splits, table.labels, table.vectors
     vectors -= vectors.mean(axis=0)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
 
-    names = features.labels
     margins, suggested, confidence = _leave_one_out(vectors, labels, len(names))
     ranked = [
         (files[n], str(splits[n]), names[labels[n]], names[suggested[n]], round(float(confidence[n]), 4))
@@ -38,7 +33,7 @@ def audit(folder: str, out: str) -> Findings:
     issues = [row for row in ranked if row[2] != row[3]]
     held_out = np.flatnonzero(splits != TRAIN)
     compared = held_out[: _MAX_PAIRS // len(files)]
-    duplicates = [
+    pairs = [
         (files[one], str(splits[one]), files[other], str(splits[other]), round(similarity, 4))
         for similarity, one, other in _near_duplicates(vectors, splits, compared)
     ]
@@ -48,16 +43,16 @@ def audit(folder: str, out: str) -> Findings:
         doubts=[LabelIssue.of(row) for row in issues[:_MAX_REPORTED]],
         held_out=len(held_out),
         compared=len(compared),
-        twinned=len(duplicates),
-        twins=[NearDuplicate.of(row) for row in duplicates[:_MAX_REPORTED]],
+        twinned=len(pairs),
+        twins=[NearDuplicate.of(row) for row in pairs[:_MAX_REPORTED]],
     )
     with outputs.staged(out, Findings.FILE) as staging:
         storage.write_bytes(f"{staging}/{MISLABELLED}", csv_bytes(list(LabelIssue.model_fields), ranked))
         storage.write_bytes(
-            f"{staging}/{NEAR_DUPLICATES}", csv_bytes(list(NearDuplicate.model_fields), duplicates)
+            f"{staging}/{NEAR_DUPLICATES}", csv_bytes(list(NearDuplicate.model_fields), pairs)
         )
         findings.write(staging)
-    progress.note(f"{len(issues):,} labels to check; {len(duplicates):,} near-duplicates across splits")
+    progress.note(f"{len(issues):,} labels to check; {len(pairs):,} near-duplicates across splits")
     return findings
 
 
@@ -98,12 +93,10 @@ def _leave_one_out(vectors: np.ndarray, labels: np.ndarray, classes: int) -> tup
     return tuple(map(np.concatenate, zip(*results, strict=True)))
 
 
-def _near_duplicates(
-    vectors: np.ndarray, splits: np.ndarray, indices: np.ndarray
-) -> list[tuple[float, int, int]]:
-    """Pairs each of the indexed images with a near-duplicate in another split, the most similar first."""
+def _near_duplicates(vectors: np.ndarray, splits: np.ndarray, queries: np.ndarray) -> list[tuple]:
+    """Pairs each image in `queries` with a near-duplicate in another split, the most similar first."""
     codes, pairs = np.unique(splits, return_inverse=True)[1], {}
-    for part in np.array_split(indices, 1 + len(indices) * len(vectors) // 2**24):
+    for part in np.array_split(queries, 1 + len(queries) * len(vectors) // 2**24):
         similarity = np.where(codes[part, None] == codes, -1, vectors[part] @ vectors.T)
         for one, other, value in zip(part, similarity.argmax(axis=1), similarity.max(axis=1), strict=True):
             if value >= _MIN_SIMILARITY:

@@ -6,9 +6,10 @@ from typing import ClassVar
 import numpy as np
 
 from regraft.backbones.vision.base import Architecture
+from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.model_card import Provenance
 from regraft.records import tf_example
-from regraft.records.manifest import ShardedDocument
+from regraft.records.manifest import Manifest, ShardedDocument
 
 
 class Features(ShardedDocument):
@@ -24,17 +25,30 @@ class FeatureTable:
     ids: list[str]
     labels: np.ndarray
     vectors: np.ndarray
+    splits: np.ndarray
+
+
+def provenance(manifest: Manifest, stripped: StrippedCheckpoint | None, seed: int) -> Provenance:
+    """Records the data and the checkpoint, if any, from which features or a model are made."""
+    return Provenance(
+        data_fingerprint=manifest.fingerprint,
+        checkpoint=stripped.source if stripped else "",
+        checkpoint_fingerprint=stripped.fingerprint if stripped else "",
+        seed=seed,
+        settings={"preprocess": manifest.settings} | (stripped.settings() if stripped else {}),
+        source_ids=manifest.source_ids,
+    )
 
 
 def encode(name: str, label: int, vector: np.ndarray) -> bytes:
     return tf_example.encode({"id": name, "label": label, "vector": vector.tolist()})
 
 
-def read_table(folder: str, split: str) -> FeatureTable:
-    ids, labels, vectors = [], [], []
-    for record in Features.read(folder).records(folder, split):
-        row = tf_example.decode(record)
-        ids.append(row["id"][0].decode())
-        labels.append(row["label"][0])
-        vectors.append(np.array(row["vector"], np.float32))
-    return FeatureTable(ids, np.array(labels), np.stack(vectors))
+def read_table(folder: str, *splits: str) -> FeatureTable:
+    """Reads the named splits, or all that have records, one after another."""
+    features, rows = Features.read(folder), []
+    for split in splits or [name for name, split in features.splits.items() if split.records]:
+        for row in map(tf_example.decode, features.records(folder, split)):
+            rows.append((row["id"][0].decode(), row["label"][0], np.array(row["vector"], np.float32), split))
+    ids, labels, vectors, names = zip(*rows, strict=True)
+    return FeatureTable(list(ids), np.array(labels), np.stack(vectors), np.array(names))

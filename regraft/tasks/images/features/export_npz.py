@@ -15,7 +15,7 @@ from regraft.records.manifest import Manifest
 from regraft.settings import ExtractOptions
 from regraft.storage import outputs
 from regraft.tasks.images import preprocess, sources
-from regraft.tasks.images.features.dataset import Features, read_table
+from regraft.tasks.images.features.dataset import Features, FeatureTable, read_table
 
 ARRAYS = "features.npz"
 
@@ -41,28 +41,25 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
 
         from regraft.tasks.images.features.extract import extract_features
 
-        features = extract_features(
-            records, backbone, f"{scratch}/features", options.image_size, flags=options.beam
-        )
-        _write_arrays(f"{scratch}/features", features, f"{staging}/{ARRAYS}")
+        folder = f"{scratch}/features"
+        features = extract_features(records, backbone, folder, options.image_size, flags=options.beam)
+        _write_arrays(read_table(folder), features.labels, f"{staging}/{ARRAYS}")
         for name in (Features.FILE, *(shard.file for s in features.splits.values() for shard in s.shards)):
-            os.replace(f"{scratch}/features/{name}", f"{staging}/{name}")
+            os.replace(f"{folder}/{name}", f"{staging}/{name}")
         for name in LISTS:
             if storage.is_file(f"{records}/{name}"):
                 storage.write_bytes(f"{staging}/{name}", storage.read_bytes(f"{records}/{name}"))
     return features
 
 
-def _write_arrays(folder: str, features: Features, path: str) -> None:
-    tables = {name: read_table(folder, name) for name, split in features.splits.items() if split.records}
-    splits = np.repeat(list(tables), [len(table.ids) for table in tables.values()])
+def _write_arrays(table: FeatureTable, label_names: list[str], path: str) -> None:
     with storage.open_write(path) as file:
         np.savez(
             file,
             format_version=1,
-            features=np.concatenate([table.vectors for table in tables.values()]),
-            labels=np.concatenate([table.labels for table in tables.values()]),
-            ids=[name for table in tables.values() for name in table.ids],
-            splits=splits,
-            label_names=features.labels,
+            features=table.vectors,
+            labels=table.labels,
+            ids=table.ids,
+            splits=table.splits,
+            label_names=label_names,
         )

@@ -1,7 +1,6 @@
 """The extract_features step: a frozen backbone over records, with Beam's RunInference."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.beam import beam, count, counters, is_shared, pipeline
 from regraft.data.example_index import Examples
 from regraft.errors import RegraftError
-from regraft.model_card import Provenance
 from regraft.parallel import batched
 from regraft.records.count import verify_files
 from regraft.records.manifest import Manifest
@@ -25,7 +23,7 @@ from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data import records
 from regraft.tasks.images.data.records import ImageRecord
 from regraft.tasks.images.features import dataset
-from regraft.tasks.images.features.dataset import Features
+from regraft.tasks.images.features.dataset import Features, provenance
 from regraft.tasks.images.model.embedder import CACHE_LOOKUP_SIZE, Embedder, log_cache_use
 from regraft.tasks.images.model.network import Network
 
@@ -70,24 +68,13 @@ def extract_features(
     # Activations are worth keeping only where fine-tuning will find them.
     keep_activations = for_fine_tuning and cache.work and not flags and not storage.is_remote(cache.work)
     activations = storage.resolve(cache.work) if keep_activations else ""
-    handler = _Handler(
-        architecture,
-        backbone,
-        functools.partial(Embedder, images=total, cache=cache, activations=activations),
-    )
+    handler = _Handler(architecture, backbone, images=total, cache=cache, activations=activations)
     result = Features(
         task=manifest.task,
         labels=manifest.labels,
         splits=selected,
         architecture=architecture,
-        made_from=Provenance(
-            data_fingerprint=manifest.fingerprint,
-            checkpoint=stripped.source,
-            checkpoint_fingerprint=stripped.fingerprint,
-            seed=0,
-            settings={"preprocess": manifest.settings} | stripped.settings(),
-            source_ids=manifest.source_ids,
-        ).stamped(),
+        made_from=provenance(manifest, stripped, seed=0).stamped(),
     )
     with outputs.staged(out, Features.FILE, shared=is_shared(flags, out)) as staging:
         with progress.meter("Extracting features", total), pipeline(flags) as running:
@@ -130,18 +117,16 @@ def _write_shard(shard: tuple[str, Iterable[tuple[int, list[bytes]]]], folder: s
 
 
 class _Handler(ModelHandler):
-    def __init__(
-        self, architecture: Architecture, backbone: str, embedder: Callable[[Network], Embedder]
-    ) -> None:
+    def __init__(self, architecture: Architecture, backbone: str, **embedder_options: Any) -> None:
         super().__init__()
-        self._architecture, self._backbone, self._embedder = architecture, backbone, embedder
+        self._architecture, self._backbone, self._options = architecture, backbone, embedder_options
 
     def batch_elements_kwargs(self) -> dict[str, int]:
         return {"max_batch_size": 1}
 
     def load_model(self) -> Embedder:
         network = Network.pretrained(self._architecture, local_folder(self._backbone), classes=1)
-        return self._embedder(network)
+        return Embedder(network, **self._options)
 
     def run_inference(
         self, batches: Sequence[Batch], model: Embedder, inference_args: Any = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
@@ -23,10 +24,10 @@ from regraft.tasks.images.features.dataset import Features, FeatureTable, read_t
 from regraft.tasks.images.model import export
 from regraft.tasks.images.model.network import Network
 
-# scikit-learn's C for standardised features, from the most regularised to the least.
-_GRIDS = {
-    "svm": (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1),
-    "logistic": (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10),
+# Each kind's estimator, and its values of C for standardised features, most regularised first.
+_CLASSIFIERS = {
+    "svm": (LinearSVC(dual=True, tol=1e-2), (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1)),
+    "logistic": (LogisticRegression(warm_start=True), (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10)),
 }
 
 
@@ -48,16 +49,12 @@ def fit_head(
     # The floor keeps a nearly constant feature from getting a huge weight.
     scale = np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
     standard = ((train.vectors - mean) / scale).astype(np.float32)
-    shared = {"class_weight": "balanced" if balanced else None, "random_state": seed, "max_iter": 500}
-    # Each logistic fit goes on from the one before.
-    estimator = (
-        LinearSVC(dual=True, tol=1e-2, **shared)
-        if kind == "svm"
-        else LogisticRegression(warm_start=True, **shared)
-    )
+    template, grid = _CLASSIFIERS[kind]
+    weighting = "balanced" if balanced else None
+    estimator = clone(template).set_params(class_weight=weighting, random_state=seed, max_iter=500)
     best: Head | None = None
-    with progress.meter("Tuning regularisation", len(_GRIDS[kind])):
-        for c in _GRIDS[kind]:
+    with progress.meter("Tuning regularisation", len(grid)):
+        for c in grid:
             weights, offsets = _fit(estimator.set_params(C=c), standard, train.labels, classes)
             kernel = weights / scale[:, None]
             bias = offsets - mean @ kernel
@@ -69,9 +66,7 @@ def fit_head(
     return best
 
 
-def _fit(
-    estimator: Any, vectors: np.ndarray, labels: np.ndarray, classes: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _fit(estimator: Any, vectors: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:
     with warnings.catch_warnings():
         # An unfinished fit is judged on validation data like any other.
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -117,23 +112,21 @@ def fit_classifier(
 
     network = Network.pretrained(features.architecture, backbone, len(features.labels))
     network.head.set_weights([head.kernel, head.bias])
-    settings = {"classifier": kind, "c": head.c, "class_weights": options.class_weights}
-    made_from = features.made_from.model_copy(
-        update={"seed": options.seed, "settings": features.made_from.settings | {"fit_classifier": settings}}
-    )
+    chosen = {"classifier": kind, "c": head.c, "class_weights": options.class_weights}
+    settings = features.made_from.settings | {"fit_classifier": chosen}
     card = ModelCard(
         task=features.task,
         labels=features.labels,
         network=features.architecture.model_dump(),
-        made_from=made_from.stamped(),
+        made_from=features.made_from.model_copy(
+            update={"seed": options.seed, "settings": settings}
+        ).stamped(),
         history=[Epoch(epoch=0, steps=0, train_loss=None, validation=head.score)],
         best_epoch=0,
         measure=name,
     )
     with outputs.staged(out, ModelCard.FILE) as staging:
-        export.write_keras(network, staging)
-        if saved_model:
-            export.write_saved_model(network, features.labels, staging)
+        export.write_network(network, features.labels, staging, saved_model)
         model_card.write_lineage(staging, Examples.read(features_folder).digests(TRAIN, VALIDATION), backbone)
         card.write(staging)
     return card

@@ -52,15 +52,13 @@ def feature_extractor(
             batch, sides = tf.shape(images)[:-3], tf.shape(images)[-3:]
             # Grey is repeated. Any other count of channels fails in the reshape.
             colour = tf.repeat(tf.reshape(images, tf.concat([[-1], sides], 0)), 3 // sides[2], axis=-1)
-            views = export.centre_views(
-                tf.reshape(colour, (tf.shape(colour)[0], sides[0], sides[1], 3)), spec
-            )
+            colour = tf.reshape(colour, (tf.shape(colour)[0], sides[0], sides[1], 3))
+            views = export.centre_views(colour, spec)
             outer = images.shape[:-3]
         vectors = network.features(tf.ensure_shape(views, (None, *shape)), training=False)
         width = vectors.shape[-1]
-        vectors = tf.ensure_shape(
-            tf.reshape(vectors, tf.concat([batch, [width]], 0)), outer.concatenate(width)
-        )
+        vectors = tf.reshape(vectors, tf.concat([batch, [width]], 0))
+        vectors = tf.ensure_shape(vectors, outer.concatenate(width))
         return (vectors, *rest) if rest else vectors
 
     return tf.autograph.experimental.do_not_convert(extract)

@@ -26,15 +26,11 @@ class ActivationCache:
         """`images` is how many will pass through. Without `work`, nothing is cached."""
         architecture = network.architecture
         self._spec = architecture.preprocessing
-        self._forward = Forward(
-            lambda pixels: network.run_lower_blocks(pixels, top_blocks), architecture, xla
-        )
+        self._forward = Forward(lambda x: network.run_lower_blocks(x, top_blocks), architecture, xla)
         self._shape = architecture.traits.token_shape(architecture)
         self._folder: Path | None = None
         if work:
-            weights = fingerprints.of_weights(
-                v for layer in network.lower_layers(top_blocks) for v in layer.weights
-            )
+            weights = fingerprints.of_weights(v for x in network.lower_layers(top_blocks) for v in x.weights)
             key = fingerprints.of_values(weights, architecture.model_dump(), fingerprints.of_code())
             self._open_cache(Path(work, "activations", key[:16]), images)
 
@@ -53,7 +49,7 @@ class ActivationCache:
             self._folder = folder
         else:
             progress.note(
-                f"No room for {images * size / 1e9:.0f} GB of activations, so each epoch computes them anew"
+                f"No room for {images * size / 1e9:.0f} GB of activations: each epoch recomputes them"
             )
 
     def _path(self, image: bytes) -> Path | None:

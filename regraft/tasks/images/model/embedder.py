@@ -1,6 +1,5 @@
 """Computes the feature vectors of stored images, for extraction, scoring and prediction alike."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -59,18 +58,16 @@ class Embedder:
             return self._forward(self._activations.compute(stored, pixels) if self._activations else pixels)
 
         views = ordered_map(lambda data: (data, centre_view(data, self._spec)), images)
-        return itertools.chain.from_iterable(
-            ordered_map(run, batched(views, self._batch_size), parallel_batches())
-        )
+        batches = ordered_map(run, batched(views, self._batch_size), parallel_batches())
+        return (vector for batch in batches for vector in batch)
 
     def __call__(self, records: Sequence[ImageRecord]) -> tuple[np.ndarray, int]:
         """Returns the vectors, and how many of them were not in the cache."""
         vectors: list[Any] = self._cache.get_many([record.digest for record in records])
         missing = [index for index, vector in enumerate(vectors) if vector is None]
         progress.advance(len(records) - len(missing))
-        for index, vector in zip(
-            missing, self.compute(records[index].data for index in missing), strict=True
-        ):
+        computed = self.compute(records[index].data for index in missing)
+        for index, vector in zip(missing, computed, strict=True):
             vectors[index] = vector
             progress.advance()
         self._cache.put_many([(records[index].digest, vectors[index]) for index in missing])

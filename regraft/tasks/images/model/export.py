@@ -16,10 +16,6 @@ KERAS_FILE = "model.keras"
 SAVED_MODEL = "saved_model"
 
 
-def write_keras(network: Network, folder: str) -> None:
-    network.model.save(f"{folder}/{KERAS_FILE}")
-
-
 def read_network(folder: str, card: ModelCard, precision: str = "float32") -> Network:
     """Builds the network from the card and takes only weights from the file, so no stored code runs."""
     path = f"{folder}/{KERAS_FILE}"
@@ -35,7 +31,11 @@ def read_network(folder: str, card: ModelCard, precision: str = "float32") -> Ne
     return network
 
 
-def write_saved_model(network: Network, labels: list[str], folder: str) -> None:
+def write_network(network: Network, labels: list[str], folder: str, saved_model: bool = True) -> None:
+    """Writes model.keras and, unless told not to, a SavedModel that takes the bytes of image files."""
+    network.model.save(f"{folder}/{KERAS_FILE}")
+    if not saved_model:
+        return
     spec = network.architecture.preprocessing
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -56,9 +56,8 @@ def write_saved_model(network: Network, labels: list[str], folder: str) -> None:
     # The variables alone: tracking Keras's layers, as its own exporter does, takes three times as long.
     module = tf.Module()
     module.weights = [variable.value for variable in network.model.variables]
-    traced = tf.function(serve, autograph=False).get_concrete_function(
-        tf.TensorSpec((None,), tf.string, "image_bytes")
-    )
+    signature = tf.TensorSpec((None,), tf.string, "image_bytes")
+    traced = tf.function(serve, autograph=False).get_concrete_function(signature)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, f"{folder}/{SAVED_MODEL}", traced, options)
 
@@ -74,11 +73,8 @@ def _decode(data: tf.Tensor) -> tf.Tensor:
 def centre_views(images: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
     """Does what transforms.centre_view does, in TensorFlow's operations, for a batch of one size."""
     sides = tf.shape(images)[1:3]
-    scaled = (
-        tf.constant([spec.size] * 2)
-        if spec.crop is None
-        else spec.shorter_side * sides // tf.reduce_min(sides)
-    )
+    square = tf.constant([spec.size] * 2)
+    scaled = square if spec.crop is None else spec.shorter_side * sides // tf.reduce_min(sides)
     images = tf.image.resize(images, scaled, spec.interpolation, antialias=True)
     start = tf.cast((tf.round if spec.margin == "round" else tf.floor)((scaled - spec.size) / 2), tf.int32)
     views = tf.slice(images, (0, start[0], start[1], 0), (-1, spec.size, spec.size, 3))

@@ -33,9 +33,7 @@ def parallel_batches() -> int | None:
 class Forward:
     """Runs a function of one tensor on NumPy batches of any length, from any thread."""
 
-    def __init__(
-        self, function: Callable[[tf.Tensor], tf.Tensor], architecture: Architecture, xla: bool
-    ) -> None:
+    def __init__(self, function: Callable[[Any], Any], architecture: Architecture, xla: bool) -> None:
         self._function, self._batch_size, self._xla = function, inference_batch_size(architecture), xla
         self._traced: Any = None
         self._tracing = threading.Lock()
@@ -53,12 +51,10 @@ class Forward:
 
     def _run(self, rows: np.ndarray) -> np.ndarray:
         # XLA compiles once per shape, so a short batch is padded.
-        padded = (
-            np.resize(rows, (self._batch_size, *rows.shape[1:]))
-            if self._xla and len(rows) < self._batch_size
-            else rows
-        )
-        return self._traced(tf.constant(padded)).numpy()[: len(rows)]
+        count = len(rows)
+        if self._xla and count < self._batch_size:
+            rows = np.resize(rows, (self._batch_size, *rows.shape[1:]))
+        return self._traced(tf.constant(rows)).numpy()[:count]
 
     def _as_float(self, rows: tf.Tensor) -> tf.Tensor:
         return self._function(tf.cast(rows, tf.float32))
