@@ -1,9 +1,11 @@
-"""Opens Keras checkpoints, and reads those that hold weights and no architecture."""
+"""Opens Keras models and weights, those saved by Keras 2 included, and never runs code stored in them."""
 
 import contextlib
+import json
 import math
 import os
 import re
+import shutil
 import tempfile
 from typing import Any
 
@@ -11,7 +13,7 @@ import h5py
 import keras
 
 from regraft import storage
-from regraft.checkpoints import applications, file_types, keras_loading
+from regraft.checkpoints import applications, file_types
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.keras_graph import KerasModelReader
@@ -21,15 +23,18 @@ from regraft.storage import cache
 
 _HEADLESS_ATTRIBUTE = "regraft_headless"
 _TOP_DENSE = re.compile(r"_?layers/dense(_\d+)?/")
+# Arguments that Keras 2 stored and never used, and that Keras 3 refuses.
+_UNUSED = ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint")
+_OBSOLETE_ARGUMENTS = {"DepthwiseConv2D": _UNUSED, "SeparableConv2D": _UNUSED, "Conv2DTranspose": ("groups",)}
 
 
 def open_keras(checkpoint: Checkpoint) -> CheckpointReader:
     """Opens a Keras checkpoint: as a whole model, if its architecture is stored, given or recognised."""
     path = checkpoint.path
     if not checkpoint.files:
-        return KerasModelReader(keras_loading.pretrained_application(path), path)
-    if keras_loading.has_architecture(path):
-        return KerasModelReader(keras_loading.load_model(path))
+        return KerasModelReader(_load_application(path), path)
+    if _has_architecture(path):
+        return KerasModelReader(_load_model(path))
     architecture = cache.local_file(os.path.expanduser(checkpoint.architecture))
     reader = KerasWeightsReader(path)
     stem = re.sub(r"(\.weights)?\.\w+$", "", path)
@@ -37,7 +42,7 @@ def open_keras(checkpoint: Checkpoint) -> CheckpointReader:
     if not architecture and os.path.isfile(json_path) and b'"class_name"' in storage.read_bytes(json_path):
         architecture = json_path
     if os.path.isfile(architecture):
-        load = keras_loading.load_model if file_types.kind_of(architecture) else keras_loading.from_json
+        load = _load_model if file_types.kind_of(architecture) else _from_json
         if reader.load_into(model := load(os.path.abspath(architecture))):
             return KerasModelReader(model)
     elif architecture and not applications.named(architecture):
@@ -58,6 +63,83 @@ def open_keras(checkpoint: Checkpoint) -> CheckpointReader:
             f"The weights in {path} do not fit {architecture}. Name the model that saved them."
         )
     return reader
+
+
+def _has_architecture(path: str) -> bool:
+    if file_types.kind_of(path) != "hdf5":
+        return True
+    try:
+        with h5py.File(path) as file:
+            return "model_config" in file.attrs
+    except OSError as error:
+        raise RegraftError(f"{path} is damaged or cut short ({error}). Download it again.") from None
+
+
+def _load_model(path: str) -> keras.Model:
+    # Keras goes by the file's ending, and people name these files freely.
+    with tempfile.TemporaryDirectory() as scratch:
+        if file_types.kind_of(path) == "hdf5":
+            plain = shutil.copyfile(path, f"{scratch}/model.h5")
+            with h5py.File(plain, "r+") as file:
+                file.attrs["model_config"] = json.dumps(_to_keras3(json.loads(file.attrs["model_config"])))
+        else:
+            os.symlink(path, plain := f"{scratch}/model.keras")
+        try:
+            return keras.saving.load_model(plain, compile=False, safe_mode=True)
+        except Exception as error:  # Keras raises many kinds, each wrapped around the layer's whole config
+            raise _load_error(path, error) from error
+
+
+def _from_json(path: str) -> keras.Model:
+    """Builds an untrained model from the text of `model.to_json()`."""
+    try:
+        with open(path, "rb") as file:
+            config = _to_keras3(json.load(file))
+        if "module" in config:
+            return keras.saving.deserialize_keras_object(config, safe_mode=True)
+        from keras.src.legacy.saving import saving_options, saving_utils
+        from keras.src.saving.serialization_lib import SafeModeScope
+
+        with saving_options.keras_option_scope(use_legacy_config=True), SafeModeScope(True):
+            return saving_utils.model_from_config(config)
+    except Exception as error:
+        raise _load_error(path, error) from error
+
+
+def _load_application(name: str) -> keras.Model:
+    size = APPLICATIONS[name].size
+    try:
+        return getattr(keras.applications, name)(include_top=False, input_shape=(size, size, 3))
+    except Exception as error:  # a failed download is a plain Exception
+        raise RegraftError(
+            f"Keras could not get the ImageNet weights of {name}: {_cause(error)}\n"
+            "Connect to the network, or download that file elsewhere and put it in ~/.keras/models."
+        ) from error
+
+
+def _to_keras3(node: Any, in_names: bool = False) -> Any:
+    """Removes what Keras 3 refuses in a Keras 2 config: obsolete arguments, and "/" in layers' names."""
+    if isinstance(node, list):
+        return [_to_keras3(item, in_names) for item in node]
+    if not isinstance(node, dict):
+        return node.replace("/", "_") if in_names and isinstance(node, str) else node
+    naming = ("name", "inbound_nodes", "input_layers", "output_layers")
+    node = {key: _to_keras3(value, in_names or key in naming) for key, value in node.items()}
+    for argument in _OBSOLETE_ARGUMENTS.get(str(node.get("class_name")), ()):
+        node["config"].pop(argument, None)
+    return node
+
+
+def _cause(error: BaseException) -> str:
+    text = str(error).rpartition("Exception encountered: ")[2]
+    return re.split(r"\n| Make sure| Please ensure| Full object| This carries", text.strip())[0][:300]
+
+
+def _load_error(path: str, error: Exception) -> RegraftError:
+    return RegraftError(
+        f"Keras cannot load {path}: {_cause(error)}\n"
+        "If it is whole, save it again as .keras from stock layers: Lambda and custom layers are not run."
+    )
 
 
 class KerasWeightsReader:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from regraft import storage
 from regraft.checkpoints import locate
 from regraft.checkpoints.applications import APPLICATIONS
-from regraft.checkpoints.dense_layers import layer_of
+from regraft.checkpoints.heads import layer_of
 from regraft.checkpoints.plan import StripPlan, plan_strip
 from regraft.checkpoints.types import Checkpoint, CheckpointReader
 from regraft.errors import RegraftError, join_first
