@@ -9,8 +9,9 @@ from safetensors.numpy import load_file, save_file
 from tiny_models import write_checkpoint
 
 from regraft import RegraftError
-from regraft.backbones.vision.identify import of_backbone
+from regraft.backbones.vision.identify import of_backbone, untrained
 from regraft.checkpoints.strip import strip_head
+from regraft.settings import CheckpointOptions
 from regraft.tasks.images.data.transforms import centre_view
 from regraft.tasks.images.model.network import Network
 
@@ -51,15 +52,13 @@ def test_a_sharded_bfloat16_checkpoint_loads(tmp_path):
     source = write_checkpoint(tmp_path / "in", "vit")
     tensors = {k: v.astype(ml_dtypes.bfloat16) for k, v in load_file(source / "model.safetensors").items()}
     (source / "model.safetensors").unlink()
-    homes = {name: f"model-{index % 2}.safetensors" for index, name in enumerate(tensors)}
-    for file in set(homes.values()):
-        save_file({name: tensors[name] for name in tensors if homes[name] == file}, source / file)
-    (source / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    shards = {name: f"model-{index % 2}.safetensors" for index, name in enumerate(tensors)}
+    for file in set(shards.values()):
+        save_file({name: tensors[name] for name in tensors if shards[name] == file}, source / file)
+    (source / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     strip_head(f"{tmp_path}//in/", str(tmp_path / "out"))
-    assert (
-        network_of(tmp_path / "out").backbone.norm.gamma.numpy().tolist()
-        == tensors["vit.layernorm.weight"].tolist()
-    )
+    gamma = network_of(tmp_path / "out").backbone.norm.gamma.numpy()
+    assert gamma.tolist() == tensors["vit.layernorm.weight"].tolist()
 
 
 @pytest.mark.parametrize("family", ["dinov2", "vit"])
@@ -69,15 +68,34 @@ def test_a_transformer_takes_another_size_that_fits_its_patches(backbones, famil
         network_of(backbones[family], 50)
 
 
-@pytest.mark.parametrize("family", ["dinov2", "vit", "resnet"])
-def test_the_checkpoints_own_scaling_is_part_of_the_model(backbones, family):
-    network = network_of(backbones[family])
-    pixels = np.random.default_rng(0).uniform(0, 255, (1, 32, 32, 3)).astype(np.float32)
-    outputs = network.backbone.model((pixels / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.25, 0.3]).numpy()[0]
-    expected = outputs.mean((0, 1)) if family == "resnet" else np.r_[outputs[0], outputs[1:].mean(0)]
-    np.testing.assert_allclose(network.features(pixels)[0], expected, rtol=1e-3, atol=1e-4)
+def test_a_transformer_computes_in_mixed_precision_and_pools_in_float32(backbones):
+    network = Network.pretrained(of_backbone(backbones["vit"]), backbones["vit"], 2, "mixed_float16")
+    assert network.backbone.model.output.dtype == "float16"
+    assert network.features.output.dtype == "float32"
 
 
+@pytest.mark.parametrize(
+    ("name", "family"), [("resnet50", "resnet"), ("ResNet50", "application"), ("vgg16", "application")]
+)
+def test_an_untrained_network_is_found_by_name(name, family):
+    assert untrained(name).family == family
+
+
+def test_a_model_of_no_family_is_refused_with_the_list_of_families(tmp_path):
+    source = write_checkpoint(tmp_path / "in", "vit")
+    (source / "config.json").write_text('{"model_type": "beit"}')
+    strip_head(str(source), str(tmp_path / "out"))
+    with pytest.raises(RegraftError, match=r'(?s)"beit".*a Keras model.*DINOv2.*ViT.*resnet18.*Inception'):
+        of_backbone(str(tmp_path / "out"))
+
+
+def test_a_checkpoint_that_states_its_scaling_refuses_another(backbones, tmp_path):
+    strip_head(backbones["vit"], str(tmp_path), CheckpointOptions(input_scaling="none"))
+    with pytest.raises(RegraftError, match="states its own input scaling"):
+        of_backbone(str(tmp_path))
+
+
+@pytest.mark.parity
 @pytest.mark.parametrize("name", REFERENCE)
 def test_features_of_a_real_photo_agree_with_pytorch(hub, tmp_path, name):
     strip_head(name, str(tmp_path))

@@ -2,6 +2,7 @@
 
 import io
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import tensorflow as tf
 from PIL import Image
 
 import regraft
+from regraft.cli import app
 from regraft.settings import ExtractOptions
 from regraft.tasks.images.features.export_npz import export_features
 
@@ -24,9 +26,10 @@ def features(backbones):
     return regraft.feature_extractor(f"{backbones['dinov2']}-source")
 
 
-def test_the_command_and_the_function_agree_row_by_row(cli, photos, backbones, features, tmp_path):
-    done = cli("extract", photos, "--model", f"{backbones['dinov2']}-source", "--out", tmp_path)
-    assert done.stderr.splitlines()[0].startswith("90 rows = 90 written")
+def test_the_command_and_the_function_agree_row_by_row(photos, backbones, features, tmp_path, capfd):
+    arguments = ["extract", str(photos), "--model", f"{backbones['dinov2']}-source", "--out", str(tmp_path)]
+    app(arguments, standalone_mode=False)
+    assert capfd.readouterr().err.splitlines()[0].startswith("90 rows = 90 written")
     saved = np.load(tmp_path / "features.npz")
     assert [name.split("/")[0] for name in saved["ids"]] == saved["label_names"][saved["labels"]].tolist()
     files = tf.data.Dataset.from_tensor_slices([str(photos / name) for name in saved["ids"]])
@@ -37,17 +40,16 @@ def test_the_command_and_the_function_agree_row_by_row(cli, photos, backbones, f
     first = next(iter(tf.data.TFRecordDataset(list(map(str, tmp_path.glob("test-*"))))))
     row = tf.io.parse_single_example(first, schema)
     (index,) = np.flatnonzero(saved["ids"] == row["id"].numpy().decode())
-    assert (saved["splits"][index], saved["features"][index].tolist()) == (
-        "test",
-        row["vector"].numpy().tolist(),
-    )
+    assert saved["splits"][index] == "test"
+    assert saved["features"][index].tolist() == row["vector"].numpy().tolist()
 
 
 def test_unlabelled_folders_and_records_are_data_too(photos, records, backbones, tmp_path):
     for data, count, names in ((photos / "red", 30, ["unlabelled"]), (records, 90, ["blue", "green", "red"])):
         export_features(str(data), str(tmp_path), ExtractOptions(model=backbones["vit"]))
         saved = np.load(tmp_path / "features.npz")
-        assert (saved["features"].shape, saved["label_names"].tolist()) == ((count, 32), names)
+        assert saved["features"].shape == (count, 32)
+        assert saved["label_names"].tolist() == names
 
 
 def test_bytes_and_pixels_alone_and_in_batches_give_the_same_features(photos, features):
@@ -64,20 +66,36 @@ def test_bytes_and_pixels_alone_and_in_batches_give_the_same_features(photos, fe
     assert np.abs(features((photos / "blue/000.png").read_bytes()) - expected).max() > 0.5
 
 
-def run_example(page, folder, photos, backbones):
-    """Runs a page's first Python example as it stands, beside the two folders that it names."""
-    shutil.copytree(photos, folder / "photos")
-    shutil.copytree(f"{backbones['dinov2']}-source", folder / "facebook/dinov2-small")
-    (folder / "example.py").write_text(re.search(r"(?s)```python\n(.*?)```", (DOCS / page).read_text())[1])
-    done = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True, cwd=folder)
+def first_example(page):
+    return re.search(r"(?s)```python\n(.*?)```", (DOCS / page).read_text())[1]
+
+
+@pytest.fixture
+def script(photos, backbones, tmp_path, monkeypatch):
+    """A path for an example, in a working folder that has the two folders that the examples name."""
+    shutil.copytree(photos, tmp_path / "photos")
+    shutil.copytree(f"{backbones['dinov2']}-source", tmp_path / "facebook/dinov2-small")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "example.py"
+
+
+def test_the_svm_example_runs(script, capsys):
+    script.write_text(first_example("features.md"))
+    runpy.run_path(str(script))
+    assert capsys.readouterr().out.splitlines()[-1] == "accuracy 1.000"
+
+
+def test_the_own_pipeline_example_compiles(script):
+    script.write_text(first_example("pipelines.md").partition("local.init(")[0])
+    tasks = runpy.run_path(str(script))["mine"].pipeline_spec.root.dag.tasks
+    assert sorted(tasks) == ["count-records", "preprocess", "strip-head", "train"]
+
+
+@pytest.mark.sweep
+def test_the_own_pipeline_example_runs(script):
+    script.write_text(first_example("pipelines.md"))
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()[-1]
-
-
-def test_the_svm_example_runs(tmp_path, photos, backbones):
-    assert run_example("features.md", tmp_path, photos, backbones) == "accuracy 1.000"
-
-
-def test_the_own_pipeline_example_runs(tmp_path, photos, backbones):
-    printed = run_example("pipelines.md", tmp_path, photos, backbones)
-    assert printed == "90 examples for a dinov2 without classifier.bias, classifier.weight"
+    assert (
+        done.stdout.splitlines()[-1] == "90 examples for a dinov2 without classifier.bias, classifier.weight"
+    )

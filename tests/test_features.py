@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -57,7 +58,7 @@ def blobs(seed, sizes, distance=2.0):
     rng = np.random.default_rng(seed)
     labels = np.repeat(np.arange(len(sizes)), sizes)
     vectors = rng.normal(size=(len(labels), 6)) + distance * np.eye(6)[labels]
-    return FeatureTable([], labels, vectors * [1, 2, 3, 1, 2, 0] + 50)
+    return FeatureTable([], labels, vectors * [1, 2, 3, 1, 2, 0] + 50, splits=np.array([]))
 
 
 @pytest.mark.parametrize("kind", ["svm", "logistic"])
@@ -74,9 +75,8 @@ def test_the_folded_head_is_accurate_and_calibrated(kind, classes):
 
 def test_validation_data_chooses_the_regularisation_but_not_the_weights():
     train, validation = blobs(0, [100] * 3), blobs(1, [100] * 3)
-    outlier = FeatureTable(
-        [], np.r_[validation.labels, 0], np.r_[validation.vectors, [[60, 50, 50, 50, 50, 1e4]]]
-    )
+    vectors = np.r_[validation.vectors, [[60, 50, 50, 50, 50, 1e4]]]
+    outlier = replace(validation, labels=np.r_[validation.labels, 0], vectors=vectors)
     one, two = (fit_head(train, table, 3, "logistic", False, 0) for table in (validation, outlier))
     assert one.c == two.c
     np.testing.assert_allclose(one.kernel / one.kernel.max(), two.kernel / two.kernel.max(), atol=1e-9)

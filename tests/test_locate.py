@@ -23,21 +23,21 @@ def tensors(value=1.0):
 
 @pytest.fixture
 def value_of(tmp_path, monkeypatch):
-    """Strips a checkpoint, and tells by its body's value which one was found."""
+    """Strips a checkpoint, and tells by its backbone's value which one was found."""
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
 
-    def strip(typed):
-        strip_head(str(typed), str(tmp_path / "out"))
-        (body,) = read(tmp_path / "out").values()
-        return body.max()
+    def strip(model):
+        strip_head(str(model), str(tmp_path / "out"))
+        (weights,) = read(tmp_path / "out").values()
+        return weights.max()
 
     return strip
 
 
 @pytest.mark.parametrize(
-    "typed",
+    "model",
     [
         "run[1]/model.ckpt",
         "run[1]",
@@ -47,11 +47,11 @@ def value_of(tmp_path, monkeypatch):
         "run[1]/model.ckpt.data-00000-of-00001",
     ],
 )
-def test_one_checkpoint_is_found_however_it_is_spelt(tmp_path, value_of, typed):
+def test_one_checkpoint_is_found_however_it_is_spelt(tmp_path, value_of, model):
     save_v2(tmp_path / "plain/model.ckpt", tensors(7))
     (tmp_path / "plain/model.ckpt.meta").write_bytes(b"a graph")
     (tmp_path / "plain").rename(tmp_path / "run[1]")
-    assert value_of(typed) == 7
+    assert value_of(model) == 7
 
 
 @pytest.mark.parametrize("save", [save_v1, save_v2])
@@ -95,9 +95,9 @@ def test_an_incomplete_bundle_says_what_is_wrong(tmp_path, value_of, part, conte
     save_v2(tmp_path / "in/m.ckpt", tensors())
     file = tmp_path / f"in/m.ckpt.{part}"
     file.unlink() if content is None else file.write_bytes(content)
-    for typed in ("in", "in/m.ckpt"):
+    for model in ("in", "in/m.ckpt"):
         with pytest.raises(RegraftError, match=message):
-            value_of(typed)
+            value_of(model)
     assert not (tmp_path / "out/backbone.json").exists()
 
 

@@ -14,17 +14,18 @@ from regraft import RegraftError
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.strip import strip_head
 from regraft.checkpoints.types import Tensor
+from regraft.cli import app
 from regraft.settings import CheckpointOptions
 
-BODY = {"conv1/weights": (3, 3, 3, 8), "conv1/BatchNorm/moving_mean": (8,)}
+BACKBONE = {"conv1/weights": (3, 3, 3, 8), "conv1/BatchNorm/moving_mean": (8,)}
 
 
 @pytest.fixture
 def strip(tmp_path):
     def run(tensors, **options):
         source = save_v2(tmp_path / "in/model.ckpt", tensors)
-        backbone = strip_head(str(source), str(tmp_path / "out"), CheckpointOptions(**options))
-        return backbone, read(tmp_path / "out")
+        stripped = strip_head(str(source), str(tmp_path / "out"), CheckpointOptions(**options))
+        return stripped, read(tmp_path / "out")
 
     return run
 
@@ -41,37 +42,45 @@ def strip(tmp_path):
         ("slim_mobilenet_v2_released_ema", "slim MobilenetV2", 1001, 260),
     ],
 )
-def test_real_layouts_keep_their_body_bit_for_bit(strip, layout, architecture, classes, count):
+def test_real_layouts_keep_their_backbone_bit_for_bit(strip, layout, architecture, classes, count):
     source = narrowed(layout)
-    backbone, kept = strip(source)
-    assert (backbone.architecture, backbone.classes, len(kept)) == (architecture, classes, count)
+    stripped, kept = strip(source)
+    assert stripped.architecture == architecture
+    assert stripped.classes == classes
+    assert len(kept) == count
     assert not [name for name in kept if re.search("(?i)logits|cls/|adam|rmsprop|average|step|power", name)]
     assert bits(kept) == bits({n: source.get(f"{n}/ExponentialMovingAverage", source[n]) for n in kept})
-    assert sorted([*kept, *backbone.dropped]) == sorted(source)
+    assert sorted([*kept, *stripped.dropped]) == sorted(source)
 
 
 def test_the_layout_of_a_tf2_hub_model_loses_its_dense_head(strip):
     graph = "_CHECKPOINTABLE_OBJECT_GRAPH"
     shapes = {n: shape for n, (_, shape) in LAYOUTS["tf2_object_graph_mobilenet"].items() if n != graph}
-    backbone, kept = strip(of_shapes(shapes))
-    assert (backbone.classes, len(kept)) == (5, 260)
+    stripped, kept = strip(of_shapes(shapes))
+    assert stripped.classes == 5
+    assert len(kept) == 260
     assert all(name.startswith("layer_with_weights-0/MobilenetV2") for name in kept)
 
 
 def test_a_real_tf2_checkpoint_restores_under_a_new_head(tmp_path):
     def build(classes):
-        body = [keras.layers.Conv2D(4, 3), keras.layers.BatchNormalization(), keras.layers.GlobalAvgPool2D()]
+        backbone = [
+            keras.layers.Conv2D(4, 3),
+            keras.layers.BatchNormalization(),
+            keras.layers.GlobalAvgPool2D(),
+        ]
         return keras.Sequential(
-            [keras.Input((8, 8, 3)), *body, keras.layers.Dense(7), keras.layers.Dense(classes)]
+            [keras.Input((8, 8, 3)), *backbone, keras.layers.Dense(7), keras.layers.Dense(classes)]
         )
 
     old, new = build(5), build(764)
     old.compile("adam", "mse")
     old.fit(np.ones((2, 8, 8, 3)), np.ones((2, 5)), verbose=0)
     tf.train.Checkpoint(model=old, opt=old.optimizer, step=tf.Variable(3)).save(tmp_path / "in/ckpt")
-    backbone = strip_head(str(tmp_path / "in"), str(tmp_path / "out"))
-    tf.train.Checkpoint(model=new).read(f"{tmp_path}/out/{backbone.checkpoint}").expect_partial()
-    assert (backbone.classes, backbone.kept) == (5, 8)
+    stripped = strip_head(str(tmp_path / "in"), str(tmp_path / "out"))
+    tf.train.Checkpoint(model=new).read(f"{tmp_path}/out/{stripped.checkpoint}").expect_partial()
+    assert stripped.classes == 5
+    assert stripped.kept == 8
     assert [w.tobytes() for w in new.get_weights()[:-2]] == [w.tobytes() for w in old.get_weights()[:-2]]
 
 
@@ -83,19 +92,20 @@ def test_averaged_weights_are_preferred_and_training_state_goes(strip, ema, expe
     assert {name: value[0] for name, value in kept.items()} == {"w": expected, "bn/moving_mean": 4, "q/v": 5}
 
 
-def test_both_heads_go_and_a_body_layer_as_wide_stays(strip):
-    body = BODY | {"wide/weights": (8, 1001), "wide/biases": (1001,)}
+def test_both_heads_go_and_a_backbone_layer_as_wide_stays(strip):
+    backbone = BACKBONE | {"wide/weights": (8, 1001), "wide/biases": (1001,)}
     heads = {
         "Logits/weights": (1001, 1001),
         "AuxLogits/conv/weights": (5, 5, 8, 4),
         "AuxLogits/fc/weights": (4, 1001),
     }
-    backbone, kept = strip(of_shapes({f"Net/{name}": shape for name, shape in (body | heads).items()}))
-    assert (sorted(kept), backbone.classes) == (sorted(f"Net/{name}" for name in body), 1001)
+    stripped, kept = strip(of_shapes({f"Net/{name}": shape for name, shape in (backbone | heads).items()}))
+    assert sorted(kept) == sorted(f"Net/{name}" for name in backbone)
+    assert stripped.classes == 1001
 
 
-def test_when_unsure_it_lists_the_candidates_and_takes_an_answer(strip):
-    tensors = of_shapes(BODY | {"a/kernel": (8, 16), "b/kernel": (16, 10), "b/bias": (10,)})
+def test_ambiguous_layers_are_listed_until_drop_or_keep_decides(strip):
+    tensors = of_shapes(BACKBONE | {"a/kernel": (8, 16), "b/kernel": (16, 10), "b/bias": (10,)})
     with pytest.raises(RegraftError, match=r"(?s)cannot tell.*\n  b  \[16, 10\]\n.*--drop"):
         strip(tensors)
     assert strip(tensors, drop="b")[0].dropped == ["b/bias", "b/kernel"]
@@ -104,21 +114,23 @@ def test_when_unsure_it_lists_the_candidates_and_takes_an_answer(strip):
 
 def test_a_second_task_beside_a_named_head_is_asked_about(strip):
     with pytest.raises(RegraftError, match=r"are heads:\n  box  \[8, 4\]\nName"):
-        strip(of_shapes(BODY | {"logits/kernel": (8, 5), "box/kernel": (8, 4)}))
+        strip(of_shapes(BACKBONE | {"logits/kernel": (8, 5), "box/kernel": (8, 4)}))
 
 
 @pytest.mark.parametrize(
-    ("body", "heads"),
+    ("backbone", "heads"),
     [
         ({"vgg_16/fc7/weights": (1, 1, 8, 8), "vgg_16/fc7/biases": (8,), "Variable": ()}, ["vgg_16/fc8"]),
         ({"InceptionV3/Conv2d_1a/weights": (3, 3, 3, 8)}, ["InceptionV3/Logits/Conv", "new_logits"]),
         ({"module/bert/pooler/dense/kernel": (8, 8)}, ["module/cls/seq_relationship"]),
-        (BODY | {"efficientnet/head/conv2d/kernel": (1, 1, 8, 9), "ema.norm.weight": (8,)}, []),
+        (BACKBONE | {"efficientnet/head/conv2d/kernel": (1, 1, 8, 9), "ema.norm.weight": (8,)}, []),
     ],
 )
-def test_heads_are_told_from_bodies_among_the_users_own_names(strip, body, heads):
-    shapes = body | {f"{h}/{part}": s for h in heads for part, s in (("weights", (8, 5)), ("biases", (5,)))}
-    assert sorted(strip(of_shapes(shapes))[1]) == sorted(body)
+def test_heads_are_told_from_backbones_among_the_users_own_names(strip, backbone, heads):
+    shapes = backbone | {
+        f"{h}/{part}": s for h in heads for part, s in (("weights", (8, 5)), ("biases", (5,)))
+    }
+    assert sorted(strip(of_shapes(shapes))[1]) == sorted(backbone)
 
 
 def test_a_saved_model_and_a_checkpoint_with_an_iterator_are_stripped(tmp_path):
@@ -158,8 +170,8 @@ def test_stripping_twice_changes_nothing(strip, tmp_path):
     def files(folder):
         return {path.name: path.read_bytes() for path in folder.iterdir()}
 
-    # Without the mark, fc would be taken for a head the second time.
-    strip(of_shapes(BODY | {"fc/weights": (8, 16), "logits/weights": (16, 10)}))
+    # Without backbone.json, fc would be taken for a head the second time.
+    strip(of_shapes(BACKBONE | {"fc/weights": (8, 16), "logits/weights": (16, 10)}))
     once = files(tmp_path / "out")
     for target in ("again", "out"):
         assert strip_head(str(tmp_path / "out"), str(tmp_path / target)).dropped == []
@@ -174,7 +186,7 @@ STEM = linear(stem=(8, 3, 3, 3))
 
 
 @pytest.mark.parametrize(
-    ("config", "body", "heads", "classes"),
+    ("config", "backbone", "heads", "classes"),
     [
         (
             {"architecture": "efficientnet_b0", "pretrained_cfg": {"classifier": "classifier"}},
@@ -216,12 +228,14 @@ STEM = linear(stem=(8, 3, 3, 3))
         ({}, STEM | linear(b1__se__fc=(8, 8), b2__se__fc=(8, 8)), linear(fc=(10, 8)), 10),
     ],
 )
-def test_heads_of_pytorch_families(config, body, heads, classes):
-    found = find_heads([Tensor(*item) for item in (body | heads).items()], config, pytorch=True)
-    assert (set(found.reasons), found.classes, found.unsure) == (set(heads), classes, {})
+def test_heads_of_pytorch_families(config, backbone, heads, classes):
+    found = find_heads([Tensor(*item) for item in (backbone | heads).items()], config, pytorch=True)
+    assert set(found.reasons) == set(heads)
+    assert found.classes == classes
+    assert found.ambiguous == {}
 
 
-def test_a_lone_safetensors_file_gives_its_averaged_body(tmp_path):
+def test_a_lone_safetensors_file_gives_its_averaged_backbone(tmp_path):
     tensors = of_shapes(STEM | linear(fc=(10, 8), model_ema__stem=(8, 3, 3, 3), model_ema__fc=(10, 8)))
     save_file(tensors, tmp_path / "last.safetensors")
     strip_head(str(tmp_path / "last.safetensors"), str(tmp_path / "out"))
@@ -229,12 +243,20 @@ def test_a_lone_safetensors_file_gives_its_averaged_body(tmp_path):
     assert bits(kept) == bits({"stem.weight": tensors["model_ema.stem.weight"]})
 
 
-def test_the_command_shows_its_plan_and_then_writes_it(cli, tmp_path):
+def test_a_dry_run_prints_only_its_plan_and_writes_nothing(cli, tmp_path):
     source = save_v2(tmp_path / "in/model.ckpt-5", narrowed("slim_inception_resnet_v2_2_classes_adam"))
-    shown = cli("strip", source.parent, "--out", tmp_path / "out", "--dry-run")
-    assert re.search(r"Architecture: slim InceptionResnetV2\nClasses: +2\n", shown.stdout)
-    assert re.search(r"auxiliary head +InceptionResnetV2/AuxLogits/Logits/biases +\[2\]", shown.stdout)
-    assert (shown.stderr, (tmp_path / "out").exists()) == ("", False)
-    arguments = ("--out", tmp_path / "out", "--json", "--drop", "Block8", "--drop", "Conv2d_7b_1x1")
-    result = json.loads(cli("strip", source, *arguments).stdout)
-    assert (result["kept"], len(result["dropped"])) == (len(read(result["checkpoint"])), 1899 - 874)
+    # In its own process, where TensorFlow's start-up would write to standard error.
+    done = cli("strip", source.parent, "--out", tmp_path / "out", "--dry-run")
+    assert re.search(r"Architecture: slim InceptionResnetV2\nClasses: +2\n", done.stdout)
+    assert re.search(r"auxiliary head +InceptionResnetV2/AuxLogits/Logits/biases +\[2\]", done.stdout)
+    assert done.stderr == ""
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_command_reports_what_it_wrote_as_json(tmp_path, capsys):
+    source = save_v2(tmp_path / "in/model.ckpt-5", narrowed("slim_inception_resnet_v2_2_classes_adam"))
+    flags = ["--out", str(tmp_path / "out"), "--json", "--drop", "Block8", "--drop", "Conv2d_7b_1x1"]
+    app(["strip", str(source), *flags], standalone_mode=False)
+    result = json.loads(capsys.readouterr().out)
+    assert result["kept"] == len(read(result["checkpoint"]))
+    assert len(result["dropped"]) == 1899 - 874

@@ -35,17 +35,17 @@ def nested():
 
 
 def convolutional():
-    body = [
+    backbone = [
         keras.Input((8, 8, 3)),
         layers.Conv2D(5, 1, activation="relu"),
         layers.GlobalAvgPool2D(keepdims=True),
     ]
-    return keras.Sequential([*body, layers.Conv2D(5, 1), layers.Flatten()]), keras.Sequential(body)
+    return keras.Sequential([*backbone, layers.Conv2D(5, 1), layers.Flatten()]), keras.Sequential(backbone)
 
 
 def stripped(source, out, **options):
-    backbone = strip_head(str(source), str(out), CheckpointOptions(**options))
-    return backbone, keras.saving.load_model(out / backbone.checkpoint)
+    description = strip_head(str(source), str(out), CheckpointOptions(**options))
+    return description, keras.saving.load_model(out / description.checkpoint)
 
 
 def assert_same(model, expected, pixels=PIXELS):
@@ -55,13 +55,13 @@ def assert_same(model, expected, pixels=PIXELS):
 
 @pytest.mark.parametrize("build", [two_headed, nested, convolutional])
 @pytest.mark.parametrize("name", ["m.keras", "m.h5", "m.weights.h5"])
-def test_every_kind_of_file_gives_the_body_as_a_keras_model(tmp_path, build, name):
-    model, body = build()
+def test_every_kind_of_file_gives_the_backbone_as_a_keras_model(tmp_path, build, name):
+    model, backbone = build()
     (model.save_weights if "weights" in name else model.save)(tmp_path / name)
     (tmp_path / "m.json").write_text(model.to_json())
-    backbone, result = stripped(tmp_path / name, tmp_path / "out")
-    assert backbone.classes == 5
-    assert_same(result, body)
+    description, result = stripped(tmp_path / name, tmp_path / "out")
+    assert description.classes == 5
+    assert_same(result, backbone)
 
 
 def dense(width, activation=None):
@@ -88,7 +88,7 @@ def test_scores_go_and_hidden_layers_stay(tmp_path, top, width):
     assert stripped(tmp_path / "m.keras", tmp_path / "out")[1]({"image": PIXELS}).shape == (2, width)
 
 
-def test_the_mark_holds_when_the_file_is_moved(tmp_path):
+def test_a_stripped_model_is_recognised_when_its_file_is_moved(tmp_path):
     keras.Sequential([keras.Input((3,)), layers.Dense(4), layers.Dense(2)]).save(tmp_path / "m.keras")
     strip_head(str(tmp_path / "m.keras"), str(tmp_path / "once"))
     moved = (tmp_path / "once/backbone.keras").rename(tmp_path / "moved.keras")
@@ -103,7 +103,7 @@ def test_patterns_cut_a_keras_model_only_from_its_end(tmp_path):
         stripped(tmp_path / "m.keras", tmp_path / "out", drop="batch_normalization*")
 
 
-def test_keras_2s_dead_arguments_and_slashes_are_read(tmp_path):
+def test_keras_2s_obsolete_arguments_and_slashes_are_read(tmp_path):
     top = [layers.DepthwiseConv2D(3, name="a_b"), layers.GlobalAvgPool2D(), layers.Dense(2)]
     model = keras.Sequential([keras.Input((8, 8, 3)), *top])
     model.save(tmp_path / "m.h5")
@@ -126,8 +126,8 @@ def test_stored_code_is_not_run(tmp_path, name):
 @pytest.mark.parametrize("name", ["m.weights.h5", "legacy.h5"])
 def test_bare_weights_load_into_the_users_own_headless_model(tmp_path, name):
     def build(*head):
-        body = [layers.Conv2D(4, 3), layers.GlobalAvgPool2D(), layers.Dense(7, activation="relu")]
-        return keras.Sequential([keras.Input((8, 8, 3)), *body, *head])
+        backbone = [layers.Conv2D(4, 3), layers.GlobalAvgPool2D(), layers.Dense(7, activation="relu")]
+        return keras.Sequential([keras.Input((8, 8, 3)), *backbone, *head])
 
     model, headless = build(layers.Dense(5)), build()
     if name == "legacy.h5":
@@ -137,9 +137,10 @@ def test_bare_weights_load_into_the_users_own_headless_model(tmp_path, name):
         model.compile("adam", "mse")
         model.optimizer.build(model.trainable_variables)
         model.save_weights(tmp_path / name)
-    backbone = strip_head(str(tmp_path / name), str(tmp_path / "out"))
-    headless.load_weights(tmp_path / "out" / backbone.checkpoint)
-    assert (backbone.classes, backbone.kept) == (5, 4)
+    description = strip_head(str(tmp_path / name), str(tmp_path / "out"))
+    headless.load_weights(tmp_path / "out" / description.checkpoint)
+    assert description.classes == 5
+    assert description.kept == 4
     assert [w.tobytes() for w in headless.get_weights()] == [w.tobytes() for w in model.get_weights()[:4]]
     with pytest.raises(RegraftError, match="do not fit MobileNet"):
         stripped(tmp_path / name, tmp_path / "out", architecture="MobileNet")
@@ -148,12 +149,15 @@ def test_bare_weights_load_into_the_users_own_headless_model(tmp_path, name):
 def test_bare_weights_of_an_application_are_recognised(tmp_path):
     model = keras.applications.MobileNet(weights=None, classes=7)
     model.save_weights(tmp_path / "m.weights.h5")
-    backbone, result = stripped(tmp_path / "m.weights.h5", tmp_path / "out")
-    assert (backbone.architecture, backbone.classes) == ("MobileNet", 7)
+    description, result = stripped(tmp_path / "m.weights.h5", tmp_path / "out")
+    assert description.architecture == "MobileNet"
+    assert description.classes == 7
     assert [w.tobytes() for w in result.get_weights()] == [w.tobytes() for w in model.get_weights()[:-2]]
 
 
+@pytest.mark.parity
 def test_a_real_keras_2_mobilenet_loses_only_its_last_convolution(real_data, tmp_path):
-    backbone, result = stripped(real_data / "checkpoints/keras_mobilenet_v1_025", tmp_path)
-    assert (backbone.dropped, backbone.classes) == (["conv_preds/bias", "conv_preds/kernel"], 1000)
+    description, result = stripped(real_data / "checkpoints/keras_mobilenet_v1_025", tmp_path)
+    assert description.dropped == ["conv_preds/bias", "conv_preds/kernel"]
+    assert description.classes == 1000
     assert result.output.shape == (None, 1, 1, 256)

@@ -1,21 +1,24 @@
+import functools
 import shutil
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from pictures import write_classes
+from pictures import speckled, write_classes, write_files
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from two_devices import DEVICES
 
 import regraft
 from regraft import RegraftError
 from regraft.backbones.vision.identify import of_backbone
+from regraft.checkpoints.strip import strip_head
 from regraft.model_card import Epoch, Score
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions, TrainingOptions
+from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.tasks.images import recipe
 from regraft.tasks.images.data.records import read_split
@@ -27,15 +30,15 @@ from regraft.training.loop import epochs_without_gain, train
 from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
 
-ONE = Devices(tf.distribute.get_strategy(), gpu=False, precision="float32")
+ONE_DEVICE = Devices(tf.distribute.get_strategy(), gpu=False, precision="float32")
 MIRRORED = tf.distribute.MirroredStrategy(DEVICES)
 
 
-def two(precision="float32"):
+def two_devices(precision="float32"):
     return Devices(MIRRORED, gpu=False, precision=precision)
 
 
-def job_of(records, start, devices=ONE, **options):
+def job_of(records, start, devices=ONE_DEVICE, **options):
     return ImageJob(records, Start(start), TrainingOptions(**options), devices, work="")
 
 
@@ -45,37 +48,53 @@ def take_steps(job, devices, count):
     return [stepper(next(batches)) for _ in range(count)]
 
 
-def values(variables):
+def flattened(variables):
     return np.concatenate([variable.numpy().ravel() for variable in variables])
 
 
 @pytest.fixture(scope="module")
-def fitted(records, backbones, tmp_path_factory):
-    root = tmp_path_factory.mktemp("fitted")
-    extract_features(records, backbones["dinov2"], str(root / "features"))
-    options = ClassifierOptions(classifier="logistic")
-    fit_classifier(
-        str(root / "features"), backbones["dinov2"], str(root / "model"), options, saved_model=False
-    )
-    return str(root / "model")
+def backbones(backbones, tmp_path_factory):
+    """Adds a Keras model of one layer, whose training step is traced ten times as fast as a transformer's."""
+    root = tmp_path_factory.mktemp("dense")
+    keras.utils.set_random_seed(0)
+    hidden = [keras.layers.Rescaling(1 / 255), keras.layers.GlobalAvgPool2D(), keras.layers.Dense(16, "tanh")]
+    keras.Sequential([keras.Input((8, 8, 3)), *hidden, keras.layers.Dense(5)]).save(root / "m.keras")
+    strip_head(str(root / "m.keras"), str(root / "backbone"))
+    return backbones | {"keras": str(root / "backbone")}
 
 
-@pytest.mark.parametrize("xla", [False, True])
-def test_two_mirrored_devices_give_one_devices_weights(records, fitted, xla):
+@pytest.fixture(scope="module")
+def fit(records, backbones, tmp_path_factory):
+    """Returns a model folder with a family's frozen backbone and a fitted head."""
+
+    @functools.cache
+    def run(family):
+        features, model = (str(tmp_path_factory.mktemp(name)) for name in ("features", "model"))
+        extract_features(records, backbones[family], features)
+        options = ClassifierOptions(classifier="logistic")
+        fit_classifier(features, backbones[family], model, options, saved_model=False)
+        return model
+
+    return run
+
+
+@pytest.fixture
+def fitted(fit):
+    return fit("keras")
+
+
+def sweep(*values):
+    return pytest.param(*values, marks=pytest.mark.sweep)
+
+
+@pytest.mark.parametrize(("family", "xla"), [("keras", False), ("keras", True), sweep("dinov2", True)])
+def test_two_mirrored_devices_give_one_devices_weights(records, fit, family, xla):
     results = []
-    for devices in (ONE, two()):
+    for devices in (ONE_DEVICE, two_devices()):
         # An odd batch, and a short last one, divide unevenly between the replicas.
-        job = job_of(
-            records,
-            fitted,
-            devices,
-            batch_size=15,
-            augmentation="none",
-            learning_rate=1e-3,
-            trainable_blocks=2,
-        )
-        job.xla, before = xla, values(job.trainable)
-        results.append((take_steps(job, devices, 10), values(job.trainable)))
+        job = job_of(records, fit(family), devices, batch_size=15, augmentation="none", learning_rate=1e-3)
+        job.xla, before = xla, flattened(job.trainable)
+        results.append((take_steps(job, devices, 10), flattened(job.trainable)))
     (losses_of_one, weights_of_one), (losses_of_two, weights_of_two) = results
     assert np.abs(weights_of_one - before).max() > 2e-3
     assert np.abs(weights_of_one - weights_of_two).max() < 1e-4
@@ -83,27 +102,32 @@ def test_two_mirrored_devices_give_one_devices_weights(records, fitted, xla):
 
 
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
-def test_mixed_precision_on_two_devices_learns_and_exports_float32(records, backbones, tmp_path, precision):
-    options = TrainingOptions(epochs=3, batch_size=8, learning_rate=3e-3, augmentation="crop-flip")
-    card = fine_tune(records, Start(backbones["vit"]), str(tmp_path), options, devices=two(precision))
+@pytest.mark.parametrize(("family", "rate"), [("keras", 3e-2), sweep("vit", 3e-3)])
+def test_mixed_precision_on_two_devices_learns_and_exports_float32(
+    records, backbones, tmp_path, family, rate, precision
+):
+    options = TrainingOptions(epochs=3, batch_size=8, learning_rate=rate, augmentation="crop-flip")
+    card = fine_tune(
+        records, Start(backbones[family]), str(tmp_path), options, devices=two_devices(precision)
+    )
     assert card.history[-1].validation.value > 0.9
     assert "float16" not in keras.saving.load_model(tmp_path / "model.keras").to_json()
 
 
 def test_a_float16_overflow_skips_the_step_on_every_replica(records, fitted):
-    devices = two("mixed_float16")
+    devices = two_devices("mixed_float16")
     job = job_of(records, fitted, devices, augmentation="none")
-    stepper, before = Stepper(job, devices, 10), values(job.trainable)
+    stepper, before = Stepper(job, devices, 10), flattened(job.trainable)
     stepper.optimizer.dynamic_scale.assign(2.0**40)
     stepper(next(job.batches(0, 0)))
-    assert np.array_equal(values(job.trainable), before)
+    assert np.array_equal(flattened(job.trainable), before)
     assert stepper.optimizer.dynamic_scale.numpy() == 2.0**39
 
 
 @pytest.mark.parametrize(
-    ("family", "augmentation"), [("dinov2", "tokens"), ("vit", "crop"), ("resnet", "crop")]
+    ("family", "augmentation"), [("dinov2", "tokens"), sweep("vit", "crop"), sweep("resnet", "crop")]
 )
-def test_every_saved_form_gives_the_trained_networks_outputs(
+def test_only_the_top_block_trains_and_every_saved_form_gives_its_outputs(
     records, backbones, tmp_path, family, augmentation
 ):
     job = job_of(
@@ -112,13 +136,16 @@ def test_every_saved_form_gives_the_trained_networks_outputs(
         augmentation=augmentation,
         batch_size=8,
         learning_rate=3e-4,
-        trainable_blocks=3,
+        trainable_blocks=1,
     )
     norms = [v for layer in job.network.batch_norms() for v in layer.weights]
-    before = [v.numpy() for v in norms]
-    take_steps(job, ONE, 6)
     assert len(norms) == (80 if family == "resnet" else 0)
-    assert all(np.array_equal(v.numpy(), old) for v, old in zip(norms, before, strict=True))
+    frozen = [*norms, *(v for layer in job.network.lower_layers(1) for v in layer.weights)]
+    top = [v for layer in job.network.backbone.blocks[-1] for v in layer.weights]
+    frozen_before, top_before = flattened(frozen), flattened(top)
+    take_steps(job, ONE_DEVICE, 6)
+    assert np.array_equal(flattened(frozen), frozen_before)
+    assert not np.array_equal(flattened(top), top_before)
 
     job.export(str(tmp_path))
     images = [record.data for record in read_split(records, Manifest.read(records), "validation")]
@@ -139,14 +166,51 @@ def test_every_saved_form_gives_the_trained_networks_outputs(
     ]
 
 
+def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(ingest, tmp_path):
+    # The classes differ only in their blue channel, to which the backbone's weights start at zero.
+    files = {
+        f"{label}/{n}.png": speckled([blue, n], (128, 128, blue))
+        for label, blue in (("dark", 50), ("light", 200))
+        for n in range(60)
+    }
+    records, backbone = str(tmp_path / "records"), str(tmp_path / "backbone")
+    ingest(write_files(tmp_path / "in", files), records, split="40/30/30")
+    keras.utils.set_random_seed(0)
+    convolution = keras.layers.Conv2D(8, 1, activation="tanh")
+    hidden = [keras.layers.Rescaling(1 / 127.5, -1), convolution, keras.layers.GlobalAvgPool2D()]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *hidden, keras.layers.Dense(5, activation="softmax")])
+    convolution.kernel.assign(convolution.kernel * [[1], [1], [0]])
+    model.save(tmp_path / "m.keras")
+    strip_head(str(tmp_path / "m.keras"), backbone)
+
+    frozen, tuned = str(tmp_path / "frozen"), str(tmp_path / "tuned")
+    extract_features(records, backbone, str(tmp_path / "features"))
+    fit_classifier(str(tmp_path / "features"), backbone, frozen, ClassifierOptions(), saved_model=False)
+    fine_tune(records, Start(backbone), tuned, TrainingOptions(epochs=5, batch_size=8, learning_rate=0.03))
+    assert evaluate(frozen, records, f"{frozen}-scores").metrics["accuracy"] < 0.7
+    assert evaluate(tuned, records, f"{tuned}-scores").metrics["accuracy"] == 1
+
+
+def test_from_scratch_every_weight_trains_and_batch_norm_forgets_within_the_run(records):
+    options = TrainingOptions(epochs=100, batch_size=90, image_size=32)  # one step an epoch
+    job = ImageJob(records, Start(architecture="resnet18"), options, ONE_DEVICE, "")
+    assert len(job.trainable) == 62  # 20 kernels, 20 norms of two weights, and the head's two
+    assert len(job.state) == 62 + 40  # and each norm's mean and variance
+    assert {layer.momentum for layer in job.network.batch_norms()} == {1 - 30 / 100}
+    assert next(job.batches(0, 0))["inputs"].shape == (job.examples, 32, 32, 3)
+
+
+@pytest.mark.sweep
 def test_fifty_steps_from_scratch_score_well_in_inference_mode(ingest, tmp_path):
     manifest = ingest(
         write_classes(tmp_path / "in", {"red": 40, "blue": 40}), tmp_path / "records", split="60/40/0"
     )
     batch_size = -(-manifest.splits["train"].records // 5)
     options = TrainingOptions(epochs=10, patience=10, batch_size=batch_size, image_size=32)
-    job = ImageJob(str(tmp_path / "records"), Start(architecture="resnet18"), options, devices := two(), "")
-    assert len(take_steps(job, devices, 50)) == 50
+    job = ImageJob(
+        str(tmp_path / "records"), Start(architecture="resnet18"), options, devices := two_devices(), ""
+    )
+    take_steps(job, devices, 50)
     assert job.validate().value == 1.0
 
 
@@ -177,8 +241,8 @@ def test_patience_counts_from_the_last_gain_in_either_measure():
     assert epochs_without_gain(history((0.9, 0.1), (0.8, 0.5), (0.7, 0.4), (0.8, 0.4), (0.7, 0.6))) == 2
 
 
-def test_the_rate_warms_up_and_decays_and_spares_biases(records, fitted):
-    job = job_of(records, fitted, learning_rate=0.1, weight_decay=1.0)
+def test_the_rate_warms_up_and_decays_and_only_kernels_have_weight_decay(records, fit):
+    job = job_of(records, fit("dinov2"), learning_rate=0.1, weight_decay=1.0)
     optimizer, rates = job.optimizer(100), []
     before = {v.path: v.numpy() for v in job.trainable}
     optimizer.apply([tf.zeros(v.shape) for v in job.trainable], job.trainable)
@@ -216,7 +280,7 @@ def test_zero_steps_is_a_failure(records, fitted, tmp_path):
     job = job_of(records, fitted)
     job.examples = 0
     with pytest.raises(RegraftError, match="zero steps"):
-        train(job, ONE, str(tmp_path), str(tmp_path))
+        train(job, ONE_DEVICE, str(tmp_path), str(tmp_path))
 
 
 def test_a_start_with_other_labels_is_refused(photos, fitted, ingest, tmp_path):
@@ -229,46 +293,48 @@ def test_training_never_opens_the_test_split(records, fitted, tmp_path):
     copy = shutil.copytree(records, tmp_path / "records")
     for shard in copy.glob("test-*"):
         shard.unlink()
-    assert train(job_of(str(copy), fitted, epochs=1), ONE, str(tmp_path), str(tmp_path)).steps == 2
+    assert train(job_of(str(copy), fitted, epochs=1), ONE_DEVICE, str(tmp_path), str(tmp_path)).steps == 2
 
 
-class PowerCut(Exception):
+class Interruption(Exception):
     pass
 
 
-class Watched:
-    """Passes everything on to a real job, noting each batch, until the power is cut."""
+class InterruptedJob:
+    """Wraps a real job, records each batch, and raises after `stop_after` of them."""
 
-    def __init__(self, job, lasts=None):
-        self.job, self.lasts, self.seen = job, lasts, []
+    def __init__(self, job, stop_after=None):
+        self.job, self.stop_after, self.seen = job, stop_after, []
 
     def __getattr__(self, name):
         return getattr(self.job, name)
 
     def batches(self, epoch, skip):
         for batch in self.job.batches(epoch, skip):
-            if len(self.seen) == self.lasts:
-                raise PowerCut
+            if len(self.seen) == self.stop_after:
+                raise Interruption
             self.seen.append(batch["inputs"].tobytes())
             yield batch
 
 
-@pytest.mark.parametrize("augmentation", ["tokens", "crop-flip"])
+@pytest.mark.parametrize(("family", "augmentation"), [("dinov2", "tokens"), ("keras", "crop-flip")])
 def test_a_run_cut_within_an_epoch_resumes_with_the_same_examples_and_weights(
-    records, fitted, tmp_path, augmentation
+    records, fit, tmp_path, family, augmentation
 ):
-    def attempt(folder, lasts=None):
-        job = Watched(job_of(records, fitted, epochs=2, batch_size=12, augmentation=augmentation), lasts)
+    def attempt(folder, stop_after=None):
+        job = InterruptedJob(
+            job_of(records, fit(family), epochs=2, batch_size=12, augmentation=augmentation), stop_after
+        )
         try:
-            return job, train(job, ONE, str(tmp_path / folder), str(tmp_path / "logs"), save_every=0)
-        except PowerCut:
+            return job, train(job, ONE_DEVICE, str(tmp_path / folder), str(tmp_path / "logs"), save_every=0)
+        except Interruption:
             return job, None
 
-    (whole, expected), (cut, _), (resumed, position) = attempt("a"), attempt("b", lasts=7), attempt("b")
+    (whole, expected), (cut, _), (resumed, position) = attempt("a"), attempt("b", stop_after=7), attempt("b")
     assert 0 < len(resumed.seen) < len(whole.seen) / 2
     assert cut.seen + resumed.seen == whole.seen
     assert position == expected
-    assert np.array_equal(values(resumed.state), values(whole.state))
+    assert np.array_equal(flattened(resumed.state), flattened(whole.state))
 
 
 def test_state_is_resumed_only_for_the_same_data_labels_and_settings(
@@ -277,11 +343,11 @@ def test_state_is_resumed_only_for_the_same_data_labels_and_settings(
     # A file in the way fails each run at its very end, which leaves its state behind.
     (tmp_path / "model").touch()
 
-    def resumes(records=records, family="vit", **options):
+    def resumes(records=records, **options):
         options = TrainingOptions(epochs=1, **options)
         with pytest.raises(RegraftError, match="is a file"):
             fine_tune(
-                records, Start(backbones[family]), str(tmp_path / "model"), options, str(tmp_path / "work")
+                records, Start(backbones["keras"]), str(tmp_path / "model"), options, str(tmp_path / "work")
             )
         return "Resuming" in capsys.readouterr().err
 
@@ -310,3 +376,15 @@ def test_defaults_follow_the_device_and_yield_to_settings(backbones):
         2,
         9,
     )
+
+
+@pytest.mark.parametrize(
+    ("family", "cpu", "gpu", "from_scratch"), [("vit", 7e-5, 3e-5, 2e-4), ("resnet", 1e-4, 1e-4, 1e-3)]
+)
+def test_the_default_learning_rate_is_the_familys(backbones, family, cpu, gpu, from_scratch):
+    def rate(**case):
+        return recipe.decide(TrainingOptions(), of_backbone(backbones[family]), 3000, **case).learning_rate
+
+    assert rate(from_scratch=False, gpu=False) == cpu
+    assert rate(from_scratch=False, gpu=True) == gpu
+    assert rate(from_scratch=True, gpu=False) == from_scratch

@@ -29,6 +29,10 @@ def narrowed(layout):
     }
 
 
+def slim_tensors(layout):
+    return {name: seeded(name, shape) for name, (_, shape) in LAYOUTS[layout].items()}
+
+
 def of_shapes(shapes):
     return {name: seeded(name, shape) for name, shape in shapes.items()}
 

@@ -3,7 +3,7 @@
 import json
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 WIDTH, DEPTH, PATCH, SIDE = 16, 3, 8, 32
 
@@ -90,3 +90,9 @@ def write_checkpoint(folder, family, seed=0, edit=lambda tensors: None):
         (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     (folder / "config.json").write_text(json.dumps(config))
     return folder
+
+
+def read_checkpoint(folder):
+    """The tensors that are weights."""
+    tensors = load_file(f"{folder}/model.safetensors")
+    return [tensors[name] for name in tensors if not name.endswith("num_batches_tracked")]
