@@ -117,7 +117,6 @@ def one_process(data: str, out: str) -> Any:
     from regraft.steps.preprocess import find_listing
     from regraft.storage.feature_cache import FeatureCache
     from regraft.tasks import task_named
-    from regraft.tasks.images import task
     from regraft.tasks.images.features import audit, extract, linear_probe
     from regraft.training.protocol import Start
 
@@ -125,8 +124,8 @@ def one_process(data: str, out: str) -> Any:
     records, backbone, features, findings, head, model, scores, page = (f"{out}/{name}" for name in names)
     settings, work = Settings(image_size=42, epochs=1), f"{out}/work"
     cache = FeatureCache(work, settings.feature_cache_gb)
-    checked = check_inputs.check_inputs(task_named("images"), data, IMAGE_MODEL, work, settings)
-    task.preprocess(find_listing(checked.listing, "images"), records, settings, for_training=True)
+    checked = check_inputs.check_inputs("images", data, IMAGE_MODEL, work, settings)
+    task_named("images").preprocess(find_listing(checked.listing, ""), records, settings, for_training=True)
     verify(records)
     strip_head(checked.checkpoint, backbone)
     extract.extract_features(

@@ -39,7 +39,7 @@ class Provenance(Value):
     code_fingerprint: str = ""
     versions: dict[str, str] = {}  # noqa: RUF012  (pydantic copies it)
 
-    def stamped(self) -> "Provenance":
+    def with_versions(self) -> "Provenance":
         """Returns a copy with the running code's fingerprint and library versions."""
         return self.model_copy(
             update={"code_fingerprint": fingerprints.of_code(), "versions": fingerprints.versions()}

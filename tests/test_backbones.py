@@ -12,7 +12,7 @@ from regraft import RegraftError
 from regraft.backbones.vision.identify import of_backbone, untrained
 from regraft.checkpoints.strip import strip_head
 from regraft.settings import CheckpointOptions
-from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.model.network import Network
 
 REFERENCE = json.loads((Path(__file__).parent / "fixtures/reference_features.json").read_text())["features"]
@@ -101,6 +101,6 @@ def test_features_of_a_real_photo_agree_with_pytorch(hub, tmp_path, name):
     strip_head(name, str(tmp_path))
     network = network_of(tmp_path)
     photo = (importlib.resources.files("sklearn.datasets.images") / "china.jpg").read_bytes()
-    ours = network.features(centre_view(photo, network.architecture.preprocessing)[None]).numpy()[0]
+    ours = network.features(center_crop(photo, network.architecture.preprocessing)[None]).numpy()[0]
     theirs = np.array(REFERENCE[name])
     assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > 0.9999

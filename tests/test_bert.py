@@ -64,7 +64,7 @@ def test_a_model_of_an_unknown_family_is_refused(tmp_path):
 
 def test_a_cased_vocabulary_is_recognised_and_cannot_be_lowered(tmp_path):
     cased = write_google(tmp_path / "cased", tokens=[token.replace("c", "C") for token in TOKENS])
-    assert not open_checkpoint(cased).vocabulary.lower_case
+    assert not open_checkpoint(cased).tokenizer.lower_case
     with pytest.raises(RegraftError, match=r"You asked to lower .* has capitals.*\nPass --no-do-lower-case"):
         span_logits(cased, tmp_path / "out", do_lower_case=True)
 

@@ -8,7 +8,7 @@ from pictures import encoded, speckled
 from PIL import Image
 
 from regraft.backbones.vision.spec import Preprocessing
-from regraft.tasks.images.data.transforms import centre_view, random_view
+from regraft.tasks.images.data.transforms import center_crop, random_resized_crop
 from regraft.tasks.images.decoding import UnreadableImageError, normalise
 
 SPEC = Preprocessing(size=32, crop=0.8, interpolation="bicubic", mean=[0] * 3, std=[1] * 3)
@@ -80,26 +80,26 @@ def test_the_centre_view_equals_a_resize_and_then_a_crop():
     expected = np.asarray(Image.open(io.BytesIO(data)).resize((80, 40), Image.Resampling.BICUBIC))[
         4:36, 24:56
     ]
-    assert np.abs(centre_view(data, SPEC).astype(int) - expected).max() <= 1
+    assert np.abs(center_crop(data, SPEC).astype(int) - expected).max() <= 1
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 3000), (3000, 2)])
 def test_any_shape_gives_a_square_view(size):
     data = speckled(0, size=size)
-    assert centre_view(data, SPEC).shape == (32, 32, 3)
-    assert random_view(data, SPEC, np.random.default_rng(0), flip=True).shape == (32, 32, 3)
+    assert center_crop(data, SPEC).shape == (32, 32, 3)
+    assert random_resized_crop(data, SPEC, np.random.default_rng(0), flip=True).shape == (32, 32, 3)
 
 
 @pytest.mark.parametrize("flip", [False, True])
 def test_random_views_vary_and_are_mirrored_only_on_request(flip):
     data = encoded(Image.fromarray(np.arange(0, 256, 4, dtype=np.uint8)[None].repeat(64, 0)))
-    views = [random_view(data, SPEC, np.random.default_rng(seed), flip) for seed in range(12)]
+    views = [random_resized_crop(data, SPEC, np.random.default_rng(seed), flip) for seed in range(12)]
     assert len({view.tobytes() for view in views}) > 9
     assert any(view[0, 0, 0] > view[0, -1, 0] for view in views) == flip
 
 
 def test_every_exif_orientation_of_a_real_scene_looks_the_same(real_data):
     files = sorted((real_data / "odd_images" / "exif").glob("*.jpg"))
-    views = [centre_view(normalise(file.read_bytes()).data, SPEC).astype(int) for file in files]
+    views = [center_crop(normalise(file.read_bytes()).data, SPEC).astype(int) for file in files]
     assert len(views) == 9
     assert max(np.abs(view - views[1]).mean() for view in views) < 8

@@ -11,7 +11,7 @@ from regraft import RegraftError
 from regraft.backbones.vision.identify import of_backbone
 from regraft.settings import ClassifierOptions
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.dataset import FeatureTable, read_table
 from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.linear_probe import fit_classifier, fit_head
@@ -29,7 +29,7 @@ def test_ids_labels_and_vectors_stay_together_at_any_batch_size(backbones, inges
         assert len(set(table.ids)) == len(table.ids) == 7
         assert table.labels.tolist() == [name.startswith("red/") for name in table.ids]
         views = [
-            centre_view((data / name).read_bytes(), network.architecture.preprocessing) for name in table.ids
+            center_crop((data / name).read_bytes(), network.architecture.preprocessing) for name in table.ids
         ]
         np.testing.assert_allclose(table.vectors, network.features(np.stack(views)), atol=2e-3, rtol=1e-3)
 

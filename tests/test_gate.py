@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from regraft import RegraftError, Settings
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import intervals
 from regraft.evaluation.data_changes import changes
 from regraft.evaluation.gate import Candidate, decide
@@ -111,8 +111,8 @@ def test_calibration_error_is_the_mean_gap_between_confidence_and_accuracy():
 
 
 def test_data_changes_match_examples_by_content():
-    before = Examples(splits={"train": [("a", "x", "1"), ("b", "x", "2"), ("c", "y", "3")], "test": []})
-    now = Examples(splits={"train": [("renamed", "x", "1"), ("d", "z", "4")], "test": [("b", "y", "2")]})
+    before = ExampleIndex(splits={"train": [("a", "x", "1"), ("b", "x", "2"), ("c", "y", "3")], "test": []})
+    now = ExampleIndex(splits={"train": [("renamed", "x", "1"), ("d", "z", "4")], "test": [("b", "y", "2")]})
     result = changes(before, now)
     assert {kind: change.first for kind, change in result.kinds.items()} == {
         "added": ["d"],

@@ -31,7 +31,7 @@ def bert(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tokenizer(bert):
-    return EncoderCheckpoint(bert, head=SPAN_HEAD).vocabulary
+    return EncoderCheckpoint(bert, head=SPAN_HEAD).tokenizer
 
 
 @pytest.fixture
@@ -165,7 +165,7 @@ def test_every_token_and_every_short_answer_lies_in_a_window(tokenizer, length, 
 )
 def test_window_sizes_that_cannot_work_are_refused(bert, options, message):
     with pytest.raises(RegraftError, match=message):
-        windows.sizes(WindowOptions(**options), EncoderCheckpoint(bert, head=SPAN_HEAD).architecture)
+        windows.choose_sizes(WindowOptions(**options), EncoderCheckpoint(bert, head=SPAN_HEAD).config)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ VERSION = {"task": "images", "labels": [], "rows": 1, "summary": "fine", "image"
 
 def add(address, outcome="promoted"):
     (opened := registry.named(address)).prepare()
-    version = opened.claim(Version(**VERSION, inputs=Inputs(data="", checkpoint="", settings={}, code="")))
+    version = opened.reserve(Version(**VERSION, inputs=Inputs(data="", checkpoint="", settings={}, code="")))
     folder = opened.folder_of(version.number)
     made_from = Provenance(
         data_fingerprint=version.id, checkpoint="", checkpoint_fingerprint="", seed=0, settings={}

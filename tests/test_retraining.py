@@ -15,7 +15,7 @@ from tiny_models import write_checkpoint
 import regraft
 from regraft import RegraftError, model_card, registry, storage
 from regraft.checkpoints.strip import strip_head
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.registry.entries import Entry, Version
 from regraft.settings import ClassifierOptions, GateOptions, PreprocessCommandOptions, TrainingOptions
 from regraft.steps.check_changes import check_changes, inputs_of
@@ -183,7 +183,7 @@ def test_ancestors_examples_are_left_out_and_a_damaged_model_blocks_nothing(
     models = str(tmp_path / "models")
     train("first", photos, backbones["vit"])(models)
     submit = train("second", photos, models, split_seed=1)
-    first, second = (Examples.read(str(tmp_path / name / "records")) for name in ("first", "second"))
+    first, second = (ExampleIndex.read(str(tmp_path / name / "records")) for name in ("first", "second"))
     seen = set(first.digests("train", "validation"))
     assert model_card.trained_on(str(tmp_path / "second/model")) == seen | set(
         second.digests("train", "validation")
@@ -222,7 +222,7 @@ def test_rows_are_held_against_the_current_model_and_unusable_new_files_are_told
     data, records = write_classes(tmp_path / "data", {"red": 10, "green": 10}), str(tmp_path / "records")
     inputs = inputs_of(ingest(data, records), "", "")
     for outcome, rows in (("promoted", 25), ("refused", 1000)):
-        version = models.claim(
+        version = models.reserve(
             Version(task="images", labels=[], rows=rows, summary="", inputs=inputs, image="")
         )
         storage.write_bytes(f"{models.folder_of(version.number)}/model/model.json", b'{"format_version": 1}')

@@ -133,7 +133,7 @@ def open_checkpoint(folder):
 
 def build(folder):
     checkpoint = open_checkpoint(folder)
-    return Encoder(checkpoint.architecture, checkpoint.weights())
+    return Encoder(checkpoint.config, checkpoint.weights())
 
 
 def reference_states(tiny, tensors, ids, segments):
@@ -164,7 +164,7 @@ def reference_states(tiny, tensors, ids, segments):
 
 
 def test_the_configuration_is_read_from_the_familys_keys(save):
-    config = open_checkpoint(save(probe_dropout=0.4)).architecture
+    config = open_checkpoint(save(probe_dropout=0.4)).config
     assert (config.hidden_size, config.intermediate_size) == (WIDTH, INNER)
     assert (config.num_hidden_layers, config.num_attention_heads) == (BLOCKS, HEADS)
     assert config.head_dropout == 0.4
@@ -242,6 +242,6 @@ def test_a_written_checkpoint_has_transformers_names_and_reads_back(save, tiny, 
     assert config.items() >= (tiny.config | {"probe_dropout": 0.4}).items()
     assert config["architectures"] == [tiny.model_class]
     again = open_checkpoint(out)
-    assert again.architecture == checkpoint.architecture
-    assert again.vocabulary.fingerprint == checkpoint.vocabulary.fingerprint
+    assert again.architecture == checkpoint.config
+    assert again.tokenizer.fingerprint == checkpoint.tokenizer.fingerprint
     np.testing.assert_equal(again.weights(), checkpoint.weights())

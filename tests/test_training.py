@@ -22,7 +22,7 @@ from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.tasks.images import recipe
 from regraft.tasks.images.data.records import read_split
-from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.linear_probe import fit_classifier
 from regraft.tasks.images.train import ImageJob
@@ -151,7 +151,7 @@ def test_only_the_top_block_trains_and_every_saved_form_gives_its_outputs(
     images = [record.data for record in read_split(records, Manifest.read(records), "validation")]
     spec = job.network.architecture.preprocessing
     saved = keras.saving.load_model(tmp_path / "model.keras")(
-        np.stack([centre_view(i, spec) for i in images])
+        np.stack([center_crop(i, spec) for i in images])
     ).numpy()
     trained = job.validation_logits()
     factor = (saved * trained).sum() / (trained**2).sum()  # the calibration

@@ -86,7 +86,7 @@ def write_transformers(folder, values=None, **tokenizer):
 
 def span_logits(source, out, **options):
     """Strips a checkpoint into `out`, and returns its logits for the seven tokens of `INPUTS`."""
-    strip_head(str(source), str(out), CheckpointOptions(**options), spare=TASK.own_head)
+    strip_head(str(source), str(out), CheckpointOptions(**options), keep_scopes=TASK.own_head)
     checkpoint = EncoderCheckpoint(str(out), head=SPAN_HEAD)
     weights = new_head(checkpoint.architecture.hidden_size, 0) | checkpoint.weights()
     return SpanNetwork(checkpoint.architecture, weights)(INPUTS).numpy()[..., :7]

@@ -43,7 +43,7 @@ def locate(model: str) -> Checkpoint:
     local = _fetch(path) if storage.is_remote(path) else path
     if os.path.exists(local) or (local and _bundle_parts(local)):
         checkpoint = files_at(local, model)
-        others = (f"{folder_of(checkpoint)}/{name}" for name in beside(os.path.basename(checkpoint.path)))
+        others = (f"{folder_of(checkpoint)}/{name}" for name in side_files(os.path.basename(checkpoint.path)))
         fingerprint = fingerprints.of_files([*checkpoint.files, *filter(os.path.isfile, others)])
         return dataclasses.replace(checkpoint, reference=path, fingerprint=fingerprint)
     if name := applications.named(model):
@@ -71,7 +71,7 @@ def is_on_disk(model: str) -> bool:
     return bool(path) and (os.path.exists(path) or bool(_bundle_parts(path)))
 
 
-def beside(name: str) -> list[str]:
+def side_files(name: str) -> list[str]:
     """Lists the files that may belong with a checkpoint of this name."""
     configs = (f"{stem}.json" for stem in (os.path.splitext(name)[0], name.partition(".")[0]))
     return list(dict.fromkeys([*SIDE_FILES, _INDEX, ModelCard.FILE, "backbone.json", *configs]))
@@ -92,7 +92,7 @@ def _fetch(path: str) -> str:
         return ""
     if name in _FOLDER_FILES or _SHARD.fullmatch(name):
         return cache.local_folder(folder)
-    entries = [storage.stat(f"{folder}/{other}") for other in names if other in files + beside(name)]
+    entries = [storage.stat(f"{folder}/{other}") for other in names if other in files + side_files(name)]
     return f"{cache.local_folder(folder, [entry for entry in entries if entry])}/{name}"
 
 
@@ -130,7 +130,7 @@ def files_at(path: str, model: str = "", in_archive: bool = False) -> Checkpoint
     file_types.refuse_unusable(prefix)
     kind = file_types.kind_of(prefix)
     if kind == "archive" and not in_archive:
-        return _find_in_folder(archives.unpacked(prefix), model, in_archive=True)
+        return _find_in_folder(archives.unpack(prefix), model, in_archive=True)
     if kind not in _FORMATS:
         raise RegraftError(
             f"{model} is not a checkpoint that Regraft can read, or it is cut short.\n"

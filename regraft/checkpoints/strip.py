@@ -59,9 +59,6 @@ class StrippedCheckpoint(Document):
         return f"{self.architecture}{head}: {counts}; heads: {join_first(self.heads, 8) or 'none'}"
 
 
-Backbone = StrippedCheckpoint
-
-
 @dataclass(frozen=True)
 class Inspection:
     checkpoint: Checkpoint
@@ -70,7 +67,7 @@ class Inspection:
     stripped: StrippedCheckpoint | None
 
 
-def inspect(model: str, options: CheckpointOptions, spare: str = "") -> Inspection:
+def inspect(model: str, options: CheckpointOptions, keep_scopes: str = "") -> Inspection:
     """Finds and opens a checkpoint, and decides what to drop. It writes nothing."""
     checkpoint, architecture = locate.locate(model), options.architecture or ""
     fingerprint = checkpoint.fingerprint
@@ -83,7 +80,9 @@ def inspect(model: str, options: CheckpointOptions, spare: str = "") -> Inspecti
     checkpoint = replace(checkpoint, fingerprint=fingerprint, architecture=architecture)
     reader = pkgutil.resolve_name(READERS[checkpoint.format])(checkpoint)
     previous = _previous_strip(checkpoint)
-    return Inspection(checkpoint, reader, plan_strip(reader, model, options, bool(previous), spare), previous)
+    return Inspection(
+        checkpoint, reader, plan_strip(reader, model, options, bool(previous), keep_scopes), previous
+    )
 
 
 def strip_head(
@@ -91,7 +90,7 @@ def strip_head(
     out: str,
     options: CheckpointOptions | None = None,
     expected_fingerprint: str = "",
-    spare: str = "",
+    keep_scopes: str = "",
 ) -> StrippedCheckpoint:
     """Writes a checkpoint without its heads and training state.
 
@@ -100,13 +99,13 @@ def strip_head(
         out: The folder to write.
         options: What to drop and keep, and what the checkpoint does not say of itself.
         expected_fingerprint: If given, the checkpoint must still have this fingerprint.
-        spare: Scopes, separated by commas, that stay unless the user drops them.
+        keep_scopes: Scopes, separated by commas, that stay unless the user drops them.
 
     Returns:
         The description of what was written.
     """
     options = options or CheckpointOptions()
-    inspection = inspect(model, options, spare)
+    inspection = inspect(model, options, keep_scopes)
     if expected_fingerprint not in ("", inspection.checkpoint.fingerprint):
         raise RegraftError(f"The model {model} changed during the run. Run again.")
     return write(inspection, out, options)

@@ -53,9 +53,9 @@ def count(
 
     options, labelling = SourceOptions(**given(flags)), None
     if by_label:
-        from regraft.tasks.images.data.count import Labelling
+        from regraft.tasks.images.data.count import LabelReader
 
-        labelling = Labelling(paths, options)
+        labelling = LabelReader(paths, options)
     files = counting.count(paths, labelling)
     total = sum(file.records for file in files)
     labels = labelling.totals(files) if labelling else {}

@@ -12,7 +12,7 @@ from regraft.data import label_checks
 from regraft.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, assign, shares, shuffle_key
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
-from regraft.records.manifest import Rejection, equation
+from regraft.records.manifest import Rejection, format_accounting
 from regraft.settings import PreprocessOptions
 
 
@@ -65,7 +65,7 @@ class Account:
         return self.written + len(self.duplicates) + len(self.rejections)
 
     def accounting(self) -> str:
-        return equation(self.rows, self.written, len(self.duplicates), len(self.rejections))
+        return format_accounting(self.rows, self.written, len(self.duplicates), len(self.rejections))
 
     def per_label(self, split: str) -> dict[str, int]:
         return dict(sorted(collections.Counter(row.label for row in self.splits[split]).items()))

@@ -9,7 +9,7 @@ from regraft.escaping import printable
 from regraft.storage.documents import Document
 
 
-class Examples(Document):
+class ExampleIndex(Document):
     FILE: ClassVar[str] = "examples.json"
     HOLDS: ClassVar[str] = "a list of examples"
 

@@ -34,7 +34,7 @@ class Source(Value):
             return self.folder
         from regraft.storage import archives
 
-        top = archives.unpacked(self.archive)
+        top = archives.unpack(self.archive)
         if os.path.basename(top) != self.archive_version:
             raise RegraftError(f"{self.archive} changed during the run. Run again.")
         return os.path.normpath(os.path.join(top, self.folder))

@@ -3,7 +3,7 @@
 from regraft import progress, storage
 from regraft.data import accounting
 from regraft.data.accounting import Account
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.data.listing import Listing
 from regraft.errors import RegraftError
 from regraft.escaping import csv_bytes
@@ -74,7 +74,7 @@ def finish(account: Account, manifest: Manifest, folder: str) -> None:
     storage.write_bytes(f"{folder}/{REJECTED}", _rejected(account))
     copies = ((copy.name, kept.name) for copy, kept in account.duplicates)
     storage.write_bytes(f"{folder}/{DUPLICATES}", csv_bytes(("file", "identical_to"), copies))
-    Examples.of(account).write(folder)
+    ExampleIndex.of(account).write(folder)
     manifest.write(folder)
 
 

@@ -2,14 +2,14 @@
 
 import collections
 
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.evaluation.verdict import Change, Changes
 
 _MAX_NAMES = 10
 _Row = collections.namedtuple("_Row", "name label split")
 
 
-def changes(before: Examples, now: Examples) -> Changes:
+def changes(before: ExampleIndex, now: ExampleIndex) -> Changes:
     """Lists what was added, removed, relabelled or moved. Examples match by content, not by name."""
     old, new = _by_digest(before), _by_digest(now)
     pairs = [(old[digest], row) for digest, row in new.items() if digest in old]
@@ -27,6 +27,6 @@ def changes(before: Examples, now: Examples) -> Changes:
     )
 
 
-def _by_digest(data: Examples) -> dict[str, _Row]:
+def _by_digest(data: ExampleIndex) -> dict[str, _Row]:
     splits = data.splits.items()
     return {digest: _Row(name, label, split) for split, rows in splits for name, label, digest in rows}

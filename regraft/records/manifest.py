@@ -83,8 +83,8 @@ class Manifest(ShardedDocument):
 
     def accounting(self) -> str:
         """Returns the sum that accounts for every row, as text."""
-        return equation(self.rows, self.written, self.duplicates, self.rejected)
+        return format_accounting(self.rows, self.written, self.duplicates, self.rejected)
 
 
-def equation(rows: int, written: int, duplicates: int, rejected: int) -> str:
+def format_accounting(rows: int, written: int, duplicates: int, rejected: int) -> str:
     return f"{rows:,} rows = {written:,} written + {plural(duplicates, 'duplicate')} + {rejected:,} rejected"

@@ -23,7 +23,7 @@ def is_named_like_records(name: str) -> bool:
     return bool(_RECORD_NAME.search(os.path.basename(name))) and not _SIDECAR.search(name)
 
 
-def among(folder: str, names: Iterable[str]) -> list[str]:
+def select(folder: str, names: Iterable[str]) -> list[str]:
     """Selects the files that are named like TFRecords or start with a record. A corrupt shard is kept."""
     candidates = [name for name in names if not _SIDECAR.search(name)]
     unnamed = [name for name in candidates if not is_named_like_records(name)]
@@ -37,7 +37,7 @@ def find_files(path: str, display_name: str) -> list[str]:
     if storage.is_file(path):
         return [path]
     if storage.is_folder(path):
-        if names := among(path, (entry.name for entry in storage.walk(path))):
+        if names := select(path, (entry.name for entry in storage.walk(path))):
             return [f"{path}/{name}" for name in names]
         raise RegraftError(f"{display_name} holds no TFRecord files. Check the path.")
     if files := [file for file in storage.glob(path) if not _SIDECAR.search(os.path.basename(file))]:

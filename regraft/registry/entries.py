@@ -85,6 +85,6 @@ class History:
         self.current = self.versions.get(self.number or 0)
         self.latest = next(reversed(self.versions.values()), None)
 
-    def standing(self) -> str:
+    def describe_current(self) -> str:
         """Returns a sentence that says which version is current."""
         return f"Version {self.number} stays current." if self.number else "There is no current model."

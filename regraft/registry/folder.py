@@ -49,13 +49,13 @@ class Registry:
     def history(self) -> History:
         log = f"{self.folder}/log"
         names = [name for name in storage.names_in(log) if re.fullmatch(r"\d{8}\.json", name)]
-        entries = storage.each(lambda name: Entry.read(log, name), names, log)
+        entries = storage.map_files(lambda name: Entry.read(log, name), names, log)
         return History(entries, int(names[-1][:8]) if names else 0)
 
     def folder_of(self, number: int) -> str:
         return f"{self.folder}/versions/{number}"
 
-    def claim(self, version: Version) -> Version:
+    def reserve(self, version: Version) -> Version:
         """Reserves an unused number, and so a folder, for a version. Returns the version with that number."""
         number = max(self.history().versions, default=0) + 1
         while True:

@@ -25,7 +25,7 @@ _EVENTS, _LOG = "events.jsonl", "run.log"
 
 def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None, Path]:
     """Returns the folder of the records, if the pipeline names it, and the log."""
-    work = Path(outputs.local_side(settings.out), "work")
+    work = Path(outputs.local_dir(settings.out), "work")
     if work.exists() and not (work / ".regraft-lock").exists() and (work.is_file() or any(work.iterdir())):
         raise RegraftError(
             f"{work} exists, and Regraft did not write it. Name another folder for the output."

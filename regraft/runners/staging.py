@@ -62,7 +62,7 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
     if settings.model and settings.mode != "scratch" and locate.is_on_disk(settings.model):
         found = locate.locate(settings.model)
         home = locate.folder_of(found)
-        beside = [f"{home}/{name}" for name in locate.beside(os.path.basename(found.path))]
+        beside = [f"{home}/{name}" for name in locate.side_files(os.path.basename(found.path))]
         files = {os.path.basename(path): path for path in (*found.files, *filter(os.path.isfile, beside))}
         changes["model"] = staged(found.reference, files) + found.path.removeprefix(home)
     return settings.model_copy(update=changes), uploads
@@ -109,7 +109,9 @@ def upload(uploads: Uploads) -> None:
         items = [(f"{folder}/{name}", content, there.get(name, "")) for name, content in files.items()]
         with progress.meter("Staging files", len(items)):
             sent = sum(ordered_map(send, items, storage.CONNECTIONS))
-        storage.each(storage.remove, [f"{folder}/{name}" for name in there.keys() - files.keys()], folder)
+        storage.map_files(
+            storage.remove, [f"{folder}/{name}" for name in there.keys() - files.keys()], folder
+        )
         progress.note(f"Staged {len(items):,} files in {folder} ({sent:,} sent)")
 
 

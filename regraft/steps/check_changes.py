@@ -61,7 +61,7 @@ def check_changes(
             f"The usable data, checkpoint, settings and code are those of version {last.number}, which was "
             f"{added.outcome} on {added.when()}. Nothing was trained."
         )
-        reasons = [reason, *_unused_file_warnings(manifest, last), history.standing()]
+        reasons = [reason, *_unused_file_warnings(manifest, last), history.describe_current()]
         return Entry(outcome="unchanged", reasons=reasons, by=run, current=history.number)
 
     registry.record(unchanged)

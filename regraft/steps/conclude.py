@@ -4,7 +4,7 @@ import contextlib
 
 from regraft import registry as registries
 from regraft import storage
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.errors import RegraftError, describe
 from regraft.evaluation import run_outputs
 from regraft.evaluation.verdict import Verdict
@@ -50,14 +50,17 @@ def _outcome(registry: Registry, run: str, cause: str) -> Verdict:
     history = registry.history()
     entry = next((entry for entry in reversed(history.entries) if entry.by == run), None) or registry.record(
         lambda log: Entry(
-            outcome="stopped", reasons=[cause or _NO_CAUSE, log.standing()], by=run, current=log.number
+            outcome="stopped",
+            reasons=[cause or _NO_CAUSE, log.describe_current()],
+            by=run,
+            current=log.number,
         )
     )
     if entry.version:
         verdict = Verdict.read(registry.folder_of(entry.version.number))
         if not cause:
             return verdict
-        before = f"Before that, version {verdict.version} was {verdict.outcome}. {history.standing()}"
+        before = f"Before that, version {verdict.version} was {verdict.outcome}. {history.describe_current()}"
         return verdict.model_copy(update={"outcome": "stopped", "reasons": [cause, before]})
     last = (
         {"version": history.latest.number, "folder": registry.folder_of(history.latest.number)}
@@ -78,6 +81,6 @@ def _publish(verdict: Verdict, out: str) -> None:
         return
     stored = {entry.name for entry in storage.walk(verdict.folder) if entry.name[0] != "."}
     with run_outputs.replacing(out) as staging:
-        run_outputs.copy(verdict.folder, stored - {Examples.FILE, Version.FILE, *written}, staging)
+        run_outputs.copy(verdict.folder, stored - {ExampleIndex.FILE, Version.FILE, *written}, staging)
         for name, data in written.items():
             storage.write_bytes(f"{staging}/{name}", data)

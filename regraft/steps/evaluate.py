@@ -3,7 +3,7 @@
 import tempfile
 
 from regraft import progress, storage
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TEST, UNSPLIT
 from regraft.errors import RegraftError
 from regraft.evaluation.intervals import reliability
@@ -65,7 +65,7 @@ def evaluate(
             )
         Metrics(task=task, split=split, summary=result.summary, **result.metrics).write(staging)
     if cache:
-        cache.trim(set(Examples.read(records).digests()))
+        cache.trim(set(ExampleIndex.read(records).digests()))
     if result.warning:
         progress.note(f"Warning: {result.warning}")
     if split != UNSPLIT:
@@ -87,7 +87,9 @@ def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Ev
     )
     with outputs.staged(out, Metrics.FILE) as staging, tempfile.TemporaryDirectory(dir=staging) as scratch:
         records, scores = f"{scratch}/records", f"{scratch}/scores"
-        task.preprocess(listing.held_out(), records, unsplit, for_training=False, lists=out, backbone=folder)
+        task.preprocess(
+            listing.held_out(), records, unsplit, for_training=False, rejects_dir=out, backbone=folder
+        )
         evaluation = evaluate(folder, records, scores, UNSPLIT, options)
         write_report(folder, records, scores, f"{staging}/{REPORT}")
         gather("", records, scores, staging)

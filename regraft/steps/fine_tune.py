@@ -5,7 +5,7 @@ import tempfile
 from typing import TYPE_CHECKING, Any
 
 from regraft import model_card, progress, storage
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
@@ -50,7 +50,7 @@ def fine_tune(
     manifest = Manifest.read(records)
     devices = devices or visible_devices()
     # Caches, logs and locks need a disk. A machine other than the first keeps its own apart.
-    local_work = outputs.local_side(work) + (f"/worker-{devices.worker}" if devices.worker else "")
+    local_work = outputs.local_dir(work) + (f"/worker-{devices.worker}" if devices.worker else "")
     job = task_named(manifest.task).training(records, start, options, devices, local_work)
     recipe = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in job.recipe)
     progress.note(f"{describe(devices)}; {recipe}")
@@ -70,7 +70,7 @@ def fine_tune(
         if not devices.worker:
             with outputs.staged(out, ModelCard.FILE) as staging:
                 model_card.write_lineage(
-                    staging, Examples.read(records).digests(TRAIN, VALIDATION), start.folder
+                    staging, ExampleIndex.read(records).digests(TRAIN, VALIDATION), start.folder
                 )
                 card = _export(job, position, manifest.task, describe(devices), staging)
             resume.discard(state_folder)

@@ -5,7 +5,7 @@ import tempfile
 from typing import Any
 
 from regraft import model_card, progress
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN
 from regraft.errors import DamagedError, RegraftError
 from regraft.evaluation import gate, run_outputs
@@ -66,7 +66,7 @@ def promote(
     began: str = "",
 ) -> Verdict:
     card, manifest, metrics = ModelCard.read(model), Manifest.read(records), Metrics.read(evaluation)
-    examples = Examples.read(records)
+    examples = ExampleIndex.read(records)
     test, per_example = (
         examples.splits.get(metrics.split, []),
         PerExampleScores.read(evaluation) if PerExampleScores.is_in(evaluation) else None,
@@ -76,7 +76,7 @@ def promote(
     # A class that is left only in held-out data is one that the model never answers.
     labels = [label for label in card.labels if label in manifest.split(TRAIN).per_label]
     registry.prepare()
-    version = registry.claim(
+    version = registry.reserve(
         Version(
             task=card.task,
             labels=labels,
@@ -125,7 +125,7 @@ def promote(
             outcome=verdict.outcome,
             reasons=verdict.reasons
             + _relabelling_warning(data_changes, manifest.written)
-            + ([] if promoted else [history.standing()]),
+            + ([] if promoted else [history.describe_current()]),
             by=run,
             version=version,
             current=version.number if promoted else history.number,
@@ -150,8 +150,8 @@ def _relabelling_warning(data_changes: Changes | None, examples: int) -> list[st
     ]
 
 
-def _changes(earlier: str, now: Examples) -> Changes | None:
+def _changes(earlier: str, now: ExampleIndex) -> Changes | None:
     try:
-        return changes(Examples.read(earlier), now)
+        return changes(ExampleIndex.read(earlier), now)
     except DamagedError:  # the list is for the report alone
         return None

@@ -183,7 +183,7 @@ def copy(source: str, path: str) -> None:
         shutil.copyfileobj(original, file, 1 << 20)
 
 
-def each(function: Callable[[T], U], items: Iterable[T], folder: str) -> list[U]:
+def map_files(function: Callable[[T], U], items: Iterable[T], folder: str) -> list[U]:
     """Maps a function over items that each touch a file in `folder`, concurrently if it is remote."""
     return list(ordered_map(function, items, CONNECTIONS) if is_remote(folder) else map(function, items))
 
@@ -191,7 +191,7 @@ def each(function: Callable[[T], U], items: Iterable[T], folder: str) -> list[U]
 def remove_folder(folder: str) -> None:
     """Deletes a folder and its content. Only for Regraft's own scratch folders."""
     if is_remote(folder):
-        each(remove, [f"{folder}/{entry.name}" for entry in walk(folder)], folder)
+        map_files(remove, [f"{folder}/{entry.name}" for entry in walk(folder)], folder)
     else:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -54,11 +54,11 @@ def is_archive(local_file: str) -> bool:
     return False
 
 
-def unpacked(archive: str) -> str:
+def unpack(archive: str) -> str:
     """Returns the folder that holds the unpacked archive. It is cached by the archive's content."""
     path = cache.local_file(archive)
-    folder = cache.place("archives-1", _content_hash(path, storage.stat(path)))
-    return cache.filled(folder, lambda partial: _unpack(path, archive, partial))
+    folder = cache.path_for("archives-1", _content_hash(path, storage.stat(path)))
+    return cache.get_or_create(folder, lambda partial: _unpack(path, archive, partial))
 
 
 @functools.cache

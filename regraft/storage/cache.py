@@ -11,14 +11,14 @@ from regraft.parallel import ordered_map
 from regraft.storage import fingerprints
 
 
-def place(kind: str, *key: object) -> Path:
+def path_for(kind: str, *key: object) -> Path:
     """Returns the cache path for a key. `kind` names the subfolder, and ends in its format's version."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "regraft", kind)
     root.mkdir(parents=True, exist_ok=True)
     return root / fingerprints.of_values(*key)[:32]
 
 
-def filled(folder: Path, fill: Callable[[Path], None]) -> str:
+def get_or_create(folder: Path, fill: Callable[[Path], None]) -> str:
     """Returns a cached folder, calling `fill` to write it if it is missing. It appears atomically."""
     with storage.locked(f"{folder}.lock", str(folder), wait=True):
         if not folder.exists():
@@ -71,4 +71,4 @@ def _download(source: str, files: list[tuple[str, str, storage.FileInfo]]) -> st
         list(ordered_map(fetch, files, workers=8))
 
     versions = [(name, entry.size, entry.version) for _, name, entry in files]
-    return filled(place("downloads-1", source, versions), fill)
+    return get_or_create(path_for("downloads-1", source, versions), fill)

@@ -60,7 +60,7 @@ class FeatureCache:
         entries.sort(key=lambda entry: (entry.name[33:] in keep, last_used[entry.name[:32]]))
         count = int(np.searchsorted(np.cumsum([entry.size for entry in entries]), excess)) + 1
         paths = (f"{self._folder}/{entry.name}" for entry in entries[:count])
-        storage.each(storage.remove, paths, self._folder)
+        storage.map_files(storage.remove, paths, self._folder)
 
 
 class EmbeddingCache:
@@ -68,10 +68,10 @@ class EmbeddingCache:
 
     def __init__(self, folder: str, width: int, fraction: float) -> None:
         self._folder, self._width, self._fraction = folder, width, fraction
-        self.held = 0
+        self.size = 0
         if folder:
             storage.write_bytes(f"{folder}/{_LAST_USED}", str(time.time_ns()).encode())
-            self.held = len(storage.names_in(folder)) - 1
+            self.size = len(storage.names_in(folder)) - 1
 
     def get_many(self, digests: Sequence[str]) -> list[np.ndarray | None]:
         """Returns the vector for each example's hash, or None on a miss."""
@@ -84,7 +84,7 @@ class EmbeddingCache:
             valid = len(data) == 4 * (self._width + 1) and data == _with_checksum(digest, data[:-4])
             return np.frombuffer(data[:-4], "<f4") if valid else None
 
-        return storage.each(read, digests, self._folder) if self._folder else [None] * len(digests)
+        return storage.map_files(read, digests, self._folder) if self._folder else [None] * len(digests)
 
     def put_many(self, entries: Sequence[tuple[str, np.ndarray]]) -> None:
         """Stores pairs of an example's hash and its vector."""
@@ -97,7 +97,7 @@ class EmbeddingCache:
                 storage.write_bytes(f"{self._folder}/{digest}", data)
 
         if self._folder:
-            storage.each(write, entries, self._folder)
+            storage.map_files(write, entries, self._folder)
 
 
 def _with_checksum(digest: str, data: bytes) -> bytes:

@@ -71,9 +71,9 @@ def refuse_unwritable(folder: str) -> None:
             raise missing_bucket(folder) from None
 
 
-def local_side(folder: str) -> str:
+def local_dir(folder: str) -> str:
     """Returns the folder for an output's locks and unfinished files: itself, or a cache for a bucket."""
-    return str(cache.place("outputs-1", folder)) if storage.is_remote(folder) else folder
+    return str(cache.path_for("outputs-1", folder)) if storage.is_remote(folder) else folder
 
 
 def add_file(folder: str, name: str, data: bytes) -> None:
@@ -97,7 +97,7 @@ def staged(folder: str, marker: str, also: Iterable[str] = (), shared: bool = Fa
     refuse_to_overwrite(folder, [marker])
     refuse_to_replace_another_kind(folder, [marker, *also])
     refuse_unwritable(folder)
-    local = local_side(folder)
+    local = local_dir(folder)
     os.makedirs(local, exist_ok=True)
     staging = f"{folder if shared else local}/{_STAGING}"
     with storage.locked(f"{local}/.regraft-lock", folder):

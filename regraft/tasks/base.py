@@ -75,10 +75,10 @@ class Task(Protocol):
         out: str,
         options: PreprocessOptions,
         for_training: bool,
-        lists: str = "",
+        rejects_dir: str = "",
         backbone: str = "",
     ) -> Manifest:
-        """Writes the records. If too many rows are rejected, they are listed in `lists`, or else in `out`."""
+        """Writes the records. Too many rejected rows are listed in `rejects_dir`, or else in `out`."""
 
     @abstractmethod
     def check_model(self, backbone: str, name: str, options: InputOptions) -> ModelSummary:

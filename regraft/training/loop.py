@@ -37,7 +37,7 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
     position = state.position
     writer = tf.summary.create_noop_writer() if devices.worker else tf.summary.create_file_writer(log_folder)
     with writer.as_default():
-        if job.starts_useful and not position.history:
+        if job.validate_first and not position.history:
             _end_epoch(job, devices, state, per_epoch)
         with progress.meter("Training steps", total, position.steps, announce=True):
             while position.steps < total and epochs_without_gain(position.history) < job.recipe.patience:

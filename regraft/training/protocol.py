@@ -25,7 +25,7 @@ class Recipe(Value):
     warmup_proportion: float = 0.1
 
     @classmethod
-    def chosen(cls, options: TrainingOptions, **defaults: Any) -> Self:
+    def from_options(cls, options: TrainingOptions, **defaults: Any) -> Self:
         """Merges the user's settings over the task's defaults. The caller has resolved `batch_size`."""
         overrides = options.model_dump(include=set(Recipe.model_fields) - {"batch_size"}, exclude_none=True)
         return cls(**defaults | overrides)
@@ -47,15 +47,15 @@ class Devices:
     worker: int = 0  # only the chief, 0, validates and writes
     workers: int = 1
 
-    def slots(self, recipe: Recipe) -> list[range]:
+    def replica_indices(self, recipe: Recipe) -> list[range]:
         """Returns the batch indices that each replica takes. The last may run past the batch's end."""
         replicas, parts = self.strategy.num_replicas_in_sync, recipe.accumulation_steps
         size = -(-recipe.batch_size // (replicas * parts)) * parts
         return [range(replica * size, (replica + 1) * size) for replica in range(replicas)]
 
-    def own_rows(self, recipe: Recipe, count: int) -> list[int]:
+    def worker_rows(self, recipe: Recipe, count: int) -> list[int]:
         """Returns the rows that this worker uses of a batch of `count`. A job need not prepare others."""
-        slots = self.slots(recipe)
+        slots = self.replica_indices(recipe)
         size = len(slots) // self.workers
         return sorted({slot % count for part in slots[self.worker * size :][:size] for slot in part})
 
@@ -66,18 +66,18 @@ class Job(Protocol):
     Attributes:
         examples: The number of training records.
         measure: The name of the validation metric, which is `Score.value`.
-        starts_useful: Whether the starting weights may be kept as the best, as with a fitted head.
+        validate_first: Whether the starting weights may be kept as the best, as with a fitted head.
         xla: Whether to compile the gradients with XLA.
-        varying: The arrays of a batch whose second dimension differs from batch to batch.
+        variable_length: The arrays of a batch whose second dimension differs from batch to batch.
         trainable: The variables that the optimizer updates.
         state: Every variable that training changes, BatchNorm statistics included.
     """
 
     examples: int
     measure: str
-    starts_useful: bool
+    validate_first: bool
     xla: bool
-    varying: Sequence[str]
+    variable_length: Sequence[str]
     trainable: Sequence[Any]
     state: Sequence[Any]
 

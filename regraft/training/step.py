@@ -21,7 +21,7 @@ class Stepper:
 
     def __init__(self, job: Job, devices: Devices, steps: int) -> None:
         self._job, self._strategy = job, devices.strategy
-        self._replicas, self._slots = self._strategy.num_replicas_in_sync, devices.slots(job.recipe)
+        self._replicas, self._slots = self._strategy.num_replicas_in_sync, devices.replica_indices(job.recipe)
         with self._strategy.scope():
             self.optimizer = job.optimizer(steps)
             if devices.precision == "mixed_float16":
@@ -41,7 +41,9 @@ class Stepper:
 
     def _signature(self, batch: Batch) -> Any:
         """Returns an input signature that fits any sequence length, so that the step is traced once."""
-        shorter = {name: rows[:, 1:] if name in self._job.varying else rows for name, rows in batch.items()}
+        shorter = {
+            name: rows[:, 1:] if name in self._job.variable_length else rows for name, rows in batch.items()
+        }
         specs = tf.nest.map_structure(tf.type_spec_from_value, [*map(self._distributed, (batch, shorter))])
         return tf.nest.map_structure(lambda one, two: one.most_specific_common_supertype([two]), *specs)
 

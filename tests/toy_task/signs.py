@@ -45,14 +45,14 @@ class SignModel:
 class SignJob:
     """Logistic regression with one weight. It starts with the wrong sign, so it must be trained."""
 
-    measure, starts_useful, xla, varying = "accuracy", False, False, ()
+    measure, validate_first, xla, variable_length = "accuracy", False, False, ()
 
     def __init__(self, records, options):
         import keras
 
         self._train, self._validation = (read_split(records, split) for split in ("train", "validation"))
         self.examples = len(self._train[0])
-        self.recipe = Recipe.chosen(
+        self.recipe = Recipe.from_options(
             options, epochs=2, batch_size=8, learning_rate=0.5, weight_decay=0, patience=2
         )
         self.made_from = Provenance(
@@ -61,7 +61,7 @@ class SignJob:
             checkpoint_fingerprint="",
             seed=options.seed,
             settings={"fine_tune": self.recipe.model_dump()},
-        ).stamped()
+        ).with_versions()
         self._slope = keras.Variable(-1.0)
         self.trainable = self.state = [self._slope]
 
@@ -111,7 +111,7 @@ class SignTask(Task):
         ]
         return accounting.assign_splits(rows, options)
 
-    def preprocess(self, listing, out, options, for_training, lists="", backbone=""):
+    def preprocess(self, listing, out, options, for_training, rejects_dir="", backbone=""):
         account = self.account_for(listing, "", options)
         manifest = manifest_writer.plan(listing, account, options)
         with outputs.staged(out, Manifest.FILE) as staging:

@@ -10,7 +10,7 @@ from regraft import storage
 from regraft.backbones.text.config import EncoderConfig, HeadSpec, read_config
 from regraft.backbones.text.families import FAMILIES
 from regraft.checkpoints import locate, safetensors_format
-from regraft.checkpoints.strip import Backbone
+from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError, join_first
 
 Weights = dict[str, np.ndarray]
@@ -60,11 +60,11 @@ class EncoderCheckpoint:
     """
 
     def __init__(self, folder: str, name: str = "", *, head: HeadSpec) -> None:
-        backbone = Backbone.read(folder) if Backbone.is_in(folder) else None
+        backbone = StrippedCheckpoint.read(folder) if StrippedCheckpoint.is_in(folder) else None
         self._folder, self._name, self._head = folder, name or (backbone.source if backbone else folder), head
-        self.architecture = config = read_config(folder, self._name, head)
+        self.config = config = read_config(folder, self._name, head)
         lower_case = backbone.lower_case if backbone else None
-        self.vocabulary = config.family.tokenizer(folder, self._name, config.vocab_size, lower_case)
+        self.tokenizer = config.family.tokenizer(folder, self._name, config.vocab_size, lower_case)
 
     def weights(self) -> Weights:
         """Reads the weights, under BERT's names. The head may be absent; any other mismatch is an error."""
@@ -78,7 +78,7 @@ class EncoderCheckpoint:
         else:
             raise RegraftError(f"{self._name} is a Keras file. Use Google's or Hugging Face's BERT.")
         tensors = dict(_to_transformers(key, np.asarray(value), self._head) for key, value in stored.items())
-        shapes = _shapes(self.architecture, self._head if f"{self._head.name}.weight" in tensors else None)
+        shapes = _shapes(self.config, self._head if f"{self._head.name}.weight" in tensors else None)
         names = {self._stored_name(name): name for name in shapes}
         mismatches = {
             "Missing": [key for key in names if key not in tensors],
@@ -98,16 +98,16 @@ class EncoderCheckpoint:
 
     def write(self, weights: Weights, folder: str) -> None:
         """Writes the weights, configuration and tokenizer as a folder that Transformers loads too."""
-        tensors, prefix = {}, self.architecture.family.weight_prefix
+        tensors, prefix = {}, self.config.family.weight_prefix
         for name, tensor in weights.items():
             key = name if name.startswith(f"{self._head.name}.") else f"{prefix}.{self._stored_name(name)}"
             tensors[key] = np.ascontiguousarray(tensor)
         safetensors.numpy.save_file(tensors, f"{folder}/{locate.WEIGHTS}", metadata={"format": "pt"})
-        config = json.dumps(self.architecture.to_transformers(self._head), indent=2)
+        config = json.dumps(self.config.to_transformers(self._head), indent=2)
         storage.write_bytes(f"{folder}/{locate.CONFIG}", config.encode())
-        self.vocabulary.write(folder)
+        self.tokenizer.write(folder)
 
     def _stored_name(self, name: str) -> str:
-        for part, replacement in self.architecture.family.weight_names.items():
+        for part, replacement in self.config.family.weight_names.items():
             name = name.replace(part, replacement)
         return name

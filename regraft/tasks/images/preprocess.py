@@ -33,7 +33,7 @@ def account_for(listing: Listing, scratch: str, options: PreprocessOptions, keep
 
 
 def preprocess(
-    listing: Listing, out: str, options: PreprocessOptions, for_training: bool = False, lists: str = ""
+    listing: Listing, out: str, options: PreprocessOptions, for_training: bool = False, rejects_dir: str = ""
 ) -> Manifest:
     """Writes shards, rejected.csv, duplicates.csv and, last, the manifest.
 
@@ -51,7 +51,7 @@ def preprocess(
     with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
         scratch = f"{staging}/scratch"
         account = account_for(listing, scratch, options)
-        manifest_writer.refuse_too_many_rejections(account, options, lists or out)
+        manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)
         if for_training:
             accounting.refuse_untrainable(account, options)
             accounting.refuse_one_class(account)

@@ -47,7 +47,7 @@ def decide(
         epochs = min(max(4, math.ceil(_MIN_STEPS / steps_per_epoch)), _MAX_EPOCHS)
         learning_rate = family.cpu_learning_rate
     epochs = options.epochs or (math.ceil(epochs / 3) if options.preset == "fast" else epochs)
-    return ImageRecipe.chosen(
+    return ImageRecipe.from_options(
         options,
         epochs=epochs,
         batch_size=batch_size,

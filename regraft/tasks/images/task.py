@@ -77,12 +77,12 @@ class ImageTask(Task):
         out: str,
         options: PreprocessOptions,
         for_training: bool,
-        lists: str = "",
+        rejects_dir: str = "",
         backbone: str = "",
     ) -> Manifest:
         from regraft.tasks.images.preprocess import preprocess
 
-        return preprocess(listing, out, options, for_training, lists)
+        return preprocess(listing, out, options, for_training, rejects_dir)
 
     def training(
         self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str

@@ -41,7 +41,7 @@ _INITIAL_LOGIT_SCALE = 0.5
 
 
 class ImageJob:
-    varying: Sequence[str] = ()
+    variable_length: Sequence[str] = ()
 
     def __init__(
         self, folder: str, start: Start, options: TrainingOptions, devices: Devices, work: str
@@ -57,9 +57,9 @@ class ImageJob:
         self._spec = architecture.preprocessing
         self.recipe = recipe.decide(options, architecture, self.examples, from_scratch, devices.gpu)
         settings = made_from.settings | {"fine_tune": self.recipe.model_dump()}
-        self.made_from = made_from.model_copy(update={"settings": settings}).stamped()
+        self.made_from = made_from.model_copy(update={"settings": settings}).with_versions()
         self.measure = measure(options.class_weights)
-        self.starts_useful = has_head(start)
+        self.validate_first = has_head(start)
         self.xla = uses_xla(architecture, self.examples)
 
         if from_scratch:
@@ -93,7 +93,7 @@ class ImageJob:
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         def prepare(numbered: tuple[int, list[bytes]]) -> Batch:
             step, raw = numbered
-            local = self._devices.own_rows(self.recipe, len(raw))
+            local = self._devices.worker_rows(self.recipe, len(raw))
             rows = [records.parse(raw[index], len(self._manifest.labels)) for index in local]
             # Seeded by position, so that a resumed run draws what the killed one would have.
             rng = np.random.default_rng([self.recipe.seed, epoch, 1 + step, self._devices.worker])
@@ -114,14 +114,16 @@ class ImageJob:
     def _unaugmented(self, images: list[bytes]) -> np.ndarray:
         if self._activations:
             return self._activations(images)
-        return np.stack([transforms.centre_view(data, self._spec) for data in images])
+        return np.stack([transforms.center_crop(data, self._spec) for data in images])
 
     def _augmented(self, images: list[bytes], rng: np.random.Generator) -> np.ndarray:
         kind, spec = self.recipe.augmentation, self._spec
         if kind == "strong":
             return np.stack([transforms.strongly_augmented_view(data, spec, rng) for data in images])
         if kind in ("crop", "crop-flip"):
-            return np.stack([transforms.random_view(data, spec, rng, kind == "crop-flip") for data in images])
+            return np.stack(
+                [transforms.random_resized_crop(data, spec, rng, kind == "crop-flip") for data in images]
+            )
         inputs = self._unaugmented(images)
         if kind == "none":
             return inputs

@@ -31,7 +31,7 @@ def import_checkpoint(inspection: strip.Inspection, name: str, options: Checkpoi
         ModelCard(
             task="qa",
             labels=[],
-            network=AnswerConfig(sizes=windows.sizes(WindowOptions(), checkpoint.architecture)).model_dump(),
+            network=AnswerConfig(sizes=windows.choose_sizes(WindowOptions(), checkpoint.config)).model_dump(),
             made_from=Provenance(
                 data_fingerprint="",
                 checkpoint=source.reference,
@@ -44,5 +44,5 @@ def import_checkpoint(inspection: strip.Inspection, name: str, options: Checkpoi
             measure="F1",
         ).write(str(folder))
 
-    path = cache.place("models-1", source.reference, source.fingerprint, options.model_dump())
-    return cache.filled(path, fill)
+    path = cache.path_for("models-1", source.reference, source.fingerprint, options.model_dump())
+    return cache.get_or_create(path, fill)

@@ -17,7 +17,7 @@ from regraft.tasks.qa import windows
 from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction, decode
 from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.network import SIGNATURE, SpanNetwork
-from regraft.tasks.qa.squad import Question, question_from
+from regraft.tasks.qa.squad import Question, parse_question
 from regraft.tasks.qa.windows import Example, Window, WindowSizes, make_examples, pad_batch
 from regraft.training.devices import has_gpu
 
@@ -81,10 +81,10 @@ class QuestionModel:
         except (RegraftError, FileNotFoundError) as error:
             raise DamagedError(describe(error)) from error
         config = with_options(AnswerConfig.model_validate(self.card.network), options)
-        sizes = windows.sizes(options, checkpoint.architecture, config.sizes)
+        sizes = windows.choose_sizes(options, checkpoint.config, config.sizes)
         self.answering = config.model_copy(update={"sizes": sizes})
-        network = SpanNetwork(checkpoint.architecture, weights)
-        self._predictor = Predictor(checkpoint.vocabulary, network, sizes)
+        network = SpanNetwork(checkpoint.config, weights)
+        self._predictor = Predictor(checkpoint.tokenizer, network, sizes)
 
     def predict(self, inputs: Mapping | Iterable[Mapping | Question]) -> list[AnswerPrediction]:
         """Answers each {"question": ..., "context": ...}, which may have an "id"."""
@@ -98,7 +98,7 @@ class QuestionModel:
 
 def _question(row: object, number: int) -> Question:
     if isinstance(row, Mapping):
-        row = question_from(dict(row), row.get("context"), str(number))
+        row = parse_question(dict(row), row.get("context"), str(number))
     if not isinstance(row, Question):
         raise RegraftError(f'Input {number} is not like {{"question": "...", "context": "..."}}.')
     if row.problem:

@@ -36,7 +36,12 @@ Location = tuple[str, int, int]  # a record's file, offset and size
 
 
 def preprocess(
-    listing: Listing, out: str, options: PreprocessOptions, backbone: str, for_training: bool, lists: str = ""
+    listing: Listing,
+    out: str,
+    options: PreprocessOptions,
+    backbone: str,
+    for_training: bool,
+    rejects_dir: str = "",
 ) -> Manifest:
     """Writes the records and their manifest.
 
@@ -49,11 +54,11 @@ def preprocess(
         lists: Where the rejected rows are listed if there are too many. By default, in `out`.
     """
     checkpoint = EncoderCheckpoint(cache.local_folder(backbone), head=SPAN_HEAD)
-    tokenizer, sizes = checkpoint.vocabulary, windows.sizes(options, checkpoint.architecture)
+    tokenizer, sizes = checkpoint.tokenizer, windows.choose_sizes(options, checkpoint.config)
     with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
         checked = examples.account_for(listing, options)
         account, questions, scratch = checked.account, checked.questions, f"{staging}/scratch"
-        manifest_writer.refuse_too_many_rejections(account, options, lists or out)
+        manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)
         if for_training:
             examples.refuse_untrainable(account, options)
         kept = sorted(itertools.chain(*account.splits.values()), key=lambda row: row.offset)

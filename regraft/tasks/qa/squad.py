@@ -63,7 +63,7 @@ def read(path: str, name: str, encoding: str | None = None) -> list[Question]:
     for line, value in json_lines.objects(text, name, json.JSONDecoder(strict=False)):
         for row, context in _rows(value, None, f"{name}, line {line}", 0):
             number = len(questions) + 1
-            questions.append(question_from(row, context, str(number), f"{file}, question {number}"))
+            questions.append(parse_question(row, context, str(number), f"{file}, question {number}"))
             if number > MAX_QUESTIONS:
                 raise RegraftError(f"{name} has over {MAX_QUESTIONS:,} questions, the limit. Use a part.")
     if not questions:
@@ -96,7 +96,7 @@ def _text(value: Any) -> str:
     return _SURROGATE.sub("\ufffd", str(value)) if isinstance(value, str | int | float) else ""
 
 
-def question_from(row: dict[str, Any], context: Any, default_id: str, where: str = "") -> Question:
+def parse_question(row: dict[str, Any], context: Any, default_id: str, where: str = "") -> Question:
     """Parses one question. What makes it unusable goes into its `problem`, and is not raised.
 
     Args:

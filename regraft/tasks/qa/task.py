@@ -95,14 +95,14 @@ class QuestionTask(Task):
         if not backbone:
             raise RegraftError("Question answering needs a pretrained model. Leave out --mode.")
         checkpoint = EncoderCheckpoint(backbone, name, head=SPAN_HEAD)
-        config = checkpoint.architecture
-        sizes = windows.sizes(options, config)
+        config = checkpoint.config
+        sizes = windows.choose_sizes(options, config)
         if (options.trainable_blocks or 0) > config.num_hidden_layers:
             raise RegraftError(
                 f"This model has {config.num_hidden_layers} blocks. Give --trainable-blocks at most that."
             )
         head = ", with its head for answering" if HEAD_KERNEL in checkpoint.weights() else ""
-        casing = "uncased" if checkpoint.vocabulary.lower_case else "cased"
+        casing = "uncased" if checkpoint.tokenizer.lower_case else "cased"
         return ModelSummary(
             f"({config.num_hidden_layers} layers, {casing}{head}) at {sizes.max_seq_length} tokens"
         )
@@ -113,14 +113,14 @@ class QuestionTask(Task):
         out: str,
         options: PreprocessOptions,
         for_training: bool,
-        lists: str = "",
+        rejects_dir: str = "",
         backbone: str = "",
     ) -> Manifest:
         from regraft.tasks.qa.preprocess import preprocess
 
         if not backbone:
             raise RegraftError("Questions are tokenised by a model's vocabulary. Give preprocess a backbone.")
-        return preprocess(listing, out, options, backbone, for_training, lists)
+        return preprocess(listing, out, options, backbone, for_training, rejects_dir)
 
     def training(
         self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str
@@ -153,7 +153,7 @@ class QuestionTask(Task):
         from regraft.tasks.qa import squad
 
         row = instance if isinstance(instance, dict) else {}
-        question = squad.question_from(row, row.get("context"), str(index))
+        question = squad.parse_question(row, row.get("context"), str(index))
         if question.problem:
             raise RegraftError(
                 f'it {question.problem}. Send it like {{"question": "...", "context": "..."}}.'

@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from regraft import progress
 from regraft.backbones.text.encoder import INPUTS
 from regraft.backbones.text.weights import EncoderCheckpoint
-from regraft.checkpoints.strip import Backbone
+from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard, Provenance, Score
@@ -35,13 +35,13 @@ _SORT_BUFFER = 50
 
 class QuestionJob:
     measure = "F1"
-    varying: Sequence[str] = INPUTS
+    variable_length: Sequence[str] = INPUTS
 
     def __init__(self, folder: str, start: Start, options: TrainingOptions, devices: Devices) -> None:
         if not start.folder:
             raise RegraftError("Question answering needs a pretrained model. Give fine_tune a backbone.")
         manifest, self._checkpoint = Manifest.read(folder), EncoderCheckpoint(start.folder, head=SPAN_HEAD)
-        if manifest.settings["vocabulary"] != self._checkpoint.vocabulary.fingerprint:
+        if manifest.settings["vocabulary"] != self._checkpoint.tokenizer.fingerprint:
             raise RegraftError("These records use another vocabulary. Preprocess them with this backbone.")
         self._windows = list(records.read_windows(folder, manifest, TRAIN))
         self._validation = list(records.read_questions(folder, manifest, VALIDATION))
@@ -50,7 +50,7 @@ class QuestionJob:
         self._config = with_options(AnswerConfig(sizes=sizes), options)
         self.examples = len(self._windows)
         epochs = options.epochs or (1 if options.preset == "fast" else 2)
-        self.recipe = Recipe.chosen(
+        self.recipe = Recipe.from_options(
             options,
             epochs=epochs,
             batch_size=min(options.batch_size or 12, self.examples),
@@ -60,8 +60,8 @@ class QuestionJob:
         )
         self.made_from = _provenance(start, manifest, self.recipe, self._config)
 
-        encoder, weights = self._checkpoint.architecture, self._checkpoint.weights()
-        self.starts_useful = HEAD_KERNEL in weights
+        encoder, weights = self._checkpoint.config, self._checkpoint.weights()
+        self.validate_first = HEAD_KERNEL in weights
         weights = new_head(encoder.hidden_size, options.seed) | weights
         with devices.strategy.scope():
             self._network = SpanNetwork(encoder, weights, devices.precision)
@@ -69,7 +69,7 @@ class QuestionJob:
         self.state: Sequence[keras.Variable] = self.trainable
         # XLA compiles for each length, so on a GPU there are only a few.
         self.xla, self._multiple = devices.gpu, (64 if devices.gpu else 1)
-        self._predictor = Predictor(self._checkpoint.vocabulary, self._network, sizes)
+        self._predictor = Predictor(self._checkpoint.tokenizer, self._network, sizes)
         self._validated: dict[str, tuple[Score, float | None]] = {}
 
     def optimizer(self, steps: int) -> keras.Optimizer:
@@ -126,13 +126,13 @@ class QuestionJob:
         weights = self._network.weights()
         self._checkpoint.write(weights, folder)
         # A copy in float32 and outside any strategy, so that it loads on any machine.
-        write_saved_model(SpanNetwork(self._checkpoint.architecture, weights), folder)
+        write_saved_model(SpanNetwork(self._checkpoint.config, weights), folder)
         return [], self._config.with_threshold(self._validate()[1]).model_dump()
 
 
 def _provenance(start: Start, manifest: Manifest, recipe: Recipe, config: AnswerConfig) -> Provenance:
-    if Backbone.is_in(start.folder):
-        backbone = Backbone.read(start.folder)
+    if StrippedCheckpoint.is_in(start.folder):
+        backbone = StrippedCheckpoint.read(start.folder)
         source, fingerprint, settings = backbone.source, backbone.fingerprint, backbone.settings()
     else:
         earlier = ModelCard.read(start.folder).made_from
@@ -144,4 +144,4 @@ def _provenance(start: Start, manifest: Manifest, recipe: Recipe, config: Answer
         checkpoint_fingerprint=fingerprint,
         seed=recipe.seed,
         settings={"preprocess": manifest.settings, **settings, "fine_tune": training},
-    ).stamped()
+    ).with_versions()

@@ -23,7 +23,9 @@ class WindowSizes(Value):
     max_query_length: int = 64
 
 
-def sizes(options: WindowOptions, config: EncoderConfig, defaults: WindowSizes | None = None) -> WindowSizes:
+def choose_sizes(
+    options: WindowOptions, config: EncoderConfig, defaults: WindowSizes | None = None
+) -> WindowSizes:
     """Chooses the window sizes: the user's, or else `defaults` reduced to fit the encoder."""
     limit, defaults = config.max_position_embeddings, defaults or WindowSizes()
     length = options.max_seq_length or min(defaults.max_seq_length, limit)

@@ -50,7 +50,7 @@ class KerasHubFamily(Family):
             return self.match_config(config, folder, source)
         except (KeyError, TypeError, ValueError) as error:
             raise RegraftError(
-                f"The settings of the model {source} lack or garble {error}.\n"
+                f"{source}/{locate.CONFIG}: {error} is missing or invalid.\n"
                 "Save it again with its own library."
             ) from None
 

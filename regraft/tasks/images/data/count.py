@@ -12,7 +12,7 @@ from regraft.data.tables.header import cell
 from regraft.errors import RegraftError, join_first
 from regraft.records import shard_files, tf_example
 from regraft.records.count import FileCount
-from regraft.records.manifest import Manifest, equation
+from regraft.records.manifest import Manifest, format_accounting
 from regraft.settings import SourceOptions
 from regraft.storage import fingerprints
 from regraft.tasks.images.sources import label_names, list_images, lists, record_schema, tfrecords
@@ -21,7 +21,7 @@ from regraft.tasks.images.sources.base import DataPath
 _NO_LABEL = "(no label)"
 
 
-class Labelling:
+class LabelReader:
     """Reads each record's label and nothing else, so the records need not be images."""
 
     def __init__(self, paths: Sequence[str], options: SourceOptions) -> None:
@@ -99,7 +99,7 @@ def _explain_gap(
     repeats = len(usable) - len({(row.path, row.label) for row in usable})
     for duplicates in (0, repeats, copies):
         if total == rows - rejected - duplicates:
-            return equation(rows, total, duplicates, rejected)
+            return format_accounting(rows, total, duplicates, rejected)
     raise RegraftError(
         f"{difference}: {rows - total:,} too few. That is not explained by its {rejected:,} unusable rows, "
         f"with or without its {copies:,} duplicates.\n"

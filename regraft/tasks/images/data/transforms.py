@@ -17,7 +17,7 @@ def _resize(image: Image.Image, box: tuple[float, float, float, float], spec: Pr
     return np.asarray(image.resize((spec.size, spec.size), Image.Resampling[spec.interpolation.upper()], box))
 
 
-def centre_view(data: bytes, spec: Preprocessing) -> np.ndarray:
+def center_crop(data: bytes, spec: Preprocessing) -> np.ndarray:
     """Resizes and centre-crops as the source library does, in one pass so that long strips cost no memory."""
     image = _open(data)
     if spec.crop is None:
@@ -33,7 +33,7 @@ def centre_view(data: bytes, spec: Preprocessing) -> np.ndarray:
     return _resize(image, (left, top, right, bottom), spec)
 
 
-def random_view(
+def random_resized_crop(
     data: bytes, spec: Preprocessing, rng: np.random.Generator, flip: bool, min_area: float = 0.5
 ) -> np.ndarray:
     """Takes a random resized crop of at least `min_area` of the largest view. `flip` allows mirroring."""
@@ -48,7 +48,7 @@ def random_view(
 
 def strongly_augmented_view(data: bytes, spec: Preprocessing, rng: np.random.Generator) -> np.ndarray:
     """Applies a smaller random crop, a random flip, colour jitter and random erasing."""
-    image = Image.fromarray(random_view(data, spec, rng, flip=True, min_area=0.3))
+    image = Image.fromarray(random_resized_crop(data, spec, rng, flip=True, min_area=0.3))
     for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
         image = enhancer(image).enhance(rng.uniform(0.7, 1.3))
     view = np.array(image)

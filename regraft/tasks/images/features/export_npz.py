@@ -36,7 +36,7 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
         problems.raise_any()
         if listing:
             records = f"{scratch}/records"
-            preprocess.preprocess(listing, records, options, lists=out)
+            preprocess.preprocess(listing, records, options, rejects_dir=out)
         verify(records)
 
         from regraft.tasks.images.features.extract import extract_features

@@ -11,7 +11,7 @@ from regraft.backbones.vision import identify
 from regraft.backbones.vision.base import Architecture
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.beam import beam, count, counters, is_shared, pipeline
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.errors import RegraftError
 from regraft.parallel import batched
 from regraft.records.count import verify_files
@@ -74,7 +74,7 @@ def extract_features(
         labels=manifest.labels,
         splits=selected,
         architecture=architecture,
-        made_from=provenance(manifest, stripped, seed=0).stamped(),
+        made_from=provenance(manifest, stripped, seed=0).with_versions(),
     )
     with outputs.staged(out, Features.FILE, shared=is_shared(flags, out)) as staging:
         with progress.meter("Extracting features", total), pipeline(flags) as running:
@@ -90,7 +90,7 @@ def extract_features(
             if not shard.records:
                 write_records(f"{staging}/{shard.file}", [])
         verify_files(staging, result)
-        (examples := Examples.read(records_folder)).write(staging)
+        (examples := ExampleIndex.read(records_folder)).write(staging)
         result.write(staging)
     log_cache_use(counters(running).get("images_computed", 0), total)
     cache.trim(set(examples.digests()))

@@ -12,7 +12,7 @@ from sklearn.svm import LinearSVC
 
 from regraft import model_card, progress
 from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.data.example_index import Examples
+from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError
 from regraft.evaluation.calibration import calibrate
@@ -120,13 +120,15 @@ def fit_classifier(
         network=features.architecture.model_dump(),
         made_from=features.made_from.model_copy(
             update={"seed": options.seed, "settings": settings}
-        ).stamped(),
+        ).with_versions(),
         history=[Epoch(epoch=0, steps=0, train_loss=None, validation=head.score)],
         best_epoch=0,
         measure=name,
     )
     with outputs.staged(out, ModelCard.FILE) as staging:
         export.write_network(network, features.labels, staging, saved_model)
-        model_card.write_lineage(staging, Examples.read(features_folder).digests(TRAIN, VALIDATION), backbone)
+        model_card.write_lineage(
+            staging, ExampleIndex.read(features_folder).digests(TRAIN, VALIDATION), backbone
+        )
         card.write(staging)
     return card

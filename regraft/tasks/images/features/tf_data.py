@@ -13,7 +13,7 @@ from regraft.checkpoints.strip import strip_head
 from regraft.errors import RegraftError
 from regraft.settings import DEFAULT_MODEL, CheckpointOptions, TrainingOptions
 from regraft.tasks.images import decoding
-from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.model import export
 from regraft.tasks.images.model.network import Network
 
@@ -35,7 +35,7 @@ def feature_extractor(
     shape = (spec.size, spec.size, 3)
 
     def decode(files: np.ndarray) -> np.ndarray:
-        return np.array([centre_view(decoding.normalise(data).data, spec) for data in files], np.float32)
+        return np.array([center_crop(decoding.normalise(data).data, spec) for data in files], np.float32)
 
     def extract(images: Any, *rest: Any) -> Any:
         images = tf.convert_to_tensor(images)
@@ -53,7 +53,7 @@ def feature_extractor(
             # Grey is repeated. Any other count of channels fails in the reshape.
             colour = tf.repeat(tf.reshape(images, tf.concat([[-1], sides], 0)), 3 // sides[2], axis=-1)
             colour = tf.reshape(colour, (tf.shape(colour)[0], sides[0], sides[1], 3))
-            views = export.centre_views(colour, spec)
+            views = export.center_crops(colour, spec)
             outer = images.shape[:-3]
         vectors = network.features(tf.ensure_shape(views, (None, *shape)), training=False)
         width = vectors.shape[-1]

@@ -13,7 +13,7 @@ import numpy as np
 from regraft import progress, storage
 from regraft.parallel import ordered_map
 from regraft.storage import fingerprints
-from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.model.forward import Forward
 from regraft.tasks.images.model.network import Network
 
@@ -70,7 +70,7 @@ class ActivationCache:
         paths = enumerate(map(self._path, images))
         if missing := [index for index, path in paths if not (path and self._load_into(path, tokens[index]))]:
             wanted = [images[index] for index in missing]
-            pixels = np.stack(list(ordered_map(lambda data: centre_view(data, self._spec), wanted)))
+            pixels = np.stack(list(ordered_map(lambda data: center_crop(data, self._spec), wanted)))
             tokens[missing] = _to_float16(self.compute(wanted, pixels))
         return tokens
 

@@ -10,7 +10,7 @@ from regraft.parallel import batched, ordered_map
 from regraft.storage import fingerprints
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import ImageRecord
-from regraft.tasks.images.data.transforms import centre_view
+from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.model.activation_cache import ActivationCache
 from regraft.tasks.images.model.forward import Forward, inference_batch_size, parallel_batches, uses_xla
 from regraft.tasks.images.model.network import Network
@@ -40,7 +40,7 @@ class Embedder:
             fingerprints.of_code(*_SOURCE_FOLDERS),
         )
         self._cache = cache.for_network(key, network.features.output_shape[-1], images)
-        xla = uses_xla(architecture, images - self._cache.held)
+        xla = uses_xla(architecture, images - self._cache.size)
         self._activations: ActivationCache | None = None
         if activations and architecture.traits.caches_activations and not has_gpu():
             blocks = architecture.default_top_blocks
@@ -57,7 +57,7 @@ class Embedder:
             pixels = np.stack(views)
             return self._forward(self._activations.compute(stored, pixels) if self._activations else pixels)
 
-        views = ordered_map(lambda data: (data, centre_view(data, self._spec)), images)
+        views = ordered_map(lambda data: (data, center_crop(data, self._spec)), images)
         batches = ordered_map(run, batched(views, self._batch_size), parallel_batches())
         return (vector for batch in batches for vector in batch)
 

@@ -41,7 +41,7 @@ def write_network(network: Network, labels: list[str], folder: str, saved_model:
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         shape = tf.TensorSpec((spec.size, spec.size, 3), tf.float32)
         pixels = tf.map_fn(
-            lambda data: centre_views(_decode(data)[None], spec)[0], image_bytes, fn_output_signature=shape
+            lambda data: center_crops(_decode(data)[None], spec)[0], image_bytes, fn_output_signature=shape
         )
         probabilities = tf.nn.softmax(network.model(pixels))
         names = tf.constant(labels)
@@ -70,8 +70,8 @@ def _decode(data: tf.Tensor) -> tf.Tensor:
     )
 
 
-def centre_views(images: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
-    """Does what transforms.centre_view does, in TensorFlow's operations, for a batch of one size."""
+def center_crops(images: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
+    """Does what transforms.center_crop does, in TensorFlow's operations, for a batch of one size."""
     sides = tf.shape(images)[1:3]
     square = tf.constant([spec.size] * 2)
     scaled = square if spec.crop is None else spec.shorter_side * sides // tf.reduce_min(sides)

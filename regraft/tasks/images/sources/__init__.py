@@ -97,7 +97,7 @@ def _list_source(data: DataPath) -> SourceListing:
         base = DataPath(storage.resolve(options.base_dir), options.base_dir, options)
         if not storage.is_web(base.path) or base.path.endswith((".zip", ".gz", ".tgz", ".tar")):
             if base.is_archive:
-                archive, root = base.path, archives.unpacked(base.path)
+                archive, root = base.path, archives.unpack(base.path)
             elif not base.is_folder:
                 raise RegraftError(
                     f"--base-dir {options.base_dir} is not a folder or an archive. Check the path."
@@ -105,7 +105,7 @@ def _list_source(data: DataPath) -> SourceListing:
         data = replace(data, options=options.model_copy(update={"base_dir": root or base.path}))
     reader = _matching_reader(data)
     if not reader and data.is_archive:
-        unpacked = archives.unpacked(location)
+        unpacked = archives.unpack(location)
         archive, root = archive or location, root or unpacked
         data = replace(data, path=_content_folder(unpacked))
         reader = _matching_reader(data)

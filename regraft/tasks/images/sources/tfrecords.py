@@ -43,7 +43,7 @@ def _shards(data: DataPath) -> list[str]:
     if Manifest.is_in(data.path):
         return [f"{data.path}/{shard.file}" for shard in Manifest.read(data.path).shards()]
     Manifest.refuse_unfinished(data.path)
-    return [f"{data.path}/{name}" for name in shard_files.among(data.path, (e.name for e in data.entries))]
+    return [f"{data.path}/{name}" for name in shard_files.select(data.path, (e.name for e in data.entries))]
 
 
 def list_files(data: DataPath) -> SourceListing:
