@@ -4,6 +4,8 @@ import ast
 import inspect
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 from spec_runner import compiled
@@ -99,3 +101,10 @@ def test_a_released_name_loads_the_compatibility_module_and_not_tensorflow(code)
     loaded = modules_after(code)
     assert "regraft.compat.release_0_1" in loaded
     assert "tensorflow" not in loaded
+
+
+def test_every_package_is_installed():
+    root = Path(__file__).parents[1]
+    listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {".".join(path.parent.relative_to(root).parts) for path in root.glob("regraft/**/__init__.py")}
+    assert set(listed) == folders | {"regraft.components", "regraft.pipelines"}
