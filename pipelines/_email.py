@@ -12,9 +12,8 @@ def notifying(pipeline: Any, parameters: dict[str, Any], addresses: Sequence[str
 
     @dsl.pipeline(name=pipeline.name)
     def outer() -> None:
-        with dsl.ExitHandler(
-            VertexNotificationEmailOp(recipients=list(addresses)).set_caching_options(False)
-        ):
+        email = VertexNotificationEmailOp(recipients=list(addresses)).set_caching_options(False)
+        with dsl.ExitHandler(email):
             pipeline(**parameters).set_caching_options(False)
 
     return outer

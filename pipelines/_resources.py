@@ -1,5 +1,6 @@
 """Gives each step its image and its machine. Both are fixed when a pipeline is compiled."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from regraft import components
@@ -8,33 +9,29 @@ from regraft.progress import FAILURE_VARIABLE
 from regraft.settings.cloud import GPUS_VARIABLE, Cloud, Machine, Platform
 
 
+@dataclass
 class Steps:
     """Stands in for `regraft.components` inside a pipeline, and remembers what it placed."""
 
-    def __init__(
-        self,
-        cloud: Cloud | None = None,
-        platform: Platform = "local",
-        on_beam: bool = False,
-        failure_file: str = "",
-    ) -> None:
-        self._cloud, self._platform = cloud or Cloud(), platform
-        self._on_beam, self._failure_file = on_beam, failure_file
-        self.placed: dict[str, tuple[Machine, str]] = {}
+    cloud: Cloud = field(default_factory=Cloud)
+    platform: Platform = "local"
+    on_beam: bool = False
+    failure_file: str = ""
+    placed: dict[str, tuple[Machine, str]] = field(default_factory=dict, init=False)  # machines and images
 
     def image(self) -> str:
         """Returns the image of the step that trains, or "" outside containers."""
-        return "" if self._platform == "local" else self.placed.get("fine_tune", self.placed["evaluate"])[1]
+        return "" if self.platform == "local" else self.placed.get("fine_tune", self.placed["evaluate"])[1]
 
     def __getattr__(self, name: Any) -> Any:
         component = getattr(components, name)
-        machine = self._cloud.machine(name, self._platform, self._on_beam)
+        machine = self.cloud.machine(name, self.platform, self.on_beam)
         default = f"{IMAGE}-gpu" if machine.gpus else IMAGE
-        image = (machine.gpus and self._cloud.gpu_image) or self._cloud.image or default
+        image = (machine.gpus and self.cloud.gpu_image) or self.cloud.image or default
         self.placed[name] = machine, image
-        if self._platform == "local":
+        if self.platform == "local":
             return component
-        variables = {GPUS_VARIABLE: str(machine.gpus or ""), FAILURE_VARIABLE: self._failure_file}
+        variables = {GPUS_VARIABLE: str(machine.gpus or ""), FAILURE_VARIABLE: self.failure_file}
         variables = {key: value for key, value in variables.items() if value}
         component = step(component.python_func, image)
         if machine.is_custom_job:
@@ -44,7 +41,8 @@ class Steps:
     def _custom_job(self, component: Any, machine: Machine, variables: dict[str, str]) -> Any:
         from google_cloud_pipeline_components.v1.custom_job import create_custom_training_job_from_component
 
-        cloud = self._cloud
+        cloud = self.cloud
+        needs_hyperdisk = str(machine.machine_type).startswith(("a3-ultra", "a4"))
         # It is a job of its own, so it inherits none of these from the pipeline's.
         job = create_custom_training_job_from_component(
             component,
@@ -52,9 +50,7 @@ class Steps:
             machine_type=machine.machine_type,
             accelerator_type=machine.accelerator or "",
             accelerator_count=machine.gpus or 1,
-            boot_disk_type="hyperdisk-balanced"
-            if str(machine.machine_type).startswith(("a3-ultra", "a4"))
-            else "pd-ssd",
+            boot_disk_type="hyperdisk-balanced" if needs_hyperdisk else "pd-ssd",
             boot_disk_size_gb=machine.disk_gb or 100,
             strategy="SPOT" if machine.spot else "STANDARD",
             # Workers can only start again together.

@@ -27,9 +27,8 @@ def build_pipeline(task: str, mode: Mode, gated: bool, steps: Steps | None = Non
     left_out = CommonSettings.names_with(Trait.RUNNER) + ([] if gated else Settings.names_with(Trait.GATE))
     descriptions = _FOLDERS | {name: fields[name].description for name in fields if name not in left_out}
     defaults = Settings(mode=mode).parameters(task)
-    parameters = sorted(
-        (_parameter(name, defaults) for name in descriptions), key=lambda p: p.default is not p.empty
-    )
+    parameters = [_parameter(name, defaults) for name in descriptions]
+    parameters.sort(key=lambda parameter: parameter.default is not parameter.empty)
 
     def pipeline(*channels: Any) -> Outputs | None:
         inputs = dict(zip((parameter.name for parameter in parameters), channels, strict=True))

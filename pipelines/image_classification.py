@@ -18,10 +18,8 @@ def graph(steps: Graph) -> Outputs | None:
 
     tuning = steps.mode == "fine-tune"
     backbone = steps.strip_head().outputs["backbone"]
-    extracted = steps.extract_features(records=records, backbone=backbone, for_fine_tuning=tuning).after(
-        counted
-    )
-    features = extracted.outputs["features"]
+    extracted = steps.extract_features(records=records, backbone=backbone, for_fine_tuning=tuning)
+    features = extracted.after(counted).outputs["features"]
     findings = steps.audit_data(features=features).outputs["findings"]
     trained = steps.fit_classifier(features=features, backbone=backbone, saved_model=not tuning)
     if tuning:

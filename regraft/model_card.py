@@ -41,9 +41,8 @@ class Provenance(Value):
 
     def with_versions(self) -> "Provenance":
         """Returns a copy with the running code's fingerprint and library versions."""
-        return self.model_copy(
-            update={"code_fingerprint": fingerprints.of_code(), "versions": fingerprints.versions()}
-        )
+        update = {"code_fingerprint": fingerprints.of_code(), "versions": fingerprints.versions()}
+        return self.model_copy(update=update)
 
 
 class ModelCard(Document):

@@ -31,9 +31,8 @@ def connect(service: str, cloud: Cloud) -> Any:
         insecure = endpoint.startswith("http://")
         scopes = ["https://www.googleapis.com/auth/cloud-platform"]
         credentials = AnonymousCredentials() if insecure else google.auth.default(scopes)[0]
-    return getattr(aiplatform_v1, f"{service}ServiceClient")(
-        credentials=credentials, transport="rest", client_options={"api_endpoint": endpoint}
-    )
+    client = getattr(aiplatform_v1, f"{service}ServiceClient")
+    return client(credentials=credentials, transport="rest", client_options={"api_endpoint": endpoint})
 
 
 def location(cloud: Cloud) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from regraft.settings import InputScaling
+from regraft.settings.images import InputScaling
 
 
 @dataclass(frozen=True)

@@ -157,10 +157,8 @@ class KerasWeightsReader:
                 self.tensors = sorted(tensors, key=lambda t: order.get(t.name.partition("/")[0], -1))
             else:
                 # Only layers of one class are numbered, so the outermost Dense ones are taken to come last.
-                self.tensors = sorted(
-                    map(self._describe, datasets),
-                    key=lambda t: (bool(_TOP_DENSE.match(t.name)), natural_key(t.path)),
-                )
+                self.tensors = list(map(self._describe, datasets))
+                self.tensors.sort(key=lambda t: (bool(_TOP_DENSE.match(t.name)), natural_key(t.path)))
         self.weights = [tensor for tensor in self.tensors if not tensor.name.startswith("optimizer")]
 
     @staticmethod

@@ -167,10 +167,8 @@ def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
             else:
                 ends[id(tensor)] = tensor, reach[id(tensor)]
         elif _has_graph(operation) and not below & dropped and (inner := cut_nested(operation)):
-            ends[id(tensor)] = (
-                inner(keras.tree.pack_sequence_as(inner.input, inputs)),
-                below | _weight_ids(inner),
-            )
+            output = inner(keras.tree.pack_sequence_as(inner.input, inputs))
+            ends[id(tensor)] = output, below | _weight_ids(inner)
         else:
             stack += inputs
     outputs: list[tuple[Any, frozenset[int]]] = []

@@ -48,12 +48,9 @@ class ObjectGraph:
                     paths[child.node_id] = f"{paths[parent]}/{child.local_name}"
                     queue.append(child.node_id)
         return {
-            attribute.checkpoint_key: (
-                _model_path(paths.get(index), attribute.full_name),
-                attribute.full_name,
-            )
+            item.checkpoint_key: (_model_path(paths.get(index), item.full_name), item.full_name)
             for index, node in enumerate(nodes)
-            for attribute in node.attributes
+            for item in node.attributes
         }
 
     def _is_optimizer(self, index: int) -> bool:

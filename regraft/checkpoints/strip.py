@@ -14,7 +14,8 @@ from regraft.checkpoints.plan import StripPlan, plan_strip
 from regraft.checkpoints.types import Checkpoint, CheckpointReader
 from regraft.errors import RegraftError, join_first
 from regraft.model_card import ModelCard
-from regraft.settings import CheckpointOptions, InputScaling
+from regraft.settings import CheckpointOptions
+from regraft.settings.images import InputScaling
 from regraft.storage import fingerprints, outputs
 from regraft.storage.documents import Document
 
@@ -80,9 +81,8 @@ def inspect(model: str, options: CheckpointOptions, keep_scopes: str = "") -> In
     checkpoint = replace(checkpoint, fingerprint=fingerprint, architecture=architecture)
     reader = pkgutil.resolve_name(READERS[checkpoint.format])(checkpoint)
     previous = _previous_strip(checkpoint)
-    return Inspection(
-        checkpoint, reader, plan_strip(reader, model, options, bool(previous), keep_scopes), previous
-    )
+    plan = plan_strip(reader, model, options, bool(previous), keep_scopes)
+    return Inspection(checkpoint, reader, plan, previous)
 
 
 def strip_head(

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from regraft.cli.console import show_progress, suppress_library_logs
-from regraft.cli.flags import flags_for
-from regraft.cli.run import Config, settings_from
+from regraft.cli.flags import Config, flags_for, settings_from
 from regraft.errors import RegraftError
 from regraft.escaping import printable
 from regraft.settings import DATA_FORMS, CheckOptions

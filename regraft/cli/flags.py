@@ -46,9 +46,8 @@ def settings_from(config: str | None, flags: dict[str, Any]) -> Settings:
     stored = _read_config(config)
     # The two ways to size shards exclude each other, so either flag overrides both.
     if flags.get("shards") or flags.get("records_per_shard"):
-        stored = {
-            name: value for name, value in stored.items() if name not in ("shards", "records_per_shard")
-        }
+        stored.pop("shards", None)
+        stored.pop("records_per_shard", None)
     flags = given(flags)
     if cloud := {name: flags.pop(name) for name in Cloud.model_fields if name in flags}:
         flags["cloud"] = (stored["cloud"] if isinstance(stored.get("cloud"), dict) else {}) | cloud

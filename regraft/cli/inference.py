@@ -10,6 +10,7 @@ from regraft.cli.console import suppress_library_logs
 from regraft.cli.flags import flags_for, given
 from regraft.escaping import printable
 from regraft.settings import DATA_FORMS, EvaluateOptions, ExtractOptions, PredictOptions
+from regraft.tasks import task_named
 
 ModelArgument = Annotated[
     str, typer.Argument(help="A model folder, a registry, or a checkpoint trained for question answering.")
@@ -52,7 +53,6 @@ def predict(
     """Label images, or answer questions, with a trained model."""
     from regraft.inference.load import model_folder
     from regraft.model_card import ModelCard
-    from regraft.tasks import task_named
 
     if (question is None) != (context is None) or bool(inputs) == (question is not None):
         raise typer.BadParameter("give INPUT, or else both --question and --context")

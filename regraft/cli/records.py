@@ -84,11 +84,9 @@ def _reconcile(total: int, manifest: Any, expect: list[str], options: SourceOpti
         return f"{total:,} records"
     if manifest and number == manifest.rows:
         return manifest.accounting()
-    hint = (
-        f"Their manifest says: {manifest.accounting()}."
-        if manifest
-        else "Give --expect the list that they came from, to see whether duplicates and rejects explain it."
-    )
+    hint = "Give --expect the list that they came from, to see whether duplicates and rejects explain it."
+    if manifest:
+        hint = f"Their manifest says: {manifest.accounting()}."
     raise RegraftError(f"Expected {number:,} records, but found {total:,}.\n{hint}")
 
 

@@ -19,26 +19,18 @@ from regraft.settings import DATA_FORMS, Settings
 from regraft.settings.cloud import Cloud
 
 
+def _cloud_option(flag: str, text: str) -> Any:
+    return typer.Option(flag, help=f"In a cloud: {text}", rich_help_panel=Cloud.HEADING)
+
+
 @flags_for(Settings, Cloud)
 def run(
     data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Folder for the results.")] = None,
     config: Config = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics and paths as JSON.")] = False,
-    wait: Annotated[
-        bool,
-        typer.Option(
-            "--wait",
-            help="In a cloud: follow the steps, and fetch the results.",
-            rich_help_panel=Cloud.HEADING,
-        ),
-    ] = False,
-    dry_run: Annotated[
-        bool,
-        typer.Option(
-            "--dry-run", help="In a cloud: show the steps, machines and roles.", rich_help_panel=Cloud.HEADING
-        ),
-    ] = False,
+    wait: Annotated[bool, _cloud_option("--wait", "follow the steps, and fetch the results.")] = False,
+    dry_run: Annotated[bool, _cloud_option("--dry-run", "show the steps, machines and roles.")] = False,
     **flags: Any,
 ) -> None:
     """Train and evaluate a model: the whole pipeline.
@@ -64,16 +56,8 @@ def _show_plan(settings: Settings, as_json: bool) -> None:
     plan, roles = remote.plan(settings), remote.roles(settings)
     steps = [(name, machine.describe(), image) for name, (machine, image) in plan.pipeline.steps.items()]
     if as_json:
-        print(
-            json.dumps(
-                {
-                    "steps": steps,
-                    "roles": roles,
-                    "results": plan.folder,
-                    "parameters": plan.pipeline.parameters,
-                }
-            )
-        )
+        parameters = plan.pipeline.parameters
+        print(json.dumps({"steps": steps, "roles": roles, "results": plan.folder, "parameters": parameters}))
         return
     lines = [
         "Steps:",
@@ -117,43 +101,36 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
     if not result.metrics and not result.verdict:
         print(printable(f"Follow it at {result.log}\nThe model will be {result.model}"))
         return
-    program = (
-        "regraft" if os.path.dirname(sys.argv[0]) in os.get_exec_path() else _shell_path(Path(sys.argv[0]))
-    )
+    on_path = os.path.dirname(sys.argv[0]) in os.get_exec_path()
+    program = "regraft" if on_path else _shell_path(Path(sys.argv[0]))
     print(f"\nFinished in {duration(time.monotonic() - began)}")
     if result.metrics:
         print(printable(f"Test {result.metrics['summary']}"))
-    if result.verdict:
-        reasons = "".join(f"\n  {reason}" for reason in result.verdict["reasons"])
-        print(
-            printable(f"Verdict: {result.verdict['outcome']} (version {result.verdict['version']}){reasons}")
-        )
+    if verdict := result.verdict:
+        reasons = "".join(f"\n  {reason}" for reason in verdict["reasons"])
+        print(printable(f"Verdict: {verdict['outcome']} (version {verdict['version']}){reasons}"))
     for name, path in (("Model", result.model), ("Report", result.report), ("Log", result.log)):
         print(f"{name + ':':8}{_shell_path(path)}")
-    if not result.verdict:
+    if not verdict:
         print(f"Try it: {program} predict {_shell_path(result.model)} {sample}")
-    elif result.verdict["current"]:
+    elif verdict["current"]:
         print(f"Try the current model: {program} predict {_shell_path(_registry(settings))} {sample}")
 
 
 def _registry(settings: Settings) -> Path | str:
     from regraft.registry import addresses
 
-    address = addresses.qualified(
-        str(settings.registry),
-        settings.cloud.model_copy(update={"bucket": None, "image": None, "encryption_key": None}),
-    )
+    cloud = settings.cloud.model_copy(update={"bucket": None, "image": None, "encryption_key": None})
+    address = addresses.qualified(str(settings.registry), cloud)
     return Path(address) if os.path.isabs(address) else address
 
 
 def _shell_path(path: Path | str) -> str:
     """Returns a path that can be pasted into a shell."""
-    if isinstance(path, str):
-        return printable(shlex.quote(path))
-    path = path.absolute()
-    return printable(
-        shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
-    )
+    if isinstance(path, Path):
+        path = path.absolute()
+        path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return printable(shlex.quote(str(path)))
 
 
 @flags_for(Settings, Cloud)

@@ -52,11 +52,8 @@ def list_schedules(
     """Show each schedule, its state and its next run."""
     found = _schedules(config, flags).every()
     lines = [f"{s.name:20} {s.state:10} {s.cron:36} {s.next_run}".rstrip() for s in found]
-    print(
-        json.dumps(list(map(dataclasses.asdict, found)))
-        if as_json
-        else printable("\n".join(lines) or "There are no schedules.")
-    )
+    table = printable("\n".join(lines) or "There are no schedules.")
+    print(json.dumps(list(map(dataclasses.asdict, found))) if as_json else table)
 
 
 @_WHERE

@@ -17,12 +17,11 @@ class ExampleIndex(Document):
 
     @classmethod
     def of(cls, account: Account) -> Self:
-        return cls.model_construct(
-            splits={
-                split: [(printable(row.name), row.label, row.digest) for row in rows]
-                for split, rows in account.splits.items()
-            }
-        )
+        splits = {
+            split: [(printable(row.name), row.label, row.digest) for row in rows]
+            for split, rows in account.splits.items()
+        }
+        return cls.model_construct(splits=splits)
 
     def digests(self, *splits: str) -> Iterator[str]:
         """Yields the hash of each example in the named splits, or in all."""

@@ -65,9 +65,8 @@ def decide(
         if current.per_example:
             unseen &= [digest not in current.seen for _, _, digest in test]
             comparison = _compare(labels, unseen, new, current)
-            failed, reason = _check_regression(
-                comparison, f"version {current.number}", new.per_example.measure, options
-            )
+            other = f"version {current.number}"
+            failed, reason = _check_regression(comparison, other, new.per_example.measure, options)
             (failures if failed else notes).insert(0, reason)
         elif current.problem:
             notes.append(

@@ -51,9 +51,8 @@ def application(folder: str, options: PredictOptions, max_bytes: int) -> fastapi
                 except RegraftError as error:
                     return _refusal(400, f"instances[{index}]: {error}")
             described = map(task.describe_prediction, [None] * len(inputs), model.predict(inputs))
-        return JSONResponse(
-            {"predictions": [{k: v for k, v in row.items() if v is not None} for row in described]}
-        )
+        rows = [{key: value for key, value in row.items() if value is not None} for row in described]
+        return JSONResponse({"predictions": rows})
 
     @app.get(os.environ.get("AIP_HEALTH_ROUTE") or "/health")
     async def health() -> dict[str, str]:
@@ -76,9 +75,8 @@ def application(folder: str, options: PredictOptions, max_bytes: int) -> fastapi
 def serve(model: str, host: str, port: int, options: PredictOptions, max_bytes: int) -> None:
     try:
         # Before the model loads: Vertex AI restarts a container whose port stays closed for 40 s.
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise RegraftError(
             f"Cannot listen on {host}:{port} ({error.strerror}). Try another --port."

@@ -24,7 +24,5 @@ def plan_shards(split: str, records: int, total_bytes: int, options: PreprocessO
             f"The {split} split would need over {_MAX_SHARDS:,} shards. Raise --records-per-shard."
         )
     suffix = ".tfrecord.gz" if options.compression == "gzip" else ".tfrecord"
-    return [
-        Shard(file=f"{split}-{index:05}-of-{len(sizes):05}{suffix}", records=size)
-        for index, size in enumerate(sizes)
-    ]
+    ending = f"-of-{len(sizes):05}{suffix}"
+    return [Shard(file=f"{split}-{index:05}{ending}", records=size) for index, size in enumerate(sizes)]

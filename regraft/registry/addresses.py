@@ -17,6 +17,10 @@ def is_vertex(address: str) -> bool:
     return address.startswith(_SCHEME) or bool(_MODEL.fullmatch(address))
 
 
+def is_google_cloud(address: str) -> bool:
+    return storage.is_bucket(address) or is_vertex(address)
+
+
 def parse(address: str, cloud: Cloud | None = None) -> tuple[str, Cloud]:
     """Returns the model's id and its location. `cloud` fills in what the address leaves out."""
     fields = (cloud or Cloud()).model_dump(include={"project", "region", *_QUERY_FIELDS})

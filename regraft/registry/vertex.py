@@ -58,14 +58,11 @@ class VertexRegistry(Registry):
         if not history.number or not storage.is_file(self._receipt(history)):
             return None
         default = next((found for found in self._uploaded() if "default" in found.version_aliases), None)
-        # A run that has written since would explain it too.
-        if (
-            not default
-            or self._number(default) == history.number
-            or Registry.history(self).length > history.length
-        ):
+        if not default or (number := self._number(default)) == history.number:
             return None
-        if (number := self._number(default)) not in history.versions:
+        if Registry.history(self).length > history.length:  # a run that has written since explains it too
+            return None
+        if number not in history.versions:
             raise RegraftError(
                 f"The default alias of {self.name} is on version {default.version_id}, which Regraft did not "
                 "make, so no model can be judged against it.\nMove the alias back, or use another registry."
@@ -93,11 +90,8 @@ class VertexRegistry(Registry):
         self._mirror()
 
     def _serving_image(self) -> str:
-        earlier = (
-            found.container_spec.image_uri
-            for found in reversed([] if self._cloud.image else self._uploaded())
-        )
-        if not (image := self._cloud.image or next(earlier, "")):
+        uploaded = [] if self._cloud.image else self._uploaded()
+        if not (image := uploaded[-1].container_spec.image_uri if uploaded else self._cloud.image):
             raise RegraftError("A Vertex AI model needs an image to serve it. Give --image.")
         return image
 
@@ -108,9 +102,8 @@ class VertexRegistry(Registry):
             if not length and storage.is_file(self._receipt(history)):
                 return
             length = history.length
-            known = {
-                self._number(found): f"{self.name}@{found.version_id}" for found in reversed(self._uploaded())
-            }
+            versions = reversed(self._uploaded())
+            known = {self._number(version): f"{self.name}@{version.version_id}" for version in versions}
             with vertex_client.translate_errors(self._cloud):
                 if history.number not in known:
                     known[history.number] = self._upload(history, history.number, first=not known)
@@ -133,15 +126,11 @@ class VertexRegistry(Registry):
             progress.note(f"Warning: version {number} is not complete on Vertex AI. {describe(error)}")
 
     def _upload(self, history: History, number: int, first: bool) -> str:
-        entry = history.added[number]
+        entry, image = history.added[number], self._serving_image()
         model = aiplatform_v1.Model(
             display_name=self._id,
             artifact_uri=f"{self.folder_of(number)}/model",
-            container_spec={
-                "image_uri": self._serving_image(),
-                "predict_route": "/predict",
-                "health_route": "/health",
-            },
+            container_spec={"image_uri": image, "predict_route": "/predict", "health_route": "/health"},
             version_aliases=[f"v{number}"],
             version_description=f"{entry.outcome}: {' '.join(entry.reasons)}"[:1000],
             encryption_spec=self._cloud.encryption_key and {"kms_key_name": self._cloud.encryption_key},
@@ -157,9 +146,8 @@ class VertexRegistry(Registry):
         return f"{self.name}@{done.model_version_id}"
 
     def _import_evaluation(self, number: int, version: str) -> None:
-        if storage.is_file(
-            receipt := f"{self.folder}/mirrored/evaluation-{version.rpartition('@')[2]}-{number}"
-        ):
+        receipt = f"{self.folder}/mirrored/evaluation-{version.rpartition('@')[2]}-{number}"
+        if storage.is_file(receipt):
             return
         metrics = json.loads(storage.read_bytes(f"{self.folder_of(number)}/metrics.json"))
         if not (converted := task_named(metrics["task"]).vertex_metrics(metrics)):

@@ -17,11 +17,10 @@ _FIELD = re.compile(r"((\*|\d+|[a-z]{3})(-(\d+|[a-z]{3}))?(/\d+)?(,(?=.)|$))+", 
 def next_runs(cron: str, time_zone: str, after: datetime.datetime | None = None) -> list[datetime.datetime]:
     """The next three. Raises RegraftError for a bad expression or zone."""
     if time_zone not in (zones := zoneinfo.available_timezones() - {"localtime", "Factory"}):
-        named = {zone.lower(): zone for zone in zones}
-        near = [named[name] for name in difflib.get_close_matches(time_zone.lower(), named, n=1)] or [
-            "Europe/Paris"
-        ]
-        raise RegraftError(f'There is no time zone "{time_zone}". Give --time-zone a name like {near[0]}.')
+        by_lower_case = {zone.lower(): zone for zone in zones}
+        close = difflib.get_close_matches(time_zone.lower(), by_lower_case, n=1)
+        example = by_lower_case[close[0]] if close else "Europe/Paris"
+        raise RegraftError(f'There is no time zone "{time_zone}". Give --time-zone a name like {example}.')
     now = (after or datetime.datetime.now(datetime.UTC)).astimezone(zoneinfo.ZoneInfo(time_zone))
     fields, cause = cron.split(), "it should be five fields"
     try:

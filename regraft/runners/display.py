@@ -18,12 +18,8 @@ def display(quiet: bool = False, indent: str = "  ") -> Iterator[Callable[[Event
     if not console.is_interactive:
         yield _Lines(console, indent)
         return
-    columns = (
-        SpinnerColumn(),
-        TimeElapsedColumn(),
-        BarColumn(20),
-        TextColumn("{task.description}", markup=False),
-    )
+    description = TextColumn("{task.description}", markup=False)
+    columns = SpinnerColumn(), TimeElapsedColumn(), BarColumn(20), description
     with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bars:
         yield _Live(bars, indent)
 

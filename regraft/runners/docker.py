@@ -23,6 +23,7 @@ from regraft.tasks import list_data, task_named
 
 _LABEL = "regraft.work"
 _MAX_MOUNTS = 200
+_GCLOUD_CREDENTIALS = "~/.config/gcloud/application_default_credentials.json"
 _PASSED_ON = (
     "STORAGE_EMULATOR_HOST",
     "REGRAFT_RETRY_SECONDS",
@@ -55,11 +56,10 @@ def run_arguments(
     variables = {name: environment[name] for name in _PASSED_ON if name in environment}
     (home := work / "home").mkdir(exist_ok=True)
     variables |= {"HOME": str(home), "USER": "regraft"}
-    shown = _data_paths(settings) | {
-        storage.resolve(p) for name in settings.names_with(Trait.FILE) if (p := getattr(settings, name))
-    }
+    files = (getattr(settings, name) for name in settings.names_with(Trait.FILE))
+    shown = _data_paths(settings) | {storage.resolve(path) for path in files if path}
     named = shown | set(map(str, pipeline.parameters.values()))
-    in_cloud = any(storage.is_bucket(name) or addresses.is_vertex(name) for name in named)
+    in_cloud = any(map(addresses.is_google_cloud, named))
     written = [str(work), settings.out, pipeline.parameters.get("registry", "")]
     if os.path.isabs(written[-1]):
         os.makedirs(written[-1], exist_ok=True)
@@ -78,9 +78,7 @@ def run_arguments(
             shown.add(str(Path(found.path).parents[1]))
             variables |= {"HF_HUB_CACHE": str(hub), "HF_HUB_OFFLINE": "1"}
     if in_cloud:
-        key = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or os.path.expanduser(
-            "~/.config/gcloud/application_default_credentials.json"
-        )
+        key = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or os.path.expanduser(_GCLOUD_CREDENTIALS)
         if os.path.isfile(key):
             shown.add(key := os.path.abspath(key))
             variables["GOOGLE_APPLICATION_CREDENTIALS"] = key
@@ -98,11 +96,9 @@ def run_arguments(
 def _data_paths(settings: Settings) -> set[str]:
     listing = list_data(task_of(settings), settings.data, settings)
     reads_folder = task_named(listing.task).reads_data_folder
-    paths = {
-        path
-        for s in listing.sources
-        for path in (s.location, s.archive or (s.folder if reads_folder else ""))
-    }
+    paths = set()
+    for source in listing.sources:
+        paths |= {source.location, source.archive or (source.folder if reads_folder else "")}
     for file in listing.files:
         source = listing.sources[file.source]
         if storage.is_remote(path := file.location(source.folder)):
@@ -116,9 +112,8 @@ def _data_paths(settings: Settings) -> set[str]:
 
 def _outermost(paths: Iterable[str]) -> list[str]:
     kept: list[str] = []
-    for path in sorted(
-        (p for p in paths if os.path.isabs(p) and os.path.exists(p)), key=lambda p: p.split("/")
-    ):
+    existing = (path for path in paths if os.path.isabs(path) and os.path.exists(path))
+    for path in sorted(existing, key=lambda path: path.split("/")):
         if not kept or not Path(path).is_relative_to(kept[-1]):
             kept.append(path)
     if len(kept) > _MAX_MOUNTS or "/" in kept:
@@ -128,9 +123,7 @@ def _outermost(paths: Iterable[str]) -> list[str]:
     return kept
 
 
-def run_container(
-    client: Any, image: str, command: list[str], volumes: dict[str, Any], **arguments: Any
-) -> int:
+def run_container(client: Any, image: str, command: list[str], volumes: Any, **arguments: Any) -> int:
     """Replaces kfp's version, which counts a container that is gone before it is asked as a success."""
     if gpus := arguments.get("environment", {}).get(GPUS_VARIABLE):
         arguments["device_requests"] = [docker.types.DeviceRequest(count=int(gpus), capabilities=[["gpu"]])]
@@ -141,11 +134,8 @@ def run_container(
         remedy = (
             "Install NVIDIA's container toolkit, or pass --accelerator none." if gpus else "Check --image."
         )
-        progress.emit(
-            progress.Event(
-                kind="failed", text=f"Docker could not start {image}: {error.explanation}\n{remedy}"
-            )
-        )
+        message = f"Docker could not start {image}: {error.explanation}\n{remedy}"
+        progress.emit(progress.Event(kind="failed", text=message))
         raise
     try:
         for line in container.logs(stream=True):

@@ -49,13 +49,10 @@ def forget_altered_outputs(cache: Path) -> None:
     for entry in cache.glob("*.json"):
         try:
             outputs = json.loads(entry.read_bytes()).values()
-            roots = [
-                Path(output["uri"]) for output in outputs if isinstance(output, dict) and "uri" in output
-            ]
+            roots = [Path(item["uri"]) for item in outputs if isinstance(item, dict) and "uri" in item]
             # A folder's own time changes when a file in it is removed.
-            changed = max(
-                (path.stat().st_ctime_ns for root in roots for path in (root, *root.rglob("*"))), default=0
-            )
+            paths = (path for root in roots for path in (root, *root.rglob("*")))
+            changed = max((path.stat().st_ctime_ns for path in paths), default=0)
             intact = changed <= entry.stat().st_mtime_ns
         except (OSError, ValueError):
             intact = False

@@ -13,17 +13,10 @@ import urllib3
 
 from regraft.errors import RegraftError
 from regraft.runners.compile import Compiled
-from regraft.runners.service import State, Status
+from regraft.runners.service import Status, state_of
 from regraft.settings.cloud import Cloud
 
 TOKEN_VARIABLE = "REGRAFT_KUBEFLOW_TOKEN"
-_STATES: dict[str, State] = {
-    "RUNNING": "running",
-    "SUCCEEDED": "succeeded",
-    "SKIPPED": "reused",
-    "FAILED": "failed",
-    "CANCELED": "failed",
-}
 
 
 class Kubeflow:
@@ -50,8 +43,8 @@ class Kubeflow:
         with self._asking():
             run = self._client.get_run(self._run)
         tasks = (run.run_details and run.run_details.task_details) or []
-        steps = {task.display_name: _STATES.get(task.state, "waiting") for task in tasks}
-        return Status(_STATES.get(run.state, "waiting"), steps, (run.error and run.error.message) or "")
+        steps = {task.display_name: state_of(task.state) for task in tasks}
+        return Status(state_of(run.state), steps, (run.error and run.error.message) or "")
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator[None]:

@@ -40,9 +40,8 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
     }
     # Only a bucket is a reason to ask a metadata server for credentials, and a list may name one.
     data = settings.data_paths().values()
-    if all(map(os.path.isdir, data)) and not any(
-        storage.is_bucket(str(v)) or addresses.is_vertex(str(v)) for v in pipeline.parameters.values()
-    ):
+    values = map(str, pipeline.parameters.values())
+    if all(map(os.path.isdir, data)) and not any(map(addresses.is_google_cloud, values)):
         environment["NO_GCE_CHECK"] = "true"
     with storage.locked(str(work / ".regraft-lock"), settings.out), contextlib.ExitStack() as stack:
         run_outputs.forget_verdict(settings.out)
@@ -80,7 +79,8 @@ def _execute(work: Path, environment: dict[str, str], show: Callable[[Event], No
                 *lines, unread = (unread + events.read()).split(b"\n")
                 for event in map(Event.model_validate_json, lines):
                     show(event)
-                    seen += [event] if event.kind in ("started", "finished", "failed") else []
+                    if event.kind in ("started", "finished", "failed"):
+                        seen.append(event)
         finally:
             # kfp leaves a step running when it is stopped, so the whole process group goes.
             with contextlib.suppress(ProcessLookupError, PermissionError):

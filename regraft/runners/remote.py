@@ -69,34 +69,21 @@ def plan(settings: Settings) -> Submission:
 def roles(settings: Settings) -> list[tuple[str, str, str]]:
     """Who needs which role, and on what."""
     cloud = settings.cloud
-    project, bucket, account = (
-        f"project {cloud.project}",
-        str(cloud.bucket),
-        cloud.service_account or "the steps' pods",
-    )
-    needed = [("you", "roles/storage.objectUser", bucket), (account, "roles/storage.objectUser", bucket)]
+    project, bucket = f"project {cloud.project}", str(cloud.bucket)
+    account = cloud.service_account or "the steps' pods"
     written = _buckets([settings.out, settings.registry]) - _buckets([bucket])
     read = _buckets(settings.parameters().values()) - _buckets([bucket]) - written
-    needed += [
-        (who, "roles/storage.objectUser", name) for name in sorted(written) for who in ("you", account)
-    ]
+    both = ("you", account)
+    needed = [(who, "roles/storage.objectUser", name) for name in (bucket, *sorted(written)) for who in both]
     needed += [(account, "roles/storage.objectViewer", name) for name in sorted(read)]
     if settings.on == "vertex":
-        needed += [(who, "roles/aiplatform.user", project) for who in ("you", account)]
-        needed += [
-            ("you", "roles/iam.serviceAccountUser", account),
-            (account, "roles/storage.legacyBucketReader", bucket),
-        ]
+        needed += [(who, "roles/aiplatform.user", project) for who in both]
+        needed.append(("you", "roles/iam.serviceAccountUser", account))
+        needed.append((account, "roles/storage.legacyBucketReader", bucket))
         if settings.uses_dataflow or any(machine.is_custom_job for machine in cloud.steps.values()):
             needed.append((account, "roles/iam.serviceAccountUser", account))
-        if cloud.encryption_key:
-            needed.append(
-                (
-                    "Google's service agents",
-                    "roles/cloudkms.cryptoKeyEncrypterDecrypter",
-                    cloud.encryption_key,
-                )
-            )
+        if key := cloud.encryption_key:
+            needed.append(("Google's service agents", "roles/cloudkms.cryptoKeyEncrypterDecrypter", key))
     if settings.uses_dataflow:
         needed += [(account, f"roles/dataflow.{role}", project) for role in ("developer", "worker")]
         needed.append((account, "roles/artifactregistry.reader", "the images' repository"))
@@ -127,9 +114,8 @@ def run(settings: Settings, wait: bool) -> tuple[str, str]:
     storage.remove(failure)
     for folder in (planned.folder, settings.out):
         run_outputs.forget_verdict(folder)
-    name = (
-        f"regraft-{planned.name}-{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
-    )
+    now = datetime.datetime.now(datetime.UTC)
+    name = f"regraft-{planned.name}-{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
     page = service.submit(planned.pipeline, name, f"{planned.folder}/steps")
     progress.note(f"Submitted: {page}")
     if not wait:

@@ -41,8 +41,6 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
     settings = settings.model_copy(update={"out": out})
     records, finished = None, True
     log: Path | str
-    metrics: dict[str, Any]
-    verdict: dict[str, Any]
     with display(quiet) as show:
         if settings.on in remote.PLATFORMS:
             with progress.redirect_events(show):
@@ -50,13 +48,10 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
             finished = wait
         else:
             records, log = local.run(settings, show)
-    metrics, verdict = (
-        _read(f"{out}/{name}") if finished else {} for name in (run_outputs.METRICS, Verdict.FILE)
-    )
-    model, report = (
-        f"{out}/{name}" if storage.is_remote(out) else Path(out, name)
-        for name in ("model", run_outputs.REPORT)
-    )
+    metrics = _read(f"{out}/{run_outputs.METRICS}") if finished else {}
+    verdict = _read(f"{out}/{Verdict.FILE}") if finished else {}
+    as_path = str if storage.is_remote(out) else Path
+    model, report = as_path(f"{out}/model"), as_path(f"{out}/{run_outputs.REPORT}")
     return Result(metrics, model, report, records, log, verdict or None)
 
 

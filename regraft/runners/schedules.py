@@ -49,17 +49,12 @@ def apply(name: str, settings: Settings) -> Applied:
     # A wrong path would otherwise come to light only with the first run, days from now.
     run.refuse_misplaced(settings, folder)
     list_data(task := task_of(settings), settings.data, settings)
-    if settings.model and settings.mode != "scratch":
-        locate.locate(
-            addresses.qualified(settings.model, cloud)
-            if addresses.is_vertex(settings.model)
-            else settings.model
-        )
+    if (model := settings.model) and settings.mode != "scratch":
+        locate.locate(addresses.qualified(model, cloud) if addresses.is_vertex(model) else model)
     run_outputs.refuse_unfit_folder(folder, output_files())
     staged, uploads = staging.plan(settings.model_copy(update={"task": task}), str(cloud.bucket))
-    job = pipeline_job(
-        cloud, compiled(staged, f"{folder}/work", folder, notify), _PREFIX + name, f"{folder}/steps"
-    )
+    pipeline = compiled(staged, f"{folder}/work", folder, notify)
+    job = pipeline_job(cloud, pipeline, _PREFIX + name, f"{folder}/steps")
     staging.upload(uploads)
     cron = f"TZ={cloud.time_zone} {' '.join(str(cloud.cron).split())}"
     return Applied(times, folder, *Schedules(cloud).replace(name, cron, job))
@@ -70,12 +65,9 @@ def _refuse_frozen_copies(settings: Settings) -> None:
         raise RegraftError("A schedule needs --data, and a --registry in which each run's outcome is kept.")
     named = [*settings.data_paths().values(), settings.base_dir, settings.label_names]
     local = [path for path in named if path and remote.is_local(path)]
-    if (
-        settings.model
-        and locate.is_on_disk(settings.model)
-        and RegistryHeader.is_in(storage.resolve(settings.model))
-    ):
-        local.append(settings.model)
+    model = settings.model
+    if model and locate.is_on_disk(model) and RegistryHeader.is_in(storage.resolve(model)):
+        local.append(model)
     if local:
         raise RegraftError(
             f"A schedule cannot read {join_first(local)} on this machine: "

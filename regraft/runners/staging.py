@@ -34,9 +34,8 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
         return f"{staged(path, {os.path.basename(path): path})}/{os.path.basename(path)}"
 
     typed = {name: storage.resolve(path) for name, path in settings.data_paths().items()}
-    changes: dict[str, object] = {
-        "task": settings.task or (None if storage.is_remote(typed["data"]) else task_of(settings))
-    }
+    task_name = settings.task or (None if storage.is_remote(typed["data"]) else task_of(settings))
+    changes: dict[str, object] = {"task": task_name}
     if not all(map(storage.is_remote, typed.values())) or not storage.is_remote(settings.base_dir or "gs://"):
         listing = list_data(task_of(settings), settings.data, settings)
         task = task_named(listing.task)
@@ -49,9 +48,8 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
             elif os.path.isfile(path):
                 changes[name] = one_file(path)
             elif os.path.isdir(path):
-                changes[name] = staged(
-                    path, {entry.name: f"{path}/{entry.name}" for entry in storage.walk(path)}
-                )
+                names = [entry.name for entry in storage.walk(path)]
+                changes[name] = staged(path, {file: f"{path}/{file}" for file in names})
             elif not storage.is_remote(path):  # a pattern of records, with any labels file beside them
                 names = [file.name for file in listing.files if file.source == index]
                 names += task.side_files(source.folder)
@@ -109,9 +107,8 @@ def upload(uploads: Uploads) -> None:
         items = [(f"{folder}/{name}", content, there.get(name, "")) for name, content in files.items()]
         with progress.meter("Staging files", len(items)):
             sent = sum(ordered_map(send, items, storage.CONNECTIONS))
-        storage.map_files(
-            storage.remove, [f"{folder}/{name}" for name in there.keys() - files.keys()], folder
-        )
+        stale = [f"{folder}/{name}" for name in there.keys() - files.keys()]
+        storage.map_files(storage.remove, stale, folder)
         progress.note(f"Staged {len(items):,} files in {folder} ({sent:,} sent)")
 
 

@@ -7,16 +7,8 @@ from google.cloud import aiplatform_v1
 
 from regraft import vertex_client
 from regraft.runners.compile import Compiled
-from regraft.runners.service import State, Status
+from regraft.runners.service import Status, state_of
 from regraft.settings.cloud import Cloud
-
-_STATES: dict[str, State] = {
-    "RUNNING": "running",
-    "SUCCEEDED": "succeeded",
-    "SKIPPED": "reused",  # which is how a cache hit shows
-    "FAILED": "failed",
-    "CANCELLED": "failed",
-}
 
 
 def pipeline_job(cloud: Cloud, pipeline: Compiled, name: str, root: str) -> Any:
@@ -57,8 +49,5 @@ class Vertex:
             error += f"\n{vertex_client.quota_remedy(self._cloud)}"
         elif "permission" in error.lower():
             error += f"\nregraft run --dry-run lists the roles that {self._cloud.service_account} needs."
-        return Status(_state(job), {task.task_name: _state(task) for task in tasks}, error)
-
-
-def _state(item: Any) -> State:
-    return _STATES.get(item.state.name.removeprefix("PIPELINE_STATE_"), "waiting")
+        steps = {task.task_name: state_of(task.state.name) for task in tasks}
+        return Status(state_of(job.state.name), steps, error)

@@ -28,42 +28,30 @@ class Schedules:
                 "Schedules need --project and --region. Give those, or a --config that has them."
             )
         self._cloud, self._client = cloud, vertex_client.connect("Schedule", cloud)
+        self._parent = vertex_client.location(cloud)
 
     def _stored(self, name: str = "") -> list[Any]:
         """Ours, or those of one name; the oldest first."""
         with vertex_client.translate_errors(self._cloud):
-            every = list(
-                self._client.list_schedules(
-                    parent=vertex_client.location(self._cloud), **vertex_client.retry_options()
-                )
-            )
-        ours = [
-            s
-            for s in every
-            if s.display_name.startswith(_PREFIX) and name in ("", s.display_name[len(_PREFIX) :])
-        ]
+            listed = list(self._client.list_schedules(parent=self._parent, **vertex_client.retry_options()))
+        ours = [found for found in listed if found.display_name.startswith(_PREFIX)]
+        if name:
+            ours = [found for found in ours if found.display_name == _PREFIX + name]
         return sorted(ours, key=lambda schedule: (schedule.create_time, schedule.name))
 
     def _named(self, name: str) -> list[Any]:
         if not name or not (found := self._stored(name)):
             known = join_first(schedule.name for schedule in self.every()) or "none"
-            raise RegraftError(
-                f'There is no schedule "{name}" in {vertex_client.location(self._cloud)}. There are: {known}.'
-            )
+            raise RegraftError(f'There is no schedule "{name}" in {self._parent}. There are: {known}.')
         return found
 
     def every(self) -> list[Schedule]:
-        return [
-            Schedule(
-                found.display_name.removeprefix(_PREFIX),
-                found.cron,
-                found.state.name.lower(),
-                f"{found.next_run_time:%Y-%m-%d %H:%M} UTC"
-                if found.state.name == "ACTIVE" and found.next_run_time
-                else "",
-            )
-            for found in self._stored()
-        ]
+        schedules = []
+        for found in self._stored():
+            name, state = found.display_name.removeprefix(_PREFIX), found.state.name.lower()
+            due = state == "active" and found.next_run_time
+            schedules.append(Schedule(name, found.cron, state, f"{due:%Y-%m-%d %H:%M} UTC" if due else ""))
+        return schedules
 
     def pause(self, name: str) -> None:
         for found in self._named(name):
@@ -89,18 +77,17 @@ class Schedules:
         """Returns whether there was one before, and whether that was paused, as the new one then is."""
         earlier = self._stored(name)
         paused = any(found.state.name == "PAUSED" for found in earlier)
-        parent = vertex_client.location(self._cloud)
         schedule = {
             "display_name": _PREFIX + name,
             "cron": cron,
-            "create_pipeline_job_request": {"parent": parent, "pipeline_job": job},
+            "create_pipeline_job_request": {"parent": self._parent, "pipeline_job": job},
             # The first limits only the starting of runs. The second is what keeps them apart.
             "max_concurrent_run_count": 1,
             "max_concurrent_active_run_count": 1,
         }
         # The new one first, so that a failure leaves one or two, and never none.
         with vertex_client.translate_errors(self._cloud):
-            made = self._client.create_schedule({"parent": parent, "schedule": schedule}, timeout=120)
+            made = self._client.create_schedule({"parent": self._parent, "schedule": schedule}, timeout=120)
         try:
             if paused:
                 with vertex_client.translate_errors(self._cloud):

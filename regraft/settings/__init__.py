@@ -9,37 +9,21 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import Field
 
+from regraft.settings import images, qa
 from regraft.settings.base import Number, PathText, Trait, setting
 from regraft.settings.cloud import Cloud, Platform
 from regraft.settings.data import DATA_FORMS, EncodingOptions, HeldOutOptions, RecordOptions
 from regraft.settings.gate import GateOptions, RegistryOptions
-from regraft.settings.images import (
-    DEFAULT_MODEL,
-    Augmentation,
-    ClassifierOptions,
-    ImageListOptions,
-    ImageRecordOptions,
-    ImageSettings,
-    ImageSizeOptions,
-    ImageTrainingOptions,
-    InputScaling,
-    KerasOptions,
-)
-from regraft.settings.model import Mode, ModelOptions, StripOptions
-from regraft.settings.qa import (
-    DEFAULT_QA_MODEL,
-    AnswerOptions,
-    BertFileOptions,
-    QuestionSettings,
-    WindowOptions,
-)
+from regraft.settings.images import ClassifierOptions
+from regraft.settings.model import ModelOptions, StripOptions
+from regraft.settings.qa import WindowOptions
 from regraft.settings.training import LoopOptions
 from regraft.tasks import DEFAULT_TASK, task_named
 
-__all__ = ["Augmentation", "ClassifierOptions", "GateOptions", "InputScaling", "Mode"]
+__all__ = ["ClassifierOptions", "GateOptions"]
 
 
-class SourceOptions(ImageRecordOptions, ImageListOptions):
+class SourceOptions(images.ImageRecordOptions, images.ImageListOptions):
     """How to read the data."""
 
 
@@ -47,15 +31,15 @@ class PreprocessOptions(WindowOptions, RecordOptions):
     """For the preprocess step."""
 
 
-class CheckpointOptions(BertFileOptions, KerasOptions, StripOptions):
+class CheckpointOptions(qa.BertFileOptions, images.KerasOptions, StripOptions):
     """For the strip_head step."""
 
 
-class TrainingOptions(AnswerOptions, ImageTrainingOptions, LoopOptions):
+class TrainingOptions(qa.AnswerOptions, images.ImageTrainingOptions, LoopOptions):
     """For the fine_tune step."""
 
 
-class PredictOptions(QuestionSettings):
+class PredictOptions(qa.QuestionSettings):
     """For loading a model."""
 
 
@@ -63,8 +47,8 @@ class IngestOptions(SourceOptions, PreprocessOptions, HeldOutOptions):
     """From a user's data to records."""
 
 
-class PreprocessCommandOptions(BertFileOptions, IngestOptions):
-    model: PathText | None = setting(None, f"Whose vocabulary to use. Default: {DEFAULT_QA_MODEL}.")
+class PreprocessCommandOptions(qa.BertFileOptions, IngestOptions):
+    model: PathText | None = setting(None, f"Whose vocabulary to use. Default: {qa.DEFAULT_QA_MODEL}.")
 
 
 class EvaluateOptions(PredictOptions, SourceOptions):
@@ -74,8 +58,8 @@ class EvaluateOptions(PredictOptions, SourceOptions):
     keep_duplicates: bool = setting(False, "Score identical examples as often as they occur.")
 
 
-class ExtractOptions(CheckpointOptions, SourceOptions, PreprocessOptions, ImageSizeOptions):
-    model: PathText = setting(DEFAULT_MODEL, "Any checkpoint that regraft run takes.", Trait.COMMON)
+class ExtractOptions(CheckpointOptions, SourceOptions, PreprocessOptions, images.ImageSizeOptions):
+    model: PathText = setting(images.DEFAULT_MODEL, "Any checkpoint that regraft run takes.", Trait.COMMON)
 
 
 class CheckOptions(CheckpointOptions, IngestOptions, ModelOptions):
@@ -97,7 +81,7 @@ class CommonSettings(
     cloud: Annotated[Cloud, Trait.RUNNER] = Field(default_factory=Cloud)
 
 
-class Settings(InputOptions, QuestionSettings, ImageSettings, CommonSettings):
+class Settings(InputOptions, qa.QuestionSettings, images.ImageSettings, CommonSettings):
     """Everything about a run. Names are those of the flags of `regraft run`."""
 
     def data_paths(self) -> dict[str, str]:
@@ -126,10 +110,8 @@ class Settings(InputOptions, QuestionSettings, ImageSettings, CommonSettings):
     @pydantic.model_validator(mode="after")
     def _has_every_split(self) -> Self:
         shares = [0.0] * 3 if self.split == "none" else [float(part) for part in self.split.split("/")]
-        if not all(
-            share or given
-            for share, given in zip(shares, (None, self.validation_data, self.test_data), strict=True)
-        ):
+        train, validation, test = shares
+        if not (train and (validation or self.validation_data) and (test or self.test_data)):
             raise ValueError(
                 f"--split {self.split} leaves out a split, and a run needs all three. Try --split 80/10/10."
             )

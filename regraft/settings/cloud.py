@@ -68,12 +68,10 @@ class Machine(Options):
         return bool(self.machine_type or self.disk_gb or self.spot or self.workers > 1)
 
     def describe(self) -> str:
-        size = self.machine_type or (
-            f"{self.cpus} CPUs, {self.memory_gb} GB" if self.cpus else "this machine's CPUs"
-        )
+        cpus = f"{self.cpus} CPUs, {self.memory_gb} GB" if self.cpus else "this machine's CPUs"
         workers = f"{self.workers} x " if self.workers > 1 else ""
         gpus = f", {self.gpus} x {self.accelerator}" if self.gpus else ""
-        return workers + size + gpus + (", spot" if self.spot else "")
+        return workers + (self.machine_type or cpus) + gpus + (", spot" if self.spot else "")
 
 
 class Cloud(Options):
@@ -117,9 +115,8 @@ class Cloud(Options):
     @pydantic.field_validator("labels")
     @classmethod
     def _valid_labels(cls, labels: dict[str, str]) -> dict[str, str]:
-        if not all(
-            re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", f"{k}={v}") for k, v in labels.items()
-        ):
+        pairs = (f"{key}={value}" for key, value in labels.items())
+        if not all(re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", pair) for pair in pairs):
             raise ValueError("should have only lower-case letters, digits, _ and -, and at most 63 of them")
         return labels
 
@@ -186,11 +183,10 @@ def _vertex_accelerator(
     step: str, given: Machine, accelerator: str, gpus: int | None
 ) -> tuple[str, int | None]:
     """A GPU's own machine brings its GPUs. Vertex AI would refuse a wrong pair only as the step starts."""
-    fixed = {
-        name: (kind, count) for kind, names in _GPU_MACHINE_TYPES.items() for count, name in names.items()
-    }
-    if given.machine_type in fixed:
-        return fixed[given.machine_type]
+    for kind, machine_types in _GPU_MACHINE_TYPES.items():
+        for count, machine_type in machine_types.items():
+            if machine_type == given.machine_type:
+                return kind, count
     if not gpus:
         return accelerator, gpus
     counts = list(_GPU_MACHINE_TYPES.get(accelerator, (1, 2, 4, 8)))
@@ -205,6 +201,5 @@ def _vertex_accelerator(
 
 
 def _machine_type(accelerator: str, gpus: int) -> str:
-    return _GPU_MACHINE_TYPES.get(accelerator, {}).get(
-        gpus, f"n1-standard-{min(_CPUS_PER_GPU * max(gpus, 1), 64)}"
-    )
+    cpus = min(_CPUS_PER_GPU * max(gpus, 1), 64)
+    return _GPU_MACHINE_TYPES.get(accelerator, {}).get(gpus, f"n1-standard-{cpus}")

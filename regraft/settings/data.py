@@ -6,16 +6,7 @@ from typing import Literal, Self
 
 import pydantic
 
-from regraft.settings.base import (
-    Number,
-    Options,
-    PathText,
-    Seed,
-    Text,
-    Trait,
-    Whole,
-    setting,
-)
+from regraft.settings.base import Number, Options, PathText, Seed, Text, Trait, Whole, setting
 
 DATA_FORMS = "A folder of classes, an archive, a list (CSV, JSONL, .xlsx), TFRecords or a SQuAD file."
 

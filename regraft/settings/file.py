@@ -53,17 +53,14 @@ def _section(node: Any, path: str, depth: int = 0) -> Any:
     pairs = [(str(key.value), _section(value, path, depth + 1)) for key, value in node.value]
     if len(dict(pairs)) < len(pairs):
         raise RegraftError(f"{where}: a setting in this section is set twice. Remove one.")
-    return {
-        name: value if name == "labels" else _with_underscores(value)
-        for name, value in pairs
-        if value is not None
-    }
+    values = {name: value for name, value in pairs if value is not None}
+    return {name: value if name == "labels" else _with_underscores(value) for name, value in values.items()}
 
 
 def _with_underscores(value: Any) -> Any:
-    return (
-        {name.replace("-", "_"): item for name, item in value.items()} if isinstance(value, dict) else value
-    )
+    if not isinstance(value, dict):
+        return value
+    return {name.replace("-", "_"): item for name, item in value.items()}
 
 
 def _compose(path: str) -> Any:

@@ -5,15 +5,7 @@ from typing import Literal
 
 import pydantic
 
-from regraft.settings.base import (
-    Number,
-    Options,
-    PathText,
-    Text,
-    Trait,
-    Whole,
-    setting,
-)
+from regraft.settings.base import Number, Options, PathText, Text, Trait, Whole, setting
 from regraft.settings.data import ListOptions
 from regraft.settings.training import SeedOptions
 

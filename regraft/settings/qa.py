@@ -36,4 +36,4 @@ class BertFileOptions(Options):
 
 
 class QuestionSettings(BertFileOptions, WindowOptions, AnswerOptions):
-    pass
+    """Every setting of the task."""

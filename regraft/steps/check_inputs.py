@@ -115,10 +115,8 @@ def _check_model(task: Task, model: str, options: InputOptions) -> CheckedModel:
         inspection = strip.inspect(model, options, task.own_head)
         strip.write(inspection, scratch, options)
         summary = task.check_model(scratch, model, options)
-    source = inspection.checkpoint
-    return CheckedModel(
-        source.reference, source.fingerprint, summary.image_size, f"{model} {summary.description}"
-    )
+    source, description = inspection.checkpoint, f"{model} {summary.description}"
+    return CheckedModel(source.reference, source.fingerprint, summary.image_size, description)
 
 
 def check_data_and_model(settings: Settings) -> CheckReport:

@@ -9,11 +9,8 @@ from regraft.errors import RegraftError, describe
 from regraft.evaluation import run_outputs
 from regraft.evaluation.verdict import Verdict
 from regraft.registry import Registry
-from regraft.registry.entries import Entry, Version, now
-from regraft.steps._context import (
-    recorded_failure,
-    step,
-)
+from regraft.registry.entries import Entry, History, Version, now
+from regraft.steps._context import recorded_failure, step
 from regraft.steps.report import with_verdict
 from regraft.storage import outputs
 
@@ -48,26 +45,23 @@ def _outcome(registry: Registry, run: str, cause: str) -> Verdict:
     if not registry.exists():
         registry.prepare()
     history = registry.history()
-    entry = next((entry for entry in reversed(history.entries) if entry.by == run), None) or registry.record(
-        lambda log: Entry(
-            outcome="stopped",
-            reasons=[cause or _NO_CAUSE, log.describe_current()],
-            by=run,
-            current=log.number,
-        )
-    )
+
+    def stopped(history: History) -> Entry:
+        reasons = [cause or _NO_CAUSE, history.describe_current()]
+        return Entry(outcome="stopped", reasons=reasons, by=run, current=history.number)
+
+    recorded = (entry for entry in reversed(history.entries) if entry.by == run)
+    entry = next(recorded, None) or registry.record(stopped)
     if entry.version:
         verdict = Verdict.read(registry.folder_of(entry.version.number))
         if not cause:
             return verdict
         before = f"Before that, version {verdict.version} was {verdict.outcome}. {history.describe_current()}"
         return verdict.model_copy(update={"outcome": "stopped", "reasons": [cause, before]})
-    last = (
-        {"version": history.latest.number, "folder": registry.folder_of(history.latest.number)}
-        if history.latest
-        else {}
-    )
-    return Verdict.model_validate(entry.model_dump(include={"outcome", "reasons", "time", "current"}) | last)
+    fields = entry.model_dump(include={"outcome", "reasons", "time", "current"})
+    if latest := history.latest:
+        fields |= {"version": latest.number, "folder": registry.folder_of(latest.number)}
+    return Verdict.model_validate(fields)
 
 
 def _publish(verdict: Verdict, out: str) -> None:

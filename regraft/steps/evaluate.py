@@ -31,9 +31,6 @@ def run(
     work: str,
     feature_cache_gb: float,
 ) -> None:
-    from regraft.training.devices import refuse_missing_gpus
-
-    refuse_missing_gpus()
     cache = FeatureCache(work, feature_cache_gb)
     result = evaluate(local_copy(model), local_copy(records), location(evaluation), split, cache=cache)
     for name, value in result.headline().items():
@@ -60,9 +57,8 @@ def evaluate(
         result = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
         if per_example := result.per_example:
             per_example.write(staging)
-            result.metrics.update(
-                reliability(per_example.confidence, [score == 100 for score in per_example.scores])
-            )
+            correct = [score == 100 for score in per_example.scores]
+            result.metrics.update(reliability(per_example.confidence, correct))
         Metrics(task=task, split=split, summary=result.summary, **result.metrics).write(staging)
     if cache:
         cache.trim(set(ExampleIndex.read(records).digests()))
@@ -87,9 +83,8 @@ def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Ev
     )
     with outputs.staged(out, Metrics.FILE) as staging, tempfile.TemporaryDirectory(dir=staging) as scratch:
         records, scores = f"{scratch}/records", f"{scratch}/scores"
-        task.preprocess(
-            listing.held_out(), records, unsplit, for_training=False, rejects_dir=out, backbone=folder
-        )
+        held_out = listing.held_out()
+        task.preprocess(held_out, records, unsplit, for_training=False, rejects_dir=out, backbone=folder)
         evaluation = evaluate(folder, records, scores, UNSPLIT, options)
         write_report(folder, records, scores, f"{staging}/{REPORT}")
         gather("", records, scores, staging)

@@ -17,16 +17,7 @@ def run(
     beam: str,
 ) -> None:
     from regraft.tasks.images.features.extract import extract_features
-    from regraft.training.devices import refuse_missing_gpus
 
-    refuse_missing_gpus()
-    extract_features(
-        location(records),
-        location(backbone),
-        location(features),
-        image_size,
-        splits.replace(",", " ").split(),
-        cache=FeatureCache(work, feature_cache_gb),
-        for_fine_tuning=for_fine_tuning,
-        flags=beam,
-    )
+    folders = location(records), location(backbone), location(features)
+    names, cache = splits.replace(",", " ").split(), FeatureCache(work, feature_cache_gb)
+    extract_features(*folders, image_size, names, cache=cache, for_fine_tuning=for_fine_tuning, flags=beam)

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from regraft import model_card, progress, storage
 from regraft.data.example_index import ExampleIndex
@@ -13,19 +13,14 @@ from regraft.settings import TrainingOptions
 from regraft.steps._context import Artifact, local_copy, location, read_settings, step
 from regraft.storage import fingerprints, outputs
 from regraft.tasks import task_named
+from regraft.training import resume
 from regraft.training.protocol import Devices, Job, Start
-
-if TYPE_CHECKING:
-    from regraft.training.resume import Position
 
 
 @step
 def run(
     records: Artifact, model: Artifact, start: Artifact, scratch_model: str, work: str, **settings: Any
 ) -> None:
-    from regraft.training.devices import refuse_missing_gpus
-
-    refuse_missing_gpus()
     options = read_settings(TrainingOptions, **settings)
     fine_tune(local_copy(records), Start(local_copy(start), scratch_model), location(model), options, work)
 
@@ -39,7 +34,6 @@ def fine_tune(
     devices: Devices | None = None,
 ) -> ModelCard:
     """Trains and writes a model folder. Resume state and logs go to `work`; without it they are not kept."""
-    from regraft.training import resume
     from regraft.training.devices import describe, from_chief, visible_devices
     from regraft.training.loop import train
 
@@ -69,9 +63,8 @@ def fine_tune(
         card = None
         if not devices.worker:
             with outputs.staged(out, ModelCard.FILE) as staging:
-                model_card.write_lineage(
-                    staging, ExampleIndex.read(records).digests(TRAIN, VALIDATION), start.folder
-                )
+                trained_on = ExampleIndex.read(records).digests(TRAIN, VALIDATION)
+                model_card.write_lineage(staging, trained_on, start.folder)
                 card = _export(job, position, manifest.task, describe(devices), staging)
             resume.discard(state_folder)
             for entry in storage.walk(logs) if storage.is_remote(work) else ():
@@ -81,7 +74,7 @@ def fine_tune(
     return card or ModelCard.read(out)
 
 
-def _export(job: Job, position: "Position", task: str, device_summary: str, folder: str) -> ModelCard:
+def _export(job: Job, position: resume.Position, task: str, device_summary: str, folder: str) -> ModelCard:
     best = position.best_epoch or 0
     progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
     labels, network = job.export(folder)

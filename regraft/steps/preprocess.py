@@ -7,13 +7,7 @@ from regraft import storage
 from regraft.checkpoints import strip
 from regraft.data.listing import Listing
 from regraft.records.manifest import Manifest
-from regraft.settings import (
-    CheckpointOptions,
-    PreprocessCommandOptions,
-    PreprocessOptions,
-    Settings,
-    SourceOptions,
-)
+from regraft.settings import CheckpointOptions, PreprocessCommandOptions, PreprocessOptions, SourceOptions
 from regraft.steps._context import Artifact, location, read_settings, step
 from regraft.tasks import detect_task, list_data, task_named
 
@@ -24,19 +18,16 @@ def run(
 ) -> None:
     options = read_settings(PreprocessOptions, **settings)
     listing = find_listing(data, task)
-    task_named(listing.task).preprocess(
-        listing, location(records), options, for_training, backbone=location(backbone)
-    )
+    chosen = task_named(listing.task)
+    chosen.preprocess(listing, location(records), options, for_training, backbone=location(backbone))
 
 
 def find_listing(data: str, task: str) -> Listing:
     """Reads a listing that check_inputs stored, or lists plain data now."""
     path = storage.resolve(data)
-    return (
-        Listing.read(path)
-        if Listing.is_in(path)
-        else task_named(task or detect_task(data)).list_data(data, "", "", SourceOptions())
-    )
+    if Listing.is_in(path):
+        return Listing.read(path)
+    return task_named(task or detect_task(data)).list_data(data, "", "", SourceOptions())
 
 
 def preprocess_data(data: str, out: str, options: PreprocessCommandOptions) -> Manifest:
@@ -46,9 +37,6 @@ def preprocess_data(data: str, out: str, options: PreprocessCommandOptions) -> M
     listing = list_data(name, data, options)
     with tempfile.TemporaryDirectory() as backbone:
         if task.preprocess_needs_backbone:
-            strip.strip_head(
-                options.model or Settings().parameters(name)["model"],
-                backbone,
-                options.only(CheckpointOptions),
-            )
+            model = options.model or task.defaults["fine-tune"]["model"]
+            strip.strip_head(model, backbone, options.only(CheckpointOptions))
         return task.preprocess(listing, storage.resolve(out), options, for_training=False, backbone=backbone)

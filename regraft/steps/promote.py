@@ -42,9 +42,6 @@ def run(
     began: str,
     **gate_settings: Any,
 ) -> None:
-    from regraft.training.devices import refuse_missing_gpus
-
-    refuse_missing_gpus()
     folders = local_copy(model), local_copy(records), local_copy(evaluation)
     options, cache = read_settings(GateOptions, **gate_settings), FeatureCache(work, feature_cache_gb)
     result = promote(*folders, named(registry), options, cache, base, settings, image, run, began)
@@ -67,10 +64,8 @@ def promote(
 ) -> Verdict:
     card, manifest, metrics = ModelCard.read(model), Manifest.read(records), Metrics.read(evaluation)
     examples = ExampleIndex.read(records)
-    test, per_example = (
-        examples.splits.get(metrics.split, []),
-        PerExampleScores.read(evaluation) if PerExampleScores.is_in(evaluation) else None,
-    )
+    test = examples.splits.get(metrics.split, [])
+    per_example = PerExampleScores.read(evaluation) if PerExampleScores.is_in(evaluation) else None
     if per_example and len(per_example.scores) != len(test):
         raise RegraftError("The evaluation is not of these records. Give evaluate and promote the same ones.")
     # A class that is left only in held-out data is one that the model never answers.
@@ -102,9 +97,8 @@ def promote(
         stored = local_folder(f"{registry.folder_of(number)}/model")
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                result = task_named(card.task).evaluate(
-                    stored, records, metrics.split, scratch, PredictOptions(), cache
-                )
+                task = task_named(card.task)
+                result = task.evaluate(stored, records, metrics.split, scratch, PredictOptions(), cache)
             return gate.Candidate(number, labels, model_card.trained_on(stored), result.per_example)
         except DamagedError as error:  # after any other failure the model may well be sound, and be serving
             return gate.Candidate(number, labels, set(), None, str(error).splitlines()[0])
@@ -113,28 +107,20 @@ def promote(
         current = history.current
         if current and current.task != card.task:
             raise RegraftError(f'{registry.name} holds models for the task "{current.task}". Use another.')
-        verdict = gate.decide(
-            test, new, rescored(current.number, tuple(current.labels)) if current else None, options
-        )
+        champion = rescored(current.number, tuple(current.labels)) if current else None
+        verdict = gate.decide(test, new, champion, options)
         data_changes = _changes(registry.folder_of(current.number), examples) if current else None
         if current and began and began < current.began:
             late = f"Version {current.number} comes from a run that began later, and so read newer data."
             verdict = verdict.model_copy(update={"outcome": "refused", "reasons": [late, *verdict.reasons]})
-        promoted = verdict.outcome == "promoted"
-        entry = Entry(
-            outcome=verdict.outcome,
-            reasons=verdict.reasons
-            + _relabelling_warning(data_changes, manifest.written)
-            + ([] if promoted else [history.describe_current()]),
-            by=run,
-            version=version,
-            current=version.number if promoted else history.number,
-        )
-        outcome = entry.model_dump(include={"reasons", "time", "current"}) | {
-            "version": version.number,
-            "folder": folder,
-        }
-        verdict.model_copy(update=outcome | {"changes": data_changes}).write(folder)
+        reasons = verdict.reasons + _relabelling_warning(data_changes, manifest.written)
+        if verdict.outcome != "promoted":
+            reasons.append(history.describe_current())
+        number = version.number if verdict.outcome == "promoted" else history.number
+        entry = Entry(outcome=verdict.outcome, reasons=reasons, by=run, version=version, current=number)
+        fields = entry.model_dump(include={"reasons", "time", "current"})
+        fields |= {"version": version.number, "folder": folder, "changes": data_changes}
+        verdict.model_copy(update=fields).write(folder)
         return entry
 
     registry.record(log_entry)

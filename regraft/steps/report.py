@@ -69,10 +69,8 @@ def _curves(card: ModelCard) -> str:
     figure = Figure(figsize=(9.6, 3), layout="constrained")
     loss, measure = figure.subplots(1, 2)
     epochs = [epoch.epoch for epoch in card.history]
-    trained = [epoch for epoch in card.history if epoch.epoch]
-    loss.plot(
-        [e.epoch for e in trained], [e.train_loss for e in trained], "o-", color="#b45309", label="training"
-    )
+    train_loss = {epoch.epoch: epoch.train_loss for epoch in card.history if epoch.epoch}
+    loss.plot(list(train_loss), list(train_loss.values()), "o-", color="#b45309", label="training")
     loss.plot(epochs, [e.validation.loss for e in card.history], "o-", color="#1d4ed8", label="validation")
     loss.set(title="Loss", ylim=(0, None))
     measure.plot(epochs, [e.validation.value for e in card.history], "o-", color="#1d4ed8")

@@ -97,11 +97,8 @@ def glob(pattern: str) -> list[str]:
         return []
     folder, flattened = os.path.dirname(prefix), pattern.replace("**/", "*")
     paths = (f"{folder}/{entry.name}" for entry in walk(folder))
-    return sorted(
-        path
-        for path in paths
-        if fnmatch.fnmatchcase(path, flattened) and ("**" in pattern or path.count("/") == pattern.count("/"))
-    )
+    matching = (path for path in paths if fnmatch.fnmatchcase(path, flattened))
+    return sorted(path for path in matching if "**" in pattern or path.count("/") == pattern.count("/"))
 
 
 def open_read(path: str) -> BinaryIO:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from regraft.data import accounting
 from regraft.settings.base import Options
 
 if TYPE_CHECKING:
@@ -122,8 +123,6 @@ class Task(Protocol):
 
     def check_account(self, account: Account, options: PreprocessOptions) -> None:
         """Refuses splits that could not give a model and an honest score."""
-        from regraft.data import accounting
-
         accounting.refuse_untrainable(account, options)
 
     def side_files(self, folder: str) -> list[str]:

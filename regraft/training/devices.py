@@ -37,9 +37,8 @@ def visible_devices() -> Devices:
     gpus = tf.config.get_visible_devices("GPU")
     precision = "float32"
     if gpus:
-        capability = min(
-            tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0)) for gpu in gpus
-        )
+        details = map(tf.config.experimental.get_device_details, gpus)
+        capability = min(gpu.get("compute_capability", (0, 0)) for gpu in details)
         # bfloat16 needs no loss scaling, but only Ampere and later compute in it.
         precision = "mixed_bfloat16" if capability >= (8, 0) else "mixed_float16"
     config = json.loads(os.environ.get("TF_CONFIG") or "{}")
@@ -50,9 +49,8 @@ def visible_devices() -> Devices:
         return Devices(strategy, bool(gpus), precision)
     index = task["index"] + len(chiefs) if task["type"] == "worker" else 0
     # Vertex AI has called the first machine both "master" and "chief". As plain workers, all are alike.
-    os.environ["TF_CONFIG"] = json.dumps(
-        {"cluster": {"worker": chiefs + workers}, "task": {"type": "worker", "index": index}}
-    )
+    config = {"cluster": {"worker": chiefs + workers}, "task": {"type": "worker", "index": index}}
+    os.environ["TF_CONFIG"] = json.dumps(config)
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     return Devices(strategy, bool(gpus), precision, index, len(chiefs + workers))
 

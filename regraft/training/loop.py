@@ -100,9 +100,8 @@ def _end_epoch(job: Job, devices: Devices, state: ResumeState, per_epoch: int, s
     train_loss = position.loss_sum / per_epoch if number else None
     if all(score.beats(earlier.validation) for earlier in position.history):
         position.best_epoch, state.best = number, [variable.numpy() for variable in job.state]
-    position.history.append(
-        Epoch(epoch=number, steps=position.steps, train_loss=train_loss, validation=score)
-    )
+    epoch = Epoch(epoch=number, steps=position.steps, train_loss=train_loss, validation=score)
+    position.history.append(epoch)
     position.loss_sum = 0.0
     tf.summary.scalar("validation/loss", score.loss, step=position.steps)
     tf.summary.scalar(f"validation/{job.measure}", score.value, step=position.steps)

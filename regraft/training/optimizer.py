@@ -40,8 +40,7 @@ def adamw(
         decay: How the learning rate falls to zero after the warm-up.
         epsilon: Adam's epsilon.
     """
-    optimizer = keras.optimizers.AdamW(
-        _WarmupDecay(recipe, steps, decay), weight_decay=recipe.weight_decay, epsilon=epsilon
-    )
+    schedule = _WarmupDecay(recipe, steps, decay)
+    optimizer = keras.optimizers.AdamW(schedule, weight_decay=recipe.weight_decay, epsilon=epsilon)
     optimizer.exclude_from_weight_decay(var_list=[v for v in variables if v.name != "kernel"])
     return optimizer

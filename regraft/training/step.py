@@ -34,9 +34,8 @@ class Stepper:
     def __call__(self, batch: Batch) -> float:
         """Takes a step and returns the batch's mean loss."""
         if self._run is None:
-            self._run = tf.function(
-                self._run_replicas, input_signature=self._signature(batch), autograph=False
-            )
+            signature = self._signature(batch)
+            self._run = tf.function(self._run_replicas, input_signature=signature, autograph=False)
         return float(self._run(*self._distributed(batch)))
 
     def _signature(self, batch: Batch) -> Any:

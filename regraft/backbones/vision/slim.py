@@ -77,10 +77,8 @@ def _variables(model: keras.Model, application: str) -> dict[str, keras.Variable
 def load_weights(model: keras.Model, application: str, prefix: str) -> None:
     root = f"{_ROOTS[application]}/"
     # A user's own scope, like tower_0/, may stand before slim's.
-    tensors = {
-        name[max(name.find(root), 0) :]: value
-        for name, value in tensorflow_format.read_tensors(locate.files_at(prefix)).items()
-    }
+    stored = tensorflow_format.read_tensors(locate.files_at(prefix))
+    tensors = {name[max(name.find(root), 0) :]: value for name, value in stored.items()}
     variables = _variables(model, application)
     shared = [name for name in variables if name in tensors]
     check_weights_match(

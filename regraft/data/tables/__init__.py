@@ -8,24 +8,23 @@ import zlib
 from regraft import storage
 from regraft.data.tables import delimited, json_lines, table, xlsx
 from regraft.data.tables.table import MAX_BYTES, SEVERAL, Table
+from regraft.data.tables.xlsx import is_workbook
 from regraft.errors import RegraftError
 from regraft.settings import SourceOptions
 
 __all__ = ["SEVERAL", "Table", "is_workbook", "read_table", "read_uncompressed"]
 
-is_workbook = xlsx.is_workbook
 
-
-def read_uncompressed(path: str, limit: int = MAX_BYTES) -> bytes:
-    """Returns a file's content, decompressed if it is gzipped, and at most `limit` bytes long."""
-    data = storage.read_bytes(path, limit)
+def read_uncompressed(path: str) -> bytes:
+    """Returns a file's content, decompressed if it is gzipped, and at most MAX_BYTES bytes long."""
+    data = storage.read_bytes(path, MAX_BYTES)
     if data.startswith(b"\x1f\x8b"):
         try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
         except (OSError, EOFError, zlib.error):
             raise RegraftError(f"{path} is a truncated or damaged gzip file. Copy it again.") from None
-    if len(data) > limit:
-        raise storage.TooLargeError(path, limit)
+    if len(data) > MAX_BYTES:
+        raise storage.TooLargeError(path, MAX_BYTES)
     return data
 
 

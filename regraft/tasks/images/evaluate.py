@@ -60,10 +60,6 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
     )
     unknown = [label for label in manifest.labels if names[label] not in model.labels]
     warning = f"the model does not know these classes, so they count as wrong: {join_first(unknown)}."
-    return Evaluation(
-        scores.model_dump() | {"confident_mistakes": mistakes},
-        scores.summary(),
-        Confusion(scores.labels, scores.confusion_matrix),
-        per_example,
-        warning if unknown else "",
-    )
+    metrics = scores.model_dump() | {"confident_mistakes": mistakes}
+    confusion = Confusion(scores.labels, scores.confusion_matrix)
+    return Evaluation(metrics, scores.summary(), confusion, per_example, warning if unknown else "")

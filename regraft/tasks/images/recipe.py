@@ -5,7 +5,9 @@ import math
 from regraft.backbones.vision import identify
 from regraft.backbones.vision.base import Architecture
 from regraft.errors import RegraftError
-from regraft.settings import Augmentation, Mode, TrainingOptions
+from regraft.settings import TrainingOptions
+from regraft.settings.images import Augmentation
+from regraft.settings.model import Mode
 from regraft.training.protocol import Recipe
 
 # A small data set gets more epochs, up to this many, so that there are enough steps to learn from.

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from regraft import progress
+from regraft.data import accounting
 from regraft.errors import RegraftError
+from regraft.settings import InputOptions, PredictOptions, PreprocessOptions, SourceOptions, TrainingOptions
 from regraft.settings.base import Options
 from regraft.settings.images import DEFAULT_MODEL, ImageSettings
 from regraft.tasks.base import Model, ModelSummary, Task
@@ -17,13 +19,6 @@ if TYPE_CHECKING:
     from regraft.data.listing import Listing
     from regraft.evaluation.metrics import Evaluation
     from regraft.records.manifest import Manifest
-    from regraft.settings import (
-        InputOptions,
-        PredictOptions,
-        PreprocessOptions,
-        SourceOptions,
-        TrainingOptions,
-    )
     from regraft.storage.feature_cache import FeatureCache
     from regraft.training.protocol import Devices, Job, Start
 
@@ -60,9 +55,7 @@ class ImageTask(Task):
         return account_for(listing, scratch, options.model_copy(update={"beam": None}), keep=False)
 
     def check_account(self, account: Account, options: PreprocessOptions) -> None:
-        from regraft.data import accounting
-
-        accounting.refuse_untrainable(account, options)
+        super().check_account(account, options)
         accounting.refuse_one_class(account)
 
     def check_model(self, backbone: str, name: str, options: InputOptions) -> ModelSummary:
@@ -109,9 +102,8 @@ class ImageTask(Task):
         for key in ("image_bytes", "content", "b64"):
             instance = instance.get(key, instance) if isinstance(instance, dict) else instance
         try:
-            data = base64.b64decode(
-                "".join(instance.split()).replace("-", "+").replace("_", "/"), validate=True
-            )
+            text = "".join(instance.split()).replace("-", "+").replace("_", "/")
+            data = base64.b64decode(text, validate=True)
         except (AttributeError, TypeError, ValueError):
             raise RegraftError(
                 'it is not like {"image_bytes": {"b64": "..."}}, with a file in base64.'

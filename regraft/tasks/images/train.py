@@ -121,9 +121,8 @@ class ImageJob:
         if kind == "strong":
             return np.stack([transforms.strongly_augmented_view(data, spec, rng) for data in images])
         if kind in ("crop", "crop-flip"):
-            return np.stack(
-                [transforms.random_resized_crop(data, spec, rng, kind == "crop-flip") for data in images]
-            )
+            flip = kind == "crop-flip"
+            return np.stack([transforms.random_resized_crop(data, spec, rng, flip) for data in images])
         inputs = self._unaugmented(images)
         if kind == "none":
             return inputs

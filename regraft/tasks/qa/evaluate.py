@@ -59,16 +59,13 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
         confidence=[p.score for p in predictions],
     )
     wrong = [p for p, f1 in zip(predictions, per_example.scores, strict=True) if not f1]
-    mistakes = [
-        {"id": p.id, "answer": p.answer, "start": p.start, "score": p.score}
-        for p in sorted(wrong, key=lambda p: -p.score)[:_MAX_MISTAKES]
-    ]
+    most_confident = sorted(wrong, key=lambda p: -p.score)[:_MAX_MISTAKES]
+    mistakes = [{"id": p.id, "answer": p.answer, "start": p.start, "score": p.score} for p in most_confident]
     summary = f"exact match {metrics['exact_match']:.2f}, F1 {metrics['f1']:.2f} on {count:,} questions"
     for key, name in (("has_answer_f1", "with an answer"), ("no_answer_f1", "without")):
         summary += f"; F1 {metrics[key]:.2f} {name}" if key in metrics else ""
-    return Evaluation(
-        {**metrics, **threshold, "confident_mistakes": mistakes}, summary, per_example=per_example
-    )
+    fields = {**metrics, **threshold, "confident_mistakes": mistakes}
+    return Evaluation(fields, summary, per_example=per_example)
 
 
 def _n_best(prediction: AnswerPrediction) -> list[dict[str, Any]]:

@@ -90,9 +90,8 @@ def _align(question: Question, held_out: bool, repairs: list[tuple]) -> Question
         except AlignmentError as error:
             aligned, problem = Answer(answer.text, -1), f'its answer "{answer.text[:60]}" {error}'
         if answer.start >= 0 and not question.context.startswith(answer.text, answer.start):
-            changes.append(
-                (question.id, answer.text, answer.start, "none" if aligned.start < 0 else aligned.start)
-            )
+            new_start = "none" if aligned.start < 0 else aligned.start
+            changes.append((question.id, answer.text, answer.start, new_start))
         answers.append(aligned)
     if answers and not held_out and all(answer.start < 0 for answer in answers):
         return replace(question, problem=problem)

@@ -12,7 +12,8 @@ from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.errors import DamagedError, RegraftError, describe
 from regraft.model_card import ModelCard
 from regraft.parallel import batched
-from regraft.settings import AnswerOptions, PredictOptions
+from regraft.settings import PredictOptions
+from regraft.settings.qa import AnswerOptions
 from regraft.tasks.qa import windows
 from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction, decode
 from regraft.tasks.qa.head import SPAN_HEAD

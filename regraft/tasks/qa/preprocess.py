@@ -51,7 +51,7 @@ def preprocess(
         options: The splits, shards and window sizes.
         backbone: The backbone or model whose tokenizer is used.
         for_training: Whether to refuse data that cannot be trained on.
-        lists: Where the rejected rows are listed if there are too many. By default, in `out`.
+        rejects_dir: Where the rejected rows are listed if there are too many. By default, in `out`.
     """
     checkpoint = EncoderCheckpoint(cache.local_folder(backbone), head=SPAN_HEAD)
     tokenizer, sizes = checkpoint.tokenizer, windows.choose_sizes(options, checkpoint.config)
@@ -78,14 +78,13 @@ def preprocess(
         unknown = totals["unknown"] / max(totals["tokens"], 1)
         starts = [(row.digest, [a.start for a in questions[row.offset].answers or ()]) for row in kept]
         manifest = manifest_writer.describe(listing, account, options, splits)
-        manifest = manifest.model_copy(
-            update={
-                # A corrected offset changes what is learned, but not which question it is.
-                "fingerprint": fingerprints.of_values(manifest.fingerprint, sorted(starts)),
-                "settings": manifest.settings | sizes.model_dump() | {"vocabulary": tokenizer.fingerprint},
-                "warnings": [*manifest.warnings, *_warnings(unknown, totals["unreachable"])],
-            }
-        )
+        update = {
+            # A corrected offset changes what is learned, but not which question it is.
+            "fingerprint": fingerprints.of_values(manifest.fingerprint, sorted(starts)),
+            "settings": manifest.settings | sizes.model_dump() | {"vocabulary": tokenizer.fingerprint},
+            "warnings": [*manifest.warnings, *_warnings(unknown, totals["unreachable"])],
+        }
+        manifest = manifest.model_copy(update=update)
         with pipeline(options.beam) as root:
             _ = root | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging)
         storage.remove_folder(scratch)

@@ -29,11 +29,8 @@ def section(evaluation: str, folder: str) -> str:
 def _highlight(question: Question, predicted: Answer) -> list[tuple[str, str]]:
     """Splits the passage into parts, each with the CSS class that highlights it, if any."""
     context = question.context
-    spans = [
-        (answer.start, answer.start + len(answer.text), kind)
-        for answer, kind in ((predicted, "wrong"), *((answer, "right") for answer in question.answers or ()))
-        if answer.start >= 0
-    ]
+    answers = [(predicted, "wrong"), *((answer, "right") for answer in question.answers or ())]
+    spans = [(span.start, span.start + len(span.text), kind) for span, kind in answers if span.start >= 0]
     edges = sorted({0, len(context), *(edge for start, end, _ in spans for edge in (start, end))})
     parts = []
     for start, end in itertools.pairwise(edges):

@@ -116,9 +116,8 @@ def parse_question(row: dict[str, Any], context: Any, default_id: str, where: st
         problem = f"has no {'passage' if question.strip() else 'question'}"
     elif max(len(passage), len(question)) > MAX_PASSAGE:
         problem = f"is over the limit of {MAX_PASSAGE:,} characters; cut its passage into parts"
-    return Question(
-        _text(row.get("id", row.get("qid"))) or default_id, question, passage, answers, where, problem
-    )
+    question_id = _text(row.get("id", row.get("qid"))) or default_id
+    return Question(question_id, question, passage, answers, where, problem)
 
 
 def _answers(value: Any) -> tuple[Answer, ...] | None:

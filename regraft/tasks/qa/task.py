@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from regraft import storage
+from regraft.data.listing import ListedFile, Listing, Source
+from regraft.data.splits import TEST, VALIDATION
 from regraft.errors import Problems, RegraftError
 from regraft.settings.base import Options
 from regraft.settings.qa import DEFAULT_QA_MODEL, QuestionSettings
 from regraft.tasks.base import Model, ModelSummary, Task
+from regraft.tasks.qa import examples, squad
 
 if TYPE_CHECKING:
     from regraft.checkpoints.strip import Inspection
     from regraft.data.accounting import Account
-    from regraft.data.listing import Listing
     from regraft.evaluation.metrics import Evaluation
     from regraft.records.manifest import Manifest
     from regraft.settings import (
@@ -42,14 +44,9 @@ class QuestionTask(Task):
     preprocess_needs_backbone = True
 
     def recognises(self, path: str) -> bool:
-        from regraft.tasks.qa import squad
-
         return squad.is_squad(path)
 
     def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
-        from regraft.data.listing import ListedFile, Listing, Source
-        from regraft.data.splits import TEST, VALIDATION
-
         sources: list[Source] = []
         files = []
         problems = Problems()
@@ -60,31 +57,20 @@ class QuestionTask(Task):
                         raise RegraftError(
                             f"The questions {name} were not found, or are not one file. Check the path."
                         )
-                    files.append(
-                        ListedFile(
-                            storage.file_name(path), "", split, entry.size, entry.version, len(sources)
-                        )
-                    )
+                    folder, file = os.path.dirname(path), storage.file_name(path)
+                    files.append(ListedFile(file, "", split, entry.size, entry.version, len(sources)))
                     layout = {"encoding": options.encoding}
-                    sources.append(
-                        Source(location=path, folder=os.path.dirname(path), about="SQuAD", layout=layout)
-                    )
+                    sources.append(Source(location=path, folder=folder, about="SQuAD", layout=layout))
         problems.raise_any()
         return Listing(task="qa", sources=sources, files=files, ignored=0)
 
     def check_data(self, listing: Listing) -> None:
-        from regraft.tasks.qa import examples
-
         examples.read_all(listing)
 
     def account_for(self, listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
-        from regraft.tasks.qa import examples
-
         return examples.account_for(listing, options).account
 
     def check_account(self, account: Account, options: PreprocessOptions) -> None:
-        from regraft.tasks.qa import examples
-
         examples.refuse_untrainable(account, options)
 
     def check_model(self, backbone: str, name: str, options: InputOptions) -> ModelSummary:
@@ -95,17 +81,13 @@ class QuestionTask(Task):
         if not backbone:
             raise RegraftError("Question answering needs a pretrained model. Leave out --mode.")
         checkpoint = EncoderCheckpoint(backbone, name, head=SPAN_HEAD)
-        config = checkpoint.config
-        sizes = windows.choose_sizes(options, config)
-        if (options.trainable_blocks or 0) > config.num_hidden_layers:
-            raise RegraftError(
-                f"This model has {config.num_hidden_layers} blocks. Give --trainable-blocks at most that."
-            )
+        layers = checkpoint.config.num_hidden_layers
+        sizes = windows.choose_sizes(options, checkpoint.config)
+        if (options.trainable_blocks or 0) > layers:
+            raise RegraftError(f"This model has {layers} blocks. Give --trainable-blocks at most that.")
         head = ", with its head for answering" if HEAD_KERNEL in checkpoint.weights() else ""
         casing = "uncased" if checkpoint.tokenizer.lower_case else "cased"
-        return ModelSummary(
-            f"({config.num_hidden_layers} layers, {casing}{head}) at {sizes.max_seq_length} tokens"
-        )
+        return ModelSummary(f"({layers} layers, {casing}{head}) at {sizes.max_seq_length} tokens")
 
     def preprocess(
         self,
@@ -142,16 +124,12 @@ class QuestionTask(Task):
         return QuestionModel(folder, options)
 
     def read_inputs(self, arguments: Sequence[Any]) -> list[Any]:
-        from regraft.tasks.qa import squad
-
         questions: list[Any] = []
         for item in arguments:
             questions += squad.read(storage.resolve(item), item) if isinstance(item, str) else [item]
         return questions
 
     def read_instance(self, instance: Any, index: int) -> Any:
-        from regraft.tasks.qa import squad
-
         row = instance if isinstance(instance, dict) else {}
         question = squad.parse_question(row, row.get("context"), str(index))
         if question.problem:

@@ -77,18 +77,15 @@ class QuestionJob:
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         rng, size = np.random.default_rng([self.recipe.seed, epoch]), self.recipe.batch_size
-        groups = [
-            group
-            for pool in batched(rng.permutation(self.examples).tolist(), size * _SORT_BUFFER)
-            for group in batched(sorted(pool, key=lambda index: len(self._windows[index].ids)), size)
-        ]
+        groups: list[Sequence[int]] = []
+        for pool in batched(rng.permutation(self.examples).tolist(), size * _SORT_BUFFER):
+            groups += batched(sorted(pool, key=lambda index: len(self._windows[index].ids)), size)
         seeds = rng.integers(2**31, size=self.examples, dtype=np.int32)
         for number in rng.permutation(len(groups))[skip:]:
             windows = [self._windows[index] for index in groups[number]]
-            yield pad_batch(windows, self._multiple, self._config.sizes.max_seq_length) | {
-                "positions": np.array([(window.start, window.end) for window in windows], np.int32),
-                "seeds": seeds[groups[number]],
-            }
+            inputs = pad_batch(windows, self._multiple, self._config.sizes.max_seq_length)
+            positions = np.array([(window.start, window.end) for window in windows], np.int32)
+            yield inputs | {"positions": positions, "seeds": seeds[groups[number]]}
 
     def losses(self, batch: Batch) -> tf.Tensor:
         logits = self._network(batch, seed=batch["seeds"][0])

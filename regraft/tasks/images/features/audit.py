@@ -48,9 +48,8 @@ def audit(folder: str, out: str) -> Findings:
     )
     with outputs.staged(out, Findings.FILE) as staging:
         storage.write_bytes(f"{staging}/{MISLABELLED}", csv_bytes(list(LabelIssue.model_fields), ranked))
-        storage.write_bytes(
-            f"{staging}/{NEAR_DUPLICATES}", csv_bytes(list(NearDuplicate.model_fields), pairs)
-        )
+        duplicates_csv = csv_bytes(list(NearDuplicate.model_fields), pairs)
+        storage.write_bytes(f"{staging}/{NEAR_DUPLICATES}", duplicates_csv)
         findings.write(staging)
     progress.note(f"{len(issues):,} labels to check; {len(pairs):,} near-duplicates across splits")
     return findings

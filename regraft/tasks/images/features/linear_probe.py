@@ -114,21 +114,19 @@ def fit_classifier(
     network.head.set_weights([head.kernel, head.bias])
     chosen = {"classifier": kind, "c": head.c, "class_weights": options.class_weights}
     settings = features.made_from.settings | {"fit_classifier": chosen}
+    made_from = features.made_from.model_copy(update={"seed": options.seed, "settings": settings})
     card = ModelCard(
         task=features.task,
         labels=features.labels,
         network=features.architecture.model_dump(),
-        made_from=features.made_from.model_copy(
-            update={"seed": options.seed, "settings": settings}
-        ).with_versions(),
+        made_from=made_from.with_versions(),
         history=[Epoch(epoch=0, steps=0, train_loss=None, validation=head.score)],
         best_epoch=0,
         measure=name,
     )
     with outputs.staged(out, ModelCard.FILE) as staging:
         export.write_network(network, features.labels, staging, saved_model)
-        model_card.write_lineage(
-            staging, ExampleIndex.read(features_folder).digests(TRAIN, VALIDATION), backbone
-        )
+        trained_on = ExampleIndex.read(features_folder).digests(TRAIN, VALIDATION)
+        model_card.write_lineage(staging, trained_on, backbone)
         card.write(staging)
     return card

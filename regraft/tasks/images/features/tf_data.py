@@ -11,7 +11,8 @@ import tensorflow as tf
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
 from regraft.errors import RegraftError
-from regraft.settings import DEFAULT_MODEL, CheckpointOptions, TrainingOptions
+from regraft.settings import CheckpointOptions, TrainingOptions
+from regraft.settings.images import DEFAULT_MODEL
 from regraft.tasks.images import decoding
 from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.model import export

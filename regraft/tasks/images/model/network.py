@@ -17,11 +17,9 @@ class Network:
         self.architecture = architecture
         spec = architecture.preprocessing
         self.backbone = architecture.traits.build(architecture, precision)
-        self._scaling = keras.layers.Rescaling(
-            scale=[1 / (255 * std) for std in spec.std],
-            offset=[-mean / std for mean, std in zip(spec.mean, spec.std, strict=True)],
-            name="scaling",
-        )
+        scale = [1 / (255 * std) for std in spec.std]
+        offset = [-mean / std for mean, std in zip(spec.mean, spec.std, strict=True)]
+        self._scaling = keras.layers.Rescaling(scale=scale, offset=offset, name="scaling")
         self.head = keras.layers.Dense(classes, kernel_initializer="zeros", name="head")
         pixels = keras.Input((spec.size, spec.size, 3), name="pixels")
         scaled = keras.ops.flip(self._scaling(pixels), axis=-1) if spec.bgr else self._scaling(pixels)
@@ -50,10 +48,8 @@ class Network:
 
     def lower_layers(self, top_blocks: int) -> list[keras.Layer]:
         """Lists the layers under the top blocks."""
-        return [
-            *self.backbone.stem,
-            *(layer for block in self.backbone.blocks[:-top_blocks] for layer in block),
-        ]
+        blocks = self.backbone.blocks[:-top_blocks]
+        return [*self.backbone.stem, *(layer for block in blocks for layer in block)]
 
     def run_lower_blocks(self, pixels: tf.Tensor, top_blocks: int) -> tf.Tensor:
         """Computes the tokens that enter the top blocks."""

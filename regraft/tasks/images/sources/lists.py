@@ -76,9 +76,8 @@ def _list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
     paths = [(cell(row, columns.input), columns.split_of(row) or default_split) for _, row in columns.rows]
     labels = {label_of(columns, cells) for _, cells in columns.rows}
     base_dir = data.options.base_dir
-    base, locations = locate(
-        [path for path in paths if path[0]], labels, data.path, data.display_name, base_dir
-    )
+    named = [path for path in paths if path[0]]
+    base, locations = locate(named, labels, data.path, data.display_name, base_dir)
     no_image = Located("", problem="names no image")
     files = [
         _listed_file(columns, line, cells, locations.get(path, no_image), data.display_name)
@@ -86,11 +85,9 @@ def _list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
     ]
     if all(file.problem for file in files):
         first = next((file for file in files if file.name), files[0])
-        remedy = (
-            "Paths are relative to the list; use --base-dir to name another folder."
-            if first.problem.startswith("was not found")
-            else "If a column was misread, name it with --image-column or --label-column."
-        )
+        remedy = "If a column was misread, name it with --image-column or --label-column."
+        if first.problem.startswith("was not found"):
+            remedy = "Paths are relative to the list; use --base-dir to name another folder."
         raise RegraftError(
             f'{data.display_name}, line {first.line}: "{first.name}" {first.problem}, '
             f"and no other row is usable either.\n{remedy}\nThe list was read as: {about}."
