@@ -11,24 +11,25 @@ from regraft.settings.cloud import GPUS_VARIABLE, Cloud, Machine, Platform
 
 @dataclass
 class Steps:
-    """Stands in for `regraft.components` inside a pipeline, and remembers what it placed."""
+    """Stands in for `regraft.components` inside a pipeline, and records each step's machine and image."""
 
     cloud: Cloud = field(default_factory=Cloud)
     platform: Platform = "local"
     on_beam: bool = False
     failure_file: str = ""
-    placed: dict[str, tuple[Machine, str]] = field(default_factory=dict, init=False)  # machines and images
+    resources: dict[str, tuple[Machine, str]] = field(default_factory=dict, init=False)
 
     def image(self) -> str:
         """Returns the image of the step that trains, or "" outside containers."""
-        return "" if self.platform == "local" else self.placed.get("fine_tune", self.placed["evaluate"])[1]
+        _, image = self.resources.get("fine_tune", self.resources["evaluate"])
+        return "" if self.platform == "local" else image
 
     def __getattr__(self, name: Any) -> Any:
         component = getattr(components, name)
         machine = self.cloud.machine(name, self.platform, self.on_beam)
         default = f"{IMAGE}-gpu" if machine.gpus else IMAGE
         image = (machine.gpus and self.cloud.gpu_image) or self.cloud.image or default
-        self.placed[name] = machine, image
+        self.resources[name] = machine, image
         if self.platform == "local":
             return component
         variables = {GPUS_VARIABLE: str(machine.gpus or ""), FAILURE_VARIABLE: self.failure_file}

@@ -84,7 +84,7 @@ def test_a_vocabulary_longer_than_the_embeddings_is_refused(tmp_path):
 def test_run_squads_flags_are_translated():
     arguments = "run --do_train=True --do_predict --train_file t.json "
     arguments += "--do_lower_case False --num_train_epochs=2.0 --predict_batch_size 8 --doc_stride=64"
-    assert aliases.translated(arguments.split()) == [
+    assert aliases.translate(arguments.split()) == [
         "run",
         "t.json",
         "--no-do-lower-case",
@@ -95,9 +95,9 @@ def test_run_squads_flags_are_translated():
 
 def test_beams_options_are_not_taken_for_flags_and_false_is_false():
     arguments = ["--beam", "--direct_num_workers=2", "--do_lower_case=f", "--use_tpu=False"]
-    assert aliases.translated(arguments) == ["--beam=--direct_num_workers=2", "--no-do-lower-case"]
+    assert aliases.translate(arguments) == ["--beam=--direct_num_workers=2", "--no-do-lower-case"]
     with pytest.raises(RegraftError, match="always trains"):
-        aliases.translated(["--do_train=0"])
+        aliases.translate(["--do_train=0"])
 
 
 @pytest.mark.parity

@@ -85,11 +85,13 @@ def test_pause_outlasts_apply_until_resume(vertex):
     every = Schedules(regraft.Settings(**vertex.settings).cloud)
     every.pause("weekly")
     assert apply(vertex).paused
-    assert [(found.name, found.state, found.next_run) for found in every.every()] == [
+    assert [(found.name, found.state, found.next_run) for found in every.list_all()] == [
         ("weekly", "paused", "")
     ]
     every.resume("weekly")
-    assert [(found.state, found.next_run) for found in every.every()] == [("active", "2030-01-07 02:00 UTC")]
+    assert [(found.state, found.next_run) for found in every.list_all()] == [
+        ("active", "2030-01-07 02:00 UTC")
+    ]
     with pytest.raises(RegraftError, match=r'no schedule "daily".*There are: weekly'):
         every.delete("daily")
     every.delete("weekly")

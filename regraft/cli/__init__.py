@@ -26,24 +26,24 @@ app = typer.Typer(
 )
 
 
-def _add(group: typer.Typer, words: str, commands: dict[Callable[..., None], str]) -> None:
-    """Each command comes with an example, whose first word is its name."""
+def _add_commands(group: typer.Typer, prefix: str, commands: dict[Callable[..., None], str]) -> None:
+    """Registers commands. Each comes with an example, whose first word is its name."""
     for command, example in commands.items():
-        # Given outright, a summary is wrapped in the list of commands, and not cut short.
-        summary, epilog = str(command.__doc__).splitlines()[0], f"Example: {words} {example}"
+        # An explicit short_help is wrapped in the list of commands, and not truncated.
+        summary, epilog = str(command.__doc__).splitlines()[0], f"Example: {prefix} {example}"
         group.command(example.split()[0], cls=GroupedHelp, short_help=summary, epilog=epilog)(command)
 
 
-def _add_group(name: str, about: str, commands: dict[Callable[..., None], str]) -> None:
+def _add_group(name: str, summary: str, commands: dict[Callable[..., None], str]) -> None:
     example = f"Example: regraft {name} {next(iter(commands.values()))}"
     group = typer.Typer(
-        help=about, short_help=about, epilog=example, no_args_is_help=True, rich_markup_mode=None
+        help=summary, short_help=summary, epilog=example, no_args_is_help=True, rich_markup_mode=None
     )
-    _add(group, f"regraft {name}", commands)
+    _add_commands(group, f"regraft {name}", commands)
     app.add_typer(group, name=name)
 
 
-_add(
+_add_commands(
     app,
     "regraft",
     {
@@ -83,8 +83,8 @@ _add_group(
 )
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"regraft {importlib.metadata.version('regraft')}")
         raise typer.Exit
 
@@ -105,10 +105,10 @@ def main() -> None:
     try:
         arguments = sys.argv[1:]
         if arguments[:1] in (["run"], ["compile"]):
-            arguments = aliases.translated(arguments)
+            arguments = aliases.translate(arguments)
         # Building every command's flags would take longer than counting a data set does.
-        if asked := [command for command in app.registered_commands if command.name in arguments[:1]]:
-            app.registered_commands, app.registered_groups = asked, []
+        if requested := [command for command in app.registered_commands if command.name in arguments[:1]]:
+            app.registered_commands, app.registered_groups = requested, []
         app(arguments)
     except (RegraftError, OSError) as error:
         print("error:", textwrap.indent(printable(describe(error)), " " * 7).lstrip(), file=sys.stderr)

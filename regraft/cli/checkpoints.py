@@ -9,7 +9,7 @@ import typer
 
 from regraft import storage
 from regraft.cli.console import suppress_library_logs
-from regraft.cli.flags import flags_for, given
+from regraft.cli.flags import explicit, flags_for
 from regraft.escaping import printable
 from regraft.settings import CheckpointOptions
 
@@ -36,7 +36,7 @@ def strip(
 
     if not out and not dry_run:
         raise typer.BadParameter("give --out DIR, or --dry-run")
-    options, written = CheckpointOptions(**given(flags)), None
+    options, written = CheckpointOptions(**explicit(flags)), None
     with suppress_library_logs():
         inspection = stripping.inspect(checkpoint, options)
         if out and not dry_run:

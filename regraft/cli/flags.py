@@ -24,39 +24,39 @@ def flags_for(*groups: type[Options], only: Collection[str] = ()) -> Callable[[C
     """
 
     def decorate(command: Command) -> Command:
-        own = {n: p for n, p in inspect.signature(command).parameters.items() if p.kind != p.VAR_KEYWORD}
+        declared = {n: p for n, p in inspect.signature(command).parameters.items() if p.kind != p.VAR_KEYWORD}
         added = [
             _flag(group, name)
             for group in groups
             for name, field in group.model_fields.items()
-            if field.description and name not in own and (name in only or not only)
+            if field.description and name not in declared and (name in only or not only)
         ]
-        command.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]
+        command.__signature__ = inspect.Signature([*declared.values(), *added])  # type: ignore[attr-defined]
         return command
 
     return decorate
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
+def explicit(flags: dict[str, Any]) -> dict[str, Any]:
     """Returns the flags that the user gave."""
     return {name: value for name, value in flags.items() if value is not None}
 
 
 def settings_from(config: str | None, flags: dict[str, Any]) -> Settings:
-    stored = _read_config(config)
+    values = _read_config(config)
     # The two ways to size shards exclude each other, so either flag overrides both.
     if flags.get("shards") or flags.get("records_per_shard"):
-        stored.pop("shards", None)
-        stored.pop("records_per_shard", None)
-    flags = given(flags)
+        values.pop("shards", None)
+        values.pop("records_per_shard", None)
+    flags = explicit(flags)
     if cloud := {name: flags.pop(name) for name in Cloud.model_fields if name in flags}:
-        flags["cloud"] = (stored["cloud"] if isinstance(stored.get("cloud"), dict) else {}) | cloud
-    return Settings(**stored | flags)
+        flags["cloud"] = (values["cloud"] if isinstance(values.get("cloud"), dict) else {}) | cloud
+    return Settings(**values | flags)
 
 
 def cloud_from(config: str | None, flags: dict[str, Any]) -> Cloud:
-    stored = _read_config(config).get("cloud")
-    return Cloud(**(stored if isinstance(stored, dict) else {}) | given(flags))
+    values = _read_config(config).get("cloud")
+    return Cloud(**(values if isinstance(values, dict) else {}) | explicit(flags))
 
 
 def _read_config(config: str | None) -> dict[str, Any]:

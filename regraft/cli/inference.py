@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from regraft.cli.console import suppress_library_logs
-from regraft.cli.flags import flags_for, given
+from regraft.cli.flags import explicit, flags_for
 from regraft.escaping import printable
 from regraft.settings import DATA_FORMS, EvaluateOptions, ExtractOptions, PredictOptions
 from regraft.tasks import task_named
@@ -26,7 +26,7 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score a trained model on all of DATA."""
-    options = EvaluateOptions(**given(flags))
+    options = EvaluateOptions(**explicit(flags))
     with suppress_library_logs():
         from regraft.evaluation.run_outputs import REPORT
         from regraft.steps.evaluate import evaluate_on
@@ -56,7 +56,7 @@ def predict(
 
     if (question is None) != (context is None) or bool(inputs) == (question is not None):
         raise typer.BadParameter("give INPUT, or else both --question and --context")
-    options = PredictOptions(**given(flags))
+    options = PredictOptions(**explicit(flags))
     with suppress_library_logs():
         folder = model_folder(model, options)
         task = task_named(ModelCard.read(folder).task)
@@ -75,7 +75,7 @@ def extract(
     **flags: Any,
 ) -> None:
     """Write a frozen backbone's features, as TFRecords and for NumPy."""
-    options = ExtractOptions(**given(flags))
+    options = ExtractOptions(**explicit(flags))
     with suppress_library_logs():
         from regraft.tasks.images.features.export_npz import ARRAYS, export_features
 
@@ -97,4 +97,4 @@ def serve(
     """Answer HTTP requests in Vertex AI's format: POST /predict, GET /health."""
     from regraft.inference import server
 
-    server.serve(model, host, port, PredictOptions(**given(flags)), max_request_mb << 20)
+    server.serve(model, host, port, PredictOptions(**explicit(flags)), max_request_mb << 20)

@@ -8,7 +8,7 @@ import typer
 
 from regraft import storage
 from regraft.cli.console import show_progress, suppress_library_logs
-from regraft.cli.flags import flags_for, given
+from regraft.cli.flags import explicit, flags_for
 from regraft.errors import RegraftError, plural
 from regraft.escaping import printable
 from regraft.settings import DATA_FORMS, PreprocessCommandOptions, SourceOptions
@@ -25,7 +25,7 @@ def preprocess(
     """Write labelled data as sharded TFRecords, accounting for every row."""
     from regraft.steps.preprocess import preprocess_data
 
-    options = PreprocessCommandOptions(**given(flags))
+    options = PreprocessCommandOptions(**explicit(flags))
     with suppress_library_logs() if options.model else show_progress():
         manifest = preprocess_data(data, out, options)
     records = sum(split.records for split in manifest.splits.values())
@@ -51,7 +51,7 @@ def count(
     """Count TFRecords, verifying every checksum."""
     from regraft.records import count as counting
 
-    options, labelling = SourceOptions(**given(flags)), None
+    options, labelling = SourceOptions(**explicit(flags)), None
     if by_label:
         from regraft.tasks.images.data.count import LabelReader
 
@@ -100,5 +100,5 @@ def show(
     """Draw a labelled contact sheet of TFRecords, or of any other form of DATA."""
     from regraft.tasks.images.data.contact_sheet import draw_sheet
 
-    drawn, classes = draw_sheet(paths, storage.resolve(out), images, SourceOptions(**given(flags)))
+    drawn, classes = draw_sheet(paths, storage.resolve(out), images, SourceOptions(**explicit(flags)))
     print(printable(f"Drew {drawn:,} images of {classes:,} classes in {out}"))

@@ -12,7 +12,7 @@ from regraft.settings.cloud import Cloud
 
 Address = Annotated[str, typer.Argument(metavar="REGISTRY", help="As given to regraft run --registry.")]
 Reason = Annotated[str, typer.Option(help="Why, for the log.")]
-_WHERE = flags_for(Cloud, only=("project", "region", "bucket", "endpoint", "image"))
+_location_flags = flags_for(Cloud, only=("project", "region", "bucket", "endpoint", "image"))
 _LAST_ENTRIES = 10
 
 
@@ -22,7 +22,7 @@ def _open(address: str, config: str | None, flags: dict[str, Any]) -> Any:
     return registry.existing(address, cloud_from(config, flags))
 
 
-@_WHERE
+@_location_flags
 def list_models(
     address: Address,
     config: Config = None,
@@ -62,7 +62,7 @@ def list_models(
     print(printable("\n".join(lines)))
 
 
-@_WHERE
+@_location_flags
 def promote(
     address: Address,
     version: Annotated[int, typer.Argument(help="Its number in regraft models list.")],
@@ -76,7 +76,7 @@ def promote(
     print(overrides.promote(_open(address, config, flags), version, reason).reasons[0])
 
 
-@_WHERE
+@_location_flags
 def rollback(address: Address, reason: Reason = "", config: Config = None, **flags: Any) -> None:
     """Go back to the version that was current before. This is recorded."""
     from regraft.registry import overrides

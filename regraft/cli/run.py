@@ -63,7 +63,7 @@ def _show_plan(settings: Settings, as_json: bool) -> None:
         "Steps:",
         *(f"  {name:18}{machine:44}{image}" for name, machine, image in steps),
         "Roles needed:",
-        *(f"  {who}: {role} on {what}" for who, role, what in roles),
+        *(f"  {member}: {role} on {resource}" for member, role, resource in roles),
         *(f"Would stage {len(files):,} files in {folder}" for folder, files in plan.uploads.items()),
         f"Results would go to {plan.folder}",
     ]
@@ -87,13 +87,13 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
     from regraft.runners import remote
     from regraft.runners import run as runner
 
-    began = time.monotonic()
+    start = time.monotonic()
     try:
         result = runner.run(settings, wait=wait)
     except KeyboardInterrupt:
         in_cloud = "Stopped watching. If the run was submitted, it goes on: cancel it on its page."
-        here = "Stopped. Run the same command again to go on from here."
-        print(in_cloud if settings.on in remote.PLATFORMS else here, file=sys.stderr)
+        local = "Stopped. Run the same command again to go on from here."
+        print(in_cloud if settings.on in remote.PLATFORMS else local, file=sys.stderr)
         raise typer.Exit(130) from None
     if as_json:
         print(json.dumps(dataclasses.asdict(result), default=str))
@@ -103,7 +103,7 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
         return
     on_path = os.path.dirname(sys.argv[0]) in os.get_exec_path()
     program = "regraft" if on_path else _shell_path(Path(sys.argv[0]))
-    print(f"\nFinished in {duration(time.monotonic() - began)}")
+    print(f"\nFinished in {duration(time.monotonic() - start)}")
     if result.metrics:
         print(printable(f"Test {result.metrics['summary']}"))
     if verdict := result.verdict:
@@ -114,10 +114,10 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
     if not verdict:
         print(f"Try it: {program} predict {_shell_path(result.model)} {sample}")
     elif verdict["current"]:
-        print(f"Try the current model: {program} predict {_shell_path(_registry(settings))} {sample}")
+        print(f"Try the current model: {program} predict {_shell_path(_registry_address(settings))} {sample}")
 
 
-def _registry(settings: Settings) -> Path | str:
+def _registry_address(settings: Settings) -> Path | str:
     from regraft.registry import addresses
 
     cloud = settings.cloud.model_copy(update={"bucket": None, "image": None, "encryption_key": None})

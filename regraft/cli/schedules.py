@@ -12,7 +12,7 @@ from regraft.settings import Settings
 from regraft.settings.cloud import Cloud
 
 Name = Annotated[str, typer.Argument(help="The schedule's name, like weekly.")]
-_WHERE = flags_for(Cloud, only=("project", "region", "endpoint"))
+_location_flags = flags_for(Cloud, only=("project", "region", "endpoint"))
 
 
 @flags_for(Settings, Cloud, only=(Settings.model_fields.keys() | Cloud.model_fields.keys()) - {"on"})
@@ -43,34 +43,34 @@ def _schedules(config: str | None, flags: dict[str, Any]) -> Any:
     return Schedules(cloud)
 
 
-@_WHERE
+@_location_flags
 def list_schedules(
     config: Config = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print them as JSON.")] = False,
     **flags: Any,
 ) -> None:
     """Show each schedule, its state and its next run."""
-    found = _schedules(config, flags).every()
-    lines = [f"{s.name:20} {s.state:10} {s.cron:36} {s.next_run}".rstrip() for s in found]
+    schedules = _schedules(config, flags).list_all()
+    lines = [f"{s.name:20} {s.state:10} {s.cron:36} {s.next_run}".rstrip() for s in schedules]
     table = printable("\n".join(lines) or "There are no schedules.")
-    print(json.dumps(list(map(dataclasses.asdict, found))) if as_json else table)
+    print(json.dumps(list(map(dataclasses.asdict, schedules))) if as_json else table)
 
 
-@_WHERE
+@_location_flags
 def pause(name: Name, config: Config = None, **flags: Any) -> None:
     """Start no more runs until it is resumed."""
     _schedules(config, flags).pause(name)
     print(f"Paused {name}. A run that has started goes on.")
 
 
-@_WHERE
+@_location_flags
 def resume(name: Name, config: Config = None, **flags: Any) -> None:
     """Start runs again, without making up for those missed."""
     _schedules(config, flags).resume(name)
     print(f"Resumed {name}.")
 
 
-@_WHERE
+@_location_flags
 def delete(name: Name, config: Config = None, **flags: Any) -> None:
     """Remove a schedule. Its registry and results stay."""
     _schedules(config, flags).delete(name)

@@ -20,11 +20,12 @@ def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
     for candidate in (f"{folder}/model", folder):
         if folder and ModelCard.is_in(candidate):
             return local_folder(candidate)
-    stripping = options.only(CheckpointOptions)
+    strip_options = options.only(CheckpointOptions)
     tasks = [task_named(task) for task in TASKS]
-    inspection = strip.inspect(name, stripping, ",".join(task.own_head for task in tasks))
-    if imported := next(filter(None, (task.import_model(inspection, name, stripping) for task in tasks)), ""):
-        return imported
+    inspection = strip.inspect(name, strip_options, ",".join(task.own_head for task in tasks))
+    for task in tasks:
+        if imported := task.import_model(inspection, name, strip_options):
+            return imported
     raise RegraftError(
         f"{name} does not hold a Regraft model: it has no {ModelCard.FILE}.\n"
         f"Train one from it: regraft run DATA --model {name}"
@@ -33,6 +34,6 @@ def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
 
 def load(path: str | os.PathLike[str], **options: Any) -> Model:
     """Opens a model folder, a run's output, a registry's current model, or a trained checkpoint."""
-    chosen = PredictOptions(**options)
-    folder = model_folder(path, chosen)
-    return task_named(ModelCard.read(folder).task).load(folder, chosen)
+    parsed = PredictOptions(**options)
+    folder = model_folder(path, parsed)
+    return task_named(ModelCard.read(folder).task).load(folder, parsed)

@@ -23,7 +23,7 @@ MAX_INSTANCES = 256
 _MAX_CONNECTIONS = 128
 
 
-def _refusal(status: int, message: str) -> JSONResponse:
+def _error(status: int, message: str) -> JSONResponse:
     return JSONResponse({"error": message}, status)
 
 
@@ -31,25 +31,23 @@ def application(folder: str, options: PredictOptions, max_bytes: int) -> fastapi
     task = task_named(ModelCard.read(folder).task)
     model = task.load(folder, options)
     # One request at a time: the network uses every core anyway, and decoded images are large.
-    busy = threading.Lock()
+    lock = threading.Lock()
     app = fastapi.FastAPI(openapi_url=None)
 
-    def answer(body: bytes) -> JSONResponse:
+    def respond(body: bytes) -> JSONResponse:
         try:
             instances = json.loads(body)["instances"]
         except (ValueError, KeyError, TypeError, RecursionError):
             instances = None
         if not isinstance(instances, list) or not 1 <= len(instances) <= MAX_INSTANCES:
-            return _refusal(
-                400, f'Send JSON like {{"instances": [...]}}, with 1 to {MAX_INSTANCES} instances.'
-            )
-        with busy:
+            return _error(400, f'Send JSON like {{"instances": [...]}}, with 1 to {MAX_INSTANCES} instances.')
+        with lock:
             inputs: list[Any] = []
             for index, instance in enumerate(instances):
                 try:
                     inputs.append(task.read_instance(instance, index))
                 except RegraftError as error:
-                    return _refusal(400, f"instances[{index}]: {error}")
+                    return _error(400, f"instances[{index}]: {error}")
             described = map(task.describe_prediction, [None] * len(inputs), model.predict(inputs))
         rows = [{key: value for key, value in row.items() if value is not None} for row in described]
         return JSONResponse({"predictions": rows})
@@ -64,10 +62,10 @@ def application(folder: str, options: PredictOptions, max_bytes: int) -> fastapi
         async for chunk in request.stream():
             body += chunk
             if len(body) > max_bytes:
-                return _refusal(
+                return _error(
                     413, f"The request is over {max_bytes / 2**20:g} MB. Send fewer or smaller instances."
                 )
-        return await run_in_threadpool(answer, bytes(body))
+        return await run_in_threadpool(respond, bytes(body))
 
     return app
 

@@ -48,5 +48,5 @@ def _entry(registry: Registry, outcome: Any, number: int, *reasons: str) -> Entr
         user = getpass.getuser()
     except (KeyError, OSError):
         user = "unknown"
-    reasons = [printable(text) for text in reasons if text]
-    return Entry(outcome=outcome, reasons=reasons, by=user, current=number)
+    texts = [printable(text) for text in reasons if text]
+    return Entry(outcome=outcome, reasons=texts, by=user, current=number)

@@ -27,11 +27,11 @@ class VertexRegistry(Registry):
         self._cloud, self._id = cloud, model
         self._client = vertex_client.connect("Model", cloud)
         self.name = f"{vertex_client.location(cloud)}/models/{model}"
-        if uploaded := self._uploaded():
-            homes = (_ARTIFACT.fullmatch(version.artifact_uri) for version in uploaded)
-            if not (home := next(filter(None, homes), None)):
+        if uploaded := self._list_versions():
+            matches = (_ARTIFACT.fullmatch(version.artifact_uri) for version in uploaded)
+            if not (match := next(filter(None, matches), None)):
                 raise RegraftError(f"Regraft did not make the model {self.name}. Give --registry a new name.")
-            self.folder = home[1]
+            self.folder = match[1]
         elif cloud.bucket:
             self.folder = f"{cloud.bucket}/regraft/registries/{cloud.project}/{cloud.region}/{model}"
         else:
@@ -40,24 +40,24 @@ class VertexRegistry(Registry):
                 "Check the name. Until a version is promoted, its bucket must be given too (--bucket)."
             )
 
-    def _uploaded(self) -> list[Any]:
+    def _list_versions(self) -> list[Any]:
         with vertex_client.translate_errors(self._cloud), contextlib.suppress(exceptions.NotFound):
             return list(self._client.list_model_versions(name=self.name, **vertex_client.retry_options()))
         return []
 
     def _number(self, version: Any) -> int | None:
-        found = _ARTIFACT.fullmatch(version.artifact_uri)
-        return int(found[2]) if found and found[1] == self.folder else None
+        match = _ARTIFACT.fullmatch(version.artifact_uri)
+        return int(match[2]) if match and match[1] == self.folder else None
 
-    def _receipt(self, history: History) -> str:
-        """Written once Vertex AI agrees with the log up to its last entry."""
+    def _sync_marker(self, history: History) -> str:
+        """Returns the file that is written once Vertex AI agrees with the log up to its last entry."""
         return f"{self.folder}/mirrored/{history.length:08}"
 
-    def _moved(self, history: History) -> Entry | None:
-        """An entry for the alias, if someone has moved it by other means since the log's last."""
-        if not history.number or not storage.is_file(self._receipt(history)):
+    def _alias_change(self, history: History) -> Entry | None:
+        """Returns a log entry if the default alias was moved outside Regraft since the last one."""
+        if not history.number or not storage.is_file(self._sync_marker(history)):
             return None
-        default = next((found for found in self._uploaded() if "default" in found.version_aliases), None)
+        default = next((item for item in self._list_versions() if "default" in item.version_aliases), None)
         if not default or (number := self._number(default)) == history.number:
             return None
         if Registry.history(self).length > history.length:  # a run that has written since explains it too
@@ -72,52 +72,52 @@ class VertexRegistry(Registry):
 
     def history(self) -> History:
         history = super().history()
-        moved = self._moved(history)
-        return History([*history.entries, moved], history.length) if moved else history
+        change = self._alias_change(history)
+        return History([*history.entries, change], history.length) if change else history
 
     def record(self, decide: Callable[[History], Entry]) -> Entry:
         self._serving_image()
-        while moved := self._moved(history := super().history()):
-            self._append(history, moved)
+        while change := self._alias_change(history := super().history()):
+            self._append(history, change)
         entry = super().record(decide)
-        self._mirror()
+        self._sync()
         return entry
 
     def prepare(self) -> None:
-        """Also finishes what a killed run left undone."""
+        """Creates the registry, and finishes any sync that a killed run left undone."""
         self._serving_image()
         super().prepare()
-        self._mirror()
+        self._sync()
 
     def _serving_image(self) -> str:
-        uploaded = [] if self._cloud.image else self._uploaded()
+        uploaded = [] if self._cloud.image else self._list_versions()
         if not (image := uploaded[-1].container_spec.image_uri if uploaded else self._cloud.image):
             raise RegraftError("A Vertex AI model needs an image to serve it. Give --image.")
         return image
 
-    def _mirror(self) -> None:
-        """A model's first version always takes the alias, so refused ones wait for a current one."""
+    def _sync(self) -> None:
+        """Uploads versions and moves the alias, once one is current: the first upload takes the alias."""
         length = 0
         while (history := super().history()).length > length and history.number:
-            if not length and storage.is_file(self._receipt(history)):
+            if not length and storage.is_file(self._sync_marker(history)):
                 return
             length = history.length
-            versions = reversed(self._uploaded())
-            known = {self._number(version): f"{self.name}@{version.version_id}" for version in versions}
+            versions = reversed(self._list_versions())
+            names = {self._number(version): f"{self.name}@{version.version_id}" for version in versions}
             with vertex_client.translate_errors(self._cloud):
-                if history.number not in known:
-                    known[history.number] = self._upload(history, history.number, first=not known)
+                if history.number not in names:
+                    names[history.number] = self._upload(history, history.number, first=not names)
                 self._client.merge_version_aliases(
-                    name=known[history.number], version_aliases=["default"], **vertex_client.retry_options()
+                    name=names[history.number], version_aliases=["default"], **vertex_client.retry_options()
                 )
             # After another run's entry, that run's alias may just have been undone; the next round mends it.
             if super().history().length == length:
-                storage.write_bytes(self._receipt(history), b"")
+                storage.write_bytes(self._sync_marker(history), b"")
             for number in history.versions:
-                self._complete(history, number, known.get(number, ""))
+                self._complete(history, number, names.get(number, ""))
 
     def _complete(self, history: History, number: int, uploaded: str) -> None:
-        """None of this may hold up a rollback. The next entry tries again."""
+        """Uploads a version and its evaluation. A failure only warns, so that it cannot block a rollback."""
         try:
             with vertex_client.translate_errors(self._cloud):
                 if uploaded or ModelCard.is_in(f"{self.folder_of(number)}/model"):
@@ -138,24 +138,25 @@ class VertexRegistry(Registry):
         request = {"parent": vertex_client.location(self._cloud), "model": model}
         request |= {"model_id": self._id} if first else {"parent_model": self.name}
         try:
-            done = self._client.upload_model(request, timeout=120).result(_UPLOAD_SECONDS)
+            response = self._client.upload_model(request, timeout=120).result(_UPLOAD_SECONDS)
         except exceptions.Conflict:  # another run made the model a moment ago
             if not first:
                 raise
             return self._upload(history, number, first=False)
-        return f"{self.name}@{done.model_version_id}"
+        return f"{self.name}@{response.model_version_id}"
 
     def _import_evaluation(self, number: int, version: str) -> None:
-        receipt = f"{self.folder}/mirrored/evaluation-{version.rpartition('@')[2]}-{number}"
-        if storage.is_file(receipt):
+        marker = f"{self.folder}/mirrored/evaluation-{version.rpartition('@')[2]}-{number}"
+        if storage.is_file(marker):
             return
         metrics = json.loads(storage.read_bytes(f"{self.folder_of(number)}/metrics.json"))
         if not (converted := task_named(metrics["task"]).vertex_metrics(metrics)):
             return
-        kind, figures = converted
+        schema, values = converted
+        uri = f"{_SCHEMAS}/{schema}_metrics_1.0.0.yaml"
         evaluation = aiplatform_v1.ModelEvaluation(
-            display_name=metrics["summary"][:128], metrics_schema_uri=f"{_SCHEMAS}/{kind}_metrics_1.0.0.yaml"
+            display_name=metrics["summary"][:128], metrics_schema_uri=uri
         )
-        evaluation.metrics = figures
+        evaluation.metrics = values
         self._client.import_model_evaluation(parent=version, model_evaluation=evaluation, timeout=120)
-        storage.write_bytes(receipt, b"")
+        storage.write_bytes(marker, b"")

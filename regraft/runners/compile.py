@@ -1,4 +1,4 @@
-"""The pipeline as KFP YAML."""
+"""Compiles the pipeline to KFP YAML."""
 
 import os
 import tempfile
@@ -14,36 +14,41 @@ from regraft.settings import CommonSettings, Settings
 from regraft.settings.base import PATH_TRAITS, flag_of
 from regraft.settings.cloud import Machine
 from regraft.tasks import DEFAULT_TASK, detect_task, task_named
+from regraft.tasks.base import Task
 
 FAILURE_FILE = "failure.txt"
 
 
 @dataclass(frozen=True)
-class Compiled:
+class PipelineSpec:
     yaml: bytes  # with the parameters as its defaults
     parameters: dict[str, Any]
-    steps: dict[str, tuple[Machine, str]]  # with their images
+    steps: dict[str, tuple[Machine, str]]  # each step's machine and image
 
 
 def task_of(settings: Settings) -> str:
+    """Returns the name of the task that the settings name, or else that their data is for."""
     return settings.task or (detect_task(settings.data) if settings.data else DEFAULT_TASK)
 
 
-def _refuse_unused_settings(settings: Settings, task: str) -> None:
-    chosen = task_named(task)
+def _refuse_unused_settings(settings: Settings, task: Task) -> None:
     unused = settings.model_dump(exclude_defaults=True).keys() - CommonSettings.model_fields.keys()
-    unused -= chosen.settings.model_fields.keys()
-    if settings.mode not in chosen.defaults:
+    unused -= task.settings.model_fields.keys()
+    if settings.mode not in task.defaults:
         unused.add("mode")
     if unused:
         flags = join_first(map(flag_of, sorted(unused)), 20)
-        raise RegraftError(f"The task is {chosen.title}, which has no use for {flags}. Leave that out.")
+        raise RegraftError(f"The task is {task.title}, which has no use for {flags}. Leave that out.")
 
 
-def compiled(settings: Settings, work: str, results: str = "", notify: Sequence[str] = ()) -> Compiled:
-    """Compiles the pipeline for the settings' task, mode and platform. It copies its results to `results`.
+def build_spec(settings: Settings, work: str, results: str = "", notify: Sequence[str] = ()) -> PipelineSpec:
+    """Compiles the pipeline for the settings' task, mode and platform.
 
-    With addresses to `notify`, which only Vertex AI can do, it has its parameters built in.
+    Args:
+        settings: The run's settings, which become the parameters' defaults.
+        work: The folder that all steps share.
+        results: The folder to copy the results to, if any.
+        notify: E-mail addresses, on Vertex AI only. With any, the parameters are built in.
     """
     from kfp import compiler
 
@@ -51,7 +56,7 @@ def compiled(settings: Settings, work: str, results: str = "", notify: Sequence[
     from regraft.pipelines._signature import build_pipeline
 
     task = task_of(settings)
-    _refuse_unused_settings(settings, task)
+    _refuse_unused_settings(settings, task_named(task))
     failure_file = f"{work}/{FAILURE_FILE}" if storage.is_bucket(work) else ""
     steps = Steps(settings.cloud, settings.on, bool(settings.beam), failure_file)
     pipeline = build_pipeline(task, settings.mode, bool(settings.registry), steps)
@@ -79,12 +84,12 @@ def compiled(settings: Settings, work: str, results: str = "", notify: Sequence[
 
         pipeline, parameters = notifying(pipeline, parameters, notify), {}
     with tempfile.TemporaryDirectory() as scratch:
-        draft = Path(scratch, "pipeline.yaml")
-        compiler.Compiler().compile(pipeline, str(draft), pipeline_parameters=parameters)
-        return Compiled(draft.read_bytes(), parameters, steps.placed)
+        path = Path(scratch, "pipeline.yaml")
+        compiler.Compiler().compile(pipeline, str(path), pipeline_parameters=parameters)
+        return PipelineSpec(path.read_bytes(), parameters, steps.resources)
 
 
 def compile_pipeline(settings: Settings, path: str) -> None:
     out = settings.out and storage.resolve(settings.out)
     results = out if settings.registry or storage.is_bucket(out) else ""
-    storage.write_bytes(path, compiled(settings, out and f"{out}/work", results).yaml)
+    storage.write_bytes(path, build_spec(settings, out and f"{out}/work", results).yaml)

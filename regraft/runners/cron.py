@@ -1,4 +1,4 @@
-"""When a schedule fires."""
+"""Checks cron expressions, and computes their next runs."""
 
 import datetime
 import difflib
@@ -10,12 +10,12 @@ import cronsim
 
 from regraft.errors import RegraftError
 
-# The library knows more, such as L and seconds, which Vertex AI does not document.
+# cronsim accepts more, such as L and seconds, which Vertex AI does not document.
 _FIELD = re.compile(r"((\*|\d+|[a-z]{3})(-(\d+|[a-z]{3}))?(/\d+)?(,(?=.)|$))+", re.IGNORECASE)
 
 
 def next_runs(cron: str, time_zone: str, after: datetime.datetime | None = None) -> list[datetime.datetime]:
-    """The next three. Raises RegraftError for a bad expression or zone."""
+    """Returns the next three run times. Raises RegraftError for a bad expression or zone."""
     if time_zone not in (zones := zoneinfo.available_timezones() - {"localtime", "Factory"}):
         by_lower_case = {zone.lower(): zone for zone in zones}
         close = difflib.get_close_matches(time_zone.lower(), by_lower_case, n=1)

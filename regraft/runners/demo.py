@@ -22,27 +22,27 @@ def prepare_demo(out: str) -> Settings:
     data = f"{storage.resolve(out)}/digits"
     write_digits(data)
     # A mirrored digit is not the same digit, so there is no flipping.
-    shared: dict[str, Any] = {"data": data, "out": out, "augmentation": "crop"}
+    common: dict[str, Any] = {"data": data, "out": out, "augmentation": "crop"}
     try:
         locate(_MODEL)
     except HubUnreachableError:
         progress.note(
             f"The Hugging Face Hub cannot be reached for {_MODEL}, so the demo trains from scratch."
         )
-        return Settings(**shared, mode="scratch", image_size=32, epochs=4)
-    return Settings(**shared, model=_MODEL, image_size=64, epochs=3)
+        return Settings(**common, mode="scratch", image_size=32, epochs=4)
+    return Settings(**common, model=_MODEL, image_size=64, epochs=3)
 
 
 def write_digits(folder: str) -> None:
-    """Leaves an earlier copy as it is, so that a second demo reuses the first one's steps."""
-    done = ".complete"
-    if Path(folder, done).exists():
+    """Writes scikit-learn's digits as PNG files. An earlier copy stays, so that cached steps are reused."""
+    marker = ".complete"
+    if Path(folder, marker).exists():
         return
     digits = load_digits()
-    with outputs.staged(folder, done) as staging:
-        for index, (ink, label) in enumerate(zip(digits.images, digits.target, strict=True)):
-            image = Image.fromarray((255 - ink * 255 / 16).astype(np.uint8))
+    with outputs.staged(folder, marker) as staging:
+        for index, (pixels, label) in enumerate(zip(digits.images, digits.target, strict=True)):
+            image = Image.fromarray((255 - pixels * 255 / 16).astype(np.uint8))
             buffer = io.BytesIO()
             image.resize((64, 64), Image.Resampling.BICUBIC).save(buffer, "PNG")
             storage.write_bytes(f"{staging}/{label}/{index:04}.png", buffer.getvalue())
-        storage.write_bytes(f"{staging}/{done}", b"")
+        storage.write_bytes(f"{staging}/{marker}", b"")

@@ -16,15 +16,15 @@ def display(quiet: bool = False, indent: str = "  ") -> Iterator[Callable[[Event
     """Yields a function to call with each event. Everything goes to standard error."""
     console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
     if not console.is_interactive:
-        yield _Lines(console, indent)
+        yield _PlainDisplay(console, indent)
         return
     description = TextColumn("{task.description}", markup=False)
     columns = SpinnerColumn(), TimeElapsedColumn(), BarColumn(20), description
     with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bars:
-        yield _Live(bars, indent)
+        yield _LiveDisplay(bars, indent)
 
 
-class _Lines:
+class _PlainDisplay:
     def __init__(self, console: Console, indent: str) -> None:
         self._console, self._indent = console, indent
         self._step = "Working"
@@ -54,7 +54,7 @@ class _Lines:
             self._printed = time.monotonic()
 
 
-class _Live(_Lines):
+class _LiveDisplay(_PlainDisplay):
     def __init__(self, bars: Progress, indent: str) -> None:
         super().__init__(bars.console, indent)
         self._bars = bars
@@ -63,19 +63,19 @@ class _Live(_Lines):
     def __call__(self, event: Event) -> None:
         super().__call__(event)
         if event.kind == "started":
-            self._spin()
+            self._show_spinner()
 
-    def _spin(self) -> None:
-        # A new bar is the only way back to one of unknown length; the clock is carried over.
-        began = self._bars.tasks[0].start_time
+    def _show_spinner(self) -> None:
+        # Only a new bar can have an unknown total. It takes over the elapsed time.
+        start_time = self._bars.tasks[0].start_time
         self._bars.remove_task(self._bar)
         self._bar = self._bars.add_task(self._step, total=None)
-        self._bars.tasks[0].start_time = began
+        self._bars.tasks[0].start_time = start_time
 
     def _progress(self, event: Event) -> None:
         if not event.total:
             self._bars.update(self._bar, description=event.line())
         elif event.done >= event.total:
-            self._spin()
+            self._show_spinner()
         else:
             self._bars.update(self._bar, description=event.line(), completed=event.done, total=event.total)

@@ -1,4 +1,4 @@
-"""--on docker: what each step's container can see, and running one."""
+"""Runs steps in containers, for --on docker, and decides what they may read and write."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from regraft.checkpoints import locate
 from regraft.errors import RegraftError, join_first
 from regraft.registry import addresses
 from regraft.registry.folder import RegistryHeader
-from regraft.runners.compile import Compiled, task_of
+from regraft.runners.compile import PipelineSpec, task_of
 from regraft.settings import Settings
 from regraft.settings.base import Trait
 from regraft.settings.cloud import GPUS_VARIABLE
@@ -24,7 +24,7 @@ from regraft.tasks import list_data, task_named
 _LABEL = "regraft.work"
 _MAX_MOUNTS = 200
 _GCLOUD_CREDENTIALS = "~/.config/gcloud/application_default_credentials.json"
-_PASSED_ON = (
+_FORWARDED_VARIABLES = (
     "STORAGE_EMULATOR_HOST",
     "REGRAFT_RETRY_SECONDS",
     "NO_GCE_CHECK",
@@ -46,45 +46,45 @@ def client() -> Any:
 
 
 def run_arguments(
-    settings: Settings, pipeline: Compiled, work: Path, environment: dict[str, str]
+    settings: Settings, pipeline: PipelineSpec, work: Path, environment: dict[str, str]
 ) -> dict[str, Any]:
-    """For DockerRunner. The user's files are read-only, at their own paths. Only results can be written."""
+    """Returns DockerRunner's arguments. Inputs are mounted read-only, at the paths they have on the host."""
     engine = client()
     for image in {image for _, image in pipeline.steps.values()}:
         if "/" not in image and not engine.images.list(image):
             raise RegraftError(f"The image {image} is not on this machine. Build it: make images")
-    variables = {name: environment[name] for name in _PASSED_ON if name in environment}
+    variables = {name: environment[name] for name in _FORWARDED_VARIABLES if name in environment}
     (home := work / "home").mkdir(exist_ok=True)
     variables |= {"HOME": str(home), "USER": "regraft"}
     files = (getattr(settings, name) for name in settings.names_with(Trait.FILE))
-    shown = _data_paths(settings) | {storage.resolve(path) for path in files if path}
-    named = shown | set(map(str, pipeline.parameters.values()))
-    in_cloud = any(map(addresses.is_google_cloud, named))
-    written = [str(work), settings.out, pipeline.parameters.get("registry", "")]
-    if os.path.isabs(written[-1]):
-        os.makedirs(written[-1], exist_ok=True)
-    written = _outermost(written)
-    online = in_cloud or any(map(storage.is_remote, named)) or bool(settings.beam)
+    readable = _data_paths(settings) | {storage.resolve(path) for path in files if path}
+    references = readable | set(map(str, pipeline.parameters.values()))
+    in_cloud = any(map(addresses.is_google_cloud, references))
+    writable = [str(work), settings.out, pipeline.parameters.get("registry", "")]
+    if os.path.isabs(writable[-1]):
+        os.makedirs(writable[-1], exist_ok=True)
+    writable = _outermost(writable)
+    online = in_cloud or any(map(storage.is_remote, references)) or bool(settings.beam)
     if settings.mode != "scratch":
-        found = locate.locate(pipeline.parameters["model"])
-        online |= not found.files  # Keras downloads its own weights
+        checkpoint = locate.locate(pipeline.parameters["model"])
+        online |= not checkpoint.files  # Keras downloads its own weights
         if RegistryHeader.is_in(model := os.path.abspath(pipeline.parameters["model"])):
-            shown.add(model)
-        elif os.path.isabs(found.reference):
-            shown |= {found.reference if os.path.isdir(found.reference) else os.path.dirname(found.reference)}
-            shown |= {os.path.realpath(file) for file in found.files if os.path.islink(file)}
-        elif "@" in found.reference:  # just downloaded, so the containers need neither a token nor a network
-            hub = Path(found.path).parents[2]
-            shown.add(str(Path(found.path).parents[1]))
+            readable.add(model)
+        elif os.path.isabs(reference := checkpoint.reference):
+            readable.add(reference if os.path.isdir(reference) else os.path.dirname(reference))
+            readable |= {os.path.realpath(file) for file in checkpoint.files if os.path.islink(file)}
+        elif "@" in reference:  # just downloaded, so the containers need neither a token nor a network
+            hub = Path(checkpoint.path).parents[2]
+            readable.add(str(Path(checkpoint.path).parents[1]))
             variables |= {"HF_HUB_CACHE": str(hub), "HF_HUB_OFFLINE": "1"}
     if in_cloud:
         key = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or os.path.expanduser(_GCLOUD_CREDENTIALS)
         if os.path.isfile(key):
-            shown.add(key := os.path.abspath(key))
+            readable.add(key := os.path.abspath(key))
             variables["GOOGLE_APPLICATION_CREDENTIALS"] = key
-    mounts = dict.fromkeys(_outermost(shown), True) | dict.fromkeys(written, False)
+    mounts = dict.fromkeys(_outermost(readable), True) | dict.fromkeys(writable, False)
     return {
-        "mounts": [docker.types.Mount(path, path, "bind", read_only=only) for path, only in mounts.items()],
+        "mounts": [docker.types.Mount(path, path, "bind", read_only=mounts[path]) for path in mounts],
         "environment": variables,
         "user": f"{os.getuid()}:{os.getgid()}",
         "working_dir": os.getcwd(),
@@ -105,12 +105,13 @@ def _data_paths(settings: Settings) -> set[str]:
             paths.add(path)
         elif not source.archive:
             # A list can name files anywhere, and a link can lead anywhere.
-            ends = {os.path.normpath(path), os.path.realpath(path)}
-            paths |= {end if end == source.location else os.path.dirname(end) for end in ends}
+            targets = {os.path.normpath(path), os.path.realpath(path)}
+            paths |= {target if target == source.location else os.path.dirname(target) for target in targets}
     return paths
 
 
 def _outermost(paths: Iterable[str]) -> list[str]:
+    """Returns the existing local paths that are not inside another of them."""
     kept: list[str] = []
     existing = (path for path in paths if os.path.isabs(path) and os.path.exists(path))
     for path in sorted(existing, key=lambda path: path.split("/")):
@@ -146,8 +147,8 @@ def run_container(client: Any, image: str, command: list[str], volumes: Any, **a
 
 
 def stop_all(work: Path) -> None:
-    """The containers of one run, which would outlive the process that started them."""
+    """Removes a run's containers, which would outlive the process that started them."""
     label = f"{_LABEL}={fingerprints.of_values(str(work))}"
     for container in client().containers.list(all=True, filters={"label": label}, ignore_removed=True):
-        with contextlib.suppress(docker.errors.APIError):  # it is going already
+        with contextlib.suppress(docker.errors.APIError):  # it is already being removed
             container.remove(force=True)

@@ -1,6 +1,6 @@
 """The process in which kfp's local runner executes a compiled pipeline.
 
-It is apart from the user's own, so that kfp's output goes to a log and all steps can be stopped at once.
+It is separate from the user's own, so that kfp's output goes to a log and all steps can be stopped at once.
 Usage: python -m regraft.runners.kfp_local WORK
 """
 
@@ -39,12 +39,12 @@ def _stop_with_parent(work: Path, in_containers: bool) -> None:
 def _use_interpreter(command: list[str], interpreter: str) -> list[str]:
     """Replaces kfp's version, which also rewrites "python3" inside the user's paths and quotes nothing."""
     return [
-        part.replace("python3 -m", f"{shlex.quote(interpreter)} -P -m") if before in ("-c", "-ec") else part
-        for before, part in zip(["", *command], command, strict=False)
+        part.replace("python3 -m", f"{shlex.quote(interpreter)} -P -m") if previous in ("-c", "-ec") else part
+        for previous, part in zip(["", *command], command, strict=False)
     ]
 
 
-def forget_altered_outputs(cache: Path) -> None:
+def evict_altered_outputs(cache: Path) -> None:
     """Drops cache entries whose files have changed since: kfp would serve an emptied folder as a hit."""
     for entry in cache.glob("*.json"):
         try:
@@ -88,7 +88,7 @@ def main(work: Path) -> None:
 
         _patch(docker_task_handler, "run_docker_container", docker.run_container)
     logging.basicConfig(level=logging.INFO, handlers=[logging.StreamHandler(), _CacheHits()])
-    forget_altered_outputs(work / "cache")
+    evict_altered_outputs(work / "cache")
     local.init(
         runner=local.DockerRunner(**arguments) if arguments else local.SubprocessRunner(use_venv=False),
         pipeline_root=str(work / "steps"),

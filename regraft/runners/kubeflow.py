@@ -1,18 +1,18 @@
-"""A Kubeflow Pipelines 2 endpoint."""
+"""Submits and polls runs on a Kubeflow Pipelines 2 endpoint."""
 
 import contextlib
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import kfp
 import kfp_server_api
 import urllib3
 
 from regraft.errors import RegraftError
-from regraft.runners.compile import Compiled
+from regraft.runners.compile import PipelineSpec
 from regraft.runners.service import Status, state_of
 from regraft.settings.cloud import Cloud
 
@@ -22,12 +22,12 @@ TOKEN_VARIABLE = "REGRAFT_KUBEFLOW_TOKEN"
 class Kubeflow:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud, self._run = cloud, ""
-        with self._asking(), warnings.catch_warnings(action="ignore"):
+        with self._translate_errors(), warnings.catch_warnings(action="ignore"):
             self._client = kfp.Client(cloud.endpoint, existing_token=os.environ.get(TOKEN_VARIABLE))
 
-    def submit(self, pipeline: Compiled, name: str, root: str) -> str:
+    def submit(self, pipeline: PipelineSpec, name: str, root: str) -> str:
         # The client prints links of its own, and standard output may be meant for JSON.
-        with self._asking(), tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
+        with self._translate_errors(), TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):
             (path := Path(scratch, "pipeline.yaml")).write_bytes(pipeline.yaml)
             self._run = self._client.create_run_from_pipeline_package(
                 str(path),
@@ -40,14 +40,14 @@ class Kubeflow:
         return f"{str(self._cloud.endpoint).rstrip('/')}/#/runs/details/{self._run}"
 
     def status(self) -> Status:
-        with self._asking():
+        with self._translate_errors():
             run = self._client.get_run(self._run)
         tasks = (run.run_details and run.run_details.task_details) or []
         steps = {task.display_name: state_of(task.state) for task in tasks}
         return Status(state_of(run.state), steps, (run.error and run.error.message) or "")
 
     @contextlib.contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         endpoint = self._cloud.endpoint
         try:
             yield

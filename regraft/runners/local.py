@@ -16,7 +16,7 @@ from regraft.evaluation import run_outputs
 from regraft.progress import Event
 from regraft.registry import addresses
 from regraft.runners import kfp_local
-from regraft.runners.compile import FAILURE_FILE, compiled
+from regraft.runners.compile import FAILURE_FILE, build_spec
 from regraft.settings import Settings
 from regraft.storage import outputs
 
@@ -30,7 +30,7 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
         raise RegraftError(
             f"{work} exists, and Regraft did not write it. Name another folder for the output."
         )
-    pipeline = compiled(settings, str(work), settings.out)
+    pipeline = build_spec(settings, str(work), settings.out)
     work.mkdir(parents=True, exist_ok=True)
     environment = os.environ | {
         progress.EVENTS_VARIABLE: str(work / _EVENTS),
@@ -63,7 +63,7 @@ def _execute(work: Path, environment: dict[str, str], show: Callable[[Event], No
     events_path, log_path = work / _EVENTS, work / _LOG
     events_path.write_bytes(b"")
     command = [sys.executable, "-P", "-m", kfp_local.__name__, str(work)]
-    seen: list[Event] = []
+    step_events: list[Event] = []
     with (
         log_path.open("ab") as log,
         events_path.open("rb") as events,
@@ -80,18 +80,18 @@ def _execute(work: Path, environment: dict[str, str], show: Callable[[Event], No
                 for event in map(Event.model_validate_json, lines):
                     show(event)
                     if event.kind in ("started", "finished", "failed"):
-                        seen.append(event)
+                        step_events.append(event)
         finally:
             # kfp leaves a step running when it is stopped, so the whole process group goes.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
-        raise RegraftError(f"{_cause(seen)}\nThe full log is {log_path}")
+        raise RegraftError(f"{_failure_cause(step_events)}\nThe full log is {log_path}")
 
 
-def _cause(seen: list[Event]) -> str:
-    """The first thing that went wrong. An exit task may have run since."""
-    for event, following in zip(seen, [*seen[1:], None], strict=False):
+def _failure_cause(step_events: list[Event]) -> str:
+    """Describes the first failure. An exit task may have run since."""
+    for event, following in zip(step_events, [*step_events[1:], None], strict=False):
         if event.kind == "failed":
             return event.text
         if event.kind == "started" and (not following or following.kind == "started"):

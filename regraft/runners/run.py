@@ -19,7 +19,7 @@ from regraft.tasks import output_files
 
 @dataclass(frozen=True)
 class Result:
-    """A path in a bucket or on the web is text."""
+    """The outcome of a run. A path in a bucket or on the web is a string."""
 
     metrics: dict[str, Any]  # empty for a run in a cloud that was not waited for
     model: Path | str
@@ -30,7 +30,16 @@ class Result:
 
 
 def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
-    """Raises RegraftError with the cause if a step fails. Only a run in a cloud can be left to itself."""
+    """Runs the whole pipeline.
+
+    Args:
+        settings: The data, the output folder, and how and where to train.
+        quiet: Whether to hide the progress display.
+        wait: Whether to wait for a run in a cloud. Any other run is always waited for.
+
+    Raises:
+        RegraftError: The settings are unusable, or a step failed.
+    """
     if not settings.data or not settings.out:
         raise RegraftError(
             "A run needs data and an output folder, like: regraft run photos --out runs/photos"
@@ -48,14 +57,14 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
             finished = wait
         else:
             records, log = local.run(settings, show)
-    metrics = _read(f"{out}/{run_outputs.METRICS}") if finished else {}
-    verdict = _read(f"{out}/{Verdict.FILE}") if finished else {}
+    metrics = _read_json(f"{out}/{run_outputs.METRICS}") if finished else {}
+    verdict = _read_json(f"{out}/{Verdict.FILE}") if finished else {}
     as_path = str if storage.is_remote(out) else Path
     model, report = as_path(f"{out}/model"), as_path(f"{out}/{run_outputs.REPORT}")
     return Result(metrics, model, report, records, log, verdict or None)
 
 
-def _read(path: str) -> dict[str, Any]:
+def _read_json(path: str) -> dict[str, Any]:
     return json.loads(storage.read_bytes(path)) if storage.is_file(path) else {}
 
 

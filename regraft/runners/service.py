@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from regraft.runners.compile import Compiled
+from regraft.runners.compile import PipelineSpec
 
 State = Literal["waiting", "running", "succeeded", "reused", "failed"]
 _STATES: dict[str, State] = {
@@ -29,7 +29,7 @@ class Status:
 
 
 class Service(Protocol):
-    def submit(self, pipeline: Compiled, name: str, root: str) -> str:
-        """Starts a run whose steps write under `root`, and returns the address of its page."""
+    def submit(self, pipeline: PipelineSpec, name: str, root: str) -> str:
+        """Starts a run whose steps write under `root`, and returns the URL of its page."""
 
     def status(self) -> Status: ...

@@ -22,52 +22,53 @@ Uploads = dict[str, dict[str, str | bytes]]
 
 
 def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
-    """The settings as they will be once the uploads are made. Nothing remote is asked for or written."""
+    """Returns the settings with staged paths, and the uploads. Nothing remote is read or written."""
     uploads: Uploads = {}
 
-    def staged(path: str, files: Mapping[str, str | bytes]) -> str:
+    def stage(path: str, files: Mapping[str, str | bytes]) -> str:
         folder = f"{bucket}/regraft/staged/{fingerprints.of_values(socket.gethostname(), path)[:16]}"
         uploads[folder] = dict(files)
         return folder
 
-    def one_file(path: str) -> str:
-        return f"{staged(path, {os.path.basename(path): path})}/{os.path.basename(path)}"
+    def stage_file(path: str) -> str:
+        return f"{stage(path, {os.path.basename(path): path})}/{os.path.basename(path)}"
 
-    typed = {name: storage.resolve(path) for name, path in settings.data_paths().items()}
-    task_name = settings.task or (None if storage.is_remote(typed["data"]) else task_of(settings))
+    paths = {name: storage.resolve(path) for name, path in settings.data_paths().items()}
+    task_name = settings.task or (None if storage.is_remote(paths["data"]) else task_of(settings))
     changes: dict[str, object] = {"task": task_name}
-    if not all(map(storage.is_remote, typed.values())) or not storage.is_remote(settings.base_dir or "gs://"):
+    if not all(map(storage.is_remote, paths.values())) or not storage.is_remote(settings.base_dir or "gs://"):
         listing = list_data(task_of(settings), settings.data, settings)
         task = task_named(listing.task)
         task.check_data(listing)
-        for index, (name, path) in enumerate(typed.items()):
+        for index, (name, path) in enumerate(paths.items()):
             source = listing.sources[index]
             if any(file.line for file in listing.files if file.source == index):
-                changes[name] = f"{staged(path, _rewritten(listing, index))}/list.jsonl"
+                changes[name] = f"{stage(path, _rewrite_list(listing, index))}/list.jsonl"
                 changes |= dict.fromkeys(settings.names_with(Trait.LIST))
             elif os.path.isfile(path):
-                changes[name] = one_file(path)
+                changes[name] = stage_file(path)
             elif os.path.isdir(path):
                 names = [entry.name for entry in storage.walk(path)]
-                changes[name] = staged(path, {file: f"{path}/{file}" for file in names})
+                changes[name] = stage(path, {file: f"{path}/{file}" for file in names})
             elif not storage.is_remote(path):  # a pattern of records, with any labels file beside them
                 names = [file.name for file in listing.files if file.source == index]
                 names += task.side_files(source.folder)
-                changes[name] = staged(path, {file: f"{source.folder}/{file}" for file in names})
+                changes[name] = stage(path, {file: f"{source.folder}/{file}" for file in names})
     for name in settings.names_with(Trait.FILE):
         if (path := getattr(settings, name)) and os.path.isfile(path := os.path.expanduser(path)):
-            changes[name] = one_file(os.path.abspath(path))
+            changes[name] = stage_file(os.path.abspath(path))
     if settings.model and settings.mode != "scratch" and locate.is_on_disk(settings.model):
-        found = locate.locate(settings.model)
-        home = locate.folder_of(found)
-        beside = [f"{home}/{name}" for name in locate.side_files(os.path.basename(found.path))]
-        files = {os.path.basename(path): path for path in (*found.files, *filter(os.path.isfile, beside))}
-        changes["model"] = staged(found.reference, files) + found.path.removeprefix(home)
+        checkpoint = locate.locate(settings.model)
+        folder = locate.folder_of(checkpoint)
+        names = locate.side_files(os.path.basename(checkpoint.path))
+        side_files = filter(os.path.isfile, (f"{folder}/{name}" for name in names))
+        files = {os.path.basename(path): path for path in (*checkpoint.files, *side_files)}
+        changes["model"] = stage(checkpoint.reference, files) + checkpoint.path.removeprefix(folder)
     return settings.model_copy(update=changes), uploads
 
 
-def _rewritten(listing: Listing, index: int) -> dict[str, str | bytes]:
-    """A list's local images, and the list again with paths that hold in the bucket."""
+def _rewrite_list(listing: Listing, index: int) -> dict[str, str | bytes]:
+    """Returns a list's local images, and the list rewritten with their paths in the bucket."""
     base = listing.sources[index].base()
     files: dict[str, str | bytes] = {}
     rows = []
@@ -103,17 +104,17 @@ def upload(uploads: Uploads) -> None:
         return changed
 
     for folder, files in uploads.items():
-        there = {entry.name: entry.version for entry in storage.walk(folder)}
-        items = [(f"{folder}/{name}", content, there.get(name, "")) for name, content in files.items()]
+        versions = {entry.name: entry.version for entry in storage.walk(folder)}
+        items = [(f"{folder}/{name}", content, versions.get(name, "")) for name, content in files.items()]
         with progress.meter("Staging files", len(items)):
             sent = sum(ordered_map(send, items, storage.CONNECTIONS))
-        stale = [f"{folder}/{name}" for name in there.keys() - files.keys()]
+        stale = [f"{folder}/{name}" for name in versions.keys() - files.keys()]
         storage.map_files(storage.remove, stale, folder)
         progress.note(f"Staged {len(items):,} files in {folder} ({sent:,} sent)")
 
 
 def _md5(content: str | bytes) -> str:
-    """As Cloud Storage states it."""
+    """Returns the MD5 digest in base64, as Cloud Storage reports it."""
     digest = hashlib.md5(content if isinstance(content, bytes) else b"", usedforsecurity=False)
     if isinstance(content, str):
         with open(content, "rb") as file:

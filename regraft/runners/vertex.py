@@ -1,4 +1,4 @@
-"""Vertex AI Pipelines."""
+"""Submits and polls runs on Vertex AI Pipelines."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ import yaml
 from google.cloud import aiplatform_v1
 
 from regraft import vertex_client
-from regraft.runners.compile import Compiled
+from regraft.runners.compile import PipelineSpec
 from regraft.runners.service import Status, state_of
 from regraft.settings.cloud import Cloud
 
 
-def pipeline_job(cloud: Cloud, pipeline: Compiled, name: str, root: str) -> Any:
+def pipeline_job(cloud: Cloud, pipeline: PipelineSpec, name: str, root: str) -> Any:
     # Caching is left to each task: a setting for the whole job would cache check_inputs too.
     job = aiplatform_v1.PipelineJob(
         display_name=name,
@@ -32,7 +32,7 @@ class Vertex:
         self._cloud, self._job = cloud, ""
         self._client = vertex_client.connect("Pipeline", cloud)
 
-    def submit(self, pipeline: Compiled, name: str, root: str) -> str:
+    def submit(self, pipeline: PipelineSpec, name: str, root: str) -> str:
         cloud, job = self._cloud, pipeline_job(self._cloud, pipeline, name, root)
         with vertex_client.translate_errors(cloud):
             self._job = self._client.create_pipeline_job(

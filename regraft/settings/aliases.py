@@ -24,12 +24,12 @@ _BOOLEANS = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(("fal
 
 
 def setting_for(name: str) -> str:
-    plain = name.strip().lstrip("-").replace("-", "_")
-    return _RENAMED.get(plain, plain)
+    key = name.strip().lstrip("-").replace("-", "_")
+    return _RENAMED.get(key, key)
 
 
-def translated(arguments: Sequence[str]) -> list[str]:
-    """A command line of `regraft run` in Regraft's own flags."""
+def translate(arguments: Sequence[str]) -> list[str]:
+    """Rewrites the arguments of `regraft run` in Regraft's own flags."""
     result, rest = [], list(arguments)
     while rest and rest[0] != "--":
         argument = rest.pop(0)
@@ -43,21 +43,22 @@ def translated(arguments: Sequence[str]) -> list[str]:
         elif name in ("data", "epochs", "beam", *IGNORED) and (equals or rest):
             # Taken here, since Beam's options look like flags too.
             value = value if equals else rest.pop(0)
-            own = {"data": value, "epochs": f"--epochs={value.removesuffix('.0')}", "beam": f"--beam={value}"}
-            result += [own[name]] if name in own else []
+            value = value.removesuffix(".0") if name == "epochs" else value
+            if name not in IGNORED:
+                result.append(value if name == "data" else f"--{name}={value}")
         else:
             result.append(f"--{name.replace('_', '-')}{equals}{value}")
     return result + rest
 
 
-def _switch(name: str, word: str) -> list[str]:
-    if word.lower() not in _BOOLEANS:
-        raise RegraftError(f"--{name} is {word}, but should be True or False.")
-    on = _BOOLEANS[word.lower()]
-    if name == "do_train" and not on:
+def _switch(name: str, value: str) -> list[str]:
+    if value.lower() not in _BOOLEANS:
+        raise RegraftError(f"--{name} is {value}, but should be True or False.")
+    enabled = _BOOLEANS[value.lower()]
+    if name == "do_train" and not enabled:
         raise RegraftError(
             "A run always trains. To score a trained model: regraft evaluate MODEL DATA --out DIR"
         )
-    if name == "use_tpu" and on:
+    if name == "use_tpu" and enabled:
         raise RegraftError("Regraft trains on CPUs and GPUs. Leave out --use_tpu.")
-    return ["--do-lower-case" if on else "--no-do-lower-case"] if name == "do_lower_case" else []
+    return ["--do-lower-case" if enabled else "--no-do-lower-case"] if name == "do_lower_case" else []

@@ -34,12 +34,12 @@ DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
 GPUS_VARIABLE = "REGRAFT_GPUS"
 KUBERNETES_GPU = "nvidia.com/gpu"
 
-# Images a second: what one core was measured to prepare under the strongest augmentation
+# Images per second: what one core was measured to prepare under the strongest augmentation
 # (docs/performance.md), and what a fast GPU is assumed to take.
 _CORE_THROUGHPUT, _GPU_THROUGHPUT = 275, 2000
 _CPUS_PER_GPU = math.ceil(_GPU_THROUGHPUT / _CORE_THROUGHPUT)
 
-# The newer GPUs come only with machines of their own, by their number. The others go on an n1.
+# Machine types by GPU count, for the newer GPUs, which have their own. The others go on an n1.
 _GPU_MACHINE_TYPES = {
     "NVIDIA_L4": {1: "g2-standard-8", 2: "g2-standard-24", 4: "g2-standard-48", 8: "g2-standard-96"},
     "NVIDIA_TESLA_A100": {n: f"a2-highgpu-{n}g" for n in (1, 2, 4, 8)},
@@ -107,10 +107,10 @@ class Cloud(Options):
     @pydantic.field_validator("bucket")
     @classmethod
     def _as_address(cls, bucket: str | None) -> str | None:
-        plain = (bucket or "").removeprefix("gs://").strip("/")
-        if bucket is not None and not re.fullmatch(r"[a-z0-9][a-z0-9._-]+[a-z0-9](/[^{]+)?", plain):
+        name = (bucket or "").removeprefix("gs://").strip("/")
+        if bucket is not None and not re.fullmatch(r"[a-z0-9][a-z0-9._-]+[a-z0-9](/[^{]+)?", name):
             raise ValueError("should be a Cloud Storage bucket, like gs://my-bucket")
-        return bucket and f"gs://{plain}"
+        return bucket and f"gs://{name}"
 
     @pydantic.field_validator("labels")
     @classmethod
@@ -138,25 +138,25 @@ class Cloud(Options):
 
         `on_beam` says that other machines extract the features.
         """
-        given = self.steps.get(step, Machine())
+        machine = self.steps.get(step, Machine())
         if platform != "vertex":  # so that one settings file serves a trial on this machine too
-            given = Machine(**given.model_dump(include={"cpus", "memory_gb", "accelerator", "gpus"}))
+            machine = Machine(**machine.model_dump(include={"cpus", "memory_gb", "accelerator", "gpus"}))
         in_cloud = platform in ("vertex", "kubeflow")
         runs_network = step in NETWORK_STEPS and not (on_beam and step == "extract_features")
-        shared = self.accelerator or (DEFAULT_ACCELERATOR if in_cloud or given.gpus else "none")
-        accelerator = given.accelerator or (shared if runs_network else "none")
-        gpus = None if accelerator == "none" else given.gpus or 1
+        default = self.accelerator or (DEFAULT_ACCELERATOR if in_cloud or machine.gpus else "none")
+        accelerator = machine.accelerator or (default if runs_network else "none")
+        gpus = None if accelerator == "none" else machine.gpus or 1
         if platform == "vertex":
-            accelerator, gpus = _vertex_accelerator(step, given, accelerator, gpus)
+            accelerator, gpus = _vertex_gpus(step, machine, accelerator, gpus)
         if gpus and platform != "vertex" and "/" not in accelerator:
             accelerator = KUBERNETES_GPU
-        filled: dict[str, object] = {"accelerator": gpus and accelerator, "gpus": gpus}
-        if given.is_custom_job:
-            filled["machine_type"] = given.machine_type or _machine_type(accelerator, gpus or 0)
+        update: dict[str, object] = {"accelerator": gpus and accelerator, "gpus": gpus}
+        if machine.is_custom_job:
+            update["machine_type"] = machine.machine_type or _machine_type(accelerator, gpus or 0)
         elif in_cloud:
-            cpus = given.cpus or (min(_CPUS_PER_GPU * (gpus or 1), 96) if runs_network else 4)
-            filled |= {"cpus": cpus, "memory_gb": given.memory_gb or cpus * 15 // 4}
-        return given.model_copy(update=filled)
+            cpus = machine.cpus or (min(_CPUS_PER_GPU * (gpus or 1), 96) if runs_network else 4)
+            update |= {"cpus": cpus, "memory_gb": machine.memory_gb or cpus * 15 // 4}
+        return machine.model_copy(update=update)
 
     def beam_options(self, beam: str, temporary: str) -> str:
         """Expands "dataflow" into Beam options. Any options after that word come last, so they win."""
@@ -179,21 +179,19 @@ class Cloud(Options):
         return shlex.join([*flags, *(f"--labels={key}={value}" for key, value in self.labels.items()), *rest])
 
 
-def _vertex_accelerator(
-    step: str, given: Machine, accelerator: str, gpus: int | None
-) -> tuple[str, int | None]:
-    """A GPU's own machine brings its GPUs. Vertex AI would refuse a wrong pair only as the step starts."""
+def _vertex_gpus(step: str, machine: Machine, accelerator: str, gpus: int | None) -> tuple[str, int | None]:
+    """Returns the GPUs' type and count. Vertex AI would refuse a wrong pair only as the step starts."""
     for kind, machine_types in _GPU_MACHINE_TYPES.items():
         for count, machine_type in machine_types.items():
-            if machine_type == given.machine_type:
+            if machine_type == machine.machine_type:
                 return kind, count
     if not gpus:
         return accelerator, gpus
     counts = list(_GPU_MACHINE_TYPES.get(accelerator, (1, 2, 4, 8)))
-    gpus = gpus if given.gpus else counts[0]
+    gpus = gpus if machine.gpus else counts[0]
     family = _GPU_MACHINE_TYPES.get(accelerator, {gpus: "n1-"}).get(gpus, "")[:3]
-    if "/" in accelerator or gpus not in counts or not (given.machine_type or family).startswith(family):
-        on = f" on {given.machine_type}" if given.machine_type else ""
+    if "/" in accelerator or gpus not in counts or not (machine.machine_type or family).startswith(family):
+        on = f" on {machine.machine_type}" if machine.machine_type else ""
         raise RegraftError(
             f"Vertex AI has no {gpus} x {accelerator}{on}. Change the machine of {step} under cloud:."
         )

@@ -11,11 +11,11 @@ from regraft.settings import Settings, aliases
 from regraft.settings.base import Trait
 
 _MAX_BYTES = 1 << 20
-_UNSET = ("", "~", "null", "Null", "NULL")
+_YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
 
 def read_settings_file(path: str) -> dict[str, Any]:
-    """The file's settings, as text: Settings converts each by its declared type.
+    """Returns the file's settings as text: Settings converts each by its declared type.
 
     YAML's own guesses would turn a folder named 007 into 7 and one named no into False.
     """
@@ -37,7 +37,7 @@ def read_settings_file(path: str) -> dict[str, Any]:
             raise RegraftError(f"{where}: {name} holds a list or a section. Give it a single value.")
         if name in values:
             raise RegraftError(f"{where}: {name} is set twice. Remove one.")
-        if name not in aliases.IGNORED and (value.style or value.value not in _UNSET):
+        if name not in aliases.IGNORED and (value.style or value.value not in _YAML_NULLS):
             values[name] = value.value
     if (version := values.pop("format_version", "1")) != "1":
         raise RegraftError(f"{path} has format version {version}, from a later Regraft. Upgrade Regraft.")
@@ -46,7 +46,7 @@ def read_settings_file(path: str) -> dict[str, Any]:
 
 def _section(node: Any, path: str, depth: int = 0) -> Any:
     if isinstance(node, yaml.ScalarNode):
-        return node.value if node.style or node.value not in _UNSET else None
+        return node.value if node.style or node.value not in _YAML_NULLS else None
     where = f"{path}, line {node.start_mark.line + 1}"
     if not isinstance(node, yaml.MappingNode) or depth > 2:
         raise RegraftError(f'{where}: cloud holds settings like "region: us-central1", and no lists.')

@@ -23,8 +23,9 @@ Result = TypeVar("Result")
 
 
 def step(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Makes a module's `run`, which takes a component's inputs by name.
+    """Decorates a module's `run`, which takes a component's inputs by name.
 
+    It reports the step's progress, and checks the GPUs of a step that runs the network.
     Compiled pipelines call it for as long as a schedule holds them. So never rename or drop an argument,
     and give a new one a default.
     """
@@ -78,7 +79,7 @@ def reduce_gc_overhead() -> None:
 def reported(name: str) -> Iterator[None]:
     """Reports a pipeline step, and passes on the cause if it fails: kfp only says that it did."""
     reduce_gc_overhead()
-    began = time.monotonic()
+    start = time.monotonic()
     emit(Event(kind="started", text=name))
     try:
         yield
@@ -89,7 +90,7 @@ def reported(name: str) -> Iterator[None]:
                 if not storage.is_file(path):  # other workers fail next, for lack of this one
                     storage.write_bytes(path, printable(describe(error)).encode())
         raise
-    emit(Event(kind="finished", text=name, seconds=time.monotonic() - began))
+    emit(Event(kind="finished", text=name, seconds=time.monotonic() - start))
 
 
 def recorded_failure() -> str:

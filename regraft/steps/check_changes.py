@@ -47,8 +47,8 @@ def check_changes(
         # Not against a refused version, whose data may be the very thing that was wrong.
         _refuse_missing_rows(manifest.rows - manifest.duplicates, history.current or last, max_shrink)
     inputs = inputs_of(manifest, checkpoint, settings)
-    if differing := [name for name, value in inputs if value != getattr(last.inputs, name)]:
-        progress.note(f"Changed since version {last.number}: {', '.join(differing)}")
+    if changed := [name for name, value in inputs if value != getattr(last.inputs, name)]:
+        progress.note(f"Changed since version {last.number}: {', '.join(changed)}")
         return True
     for number in {last.number, history.number or last.number}:
         if not ModelCard.is_in(f"{registry.folder_of(number)}/model"):

@@ -101,9 +101,9 @@ def _cache_salt(work: str) -> str:
     """Vertex AI's cache never expires, and would offer the outputs of a run whose folder has been deleted."""
     if not storage.is_remote(work):
         return fingerprints.of_code()
-    if not storage.is_file(token := f"{work}/cache-token"):
-        storage.write_bytes(token, uuid.uuid4().hex.encode())
-    return fingerprints.of_values(fingerprints.of_code(), storage.read_bytes(token).decode())
+    if not storage.is_file(token_file := f"{work}/cache-token"):
+        storage.write_bytes(token_file, uuid.uuid4().hex.encode())
+    return fingerprints.of_values(fingerprints.of_code(), storage.read_bytes(token_file).decode())
 
 
 def _check_model(task: Task, model: str, options: InputOptions) -> CheckedModel:

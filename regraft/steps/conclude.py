@@ -68,13 +68,13 @@ def _publish(verdict: Verdict, out: str) -> None:
     page = b""
     with contextlib.suppress(FileNotFoundError):  # a run may have been killed before its report
         page = storage.read_bytes(f"{verdict.folder}/{run_outputs.REPORT}") if verdict.folder else b""
-    written = {run_outputs.REPORT: with_verdict(page, verdict), Verdict.FILE: verdict.to_bytes()}
+    files = {run_outputs.REPORT: with_verdict(page, verdict), Verdict.FILE: verdict.to_bytes()}
     if verdict.outcome == "stopped" or not storage.is_file(f"{verdict.folder}/{run_outputs.METRICS}"):
-        for name, data in written.items():
+        for name, data in files.items():
             outputs.add_file(out, name, data)
         return
     stored = {entry.name for entry in storage.walk(verdict.folder) if entry.name[0] != "."}
     with run_outputs.replacing(out) as staging:
-        run_outputs.copy(verdict.folder, stored - {ExampleIndex.FILE, Version.FILE, *written}, staging)
-        for name, data in written.items():
+        run_outputs.copy(verdict.folder, stored - {ExampleIndex.FILE, Version.FILE, *files}, staging)
+        for name, data in files.items():
             storage.write_bytes(f"{staging}/{name}", data)

@@ -23,7 +23,7 @@ from regraft.storage.cache import local_folder
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import task_named
 
-_MUCH_RELABELLED = 0.1
+_RELABELLED_WARNING_SHARE = 0.1
 
 
 @step
@@ -62,6 +62,21 @@ def promote(
     run: str = "",
     began: str = "",
 ) -> Verdict:
+    """Stores a model as a new version, and makes it the current one if it passes the gate.
+
+    Args:
+        model: The local model folder.
+        records: The records that it was trained and scored on.
+        evaluation: Its scores.
+        registry: Where the version goes.
+        options: The gate's thresholds.
+        cache: Frozen features, for scoring the current model.
+        checkpoint: The fingerprint of the first ancestor's checkpoint. By default, the model's own.
+        settings: The run's settings, a line like epochs=3 for each.
+        image: The container image that trained it.
+        run: The run's id.
+        began: When the run listed its data.
+    """
     card, manifest, metrics = ModelCard.read(model), Manifest.read(records), Metrics.read(evaluation)
     examples = ExampleIndex.read(records)
     test = examples.splits.get(metrics.split, [])
@@ -90,7 +105,7 @@ def promote(
     new = gate.Candidate(version.number, labels, model_card.trained_on(model), per_example)
 
     @functools.cache
-    def rescored(number: int, labels: tuple[str, ...]) -> gate.Candidate:
+    def rescore(number: int, labels: tuple[str, ...]) -> gate.Candidate:
         if card.labels and not set(labels) & set(card.labels):
             return gate.Candidate(number, labels, set(), None)
         progress.note(f"Scoring version {number} on the same examples")
@@ -107,12 +122,12 @@ def promote(
         current = history.current
         if current and current.task != card.task:
             raise RegraftError(f'{registry.name} holds models for the task "{current.task}". Use another.')
-        champion = rescored(current.number, tuple(current.labels)) if current else None
-        verdict = gate.decide(test, new, champion, options)
+        rescored = rescore(current.number, tuple(current.labels)) if current else None
+        verdict = gate.decide(test, new, rescored, options)
         data_changes = _changes(registry.folder_of(current.number), examples) if current else None
         if current and began and began < current.began:
-            late = f"Version {current.number} comes from a run that began later, and so read newer data."
-            verdict = verdict.model_copy(update={"outcome": "refused", "reasons": [late, *verdict.reasons]})
+            reason = f"Version {current.number} comes from a run that began later, and so read newer data."
+            verdict = verdict.model_copy(update={"outcome": "refused", "reasons": [reason, *verdict.reasons]})
         reasons = verdict.reasons + _relabelling_warning(data_changes, manifest.written)
         if verdict.outcome != "promoted":
             reasons.append(history.describe_current())
@@ -129,7 +144,8 @@ def promote(
 
 def _relabelling_warning(data_changes: Changes | None, examples: int) -> list[str]:
     """Both models are judged by today's labels, so the gate cannot tell corrections from a mix-up."""
-    if not data_changes or (count := data_changes.kinds["relabelled"].count) <= _MUCH_RELABELLED * examples:
+    count = data_changes.kinds["relabelled"].count if data_changes else 0
+    if count <= _RELABELLED_WARNING_SHARE * examples:
         return []
     return [
         f"Warning: {count:,} of {examples:,} examples have new labels. Check that no classes were swapped."

@@ -13,7 +13,7 @@ from regraft.steps._context import Artifact, location, step
 from regraft.tasks import task_named
 
 # Users' text is escaped, so it cannot pass for this.
-_NOTICE = b"<!-- notice -->"
+_NOTICE_MARKER = b"<!-- notice -->"
 
 
 @step
@@ -35,7 +35,7 @@ def run(
 def write_report(
     model: str, records: str, evaluation: str, path: str, findings: str = "", verdict: str = ""
 ) -> None:
-    """With a verdict, the page and the findings also join their version in the registry."""
+    """Writes the report. With a verdict, it and the findings are also copied to their version's folder."""
     card, decision = ModelCard.read(model), Verdict.read(verdict) if verdict else None
     page = html.render(
         "regraft.evaluation",
@@ -56,9 +56,9 @@ def with_verdict(page: bytes, verdict: Verdict) -> bytes:
     """Puts the outcome of a run that trained nothing above the version's page, if there is one."""
     if page and verdict.outcome in ("promoted", "refused"):
         return page
-    alone = html.render("regraft.evaluation", "notice.html", verdict=verdict, earlier=bool(page))
-    notice = printable(alone).encode()
-    return page.replace(_NOTICE, notice.split(_NOTICE)[1]) if page else notice
+    notice_page = html.render("regraft.evaluation", "notice.html", verdict=verdict, earlier=bool(page))
+    notice = printable(notice_page).encode()
+    return page.replace(_NOTICE_MARKER, notice.split(_NOTICE_MARKER)[1]) if page else notice
 
 
 def _curves(card: ModelCard) -> str:
