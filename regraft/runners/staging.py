@@ -2,14 +2,12 @@
 
 import base64
 import hashlib
-import json
 import os
 import socket
 from collections.abc import Mapping
 
 from regraft import progress, storage
 from regraft.checkpoints import locate
-from regraft.data.listing import Listing
 from regraft.parallel import ordered_map
 from regraft.runners.compile import task_of
 from regraft.settings import Settings
@@ -42,8 +40,8 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
         task.check_data(listing)
         for index, (name, path) in enumerate(paths.items()):
             source = listing.sources[index]
-            if any(file.line for file in listing.files if file.source == index):
-                changes[name] = f"{stage(path, _rewrite_list(listing, index))}/list.jsonl"
+            if portable := task.portable_list(listing, index):
+                changes[name] = f"{stage(path, portable)}/list.jsonl"
                 changes |= dict.fromkeys(settings.names_with(Trait.LIST))
             elif os.path.isfile(path):
                 changes[name] = stage_file(path)
@@ -65,23 +63,6 @@ def plan(settings: Settings, bucket: str) -> tuple[Settings, Uploads]:
         files = {os.path.basename(path): path for path in (*checkpoint.files, *side_files)}
         changes["model"] = stage(checkpoint.reference, files) + checkpoint.path.removeprefix(folder)
     return settings.model_copy(update=changes), uploads
-
-
-def _rewrite_list(listing: Listing, index: int) -> dict[str, str | bytes]:
-    """Returns a list's local images, and the list rewritten with their paths in the bucket."""
-    base = listing.sources[index].base()
-    files: dict[str, str | bytes] = {}
-    rows = []
-    for file in (file for file in listing.files if file.source == index):
-        image = path = file.location(base)
-        if not storage.is_remote(path):
-            relative = os.path.relpath(path, base)
-            image = f"outside{os.path.normpath(path)}" if relative.startswith("..") else relative
-            files |= {} if file.problem else {image: path}
-        # A row that is unusable here stays a row, to be rejected and counted there.
-        label = "" if file.problem and not file.problem.startswith("was not found") else file.label
-        rows.append(json.dumps({"image": image, "label": label, "split": file.split, "group": file.group}))
-    return files | {"list.jsonl": "\n".join(rows).encode() + b"\n"}
 
 
 def upload(uploads: Uploads) -> None:

@@ -129,6 +129,10 @@ class Task(Protocol):
         """Returns the names of the files in a folder that must be staged with the data files in it."""
         return []
 
+    def portable_list(self, listing: Listing, index: int) -> dict[str, str | bytes]:
+        """For a source that lists other files: a list.jsonl and those files, by name, for staging."""
+        return {}
+
     def import_model(self, inspection: Inspection, name: str, options: CheckpointOptions) -> str:
         """Returns a model folder for a checkpoint trained elsewhere, or "" if it is not for this task."""
         return ""

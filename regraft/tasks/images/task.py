@@ -130,6 +130,11 @@ class ImageTask(Task):
 
         return sources.side_files(folder)
 
+    def portable_list(self, listing: Listing, index: int) -> dict[str, str | bytes]:
+        from regraft.tasks.images.sources import lists
+
+        return lists.portable_copy(listing, index)
+
     def vertex_metrics(self, metrics: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         # The schema lacks accuracy. With one label per image, that equals recall and precision at 1.
         at_one = dict.fromkeys(("recallAt1", "precisionAt1", "f1ScoreAt1"), metrics["accuracy"])

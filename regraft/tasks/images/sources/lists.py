@@ -1,11 +1,12 @@
 """The reader for a list of images and labels: delimited text, JSON lines, or a workbook."""
 
+import json
 import os
 import unicodedata
 
 from regraft import storage
 from regraft.data import splits, tables
-from regraft.data.listing import ListedFile, Source
+from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.tables.columns import Columns, find_columns
 from regraft.data.tables.header import InputColumn, cell
 from regraft.data.tables.table import key
@@ -124,3 +125,20 @@ def _listed_file(
     return ListedFile(
         name, label, split or "", size, version, path=path, group=group, line=line, problem=problem
     )
+
+
+def portable_copy(listing: Listing, index: int) -> dict[str, str | bytes]:
+    """Returns a list's local images, and the list rewritten with paths that hold beside it."""
+    base = listing.sources[index].base()
+    files: dict[str, str | bytes] = {}
+    rows = []
+    for file in (file for file in listing.files if file.source == index and file.line):
+        image = path = file.location(base)
+        if not storage.is_remote(path):
+            relative = os.path.relpath(path, base)
+            image = f"outside{os.path.normpath(path)}" if relative.startswith("..") else relative
+            files |= {} if file.problem else {image: path}
+        # A row that is unusable here stays a row, to be rejected and counted there.
+        label = "" if file.problem and not file.problem.startswith("was not found") else file.label
+        rows.append(json.dumps({"image": image, "label": label, "split": file.split, "group": file.group}))
+    return files | {"list.jsonl": "\n".join(rows).encode() + b"\n"} if rows else {}
