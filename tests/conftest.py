@@ -1,3 +1,5 @@
+import gc
+import inspect
 import os
 import random
 import runpy
@@ -8,9 +10,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from pictures import write_classes
-from tiny_models import write_checkpoint
 
+# These start first, so that both processes finish together.
+SLOWEST = ("test_pipeline.py", "test_tasks.py", "test_retraining.py", "test_training.py")
 GUARD = Path(__file__).parent / "guard"
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -18,6 +20,12 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["PYTHONPATH"] = str(GUARD)
 # Until a test starts the emulator, a gs:// path leads to a closed port.
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
+# Each of two test processes has one core, and a library's idle threads spin. Set before NumPy is imported.
+os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), "1")
+# Collecting TensorFlow's million objects again and again takes much of the tests' time.
+gc.set_threshold(50_000)
+# kfp calls inspect.stack(), which would search every loaded module for these frames' files each time.
+inspect.modulesbyfile |= dict.fromkeys(("<string>", "<frozen runpy>"), "__main__")
 _guard = runpy.run_path(str(GUARD / "sitecustomize.py"))
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
@@ -31,6 +39,8 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name not in SLOWEST)
+    gc.freeze()
     if (size := config.getoption("--sample")) and size < len(items):
         chosen = set(random.Random(config.getoption("--sample-seed")).sample(items, size))
         items[:] = [item for item in items if item in chosen]
@@ -117,6 +127,8 @@ def ingest():
 
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
+    from pictures import write_classes
+
     return write_classes(tmp_path_factory.mktemp("photos"), {"red": 30, "green": 30, "blue": 30})
 
 
@@ -129,9 +141,26 @@ def records(photos, ingest, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
+    from tiny_models import write_checkpoint
+
     from regraft.checkpoints.strip import strip_head
 
     root = tmp_path_factory.mktemp("backbones")
     for family in ("dinov2", "vit", "resnet"):
         strip_head(str(write_checkpoint(root / f"{family}-source", family)), str(root / family))
     return {family: str(root / family) for family in ("dinov2", "vit", "resnet")}
+
+
+@pytest.fixture(scope="session")
+def one_layer_backbone(tmp_path_factory):
+    """It tells colours apart, and is built and traced ten times as fast as a transformer."""
+    import keras
+
+    from regraft.checkpoints.strip import strip_head
+
+    root = tmp_path_factory.mktemp("dense")
+    keras.utils.set_random_seed(0)
+    hidden = [keras.layers.Rescaling(1 / 255), keras.layers.GlobalAvgPool2D(), keras.layers.Dense(16, "tanh")]
+    keras.Sequential([keras.Input((8, 8, 3)), *hidden, keras.layers.Dense(5)]).save(root / "m.keras")
+    strip_head(str(root / "m.keras"), str(root / "backbone"))
+    return str(root / "backbone")

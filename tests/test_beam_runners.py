@@ -26,9 +26,9 @@ def test_several_processes_write_the_bytes_that_one_does(photos, records, bucket
     assert files(f"{bucket}/out") == files(records)
 
 
-def test_a_worker_process_extracts_the_same_features(records, backbones, tmp_path):
+def test_a_worker_process_extracts_the_same_features(records, one_layer_backbone, tmp_path):
     for out, flags in (("here", None), ("worker", SUBPROCESS)):
-        extract_features(records, backbones["vit"], str(tmp_path / out), flags=flags)
+        extract_features(records, one_layer_backbone, str(tmp_path / out), flags=flags)
     assert files(tmp_path / "worker") == files(tmp_path / "here")
 
 

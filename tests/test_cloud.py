@@ -11,7 +11,7 @@ from kfp import dsl
 from pictures import speckled, write_classes, write_files
 from services import parsed, service
 from spec_runner import execute
-from tiny_bert import colour_rows, write_google, write_rows
+from tiny_bert import colour_rows, write_one_block, write_rows
 from tiny_models import write_checkpoint
 
 import regraft
@@ -247,7 +247,7 @@ def test_local_images_and_a_checkpoint_are_staged_run_through_the_gate_and_fetch
 def test_questions_run_from_the_bucket_too(settings, bucket, tmp_path):
     data, model = (
         write_rows(tmp_path / "q.json", colour_rows(90)),
-        write_google(tmp_path / "bert") / "bert_model.ckpt",
+        write_one_block(tmp_path / "bert") / "bert_model.ckpt",
     )
     result = waited_for(settings, data=data, model=model, out=f"{bucket}/out", epochs=1)
     assert (

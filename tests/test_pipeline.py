@@ -15,7 +15,7 @@ import tensorflow as tf
 from kfp.local import subprocess_task_handler
 from pictures import encoded, speckled, write_files
 from PIL import Image
-from tiny_bert import colour_rows, write_google, write_rows
+from tiny_bert import colour_rows, write_one_block, write_rows
 from tiny_models import write_checkpoint
 
 import regraft
@@ -175,21 +175,23 @@ def test_a_damaged_output_is_made_again(run):
     assert "strip_head" in run.changed.printed.splitlines()
 
 
-def test_questions_from_python_give_files_and_kfp_artifacts(tmp_path):
-    data, model = write_rows(tmp_path / "q.jsonl", colour_rows(150)), write_google(tmp_path / "bert")
-    settings = regraft.Settings(
-        data=data, out=tmp_path / "out", model=model, split="60/20/20", epochs=6, learning_rate=3e-3
-    )
-    result = regraft.run(settings, quiet=True)
-    assert result.metrics["f1"] > 90  # the checkpoint's weights are random
-    assert (result.records / "manifest.json").exists()
-    assert (
-        regraft.load(result.model).predict(colour_rows(2, seed=1))[1].answer
-        == colour_rows(2, seed=1)[1]["answers"]["text"][0]
-    )
+def test_a_run_squad_command_line_trains_a_model_that_answers(cli, tmp_path):
+    held_out = colour_rows(20, seed=1)
+    write_rows(tmp_path / "train.json", colour_rows(400))
+    write_rows(tmp_path / "dev.json", held_out)
+    write_one_block(tmp_path / "bert/uncased")
+    flags = """--init_checkpoint=bert//uncased/bert_model.ckpt --do_train=True --train_file=train.json
+        --predict_file=dev.json --learning_rate=3e-3 --num_train_epochs=6.0 --output_dir=out --json"""
+    done = cli("run", *flags.split(), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert result["metrics"]["examples"] == len(held_out)
+    assert result["metrics"]["f1"] > 90  # the checkpoint's weights are random
+    assert os.path.exists(f"{result['records']}/manifest.json")
+    assert regraft.load(tmp_path / "out").predict(held_out)[1].answer == held_out[1]["answers"]["text"][0]
     (output,) = tmp_path.glob("out/work/steps/*/evaluate/executor_output.json")
     (logged,) = json.loads(output.read_text())["artifacts"]["metrics"]["artifacts"]
-    assert logged["metadata"]["f1"] == result.metrics["f1"]
+    assert logged["metadata"]["f1"] == result["metrics"]["f1"]
 
 
 def test_replacing_a_function_that_kfp_lacks_is_an_error():

@@ -7,8 +7,14 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny_bert import CONFIG, INPUTS, colour_rows, span_logits, tensors, write_google, write_rows
-from two_devices import DEVICES
+from tiny_bert import (
+    INPUTS,
+    colour_rows,
+    span_logits,
+    write_one_block,
+    write_rows,
+)
+from two_devices import MIRRORED
 from typer.testing import CliRunner
 
 from regraft.checkpoints.strip import strip_head
@@ -24,12 +30,6 @@ from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
 
 HELD_OUT = colour_rows(30, seed=1)
-
-
-def write_one_block(folder, **config):
-    """Writes a BERT of one block, which traces and compiles sooner than two."""
-    write_google(folder, {name: value for name, value in tensors().items() if "layer_1" not in name})
-    (folder / "bert_config.json").write_text(json.dumps(CONFIG | {"num_hidden_layers": 1} | config))
 
 
 def write_records(root, rows, test_data=""):
@@ -92,9 +92,8 @@ def test_gradient_accumulation_takes_the_same_steps(make_job, plain_losses):
 
 
 def test_mirrored_devices_with_xla_and_bfloat16_take_the_same_steps(make_job, plain_losses):
-    strategy = tf.distribute.MirroredStrategy(DEVICES)
     losses = first_losses(
-        make_job, strategy=strategy, gpu=True, precision="mixed_bfloat16", accumulation_steps=2
+        make_job, strategy=MIRRORED, gpu=True, precision="mixed_bfloat16", accumulation_steps=2
     )
     assert losses == pytest.approx(plain_losses, abs=0.02)
 

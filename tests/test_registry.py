@@ -32,7 +32,7 @@ def add(address, outcome="promoted"):
         task="images", labels=[], network={}, made_from=made_from, history=[], best_epoch=0, measure=""
     )
     card.write(f"{folder}/model")
-    storage.write_bytes(f"{folder}/metrics.json", json.dumps(METRICS).encode())
+    storage.write_bytes(f"{folder}/metrics.json", json.dumps(METRICS | {"task": "images"}).encode())
     opened.record(
         lambda history: Entry(
             outcome=outcome,

@@ -1,6 +1,8 @@
-"""Weeks of retraining. One series goes through kfp; the other cases call the steps' functions."""
+"""Weeks of retraining. One series runs the gated pipeline; the other cases call the steps' functions."""
 
+import contextlib
 import csv
+import io
 import json
 import shutil
 from types import SimpleNamespace
@@ -8,9 +10,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from pictures import COLOURS, speckled, write_classes, write_files
-from spec_runner import compiled, execute
-from tiny_bert import colour_rows, write_google, write_rows
-from tiny_models import write_checkpoint
+from spec_runner import Run, compiled, execute
+from tiny_bert import colour_rows, write_one_block, write_rows
 
 import regraft
 from regraft import RegraftError, model_card, registry, storage
@@ -29,39 +30,30 @@ from regraft.training.protocol import Start
 
 
 @pytest.fixture(scope="module")
-def weeks(cli, tmp_path_factory):
-    root = tmp_path_factory.mktemp("weeks") / 'a "b" c'
+def weeks(one_layer_backbone, tmp_path_factory):
+    root = tmp_path_factory.mktemp("weeks")
     data, out, models = root / "photos", root / "out", root / "models"
     write_classes(data, {"red": 40, "green": 40})
+    spec = compiled(regraft.pipelines.image_classification("features", gated=True))
 
-    def outcome(done):
-        assert (out / "verdict.json").exists(), done.stderr
+    def run(model):
+        paths = {"data": data, "model": model, "registry": models, "work": out / "work", "results": out}
+        parameters = {name: str(path) for name, path in paths.items()} | {"split": "60/20/20"}
+        job, printed, error = Run(), io.StringIO(), ""
+        try:
+            with contextlib.redirect_stderr(printed):
+                execute(spec, root / job.id, parameters, run=job)
+        except RegraftError as failure:
+            error = str(failure)
         verdict, card = (
             json.loads((out / name).read_text()) for name in ("verdict.json", "model/model.json")
         )
-        return SimpleNamespace(done=done, verdict=verdict, card=card, page=(out / "report.html").read_text())
-
-    def run(model):
-        flags = ("--mode", "features", "--split", "60/20/20", "--model", model, "--registry", models)
-        return outcome(cli("run", data, "--out", out, *flags))
-
-    # The first week only fills the registry and the feature cache, which is quicker in this process.
-    write_files(out, {"work/.regraft-lock": b""})
-    paths = {
-        "data": data,
-        "model": write_checkpoint(root / "checkpoint", "dinov2"),
-        "registry": models,
-        "work": out / "work",
-        "results": out,
-    }
-    parameters = {name: str(path) for name, path in paths.items()} | {"split": "60/20/20"}
-    first = outcome(
-        execute(
-            compiled(regraft.pipelines.image_classification("features", gated=True)),
-            root / "steps",
-            parameters,
+        page = (out / "report.html").read_text()
+        return SimpleNamespace(
+            steps=job.steps, printed=printed.getvalue(), error=error, verdict=verdict, card=card, page=page
         )
-    )
+
+    first = run(one_layer_backbone)
     write_files(data, {f"<b>/{n}.png": speckled(n, COLOURS["blue"]) for n in range(30)})
     (data / "red/000.png").rename(data / "green/was-red.png")
     grown = run(models)
@@ -75,7 +67,7 @@ def weeks(cli, tmp_path_factory):
 def test_each_week_ends_in_one_recorded_outcome(weeks):
     runs = weeks.first, weeks.grown, weeks.same, weeks.half
     assert [run.verdict["outcome"] for run in runs] == ["promoted", "promoted", "unchanged", "stopped"]
-    assert [run.done.returncode for run in runs[1:]] == [0, 0, 1]
+    assert [bool(run.error) for run in runs] == [False, False, False, True]
     history = registry.existing(str(weeks.models)).history()
     assert [entry.reasons for entry in history.entries] == [run.verdict["reasons"] for run in runs]
     assert list(history.versions) == [1, 2]
@@ -86,9 +78,7 @@ def test_each_week_ends_in_one_recorded_outcome(weeks):
 def test_a_warm_start_gains_a_class_and_only_new_images_pass_through_the_network(weeks):
     assert weeks.grown.card["labels"] == ["<b>", "green", "red"]
     assert weeks.grown.card["made_from"]["checkpoint"] == str(weeks.models / "versions/1/model")
-    passed = [
-        int(line.split()[0]) for line in weeks.grown.done.stderr.splitlines() if "passed through" in line
-    ]
+    passed = [int(line.split()[0]) for line in weeks.grown.printed.splitlines() if "passed through" in line]
     assert passed == [30, 0, 0]
 
 
@@ -109,13 +99,13 @@ def test_the_report_has_the_verdict_the_changes_and_the_doubted_label(weeks):
 
 
 def test_an_unchanged_week_trains_nothing_even_from_a_warm_start(weeks):
-    assert "extract_features" not in weeks.same.done.stderr
+    assert "extract-features" not in weeks.same.steps
     assert weeks.same.page.index("Unchanged") < weeks.same.page.index("Promoted")
 
 
 def test_half_an_upload_stops_before_training_and_loses_nothing(weeks):
-    assert "71 rows, 35.5% fewer than the 110 of version 2" in weeks.half.done.stderr
-    assert "extract_features" not in weeks.half.done.stderr
+    assert "71 rows, 35.5% fewer than the 110 of version 2" in weeks.half.error
+    assert "extract-features" not in weeks.half.steps
     assert weeks.half.card == weeks.grown.card
     assert "Stopped" in weeks.half.page
     assert "Unchanged" not in weeks.half.page
@@ -125,7 +115,7 @@ def test_features_mode_fits_an_svm_and_logs_the_confusion_matrix_for_kfp(weeks):
     settings = weeks.grown.card["made_from"]["settings"]
     assert settings["fit_classifier"]["classifier"] == "svm"
     assert "fine_tune" not in settings
-    logged = weeks.first.done.steps["evaluate"].artifacts["confusion"]["metadata"]["confusionMatrix"]
+    logged = weeks.first.steps["evaluate"].artifacts["confusion"]["metadata"]["confusionMatrix"]
     metrics = json.loads((weeks.models / "versions/1/metrics.json").read_text())
     assert [row["row"] for row in logged["rows"]] == metrics["confusion_matrix"]
 
@@ -153,14 +143,16 @@ def train(ingest, tmp_path):
     return run
 
 
-def test_scrambled_labels_are_refused_and_not_tried_again(train, photos, backbones, tmp_path, bucket):
-    assert train("good", photos, backbones["vit"])(bucket).outcome == "promoted"
+def test_scrambled_labels_are_refused_and_not_tried_again(
+    train, photos, one_layer_backbone, tmp_path, bucket
+):
+    assert train("good", photos, one_layer_backbone)(bucket).outcome == "promoted"
     labels = np.random.default_rng(0).choice(list(COLOURS), 90)
     files = sorted(photos.glob("*/*"))
     scrambled = write_files(
         tmp_path / "photos", {f"{labels[n]}/{n}.png": file.read_bytes() for n, file in enumerate(files)}
     )
-    verdict = train("bad", scrambled, backbones["vit"])(bucket)
+    verdict = train("bad", scrambled, one_layer_backbone)(bucket)
     assert verdict.outcome == "refused"
     assert (verdict.version, verdict.current) == (2, 1)
     assert storage.is_file(f"{bucket}/versions/2/model/model.keras")
@@ -178,10 +170,10 @@ def test_scrambled_labels_are_refused_and_not_tried_again(train, photos, backbon
 
 
 def test_ancestors_examples_are_left_out_and_a_damaged_model_blocks_nothing(
-    train, photos, backbones, tmp_path
+    train, photos, one_layer_backbone, tmp_path
 ):
     models = str(tmp_path / "models")
-    train("first", photos, backbones["vit"])(models)
+    train("first", photos, one_layer_backbone)(models)
     submit = train("second", photos, models, split_seed=1)
     first, second = (ExampleIndex.read(str(tmp_path / name / "records")) for name in ("first", "second"))
     seen = set(first.digests("train", "validation"))
@@ -190,7 +182,7 @@ def test_ancestors_examples_are_left_out_and_a_damaged_model_blocks_nothing(
     )
     assert submit(models).left_out == len(seen & set(second.digests("test"))) > 0
 
-    submit = train("third", photos, backbones["vit"])
+    submit = train("third", photos, one_layer_backbone)
     storage.write_bytes(f"{registry.current_model(models)}/model.keras", b"cut")
     verdict = submit(models)
     assert verdict.outcome == "promoted"
@@ -198,16 +190,16 @@ def test_ancestors_examples_are_left_out_and_a_damaged_model_blocks_nothing(
 
 
 def test_a_late_run_a_class_that_is_only_tested_and_a_later_format_replace_nothing(
-    train, photos, backbones, tmp_path
+    train, photos, one_layer_backbone, tmp_path
 ):
-    models, submit = str(tmp_path / "models"), train("all", photos, backbones["vit"])
+    models, submit = str(tmp_path / "models"), train("all", photos, one_layer_backbone)
     submit(models, began="2030-01-08")
     assert "began later" in submit(models, began="2030-01-01").reasons[0]
 
     write_classes(tmp_path / "data/train", {"red": 25, "green": 25})
     write_classes(tmp_path / "data/test", {"blue": 1})
     write_files(tmp_path / "data/test", {f"red/{n}.png": speckled(n, COLOURS["red"]) for n in range(9)})
-    verdict = train("no blue", tmp_path / "data", backbones["vit"])(models)
+    verdict = train("no blue", tmp_path / "data", one_layer_backbone)(models)
     assert verdict.outcome == "refused"
     assert "gone from the labels: blue" in " ".join(verdict.reasons)
 
@@ -240,7 +232,7 @@ def test_rows_are_held_against_the_current_model_and_unusable_new_files_are_told
 
 def test_questions_are_judged_on_f1(tmp_path):
     checkpoint, backbone, records = (
-        str(write_google(tmp_path / "bert")),
+        str(write_one_block(tmp_path / "bert")),
         str(tmp_path / "backbone"),
         str(tmp_path / "records"),
     )

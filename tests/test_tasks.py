@@ -10,10 +10,11 @@ from types import SimpleNamespace
 import pytest
 from pictures import write_classes
 from spec_runner import compiled, execute
-from tiny_bert import colour_rows, write_google, write_rows
+from tiny_bert import colour_rows, write_one_block, write_rows
 from tiny_models import write_checkpoint
 
 import regraft
+from regraft import storage
 from regraft.evaluation import run_outputs
 from regraft.pipelines._signature import build_pipeline
 from regraft.settings import CommonSettings, IngestOptions
@@ -32,7 +33,7 @@ def images(root):
 def questions(root):
     rows = colour_rows(EXAMPLES)
     argument = str(write_rows(root / "one.jsonl", rows[1:2]))
-    return write_rows(root / "q.jsonl", rows), write_google(root / "bert"), "fine-tune", argument, rows[1]
+    return write_rows(root / "q.jsonl", rows), write_one_block(root / "bert"), "fine-tune", argument, rows[1]
 
 
 def signs(root):
@@ -111,19 +112,34 @@ def test_its_metrics_for_vertex_ai_are_json(trained):
     assert converted is None or json.loads(json.dumps(converted[1], allow_nan=False))
 
 
-def test_a_task_registered_in_one_line_runs_under_kfp_and_is_promoted(program, tmp_path):
+def test_a_task_registered_in_one_line_is_retrained_under_kfp(program, bucket, tmp_path):
+    (folder := tmp_path / 'a "b" c').mkdir()
+    data = signs(folder)[0]
+
     def command(*arguments):
         environment = os.environ | {"PYTHONPATH": str(TOY)}
-        done = subprocess.run(
-            [program, *arguments], env=environment, cwd=tmp_path, capture_output=True, text=True
+        return subprocess.run(
+            [program, *arguments], env=environment, cwd=folder, capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
 
-    data = signs(tmp_path)[0]
-    flags = ["--mode", "scratch", "--split", "40/10/50", "--registry", "models", "--json"]
-    result = json.loads(command("run", data, "--out", "out", *flags))
-    assert result["metrics"]["accuracy"] == 1.0
-    assert result["verdict"]["outcome"] == "promoted"
-    assert "Executing task" in (tmp_path / "out/work/run.log").read_text()
-    assert command("predict", "models", "3").split()[1] == "positive"
+    def week(out):
+        return command(
+            "run", data, "--out", out, "--mode", "scratch", "--split", "40/10/50", "--registry", "models"
+        )
+
+    first = week("out")
+    assert "Verdict: promoted (version 1)" in first.stdout, first.stderr
+    assert "Test accuracy 100.0%" in first.stdout
+    assert "Executing task" in (folder / "out/work/run.log").read_text()
+    assert command("predict", "models", "3").stdout.split()[1] == "positive"
+
+    unchanged = week(f"{bucket}/out")
+    assert "Verdict: unchanged" in unchanged.stdout, unchanged.stderr
+    assert "fine_tune" not in unchanged.stderr
+    assert storage.is_file(f"{bucket}/out/model/model.json")
+
+    data.write_text("".join(data.read_text().splitlines(keepends=True)[::2]))
+    half = week("out")
+    assert half.returncode == 1
+    assert "50.0% fewer than the 60 of version 1" in half.stderr
+    assert json.loads((folder / "out/verdict.json").read_text())["outcome"] == "stopped"

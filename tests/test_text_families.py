@@ -242,6 +242,6 @@ def test_a_written_checkpoint_has_transformers_names_and_reads_back(save, tiny, 
     assert config.items() >= (tiny.config | {"probe_dropout": 0.4}).items()
     assert config["architectures"] == [tiny.model_class]
     again = open_checkpoint(out)
-    assert again.architecture == checkpoint.config
+    assert again.config == checkpoint.config
     assert again.tokenizer.fingerprint == checkpoint.tokenizer.fingerprint
     np.testing.assert_equal(again.weights(), checkpoint.weights())

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from pictures import speckled, write_classes, write_files
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from two_devices import DEVICES
+from two_devices import MIRRORED
 
 import regraft
 from regraft import RegraftError
@@ -31,7 +31,6 @@ from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
 
 ONE_DEVICE = Devices(tf.distribute.get_strategy(), gpu=False, precision="float32")
-MIRRORED = tf.distribute.MirroredStrategy(DEVICES)
 
 
 def two_devices(precision="float32"):
@@ -53,14 +52,8 @@ def flattened(variables):
 
 
 @pytest.fixture(scope="module")
-def backbones(backbones, tmp_path_factory):
-    """Adds a Keras model of one layer, whose training step is traced ten times as fast as a transformer's."""
-    root = tmp_path_factory.mktemp("dense")
-    keras.utils.set_random_seed(0)
-    hidden = [keras.layers.Rescaling(1 / 255), keras.layers.GlobalAvgPool2D(), keras.layers.Dense(16, "tanh")]
-    keras.Sequential([keras.Input((8, 8, 3)), *hidden, keras.layers.Dense(5)]).save(root / "m.keras")
-    strip_head(str(root / "m.keras"), str(root / "backbone"))
-    return backbones | {"keras": str(root / "backbone")}
+def backbones(backbones, one_layer_backbone):
+    return backbones | {"keras": one_layer_backbone}
 
 
 @pytest.fixture(scope="module")

@@ -64,6 +64,13 @@ def write_google(folder, values=None, tokens=TOKENS):
     return folder
 
 
+def write_one_block(folder, **config):
+    """Writes a BERT of one block, which traces and compiles sooner than two."""
+    write_google(folder, {name: value for name, value in tensors().items() if "layer_1" not in name})
+    (folder / "bert_config.json").write_text(json.dumps(CONFIG | {"num_hidden_layers": 1} | config))
+    return folder
+
+
 def write_transformers(folder, values=None, **tokenizer):
     def renamed(name):
         name = name.replace("cls/squad/output_weights", "qa_outputs.weight").replace(
@@ -88,8 +95,8 @@ def span_logits(source, out, **options):
     """Strips a checkpoint into `out`, and returns its logits for the seven tokens of `INPUTS`."""
     strip_head(str(source), str(out), CheckpointOptions(**options), keep_scopes=TASK.own_head)
     checkpoint = EncoderCheckpoint(str(out), head=SPAN_HEAD)
-    weights = new_head(checkpoint.architecture.hidden_size, 0) | checkpoint.weights()
-    return SpanNetwork(checkpoint.architecture, weights)(INPUTS).numpy()[..., :7]
+    weights = new_head(checkpoint.config.hidden_size, 0) | checkpoint.weights()
+    return SpanNetwork(checkpoint.config, weights)(INPUTS).numpy()[..., :7]
 
 
 def row(key, context, answer=None, start=None, question="What colour?"):
