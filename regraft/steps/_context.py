@@ -15,7 +15,7 @@ from regraft.errors import RegraftError, describe
 from regraft.escaping import printable
 from regraft.progress import FAILURE_VARIABLE, Event, emit
 from regraft.settings.base import Group
-from regraft.settings.cloud import NETWORK_STEPS
+from regraft.settings.cloud import GPUS_VARIABLE, NETWORK_STEPS
 from regraft.storage import cache
 
 Artifact = Any  # kfp's, which the library does not import. None for an optional input.
@@ -33,7 +33,7 @@ def step(function: Callable[..., Result]) -> Callable[..., Result]:
     @functools.wraps(function)
     def run(*, code: str = "", **inputs: Any) -> Result:  # `code` is only for kfp's cache key
         with reported(name := function.__module__.rpartition(".")[2]):
-            if name in NETWORK_STEPS:
+            if name in NETWORK_STEPS and os.environ.get(GPUS_VARIABLE):
                 from regraft.training.devices import refuse_missing_gpus
 
                 refuse_missing_gpus()

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import PositiveInt, ValidationError
 
-from regraft.backbones.text.families import FAMILIES, Family
+from regraft.backbones.text.families import FAMILIES, EncoderFamily
 from regraft.checkpoints import locate
 from regraft.errors import RegraftError
 from regraft.storage.documents import Value
@@ -49,7 +49,7 @@ class EncoderConfig(Value):
     head_dropout: float = 0.0
 
     @property
-    def family(self) -> Family:
+    def family(self) -> EncoderFamily:
         return FAMILIES[self.model_type]
 
     def to_transformers(self, head: HeadSpec) -> dict[str, object]:
@@ -59,7 +59,7 @@ class EncoderConfig(Value):
         return config | {"architectures": [self.family.class_prefix + head.class_suffix]}
 
 
-def _keys(family: Family, head: HeadSpec) -> dict[str, str]:
+def _keys(family: EncoderFamily, head: HeadSpec) -> dict[str, str]:
     return family.config_keys | {"head_dropout": head.dropout_key}
 
 

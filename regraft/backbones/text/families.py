@@ -6,7 +6,7 @@ from regraft.backbones.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
-class Family:
+class EncoderFamily:
     """Says how a family differs from BERT, whose names the rest of this package uses.
 
     Attributes:
@@ -31,8 +31,8 @@ class Family:
 
 
 FAMILIES = {
-    "bert": Family(class_prefix="Bert", weight_prefix="bert"),
-    "distilbert": Family(
+    "bert": EncoderFamily(class_prefix="Bert", weight_prefix="bert"),
+    "distilbert": EncoderFamily(
         class_prefix="DistilBert",
         weight_prefix="distilbert",
         config_keys={

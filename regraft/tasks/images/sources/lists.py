@@ -129,10 +129,12 @@ def _listed_file(
 
 def portable_copy(listing: Listing, index: int) -> dict[str, str | bytes]:
     """Returns a list's local images, and the list rewritten with paths that hold beside it."""
+    if not (listed := [file for file in listing.files if file.source == index and file.line]):
+        return {}
     base = listing.sources[index].base()
     files: dict[str, str | bytes] = {}
     rows = []
-    for file in (file for file in listing.files if file.source == index and file.line):
+    for file in listed:
         image = path = file.location(base)
         if not storage.is_remote(path):
             relative = os.path.relpath(path, base)
@@ -141,4 +143,4 @@ def portable_copy(listing: Listing, index: int) -> dict[str, str | bytes]:
         # A row that is unusable here stays a row, to be rejected and counted there.
         label = "" if file.problem and not file.problem.startswith("was not found") else file.label
         rows.append(json.dumps({"image": image, "label": label, "split": file.split, "group": file.group}))
-    return files | {"list.jsonl": "\n".join(rows).encode() + b"\n"} if rows else {}
+    return files | {"list.jsonl": "\n".join(rows).encode() + b"\n"}
