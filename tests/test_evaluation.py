@@ -60,10 +60,10 @@ def test_kfp_is_given_only_finite_numbers_and_a_small_matrix():
 
 
 @pytest.fixture(scope="module")
-def model(records, backbones, tmp_path_factory):
+def model(records, one_layer_backbone, tmp_path_factory):
     features, out = (str(tmp_path_factory.mktemp(name)) for name in ("features", "model"))
-    extract_features(records, backbones["vit"], features)
-    fit_classifier(features, backbones["vit"], out, ClassifierOptions(), saved_model=False)
+    extract_features(records, one_layer_backbone, features)
+    fit_classifier(features, one_layer_backbone, out, ClassifierOptions(), saved_model=False)
     return out
 
 

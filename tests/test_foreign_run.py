@@ -22,12 +22,12 @@ pytestmark = pytest.mark.usefixtures("trained")
 
 
 @pytest.fixture(scope="module")
-def trained(emulator, ingest, backbones, tmp_path_factory):
+def trained(emulator, ingest, one_layer_backbone, tmp_path_factory):
     data = write_inception(tmp_path_factory.mktemp("in"), {"train": 4, "validation": 2, "test": 2})
     ingest(data, RECORDS, for_training=True)
     features = str(tmp_path_factory.mktemp("features"))
-    extract_features(RECORDS, backbones["vit"], features)
-    fit_classifier(features, backbones["vit"], MODEL, ClassifierOptions(), saved_model=False)
+    extract_features(RECORDS, one_layer_backbone, features)
+    fit_classifier(features, one_layer_backbone, MODEL, ClassifierOptions(), saved_model=False)
 
 
 def test_labels_numbered_from_one_make_three_classes_that_remember_their_numbers():
@@ -36,8 +36,8 @@ def test_labels_numbered_from_one_make_three_classes_that_remember_their_numbers
     assert card["made_from"]["source_ids"] == {"red": 1, "green": 2, "blue": 3}
 
 
-def test_fine_tuning_remembers_the_numbers_too(backbones):
-    job = ImageJob(RECORDS, Start(backbones["vit"]), TrainingOptions(), visible_devices(), "")
+def test_fine_tuning_remembers_the_numbers_too(one_layer_backbone):
+    job = ImageJob(RECORDS, Start(one_layer_backbone), TrainingOptions(), visible_devices(), "")
     assert job.made_from.source_ids == {"red": 1, "green": 2, "blue": 3}
 
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from kfp.local import subprocess_task_handler
 from pictures import encoded, speckled, write_files
 from PIL import Image
-from tiny_bert import colour_rows, write_one_block, write_rows
+from tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
 from tiny_models import write_checkpoint
 
 import regraft
@@ -179,8 +179,8 @@ def test_a_run_squad_command_line_trains_a_model_that_answers(cli, tmp_path):
     held_out = colour_rows(20, seed=1)
     write_rows(tmp_path / "train.json", colour_rows(400))
     write_rows(tmp_path / "dev.json", held_out)
-    write_one_block(tmp_path / "bert/uncased")
-    flags = """--init_checkpoint=bert//uncased/bert_model.ckpt --do_train=True --train_file=train.json
+    write_one_block(tmp_path / "bert/uncased", write_transformers)  # which no step needs TensorFlow to read
+    flags = """--init_checkpoint=bert//uncased --do_train=True --train_file=train.json
         --predict_file=dev.json --learning_rate=3e-3 --num_train_epochs=6.0 --output_dir=out --json"""
     done = cli("run", *flags.split(), cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -91,6 +91,7 @@ def test_gradient_accumulation_takes_the_same_steps(make_job, plain_losses):
     assert first_losses(make_job, accumulation_steps=5) == pytest.approx(plain_losses, abs=1e-4)
 
 
+@pytest.mark.sweep
 def test_mirrored_devices_with_xla_and_bfloat16_take_the_same_steps(make_job, plain_losses):
     losses = first_losses(
         make_job, strategy=MIRRORED, gpu=True, precision="mixed_bfloat16", accumulation_steps=2

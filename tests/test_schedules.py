@@ -24,6 +24,7 @@ def vertex(bucket, upload, tmp_path):
         cloud |= {"service_account": "runs@example.com", "image": "my/image:1", "notify": "team@example.com"}
         cloud |= {"cron": "0 3 * * MON", "time_zone": "Europe/Paris"}
         state.settings = {"data": f"{bucket}/photos", "registry": "vertex://photos", "cloud": cloud}
+        state.settings["mode"] = "scratch"  # the smallest graph
         yield state
 
 
@@ -48,8 +49,8 @@ def test_applying_twice_leaves_one_schedule_with_the_new_spec(vertex):
     assert apply(vertex, epochs=5).replaced
     (schedule,) = vertex.schedules.values()
     tasks, job = tasks_of(schedule), schedule["createPipelineJobRequest"]["pipelineJob"]
-    assert given(tasks["regraft-images-fine-tune"], "epochs") == 5
-    assert given(tasks["regraft-images-fine-tune"], "registry").startswith(f"{PARENT}/models/photos?")
+    assert given(tasks["regraft-images-scratch"], "epochs") == 5
+    assert given(tasks["regraft-images-scratch"], "registry").startswith(f"{PARENT}/models/photos?")
     assert (schedule["cron"], job["serviceAccount"]) == ("TZ=Europe/Paris 0 3 * * MON", "runs@example.com")
     assert (schedule["maxConcurrentRunCount"], schedule["maxConcurrentActiveRunCount"]) == ("1", "1")
     for name in ("vertex-pipelines-notification-email", "conclude"):
@@ -57,7 +58,7 @@ def test_applying_twice_leaves_one_schedule_with_the_new_spec(vertex):
     assert given(tasks["vertex-pipelines-notification-email"], "recipients") == ["team@example.com"]
     # Every week has the same parameters, so only these keep last week's outputs from being served.
     for name in (
-        "regraft-images-fine-tune",
+        "regraft-images-scratch",
         "check-inputs",
         "check-changes",
         "promote",
@@ -114,7 +115,7 @@ def test_the_commands(vertex, cli, tmp_path):
         ({"registry": "models"}, "cannot write to the registry models"),
         ({"registry": None}, "needs --data, and a --registry"),
         ({"data": "gs://shared/nothing"}, "gs://shared/nothing"),
-        ({"model": "gs://shared/no-model"}, "was not found"),
+        ({"model": "gs://shared/no-model", "mode": "features"}, "was not found"),
         ({"cloud": {"time_zone": "utc"}}, "like UTC"),
         ({"cloud": {"notify": None}}, "Someone must hear"),
         ({"cloud": {"time_zone": "europe/paris"}}, "like Europe/Paris"),

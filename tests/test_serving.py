@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 from pictures import COLOURS, encoded, speckled
 from PIL import Image
 from servers import free_port, wait_for
-from tiny_bert import colour_rows, tensors, write_transformers
+from tiny_bert import colour_rows, write_one_block, write_transformers
 from typer.testing import CliRunner
 
 import regraft
@@ -115,7 +115,8 @@ def test_a_port_that_is_in_use_is_reported():
 
 
 def test_questions_are_answered_at_the_default_route(tmp_path):
-    checkpoint, rows = write_transformers(tmp_path, tensors("bert_tiny_after_squad", 0.3)), colour_rows(4)
+    checkpoint = write_one_block(tmp_path, write_transformers, "bert_tiny_after_squad", 0.3)
+    rows = colour_rows(4)
     options = PredictOptions()
     client = TestClient(application(model_folder(checkpoint, options), options, 1 << 20))
     served = client.post("/predict", json={"instances": rows}).json()["predictions"]

@@ -310,7 +310,7 @@ class InterruptedJob:
             yield batch
 
 
-@pytest.mark.parametrize(("family", "augmentation"), [("dinov2", "tokens"), ("keras", "crop-flip")])
+@pytest.mark.parametrize(("family", "augmentation"), [sweep("dinov2", "tokens"), ("keras", "crop-flip")])
 def test_a_run_cut_within_an_epoch_resumes_with_the_same_examples_and_weights(
     records, fit, tmp_path, family, augmentation
 ):

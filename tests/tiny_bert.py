@@ -64,10 +64,11 @@ def write_google(folder, values=None, tokens=TOKENS):
     return folder
 
 
-def write_one_block(folder, **config):
+def write_one_block(folder, write=write_google, layout="bert_tiny_released", spread=0.05, **config):
     """Writes a BERT of one block, which traces and compiles sooner than two."""
-    write_google(folder, {name: value for name, value in tensors().items() if "layer_1" not in name})
-    (folder / "bert_config.json").write_text(json.dumps(CONFIG | {"num_hidden_layers": 1} | config))
+    write(folder, {name: value for name, value in tensors(layout, spread).items() if "layer_1" not in name})
+    (path,) = (path for path in (folder / "bert_config.json", folder / "config.json") if path.exists())
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"num_hidden_layers": 1} | config))
     return folder
 
 
