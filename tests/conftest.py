@@ -21,7 +21,8 @@ os.environ["PYTHONPATH"] = str(GUARD)
 # Until a test starts the emulator, a gs:// path leads to a closed port.
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
 # Each of two test processes has one core, and a library's idle threads spin. Set before NumPy is imported.
-os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), "1")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), "1")
 # Collecting TensorFlow's million objects again and again takes much of the tests' time.
 gc.set_threshold(50_000)
 # kfp calls inspect.stack(), which would search every loaded module for these frames' files each time.
