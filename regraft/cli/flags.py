@@ -1,5 +1,6 @@
 """Makes a flag of each setting, so that the two cannot drift apart."""
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Collection
@@ -65,6 +66,13 @@ def _read_config(config: str | None) -> dict[str, Any]:
     return read_settings_file(config) if config else {}
 
 
+@functools.cache
+def _headings(group: type[Options]) -> dict[str, str]:
+    """Returns each setting's heading in --help: that of the class that declares it last."""
+    bases = (base for base in reversed(group.__mro__) if issubclass(base, Options))
+    return {name: base.HEADING for base in bases for name in inspect.get_annotations(base)}
+
+
 def _flag(group: type[Options], name: str) -> inspect.Parameter:
     field = group.model_fields[name]
     kind: Any = field.annotation
@@ -75,8 +83,7 @@ def _flag(group: type[Options], name: str) -> inspect.Parameter:
         kind, text, metavar = list[str], f"{text} Can be repeated.", "PATTERN"
     elif field.default not in (None, "") and kind is not bool:
         text += f" Default: {field.default}."
-    owner: Any = next(base for base in group.__mro__ if name in inspect.get_annotations(base))
-    heading = Options.HEADING if Trait.COMMON in field.metadata else owner.HEADING
+    heading = Options.HEADING if Trait.COMMON in field.metadata else _headings(group)[name]
     option = typer.Option(help=text, metavar=metavar, show_default=False, rich_help_panel=heading)
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
