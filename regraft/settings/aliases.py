@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from regraft.errors import RegraftError
+from regraft.settings.base import flag_of
 
 _RENAMED = {
     "train_file": "data",
@@ -47,7 +48,7 @@ def translate(arguments: Sequence[str]) -> list[str]:
             if name not in IGNORED:
                 result.append(value if name == "data" else f"--{name}={value}")
         else:
-            result.append(f"--{name.replace('_', '-')}{equals}{value}")
+            result.append(f"{flag_of(name)}{equals}{value}")
     return result + rest
 
 

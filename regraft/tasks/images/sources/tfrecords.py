@@ -10,7 +10,7 @@ from regraft import storage
 from regraft.data.accounting import Row
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.splits import TRAIN, in_file_name
-from regraft.errors import RegraftError, join_first
+from regraft.errors import RegraftError, join_first, plural
 from regraft.parallel import ordered_map
 from regraft.records import count, shard_files, tf_example
 from regraft.records.manifest import Manifest
@@ -76,7 +76,7 @@ def list_files(data: DataPath) -> SourceListing:
                 f"Several sets of shards were read as one split: {join_first(map(os.path.basename, sets))}. "
                 "To leave one out, name the others by a pattern."
             )
-    about = f"TFRecords in {len(files):,} {'files' if len(files) > 1 else 'file'}; {layout.describe()}"
+    about = f"TFRecords in {plural(len(files), 'file')}; {layout.describe()}"
     source = Source(
         location=folder, folder=folder, about=about, layout=layout.model_dump(), warnings=warnings
     )
