@@ -26,6 +26,7 @@ class PipelineSpec:
     yaml: bytes  # with the parameters as its defaults
     parameters: dict[str, Any]
     steps: dict[str, tuple[Machine, str]]  # each step's machine and image
+    task: str
 
 
 def task_of(settings: Settings) -> str:
@@ -87,7 +88,7 @@ def build_spec(settings: Settings, work: str, results: str = "", notify: Sequenc
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "pipeline.yaml")
         compiler.Compiler().compile(pipeline, str(path), pipeline_parameters=parameters)
-        return PipelineSpec(path.read_bytes(), parameters, steps.resources)
+        return PipelineSpec(path.read_bytes(), parameters, steps.resources, task)
 
 
 def compile_pipeline(settings: Settings, path: str) -> None:

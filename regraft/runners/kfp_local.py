@@ -1,7 +1,7 @@
 """The process in which kfp's local runner executes a compiled pipeline.
 
 It is separate from the user's own, so that kfp's output goes to a log and all steps can be stopped at once.
-Usage: python -m regraft.runners.kfp_local WORK
+Usage: python -m regraft.runners.kfp_local WORK [MODULE...], where the modules are imported once for all steps.
 """
 
 import json
@@ -12,10 +12,12 @@ import shlex
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 from regraft import progress, storage
+from regraft.runners.step_server import StepServers
 from regraft.steps._context import reduce_gc_overhead
 
 PIPELINE_FILE = "pipeline.yaml"
@@ -73,14 +75,28 @@ def _patch(module: ModuleType, name: str, replacement: object) -> None:
     setattr(module, name, replacement)
 
 
-def main(work: Path) -> None:
+def _use_servers(handler: ModuleType, servers: StepServers) -> None:
+    """Makes kfp's subprocess runner fork its steps. Without a server, a step's own process will say what is wrong."""
+    in_own_process = handler.run_local_subprocess
+
+    def run(full_command: list[str], env_vars: dict[str, str] | None = None) -> int:
+        status = servers.run(full_command, env_vars or {})
+        return in_own_process(full_command, env_vars) if status is None else status
+
+    _patch(handler, "run_local_subprocess", run)
+
+
+def main(work: Path, preloaded: Sequence[str]) -> None:
     reduce_gc_overhead()
     arguments = json.loads((work / DOCKER_FILE).read_bytes())
-    threading.Thread(target=_stop_with_parent, args=(work, bool(arguments)), daemon=True).start()
     from kfp import components, local
     from kfp.local import subprocess_task_handler
 
     _patch(subprocess_task_handler, "replace_python_executable", _use_interpreter)
+    # Only on Linux is it safe to fork a process that has loaded TensorFlow's libraries.
+    if not arguments and sys.platform == "linux":
+        _use_servers(subprocess_task_handler, StepServers(preloaded))
+    threading.Thread(target=_stop_with_parent, args=(work, bool(arguments)), daemon=True).start()
     if arguments:
         from kfp.local import docker_task_handler
 
@@ -101,4 +117,4 @@ def main(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from regraft import progress, storage
@@ -19,6 +19,7 @@ from regraft.runners import kfp_local
 from regraft.runners.compile import FAILURE_FILE, build_spec
 from regraft.settings import Settings
 from regraft.storage import outputs
+from regraft.tasks import task_named
 
 _EVENTS, _LOG = "events.jsonl", "run.log"
 
@@ -55,15 +56,17 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
                 arguments = docker.run_arguments(settings, pipeline, work, environment)
             stack.callback(docker.stop_all, work)
         storage.write_bytes(str(work / kfp_local.DOCKER_FILE), json.dumps(arguments).encode())
-        _execute(work, environment, show)
+        _execute(work, task_named(pipeline.task).preloaded, environment, show)
         paths = json.loads((work / kfp_local.OUTPUTS_FILE).read_bytes())
     return Path(paths["records"]) if paths else None, work / _LOG
 
 
-def _execute(work: Path, environment: dict[str, str], show: Callable[[Event], None]) -> None:
+def _execute(
+    work: Path, preloaded: Sequence[str], environment: dict[str, str], show: Callable[[Event], None]
+) -> None:
     events_path, log_path = work / _EVENTS, work / _LOG
     events_path.write_bytes(b"")
-    command = [sys.executable, "-P", "-m", kfp_local.__name__, str(work)]
+    command = [sys.executable, "-P", "-m", kfp_local.__name__, str(work), *preloaded]
     step_events: list[Event] = []
     with (
         log_path.open("ab") as log,

@@ -61,6 +61,8 @@ class Task(Protocol):
     preprocess_needs_backbone: bool = False
     # Whether steps open files beside the listed ones, so that a container needs the whole folder.
     reads_data_folder: bool = False
+    # Slow imports of its later steps, which a local run makes once for all of them.
+    preloaded: Sequence[str] = ()
 
     @abstractmethod
     def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
