@@ -15,6 +15,7 @@ def extract_features(
     for_fine_tuning: bool = False,
     beam: str = "",
     code: str = "",
+    classifier: str = "",
 ) -> None:
     """Passes image records through the frozen backbone.
 
@@ -28,6 +29,7 @@ def extract_features(
         for_fine_tuning: Also cache the activations that `fine_tune` can reuse.
         beam: Beam's pipeline options. By default, it runs in the step's own process.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
+        classifier: That of `fit_classifier`. For "auto", a transformer's lower blocks give features too.
 
     Returns:
         features: TFRecords of `id`, `label` and `vector`, listed in features.json.

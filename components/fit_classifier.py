@@ -15,17 +15,17 @@ def fit_classifier(
     code: str = "",
     measure: str = "",
 ) -> None:
-    """Fits a tuned, calibrated linear head on features, and joins it to the backbone.
+    """Fits a tuned, calibrated head on features, and joins it to the backbone.
 
     Args:
         features: The output of `extract_features`.
         backbone: The output of `strip_head`.
-        classifier: "svm" or "logistic".
+        classifier: "svm", "logistic", or "auto" for the best of linear and kernel heads.
         class_weights: Weigh each class equally, however rare.
         seed: Seeds the fit.
         saved_model: Also export a SavedModel, which a start for `fine_tune` does not need.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
-        measure: Chooses the regularisation: "accuracy", "balanced-accuracy" or "macro-f1".
+        measure: Chooses the head: "accuracy", "balanced-accuracy" or "macro-f1".
 
     Returns:
         model: A model folder.

@@ -49,6 +49,7 @@ class Provenance(Value):
 class ModelCard(Document):
     FILE: ClassVar[str] = "model.json"
     HOLDS: ClassVar[str] = "a Regraft model"
+    LATEST_VERSION: ClassVar[int] = 2
 
     task: str
     labels: list[str]
@@ -58,6 +59,11 @@ class ModelCard(Document):
     best_epoch: int
     measure: str  # the name of the validation scores in `history`
     trained_on: str = ""  # the devices, if it was fine-tuned
+
+    @staticmethod
+    def version_for(network: dict[str, Any]) -> int:
+        """Returns the earliest format that holds a network, so that an earlier Regraft opens what it can."""
+        return 2 if network.keys() & {"joined_blocks", "kernel"} else 1
 
 
 class Lineage(Document):

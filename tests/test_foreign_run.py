@@ -11,7 +11,7 @@ from regraft import storage
 from regraft.settings import ClassifierOptions, EvaluateOptions, TrainingOptions
 from regraft.steps.evaluate import evaluate_on
 from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.images.features.linear_probe import fit_classifier
+from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.tasks.images.train import ImageJob
 from regraft.training.devices import visible_devices
 from regraft.training.protocol import Start

@@ -26,7 +26,7 @@ from regraft.steps.fine_tune import fine_tune
 from regraft.steps.preprocess import preprocess_data
 from regraft.steps.promote import promote
 from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.images.features.linear_probe import fit_classifier
+from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.training.protocol import Start
 
 
@@ -114,9 +114,9 @@ def test_half_an_upload_stops_before_training_and_loses_nothing(weeks):
     assert "Unchanged" not in weeks.half.page
 
 
-def test_features_mode_fits_an_svm_and_logs_the_confusion_matrix_for_kfp(weeks):
+def test_features_mode_chooses_a_head_and_logs_the_confusion_matrix_for_kfp(weeks):
     settings = weeks.grown.card["made_from"]["settings"]
-    assert settings["fit_classifier"]["classifier"] == "svm"
+    assert settings["fit_classifier"]["classifier"] == "auto"
     assert "fine_tune" not in settings
     logged = weeks.first.steps["evaluate"].artifacts["confusion"]["metadata"]["confusionMatrix"]
     metrics = json.loads((weeks.models / "versions/1/metrics.json").read_text())

@@ -8,6 +8,8 @@ from typing import Any
 from regraft.checkpoints.types import Heads, Tensor, natural_key
 
 HEAD, AUXILIARY = "head", "auxiliary head"
+# Begins the names of the layers of Regraft's kernel head, which come before its dense layer.
+KERNEL_SCOPE = "head_kernel_"
 HEAD_WORD = re.compile(
     r"(?i)(\w+_)?(logits?|classifier|classification|predictions?|preds|softmax)_?\d*|head_?\d*"
 )

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from regraft.checkpoints import keras_scaling
-from regraft.checkpoints.heads import AUXILIARY, HEAD, HEAD_WORD
+from regraft.checkpoints.heads import AUXILIARY, HEAD, HEAD_WORD, KERNEL_SCOPE
 from regraft.checkpoints.types import CheckpointReader, Heads, Tensor
 from regraft.errors import RegraftError, join_first
 
@@ -57,6 +57,7 @@ class KerasModelReader(CheckpointReader):
     def heads(self, weights: list[Tensor]) -> Heads:
         found = None if self._model.name.endswith(_HEADLESS_SUFFIX) else _heads(self._model)
         reasons, classes = found or ({}, None)
+        reasons |= {key: HEAD for key, name in self._names.items() if name.startswith(KERNEL_SCOPE)}
         return Heads(self._architecture, {self._names[key]: reasons[key] for key in reasons}, classes)
 
     def write(self, kept: dict[str, str], folder: str) -> str:

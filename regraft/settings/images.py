@@ -77,8 +77,8 @@ class ImageTrainingOptions(ImageSizeOptions):
 
 
 class ClassifierOptions(ImageTrainingOptions, FitOptions):
-    classifier: Literal["svm", "logistic"] | None = setting(
-        None, "Head fitted on frozen features. Default: svm in features mode, else logistic."
+    classifier: Literal["auto", "svm", "logistic"] | None = setting(
+        None, "Head fitted on frozen features. Default: auto, the best of linear and kernel heads."
     )
 
 

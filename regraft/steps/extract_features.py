@@ -16,6 +16,7 @@ def run(
     feature_cache_gb: float,
     for_fine_tuning: bool,
     beam: str,
+    classifier: str = "",
 ) -> None:
     from regraft.tasks.images.features.dataset import Features
     from regraft.tasks.images.features.extract import extract_features
@@ -24,5 +25,11 @@ def run(
     with folder_for_shards(features, work, Features.FILE) as out:
         folders = location(records), location(backbone), out
         extract_features(
-            *folders, image_size, names, cache=cache, for_fine_tuning=for_fine_tuning, flags=beam
+            *folders,
+            image_size,
+            names,
+            cache=cache,
+            for_fine_tuning=for_fine_tuning,
+            flags=beam,
+            join_blocks=classifier == "auto",
         )

@@ -94,6 +94,7 @@ def _export(job: Job, position: resume.Position, task: str, device_summary: str,
     progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
     labels, network = job.export(folder)
     card = ModelCard(
+        format_version=ModelCard.version_for(network),
         task=task,
         labels=labels,
         network=network,

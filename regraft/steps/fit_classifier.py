@@ -9,7 +9,7 @@ from regraft.steps._context import read_settings, step
 
 @step
 def run(features: Artifact, backbone: Artifact, model: Artifact, saved_model: bool, **settings: Any) -> None:
-    from regraft.tasks.images.features.linear_probe import fit_classifier
+    from regraft.tasks.images.features.classifier import fit_classifier
 
     options = read_settings(ClassifierOptions, **settings)
     fit_classifier(local_copy(features), local_copy(backbone), location(model), options, saved_model)

@@ -23,6 +23,7 @@ class Document(Value):
 
     FILE: ClassVar[str]
     HOLDS: ClassVar[str]
+    LATEST_VERSION: ClassVar[int] = 1
     REMEDY: ClassVar[str] = "Run the step that writes it again."
 
     format_version: int = 1
@@ -43,7 +44,7 @@ class Document(Value):
             fields = json.loads(storage.read_bytes(path))
             version = fields["format_version"]
             cls.check(fields)
-            if version > cls.model_fields["format_version"].default:
+            if version > cls.LATEST_VERSION:
                 raise RegraftError(
                     f"{path} has format version {version}, from a later Regraft. Upgrade Regraft."
                 )

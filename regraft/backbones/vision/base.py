@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from pydantic import Field
+
 from regraft.backbones.vision.spec import Preprocessing
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError, join_first
@@ -23,6 +25,13 @@ class Backbone:
     norm: Any = None
 
 
+class KernelShape(Value):
+    """The size of a kernel head."""
+
+    inputs: int  # how many values it reads, from the end of a feature vector
+    centres: int
+
+
 class Architecture(Value):
     """Describes one network, as model.json and features.json store it."""
 
@@ -31,6 +40,9 @@ class Architecture(Value):
     preprocessing: Preprocessing
     smallest_size: int = 1
     fixed_size: bool = False
+    # The lower blocks, counted from 1, whose pooled outputs come before the last block's in a feature vector.
+    joined_blocks: list[int] = Field([], exclude_if=lambda blocks: not blocks)
+    kernel: KernelShape | None = Field(None, exclude_if=lambda shape: not shape)
 
     @property
     def traits(self) -> "Family":
@@ -47,6 +59,12 @@ class Architecture(Value):
     def default_top_blocks(self) -> int:
         """How many blocks are trained when the lower ones are cached."""
         return max(1, self.blocks // 3)
+
+    @property
+    def joinable_blocks(self) -> list[int]:
+        """The lower blocks whose features may help a head: of a transformer's 12, blocks 6, 8, 10 and 11."""
+        numbers = {self.blocks * twelfths // 12 for twelfths in (6, 8, 10, 11)} - {0}
+        return sorted(numbers) if self.traits.caches_activations else []
 
     def at_size(self, size: int | None, preset: str = "default", frozen: bool = False) -> "Architecture":
         """Returns this network for another input size.
@@ -94,7 +112,8 @@ class Family(Protocol):
         stateful: Whether training changes more than trainable weights: BatchNorm statistics, dropout seeds.
         xla_on_cpu: Whether XLA speeds it up on a CPU.
         caches_activations: Whether its lower blocks' output can be cached, and its top blocks run on a sample
-            of the patch tokens. If so, it defines `token_shape`, each block is one layer, and it has a norm.
+            of the patch tokens. If so, it defines `token_shape`, each block is one layer, it has a norm, and
+            a head may read several blocks.
         prefix_tokens: How many class and register tokens come before the patch tokens.
     """
 

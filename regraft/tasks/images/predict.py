@@ -33,7 +33,7 @@ class ImageModel:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         self.card = ModelCard.read(folder)
         self._network = export.read_network(folder, self.card, precision or inference_precision())
-        self._head = self._network.head.get_weights()
+        self._head = self._network.get_head()
         # One with XLA, for many images, and one without.
         self._embedders: dict[bool, Embedder] = {}
 
@@ -61,8 +61,7 @@ class ImageModel:
             log_cache_use(computed, count)
 
     def _classify(self, vector: np.ndarray) -> Prediction:
-        kernel, bias = self._head
-        logits = (vector @ kernel + bias).astype(np.float64)
+        logits = self._head.logits(vector[None])[0].astype(np.float64)
         row = np.exp(logits - np.logaddexp.reduce(logits))
         best, probabilities = int(row.argmax()), dict(zip(self.labels, row.tolist(), strict=True))
         return Prediction(self.labels[best], float(row[best]), probabilities)

@@ -28,13 +28,14 @@ _MAX_VERTEX_MATRIX_CLASSES = 100
 class ImageTask(Task):
     title = "image classification"
     defaults: ClassVar = {
-        "fine-tune": {"model": DEFAULT_MODEL, "classifier": "logistic"},
-        "features": {"model": DEFAULT_MODEL, "classifier": "svm"},
+        "fine-tune": {"model": DEFAULT_MODEL, "classifier": "auto"},
+        "features": {"model": DEFAULT_MODEL, "classifier": "auto"},
         "scratch": {"model": "resnet18", "classifier": "logistic"},
     }
     settings: type[Options] = ImageSettings
     output_files = ("predictions.csv", "model/model.keras", "model/saved_model/saved_model.pb")
     reads_data_folder = True
+    preloaded = ("regraft.tasks.images.features.extract", "keras_hub")
 
     def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
         from regraft.tasks.images import sources

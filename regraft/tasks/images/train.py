@@ -36,6 +36,8 @@ from regraft.training.protocol import Batch, Devices, Start
 _LABEL_SMOOTHING = 0.1
 _VALIDATION_CHUNK = 128
 _MAX_PATCH_TOKENS = 64
+# Twice the warm-up.
+_TRIAL_SHARE = 1 / 5
 # A calibrated head is more confident than smoothed labels allow, which the first steps would have to undo.
 _INITIAL_LOGIT_SCALE = 0.5
 
@@ -61,6 +63,7 @@ class ImageJob:
         self._measure = measures.for_classifier(options.measure, options.class_weights)
         self.measure = self._measure.name
         self.validate_first = has_head(start)
+        self.trial_epochs = 0 if options.patience else math.ceil(self.recipe.epochs * _TRIAL_SHARE)
         self.xla = uses_xla(architecture, self.examples)
 
         if from_scratch:
@@ -128,16 +131,17 @@ class ImageJob:
         if kind == "none":
             return inputs
         # Patch dropout: the prefix tokens and a sample of the patches, so each epoch sees a new, cheap view.
-        prefix = self.network.architecture.traits.prefix_tokens
+        pooled = self.network.pooled_rows(self.recipe.trainable_blocks)
+        prefix = pooled + self.network.architecture.traits.prefix_tokens
         draws = rng.random(inputs.shape[:2])
         draws[:, :prefix] = np.arange(-prefix, 0)
-        patches = min(_MAX_PATCH_TOKENS, max(1, int(inputs.shape[1] * self.recipe.patch_share)))
+        patches = min(_MAX_PATCH_TOKENS, max(1, int((inputs.shape[1] - pooled) * self.recipe.patch_share)))
         kept = draws.argsort(axis=1)[:, : prefix + patches]
         return np.take_along_axis(inputs, kept[..., None], axis=1)
 
     def _logits(self, network: Network, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if self._activations:
-            return network.head(network.run_top_blocks(inputs, self.recipe.trainable_blocks))
+            return network.classify(network.run_top_blocks(inputs, self.recipe.trainable_blocks))
         return network.model(tf.cast(inputs, tf.float32), training=training)
 
     def losses(self, batch: Batch) -> tf.Tensor:

@@ -42,6 +42,7 @@ class QuestionTask(Task):
     )
     own_head = "qa_outputs,cls/squad"
     preprocess_needs_backbone = True
+    preloaded = ("regraft.tasks.qa.train",)
 
     def recognises(self, path: str) -> bool:
         return sources.are_questions(path)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from regraft.backbones.vision.base import Architecture
 from regraft.checkpoints.strip import StrippedCheckpoint
@@ -18,6 +19,8 @@ class Features(ShardedDocument):
 
     architecture: Architecture
     made_from: Provenance
+    # The blocks whose features each record holds as `lower_vectors`, one after another.
+    joined_blocks: list[int] = Field([], exclude_if=lambda blocks: not blocks)
 
 
 @dataclass(frozen=True)
@@ -40,15 +43,20 @@ def provenance(manifest: Manifest, stripped: StrippedCheckpoint | None, seed: in
     )
 
 
-def encode(name: str, label: int, vector: np.ndarray) -> bytes:
-    return tf_example.encode({"id": name, "label": label, "vector": vector.tolist()})
+def encode(name: str, label: int, vector: np.ndarray, joined_blocks: int = 0) -> bytes:
+    """Encodes a record, given a vector that begins with the features of so many lower blocks."""
+    lower, last = np.split(vector, [len(vector) * joined_blocks // (joined_blocks + 1)])
+    extra = {"lower_vectors": lower.astype("<f4").tobytes()} if joined_blocks else {}
+    return tf_example.encode({"id": name, "label": label, "vector": last.tolist(), **extra})
 
 
-def read_table(folder: str, *splits: str) -> FeatureTable:
-    """Reads the named splits, or all that have records, one after another."""
+def read_table(folder: str, *splits: str, joined: bool = False) -> FeatureTable:
+    """Reads the named splits, or all that have records. With `joined`, lower blocks begin each vector."""
     features, rows = Features.read(folder), []
     for split in splits or [name for name, split in features.splits.items() if split.records]:
         for row in map(tf_example.decode, features.records(folder, split)):
-            rows.append((row["id"][0].decode(), row["label"][0], np.array(row["vector"], np.float32), split))
+            lower = np.frombuffer(row["lower_vectors"][0] if joined else b"", "<f4")
+            vector = np.concatenate([lower, np.array(row["vector"], np.float32)])
+            rows.append((row["id"][0].decode(), row["label"][0], vector, split))
     ids, labels, vectors, names = zip(*rows, strict=True)
     return FeatureTable(list(ids), np.array(labels), np.stack(vectors), np.array(names))

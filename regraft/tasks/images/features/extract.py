@@ -28,6 +28,9 @@ from regraft.tasks.images.model.embedder import CACHE_LOOKUP_SIZE, Embedder, log
 from regraft.tasks.images.model.network import Network
 from regraft.training.precision import inference_precision
 
+# Joined vectors are five times as long, and fitting a head holds them all in memory.
+MAX_JOINED_IMAGES = 100_000
+
 # A shard's name, the batch's index in it, and its images.
 Batch = tuple[str, int, list[ImageRecord]]
 # The same, as records of features.
@@ -44,6 +47,7 @@ def extract_features(
     cache: FeatureCache = FeatureCache(),
     for_fine_tuning: bool = False,
     flags: str | None = None,
+    join_blocks: bool = False,
 ) -> Features:
     """Writes the features of records, shard for shard.
 
@@ -57,6 +61,7 @@ def extract_features(
         cache: The cache of feature vectors.
         for_fine_tuning: Whether to cache the lower blocks' activations too.
         flags: Beam's pipeline options.
+        join_blocks: Whether to store some lower blocks' features too, for a head that may read them.
 
     Returns:
         The description of what was written.
@@ -69,13 +74,19 @@ def extract_features(
     # Activations are worth keeping only where fine-tuning will find them.
     keep_activations = for_fine_tuning and cache.work and not flags and not storage.is_remote(cache.work)
     activations = storage.resolve(cache.work) if keep_activations else ""
-    handler = _Handler(architecture, backbone, images=total, cache=cache, activations=activations)
+    joined = architecture.joinable_blocks if join_blocks else []
+    if joined and total > MAX_JOINED_IMAGES:
+        progress.note(f"Past {MAX_JOINED_IMAGES:,} images, only the last block's features are kept")
+        joined = []
+    network = architecture.model_copy(update={"joined_blocks": joined})
+    handler = _Handler(network, backbone, images=total, cache=cache, activations=activations)
     result = Features(
         task=manifest.task,
         labels=manifest.labels,
         splits=selected,
         architecture=architecture,
         made_from=provenance(manifest, stripped, seed=0).with_versions(),
+        joined_blocks=joined,
     )
     with outputs.staged(out, Features.FILE, shared=is_shared(flags, out)) as staging:
         with progress.meter("Extracting features", total), pipeline(flags) as running:
@@ -104,12 +115,12 @@ def _read_shard(file: str, folder: str, classes: int, batch_size: int) -> Iterat
     return ((file, index, batch) for index, batch in enumerate(batched(images, batch_size)))
 
 
-def _encode(image: ImageRecord, vector: np.ndarray) -> bytes:
+def _encode(image: ImageRecord, vector: np.ndarray, joined_blocks: int) -> bytes:
     if not np.isfinite(vector).all():
         raise RegraftError(
             f"The backbone's features for {image.name} are not finite. Check the checkpoint's weights."
         )
-    return dataset.encode(image.name, image.label, vector)
+    return dataset.encode(image.name, image.label, vector, joined_blocks)
 
 
 def _write_shard(shard: tuple[str, Iterable[tuple[int, list[bytes]]]], folder: str) -> None:
@@ -137,7 +148,8 @@ class _Handler(ModelHandler):
         ((file, index, images),) = batches
         vectors, computed = model(images)
         count("images_computed", computed)
-        return [(file, (index, list(map(_encode, images, vectors))))]
+        joined = len(self._architecture.joined_blocks)
+        return [(file, (index, [_encode(*pair, joined) for pair in zip(images, vectors, strict=True)]))]
 
     def get_num_bytes(self, batches: Sequence[Batch]) -> int:
         return sum(len(image.data) for _, _, images in batches for image in images)

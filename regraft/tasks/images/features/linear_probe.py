@@ -1,141 +1,97 @@
-"""Fits a linear classifier on features and folds it into one dense layer."""
+"""Linear heads: a support vector machine and logistic regression, each folded into one dense layer.
 
-import warnings
+One solver fits all classes at once, so that a step costs two matrix products however many there are.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.svm import LinearSVC
+from scipy import optimize
 
-from regraft import progress
-from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.data.example_index import ExampleIndex
-from regraft.data.splits import TRAIN, VALIDATION
-from regraft.errors import RegraftError
-from regraft.evaluation import measures
-from regraft.evaluation.calibration import calibrate
-from regraft.model_card import Epoch, Lineage, ModelCard, Score
-from regraft.settings import ClassifierOptions
-from regraft.storage import outputs
-from regraft.tasks.images.features.dataset import Features, FeatureTable, read_table
-from regraft.tasks.images.model import export
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.features.problem import HeadKind, Problem
+from regraft.tasks.images.model.head import Head
 
-# Each kind's estimator, and its values of C for standardised features, most regularised first.
-_CLASSIFIERS = {
-    "svm": (LinearSVC(dual=True, tol=1e-2), (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1)),
-    "logistic": (LogisticRegression(warm_start=True), (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10)),
-}
+# Takes some examples' scores, labels and weights. Returns their summed loss and its gradient by the scores.
+Loss = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray]]
+
+_CHUNK_SCORES = 2**22
+# An unfinished fit is judged on held-out data like any other.
+_SOLVER = {"maxiter": 200, "maxcor": 8, "ftol": 1e-4, "gtol": 0}
+
+
+def _squared_hinge(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    """Each class against the rest. As in LIBLINEAR, a weight counts for an example's own class alone."""
+    own = np.arange(len(labels)), labels
+    slack = np.maximum(1 + scores, 0)
+    slack[own] = np.minimum(scores[own] - 1, 0)
+    gradient = 2 * slack
+    gradient[own] *= weights
+    if scores.shape[1] == 2:  # the two problems are one
+        gradient[own[0], 1 - labels] *= weights
+    return float(np.einsum("ij,ij->i", gradient, slack).sum(dtype=np.float64)) / 2, gradient
+
+
+def _cross_entropy(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    own = np.arange(len(labels)), labels
+    scores = scores - scores.max(axis=1, keepdims=True)
+    # Numbers that are too small to be normal slow a matrix product a hundredfold.
+    gradient = np.exp(np.maximum(scores, -40))
+    totals = gradient.sum(axis=1)
+    gradient *= (weights / totals)[:, None]
+    gradient[own] -= weights
+    loss = float((weights * (np.log(totals) - scores[own])).sum(dtype=np.float64))
+    # Two scores share what one would give, at half its penalty. Half the loss restores the meaning of C.
+    return (loss / 2, gradient / 2) if scores.shape[1] == 2 else (loss, gradient)
 
 
 @dataclass(frozen=True)
-class Head:
-    """softmax(vector @ kernel + bias) gives calibrated probabilities."""
+class Linear(HeadKind):
+    name: str
+    grid: Sequence[float]
+    loss: Loss
+    bias_penalty: float  # LIBLINEAR regularises the bias like any weight
 
-    kernel: np.ndarray
-    bias: np.ndarray
-    c: float
-    score: Score
-
-
-def fit_head(
-    train: FeatureTable,
-    validation: FeatureTable,
-    classes: int,
-    kind: str,
-    balanced: bool,
-    seed: int,
-    measure: measures.Measure = measures.ACCURACY,
-) -> Head:
-    """Tries each regularisation and returns the best on validation data."""
-    mean, variance = train.vectors.mean(axis=0, dtype=np.float64), train.vectors.var(axis=0, dtype=np.float64)
-    # The floor keeps a nearly constant feature from getting a huge weight.
-    scale = np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
-    standard = ((train.vectors - mean) / scale).astype(np.float32)
-    template, grid = _CLASSIFIERS[kind]
-    weighting = "balanced" if balanced else None
-    estimator = clone(template).set_params(class_weight=weighting, random_state=seed, max_iter=500)
-    best: Head | None = None
-    with progress.meter("Tuning regularisation", len(grid)):
+    def fit(self, problem: Problem, grid: Sequence[float]) -> Iterator[Head]:
+        mean, scale = problem.standardisation()
+        standard = problem.vectors - mean
+        standard /= scale
+        present, labels = np.unique(problem.labels, return_inverse=True)
+        # The last row is the bias. Each fit starts from the one before.
+        solution = np.zeros((len(mean) + 1, len(present)))
         for c in grid:
-            weights, offsets = _fit(estimator.set_params(C=c), standard, train.labels, classes)
-            kernel = weights / scale[:, None]
-            bias = offsets - mean @ kernel
-            calibration = calibrate(validation.vectors @ kernel + bias, validation.labels, balanced, measure)
-            if best is None or calibration.score.beats(best.score):
-                best = Head(kernel * calibration.factor, bias * calibration.factor, c, calibration.score)
-            progress.advance()
-    assert best is not None
-    return best
+            solution = self._solve(
+                standard.astype(np.float32, copy=False), labels, problem.weights(), c, solution
+            )
+            # A class with no examples scores below the average of the others.
+            full = np.repeat(solution.mean(axis=1, keepdims=True), problem.classes, axis=1)
+            full[-1] -= 1
+            full[:, present] = solution
+            kernel = full[:-1] / scale[:, None]
+            yield Head(kernel.astype(np.float32), (full[-1] - mean @ kernel).astype(np.float32))
+
+    def _solve(
+        self, vectors: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float, start: np.ndarray
+    ) -> np.ndarray:
+        """Minimises the mean loss plus the squared weights over 2 C n, with L-BFGS."""
+        size = max(1, _CHUNK_SCORES // start.shape[1])
+
+        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            solution = flat.reshape(start.shape)
+            kernel, bias = solution[:-1].astype(np.float32), solution[-1].astype(np.float32)
+            gradient = solution / c
+            gradient[-1] *= self.bias_penalty
+            total = float(np.vdot(gradient, solution)) / 2
+            for part in (slice(n, n + size) for n in range(0, len(labels), size)):
+                loss, by_score = self.loss(vectors[part] @ kernel + bias, labels[part], weights[part])
+                total += loss
+                gradient[:-1] += (by_score.T @ vectors[part]).T
+                gradient[-1] += by_score.sum(axis=0)
+            return total, gradient.ravel()
+
+        found = optimize.minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=_SOLVER)
+        return found.x.reshape(start.shape)
 
 
-def _fit(estimator: Any, vectors: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:
-    with warnings.catch_warnings():
-        # An unfinished fit is judged on validation data like any other.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        estimator.fit(vectors, labels)
-    coefficients, intercepts = estimator.coef_, estimator.intercept_
-    if len(estimator.classes_) == 2:  # scikit-learn gives two classes one score
-        coefficients, intercepts = np.outer([-0.5, 0.5], coefficients), intercepts * [-0.5, 0.5]
-    # A class with no training examples scores below the average of the others, so it is never chosen.
-    weights = np.repeat(coefficients.mean(axis=0)[:, None], classes, axis=1)
-    offsets = np.full(classes, intercepts.mean() - 1.0)
-    weights[:, estimator.classes_], offsets[estimator.classes_] = coefficients.T, intercepts
-    return weights, offsets
-
-
-def fit_classifier(
-    features_folder: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool = True
-) -> ModelCard:
-    """Fits a linear head on features, and writes it with its backbone as a model folder.
-
-    Args:
-        features_folder: The output of extract_features.
-        backbone: The output of strip_head from which the features came.
-        out: The folder to write.
-        options: The kind of classifier, class weights, measure and seed.
-        saved_model: Whether to export a SavedModel, which is slow, and of no use if fine-tuning follows.
-
-    Returns:
-        The model's card.
-    """
-    features = Features.read(features_folder)
-    stripped, made_from = StrippedCheckpoint.read(backbone), features.made_from
-    stripped_alike = stripped.settings().items() <= made_from.settings.items()
-    if stripped.fingerprint != made_from.checkpoint_fingerprint or not stripped_alike:
-        raise RegraftError(
-            f"These features came from {made_from.checkpoint}, not from this backbone.\n"
-            "Give extract_features and fit_classifier the same one, stripped in the same way."
-        )
-    train, validation = (read_table(features_folder, split) for split in (TRAIN, VALIDATION))
-    if len(set(train.labels)) < 2:
-        raise RegraftError("The train split holds only one class. Add examples of at least one more.")
-    kind = options.classifier or "svm"
-    balanced = options.class_weights
-    measure = measures.for_classifier(options.measure, balanced)
-    head = fit_head(train, validation, len(features.labels), kind, balanced, options.seed, measure)
-    progress.note(f"{kind} with C = {head.c:g}: validation {measure.name} {head.score.value:.4f}")
-
-    network = Network.pretrained(features.architecture, backbone, len(features.labels))
-    network.head.set_weights([head.kernel, head.bias])
-    chosen = {"classifier": kind, "c": head.c, "class_weights": options.class_weights}
-    settings = made_from.settings | {"fit_classifier": chosen}
-    made_from = made_from.model_copy(update={"seed": options.seed, "settings": settings})
-    card = ModelCard(
-        task=features.task,
-        labels=features.labels,
-        network=features.architecture.model_dump(),
-        made_from=made_from.with_versions(),
-        history=[Epoch(epoch=0, steps=0, train_loss=None, validation=head.score)],
-        best_epoch=0,
-        measure=measure.name,
-    )
-    with outputs.staged(out, ModelCard.FILE) as staging:
-        export.write_network(network, features.labels, staging, saved_model)
-        examples = ExampleIndex.read(features_folder)
-        Lineage.inherited(backbone).add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
-        card.write(staging)
-    return card
+SVM = Linear("svm", (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1), _squared_hinge, bias_penalty=1)
+LOGISTIC = Linear("logistic", (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10), _cross_entropy, bias_penalty=0)

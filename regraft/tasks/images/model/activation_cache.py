@@ -28,13 +28,13 @@ class ActivationCache:
         architecture = network.architecture
         self._spec = architecture.preprocessing
         self._forward = Forward(network, lambda network, x: network.run_lower_blocks(x, top_blocks), xla)
-        self._shape = architecture.traits.token_shape(architecture)
+        tokens, width = architecture.traits.token_shape(architecture)
+        self._shape = network.pooled_rows(top_blocks) + tokens, width
         self._folder: Path | None = None
         if work:
             weights = fingerprints.of_weights(v for x in network.lower_layers(top_blocks) for v in x.weights)
-            key = fingerprints.of_values(
-                weights, architecture.model_dump(), network.precision, fingerprints.of_code()
-            )
+            layout = architecture.model_dump(exclude={"kernel"})
+            key = fingerprints.of_values(weights, layout, network.precision, fingerprints.of_code())
             self._open_cache(Path(work, "activations", key[:16]), images)
 
     def _open_cache(self, folder: Path, images: int) -> None:

@@ -36,7 +36,7 @@ class Embedder:
         self._spec = architecture.preprocessing
         key = fingerprints.of_values(
             fingerprints.of_weights(network.features.weights if cache else ()),
-            architecture.model_dump(include={"family", "config", "preprocessing"}),
+            architecture.model_dump(include={"family", "config", "preprocessing", "joined_blocks"}),
             # Precisions differ in the third digit, and a result must not depend on who filled the cache.
             network.precision,
             fingerprints.of_code(*_SOURCE_FOLDERS),

@@ -3,36 +3,53 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from keras import ops
 
-from regraft.backbones.vision.base import Architecture
+from regraft.backbones.vision.base import Architecture, Backbone, KernelShape
 from regraft.backbones.vision.families.keras_model import load_keras_weights
+from regraft.checkpoints.heads import KERNEL_SCOPE
 from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.tasks.images.model.head import Centres, Head
 from regraft.training.memory import allocating_weights
+
+_EPSILON = 1e-30  # the scales have a floor already, but Keras needs one
 
 
 class Network:
-    """An image classifier. From RGB pixels of 0 to 255, `model` gives logits and `features` their input.
+    """An image classifier. From RGB pixels of 0 to 255, `model` gives logits and `features` the head's input.
 
     Always pass `training` to either: a user's model may hold layers like RandomFlip, which default to True.
     """
 
-    def __init__(self, architecture: Architecture, classes: int, precision: str = "float32") -> None:
+    def __init__(
+        self,
+        architecture: Architecture,
+        classes: int,
+        precision: str = "float32",
+        backbone: Backbone | None = None,
+    ) -> None:
+        """Builds a network with a head of zeros, around a `backbone` or a new one with random weights."""
         self.architecture, self.precision = architecture, precision
         spec = architecture.preprocessing
         with allocating_weights():
-            self.backbone = architecture.traits.build(architecture, precision)
+            self.backbone = backbone or architecture.traits.build(architecture, precision)
         scale = [1 / (255 * std) for std in spec.std]
         offset = [-mean / std for mean, std in zip(spec.mean, spec.std, strict=True)]
         self._scaling = keras.layers.Rescaling(scale=scale, offset=offset, name="scaling")
+        self._kernel = _kernel_layers(architecture.kernel) if architecture.kernel else []
         self.head = keras.layers.Dense(classes, kernel_initializer="zeros", name="head")
         pixels = keras.Input((spec.size, spec.size, 3), name="pixels")
-        scaled = keras.ops.flip(self._scaling(pixels), axis=-1) if spec.bgr else self._scaling(pixels)
-        # Some backbones take their input in a dictionary.
-        inputs = keras.tree.pack_sequence_as(getattr(self.backbone.model, "input", pixels), [scaled])
-        features = self._pool(self.backbone.model(inputs))
+        scaled = ops.flip(self._scaling(pixels), axis=-1) if spec.bgr else self._scaling(pixels)
+        if architecture.joined_blocks:
+            features = self._run_to_end(self._run_stem(scaled), 0, [])
+        else:
+            # Some backbones take their input in a dictionary.
+            inputs = keras.tree.pack_sequence_as(getattr(self.backbone.model, "input", pixels), [scaled])
+            features = self._pool(self.backbone.model(inputs))
         self.features = keras.Model(pixels, features, name="features")
-        self.model = keras.Model(pixels, self.head(features), name="classifier")
+        self.model = keras.Model(pixels, self.classify(features), name="classifier")
 
     @classmethod
     def pretrained(
@@ -42,8 +59,11 @@ class Network:
         network = cls(architecture, classes, precision)
         stripped = StrippedCheckpoint.read(backbone)
         path = f"{backbone}/{stripped.checkpoint}"
-        if stripped.network:  # an earlier Regraft model, which holds its scaling and pooling too
-            load_keras_weights(network.features, path)
+        if stripped.network:
+            # An earlier Regraft model. Its file holds the scaling and pooling too, in its own layout.
+            joined = Architecture.model_validate(stripped.network).joined_blocks
+            stored = architecture.model_copy(update={"joined_blocks": joined})
+            load_keras_weights(cls(stored, classes, precision, network.backbone).features, path)
         else:
             architecture.traits.load_weights(network.backbone, architecture, path)
         return network
@@ -56,27 +76,77 @@ class Network:
                 layer.finalize_state()  # it computes with a copy of its weights
         return copy
 
+    def classify(self, features: Any) -> Any:
+        """Computes logits from features."""
+        if (shape := self.architecture.kernel) and shape.inputs < features.shape[-1]:
+            features = features[:, -shape.inputs :]
+        for layer in self._kernel:
+            features = layer(features)
+        return self.head(features)
+
+    def get_head(self) -> Head:
+        kernel, bias = self.head.get_weights()
+        if not self._kernel:
+            return Head(kernel, bias)
+        (mean, variance), _, (directions, _) = (layer.get_weights() for layer in self._kernel)
+        return Head(kernel, bias, Centres(mean, np.sqrt(variance), directions))
+
+    def set_head(self, head: Head) -> None:
+        """Sets the head's weights. Its centres, if any, must be of the architecture's shape."""
+        if centres := head.centres:
+            standardise, _, compare = self._kernel
+            standardise.set_weights([centres.mean, np.square(centres.scale)])
+            compare.set_weights([centres.directions, -np.ones(compare.units)])
+        unread = self.head.kernel.shape[0] - len(head.kernel)
+        self.head.set_weights([np.pad(head.kernel, ((unread, 0), (0, 0))), head.bias])
+
     def _pool(self, outputs: Any) -> Any:
-        return self.architecture.traits.pool(keras.ops.cast(outputs, "float32"))
+        return self.architecture.traits.pool(ops.cast(outputs, "float32"))
+
+    def _run_stem(self, scaled: Any) -> Any:
+        for layer in self.backbone.stem:
+            scaled = layer(scaled)
+        return scaled
+
+    def _run_blocks(self, tokens: Any, start: int, stop: int | None, pooled: list[Any]) -> Any:
+        """Runs some of a transformer's blocks, and adds the features of the joined ones to `pooled`."""
+        for number, (layer,) in enumerate(self.backbone.blocks[start:stop], start + 1):
+            tokens = layer(tokens)
+            if number in self.architecture.joined_blocks:
+                # Without the final norm's weights, which fine-tuning changes and a head can stand in for.
+                pooled.append(self._pool(ops.layer_normalization(ops.cast(tokens, "float32"), epsilon=1e-6)))
+        return tokens
+
+    def _run_to_end(self, tokens: Any, start: int, pooled: list[Any]) -> Any:
+        last = self._pool(self.backbone.norm(self._run_blocks(tokens, start, None, pooled)))
+        return ops.concatenate([*pooled, last], axis=-1) if pooled else last
 
     def lower_layers(self, top_blocks: int) -> list[keras.Layer]:
         """Lists the layers under the top blocks."""
         blocks = self.backbone.blocks[:-top_blocks]
         return [*self.backbone.stem, *(layer for block in blocks for layer in block)]
 
-    def run_lower_blocks(self, pixels: tf.Tensor, top_blocks: int) -> tf.Tensor:
-        """Computes the tokens that enter the top blocks."""
-        tokens = self._scaling(pixels)
-        for layer in self.lower_layers(top_blocks):
-            tokens = layer(tokens)
-        return tf.cast(tokens, tf.float32)
+    def pooled_rows(self, top_blocks: int) -> int:
+        """Counts the rows, each as wide as a token, that the features of the joined lower blocks fill."""
+        joined, width = self.architecture.joined_blocks, self.features.output_shape[-1]
+        lower = sum(number <= self.architecture.blocks - top_blocks for number in joined)
+        return (
+            lower * width // (len(joined) + 1) // self.architecture.traits.token_shape(self.architecture)[1]
+        )
 
-    def run_top_blocks(self, tokens: tf.Tensor, top_blocks: int) -> tf.Tensor:
-        """Computes features from the lower blocks' prefix tokens and any number of their patch tokens."""
-        tokens = tf.cast(tokens, tf.float32)
-        for (layer,) in self.backbone.blocks[-top_blocks:]:
-            tokens = layer(tokens)
-        return self._pool(self.backbone.norm(tokens))
+    def run_lower_blocks(self, pixels: tf.Tensor, top_blocks: int) -> tf.Tensor:
+        """Computes all that the top blocks and the head need: the pooled rows, and then the tokens."""
+        pooled: list[tf.Tensor] = []
+        tokens = self._run_blocks(self._run_stem(self._scaling(pixels)), 0, -top_blocks, pooled)
+        width = tokens.shape[-1]
+        rows = [tf.reshape(vectors, (-1, vectors.shape[-1] // width, width)) for vectors in pooled]
+        return tf.concat([*rows, tf.cast(tokens, tf.float32)], axis=1)
+
+    def run_top_blocks(self, rows: tf.Tensor, top_blocks: int) -> tf.Tensor:
+        """Computes features from the lower blocks' output, of which any patch tokens may be left out."""
+        rows, count = tf.cast(rows, tf.float32), self.pooled_rows(top_blocks)
+        pooled = [tf.reshape(rows[:, :count], (-1, count * rows.shape[-1]))] if count else []
+        return self._run_to_end(rows[:, count:], self.architecture.blocks - top_blocks, pooled)
 
     def scale_logits(self, factor: float) -> None:
         self.head.set_weights([weight * factor for weight in self.head.get_weights()])
@@ -93,3 +163,20 @@ class Network:
         """
         for layer in [*self.lower_layers(top_blocks), *self.batch_norms()]:
             layer.trainable = False
+
+
+def _kernel_layers(shape: KernelShape) -> list[keras.Layer]:
+    """Builds the layers that compute `Centres.similarities`. Training never changes them."""
+    return [
+        keras.layers.BatchNormalization(
+            center=False, scale=False, epsilon=_EPSILON, trainable=False, name=f"{KERNEL_SCOPE}standardise"
+        ),
+        keras.layers.UnitNormalization(name=f"{KERNEL_SCOPE}normalise"),
+        keras.layers.Dense(
+            shape.centres,
+            "exponential",
+            kernel_initializer="zeros",
+            trainable=False,
+            name=f"{KERNEL_SCOPE}centres",
+        ),
+    ]

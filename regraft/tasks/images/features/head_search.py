@@ -1,0 +1,101 @@
+"""Chooses a head among feature sets, kinds of classifier and regularisations, and calibrates it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regraft import progress
+from regraft.evaluation.calibration import calibrate
+from regraft.evaluation.measures import ACCURACY, Measure
+from regraft.model_card import Score
+from regraft.tasks.images.features.linear_probe import LOGISTIC, SVM
+from regraft.tasks.images.features.problem import HeadKind, Problem
+from regraft.tasks.images.features.ridge import KERNEL, RIDGE, inner_products
+from regraft.tasks.images.model.head import Head
+
+# Heads are judged on this many examples: the validation split's alone if it has them, or by cross-validation.
+ENOUGH_EXAMPLES = 2500
+_KINDS: dict[str, Sequence[HeadKind]] = {
+    "svm": [SVM],
+    "logistic": [LOGISTIC],
+    "auto": [LOGISTIC, RIDGE, KERNEL],
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    kind: HeadKind
+    joined: bool  # whether it reads every block's features, or only the last one's
+    c: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    trial: Trial
+    head: Head  # its softmax gives calibrated probabilities
+    score: Score  # on validation data
+    cross_validated: Score | None = None  # if that is how it was chosen
+
+
+def choose_head(
+    classifier: str,
+    train: Problem,
+    validation: Problem,
+    groups: Sequence[str] | None = None,
+    measure: Measure = ACCURACY,
+) -> Choice:
+    """Returns the best head. Only the train split sets its weights, and the validation split its confidence.
+
+    Args:
+        classifier: The value of --classifier.
+        train: The train split.
+        validation: The validation split.
+        groups: A key for each example of both, in that order. Those with one key are held out together.
+            Without them, nothing is cross-validated.
+        measure: What the heads are judged by.
+    """
+    sets = [False, True] if classifier == "auto" and train.vectors.shape[1] > train.block_width else [False]
+
+    def fitted(kind: HeadKind, joined: bool, grid: Sequence[float]) -> Iterator[Choice]:
+        for c, head in zip(grid, kind.fit(train if joined else train.last_block(), grid), strict=True):
+            found = calibrate(head.logits(validation.vectors), validation.labels, train.balanced, measure)
+            yield Choice(Trial(kind, joined, c), head.scaled(found.factor), found.score)
+
+    if classifier == "auto" and groups and len(set(groups)) > 1 and len(validation.labels) < ENOUGH_EXAMPLES:
+        trial, score = _cross_validate(train, validation, groups, sets, measure)
+        return replace(next(fitted(trial.kind, trial.joined, [trial.c])), cross_validated=score)
+
+    best: Choice | None = None
+    kinds = _KINDS[classifier]
+    with progress.meter("Fitting heads", len(sets) * sum(len(kind.grid) for kind in kinds)):
+        for choice in (
+            choice for joined in sets for kind in kinds for choice in fitted(kind, joined, kind.grid)
+        ):
+            if best is None or choice.score.beats(best.score):
+                best = choice
+            progress.advance()
+    assert best is not None
+    return best
+
+
+def _cross_validate(
+    train: Problem, validation: Problem, groups: Sequence[str], sets: list[bool], measure: Measure
+) -> tuple[Trial, Score]:
+    """Leaves out one group at a time. Logistic regression has no closed form, so ridge stands in for it."""
+    # Both splits are in the order of their hashes, so the first rows are a random sample.
+    count = min(len(train.labels), ENOUGH_EXAMPLES - len(validation.labels))
+    labels = np.r_[train.labels[:count], validation.labels]
+    pool = replace(train, vectors=np.r_[train.vectors[:count], validation.vectors], labels=labels)
+    numbers = np.unique([*groups[:count], *groups[len(train.labels) :]], return_inverse=True)[1]
+    scores: list[tuple[Trial, Score]] = []
+    with progress.meter("Cross-validating heads", len(sets) * (len(RIDGE.grid) + len(KERNEL.grid))):
+        for joined in sets:
+            products = inner_products(pool if joined else pool.last_block())
+            for kind in (RIDGE, KERNEL):
+                for c, logits in zip(kind.grid, kind.cross_validate(pool, products, numbers), strict=True):
+                    scores.append(
+                        (Trial(kind, joined, c), calibrate(logits, labels, pool.balanced, measure).score)
+                    )
+                    progress.advance()
+    return max(scores, key=lambda entry: (entry[1].value, -entry[1].loss))
