@@ -25,7 +25,7 @@ from regraft.tasks.images import recipe
 from regraft.tasks.images.data.records import read_split
 from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.images.features.linear_probe import fit_classifier
+from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.tasks.images.train import ImageJob
 from regraft.training.loop import epochs_without_gain, train
 from regraft.training.protocol import Devices, Start
@@ -175,7 +175,8 @@ def test_only_the_top_block_trains_and_every_saved_form_gives_its_outputs(
     ]
 
 
-def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(ingest, tmp_path):
+@pytest.mark.parametrize("from_head", [False, True])
+def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(ingest, tmp_path, from_head):
     # The classes differ only in their blue channel, to which the backbone's weights start at zero.
     files = {
         f"{label}/{n}.png": speckled([blue, n], (128, 128, blue))
@@ -194,8 +195,9 @@ def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(ingest, tmp_path
 
     frozen, tuned = str(tmp_path / "frozen"), str(tmp_path / "tuned")
     extract_features(records, backbone, str(tmp_path / "features"))
-    fit_classifier(str(tmp_path / "features"), backbone, frozen, ClassifierOptions(), saved_model=False)
-    fine_tune(records, Start(backbone), tuned, TrainingOptions(epochs=5, batch_size=8, learning_rate=0.03))
+    fit_classifier(str(tmp_path / "features"), backbone, frozen, ClassifierOptions(classifier="auto"), saved_model=False)
+    options = TrainingOptions(epochs=10 if from_head else 5, batch_size=8, learning_rate=0.03)
+    fine_tune(records, Start(frozen if from_head else backbone), tuned, options)
     assert evaluate(frozen, records, f"{frozen}-scores").metrics["accuracy"] < 0.7
     assert evaluate(tuned, records, f"{tuned}-scores").metrics["accuracy"] == 1
 
@@ -237,6 +239,17 @@ def test_the_frozen_model_is_kept_when_training_only_harms(records, fitted, phot
     events = EventAccumulator(str(logs), size_guidance={"tensors": 0}).Reload()
     assert len(events.Tensors("train/loss")) == card.history[-1].steps
     assert len(events.Tensors("validation/accuracy")) == len(card.history)
+
+
+def test_training_that_only_harms_stops_after_a_fifth_of_its_epochs(records, fitted, tmp_path):
+    def last_epoch(**options):
+        options = TrainingOptions(epochs=10, batch_size=32, learning_rate=1.0, weight_decay=0.5, **options)
+        card = fine_tune(records, Start(fitted), str(tmp_path / "model"), options)
+        assert card.best_epoch == 0
+        return card.history[-1].epoch
+
+    assert last_epoch() == 2
+    assert last_epoch(patience=10) == 10
 
 
 def test_patience_counts_from_the_last_gain_in_either_measure():

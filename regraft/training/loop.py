@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from typing import Any
 
 from regraft import progress
 from regraft.errors import RegraftError
@@ -12,6 +13,9 @@ from regraft.training.protocol import Devices, Job
 from regraft.training.resume import Position, ResumeState
 from regraft.training.step import Stepper
 from regraft.training.summaries import Summaries
+
+# By how much the trial epochs must lower the starting model's validation loss, for training to go on.
+_LEAST_GAIN = 0.01
 
 
 def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_every: float = 60) -> Position:
@@ -39,16 +43,30 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
         if job.validate_first and not position.history:
             _end_epoch(job, devices, state, logs, per_epoch)
         with progress.meter("Training steps", total, position.steps, announce=True):
-            while position.steps < total and epochs_without_gain(position.history) < job.recipe.patience:
+            while position.steps < total and not (reason := _reason_to_stop(job, devices, state, per_epoch)):
                 idle = _run_epoch(job, stepper, state, logs, per_epoch, save_every)
                 hint = ", so more CPUs would help" if devices.gpu and idle > 0.2 else ""
                 suffix = f"; {idle:.0%} of the time waiting for input{hint}"
                 _end_epoch(job, devices, state, logs, per_epoch, suffix)
     if position.steps < total:
-        progress.note(f"Stopped early: no gain in the last {job.recipe.patience} epochs")
-    for variable, value in zip(job.state, state.best, strict=True):
-        variable.assign(value)
+        progress.note(f"Stopped early: {reason}")
+    _assign(job, state.best)
     return position
+
+
+def _reason_to_stop(job: Job, devices: Devices, state: ResumeState, per_epoch: int) -> str:
+    position = state.position
+    if epochs_without_gain(position.history) >= job.recipe.patience:
+        return f"no gain in the last {job.recipe.patience} epochs"
+    trial_ends = 0 < position.steps == job.trial_epochs * per_epoch
+    if trial_ends and position.best_epoch == 0 and not _shows_promise(job, devices, state):
+        return "training is not improving on the starting model. To train on regardless, give --patience"
+    return ""
+
+
+def _assign(job: Job, values: list[Any]) -> None:
+    for variable, value in zip(job.state, values, strict=True):
+        variable.assign(value)
 
 
 def _run_epoch(
@@ -94,13 +112,7 @@ def _end_epoch(
 ) -> None:
     """Validates, keeps the weights if they are the best so far, and saves the state."""
     position = state.position
-    try:
-        score = Score(value=0, loss=0) if devices.worker else job.validate()
-    except FloatingPointError:
-        raise _diverged(f"The network's output after step {position.steps:,}", job) from None
-    # Workers with different scores would stop at different epochs.
-    value, loss = from_chief(devices, [score.value, score.loss])
-    score = Score(value=value, loss=loss)
+    score = _validate(job, devices, position)
     number = position.steps // per_epoch
     train_loss = position.loss_sum / per_epoch if number else None
     if all(score.beats(earlier.validation) for earlier in position.history):
@@ -112,6 +124,33 @@ def _end_epoch(
     state.save()
     name = f"Epoch {number}/{job.recipe.epochs}" if number else "Before training"
     progress.note(f"{name}: validation {job.measure} {score.value:.4f}, loss {score.loss:.4f}{suffix}")
+
+
+def _validate(job: Job, devices: Devices, position: Position) -> Score:
+    try:
+        score = Score(value=0, loss=0) if devices.worker else job.validate()
+    except FloatingPointError:
+        raise _diverged(f"The network's output after step {position.steps:,}", job) from None
+    # Workers with different scores would stop at different epochs.
+    value, loss = from_chief(devices, [score.value, score.loss])
+    return Score(value=value, loss=loss)
+
+
+def _shows_promise(job: Job, devices: Devices, state: ResumeState) -> bool:
+    """Tells whether training is heading for a better model than its start, which no epoch has beaten.
+
+    At a high learning rate, even a run that will end well scores worse than its start. The weights halfway
+    between the two have the same direction and far less of that noise.
+    """
+    start, *epochs = (epoch.validation.loss for epoch in state.position.history)
+    if min(epochs) < start - _LEAST_GAIN:
+        return True
+    now = [variable.numpy() for variable in job.state]
+    _assign(job, [(a + b) / 2 if a.dtype.kind == "f" else a for a, b in zip(now, state.best, strict=True)])
+    halfway = _validate(job, devices, state.position)
+    _assign(job, now)
+    progress.note(f"Halfway back to the start: validation loss {halfway.loss:.4f}, against {start:.4f}")
+    return halfway.loss < start - _LEAST_GAIN
 
 
 def epochs_without_gain(history: list[Epoch]) -> int:

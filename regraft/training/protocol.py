@@ -67,6 +67,7 @@ class Job(Protocol):
         examples: The number of training records.
         measure: The name of the validation metric, which is `Score.value`.
         validate_first: Whether the starting weights may be kept as the best, as with a fitted head.
+        trial_epochs: After so many epochs, training stops if it is not improving on those. 0 is never.
         xla: Whether to compile the gradients with XLA.
         variable_length: The arrays of a batch whose second dimension differs from batch to batch.
         trainable: The variables that the optimizer updates.
@@ -76,6 +77,7 @@ class Job(Protocol):
     examples: int
     measure: str
     validate_first: bool
+    trial_epochs: int
     xla: bool
     variable_length: Sequence[str]
     trainable: Sequence[Any]

@@ -45,7 +45,7 @@ class SignModel:
 class SignJob:
     """Logistic regression with one weight. It starts with the wrong sign, so it must be trained."""
 
-    measure, validate_first, xla, variable_length = "accuracy", False, False, ()
+    measure, validate_first, trial_epochs, xla, variable_length = "accuracy", False, 0, False, ()
 
     def __init__(self, records, options):
         import keras
