@@ -14,10 +14,11 @@ import numpy as np
 
 import regraft
 
-# Fine-tuning goes first, so that its time covers the whole pipeline; the others reuse its features.
+# Fine-tuning goes first, so that its time covers the whole pipeline; the next reuses its features.
 CASES: dict[str, dict[str, Any]] = {
     "fine-tuned": {"mode": "fine-tune"},
-    "frozen, SVM": {"mode": "features"},
+    "frozen": {"mode": "features"},
+    "frozen, SVM": {"mode": "features", "classifier": "svm"},
     "frozen, logistic": {"mode": "features", "classifier": "logistic"},
 }
 

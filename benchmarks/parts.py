@@ -22,10 +22,14 @@ SHARDS = 16
 
 def download() -> None:
     """Downloads the models, so that neither side's time includes that."""
+    from huggingface_hub import hf_hub_download
+
     from regraft.checkpoints.locate import locate
 
-    for name in (IMAGE_MODEL, QUESTION_MODEL, "timm/resnet50.a1_in1k"):
+    for name in (IMAGE_MODEL, QUESTION_MODEL, "timm/resnet18.a1_in1k"):
         locate(name)
+    for file in ("config.json", "model.safetensors"):  # as keras-hub does, for the Keras baseline
+        hf_hub_download("timm/resnet50.a1_in1k", file)
 
 
 def splits(data: str, seed: str, path: str) -> None:
@@ -67,6 +71,8 @@ def count(*files: str) -> Any:
 
 
 def extract(*photos: str) -> Any:
+    import numpy as np
+
     from regraft.backbones.vision import identify
     from regraft.checkpoints.strip import strip_head
     from regraft.storage.feature_cache import FeatureCache
@@ -75,12 +81,16 @@ def extract(*photos: str) -> Any:
 
     with tempfile.TemporaryDirectory() as backbone:
         strip_head(IMAGE_MODEL, backbone)
-        network = Network.pretrained(identify.of_backbone(backbone), backbone, classes=1)
-    embedder = Embedder(network, 3670, FeatureCache())  # as it is set up for the whole data set
+        # As a default run on the whole data set has it.
+        plain = identify.of_backbone(backbone)
+        joined = plain.model_copy(update={"joined_blocks": plain.joinable_blocks})
+        network = Network.pretrained(joined, backbone, classes=1)
+    embedder = Embedder(network, 3670, FeatureCache())
     list(embedder.compute([Path(photos[0]).read_bytes()]))
     began = time.monotonic()
     vectors = list(embedder.compute(Path(photo).read_bytes() for photo in photos))
-    return {"seconds": time.monotonic() - began, "last": vectors[-1].tolist()}
+    last_block = np.split(vectors[-1], len(joined.joined_blocks) + 1)[-1]
+    return {"seconds": time.monotonic() - began, "last": last_block.tolist()}
 
 
 def questions(folder: str) -> Any:
@@ -117,7 +127,7 @@ def one_process(data: str, out: str) -> Any:
     from regraft.steps.preprocess import find_listing
     from regraft.storage.feature_cache import FeatureCache
     from regraft.tasks import task_named
-    from regraft.tasks.images.features import audit, extract, linear_probe
+    from regraft.tasks.images.features import audit, classifier, extract
     from regraft.training.protocol import Start
 
     names = ("records", "backbone", "features", "findings", "head", "model", "scores", "report.html")
@@ -129,11 +139,10 @@ def one_process(data: str, out: str) -> Any:
     verify(records)
     strip_head(checked.checkpoint, backbone)
     extract.extract_features(
-        records, backbone, features, checked.image_size, cache=cache, for_fine_tuning=True
+        records, backbone, features, checked.image_size, cache=cache, for_fine_tuning=True, join_blocks=True
     )
     audit.audit(features, findings)
-    logistic = ClassifierOptions(classifier="logistic")
-    linear_probe.fit_classifier(features, backbone, head, logistic, saved_model=False)
+    classifier.fit_classifier(features, backbone, head, ClassifierOptions(classifier="auto"), saved_model=False)
     fine_tune(records, Start(head), model, settings, work)
     accuracy = evaluate.evaluate(model, records, scores, cache=cache).metrics["accuracy"]
     report.write_report(model, records, scores, page, findings)

@@ -1,17 +1,20 @@
-"""Regraft against the scripts that a user would write. docs/performance.md has the method and the results.
+"""Regraft against the scripts that a user would write, and against release 0.1. See docs/performance.md.
 
 Usage: python benchmarks/speed.py DATA [CASE...], where DATA holds flower_photos, trashnet and squad.
 """
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from measuring import REGRAFT, Measured, Runner, compare, measure, require, spread
 
@@ -24,11 +27,16 @@ class Bench:
     data: Path
     scratch: Path
     torch: Path
+    release: Path
     repeats: int
 
     @property
     def flowers(self) -> Path:
         return self.data / "flower_photos"
+
+    @property
+    def trashnet(self) -> Path:
+        return self.data / "trashnet"
 
     def empty(self, name: str) -> Path:
         """Returns a scratch path, after deleting whatever was there."""
@@ -39,15 +47,15 @@ class Bench:
         return measure(sys.executable, HERE / "parts.py", *arguments)
 
     def baseline(self, name: str, *arguments: object) -> Measured:
-        python = self.torch if name.startswith("torch") else sys.executable
+        python = self.torch if name.startswith(("torch", "onnx")) else sys.executable
         return measure(python, HERE / f"baselines/{name}.py", *arguments)
 
     def splits(self, data: Path, seed: int) -> Path:
         self.part("splits", data, seed, path := self.scratch / f"{data.name}-{seed}.csv")
         return path
 
-    def run(self, data: Path, out: Path, seed: int, *flags: object) -> Measured:
-        return measure(REGRAFT, "run", data, "--out", out, "--split-seed", seed, "--json", *flags)
+    def run(self, data: Path, out: Path, seed: int, *flags: object, command: object = REGRAFT) -> Measured:
+        return measure(command, "run", data, "--out", out, "--split-seed", seed, "--json", *flags)
 
 
 def _preload(files: list[Path]) -> None:
@@ -101,61 +109,112 @@ def preprocess(bench: Bench) -> None:
     require(0 <= theirs.result()["records"] - ours.result()["records"] <= 4, "the counts differ")
 
 
-def extract(bench: Bench) -> None:
+def _extract(bench: Bench, name: str, *baseline: Any) -> None:
     photos = sorted(bench.flowers.glob("*/*.jpg"))[::19][:192]
     pairs = compare(
-        f"Extract DINOv2-small's features of {len(photos)} photos",
+        f"Extract DINOv2-small's features of {len(photos)} photos, against {name}",
         lambda _: bench.part("extract", *photos).without_start_up(),
-        lambda _: bench.baseline("torch_extract", *photos).without_start_up(),
+        lambda _: bench.baseline(*baseline, *photos).without_start_up(),
         bench.repeats,
     )
     ours, theirs = (run.result()["last"] for run in pairs[0])
     require(statistics.correlation(ours, theirs) > 0.999, "the features differ")
 
 
-def _accuracies(name: str, scores: list[float]) -> None:
-    print(f"  {name}: {statistics.mean(scores):.1%} ({', '.join(f'{s:.1%}' for s in scores)})", flush=True)
+def extract(bench: Bench) -> None:
+    _extract(bench, "PyTorch", "torch_extract")
 
 
-def _end_to_end(bench: Bench, name: str, folder: str, mode: str, baseline: str) -> None:
+def extract_onnx(bench: Bench) -> None:
+    _extract(bench, "ONNX Runtime", "onnx_extract", bench.scratch / "dinov2.onnx")
+
+
+def _accuracies(name: str, runs: Sequence[Measured]) -> None:
+    scores = [run.result().get("metrics", run.result())["accuracy"] for run in runs]
+    print(f"  {name}: {statistics.mean(scores):.2%} ({', '.join(f'{s:.1%}' for s in scores)})", flush=True)
+
+
+def _end_to_end(
+    bench: Bench, name: str, data: Path, flags: str, theirs: Runner, seeds: int = SEEDS, their_seeds: int = 0
+) -> None:
     """Each timed pair has a split seed of its own. Any seeds left are scored untimed, from what is cached."""
-    data, out = bench.data / folder, bench.scratch / "run"
-    splits = [bench.splits(data, seed) for seed in range(SEEDS)]
 
     def ours(seed: int) -> Measured:
-        return bench.run(data, out, seed % SEEDS, "--mode", mode, "--preset", "fast")
-
-    def theirs(seed: int) -> Measured:
-        (bench.scratch / "baseline").mkdir(exist_ok=True)
-        return bench.baseline(baseline, splits[seed % SEEDS], bench.scratch / "baseline")
+        return bench.run(data, bench.scratch / "run", seed, *flags.split())
 
     def cold(runner: Runner, cache: str) -> Runner:
-        def run(seed: int) -> Measured:
-            bench.empty(cache)
-            return runner(seed)
+        def run(number: int) -> Measured:
+            bench.empty(cache).mkdir()
+            return runner(number % SEEDS)
 
         return run
 
     pairs = compare(name, cold(ours, "run"), cold(theirs, "baseline"), bench.repeats)[:SEEDS]
-    pairs += [(ours(seed), theirs(seed)) for seed in range(len(pairs), SEEDS)]
-    _accuracies("fast preset", [a.result()["metrics"]["accuracy"] for a, _ in pairs])
-    _accuracies("baseline", [b.result()["accuracy"] for _, b in pairs])
-    _accuracies("difference", [a.result()["metrics"]["accuracy"] - b.result()["accuracy"] for a, b in pairs])
+    _accuracies("Regraft", [*(run for run, _ in pairs), *map(ours, range(len(pairs), seeds))])
+    _accuracies("baseline", [*(run for _, run in pairs), *map(theirs, range(len(pairs), their_seeds))])
+
+
+def _against_script(bench: Bench, name: str, data: Path, flags: str, script: str, their_seeds: int) -> None:
+    splits = [bench.splits(data, seed) for seed in range(SEEDS)]
+
+    def theirs(seed: int) -> Measured:
+        return bench.baseline(script, splits[seed], bench.scratch / "baseline")
+
+    _end_to_end(bench, name, data, f"{flags} --preset fast", theirs, their_seeds=their_seeds)
 
 
 def features_flowers(bench: Bench) -> None:
     name = "Flowers to a scored model, frozen, fast preset"
-    _end_to_end(bench, name, "flower_photos", "features", "torch_probe")
+    _against_script(bench, name, bench.flowers, "--mode features", "torch_probe", SEEDS)
 
 
 def features_trashnet(bench: Bench) -> None:
     name = "TrashNet to a scored model, frozen, fast preset"
-    _end_to_end(bench, name, "trashnet", "features", "torch_probe")
+    _against_script(bench, name, bench.trashnet, "--mode features", "torch_probe", SEEDS)
 
 
 def fine_tune(bench: Bench) -> None:
-    name = "TrashNet to a fine-tuned model, fast preset"
-    _end_to_end(bench, name, "trashnet", "fine-tune", "keras_guide")
+    """The baseline caches nothing, so it is scored only where it is timed."""
+    _against_script(bench, "TrashNet to a fine-tuned model, fast preset", bench.trashnet, "", "keras_guide", 0)
+
+
+def _against_release(bench: Bench, name: str, data: Path, flags: str, seeds: int = SEEDS) -> None:
+    def theirs(seed: int) -> Measured:
+        return bench.run(data, bench.scratch / "baseline", seed, *flags.split(), command=bench.release)
+
+    _end_to_end(bench, f"{name}, against release 0.1", data, flags, theirs, seeds)
+
+
+def release_small(bench: Bench) -> None:
+    data = bench.empty("small")
+    for folder in filter(Path.is_dir, bench.flowers.iterdir()):
+        (data / folder.name).mkdir(parents=True)
+        for photo in sorted(folder.glob("*.jpg"))[:20]:
+            shutil.copy(photo, data / folder.name)
+    _against_release(bench, "100 flowers, frozen", data, "--mode features", seeds=0)
+
+
+def release_trashnet(bench: Bench) -> None:
+    _against_release(bench, "TrashNet, frozen", bench.trashnet, "--mode features")
+
+
+def release_flowers(bench: Bench) -> None:
+    _against_release(bench, "Flowers, no flag", bench.flowers, "")
+
+
+def release_demo(bench: Bench) -> None:
+    pairs = compare(
+        "The demo, against release 0.1",
+        lambda _: measure(REGRAFT, "demo", "--out", bench.empty("run")),
+        lambda _: measure(bench.release, "demo", "--out", bench.empty("baseline")),
+        bench.repeats,
+    )
+    print(*(f"  {line.strip()}" for line in pairs[0][0].log.splitlines() if "validation accuracy" in line), sep="\n")
+
+
+def default_trashnet(bench: Bench) -> None:
+    out = bench.empty("run")
+    _accuracies("TrashNet, no flag", [bench.run(bench.trashnet, out, seed) for seed in range(SEEDS)])
 
 
 def questions(bench: Bench) -> None:
@@ -208,9 +267,15 @@ CASES = (
     count_small,
     preprocess,
     extract,
+    extract_onnx,
     features_flowers,
     features_trashnet,
     fine_tune,
+    release_small,
+    release_trashnet,
+    release_flowers,
+    release_demo,
+    default_trashnet,
     questions,
     kfp,
     feeding,
@@ -224,15 +289,17 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Of {', '.join(cases)}. Default: all.")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--torch", type=Path, default=Path(".venv-torch/bin/python"))
+    parser.add_argument("--release", type=Path, default=Path(".venv-release/bin/regraft"))
     args = parser.parse_intermixed_args()
     if set(args.cases) - cases.keys() or args.repeats < 1:
         parser.error(f"give at least one repeat, and any of: {', '.join(cases)}")
-    needed = [args.torch, *(args.data / name for name in ("flower_photos", "trashnet", "squad"))]
+    needed = [args.torch, args.release, *(args.data / name for name in ("flower_photos", "trashnet", "squad"))]
     if missing := [str(path) for path in needed if not path.exists()]:
         parser.error(f"not found: {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(args.data.absolute(), Path(scratch), args.torch.absolute(), args.repeats)
+        bench = Bench(args.data.absolute(), Path(scratch), args.torch.absolute(), args.release.absolute(), args.repeats)
         bench.part("download")
+        os.environ["HF_HUB_OFFLINE"] = "1"  # so that neither side waits for the network
         print("| Work | Regraft | Baseline | Times as fast (range) |\n| --- | --- | --- | --- |")
         for name in args.cases or cases:
             _preload(sorted(bench.data.glob("*/*/*.jpg")))
