@@ -142,7 +142,9 @@ def one_process(data: str, out: str) -> Any:
         records, backbone, features, checked.image_size, cache=cache, for_fine_tuning=True, join_blocks=True
     )
     audit.audit(features, findings)
-    classifier.fit_classifier(features, backbone, head, ClassifierOptions(classifier="auto"), saved_model=False)
+    classifier.fit_classifier(
+        features, backbone, head, ClassifierOptions(classifier="auto"), saved_model=False
+    )
     fine_tune(records, Start(head), model, settings, work)
     accuracy = evaluate.evaluate(model, records, scores, cache=cache).metrics["accuracy"]
     report.write_report(model, records, scores, page, findings)

@@ -175,7 +175,9 @@ def features_trashnet(bench: Bench) -> None:
 
 def fine_tune(bench: Bench) -> None:
     """The baseline caches nothing, so it is scored only where it is timed."""
-    _against_script(bench, "TrashNet to a fine-tuned model, fast preset", bench.trashnet, "", "keras_guide", 0)
+    _against_script(
+        bench, "TrashNet to a fine-tuned model, fast preset", bench.trashnet, "", "keras_guide", 0
+    )
 
 
 def _against_release(bench: Bench, name: str, data: Path, flags: str, seeds: int = SEEDS) -> None:
@@ -209,7 +211,10 @@ def release_demo(bench: Bench) -> None:
         lambda _: measure(bench.release, "demo", "--out", bench.empty("baseline")),
         bench.repeats,
     )
-    print(*(f"  {line.strip()}" for line in pairs[0][0].log.splitlines() if "validation accuracy" in line), sep="\n")
+    print(
+        *(f"  {line.strip()}" for line in pairs[0][0].log.splitlines() if "validation accuracy" in line),
+        sep="\n",
+    )
 
 
 def default_trashnet(bench: Bench) -> None:
@@ -293,11 +298,17 @@ def main() -> None:
     args = parser.parse_intermixed_args()
     if set(args.cases) - cases.keys() or args.repeats < 1:
         parser.error(f"give at least one repeat, and any of: {', '.join(cases)}")
-    needed = [args.torch, args.release, *(args.data / name for name in ("flower_photos", "trashnet", "squad"))]
+    needed = [
+        args.torch,
+        args.release,
+        *(args.data / name for name in ("flower_photos", "trashnet", "squad")),
+    ]
     if missing := [str(path) for path in needed if not path.exists()]:
         parser.error(f"not found: {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(args.data.absolute(), Path(scratch), args.torch.absolute(), args.release.absolute(), args.repeats)
+        bench = Bench(
+            args.data.absolute(), Path(scratch), args.torch.absolute(), args.release.absolute(), args.repeats
+        )
         bench.part("download")
         os.environ["HF_HUB_OFFLINE"] = "1"  # so that neither side waits for the network
         print("| Work | Regraft | Baseline | Times as fast (range) |\n| --- | --- | --- | --- |")

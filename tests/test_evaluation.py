@@ -17,8 +17,8 @@ from regraft.model_card import Epoch, ModelCard, Score
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.report import write_report
-from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.classifier import fit_classifier
+from regraft.tasks.images.features.extract import extract_features
 
 HOSTILE = '<img src=x onerror="alert(1)">'
 

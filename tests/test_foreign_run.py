@@ -10,8 +10,8 @@ import regraft
 from regraft import storage
 from regraft.settings import ClassifierOptions, EvaluateOptions, TrainingOptions
 from regraft.steps.evaluate import evaluate_on
-from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.classifier import fit_classifier
+from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.train import ImageJob
 from regraft.training.devices import visible_devices
 from regraft.training.protocol import Start

@@ -1,4 +1,4 @@
-"""Models whose head is a kernel, or reads several blocks, in every form in which they are stored or reused."""
+"""Models whose head is a kernel, or reads several blocks, in each form that they are stored or reused in."""
 
 import functools
 import json
@@ -81,7 +81,8 @@ def probabilities(folder, images):
 
 
 CASES = pytest.mark.parametrize(
-    ("family", "reads_all"), [("dinov2", True), sweep("dinov2", False), sweep("vit", True), sweep("resnet", False)]
+    ("family", "reads_all"),
+    [("dinov2", True), sweep("dinov2", False), sweep("vit", True), sweep("resnet", False)],
 )
 
 
@@ -109,7 +110,9 @@ def test_such_a_model_is_a_backbone_like_any_other(
     strip_head(kernel_model(family, reads_all)[0], backbone := str(tmp_path / "backbone"))
     assert (of_backbone(backbone).joined_blocks, of_backbone(backbone).kernel) == ([], None)
     extract_features(records, backbone, str(tmp_path / "features"), splits=["test"])
-    again, first = (read_table(x, "test").vectors for x in (str(tmp_path / "features"), joined_features(family)))
+    again, first = (
+        read_table(x, "test").vectors for x in (str(tmp_path / "features"), joined_features(family))
+    )
     np.testing.assert_allclose(again, first, atol=2e-3, rtol=1e-3)
 
 
@@ -137,7 +140,9 @@ def test_joining_blocks_changes_no_stored_vector_and_needs_no_second_pass(
     plain, joined = extract(), read_table(joined_features("dinov2"), "train", joined=True).vectors
     assert joined.shape[1] == 3 * plain.shape[1]
     np.testing.assert_allclose(joined[:, -plain.shape[1] :], plain, atol=1e-5)
-    in_two_halves = extract(join_blocks=True, cache=FeatureCache(str(tmp_path / "work")), for_fine_tuning=True)
+    in_two_halves = extract(
+        join_blocks=True, cache=FeatureCache(str(tmp_path / "work")), for_fine_tuning=True
+    )
     np.testing.assert_allclose(in_two_halves, joined, atol=1e-4)
 
 

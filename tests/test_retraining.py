@@ -25,8 +25,8 @@ from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.steps.preprocess import preprocess_data
 from regraft.steps.promote import promote
-from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.classifier import fit_classifier
+from regraft.tasks.images.features.extract import extract_features
 from regraft.training.protocol import Start
 
 

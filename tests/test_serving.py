@@ -22,8 +22,8 @@ from regraft.cli import app
 from regraft.inference.load import model_folder
 from regraft.inference.server import application
 from regraft.settings import ClassifierOptions, PredictOptions
-from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.classifier import fit_classifier
+from regraft.tasks.images.features.extract import extract_features
 
 
 @pytest.fixture(scope="module")

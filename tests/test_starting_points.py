@@ -22,8 +22,8 @@ from regraft.settings import CheckpointOptions, ClassifierOptions, TrainingOptio
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.steps.report import write_report
-from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.classifier import fit_classifier
+from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.model.network import Network
 from regraft.training.protocol import Start
 

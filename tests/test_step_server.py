@@ -27,7 +27,10 @@ print(json.dumps([servers.run(*request) for request in json.loads(sys.argv[2])])
 
 def run_steps(tmp_path, module, *steps):
     def request(name, how, environment):
-        given = {"inputs": {"parameterValues": {"how": how}}, "outputs": {"outputFile": f"{tmp_path}/out.json"}}
+        given = {
+            "inputs": {"parameterValues": {"how": how}},
+            "outputs": {"outputFile": f"{tmp_path}/out.json"},
+        }
         arguments = ["--executor_input", json.dumps(given), "--function_to_execute", name]
         return ["sh", "-ec", "", COMPONENT.format(name=name), *arguments], environment
 
@@ -39,7 +42,12 @@ def run_steps(tmp_path, module, *steps):
 
 
 def test_each_step_has_its_own_process_status_and_environment(tmp_path):
-    steps = [("fine_tune", "", {"MARK": "x"}), ("evaluate", "fail", {}), ("report", "die", {}), ("preprocess", "", {})]
+    steps = [
+        ("fine_tune", "", {"MARK": "x"}),
+        ("evaluate", "fail", {}),
+        ("report", "die", {}),
+        ("preprocess", "", {}),
+    ]
     statuses, seen, log = run_steps(tmp_path, "colorsys", *steps)
     assert statuses == [0, 1, -9, 0]
     assert len({process for process, _, _ in seen}) == 4

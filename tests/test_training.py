@@ -24,8 +24,8 @@ from regraft.steps.fine_tune import fine_tune
 from regraft.tasks.images import recipe
 from regraft.tasks.images.data.records import read_split
 from regraft.tasks.images.data.transforms import center_crop
-from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.classifier import fit_classifier
+from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.train import ImageJob
 from regraft.training.loop import epochs_without_gain, train
 from regraft.training.protocol import Devices, Start
@@ -195,7 +195,9 @@ def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(ingest, tmp_path
 
     frozen, tuned = str(tmp_path / "frozen"), str(tmp_path / "tuned")
     extract_features(records, backbone, str(tmp_path / "features"))
-    fit_classifier(str(tmp_path / "features"), backbone, frozen, ClassifierOptions(classifier="auto"), saved_model=False)
+    fit_classifier(
+        str(tmp_path / "features"), backbone, frozen, ClassifierOptions(classifier="auto"), saved_model=False
+    )
     options = TrainingOptions(epochs=10 if from_head else 5, batch_size=8, learning_rate=0.03)
     fine_tune(records, Start(frozen if from_head else backbone), tuned, options)
     assert evaluate(frozen, records, f"{frozen}-scores").metrics["accuracy"] < 0.7
@@ -401,7 +403,7 @@ def test_defaults_follow_the_device_and_yield_to_settings(backbones):
 
 
 @pytest.mark.parametrize(
-    ("family", "cpu", "gpu", "from_scratch"), [("vit", 7e-5, 3e-5, 2e-4), ("resnet", 1e-4, 1e-4, 1e-3)]
+    ("family", "cpu", "gpu", "from_scratch"), [("vit", 7e-5, 3e-5, 2e-4), ("resnet", 4e-4, 1e-4, 1e-3)]
 )
 def test_the_default_learning_rate_is_the_familys(backbones, family, cpu, gpu, from_scratch):
     def rate(**case):

@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 from torch_extract import model, processor
 
-# Faster than 2, 4 and 8, on 2 cores.
+# On 2 cores, a batch of 4 is no faster.
 BATCH = 1
 
 

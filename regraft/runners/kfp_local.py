@@ -1,7 +1,7 @@
 """The process in which kfp's local runner executes a compiled pipeline.
 
 It is separate from the user's own, so that kfp's output goes to a log and all steps can be stopped at once.
-Usage: python -m regraft.runners.kfp_local WORK [MODULE...], where the modules are imported once for all steps.
+Usage: python -m regraft.runners.kfp_local WORK [MODULE...], where MODULE is imported once for all steps.
 """
 
 import json
@@ -76,7 +76,7 @@ def _patch(module: ModuleType, name: str, replacement: object) -> None:
 
 
 def _use_servers(handler: ModuleType, servers: StepServers) -> None:
-    """Makes kfp's subprocess runner fork its steps. Without a server, a step's own process will say what is wrong."""
+    """Makes kfp's subprocess runner fork its steps. If a server dies, a step's own process will say why."""
     in_own_process = handler.run_local_subprocess
 
     def run(full_command: list[str], env_vars: dict[str, str] | None = None) -> int:

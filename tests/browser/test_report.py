@@ -17,8 +17,8 @@ from regraft.steps.evaluate import evaluate
 from regraft.steps.promote import promote
 from regraft.steps.report import write_report
 from regraft.tasks.images.features.audit import audit
-from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.classifier import fit_classifier
+from regraft.tasks.images.features.extract import extract_features
 
 ODD_LABELS = ["<b>", "=1+1", "\"><img src=x onerror='alert(1)'>", "a_very_long_label_" * 6]
 MEASURE = """<script>onload = () => {

@@ -111,6 +111,7 @@ class Family(Protocol):
         resizable_after_training: Whether a trained model can start a run at another image size.
         stateful: Whether training changes more than trainable weights: BatchNorm statistics, dropout seeds.
         xla_on_cpu: Whether XLA speeds it up on a CPU.
+        xla_training_size: Otherwise, the largest image size at which XLA speeds up its training on a CPU.
         caches_activations: Whether its lower blocks' output can be cached, and its top blocks run on a sample
             of the patch tokens. If so, it defines `token_shape`, each block is one layer, it has a norm, and
             a head may read several blocks.
@@ -127,6 +128,7 @@ class Family(Protocol):
     resizable_after_training: bool = True
     stateful: bool = True
     xla_on_cpu: bool = False
+    xla_training_size: int = 0
     caches_activations: bool = False
     prefix_tokens: int = 0
 

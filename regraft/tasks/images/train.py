@@ -64,7 +64,7 @@ class ImageJob:
         self.measure = self._measure.name
         self.validate_first = has_head(start)
         self.trial_epochs = 0 if options.patience else math.ceil(self.recipe.epochs * _TRIAL_SHARE)
-        self.xla = uses_xla(architecture, self.examples)
+        self.xla = uses_xla(architecture, self.examples, training=True)
 
         if from_scratch:
             # The statistics must forget their initial values well within the run.
@@ -85,7 +85,7 @@ class ImageJob:
         if self.recipe.augmentation == "tokens":
             blocks, images = self.recipe.trainable_blocks, self.examples + len(self._labels[VALIDATION])
             self._activations = ActivationCache(self.network, blocks, work, images, self.xla)
-        self._infer = Forward(self.network, self._logits, self.xla)
+        self._infer = Forward(self.network, self._logits, uses_xla(architecture, self.examples))
         self._calibrations: dict[str, Calibration] = {}
 
     def _read(self, split: str) -> Iterator[records.ImageRecord]:

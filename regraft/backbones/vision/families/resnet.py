@@ -15,7 +15,10 @@ class ResNet(KerasHubFamily):
     checkpoints = f"one of timm's {', '.join(_NAMES)}"
     untrained_names = f"one of {', '.join(_NAMES)}"
     converter = "timm.convert_resnet"
+    cpu_learning_rate = 4e-4
     scratch_learning_rate = 1e-3
+    # TensorFlow's own gradients of a convolution are slow where a feature map is a single pixel.
+    xla_training_size = 32
 
     def match_config(self, config: dict[str, Any], folder: str, source: str) -> Architecture | None:
         return self._describe(config.get("architecture"), config.get("pretrained_cfg", config))

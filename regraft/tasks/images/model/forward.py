@@ -15,13 +15,17 @@ from regraft.training.memory import GPU_TENSOR_VALUES, BatchLimit
 from regraft.training.precision import overflowed
 
 # Below this many images, compiling takes longer than it saves.
-_XLA_MIN_IMAGES = 200
+_XLA_MIN_IMAGES, _XLA_MIN_GPU_IMAGES = 64, 200
 _MAX_GPU_BATCH = 128
 
 
-def uses_xla(architecture: Architecture, images: int) -> bool:
+def uses_xla(architecture: Architecture, images: int, training: bool = False) -> bool:
     """Tells whether compiling with XLA pays for so many images."""
-    return images >= _XLA_MIN_IMAGES and (architecture.traits.xla_on_cpu or has_gpu())
+    if has_gpu():
+        return images >= _XLA_MIN_GPU_IMAGES
+    family = architecture.traits
+    tiny = training and architecture.preprocessing.size <= family.xla_training_size
+    return images >= _XLA_MIN_IMAGES and (family.xla_on_cpu or tiny)
 
 
 def inference_batch_size(architecture: Architecture, gpu: bool) -> int:
