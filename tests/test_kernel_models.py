@@ -158,10 +158,11 @@ def test_only_a_model_that_release_0_1_would_misread_has_a_later_format(
 
 
 def test_the_records_tell_cross_validation_their_groups(photos, ingest, tmp_path):
-    rows = [f"{path},{path.parent.name},{path.stem[:2]}" for path in photos.glob("*/*.png")]
+    rows = [f"{path},{path.parent.name},{path.stem}" for path in photos.glob("*/*.png")]
     (tmp_path / "list.csv").write_text("\n".join(["path,label,subject", *rows]))
-    ingest(tmp_path / "list.csv", tmp_path / "records", group_column="subject", split="34/33/33")
+    ingest(tmp_path / "list.csv", tmp_path / "records", group_column="subject")
     index = ExampleIndex.read(str(tmp_path / "records"))
     keys = [set(index.group_keys(split)) for split in ("train", "validation", "test")]
-    assert list(map(len, keys)) == [1, 1, 1]
-    assert len(set.union(*keys)) == 3
+    # Each class has a photo of each subject.
+    assert [3 * len(groups) for groups in keys] == list(map(len, index.splits.values()))
+    assert len(set.union(*keys)) == 30

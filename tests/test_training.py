@@ -347,7 +347,8 @@ def test_a_run_cut_within_an_epoch_resumes_with_the_same_examples_and_weights(
 ):
     def attempt(folder, stop_after=None):
         job = InterruptedJob(
-            job_of(records, fit(family), epochs=2, batch_size=12, augmentation=augmentation), stop_after
+            job_of(records, fit(family), epochs=2, patience=2, batch_size=12, augmentation=augmentation),
+            stop_after,
         )
         try:
             return job, train(job, ONE_DEVICE, str(tmp_path / folder), str(tmp_path / "logs"), save_every=0)

@@ -30,7 +30,7 @@ def prepare_demo(out: str) -> Settings:
             f"The Hugging Face Hub cannot be reached for {_MODEL}, so the demo trains from scratch."
         )
         return Settings(**common, mode="scratch", image_size=32, epochs=4)
-    return Settings(**common, model=_MODEL, image_size=32, epochs=1)
+    return Settings(**common, model=_MODEL, image_size=32, epochs=2, batch_size=64)
 
 
 def write_digits(folder: str) -> None:

@@ -94,8 +94,9 @@ def main(work: Path, preloaded: Sequence[str]) -> None:
 
     _patch(subprocess_task_handler, "replace_python_executable", _use_interpreter)
     # Only on Linux is it safe to fork a process that has loaded TensorFlow's libraries.
-    if not arguments and sys.platform == "linux":
-        _use_servers(subprocess_task_handler, StepServers(preloaded))
+    servers = StepServers(preloaded) if not arguments and sys.platform == "linux" else None
+    if servers:
+        _use_servers(subprocess_task_handler, servers)
     threading.Thread(target=_stop_with_parent, args=(work, bool(arguments)), daemon=True).start()
     if arguments:
         from kfp.local import docker_task_handler
@@ -114,6 +115,8 @@ def main(work: Path, preloaded: Sequence[str]) -> None:
     finished = components.load_component_from_text((work / PIPELINE_FILE).read_text("utf-8"))()
     paths = {name: artifact.path for name, artifact in finished.outputs.items()}
     storage.write_bytes(str(work / OUTPUTS_FILE), json.dumps(paths).encode())
+    if servers:
+        servers.close()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import importlib
 import json
 import os
 import runpy
+import signal
 import sys
 import tempfile
 import traceback
@@ -39,11 +40,18 @@ class StepServers:
         request = {"source": command[start - 1], "arguments": command[start:], "environment": environment}
         return (self._early if name in _EARLY_STEPS else self._late).run(request)
 
+    def close(self) -> None:
+        """Ends and waits for the servers, so that `time` and the like count what the steps used."""
+        for server in (self._late, self._early):
+            os.kill(server.process, signal.SIGKILL)
+            os.waitpid(server.process, 0)
+
 
 class _Server:
     def __init__(self, modules: Sequence[str]) -> None:
         (asked, asking), (answered, answering) = os.pipe(), os.pipe()
-        if not os.fork():
+        self.process = os.fork()
+        if not self.process:
             os.close(asking)
             os.close(answered)
             _exit_after(lambda: _serve(modules, os.fdopen(asked), answering))

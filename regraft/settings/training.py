@@ -35,7 +35,7 @@ class LoopOptions(FitOptions):
         None, "AdamW's weight decay, which skips biases and norms.", unset=-1, ge=0
     )
     patience: Whole | None = setting(
-        None, "Stop early after this many epochs without a gain.", unset=0, gt=0, le=100_000
+        None, "Stop early only after this many epochs without a gain.", unset=0, gt=0, le=100_000
     )
     trainable_blocks: Whole | None = setting(
         None, "Train only this many blocks, counted from the top.", unset=0, gt=0, le=1000
