@@ -141,7 +141,8 @@ def typed(files, tmp_path_factory):
 
 def test_a_settings_file_gives_the_parameters_that_it_did(typed):
     released, today = map(defaults_of, typed)
-    assert {name: today.get(name) for name in released} == released
+    # The file names no classifier, and a newly compiled pipeline chooses its own.
+    assert {name: today.get(name) for name in released} == released | {"classifier": "auto"}
 
 
 @pytest.mark.parametrize("key", ["image", "resources"])

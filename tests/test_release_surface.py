@@ -8,6 +8,12 @@ from release_files import SURFACE
 from release_surface import surface
 
 RELEASED = json.loads(gzip.decompress(SURFACE.read_bytes()))
+# The one default that differs: a newly compiled pipeline chooses its head. The component's own is as it was.
+RELEASED |= {
+    f"pipeline {mode}{gated} input:classifier: default": "auto"
+    for mode in ("features", "fine-tune")
+    for gated in ("", " (gated)")
+}
 
 
 @pytest.fixture(scope="module")

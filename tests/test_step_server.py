@@ -13,15 +13,20 @@ def {name}(how: str):
     print("step", os.getpid(), "colorsys" in sys.modules, os.environ.get("MARK"), flush=True)
     if how == "fail":
         raise ValueError("the cause")
+    if how == "allocate":
+        b"x" * 400_000_000
     if how == "die":
         os.kill(os.getpid(), 9)
 """
 DRIVER = """
-import json, sys
+import json, resource, sys
 from regraft.runners.step_server import StepServers
 
 servers = StepServers(sys.argv[1:2])
 print(json.dumps([servers.run(*request) for request in json.loads(sys.argv[2])]))
+if "allocate" in sys.argv[2]:
+    servers.close()
+    print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
 """
 
 
@@ -74,3 +79,8 @@ print(threading.active_count(), bool(context.context_safe() and context.context_
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["1", "False"]
+
+
+def test_what_a_step_uses_is_counted_for_the_run(tmp_path):
+    *_, log = run_steps(tmp_path, "colorsys", ("evaluate", "allocate", {}))
+    assert int(log.splitlines()[-1]) > 390_000
