@@ -41,8 +41,8 @@ class Architecture(Value):
     smallest_size: int = 1
     fixed_size: bool = False
     # The lower blocks, counted from 1, whose pooled outputs come before the last block's in a feature vector.
-    joined_blocks: list[int] = Field([], exclude_if=lambda blocks: not blocks)
-    kernel: KernelShape | None = Field(None, exclude_if=lambda shape: not shape)
+    joined_blocks: list[int] = Field(default=[], exclude_if=lambda blocks: not blocks)
+    kernel: KernelShape | None = Field(default=None, exclude_if=lambda shape: not shape)
 
     @property
     def traits(self) -> "Family":

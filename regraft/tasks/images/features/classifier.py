@@ -58,7 +58,11 @@ def fit_classifier(
     progress.note(_describe(choice, architecture, measure.name))
     network = Network.pretrained(architecture, backbone, len(features.labels))
     network.set_head(choice.head)
-    chosen = {"classifier": classifier, "c": choice.trial.c, "class_weights": options.class_weights}
+    chosen: dict[str, object] = {
+        "classifier": classifier,
+        "c": choice.trial.c,
+        "class_weights": options.class_weights,
+    }
     if classifier == "auto":
         chosen |= {"head": choice.trial.kind.name, "head_reads": _blocks_read(choice, architecture)}
     settings = made_from.settings | {"fit_classifier": chosen}
