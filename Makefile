@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Bytecode is compiled now because every step is a new process, and would import two to three times slower.
+# Bytecode is compiled now, because the first run and the tests would import two to three times slower.
 INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 
 # For make images. Give BASE to build on another image than the Dockerfile's, and IMAGE to name a registry.
