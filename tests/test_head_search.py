@@ -65,6 +65,19 @@ def test_the_linear_heads_score_as_scikit_learns_do(kind, sizes, balanced):
     np.testing.assert_allclose(ours, theirs, atol=0.03)
 
 
+def test_the_svm_converges_on_strongly_correlated_features():
+    rng = np.random.default_rng(0)
+    labels = np.arange(600) % 3
+    hidden = rng.normal(size=(3, 8))[labels] / 2 + rng.normal(size=(600, 8))
+    vectors = hidden @ rng.normal(size=(8, 200)) + rng.normal(size=(600, 200)) / 2
+    problem = Problem(vectors.astype(np.float32), labels, 3, 200)
+    mean, scale = problem.standardisation()
+    standard = (vectors - mean) / scale
+    peer = LinearSVC(C=SVM.grid[-1], dual=False, tol=1e-8).fit(standard, labels)
+    *_, head = SVM.fit(problem, SVM.grid)
+    np.testing.assert_allclose(head.logits(problem.vectors), peer.decision_function(standard), atol=0.02)
+
+
 def test_validation_data_chooses_the_regularisation_but_not_the_weights():
     train, validation = blobs(0, [100] * 3), blobs(1, [100] * 3)
     vectors = np.r_[validation.vectors, [[60, 50, 50, 50, 50, 1e4]]]

@@ -16,8 +16,10 @@ from regraft.tasks.images.model.head import Head
 Loss = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 
 _CHUNK_SCORES = 2**22
+# Finding the principal axes takes the cube of the width.
+_MAX_PRECONDITIONED_WIDTH = 4096
 # An unfinished fit is judged on held-out data like any other.
-_SOLVER = {"maxiter": 200, "maxcor": 8, "ftol": 1e-4, "gtol": 0}
+_SOLVER = {"maxiter": 200, "maxcor": 8, "gtol": 0}
 
 
 def _squared_hinge(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -51,33 +53,45 @@ class Linear(HeadKind):
     grid: Sequence[float]
     loss: Loss
     bias_penalty: float  # LIBLINEAR regularises the bias like any weight
+    tolerance: float  # the solver stops when a step gains less than this share of the objective
+    curvature: float = 0  # the loss's typical second derivative, if it is even enough to precondition by
 
     def fit(self, problem: Problem, grid: Sequence[float]) -> Iterator[Head]:
         mean, scale = problem.standardisation()
-        standard = problem.vectors - mean
-        standard /= scale
+        vectors = np.subtract(problem.vectors, mean, dtype=np.float32)
+        vectors /= scale
+        # The last row, here and in the solution, is the bias.
+        axes, squares = None, np.zeros(len(mean) + 1)
+        if self.curvature and len(mean) <= _MAX_PRECONDITIONED_WIDTH:
+            squares[:-1], axes = np.linalg.eigh(vectors.T @ vectors)
+            squares[-1], vectors = len(vectors), vectors @ axes
         present, labels = np.unique(problem.labels, return_inverse=True)
-        # The last row is the bias. Each fit starts from the one before.
-        solution = np.zeros((len(mean) + 1, len(present)))
+        solution = np.zeros((len(squares), len(present)))
         for c in grid:
-            solution = self._solve(
-                standard.astype(np.float32, copy=False), labels, problem.weights(), c, solution
-            )
+            # Along principal axes, in these units, the objective is about equally steep in every direction.
+            units = (1 + self.curvature * c * np.maximum(squares, 0))[:, None] ** -0.5
+            solution = self._solve(vectors, labels, problem.weights(), c, solution, units)
             # A class with no examples scores below the average of the others.
             full = np.repeat(solution.mean(axis=1, keepdims=True), problem.classes, axis=1)
             full[-1] -= 1
             full[:, present] = solution
-            kernel = full[:-1] / scale[:, None]
+            kernel = (full[:-1] if axes is None else axes @ full[:-1]) / scale[:, None]
             yield Head(kernel.astype(np.float32), (full[-1] - mean @ kernel).astype(np.float32))
 
     def _solve(
-        self, vectors: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float, start: np.ndarray
+        self,
+        vectors: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        c: float,
+        start: np.ndarray,
+        units: np.ndarray,
     ) -> np.ndarray:
-        """Minimises the mean loss plus the squared weights over 2 C n, with L-BFGS."""
+        """Minimises the summed loss plus the squared weights over 2 C, with L-BFGS."""
         size = max(1, _CHUNK_SCORES // start.shape[1])
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            solution = flat.reshape(start.shape)
+            solution = flat.reshape(start.shape) * units
             kernel, bias = solution[:-1].astype(np.float32), solution[-1].astype(np.float32)
             gradient = solution / c
             gradient[-1] *= self.bias_penalty
@@ -87,11 +101,23 @@ class Linear(HeadKind):
                 total += loss
                 gradient[:-1] += (by_score.T @ vectors[part]).T
                 gradient[-1] += by_score.sum(axis=0)
-            return total, gradient.ravel()
+            return total, (gradient * units).ravel()
 
-        found = optimize.minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=_SOLVER)
-        return found.x.reshape(start.shape)
+        options = _SOLVER | {"ftol": self.tolerance}
+        found = optimize.minimize(
+            objective, (start / units).ravel(), jac=True, method="L-BFGS-B", options=options
+        )
+        return found.x.reshape(start.shape) * units
 
 
-SVM = Linear("svm", (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1), _squared_hinge, bias_penalty=1)
-LOGISTIC = Linear("logistic", (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10), _cross_entropy, bias_penalty=0)
+SVM = Linear(
+    "svm",
+    (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1),
+    _squared_hinge,
+    bias_penalty=1,
+    tolerance=1e-5,
+    curvature=0.1,
+)
+LOGISTIC = Linear(
+    "logistic", (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10), _cross_entropy, bias_penalty=0, tolerance=1e-4
+)
