@@ -6,8 +6,9 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
+from regraft.model_card import Score
 from regraft.tasks.images.features import ridge
-from regraft.tasks.images.features.head_search import ENOUGH_EXAMPLES, choose_head
+from regraft.tasks.images.features.head_search import ENOUGH_EXAMPLES, choose_head, steadiest_of_the_best
 from regraft.tasks.images.features.linear_probe import LOGISTIC, SVM
 from regraft.tasks.images.features.problem import Problem
 from regraft.tasks.images.features.ridge import KERNEL, RIDGE
@@ -63,6 +64,13 @@ def test_the_linear_heads_score_as_scikit_learns_do(kind, sizes, balanced):
     if len(sizes) == 2:
         ours = (ours[:, 1] - ours[:, 0]) / (2 if kind is SVM else 1)
     np.testing.assert_allclose(ours, theirs, atol=0.03)
+
+
+@pytest.mark.parametrize(("lead", "winner"), [(0.002, "steady"), (0.004, "ahead")])
+def test_a_lead_within_the_noise_gives_way_to_a_lower_loss(lead, winner):
+    # The standard error is 0.0028.
+    scores = [("ahead", Score(value=0.98, loss=0.08)), ("steady", Score(value=0.98 - lead, loss=0.07))]
+    assert steadiest_of_the_best(scores, 2500)[0] == winner
 
 
 def test_the_svm_converges_on_strongly_correlated_features():

@@ -98,4 +98,14 @@ def _cross_validate(
                         (Trial(kind, joined, c), calibrate(logits, labels, pool.balanced, measure).score)
                     )
                     progress.advance()
-    return max(scores, key=lambda entry: (entry[1].value, -entry[1].loss))
+    return steadiest_of_the_best(scores, len(labels))
+
+
+def steadiest_of_the_best(scores: Sequence[tuple[Trial, Score]], examples: int) -> tuple[Trial, Score]:
+    """Of the heads within a standard error of the best, returns the one with the lowest loss.
+
+    A lead of an image or two is luck, and would change the head from one retraining to the next.
+    """
+    best = max(score.value for _, score in scores)
+    least = best - (best * (1 - best) / examples) ** 0.5
+    return min((entry for entry in scores if entry[1].value >= least), key=lambda entry: entry[1].loss)
