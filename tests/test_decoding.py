@@ -1,3 +1,4 @@
+import importlib.resources
 import io
 import struct
 import zlib
@@ -66,6 +67,24 @@ def test_a_dark_stroke_on_transparency_stays_visible(mode):
 def test_a_huge_photo_is_scaled_down():
     stored = normalise(encoded(Image.new("RGB", (4000, 3000)), "JPEG"))
     assert (stored.width, stored.height) == (1365, 1024)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_is_reduced_by_its_decoder_to_much_the_same_picture_in_predict_too(orientation):
+    photo = Image.open(importlib.resources.files("sklearn.datasets.images") / "china.jpg").resize(
+        (3203, 2137)
+    )
+    (exif := Image.Exif())[0x0112] = orientation
+    photo.save(buffer := io.BytesIO(), "JPEG", quality=95, exif=exif, comment="private")
+    stored = normalise(buffer.getvalue(), validated=True)
+    assert normalise(buffer.getvalue()) == stored
+    expected = photo.resize((1535, 1024), Image.Resampling.BICUBIC).rotate(
+        0 if orientation == 1 else -90, expand=True
+    )
+    result = Image.open(io.BytesIO(stored.data))
+    assert np.abs(np.asarray(result, float) - np.asarray(expected)).mean() < 2
+    assert not result.getexif()
+    assert b"private" not in stored.data
 
 
 def test_a_pixel_bomb_is_refused_from_its_header():

@@ -26,6 +26,7 @@ _TOO_LARGE = f"over the limit of {MAX_FILE_BYTES >> 20} MB; save a smaller copy"
 # Listed, because some of Pillow's other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _SAME_FORMAT = {"MPO": "JPEG"}
+_JPEG_START = b"\xff\xd8\xff"
 _LOSSY = ("JPEG", "MPO", "HEIF", "AVIF")
 
 # Decoded, an image above this size takes 160 MB or more, so threads work on such images in turn.
@@ -146,7 +147,9 @@ def normalise(data: bytes, validated: bool = False) -> StoredImage:
 
     `validated` says that `decode` has passed these bytes, which saves doing it twice.
     """
-    image = Image.open(io.BytesIO(data), formats=_FORMATS) if validated else decode(data)
+    is_jpeg = data.startswith(_JPEG_START)
+    checked = None if validated else decode(data, draft=is_jpeg)
+    image = checked if checked and not is_jpeg else Image.open(io.BytesIO(data), formats=_FORMATS)
     with _memory_for(image), contextlib.closing(image):
         return _stored(image, data)
 
@@ -165,9 +168,11 @@ def _stored(image: Image.Image, data: bytes) -> StoredImage:
     if ordinary:
         return StoredImage(data, str(image.format), *image.size)
     kind = "JPEG" if image.format in _LOSSY else "PNG"
+    image = (reduced := _reduced_jpeg(image)) or image
     if orientation != 1:
         ImageOps.exif_transpose(image, in_place=True)
-    image = _to_small_rgb(image)
+    image = reduced or _to_small_rgb(image)
+    image.info.clear()  # or Pillow would write a JPEG's comment again
     if max(image.size) > 65_500:  # JPEG's own limit
         kind = "PNG"
     buffer = io.BytesIO()
@@ -181,6 +186,16 @@ def _orientation(image: Image.Image) -> int:
     except Exception:  # viewers show a photo with broken EXIF as it is stored
         return 1
     return orientation if orientation in range(1, 9) else 1
+
+
+def _reduced_jpeg(image: Image.Image) -> Image.Image | None:
+    """Scales down a large JPEG that is not yet loaded. Its decoder does most of that, for next to nothing."""
+    scale = _MAX_SHORT_SIDE / min(image.size)
+    size = (round(image.width * scale), round(image.height * scale))
+    is_plain = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
+    if scale > 0.5 or not is_plain or not (drafted := image.draft(None, size)):
+        return None
+    return image.resize(size, Image.Resampling.HAMMING, drafted[1]).convert("RGB")
 
 
 def _to_small_rgb(image: Image.Image) -> Image.Image:
