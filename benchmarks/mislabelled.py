@@ -18,8 +18,8 @@ from PIL import Image
 from sklearn.metrics import average_precision_score
 
 from regraft.runners.demo import write_digits
-from regraft.tasks.images.features.audit import normalise
 from regraft.tasks.images.features.audit_labels import LabelCheck, check_labels
+from regraft.tasks.images.features.vector_file import UnitVectors
 
 IMAGES, FLIPS, TARGET = 360, 8, range(4, 25)
 SHARES = (0, 0.05, 0.2)
@@ -94,8 +94,7 @@ def trial(sampler: Sampler, flips: float, seed: int) -> Trial:
     labels, classes = truth.copy(), int(truth.max()) + 1
     rows = rng.choice(len(labels), round(flips * len(labels) if flips < 1 else flips), replace=False)
     labels[rows] = (labels[rows] + rng.integers(1, classes, len(rows))) % classes
-    normalise(vectors)
-    return Trial(check_labels(vectors, labels, classes), labels != truth)
+    return Trial(check_labels(UnitVectors(vectors), labels, classes), labels != truth)
 
 
 def counts(trials: list[Trial]) -> str:

@@ -33,6 +33,6 @@ _MODULE_OF = {
 def __getattr__(name: str) -> Any:
     if name in _MODULE_OF:
         return getattr(importlib.import_module(_MODULE_OF[name]), name)
-    if name in ("components", "pipelines"):
+    if name in ("components", "pipelines", "transforms"):
         return importlib.import_module(f"regraft.{name}")
     raise AttributeError(f"module 'regraft' has no attribute {name!r}")

@@ -2,11 +2,20 @@
 
 import contextlib
 import errno
+import itertools
 from collections.abc import Iterable, Iterator
 
 
 class RegraftError(Exception):
     """Bad input or a failed step. The message says what is wrong and what to do."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # From a worker it arrives pickled, and a subclass's __init__ would word the message again.
+        return _rebuilt, (type(self), self.args)
+
+
+def _rebuilt(kind: type[RegraftError], arguments: tuple[object, ...]) -> RegraftError:
+    return Exception.__new__(kind, *arguments)
 
 
 class DamagedError(RegraftError):
@@ -33,9 +42,9 @@ class Problems:
 
 def join_first(items: Iterable[str], limit: int = 5) -> str:
     """Joins the first few items for a message and counts the rest."""
-    names = list(items)
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
+    items = iter(items)
+    first, rest = ", ".join(itertools.islice(items, limit)), sum(1 for _ in items)
+    return f"{first} and {rest:,} more" if rest else first
 
 
 def plural(count: int, noun: str) -> str:

@@ -1,11 +1,17 @@
 """model.json: what a model folder holds, and what made it."""
 
-from collections.abc import Iterable
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
+from pydantic import Field
+
 from regraft import storage
-from regraft.storage import fingerprints
+from regraft.spool import Spool, sorted_on_disk
+from regraft.storage import fingerprints, long_lists
 from regraft.storage.documents import Document, Value
+from regraft.storage.long_lists import ListShard, LongList, StoredList
 
 
 class Score(Value):
@@ -67,15 +73,36 @@ class ModelCard(Document):
 
 
 class Lineage(Document):
-    """The hashes of the examples that a model and its ancestors were trained or validated on."""
+    """The hashes of the examples that a model and its ancestors were trained or validated on, sorted.
+
+    In version 2, which only a long one has, `shards` holds both lists.
+    """
 
     FILE: ClassVar[str] = "trained_on.json"
     HOLDS: ClassVar[str] = "the hashes of a model's examples"
     REMEDY: ClassVar[str] = "Copy the whole model folder again."
+    LATEST_VERSION: ClassVar[int] = 2
 
-    examples: list[str]
+    examples: LongList[str]
     # Those of them that were only validated on. Release 0.1 did not tell them apart.
-    validation: list[str] = []  # noqa: RUF012
+    validation: LongList[str] = []  # noqa: RUF012
+    shards: dict[str, list[ListShard]] = Field(default={}, exclude_if=lambda shards: not shards)
+
+    @classmethod
+    def read(cls, folder: str, name: str = "") -> Self:
+        lineage = super().read(folder, name)
+        stored = {key: Spool(StoredList(folder, shards, str)) for key, shards in lineage.shards.items()}
+        return lineage.model_copy(update=stored)
+
+    def write(self, folder: str) -> None:
+        lists = {"examples": self.examples, "validation": self.validation}
+        fields: dict[str, Any]
+        if long_lists.is_long(len(self.examples)):
+            shards = {key: long_lists.write(folder, "trained_on", items) for key, items in lists.items()}
+            fields = {"format_version": 2, "examples": [], "shards": shards}
+        else:
+            fields = {key: list(items) for key, items in lists.items()}
+        storage.write_bytes(f"{folder}/{self.FILE}", type(self)(**fields).to_bytes())
 
     @classmethod
     def inherited(cls, folder: str) -> Self:
@@ -87,10 +114,18 @@ class Lineage(Document):
         """Reads a model folder's. Raises DamagedError if Regraft trained the model and the file is gone."""
         return cls.read(folder) if ModelCard.read(folder).history else cls.inherited(folder)
 
-    def trained(self) -> set[str]:
-        return set(self.examples).difference(self.validation)
+    def trained(self) -> Iterator[str]:
+        """Yields the hashes of the examples that were trained on, and not only validated on."""
+        marked = heapq.merge(self.examples, self.validation)
+        return (digest for digest, same in itertools.groupby(marked) if len(list(same)) == 1)
 
     def add(self, train: Iterable[str], validation: Iterable[str]) -> Self:
-        trained = self.trained().union(train)
-        examples = trained.union(self.validation, validation)
-        return type(self)(examples=sorted(examples), validation=sorted(examples - trained))
+        trained = ((digest, False) for digest in itertools.chain(self.trained(), train))
+        validated = ((digest, True) for digest in itertools.chain(self.validation, validation))
+        examples, only_validated = Spool[str](), Spool[str]()
+        uses = sorted_on_disk(itertools.chain(trained, validated))
+        for digest, same in itertools.groupby(uses, lambda use: use[0]):
+            examples.append(digest)
+            if next(same)[1]:
+                only_validated.append(digest)
+        return type(self)(examples=examples, validation=only_validated)

@@ -14,6 +14,8 @@ U = TypeVar("U")
 
 # OpenBLAS and MKL read the first unless their own is set.
 _BLAS_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Passing a tiny image to a thread takes as long as decoding it.
+_GROUP_BYTES, _ITEM_BYTES = 1 << 16, 1 << 9
 
 
 def cores() -> int:
@@ -62,6 +64,23 @@ def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int | N
         finally:
             for future in pending:
                 future.cancel()
+
+
+def ordered_map_by_size(
+    function: Callable[[T], U], items: Iterable[T], size: Callable[[T], int]
+) -> Iterator[U]:
+    """Is `ordered_map`, but hands out small items together. `size` is in bytes."""
+
+    def groups() -> Iterator[list[T]]:
+        group, total = [], 0
+        for item in items:
+            group.append(item)
+            if (total := total + size(item) + _ITEM_BYTES) >= _GROUP_BYTES:
+                yield group
+                group, total = [], 0
+        yield group
+
+    return itertools.chain.from_iterable(ordered_map(lambda group: list(map(function, group)), groups()))
 
 
 def process_map(function: Callable[[T], U], items: Sequence[T]) -> list[U]:

@@ -15,9 +15,10 @@ from regraft.model_card import Provenance
 from regraft.records.manifest import Shard, Split
 from regraft.records.tfrecord import write_records
 from regraft.tasks.images.features import dataset
-from regraft.tasks.images.features.audit import audit, normalise
+from regraft.tasks.images.features.audit import audit
 from regraft.tasks.images.features.audit_findings import Findings
 from regraft.tasks.images.features.audit_labels import check_labels
+from regraft.tasks.images.features.vector_file import UnitVectors
 
 STRONG, WEAK = 6, 2.2  # distances between classes; of four classes, weak features mistake about a sixth
 
@@ -29,8 +30,7 @@ def noisy(sizes, distance, flips, seed=0, width=16):
     centres = np.eye(width) if classes <= width else rng.normal(0, width**-0.5, (classes, width))
     vectors = rng.normal(size=(len(labels), width)) + distance * centres[labels]
     labels[:flips] = (labels[:flips] + rng.integers(1, classes, flips)) % classes
-    normalise(vectors)
-    return vectors, labels, classes
+    return UnitVectors(vectors)[:], labels, classes
 
 
 def test_a_weak_classifiers_mistakes_are_not_counted_as_wrong_labels():

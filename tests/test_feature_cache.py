@@ -1,21 +1,23 @@
 """The feature cache, and the data audit that reads features."""
 
+import contextlib
 import csv
 import hashlib
+import os
 
 import numpy as np
 import pytest
+from feature_tables import read_table
 from pictures import speckled, write_files
 
 from regraft import progress, storage
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.features.audit import audit
-from regraft.tasks.images.features.dataset import read_table
 from regraft.tasks.images.features.extract import extract_features
 
 DIGESTS = [hashlib.sha256(bytes([n])).hexdigest() for n in range(40)]
 VECTORS = np.arange(120, dtype=np.float32).reshape(40, 3)
-ENTRY_BYTES = 16  # three floats and a checksum
+ENTRY_BYTES = 24  # a key, three floats and a checksum
 
 
 @pytest.fixture(params=["folder", "bucket", "s3_bucket"])
@@ -32,42 +34,72 @@ def open_cache(work, network="a", room=1000):
     return FeatureCache(work, room * ENTRY_BYTES / 1e9).for_network(network * 32, 3, len(DIGESTS))
 
 
-def fill(cache, count):
-    cache.put_many(list(zip(DIGESTS[:count], VECTORS, strict=False)))
+def fill(cache, rows):
+    with contextlib.closing(cache.writer()) as writer:
+        writer.put((DIGESTS[row], VECTORS[row]) for row in rows)
+
+
+def fetched(cache, count):
+    return cache.reader().fetch(DIGESTS[:count])[1].result()
 
 
 def hits(cache, count):
-    return [index for index, vector in enumerate(cache.get_many(DIGESTS[:count])) if vector is not None]
+    return sorted(fetched(cache, count))
 
 
-def test_vectors_come_back_exactly_and_only_for_their_network(work):
-    fill(open_cache(work), 4)
-    np.testing.assert_array_equal(open_cache(work).get_many(DIGESTS[:4]), VECTORS[:4])
-    assert hits(open_cache(work, "b"), 4) == []
+def test_vectors_come_back_exactly_from_few_objects_and_only_for_their_network(work):
+    fill(open_cache(work), range(39, 9, -1))
+    fill(open_cache(work), [1, 3])
+    missing, found = open_cache(work).reader().fetch(DIGESTS[:12])
+    assert missing == [0, 2, 4, 5, 6, 7, 8, 9]
+    assert {row: list(vector) for row, vector in found.result().items()} == {
+        row: list(VECTORS[row]) for row in (1, 3, 10, 11)
+    }
+    assert len(entries(work)) == 2
+    assert hits(open_cache(work, "b"), 40) == []
 
 
-def test_truncated_corrupt_and_misnamed_entries_are_misses(work):
-    fill(cache := open_cache(work), 4)
-    paths = {entry.name.rpartition("/")[2]: f"{work}/{entry.name}" for entry in entries(work)}
-    truncated, corrupt, misnamed, intact = (paths[digest] for digest in DIGESTS[:4])
-    data = storage.read_bytes(corrupt)
-    storage.write_bytes(truncated, b"")
-    storage.write_bytes(corrupt, bytes([data[0] ^ 1]) + data[1:])
-    storage.copy(intact, misnamed)
-    assert hits(cache, 4) == [3]
+def test_truncated_corrupt_and_misplaced_entries_are_misses_until_stored_again(work):
+    fill(cache := open_cache(work), range(5))
+    (path,) = (f"{work}/{entry.name}" for entry in entries(work))
+    data = bytearray(storage.read_bytes(path)[:-1])  # 40 bytes of keys, and 16 for each entry
+    data[40] ^= 1
+    data[56:72] = data[72:88]
+    storage.write_bytes(path, bytes(data))
+    storage.write_bytes(f"{path}.stray", b"no pack")
+    assert hits(cache, 5) == [2, 3]
+    fill(cache, [0, 1, 4])
+    assert hits(cache, 5) == [0, 1, 2, 3, 4]
+
+
+def test_what_is_missing_is_known_without_waiting_for_the_store(tmp_path):
+    """A named pipe in a pack's place blocks whoever opens it."""
+    fill(cache := open_cache(str(tmp_path)), [0])
+    reader, (pack,) = cache.reader(), tmp_path.rglob("*.pack")
+    pack.unlink()
+    os.mkfifo(pack)
+    missing, found = reader.fetch(DIGESTS[:2])
+    assert missing == [1]
+    assert not found.done()
+    pack.write_bytes(b"")
+    assert found.result() == {}
 
 
 def test_trimming_evicts_unused_examples_and_then_the_least_recently_used_network(work):
     older, newer = open_cache(work, "b"), open_cache(work, "a")
-    fill(older, 3)
-    fill(newer, 3)
+    for cache in (older, newer):
+        cache.mark_used()
+        fill(cache, [0, 1])
+        fill(cache, [2])
+    storage.write_bytes(f"{work}/features-1/{'a' * 32}/{DIGESTS[0]}", b"an entry of release 0.1")
     FeatureCache(work, 2.5 * ENTRY_BYTES / 1e9).trim(keep=DIGESTS[:2])
     assert hits(older, 3) == []
     assert hits(newer, 3) == [0, 1]
+    assert len(entries(work)) == 1
 
 
 def test_data_that_does_not_fit_caches_a_fixed_subset(tmp_path):
-    fill(cache := open_cache(str(tmp_path), room=20), 40)
+    fill(cache := open_cache(str(tmp_path), room=20), range(40))
     assert hits(cache, 40) == [index for index, digest in enumerate(DIGESTS) if digest < "8"]
 
 
@@ -88,15 +120,15 @@ def test_extraction_computes_only_what_is_missing_and_trims_the_cache(
 
     assert images_computed() == 90
     vectors, first = read_table(out, "train").vectors, entries(work)[0]
-    storage.write_bytes(f"{work}/{first.name}", b"")
+    storage.write_bytes(f"{work}/{first.name}", storage.read_bytes(f"{work}/{first.name}")[:-1])
     assert images_computed() == 1
     np.testing.assert_allclose(read_table(out, "train").vectors, vectors, atol=1e-5)
 
-    room = 100 * first.size
-    old_names = {entry.name for entry in entries(work)}
+    room = 100 * first.size / 90
     assert images_computed(gigabytes=room / 1e9, **other_network) == 90
     assert room / 2 < sum(entry.size for entry in entries(work)) <= room
-    assert len({entry.name for entry in entries(work)} - old_names) == 90
+    assert first.name not in {entry.name for entry in entries(work)}
+    assert images_computed(gigabytes=room / 1e9, **other_network) == 0
 
 
 def test_the_audit_finds_a_near_duplicate_in_another_split_and_escapes_its_csv(ingest, backbones, tmp_path):

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from feature_tables import read_table
 from pictures import write_classes
 
 import regraft
@@ -11,7 +12,6 @@ from regraft.settings import ClassifierOptions
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.dataset import read_table
 from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.model.network import Network
 

@@ -10,6 +10,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from feature_tables import embed_and_store
 from tiny_bert import tensors, write_transformers
 
 import regraft
@@ -25,7 +26,7 @@ LEFT_OUT = {
     "requests urllib3 google-auth google-api-core boto3 botocore s3transfer",
     "a standard fixes its result": "google-crc32c",
     "it starts or schedules steps": "cronsim docker google-cloud-aiplatform google-cloud-pipeline-components "
-    "kfp-server-api tzdata",
+    "kfp-server-api tzdata distributed",
     "it reads settings, whose values are in the key": "pyyaml typer",
     "it sizes thread pools, as the machine's cores do": "loky threadpoolctl",
     "it shows progress": "rich tensorboard",
@@ -156,7 +157,7 @@ def test_cached_features_are_computed_again_after_an_upgrade(upgrade, records, o
     images = list(read_split(records, Manifest.read(records), "test"))[:2]
 
     def computed():
-        return Embedder(network, 2, FeatureCache(str(tmp_path / "work"), 1))(images)[1]
+        return embed_and_store(Embedder(network, 2, FeatureCache(str(tmp_path / "work"), 1)), images)[1]
 
     assert [computed(), computed()] == [2, 0]
     upgrade("pi-heif")

@@ -93,7 +93,7 @@ def test_any_three_numbers_make_three_classes_named_by_them(convert, ids):
 def test_names_come_from_a_file_beside_the_records(tmp_path, name, text, ids):
     write_examples(tmp_path / "in/data.tfrecord", numbered(*ids))
     write_files(tmp_path / "in", {name: text.encode()})
-    rows = scan_listing(list_images(str(tmp_path / "in")), str(tmp_path)).rows
+    rows = scan_listing(list_images(str(tmp_path / "in")), str(tmp_path))
     assert [(row.label, row.source_id) for row in rows] == [("ant", ids[0]), ("bee", ids[1])]
 
 
@@ -107,7 +107,7 @@ def test_label_names_beside_the_training_data_also_serve_the_validation_data(tmp
         write_examples(tmp_path / "a/x.tfrecord", numbered(0, 1)).parent, {"labels.txt": b"ant\nbee\nfly"}
     )
     held_out = write_examples(tmp_path / "b/x.tfrecord", [{"image": speckled(7), "label": 1}])
-    rows = scan_listing(list_images(str(tmp_path / "a"), str(held_out)), str(tmp_path)).rows
+    rows = scan_listing(list_images(str(tmp_path / "a"), str(held_out)), str(tmp_path))
     assert [row.label for row in rows] == ["ant", "bee", "bee"]
 
 

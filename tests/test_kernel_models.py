@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from feature_tables import read_table
 from scipy.special import softmax
 
 import regraft
@@ -23,7 +24,7 @@ from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import read_split
 from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.dataset import Features, read_table
+from regraft.tasks.images.features.dataset import Features
 from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.images.features.problem import Problem
 from regraft.tasks.images.features.ridge import KERNEL

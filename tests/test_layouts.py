@@ -1,5 +1,6 @@
 """Folders and lists as data sets and tools lay them out, and the guards that notice a misreading."""
 
+import collections
 import itertools
 import json
 
@@ -70,7 +71,9 @@ def pairs(labels, split=""):
     ],
 )
 def test_labels_that_no_classifier_could_learn_are_told_from_hard_ones(examples, stop, warning):
-    for found, expected in zip(label_checks.find_impossible(examples), (stop, warning), strict=True):
+    for found, expected in zip(
+        label_checks.find_impossible(collections.Counter(examples)), (stop, warning), strict=True
+    ):
         assert [expected in text for text in found] == ([True] if expected else [])
 
 

@@ -204,7 +204,7 @@ def test_a_group_never_straddles_splits(tmp_path, ingest):
         (b"\xd0\xcf\x11\xe0", "Save it as .xlsx or CSV"),
         (bytes(range(256)), "not a text file|not text"),
         pytest.param("a.jpg,cat\n" + "x" * 100_001, "line 2 is over the limit of 100,000", id="long"),
-        pytest.param("\n" * 2_001_000, "over 2,000,000 rows", id="many"),
+        pytest.param("\n" * 20_001_000, "over 20,000,000 rows", id="many"),
     ],
 )
 def test_a_list_that_cannot_be_used_says_why(read, content, message):

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from feature_tables import embed_and_store
 from tiny_bert import colour_rows, tensors, write_transformers
 
 from regraft.backbones.vision import identify
@@ -39,9 +40,12 @@ def test_float16_features_are_close_to_float32s_and_cached_apart(
 ):
     images = list(read_split(records, Manifest.read(records), "test"))[:4]
     cache, backbone = FeatureCache(str(tmp_path), 1), backbones.get(family, one_layer_backbone)
-    half, full = (Embedder(network_of(backbone, name), 4, cache) for name in (FLOAT16, "float32"))
-    (ours, computed), (exact, computed_again) = half(images), full(images)
-    assert (ours.dtype, computed, computed_again, half(images)[1]) == (np.float32, 4, 4, 0)
+    networks = [network_of(backbone, name) for name in (FLOAT16, "float32")]
+    (ours, computed), (exact, computed_again), (_, cached) = (
+        embed_and_store(Embedder(network, 4, cache), images) for network in (*networks, networks[0])
+    )
+    assert ours.dtype == np.float32
+    assert [computed, computed_again, cached] == [4, 4, 0]
     assert 0 < np.abs(ours - exact).max() < 0.01 * np.abs(exact).max()
 
 
@@ -67,9 +71,9 @@ def test_an_image_that_overflows_float16_is_computed_in_float32(loud_backbone):
 def test_validation_that_overflows_uses_the_latest_weights(records, loud_backbone):
     devices = Devices(tf.distribute.get_strategy(), gpu=False, precision=FLOAT16)
     job = ImageJob(records, Start(loud_backbone), TrainingOptions(), devices, work="")
-    assert (job.validation_logits() == 0).all()  # the head starts at zero
+    assert (job.validation_logits()[0] == 0).all()  # the head starts at zero
     job.network.head.bias.assign([1, 2, 3])
-    assert (job.validation_logits() == [1, 2, 3]).all()
+    assert (job.validation_logits()[0] == [1, 2, 3]).all()
 
 
 @pytest.mark.parametrize(("gain", "overflows"), [(1, False), (1e6, True)])

@@ -19,6 +19,7 @@ from regraft.records.count import count, verify
 from regraft.records.manifest import Manifest, Shard, Split
 from regraft.records.sharding import plan_shards
 from regraft.records.shuffling import shuffled
+from regraft.records.streaming import ShardReader
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import PreprocessOptions
 
@@ -130,7 +131,9 @@ def test_each_epoch_sees_every_record_once_in_its_own_order(tmp_path):
     split = Split(
         records=3000, shards=[Shard(file=name, records=1500) for name in "ab"], per_label={}, examples=3000
     )
-    first, again, second = (list(shuffled(str(tmp_path), split, np.random.default_rng(s))) for s in (1, 1, 2))
+    first, again, second = (
+        list(shuffled(ShardReader(str(tmp_path)), split.spans(), np.random.default_rng(s))) for s in (1, 1, 2)
+    )
     assert first == again
     assert first != second
     assert sorted(first) == sorted(records)
@@ -153,7 +156,8 @@ def test_every_row_is_counted_once_and_duplicates_share_a_split(drawn, keep):
     ]
     account = accounting.assign_splits(rows, listing_of(len(drawn)), PreprocessOptions(keep_duplicates=keep))
     written = [(row, split) for split, members in account.splits.items() for row in members]
-    counted = [row.name for row, _ in [*written, *account.duplicates]] + [r.file for r in account.rejections]
+    counted = [row.name for row, _ in written] + [row.name for row in account.duplicates]
+    counted += [rejection.file for rejection in account.rejections]
     assert sorted(counted) == sorted(row.name for row in rows)
     placements = {(row.digest, row.label, split) for row, split in written}
     assert len(placements) == len({row.digest for row, _ in written})

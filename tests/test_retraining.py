@@ -185,7 +185,7 @@ def test_ancestors_examples_are_left_out_and_the_gate_takes_the_models_measure(
     seen = set(first.digests("train", "validation"))
     lineage = Lineage.of_model(str(tmp_path / "second/model"))
     assert set(lineage.examples) == seen | set(second.digests("train", "validation"))
-    assert lineage.trained() == {*first.digests("train"), *second.digests("train")}
+    assert set(lineage.trained()) == {*first.digests("train"), *second.digests("train")}
     metrics = json.loads((tmp_path / "second/scores/metrics.json").read_text())
     verdict = submit(models)
     assert verdict.measure == "macro F1"

@@ -24,6 +24,7 @@ from regraft.data.listing import Listing
 from regraft.model_card import ModelCard, Provenance
 from regraft.records.manifest import Manifest
 from regraft.records.shuffling import shuffled
+from regraft.records.streaming import ShardReader
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import IngestOptions, SourceOptions
 from regraft.tasks import TASKS, Registration, list_data, task_named
@@ -218,7 +219,7 @@ def test_a_shard_that_was_never_written_gets_no_manifest(prepared, tmp_path):
 def test_training_notices_a_shard_that_has_lost_a_record(prepared, tmp_path):
     folder = changed_copy(prepared, tmp_path, FAULTS["lost"][0])
     with pytest.raises(RegraftError, match="but the manifest says"):
-        list(shuffled(folder, prepared.manifest.split("all"), np.random.default_rng(0)))
+        list(shuffled(ShardReader(folder), prepared.manifest.split("all").spans(), np.random.default_rng(0)))
 
 
 def write_nested(path, rows):

@@ -13,8 +13,9 @@ from typer.testing import CliRunner
 
 from regraft import RegraftError, progress
 from regraft.cli import app
+from regraft.data.beam import pipeline
 from regraft.records.manifest import Manifest
-from regraft.tasks.images.data.scan import scan_listing
+from regraft.tasks.images.data.scan import ReadListedImages, metering
 from regraft.tasks.images.sources import list_images
 
 
@@ -132,9 +133,11 @@ def test_check_passes_good_data_and_gives_the_splits_that_a_run_would(photos, re
 
 def test_rows_done_and_rejected_are_shown_and_are_beam_counters(listed, tmp_path):
     events = []
-    with progress.redirect_events(events.append):
-        counters = scan_listing(list_images(str(listed)), str(tmp_path)).counters
-    assert counters == {"rows_read": 10, "rows_rejected": 1}
+    listing = list_images(str(listed))
+    with progress.redirect_events(events.append), metering(listing), pipeline() as running:
+        _ = running | ReadListedImages(listing, str(tmp_path))
+    counters = running.result.metrics().query()["counters"]
+    assert {c.key.metric.name: c.result for c in counters} == {"rows_read": 10, "rows_rejected": 1}
     assert events[-1].line().startswith("Reading images: 10/10, 1 rejected")
 
 

@@ -162,7 +162,7 @@ def test_only_the_top_block_trains_and_every_saved_form_gives_its_outputs(
     saved = keras.saving.load_model(tmp_path / "model.keras")(
         np.stack([center_crop(i, spec) for i in images])
     ).numpy()
-    trained = job.validation_logits()
+    trained = job.validation_logits()[0]
     factor = (saved * trained).sum() / (trained**2).sum()  # the calibration
     np.testing.assert_allclose(saved, factor * trained, atol=2e-3 * np.abs(saved).max())
 

@@ -13,7 +13,7 @@ from regraft.checkpoints import applications, file_types, hub
 from regraft.checkpoints.types import Checkpoint, ConfigCheck
 from regraft.errors import RegraftError, join_first
 from regraft.model_card import Lineage, ModelCard
-from regraft.storage import archives, cache, fingerprints
+from regraft.storage import archives, cache, fingerprints, long_lists
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
@@ -46,7 +46,8 @@ def locate(model: str, check_config: ConfigCheck | None = None) -> Checkpoint:
     local = _fetch(path) if storage.is_remote(path) else path
     if os.path.exists(local) or (local and _bundle_parts(local)):
         checkpoint = files_at(local, model)
-        others = (f"{folder_of(checkpoint)}/{name}" for name in side_files(os.path.basename(checkpoint.path)))
+        folder = folder_of(checkpoint)
+        others = (f"{folder}/{name}" for name in side_files(folder, os.path.basename(checkpoint.path)))
         fingerprint = fingerprints.of_files([*checkpoint.files, *filter(os.path.isfile, others)])
         return dataclasses.replace(checkpoint, reference=path, fingerprint=fingerprint)
     if name := applications.named(model):
@@ -83,10 +84,15 @@ def is_on_disk(model: str) -> bool:
     return bool(path) and (os.path.exists(path) or bool(_bundle_parts(path)))
 
 
-def side_files(name: str) -> list[str]:
-    """Lists the files that may belong with a checkpoint of this name."""
+def lineage_shards(folder: str) -> list[str]:
+    return [name for name in storage.names_in(folder) if long_lists.is_shard_of(Lineage.FILE, name)]
+
+
+def side_files(folder: str, name: str) -> list[str]:
+    """Lists the files in a folder that may belong with the checkpoint of this name."""
     configs = (f"{stem}.json" for stem in (os.path.splitext(name)[0], name.partition(".")[0]))
-    return list(dict.fromkeys([*SIDE_FILES, _INDEX, ModelCard.FILE, "backbone.json", *configs]))
+    usual = [*SIDE_FILES, _INDEX, ModelCard.FILE, "backbone.json", *configs]
+    return list(dict.fromkeys([*usual, *lineage_shards(folder)]))
 
 
 def _fetch(path: str) -> str:
@@ -104,7 +110,8 @@ def _fetch(path: str) -> str:
         return ""
     if name in _FOLDER_FILES or _SHARD.fullmatch(name):
         return cache.local_folder(folder)
-    entries = [storage.stat(f"{folder}/{other}") for other in names if other in files + side_files(name)]
+    wanted = files + side_files(folder, name)
+    entries = [storage.stat(f"{folder}/{other}") for other in names if other in wanted]
     return f"{cache.local_folder(folder, [entry for entry in entries if entry])}/{name}"
 
 

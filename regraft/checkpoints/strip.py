@@ -139,7 +139,8 @@ def write(inspection: Inspection, out: str, options: CheckpointOptions) -> Strip
     checkpoint, plan, previous = inspection.checkpoint, inspection.plan, inspection.stripped
     folder = locate.folder_of(checkpoint) if checkpoint.files else ""
     with outputs.staged(out, StrippedCheckpoint.FILE) as staging:
-        for name in (*locate.SIDE_FILES, locate.STATE) if previous else locate.SIDE_FILES:
+        names = (*locate.SIDE_FILES, *(locate.lineage_shards(folder) if folder else ()))
+        for name in (*names, locate.STATE) if previous else names:
             if folder and os.path.isfile(f"{folder}/{name}"):
                 shutil.copyfile(f"{folder}/{name}", f"{staging}/{name}")
         for name, path in _bert_files(options).items():

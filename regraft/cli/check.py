@@ -37,7 +37,17 @@ def check(
 
         unused = warnings_before_compiling(settings, report.listing.task)
         report = dataclasses.replace(report, warnings=report.warnings + unused)
-    print(json.dumps(_as_json(report)) if as_json else printable("\n".join(_lines(report))), flush=True)
+    needs = None
+    if report.listing and report.account:
+        from regraft.runners import sizing
+
+        size = sum(totals.size for totals in report.account.totals.values())
+        needs = sizing.estimate(report.listing, settings, (report.account.written, size))
+        report = dataclasses.replace(report, problems=report.problems + (needs.problems if needs else []))
+    if as_json:
+        print(json.dumps(_as_json(report) | {"needs": needs and needs.as_json()}), flush=True)
+    else:
+        print(printable("\n".join(_lines(report, needs.lines() if needs else []))), flush=True)
     if report.problems:
         raise RegraftError("\n".join(report.problems))
 
@@ -52,7 +62,7 @@ def _as_json(report: "CheckReport") -> dict[str, Any]:
             name: {"records": len(rows), "per_label": account.per_label(name)}
             for name, rows in account.splits.items()
         },
-        "duplicates": [{"file": copy.name, "identical_to": kept.name} for copy, kept in account.duplicates],
+        "duplicates": [{"file": copy, "identical_to": kept} for copy, kept in account.copies()],
         "rejected": [item.model_dump() for item in account.rejections],
     }
     return (counts or {}) | {
@@ -62,7 +72,7 @@ def _as_json(report: "CheckReport") -> dict[str, Any]:
     }
 
 
-def _lines(report: "CheckReport") -> list[str]:
+def _lines(report: "CheckReport", needs: list[str]) -> list[str]:
     from regraft.records.manifest import format_ignored
 
     lines = [f"{s.location}: {s.about}" for s in (report.listing.sources if report.listing else [])]
@@ -72,9 +82,10 @@ def _lines(report: "CheckReport") -> list[str]:
         lines += [account.accounting() + format_ignored(report.listing.ignored), "", *_table(account)]
         for title, items in (
             ("Rejected", [item.line() for item in account.rejections]),
-            ("Duplicates", [f"{copy.name} is identical to {kept.name}" for copy, kept in account.duplicates]),
+            ("Duplicates", [f"{copy} is identical to {kept}" for copy, kept in account.copies()]),
         ):
             lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
+    lines += ["", *needs] if needs else []
     if report.warnings:
         lines += ["", "Warnings:", *(f"  {warning}" for warning in report.warnings)]
     return lines if report.problems else [*lines, "", "Nothing here would stop a run."]

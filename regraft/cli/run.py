@@ -13,6 +13,7 @@ import typer
 
 from regraft import storage
 from regraft.cli.flags import Config, cloud_from, explicit, flags_for, settings_from
+from regraft.errors import RegraftError
 from regraft.escaping import printable
 from regraft.progress import duration
 from regraft.settings import DATA_FORMS, Settings
@@ -31,7 +32,9 @@ def run(
     config: Config = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics and paths as JSON.")] = False,
     wait: Annotated[bool, _cloud_option("--wait", "follow the steps, and fetch the results.")] = False,
-    dry_run: Annotated[bool, _cloud_option("--dry-run", "show the steps, machines and roles.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what it needs; in a cloud, also the steps and roles.")
+    ] = False,
     **flags: Any,
 ) -> None:
     """Train and evaluate a model: the whole pipeline.
@@ -53,16 +56,12 @@ def _show_plan(settings: Settings, as_json: bool) -> None:
     from regraft.runners.roles import needed_by
 
     if settings.on not in preflight.PLATFORMS:
-        raise typer.BadParameter(
-            "--dry-run needs --on vertex or kubeflow. To look at the data, use regraft check"
-        )
+        _show_needs(settings, {}, [], as_json)
+        return
     plan = submission.plan(settings)
     cloud, roles, model = plan.settings.cloud, needed_by(plan.settings), plan.pipeline.parameters["model"]
     steps = [(name, machine.describe(), image) for name, (machine, image) in plan.pipeline.steps.items()]
-    if as_json:
-        parameters = plan.pipeline.parameters
-        print(json.dumps({"steps": steps, "roles": roles, "results": plan.folder, "parameters": parameters}))
-        return
+    fields = {"steps": steps, "roles": roles, "results": plan.folder, "parameters": plan.pipeline.parameters}
     lines = [
         "Steps:",
         *(f"  {name:18}{machine:44}{image}" for name, machine, image in steps),
@@ -75,7 +74,21 @@ def _show_plan(settings: Settings, as_json: bool) -> None:
     if settings.on == "kubeflow" and (store := kubeflow_defaults.describe_store(cloud)):
         lines.append(store)
     lines.append(f"Results would go to {plan.folder}")
-    print(printable("\n".join(lines)))
+    _show_needs(plan.settings, fields, lines, as_json)
+
+
+def _show_needs(settings: Settings, fields: dict[str, Any], lines: list[str], as_json: bool) -> None:
+    """Prints a plan, given as JSON's fields and as lines, with an estimate after it."""
+    from regraft.runners import sizing
+
+    needs, why_not = sizing.estimate_unread(settings)
+    if as_json:
+        print(json.dumps(fields | {"needs": needs and needs.as_json()}), flush=True)
+    else:
+        estimate = needs.lines() if needs else [f"No estimate of its needs: {why_not}"]
+        print(printable("\n".join([*lines, *estimate])), flush=True)
+    if needs and needs.problems:
+        raise RegraftError("\n".join(needs.problems))
 
 
 def demo(

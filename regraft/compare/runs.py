@@ -12,7 +12,6 @@ from regraft.model_card import Lineage, ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
 from regraft.storage import outputs
-from regraft.storage.cache import local_folder
 from regraft.storage.feature_cache import FeatureCache
 
 
@@ -29,7 +28,7 @@ class Run:
         return FeatureCache(self.folder and f"{outputs.local_dir(self.folder)}/work", 1, read_only=True)
 
     def records(self) -> str:
-        """Returns a local folder of the records that the model was trained on."""
+        """Returns the folder of the records that the model was trained on."""
         if not self.folder:
             raise RegraftError(
                 f"{self.name} is a model, and not a run's folder, so it has no data. Give --data."
@@ -37,7 +36,7 @@ class Run:
         for folder in self._record_folders():
             with contextlib.suppress(DamagedError):
                 if Manifest.read(folder).fingerprint == self.card.made_from.data_fingerprint:
-                    return local_folder(folder)
+                    return folder
         raise RegraftError(
             f"The records of {self.name} were not found: its work folder is gone.\n"
             "Give its data, to be split as it was then: --data DATA --on-split validation"

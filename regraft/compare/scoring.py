@@ -69,7 +69,8 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
     first, *others = (paired.Candidate(n, run.card.labels, (), scores[n]) for n, run in enumerate(runs))
     usable = np.ones(len(labels), bool)
     pairs = [None, *(paired.compare(labels, usable, other, first, measure, len(others)) for other in others)]
-    validated = {digest for run in runs for digest in run.lineage.validation}
+    scored = {digest for _, digest in examples}
+    validated = scored.intersection(digest for run in runs for digest in run.lineage.validation)
     validated_on = sum(digest in validated for _, digest in examples)
     notes = _notes(runs, len(examples), left_out, validated_on, bool(data))
     if split == VALIDATION and (count := sum(digest in tested for _, digest in examples)):
@@ -117,11 +118,11 @@ def _choose_examples(
     Returns:
         Their positions in each folder; their labels and hashes in that order; and how many were left out.
     """
-    trained = {digest for run in runs for digest in run.lineage.trained()}
     rows, examples, left_out = {}, [], 0
     taken: set[str] = set()
     for folder in reversed(folders):
-        listed = ExampleIndex.read(folder).splits.get(split, [])
+        listed = list(ExampleIndex.read(folder).splits.get(split, []))
+        trained = {row[2] for row in listed}.intersection(d for run in runs for d in run.lineage.trained())
         new = [row for row, (_, _, digest) in enumerate(listed) if digest not in taken]
         if usable := [row for row in new if listed[row][2] not in trained]:
             rows[folder] = usable

@@ -1,6 +1,5 @@
-"""Runs Beam pipelines, and reports their errors and counters."""
+"""Runs Beam pipelines, and reports their errors."""
 
-import collections
 import contextlib
 import logging
 import re
@@ -9,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 
 from regraft import storage
+from regraft.data import dask_cluster
 from regraft.errors import RegraftError, describe
 
 
@@ -42,7 +42,23 @@ def options_from(flags: str | None) -> PipelineOptions:
     """Parses Beam's command-line flags. Without a runner among them, the work is done in this process."""
     # Named, because the default runner downloads Prism and so differs online and offline.
     defaults = ["--runner=FnApiRunner", f"--job_name=regraft-{uuid.uuid4().hex[:12]}"]
-    return PipelineOptions([*defaults, *shlex.split(flags or "")])
+    return PipelineOptions([*defaults, *_words(flags)])
+
+
+def _words(flags: str | None) -> list[str]:
+    return dask_cluster.expand(shlex.split(flags or ""))
+
+
+def check_workers(flags: str | None, folder: str) -> None:
+    """Raises if the runner's workers are known to be unfit for work in a folder of the step's own."""
+    if not dask_cluster.is_named_in(_words(flags)):
+        return
+    dask_cluster.refuse_if_not_installed()
+    from apache_beam.runners.dask.dask_runner import DaskOptions
+
+    given = options_from(flags).view_as(DaskOptions)
+    client = {name: getattr(given, name) for name in ("address", "scheduler_file", "timeout")}
+    dask_cluster.check({name: value for name, value in client.items() if value}, folder)
 
 
 def is_shared(flags: str | None, out: str) -> bool:
@@ -58,8 +74,9 @@ def is_shared(flags: str | None, out: str) -> bool:
 def pipeline(flags: str | None = None) -> Iterator[beam.Pipeline]:
     """Yields a pipeline that runs when the block ends."""
     try:
-        with beam.Pipeline(options=options_from(flags)) as running:
-            yield running
+        with contextlib.ExitStack() as stack:
+            stack.callback(_close_client, running := beam.Pipeline(options=options_from(flags)))
+            yield stack.enter_context(running)
     except Exception as error:
         # Beam raises a copy, or a RuntimeError, with the name of a transform that means nothing to a user.
         if original := _user_error(error):
@@ -72,6 +89,12 @@ def pipeline(flags: str | None = None) -> Iterator[beam.Pipeline]:
         raise
 
 
+def _close_client(finished: beam.Pipeline) -> None:
+    """Beam leaves Dask's client open, and with it any workers that it started."""
+    if client := getattr(getattr(finished, "result", None), "client", None):
+        client.close()
+
+
 def _user_error(error: BaseException | None) -> BaseException | None:
     """Returns the outermost error in the chain that is worded for users, and that Beam has not changed."""
     while error and not (isinstance(error, RegraftError | OSError) and "[while running" not in str(error)):
@@ -80,14 +103,5 @@ def _user_error(error: BaseException | None) -> BaseException | None:
 
 
 def count(name: str, amount: int) -> None:
-    """Adds to a counter that the runner shows. It must be called on the transform's own thread."""
+    """Adds to a counter that the runner shows, if it has any. Call it on the transform's own thread."""
     beam.metrics.Metrics.counter("regraft", name).inc(amount)
-
-
-def counters(finished: beam.Pipeline) -> dict[str, int]:
-    """Returns the total of each counter that `count` added to."""
-    metrics = finished.result.metrics().query(beam.metrics.MetricsFilter().with_namespace("regraft"))
-    totals: collections.Counter[str] = collections.Counter()
-    for counter in metrics["counters"]:
-        totals[counter.key.metric.name] += counter.result or 0
-    return dict(totals)

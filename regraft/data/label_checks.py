@@ -68,15 +68,15 @@ def _made_of_others(counts: Mapping[str, int]) -> list[str]:
     return list(filter(is_joined, sorted(counts)))
 
 
-def find_impossible(examples: Iterable[tuple[str, str]]) -> tuple[list[str], list[str]]:
-    """Judges whether a classifier could learn and be scored, given each example's split and label.
+def find_impossible(examples: Mapping[tuple[str, str], int]) -> tuple[list[str], list[str]]:
+    """Judges whether a classifier could learn and be scored, given the examples of each split and label.
 
     Returns:
         Why it could not, and warnings where it hardly could.
     """
     by_split: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for split, label in examples:
-        by_split[split or TRAIN][label] += 1
+    for (split, label), count in examples.items():
+        by_split[split or TRAIN][label] += count
     counts = sum(by_split.values(), collections.Counter[str]())
     total, alone = counts.total(), sum(count == 1 for count in counts.values())
     fractions = sum(count for label, count in counts.items() if _FRACTION.fullmatch(label))

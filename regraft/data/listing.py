@@ -1,16 +1,24 @@
 """The files that a data set refers to, at one moment."""
 
+import operator
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from pydantic import Field
+
 from regraft import progress, storage
 from regraft.errors import RegraftError, join_first
 from regraft.parallel import ordered_map
-from regraft.storage import fingerprints
+from regraft.spool import Spool, sorted_on_disk
+from regraft.storage import fingerprints, long_lists
 from regraft.storage.documents import Document, Value
+from regraft.storage.long_lists import ListShard, LongList, StoredList
 
+MAX_ROWS = 20_000_000
+# Beside the listings, which share the shards that are alike.
+_SHARDS = "shards"
 MISSING_FILE = storage.FileInfo("", 0, "missing")
 
 
@@ -68,16 +76,24 @@ class ListedFile:
         return path if storage.is_remote(path) else os.path.join(base, path)
 
 
+_FIELDS = operator.attrgetter(*ListedFile.__slots__)
+
+
 class Listing(Document):
-    """The sources of a data set and their files, as check_inputs stores them."""
+    """The sources of a data set and their files, as check_inputs stores them.
+
+    In version 2, which only a long listing has, `shards` holds the files.
+    """
 
     FILE: ClassVar[str] = "listing.json"
     HOLDS: ClassVar[str] = "a listing from check_inputs"
+    LATEST_VERSION: ClassVar[int] = 2
 
     task: str
     sources: list[Source]
-    files: list[ListedFile]
+    files: LongList[ListedFile]
     ignored: int
+    shards: list[ListShard] = Field(default=[], exclude_if=lambda shards: not shards)
 
     def locations(self) -> list[str]:
         return [source.location for source in self.sources]
@@ -91,6 +107,10 @@ class Listing(Document):
             )
         return sum(source.rows or 0 for source in self.sources)
 
+    def size(self, unknown: int = 1 << 20) -> int:
+        """Returns the bytes in all the files. One that has not been looked at counts as `unknown`."""
+        return sum(file.size if file.version or file.problem else unknown for file in self.files)
+
     def with_rows(self, counts: Sequence[int]) -> Self:
         """Returns a copy with a count for each source, for data that is counted only as it is read."""
         pairs = zip(self.sources, counts, strict=True)
@@ -98,11 +118,11 @@ class Listing(Document):
 
     def fingerprint_of_rows(self) -> str:
         """Hashes the names and labels alone, regardless of their order."""
-        return fingerprints.of_values(sorted((file.name, file.label) for file in self.files))
+        return fingerprints.of_long_value(sorted_on_disk((file.name, file.label) for file in self.files))
 
     def held_out(self) -> Self:
         """Returns a copy in which every file is test data, which a task may check less strictly."""
-        return self.model_copy(update={"files": [replace(file, split="test") for file in self.files]})
+        return self.model_copy(update={"files": Spool(replace(file, split="test") for file in self.files)})
 
     def with_versions(self) -> Self:
         """Fetches the versions of the remote files that a list names, so that a change alters the listing."""
@@ -112,20 +132,35 @@ class Listing(Document):
             progress.advance()
             return replace(file, size=entry.size, version=entry.version)
 
-        files = list(self.files)
-        unknown = [n for n, file in enumerate(files) if not file.version and not file.problem]
-        with progress.meter("Checking remote files", len(unknown)):
-            updated = ordered_map(stat, (files[n] for n in unknown), storage.CONNECTIONS)
-            for index, file in zip(unknown, updated, strict=True):
-                files[index] = file
+        def is_unknown(file: ListedFile) -> bool:
+            return not file.version and not file.problem
+
+        if not (unknown := sum(map(is_unknown, self.files))):
+            return self
+        with progress.meter("Checking remote files", unknown):
+            updated = ordered_map(stat, filter(is_unknown, self.files), storage.CONNECTIONS)
+            files = Spool(next(updated) if is_unknown(file) else file for file in self.files)
         return self.model_copy(update={"files": files})
 
     def save(self, work: str) -> str:
         """Stores the listing under its own hash, so that its URI changes exactly when the data does."""
-        data = self.to_bytes()
+        if long_lists.is_long(len(self.files)):
+            shards = long_lists.write(f"{work}/listings/{_SHARDS}", "listing", map(_FIELDS, self.files))
+            update = {"format_version": 2, "files": [], "shards": shards}
+        else:
+            update = {"format_version": 1, "shards": []}
+        data = self.model_copy(update=update).to_bytes()
         folder = f"{work}/listings/{fingerprints.of_bytes(data)[:32]}"
         storage.write_bytes(f"{folder}/{self.FILE}", data)
         return folder
+
+    @classmethod
+    def read(cls, folder: str, name: str = "") -> Self:
+        listing = super().read(folder, name)
+        if not listing.shards:
+            return listing
+        files = StoredList(f"{os.path.dirname(folder)}/{_SHARDS}", listing.shards, lambda x: ListedFile(*x))
+        return listing.model_copy(update={"files": Spool(files)})
 
     @classmethod
     def is_in(cls, folder: str, name: str = "") -> bool:

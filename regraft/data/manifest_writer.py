@@ -1,5 +1,7 @@
 """Writes the manifest of a folder of records, and the lists of the rows that were left out."""
 
+from typing import BinaryIO
+
 from regraft import progress, storage
 from regraft.data import accounting
 from regraft.data.accounting import Account
@@ -7,7 +9,7 @@ from regraft.data.example_index import ExampleIndex
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.errors import RegraftError
-from regraft.escaping import csv_bytes
+from regraft.escaping import write_csv
 from regraft.records.count import count_files
 from regraft.records.manifest import Manifest, Split, format_ignored
 from regraft.records.sharding import plan_shards
@@ -19,9 +21,9 @@ REJECTED, DUPLICATES, REPAIRED = LISTS = ("rejected.csv", "duplicates.csv", "rep
 _FAILED_RUN_LIST = "rejected-in-failed-run.csv"
 
 
-def _rejected(account: Account) -> bytes:
+def _write_rejected(file: BinaryIO, account: Account) -> None:
     rows = ((item.file, item.label, item.reason, item.where) for item in account.rejections)
-    return csv_bytes(("file", "label", "reason", "where"), rows)
+    write_csv(file, ("file", "label", "reason", "where"), rows)
 
 
 def refuse_too_many_rejections(account: Account, options: PreprocessOptions, folder: str) -> None:
@@ -29,7 +31,8 @@ def refuse_too_many_rejections(account: Account, options: PreprocessOptions, fol
     try:
         accounting.refuse_too_many_rejections(account, options.max_rejected, f"{folder}/{_FAILED_RUN_LIST}")
     except RegraftError:
-        outputs.add_file(folder, _FAILED_RUN_LIST, _rejected(account))
+        with outputs.adding_file(folder, _FAILED_RUN_LIST) as file:
+            _write_rejected(file, account)
         raise
 
 
@@ -39,7 +42,7 @@ def plan(listing: Listing, account: Account, options: PreprocessOptions) -> Mani
         name: Split(
             records=len(rows),
             examples=len(rows),
-            shards=plan_shards(name, len(rows), sum(row.size for row in rows), options),
+            shards=plan_shards(name, len(rows), account.totals[name].size, options),
             per_label=account.per_label(name),
         )
         for name, rows in account.splits.items()
@@ -51,8 +54,7 @@ def describe(
     listing: Listing, account: Account, options: PreprocessOptions, splits: dict[str, Split]
 ) -> Manifest:
     """Returns the manifest of the account's rows, written to the shards in `splits`."""
-    contents = {name: [(row.digest, row.label) for row in rows] for name, rows in account.splits.items()}
-    ids = {row.label: row.source_id for rows in account.splits.values() for row in rows}
+    contents = {name: ((row.digest, row.label) for row in rows) for name, rows in account.splits.items()}
     return Manifest(
         task=listing.task,
         labels=account.labels,
@@ -62,12 +64,12 @@ def describe(
         duplicates=len(account.duplicates),
         rejected=len(account.rejections),
         ignored=listing.ignored,
-        fingerprint=fingerprints.of_values(contents),
+        fingerprint=fingerprints.of_long_value(contents),
         rows_fingerprint=listing.fingerprint_of_rows(),
-        source_ids={label: number for label, number in sorted(ids.items()) if number is not None},
+        source_ids=account.source_ids,
         settings=options.only(PreprocessOptions).model_dump(exclude={"beam", *WindowOptions.model_fields}),
         warnings=[*account.objections, *account.warnings],
-        first_rejections=account.rejections[:20],
+        first_rejections=list(account.rejections[:20]),
     )
 
 
@@ -91,10 +93,11 @@ def _verify(account: Account, manifest: Manifest, folder: str) -> None:
 def finish(account: Account, manifest: Manifest, folder: str) -> None:
     """Counts the shards' records, then writes the lists, the index of examples and last the manifest."""
     _verify(account, manifest, folder)
-    storage.write_bytes(f"{folder}/{REJECTED}", _rejected(account))
-    copies = ((copy.name, kept.name) for copy, kept in account.duplicates)
-    storage.write_bytes(f"{folder}/{DUPLICATES}", csv_bytes(("file", "identical_to"), copies))
-    ExampleIndex.of(account).write(folder)
+    with storage.open_write(f"{folder}/{REJECTED}") as file:
+        _write_rejected(file, account)
+    with storage.open_write(f"{folder}/{DUPLICATES}") as file:
+        write_csv(file, ("file", "identical_to"), account.copies())
+    ExampleIndex.write_for(account, folder)
     manifest.write(folder)
 
 

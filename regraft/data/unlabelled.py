@@ -15,12 +15,16 @@ class NoLabelsError(RegraftError):
     """A whole source has no labels, which only the training data must have."""
 
 
+def lacks_label(problem: str) -> bool:
+    return problem.startswith((NO_LABEL, NO_CLASS_FOLDER))
+
+
 def splits_without_labels(rows: Iterable[tuple[str, str]]) -> dict[str, int]:
     """Counts the rows of each held-out split that has no label, given each row's split and problem."""
     counts, labelled = collections.Counter[str](), set()
     for split, problem in rows:
         counts[split] += 1
-        if not problem.startswith((NO_LABEL, NO_CLASS_FOLDER)):
+        if not lacks_label(problem):
             labelled.add(split)
     return {
         split: counts[split] for split in (VALIDATION, TEST) if labelled and split in counts.keys() - labelled

@@ -9,6 +9,9 @@ from regraft.evaluation.measures import ACCURACY, Measure
 from regraft.evaluation.metrics import PerExampleScores
 from regraft.model_card import Score
 
+# Choosing and calibrating hold a score for each example and class. More examples would change little.
+MAX_VALIDATION_EXAMPLES, _MAX_SCORES, _LEAST_EXAMPLES = 50_000, 2**24, 2500
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -16,10 +19,18 @@ class Calibration:
     score: Score  # the measure from 0 to 1, and the log loss once calibrated
 
 
+def validation_limit(classes: int) -> int:
+    """Returns how many validation examples are used at most."""
+    return min(MAX_VALIDATION_EXAMPLES, max(_MAX_SCORES // classes, _LEAST_EXAMPLES))
+
+
 def class_weights(labels: np.ndarray, classes: int) -> np.ndarray:
     """Returns balanced class weights: each class present has the same total, and examples average 1."""
-    counts = np.bincount(labels, minlength=classes)
-    return len(labels) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    return weights_for_counts(np.bincount(labels, minlength=classes))
+
+
+def weights_for_counts(counts: np.ndarray) -> np.ndarray:
+    return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
 
 
 def calibrate(

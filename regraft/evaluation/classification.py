@@ -1,12 +1,15 @@
 """Classification metrics. Labels are compared by name, so ids never have to agree."""
 
+import collections
 from collections.abc import Sequence
 
-import numpy as np
+from pydantic import Field
 
 from regraft.evaluation.intervals import wilson
 from regraft.evaluation.metrics import commonest
 from regraft.storage.documents import Value
+
+MAX_MATRIX_CLASSES = 1000
 
 
 class ClassMetrics(Value):
@@ -30,7 +33,9 @@ class ClassificationScores(Value):
     majority_baseline: float
     per_class: list[ClassMetrics]
     labels: list[str]
-    confusion_matrix: list[list[int]]  # a row per true label
+    # A row per true label. With too many labels for that, the cells that are not 0: row, column and count.
+    confusion_matrix: list[list[int]] | None = Field(None, exclude_if=lambda rows: rows is None)
+    confusion_cells: list[list[int]] | None = Field(None, exclude_if=lambda cells: cells is None)
 
     def summary(self, balanced: bool = False) -> str:
         low, high = self.accuracy_low, self.accuracy_high
@@ -50,9 +55,9 @@ def score(truth: Sequence[str], predicted: Sequence[str], labels: list[str]) -> 
         labels: Every label, in the order of the matrix.
     """
     ids = {label: index for index, label in enumerate(labels)}
-    matrix = np.zeros((len(ids), len(ids)), int)
-    np.add.at(matrix, ([ids[t] for t in truth], [ids[p] for p in predicted]), 1)
-    counts = np.stack([matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)], axis=1).tolist()
+    cells = collections.Counter((ids[one], ids[other]) for one, other in zip(truth, predicted, strict=True))
+    supports, answers = collections.Counter(truth), collections.Counter(predicted)
+    counts = [(cells[n, n], supports[label], answers[label]) for n, label in enumerate(labels)]
     per_class = [
         ClassMetrics(
             label=label,
@@ -63,11 +68,11 @@ def score(truth: Sequence[str], predicted: Sequence[str], labels: list[str]) -> 
         )
         for label, (hits, support, guesses) in zip(labels, counts, strict=True)
     ]
-    accuracy = int(matrix.trace()) / len(truth)
+    accuracy = sum(hits for hits, _, _ in counts) / len(truth)
     low, high = wilson(accuracy, len(truth))
     recalls = [row.recall for row in per_class if row.recall is not None]
     defined = [row.f1 for row in per_class if row.f1 is not None]
-    majority = commonest(truth)
+    majority, order, dense = commonest(truth), range(len(labels)), len(labels) <= MAX_MATRIX_CLASSES
     return ClassificationScores(
         examples=len(truth),
         accuracy=accuracy,
@@ -79,5 +84,8 @@ def score(truth: Sequence[str], predicted: Sequence[str], labels: list[str]) -> 
         majority_baseline=truth.count(majority) / len(truth),
         per_class=per_class,
         labels=labels,
-        confusion_matrix=matrix.tolist(),
+        confusion_matrix=[[cells.get((row, column), 0) for column in order] for row in order]
+        if dense
+        else None,
+        confusion_cells=None if dense else [[*cell, count] for cell, count in sorted(cells.items())],
     )

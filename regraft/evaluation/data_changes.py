@@ -1,11 +1,16 @@
 """Compares two versions of the data."""
 
 import collections
+import heapq
+import itertools
+import operator
+from collections.abc import Iterator
 
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN
 from regraft.errors import join_first
 from regraft.evaluation.verdict import Change, Changes
+from regraft.spool import Spool, sorted_on_disk
 
 _MAX_NAMES = 10
 _RELABELLED_WARNING_SHARE = 0.1
@@ -14,18 +19,23 @@ _Row = collections.namedtuple("_Row", "name label split")
 
 def changes(before: ExampleIndex, now: ExampleIndex) -> Changes:
     """Lists what was added, removed, relabelled or moved. Examples match by content, not by name."""
-    old, new = _by_digest(before), _by_digest(now)
-    pairs = [(old[digest], row) for digest, row in new.items() if digest in old]
-    kinds = {
-        "added": [row.name for digest, row in new.items() if digest not in old],
-        "removed": [row.name for digest, row in old.items() if digest not in new],
-        "relabelled": [f"{b.name} ({a.label} → {b.label})" for a, b in pairs if a.label != b.label],
-        "in another split": [f"{b.name} ({a.split} → {b.split})" for a, b in pairs if a.split != b.split],
-    }
-    old_counts, new_counts = (collections.Counter(row.label for row in rows.values()) for rows in (old, new))
+    names = {kind: Spool[str]() for kind in ("added", "removed", "relabelled", "in another split")}
+    old_counts, new_counts = collections.Counter[str](), collections.Counter[str]()
+    for old, new in _matched(before, now):
+        if old:
+            old_counts[old.label] += 1
+        if new:
+            new_counts[new.label] += 1
+        if old and new:
+            if old.label != new.label:
+                names["relabelled"].append(f"{new.name} ({old.label} → {new.label})")
+            if old.split != new.split:
+                names["in another split"].append(f"{new.name} ({old.split} → {new.split})")
+        elif row := old or new:
+            names["removed" if old else "added"].append(row.name)
     counts = {label: (old_counts[label], new_counts[label]) for label in sorted(old_counts | new_counts)}
     return Changes(
-        kinds={k: Change(count=len(names), first=sorted(names)[:_MAX_NAMES]) for k, names in kinds.items()},
+        kinds={k: Change(count=len(v), first=heapq.nsmallest(_MAX_NAMES, v)) for k, v in names.items()},
         per_label={label: (a, b) for label, (a, b) in counts.items() if a != b},
     )
 
@@ -48,6 +58,15 @@ def warnings(before: ExampleIndex, now: ExampleIndex, found: Changes) -> list[st
     return messages
 
 
-def _by_digest(data: ExampleIndex) -> dict[str, _Row]:
-    splits = data.splits.items()
-    return {digest: _Row(name, label, split) for split, rows in splits for name, label, digest in rows}
+def _matched(before: ExampleIndex, now: ExampleIndex) -> Iterator[tuple[_Row | None, _Row | None]]:
+    """Yields what each hash was, and what it is."""
+    rows = (
+        (digest, is_new, name, label, split)
+        for is_new, index in enumerate((before, now))
+        for split, entries in index.splits.items()
+        for name, label, digest in entries
+    )
+    by_digest = operator.itemgetter(0)
+    for _, same in itertools.groupby(sorted_on_disk(rows, by_digest), by_digest):
+        sides = {is_new: _Row(*fields) for _, is_new, *fields in same}
+        yield sides.get(0), sides.get(1)

@@ -121,12 +121,13 @@ class RecordsAddress(Document):
 
 
 class Metrics(Document):
-    """metrics.json. The task's own metrics are extra fields."""
+    """metrics.json. The task's own metrics are extra fields. Version 2 has a sparse confusion matrix."""
 
     model_config = pydantic.ConfigDict(extra="allow")
 
     FILE: ClassVar[str] = "metrics.json"
     HOLDS: ClassVar[str] = "an evaluation"
+    LATEST_VERSION: ClassVar[int] = 2
 
     task: str
     split: str

@@ -2,6 +2,8 @@
 
 import collections
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +17,7 @@ from regraft.records.tfrecord import read_records
 
 _REMEDY = "Run preprocess again."
 _MULTIPROCESS_BYTES = 200 << 20
+_ROOM_PER_DOWNLOAD = 400 << 20
 
 Labeller = Callable[[bytes], Hashable]
 
@@ -43,10 +46,17 @@ def count_files(paths: Sequence[str], labeller: Labeller | None = None) -> list[
     if not remote and not labeller and sum(map(os.path.getsize, paths)) >= _MULTIPROCESS_BYTES:
         results = process_map(_count_file, paths)
     else:
-        results = list(ordered_map(lambda path: _count_file(path, labeller), paths, 8 if remote else None))
+        results = list(
+            ordered_map(lambda path: _count_file(path, labeller), paths, _downloads() if remote else None)
+        )
     if problems := [problem for problem in results if isinstance(problem, str)]:
         raise RegraftError("\n".join(problems))
     return [count for count in results if isinstance(count, FileCount)]
+
+
+def _downloads() -> int:
+    """Returns how many files to fetch at once. Each lies on the disk while it is counted."""
+    return min(8, max(1, shutil.disk_usage(tempfile.gettempdir()).free // _ROOM_PER_DOWNLOAD))
 
 
 def verify(folder: str) -> dict[str, int]:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from regraft import storage
 from regraft.errors import RegraftError, plural
-from regraft.records.tfrecord import read_counted
+from regraft.records.streaming import ShardReader, Span
 from regraft.storage import outputs
 from regraft.storage.documents import Document, Value
 
@@ -20,6 +20,16 @@ class Split(Value):
     shards: list[Shard]
     per_label: dict[str, int]
     examples: int  # fewer than the records if an example takes several
+
+    def spans(self, start: int = 0, stop: int | None = None) -> list[Span]:
+        """Returns where the records from `start` up to `stop` lie. By default, every shard whole."""
+        spans, first = [], 0
+        for shard in self.shards:
+            end = shard.records if stop is None else min(stop - first, shard.records)
+            if (begin := max(start - first, 0)) < end or (stop is None and not start):
+                spans.append(Span(shard.file, shard.records, begin, end))
+            first += shard.records
+        return spans
 
 
 class ShardedDocument(Document):
@@ -40,8 +50,7 @@ class ShardedDocument(Document):
         return [shard for split in self.splits.values() for shard in split.shards]
 
     def records(self, folder: str, split: str) -> Iterator[bytes]:
-        for shard in self.split(split).shards:
-            yield from read_counted(f"{folder}/{shard.file}", shard.records)
+        return ShardReader(folder).read(self.split(split).spans())
 
 
 class Rejection(Value):

@@ -55,23 +55,11 @@ def holds_records(path: str) -> bool:
 def read_records(path: str) -> Iterator[bytes]:
     """Yields each record, with its checksums verified. Compression is detected from the content."""
     with storage.open_read(path) as file:
-        yield from _records_in(file, path)
+        yield from records_in(file, path)
 
 
-def read_counted(path: str, expected: int) -> Iterator[bytes]:
-    """Yields each record, and then raises unless there were as many as the file's manifest lists."""
-    found = 0
-    for record in read_records(path):
-        found += 1
-        yield record
-    if found != expected:
-        raise RegraftError(
-            f"{path} holds {found:,} records, but the manifest says {expected:,}.\n"
-            "Run the step that writes it again."
-        )
-
-
-def _records_in(file: BinaryIO, path: str) -> Iterator[bytes]:
+def records_in(file: BinaryIO, path: str) -> Iterator[bytes]:
+    """Is `read_records` for an open file. `path` names it in errors."""
     index = offset = 0
     unpacked = " once unpacked" if _wbits(file) else ""
     read = _reader(file)

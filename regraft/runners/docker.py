@@ -20,6 +20,7 @@ from regraft.runners.compile import PipelineSpec, task_of
 from regraft.settings import Settings
 from regraft.settings.base import Trait
 from regraft.settings.cloud import GPUS_VARIABLE
+from regraft.steps._artifacts import BUCKET_WORK_VARIABLE
 from regraft.storage import fingerprints
 from regraft.storage.types import KMS_KEY_VARIABLE, RETRY_VARIABLE
 from regraft.tasks import list_data, task_named
@@ -35,6 +36,7 @@ _AWS_FILES = {
     "AWS_CA_BUNDLE": "",
 }
 _FORWARDED_VARIABLES = (
+    BUCKET_WORK_VARIABLE,
     "STORAGE_EMULATOR_HOST",
     RETRY_VARIABLE,
     KMS_KEY_VARIABLE,

@@ -18,6 +18,7 @@ from regraft.registry import addresses
 from regraft.runners import kfp_local
 from regraft.runners.compile import FAILURE_FILE, build_spec
 from regraft.settings import Settings
+from regraft.steps._artifacts import BUCKET_WORK_VARIABLE, ShardsAddress
 from regraft.storage import outputs
 from regraft.tasks import task_named
 
@@ -25,7 +26,7 @@ _EVENTS, _LOG = "events.jsonl", "run.log"
 
 
 def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None, Path]:
-    """Returns the folder of the records, if the pipeline names it, and the log."""
+    """Returns the folder of the records, if the pipeline names it and it is here, and the log."""
     work = Path(outputs.local_dir(settings.out), "work")
     if work.exists() and not (work / ".regraft-lock").exists() and (work.is_file() or any(work.iterdir())):
         raise RegraftError(
@@ -37,6 +38,7 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
     environment = os.environ | {
         progress.EVENTS_VARIABLE: str(work / _EVENTS),
         progress.FAILURE_VARIABLE: str(work / FAILURE_FILE),
+        BUCKET_WORK_VARIABLE: f"{settings.out}/work" if storage.is_bucket(settings.out) else "",
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
     }
@@ -58,7 +60,8 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
         storage.write_bytes(str(work / kfp_local.DOCKER_FILE), json.dumps(arguments).encode())
         _execute(work, task_named(pipeline.task).preloaded, environment, show)
         paths = json.loads((work / kfp_local.OUTPUTS_FILE).read_bytes())
-    return Path(paths["records"]) if paths else None, work / _LOG
+    is_here = paths and not ShardsAddress.is_in(paths["records"])
+    return Path(paths["records"]) if is_here else None, work / _LOG
 
 
 def _execute(

@@ -24,7 +24,7 @@ class Result:
     metrics: dict[str, Any]  # empty for a run in a cloud that was not waited for
     model: Path | str
     report: Path | str
-    records: Path | None  # None in a cloud, and with a registry
+    records: Path | None  # None if they are in a bucket, and with a registry
     log: Path | str  # in a cloud, the run's page
     verdict: dict[str, Any] | None = None  # with a registry
 

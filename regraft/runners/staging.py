@@ -108,7 +108,7 @@ class _Plan:
             )
             return
         folder = locate.folder_of(checkpoint)
-        names = locate.side_files(os.path.basename(checkpoint.path))
+        names = locate.side_files(folder, os.path.basename(checkpoint.path))
         side_files = filter(os.path.isfile, (f"{folder}/{name}" for name in names))
         files = {os.path.basename(path): path for path in (*checkpoint.files, *side_files)}
         # By its name and commit, which the model's card then shows.

@@ -127,9 +127,9 @@ class Settings(InputOptions, qa.QuestionSettings, images.ImageSettings, CommonSe
     def _suits_the_platform(self) -> Self:
         if self.on == "kubeflow" and any(machine.is_custom_job for machine in self.cloud.steps.values()):
             raise ValueError("machine_type, disk_gb, spot and workers need --on vertex.")
-        if self.on == "kubeflow" and re.search(r"dataflow|--runner", self.beam or ""):
+        if self.on == "kubeflow" and re.search(r"dataflow|--runner[= ](?!\S*Dask)", self.beam or ""):
             raise ValueError(
-                "On Kubeflow a step's outputs lie in its own pod, so --beam cannot name another runner."
+                'On Kubeflow, the one runner that --beam can name is Dask, like "dask tcp://scheduler:8786".'
             )
         if self.uses_dataflow and (self.on != "vertex" or not self.cloud.dataflow_image):
             raise ValueError(

@@ -63,7 +63,7 @@ class RecordOptions(Options):
     keep_duplicates: bool = setting(False, "Keep identical files, all in one split.")
     beam: str | None = setting(
         None,
-        'Runs preprocessing and feature extraction on "dataflow", or by these Beam options.',
+        'Preprocesses and extracts features on "dataflow", on "dask ADDRESS", or by these Beam options.',
         Trait.INCIDENTAL,
     )
 
@@ -78,8 +78,10 @@ class RecordOptions(Options):
     @pydantic.field_validator("beam")
     @classmethod
     def _beam_options(cls, beam: str | None) -> str | None:
-        if beam and not re.match(r"dataflow$|--", shlex.split(beam.strip() or "''")[0]):
-            raise ValueError('should be "dataflow", or options like "--runner=FlinkRunner"')
+        if beam and not re.match(r"dataflow$|dask$|--", shlex.split(beam.strip() or "''")[0]):
+            raise ValueError(
+                'should be "dataflow", "dask tcp://HOST:8786", or options like "--runner=FlinkRunner"'
+            )
         return beam
 
     @pydantic.model_validator(mode="after")

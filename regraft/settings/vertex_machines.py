@@ -16,6 +16,7 @@ _N1_CPUS = {
     "highcpu": (16, 32, 64, 96),
 }
 _N1_MOST_GB_PER_CPU = 6.5
+_GB_PER_CPU = {"n1-standard": 3.75, "n1-highmem": _N1_MOST_GB_PER_CPU, "n1-highcpu": 0.9, "g2-standard": 4}
 # The most CPUs that an n1 may have, by its number of T4s.
 _T4_MOST_CPUS = {1: 16, 2: 32, 4: 96}
 
@@ -132,6 +133,14 @@ def fitting(accelerator: str, gpus: int | None, cpus: int) -> str:
     if not sizes:
         return names[0]
     return sizes[min((size for size in sizes if size >= cpus), default=max(sizes))]
+
+
+def size_of(machine_type: str) -> tuple[int | None, float | None]:
+    """Returns a machine type's CPUs and gigabytes of memory, where its name tells them."""
+    kind, _, cpus = machine_type.rpartition("-")
+    if not cpus.isdecimal():
+        return None, None
+    return int(cpus), int(cpus) * _GB_PER_CPU[kind] if kind in _GB_PER_CPU else None
 
 
 def _either(choices: Iterable[object]) -> str:

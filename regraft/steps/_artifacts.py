@@ -11,6 +11,9 @@ from regraft.errors import DamagedError
 from regraft.storage import cache, fingerprints
 from regraft.storage.documents import Document
 
+# For a run on this machine whose results go to a bucket: a folder there, for outputs that cannot stay here.
+BUCKET_WORK_VARIABLE = "REGRAFT_BUCKET_WORK"
+
 Artifact = Any  # kfp's, which the library does not import. None for an optional input.
 
 
@@ -58,14 +61,20 @@ def local_copy(artifact: Artifact) -> str:
     return cache.local_folder(location(artifact))
 
 
+def work_beside(records: Artifact, work: str) -> str:
+    """Returns the work folder for what follows from records. It is in a bucket if they had to be."""
+    return (storage.is_bucket(location(records)) and os.environ.get(BUCKET_WORK_VARIABLE)) or work
+
+
 @contextlib.contextmanager
 def folder_for_shards(artifact: Artifact, work: str, manifest: str) -> Iterator[str]:
     """Yields the folder for a large output, whose description is the file `manifest`.
 
-    Under Kubeflow's launcher it is in the work folder, and the artifact gets only that file and the address.
+    Under Kubeflow's launcher, and in a local run that works in a bucket, it is in the work folder. The
+    artifact then gets only that file and the address.
     """
     work = work and storage.resolve(work)
-    if not (is_copied_by_launcher() and storage.is_bucket(work)):
+    if not (storage.is_bucket(work) and (is_copied_by_launcher() or os.environ.get(BUCKET_WORK_VARIABLE))):
         yield location(artifact)
         return
     # A folder for each artifact, as the cache may hand an earlier one to a later run.

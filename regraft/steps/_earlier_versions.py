@@ -34,13 +34,14 @@ class EarlierVersions:
         registry: Registry,
         records: str,
         split: str,
+        tested: set[str],
         cache: FeatureCache,
         new: Candidate,
         results: Mapping[str, str],
     ) -> None:
-        """`results` has the checksums of the new model's list of examples, scores and predictions."""
+        """`tested` has the split's hashes, and `results` the checksums of the new model's results."""
         self._registry, self._records, self._split, self._cache = registry, records, split, cache
-        self._new, self._results = new, results
+        self._tested, self._new, self._results = tested, new, results
         self._scored: dict[int, Candidate] = {}
         self._reproduced: list[str] = []
 
@@ -101,7 +102,7 @@ class EarlierVersions:
             self._scored[number] = replace(self._new, number=number)
             return
         try:
-            seen, per_example = set(Lineage.of_model(model).examples), None
+            seen, per_example = self._tested.intersection(Lineage.of_model(model).examples), None
             if not self._new.labels or set(version.labels) & set(self._new.labels):
                 progress.note(f"Scoring version {number} on the same examples")
                 assert self._new.per_example

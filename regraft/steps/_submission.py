@@ -35,7 +35,7 @@ class Trained:
 
     def files(self) -> dict[str, str]:
         """Returns the path of each file that a version takes from them, by its name."""
-        index = {ExampleIndex.FILE: f"{self.records}/{ExampleIndex.FILE}"}
+        index = ExampleIndex.read(self.records).files()
         return run_outputs.files(self.model, self.records, self.evaluation, self.findings) | index
 
     def page(self, verdict: Verdict, version: Version) -> bytes:
@@ -57,7 +57,7 @@ class Submission:
     ) -> None:
         self._registry, self._trained, self._options, self._run = registry, trained, options, run
         self._examples, split = ExampleIndex.read(trained.records), Metrics.read(trained.evaluation).split
-        self._test = self._examples.splits.get(split, [])
+        self._test = list(self._examples.splits.get(split, []))
         has_scores = storage.is_file(f"{trained.evaluation}/{PerExampleScores.FILE}")
         scores = PerExampleScores.read(trained.evaluation) if has_scores else None
         subjects = ("", subject_of(trained.model, trained.records))  # release 0.1 recorded none
@@ -66,7 +66,8 @@ class Submission:
                 "The evaluation is not of this model and these records. Give evaluate and promote the same."
             )
         self._measure = task_named(version.task).measure((scores or ModelCard.read(trained.model)).measure)
-        seen = set(Lineage.of_model(trained.model).examples)
+        tested = {digest for _, _, digest in self._test}
+        seen = tested.intersection(Lineage.of_model(trained.model).examples)
 
         self._version = registry.reserve(version)
         self.folder = registry.folder_of(self._version.number)
@@ -75,7 +76,7 @@ class Submission:
         self._new = Candidate(self._version.number, version.labels, seen, scores)
         scored = {ExampleIndex.FILE, *run_outputs.files("", "", trained.evaluation)} - {RecordsAddress.FILE}
         results = {name: self._checksums[name] for name in scored}
-        self._earlier = EarlierVersions(registry, trained.records, split, cache, self._new, results)
+        self._earlier = EarlierVersions(registry, trained.records, split, tested, cache, self._new, results)
 
     def entry(self, history: History) -> Entry:
         """Judges the version, and stores its verdict and report. Returns its entry for the log."""

@@ -1,6 +1,6 @@
 """The audit_data step."""
 
-from regraft.steps._artifacts import Artifact, local_copy, location
+from regraft.steps._artifacts import Artifact, location
 from regraft.steps._context import step
 
 
@@ -8,4 +8,4 @@ from regraft.steps._context import step
 def run(features: Artifact, findings: Artifact) -> None:
     from regraft.tasks.images.features.audit import audit
 
-    audit(local_copy(features), location(findings))
+    audit(location(features), location(findings))

@@ -14,7 +14,7 @@ from regraft.registry.history import History
 from regraft.steps._context import recorded_failure, step
 from regraft.steps.check_changes import refuse_missing_run_id
 from regraft.steps.report import with_notice, without_notice
-from regraft.storage import outputs
+from regraft.storage import long_lists, outputs
 
 _NO_CAUSE = "A step ended without giving a cause. It may have been killed for lack of memory; see the logs."
 
@@ -92,7 +92,8 @@ def _publish(verdict: Verdict, stored: Entry, out: str, registry: Registry) -> N
                 f"Version {verdict.version} is damaged, and was not copied to {out}: {join_first(damage)}.\n"
                 f"For the repair: {registry.command('verify')}"
             )
-        for name in (ExampleIndex.FILE, Version.FILE, integrity.Amendments.FILE):
+        index = [name for name in sources if long_lists.is_shard_of(ExampleIndex.FILE, name)]
+        for name in (*index, ExampleIndex.FILE, Version.FILE, integrity.Amendments.FILE):
             storage.remove(f"{staging}/{name}")
         if verdict.outcome == "unchanged":
             page = f"{staging}/{run_outputs.REPORT}"

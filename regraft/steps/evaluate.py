@@ -17,7 +17,7 @@ from regraft.model_card import Lineage, ModelCard
 from regraft.records.manifest import Manifest
 from regraft.registry.entries import Origin
 from regraft.settings import EvaluateOptions, PredictOptions, PreprocessOptions
-from regraft.steps._artifacts import Artifact, local_copy, location, write_metadata
+from regraft.steps._artifacts import Artifact, local_copy, location, work_beside, write_metadata
 from regraft.steps._context import step
 from regraft.steps.report import RunContext, write_report
 from regraft.storage import outputs
@@ -36,9 +36,9 @@ def run(
     work: str,
     feature_cache_gb: float,
 ) -> None:
-    cache = FeatureCache(work, feature_cache_gb)
+    cache = FeatureCache(work_beside(records, work), feature_cache_gb)
     address = next(filter(storage.is_bucket, (location(records), records.uri)), "")
-    folders = local_copy(model), local_copy(records), location(evaluation)
+    folders = local_copy(model), location(records), location(evaluation)
     result = evaluate(*folders, split, cache=cache, records_address=address)
     for name, value in result.headline().items():
         metrics.log_metric(name, value)
@@ -64,7 +64,7 @@ def evaluate(
 
     Args:
         model: A local model folder.
-        records: A local folder of records.
+        records: A folder of records, here or in a bucket.
         out: The folder to write.
         split: The split to score.
         options: Overrides for the model's settings.
@@ -87,7 +87,7 @@ def evaluate(
             RecordsAddress(address=records_address).write(staging)
         _document(result, task, split).write(staging)
     if cache:
-        cache.trim(set(examples.digests()))
+        cache.trim(examples.digests())
     if whole.warning:
         progress.note(f"Warning: {whole.warning}")
     if split != UNSPLIT:
@@ -96,7 +96,8 @@ def evaluate(
 
 
 def _document(result: Evaluation, task: str, split: str) -> Metrics:
-    return Metrics(task=task, split=split, summary=result.summary, **result.metrics)
+    version = 2 if "confusion_cells" in result.metrics else 1
+    return Metrics(format_version=version, task=task, split=split, summary=result.summary, **result.metrics)
 
 
 def _with_calibration(result: Evaluation) -> Evaluation:
@@ -109,7 +110,7 @@ def _with_calibration(result: Evaluation) -> Evaluation:
 def _unseen_rows(model: str, digests: list[str]) -> list[int] | None:
     """Returns the positions of the examples that are new to the model, or None if that cannot be told."""
     try:
-        seen = set(Lineage.of_model(model).examples)
+        seen = set(digests).intersection(Lineage.of_model(model).examples)
     except DamagedError:
         progress.note(
             f"Warning: {model}/{Lineage.FILE} is missing or damaged, so the scores may count examples that "

@@ -1,6 +1,6 @@
 """The extract_features step."""
 
-from regraft.steps._artifacts import Artifact, folder_for_shards, location
+from regraft.steps._artifacts import Artifact, folder_for_shards, location, work_beside
 from regraft.steps._context import step
 from regraft.storage.feature_cache import FeatureCache
 
@@ -21,6 +21,7 @@ def run(
     from regraft.tasks.images.features.dataset import Features
     from regraft.tasks.images.features.extract import extract_features
 
+    work = work_beside(records, work)
     names, cache = splits.replace(",", " ").split(), FeatureCache(work, feature_cache_gb)
     with folder_for_shards(features, work, Features.FILE) as out:
         folders = location(records), location(backbone), out

@@ -25,7 +25,7 @@ def run(
     # check_inputs passes on the model's own size, which may lie outside the range of --image-size.
     size = settings.pop("image_size", 0) or None
     options = read_settings(TrainingOptions, **settings).model_copy(update={"image_size": size})
-    fine_tune(local_copy(records), Start(local_copy(start), scratch_model), location(model), options, work)
+    fine_tune(location(records), Start(local_copy(start), scratch_model), location(model), options, work)
 
 
 def fine_tune(

@@ -12,4 +12,4 @@ def run(features: Artifact, backbone: Artifact, model: Artifact, saved_model: bo
     from regraft.tasks.images.features.classifier import fit_classifier
 
     options = read_settings(ClassifierOptions, **settings)
-    fit_classifier(local_copy(features), local_copy(backbone), location(model), options, saved_model)
+    fit_classifier(location(features), local_copy(backbone), location(model), options, saved_model)

@@ -1,5 +1,6 @@
 """The preprocess step, and regraft preprocess."""
 
+import os
 import tempfile
 from typing import Any
 
@@ -8,8 +9,9 @@ from regraft.checkpoints import strip
 from regraft.data.listing import Listing
 from regraft.records.manifest import Manifest
 from regraft.settings import CheckpointOptions, PreprocessCommandOptions, PreprocessOptions, SourceOptions
-from regraft.steps._artifacts import Artifact, folder_for_shards, location
+from regraft.steps._artifacts import BUCKET_WORK_VARIABLE, Artifact, folder_for_shards, location
 from regraft.steps._context import read_settings, step
+from regraft.storage import outputs
 from regraft.tasks import detect_task, list_data, task_named
 
 
@@ -26,6 +28,10 @@ def run(
     options = read_settings(PreprocessOptions, **settings)
     listing = find_listing(data, task)
     chosen = task_named(listing.task)
+    if (bucket := os.environ.get(BUCKET_WORK_VARIABLE)) and (
+        "dask" in (options.beam or "").lower() or not outputs.has_room_for(work, 2 * listing.size())
+    ):
+        work = bucket
     with folder_for_shards(records, work, Manifest.FILE) as out:
         chosen.preprocess(listing, out, options, for_training, backbone=location(backbone))
 

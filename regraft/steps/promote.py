@@ -12,7 +12,7 @@ from regraft.registry import Registry, integrity, named
 from regraft.registry.entries import Entry, Origin, Version
 from regraft.settings import GateOptions
 from regraft.steps import report
-from regraft.steps._artifacts import Artifact, local_copy, location
+from regraft.steps._artifacts import Artifact, local_copy, location, work_beside
 from regraft.steps._context import read_settings, step
 from regraft.steps._submission import Submission, Trained, restore
 from regraft.steps.check_changes import inputs_of
@@ -41,8 +41,11 @@ def run(
     origin: str = "",
     **gate_settings: Any,
 ) -> None:
-    folders = local_copy(model), local_copy(records), local_copy(evaluation)
-    options, cache = read_settings(GateOptions, **gate_settings), FeatureCache(work, feature_cache_gb)
+    folders = local_copy(model), location(records), local_copy(evaluation)
+    options, cache = (
+        read_settings(GateOptions, **gate_settings),
+        FeatureCache(work_beside(records, work), feature_cache_gb),
+    )
     context = report.RunContext(
         Origin.of(data, validation_data, test_data, origin), report.run_name(results, run)
     )

@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 
 from regraft.errors import RegraftError
 from regraft.parallel import T, U, ordered_map
+from regraft.spool import Spool
 from regraft.storage import local
 from regraft.storage.local import locked
 from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, TooLargeError
@@ -212,6 +213,11 @@ def copy(source: str, path: str) -> None:
         shutil.copyfileobj(original, file, 1 << 20)
 
 
+def copy_folder(source: str, folder: str) -> None:
+    for entry in walk(source):
+        copy(f"{source}/{entry.name}", f"{folder}/{entry.name}")
+
+
 def map_files(function: Callable[[T], U], items: Iterable[T], folder: str) -> list[U]:
     """Maps a function over items that each touch a file in `folder`, concurrently if it is remote."""
     return list(ordered_map(function, items, CONNECTIONS) if is_remote(folder) else map(function, items))
@@ -220,7 +226,7 @@ def map_files(function: Callable[[T], U], items: Iterable[T], folder: str) -> li
 def remove_folder(folder: str) -> None:
     """Deletes a folder and its content. Only for Regraft's own scratch folders."""
     if is_remote(folder):
-        map_files(remove, [f"{folder}/{entry.name}" for entry in walk(folder)], folder)
+        map_files(remove, Spool(f"{folder}/{entry.name}" for entry in walk(folder)), folder)
     else:
         shutil.rmtree(folder, ignore_errors=True)
 

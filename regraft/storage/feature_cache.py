@@ -6,15 +6,40 @@ The cache changes results only in their last bits: whatever is missing or corrup
 import collections
 import contextlib
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-import google_crc32c
 import numpy as np
 
 from regraft import storage
+from regraft.storage import feature_packs
+from regraft.storage.feature_packs import PackReader, PackWriter
 
 _LAST_USED = "last-used"
+_MAX_PACK_BYTES = 32 << 20
+# Eviction takes whole packs, so a small cache has smaller ones.
+_LEAST_PACKS = 16
+
+
+@dataclass(frozen=True)
+class EmbeddingCache:
+    """One network's part of the cache. It is disabled without a folder."""
+
+    folder: str
+    width: int
+    fraction: float  # of all examples, that are stored
+    pack_bytes: float
+
+    def reader(self) -> PackReader:
+        return PackReader(self.folder, self.width)
+
+    def writer(self) -> PackWriter:
+        return PackWriter(self.folder, self.fraction if self.folder else 0, self.pack_bytes)
+
+    def mark_used(self) -> None:
+        """Saves it from eviction before other networks'. One worker of a step does this, not all."""
+        if self.folder and self.fraction:
+            storage.write_bytes(f"{self.folder}/{_LAST_USED}", str(time.time_ns()).encode())
 
 
 @dataclass(frozen=True)
@@ -28,80 +53,48 @@ class FeatureCache:
     def __bool__(self) -> bool:
         return bool(self.work and self.gigabytes)
 
-    @property
-    def _folder(self) -> str:
-        return f"{storage.resolve(self.work)}/features-1"
+    def _folder(self, version: int = 2) -> str:
+        return f"{storage.resolve(self.work)}/features-{version}"
 
-    def for_network(self, key: str, width: int, examples: int) -> "EmbeddingCache":
-        """Opens the cache of one network's embeddings.
+    def for_network(self, key: str, width: int, examples: int) -> EmbeddingCache:
+        """Returns the cache of one network's embeddings.
 
         Args:
             key: A hash that differs for every network.
             width: The length of an embedding.
             examples: The size of the data set, which decides what fraction of it fits.
         """
-        fraction = self.gigabytes * 1e9 / (4 * (width + 1) * max(examples, 1))
-        folder = f"{self._folder}/{key[:32]}" if self else ""
-        return EmbeddingCache(folder, width, 0 if self.read_only else fraction)
+        limit = self.gigabytes * 1e9
+        fraction = 0 if self.read_only else limit / (feature_packs.bytes_per_entry(width) * max(examples, 1))
+        folder = f"{self._folder()}/{key[:32]}" if self else ""
+        return EmbeddingCache(folder, width, fraction, min(_MAX_PACK_BYTES, limit / _LEAST_PACKS))
 
-    def trim(self, keep: Collection[str]) -> None:
-        """Evicts entries until the cache is within its size limit.
+    def trim(self, keep: Iterable[str]) -> None:
+        """Evicts packs until the cache is within its size limit.
 
-        Examples whose hashes are not in `keep` go first, then those of the least recently used networks.
+        Those with none of the hashes in `keep` go first, then those of the least recently used networks.
         """
-        if not self or not storage.is_folder(self._folder):
+        if not self:
             return
-        entries = [entry for entry in storage.walk(self._folder) if not entry.name.endswith(_LAST_USED)]
-        excess = sum(entry.size for entry in entries) - self.gigabytes * 1e9
+        storage.remove_folder(self._folder(1))  # no key of today's leads there
+        if not storage.is_folder(folder := self._folder()):
+            return
+        packs = [entry for entry in storage.walk(folder) if not entry.name.endswith(_LAST_USED)]
+        excess = sum(entry.size for entry in packs) - self.gigabytes * 1e9
         if excess <= 0:
             return
         last_used: dict[str, bytes] = collections.defaultdict(bytes)
-        for key in {entry.name[:32] for entry in entries}:
+        for key in {entry.name[:32] for entry in packs}:
             with contextlib.suppress(FileNotFoundError):
-                last_used[key] = storage.read_bytes(f"{self._folder}/{key}/{_LAST_USED}")
-        entries.sort(key=lambda entry: (entry.name[33:] in keep, last_used[entry.name[:32]]))
-        count = int(np.searchsorted(np.cumsum([entry.size for entry in entries]), excess)) + 1
-        paths = (f"{self._folder}/{entry.name}" for entry in entries[:count])
-        storage.map_files(storage.remove, paths, self._folder)
+                last_used[key] = storage.read_bytes(f"{folder}/{key}/{_LAST_USED}")
+        wanted = np.sort(feature_packs.keys_of(keep))
 
+        def worth(entry: storage.FileInfo) -> tuple[bool, bytes, float]:
+            keys = feature_packs.read_keys(f"{folder}/{entry.name}")
+            live = int(np.count_nonzero(feature_packs.last_positions(wanted, keys) >= 0))
+            return bool(live), last_used[entry.name[:32]], live / max(len(keys), 1)
 
-class EmbeddingCache:
-    """Keeps a file for each example: its float32 vector, then a checksum of that and of its name."""
-
-    def __init__(self, folder: str, width: int, fraction: float) -> None:
-        self._folder, self._width, self._fraction = folder, width, fraction
-        self.size = 0
-        if folder and fraction:
-            storage.write_bytes(f"{folder}/{_LAST_USED}", str(time.time_ns()).encode())
-        if folder:
-            self.size = len(set(storage.names_in(folder)) - {_LAST_USED})
-
-    def get_many(self, digests: Sequence[str]) -> list[np.ndarray | None]:
-        """Returns the vector for each example's hash, or None on a miss."""
-
-        def read(digest: str) -> np.ndarray | None:
-            try:
-                data = storage.read_bytes(f"{self._folder}/{digest}")
-            except OSError:
-                return None
-            valid = len(data) == 4 * (self._width + 1) and data == _with_checksum(digest, data[:-4])
-            return np.frombuffer(data[:-4], "<f4") if valid else None
-
-        return storage.map_files(read, digests, self._folder) if self._folder else [None] * len(digests)
-
-    def put_many(self, entries: Sequence[tuple[str, np.ndarray]]) -> None:
-        """Stores pairs of an example's hash and its vector."""
-
-        def write(entry: tuple[str, np.ndarray]) -> None:
-            digest, vector = entry
-            # If the data does not fit, always cache the same subset, so that every run hits it.
-            if int(digest[:8], 16) < self._fraction * 16**8:
-                data = _with_checksum(digest, vector.astype("<f4").tobytes())
-                storage.write_bytes(f"{self._folder}/{digest}", data)
-
-        if self._folder:
-            storage.map_files(write, entries, self._folder)
-
-
-def _with_checksum(digest: str, data: bytes) -> bytes:
-    return data + google_crc32c.value(digest.encode() + data).to_bytes(4, "little")
+        worths = dict(zip(packs, storage.map_files(worth, packs, folder), strict=True))
+        packs.sort(key=worths.__getitem__)
+        count = int(np.searchsorted(np.cumsum([entry.size for entry in packs]), excess)) + 1
+        storage.map_files(storage.remove, (f"{folder}/{entry.name}" for entry in packs[:count]), folder)

@@ -6,11 +6,12 @@ import importlib.metadata
 import importlib.resources
 import json
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from regraft import storage
+from regraft.parallel import batched
 
 # Those that can change what a step writes. tests/test_fingerprints.py says why each other one is left out.
 _LIBRARIES = (
@@ -33,6 +34,29 @@ def of_file(path: str) -> str:
 
 def of_values(*values: object) -> str:
     return of_bytes(json.dumps(values, sort_keys=True).encode())
+
+
+def of_long_value(value: Iterator[object] | Mapping[str, Iterator[object]]) -> str:
+    """Is `of_values` of a list, or of a dictionary of lists, whose items come one at a time."""
+    digest = hashlib.sha256(b"[")
+    for text in _json_of(value):
+        digest.update(text.encode())
+    digest.update(b"]")
+    return digest.hexdigest()
+
+
+def _json_of(value: Iterator[object] | Mapping[str, Iterator[object]]) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield "{"
+        for index, key in enumerate(sorted(value)):
+            yield f"{', ' if index else ''}{json.dumps(key)}: "
+            yield from _json_of(value[key])
+        yield "}"
+    else:
+        yield "["
+        for index, batch in enumerate(batched(value, 4096)):
+            yield f"{', ' if index else ''}{json.dumps(batch, sort_keys=True)[1:-1]}"
+        yield "]"
 
 
 def of_files(paths: Iterable[str]) -> str:
@@ -59,7 +83,13 @@ def _version_of(library: str) -> str:
 
 @functools.cache
 def of_code(*folders: str) -> str:
-    """Hashes the library's source and its dependencies' versions, which kfp's cache key leaves out.
+    """Hashes the library's source and its dependencies' versions, which kfp's cache key leaves out."""
+    return of_values(of_sources(*folders), versions())
+
+
+@functools.cache
+def of_sources(*folders: str) -> str:
+    """Hashes the library's source.
 
     Args:
         folders: Folders of the package, like "storage", each hashed at every depth. By default, all of it.
@@ -73,4 +103,4 @@ def of_code(*folders: str) -> str:
         if not (paths := [path for path in (root / folder).rglob("*") if path.suffix in _SOURCE_SUFFIXES]):
             raise FileNotFoundError(f"{root / folder} holds no source files")
         sources |= {str(path.relative_to(root)): of_bytes(path.read_bytes()) for path in paths}
-    return of_values(sources, versions())
+    return of_values(sources)

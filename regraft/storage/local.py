@@ -5,7 +5,7 @@ import errno
 import os
 import uuid
 from collections.abc import Iterator
-from stat import S_ISREG
+from stat import S_ISDIR, S_ISREG
 from typing import BinaryIO
 
 from regraft.errors import RegraftError
@@ -43,18 +43,23 @@ def walk(folder: str, _parents: frozenset[str] = frozenset()) -> Iterator[FileIn
     if real in _parents:
         return
     try:
-        children = sorted(os.scandir(folder), key=lambda child: child.name)
+        names = sorted(os.listdir(folder))  # the names alone, as one folder may hold millions
     except OSError as error:
         raise RegraftError(f"{folder} cannot be listed: {error.strerror}. Check its permissions.") from None
-    for child in children:
-        if child.is_dir():
-            for entry in walk(child.path, _parents | {real}):
-                yield FileInfo(f"{child.name}/{entry.name}", entry.size, entry.version)
-        elif child.is_file():
-            with contextlib.suppress(FileNotFoundError):  # another writer has just renamed it
-                yield _file_info(child.name, child.stat())
-        elif child.is_symlink():
-            yield FileInfo(child.name, 0, "broken link")
+    for name in names:
+        try:
+            status = os.stat(path := os.path.join(folder, name))
+        except OSError as error:
+            if os.path.islink(path):
+                yield FileInfo(name, 0, "broken link")
+            elif not isinstance(error, FileNotFoundError):  # else another writer has just renamed it
+                raise
+            continue
+        if S_ISDIR(status.st_mode):
+            for entry in walk(path, _parents | {real}):
+                yield FileInfo(f"{name}/{entry.name}", entry.size, entry.version)
+        elif S_ISREG(status.st_mode):
+            yield _file_info(name, status)
 
 
 def read_part(path: str, start: int, size: int) -> bytes:

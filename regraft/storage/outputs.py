@@ -3,8 +3,11 @@
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import BinaryIO
 
 from regraft import storage
 from regraft.errors import DamagedError, RegraftError, join_first
@@ -76,11 +79,27 @@ def local_dir(folder: str) -> str:
     return str(cache.path_for("outputs-1", folder)) if storage.is_remote(folder) else folder
 
 
-def add_file(folder: str, name: str, data: bytes) -> None:
-    """Adds one file to an output. It is deleted when the output is next replaced."""
+def free_space(folder: str) -> int:
+    """Returns the bytes that are free where this machine would stage an output."""
+    local = Path(local_dir(folder))
+    return shutil.disk_usage(next(path for path in (local, *local.parents) if path.exists())).free
+
+
+def has_room_for(folder: str, size: float) -> bool:
+    """Returns whether this machine can stage an output of so many bytes, with as many again to spare."""
+    return 2 * size < free_space(folder)
+
+
+def adding_file(folder: str, name: str) -> AbstractContextManager[BinaryIO]:
+    """Opens one more file of an output. It is deleted when the output is next replaced."""
     refuse_to_overwrite(folder, [name])
     _write_file_list(folder, written_in(folder) | {name})
-    storage.write_bytes(f"{folder}/{name}", data)
+    return storage.open_write(f"{folder}/{name}")
+
+
+def add_file(folder: str, name: str, data: bytes) -> None:
+    with adding_file(folder, name) as file:
+        file.write(data)
 
 
 @contextlib.contextmanager
@@ -92,7 +111,8 @@ def staged(folder: str, marker: str, also: Iterable[str] = (), shared: bool = Fa
         marker: The marker file that shows the output to be complete. It is removed first and written
             last, so a kill leaves the old output, the new one, or one without it.
         also: The other marker files that this kind of output has.
-        shared: Whether to stage in `folder` even if that is in a bucket, for other machines to write in.
+        shared: Whether to stage in `folder` even if that is in a bucket, for other machines to write in,
+            or for lack of room here.
     """
     refuse_to_overwrite(folder, [marker])
     refuse_to_replace_another_kind(folder, [marker, *also])

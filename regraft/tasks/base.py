@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         InputOptions,
         PredictOptions,
         PreprocessOptions,
+        Settings,
         SourceOptions,
         TrainingOptions,
     )
@@ -35,6 +36,25 @@ if TYPE_CHECKING:
 class ModelSummary:
     description: str  # follows the model's name
     image_size: int = 0
+
+
+@dataclass(frozen=True)
+class DataSize:
+    rows: int
+    bytes: int
+    largest_shard: int  # in bytes, of the files that hold many examples
+    archived: bool
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a step takes. Memory and disk are in bytes."""
+
+    memory: float
+    disk: float
+    seconds: float  # of work that more cores do not speed up
+    core_seconds: float
+    gpu_seconds: float = 0  # in place of `core_seconds`, where there is a GPU
 
 
 class Model(Protocol):
@@ -147,6 +167,14 @@ class Task(Protocol):
     def check_account(self, account: Account, options: PreprocessOptions) -> None:
         """Refuses splits that could not give a model and an honest score."""
         accounting.refuse_untrainable(account, options)
+
+    def size_of(self, listing: Listing) -> DataSize | None:
+        """Sizes the data from its listing alone, for a task that has `needs`."""
+        return None
+
+    def needs(self, data: DataSize, settings: Settings, in_bucket: bool) -> Mapping[str, Need]:
+        """Estimates what each step takes. `in_bucket` says that the steps' outputs go to one."""
+        return {}
 
     def side_files(self, folder: str) -> list[str]:
         """Returns the names of the files in a folder that must be staged with the data files in it."""

@@ -53,11 +53,15 @@ class Devices:
         size = -(-recipe.batch_size // (replicas * parts)) * parts
         return [range(replica * size, (replica + 1) * size) for replica in range(replicas)]
 
+    def worker_slots(self, recipe: Recipe) -> range:
+        """Returns the batch indices that this worker's replicas take."""
+        slots = self.replica_indices(recipe)
+        own = slots[self.worker * (size := len(slots) // self.workers) :][:size]
+        return range(own[0].start, own[-1].stop)
+
     def worker_rows(self, recipe: Recipe, count: int) -> list[int]:
         """Returns the rows that this worker uses of a batch of `count`. A job need not prepare others."""
-        slots = self.replica_indices(recipe)
-        size = len(slots) // self.workers
-        return sorted({slot % count for part in slots[self.worker * size :][:size] for slot in part})
+        return sorted({slot % count for slot in self.worker_slots(recipe)})
 
 
 class Job(Protocol):

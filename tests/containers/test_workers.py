@@ -36,6 +36,13 @@ components.fine_tune.python_func(**artifacts, work=work, **json.loads(options))
 """
 
 
+@pytest.fixture(scope="module", params=[1, 4])
+def records(request, photos, ingest, tmp_path_factory):
+    """Workers share a single shard, and then see the batches of one machine. Of several, each has its own."""
+    ingest(photos, out := tmp_path_factory.mktemp("records"), split="60/20/20", shards=request.param)
+    return str(out)
+
+
 @pytest.fixture
 def cluster(engine, image, records, backbones, tmp_path):
     network = engine.networks.create(name := f"regraft-{uuid.uuid4().hex[:8]}", internal=True)
@@ -102,9 +109,14 @@ def test_two_workers_train_one_model_and_share_out_each_epoch(cluster, records, 
         )
         # The last batch is filled up with repeats that carry no weight.
         assert len({*chief, *worker}) == total <= len(chief) + len(worker) <= total + -total % 4
-    assert_as_on_one_machine(str(tmp_path / "model"), records, backbones["vit"], tmp_path)
+    if len(Manifest.read(records).splits["train"].shards) == 1:
+        assert_as_on_one_machine(str(tmp_path / "model"), records, backbones["vit"], tmp_path)
+    else:
+        chief, worker = ({name for batch in own for name in batch["names"]} for own in seen)
+        assert not chief & worker
 
 
+@pytest.mark.parametrize("records", [1], indirect=True)
 def test_when_a_worker_is_killed_the_other_aborts_and_the_job_resumes(cluster, records, backbones, tmp_path):
     with cluster() as (chief, worker):
         assert any(b"Epoch 1/" in line for line in chief.logs(stream=True))

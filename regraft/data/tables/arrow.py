@@ -7,6 +7,7 @@ from typing import Any
 
 from regraft.data import parquet
 from regraft.data.tables.table import MAX_ROWS, SEVERAL, Table, clean, too_many_rows
+from regraft.spool import Spool
 
 
 def plain_columns(file: parquet.ParquetFile) -> list[str]:
@@ -62,7 +63,7 @@ def text_of(value: Any, names: Sequence[str] | None = None) -> str:
 def read(file: parquet.ParquetFile, display_name: str, named: bool, limit: int | None = None) -> Table:
     """Reads the plain columns of all rows, or of the first `limit`. `named` puts names for class numbers."""
     header, names = plain_columns(file), class_names(file)
-    rows = []
+    rows = Spool[tuple[int, list[str]]]()
     for number, row in enumerate(itertools.islice(file.rows(header), limit), start=1):
         if number > MAX_ROWS:
             raise too_many_rows(display_name)

@@ -1,7 +1,8 @@
 """Finds which column of a list holds the input, the label, the split and the group."""
 
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from regraft.data import splits
@@ -10,6 +11,7 @@ from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell,
 from regraft.data.tables.table import SEVERAL, Rows, key
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
+from regraft.spool import Spool
 
 _VERTEX_SPLIT = "dataitemresourcelabelsaiplatformgoogleapiscommluse"
 _SPLIT = (_VERTEX_SPLIT, "mluse", "split", "subset", "partition", "set", "isvalid")
@@ -110,11 +112,12 @@ def find_columns(
     ):
         header = ["", *header]  # R gives its row numbers no name
     names = [key(name) for name in header]
-    all_rows = [cells for _, cells in rows]
-    sample = all_rows[:: max(1, len(rows) // SAMPLE)]
+    sample = [cells for _, cells in rows[:: max(1, len(rows) // SAMPLE)]]
     width = max(len(header), *map(len, sample))
     # A column that the sample finds empty may still say "test" on a few rows.
-    values = [_non_empty(sample, index) or _non_empty(all_rows, index) for index in range(width)]
+    values = [
+        _non_empty(sample, index) or _non_empty((row[1] for row in rows), index) for index in range(width)
+    ]
     choices = _choices(header, width)
 
     def resolve(flag: str, name: str | None) -> int | None:
@@ -158,7 +161,7 @@ def find_columns(
     if len(unused()) > (chosen["label"] is None):
         match_header("group", _GROUP, unused())
     # A row number, as pandas writes one, is no label.
-    spare = [p for p in unused() if not _are_row_numbers([cell(row, p) for row in all_rows[:SAMPLE]])]
+    spare = [p for p in unused() if not _are_row_numbers([cell(row, p) for _, row in rows[:SAMPLE]])]
     if chosen["label"] is None:
         rest = [p for p in spare or unused() if p < len(header) or not header]
         if len(rest) == 1 or (rest and not header):
@@ -192,12 +195,13 @@ def _choices(header: list[str], width: int) -> str:
 
 def _varies_in_a_class(columns: Columns, index: int) -> bool:
     """Returns whether a column is more than another name for the label, as class_id is."""
-    pairs = {(columns.label_of(cells), cell(cells, index)) for _, cells in columns.rows}
-    return len({label for label, _ in pairs}) < len(pairs)
+    first: dict[str, str] = {}
+    pairs = ((columns.label_of(cells), cell(cells, index)) for _, cells in columns.rows)
+    return any(first.setdefault(label, text) != text for label, text in pairs)
 
 
-def _non_empty(rows: list[list[str]], index: int) -> list[str]:
-    return [text for cells in rows if (text := cell(cells, index))]
+def _non_empty(rows: Iterable[list[str]], index: int) -> list[str]:
+    return list(itertools.islice(filter(None, (cell(cells, index) for cells in rows)), 100 * SAMPLE))
 
 
 def _holds_splits(values: list[str]) -> bool:
@@ -212,4 +216,4 @@ def _align_rows(rows: Rows, pattern: re.Pattern[str]) -> Rows:
     """Adds an empty split to the rows that lack one, as AutoML's leading split is optional in each row."""
     if not any(len(cells) > 1 and _holds_splits(cells[:1]) and pattern.search(cells[1]) for _, cells in rows):
         return rows
-    return [(line, ["", *cells] if pattern.search(cells[0]) else cells) for line, cells in rows]
+    return Spool((line, ["", *cells] if pattern.search(cells[0]) else cells) for line, cells in rows)

@@ -4,10 +4,11 @@ import csv
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from regraft.data.tables.table import Rows, Table, clean, split_lines
 from regraft.errors import RegraftError
+from regraft.spool import Spool
 
 # In the order that settles a tie: a comma is the likeliest to be part of a cell.
 _NAMES = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space"}
@@ -22,21 +23,21 @@ _QUOTED = re.compile(r"""="(.*)"|'(.+)'""")  # the first is how Excel is made to
 def read(
     text: str, display_name: str, encoding: str, separator: str | None, key_cell: re.Pattern[str]
 ) -> Table:
-    lines = list(split_lines(text, display_name))
+    lines = Spool(split_lines(text, display_name))
     separator = {name: char for char, name in _NAMES.items()}.get(separator or "", separator)
     if lines and (hint := _SEP_LINE.fullmatch(lines[0])):
-        separator, lines[0] = separator or hint[1], "\n"
+        separator, lines = separator or hint[1], Spool(itertools.chain(["\n"], lines[1:]))
     with_commas = [line for line in _sample(lines) if "," in line]
     if with_commas and all(map(_WRAPPED.fullmatch, with_commas)):
-        lines = [m[1].replace('""', '"') + "\n" if (m := _WRAPPED.fullmatch(x)) else x for x in lines]
+        lines = Spool(m[1].replace('""', '"') + "\n" if (m := _WRAPPED.fullmatch(x)) else x for x in lines)
     sample = _sample(lines)
     separator = separator or max(_NAMES, key=lambda char: _score(sample, char, key_cell))
     rows = _parse_spaced(lines, key_cell) if separator == " " else _parse_csv(lines, separator, display_name)
     name = f"{_NAMES[separator]}s" if separator in _NAMES else repr(separator)
-    return Table([row for row in rows if any(row[1])], f"{encoding}, separated by {name}")
+    return Table(Spool(row for row in rows if any(row[1])), f"{encoding}, separated by {name}")
 
 
-def _sample(lines: list[str]) -> list[str]:
+def _sample(lines: Sequence[str]) -> list[str]:
     return list(itertools.islice(filter(str.strip, lines), _SAMPLE_LINES))
 
 
@@ -56,7 +57,7 @@ def _cells(raw: Iterable[str]) -> list[str]:
     return [(match[1] or match[2] or "") if (match := _QUOTED.fullmatch(cell)) else cell for cell in cells]
 
 
-def _parse_csv(lines: list[str], separator: str, display_name: str) -> Iterator[tuple[int, list[str]]]:
+def _parse_csv(lines: Sequence[str], separator: str, display_name: str) -> Iterator[tuple[int, list[str]]]:
     parse = functools.partial(csv.reader, delimiter=separator, skipinitialspace=True)
     reader = parse(lines)
     done = 0
@@ -81,21 +82,21 @@ def _is_regular(words: list[str], index: int) -> bool:
     return bool(leads or numbers > 1 or (len(after) == 2 and _SPLIT.fullmatch(after[1]) and not before))
 
 
-def _parse_spaced(lines: list[str], key_cell: re.Pattern[str]) -> Rows:
+def _parse_spaced(lines: Sequence[str], key_cell: re.Pattern[str]) -> Rows:
     """File names and labels can both hold spaces, so without a header a line is cut at its file name."""
-    words = [_cells(re.findall(r'"[^"]*"|\S+', line)) for line in lines]
-    words = [[word[1:-1] if re.fullmatch(r'".*"', word) else word for word in line] for line in words]
-    ends = [next((i for i, word in enumerate(line) if key_cell.search(word)), None) for line in words]
-    filled = [(line, end) for line, end in zip(words, ends, strict=True) if line]
+    quoted = (_cells(re.findall(r'"[^"]*"|\S+', line)) for line in lines)
+    words = Spool([word[1:-1] if re.fullmatch(r'".*"', word) else word for word in line] for line in quoted)
+    ends = Spool(next((i for i, word in enumerate(line) if key_cell.search(word)), None) for line in words)
+    filled = Spool((line, end) for line, end in zip(words, ends, strict=True) if line)
     shapes = {(len(line), end) for line, end in filled if end is not None}
     # A regular table with a header, or with the file name last, keeps its columns.
     if len(shapes) == 1:
         ((width, end),) = shapes
         headed = any(other is None and len(line) == width for line, other in filled[:10])
         if headed or (end == width - 1):
-            return list(enumerate(words, start=1))
+            return Spool(enumerate(words, start=1))
     ragged = not shapes and len({len(line) for line, _ in filled[1:]}) > 1  # ids, and labels with spaces
-    rows = []
+    rows = Spool[tuple[int, list[str]]]()
     for number, (text, line, index) in enumerate(zip(lines, words, ends, strict=True), start=1):
         if ragged and '"' not in text:
             rows.append((number, _cells(text.split(None, 1))))

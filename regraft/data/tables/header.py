@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from regraft.data.tables.table import Rows, key
+from regraft.spool import Spool
 
 # In order of preference.
 LABEL_HEADERS = (
@@ -81,11 +82,18 @@ def split_header(rows: Rows, column: InputColumn, label_column: str | None) -> t
     if best is not None and not score(best) and (is_comment(top[best][1]) or _shares_a_label(rows, best)):
         best = None
     header = [] if best is None else top[best][1]
-    commented = [row for row in rows if row[1] != header and is_comment(row[1]) and looks_like_row(row[1])]
+    commented = Spool(
+        row for row in rows if row[1] != header and is_comment(row[1]) and looks_like_row(row[1])
+    )
     if best is None:
         start = next((n for n, (_, cells) in enumerate(top) if not is_title(cells)), 0)
-        return [], [row for row in rows[start:] if not is_comment(row[1])], commented
-    return header, [row for row in rows[best + 1 :] if row[1] != header and not is_comment(row[1])], commented
+        return (
+            [],
+            Spool(row for row in itertools.islice(rows, start, None) if not is_comment(row[1])),
+            commented,
+        )
+    below = itertools.islice(rows, best + 1, None)
+    return header, Spool(row for row in below if row[1] != header and not is_comment(row[1])), commented
 
 
 def _filled(cells: list[str]) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 from regraft.data.tables import table
 from regraft.data.tables.table import LINE_END, MAX_COLUMNS, MAX_ROWS, SEVERAL, Table, clean
 from regraft.errors import RegraftError, join_first
+from regraft.spool import Spool
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//|```)[^\r\n]*)*+")
 _COMMENTED_OBJECT = re.compile(r"""(?:#|//)[ \t]*\{[ \t]*["'\r\n]""")
@@ -60,7 +61,7 @@ def read(text: str, display_name: str) -> Table:
     if not text.lstrip().startswith("[") and "\n" in text.strip():
         collections.deque(table.split_lines(text, display_name), maxlen=0)
     columns: dict[str, int] = {}
-    rows = []
+    rows = Spool[tuple[int, list[str]]]()
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
     for line, value in _unwrapped(objects(text, display_name, decoder)):
         if not isinstance(value, dict):
@@ -79,7 +80,7 @@ def read(text: str, display_name: str) -> Table:
         if len(rows) > MAX_ROWS:
             raise table.too_many_rows(display_name)
     skipped = tuple(comment_warnings(text, display_name))
-    return Table([row for row in rows if any(row[1])], "JSON", list(columns), skipped=skipped)
+    return Table(Spool(row for row in rows if any(row[1])), "JSON", list(columns), skipped=skipped)
 
 
 def _unwrapped(values: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:

@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from regraft.data.listing import MAX_ROWS
 from regraft.errors import RegraftError
 from regraft.storage.text import Decoded
 
 MAX_BYTES = 512 << 20
-MAX_ROWS = 2_000_000
 MAX_LINE = 100_000
 MAX_COLUMNS = 2_000
 # Joins the values of a JSON list in one cell.
@@ -18,7 +18,7 @@ SEVERAL = "\x1f"
 _BLANKS = " \t\r\n\xa0\u3000\u200b\u200e\u200f\u202a\u202c\ufeff\x1a\0"
 LINE_END = re.compile(r"\r\n|\r|\n")
 
-Rows = list[tuple[int, list[str]]]
+Rows = Sequence[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)

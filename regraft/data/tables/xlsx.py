@@ -27,8 +27,10 @@ def read(
     data: bytes, display_name: str, sheet: str | None, key_cell: re.Pattern[str], verbatim: bool
 ) -> Table:
     sheets = _sheets(data, display_name, sheet)
-    for rows in sheets.values():
-        rows[:] = [(number, list(map(_unescaped if verbatim else clean, cells))) for number, cells in rows]
+    for name, rows in sheets.items():
+        sheets[name] = [
+            (number, list(map(_unescaped if verbatim else clean, cells))) for number, cells in rows
+        ]
     keyed = [name for name, rows in sheets.items() if any(any(map(key_cell.search, c)) for _, c in rows[:50])]
     names = keyed or [name for name, rows in sheets.items() if rows] or [*sheets, ""][:1]
     if len(names) > 1:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from regraft import progress, storage
 from regraft.errors import RegraftError, join_first
-from regraft.escaping import csv_bytes
+from regraft.escaping import write_csv
 from regraft.evaluation import classification
 from regraft.evaluation.measures import BALANCED_ACCURACY
 from regraft.evaluation.metrics import Confusion, Evaluation, PerExampleScores, Scorer
@@ -50,7 +50,8 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
             _Row(record.name, names[manifest.labels[record.label]], prediction.label, prediction.probability)
             for record, prediction in predictions
         ]
-    storage.write_bytes(f"{out}/predictions.csv", csv_bytes(_Row._fields, sorted(rows)))
+    with storage.open_write(f"{out}/predictions.csv") as file:
+        write_csv(file, _Row._fields, sorted(rows))
 
     def score(positions: Sequence[int]) -> Evaluation:
         return _score([rows[n] for n in positions], sorted({*names.values(), *model.labels}), model.card)
@@ -67,7 +68,7 @@ def _score(rows: list[_Row], labels: list[str], card: ModelCard) -> Evaluation:
     return Evaluation(
         scores.model_dump() | {"confident_mistakes": [row._asdict() for row in wrong[:_MISTAKES_LISTED]]},
         scores.summary(balanced=card.measure == BALANCED_ACCURACY.name),
-        Confusion(scores.labels, scores.confusion_matrix),
+        Confusion(scores.labels, scores.confusion_matrix) if scores.confusion_matrix else None,
         PerExampleScores.of_classifier(card.measure, truth, predicted, [row.probability for row in rows]),
         warning if unknown else "",
     )

@@ -1,5 +1,6 @@
 """A trained image classifier, as `regraft.load` returns it."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -53,10 +54,13 @@ class ImageModel:
         self, records: Iterable[ImageRecord], count: int, cache: FeatureCache
     ) -> Iterator[tuple[ImageRecord, Prediction]]:
         embedder, computed = Embedder(self._network, count, cache), 0
-        for batch in batched(records, CACHE_LOOKUP_SIZE):
-            vectors, new = embedder(batch)
-            computed += new
-            yield from zip(batch, map(self._classify, vectors), strict=True)
+        embedder.cache.mark_used()
+        with contextlib.closing(embedder.cache.writer()) as writer:
+            for batch in batched(records, CACHE_LOOKUP_SIZE):
+                vectors, new = embedder(batch)
+                writer.put((batch[index].digest, vectors[index]) for index in new)
+                computed += len(new)
+                yield from zip(batch, map(self._classify, vectors), strict=True)
         if cache:
             log_cache_use(computed, count)
 

@@ -1,39 +1,71 @@
 """The preprocess step: images from any source to sharded TFRecords.
 
-Two Beam passes do the reading: one decodes and hashes every example, one writes the shards. Only
-references pass between them, so no pixels are shuffled and bad data fails before any is written.
+Two Beam pipelines do the work: one decodes, deduplicates, splits and sorts every example, and one writes
+the shards. Only references pass between them, so no pixels are shuffled and bad data fails before any is
+written.
 """
 
 import dataclasses
-import itertools
-import os
 
 from regraft import progress, storage
-from regraft.data import accounting, label_checks, manifest_writer
-from regraft.data.accounting import Account, Row, load_rows, save_rows
-from regraft.data.beam import beam, count, is_shared, pipeline
+from regraft.data import accounting, label_checks, manifest_writer, transforms
+from regraft.data.accounting import Account
+from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.listing import Listing
-from regraft.errors import RegraftError
-from regraft.parallel import ordered_map
+from regraft.data.rows import Row
+from regraft.data.shuffle import buckets_for
+from regraft.data.transforms import AssignSplits, FindDuplicates, SortedBucket, SortRows
 from regraft.records.manifest import Manifest
-from regraft.records.tfrecord import write_records
 from regraft.settings import PreprocessOptions
-from regraft.storage import fingerprints, outputs
-from regraft.tasks.images import decoding
-from regraft.tasks.images.data import records
-from regraft.tasks.images.data.scan import scan_listing
+from regraft.storage import outputs
+from regraft.tasks.images.data.scan import Packing, ReadListedImages, metering
+from regraft.tasks.images.data.writing import WritePlannedShards
+from regraft.tasks.images.sources import reader_of
+
+# No image in a shard takes fewer bytes, which bounds its rows before it is read.
+_SMALLEST_IMAGE = 100
 
 
-def account_for(listing: Listing, scratch: str, options: PreprocessOptions, keep: bool = True) -> Account:
-    """Reads every example and decides what becomes of it. The arguments are those of `scan_listing`."""
-    scan = scan_listing(listing, scratch, keep, options.beam)
-    account = accounting.assign_splits(scan.rows, scan.listing, options)
-    examples = ((split, row.label) for split, rows in account.splits.items() for row in rows)
+def account_for(listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
+    """Reads every example on this machine, and decides what becomes of it. No image is copied."""
+    return _sort(listing, scratch, options.model_copy(update={"beam": None}), "none")[0]
+
+
+def _sort(
+    listing: Listing, scratch: str, options: PreprocessOptions, packing: Packing
+) -> tuple[Account, list[SortedBucket]]:
+    sharded = [reader_of(source).SHARDED for source in listing.sources]
+    buckets = buckets_for(sum(f.size // _SMALLEST_IMAGE if sharded[f.source] else 1 for f in listing.files))
+    reading = ReadListedImages(listing, f"{scratch}/read", packing, is_shared(options.beam, scratch))
+    sorting = SortRows(f"{scratch}/sorted", options, buckets)
+    with metering(listing), pipeline(options.beam) as running:
+        images, unreadable = running | "ReadImages" >> reading
+        if options.split == "none":
+            images |= "IgnoreSplits" >> beam.Map(_without_split)
+        unique, duplicates, conflicting = images | FindDuplicates(f"{scratch}/copies", buckets)
+        left_out = [unreadable, conflicting]
+        if options.keep_duplicates:
+            unique = (unique, duplicates) | "KeepDuplicates" >> beam.Flatten()
+        else:
+            left_out.append(duplicates)
+        kept = unique | AssignSplits(options.split, options.split_seed)
+        _ = (kept, *left_out) | beam.Flatten() | sorting
+
+    naming, results = reading.naming(), sorting.results()
+    sources, supplied = naming.sources, set() if options.split == "none" else naming.supplied()
+    counted = listing.model_copy(update={"sources": sources})
+    account = accounting.account_of(transforms.sorted_rows(results), supplied, counted, options)
+    examples = {
+        (split, label): n for split in account.splits for label, n in account.per_label(split).items()
+    }
     objections, doubts = label_checks.find_impossible(examples)
-    sources = scan.listing.sources
     warnings = [*(text for source in sources for text in source.warnings), *doubts, *account.warnings]
     objections = [text for source in sources for text in source.objections] or objections
-    return dataclasses.replace(account, warnings=warnings, objections=objections)
+    return dataclasses.replace(account, warnings=warnings, objections=objections), results
+
+
+def _without_split(row: Row) -> Row:
+    return row.but(split="")
 
 
 def preprocess(
@@ -52,45 +84,19 @@ def preprocess(
         The manifest.
     """
     outputs.refuse_outputs_inside(listing.locations(), out)
-    with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
-        scratch = f"{staging}/scratch"
-        account = account_for(listing, scratch, options)
+    has_room = outputs.has_room_for(out, 2 * listing.size())  # for the packs, and for the shards
+    shared = is_shared(options.beam, out) or (storage.is_bucket(out) and not has_room)
+    with outputs.staged(out, Manifest.FILE, shared=shared) as staging:
+        check_workers(options.beam, scratch := f"{staging}/scratch")
+        account, buckets = _sort(listing, scratch, options, "remote" if has_room and not shared else "needed")
         manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)
         if for_training:
             accounting.refuse_unclassifiable(account, options)
         manifest = manifest_writer.plan(listing, account, options)
-        _write_shards(account, manifest, scratch, staging, options.beam)
+        plans = transforms.save_plans(buckets, f"{scratch}/plans", options)
+        with progress.meter("Writing records", manifest.written), pipeline(options.beam) as running:
+            _ = running | beam.Create(plans) | "WriteShards" >> WritePlannedShards(staging)
         storage.remove_folder(scratch)
         manifest_writer.finish(account, manifest, staging)
     manifest_writer.announce(manifest, f"{len(manifest.labels):,} classes")
     return manifest
-
-
-def _write_shards(
-    account: Account, manifest: Manifest, scratch: str, staging: str, beam_flags: str | None
-) -> None:
-    plans = []
-    for name, split in manifest.splits.items():
-        rows = iter(account.splits[name])
-        plans += [save_rows(f"{scratch}/{s.file}", itertools.islice(rows, s.records)) for s in split.shards]
-    ids = {label: index for index, label in enumerate(manifest.labels)}
-    with progress.meter("Writing records", manifest.written), pipeline(beam_flags) as running:
-        _ = running | beam.Create(plans) | "Write" >> beam.Map(_write_shard, staging, ids)
-
-
-def _write_shard(plan: str, staging: str, ids: dict[str, int]) -> None:
-    def to_record(row: Row) -> bytes:
-        path, offset = row.path, row.offset
-        try:
-            data = storage.read_part(path, offset, row.size) if offset >= 0 else decoding.read_file(path)
-        except decoding.UnreadableImageError:
-            data = b""
-        if fingerprints.of_bytes(data) != row.digest:
-            raise RegraftError(f"{path} changed while it was being read. Run again once it is stable.")
-        progress.advance()
-        return records.encode(row, ids[row.label], decoding.normalise(data, validated=True))
-
-    rows = load_rows(plan)
-    workers = storage.CONNECTIONS if storage.is_remote(plan) else None
-    write_records(f"{staging}/{os.path.basename(plan)}", ordered_map(to_record, rows, workers))
-    count("records_written", len(rows))

@@ -32,6 +32,21 @@ def check_options(options: TrainingOptions, architecture: Architecture, from_scr
         raise RegraftError(f"This model has {architecture.blocks} blocks. Lower --trainable-blocks.")
 
 
+def _batch_size(options: TrainingOptions, examples: int, gpu: bool) -> int:
+    return min(options.batch_size or (64 if gpu else 32), max(examples, 1))
+
+
+def epochs_for(options: TrainingOptions, examples: int, from_scratch: bool, gpu: bool) -> int:
+    if from_scratch:
+        epochs = 60 if gpu else 20
+    elif gpu:
+        epochs = 20
+    else:
+        steps_per_epoch = max(1, math.ceil(examples / _batch_size(options, examples, gpu)))
+        epochs = min(max(4, math.ceil(_MIN_STEPS / steps_per_epoch)), _MAX_EPOCHS)
+    return options.epochs or (math.ceil(epochs / 3) if options.preset == "fast" else epochs)
+
+
 def decide(
     options: TrainingOptions, architecture: Architecture, examples: int, from_scratch: bool, gpu: bool
 ) -> ImageRecipe:
@@ -39,16 +54,9 @@ def decide(
     check_options(options, architecture, from_scratch)
     family = architecture.traits
     use_cache = family.caches_activations and not gpu
-    batch_size = min(options.batch_size or (64 if gpu else 32), max(examples, 1))
-    if from_scratch:
-        epochs, learning_rate = (60 if gpu else 20), family.scratch_learning_rate
-    elif gpu:
-        epochs, learning_rate = 20, family.gpu_learning_rate
-    else:
-        steps_per_epoch = max(1, math.ceil(examples / batch_size))
-        epochs = min(max(4, math.ceil(_MIN_STEPS / steps_per_epoch)), _MAX_EPOCHS)
-        learning_rate = family.cpu_learning_rate
-    epochs = options.epochs or (math.ceil(epochs / 3) if options.preset == "fast" else epochs)
+    batch_size, epochs = _batch_size(options, examples, gpu), epochs_for(options, examples, from_scratch, gpu)
+    tuning_rate = family.gpu_learning_rate if gpu else family.cpu_learning_rate
+    learning_rate = family.scratch_learning_rate if from_scratch else tuning_rate
     return ImageRecipe.from_options(
         options,
         epochs=epochs,

@@ -12,13 +12,14 @@ from regraft.errors import RegraftError
 from regraft.settings import InputOptions, PredictOptions, PreprocessOptions, SourceOptions, TrainingOptions
 from regraft.settings.base import Options
 from regraft.settings.images import DEFAULT_MODEL, ImageSettings
-from regraft.tasks.base import Model, ModelSummary, Task
+from regraft.tasks.base import DataSize, Model, ModelSummary, Need, Task
 
 if TYPE_CHECKING:
     from regraft.data.accounting import Account
     from regraft.data.listing import Listing
     from regraft.evaluation.metrics import Scorer
     from regraft.records.manifest import Manifest
+    from regraft.settings import Settings
     from regraft.storage.feature_cache import FeatureCache
     from regraft.training.protocol import Devices, Job, Start
 
@@ -53,7 +54,7 @@ class ImageTask(Task):
     def account_for(self, listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
         from regraft.tasks.images.preprocess import account_for
 
-        return account_for(listing, scratch, options.model_copy(update={"beam": None}), keep=False)
+        return account_for(listing, scratch, options)
 
     def check_account(self, account: Account, options: PreprocessOptions) -> None:
         accounting.refuse_unclassifiable(account, options)
@@ -129,6 +130,16 @@ class ImageTask(Task):
         from regraft.tasks.images import report
 
         return report.section(evaluation, records, findings)
+
+    def size_of(self, listing: Listing) -> DataSize:
+        from regraft.tasks.images import needs
+
+        return needs.size_of(listing)
+
+    def needs(self, data: DataSize, settings: Settings, in_bucket: bool) -> dict[str, Need]:
+        from regraft.tasks.images import needs
+
+        return needs.needs(data, settings, in_bucket)
 
     def side_files(self, folder: str) -> list[str]:
         from regraft.tasks.images import sources

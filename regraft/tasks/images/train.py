@@ -1,5 +1,6 @@
 """Trains an image classifier: the `Job` that the shared training loop runs."""
 
+import collections
 import itertools
 import math
 import os
@@ -10,17 +11,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from regraft import progress
+from regraft import progress, storage
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.evaluation import measures
-from regraft.evaluation.calibration import Calibration, calibrate, class_weights
+from regraft.evaluation.calibration import Calibration, calibrate, validation_limit, weights_for_counts
 from regraft.model_card import ModelCard, Provenance, Score
 from regraft.parallel import batched, ordered_map
 from regraft.records.manifest import Manifest
-from regraft.records.shuffling import shuffled
+from regraft.records.streaming import ShardReader
 from regraft.settings import TrainingOptions
 from regraft.storage import fingerprints
 from regraft.tasks.images import recipe
@@ -30,11 +31,13 @@ from regraft.tasks.images.model import export
 from regraft.tasks.images.model.activation_cache import ActivationCache
 from regraft.tasks.images.model.forward import Forward, uses_xla
 from regraft.tasks.images.model.network import Network
+from regraft.training.epochs import record_batches
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Start
 
 _LABEL_SMOOTHING = 0.1
 _VALIDATION_CHUNK = 128
+_MAX_CHECKED_RECORDS = 50_000
 _MAX_PATCH_TOKENS = 64
 # Twice the warm-up.
 _TRIAL_SHARE = 1 / 5
@@ -48,10 +51,20 @@ class ImageJob:
     def __init__(
         self, folder: str, start: Start, options: TrainingOptions, devices: Devices, work: str
     ) -> None:
-        self._folder, self._manifest, self._devices = folder, Manifest.read(folder), devices
-        # Reading the labels also checks them all, before any time is spent.
-        self._labels = {name: np.array([r.label for r in self._read(name)]) for name in (TRAIN, VALIDATION)}
-        self.examples = len(self._labels[TRAIN])
+        self._manifest, self._devices = Manifest.read(folder), devices
+        self._shards, classes = ShardReader(folder, keep=True), len(self._manifest.labels)
+        self._train, validation = self._manifest.split(TRAIN), self._manifest.split(VALIDATION)
+        self.examples, self._validated = (
+            self._train.records,
+            min(validation.records, validation_limit(classes)),
+        )
+        if self._validated < validation.records:
+            progress.note(f"Validating on a sample of {self._validated:,} of {validation.records:,} images")
+        if self.examples <= _MAX_CHECKED_RECORDS and not storage.is_remote(folder):
+            for split in (TRAIN, VALIDATION):  # parsing checks every label, before any time is spent
+                collections.deque(records.read_split(folder, self._manifest, split), maxlen=0)
+        # The records' order is random.
+        self._validation = validation.spans(0, self._validated)
         keras.utils.set_random_seed(options.seed)
         with devices.strategy.scope():
             self.network, made_from = build(start, self._manifest, options, devices.precision)
@@ -78,18 +91,15 @@ class ImageJob:
         self.trainable: Sequence[keras.Variable] = model.trainable_variables
         self.state = model.variables if architecture.traits.stateful else self.trainable
 
-        classes = len(self._manifest.labels)
-        weights = class_weights(self._labels[TRAIN], classes) if options.class_weights else np.ones(classes)
+        counts = np.array([self._train.per_label.get(label, 0) for label in self._manifest.labels])
+        weights = weights_for_counts(counts) if options.class_weights else np.ones(classes)
         self._class_weights = weights.astype(np.float32)
         self._activations: ActivationCache | None = None
         if self.recipe.augmentation == "tokens":
-            blocks, images = self.recipe.trainable_blocks, self.examples + len(self._labels[VALIDATION])
+            blocks, images = self.recipe.trainable_blocks, self.examples + self._validated
             self._activations = ActivationCache(self.network, blocks, work, images, self.xla)
         self._infer = Forward(self.network, self._logits, uses_xla(architecture, self.examples))
         self._calibrations: dict[str, Calibration] = {}
-
-    def _read(self, split: str) -> Iterator[records.ImageRecord]:
-        return records.read_split(self._folder, self._manifest, split)
 
     def optimizer(self, steps: int) -> keras.Optimizer:
         return adamw(self.recipe, steps, self.trainable)
@@ -109,9 +119,8 @@ class ImageJob:
             positions = np.searchsorted(local, range(len(raw))) % len(local)
             return {name: values[positions] for name, values in arrays.items()}
 
-        epoch_rng = np.random.default_rng([self.recipe.seed, epoch])
-        order = shuffled(self._folder, self._manifest.split(TRAIN), epoch_rng)
-        numbered = itertools.islice(enumerate(batched(order, self.recipe.batch_size)), skip, None)
+        raw = record_batches(self._shards, self._train, self.recipe, self._devices, epoch)
+        numbered = itertools.islice(enumerate(raw), skip, None)
         # The activation cache uses every core by itself.
         return map(prepare, numbered) if self._activations else ordered_map(prepare, numbered)
 
@@ -151,20 +160,23 @@ class ImageJob:
         weights = tf.gather(self._class_weights, batch["labels"])
         return tf.reduce_sum(targets * neg_log_probs, axis=1) * weights
 
-    def validation_logits(self) -> np.ndarray:
-        logits = []
-        with progress.meter("Validating", len(self._labels[VALIDATION])):
-            for rows in batched(self._read(VALIDATION), _VALIDATION_CHUNK):
+    def validation_logits(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the logits, and the labels."""
+        logits, labels = [], []
+        with progress.meter("Validating", self._validated):
+            for raw in batched(self._shards.read(self._validation), _VALIDATION_CHUNK):
+                rows = [records.parse(record, len(self._manifest.labels)) for record in raw]
                 logits.append(self._infer(self._unaugmented([row.data for row in rows])))
+                labels += [row.label for row in rows]
                 progress.advance(len(rows))
         self._infer.forget_weights()
-        return np.concatenate(logits)
+        return np.concatenate(logits), np.array(labels)
 
     def _calibration(self) -> Calibration:
         # Cached by the weights, so that export need not validate the best epoch again.
         key = fingerprints.of_weights(self.state)
         if key not in self._calibrations:
-            logits, labels = self.validation_logits(), self._labels[VALIDATION]
+            logits, labels = self.validation_logits()
             self._calibrations[key] = calibrate(logits, labels, self.recipe.class_weights, self._measure)
         return self._calibrations[key]
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from regraft.data import accounting, splits
-from regraft.data.accounting import Account, Row
+from regraft.data.accounting import Account
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
+from regraft.data.rows import Row
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.settings import PreprocessOptions

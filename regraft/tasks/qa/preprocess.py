@@ -16,7 +16,7 @@ from regraft import progress, storage
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.data import manifest_writer
-from regraft.data.beam import beam, count, is_shared, pipeline
+from regraft.data.beam import beam, check_workers, count, is_shared, pipeline
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.escaping import csv_bytes
@@ -57,6 +57,7 @@ def preprocess(
     checkpoint = EncoderCheckpoint(cache.local_folder(backbone), head=SPAN_HEAD)
     tokenizer, sizes = checkpoint.tokenizer, windows.choose_sizes(options, checkpoint.config)
     with outputs.staged(out, Manifest.FILE, shared=is_shared(options.beam, out)) as staging:
+        check_workers(options.beam, staging)
         checked = examples.account_for(listing, options)
         account, questions, scratch = checked.account, checked.questions, f"{staging}/scratch"
         manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)

@@ -12,8 +12,8 @@ from matplotlib import font_manager, ft2font
 from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
 
 from regraft import storage
-from regraft.data.accounting import Row
 from regraft.data.listing import Listing, Source
+from regraft.data.rows import Row
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
 from regraft.tasks.images import decoding

@@ -2,14 +2,15 @@
 
 import collections
 import contextlib
+import itertools
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from regraft import storage
-from regraft.data.accounting import Row
 from regraft.data.listing import Source
 from regraft.data.row_counts import refuse_difference
+from regraft.data.rows import Row
 from regraft.data.tables.header import cell
 from regraft.data.unlabelled import splits_without_labels
 from regraft.errors import RegraftError, join_first
@@ -17,6 +18,7 @@ from regraft.records import shard_files, tf_example
 from regraft.records.count import FileCount
 from regraft.records.manifest import Manifest, format_accounting
 from regraft.settings import SourceOptions
+from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints
 from regraft.tasks.images.sources import label_names, list_columns, list_images, record_schema, tfrecords
 from regraft.tasks.images.sources.base import DataPath
@@ -59,9 +61,9 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
     lists = [DataPath(storage.resolve(name), name, options) for name in expected]
     if missing := [data.display_name for data in lists if not data.is_file]:
         raise RegraftError(f"--expect {missing[0]} is neither a number nor a file. Check the path.")
-    listed = [row for data in lists for row in _names_and_labels(data, with_unlabelled=True)]
+    listed = Spool(row for data in lists for row in _names_and_labels(data, with_unlabelled=True))
     if len(listed) != (manifest.rows if manifest else total):  # a split without labels may be left out
-        listed = [row for data in lists for row in _names_and_labels(data, with_unlabelled=False)]
+        listed = Spool(row for data in lists for row in _names_and_labels(data, with_unlabelled=False))
     difference = f"{join_first(expected)} lists {len(listed):,} rows, but there are {total:,} records"
     if manifest:
         if manifest.rows != len(listed):
@@ -69,7 +71,7 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
                 f"{difference}, made from other data: {manifest.accounting()}.\n"
                 "Run preprocess again. If they came from several lists, give --expect for each."
             )
-        if manifest.rows_fingerprint != fingerprints.of_values(sorted(listed)):
+        if manifest.rows_fingerprint != fingerprints.of_long_value(sorted_on_disk(listed)):
             raise RegraftError(
                 f"{join_first(expected)} has as many rows as the records were made from, "
                 "but other names or labels.\nRun preprocess again."
@@ -84,7 +86,7 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
     return _explain_gap(total, len(listed), expected, options, difference)
 
 
-def _names_and_labels(data: DataPath, with_unlabelled: bool) -> list[tuple[str, str]]:
+def _names_and_labels(data: DataPath, with_unlabelled: bool) -> Iterable[tuple[str, str]]:
     """Returns a list's rows. Its images are looked for only to tell rows from comments, and may be absent."""
     columns, _ = list_columns.read_columns(data)
     rows = (
@@ -93,9 +95,13 @@ def _names_and_labels(data: DataPath, with_unlabelled: bool) -> list[tuple[str, 
     left_out = {} if with_unlabelled else splits_without_labels(rows)
     if columns.commented:
         with contextlib.suppress(RegraftError):
-            return [(file.name, file.label) for file in list_images(data.path, options=data.options).files]
+            return ((file.name, file.label) for file in list_images(data.path, options=data.options).files)
     kept = (cells for _, cells in columns.rows if columns.split_of(cells) not in left_out)
-    return [(cell(cells, columns.input), list_columns.label_of(columns, cells)) for cells in kept]
+    return ((cell(cells, columns.input), list_columns.label_of(columns, cells)) for cells in kept)
+
+
+def _repeats(keys: Iterable[tuple[str, str]]) -> int:
+    return sum(key == following for key, following in itertools.pairwise(sorted_on_disk(keys)))
 
 
 def _explain_gap(
@@ -109,12 +115,12 @@ def _explain_gap(
             listings = [list_images(name, options=options) for name in expected]
         except RegraftError as error:
             raise RegraftError(f"{difference}, and the images cannot be read to see why.\n{error}") from None
-        read = [row for listing in listings for row in scan_listing(listing, scratch, keep=False).rows]
+        read = Spool(row for listing in listings for row in scan_listing(listing, scratch))
     refuse_difference(join_first(expected), rows, len(read), "reading")
-    usable = [row for row in read if not row.problem]
+    usable = Spool(row for row in read if not row.problem)
     rejected = len(read) - len(usable)
-    copies = len(usable) - len({(row.digest, row.label) for row in usable})
-    repeats = len(usable) - len({(row.path, row.label) for row in usable})
+    copies = _repeats((row.digest, row.label) for row in usable)
+    repeats = _repeats((row.path, row.label) for row in usable)
     for duplicates in (0, repeats, copies):
         if total == rows - rejected - duplicates:
             return format_accounting(rows, total, duplicates, rejected)

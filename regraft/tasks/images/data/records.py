@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from regraft.data.accounting import Row
+from regraft.data.rows import Row
 from regraft.errors import RegraftError
 from regraft.escaping import printable
 from regraft.records import tf_example

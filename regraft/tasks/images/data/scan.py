@@ -1,109 +1,148 @@
-"""The first of preprocessing's two Beam passes: reads, decodes and hashes every example.
+"""The Beam transforms that read, decode and hash images.
 
-What cannot cheaply be read twice (a remote file, a record in a compressed shard) is copied to a
-pack in the scratch folder, from which the second pass takes it by offset.
+Only rows leave them, never pixels. What cannot cheaply be read twice (a record in a compressed shard,
+a file on the web) is copied to a pack in the scratch folder, from which it is later taken by offset.
 """
 
 import collections
 import contextlib
-import json
-import logging
+import itertools
+import math
 import os
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import NamedTuple
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 from regraft import progress, storage
-from regraft.data import splits, unlabelled
-from regraft.data.accounting import Row, load_rows, save_rows
-from regraft.data.beam import beam, count, counters, pipeline
+from regraft.data.beam import beam, count, pipeline
 from regraft.data.listing import Listing, Source
-from regraft.data.row_counts import RowCountError, Tally, refuse_difference
-from regraft.errors import join_first
-from regraft.parallel import batched, ordered_map
+from regraft.data.row_counts import Tally
+from regraft.data.rows import Row, load_rows, save_pieces, save_rows
+from regraft.data.shuffle import Gather, Spread
+from regraft.data.transforms import is_rejected
+from regraft.errors import RegraftError
+from regraft.parallel import batched, ordered_map, ordered_map_by_size
+from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints
 from regraft.tasks.images import decoding
-from regraft.tasks.images.sources import file_rows, label_names, reader_of
-from regraft.tasks.images.sources.image_files import Example
+from regraft.tasks.images.data.naming import Naming, ScannedChunk, settle
+from regraft.tasks.images.sources import file_rows, reader_of
+from regraft.tasks.images.sources.image_files import Example, read_images
 
 _ROWS_PER_CHUNK = 256
+# Past this, chunks grow: each is a task for the runner, and an element in its graph.
+_MAX_CHUNKS = 1000
+_ROWS_PER_PIECE = 10_000
+
+# Which images go into packs: none, those that are dear to read again, or a bucket's files too.
+Packing = Literal["none", "needed", "remote"]
 
 
-class Scan(NamedTuple):
-    rows: list[Row]  # one for each example, with a digest or a problem
-    listing: Listing  # with the rows of every source counted
-    counters: dict[str, int]  # Beam's
+class Images(NamedTuple):
+    """Two collections of rows, which together hold every row that was read."""
+
+    images: Any  # each has its size and hash
+    rejected: Any  # each has a `problem`
 
 
-def scan_listing(listing: Listing, scratch: str, keep: bool = True, beam_flags: str | None = None) -> Scan:
-    """Reads every example once, and raises if one is lost or doubled on the way.
+class ReadListedImages(beam.PTransform):
+    """Reads and decodes every example of a listing, and fails if one is lost or doubled on the way.
+
+    Gives `Images`.
 
     Args:
         listing: The files to read.
-        scratch: A folder that the Beam workers share.
-        keep: Whether to write the packs that the second pass needs.
-        beam_flags: Beam's pipeline options.
+        scratch: A folder of its own that the workers share.
+        packing: Which images are copied there.
+        upload: Whether the workers lack this machine's files, so that those are copied there too.
     """
-    sources = listing.sources
-    chunks, jobs = [], []
-    for index, source in enumerate(sources):
-        files = _upload_local(file_rows(listing, index), f"{scratch}/files-{index}")
-        batches = batched(files, 1 if reader_of(source).SHARDED else _ROWS_PER_CHUNK)
-        chunks.append([save_rows(f"{scratch}/rows-{index}-{n}", batch) for n, batch in enumerate(batches)])
-        jobs += [(chunk, index) for chunk in chunks[-1]]
-    total = 0 if any(reader_of(source).SHARDED for source in sources) else len(listing.files)
-    with progress.meter("Reading images", total), pipeline(beam_flags) as running:
-        _ = running | beam.Create(jobs) | "Inspect" >> beam.Map(_scan_chunk, sources, keep)
-    counts = counters(running)
-    logging.getLogger(__name__).info("Beam counters: %s", counts)
-    scanned, totals = zip(
-        *(_collect(listing, index, group) for index, group in enumerate(chunks)), strict=True
-    )
-    all_rows: list[Row] = []
-    sources = list(listing.with_rows(totals).sources)
-    # The labels of a sharded source are seen only now.
-    bare = unlabelled.splits_without_labels((row.split, row.problem) for rows in scanned for row in rows)
-    for index, (source, rows) in enumerate(zip(sources, scanned, strict=True)):
-        if left_out := collections.Counter(row.split for row in rows if row.split in bare):
-            warnings = [*source.warnings, *(unlabelled.warning(*pair) for pair in left_out.items())]
-            update = {"rows": totals[index] - left_out.total(), "warnings": warnings}
-            sources[index] = source.model_copy(update=update)
-            rows = [row for row in rows if row.split not in bare]
-        if reader_of(source).SHARDED:
-            rows = _with_unique_names(_with_splits(rows) if index == 0 else rows)
-        same_names = (scanned[n] for n, other in enumerate(sources) if other.names == source.names)
-        rows = label_names.apply_names(rows, source, (row.label for group in same_names for row in group))
-        # Names from separate sources could clash, so those of a held-out one get its split as a prefix.
-        all_rows += [replace(row, name=f"{row.split}/{row.name}") for row in rows] if index else rows
-    return Scan(all_rows, listing.model_copy(update={"sources": sources}), counts)
+
+    def __init__(
+        self, listing: Listing, scratch: str, packing: Packing = "needed", upload: bool = False
+    ) -> None:
+        super().__init__()
+        self._scratch, self._packing, self._sources = scratch, packing, listing.sources
+        self._listed = [0] * len(listing.sources)
+        self._chunks = list(self._save_chunks(listing, upload))
+
+    def _save_chunks(self, listing: Listing, upload: bool) -> Iterator[tuple[int, tuple[int, str]]]:
+        def chunks() -> Iterator[tuple[int, list[Row]]]:
+            loose = max(_ROWS_PER_CHUNK, math.ceil(len(listing.files) / _MAX_CHUNKS))
+            for index, source in enumerate(listing.sources):
+                rows: Iterable[Row] = file_rows(listing, index)
+                rows = _uploaded(rows, f"{self._scratch}/files-{index}") if upload else rows
+                for batch in batched(rows, 1 if reader_of(source).SHARDED else loose):
+                    self._listed[index] += len(batch)
+                    yield index, batch
+
+        def save(numbered: tuple[int, tuple[int, list[Row]]]) -> tuple[int, tuple[int, str]]:
+            number, (index, rows) = numbered
+            return number, (index, save_rows(f"{self._scratch}/chunk-{number}", rows))
+
+        return ordered_map(save, enumerate(chunks()), 2)
+
+    def scan(self, begin: Any) -> Any:
+        """Returns the numbered pieces that hold the rows, as they stand in the data."""
+        chunks = begin | beam.Create(self._chunks) | "Decode" >> beam.Map(_scan, self._sources, self._packing)
+        return chunks | Gather() | "Name" >> beam.FlatMap(settle, self._sources, self._listed, self._scratch)
+
+    def expand(self, begin: Any) -> Any:
+        return _divided(self.scan(begin) | Spread() | "Load" >> beam.FlatMap(_named_rows, self._scratch))
+
+    def naming(self) -> Naming:
+        """Returns what was learnt of the data as a whole, once the pipeline has run."""
+        return Naming.read(self._scratch)
 
 
-def _collect(listing: Listing, index: int, chunks: list[str]) -> tuple[list[Row], int]:
-    """Returns the rows of one source that came out of Beam, and the number that was counted in its data."""
-    source, rows = listing.sources[index], []
-    is_sharded = reader_of(source).SHARDED
-    in_file: dict[str, int] = {}
-    for chunk in chunks:
-        # A chunk that Beam dropped has no files, and shows below as lost rows.
-        with contextlib.suppress(FileNotFoundError):
-            rows += load_rows(f"{chunk}.scanned")
-            in_file |= json.loads(storage.read_bytes(f"{chunk}.tally")) if is_sharded else {}
-    names = [file.name for file in listing.files if file.source == index]
-    if is_sharded:
-        refuse_difference(source.location, source.shards or len(names), len(in_file), "reading", "file")
-        total = sum(in_file.values())
-        seen = collections.Counter(row.where for row in rows if row.where)
-        doubled = [where for where, times in seen.items() if times > 1]
-    else:
-        total = len(names) if source.rows is None else source.rows  # older listings have no count
-        doubled = list(collections.Counter(row.name for row in rows) - collections.Counter(names))
-    refuse_difference(source.location, total, len(rows), "reading")
-    if doubled:
-        raise RowCountError(f"{source.location}: {join_first(doubled)} was read in place of another row.")
-    return rows, total
+class DecodeImages(beam.PTransform):
+    """Decodes and hashes the file at each row's `path`. Gives `Images`."""
+
+    def expand(self, rows: Any) -> Any:
+        batches = rows | beam.BatchElements(_ROWS_PER_CHUNK, _ROWS_PER_CHUNK)
+        return _divided(batches | "Decode" >> beam.FlatMap(_decode_files))
 
 
-def _upload_local(rows: Iterable[Row], scratch: str) -> Iterable[Row]:
+def _divided(rows: Any) -> Images:
+    return Images(rows | "Images" >> beam.Filter(_is_usable), rows | "Rejected" >> beam.Filter(is_rejected))
+
+
+def _is_usable(row: Row) -> bool:
+    return not row.problem
+
+
+def _named_rows(piece: int, scratch: str) -> Iterator[Row]:
+    return Naming.read(scratch).rows(piece)
+
+
+def metering(listing: Listing) -> contextlib.AbstractContextManager[None]:
+    is_counted = not any(reader_of(source).SHARDED for source in listing.sources)
+    return progress.meter("Reading images", len(listing.files) if is_counted else 0)
+
+
+def scan_listing(listing: Listing, scratch: str) -> Sequence[Row]:
+    """Returns a row for each example, with a hash or a problem, in the order of the data."""
+    reading = ReadListedImages(listing, f"{scratch}/{uuid.uuid4().hex}", "none")
+    with metering(listing), pipeline() as running:
+        reading.scan(running)
+    naming = reading.naming()
+    return Spool(row for piece in range(len(naming.pieces)) for row in naming.rows(piece))
+
+
+def image_of(row: Row) -> decoding.StoredImage:
+    """Reads a decoded row's image again, as a record stores it."""
+    try:
+        is_packed = row.offset >= 0
+        data = (
+            storage.read_part(row.path, row.offset, row.size) if is_packed else decoding.read_file(row.path)
+        )
+    except decoding.UnreadableImageError:
+        data = b""
+    if fingerprints.of_bytes(data) != row.digest:
+        raise RegraftError(f"{row.path} changed while it was being read. Run again once it is stable.")
+    return decoding.normalise(data, validated=True)
+
+
+def _uploaded(rows: Iterable[Row], scratch: str) -> Iterator[Row]:
     """Copies local files, such as an unpacked archive's, to a remote scratch folder for the workers."""
 
     def copied(numbered: tuple[int, Row]) -> Row:
@@ -113,44 +152,64 @@ def _upload_local(rows: Iterable[Row], scratch: str) -> Iterable[Row]:
         path = f"{scratch}/{number}/{os.path.basename(row.path)}"
         if storage.is_file(row.path):
             storage.copy(row.path, path)
-        return replace(row, path=path)
+        return row.but(path=path)
 
-    return ordered_map(copied, enumerate(rows), storage.CONNECTIONS) if storage.is_remote(scratch) else rows
-
-
-def _with_splits(rows: list[Row]) -> list[Row]:
-    """Applies `held_out_only` to splits that are named inside the files, where the listing cannot see."""
-    held_out = splits.held_out_only([row.split for row in rows])
-    return [replace(row, split=split) for row, split in zip(rows, held_out, strict=True)]
+    return ordered_map(copied, enumerate(rows), storage.CONNECTIONS)
 
 
-def _with_unique_names(rows: list[Row]) -> list[Row]:
-    counts = collections.Counter(row.name for row in rows)
-    return [
-        row
-        if row.name and counts[row.name] == 1
-        else replace(row, name=f"{row.name} ({row.where})" if row.name else row.where)
-        for row in rows
-    ]
+def _scan(chunk: tuple[int, tuple[int, str]], sources: list[Source], packing: Packing) -> Any:
+    number, (index, path) = chunk
+    reader, tally, files, identities = reader_of(sources[index]), Tally(), load_rows(path), Spool[str]()
 
+    def rows(pack: Callable[[Row, bytes], Row]) -> Iterator[Row]:
+        examples = _decoded(reader.read(files, sources[index].layout, tally=tally))
+        for position, (row, data) in enumerate(examples):
+            is_dear = reader.SHARDED or (storage.is_remote if packing == "remote" else storage.is_web)(
+                row.path
+            )
+            row = pack(row, data) if packing != "none" and row.digest and is_dear else row
+            identities.append(row.where if reader.SHARDED else row.name)
+            yield row.but(number=(number << 32) + position)
 
-def _scan_chunk(job: tuple[str, int], sources: list[Source], keep: bool) -> None:
-    chunk, index = job
-    reader = reader_of(sources[index])
-    rows, pack_path, tally = [], f"{chunk}.pack", Tally()
-    examples = reader.read(load_rows(chunk), sources[index].layout, tally=tally)
-    with storage.open_write(pack_path) as pack:
-        for row, data in ordered_map(_decode, examples):
-            if keep and row.digest and (reader.SHARDED or storage.is_remote(row.path)):
-                row = replace(row, path=pack_path, offset=pack.tell())
-                pack.write(data)
-            rows.append(row)
-            progress.advance(rejected=bool(row.problem))
-            count("rows_read", 1)
-            count("rows_rejected", bool(row.problem))
+    with _packing(f"{path}.pack") as pack:
+        pieces = save_pieces(f"{path}.rows", batched(rows(pack), _ROWS_PER_PIECE))
     if reader.SHARDED:
-        storage.write_bytes(f"{chunk}.tally", json.dumps(tally.by_file).encode())
-    save_rows(f"{chunk}.scanned", rows)
+        places = itertools.pairwise(sorted_on_disk(filter(None, identities)))
+        doubled: Iterable[str] = (place for place, following in places if place == following)
+    else:
+        doubled = collections.Counter(identities) - collections.Counter(file.name for file in files)
+    return ScannedChunk(number, index, pieces, tally.by_file, list(itertools.islice(doubled, 5)))
+
+
+@contextlib.contextmanager
+def _packing(path: str) -> Iterator[Callable[[Row, bytes], Row]]:
+    """Yields what adds an image to a pack, and returns the row that refers to it."""
+    with contextlib.ExitStack() as stack:
+        opened: list[Any] = []
+
+        def pack(row: Row, data: bytes) -> Row:
+            if not opened:
+                opened.append(stack.enter_context(storage.open_write(path)))
+            row = row.but(path=path, offset=opened[0].tell())
+            opened[0].write(data)
+            return row
+
+        yield pack
+
+
+def _decode_files(rows: list[Row]) -> Iterator[Row]:
+    files = [row.but(path=storage.resolve(row.path)) for row in rows]
+    return (row for row, _ in _decoded(read_images(files, None)))
+
+
+def _decoded(examples: Iterable[Example]) -> Iterator[Example]:
+    read = rejected = 0
+    for row, data in ordered_map_by_size(_decode, examples, lambda example: len(example[1])):
+        progress.advance(rejected=bool(row.problem))
+        read, rejected = read + 1, rejected + bool(row.problem)
+        yield row, data
+    count("rows_read", read)
+    count("rows_rejected", rejected)
 
 
 def _decode(example: Example) -> Example:
@@ -160,6 +219,6 @@ def _decode(example: Example) -> Example:
     try:
         image = decoding.decode(data, draft=True)
     except decoding.UnreadableImageError as error:
-        return replace(row, problem=str(error)), b""
+        return row.but(problem=str(error)), b""
     warning = decoding.warning_for(image, os.path.basename(row.path))
-    return replace(row, digest=fingerprints.of_bytes(data), size=len(data), warning=warning), data
+    return row.but(digest=fingerprints.of_bytes(data), size=len(data), warning=warning), data

@@ -1,18 +1,24 @@
 """The audit_data step: finds label issues and near-duplicates from frozen features. Training ignores it."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import special
 
 from regraft import progress, storage
 from regraft.data.splits import TRAIN
 from regraft.errors import plural
-from regraft.escaping import csv_bytes
+from regraft.escaping import csv_bytes, write_csv
 from regraft.evaluation.run_outputs import MISLABELLED, NEAR_DUPLICATES
 from regraft.storage import outputs
 from regraft.tasks.images.features.audit_findings import Findings, LabelIssue, NearDuplicate
 from regraft.tasks.images.features.audit_labels import check_labels
-from regraft.tasks.images.features.dataset import Features, read_table
+from regraft.tasks.images.features.dataset import Features, read_rows
+from regraft.tasks.images.features.vector_file import UnitVectors
+from regraft.tasks.images.limits import MAX_AUDITED_IMAGES
 
+_BLOCK = 2048
 _MAX_REPORTED = 12
 _MIN_SIMILARITY = 0.9
 # Past this many pairs of images, only the first held-out ones are compared. Their order is random.
@@ -20,25 +26,44 @@ _MAX_PAIRS = 4 * 10**9
 
 
 def audit(folder: str, out: str) -> Findings:
-    table, names = read_table(folder), Features.read(folder).labels
-    files, splits, labels, vectors = table.ids, table.splits, table.labels, table.vectors
-    normalise(vectors)
+    features = Features.read(folder)
+    names, total = features.labels, sum(split.records for split in features.splits.values())
+    # Each split's order is random, so its first images are a sample.
+    sizes = {
+        name: min(s.records, s.records * MAX_AUDITED_IMAGES // total) for name, s in features.splits.items()
+    }
+    split_names, splits = list(sizes), np.repeat(np.arange(len(sizes), dtype=np.int8), list(sizes.values()))
+    files, labels = list[str](), np.empty(len(splits), int)
+    if len(splits) < total:
+        progress.note(f"The audit covers a sample of {len(splits):,} of the {total:,} images")
 
+    def read() -> Iterator[np.ndarray]:
+        for split in filter(sizes.get, sizes):
+            for row in itertools.islice(read_rows(folder, features, split), sizes[split]):
+                labels[len(files)] = row.label
+                files.append(row.name)
+                yield row.vector
+
+    vectors = UnitVectors(read())
     check = check_labels(vectors, labels, len(names))
     figures = np.c_[check.confidence, special.expit(check.log_odds)].round(4)
-    ranked = [
-        (files[n], str(splits[n]), names[labels[n]], names[check.suggested[n]], *figures[n].tolist())
-        for n in check.ranking()
-    ]
-    issues = [row for row in ranked if row[2] != row[3]][: min(check.interval[1], _MAX_REPORTED)]
-    held_out = np.flatnonzero(splits != TRAIN)
+
+    def ranked() -> Iterator[tuple]:
+        for n in check.ranking():
+            classes = names[labels[n]], names[check.suggested[n]]
+            yield files[n], split_names[splits[n]], *classes, *figures[n].tolist()
+
+    doubted = (row for row in ranked() if row[2] != row[3])
+    issues = list(itertools.islice(doubted, min(check.interval[1], _MAX_REPORTED)))
+    held_out = np.flatnonzero(np.array([name != TRAIN for name in split_names])[splits])
     compared = held_out[: _MAX_PAIRS // len(files)]
     pairs = [
-        (files[one], str(splits[one]), files[other], str(splits[other]), round(similarity, 4))
+        (files[one], split_names[splits[one]], files[other], split_names[splits[other]], round(similarity, 4))
         for similarity, one, other in _near_duplicates(vectors, splits, compared)
     ]
     findings = Findings(
         images=len(files),
+        sampled_from=total if len(files) < total else None,
         doubted=check.wrong,
         doubted_interval=check.interval,
         countable=check.countable,
@@ -49,7 +74,8 @@ def audit(folder: str, out: str) -> Findings:
         twins=[NearDuplicate.of(row) for row in pairs[:_MAX_REPORTED]],
     )
     with outputs.staged(out, Findings.FILE) as staging:
-        storage.write_bytes(f"{staging}/{MISLABELLED}", csv_bytes(list(LabelIssue.model_fields), ranked))
+        with storage.open_write(f"{staging}/{MISLABELLED}") as file:
+            write_csv(file, list(LabelIssue.model_fields), ranked())
         duplicates_csv = csv_bytes(list(NearDuplicate.model_fields), pairs)
         storage.write_bytes(f"{staging}/{NEAR_DUPLICATES}", duplicates_csv)
         findings.write(staging)
@@ -60,18 +86,19 @@ def audit(folder: str, out: str) -> Findings:
     return findings
 
 
-def normalise(vectors: np.ndarray) -> None:
-    """Centres the vectors and scales each to unit length, in place."""
-    vectors -= vectors.mean(axis=0)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
-
-
-def _near_duplicates(vectors: np.ndarray, splits: np.ndarray, queries: np.ndarray) -> list[tuple]:
+def _near_duplicates(vectors: UnitVectors, splits: np.ndarray, queries: np.ndarray) -> list[tuple]:
     """Pairs each image in `queries` with a near-duplicate in another split, the most similar first."""
-    codes, pairs = np.unique(splits, return_inverse=True)[1], {}
-    for part in np.array_split(queries, 1 + len(queries) * len(vectors) // 2**24):
-        similarity = np.where(codes[part, None] == codes, -1, vectors[part] @ vectors.T)
-        for one, other, value in zip(part, similarity.argmax(axis=1), similarity.max(axis=1), strict=True):
+    pairs = {}
+    for part in (queries[start : start + _BLOCK] for start in range(0, len(queries), _BLOCK)):
+        asked, best, nearest = vectors[part], np.full(len(part), -1.0), np.zeros(len(part), int)
+        for start in range(0, len(vectors), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            similarity = asked @ vectors[block].T
+            similarity[splits[part, None] == splits[block]] = -1
+            closest = similarity.argmax(axis=1)
+            values = similarity[np.arange(len(part)), closest]
+            nearest, best = np.where(values > best, start + closest, nearest), np.maximum(values, best)
+        for one, other, value in zip(part.tolist(), nearest.tolist(), best.tolist(), strict=True):
             if value >= _MIN_SIMILARITY:
-                pairs[frozenset((one, other))] = (min(float(value), 1.0), int(one), int(other))
+                pairs[frozenset((one, other))] = (min(value, 1.0), one, other)
     return sorted(pairs.values(), reverse=True)

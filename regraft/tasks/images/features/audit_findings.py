@@ -36,6 +36,7 @@ class Findings(Document):
     HOLDS: ClassVar[str] = "findings from audit_data"
 
     images: int
+    sampled_from: int | None = None  # the size of a data set that was too large to audit whole
     # The estimated number of wrong labels. Release 0.1 has no interval, and counts every suggested change.
     doubted: int
     doubted_interval: tuple[int, int] | None = None

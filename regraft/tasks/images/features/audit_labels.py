@@ -8,6 +8,7 @@ from scipy import special
 
 from regraft.evaluation.calibration import calibrate
 from regraft.tasks.images.features.label_noise import MAX_RATE, fit_noise
+from regraft.tasks.images.features.vector_file import UnitVectors
 
 _CHUNK_ROWS = 2048
 # The noise model has three parameters, which this many images settle.
@@ -34,8 +35,8 @@ class LabelCheck:
         return np.argsort(-self.log_odds, kind="stable")
 
 
-def check_labels(vectors: np.ndarray, labels: np.ndarray, classes: int) -> LabelCheck:
-    """Checks the labels of centred vectors of unit length, in time and memory linear in their number."""
+def check_labels(vectors: UnitVectors, labels: np.ndarray, classes: int) -> LabelCheck:
+    """Checks the labels of centred vectors of unit length, in time linear in their number."""
     count = len(labels)
     if classes < 2:
         return LabelCheck(labels, np.ones(count), np.full(count, -np.inf), 0, (0, 0), countable=True)
@@ -66,7 +67,7 @@ def _chunks(count: int) -> list[slice]:
     return [slice(start, start + _CHUNK_ROWS) for start in range(0, count, _CHUNK_ROWS)]
 
 
-def _leave_one_out(vectors: np.ndarray, labels: np.ndarray, classes: int) -> Callable[[Rows], np.ndarray]:
+def _leave_one_out(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Callable[[Rows], np.ndarray]:
     """Returns a function from some rows to their scores for each class.
 
     The classifier is ridge regression fitted on all other images. A closed form gives every such fit at once,

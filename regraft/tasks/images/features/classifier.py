@@ -9,12 +9,14 @@ from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.evaluation import measures
+from regraft.evaluation.calibration import validation_limit
 from regraft.model_card import Epoch, Lineage, ModelCard
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
-from regraft.tasks.images.features.dataset import Features, read_table
+from regraft.tasks.images.features.dataset import Features, Sample, read_sample
 from regraft.tasks.images.features.head_search import Choice, choose_head
 from regraft.tasks.images.features.problem import Problem
+from regraft.tasks.images.limits import MAX_FITTED_IMAGES
 from regraft.tasks.images.model import export
 from regraft.tasks.images.model.network import Network
 
@@ -45,12 +47,19 @@ def fit_classifier(
     classifier = options.classifier or "svm"
     # The network joins them even for a head that reads only the last, so that cached vectors serve it.
     joined = features.joined_blocks if classifier == "auto" else []
-    train, validation = (_problem(features_folder, name, joined, options) for name in (TRAIN, VALIDATION))
+    limits = {TRAIN: MAX_FITTED_IMAGES, VALIDATION: validation_limit(len(features.labels))}
+    samples = {
+        name: read_sample(features_folder, features, name, n, bool(joined)) for name, n in limits.items()
+    }
+    for name, sample in samples.items():
+        if len(sample.labels) < (total := features.split(name).records):
+            progress.note(f"The head uses a sample of {len(sample.labels):,} of the {total:,} {name} images")
+    train, validation = (_problem(sample, features, joined, options) for sample in samples.values())
     if len(np.unique(train.labels)) < 2:
         raise RegraftError("The train split holds only one class. Add examples of at least one more.")
     examples = ExampleIndex.read(features_folder)
     measure = measures.for_classifier(options.measure, options.class_weights)
-    choice = choose_head(classifier, train, validation, examples.group_keys(TRAIN, VALIDATION), measure)
+    choice = choose_head(classifier, train, validation, _groups(examples, samples), measure)
 
     centres = choice.head.centres
     kernel = centres and KernelShape(inputs=len(centres.mean), centres=centres.directions.shape[1])
@@ -84,10 +93,19 @@ def fit_classifier(
     return card
 
 
-def _problem(folder: str, split: str, joined: list[int], options: ClassifierOptions) -> Problem:
-    table, classes = read_table(folder, split, joined=bool(joined)), len(Features.read(folder).labels)
-    width = table.vectors.shape[1] // (len(joined) + 1)
-    return Problem(table.vectors, table.labels, classes, width, options.class_weights, options.seed)
+def _problem(sample: Sample, features: Features, joined: list[int], options: ClassifierOptions) -> Problem:
+    classes, width = len(features.labels), sample.vectors.shape[1] // (len(joined) + 1)
+    return Problem(sample.vectors, sample.labels, classes, width, options.class_weights, options.seed)
+
+
+def _groups(examples: ExampleIndex, samples: dict[str, Sample]) -> list[str] | None:
+    groups = []
+    for split, sample in samples.items():
+        if (keys := examples.group_keys(split)) is None:
+            return None
+        wanted = set(sample.positions)
+        groups += [key for position, key in enumerate(keys) if position in wanted]
+    return groups
 
 
 def _blocks_read(choice: Choice, architecture: Architecture) -> str:

@@ -1,7 +1,8 @@
 """A data set of features: an id, a label and a vector in each record."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -11,6 +12,9 @@ from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.model_card import Provenance
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest, ShardedDocument
+
+# A sample has this many of each class, if there is room.
+_LEAST_PER_CLASS = 20
 
 
 class Features(ShardedDocument):
@@ -23,12 +27,17 @@ class Features(ShardedDocument):
     joined_blocks: list[int] = Field([], exclude_if=lambda blocks: not blocks)
 
 
+class FeatureRow(NamedTuple):
+    name: str
+    label: int
+    vector: np.ndarray
+
+
 @dataclass(frozen=True)
-class FeatureTable:
-    ids: list[str]
-    labels: np.ndarray
+class Sample:
     vectors: np.ndarray
-    splits: np.ndarray
+    labels: np.ndarray
+    positions: list[int]  # in the split
 
 
 def provenance(manifest: Manifest, stripped: StrippedCheckpoint | None, seed: int) -> Provenance:
@@ -50,13 +59,34 @@ def encode(name: str, label: int, vector: np.ndarray, joined_blocks: int = 0) ->
     return tf_example.encode({"id": name, "label": label, "vector": last.tolist(), **extra})
 
 
-def read_table(folder: str, *splits: str, joined: bool = False) -> FeatureTable:
-    """Reads the named splits, or all that have records. With `joined`, lower blocks begin each vector."""
-    features, rows = Features.read(folder), []
-    for split in splits or [name for name, split in features.splits.items() if split.records]:
-        for row in map(tf_example.decode, features.records(folder, split)):
-            lower = np.frombuffer(row["lower_vectors"][0] if joined else b"", "<f4")
-            vector = np.concatenate([lower, np.array(row["vector"], np.float32)])
-            rows.append((row["id"][0].decode(), row["label"][0], vector, split))
-    ids, labels, vectors, names = zip(*rows, strict=True)
-    return FeatureTable(list(ids), np.array(labels), np.stack(vectors), np.array(names))
+def read_rows(folder: str, features: Features, split: str, joined: bool = False) -> Iterator[FeatureRow]:
+    """Yields a split's rows, shard by shard. With `joined`, lower blocks begin each vector."""
+    for row in map(tf_example.decode, features.records(folder, split)):
+        vector = np.array(row["vector"], np.float32)
+        if joined:
+            vector = np.concatenate([np.frombuffer(row["lower_vectors"][0], "<f4"), vector])
+        yield FeatureRow(row["id"][0].decode(), row["label"][0], vector)
+
+
+def read_sample(folder: str, features: Features, split: str, limit: int, joined: bool = False) -> Sample:
+    """Reads a split, or about `limit` of its rows, in which each class has its share and none is lost."""
+    total, per_label = features.split(split).records, features.split(split).per_label
+    room = np.full(len(features.labels), total)
+    if total > limit:
+        counts = np.array([per_label.get(label, 0) for label in features.labels])
+        least = min(_LEAST_PER_CLASS, max(limit // len(counts), 1))
+        room = np.maximum(counts * limit // total, np.minimum(counts, least))
+    size = min(total, int(room.sum()))
+    vectors, labels, positions = np.empty((0, 0), np.float32), list[int](), []
+    # The rows' order is random, so each class's first are a sample of it.
+    for position, row in enumerate(read_rows(folder, features, split, joined)):
+        if room[row.label]:
+            if not labels:
+                vectors = np.empty((size, len(row.vector)), np.float32)
+            vectors[len(labels)] = row.vector
+            room[row.label] -= 1
+            labels.append(row.label)
+            positions.append(position)
+        if len(labels) == size < total:
+            break
+    return Sample(vectors[: len(labels)], np.array(labels), positions)

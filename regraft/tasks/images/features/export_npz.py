@@ -1,21 +1,25 @@
 """regraft extract: writes any checkpoint's features of images, as TFRecords and for NumPy."""
 
-import os
 import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from regraft import storage
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
+from regraft.data.beam import is_shared
 from regraft.data.manifest_writer import LISTS
 from regraft.errors import Problems
+from regraft.parallel import batched
 from regraft.records.count import verify
 from regraft.records.manifest import Manifest
 from regraft.settings import ExtractOptions
+from regraft.spool import Spool
 from regraft.storage import outputs
 from regraft.tasks.images import preprocess, sources
-from regraft.tasks.images.features.dataset import Features, FeatureTable, read_table
+from regraft.tasks.images.features.dataset import Features, read_rows
 
 ARRAYS = "features.npz"
 
@@ -25,9 +29,12 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
     records, out = storage.resolve(data), storage.resolve(out)
     outputs.refuse_outputs_inside([records], out)
     is_records = Manifest.is_in(records)
-    with outputs.staged(out, Features.FILE) as staging, tempfile.TemporaryDirectory(dir=staging) as scratch:
-        backbone = f"{scratch}/backbone"
-        problems = Problems()
+    shared = is_shared(options.beam, out) or storage.is_bucket(out)
+    with (
+        outputs.staged(out, Features.FILE, shared=shared) as staging,
+        tempfile.TemporaryDirectory() as backbone,
+    ):
+        scratch, problems = f"{staging}/scratch", Problems()
         with problems.collect():
             listing = None if is_records else sources.list_images(data, options=options, unlabelled=True)
         with problems.collect():
@@ -43,23 +50,44 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
 
         folder = f"{scratch}/features"
         features = extract_features(records, backbone, folder, options.image_size, flags=options.beam)
-        _write_arrays(read_table(folder), features.labels, f"{staging}/{ARRAYS}")
-        for name in (Features.FILE, *(shard.file for s in features.splits.values() for shard in s.shards)):
-            os.replace(f"{folder}/{name}", f"{staging}/{name}")
+        _write_arrays(folder, features, f"{staging}/{ARRAYS}")
+        for name in (Features.FILE, *(shard.file for shard in features.shards())):
+            storage.move_in(f"{folder}/{name}", f"{staging}/{name}")
         for name in LISTS:
             if storage.is_file(f"{records}/{name}"):
-                storage.write_bytes(f"{staging}/{name}", storage.read_bytes(f"{records}/{name}"))
+                storage.copy(f"{records}/{name}", f"{staging}/{name}")
+        storage.remove_folder(scratch)
     return features
 
 
-def _write_arrays(table: FeatureTable, label_names: list[str], path: str) -> None:
-    with storage.open_write(path) as file:
-        np.savez(
-            file,
-            format_version=1,
-            features=table.vectors,
-            labels=table.labels,
-            ids=table.ids,
-            splits=table.splits,
-            label_names=label_names,
+def _write_arrays(folder: str, features: Features, path: str) -> None:
+    """Writes what numpy.savez would, a row at a time."""
+    sizes = {name: split.records for name, split in features.splits.items() if split.records}
+    total, ids, labels = sum(sizes.values()), Spool[str](), Spool[int]()
+
+    def vectors() -> Iterator[np.ndarray]:
+        for row in (row for split in sizes for row in read_rows(folder, features, split)):
+            ids.append(row.name)
+            labels.append(row.label)
+            yield row.vector
+
+    with storage.open_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def add(name: str, rows: Iterable[object], dtype: str) -> None:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                for index, batch in enumerate(batched(rows, 1024)):
+                    array = np.array(batch, dtype)
+                    header = {"descr": dtype, "fortran_order": False, "shape": (total, *array.shape[1:])}
+                    if not index:
+                        np.lib.format.write_array_header_1_0(member, header)
+                    member.write(array.tobytes())
+
+        add("features", vectors(), "<f4")
+        add("labels", labels, "<i8")
+        add("ids", ids, f"<U{max(map(len, ids))}")
+        add(
+            "splits", (name for name, size in sizes.items() for _ in range(size)), f"<U{max(map(len, sizes))}"
         )
+        for name, value in {"format_version": 1, "label_names": features.labels}.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.lib.format.write_array(member, np.array(value))

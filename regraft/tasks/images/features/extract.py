@@ -1,40 +1,39 @@
-"""The extract_features step: a frozen backbone over records, with Beam's RunInference."""
+"""The extract_features step: a frozen backbone over records, on Beam."""
 
+import itertools
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-from apache_beam.ml.inference.base import ModelHandler, RunInference
-
 from regraft import progress, storage
 from regraft.backbones.vision import identify
-from regraft.backbones.vision.base import Architecture
 from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.data.beam import beam, count, counters, is_shared, pipeline
+from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.example_index import ExampleIndex
-from regraft.errors import RegraftError
-from regraft.parallel import batched
+from regraft.parallel import batched, ordered_map
 from regraft.records.count import verify_files
 from regraft.records.manifest import Manifest
+from regraft.records.streaming import ShardReader, Span
 from regraft.records.tfrecord import read_records, write_records
 from regraft.storage import outputs
 from regraft.storage.cache import local_folder
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data import records
-from regraft.tasks.images.data.records import ImageRecord
 from regraft.tasks.images.features import dataset
 from regraft.tasks.images.features.dataset import Features, provenance
-from regraft.tasks.images.model.embedder import CACHE_LOOKUP_SIZE, Embedder, log_cache_use
-from regraft.tasks.images.model.network import Network
-from regraft.training.precision import inference_precision
+from regraft.tasks.images.features.embedding import Batch, EmbedBatches, Embedded
+from regraft.tasks.images.limits import MAX_JOINED_IMAGES
+from regraft.tasks.images.model.embedder import CACHE_LOOKUP_SIZE, log_cache_use
 
-# Joined vectors are five times as long, and fitting a head holds them all in memory.
-MAX_JOINED_IMAGES = 100_000
+# On a cluster, shards are cut into about so many jobs, each of a limited number of batches.
+_JOBS, _MAX_BATCHES_PER_JOB = 64, 16
+# The most that one block's features take in a record, for a backbone of any usual width.
+_BYTES_PER_VECTOR = 8 << 10
 
-# A shard's name, the batch's index in it, and its images.
-Batch = tuple[str, int, list[ImageRecord]]
-# The same, as records of features.
-Encoded = tuple[str, tuple[int, list[bytes]]]
+# Part of a shard, after the shard's number.
+Work = tuple[int, Span]
+# A shard's number; and a batch's first record, its file, and how many of its images were computed.
+Part = tuple[int, tuple[int, str, int]]
 
 
 def extract_features(
@@ -70,7 +69,7 @@ def extract_features(
     architecture = identify.of_backbone(local_folder(backbone)).at_size(image_size)
     selected = {name: manifest.split(name) for name in splits} or manifest.splits
     total = sum(split.records for split in selected.values())
-    shards = [shard for split in selected.values() for shard in split.shards]
+    shards = [span for split in selected.values() for span in split.spans()]
     # Activations are worth keeping only where fine-tuning will find them.
     keep_activations = for_fine_tuning and cache.work and not flags and not storage.is_remote(cache.work)
     activations = storage.resolve(cache.work) if keep_activations else ""
@@ -79,7 +78,6 @@ def extract_features(
         progress.note(f"Past {MAX_JOINED_IMAGES:,} images, only the last block's features are kept")
         joined = []
     network = architecture.model_copy(update={"joined_blocks": joined})
-    handler = _Handler(network, backbone, images=total, cache=cache, activations=activations)
     result = Features(
         task=manifest.task,
         labels=manifest.labels,
@@ -88,68 +86,73 @@ def extract_features(
         made_from=provenance(manifest, stripped, seed=0).with_versions(),
         joined_blocks=joined,
     )
-    with outputs.staged(out, Features.FILE, shared=is_shared(flags, out)) as staging:
+    has_room = outputs.has_room_for(out, 2 * total * (1 + len(joined)) * _BYTES_PER_VECTOR)
+    shared = is_shared(flags, out) or (storage.is_bucket(out) and not has_room)
+    with outputs.staged(out, Features.FILE, shared=shared) as staging:
+        check_workers(flags, scratch := f"{staging}/scratch")
+        if is_shared(flags, out) and not storage.is_remote(backbone):
+            storage.copy_folder(backbone, f"{scratch}/backbone")
+            backbone = f"{scratch}/backbone"
+        jobs = _jobs(shards, batch_size) if flags else [list(enumerate(shards))]
         with progress.meter("Extracting features", total), pipeline(flags) as running:
             _ = (
                 running
-                | beam.Create([shard.file for shard in shards])
-                | "Read" >> beam.FlatMap(_read_shard, records_folder, len(manifest.labels), batch_size)
-                | RunInference(handler)
+                | beam.Create(jobs)
+                | "ReadRecords" >> beam.FlatMap(_read, records_folder, len(manifest.labels), batch_size)
+                | "EmbedImages" >> EmbedBatches(network, backbone, total, cache, activations)
+                | "Encode" >> beam.Map(_write_part, scratch, len(joined))
                 | beam.GroupByKey()
-                | "Write" >> beam.Map(_write_shard, staging)
+                | "WriteShards" >> beam.Map(_join_parts, [shard.file for shard in shards], staging, scratch)
             )
         for shard in shards:
             if not shard.records:
                 write_records(f"{staging}/{shard.file}", [])
         verify_files(staging, result)
-        (examples := ExampleIndex.read(records_folder)).write(staging)
+        tallies = (f"{scratch}/{shard.file}.computed" for shard in shards if shard.records)
+        computed = sum(map(int, storage.map_files(storage.read_bytes, tallies, scratch)))
+        storage.remove_folder(scratch)
+        for name, path in (examples := ExampleIndex.read(records_folder)).files().items():
+            storage.copy(path, f"{staging}/{name}")
         result.write(staging)
-    log_cache_use(counters(running).get("images_computed", 0), total)
-    cache.trim(set(examples.digests()))
+    log_cache_use(computed, total)
+    cache.trim(examples.digests())
     return result
 
 
-def _read_shard(file: str, folder: str, classes: int, batch_size: int) -> Iterator[Batch]:
-    """Batches are cut here, not by the runner: a vector's last bits depend on the batch that it was in."""
-    images = (records.parse(record, classes) for record in read_records(f"{folder}/{file}"))
-    return ((file, index, batch) for index, batch in enumerate(batched(images, batch_size)))
+def _jobs(shards: list[Span], batch_size: int) -> list[list[Work]]:
+    """Cuts shards between batches, and never by the runner: a vector's last bits depend on its batch."""
+    batches = sum(shard.records for shard in shards) // (_JOBS * batch_size)
+    size = batch_size * min(max(batches, 1), _MAX_BATCHES_PER_JOB)
+    return [
+        [(number, shard._replace(start=start, stop=min(start + size, shard.records)))]
+        for number, shard in enumerate(shards)
+        for start in range(0, shard.records, size)
+    ]
 
 
-def _encode(image: ImageRecord, vector: np.ndarray, joined_blocks: int) -> bytes:
-    if not np.isfinite(vector).all():
-        raise RegraftError(
-            f"The backbone's features for {image.name} are not finite. Check the checkpoint's weights."
+def _read(job: list[Work], folder: str, classes: int, batch_size: int) -> Iterator[Batch]:
+    stream = ShardReader(folder).read([span for _, span in job])
+    for number, span in job:
+        images = (
+            records.parse(record, classes) for record in itertools.islice(stream, span.stop - span.start)
         )
-    return dataset.encode(image.name, image.label, vector, joined_blocks)
+        for index, batch in enumerate(batched(images, batch_size)):
+            yield (number, span.start + index * batch_size, [(row.name, row.label) for row in batch]), batch
+    next(stream, None)  # so that the last shard's count is checked too
 
 
-def _write_shard(shard: tuple[str, Iterable[tuple[int, list[bytes]]]], folder: str) -> None:
-    file, batches = shard
-    write_records(f"{folder}/{file}", (record for _, batch in sorted(batches) for record in batch))
+def _write_part(batch: Embedded, scratch: str, joined_blocks: int) -> Part:
+    number, start, rows = batch.key
+    if not number and not start:
+        batch.cache.mark_used()
+    pairs = zip(rows, batch.vectors, strict=True)
+    encoded = (dataset.encode(name, label, vector, joined_blocks) for (name, label), vector in pairs)
+    write_records(path := f"{scratch}/{number}-{start}", encoded)
+    return number, (start, path, len(batch.computed))
 
 
-class _Handler(ModelHandler):
-    def __init__(self, architecture: Architecture, backbone: str, **embedder_options: Any) -> None:
-        super().__init__()
-        self._architecture, self._backbone, self._options = architecture, backbone, embedder_options
-
-    def batch_elements_kwargs(self) -> dict[str, int]:
-        return {"max_batch_size": 1}
-
-    def load_model(self) -> Embedder:
-        # The precision is chosen here, by the worker, whose devices may not be the launcher's.
-        backbone, precision = local_folder(self._backbone), inference_precision()
-        network = Network.pretrained(self._architecture, backbone, classes=1, precision=precision)
-        return Embedder(network, **self._options)
-
-    def run_inference(
-        self, batches: Sequence[Batch], model: Embedder, inference_args: Any = None
-    ) -> list[Encoded]:
-        ((file, index, images),) = batches
-        vectors, computed = model(images)
-        count("images_computed", computed)
-        joined = len(self._architecture.joined_blocks)
-        return [(file, (index, [_encode(*pair, joined) for pair in zip(images, vectors, strict=True)]))]
-
-    def get_num_bytes(self, batches: Sequence[Batch]) -> int:
-        return sum(len(image.data) for _, _, images in batches for image in images)
+def _join_parts(shard: tuple[int, Iterable[Any]], files: list[str], folder: str, scratch: str) -> None:
+    file, parts = files[shard[0]], sorted(shard[1])
+    contents = ordered_map(lambda part: list(read_records(part[1])), parts, 2)
+    write_records(f"{folder}/{file}", itertools.chain.from_iterable(contents))
+    storage.write_bytes(f"{scratch}/{file}.computed", json.dumps(sum(part[2] for part in parts)).encode())

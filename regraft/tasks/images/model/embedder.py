@@ -1,7 +1,6 @@
 """Computes the feature vectors of stored images, for extraction, scoring and prediction alike."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class Embedder:
         Args:
             network: The network whose features are computed.
             images: How many images will be asked for.
-            cache: Where vectors are looked up and stored.
+            cache: Where vectors are looked up. The caller stores new ones, through `self.cache`.
             activations: A work folder for the lower blocks' activations, if fine-tuning follows.
         """
         architecture = network.architecture
@@ -41,8 +40,9 @@ class Embedder:
             network.precision,
             fingerprints.of_code(*_SOURCE_FOLDERS),
         )
-        self._cache = cache.for_network(key, network.features.output_shape[-1], images)
-        xla = uses_xla(architecture, images - self._cache.size)
+        self.cache = cache.for_network(key, network.features.output_shape[-1], images)
+        self._cached = self.cache.reader()
+        xla = uses_xla(architecture, images - len(self._cached))
         self._activations: ActivationCache | None = None
         if activations and architecture.traits.caches_activations and not has_gpu():
             blocks = architecture.default_top_blocks
@@ -63,17 +63,21 @@ class Embedder:
         batches = ordered_map(run, batched(views, self._forward.batch_size), parallel_batches())
         return (vector for batch in batches for vector in batch)
 
-    def __call__(self, records: Sequence[ImageRecord]) -> tuple[np.ndarray, int]:
-        """Returns the vectors, and how many of them were not in the cache."""
-        vectors: list[Any] = self._cache.get_many([record.digest for record in records])
-        missing = [index for index, vector in enumerate(vectors) if vector is None]
-        progress.advance(len(records) - len(missing))
-        computed = self.compute(records[index].data for index in missing)
-        for index, vector in zip(missing, computed, strict=True):
-            vectors[index] = vector
-            progress.advance()
-        self._cache.put_many([(records[index].digest, vectors[index]) for index in missing])
-        return np.array(vectors), len(missing)
+    def __call__(self, records: Sequence[ImageRecord]) -> tuple[np.ndarray, list[int]]:
+        """Returns the vectors, and the positions of those that were not in the cache."""
+
+        def computed(positions: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+            for pair in zip(positions, self.compute(records[index].data for index in positions), strict=True):
+                progress.advance()
+                yield pair
+
+        # The network works on what is missing while the rest is fetched.
+        missing, fetching = self._cached.fetch([record.digest for record in records])
+        vectors = dict(computed(missing)) | fetching.result()
+        progress.advance(len(vectors) - len(missing))
+        damaged = [index for index in range(len(records)) if index not in vectors]
+        vectors.update(computed(damaged))
+        return np.array([vectors[index] for index in range(len(records))]), missing + damaged
 
 
 def log_cache_use(computed: int, images: int) -> None:

@@ -3,6 +3,7 @@
 An archive is no kind of source: unless a reader claims it, it is unpacked and its content is matched.
 """
 
+import collections
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -10,13 +11,14 @@ from dataclasses import replace
 from regraft import storage
 from regraft.data import accounting, label_checks
 from regraft.data import unlabelled as no_labels
-from regraft.data.accounting import Row
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.row_counts import refuse_difference
+from regraft.data.rows import Row
 from regraft.data.splits import TEST, VALIDATION, held_out_only, in_file_name
 from regraft.errors import Problems, RegraftError
 from regraft.records.shard_files import is_named_like_records
 from regraft.settings import SourceOptions
+from regraft.spool import Spool
 from regraft.storage import archives
 from regraft.tasks.images.sources import (
     archive_members,
@@ -74,7 +76,7 @@ def list_images(
     """
     options = options or SourceOptions()
     sources: list[Source] = []
-    files: list[ListedFile] = []
+    files = Spool[ListedFile]()
     ignored = 0
     problems = Problems()
     given = {storage.resolve(path) for path in (data, validation_data, test_data) if path}
@@ -84,11 +86,12 @@ def list_images(
                 listed = _list_labelled(
                     DataPath(storage.resolve(path), path, options, unlabelled, split), given
                 )
-                splits = held_out_only([file.split for file in listed.files])
-                files += [
-                    replace(file, source=len(sources), split=split or file_split)
-                    for file, file_split in zip(listed.files, splits, strict=True)
-                ]
+                named = list({file.split for file in listed.files})
+                splits = dict(zip(named, held_out_only(named), strict=True))
+                for file in listed.files:
+                    if (final := split or splits[file.split]) != file.split or sources:
+                        file = replace(file, source=len(sources), split=final)
+                    files.append(file)
                 source = listed.source
                 if options.label_names:
                     source = label_names.with_names(source, options.label_names, options.encoding)
@@ -132,7 +135,7 @@ def _list_labelled(data: DataPath, given: Collection[str]) -> SourceListing:
     source, dropped = listed.source, sum(counts.values())
     warnings = [*source.warnings, *(no_labels.warning(*pair) for pair in counts.items())]
     source = source.model_copy(update={"warnings": warnings, "rows": (source.rows or 0) - dropped})
-    files = [file for file in listed.files if file.split not in counts]
+    files = Spool(file for file in listed.files if file.split not in counts)
     return SourceListing(source, files, listed.ignored + dropped)
 
 
@@ -183,7 +186,7 @@ def _list_source(data: DataPath, given: Collection[str]) -> SourceListing:
         # Refer to the archive and not to the unpacked copy, so that the listing holds on any machine.
         version, folder = os.path.basename(root), os.path.relpath(source.folder, root)
         update |= {"archive": archive, "archive_version": version, "folder": folder}
-        files = [replace(file, version=file.version and version) for file in files]
+        files = Spool(replace(file, version=file.version and version) for file in files)
     return SourceListing(source.model_copy(update=update), files, ignored)
 
 
@@ -226,8 +229,8 @@ def refuse_unfit(listing: Listing) -> None:
         remedy = "\nName the folder whose subfolders are the classes, or for a list its --label-column."
         raise RegraftError(
             f'{listing.locations()[0]} holds only the class "{"".join(labels)}"; a classifier needs two.'
-            + (name_patterns.suggestion([file.name for file in listing.files]) or remedy)
+            + (name_patterns.suggestion(Spool(file.name for file in listing.files)) or remedy)
         )
     if not any(source.names for source in listing.sources):  # which are put in later
-        usable = ((file.split, file.label) for file in listing.files if not file.problem)
+        usable = collections.Counter((file.split, file.label) for file in listing.files if not file.problem)
         accounting.refuse_objections(label_checks.find_impossible(usable)[0])

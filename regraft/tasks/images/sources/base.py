@@ -9,10 +9,11 @@ from typing import NamedTuple, Protocol
 
 from regraft import storage
 from regraft.data import tables
-from regraft.data.accounting import Row
 from regraft.data.listing import ListedFile, Source
 from regraft.data.row_counts import Tally
+from regraft.data.rows import Row
 from regraft.settings import SourceOptions
+from regraft.spool import Spool
 from regraft.storage import archives, cache
 from regraft.tasks.images.sources.image_files import Example, is_hidden, is_side_file, walk
 
@@ -46,14 +47,14 @@ class DataPath:
         return bool(local and archives.is_archive(local) and not tables.is_workbook(local))
 
     @cached_property
-    def entries(self) -> list[storage.FileInfo]:
+    def entries(self) -> Sequence[storage.FileInfo]:
         """Every file under the folder."""
         return walk(self.path, self.display_name)
 
     @cached_property
-    def images(self) -> list[storage.FileInfo]:
+    def images(self) -> Sequence[storage.FileInfo]:
         """The files under the folder that may be images."""
-        return [entry for entry in self.entries if not is_side_file(entry.name)]
+        return Spool(entry for entry in self.entries if not is_side_file(entry.name))
 
     def files_named(self, pattern: re.Pattern[str]) -> tuple[str, list[str]]:
         """Returns a folder, and the names in it of this file, or of this folder's or pattern's that match."""
@@ -78,7 +79,7 @@ class SourceListing(NamedTuple):
     """A source, its files, and the number of other files that were ignored."""
 
     source: Source
-    files: list[ListedFile]
+    files: Sequence[ListedFile]
     ignored: int = 0
     lists: Sequence[str] = ()  # the paths of those that were read
 

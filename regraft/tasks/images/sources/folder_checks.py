@@ -2,11 +2,12 @@
 
 import collections
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from regraft.data import splits
 from regraft.data.listing import ListedFile
 from regraft.errors import join_first
+from regraft.spool import HashedSet, Spool
 from regraft.tasks.images.sources.image_files import IMAGE_NAME
 
 # Names of folders that only hold images, and say nothing of them.
@@ -86,19 +87,23 @@ def warnings(paths: Sequence[Sequence[str]], display_name: str) -> list[str]:
 
 def masks(names: Sequence[str]) -> list[str]:
     """Returns a warning if files mirror others, as masks/1.png or 1_mask.png do images/1.jpg."""
-    stems = {name: IMAGE_NAME.sub("", f"/{name.lower()}") for name in names}
-    marked = [name for name, stem in stems.items() if _MASK_PART.search(stem)]
-    if not marked:
-        return []
-    plain = {_IMAGE_PART.sub("", stem): name for name, stem in stems.items() if not _MASK_PART.search(stem)}
 
-    def image_of(mask: str) -> str:
-        return plain.get(_IMAGE_PART.sub("", _MASK_PART.sub("", stems[mask])), "")
+    def stems(marked: bool) -> Iterator[tuple[str, str]]:
+        """Yields the masks or the other files, each with the stem that the two would share."""
+        for name in names:
+            stem = IMAGE_NAME.sub("", f"/{name.lower()}")
+            if bool(_MASK_PART.search(stem)) == marked:
+                yield name, _IMAGE_PART.sub("", _MASK_PART.sub("", stem))
 
-    if not (pairs := [(mask, image) for mask in marked if (image := image_of(mask))]):
+    if not (marked := Spool(stems(marked=True))):
         return []
+    plain = HashedSet(stem for _, stem in stems(marked=False))
+    if not (paired := Spool(pair for pair in marked if pair[1] in plain)):
+        return []
+    mask, shared = paired[0]
+    image = next(name for name, stem in stems(marked=False) if stem == shared)
     return [
-        f"{len(pairs):,} files look like masks of others, as {pairs[0][0]} of {pairs[0][1]}, but were read "
+        f"{len(paired):,} files look like masks of others, as {mask} of {image}, but were read "
         "as examples. Move the masks out of the data, or give a list of the images."
     ]
 

@@ -3,6 +3,7 @@
 import collections
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 
 from regraft import storage
 from regraft.data import splits
@@ -10,6 +11,7 @@ from regraft.data.listing import ListedFile, Source
 from regraft.data.unlabelled import NO_CLASS_FOLDER, NoLabelsError
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
+from regraft.spool import Spool
 from regraft.tasks.images.sources import folder_checks, name_patterns, unsupported
 from regraft.tasks.images.sources.base import DataPath, SourceListing
 from regraft.tasks.images.sources.folder_checks import GENERIC
@@ -33,19 +35,27 @@ def _unwrapped(paths: list[list[str]]) -> list[list[str]]:
     return [path[1:] if path[1:2] == path[:1] else path for path in paths]
 
 
-def _folders(images: list[storage.FileInfo]) -> list[list[str]]:
-    return _unwrapped([entry.name.split("/")[:-1] for entry in images])
+def _folder_of(name: str) -> str:
+    return name.rpartition("/")[0]
 
 
-def has_classes(images: list[storage.FileInfo]) -> bool:
+def _folders(images: Iterable[storage.FileInfo]) -> dict[str, list[str]]:
+    """Returns each folder that holds images, with the parts of its path that mean something."""
+    folders = dict.fromkeys(_folder_of(entry.name) for entry in images)
+    return dict(zip(folders, _unwrapped([name.split("/") if name else [] for name in folders]), strict=True))
+
+
+def _has_classes(paths: Iterable[list[str]]) -> bool:
     """Returns False if every folder has a generic name, such as train/ or test_images/."""
-    return not all(map(GENERIC.fullmatch, {folder for path in _folders(images) for folder in path}))
+    return not all(map(GENERIC.fullmatch, {folder for path in paths for folder in path}))
 
 
 def prefers_lists(data: DataPath) -> bool:
     """Returns whether the labels of a folder that holds lists are to be taken from those."""
     options = data.options
-    return bool(options.label_column) or not (options.label_pattern or has_classes(data.images))
+    return bool(options.label_column) or not (
+        options.label_pattern or _has_classes(_folders(data.images).values())
+    )
 
 
 def _are_splits(paths: list[list[str]], display_name: str) -> bool:
@@ -74,7 +84,7 @@ def _are_splits(paths: list[list[str]], display_name: str) -> bool:
 
 
 def _below_splits(paths: list[list[str]]) -> list[list[str]]:
-    """Returns each image's folders under its split's. One that only stores a split's images is left out."""
+    """Returns each path's folders under its split's. One that only stores a split's images is left out."""
     members = collections.defaultdict(list)
     for index, path in enumerate(paths):
         members[path[0] if path else ""].append(index)
@@ -93,13 +103,15 @@ def _below_splits(paths: list[list[str]]) -> list[list[str]]:
     return [below[index] for index in range(len(paths))]
 
 
-def _without_annotations(images: list[storage.FileInfo]) -> tuple[list[storage.FileInfo], list[str]]:
+def _without_annotations(images: Sequence[storage.FileInfo]) -> tuple[Sequence[storage.FileInfo], list[str]]:
     """Where the only folder with images is named like images/, leaves out the others. Returns their names."""
     tops = {entry.name.partition("/")[0] for entry in images if "/" in entry.name}
+    if not any(map(GENERIC.fullmatch, tops)):
+        return images, []
     pictured = {e.name.partition("/")[0] for e in images if IMAGE_NAME.search(e.name)}
     if len(pictured) != 1 or not pictured < tops or not GENERIC.fullmatch(min(pictured)):
         return images, []
-    return [e for e in images if e.name.startswith(f"{min(pictured)}/")], sorted(tops - pictured)
+    return Spool(e for e in images if e.name.startswith(f"{min(pictured)}/")), sorted(tops - pictured)
 
 
 def lists_in(data: DataPath) -> list[str]:
@@ -116,31 +128,38 @@ def matches(data: DataPath) -> bool:
 def list_files(data: DataPath) -> SourceListing:
     """Lists the images, each labelled by its class folder or by --label-pattern."""
     images, skipped = _without_annotations(data.images)
-    names = [entry.name for entry in images]
+    names = Spool(entry.name for entry in images)
     unsupported.refuse_files(data.display_name, data.path, names)
-    paths = _folders(images)
+    folders = _folders(images)
+    paths = list(folders.values())
     warnings = [f"These folders hold no images, and were ignored: {join_first(skipped)}."] if skipped else []
     about, objections, problem = "a folder of classes", [], f"{NO_CLASS_FOLDER}; move it into one"
+    labels: Iterable[str]
     if labels := _from_pattern(data, names):
         about, problem = "a folder with labels in its files' names", name_patterns.NO_MATCH
         tops = {path[0] for path in paths if path}
-        by_split = len(set(map(splits.in_file_name, tops - set(labels))) - {""}) > 1
+        by_split = len(set(map(splits.in_file_name, tops.difference(labels))) - {""}) > 1
     else:
-        paths = paths if has_classes(images) else _without_classes(data, names)
+        paths = paths if _has_classes(paths) else [_without_classes(data, names)] * len(paths)
         by_split = _are_splits(paths, data.display_name)
         below = _below_splits(paths) if by_split else paths
-        labels = [path[0] if path else UNLABELLED if by_split and data.unlabelled else "" for path in below]
-        classes = set(labels) - {""}
+        bare = UNLABELLED if by_split and data.unlabelled else ""
+        label_of = {folder: path[0] if path else bare for folder, path in zip(folders, below, strict=True)}
+        labels = (label_of[_folder_of(name)] for name in names)
+        classes = set(label_of.values()) - {""}
         objections = folder_checks.objections(classes, data.display_name, lists_in(data))
         if not objections:
             warnings += folder_checks.warnings(below, data.display_name)
             for name in lists_in(data)[:1]:
                 warnings.append(f"The labels are the folders' names. To go by {name}, give that as the data.")
-    files = []
-    for entry, path, label in zip(images, paths, labels, strict=True):
+    split_of = {
+        folder: splits.in_file_name(path[0]) if by_split and path else ""
+        for folder, path in zip(folders, paths, strict=True)
+    }
+    files = Spool[ListedFile]()
+    for entry, label in zip(images, labels, strict=True):
         # macOS stores names decomposed; the same word must be the same label.
-        label = unicodedata.normalize("NFC", printable(label))
-        split = splits.in_file_name(path[0]) if by_split and path else ""
+        label, split = unicodedata.normalize("NFC", printable(label)), split_of[_folder_of(entry.name)]
         files.append(
             ListedFile(entry.name, label, split, entry.size, entry.version, problem="" if label else problem)
         )
@@ -155,11 +174,11 @@ def list_files(data: DataPath) -> SourceListing:
     return SourceListing(source, files, len(data.entries) - len(images))
 
 
-def _from_pattern(data: DataPath, names: list[str]) -> list[str]:
+def _from_pattern(data: DataPath, names: Sequence[str]) -> Sequence[str]:
     """Returns each file's label by --label-pattern. Held-out data that it misses goes by its folders."""
     if not (pattern := data.options.label_pattern) or not names:
         return []
-    if any(labels := list(map(name_patterns.labeller(pattern), names))):
+    if any(labels := Spool(map(name_patterns.labeller(pattern), names))):
         return labels
     if data.split:
         return []
@@ -170,12 +189,12 @@ def _from_pattern(data: DataPath, names: list[str]) -> list[str]:
     )
 
 
-def _without_classes(data: DataPath, names: list[str]) -> list[list[str]]:
+def _without_classes(data: DataPath, names: Sequence[str]) -> list[str]:
     if not names:
         raise RegraftError(f"{data.display_name} holds no images.\n{EXPECTED_LAYOUT}")
     if not data.unlabelled:
         if not data.split:
-            unsupported.refuse_annotations(data.display_name, [entry.name for entry in data.entries])
+            unsupported.refuse_annotations(data.display_name, Spool(entry.name for entry in data.entries))
         remedy = name_patterns.suggestion(names) or f"\n{EXPECTED_LAYOUT}"
         raise NoLabelsError(f"{data.display_name} has no class folders.{remedy}")
-    return [[UNLABELLED]] * len(names)
+    return [UNLABELLED]

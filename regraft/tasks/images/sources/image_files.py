@@ -7,16 +7,17 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data.accounting import Row
+from regraft.data.listing import MAX_ROWS
 from regraft.data.row_counts import Tally
+from regraft.data.rows import Row
 from regraft.errors import Problems, RegraftError
 from regraft.parallel import ordered_map
+from regraft.spool import Spool
 from regraft.tasks.images import decoding
 
 # A row and its encoded image, which is empty if it is unreadable or was not asked for.
 Example = tuple[Row, bytes]
 
-MAX_FILES = 2_000_000
 UNLABELLED = "unlabelled"
 LIST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 
@@ -44,11 +45,11 @@ def is_side_file(name: str) -> bool:
     return is_hidden(name) or last in _SIDE_NAMES or last.endswith(_SIDE_SUFFIXES)
 
 
-def walk(folder: str, display_name: str) -> list[storage.FileInfo]:
-    """Returns every file under a folder, or raises if there are over `MAX_FILES`."""
-    entries = list(itertools.islice(storage.walk(folder), MAX_FILES + 1))
-    if len(entries) > MAX_FILES:
-        raise RegraftError(f"{display_name} holds over the limit of {MAX_FILES:,} files. Use a part of it.")
+def walk(folder: str, display_name: str) -> Sequence[storage.FileInfo]:
+    """Returns every file under a folder, or raises if there are over `MAX_ROWS`."""
+    entries = Spool(itertools.islice(storage.walk(folder), MAX_ROWS + 1))
+    if len(entries) > MAX_ROWS:
+        raise RegraftError(f"{display_name} holds over the limit of {MAX_ROWS:,} files. Use a part of it.")
     return entries
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data.accounting import Row
 from regraft.data.listing import Source
+from regraft.data.rows import Row
 from regraft.data.tables.table import clean
 from regraft.errors import RegraftError
 from regraft.escaping import printable

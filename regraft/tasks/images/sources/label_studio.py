@@ -10,6 +10,7 @@ from regraft.data.tables.header import cell
 from regraft.data.tables.table import key
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
+from regraft.spool import Spool
 from regraft.tasks.images.sources.image_files import IMAGE_CELL
 
 _BOOKKEEPING = {"id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
@@ -20,18 +21,16 @@ _REGIONS = re.compile(r"(rectangle|polygon|brush|keypoint|ellipse)labels")
 
 def as_list(table: Table, display_name: str, options: SourceOptions) -> tuple[Table, SourceOptions]:
     """Returns an export with plain labels, and options that name its label. Any other table is unchanged."""
-    header, rows = (
-        table.header or (table.rows[0][1] if table.rows else []),
-        table.rows[table.header is None :],
-    )
+    header = table.header or (table.rows[0][1] if table.rows else [])
     is_full = any(name.startswith(_FULL_EXPORT) for name in header)
     if not is_full and not {"annotationid", "annotator", "leadtime"} <= set(map(key, header)):
         return table, options
+    rows = table.rows[table.header is None :]
     label = options.label_column or _label_column(header, [cells for _, cells in rows[:200]], display_name)
     if label in header:
         # In JSON-MIN, a row with several choices has them one level down.
         indices = [header.index(name) for name in (label, f"{label}.choices") if name in header]
-        rows = [(line, _with_choices(cells, indices)) for line, cells in rows]
+        rows = Spool((line, _with_choices(cells, indices)) for line, cells in rows)
     plain = replace(table, rows=rows, header=header, about=f"Label Studio's export, {table.about}")
     return plain, options.model_copy(update={"label_column": label})
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import unicodedata
 
 from regraft.data import parquet, tables
@@ -14,6 +15,7 @@ from regraft.data.unlabelled import NO_LABEL, NoLabelsError
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.settings import SourceOptions
+from regraft.spool import Spool
 from regraft.tasks.images.sources import folder_checks, label_studio, name_patterns, unsupported
 from regraft.tasks.images.sources.base import DataPath
 from regraft.tasks.images.sources.image_files import IMAGE_CELL, UNLABELLED
@@ -70,7 +72,7 @@ def with_class_column(file: parquet.ParquetFile, display_name: str, options: Sou
 
 def _is_one_column(table: tables.Table, data: DataPath) -> bool:
     """Returns whether lines that were cut at spaces, like "hot dog/1.jpg", are each the path of a file."""
-    cut = [" ".join(cells) for _, cells in table.rows if len(cells) > 1][:20]
+    cut = list(itertools.islice((" ".join(cells) for _, cells in table.rows if len(cells) > 1), 20))
     if not table.about.endswith("spaces") or not cut:
         return False
     if not all(
@@ -78,10 +80,10 @@ def _is_one_column(table: tables.Table, data: DataPath) -> bool:
     ):
         return False
     queries = [(line, "") for line in cut]
-    _, found = locate(
+    _, find = locate(
         queries, {line.split("/")[0] for line in cut}, data.path, data.display_name, data.options.base_dir
     )
-    return 2 * sum(bool(located.entry) for located in found.values()) > len(cut)
+    return 2 * sum(bool(find(query).entry) for query in set(queries)) > len(cut)
 
 
 def columns_of(table: tables.Table, data: DataPath, options: SourceOptions) -> Columns:
@@ -91,7 +93,7 @@ def columns_of(table: tables.Table, data: DataPath, options: SourceOptions) -> C
     if options.label_column:
         return columns
     unsupported.refuse_boxes(data.display_name, columns.header)
-    paths = [cell(cells, columns.input) for _, cells in columns.rows]
+    paths = Spool(cell(cells, columns.input) for _, cells in columns.rows)
     is_numbered = 0 <= columns.label < columns.input and columns.label_is_row_number()
     is_named = key(cell(columns.header, columns.label)) in LABEL_HEADERS
     if options.label_pattern and not is_named:

@@ -1,7 +1,9 @@
 """The reader for a list of images and labels: delimited text, JSON lines, or a workbook."""
 
+import heapq
 import json
 import os
+from collections.abc import Sequence
 
 from regraft import storage
 from regraft.data import splits
@@ -10,6 +12,7 @@ from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import cell
 from regraft.data.unlabelled import NO_LABEL, NoLabelsError
 from regraft.errors import RegraftError, join_first
+from regraft.spool import HashedSet, Spool
 from regraft.tasks.images.sources import folder_checks, folders, list_columns, unsupported
 from regraft.tasks.images.sources.base import DataPath, SourceListing
 from regraft.tasks.images.sources.image_files import IMAGE_NAME, read_images, walk
@@ -60,21 +63,24 @@ def list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
 
     labels = {label_of(columns, cells) for _, cells in columns.rows}
     base_dir = data.options.base_dir
-    named = [path for _, cells in columns.rows if (path := query(cells))[0]]
-    base, locations = locate(named, labels, data.path, data.display_name, base_dir)
-    rows = columns.rows
+    named = Spool(path for _, cells in columns.rows if (path := query(cells))[0])
+    base, find = locate(named, labels, data.path, data.display_name, base_dir)
+    rows: Sequence[tuple[int, list[str]]] = columns.rows
+    existing: dict[Query, Located] = {}
     if columns.commented:
         # Such a line is a row if a file has that very name, "#" and all.
         doubtful = [query(cells) for _, cells in columns.commented if columns.input == 0]
-        locations |= (existing := locate_as_written(doubtful, base, locations))
-        rows = sorted([*rows, *(row for row in columns.commented if query(row[1]) in existing)])
+        existing = locate_as_written(doubtful, base, ((row, find(row)) for row in named))
+        rows = Spool(heapq.merge(rows, (row for row in columns.commented if query(row[1]) in existing)))
         if skipped := [str(line) for line, cells in columns.commented if query(cells) not in existing]:
             warnings = [*warnings, _skipped_warning(storage.file_name(data.path), skipped)]
-    no_image = Located("", problem="names no image")
-    files = [
-        _listed_file(columns, line, cells, locations.get(query(cells), no_image), data.display_name)
-        for line, cells in rows
-    ]
+
+    def located(row: Query) -> Located:
+        return existing.get(row) or (find(row) if row[0] else Located("", problem="names no image"))
+
+    files = Spool(
+        _listed_file(columns, line, cells, located(query(cells)), data.display_name) for line, cells in rows
+    )
     if all(file.problem for file in files):
         raise _unusable(data, files, base, about, table.warnings())
     usable = next(file for file in files if not file.problem)
@@ -97,16 +103,16 @@ def _skipped_warning(list_name: str, lines: list[str]) -> str:
 
 
 def _unusable(
-    data: DataPath, files: list[ListedFile], base: str, about: str, warnings: list[str]
+    data: DataPath, files: Sequence[ListedFile], base: str, about: str, warnings: list[str]
 ) -> RegraftError:
     first = next((file for file in files if file.name), files[0])
     remedy = "If a column was misread, name it with --image-column or --label-column."
     if first.problem.startswith("was not found"):
         remedy = "Paths are relative to the list; use --base-dir to name another folder."
         if not storage.is_web(base):  # ids may stand for files of another kind
-            listed = {file.name for file in files}
+            listed = HashedSet(file.name for file in files)
             names = (entry.name for entry in walk(base, base))
-            meant = [name for name in names if os.path.splitext(os.path.basename(name))[0] in listed]
+            meant = Spool(name for name in names if os.path.splitext(os.path.basename(name))[0] in listed)
             unsupported.refuse_files(data.display_name, base, meant)
     remedy = "\n".join([remedy, *warnings])  # a wrong guess at the encoding garbles the paths too
     error = NoLabelsError if all(file.problem == NO_LABEL for file in files) else RegraftError

@@ -8,9 +8,9 @@ from typing import Any
 
 from regraft import storage
 from regraft.data import parquet, splits
-from regraft.data.accounting import Row
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally
+from regraft.data.rows import Row
 from regraft.data.tables import Table, arrow
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import cell

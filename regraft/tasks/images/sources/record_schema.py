@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from regraft.data import splits
-from regraft.data.accounting import Row
+from regraft.data.rows import Row
 from regraft.data.unlabelled import NO_LABEL
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable

@@ -7,17 +7,22 @@ import itertools
 import os
 import posixpath
 import re
+import sqlite3
 import unicodedata
 import urllib.parse
-from collections.abc import Collection, Sequence
+import weakref
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from regraft import storage
 from regraft.data import splits
 from regraft.errors import RegraftError, join_first
+from regraft.spool import Spool
 from regraft.tasks.images.sources.image_files import IMAGE_NAME, is_side_file, walk
 
 _SAMPLE = 200
+# In a longer list, repeated rows are too few to sway the choice of a folder.
+_MAX_DEDUPLICATED = 50_000
 # A path as the list has it, and the split of its row.
 Query = tuple[str, str]
 
@@ -32,9 +37,12 @@ class Located:
     problem: str = ""
 
 
+Finder = Callable[[Query], Located]
+
+
 def locate(
     rows: Sequence[Query], labels: Collection[str], list_path: str, display_name: str, base_dir: str | None
-) -> tuple[str, dict[Query, Located]]:
+) -> tuple[str, Finder]:
     """Resolves the paths in a list.
 
     One rule serves the whole list, so that a missing cat/1.jpg is never taken for dog/1.jpg.
@@ -47,26 +55,32 @@ def locate(
         base_dir: The folder that the user named, if any.
 
     Returns:
-        The base folder, and the file that each row leads to.
+        The base folder, and what gives the file that each of the rows leads to.
     """
     root = base_dir or os.path.dirname(list_path)
-    paths = {row: (_as_path(row[0]), row[1]) for row in rows if not _URI.match(row[0])}
-    climbs = storage.is_bucket(root) and any(path.startswith("../") for path, _ in paths.values())
-    if storage.is_web(root) or climbs or not paths:
-        start = f"{root.rstrip('/')}/" if base_dir else list_path
-        located = {row: Located(_joined(start, path)) for row, (path, _) in paths.items()}
-    else:
-        queries = list(dict.fromkeys(paths.values()))
-        root, by_path = _on_disk(queries, labels, root, bool(base_dir), display_name)
-        located = {row: by_path[path] for row, path in paths.items()}
-    return root, {row: located.get(row) or _remote(row[0]) for row in rows}
+    paths = Spool((_as_path(name), split) for name, split in rows if not _URI.match(name))
+    climbs = storage.is_bucket(root) and any(path.startswith("../") for path, _ in paths)
+    start, on_disk = f"{root.rstrip('/')}/" if base_dir else list_path, None
+    if paths and not (storage.is_web(root) or climbs):
+        queries = list(dict.fromkeys(paths)) if len(paths) <= _MAX_DEDUPLICATED else paths
+        root, on_disk = _on_disk(queries, labels, root, bool(base_dir), display_name)
+
+    def find(row: Query) -> Located:
+        if _URI.match(row[0]):
+            return _remote(row[0])
+        path = _as_path(row[0])
+        return on_disk((path, row[1])) if on_disk else Located(_joined(start, path))
+
+    return root, find
 
 
-def locate_as_written(rows: Sequence[Query], base: str, found: dict[Query, Located]) -> dict[Query, Located]:
+def locate_as_written(
+    rows: Sequence[Query], base: str, found: Iterable[tuple[Query, Located]]
+) -> dict[Query, Located]:
     """Returns those of the rows whose files lie where the `found` ones do, with no part of a path dropped."""
     prefixes = {
         (split, "/".join(located.path.split("/")[: -len(_as_path(name).split("/"))]))
-        for (name, split), located in found.items()
+        for (name, split), located in found
         if located.entry
     }
     lookup, results = _PathLookup(), {}
@@ -107,8 +121,8 @@ def _as_path(name: str) -> str:
 
 
 def _on_disk(
-    queries: list[Query], labels: Collection[str], root: str, is_explicit: bool, display_name: str
-) -> tuple[str, dict[Query, Located]]:
+    queries: Sequence[Query], labels: Collection[str], root: str, is_explicit: bool, display_name: str
+) -> tuple[str, Finder]:
     sample = queries[:: max(1, len(queries) // _SAMPLE)]
     lookup = _PathLookup()
 
@@ -122,11 +136,11 @@ def _on_disk(
     best = next((base for base in (bases[:1] if bare else bases) if 2 * hits(base) > len(sample)), "")
     if not best:
         best = max(bases, key=hits)
-        searched = _search(queries, labels, root, display_name)
-        count = sum(bool(searched[item]) for item in sample)
+        search = _search(queries, labels, root, display_name)
+        count = sum(bool(search(item)) for item in sample)
         if count and (count >= hits(best) or 2 * count > len(sample)):
-            return root, {item: _one_of(entries, root, item[0]) for item, entries in searched.items()}
-    return best, {item: lookup.find(best, item[0]) for item in queries}
+            return root, lambda item: _one_of(search(item), root, item[0])
+    return best, lambda item: lookup.find(best, item[0])
 
 
 def _one_of(entries: list[storage.FileInfo], root: str, path: str) -> Located:
@@ -177,21 +191,43 @@ def _fold(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
+class _FilesByName:
+    """The files under a folder by their names, with and without extensions, in a temporary database."""
+
+    def __init__(self, root: str) -> None:
+        self._database = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._database.close)
+        self._database.execute("CREATE TABLE files (spelling, name, size, version)")
+        rows = (
+            (self._key(_fold(os.path.basename(spelling))), self._key(entry.name), entry.size, entry.version)
+            for entry in walk(root, root)
+            if not is_side_file(entry.name)
+            for spelling in {entry.name, IMAGE_NAME.sub("", entry.name)}
+        )
+        self._database.executemany("INSERT INTO files VALUES (?, ?, ?, ?)", rows)
+        self._database.execute("CREATE INDEX spellings ON files (spelling)")
+
+    @staticmethod
+    def _key(text: str) -> bytes:
+        return text.encode(errors="surrogatepass")
+
+    def named(self, spelling: str) -> list[storage.FileInfo]:
+        query = "SELECT name, size, version FROM files WHERE spelling = ? ORDER BY rowid"
+        found = self._database.execute(query, (self._key(spelling),))
+        return [storage.FileInfo(name.decode(errors="surrogatepass"), *rest) for name, *rest in found]
+
+
 def _search(
     queries: Sequence[Query], labels: Collection[str], root: str, display_name: str
-) -> dict[Query, list[storage.FileInfo]]:
-    """Returns the files anywhere under `root` that each path could mean."""
-    by_name = collections.defaultdict(list)
-    for entry in walk(root, root):
-        if not is_side_file(entry.name):
-            for spelling in {entry.name, IMAGE_NAME.sub("", entry.name)}:
-                by_name[_fold(os.path.basename(spelling))].append(entry)
+) -> Callable[[Query], list[storage.FileInfo]]:
+    """Returns what gives the files anywhere under `root` that one of the paths could mean."""
+    files = _FilesByName(root)
 
     def matches(path: str, dropped: int) -> list[tuple[str, storage.FileInfo]]:
         """Returns the files that end in the path, less `dropped` folders, each with its prefix."""
         *folders, name = _fold(path).split("/")[dropped:]
         split_hint = splits.in_file_name(os.path.basename(os.path.dirname(path)))
-        parts = ((entry.name.split("/")[:-1], entry) for entry in by_name.get(name, []))
+        parts = ((entry.name.split("/")[:-1], entry) for entry in files.named(name))
         return [
             ("/".join(above[: len(above) - len(folders)]), entry)
             for above, entry in parts
@@ -201,28 +237,38 @@ def _search(
 
     # Only folders that every row shares are dropped, and no class: the rest may be what tells files apart.
     classes = set(map(_fold, labels)) - {""}
-    levels = map(set, zip(*(_fold(path).split("/")[:-1] for path, _ in queries), strict=False))
-    shared = len(list(itertools.takewhile(lambda level: len(level) == 1 and not level & classes, levels)))
+    common = functools.reduce(_shared_folders, (_fold(path).split("/")[:-1] for path, _ in queries))
+    shared = len(list(itertools.takewhile(lambda folder: folder not in classes, common)))
     sample = [path for path, _ in queries[:: max(1, len(queries) // _SAMPLE)]]
     hits = [sum(bool(matches(path, dropped)) for path in sample) for dropped in range(shared + 1)]
     dropped = next((n for n, count in enumerate(hits) if 2 * count > len(sample)), hits.index(max(hits)))
-    results = {}
+    only = {}
     for split in {split for _, split in queries}:
-        candidates = {path: matches(path, dropped) for path, other in queries if other == split}
-        prefixes = [{prefix for prefix, _ in pairs} for pairs in candidates.values()]
-        only = _common_prefix(prefixes, split, root, display_name)
-        for path, pairs in candidates.items():
-            entries = [entry for prefix, entry in pairs if only in (None, prefix)]
-            results[path, split] = [e for e in entries if f"/{e.name}".endswith(f"/{path}")] or entries
-    return results
+        candidates = (matches(path, dropped) for path, other in queries if other == split)
+        prefixes = ({prefix for prefix, _ in pairs} for pairs in candidates)
+        only[split] = _common_prefix(prefixes, split, root, display_name)
+
+    def search(query: Query) -> list[storage.FileInfo]:
+        path, split = query
+        entries = [entry for prefix, entry in matches(path, dropped) if only[split] in (None, prefix)]
+        return [e for e in entries if f"/{e.name}".endswith(f"/{path}")] or entries
+
+    return search
 
 
-def _common_prefix(prefixes: list[set[str]], split: str, root: str, display_name: str) -> str | None:
+def _shared_folders(one: list[str], other: list[str]) -> list[str]:
+    return [a for a, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]
+
+
+def _common_prefix(prefixes: Iterable[set[str]], split: str, root: str, display_name: str) -> str | None:
     """Returns the folder to keep to where names recur in several, as in train/1.jpg and test/1.jpg."""
-    if all(len(choices) < 2 for choices in prefixes):
+    counts, rows, recur = collections.Counter[str](), 0, False
+    for choices in prefixes:
+        counts.update(choices)
+        rows, recur = rows + 1, recur or len(choices) > 1
+    if not recur:
         return None
-    counts = collections.Counter(prefix for choices in prefixes for prefix in choices)
-    likely = sorted(prefix for prefix, count in counts.items() if 2 * count > len(prefixes))
+    likely = sorted(prefix for prefix, count in counts.items() if 2 * count > rows)
     meant = [prefix for prefix in likely if splits.in_file_name(prefix) == (split or splits.TRAIN)]
     if len(meant) == 1 or "" in likely:
         return meant[0] if len(meant) == 1 else ""
@@ -231,4 +277,4 @@ def _common_prefix(prefixes: list[set[str]], split: str, root: str, display_name
             f"The files that {display_name} names are in each of {join_first(likely)}, under {root}.\n"
             "Name the right folder with --base-dir."
         )
-    return next((prefix for prefix in likely if counts[prefix] >= 0.95 * len(prefixes)), None)
+    return next((prefix for prefix in likely if counts[prefix] >= 0.95 * rows), None)

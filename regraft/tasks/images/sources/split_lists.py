@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from regraft import storage
 from regraft.data import splits, unlabelled
 from regraft.data.listing import ListedFile
 from regraft.errors import RegraftError, join_first
+from regraft.spool import HashedSet, Spool
 from regraft.tasks.images.sources import folders, lists, parquet_shards
 from regraft.tasks.images.sources.base import DataPath, SourceListing
 from regraft.tasks.images.sources.image_files import LIST_SUFFIXES, is_hidden, read_images
@@ -53,7 +55,7 @@ def list_files(data: DataPath) -> SourceListing:
         parts, warnings = parquet_shards.splits_of(data, folder, shards)
     else:
         parts, warnings = _one_for_each_split(data), []
-    files: list[ListedFile] = []
+    files = Spool[ListedFile]()
     sources, failure = [], None
     parts = dict(sorted(parts.items(), key=lambda part: part[1] != splits.TRAIN))
     for name, split in parts.items():
@@ -68,11 +70,11 @@ def list_files(data: DataPath) -> SourceListing:
             failure = error
             continue
         sources.append(listed.source)
-        files += (_from_top(file, listed.source.folder, folder, name, split) for file in listed.files)
+        files.extend(_from_top(file, listed.source.folder, folder, name, split) for file in listed.files)
     if failure and not sources:
         raise failure
-    listed_paths = {*parts, *(file.path or file.name for file in files)}
-    unlisted = [e.name for e in data.images if e.name not in listed_paths] if data.is_folder else []
+    listed_paths = HashedSet(itertools.chain(parts, (file.path or file.name for file in files)))
+    unlisted = Spool(e.name for e in (data.images if data.is_folder else ()) if e.name not in listed_paths)
     if strays := sorted({os.path.dirname(name) or "." for name in unlisted}):
         warnings.append(f"Files that no list gives a label were left out, in: {join_first(strays)}.")
     update = {

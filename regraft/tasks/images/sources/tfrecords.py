@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data.accounting import Row
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally
+from regraft.data.rows import Row
 from regraft.data.splits import TRAIN, in_file_name
 from regraft.errors import RegraftError, join_first, plural
 from regraft.parallel import ordered_map

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from regraft import storage
 from regraft.data.tables.table import key
 from regraft.errors import RegraftError
+from regraft.spool import Spool
 from regraft.tasks.images.sources.image_files import IMAGE_NAME, is_side_file
 
 _CONVERT = "Convert them to PNG or JPEG first"
@@ -36,8 +37,8 @@ _BOX_HEADERS = {"xmin", "bbox", "boundingboxannotationsxmin", "objectsbbox", "ob
 
 def refuse_files(display_name: str, folder: str, names: Sequence[str]) -> None:
     """Raises if nearly all of the files are of a kind that is not read."""
-    names = [name for name in names if not is_side_file(name)]
-    others = [name for name in names if not IMAGE_NAME.search(name)]
+    names = Spool(name for name in names if not is_side_file(name))
+    others = Spool(name for name in names if not IMAGE_NAME.search(name))
     if not others or len(others) < 0.9 * len(names):
         return
     sample = others[:: max(1, len(others) // 200)]

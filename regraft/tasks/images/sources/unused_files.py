@@ -83,13 +83,16 @@ def _beside(path: str) -> list[str]:
 
 def _naming(files: Sequence[ListedFile], paths: Sequence[str]) -> list[str]:
     """Returns the files that name the data's images. A neighbour's name alone proves nothing."""
-    stems = {os.path.splitext(file.name)[0].encode(errors="replace") for file in files} if paths else set()
-    stems |= {stem.rpartition(b"/")[2] for stem in stems}
-    stems = {stem for stem in stems if not (stem.isdigit() and len(stem) < 5)}
 
-    def mentions(path: str) -> int:
+    def words_in(path: str) -> set[bytes]:
         words = re.findall(rb"[^\s,;\"']+", storage.read_part(path, 0, 1 << 14))
         bare = {re.sub(rb"\.\w+$", b"", word) for word in words}
-        return len(stems & (bare | {word.rpartition(b"/")[2] for word in bare}))
+        bare |= {word.rpartition(b"/")[2] for word in bare}
+        return {word for word in bare if not (word.isdigit() and len(word) < 5)}
 
-    return [path for path in paths if mentions(path) >= 5]
+    words = {path: words_in(path) for path in paths}
+    wanted, found = set().union(*words.values()), set[bytes]()
+    for file in files if wanted else ():
+        stem = os.path.splitext(file.name)[0].encode(errors="replace")
+        found |= wanted & {stem, stem.rpartition(b"/")[2]}
+    return [path for path in paths if len(words[path] & found) >= 5]

@@ -11,9 +11,9 @@ from collections.abc import Container, Iterator, Sequence
 
 from regraft import storage
 from regraft.data import splits
-from regraft.data.accounting import Row
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally, refuse_difference
+from regraft.data.rows import Row
 from regraft.data.tables import SEVERAL, arrow
 from regraft.data.tables.header import LABEL_HEADERS
 from regraft.data.tables.table import key as normalised

@@ -1,0 +1,160 @@
+"""How time, memory and disk grow with the data, and what a second Dask worker gains.
+
+Usage: python benchmarks/large_data.py FLOWER_PHOTOS SCRATCH [CASE...]
+
+`dask` and `disk` need minio, `disk` needs unshare, and `photos` needs: make .venv-release/.installed
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+from measuring import REGRAFT, Measured, compare, measure, require
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.append(str(ROOT / "tests"))
+_SMALL_DISK_MB = 500
+
+
+def generate(*arguments: object) -> str:
+    return measure(sys.executable, ROOT / "benchmarks/generated.py", *arguments).output
+
+
+def by_step(*command: object) -> tuple[float, dict[str, tuple[float, float]]]:
+    """Runs a pipeline. Returns its time, and each step's with the peak megabytes of its largest process."""
+    began = time.monotonic()
+    starts, peaks, seen = {"start": began}, {"start": 0.0}, dict[int, float]()
+    process = subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    lines: list[str] = []
+
+    def follow() -> None:
+        for line in process.stdout or ():
+            lines.append(line)
+            if re.fullmatch(r"[a-z_]+\n", line):
+                peaks[line.strip()], starts[line.strip()] = 0, time.monotonic()
+
+    (follower := threading.Thread(target=follow)).start()
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error, OSError, TypeError):
+            for pid in [process.pid, *(child.pid for child in psutil.Process(process.pid).children(True))]:
+                status = Path(f"/proc/{pid}/status").read_text()
+                peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024  # type: ignore[index]
+                if peak > seen.get(pid, 0):
+                    step, seen[pid] = list(starts)[-1], peak
+                    peaks[step] = max(peaks[step], peak)
+        time.sleep(0.2)
+    follower.join()
+    require(not process.returncode, "".join(lines[-20:]))
+    print(*(line for line in lines if "Test accuracy" in line or "sample" in line), sep="", end="")
+    ends = [*list(starts.values())[1:], time.monotonic()]
+    steps = {
+        name: (end - start, peaks[name]) for (name, start), end in zip(starts.items(), ends, strict=True)
+    }
+    return time.monotonic() - began, steps
+
+
+def features(photos: str, root: Path) -> None:
+    generate("one_block", root / "model")
+    runs = []
+    for count in (20_000, 200_000):
+        generate("tiny_images", data := root / str(count), count)
+        flags = "--mode", "features", "--model", root / "model", "--image-size", 28
+        runs.append(by_step(REGRAFT, "run", data, "--out", root / f"run-{count}", *flags))
+    (fewer, small), (more, large) = runs
+    print("| Step | 20,000 images | 200,000 images | Time | Memory |\n| --- | --- | --- | --- | --- |")
+    for step, (seconds, peak) in small.items():
+        if step != "start":
+            longer, higher = large[step]
+            figures = f"{seconds:.0f} s, {peak:,.0f} MB | {longer:.0f} s, {higher:,.0f} MB"
+            print(f"| {step} | {figures} | {longer / seconds:.1f} | {higher / max(peak, 1):.2f} |")
+    print(f"| The whole run | {fewer:.0f} s | {more:.0f} s | {more / fewer:.1f} | |")
+
+
+def rows(photos: str, root: Path) -> None:
+    for count in (200_000, 2_000_000):
+        generate("tiny_images", data := root / str(count), count)
+        run = measure(REGRAFT, "preprocess", data, "--out", root / f"records-{count}")
+        require(f"{count:,} rows = {count:,} written" in run.log + run.output, "rows were left out")
+        print(f"Preprocessing {count:,} files: {run.seconds:.0f} s, {run.megabytes:.0f} MB", flush=True)
+    run = measure(REGRAFT, "run", f"{data}.csv", "--out", root / "run", "--mode", "scratch", "--dry-run")
+    print(f"Listing them from a CSV file: {run.seconds:.0f} s, {run.megabytes:.0f} MB")
+
+
+@contextlib.contextmanager
+def _minio() -> Iterator[None]:
+    from servers import S3_KEYS, minio_server
+
+    with minio_server() as address:
+        os.environ.update(S3_KEYS, AWS_ENDPOINT_URL=address, AWS_EC2_METADATA_DISABLED="true")
+        yield
+
+
+def dask(photos: str, root: Path) -> None:
+    from dask_servers import dask_cluster
+
+    def on(workers: int) -> Measured:
+        cores = sorted(os.sched_getaffinity(0))[:workers]
+        with dask_cluster(tempfile.mkdtemp(dir=root), workers, cores=cores) as address:
+            out = f"s3://shared/features-{workers}"
+            return measure(
+                REGRAFT, "extract", "s3://shared/photos", "--out", out, "--beam", f"dask {address}"
+            )
+
+    with _minio():
+        generate("upload", photos, "s3://shared/photos")
+        compare("regraft extract on two Dask workers, against one", lambda _: on(2), lambda _: on(1), 1)
+
+
+def disk(photos: str, root: Path) -> None:
+    generate("one_block", root / "model")
+    (small := root / "disk").mkdir()
+    with _minio():
+        generate("large_photos", photos, "s3://shared/photos", 600, 1000, 14)
+        size = int(generate("size", "s3://shared/photos")) / 2**20
+        require(size >= 3 * _SMALL_DISK_MB, f"the data has only {size:.0f} MB")
+        run = [
+            REGRAFT,
+            "run",
+            "s3://shared/photos",
+            "--out",
+            "s3://shared/run",
+            "--model",
+            str(root / "model"),
+        ]
+        run += ["--image-size", "28", "--epochs", "2", "--patience", "2"]
+        script = (
+            f"mount -t tmpfs -o size={_SMALL_DISK_MB}m small {small} && cd {small} && "
+            f"HOME={small} TMPDIR={small} XDG_CACHE_HOME={small} {shlex.join(run)}"
+        )
+        done = measure("unshare", "--map-root-user", "--mount", "sh", "-c", script)
+    require("Epoch 2/2" in done.log, "it did not train")
+    print(f"{size:,.0f} MB with a disk of {_SMALL_DISK_MB} MB: {done.seconds:.0f} s\n{done.output}")
+
+
+def photos(flowers: str, root: Path) -> None:
+    generate("large_photos", flowers, root / "photos", 200, 4000)
+    print(f"{int(generate('size', root / 'photos')) / 200e6:.1f} MB a photo")
+
+    def store(program: object) -> Measured:
+        return measure(program, "preprocess", root / "photos", "--out", tempfile.mkdtemp(dir=root))
+
+    release = ROOT / ".venv-release/bin/regraft"
+    compare("Preprocess 200 photos of 12 megapixels", lambda _: store(REGRAFT), lambda _: store(release), 3)
+
+
+if __name__ == "__main__":
+    CASES = {case.__name__: case for case in (features, rows, dask, disk, photos)}
+    for name in sys.argv[3:] or CASES:
+        with tempfile.TemporaryDirectory(dir=sys.argv[2]) as scratch:
+            CASES[name](sys.argv[1], Path(scratch).resolve())

@@ -1,0 +1,71 @@
+"""What is doubtful about a data set once it has been split."""
+
+import collections
+import itertools
+import operator
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+
+from regraft.data import label_checks
+from regraft.data.rows import Row
+from regraft.errors import join_first
+from regraft.escaping import printable
+from regraft.spool import Spool, sorted_on_disk
+
+_GROUP = ""  # stands for the group among the columns of ids
+
+
+class Doubts:
+    """Is shown every row once, and keeps on disk what it needs of them."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, Spool[str]] = collections.defaultdict(Spool)  # by their warning
+        self._keys: Spool[tuple[str, str, str]] = Spool()  # a column, its value, and the row's split
+        self._leaked: Spool[str] = Spool()
+        self._labels: set[str] = set()
+
+    def see(self, row: Row, split: str) -> None:
+        """`split` is empty for a row that is left out."""
+        if row.warning:
+            self._names[row.warning].append(row.name)
+        if row.original and row.original.leaked:
+            self._leaked.append(row.original.name)
+        if row.label and row.digest:
+            self._labels.add(row.label)
+        if split and row.group:
+            self._keys.append((_GROUP, row.group, split))
+        if split and row.ids:
+            self._keys.extend((column, value, split) for column, value in row.ids.items())
+
+    def warnings(self, per_label: Mapping[str, Mapping[str, int]], coverage: bool) -> list[str]:
+        """Takes each split's count of each label. `coverage` warns of the labels that a split lacks."""
+        counts = sum(map(collections.Counter, per_label.values()), collections.Counter[str]())
+        found = label_checks.find_typos(counts)
+        for text, names in sorted(self._names.items()):
+            found.append(text.format(f"{len(names):,} ({join_first(sorted_on_disk(names), 3)})"))
+        found += self._straddling()
+        for name, present in per_label.items() if coverage else ():
+            if missing := self._labels - present.keys():
+                found.append(f"The {name} split has no examples of: {join_first(sorted(missing), 20)}.")
+        if self._leaked:
+            leaked = join_first(name for name, _ in itertools.groupby(sorted_on_disk(self._leaked)))
+            found.append(f"Copies in several splits were kept only in the held-out one: {leaked}.")
+        return list(map(printable, found))
+
+    def _straddling(self) -> Iterator[str]:
+        for column, keys in itertools.groupby(sorted_on_disk(self._keys), operator.itemgetter(0)):
+            shared = join_first(_in_several_splits(keys), 5 if column == _GROUP else 3)
+            if shared and column == _GROUP:
+                yield f"These groups lie in several splits, so scores may be too high: {shared}."
+            elif shared:
+                yield (
+                    f'Rows with the same "{column}" lie in several splits, so scores may be too high: '
+                    f"{shared}. If such rows are alike, keep them together with --group-column "
+                    f"{shlex.quote(column)}; if not, give --group-column none."
+                )
+
+
+def _in_several_splits(keys: Iterable[tuple[str, str, str]]) -> Iterator[str]:
+    for value, same in itertools.groupby(keys, operator.itemgetter(1)):
+        if len({split for _, _, split in same}) > 1:
+            yield value

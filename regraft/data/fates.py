@@ -1,0 +1,49 @@
+"""What becomes of one row, given only its copies. No other row matters, so any machine can decide it."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from regraft.data import splits
+from regraft.data.rows import Original, Row
+
+_shares = functools.cache(lambda split, supplied: splits.shares(split, supplied.split()))
+
+
+def resolve_copies(copies: Sequence[Row]) -> Iterator[Row]:
+    """Takes all the rows with one hash. Marks all but one as copies, or all as rejected if labels differ."""
+    if len(copies) == 1:
+        yield copies[0]
+        return
+    copies = sorted(copies, key=lambda row: row.number)
+    if rival := next((row for row in copies if row.label != copies[0].label), None):
+        for row in copies:
+            other = rival if row.label == copies[0].label else copies[0]
+            yield row.but(problem=f'identical to {other.name}, which is labelled "{other.label}"')
+        return
+    # The held-out copy wins, so that the user's test set stays whole.
+    first, *others = sorted(copies, key=lambda row: (row.split != splits.TEST, not row.split, row.name))
+    yield first
+    for row in others:
+        yield row.but(original=Original(first.name, first.split, first.group, row.split != first.split))
+
+
+def with_split(row: Row, split: str, seed: int) -> Row:
+    """Gives a row its split, by the percentages in `split`. A copy gets its original's."""
+    leader = row.original or row
+    shares = _shares(split, row.supplied)
+    return row.but(split=leader.split or splits.assign(leader.group or row.digest, seed, shares))
+
+
+def position(row: Row, seed: int) -> float:
+    """Returns where a row comes among the records, from 0 to 1. Copies come together."""
+    return splits.shuffle_key(row.digest or row.name.encode(errors="replace").decode(), seed)
+
+
+def order(row: Row, seed: int) -> tuple[float, str, bool, int]:
+    """Returns the key that the records are sorted by."""
+    return position(row, seed), row.name, bool(row.original), row.number
+
+
+def destination(row: Row, keep_duplicates: bool) -> str:
+    """Returns the split that a row is written to, or "" if it is left out."""
+    return "" if row.problem or (row.original and not keep_duplicates) else row.split

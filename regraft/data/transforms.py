@@ -1,0 +1,184 @@
+"""Beam transforms from hashed rows to the plans of their shards, for a task of any kind."""
+
+import collections
+import contextlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from regraft import storage
+from regraft.data import fates
+from regraft.data.beam import beam
+from regraft.data.rows import Piece, Row, load_pieces, save_pieces
+from regraft.data.shuffle import MAX_BUCKETS, Bucket, IntoBuckets, rows_of
+from regraft.parallel import batched
+from regraft.records.sharding import plan_shards
+from regraft.settings import PreprocessOptions
+
+_ROWS_PER_PIECE = 1024
+
+
+class Deduplicated(NamedTuple):
+    """Three collections of rows, which together hold every row that went in."""
+
+    unique: Any
+    duplicates: Any  # each names its `original`
+    rejected: Any  # copies whose labels differ
+
+
+class FindDuplicates(beam.PTransform):
+    """Keeps one of the rows that have the same bytes: a held-out one, or else the first by name.
+
+    Gives `Deduplicated`.
+
+    Args:
+        scratch: A folder that the workers share.
+        buckets: Into how many parts the rows are divided. A worker holds one part at a time.
+    """
+
+    def __init__(self, scratch: str, buckets: int = MAX_BUCKETS) -> None:
+        super().__init__()
+        self._scratch, self._buckets = storage.resolve(scratch), buckets
+
+    def expand(self, rows: Any) -> Any:
+        rows = rows | IntoBuckets(self._scratch, 0, self._buckets) | "Compare" >> beam.FlatMap(_compare)
+        # Filters, because Dask sends every tagged output to every consumer.
+        return Deduplicated(
+            rows | "Unique" >> beam.Filter(_is_unique),
+            rows | "Duplicates" >> beam.Filter(_is_copy),
+            rows | "Rejected" >> beam.Filter(is_rejected),
+        )
+
+
+def _compare(bucket: Bucket) -> Iterator[Row]:
+    copies = collections.defaultdict(list)
+    for row in rows_of(bucket):
+        if row.digest and not row.problem:
+            copies[row.digest].append(row)
+        else:
+            yield row.but(problem=row.problem or "has no hash; pass it through DecodeImages first")
+    for group in copies.values():
+        yield from fates.resolve_copies(group)
+
+
+def is_rejected(row: Row) -> bool:
+    return bool(row.problem)
+
+
+def _is_copy(row: Row) -> bool:
+    return bool(row.original)
+
+
+def _is_unique(row: Row) -> bool:
+    return not (row.problem or row.original)
+
+
+class AssignSplits(beam.PTransform):
+    """Gives each row that has no split one, by a hash of its group or else of its bytes.
+
+    Args:
+        split: The percentages, as for --split.
+        seed: As for --split-seed.
+    """
+
+    def __init__(self, split: str = "80/10/10", seed: int = 0) -> None:
+        super().__init__()
+        self._options = PreprocessOptions(split=split, split_seed=seed)
+
+    def expand(self, rows: Any) -> Any:
+        return rows | beam.Map(fates.with_split, self._options.split, self._options.split_seed)
+
+
+class SortedBucket(NamedTuple):
+    """One bucket's rows in the order of the records. Those that are left out have the split ""."""
+
+    number: int
+    pieces: dict[str, list[Piece]]  # by split
+    sizes: dict[str, int]  # in bytes, by split
+    labels: list[str]  # of the rows that are written
+
+
+class SortRows(beam.PTransform):
+    """Sorts rows into the order of the records, and yields a `SortedBucket` for each bucket."""
+
+    def __init__(self, scratch: str, options: PreprocessOptions, buckets: int) -> None:
+        super().__init__()
+        self._scratch, self._buckets = scratch, buckets
+        self._seed, self._keep_duplicates = options.split_seed, options.keep_duplicates
+
+    def expand(self, rows: Any) -> Any:
+        buckets = rows | IntoBuckets(self._scratch, self._seed, self._buckets)
+        return buckets | "Sort" >> beam.Map(_sort, self._scratch, self._seed, self._keep_duplicates)
+
+    def results(self) -> list[SortedBucket]:
+        """Returns the same buckets, once the pipeline has run."""
+        found = []
+        for number in range(self._buckets):
+            # One that Beam dropped has no file, and shows later as lost rows.
+            with contextlib.suppress(FileNotFoundError):
+                found.append(SortedBucket(*json.loads(storage.read_bytes(f"{self._scratch}/{number}.json"))))
+        return found
+
+
+def _sort(bucket: Bucket, scratch: str, seed: int, keep_duplicates: bool) -> Any:
+    splits = collections.defaultdict(list)
+    for row in sorted(rows_of(bucket), key=lambda row: fates.order(row, seed)):
+        splits[fates.destination(row, keep_duplicates)].append(row)
+    number = bucket[0]
+    result = SortedBucket(
+        number,
+        {
+            split: save_pieces(f"{scratch}/{number}-{split}", batched(rows, _ROWS_PER_PIECE))
+            for split, rows in splits.items()
+        },
+        {split: sum(row.size for row in rows) for split, rows in splits.items()},
+        sorted({row.label for split, rows in splits.items() if split for row in rows}),
+    )
+    storage.write_bytes(f"{scratch}/{number}.json", json.dumps(result).encode())
+    return result
+
+
+def sorted_rows(buckets: Iterable[SortedBucket]) -> Iterator[Row]:
+    return load_pieces([piece for bucket in buckets for own in bucket.pieces.values() for piece in own])
+
+
+class ShardPlan(NamedTuple):
+    """Which rows one shard holds."""
+
+    file: str
+    records: int
+    pieces: list[Piece]
+    skipped: int  # the rows of the first piece that belong to the shard before
+    labels: list[str]  # of the whole data set
+
+    @classmethod
+    def read(cls, path: str) -> "ShardPlan":
+        return cls(*json.loads(storage.read_bytes(path)))
+
+    def rows(self) -> Iterator[Row]:
+        return itertools.islice(load_pieces(self.pieces), self.skipped, self.skipped + self.records)
+
+
+def save_plans(buckets: Iterable[SortedBucket], scratch: str, options: PreprocessOptions) -> list[str]:
+    """Cuts each split into shards of exact sizes, by the buckets' counts alone. Returns the plans' paths."""
+
+    def save(plan: ShardPlan) -> str:
+        storage.write_bytes(path := f"{scratch}/{plan.file}.json", json.dumps(plan).encode())
+        return path
+
+    return storage.map_files(save, _plans(sorted(buckets, key=lambda b: b.number), options), scratch)
+
+
+def _plans(buckets: list[SortedBucket], options: PreprocessOptions) -> Iterator[ShardPlan]:
+    labels = sorted({label for bucket in buckets for label in bucket.labels})
+    for split in sorted({split for bucket in buckets for split in bucket.pieces} - {""}):
+        pieces = [piece for bucket in buckets for piece in bucket.pieces.get(split, ())]
+        size = sum(bucket.sizes.get(split, 0) for bucket in buckets)
+        first = skipped = 0
+        for shard in plan_shards(split, sum(piece[3] for piece in pieces), size, options):
+            end, needed = first, skipped + shard.records
+            while needed and needed >= pieces[end][3]:
+                end, needed = end + 1, needed - pieces[end][3]
+            yield ShardPlan(shard.file, shard.records, pieces[first : end + bool(needed)], skipped, labels)
+            first, skipped = end, needed

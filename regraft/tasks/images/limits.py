@@ -1,0 +1,8 @@
+"""The sizes past which a step takes less of the data, so that its memory and disk stay bounded."""
+
+# Joined vectors are five times as long.
+MAX_JOINED_IMAGES = 100_000
+# Their vectors are held in memory, twice over for some heads.
+MAX_FITTED_IMAGES = 200_000
+# Their vectors lie on the disk, and their names in memory.
+MAX_AUDITED_IMAGES = 1_500_000

@@ -1,0 +1,108 @@
+"""Scores, reports, heads and the audit stay bounded as the classes and the examples grow."""
+
+import collections
+import json
+
+import numpy as np
+import pytest
+from feature_tables import read_table
+from sklearn import metrics as reference
+
+from regraft import progress
+from regraft.evaluation import calibration, classification
+from regraft.evaluation.metrics import Evaluation, Metrics
+from regraft.model_card import Lineage
+from regraft.settings import ClassifierOptions
+from regraft.steps.evaluate import _document
+from regraft.tasks.images import report
+from regraft.tasks.images.features import audit, classifier
+from regraft.tasks.images.features.dataset import Features, read_sample
+from regraft.tasks.images.features.extract import extract_features
+
+
+def scored(classes):
+    rng, labels = np.random.default_rng(0), [f"c{n:04}" for n in range(classes)]
+    truth = rng.integers(classes, size=3 * classes)
+    predicted = np.where(rng.random(len(truth)) < 0.7, truth, rng.integers(classes, size=len(truth)))
+    scores = classification.score([labels[n] for n in truth], [labels[n] for n in predicted], labels)
+    document = _document(Evaluation(scores.model_dump() | {"confident_mistakes": []}, ""), "images", "test")
+    return document, reference.confusion_matrix(truth, predicted, labels=range(classes))
+
+
+def test_the_confusion_matrix_keeps_its_form_up_to_a_thousand_classes():
+    document, expected = scored(1000)
+    stored = document.model_dump()
+    assert stored["format_version"] == 1
+    assert stored["confusion_matrix"] == expected.tolist()
+    assert "confusion_cells" not in stored
+
+
+def test_past_a_thousand_classes_the_matrix_is_sparse_and_the_report_short(records, tmp_path):
+    document, expected = scored(1001)
+    document.write(str(tmp_path))
+    stored = json.loads((tmp_path / "metrics.json").read_text())
+    assert stored["format_version"] == Metrics.read(str(tmp_path)).format_version == 2
+    assert "confusion_matrix" not in stored
+    assert stored["confusion_cells"] == [[*cell, expected[*cell]] for cell in np.argwhere(expected).tolist()]
+    assert (tmp_path / "metrics.json").stat().st_size < 300_000
+    page = report.section(str(tmp_path), records, "")
+    assert "These 100 of the 1,001 classes have the lowest F1" in page
+    assert len(page) < 20_000
+
+
+@pytest.fixture(scope="module")
+def features(one_layer_backbone, ingest, tmp_path_factory):
+    from pictures import write_classes
+
+    root = tmp_path_factory.mktemp("uneven")
+    ingest(
+        write_classes(root / "in", {"red": 150, "green": 50, "blue": 6}),
+        root / "r",
+        split="60/20/20",
+        shards=2,
+    )
+    extract_features(str(root / "r"), one_layer_backbone, str(root / "features"))
+    return str(root / "features")
+
+
+def notes(function, *arguments, **options):
+    with progress.redirect_events((events := []).append):
+        function(*arguments, **options)
+    return [event.text for event in events if event.kind == "note"]
+
+
+def test_a_sample_keeps_each_classs_share_and_all_of_a_rare_one(features):
+    described, whole = Features.read(features), read_table(features, "train")
+    sample, counts = read_sample(features, described, "train", 30), collections.Counter(whole.labels.tolist())
+    np.testing.assert_array_equal(sample.vectors, whole.vectors[sample.positions])
+    np.testing.assert_array_equal(sample.labels, whole.labels[sample.positions])
+    assert collections.Counter(sample.labels.tolist()) == {
+        0: counts[0],
+        1: 10,
+        2: counts[2] * 30 // counts.total(),
+    }
+
+
+def test_a_head_that_is_fitted_on_a_sample_says_so(features, one_layer_backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr(classifier, "MAX_FITTED_IMAGES", 30)
+    monkeypatch.setattr(calibration, "MAX_VALIDATION_EXAMPLES", 20)
+    options, splits = ClassifierOptions(classifier="auto"), Features.read(features).splits
+    said = notes(
+        classifier.fit_classifier, features, one_layer_backbone, str(tmp_path), options, saved_model=False
+    )
+    assert said[0].endswith(f"of the {splits['train'].records} train images")
+    assert said[1].endswith(f"of the {splits['validation'].records} validation images")
+    assert "validation accuracy 1.0000" in said[2]
+    assert len(Lineage.read(str(tmp_path)).examples) == 206 - splits["test"].records
+
+
+def test_the_audit_is_the_same_in_small_blocks_and_says_when_it_samples(features, tmp_path, monkeypatch):
+    whole = audit.audit(features, str(tmp_path / "whole"))
+    monkeypatch.setattr(audit, "_BLOCK", 7)
+    in_blocks = audit.audit(features, str(tmp_path / "blocks"))
+    assert (whole.images, whole.sampled_from) == (206, None)
+    assert in_blocks.twinned == pytest.approx(whole.twinned, abs=2)  # ties may fall either way
+    assert [twin.similarity for twin in in_blocks.twins] == [twin.similarity for twin in whole.twins]
+    monkeypatch.setattr(audit, "MAX_AUDITED_IMAGES", 103)
+    assert "of the 206 images" in notes(audit.audit, features, str(tmp_path / "sample"))[0]
+    assert 100 < len((tmp_path / "sample/mislabelled.csv").read_text().splitlines()) <= 104
