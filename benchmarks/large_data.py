@@ -5,6 +5,7 @@ Usage: python benchmarks/large_data.py FLOWER_PHOTOS SCRATCH [CASE...]
 `dask` and `disk` need minio, `disk` needs unshare, and `photos` needs: make .venv-release/.installed
 """
 
+import collections
 import contextlib
 import os
 import re
@@ -23,45 +24,48 @@ from measuring import REGRAFT, Measured, compare, measure, require
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
 _SMALL_DISK_MB = 500
+_RUNNER = "The whole run; the memory of the runner"
 
 
 def generate(*arguments: object) -> str:
     return measure(sys.executable, ROOT / "benchmarks/generated.py", *arguments).output
 
 
-def by_step(*command: object) -> tuple[float, dict[str, tuple[float, float]]]:
-    """Runs a pipeline. Returns its time, and each step's with the peak megabytes of its largest process."""
-    began = time.monotonic()
-    starts, peaks, seen = {"start": began}, {"start": 0.0}, dict[int, float]()
+def by_step(*command: object) -> dict[str, tuple[float, float]]:
+    """Runs a pipeline. Returns each step's time, and its process's peak megabytes."""
+    began, starts, lines = time.monotonic(), dict[str, float](), list[str]()
+    peaks, seen_in = dict[int, float](), collections.defaultdict[int, list[str]](list)
     process = subprocess.Popen(
         list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
-    lines: list[str] = []
 
     def follow() -> None:
         for line in process.stdout or ():
             lines.append(line)
             if re.fullmatch(r"[a-z_]+\n", line):
-                peaks[line.strip()], starts[line.strip()] = 0, time.monotonic()
+                starts[line.strip()] = time.monotonic()
 
     (follower := threading.Thread(target=follow)).start()
     while process.poll() is None:
-        with contextlib.suppress(psutil.Error, OSError, TypeError):
+        with contextlib.suppress(psutil.Error, OSError, IndexError):
             for pid in [process.pid, *(child.pid for child in psutil.Process(process.pid).children(True))]:
-                status = Path(f"/proc/{pid}/status").read_text()
-                peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024  # type: ignore[index]
-                if peak > seen.get(pid, 0):
-                    step, seen[pid] = list(starts)[-1], peak
-                    peaks[step] = max(peaks[step], peak)
+                peaks[pid] = (
+                    int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+                )
+                seen_in[pid] += list(starts)[-1:]
         time.sleep(0.2)
     follower.join()
     require(not process.returncode, "".join(lines[-20:]))
-    print(*(line for line in lines if "Test accuracy" in line or "sample" in line), sep="", end="")
+    print(*(line for line in lines if "accuracy" in line or "sample" in line), sep="", end="")
+    largest = collections.defaultdict[str, float](float)
+    for pid, steps in seen_in.items():
+        # A step's process may be seen just before its name is printed. Only the runner's outlive more steps.
+        step = _RUNNER if len(set(steps)) > 3 else max(steps, key=steps.count, default=_RUNNER)
+        largest[step] = max(largest[step], peaks[pid])
     ends = [*list(starts.values())[1:], time.monotonic()]
-    steps = {
-        name: (end - start, peaks[name]) for (name, start), end in zip(starts.items(), ends, strict=True)
-    }
-    return time.monotonic() - began, steps
+    seconds = {name: end - start for (name, start), end in zip(starts.items(), ends, strict=True)}
+    seconds[_RUNNER] = time.monotonic() - began
+    return {name: (spent, largest[name]) for name, spent in seconds.items()}
 
 
 def features(photos: str, root: Path) -> None:
@@ -71,14 +75,13 @@ def features(photos: str, root: Path) -> None:
         generate("tiny_images", data := root / str(count), count)
         flags = "--mode", "features", "--model", root / "model", "--image-size", 28
         runs.append(by_step(REGRAFT, "run", data, "--out", root / f"run-{count}", *flags))
-    (fewer, small), (more, large) = runs
+    small, large = runs
     print("| Step | 20,000 images | 200,000 images | Time | Memory |\n| --- | --- | --- | --- | --- |")
     for step, (seconds, peak) in small.items():
-        if step != "start":
+        if seconds > 1:  # a briefer one may not have been seen
             longer, higher = large[step]
             figures = f"{seconds:.0f} s, {peak:,.0f} MB | {longer:.0f} s, {higher:,.0f} MB"
             print(f"| {step} | {figures} | {longer / seconds:.1f} | {higher / max(peak, 1):.2f} |")
-    print(f"| The whole run | {fewer:.0f} s | {more:.0f} s | {more / fewer:.1f} | |")
 
 
 def rows(photos: str, root: Path) -> None:

@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 BLOCK_ITEMS = 2048
 SORTED_AT_ONCE = 50_000
+# Merging holds a block of every run.
+_MERGED_BLOCK_ITEMS = 256
 
 
 class Blocks(Sequence[T]):
@@ -33,6 +35,13 @@ class Blocks(Sequence[T]):
 
     def __iter__(self) -> Iterator[T]:
         return itertools.chain.from_iterable(map(self._block, range(len(self._ends))))
+
+    def between(self, start: int, stop: int) -> Iterator[T]:
+        """Yields the items from `start` up to `stop`."""
+        number = bisect.bisect_right(self._ends, start)
+        items = itertools.chain.from_iterable(map(self._block, range(number, len(self._ends))))
+        first = self._ends[number - 1] if number else 0
+        return itertools.islice(items, start - first, stop - first)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
@@ -54,14 +63,15 @@ class Blocks(Sequence[T]):
 class Spool(Blocks[T]):
     """A list of items of one type that only grows. All but its last block lie in a temporary file."""
 
-    def __init__(self, items: Iterable[T] = ()) -> None:
+    def __init__(self, items: Iterable[T] = (), block_items: int = 0) -> None:
+        self._block_items = block_items or BLOCK_ITEMS
         self._ends, self._offsets = [0], [0]
         self._last: list[T] = []
         self._file: BinaryIO | None = None
         self.extend(items)
 
     def append(self, item: T) -> None:
-        if len(self._last) == BLOCK_ITEMS:
+        if len(self._last) == self._block_items:
             self._spill()
         self._last.append(item)
         self._ends[-1] += 1
@@ -94,10 +104,11 @@ class Spool(Blocks[T]):
 
 def sorted_on_disk(items: Iterable[T], key: Callable[[T], Any] | None = None) -> Iterator[T]:
     """Like `sorted`, and as stable, by merging sorted runs."""
-    items, runs = iter(items), []
-    while run := Spool(sorted(itertools.islice(items, SORTED_AT_ONCE), key=key)):  # type: ignore[arg-type,type-var]
-        runs.append(run)
-    return heapq.merge(*runs, key=key)  # type: ignore[arg-type]
+    items, spool, starts = iter(items), Spool[T](block_items=_MERGED_BLOCK_ITEMS), [0]
+    while run := sorted(itertools.islice(items, SORTED_AT_ONCE), key=key):  # type: ignore[arg-type,type-var]
+        spool.extend(run)
+        starts.append(len(spool))
+    return heapq.merge(*itertools.starmap(spool.between, itertools.pairwise(starts)), key=key)  # type: ignore[arg-type]
 
 
 class HashedSet:

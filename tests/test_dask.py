@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 from dask_servers import dask_cluster
 from servers import free_port
 from small_limits import shrink
+from standins import Kubeflow
 from test_beam_runners import files
 
 import regraft
@@ -97,6 +99,28 @@ def test_a_local_run_keeps_its_shards_and_cache_in_the_bucket(beam, photos, one_
         "features-2",
     }
     assert not list(Path(result.log).parent.rglob("*.tfrecord"))
+    # kfp's cache on this machine still names the shards.
+    storage.remove_folder(f"{s3_bucket}/work")
+    again = regraft.run(Settings(**settings, mode="features", classifier="svm", beam=beam), quiet=True)
+    assert again.metrics["examples"] == result.metrics["examples"]
+
+
+@pytest.mark.slow
+def test_a_run_on_kubeflow_sends_both_steps_to_the_cluster(beam, photos, one_layer_backbone, tmp_path):
+    import distributed
+
+    settings = {"data": photos, "out": tmp_path / "out", "model": one_layer_backbone, "split": "60/20/20"}
+    with Kubeflow("2.14.3") as cluster, distributed.Client(beam.split()[1], set_as_default=False) as client:
+        cloud = {"endpoint": cluster.url, "image": "my/image:1"}
+        began = time.time()
+        result = regraft.run(
+            Settings(**settings, mode="features", beam=beam, on="kubeflow", cloud=cloud), True
+        )
+        starts = client.run_on_scheduler(
+            lambda dask_scheduler: [c.start for c in dask_scheduler.computations]
+        )
+    assert result.metrics["accuracy"] > result.metrics["majority_baseline"]
+    assert sum(start > began for start in starts) == 3  # two of preprocess, and one of extract_features
 
 
 @pytest.mark.slow
@@ -117,7 +141,9 @@ def test_two_workers_write_the_same_question_records(beam, s3_bucket, tmp_path):
 def test_a_worker_that_cannot_reach_the_store_is_named_before_any_work(photos, s3_bucket, ingest, tmp_path):
     with (
         dask_cluster(tmp_path, workers=1, AWS_SECRET_ACCESS_KEY="another") as address,
-        pytest.raises(RegraftError, match=r"The Dask worker tcp://\S+ cannot use s3://"),
+        pytest.raises(
+            RegraftError, match=r"The Dask worker tcp://\S+ cannot reach the step's files: .*s3://"
+        ),
     ):
         ingest(photos, s3_bucket, beam=f"dask {address}")
 

@@ -2,12 +2,15 @@
 
 import csv
 import hashlib
+import io
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pictures import speckled, write_files
+from PIL import Image
 from small_limits import shrink
 from test_readers import SAMPLES
 
@@ -21,6 +24,7 @@ from regraft.model_card import Lineage
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions, GateOptions
 from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.decoding import normalise
 from regraft.tasks.images.sources import list_images
 
 # 60 images, a copy, two copies that disagree, and a broken one.
@@ -70,6 +74,19 @@ def test_records_come_in_the_order_of_their_salted_hashes(ingest, tmp_path, monk
     assert [shard.records for shard in manifest.shards()] == [9, 9, 9, 9, 8, 8, 8]
     names = [record.name for record in read_split(str(tmp_path / "out"), manifest, "all")]
     assert names == [name for name, _, _ in sorted(EXAMPLES[:60], key=key)]
+
+
+def test_a_large_photo_keeps_its_files_hash_and_is_stored_as_predict_sees_it(ingest, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (2100, 2100), np.uint8)
+    Image.fromarray(noise).save(buffer := io.BytesIO(), "JPEG", quality=30)
+    files = {"a/whole.png": (photo := buffer.getvalue()), "a/cut.jpg": photo[:-1000], "b/1.png": speckled(1)}
+    manifest = ingest(write_files(tmp_path / "in", files), tmp_path / "out", split="none")
+    records = {record.name: record for record in read_split(str(tmp_path / "out"), manifest, "all")}
+    assert records["a/whole.png"].digest == hashlib.sha256(photo).hexdigest()
+    assert records["a/whole.png"].data == normalise(photo).data
+    assert Image.open(io.BytesIO(records["a/whole.png"].data)).size == (1024, 1024)
+    assert [rejection.reason[:13] for rejection in manifest.first_rejections] == ["damaged image"]
+    assert "named for one format but holding another" in manifest.warnings[0]
 
 
 def test_names_that_recur_in_distant_records_are_told_apart(ingest, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,15 +10,19 @@ from feature_tables import read_table
 from sklearn import metrics as reference
 
 from regraft import progress
-from regraft.evaluation import calibration, classification
-from regraft.evaluation.metrics import Evaluation, Metrics
+from regraft.evaluation import calibration, classification, html, measures, paired
+from regraft.evaluation.metrics import Evaluation, Metrics, PerExampleScores
+from regraft.evaluation.verdict import Verdict
 from regraft.model_card import Lineage
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import _document
 from regraft.tasks.images import report
-from regraft.tasks.images.features import audit, classifier
+from regraft.tasks.images.features import audit, classifier, vector_file
 from regraft.tasks.images.features.dataset import Features, read_sample
 from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features.linear_probe import LOGISTIC, SVM
+from regraft.tasks.images.features.problem import Problem
+from regraft.tasks.images.features.ridge import KERNEL, RIDGE
 
 
 def scored(classes):
@@ -50,6 +55,23 @@ def test_past_a_thousand_classes_the_matrix_is_sparse_and_the_report_short(recor
     assert len(page) < 20_000
 
 
+def test_a_comparison_of_thousands_of_classes_shows_the_largest_falls():
+    labels = [f"c{n:04}" for n in range(3000)]
+    old, new = (
+        paired.Candidate(
+            0, labels, (), PerExampleScores.of_classifier("accuracy", labels, answers, [1.0] * 3000)
+        )
+        for answers in (labels, [*labels[:-1], labels[0]])
+    )
+    comparison = paired.compare(labels, np.ones(3000, bool), new, old, measures.ACCURACY)
+    verdict = Verdict(
+        outcome="promoted", reasons=[], comparison=comparison, compared_with=1, measure="accuracy"
+    )
+    page = html.render("regraft.evaluation", "comparison.html", verdict=verdict)
+    assert re.findall(r"<th>(c\d+)</th>", page) == ["c2999", *labels[:99]]
+    assert "the first 100 of 3,000 classes" in page
+
+
 @pytest.fixture(scope="module")
 def features(one_layer_backbone, ingest, tmp_path_factory):
     from pictures import write_classes
@@ -76,11 +98,29 @@ def test_a_sample_keeps_each_classs_share_and_all_of_a_rare_one(features):
     sample, counts = read_sample(features, described, "train", 30), collections.Counter(whole.labels.tolist())
     np.testing.assert_array_equal(sample.vectors, whole.vectors[sample.positions])
     np.testing.assert_array_equal(sample.labels, whole.labels[sample.positions])
-    assert collections.Counter(sample.labels.tolist()) == {
-        0: counts[0],
-        1: 10,
-        2: counts[2] * 30 // counts.total(),
-    }
+    # Five of each, or all there are, and the rest in proportion.
+    rest, others = 30 - 10 - counts[0], counts.total() - 10 - counts[0]
+    expected = {0: counts[0]} | {label: 5 + (counts[label] - 5) * rest // others for label in (1, 2)}
+    assert collections.Counter(sample.labels.tolist()) == expected
+    assert read_sample(features, described, "validation", 7).positions == list(range(7))
+
+
+@pytest.mark.parametrize("kind", [SVM, LOGISTIC, RIDGE, KERNEL], ids=lambda kind: kind.name)
+def test_a_head_is_the_same_from_vectors_on_disk(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=200)
+    vectors = (rng.normal(size=(200, 12)) + np.eye(12)[labels + 7]).astype(np.float32)
+
+    def logits(stored):
+        problem = Problem(stored, labels, classes=3, block_width=6).last_block()
+        return next(kind.fit(problem, kind.grid[-1:])).logits(vectors[:, 6:])
+
+    expected = logits(vectors)
+    monkeypatch.setattr(vector_file, "_CHUNK_VALUES", 100)
+    monkeypatch.setattr(vector_file, "_MAX_VALUES_IN_MEMORY", 0)
+    stored = vector_file.collect(vectors)
+    assert isinstance(stored, vector_file.VectorFile)
+    np.testing.assert_allclose(logits(stored), expected, atol=0.02)
 
 
 def test_a_head_that_is_fitted_on_a_sample_says_so(features, one_layer_backbone, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The estimates of regraft check and --dry-run, and their refusal of machines that are too small."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -48,10 +49,15 @@ def test_too_little_memory_or_disk_is_refused_by_the_step_and_the_setting():
 
 
 def test_data_that_outgrows_this_machines_disk_is_refused(tmp_path):
-    (problem,) = estimate(
-        shards(1000, 10**12), Settings(out=str(tmp_path / "a/b")), (10_000, 10**15)
+    *_, problem = estimate(
+        shards(1000, 10**10), Settings(out=str(tmp_path / "a/b")), (10**7, 10**13)
     ).problems
-    assert problem.startswith(f"The run needs about 2,000,000.5 GB of disk, and {tmp_path}/a/b has")
+    assert re.match(rf"The run needs about 20,\d+.\d GB of disk, and {tmp_path}/a/b has", problem)
+
+
+def test_large_photos_count_as_what_they_are_reduced_to():
+    preprocess, *_ = estimate(shards(1, 1), Settings(), (30_000, 240 * 10**9)).steps
+    assert preprocess.disk_gb == pytest.approx(60, abs=1)
 
 
 def test_time_falls_with_cores_and_with_smaller_images():

@@ -17,6 +17,7 @@ def _tiny_blocks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(spool, "BLOCK_ITEMS", 3)
         patch.setattr(spool, "SORTED_AT_ONCE", 4)
+        patch.setattr(spool, "_MERGED_BLOCK_ITEMS", 3)
         yield
 
 

@@ -23,6 +23,7 @@ from regraft.spool import Spool, sorted_on_disk
 class SplitTotals:
     per_label: collections.Counter[str] = field(default_factory=collections.Counter)
     size: int = 0  # in bytes
+    source_ids: dict[str, int | None] = field(default_factory=dict)  # of each label's last row
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,6 @@ class Account:
     duplicates: Sequence[Row]  # by name
     rejections: Sequence[Rejection]  # by name
     totals: dict[str, SplitTotals]
-    source_ids: dict[str, int]  # the number that each label had in the user's data, where it had one
     warnings: list[str]
     # Signs that the labels were misread. They stop a run, and are warnings for any other command.
     objections: list[str] = field(default_factory=list)
@@ -54,6 +54,14 @@ class Account:
     @property
     def labels(self) -> list[str]:
         return sorted({label for totals in self.totals.values() for label in totals.per_label})
+
+    @property
+    def source_ids(self) -> dict[str, int]:
+        """The number that each label had in the user's data, where it had one."""
+        ids = {
+            label: number for totals in self.totals.values() for label, number in totals.source_ids.items()
+        }
+        return {label: number for label, number in sorted(ids.items()) if number is not None}
 
     def accounting(self) -> str:
         return format_accounting(self.rows, self.written, len(self.duplicates), len(self.rejections))
@@ -110,7 +118,7 @@ def account_of(
     expected = {*supplied, *shares(options.split, supplied)}
     splits = {name: Spool[Row]() for name in (*SPLITS, UNSPLIT) if name in expected}
     totals = {name: SplitTotals() for name in splits}
-    rejected, duplicates, doubts, source_ids = Spool[Row](), Spool[Row](), Doubts(), {}
+    rejected, duplicates, doubts = Spool[Row](), Spool[Row](), Doubts()
     for row in rows:
         doubts.see(row, split := fates.destination(row, options.keep_duplicates))
         if not split:
@@ -119,15 +127,13 @@ def account_of(
         splits[split].append(row)
         totals[split].per_label[row.label] += 1
         totals[split].size += row.size
-        if row.source_id is not None:
-            source_ids[row.label] = row.source_id
+        totals[split].source_ids[row.label] = row.source_id
     return Account(
         listing.rows(),
         dict(splits),
         Spool(_by_name(duplicates)),
         Spool(map(_rejection, _by_name(rejected))),
         totals,
-        dict(sorted(source_ids.items())),
         doubts.warnings({name: split.per_label for name, split in totals.items()}, coverage),
     )
 

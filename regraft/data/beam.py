@@ -3,9 +3,8 @@
 import contextlib
 import logging
 import re
-import shlex
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from regraft import storage
 from regraft.data import dask_cluster
@@ -42,23 +41,19 @@ def options_from(flags: str | None) -> PipelineOptions:
     """Parses Beam's command-line flags. Without a runner among them, the work is done in this process."""
     # Named, because the default runner downloads Prism and so differs online and offline.
     defaults = ["--runner=FnApiRunner", f"--job_name=regraft-{uuid.uuid4().hex[:12]}"]
-    return PipelineOptions([*defaults, *_words(flags)])
+    return PipelineOptions([*defaults, *dask_cluster.expand(flags)])
 
 
-def _words(flags: str | None) -> list[str]:
-    return dask_cluster.expand(shlex.split(flags or ""))
-
-
-def check_workers(flags: str | None, folder: str) -> None:
-    """Raises if the runner's workers are known to be unfit for work in a folder of the step's own."""
-    if not dask_cluster.is_named_in(_words(flags)):
+def check_workers(flags: str | None, folder: str, inputs: Iterable[str] = ()) -> None:
+    """Raises if the runner's workers are known to be unfit to work in a folder, or to read some files."""
+    if not dask_cluster.is_named_in(flags):
         return
     dask_cluster.refuse_if_not_installed()
     from apache_beam.runners.dask.dask_runner import DaskOptions
 
     given = options_from(flags).view_as(DaskOptions)
     client = {name: getattr(given, name) for name in ("address", "scheduler_file", "timeout")}
-    dask_cluster.check({name: value for name, value in client.items() if value}, folder)
+    dask_cluster.check({name: value for name, value in client.items() if value}, folder, list(inputs))
 
 
 def is_shared(flags: str | None, out: str) -> bool:

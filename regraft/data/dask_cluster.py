@@ -3,7 +3,9 @@
 import contextlib
 import importlib.metadata
 import os
-from collections.abc import Iterator, Sequence
+import re
+import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from regraft import storage
@@ -13,19 +15,20 @@ _RUNNER = "--runner=apache_beam.runners.dask.dask_runner.DaskRunner"
 _SECONDS_FOR_A_WORKER = 60
 
 
-def expand(words: Sequence[str]) -> list[str]:
-    """Turns "dask ADDRESS" into Beam's options. Others are returned as they are, but for a default."""
-    if words and words[0] == "dask":
+def expand(flags: str | None) -> list[str]:
+    """Splits --beam into words, with "dask ADDRESS" turned into Beam's own options."""
+    words = shlex.split(flags or "")
+    if words[:1] == ["dask"]:
         has_address = len(words) > 1 and not words[1].startswith("--")
         address = [f"--dask_client_address={words[1]}"] if has_address else []
         words = [_RUNNER, *address, *words[1 + has_address :]]
     # Each element is a whole chunk or shard, and Beam would put 128 of them in one task.
     is_sized = any(word.startswith(("--dask_npartitions", "--dask_partition_size")) for word in words)
-    return [*words, "--dask_partition_size=1"] if is_named_in(words) and not is_sized else list(words)
+    return [*words, "--dask_partition_size=1"] if is_named_in(flags) and not is_sized else words
 
 
-def is_named_in(words: Sequence[str]) -> bool:
-    return any(word.lower().endswith(("daskrunner", "=dask")) for word in words)
+def is_named_in(flags: str | None) -> bool:
+    return bool(re.search(r"^\s*dask\b|--runner[= ](\S*DaskRunner|dask)\b", flags or "", re.IGNORECASE))
 
 
 def refuse_if_not_installed() -> None:
@@ -57,12 +60,13 @@ def _client(options: dict[str, Any]) -> Iterator[Any]:
         yield client
 
 
-def check(options: dict[str, Any], folder: str) -> None:
+def check(options: dict[str, Any], folder: str, inputs: list[str]) -> None:
     """Raises unless the cluster answers, and each worker has this Regraft and can write in the folder.
 
     Args:
         options: The arguments of Dask's client.
         folder: A folder for the step's own files.
+        inputs: Files that the workers must be able to read too.
     """
     if not (options.keys() & {"address", "scheduler_file"} or os.environ.get("DASK_SCHEDULER_ADDRESS")):
         return  # Dask will start workers on this machine
@@ -78,6 +82,8 @@ def check(options: dict[str, Any], folder: str) -> None:
             return "", ""
         try:
             storage.write_bytes(path, storage.read_bytes(path))
+            for name in inputs:
+                storage.read_part(name, 0, 1)
         except Exception as error:
             return code, str(error)
         return code, ""
@@ -98,6 +104,6 @@ def check(options: dict[str, Any], folder: str) -> None:
     for worker, (_, problem) in answers.items():
         if problem:
             raise RegraftError(
-                f"The Dask worker {worker} cannot use {folder}: {problem}\n"
-                "Put the output in a bucket and give the workers its keys, or mount it on each of them."
+                f"The Dask worker {worker} cannot reach the step's files: {problem}\n"
+                "Put the data and the output in a bucket and give the workers its keys, or mount both there."
             )

@@ -30,7 +30,7 @@ class ExampleIndex(Document):
     @classmethod
     def write_for(cls, account: Account, folder: str) -> None:
         entries = {
-            split: ((printable(row.name), row.label, row.digest, row.group) for row in rows)
+            split: ((printable(row.name), row.label, row.digest, (row.original or row).group) for row in rows)
             for split, rows in account.splits.items()
         }
         fields: dict[str, Any]

@@ -38,6 +38,7 @@ class Row:
     ids: dict[str, str] | None = None  # by their columns: those that may tell which rows belong together
     number: int = 0  # rises through the data, and settles ties alike on every runner
     supplied: str = ""  # the splits that the data names itself, with spaces between
+    reduced: tuple[int, str] | None = None  # the size and hash of a smaller image that `path` holds instead
     original: Original | None = None
 
     def but(self, **changes: object) -> "Row":

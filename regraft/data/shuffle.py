@@ -34,10 +34,24 @@ class Gather(beam.PTransform):
 
 
 class Spread(beam.PTransform):
-    """Shares out pairs of a number and a job among the workers. Reshuffle does nothing on Dask."""
+    """Shares out pairs of a number and a job among the workers. Reshuffle does nothing on Dask.
+
+    `ways` is the least number of tasks to make there.
+    """
+
+    def __init__(self, ways: int = 0) -> None:
+        super().__init__()
+        self._ways = ways
 
     def expand(self, numbered: Any) -> Any:
-        return numbered | beam.GroupByKey() | "Unkey" >> beam.FlatMap(_values)
+        return _grouped([numbered], self._ways) | "Unkey" >> beam.FlatMap(_values)
+
+
+def _grouped(numbered: list[Any], ways: int) -> Any:
+    if ways > 1:
+        # Dask keeps the number of partitions, so few input files would put all the rows in few tasks.
+        numbered = [*numbered, numbered[0].pipeline | beam.Create([(number, None) for number in range(ways)])]
+    return (numbered | beam.Flatten() if len(numbered) > 1 else numbered[0]) | beam.GroupByKey()
 
 
 def _with_one_key(element: Any) -> tuple[int, Any]:
@@ -45,23 +59,25 @@ def _with_one_key(element: Any) -> tuple[int, Any]:
 
 
 def _values(group: tuple[int, Any]) -> Iterable[Any]:
-    return list(group[1])
+    return [value for value in group[1] if value is not None]
 
 
 class IntoBuckets(beam.PTransform):
-    """Groups rows by their position among the records, so copies meet and the buckets are in order."""
+    """Groups rows by their position among the records, so copies meet and the buckets are in order.
+
+    It takes one collection or several. A Flatten of rows would hold them all, on Beam's local runner.
+    """
 
     def __init__(self, scratch: str, seed: int, buckets: int) -> None:
         super().__init__()
-        self._spill, self._buckets = _Spill(scratch, seed, buckets), buckets
+        self._scratch, self._seed, self._buckets = scratch, seed, buckets
 
     def expand(self, rows: Any) -> Any:
-        pieces = rows | "Spill" >> beam.ParDo(self._spill)
-        if self._buckets > 1:
-            # Dask keeps the number of partitions, and few input files would put all rows in few of them.
-            empty = rows.pipeline | beam.Create([(number, None) for number in range(self._buckets)])
-            pieces = (pieces, empty) | beam.Flatten()
-        return pieces | beam.GroupByKey()
+        pieces = [
+            part | f"Spill {number}" >> beam.ParDo(_Spill(self._scratch, self._seed, self._buckets))
+            for number, part in enumerate(rows if isinstance(rows, tuple) else [rows])
+        ]
+        return _grouped(pieces, self._buckets)
 
 
 def rows_of(bucket: Bucket) -> Iterator[Row]:

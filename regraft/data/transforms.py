@@ -100,7 +100,7 @@ class SortedBucket(NamedTuple):
 
 
 class SortRows(beam.PTransform):
-    """Sorts rows into the order of the records, and yields a `SortedBucket` for each bucket."""
+    """Sorts one or several collections of rows into the order of the records. Yields `SortedBucket`s."""
 
     def __init__(self, scratch: str, options: PreprocessOptions, buckets: int) -> None:
         super().__init__()

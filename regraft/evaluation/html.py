@@ -1,9 +1,23 @@
 """Renders HTML, with users' text escaped and pictures embedded."""
 
 import base64
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import jinja2
+
+# A table with a row for each class is cut to its first rows, past so many classes.
+MAX_CLASS_ROWS, FIRST_CLASS_ROWS = 1000, 100
+
+
+def _shortened(rows: Iterable[Any]) -> list[Any]:
+    rows = list(rows)
+    return rows if len(rows) <= MAX_CLASS_ROWS else rows[:FIRST_CLASS_ROWS]
+
+
+def _note_if_shortened(rows: Sized) -> str:
+    note = f"The table shows the first {FIRST_CLASS_ROWS} of {len(rows):,} classes."
+    return note if len(rows) > MAX_CLASS_ROWS else ""
 
 
 def render(package: str, template: str, **values: Any) -> str:
@@ -17,6 +31,7 @@ def render(package: str, template: str, **values: Any) -> str:
     )
     environment.filters["number"] = "{:,}".format
     environment.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1%}"
+    environment.filters |= {"shortened": _shortened, "note_if_shortened": _note_if_shortened}
     return environment.get_template(template).render(values)
 
 

@@ -14,7 +14,7 @@ from regraft.errors import RegraftError
 from regraft.records.tfrecord import records_in
 
 # What a reader may keep between epochs: a share of the free disk, in a limited number of open files.
-_DISK_SHARE, _MAX_KEPT = 0.25, 500
+_DISK_SHARE, _MAX_KEPT = 0.25, 128
 
 
 class Span(NamedTuple):

@@ -17,7 +17,9 @@ from pathlib import Path
 from types import ModuleType
 
 from regraft import progress, storage
+from regraft.errors import RegraftError
 from regraft.runners.step_server import StepServers
+from regraft.steps._artifacts import follow
 from regraft.steps._context import reduce_gc_overhead
 
 PIPELINE_FILE = "pipeline.yaml"
@@ -56,7 +58,9 @@ def evict_altered_outputs(cache: Path) -> None:
             paths = (path for root in roots for path in (root, *root.rglob("*")))
             changed = max((path.stat().st_ctime_ns for path in paths), default=0)
             intact = changed <= entry.stat().st_mtime_ns
-        except (OSError, ValueError):
+            for root in roots:
+                follow(str(root))
+        except (OSError, ValueError, RegraftError):
             intact = False
         if not intact:
             entry.unlink()

@@ -22,6 +22,7 @@ from regraft.tasks.base import Need
 _VERTEX_DISK_GB = 100
 # For a Kubeflow step that names none.
 _ASSUMED_CORES = 4
+_MAX_DOWNLOAD_BYTES = 512 << 20
 _BEAM_STEPS = ("preprocess", "extract_features")
 
 
@@ -100,6 +101,9 @@ def estimate(listing: Listing, settings: Settings, counted: tuple[int, int] | No
 def estimate_unread(settings: Settings) -> tuple[Estimate | None, str]:
     """Lists the data, and returns an estimate or else why there is none."""
     try:
+        file = storage.stat(path) if storage.is_remote(path := storage.resolve(settings.data)) else None
+        if file and file.size > _MAX_DOWNLOAD_BYTES:
+            return None, f"that would take downloading {settings.data}. regraft check does so."
         listing = list_data(task_of(settings), settings.data, settings)
     except (RegraftError, OSError) as error:
         if settings.on not in PLATFORMS:
@@ -110,10 +114,9 @@ def estimate_unread(settings: Settings) -> tuple[Estimate | None, str]:
 
 
 def _seconds(need: Need, capacity: _Capacity) -> float:
-    on_gpus = capacity.gpus and need.gpu_seconds
-    return need.seconds + (
-        need.gpu_seconds / capacity.gpus if on_gpus else need.core_seconds / capacity.cores
-    )
+    if capacity.gpus and need.gpu_seconds:
+        return need.seconds + need.gpu_seconds / capacity.gpus
+    return need.seconds + need.core_seconds / capacity.cores
 
 
 def _own_capacity(out: str) -> _Capacity:

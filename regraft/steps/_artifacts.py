@@ -41,10 +41,13 @@ def location(artifact: Artifact) -> str:
         return ""
     direct = storage.is_gcs(artifact.uri) and not is_copied_by_launcher()
     folder = storage.resolve(artifact.uri) if direct else artifact.path
-    return _follow(folder) if ShardsAddress.is_in(folder) else folder
+    return follow(folder)
 
 
-def _follow(folder: str) -> str:
+def follow(folder: str) -> str:
+    """Returns the folder itself, or the one whose address it holds. Raises if that has changed since."""
+    if not ShardsAddress.is_in(folder):
+        return folder
     shards = ShardsAddress.read(folder)
     expected = storage.read_bytes(f"{folder}/{shards.manifest}")
     with contextlib.suppress(FileNotFoundError):

@@ -6,6 +6,7 @@ from typing import Any
 
 from regraft import storage
 from regraft.checkpoints import strip
+from regraft.data import dask_cluster
 from regraft.data.listing import Listing
 from regraft.records.manifest import Manifest
 from regraft.settings import CheckpointOptions, PreprocessCommandOptions, PreprocessOptions, SourceOptions
@@ -28,10 +29,11 @@ def run(
     options = read_settings(PreprocessOptions, **settings)
     listing = find_listing(data, task)
     chosen = task_named(listing.task)
-    if (bucket := os.environ.get(BUCKET_WORK_VARIABLE)) and (
-        "dask" in (options.beam or "").lower() or not outputs.has_room_for(work, 2 * listing.size())
-    ):
-        work = bucket
+    if bucket := os.environ.get(BUCKET_WORK_VARIABLE):
+        fits_here = not dask_cluster.is_named_in(options.beam) and outputs.has_room_for(
+            work, 2 * listing.size()
+        )
+        work = work if fits_here else bucket
     with folder_for_shards(records, work, Manifest.FILE) as out:
         chosen.preprocess(listing, out, options, for_training, backbone=location(backbone))
 

@@ -26,6 +26,8 @@ _TOO_LARGE = f"over the limit of {MAX_FILE_BYTES >> 20} MB; save a smaller copy"
 # Listed, because some of Pillow's other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _SAME_FORMAT = {"MPO": "JPEG"}
+# A smaller file is quick to decode twice.
+_LEAST_PHOTO_BYTES = 200_000
 _JPEG_START = b"\xff\xd8\xff"
 _LOSSY = ("JPEG", "MPO", "HEIF", "AVIF")
 
@@ -152,6 +154,23 @@ def normalise(data: bytes, validated: bool = False) -> StoredImage:
     image = checked if checked and not is_jpeg else Image.open(io.BytesIO(data), formats=_FORMATS)
     with _memory_for(image), contextlib.closing(image):
         return _stored(image, data)
+
+
+def reduce_photo(data: bytes) -> tuple[Image.Image, StoredImage] | None:
+    """Returns a large JPEG's header and its stored form, which checks it too, so it is decoded only once.
+
+    Anything else gives None, and so does a damaged one, of which `decode` tells the reason.
+    """
+    if not data.startswith(_JPEG_START) or not _LEAST_PHOTO_BYTES <= len(data) <= MAX_FILE_BYTES:
+        return None
+    try:
+        header = Image.open(io.BytesIO(data), formats=_FORMATS)
+        is_large = min(header.size) > 2 * _MAX_SHORT_SIDE and header.width * header.height <= MAX_PIXELS
+        return (header, normalise(data, validated=True)) if is_large else None
+    except RegraftError:
+        raise
+    except Exception:  # as in `decode`
+        return None
 
 
 def _stored(image: Image.Image, data: bytes) -> StoredImage:

@@ -2,7 +2,7 @@
 
 # Joined vectors are five times as long.
 MAX_JOINED_IMAGES = 100_000
-# Their vectors are held in memory, twice over for some heads.
+# Some heads pass over them hundreds of times.
 MAX_FITTED_IMAGES = 200_000
 # Their vectors lie on the disk, and their names in memory.
 MAX_AUDITED_IMAGES = 1_500_000

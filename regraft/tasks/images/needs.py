@@ -10,6 +10,8 @@ from regraft.tasks.images.sources import reader_of
 _GB = 1e9
 # What an image in a shard or on the web is taken to weigh, until it has been read.
 _TYPICAL_IMAGE_BYTES = 100_000
+# Images that are this large on average are mostly reduced, and then lie in a pack and in a shard.
+_LARGE_PHOTO_BYTES, _REDUCED_PHOTO_BYTES = 2_000_000, 1_000_000
 # The files of rows in the scratch folder, and their copies on the launcher.
 _DISK_PER_ROW = 2000
 # The shards that a step holds while it streams them from a bucket.
@@ -21,14 +23,14 @@ _CORE_SECONDS_PER_IMAGE, _CORE_SECONDS_PER_TRAINED_IMAGE = 0.18, 0.06
 # An assumption, like docs/performance.md's. Training the whole network takes three times as long.
 _GPU_SECONDS_PER_IMAGE = 1 / 2000
 _VECTOR_BYTES, _JOINED_BLOCKS = 4 * 768, 5
-_CORE_SECONDS_PER_FITTED_IMAGE = 0.003
+_CORE_SECONDS_PER_FITTED_IMAGE = 0.0015
+# Up to this many, a kernel head's equations are small.
+_FEW_IMAGES = 2000
 
 
 def size_of(listing: Listing) -> DataSize:
-    size, sharded = (
-        listing.size(_TYPICAL_IMAGE_BYTES),
-        [reader_of(source).SHARDED for source in listing.sources],
-    )
+    size = listing.size(_TYPICAL_IMAGE_BYTES)
+    sharded = [reader_of(source).SHARDED for source in listing.sources]
     largest = max((file.size for file in listing.files if sharded[file.source]), default=0)
     rows = max(size // _TYPICAL_IMAGE_BYTES, 1) if any(sharded) else len(listing.files)
     archived = any(source.archive for source in listing.sources)
@@ -52,9 +54,12 @@ def needs(data: DataSize, settings: Settings, in_bucket: bool) -> dict[str, Need
         on_gpu = images * gpu_passes * cost * _GPU_SECONDS_PER_IMAGE
         return Need(_TENSORFLOW_MEMORY + memory, streaming + disk, 0, images * cost * seconds, on_gpu)
 
+    stored_bytes = (
+        data.bytes if data.bytes < data.rows * _LARGE_PHOTO_BYTES else data.rows * _REDUCED_PHOTO_BYTES
+    )
     # A shard of the data lies on the disk beside its pack. Here, all the packs lie beside the records.
     copies = (
-        2 * data.largest_shard + streaming if in_bucket else data.bytes * (2 if data.largest_shard else 1)
+        2 * data.largest_shard + streaming if in_bucket else stored_bytes * (2 if data.largest_shard else 1)
     )
     steps = {
         "preprocess": Need(
@@ -73,8 +78,8 @@ def needs(data: DataSize, settings: Settings, in_bucket: bool) -> dict[str, Need
                 0.4 * _GB + 300 * audited, streaming + audited * _VECTOR_BYTES, audited * _SECONDS_PER_ROW, 0
             ),
             "fit_classifier": Need(
-                _TENSORFLOW_MEMORY + 2 * fitted * vector,
-                streaming,
+                _TENSORFLOW_MEMORY + (0.5 * _GB if fitted > _FEW_IMAGES else 0),
+                streaming + 2 * fitted * vector,
                 0,
                 fitted * _CORE_SECONDS_PER_FITTED_IMAGE,
             ),

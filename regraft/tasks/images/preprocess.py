@@ -6,24 +6,20 @@ written.
 """
 
 import dataclasses
+from collections.abc import Iterator
 
 from regraft import progress, storage
-from regraft.data import accounting, label_checks, manifest_writer, transforms
+from regraft.data import accounting, dask_cluster, label_checks, manifest_writer, transforms
 from regraft.data.accounting import Account
 from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.listing import Listing
 from regraft.data.rows import Row
-from regraft.data.shuffle import buckets_for
 from regraft.data.transforms import AssignSplits, FindDuplicates, SortedBucket, SortRows
 from regraft.records.manifest import Manifest
 from regraft.settings import PreprocessOptions
 from regraft.storage import outputs
 from regraft.tasks.images.data.scan import Packing, ReadListedImages, metering
 from regraft.tasks.images.data.writing import WritePlannedShards
-from regraft.tasks.images.sources import reader_of
-
-# No image in a shard takes fewer bytes, which bounds its rows before it is read.
-_SMALLEST_IMAGE = 100
 
 
 def account_for(listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
@@ -34,22 +30,21 @@ def account_for(listing: Listing, scratch: str, options: PreprocessOptions) -> A
 def _sort(
     listing: Listing, scratch: str, options: PreprocessOptions, packing: Packing
 ) -> tuple[Account, list[SortedBucket]]:
-    sharded = [reader_of(source).SHARDED for source in listing.sources]
-    buckets = buckets_for(sum(f.size // _SMALLEST_IMAGE if sharded[f.source] else 1 for f in listing.files))
-    reading = ReadListedImages(listing, f"{scratch}/read", packing, is_shared(options.beam, scratch))
-    sorting = SortRows(f"{scratch}/sorted", options, buckets)
+    # An archive is unpacked in this machine's cache, which a disk that the workers share does not hold.
+    is_unpacked = dask_cluster.is_named_in(options.beam) and any(source.archive for source in listing.sources)
+    upload = is_shared(options.beam, scratch) or is_unpacked
+    check_workers(options.beam, scratch, () if is_unpacked else _samples(listing, upload))
+    reading = ReadListedImages(listing, f"{scratch}/read", packing, upload)
+    sorting = SortRows(f"{scratch}/sorted", options, buckets := reading.buckets)
     with metering(listing), pipeline(options.beam) as running:
         images, unreadable = running | "ReadImages" >> reading
         if options.split == "none":
             images |= "IgnoreSplits" >> beam.Map(_without_split)
         unique, duplicates, conflicting = images | FindDuplicates(f"{scratch}/copies", buckets)
-        left_out = [unreadable, conflicting]
+        unique |= AssignSplits(options.split, options.split_seed)
         if options.keep_duplicates:
-            unique = (unique, duplicates) | "KeepDuplicates" >> beam.Flatten()
-        else:
-            left_out.append(duplicates)
-        kept = unique | AssignSplits(options.split, options.split_seed)
-        _ = (kept, *left_out) | beam.Flatten() | sorting
+            duplicates |= "KeepDuplicates" >> AssignSplits(options.split, options.split_seed)
+        _ = (unique, duplicates, unreadable, conflicting) | sorting
 
     naming, results = reading.naming(), sorting.results()
     sources, supplied = naming.sources, set() if options.split == "none" else naming.supplied()
@@ -62,6 +57,14 @@ def _sort(
     warnings = [*(text for source in sources for text in source.warnings), *doubts, *account.warnings]
     objections = [text for source in sources for text in source.objections] or objections
     return dataclasses.replace(account, warnings=warnings, objections=objections), results
+
+
+def _samples(listing: Listing, upload: bool) -> Iterator[str]:
+    """Yields a file of each source, if the workers must read it where it is."""
+    for index, source in enumerate(listing.sources):
+        if file := next((f for f in listing.files if f.source == index and f.size and not f.problem), None):
+            path = file.location(source.folder)
+            yield from [path] if storage.is_remote(path) or not upload else []
 
 
 def _without_split(row: Row) -> Row:
@@ -87,7 +90,7 @@ def preprocess(
     has_room = outputs.has_room_for(out, 2 * listing.size())  # for the packs, and for the shards
     shared = is_shared(options.beam, out) or (storage.is_bucket(out) and not has_room)
     with outputs.staged(out, Manifest.FILE, shared=shared) as staging:
-        check_workers(options.beam, scratch := f"{staging}/scratch")
+        scratch = f"{staging}/scratch"
         account, buckets = _sort(listing, scratch, options, "remote" if has_room and not shared else "needed")
         manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)
         if for_training:

@@ -15,7 +15,6 @@ from regraft.tasks.images.features.audit_findings import Findings
 
 # A larger matrix cannot be read on a page, so its largest cells are listed instead.
 _MAX_MATRIX_CLASSES = 30
-_MAX_LISTED_CLASSES, _WORST_CLASSES = 1000, 100
 _THUMBNAIL_SIDE = 240
 
 
@@ -41,9 +40,11 @@ def section(evaluation: str, records: str, audited: str) -> str:
     confusions = [
         (labels[row], labels[column], count) for row, column, count in cells if count and row != column
     ]
-    if len(labels) > _MAX_LISTED_CLASSES:
+    if len(labels) > html.MAX_CLASS_ROWS:
         tested = (figures for figures in per_class if figures["examples"])
-        metrics["per_class"] = sorted(tested, key=lambda f: (f["f1"], -f["examples"]))[:_WORST_CLASSES]
+        metrics["per_class"] = sorted(tested, key=lambda f: (f["f1"], -f["examples"]))[
+            : html.FIRST_CLASS_ROWS
+        ]
     return html.render(
         "regraft.tasks.images",
         "report.html",

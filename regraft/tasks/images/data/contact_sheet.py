@@ -22,6 +22,8 @@ from regraft.tasks.images.sources import file_rows, label_names, list_images, re
 _SOFTWARE = ExifTags.Base.Software
 _SIDE, _CAPTION, _GAP = 180, 40, 8
 # The classes come from this many examples, spread over the files.
+# Of more files than this, an even sample is taken.
+_MAX_FILES = 100_000
 _MAX_SCANNED = 20_000
 
 
@@ -68,7 +70,8 @@ def _rows(listing: Listing) -> list[Row]:
     """Returns some examples of each file, with their positions in it as `offset`. Reads no images."""
     (source,) = listing.sources
     rows, per_file = [], math.ceil(_MAX_SCANNED / len(listing.files))
-    for file in {row.path: row for row in file_rows(listing, 0) if not row.problem}.values():
+    files = itertools.islice(file_rows(listing, 0), 0, None, math.ceil(len(listing.files) / _MAX_FILES))
+    for file in {row.path: row for row in files if not row.problem}.values():
         examples = reader_of(source).read([file], source.layout, positions=())
         for n, (row, _) in enumerate(itertools.islice(examples, per_file)):
             name, label = row.name or f"record {n + 1}", row.label or "(no label)"

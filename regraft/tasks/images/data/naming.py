@@ -9,7 +9,7 @@ import json
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from regraft import storage
 from regraft.data import splits, unlabelled
@@ -31,6 +31,10 @@ class ScannedChunk:
     doubled: list[str]  # some of the rows that were read more often than they were listed
 
 
+# A source's index, some of its rows, and whether a list of repeated names lies beside them.
+Unnamed = tuple[int, Piece, bool]
+
+
 class _Relabelling(Value):
     before: tuple[str, int | None]  # a label, and its number in the user's data
     after: tuple[str, int | None]
@@ -42,21 +46,19 @@ class Naming(Document):
     HOLDS: ClassVar[str] = "the rows that were read"
 
     sources: list[Source]  # with their rows counted
-    pieces: list[tuple[int, Piece]]  # each after its source's index
     splits: list[dict[str, str]]  # by source: what each split becomes, unless it is left out
     labels: list[list[_Relabelling]]  # by source
-    repeating: list[int]  # the pieces that have a list of repeated names beside them
 
     def supplied(self) -> set[str]:
         """Returns the splits that the data names itself."""
         return {split for own in self.splits for split in own.values()} - {""}
 
-    def rows(self, number: int) -> Iterator[Row]:
+    def rows(self, unnamed: Unnamed) -> Iterator[Row]:
         """Yields the rows of one piece."""
-        index, piece = self.pieces[number]
+        index, piece, has_repeats = unnamed
         is_sharded, supplied = reader_of(self.sources[index]).SHARDED, " ".join(sorted(self.supplied()))
         labels = {change.before: change for change in self.labels[index]}
-        repeated = set(json.loads(storage.read_bytes(_repeats(piece))) if number in self.repeating else ())
+        repeated = set(json.loads(storage.read_bytes(_repeats(piece))) if has_repeats else ())
         for row in load_pieces([piece]):
             if (split := self.splits[index].get(row.split)) is None:
                 continue
@@ -86,8 +88,8 @@ class _Seen:
 
 def settle(
     scanned: Iterable[ScannedChunk], sources: Sequence[Source], listed: Sequence[int], scratch: str
-) -> Iterator[tuple[int, int]]:
-    """Holds the rows to the counts in the data, and writes their `Naming`. Yields its pieces, keyed.
+) -> Iterator[tuple[int, Any]]:
+    """Holds the rows to the data's counts, and writes their `Naming`. Yields each `Unnamed`, numbered.
 
     Args:
         scanned: Every chunk, in any order.
@@ -107,7 +109,7 @@ def settle(
     kinds = {(split, unlabelled.NO_LABEL if bare else "") for own in seen for split, bare in own.kinds}
     dropped = unlabelled.splits_without_labels(kinds).keys()
 
-    counted, final_splits, labels, repeating = [], [], [], list[int]()
+    counted, final_splits, labels, repeating = [], [], [], set[int]()
     for index, (source, own) in enumerate(zip(sources, seen, strict=True)):
         left_out = collections.Counter({split: n for (split, _), n in own.kinds.items() if split in dropped})
         warnings = [*source.warnings, *(unlabelled.warning(*pair) for pair in left_out.items())]
@@ -121,10 +123,9 @@ def settle(
         alike = (other for n, other in enumerate(seen) if sources[n].names == source.names)
         others = {label for other in alike for label, _, _ in other.labels}
         labels.append(_relabellings({row[:2] for row in own.labels if row[2] in kept}, source, others))
-        repeating.extend(_save_repeats((row[:2] for row in own.names if row[2] in kept), pieces))
-    naming = Naming(sources=counted, pieces=pieces, splits=final_splits, labels=labels, repeating=repeating)
-    naming.write(scratch)
-    return ((number, number) for number in range(len(pieces)))
+        repeating.update(_save_repeats((row[:2] for row in own.names if row[2] in kept), pieces))
+    Naming(sources=counted, splits=final_splits, labels=labels).write(scratch)
+    return ((number, (index, piece, number in repeating)) for number, (index, piece) in enumerate(pieces))
 
 
 def _counted(source: Source, files: int, chunks: list[ScannedChunk]) -> int:

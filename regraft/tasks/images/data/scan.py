@@ -1,12 +1,14 @@
 """The Beam transforms that read, decode and hash images.
 
-Only rows leave them, never pixels. What cannot cheaply be read twice (a record in a compressed shard,
-a file on the web) is copied to a pack in the scratch folder, from which it is later taken by offset.
+Only rows leave them, never pixels. What cannot cheaply be read twice (a record in a shard, a file on the
+web, a large photo once it is reduced) is copied to a pack in the scratch folder, and later taken by offset.
 """
 
 import collections
 import contextlib
+import functools
 import itertools
+import json
 import math
 import os
 import uuid
@@ -18,7 +20,7 @@ from regraft.data.beam import beam, count, pipeline
 from regraft.data.listing import Listing, Source
 from regraft.data.row_counts import Tally
 from regraft.data.rows import Row, load_rows, save_pieces, save_rows
-from regraft.data.shuffle import Gather, Spread
+from regraft.data.shuffle import Gather, Spread, buckets_for
 from regraft.data.transforms import is_rejected
 from regraft.errors import RegraftError
 from regraft.parallel import batched, ordered_map, ordered_map_by_size
@@ -33,6 +35,8 @@ _ROWS_PER_CHUNK = 256
 # Past this, chunks grow: each is a task for the runner, and an element in its graph.
 _MAX_CHUNKS = 1000
 _ROWS_PER_PIECE = 10_000
+# No image in a shard takes fewer bytes, which bounds its rows before it is read.
+_SMALLEST_IMAGE = 100
 
 # Which images go into packs: none, those that are dear to read again, or a bucket's files too.
 Packing = Literal["none", "needed", "remote"]
@@ -62,6 +66,7 @@ class ReadListedImages(beam.PTransform):
     ) -> None:
         super().__init__()
         self._scratch, self._packing, self._sources = scratch, packing, listing.sources
+        self.buckets = buckets_for(_most_rows(listing))
         self._listed = [0] * len(listing.sources)
         self._chunks = list(self._save_chunks(listing, upload))
 
@@ -87,7 +92,8 @@ class ReadListedImages(beam.PTransform):
         return chunks | Gather() | "Name" >> beam.FlatMap(settle, self._sources, self._listed, self._scratch)
 
     def expand(self, begin: Any) -> Any:
-        return _divided(self.scan(begin) | Spread() | "Load" >> beam.FlatMap(_named_rows, self._scratch))
+        spread = Spread(self.buckets if self.buckets > len(self._chunks) else 0)
+        return _divided(self.scan(begin) | spread | "Load" >> beam.FlatMap(_named_rows, self._scratch))
 
     def naming(self) -> Naming:
         """Returns what was learnt of the data as a whole, once the pipeline has run."""
@@ -102,6 +108,11 @@ class DecodeImages(beam.PTransform):
         return _divided(batches | "Decode" >> beam.FlatMap(_decode_files))
 
 
+def _most_rows(listing: Listing) -> int:
+    sharded = [reader_of(source).SHARDED for source in listing.sources]
+    return sum(file.size // _SMALLEST_IMAGE if sharded[file.source] else 1 for file in listing.files)
+
+
 def _divided(rows: Any) -> Images:
     return Images(rows | "Images" >> beam.Filter(_is_usable), rows | "Rejected" >> beam.Filter(is_rejected))
 
@@ -110,7 +121,7 @@ def _is_usable(row: Row) -> bool:
     return not row.problem
 
 
-def _named_rows(piece: int, scratch: str) -> Iterator[Row]:
+def _named_rows(piece: Any, scratch: str) -> Iterator[Row]:
     return Naming.read(scratch).rows(piece)
 
 
@@ -121,23 +132,28 @@ def metering(listing: Listing) -> contextlib.AbstractContextManager[None]:
 
 def scan_listing(listing: Listing, scratch: str) -> Sequence[Row]:
     """Returns a row for each example, with a hash or a problem, in the order of the data."""
-    reading = ReadListedImages(listing, f"{scratch}/{uuid.uuid4().hex}", "none")
+    folder = f"{scratch}/{uuid.uuid4().hex}"
     with metering(listing), pipeline() as running:
-        reading.scan(running)
-    naming = reading.naming()
-    return Spool(row for piece in range(len(naming.pieces)) for row in naming.rows(piece))
+        pieces = ReadListedImages(listing, folder, "none").scan(running)
+        _ = pieces | "Gather pieces" >> Gather() | beam.Map(_save_pieces, path := f"{folder}/pieces.json")
+    naming = Naming.read(folder)
+    return Spool(row for _, piece in json.loads(storage.read_bytes(path)) for row in naming.rows(piece))
+
+
+def _save_pieces(pieces: Any, path: str) -> None:
+    storage.write_bytes(path, json.dumps(sorted(pieces)).encode())
 
 
 def image_of(row: Row) -> decoding.StoredImage:
     """Reads a decoded row's image again, as a record stores it."""
+    size, digest = row.reduced or (row.size, row.digest)
     try:
-        is_packed = row.offset >= 0
         data = (
-            storage.read_part(row.path, row.offset, row.size) if is_packed else decoding.read_file(row.path)
+            storage.read_part(row.path, row.offset, size) if row.offset >= 0 else decoding.read_file(row.path)
         )
     except decoding.UnreadableImageError:
         data = b""
-    if fingerprints.of_bytes(data) != row.digest:
+    if fingerprints.of_bytes(data) != digest:
         raise RegraftError(f"{row.path} changed while it was being read. Run again once it is stable.")
     return decoding.normalise(data, validated=True)
 
@@ -160,14 +176,13 @@ def _uploaded(rows: Iterable[Row], scratch: str) -> Iterator[Row]:
 def _scan(chunk: tuple[int, tuple[int, str]], sources: list[Source], packing: Packing) -> Any:
     number, (index, path) = chunk
     reader, tally, files, identities = reader_of(sources[index]), Tally(), load_rows(path), Spool[str]()
+    is_far = storage.is_remote if packing == "remote" else storage.is_web
 
     def rows(pack: Callable[[Row, bytes], Row]) -> Iterator[Row]:
-        examples = _decoded(reader.read(files, sources[index].layout, tally=tally))
+        examples = _decoded(reader.read(files, sources[index].layout, tally=tally), reduce=packing != "none")
         for position, (row, data) in enumerate(examples):
-            is_dear = reader.SHARDED or (storage.is_remote if packing == "remote" else storage.is_web)(
-                row.path
-            )
-            row = pack(row, data) if packing != "none" and row.digest and is_dear else row
+            if packing != "none" and row.digest and (reader.SHARDED or row.reduced or is_far(row.path)):
+                row = pack(row, data)
             identities.append(row.where if reader.SHARDED else row.name)
             yield row.but(number=(number << 32) + position)
 
@@ -202,9 +217,9 @@ def _decode_files(rows: list[Row]) -> Iterator[Row]:
     return (row for row, _ in _decoded(read_images(files, None)))
 
 
-def _decoded(examples: Iterable[Example]) -> Iterator[Example]:
-    read = rejected = 0
-    for row, data in ordered_map_by_size(_decode, examples, lambda example: len(example[1])):
+def _decoded(examples: Iterable[Example], reduce: bool = False) -> Iterator[Example]:
+    read, rejected, decode = 0, 0, functools.partial(_decode, reduce=reduce)
+    for row, data in ordered_map_by_size(decode, examples, lambda example: len(example[1])):
         progress.advance(rejected=bool(row.problem))
         read, rejected = read + 1, rejected + bool(row.problem)
         yield row, data
@@ -212,13 +227,17 @@ def _decoded(examples: Iterable[Example]) -> Iterator[Example]:
     count("rows_rejected", rejected)
 
 
-def _decode(example: Example) -> Example:
+def _decode(example: Example, reduce: bool) -> Example:
     row, data = example
     if row.problem:
         return example
+    photo = decoding.reduce_photo(data) if reduce else None
     try:
-        image = decoding.decode(data, draft=True)
+        image = photo[0] if photo else decoding.decode(data, draft=True)
     except decoding.UnreadableImageError as error:
         return row.but(problem=str(error)), b""
     warning = decoding.warning_for(image, os.path.basename(row.path))
-    return row.but(digest=fingerprints.of_bytes(data), size=len(data), warning=warning), data
+    row = row.but(digest=fingerprints.of_bytes(data), size=len(data), warning=warning)
+    if not photo:
+        return row, data
+    return row.but(reduced=(len(photo[1].data), fingerprints.of_bytes(photo[1].data))), photo[1].data

@@ -14,7 +14,7 @@ from regraft.model_card import Epoch, Lineage, ModelCard
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
 from regraft.tasks.images.features.dataset import Features, Sample, read_sample
-from regraft.tasks.images.features.head_search import Choice, choose_head
+from regraft.tasks.images.features.head_search import ENOUGH_EXAMPLES, Choice, choose_head
 from regraft.tasks.images.features.problem import Problem
 from regraft.tasks.images.limits import MAX_FITTED_IMAGES
 from regraft.tasks.images.model import export
@@ -99,9 +99,10 @@ def _problem(sample: Sample, features: Features, joined: list[int], options: Cla
 
 
 def _groups(examples: ExampleIndex, samples: dict[str, Sample]) -> list[str] | None:
+    """Returns a key for each sampled example, if cross-validation may need them."""
     groups = []
     for split, sample in samples.items():
-        if (keys := examples.group_keys(split)) is None:
+        if len(samples[VALIDATION].labels) >= ENOUGH_EXAMPLES or (keys := examples.group_keys(split)) is None:
             return None
         wanted = set(sample.positions)
         groups += [key for position, key in enumerate(keys) if position in wanted]

@@ -9,9 +9,11 @@ from pydantic import Field
 
 from regraft.backbones.vision.base import Architecture
 from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.data.splits import TRAIN
 from regraft.model_card import Provenance
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest, ShardedDocument
+from regraft.tasks.images.features.vector_file import Vectors, collect
 
 # A sample has this many of each class, if there is room.
 _LEAST_PER_CLASS = 20
@@ -35,7 +37,7 @@ class FeatureRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    vectors: np.ndarray
+    vectors: Vectors
     labels: np.ndarray
     positions: list[int]  # in the split
 
@@ -69,24 +71,25 @@ def read_rows(folder: str, features: Features, split: str, joined: bool = False)
 
 
 def read_sample(folder: str, features: Features, split: str, limit: int, joined: bool = False) -> Sample:
-    """Reads a split, or about `limit` of its rows, in which each class has its share and none is lost."""
+    """Reads a split, or `limit` of its rows. In a sample of the train split, no class is lost."""
     total, per_label = features.split(split).records, features.split(split).per_label
-    room = np.full(len(features.labels), total)
-    if total > limit:
+    room, size = np.full(len(features.labels), total), min(total, limit)
+    if total > limit and split == TRAIN:
         counts = np.array([per_label.get(label, 0) for label in features.labels])
-        least = min(_LEAST_PER_CLASS, max(limit // len(counts), 1))
-        room = np.maximum(counts * limit // total, np.minimum(counts, least))
-    size = min(total, int(room.sum()))
-    vectors, labels, positions = np.empty((0, 0), np.float32), list[int](), []
-    # The rows' order is random, so each class's first are a sample of it.
-    for position, row in enumerate(read_rows(folder, features, split, joined)):
-        if room[row.label]:
-            if not labels:
-                vectors = np.empty((size, len(row.vector)), np.float32)
-            vectors[len(labels)] = row.vector
-            room[row.label] -= 1
-            labels.append(row.label)
-            positions.append(position)
-        if len(labels) == size < total:
-            break
-    return Sample(vectors[: len(labels)], np.array(labels), positions)
+        least = np.minimum(counts, np.clip(limit // (2 * len(counts)), 1, _LEAST_PER_CLASS))
+        room = least + (counts - least) * max(limit - least.sum(), 0) // max(total - least.sum(), 1)
+        size = int(room.sum())
+    labels, positions = list[int](), []
+
+    def chosen() -> Iterator[np.ndarray]:
+        # The rows' order is random, so each class's first are a sample of it.
+        for position, row in enumerate(read_rows(folder, features, split, joined)):
+            if room[row.label]:
+                room[row.label] -= 1
+                labels.append(row.label)
+                positions.append(position)
+                yield row.vector
+            if len(labels) == size < total:
+                break
+
+    return Sample(collect(chosen()), np.array(labels), positions)

@@ -29,34 +29,39 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
     records, out = storage.resolve(data), storage.resolve(out)
     outputs.refuse_outputs_inside([records], out)
     is_records = Manifest.is_in(records)
-    shared = is_shared(options.beam, out) or storage.is_bucket(out)
-    with (
-        outputs.staged(out, Features.FILE, shared=shared) as staging,
-        tempfile.TemporaryDirectory() as backbone,
-    ):
-        scratch, problems = f"{staging}/scratch", Problems()
+    outputs.refuse_to_overwrite(out, [Features.FILE])
+    with tempfile.TemporaryDirectory() as backbone:
+        problems = Problems()
         with problems.collect():
             listing = None if is_records else sources.list_images(data, options=options, unlabelled=True)
         with problems.collect():
             strip_head(options.model, backbone, options, check_config=identify.check_config)
             identify.of_backbone(backbone).at_size(options.image_size)
         problems.raise_any()
-        if listing:
-            records = f"{scratch}/records"
-            preprocess.preprocess(listing, records, options, rejects_dir=out)
-        verify(records)
+        has_room = not listing or outputs.has_room_for(out, 2 * listing.size())
+        shared = is_shared(options.beam, out) or (storage.is_bucket(out) and not has_room)
+        with outputs.staged(out, Features.FILE, shared=shared) as staging:
+            if listing:
+                preprocess.preprocess(
+                    listing, records := f"{staging}/scratch/records", options, rejects_dir=out
+                )
+            return _export(records, backbone, staging, options)
 
-        from regraft.tasks.images.features.extract import extract_features
 
-        folder = f"{scratch}/features"
-        features = extract_features(records, backbone, folder, options.image_size, flags=options.beam)
-        _write_arrays(folder, features, f"{staging}/{ARRAYS}")
-        for name in (Features.FILE, *(shard.file for shard in features.shards())):
-            storage.move_in(f"{folder}/{name}", f"{staging}/{name}")
-        for name in LISTS:
-            if storage.is_file(f"{records}/{name}"):
-                storage.copy(f"{records}/{name}", f"{staging}/{name}")
-        storage.remove_folder(scratch)
+def _export(records: str, backbone: str, staging: str, options: ExtractOptions) -> Features:
+    verify(records)
+
+    from regraft.tasks.images.features.extract import extract_features
+
+    folder = f"{staging}/scratch/features"
+    features = extract_features(records, backbone, folder, options.image_size, flags=options.beam)
+    _write_arrays(folder, features, f"{staging}/{ARRAYS}")
+    for name in (Features.FILE, *(shard.file for shard in features.shards())):
+        storage.move_in(f"{folder}/{name}", f"{staging}/{name}")
+    for name in LISTS:
+        if storage.is_file(f"{records}/{name}"):
+            storage.copy(f"{records}/{name}", f"{staging}/{name}")
+    storage.remove_folder(f"{staging}/scratch")
     return features
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -25,8 +26,8 @@ from regraft.tasks.images.features.embedding import Batch, EmbedBatches, Embedde
 from regraft.tasks.images.limits import MAX_JOINED_IMAGES
 from regraft.tasks.images.model.embedder import CACHE_LOOKUP_SIZE, log_cache_use
 
-# On a cluster, shards are cut into about so many jobs, each of a limited number of batches.
-_JOBS, _MAX_BATCHES_PER_JOB = 64, 16
+# On a cluster, the data is cut into about so many jobs of a few batches. Each job fetches its whole shard.
+_JOBS, _BATCHES_PER_JOB, _MAX_JOBS_PER_SHARD = 64, 16, 8
 # The most that one block's features take in a record, for a backbone of any usual width.
 _BYTES_PER_VECTOR = 8 << 10
 
@@ -89,7 +90,7 @@ def extract_features(
     has_room = outputs.has_room_for(out, 2 * total * (1 + len(joined)) * _BYTES_PER_VECTOR)
     shared = is_shared(flags, out) or (storage.is_bucket(out) and not has_room)
     with outputs.staged(out, Features.FILE, shared=shared) as staging:
-        check_workers(flags, scratch := f"{staging}/scratch")
+        check_workers(flags, scratch := f"{staging}/scratch", [f"{records_folder}/{Manifest.FILE}"])
         if is_shared(flags, out) and not storage.is_remote(backbone):
             storage.copy_folder(backbone, f"{scratch}/backbone")
             backbone = f"{scratch}/backbone"
@@ -122,12 +123,13 @@ def extract_features(
 def _jobs(shards: list[Span], batch_size: int) -> list[list[Work]]:
     """Cuts shards between batches, and never by the runner: a vector's last bits depend on its batch."""
     batches = sum(shard.records for shard in shards) // (_JOBS * batch_size)
-    size = batch_size * min(max(batches, 1), _MAX_BATCHES_PER_JOB)
-    return [
-        [(number, shard._replace(start=start, stop=min(start + size, shard.records)))]
-        for number, shard in enumerate(shards)
-        for start in range(0, shard.records, size)
-    ]
+    jobs = []
+    for number, shard in enumerate(shards):
+        least = math.ceil(shard.records / (_MAX_JOBS_PER_SHARD * batch_size))
+        size = batch_size * max(min(batches, _BATCHES_PER_JOB), least, 1)
+        for start in range(0, shard.records, size):
+            jobs.append([(number, shard._replace(start=start, stop=min(start + size, shard.records)))])
+    return jobs
 
 
 def _read(job: list[Work], folder: str, classes: int, batch_size: int) -> Iterator[Batch]:

@@ -16,6 +16,7 @@ from regraft.tasks.images.model.head import Head
 
 # Heads are judged on this many examples: the validation split's alone if it has them, or by cross-validation.
 ENOUGH_EXAMPLES = 2500
+_SCORED_AT_ONCE = 1024
 _KINDS: dict[str, Sequence[HeadKind]] = {
     "svm": [SVM],
     "logistic": [LOGISTIC],
@@ -59,7 +60,7 @@ def choose_head(
 
     def fitted(kind: HeadKind, joined: bool, grid: Sequence[float]) -> Iterator[Choice]:
         for c, head in zip(grid, kind.fit(train if joined else train.last_block(), grid), strict=True):
-            found = calibrate(head.logits(validation.vectors), validation.labels, train.balanced, measure)
+            found = calibrate(_logits(head, validation), validation.labels, train.balanced, measure)
             yield Choice(Trial(kind, joined, c), head.scaled(found.factor), found.score)
 
     if classifier == "auto" and groups and len(set(groups)) > 1 and len(validation.labels) < ENOUGH_EXAMPLES:
@@ -79,6 +80,11 @@ def choose_head(
     return best
 
 
+def _logits(head: Head, problem: Problem) -> np.ndarray:
+    starts = range(0, len(problem.labels), _SCORED_AT_ONCE)
+    return np.concatenate([head.logits(problem.vectors[start : start + _SCORED_AT_ONCE]) for start in starts])
+
+
 def _cross_validate(
     train: Problem, validation: Problem, groups: Sequence[str], sets: list[bool], measure: Measure
 ) -> tuple[Trial, Score]:
@@ -86,7 +92,7 @@ def _cross_validate(
     # Both splits are in the order of their hashes, so the first rows are a random sample.
     count = min(len(train.labels), ENOUGH_EXAMPLES - len(validation.labels))
     labels = np.r_[train.labels[:count], validation.labels]
-    pool = replace(train, vectors=np.r_[train.vectors[:count], validation.vectors], labels=labels)
+    pool = replace(train, vectors=np.r_[train.vectors[:count], validation.vectors[:]], labels=labels)
     numbers = np.unique([*groups[:count], *groups[len(train.labels) :]], return_inverse=True)[1]
     scores: list[tuple[Trial, Score]] = []
     with progress.meter("Cross-validating heads", len(sets) * (len(RIDGE.grid) + len(KERNEL.grid))):

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize
 
 from regraft.tasks.images.features.problem import HeadKind, Problem
+from regraft.tasks.images.features.vector_file import Vectors, chunks
 from regraft.tasks.images.model.head import Head
 
 # Takes some examples' scores, labels and weights. Returns their summed loss and its gradient by the scores.
@@ -58,13 +59,17 @@ class Linear(HeadKind):
 
     def fit(self, problem: Problem, grid: Sequence[float]) -> Iterator[Head]:
         mean, scale = problem.standardisation()
-        vectors = np.subtract(problem.vectors, mean, dtype=np.float32)
-        vectors /= scale
+
+        def standard(vectors: np.ndarray) -> np.ndarray:
+            return np.subtract(vectors, mean, dtype=np.float32) / scale
+
         # The last row, here and in the solution, is the bias.
         axes, squares = None, np.zeros(len(mean) + 1)
         if self.curvature and len(mean) <= _MAX_PRECONDITIONED_WIDTH:
-            squares[:-1], axes = np.linalg.eigh(vectors.T @ vectors)
-            squares[-1], vectors = len(vectors), vectors @ axes
+            parts = (standard(problem.vectors[rows]) for rows in chunks(problem.vectors))
+            squares[:-1], axes = np.linalg.eigh(sum(part.T @ part for part in parts))
+            squares[-1] = len(problem.labels)
+        vectors = problem.mapped(lambda part: standard(part) if axes is None else standard(part) @ axes)
         present, labels = np.unique(problem.labels, return_inverse=True)
         solution = np.zeros((len(squares), len(present)))
         for c in grid:
@@ -80,7 +85,7 @@ class Linear(HeadKind):
 
     def _solve(
         self,
-        vectors: np.ndarray,
+        vectors: Vectors,
         labels: np.ndarray,
         weights: np.ndarray,
         c: float,
@@ -88,7 +93,9 @@ class Linear(HeadKind):
         units: np.ndarray,
     ) -> np.ndarray:
         """Minimises the summed loss plus the squared weights over 2 C, with L-BFGS."""
-        size = max(1, _CHUNK_SCORES // start.shape[1])
+        size = max(
+            1, _CHUNK_SCORES // (start.shape[1] if isinstance(vectors, np.ndarray) else max(start.shape))
+        )
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             solution = flat.reshape(start.shape) * units
@@ -97,9 +104,11 @@ class Linear(HeadKind):
             gradient[-1] *= self.bias_penalty
             total = float(np.vdot(gradient, solution)) / 2
             for part in (slice(n, n + size) for n in range(0, len(labels), size)):
-                loss, by_score = self.loss(vectors[part] @ kernel + bias, labels[part], weights[part])
+                loss, by_score = self.loss(
+                    (rows := vectors[part]) @ kernel + bias, labels[part], weights[part]
+                )
                 total += loss
-                gradient[:-1] += (by_score.T @ vectors[part]).T
+                gradient[:-1] += (by_score.T @ rows).T
                 gradient[-1] += by_score.sum(axis=0)
             return total, (gradient * units).ravel()
 

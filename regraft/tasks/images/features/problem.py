@@ -1,18 +1,19 @@
 """What a head is fitted on, and what each kind of head provides."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from regraft.evaluation.calibration import class_weights
+from regraft.tasks.images.features.vector_file import Vectors, chunks, collect
 from regraft.tasks.images.model.head import Head
 
 
 @dataclass(frozen=True)
 class Problem:
-    vectors: np.ndarray
+    vectors: Vectors
     labels: np.ndarray
     classes: int
     block_width: int  # the length of one block's features; the last block's end each vector
@@ -20,7 +21,15 @@ class Problem:
     seed: int = 0
 
     def last_block(self) -> "Problem":
-        return replace(self, vectors=self.vectors[:, -self.block_width :])
+        if self.vectors.shape[1] == self.block_width:
+            return self
+        return replace(self, vectors=self.mapped(lambda part: part[:, -self.block_width :]))
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Vectors:
+        """Returns a function of the vectors, which must treat each row alone."""
+        if isinstance(self.vectors, np.ndarray):
+            return function(self.vectors)
+        return collect(function(self.vectors[rows]) for rows in chunks(self.vectors))
 
     def weights(self) -> np.ndarray:
         """Returns each example's weight. They average 1."""
@@ -29,9 +38,10 @@ class Problem:
 
     def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns each feature's mean and scale."""
-        mean = self.vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
-        parts = np.array_split(self.vectors, 1 + self.vectors.size // 2**22)
-        squares = np.sum([np.square(part - mean).sum(axis=0, dtype=np.float64) for part in parts], axis=0)
+        totals = (self.vectors[rows].sum(axis=0, dtype=np.float64) for rows in chunks(self.vectors))
+        mean = (np.sum(list(totals), axis=0) / len(self.vectors)).astype(np.float32)
+        parts = (np.square(self.vectors[rows] - mean) for rows in chunks(self.vectors))
+        squares = np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0)
         variance = squares.reshape(-1, self.block_width) / len(self.vectors)
         # The floor keeps a nearly constant feature from a huge weight. Each block has a scale of its own.
         scale = np.sqrt(variance + 0.01 * variance.mean(axis=1, keepdims=True) + 1e-12)

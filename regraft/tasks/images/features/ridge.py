@@ -15,7 +15,7 @@ from regraft.tasks.images.model.head import Centres, Head, unit_rows
 
 # Each centre is a feature vector that the model stores, so long ones get half as many.
 MAX_CENTRES, _LONG_VECTOR = 4096, 1024
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 1024
 # Keeps the equations solvable when two centres are the same image.
 _JITTER = 1e-3
 
@@ -45,12 +45,15 @@ class Ridge(HeadKind):
         for part in (slice(n, n + _CHUNK_ROWS) for n in range(0, len(roots), _CHUNK_ROWS)):
             # The normal equations need double precision.
             columns = basis.columns(problem.vectors[part]) * roots[part, None]
-            gram += columns.T @ columns
+            # In place, and only the triangle that is factorised.
+            linalg.blas.dsyrk(1, columns.T, 1, gram.T, lower=True, overwrite_c=True)
             moments += (targets[part].T @ columns).T
         # The scores of the classes that have examples add up to about 1.
         bias = -(np.bincount(problem.labels, minlength=problem.classes) == 0).astype(np.float32)
+        equations = np.empty_like(gram)
         for c in grid:
-            factor = _cholesky(gram + basis.penalty / c, _JITTER / c)
+            np.divide(basis.penalty, c, out=equations)
+            factor = _cholesky(np.add(equations, gram, out=equations), _JITTER / c)
             coefficients = linalg.cho_solve((factor, True), moments, check_finite=False)
             yield basis.head(coefficients.astype(np.float32), bias)
 
@@ -78,7 +81,7 @@ class Ridge(HeadKind):
 def inner_products(problem: Problem) -> np.ndarray:
     """Returns the mean product of the standardised features of every two examples."""
     mean, scale = problem.standardisation()
-    standard = ((problem.vectors - mean) / (scale * len(mean) ** 0.5)).astype(np.float32)
+    standard = ((problem.vectors[:] - mean) / (scale * len(mean) ** 0.5)).astype(np.float32)
     return standard @ standard.T
 
 

@@ -7,10 +7,7 @@ import itertools
 import os
 import posixpath
 import re
-import sqlite3
-import unicodedata
 import urllib.parse
-import weakref
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -18,7 +15,8 @@ from regraft import storage
 from regraft.data import splits
 from regraft.errors import RegraftError, join_first
 from regraft.spool import Spool
-from regraft.tasks.images.sources.image_files import IMAGE_NAME, is_side_file, walk
+from regraft.tasks.images.sources.file_names import FilesByName, fold
+from regraft.tasks.images.sources.image_files import is_side_file, walk
 
 _SAMPLE = 200
 # In a longer list, repeated rows are too few to sway the choice of a folder.
@@ -157,16 +155,16 @@ class _PathLookup:
     """Finds a path as it is written, or else in another case or with the extension that it lacks."""
 
     def __init__(self) -> None:
-        self._spellings = functools.cache(self._list)
+        self._files, self._listed = FilesByName(), set[str]()
 
-    @staticmethod
-    def _list(folder: str) -> dict[str, list[str]]:
-        spellings = collections.defaultdict(list)
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            for name in sorted(os.listdir(folder)):
-                for spelling in {name, IMAGE_NAME.sub("", name)}:
-                    spellings[_fold(spelling)].append(name)
-        return spellings
+    def _spelt_like(self, folder: str, name: str) -> list[str]:
+        if folder not in self._listed:
+            self._listed.add(folder)
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                self._files.add(
+                    folder, (storage.FileInfo(other, 0, "") for other in sorted(os.listdir(folder)))
+                )
+        return [entry.name for entry in self._files.named(folder, fold(name))]
 
     def find(self, base: str, path: str) -> Located:
         if storage.is_remote(base):
@@ -176,7 +174,7 @@ class _PathLookup:
         real = "/" if os.path.isabs(path) else ""
         for part in filter(None, path.split("/")):
             folder = os.path.join(base, real)
-            matches = [part] if part == ".." else self._spellings(folder).get(_fold(part), [])
+            matches = [part] if part == ".." else self._spelt_like(folder, part)
             if len(matches) > 1 and part not in matches:
                 return Located(path, problem=f"could be any of {join_first(matches)}; give its whole name")
             if not matches:
@@ -186,58 +184,28 @@ class _PathLookup:
         return Located(real, entry) if entry else _missing(base, path)
 
 
-def _fold(text: str) -> str:
-    """Normalises a name as Windows and macOS do to compare it."""
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-class _FilesByName:
-    """The files under a folder by their names, with and without extensions, in a temporary database."""
-
-    def __init__(self, root: str) -> None:
-        self._database = sqlite3.connect("", check_same_thread=False)
-        weakref.finalize(self, self._database.close)
-        self._database.execute("CREATE TABLE files (spelling, name, size, version)")
-        rows = (
-            (self._key(_fold(os.path.basename(spelling))), self._key(entry.name), entry.size, entry.version)
-            for entry in walk(root, root)
-            if not is_side_file(entry.name)
-            for spelling in {entry.name, IMAGE_NAME.sub("", entry.name)}
-        )
-        self._database.executemany("INSERT INTO files VALUES (?, ?, ?, ?)", rows)
-        self._database.execute("CREATE INDEX spellings ON files (spelling)")
-
-    @staticmethod
-    def _key(text: str) -> bytes:
-        return text.encode(errors="surrogatepass")
-
-    def named(self, spelling: str) -> list[storage.FileInfo]:
-        query = "SELECT name, size, version FROM files WHERE spelling = ? ORDER BY rowid"
-        found = self._database.execute(query, (self._key(spelling),))
-        return [storage.FileInfo(name.decode(errors="surrogatepass"), *rest) for name, *rest in found]
-
-
 def _search(
     queries: Sequence[Query], labels: Collection[str], root: str, display_name: str
 ) -> Callable[[Query], list[storage.FileInfo]]:
     """Returns what gives the files anywhere under `root` that one of the paths could mean."""
-    files = _FilesByName(root)
+    files = FilesByName()
+    files.add("", (entry for entry in walk(root, root) if not is_side_file(entry.name)))
 
     def matches(path: str, dropped: int) -> list[tuple[str, storage.FileInfo]]:
         """Returns the files that end in the path, less `dropped` folders, each with its prefix."""
-        *folders, name = _fold(path).split("/")[dropped:]
+        *folders, name = fold(path).split("/")[dropped:]
         split_hint = splits.in_file_name(os.path.basename(os.path.dirname(path)))
-        parts = ((entry.name.split("/")[:-1], entry) for entry in files.named(name))
+        parts = ((entry.name.split("/")[:-1], entry) for entry in files.named("", name))
         return [
             ("/".join(above[: len(above) - len(folders)]), entry)
             for above, entry in parts
-            if (not folders or list(map(_fold, above[-len(folders) :])) == folders)
+            if (not folders or list(map(fold, above[-len(folders) :])) == folders)
             and not (split_hint and splits.in_file_name("".join(above[-1:])) not in ("", split_hint))
         ]
 
     # Only folders that every row shares are dropped, and no class: the rest may be what tells files apart.
-    classes = set(map(_fold, labels)) - {""}
-    common = functools.reduce(_shared_folders, (_fold(path).split("/")[:-1] for path, _ in queries))
+    classes = set(map(fold, labels)) - {""}
+    common = functools.reduce(_shared_folders, (fold(path).split("/")[:-1] for path, _ in queries))
     shared = len(list(itertools.takewhile(lambda folder: folder not in classes, common)))
     sample = [path for path, _ in queries[:: max(1, len(queries) // _SAMPLE)]]
     hits = [sum(bool(matches(path, dropped)) for path in sample) for dropped in range(shared + 1)]
