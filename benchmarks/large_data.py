@@ -19,12 +19,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from measuring import REGRAFT, Measured, compare, measure, require
+from measuring import REGRAFT, Measured, compare, measure, require, spread
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
 _SMALL_DISK_MB = 500
 _RUNNER = "The whole run; the memory of the runner"
+# Two virtual cores may share one real one, which no program can make up for.
+_MULTIPLY = """
+import time, numpy
+matrix, count, end = numpy.ones((512, 512), "f"), 0, time.monotonic() + 4
+while time.monotonic() < end:
+    matrix @ matrix
+    count += 1
+print(count)
+"""
 
 
 def generate(*arguments: object) -> str:
@@ -114,6 +123,14 @@ def dask(photos: str, root: Path) -> None:
                 REGRAFT, "extract", "s3://shared/photos", "--out", out, "--beam", f"dask {address}"
             )
 
+    def products(cores: list[int]) -> int:
+        command = sys.executable, "-c", _MULTIPLY
+        runs = [subprocess.Popen(["taskset", "-c", str(n), *command], stdout=subprocess.PIPE) for n in cores]
+        return sum(int(run.communicate()[0]) for run in runs)
+
+    first, second, *_ = sorted(os.sched_getaffinity(0))
+    ceilings = [products([first, second]) / products([first]) for _ in range(3)]
+    print(f"Matrix products on two cores, against one: {spread(ceilings)}", flush=True)
     with _minio():
         generate("upload", photos, "s3://shared/photos")
         compare("regraft extract on two Dask workers, against one", lambda _: on(2), lambda _: on(1), 1)

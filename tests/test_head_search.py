@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from regraft.model_card import Score
-from regraft.tasks.images.features import ridge
+from regraft.tasks.images.features import head_search, ridge
 from regraft.tasks.images.features.head_search import ENOUGH_EXAMPLES, choose_head, steadiest_of_the_best
 from regraft.tasks.images.features.linear_probe import LOGISTIC, SVM
 from regraft.tasks.images.features.problem import Problem
@@ -174,3 +174,21 @@ def test_a_kernel_has_a_bounded_number_of_centres_and_some_for_a_rare_class():
 def test_identical_features_give_a_finite_head(classifier):
     problem = Problem(np.ones((12, 4), np.float32), np.arange(12) % 2, 2, 4)
     assert np.isfinite(choose(classifier, problem, problem).head.logits(problem.vectors)).all()
+
+
+@pytest.mark.parametrize(("many", "tried"), [(1000, 8), (10, 3)])
+def test_with_many_examples_c_stops_rising_once_it_brings_nothing(many, tried, monkeypatch):
+    fitted = []
+
+    class Flat:
+        name, grid = "flat", LOGISTIC.grid
+
+        def fit(self, problem, grid):
+            for c in grid:
+                fitted.append(c)
+                yield next(LOGISTIC.fit(problem, [1]))
+
+    monkeypatch.setitem(head_search._KINDS, "logistic", [Flat()])
+    monkeypatch.setattr(head_search, "_MANY_EXAMPLES", many)
+    assert choose("logistic", blobs(0, [50, 50]), blobs(1, [50, 50])).trial.c == LOGISTIC.grid[0]
+    assert fitted == list(LOGISTIC.grid[:tried])

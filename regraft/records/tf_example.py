@@ -58,17 +58,22 @@ def encode(features: Mapping[str, Values]) -> bytes:
     return example.SerializeToString()
 
 
-def decode(record: bytes) -> dict[str, list[Any]]:
-    """Parses a tf.train.Example. Raises ValueError if the record is not one."""
+def decode(record: bytes, packed: bool = False) -> dict[str, list[Any]]:
+    """Parses a tf.train.Example. Raises ValueError if the record is not one.
+
+    With `packed`, floats come as one value, their little-endian bytes, which is far faster for many.
+    """
     try:
         pairs = _Example.FromString(record).features.feature
     except DecodeError:
         raise ValueError("it is not a tf.train.Example") from None
-    return {
-        pair.key: list(getattr(pair.value, kind).value)
-        for pair in pairs
-        if (kind := pair.value.WhichOneof("kind"))
-    }
+    features = {}
+    for pair in pairs:
+        if kind := pair.value.WhichOneof("kind"):
+            values = getattr(pair.value, kind)
+            is_packed = packed and kind == "float_list" and (size := 4 * len(values.value))
+            features[pair.key] = [values.SerializeToString()[-size:]] if is_packed else list(values.value)
+    return features
 
 
 def decode_tensor(data: bytes) -> tuple[str, list[int], bytes] | None:

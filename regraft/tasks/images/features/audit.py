@@ -94,7 +94,8 @@ def _near_duplicates(vectors: UnitVectors, splits: np.ndarray, queries: np.ndarr
         for start in range(0, len(vectors), _BLOCK):
             block = slice(start, start + _BLOCK)
             similarity = asked @ vectors[block].T
-            similarity[splits[part, None] == splits[block]] = -1
+            for split in np.intersect1d(splits[part], splits[block]):
+                similarity[np.ix_(splits[part] == split, splits[block] == split)] = -1
             closest = similarity.argmax(axis=1)
             values = similarity[np.arange(len(part)), closest]
             nearest, best = np.where(values > best, start + closest, nearest), np.maximum(values, best)

@@ -63,10 +63,9 @@ def encode(name: str, label: int, vector: np.ndarray, joined_blocks: int = 0) ->
 
 def read_rows(folder: str, features: Features, split: str, joined: bool = False) -> Iterator[FeatureRow]:
     """Yields a split's rows, shard by shard. With `joined`, lower blocks begin each vector."""
-    for row in map(tf_example.decode, features.records(folder, split)):
-        vector = np.array(row["vector"], np.float32)
-        if joined:
-            vector = np.concatenate([np.frombuffer(row["lower_vectors"][0], "<f4"), vector])
+    for record in features.records(folder, split):
+        row = tf_example.decode(record, packed=True)
+        vector = np.frombuffer((row["lower_vectors"][0] if joined else b"") + row["vector"][0], "<f4")
         yield FeatureRow(row["id"][0].decode(), row["label"][0], vector)
 
 

@@ -24,10 +24,12 @@ from regraft.tasks.images.features import dataset
 from regraft.tasks.images.features.dataset import Features, provenance
 from regraft.tasks.images.features.embedding import Batch, EmbedBatches, Embedded
 from regraft.tasks.images.limits import MAX_JOINED_IMAGES
-from regraft.tasks.images.model.embedder import CACHE_LOOKUP_SIZE, log_cache_use
+from regraft.tasks.images.model.embedder import log_cache_use
 
+# A batch is the smallest job, and at the end of a run the other workers wait for the last one.
+_BATCH_SIZE = 256
 # On a cluster, the data is cut into about so many jobs of a few batches. Each job fetches its whole shard.
-_JOBS, _BATCHES_PER_JOB, _MAX_JOBS_PER_SHARD = 64, 16, 8
+_JOBS, _BATCHES_PER_JOB, _MAX_JOBS_PER_SHARD = 64, 32, 16
 # The most that one block's features take in a record, for a backbone of any usual width.
 _BYTES_PER_VECTOR = 8 << 10
 
@@ -43,7 +45,7 @@ def extract_features(
     out: str,
     image_size: int | None = None,
     splits: Sequence[str] = (),
-    batch_size: int = CACHE_LOOKUP_SIZE,
+    batch_size: int = _BATCH_SIZE,
     cache: FeatureCache = FeatureCache(),
     for_fine_tuning: bool = False,
     flags: str | None = None,

@@ -1,5 +1,7 @@
 """Chooses a head among feature sets, kinds of classifier and regularisations, and calibrates it."""
 
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +19,8 @@ from regraft.tasks.images.model.head import Head
 # Heads are judged on this many examples: the validation split's alone if it has them, or by cross-validation.
 ENOUGH_EXAMPLES = 2500
 _SCORED_AT_ONCE = 1024
+# Past this many, C stops rising once that brings no gain in loss of this size. Higher values fit slowest.
+_MANY_EXAMPLES, _LEAST_GAIN = 50_000, 0.001
 _KINDS: dict[str, Sequence[HeadKind]] = {
     "svm": [SVM],
     "logistic": [LOGISTIC],
@@ -67,17 +71,31 @@ def choose_head(
         trial, score = _cross_validate(train, validation, groups, sets, measure)
         return replace(next(fitted(trial.kind, trial.joined, [trial.c])), cross_validated=score)
 
-    best: Choice | None = None
-    kinds = _KINDS[classifier]
+    kinds, choices = _KINDS[classifier], list[Choice]()
     with progress.meter("Fitting heads", len(sets) * sum(len(kind.grid) for kind in kinds)):
-        for choice in (
-            choice for joined in sets for kind in kinds for choice in fitted(kind, joined, kind.grid)
-        ):
-            if best is None or choice.score.beats(best.score):
-                best = choice
-            progress.advance()
-    assert best is not None
-    return best
+        for joined, kind in itertools.product(sets, kinds):
+            tried = list[Choice]()
+            for choice in fitted(kind, joined, kind.grid):
+                tried.append(choice)
+                if len(train.labels) > _MANY_EXAMPLES and _is_overfitting([c.score for c in tried]):
+                    break
+            choices.append(_best(tried))
+            progress.advance(len(kind.grid))
+    return _best(choices)
+
+
+def _best(choices: Sequence[Choice]) -> Choice:
+    return functools.reduce(lambda best, other: other if other.score.beats(best.score) else best, choices)
+
+
+def _is_overfitting(scores: Sequence[Score]) -> bool:
+    """Tells whether the last two values of C did no better than earlier ones, by score and by loss."""
+    earlier, last = scores[:-2], scores[-2:]
+    return bool(earlier) and all(
+        score.value <= max(s.value for s in earlier)
+        and score.loss > min(s.loss for s in earlier) - _LEAST_GAIN
+        for score in last
+    )
 
 
 def _logits(head: Head, problem: Problem) -> np.ndarray:
