@@ -27,7 +27,7 @@ def extract_features(
         work: The pipeline's work folder, which holds the feature cache.
         feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
         for_fine_tuning: Also cache the activations that `fine_tune` can reuse.
-        beam: Beam's pipeline options. By default, it runs in the step's own process.
+        beam: Beam's pipeline options, or "dask ADDRESS". By default, it runs in the step's own process.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         classifier: That of `fit_classifier`. For "auto", a transformer's lower blocks give features too.
 

@@ -39,7 +39,7 @@ def preprocess(
         max_seq_length: Tokens in a window. Default: 384.
         doc_stride: Tokens between windows. Default: 128.
         max_query_length: Longer questions are cut. Default: 64.
-        beam: Beam's pipeline options. By default, it runs in the step's own process.
+        beam: Beam's pipeline options, or "dask ADDRESS". By default, it runs in the step's own process.
         for_training: Fail unless every split can be used for training and scoring.
         task: The task's name. Default: told from the data.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.

@@ -1,6 +1,7 @@
 """Estimates what a run needs, and holds that against its machines, for regraft check and --dry-run."""
 
 import contextlib
+import math
 import os
 import shutil
 from dataclasses import asdict, dataclass, replace
@@ -92,7 +93,8 @@ def estimate(listing: Listing, settings: Settings, counted: tuple[int, int] | No
             "free. Free some space, or name an --out in a bucket or on a larger disk."
         )
     about = f"for {'about ' if not counted and size.largest_shard else ''}{size.rows:,} examples in "
-    about += f"{size.bytes / 1e9:,.1f} GB and a network the size of the default"
+    about += f"{size.bytes / 1e9:,.1f} GB" if size.bytes >= 1e9 else f"{math.ceil(size.bytes / 1e6)} MB"
+    about += " and a network the size of the default"
     if settings.beam:
         about += f"; --beam's workers share the time of {' and '.join(_BEAM_STEPS)}"
     return Estimate(about, steps, problems)

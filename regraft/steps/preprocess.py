@@ -30,10 +30,8 @@ def run(
     listing = find_listing(data, task)
     chosen = task_named(listing.task)
     if bucket := os.environ.get(BUCKET_WORK_VARIABLE):
-        fits_here = not dask_cluster.is_named_in(options.beam) and outputs.has_room_for(
-            work, 2 * listing.size()
-        )
-        work = work if fits_here else bucket
+        has_room = outputs.has_room_for(work, 2 * listing.size())
+        work = work if has_room and not dask_cluster.is_named_in(options.beam) else bucket
     with folder_for_shards(records, work, Manifest.FILE) as out:
         chosen.preprocess(listing, out, options, for_training, backbone=location(backbone))
 

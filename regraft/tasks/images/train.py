@@ -54,10 +54,8 @@ class ImageJob:
         self._manifest, self._devices = Manifest.read(folder), devices
         self._shards, classes = ShardReader(folder, keep=True), len(self._manifest.labels)
         self._train, validation = self._manifest.split(TRAIN), self._manifest.split(VALIDATION)
-        self.examples, self._validated = (
-            self._train.records,
-            min(validation.records, validation_limit(classes)),
-        )
+        self.examples = self._train.records
+        self._validated = min(validation.records, validation_limit(classes))
         if self._validated < validation.records:
             progress.note(f"Validating on a sample of {self._validated:,} of {validation.records:,} images")
         if self.examples <= _MAX_CHECKED_RECORDS and not storage.is_remote(folder):
