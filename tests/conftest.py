@@ -3,9 +3,11 @@ import gc
 import inspect
 import os
 import random
+import re
 import runpy
 import subprocess
 import sys
+import traceback
 import uuid
 from pathlib import Path
 
@@ -53,6 +55,18 @@ def pytest_collection_modifyitems(config, items):
     if (size := config.getoption("--sample")) and size < len(items):
         chosen = set(random.Random(config.getoption("--sample-seed")).sample(items, size))
         items[:] = [item for item in items if item in chosen]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A mirror of the Hub may name a commit and then fail to list it, which says nothing of our code."""
+    try:
+        return (yield)
+    except Exception as error:
+        causes = "".join(traceback.format_exception(error)) if "hub" in item.fixturenames else ""
+        if unlisted := re.search(r"404 Not Found' for url '(\S+/tree/[0-9a-f]{40})", causes):
+            pytest.skip(f"the Hub does not serve a commit that it has just named: {unlisted[1]}")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)
