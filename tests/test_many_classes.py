@@ -3,17 +3,19 @@
 import collections
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
 from feature_tables import read_table
 from sklearn import metrics as reference
 
-from regraft import progress
+from regraft import RegraftError, progress
 from regraft.evaluation import calibration, classification, html, measures, paired
 from regraft.evaluation.metrics import Evaluation, Metrics, PerExampleScores
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import Lineage
+from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import _document
 from regraft.tasks.images import report
@@ -146,3 +148,11 @@ def test_the_audit_is_the_same_in_small_blocks_and_says_when_it_samples(features
     monkeypatch.setattr(audit, "MAX_AUDITED_IMAGES", 103)
     assert "of the 206 images" in notes(audit.audit, features, str(tmp_path / "sample"))[0]
     assert 100 < len((tmp_path / "sample/mislabelled.csv").read_text().splitlines()) <= 104
+
+
+def test_the_audit_notices_a_record_too_many_in_a_splits_last_shard(features, tmp_path):
+    copy = shutil.copytree(features, tmp_path / "features")
+    records = list(read_records(shard := str(max(copy.glob("test-*")))))
+    write_records(shard, [*records, records[0]])
+    with pytest.raises(RegraftError, match="but the manifest says"):
+        audit.audit(str(copy), str(tmp_path / "out"))

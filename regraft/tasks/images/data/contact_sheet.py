@@ -22,9 +22,9 @@ from regraft.tasks.images.sources import file_rows, label_names, list_images, re
 _SOFTWARE = ExifTags.Base.Software
 _SIDE, _CAPTION, _GAP = 180, 40, 8
 # The classes come from this many examples, spread over the files.
+_MAX_SCANNED = 20_000
 # Of more files than this, an even sample is taken.
 _MAX_FILES = 100_000
-_MAX_SCANNED = 20_000
 
 
 def draw_sheet(paths: Sequence[str], out: str, count: int, options: SourceOptions) -> tuple[int, int]:

@@ -39,10 +39,12 @@ def audit(folder: str, out: str) -> Findings:
 
     def read() -> Iterator[np.ndarray]:
         for split in filter(sizes.get, sizes):
-            for row in itertools.islice(read_rows(folder, features, split), sizes[split]):
+            rows = read_rows(folder, features, split)
+            for row in itertools.islice(rows, sizes[split]):
                 labels[len(files)] = row.label
                 files.append(row.name)
                 yield row.vector
+            next(rows, None)  # so that the last shard's count is checked too
 
     vectors = UnitVectors(read())
     check = check_labels(vectors, labels, len(names))
