@@ -45,6 +45,7 @@ def check_inputs(
     measure: str = "",
     recorded: str = "",
     label_pattern: str = "",
+    corrections: str = "",
 ) -> NamedTuple(  # type: ignore[valid-type]
     "Outputs",
     listing=str,
@@ -99,6 +100,7 @@ def check_inputs(
         measure: "accuracy", "balanced-accuracy" or "macro-f1"; for questions, "f1".
         recorded: Settings for a registry: lines like epochs=3, or only the name of one of these inputs.
         label_pattern: For labels in file names: a regular expression whose first group is the label.
+        corrections: A file of corrected labels, as a report saves it.
 
     Returns:
         listing: The path of a list of every file, for `preprocess`. It changes when the data does.

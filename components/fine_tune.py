@@ -28,6 +28,7 @@ def fine_tune(
     seed: int = 0,
     code: str = "",
     measure: str = "",
+    target_precision: float = 0.0,
 ) -> None:
     """Trains a model, and keeps the epoch that is best on validation data.
 
@@ -54,6 +55,7 @@ def fine_tune(
         seed: Seeds initial weights, example order and augmentation.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         measure: Chooses the epoch: "accuracy", "balanced-accuracy" or "macro-f1"; for questions, "f1".
+        target_precision: Abstain where needed to be right this often, like 0.99.
 
     Returns:
         model: A model folder.

@@ -14,6 +14,7 @@ def fit_classifier(
     saved_model: bool = True,
     code: str = "",
     measure: str = "",
+    target_precision: float = 0.0,
 ) -> None:
     """Fits a tuned, calibrated head on features, and joins it to the backbone.
 
@@ -26,6 +27,7 @@ def fit_classifier(
         saved_model: Also export a SavedModel, which a start for `fine_tune` does not need.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         measure: Chooses the head: "accuracy", "balanced-accuracy" or "macro-f1".
+        target_precision: Abstain where needed to be right this often, like 0.99.
 
     Returns:
         model: A model folder.

@@ -21,7 +21,8 @@ def graph(steps: Graph) -> Outputs | None:
     extracted = steps.extract_features(records=records, backbone=backbone, for_fine_tuning=tuning)
     features = extracted.after(counted).outputs["features"]
     findings = steps.audit_data(features=features).outputs["findings"]
-    trained = steps.fit_classifier(features=features, backbone=backbone, saved_model=not tuning)
+    as_start = {"target_precision": 0.0} if tuning else {}
+    trained = steps.fit_classifier(features=features, backbone=backbone, saved_model=not tuning, **as_start)
     if tuning:
         trained = steps.fine_tune(records=records, start=trained.outputs["model"]).after(counted)
     return steps.finish(trained.outputs["model"], records, findings=findings)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t")
 
 
 def printable(text: str) -> str:
@@ -31,4 +32,9 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
 def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    return ("'" if value.startswith(("=", "+", "-", "@", "\t")) else "") + printable(value)
+    return ("'" if value.startswith(_FORMULA_STARTS) else "") + printable(value)
+
+
+def unescape_cell(text: str) -> str:
+    """Removes the apostrophe that `write_csv` puts before what a spreadsheet would run."""
+    return text[1:] if text[:1] == "'" and text[1:].startswith(_FORMULA_STARTS) else text

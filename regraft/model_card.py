@@ -52,10 +52,21 @@ class Provenance(Value):
         return self.model_copy(update=update)
 
 
+class Abstention(Value):
+    """A classifier gives no label below `threshold`. The counts are those of validation data."""
+
+    target_precision: float
+    threshold: float
+    is_shown: bool  # false if there were too few right answers to show the target
+    examples: int
+    answered: int
+    mistakes: int
+
+
 class ModelCard(Document):
     FILE: ClassVar[str] = "model.json"
     HOLDS: ClassVar[str] = "a Regraft model"
-    LATEST_VERSION: ClassVar[int] = 2
+    LATEST_VERSION: ClassVar[int] = 3
 
     task: str
     labels: list[str]
@@ -65,10 +76,13 @@ class ModelCard(Document):
     best_epoch: int
     measure: str  # the name of the validation scores in `history`
     trained_on: str = ""  # the devices, if it was fine-tuned
+    abstention: Abstention | None = Field(default=None, exclude_if=lambda chosen: not chosen)
 
     @staticmethod
-    def version_for(network: dict[str, Any]) -> int:
-        """Returns the earliest format that holds a network, so that an earlier Regraft opens what it can."""
+    def version_for(network: dict[str, Any], abstention: Abstention | None = None) -> int:
+        """Returns the earliest format that holds a model, so that an earlier Regraft opens what it can."""
+        if abstention:  # which an earlier one would silently ignore
+            return 3
         return 2 if network.keys() & {"joined_blocks", "kernel"} else 1
 
 

@@ -117,8 +117,10 @@ def test_the_report_is_self_contained_and_shows_mistakes_as_text_and_thumbnails(
     assert metrics["accuracy"] == 0.75
     assert f"labelled {HOSTILE}predicted blue" in page.text
     assert f"{HOSTILE}/{HOSTILE}.png" in page.text
-    assert not [tag for tag, attributes in page.tags if tag in ("script", "link") or "onerror" in attributes]
-    thumbnail, curves = (attributes["src"] for _, attributes in page.tags if "src" in attributes)
+    active = [pair for pair in page.tags if pair[0] in ("script", "link") or "onerror" in pair[1]]
+    assert active == [("script", {})]
+    *_, thumbnail, heat_map, curves = (attributes["src"] for _, attributes in page.tags if "src" in attributes)
+    assert heat_map != thumbnail
     assert curves.startswith("data:image/png;base64,")
     picture = Image.open(io.BytesIO(base64.b64decode(thumbnail.partition(",")[2])))
     assert np.asarray(picture).mean((0, 1)).argmax() == 2

@@ -87,8 +87,9 @@ def answer(tmp_path_factory):
 
     def make(fits):
         class Hungry(SpanNetwork):
-            def __call__(self, inputs):
-                return super().__call__(inputs) + hunger(inputs["input_ids"], fits)
+            def with_features(self, inputs):
+                logits, features = super().with_features(inputs)
+                return logits + hunger(inputs["input_ids"], fits), features
 
         network = Hungry(checkpoint.config, new_head(32, 0) | checkpoint.weights())
         sizes = WindowSizes(max_seq_length=64, doc_stride=16, max_query_length=16)

@@ -23,7 +23,7 @@ from regraft.spool import Spool, sorted_on_disk
 class SplitTotals:
     per_label: collections.Counter[str] = field(default_factory=collections.Counter)
     size: int = 0  # in bytes
-    source_ids: dict[str, int | None] = field(default_factory=dict)  # of each label's last row
+    source_ids: dict[str, int] = field(default_factory=dict)  # of each label's last row that has one
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Account:
         ids = {
             label: number for totals in self.totals.values() for label, number in totals.source_ids.items()
         }
-        return {label: number for label, number in sorted(ids.items()) if number is not None}
+        return dict(sorted(ids.items()))
 
     def accounting(self) -> str:
         return format_accounting(self.rows, self.written, len(self.duplicates), len(self.rejections))
@@ -127,7 +127,8 @@ def account_of(
         splits[split].append(row)
         totals[split].per_label[row.label] += 1
         totals[split].size += row.size
-        totals[split].source_ids[row.label] = row.source_id
+        if row.source_id is not None:  # which a corrected row lacks
+            totals[split].source_ids[row.label] = row.source_id
     return Account(
         listing.rows(),
         dict(splits),

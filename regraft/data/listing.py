@@ -76,6 +76,14 @@ class ListedFile:
         return path if storage.is_remote(path) else os.path.join(base, path)
 
 
+class Correction(Value):
+    """A label that replaces the one in the data."""
+
+    file: str
+    label: str
+    sha256: str = ""  # where it is given, it finds the example and its copies under any name
+
+
 _FIELDS = operator.attrgetter(*ListedFile.__slots__)
 
 
@@ -94,6 +102,7 @@ class Listing(Document):
     files: LongList[ListedFile]
     ignored: int
     shards: list[ListShard] = Field(default=[], exclude_if=lambda shards: not shards)
+    corrections: list[Correction] = Field(default=[], exclude_if=lambda corrections: not corrections)
 
     def locations(self) -> list[str]:
         return [source.location for source in self.sources]

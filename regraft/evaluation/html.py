@@ -1,6 +1,8 @@
 """Renders HTML, with users' text escaped and pictures embedded."""
 
 import base64
+import hashlib
+import importlib.resources
 from collections.abc import Iterable, Sized
 from typing import Any
 
@@ -32,6 +34,10 @@ def render(package: str, template: str, **values: Any) -> str:
     environment.filters["number"] = "{:,}".format
     environment.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1%}"
     environment.filters |= {"shortened": _shortened, "note_if_shortened": _note_if_shortened}
+    # A page's policy lets this one script run, and no other.
+    script = importlib.resources.files("regraft.evaluation").joinpath("review.js").read_text("utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals |= {"script": script, "script_hash": script_hash}
     return environment.get_template(template).render(values)
 
 

@@ -96,6 +96,8 @@ class Evaluation:
     confusion: Confusion | None = None
     per_example: PerExampleScores | None = None
     warning: str = ""
+    # Writes the report's `Gallery` of these examples into a folder. That is too slow for every scoring.
+    write_gallery: Callable[[str], None] | None = None
 
     def headline(self) -> dict[str, float]:
         """Returns the finite scalar metrics, which are all that kfp's Metrics can carry."""

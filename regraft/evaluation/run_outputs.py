@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 
 from regraft import storage
 from regraft.data.manifest_writer import LISTS
+from regraft.evaluation.gallery import Gallery
 from regraft.evaluation.metrics import PerExampleScores, RecordsAddress
 from regraft.evaluation.verdict import Verdict
 from regraft.storage import outputs
@@ -12,6 +13,7 @@ from regraft.storage import outputs
 METRICS, REPORT = "metrics.json", "report.html"
 MISLABELLED, NEAR_DUPLICATES = FINDINGS = ("mislabelled.csv", "near_duplicates.csv")
 _MARKERS = (METRICS, "model/model.json")
+_ONLY_FOR_STEPS = (PerExampleScores.FILE, Gallery.FILE)
 _FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, *FINDINGS)
 
 
@@ -46,7 +48,7 @@ def files(model: str, records: str, evaluation: str, findings: str = "") -> dict
     """
     found = {f"model/{name}": f"{model}/{name}" for name in _contents(model)} if model else {}
     found |= {name: f"{records}/{name}" for name in LISTS if records and storage.is_file(f"{records}/{name}")}
-    found |= {name: f"{evaluation}/{name}" for name in _contents(evaluation) if name != PerExampleScores.FILE}
+    found |= {name: f"{evaluation}/{name}" for name in _contents(evaluation) if name not in _ONLY_FOR_STEPS}
     return found | ({name: f"{findings}/{name}" for name in FINDINGS} if findings else {})
 
 

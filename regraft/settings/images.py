@@ -24,6 +24,9 @@ class ImageListOptions(ListOptions):
     label_pattern: Text | None = setting(
         None, "For labels in file names: a regular expression whose first group is the label."
     )
+    corrections: PathText | None = setting(
+        None, "A file of corrected labels, as a report saves it.", Trait.FILE
+    )
 
     @pydantic.field_validator("label_pattern")
     @classmethod
@@ -74,6 +77,9 @@ class ImageSizeOptions(Options):
 class ImageTrainingOptions(ImageSizeOptions):
     augmentation: Augmentation | None = setting(None, "How training images are augmented.")
     class_weights: bool = setting(False, "Weigh each class equally, however rare.")
+    target_precision: Number | None = setting(
+        None, "Abstain where needed to be right this often, like 0.99.", unset=0, gt=0, lt=1
+    )
 
 
 class ClassifierOptions(ImageTrainingOptions, FitOptions):

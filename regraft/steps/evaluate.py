@@ -1,6 +1,7 @@
 """The evaluate step, and regraft evaluate."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 
 from regraft import progress, storage
@@ -9,11 +10,11 @@ from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.splits import TEST, UNSPLIT
 from regraft.errors import DamagedError, RegraftError
-from regraft.evaluation import run_outputs
+from regraft.evaluation import abstention, run_outputs
 from regraft.evaluation.intervals import reliability
 from regraft.evaluation.metrics import Evaluation, Metrics, RecordsAddress, Scorer, subject_of
 from regraft.inference.load import model_folder
-from regraft.model_card import Lineage, ModelCard
+from regraft.model_card import Abstention, Lineage, ModelCard
 from regraft.records.manifest import Manifest
 from regraft.registry.entries import Origin
 from regraft.settings import EvaluateOptions, PredictOptions, PreprocessOptions
@@ -71,18 +72,24 @@ def evaluate(
         cache: Frozen features.
         records_address: Where the records lie in a bucket, for regraft compare to find them.
     """
-    task = ModelCard.read(model).task
+    task = (card := ModelCard.read(model)).task
     if (other := (manifest := Manifest.read(records)).task) != task:
         raise RegraftError(f'The model is for the task "{task}", and the records for "{other}". Check both.')
     examples = ExampleIndex.read(records)
     digests = list(examples.digests(split))
     refuse_difference(f"The {split} split", manifest.split(split).examples, len(digests), "indexing")
     with outputs.staged(out, Metrics.FILE) as staging:
-        score = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
-        whole = _with_calibration(score(range(len(digests))))
+        scorer = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
+
+        def score(rows: Sequence[int]) -> Evaluation:
+            return _with_confidence(scorer(rows), card.abstention)
+
+        whole = score(range(len(digests)))
         if whole.per_example:
             whole.per_example.model_copy(update={"subject": subject_of(model, records)}).write(staging)
         result = _account_for_seen(whole, score, _unseen_rows(model, digests), task, split)
+        if result.write_gallery:
+            result.write_gallery(staging)
         if records_address:
             RecordsAddress(address=records_address).write(staging)
         _document(result, task, split).write(staging)
@@ -100,11 +107,18 @@ def _document(result: Evaluation, task: str, split: str) -> Metrics:
     return Metrics(format_version=version, task=task, split=split, summary=result.summary, **result.metrics)
 
 
-def _with_calibration(result: Evaluation) -> Evaluation:
+def _with_confidence(result: Evaluation, threshold: Abstention | None) -> Evaluation:
+    """Adds how well the model knows when it is right."""
     if not (per_example := result.per_example):
         return result
     correct = [score == 100 for score in per_example.scores]
-    return replace(result, metrics=result.metrics | reliability(per_example.confidence, correct))
+    metrics, summary = result.metrics | reliability(per_example.confidence, correct), result.summary
+    if per_example.labels:
+        metrics["precision_by_coverage"] = abstention.curve(per_example.confidence, correct)
+    if threshold:
+        metrics["abstention"] = abstention.measure(threshold, per_example.confidence, correct)
+        summary += f"; {abstention.summary(metrics['abstention'])}"
+    return replace(result, metrics=metrics, summary=summary)
 
 
 def _unseen_rows(model: str, digests: list[str]) -> list[int] | None:
@@ -126,7 +140,7 @@ def _account_for_seen(
     """Adds `trained_on` to the metrics, and either leaves those examples out or adds `unseen`."""
     total = whole.metrics["examples"]
     seen = None if rows is None else total - len(rows)
-    unseen = None if not rows else _with_calibration(score(rows)) if seen else whole
+    unseen = None if not rows else score(rows) if seen else whole
     if split != TEST:
         fields = {"trained_on": seen, "unseen": unseen and _document(unseen, task, split).model_dump()}
         return replace(whole, metrics=whole.metrics | fields)

@@ -7,6 +7,8 @@ from typing import Any
 from regraft import progress, storage
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
+from regraft.evaluation import abstention
+from regraft.evaluation.reference import Observable, Reference
 from regraft.model_card import Lineage, ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import TrainingOptions
@@ -77,7 +79,7 @@ def _train(
             with outputs.staged(out, ModelCard.FILE) as staging:
                 examples, lineage = ExampleIndex.read(records), Lineage.inherited(start.folder)
                 lineage.add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
-                card = _export(job, position, manifest.task, describe(devices), staging)
+                card = _export(job, position, manifest.task, describe(devices), options, staging)
             with resume.warning_if_storage_fails(f"TensorBoard's logs were not copied to {work}"):
                 for entry in storage.walk(logs) if storage.is_remote(work) else ():
                     storage.copy(f"{logs}/{entry.name}", f"{work}/tensorboard/{key}/{entry.name}")
@@ -89,12 +91,18 @@ def _train(
     return card or ModelCard.read(out)
 
 
-def _export(job: Job, position: resume.Position, task: str, device_summary: str, folder: str) -> ModelCard:
+def _export(
+    job: Job, position: resume.Position, task: str, device_summary: str, options: TrainingOptions, folder: str
+) -> ModelCard:
     best = position.best_epoch or 0
     progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
     labels, network = job.export(folder)
+    threshold = None
+    if isinstance(job, Observable):
+        Reference.write(seen := job.observe(), len(labels), folder)
+        threshold = abstention.for_model(seen, options.target_precision)
     card = ModelCard(
-        format_version=ModelCard.version_for(network),
+        format_version=ModelCard.version_for(network, threshold),
         task=task,
         labels=labels,
         network=network,
@@ -103,6 +111,7 @@ def _export(job: Job, position: resume.Position, task: str, device_summary: str,
         best_epoch=best,
         measure=job.measure,
         trained_on=device_summary,
+        abstention=threshold,
     )
     card.write(folder)
     return card

@@ -1,13 +1,12 @@
 """The report step: one page that needs no other file."""
 
-import io
 import os
 from dataclasses import dataclass, field
 from typing import Self
 
 from regraft import storage
 from regraft.escaping import printable
-from regraft.evaluation import html, run_outputs
+from regraft.evaluation import charts, html, run_outputs
 from regraft.evaluation.metrics import Metrics
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import ModelCard
@@ -105,7 +104,7 @@ def render(
         manifest=Manifest.read(records),
         metrics=metrics,
         verdict=verdict,
-        curves=_curves(card) if any(epoch.epoch for epoch in card.history) else None,
+        curves=charts.training_curves(card) if any(epoch.epoch for epoch in card.history) else None,
         section=task_named(card.task).report_section(evaluation, records, findings) if scored else "",
     )
     return printable(page).encode()
@@ -123,28 +122,3 @@ def without_notice(page: bytes) -> bytes:
     """Undoes `with_notice`. A page without a marker, which release 0.1 wrote, gives nothing."""
     parts = page.split(_NOTICE_MARKER)
     return parts[0] + _NOTICE_MARKER + parts[-1] if len(parts) > 1 else b""
-
-
-def _curves(card: ModelCard) -> str:
-    # It takes a second to import, and a frozen model has no curves.
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
-    figure = Figure(figsize=(9.6, 3), layout="constrained")
-    loss, measure = figure.subplots(1, 2)
-    epochs = [epoch.epoch for epoch in card.history]
-    train_loss = {epoch.epoch: epoch.train_loss for epoch in card.history if epoch.epoch}
-    loss.plot(list(train_loss), list(train_loss.values()), "o-", color="#b45309", label="training")
-    loss.plot(epochs, [e.validation.loss for e in card.history], "o-", color="#1d4ed8", label="validation")
-    loss.set(title="Loss", ylim=(0, None))
-    measure.plot(epochs, [e.validation.value for e in card.history], "o-", color="#1d4ed8")
-    measure.set(title=f"Validation {card.measure}")
-    for axes in (loss, measure):
-        axes.axvline(card.best_epoch, color="#15803d", linestyle=":", label="kept")
-        axes.set(xlabel="epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.spines[["top", "right"]].set_visible(False)
-    loss.legend(frameon=False)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
-    return html.data_uri(buffer.getvalue(), "image/png")

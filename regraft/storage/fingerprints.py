@@ -20,7 +20,7 @@ _LIBRARIES = (
     *("chardet", "safetensors", "scikit-learn", "scipy", "tensorflow", "tf-keras", "tokenizers"),
 )
 # Code, and the templates of reports.
-_SOURCE_SUFFIXES = (".py", ".html")
+_SOURCE_SUFFIXES = (".py", ".html", ".js")
 
 
 def of_bytes(data: bytes) -> str:

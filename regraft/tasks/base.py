@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from regraft.data import accounting
 from regraft.settings.base import Options
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from regraft.checkpoints.strip import Inspection
     from regraft.data.accounting import Account
     from regraft.data.listing import Listing
@@ -55,6 +57,14 @@ class Need:
     seconds: float  # of work that more cores do not speed up
     core_seconds: float
     gpu_seconds: float = 0  # in place of `core_seconds`, where there is a GPU
+
+
+class Inferred(NamedTuple):
+    """A prediction, with what a batch run and the server need besides."""
+
+    prediction: Any
+    unfamiliarity: float | None = None
+    features: np.ndarray | None = None
 
 
 class Model(Protocol):

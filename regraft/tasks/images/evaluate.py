@@ -1,21 +1,23 @@
 """Scores an image model on a split of records."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from regraft import progress, storage
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import write_csv
-from regraft.evaluation import classification
+from regraft.evaluation import classification, gallery
 from regraft.evaluation.measures import BALANCED_ACCURACY
 from regraft.evaluation.metrics import Confusion, Evaluation, PerExampleScores, Scorer
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.records import read_at, read_split
+from regraft.tasks.images.data.transforms import center_crop
+from regraft.tasks.images.model.heat_maps import HeatMaps
 from regraft.tasks.images.predict import ImageModel
-
-_MISTAKES_LISTED = 20
 
 
 class _Row(NamedTuple):
@@ -47,14 +49,29 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
     predictions = model.predict_records(read_split(records, manifest, split), count, cache)
     with progress.meter("Scoring", count):
         rows = [
-            _Row(record.name, names[manifest.labels[record.label]], prediction.label, prediction.probability)
-            for record, prediction in predictions
+            _Row(record.name, names[manifest.labels[record.label]], str(answer.label), answer.probability)
+            for record, answer in predictions
         ]
     with storage.open_write(f"{out}/predictions.csv") as file:
         write_csv(file, _Row._fields, sorted(rows))
 
+    def write_gallery(positions: Sequence[int], folder: str) -> None:
+        _, labels, predicted, confidence = zip(*(rows[n] for n in positions), strict=True)
+        chosen = [positions[n] for n in gallery.choose(labels, predicted, confidence)]
+        spec, heat_maps, shown = model.network.architecture.preprocessing, HeatMaps(model.network), {}
+        with progress.meter("Drawing heat maps", len(chosen)):
+            for position, record in read_at(records, manifest, split, chosen):
+                row, heat = rows[position], None
+                if row.label != row.predicted:
+                    grid = heat_maps(center_crop(record.data, spec), model.labels.index(row.predicted))
+                    heat = (100 * grid).round().astype(int).tolist()
+                shown[position] = gallery.Shown(**row._asdict(), heat=heat)
+                progress.advance()
+        gallery.Gallery(examples=[shown[n] for n in chosen], crop=spec.crop).write(folder)
+
     def score(positions: Sequence[int]) -> Evaluation:
-        return _score([rows[n] for n in positions], sorted({*names.values(), *model.labels}), model.card)
+        scored = _score([rows[n] for n in positions], sorted({*names.values(), *model.labels}), model.card)
+        return dataclasses.replace(scored, write_gallery=functools.partial(write_gallery, positions))
 
     return score
 
@@ -66,7 +83,8 @@ def _score(rows: list[_Row], labels: list[str], card: ModelCard) -> Evaluation:
     unknown = sorted(set(truth) - set(card.labels))
     warning = f"the model does not know these classes, so they count as wrong: {join_first(unknown)}."
     return Evaluation(
-        scores.model_dump() | {"confident_mistakes": [row._asdict() for row in wrong[:_MISTAKES_LISTED]]},
+        scores.model_dump()
+        | {"confident_mistakes": [row._asdict() for row in wrong[: gallery.MOST_CONFIDENT]]},
         scores.summary(balanced=card.measure == BALANCED_ACCURACY.name),
         Confusion(scores.labels, scores.confusion_matrix) if scores.confusion_matrix else None,
         PerExampleScores.of_classifier(card.measure, truth, predicted, [row.probability for row in rows]),

@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from regraft import progress, storage
-from regraft.data import accounting, dask_cluster, label_checks, manifest_writer, transforms
+from regraft.data import accounting, corrections, dask_cluster, label_checks, manifest_writer, transforms
 from regraft.data.accounting import Account
 from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.listing import Listing
@@ -38,6 +38,8 @@ def _sort(
     sorting = SortRows(f"{scratch}/sorted", options, buckets := reading.buckets)
     with metering(listing), pipeline(options.beam) as running:
         images, unreadable = running | "ReadImages" >> reading
+        if listing.corrections:
+            images |= "Correct" >> beam.Map(corrections.corrected, corrections.by_key(listing.corrections))
         if options.split == "none":
             images |= "IgnoreSplits" >> beam.Map(_without_split)
         unique, duplicates, conflicting = images | FindDuplicates(f"{scratch}/copies", buckets)
@@ -54,6 +56,10 @@ def _sort(
         (split, label): n for split in account.splits for label, n in account.per_label(split).items()
     }
     objections, doubts = label_checks.find_impossible(examples)
+    if listing.corrections:
+        applied, unapplied = corrections.review(listing.corrections, transforms.sorted_rows(results))
+        progress.note(applied)
+        doubts += unapplied
     warnings = [*(text for source in sources for text in source.warnings), *doubts, *account.warnings]
     objections = [text for source in sources for text in source.objections] or objections
     return dataclasses.replace(account, warnings=warnings, objections=objections), results
@@ -100,6 +106,8 @@ def preprocess(
         with progress.meter("Writing records", manifest.written), pipeline(options.beam) as running:
             _ = running | beam.Create(plans) | "WriteShards" >> WritePlannedShards(staging)
         storage.remove_folder(scratch)
+        if listing.corrections:
+            corrections.Corrections(corrections=listing.corrections).write(staging)
         manifest_writer.finish(account, manifest, staging)
     manifest_writer.announce(manifest, f"{len(manifest.labels):,} classes")
     return manifest

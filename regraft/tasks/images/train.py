@@ -5,11 +5,12 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from regraft import progress, storage
 from regraft.backbones.vision import identify
@@ -18,10 +19,11 @@ from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.evaluation import measures
 from regraft.evaluation.calibration import Calibration, calibrate, validation_limit, weights_for_counts
+from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, reference_size
 from regraft.model_card import ModelCard, Provenance, Score
 from regraft.parallel import batched, ordered_map
 from regraft.records.manifest import Manifest
-from regraft.records.streaming import ShardReader
+from regraft.records.streaming import ShardReader, Span
 from regraft.settings import TrainingOptions
 from regraft.storage import fingerprints
 from regraft.tasks.images import recipe
@@ -43,6 +45,12 @@ _MAX_PATCH_TOKENS = 64
 _TRIAL_SHARE = 1 / 5
 # A calibrated head is more confident than smoothed labels allow, which the first steps would have to undo.
 _INITIAL_LOGIT_SCALE = 0.5
+
+
+class _Outputs(NamedTuple):
+    logits: np.ndarray
+    labels: np.ndarray
+    features: np.ndarray  # the last block's, of the first images
 
 
 class ImageJob:
@@ -96,8 +104,9 @@ class ImageJob:
         if self.recipe.augmentation == "tokens":
             blocks, images = self.recipe.trainable_blocks, self.examples + self._validated
             self._activations = ActivationCache(self.network, blocks, work, images, self.xla)
-        self._infer = Forward(self.network, self._logits, uses_xla(architecture, self.examples))
-        self._calibrations: dict[str, Calibration] = {}
+        self._infer = Forward(self.network, self._logits_and_features, uses_xla(architecture, self.examples))
+        # The best epoch's, and the weights' hash, so that export need not validate it again.
+        self._best: tuple[str, Calibration, _Outputs] | None = None
 
     def optimizer(self, steps: int) -> keras.Optimizer:
         return adamw(self.recipe, steps, self.trainable)
@@ -146,45 +155,64 @@ class ImageJob:
         kept = draws.argsort(axis=1)[:, : prefix + patches]
         return np.take_along_axis(inputs, kept[..., None], axis=1)
 
-    def _logits(self, network: Network, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def _features(self, network: Network, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if self._activations:
-            return network.classify(network.run_top_blocks(inputs, self.recipe.trainable_blocks))
-        return network.model(tf.cast(inputs, tf.float32), training=training)
+            return network.run_top_blocks(inputs, self.recipe.trainable_blocks)
+        return network.features(tf.cast(inputs, tf.float32), training=training)
+
+    def _logits_and_features(self, network: Network, inputs: tf.Tensor) -> tf.Tensor:
+        features = self._features(network, inputs)
+        return tf.concat([network.classify(features), network.last_block(features)], axis=1)
 
     def losses(self, batch: Batch) -> tf.Tensor:
-        neg_log_probs = -tf.nn.log_softmax(self._logits(self.network, batch["inputs"], training=True))
+        features = self._features(self.network, batch["inputs"], training=True)
+        neg_log_probs = -tf.nn.log_softmax(self.network.classify(features))
         classes = len(self._class_weights)
         targets = (1 - _LABEL_SMOOTHING) * tf.one_hot(batch["labels"], classes) + _LABEL_SMOOTHING / classes
         weights = tf.gather(self._class_weights, batch["labels"])
         return tf.reduce_sum(targets * neg_log_probs, axis=1) * weights
 
-    def validation_logits(self) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the logits, and the labels."""
-        logits, labels = [], []
-        with progress.meter("Validating", self._validated):
-            for raw in batched(self._shards.read(self._validation), _VALIDATION_CHUNK):
-                rows = [records.parse(record, len(self._manifest.labels)) for record in raw]
-                logits.append(self._infer(self._unaugmented([row.data for row in rows])))
+    def _outputs(self, spans: list[Span], text: str, vectors: int) -> _Outputs:
+        """Runs the network on some records, and keeps the features of the first so many."""
+        classes, logits, labels, features = len(self._manifest.labels), [], list[int](), []
+        with progress.meter(text, sum(span.stop - span.start for span in spans)):
+            for raw in batched(self._shards.read(spans), _VALIDATION_CHUNK):
+                rows = [records.parse(record, classes) for record in raw]
+                outputs = self._infer(self._unaugmented([row.data for row in rows]))
+                logits.append(outputs[:, :classes].copy())
+                features.append(outputs[: max(vectors - len(labels), 0), classes:].copy())
                 labels += [row.label for row in rows]
                 progress.advance(len(rows))
         self._infer.forget_weights()
-        return np.concatenate(logits), np.array(labels)
+        return _Outputs(np.concatenate(logits), np.array(labels), np.concatenate(features))
 
-    def _calibration(self) -> Calibration:
-        # Cached by the weights, so that export need not validate the best epoch again.
+    def validation_logits(self) -> _Outputs:
+        return self._outputs(self._validation, "Validating", MAX_VALIDATION_VECTORS)
+
+    def _calibrated(self) -> tuple[Calibration, _Outputs]:
         key = fingerprints.of_weights(self.state)
-        if key not in self._calibrations:
-            logits, labels = self.validation_logits()
-            self._calibrations[key] = calibrate(logits, labels, self.recipe.class_weights, self._measure)
-        return self._calibrations[key]
+        if self._best and self._best[0] == key:
+            return self._best[1:]
+        outputs = self.validation_logits()
+        calibration = calibrate(outputs.logits, outputs.labels, self.recipe.class_weights, self._measure)
+        if not self._best or calibration.score.beats(self._best[1].score):
+            self._best = key, calibration, outputs
+        return calibration, outputs
 
     def validate(self) -> Score:
-        return self._calibration().score
+        return self._calibrated()[0].score
+
+    def observe(self) -> Observations:
+        calibration, (logits, labels, features) = self._calibrated()
+        count = min(self.examples, reference_size(len(self._manifest.labels)))
+        train = self._outputs(self._train.spans(0, count), "Keeping a reference", count).features
+        confidence = special.softmax(logits.astype(np.float64) * calibration.factor, axis=1).max(axis=1)
+        return Observations(train, features, confidence, logits.argmax(axis=1), labels)
 
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
         # A copy in float32 and outside any strategy, so that the files load on any machine.
         labels, copy = self._manifest.labels, self.network.float32_copy()
-        copy.scale_logits(self._calibration().factor)
+        copy.scale_logits(self._calibrated()[0].factor)
         export.write_network(copy, labels, folder)
         return labels, copy.architecture.model_dump()
 

@@ -47,6 +47,7 @@ class AnswerPrediction:
     score: float  # its probability among `candidates`
     null_odds: float
     candidates: list[Span]
+    unfamiliarity: float | None = None  # None if the model has no reference
 
     def probabilities(self) -> list[float]:
         return special.softmax([candidate.logit for candidate in self.candidates]).tolist()

@@ -18,11 +18,20 @@ def new_head(hidden_size: int, seed: int) -> Weights:
 class SpanNetwork(Encoder):
     def __call__(self, inputs: dict[str, tf.Tensor], seed: tf.Tensor | None = None) -> tf.Tensor:
         """Returns the start and end logits, of shape (2, windows, tokens). A seed turns dropout on."""
+        return self.with_features(inputs, seed)[0]
+
+    def with_features(
+        self, inputs: dict[str, tf.Tensor], seed: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the logits, and each window's mean hidden state."""
         dropout = Dropout(seed)
         hidden, mask, shape = self.encode(inputs, dropout)
         logits = tf.cast(self.dense(SPAN_HEAD.name, dropout(hidden, self.config.head_dropout)), tf.float32)
+        weights = tf.cast(inputs["input_mask"], tf.float32)[..., None]
+        states = tf.reshape(tf.cast(hidden, tf.float32), (*shape, self.config.hidden_size))
+        features = tf.reduce_sum(states * weights, axis=1) / tf.reduce_sum(weights, axis=1)
         # Masked, so that a window's loss does not depend on the others in its batch.
-        return tf.reshape(tf.transpose(logits), (2, *shape)) + mask
+        return tf.reshape(tf.transpose(logits), (2, *shape)) + mask, features
 
 
 def write_saved_model(network: SpanNetwork, folder: str) -> None:

@@ -11,10 +11,12 @@ from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.errors import DamagedError, RegraftError, describe
+from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
 from regraft.parallel import batched
 from regraft.settings import PredictOptions
 from regraft.settings.qa import AnswerOptions
+from regraft.tasks.base import Inferred
 from regraft.tasks.qa import windows
 from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction, decode
 from regraft.tasks.qa.head import SPAN_HEAD
@@ -49,27 +51,40 @@ class Predictor:
     def __init__(self, tokenizer: Tokenizer, network: SpanNetwork, sizes: WindowSizes) -> None:
         self._tokenizer, self._sizes = tokenizer, sizes
         self._forward = {
-            xla: tf.function(lambda x: network(x), [SIGNATURE], autograph=False, jit_compile=xla)
+            xla: tf.function(
+                lambda x: network.with_features(x), [SIGNATURE], autograph=False, jit_compile=xla
+            )
             for xla in (False, True)
         }
         self._precision = network.precision
-        self._float32 = tf.function(lambda x: network.in_float32()(x), [SIGNATURE], autograph=False)
+        self._float32 = tf.function(
+            lambda x: network.in_float32().with_features(x), [SIGNATURE], autograph=False
+        )
         self._limit = BatchLimit(batch_tokens(network.config, sizes.max_seq_length, has_gpu()), "window")
 
     def run(self, questions: Sequence[Question]) -> Iterator[tuple[Example, list[np.ndarray]]]:
         """Yields each question with its windows' logits. Raises FloatingPointError if they are not finite."""
-        xla = len(questions) >= _XLA_MIN_QUESTIONS and not has_gpu()
+        return ((example, logits) for example, logits, _ in self.with_features(questions, len(questions)))
+
+    def with_features(
+        self, questions: Iterable[Question], expected: int
+    ) -> Iterator[tuple[Example, list[np.ndarray], np.ndarray]]:
+        """Is `run`, with the mean of each question's windows' features. About `expected` will come in all."""
+        xla = expected >= _XLA_MIN_QUESTIONS and not has_gpu()
         for group in batched(questions, _SORT_BUFFER):
             examples = make_examples(group, self._tokenizer, self._sizes)
-            logits = iter(self._logits([w for e in examples for w in e.windows], len(group), xla))
+            outputs = iter(self._outputs([w for e in examples for w in e.windows], len(group), xla))
             for example in examples:
-                yield example, [next(logits) for _ in example.windows]
+                logits, features = zip(*(next(outputs) for _ in example.windows), strict=True)
+                yield example, list(logits), np.mean(features, axis=0)
 
-    def _logits(self, inputs: list[Window], questions: int, xla: bool) -> list[np.ndarray]:
+    def _outputs(
+        self, inputs: list[Window], questions: int, xla: bool
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Runs windows in batches of similar length, and advances the progress meter by `questions`."""
         lengths = [len(window.ids) for window in inputs]
         pending = sorted(range(len(inputs)), key=lambda i: lengths[i])
-        results: dict[int, np.ndarray] = {}
+        results: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         # XLA compiles for each shape, so under it lengths are rounded up and short batches filled.
         multiple, tokens, done = 16 if xla else 1, sum(lengths), 0
         while pending:
@@ -79,22 +94,26 @@ class Predictor:
             filler = indices[:1] * (rows - len(indices)) if xla else []
             batch = [inputs[i] for i in indices + filler]
             with self._limit.halving(len(batch), length):
-                logits = self._run(pad_batch(batch, multiple, self._sizes.max_seq_length), xla)
+                logits, features = self._run(pad_batch(batch, multiple, self._sizes.max_seq_length), xla)
                 del pending[-rows:]
-                results |= {i: logits[row, :, : lengths[i]] for row, i in enumerate(indices)}
+                results |= {i: (logits[row, :, : lengths[i]], features[row]) for row, i in enumerate(indices)}
                 before, done = done, done + sum(lengths[i] for i in indices)
                 progress.advance(done * questions // tokens - before * questions // tokens)
         return [results[i] for i in range(len(inputs))]
 
-    def _run(self, batch: dict[str, np.ndarray], xla: bool) -> np.ndarray:
-        """Returns logits of shape (windows, 2, tokens)."""
-        logits = self._forward[xla](batch).numpy().swapaxes(0, 1)
+    def _run(self, batch: dict[str, np.ndarray], xla: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Returns logits of shape (windows, 2, tokens), and each window's features."""
+
+        def as_arrays(outputs: tuple[tf.Tensor, tf.Tensor]) -> tuple[np.ndarray, np.ndarray]:
+            return outputs[0].numpy().swapaxes(0, 1), outputs[1].numpy()
+
+        logits, features = as_arrays(self._forward[xla](batch))
         if again := overflowed(logits, self._precision):
             inputs = {name: rows[again] for name, rows in batch.items()}
-            logits[again] = self._float32(inputs).numpy().swapaxes(0, 1)
+            logits[again], features[again] = as_arrays(self._float32(inputs))
         if not np.isfinite(logits).all():
             raise FloatingPointError
-        return logits
+        return logits, features
 
 
 class QuestionModel:
@@ -112,13 +131,22 @@ class QuestionModel:
         with allocating_weights():
             network = SpanNetwork(checkpoint.config, weights, precision or inference_precision())
         self._predictor = Predictor(checkpoint.tokenizer, network, sizes)
+        self._reference = Reference.read(folder)
 
     def predict(self, inputs: Mapping | Iterable[Mapping | Question]) -> list[AnswerPrediction]:
         """Answers each {"question": ..., "context": ...}, which may have an "id"."""
         rows = [inputs] if isinstance(inputs, Mapping) else inputs
         questions = [_question(row, number) for number, row in enumerate(rows, start=1)]
+        return [inferred.prediction for inferred in self.infer(questions, len(questions))]
+
+    def infer(self, questions: Iterable[Question], expected: int) -> Iterator[Inferred]:
+        """Implements `Task.infer`."""
+        unanswered = (dataclasses.replace(question, answers=None) for question in questions)
         try:
-            return [decode(*output, self.answering) for output in self._predictor.run(questions)]
+            for example, logits, features in self._predictor.with_features(unanswered, expected):
+                score = float(self._reference.unfamiliarity(features[None])[0]) if self._reference else None
+                answer = dataclasses.replace(decode(example, logits, self.answering), unfamiliarity=score)
+                yield Inferred(answer, score, features)
         except FloatingPointError:
             raise RegraftError("The model's output is not finite. Check its weights.") from None
 
@@ -130,4 +158,4 @@ def _question(row: object, number: int) -> Question:
         raise RegraftError(f'Input {number} is not like {{"question": "...", "context": "..."}}.')
     if row.problem:
         raise RegraftError(f"Question {row.id} {row.problem}. Correct or remove it.")
-    return dataclasses.replace(row, answers=None)
+    return row

@@ -1,5 +1,6 @@
 """Gives the training loop its batches, loss, validation and export for question answering."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError
+from regraft.evaluation.reference import Observations
 from regraft.model_card import ModelCard, Provenance, Score
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
@@ -32,6 +34,8 @@ from regraft.training.protocol import Batch, Devices, Recipe, Start
 
 # Windows are sorted by length within this many batches. More would save little, and shuffle less.
 _SORT_BUFFER = 50
+# Of each split, for the model's reference. On a CPU, BERT-base answers only a few in a second.
+_OBSERVED_QUESTIONS = 500
 
 
 class QuestionJob:
@@ -46,6 +50,8 @@ class QuestionJob:
             raise RegraftError("These records use another vocabulary. Preprocess them with this backbone.")
         self._windows = list(records.read_windows(folder, manifest, TRAIN))
         self._validation = list(records.read_questions(folder, manifest, VALIDATION))
+        trained = records.read_questions(folder, manifest, TRAIN)
+        self._sample = list(itertools.islice(trained, _OBSERVED_QUESTIONS))
         self._abstains = UNANSWERABLE in manifest.split(TRAIN).per_label
         sizes = WindowSizes.model_validate(manifest.settings)
         self._config = with_options(AnswerConfig(sizes=sizes), options)
@@ -119,6 +125,19 @@ class QuestionJob:
 
     def validate(self) -> Score:
         return self._validate()[0]
+
+    def observe(self) -> Observations:
+        config, held_out = (
+            self._config.with_threshold(self._validate()[1]),
+            self._validation[:_OBSERVED_QUESTIONS],
+        )
+        with progress.meter("Keeping a reference", len(self._sample) + len(held_out)):
+            train, validation = (list(self._predictor.with_features(q, 0)) for q in (self._sample, held_out))
+        return Observations(
+            np.stack([features for _, _, features in train]),
+            np.stack([features for _, _, features in validation]),
+            np.array([decode(example, logits, config).score for example, logits, _ in validation]),
+        )
 
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
         weights = self._network.weights()

@@ -1,6 +1,6 @@
 """Encodes and parses image records. The keys are Inception's, so that other tools can read them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from regraft.data.rows import Row
@@ -8,6 +8,7 @@ from regraft.errors import RegraftError
 from regraft.escaping import printable
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest
+from regraft.records.streaming import ShardReader, Span
 from regraft.tasks.images.decoding import StoredImage
 
 
@@ -51,3 +52,20 @@ def parse(record: bytes, classes: int) -> ImageRecord:
 def read_split(folder: str, manifest: Manifest, split: str) -> Iterator[ImageRecord]:
     """Yields the records of one split, in order."""
     return (parse(record, len(manifest.labels)) for record in manifest.records(folder, split))
+
+
+def read_at(
+    folder: str, manifest: Manifest, split: str, positions: Iterable[int]
+) -> Iterator[tuple[int, ImageRecord]]:
+    """Yields the records at some positions in a split, in order. Other shards are not fetched."""
+    wanted = set(positions)
+    spans: dict[str, Span] = {}
+    firsts: dict[str, int] = {}
+    for position in sorted(wanted):
+        (span,) = manifest.split(split).spans(position, position + 1)
+        spans[span.file] = span._replace(start=spans.get(span.file, span).start)
+        firsts.setdefault(span.file, position)
+    numbers = (firsts[file] + n for file, span in spans.items() for n in range(span.stop - span.start))
+    for position, record in zip(numbers, ShardReader(folder).read([*spans.values()]), strict=True):
+        if position in wanted:
+            yield position, parse(record, len(manifest.labels))

@@ -1,6 +1,7 @@
 """The fit_classifier step: fits a head on features, and writes it with its backbone as a model folder."""
 
 import numpy as np
+from scipy import special
 
 from regraft import progress
 from regraft.backbones.vision.base import Architecture, KernelShape
@@ -8,13 +9,14 @@ from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first
-from regraft.evaluation import measures
+from regraft.evaluation import abstention, measures
 from regraft.evaluation.calibration import validation_limit
+from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
 from regraft.model_card import Epoch, Lineage, ModelCard
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
 from regraft.tasks.images.features.dataset import Features, Sample, read_sample
-from regraft.tasks.images.features.head_search import ENOUGH_EXAMPLES, Choice, choose_head
+from regraft.tasks.images.features.head_search import ENOUGH_EXAMPLES, Choice, choose_head, logits_of
 from regraft.tasks.images.features.problem import Problem
 from regraft.tasks.images.limits import MAX_FITTED_IMAGES
 from regraft.tasks.images.model import export
@@ -76,8 +78,10 @@ def fit_classifier(
         chosen |= {"head": choice.trial.kind.name, "head_reads": _blocks_read(choice, architecture)}
     settings = made_from.settings | {"fit_classifier": chosen}
     made_from = made_from.model_copy(update={"seed": options.seed, "settings": settings})
+    seen = _observe(choice, train, validation)
+    threshold = abstention.for_model(seen, options.target_precision)
     card = ModelCard(
-        format_version=ModelCard.version_for(architecture.model_dump()),
+        format_version=ModelCard.version_for(architecture.model_dump(), threshold),
         task=features.task,
         labels=features.labels,
         network=architecture.model_dump(),
@@ -85,10 +89,12 @@ def fit_classifier(
         history=[Epoch(epoch=0, steps=0, train_loss=None, validation=choice.score)],
         best_epoch=0,
         measure=measure.name,
+        abstention=threshold,
     )
     with outputs.staged(out, ModelCard.FILE) as staging:
         export.write_network(network, features.labels, staging, saved_model)
         Lineage.inherited(backbone).add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
+        Reference.write(seen, len(features.labels), staging)
         card.write(staging)
     return card
 
@@ -96,6 +102,17 @@ def fit_classifier(
 def _problem(sample: Sample, features: Features, joined: list[int], options: ClassifierOptions) -> Problem:
     classes, width = len(features.labels), sample.vectors.shape[1] // (len(joined) + 1)
     return Problem(sample.vectors, sample.labels, classes, width, options.class_weights, options.seed)
+
+
+def _observe(choice: Choice, train: Problem, validation: Problem) -> Observations:
+    probabilities = special.softmax(logits_of(choice.head, validation).astype(np.float64), axis=1)
+    return Observations(
+        train.vectors[: reference_size(train.classes)][:, -train.block_width :],
+        validation.vectors[:MAX_VALIDATION_VECTORS][:, -train.block_width :],
+        probabilities.max(axis=1),
+        probabilities.argmax(axis=1),
+        validation.labels,
+    )
 
 
 def _groups(examples: ExampleIndex, samples: dict[str, Sample]) -> list[str] | None:

@@ -64,7 +64,7 @@ def choose_head(
 
     def fitted(kind: HeadKind, joined: bool, grid: Sequence[float]) -> Iterator[Choice]:
         for c, head in zip(grid, kind.fit(train if joined else train.last_block(), grid), strict=True):
-            found = calibrate(_logits(head, validation), validation.labels, train.balanced, measure)
+            found = calibrate(logits_of(head, validation), validation.labels, train.balanced, measure)
             yield Choice(Trial(kind, joined, c), head.scaled(found.factor), found.score)
 
     if classifier == "auto" and groups and len(set(groups)) > 1 and len(validation.labels) < ENOUGH_EXAMPLES:
@@ -98,7 +98,7 @@ def _is_overfitting(scores: Sequence[Score]) -> bool:
     )
 
 
-def _logits(head: Head, problem: Problem) -> np.ndarray:
+def logits_of(head: Head, problem: Problem) -> np.ndarray:
     starts = range(0, len(problem.labels), _SCORED_AT_ONCE)
     return np.concatenate([head.logits(problem.vectors[start : start + _SCORED_AT_ONCE]) for start in starts])
 

@@ -63,6 +63,13 @@ class Embedder:
         batches = ordered_map(run, batched(views, self._forward.batch_size), parallel_batches())
         return (vector for batch in batches for vector in batch)
 
+    def compute_views(self, views: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Is `compute`, for images that are already cropped. Their activations are not cached."""
+        stacked = map(np.stack, batched(views, self._forward.batch_size))
+        return (
+            vector for batch in ordered_map(self._forward, stacked, parallel_batches()) for vector in batch
+        )
+
     def __call__(self, records: Sequence[ImageRecord]) -> tuple[np.ndarray, list[int]]:
         """Returns the vectors, and the positions of those that were not in the cache."""
 

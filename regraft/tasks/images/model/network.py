@@ -41,13 +41,10 @@ class Network:
         self._kernel = _kernel_layers(architecture.kernel) if architecture.kernel else []
         self.head = keras.layers.Dense(classes, kernel_initializer="zeros", name="head")
         pixels = keras.Input((spec.size, spec.size, 3), name="pixels")
-        scaled = ops.flip(self._scaling(pixels), axis=-1) if spec.bgr else self._scaling(pixels)
         if architecture.joined_blocks:
-            features = self._run_to_end(self._run_stem(scaled), 0, [])
+            features = self._run_to_end(self._run_stem(self._scaled(pixels)), 0, [])
         else:
-            # Some backbones take their input in a dictionary.
-            inputs = keras.tree.pack_sequence_as(getattr(self.backbone.model, "input", pixels), [scaled])
-            features = self._pool(self.backbone.model(inputs))
+            features = self._pool(self._run_backbone(pixels))
         self.features = keras.Model(pixels, features, name="features")
         self.model = keras.Model(pixels, self.classify(features), name="classifier")
 
@@ -84,6 +81,10 @@ class Network:
             features = layer(features)
         return self.head(features)
 
+    def last_block(self, features: Any) -> Any:
+        """Returns the last block's part of a batch of features."""
+        return features[:, -(features.shape[-1] // (len(self.architecture.joined_blocks) + 1)) :]
+
     def get_head(self) -> Head:
         kernel, bias = self.head.get_weights()
         if not self._kernel:
@@ -99,6 +100,19 @@ class Network:
             compare.set_weights([centres.directions, -np.ones(compare.units)])
         unread = self.head.kernel.shape[0] - len(head.kernel)
         self.head.set_weights([np.pad(head.kernel, ((unread, 0), (0, 0))), head.bias])
+
+    def _scaled(self, pixels: Any) -> Any:
+        scaled = self._scaling(pixels)
+        return ops.flip(scaled, axis=-1) if self.architecture.preprocessing.bgr else scaled
+
+    def _run_backbone(self, pixels: Any, **arguments: bool) -> Any:
+        # Some backbones take their input in a dictionary.
+        like = getattr(self.backbone.model, "input", pixels)
+        return self.backbone.model(keras.tree.pack_sequence_as(like, [self._scaled(pixels)]), **arguments)
+
+    def feature_map(self, pixels: tf.Tensor) -> tf.Tensor:
+        """Computes the backbone's output, before it is pooled."""
+        return tf.cast(self._run_backbone(pixels, training=False), tf.float32)
 
     def _pool(self, outputs: Any) -> Any:
         return self.architecture.traits.pool(ops.cast(outputs, "float32"))

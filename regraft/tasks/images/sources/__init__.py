@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data import accounting, label_checks
+from regraft.data import accounting, corrections, label_checks
 from regraft.data import unlabelled as no_labels
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.row_counts import refuse_difference
@@ -100,8 +100,10 @@ def list_images(
                     source = source.model_copy(update=names)
                 sources.append(source)
                 ignored += listed.ignored
+    with problems.collect():
+        corrected = corrections.read(options.corrections) if options.corrections else []
     problems.raise_any()
-    return Listing(task="images", sources=sources, files=files, ignored=ignored)
+    return Listing(task="images", sources=sources, files=files, ignored=ignored, corrections=corrected)
 
 
 def file_rows(listing: Listing, index: int) -> Iterator[Row]:

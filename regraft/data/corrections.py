@@ -1,0 +1,116 @@
+"""--corrections: labels that replace those in the data, as a report saves them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import ClassVar, Self
+
+from regraft import storage
+from regraft.data import tables
+from regraft.data.listing import Correction
+from regraft.data.rows import Row
+from regraft.data.tables.header import cell
+from regraft.data.tables.table import clean, key
+from regraft.errors import RegraftError, join_first, plural
+from regraft.escaping import printable, unescape_cell
+from regraft.settings import SourceOptions
+from regraft.storage.documents import Document
+
+MAX_CORRECTIONS = 100_000
+_HEADER_CELL = re.compile(r"(?i)^\W*label\W*$")
+_TITLE_ROWS = 30
+
+
+class Corrections(Document):
+    """Lies beside the records, so that the next report's file holds these corrections too."""
+
+    FILE: ClassVar[str] = "corrections.json"
+    HOLDS: ClassVar[str] = "corrections"
+
+    corrections: list[Correction]
+
+    @classmethod
+    def beside(cls, records: str) -> Self:
+        return cls.read(records) if storage.is_file(f"{records}/{cls.FILE}") else cls(corrections=[])
+
+
+def read(name: str) -> list[Correction]:
+    """Reads a table with the columns `label`, and `file` or `sha256`."""
+    if not storage.is_file(path := storage.resolve(name)):
+        raise RegraftError(f"--corrections {name} was not found. Check the path.")
+    # The separator and the sheet that the user gave are the data's.
+    table = tables.read_table(path, name, SourceOptions(), _HEADER_CELL, verbatim=True)
+    rows = [(0, table.header), *table.rows] if table.header else table.rows
+    headers = ([key(text) for text in cells] for _, cells in rows[:_TITLE_ROWS])
+    found = (
+        (n, names) for n, names in enumerate(headers) if "label" in names and {"file", "sha256"} & {*names}
+    )
+    start, header = next(found, (-1, []))
+    if not header:
+        raise RegraftError(
+            f'{name} needs a header with the columns "file" and "label". Save it from a report, or write '
+            "lines like: cat/1.jpg,dog"
+        )
+    if len(rows) - start - 1 > MAX_CORRECTIONS:
+        raise RegraftError(f"{name} has over {MAX_CORRECTIONS:,} corrections. Make them in the data itself.")
+    columns = {role: header.index(role) for role in Correction.model_fields if role in header}
+    corrections: dict[str, Correction] = {}
+    for line, cells in rows[start + 1 :]:
+        texts = {role: printable(unescape_cell(clean(cell(cells, n)))) for role, n in columns.items()}
+        file, label, digest = (_composed(texts.get(role, "")) for role in Correction.model_fields)
+        if [key(text) for text in cells] == header:  # as files that were joined have
+            continue
+        if not label or not (file or digest):
+            raise RegraftError(
+                f"{name}, line {line} lacks a file or a label. Fill it in, or remove the line."
+            )
+        if digest and not re.fullmatch(r"(?i)[0-9a-f]{64}", digest):
+            raise RegraftError(
+                f'{name}, line {line}: "{digest[:70]}" is no SHA-256. Empty it to go by name.'
+            )
+        new = Correction(file=file, label=label, sha256=digest.lower())
+        if (earlier := corrections.setdefault(new.sha256 or file, new)).label != label:
+            raise RegraftError(
+                f'{name}, line {line} calls {file or digest} "{label}", and an earlier line "{earlier.label}". '
+                "Remove one of them."
+            )
+    return list(corrections.values())
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def by_key(corrections: Iterable[Correction]) -> dict[str, str]:
+    """Returns each label by what finds its example."""
+    return {correction.sha256 or correction.file: correction.label for correction in corrections}
+
+
+def _keys(row: Row) -> tuple[str, str]:
+    return row.digest, _composed(printable(row.name))
+
+
+def corrected(row: Row, labels: dict[str, str]) -> Row:
+    label = next((labels[name] for name in _keys(row) if name in labels), row.label)
+    return row if label == row.label else row.but(label=label, source_id=None)
+
+
+def review(corrections: list[Correction], rows: Iterable[Row]) -> tuple[str, list[str]]:
+    """Takes all the corrected rows. Returns a note of what was applied, and warnings of what looks wrong."""
+    labels, matched, classes = by_key(corrections), set(), set()
+    for row in rows:
+        if names := labels.keys() & _keys(row):
+            matched |= names if row.digest else set()
+        else:
+            classes.add(row.label)
+    warnings = []
+    if unmatched := [c.file or c.sha256 for c in corrections if (c.sha256 or c.file) not in matched]:
+        warnings.append(
+            f"{len(unmatched):,} of the {plural(len(corrections), 'correction')} match no readable example, "
+            f"and were not applied: {join_first(unmatched, 3)}. Name each file as the report does."
+        )
+    if new := sorted({labels[name] for name in matched} - classes):
+        warnings.append(
+            f"Only corrected examples have these labels; check their spelling: {join_first(new)}."
+        )
+    return f"Applied {plural(len(matched), 'correction')}", warnings

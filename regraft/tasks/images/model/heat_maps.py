@@ -1,0 +1,53 @@
+"""Which parts of an image speak for a class."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from regraft.tasks.images.model.network import Network
+
+_MAX_CELLS = 16  # on a side
+
+
+class HeatMaps:
+    """Estimates, to first order, how far a class's lead would fall if one place were like the average place.
+
+    The places are a transformer's patch tokens under its top blocks, and otherwise those of the backbone's
+    last feature map, where this is Grad-CAM less its mean. A backbone that pools by itself has only pixels.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._relevance = tf.function(self._trace, autograph=False)
+
+    def __call__(self, view: np.ndarray, label: int) -> np.ndarray:
+        """Returns a small square grid over the network's input, from 0 to 1."""
+        grid = self._relevance(tf.constant(view[None], tf.float32), tf.constant(label)).numpy()
+        grid = np.nan_to_num(grid, posinf=0).clip(0)
+        return grid / max(grid.max(), 1e-30)
+
+    def _trace(self, pixels: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        network, architecture = self._network, self._network.architecture
+        blocks, is_transformer = architecture.default_top_blocks, architecture.traits.caches_activations
+        if is_transformer:
+            places, features_of = (
+                network.run_lower_blocks(pixels, blocks),
+                lambda x: network.run_top_blocks(x, blocks),
+            )
+        elif len((places := network.feature_map(pixels)).shape) == 4:
+            features_of = architecture.traits.pool
+        else:
+            places, features_of = pixels, lambda x: network.features(x, training=False)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(places)
+            logits = network.classify(features_of(places))[0]
+            lead = logits[label] - tf.reduce_mean(logits)
+        gradient = tape.gradient(lead, places, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        if is_transformer:
+            start = network.pooled_rows(blocks) + architecture.traits.prefix_tokens
+            side = math.isqrt(places.shape[1] - start)
+            places, gradient = (tf.reshape(x[:, start:], (1, side, side, -1)) for x in (places, gradient))
+        differences = places - tf.reduce_mean(places, axis=(1, 2), keepdims=True)
+        grid = tf.reduce_sum(gradient * differences, axis=-1, keepdims=True)
+        return tf.image.resize(grid, [min(grid.shape[1], _MAX_CELLS)] * 2, "area")[0, ..., 0]
