@@ -57,7 +57,7 @@ image-cpu:
 	$(BUILD) --target runtime --tag $(IMAGE) .
 
 image-gpu:
-	$(BUILD) --target runtime --build-arg EXTRAS="dask dataflow gpu" --tag $(IMAGE)-gpu .
+	$(BUILD) --target runtime --build-arg EXTRAS="dask dataflow export gpu" --tag $(IMAGE)-gpu .
 
 image-dataflow:
 	$(BUILD) --target dataflow --tag $(IMAGE)-dataflow .

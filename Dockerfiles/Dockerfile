@@ -1,10 +1,10 @@
-# The CPU image, the GPU image (EXTRAS="dask dataflow gpu") and Dataflow's worker (--target dataflow).
+# The CPU image, the GPU image (EXTRAS="dask dataflow export gpu") and Dataflow's worker (--target dataflow).
 # BASE needs sh and Python 3.11 with venv. Build from the repository's root.
 ARG BASE=python:3.11.13-slim-bookworm
 ARG BEAM=apache/beam_python3.11_sdk:2.78.0
 
 FROM ${BASE} AS dependencies
-ARG EXTRAS="dask dataflow"
+ARG EXTRAS="dask dataflow export"
 ENV VIRTUAL_ENV=/opt/regraft PATH=/opt/regraft/bin:$PATH
 COPY pyproject.toml constraints.txt /src/
 RUN python3 -m venv /opt/regraft \

@@ -27,7 +27,7 @@ def examples(data: Path) -> list[Any]:
 
 def predict(folder: str, inputs: list[Any], precision: str) -> list[tuple[str, float]]:
     if isinstance(inputs[0], Path):
-        return [(p.label, p.probability) for p in ImageModel(folder, precision).predict(inputs)]
+        return [(str(p.label), p.probability) for p in ImageModel(folder, precision).predict(inputs)]
     return [(p.answer, p.score) for p in QuestionModel(folder, PredictOptions(), precision).predict(inputs)]
 
 

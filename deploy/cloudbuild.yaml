@@ -11,7 +11,7 @@ steps:
       fi
       docker build --file Dockerfiles/Dockerfile --target runtime --tag "$IMAGE" .
       docker build --file Dockerfiles/Dockerfile --target dataflow --tag "$IMAGE-dataflow" .
-      docker build --file Dockerfiles/Dockerfile --target runtime --build-arg "EXTRAS=dask dataflow gpu" --tag "$IMAGE-gpu" .
+      docker build --file Dockerfiles/Dockerfile --target runtime --build-arg "EXTRAS=dask dataflow export gpu" --tag "$IMAGE-gpu" .
       for variant in "" -dataflow -gpu; do
         docker push "$IMAGE$variant"
       done

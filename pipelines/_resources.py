@@ -30,6 +30,13 @@ class Steps:
         _, image = self.resources.get("fine_tune", self.resources["evaluate"])
         return "" if self.platform == "local" else image
 
+    def email(self) -> Any:
+        """Adds Vertex AI's e-mail, which must be an exit task."""
+        from google_cloud_pipeline_components.v1.vertex_notification_email import VertexNotificationEmailOp
+
+        # The addresses are constants: as a parameter, Vertex AI would write to the placeholder itself.
+        return VertexNotificationEmailOp(recipients=list(self.notify)).set_caching_options(False)
+
     def __getattr__(self, name: Any) -> Any:
         component = getattr(components, name)
         machine = self.cloud.machine(name, self.platform, self.on_beam)
@@ -48,8 +55,8 @@ class Steps:
                 _set_resources(task, machine, variables)
             if self.platform == "kubeflow":
                 _kubernetes.configure_pod(task, name, machine, self.cloud)
-            # Every step is safe to repeat, but conclude fails on purpose when the run has stopped.
-            if self.platform != "docker" and name != "conclude":
+            # Every step is safe to repeat, but these two fail on purpose.
+            if self.platform != "docker" and name not in ("conclude", "check_drift"):
                 task.set_retry(_RETRIES, backoff_duration="10s", **self._retry_options())
             return task
 

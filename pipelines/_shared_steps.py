@@ -1,7 +1,7 @@
 """What every task's graph is built with, and the steps that begin and end all of them."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from kfp import dsl
@@ -51,7 +51,8 @@ class Graph(contextlib.ExitStack):
         if self._gated:
             handler = dsl.ExitHandler(self.conclude().set_caching_options(False))
             if self._steps.notify:
-                self.callback(_send_email, handler, self._steps.notify)
+                # A second exit task, since one exit handler may not hold another.
+                self.callback(lambda: self._steps.email().after(handler).ignore_upstream_failure())
             self.enter_context(handler)
         # Never cached: its outputs are what makes every later cache key follow the content.
         self.checked = self.check_inputs().set_caching_options(False).outputs
@@ -101,12 +102,3 @@ def _recorded_settings(mode: Mode, inputs: dict[str, Any]) -> str:
     return "\n".join(
         [f"mode={mode}", *(name if name in checked else f"{name}={inputs[name]}" for name in names)]
     )
-
-
-def _send_email(handler: Any, addresses: Sequence[str]) -> None:
-    """Adds Vertex AI's e-mail as a second exit task, since one exit handler may not hold another."""
-    from google_cloud_pipeline_components.v1.vertex_notification_email import VertexNotificationEmailOp
-
-    # The addresses are constants: as a parameter, Vertex AI would write to the placeholder itself.
-    email = VertexNotificationEmailOp(recipients=list(addresses)).set_caching_options(False)
-    email.after(handler).ignore_upstream_failure()

@@ -22,6 +22,10 @@ class DamagedError(RegraftError):
     """A stored file is itself missing or broken. Trying again, or elsewhere, would not help."""
 
 
+class BadInputError(RegraftError):
+    """One input cannot be used. The message is the reason alone; the caller knows which input it was."""
+
+
 class Problems:
     """Collects independent errors, so that the user hears of all of them at once."""
 

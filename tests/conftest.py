@@ -19,6 +19,7 @@ from servers import S3_KEYS, minio_server, storage_emulator
 SLOWEST = ("test_pipeline.py", "test_tasks.py", "test_retraining.py", "test_training.py")
 GUARD = Path(__file__).parent / "guard"
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["PYTHONPATH"] = str(GUARD)
@@ -198,3 +199,20 @@ def one_layer_backbone(tmp_path_factory):
     keras.Sequential([keras.Input((8, 8, 3)), *hidden, keras.layers.Dense(5)]).save(root / "m.keras")
     strip_head(str(root / "m.keras"), str(root / "backbone"))
     return str(root / "backbone")
+
+
+@pytest.fixture(scope="session")
+def colour_model(ingest, one_layer_backbone, tmp_path_factory):
+    """Tells red, green and blue apart, and was validated on about 120 images of them."""
+    from pictures import write_classes
+
+    from regraft.settings import ClassifierOptions
+    from regraft.tasks.images.features.classifier import fit_classifier
+    from regraft.tasks.images.features.extract import extract_features
+
+    root = tmp_path_factory.mktemp("colours")
+    records, features, model = (str(root / name) for name in ("records", "features", "model"))
+    ingest(write_classes(root / "photos", {"red": 100, "green": 100, "blue": 100}), records, split="50/40/10")
+    extract_features(records, one_layer_backbone, features)
+    fit_classifier(features, one_layer_backbone, model, ClassifierOptions(), saved_model=False)
+    return model

@@ -22,7 +22,9 @@ each_component = pytest.mark.parametrize("name", regraft.components.__all__)
 def settings_of(name):
     """The parameters that are settings with a default of their own, and not only named like one."""
     parameters = inspect.signature(getattr(regraft.components, name).python_func).parameters
-    from_the_task = {"data", "model", "task", "classifier"} | ({"split"} if name == "evaluate" else set())
+    from_the_task = {"data", "model", "task", "classifier"} | (
+        {"split"} if name in ("evaluate", "export_model") else set()
+    )
     return {
         key: parameter
         for key, parameter in parameters.items()

@@ -119,7 +119,9 @@ def test_the_report_is_self_contained_and_shows_mistakes_as_text_and_thumbnails(
     assert f"{HOSTILE}/{HOSTILE}.png" in page.text
     active = [pair for pair in page.tags if pair[0] in ("script", "link") or "onerror" in pair[1]]
     assert active == [("script", {})]
-    *_, thumbnail, heat_map, curves = (attributes["src"] for _, attributes in page.tags if "src" in attributes)
+    *_, thumbnail, heat_map, curves = (
+        attributes["src"] for _, attributes in page.tags if "src" in attributes
+    )
     assert heat_map != thumbnail
     assert curves.startswith("data:image/png;base64,")
     picture = Image.open(io.BytesIO(base64.b64decode(thumbnail.partition(",")[2])))

@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 from pictures import COLOURS, RED_HEIC, encoded, speckled
 from PIL import Image
 from servers import free_port, wait_for
-from tiny_bert import colour_rows, write_one_block, write_transformers
+from tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
 from typer.testing import CliRunner
 
 import regraft
@@ -68,7 +68,12 @@ def test_predictions_equal_the_loaded_models_for_rotated_aliased_and_heif_images
     served = requests.post(url, json={"instances": list(map(instance, images))}).json()["predictions"]
     *expected, without_exif = regraft.load(model).predict([*images, encoded(photo, "JPEG")])
     assert served == [
-        {"label": p.label, "probability": pytest.approx(p.probability, abs=1e-5)} for p in expected
+        {
+            "label": p.label,
+            "probability": pytest.approx(p.probability, abs=1e-5),
+            "unfamiliarity": pytest.approx(p.unfamiliarity, rel=1e-2),
+        }
+        for p in expected
     ]
     assert abs(without_exif.probability - expected[0].probability) > 1e-4
 
@@ -126,3 +131,9 @@ def test_questions_are_answered_at_the_default_route(tmp_path):
     refused = client.post("/predict", json={"instances": [rows[0], {"question": "Why?"}]})
     assert refused.status_code == 400
     assert refused.json()["error"].startswith("instances[1]: it has no passage")
+
+    upload = write_rows(tmp_path / "questions.jsonl", rows).read_bytes()
+    uploaded = client.post("/predict?maxPredictions=2", files={"file": upload}).json()["predictions"]
+    assert [row["displayNames"] for row in uploaded] == [
+        [span.text for span in p.candidates[:2]] for p in expected
+    ]

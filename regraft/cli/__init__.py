@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from regraft.cli import check, checkpoints, compare, inference, records, registry, run, schedules
+from regraft.cli import check, checkpoints, compare, inference, predict, records, registry, run, schedules
 from regraft.cli.help import GroupedHelp
 from regraft.errors import RegraftError, describe
 from regraft.escaping import printable
@@ -53,7 +53,8 @@ _add_commands(
         check.check: "check photos.csv --model facebook/dinov2-small",
         inference.evaluate: "evaluate runs/photos/model holdout.csv --out scores",
         compare.compare: "compare runs/photos runs/photos-fast --out comparison",
-        inference.predict: "predict runs/photos/model new.jpg",
+        predict.predict: "predict runs/photos/model new-photos --out predictions",
+        inference.export: "export runs/photos/model --format onnx --out exported --data holdout.csv",
         inference.serve: "serve runs/photos/model --port 8080",
         records.preprocess: "preprocess photos --out records --records-per-shard 1000",
         records.count: "count records --expect photos.csv --by-label",
@@ -75,9 +76,10 @@ _add_group(
 )
 _add_group(
     "schedule",
-    "Retrain on a schedule, on Vertex AI or Kubeflow.",
+    "Retrain or predict on a schedule, on Vertex AI or Kubeflow.",
     {
         schedules.apply: 'apply weekly --config photos.yaml --cron "0 3 * * MON" --notify you@example.com',
+        schedules.predict: 'predict nightly gs://b/models gs://b/new --config cloud.yaml --cron "0 2 * * *"',
         schedules.list_schedules: "list --config photos.yaml",
         schedules.pause: "pause weekly --config photos.yaml",
         schedules.resume: "resume weekly --config photos.yaml",

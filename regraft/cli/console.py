@@ -5,20 +5,24 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from typing import TextIO
 
 from regraft import progress
 from regraft.errors import RegraftError
 
 
 @contextlib.contextmanager
-def suppress_library_logs() -> Iterator[None]:
-    """Captures file descriptor 2, where TensorFlow logs, and prints it only after an unexpected error."""
+def suppress_library_logs() -> Iterator[TextIO]:
+    """Captures file descriptor 2, where TensorFlow logs, and prints it only after an unexpected error.
+
+    Yields the real standard error.
+    """
     unexpected = False
     with tempfile.TemporaryFile() as logs, open(os.dup(2), "w", errors="backslashreplace") as terminal:
         os.dup2(logs.fileno(), 2)
         try:
             with progress.redirect_lines(terminal):
-                yield
+                yield terminal
         except Exception as error:
             unexpected = not isinstance(error, RegraftError)
             raise
@@ -31,12 +35,12 @@ def suppress_library_logs() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def show_progress(notes: bool = True) -> Iterator[None]:
+def show_progress(notes: bool = True, file: TextIO | None = None) -> Iterator[None]:
     """Shows a live progress bar on a terminal, and plain lines elsewhere."""
     from regraft.runners.display import display
 
     with (
-        display(indent="") as show,
+        display(indent="", file=file) as show,
         progress.redirect_events(lambda e: show(e) if notes or e.kind != "note" else None),
     ):
         yield

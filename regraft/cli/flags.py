@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from regraft.settings import Settings
+from regraft.settings import PredictionSettings, Settings
 from regraft.settings.base import Options, Trait
 from regraft.settings.cloud import Cloud
 
@@ -53,6 +53,14 @@ def settings_from(config: str | None, flags: dict[str, Any]) -> Settings:
     if cloud := {name: flags.pop(name) for name in Cloud.model_fields if name in flags}:
         flags["cloud"] = (values["cloud"] if isinstance(values.get("cloud"), dict) else {}) | cloud
     return Settings(**values | flags)
+
+
+def prediction_settings_from(config: str | None, flags: dict[str, Any]) -> PredictionSettings:
+    """Takes only `on` and `cloud` from a settings file, whose other keys are about training."""
+    given = explicit(flags)
+    cloud = cloud_from(config, {name: given.pop(name) for name in Cloud.model_fields if name in given})
+    given.setdefault("on", platform_from(config) or "local")
+    return PredictionSettings(**given, cloud=cloud)
 
 
 def cloud_from(config: str | None, flags: dict[str, Any]) -> Cloud:

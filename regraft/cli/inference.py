@@ -1,4 +1,4 @@
-"""regraft evaluate, predict, extract and serve."""
+"""regraft evaluate, export, extract and serve."""
 
 import json
 import os
@@ -13,12 +13,12 @@ from regraft.escaping import printable
 from regraft.settings import (
     DATA_FORMS,
     EvaluateOptions,
+    ExportOptions,
     ExtractOptions,
-    PredictCommandOptions,
     PredictOptions,
-    SourceOptions,
 )
-from regraft.tasks import naming_other_task, refuse_other_task, task_named
+from regraft.settings.inference import ServingOptions
+from regraft.tasks import naming_other_task, refuse_other_task
 
 ModelArgument = Annotated[
     str, typer.Argument(help="A model folder, a registry, or a checkpoint trained for question answering.")
@@ -56,36 +56,23 @@ def evaluate(
         print(printable("\n".join(lines)))
 
 
-@flags_for(PredictCommandOptions)
-def predict(
+@flags_for(ExportOptions)
+def export(
     model: ModelArgument,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="INPUT...", help="Images or folders of them; or files of questions."),
+    out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the file and its description.")],
+    data: Annotated[
+        str | None, typer.Option(help="Labelled data on which to check and score the export.")
     ] = None,
-    question: Annotated[str | None, typer.Option(help="One question, in place of a file.")] = None,
-    context: Annotated[str | None, typer.Option(help="The passage to answer it from.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object for each input.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print export.json.")] = False,
     **flags: Any,
 ) -> None:
-    """Label images, or answer questions, with a trained model."""
-    from regraft.inference.load import model_folder
-    from regraft.model_card import ModelCard
-
-    if (question is None) != (context is None) or bool(inputs) == (question is not None):
-        raise typer.BadParameter("give INPUT, or else both --question and --context")
-    given = PredictCommandOptions(**explicit(flags))
-    options, reading = given.only(PredictOptions), given.only(SourceOptions)
+    """Write a model as ONNX or LiteRT, and check it in that runtime."""
+    options = ExportOptions(**explicit(flags))
     with suppress_library_logs():
-        folder = model_folder(model, options)
-        task = task_named(task_name := ModelCard.read(folder).task)
-        refuse_other_task(given.task, task_name, model)
-        items = task.read_inputs_with(inputs or [{"question": question, "context": context}], reading)
-        predictions = task.load(folder, options).predict(items)
-    for fields in map(task.describe_prediction, items, predictions):
-        name, answer, confidence = fields.values()
-        line = f"{name}\t{' '.join(answer.split())}\t{confidence:.3f}"
-        print(json.dumps(fields) if as_json else printable(line))
+        from regraft.steps.export_model import export_with_data
+
+        exported = export_with_data(model, data or "", out, options)
+    print(json.dumps(exported.model_dump()) if as_json else printable("\n".join(exported.lines(out))))
 
 
 @flags_for(ExtractOptions)
@@ -105,7 +92,7 @@ def extract(
     print(printable(f"Wrote the features of {count:,} images to {os.path.join(out, ARRAYS)}"))
 
 
-@flags_for(PredictOptions)
+@flags_for(ServingOptions, PredictOptions)
 def serve(
     model: Annotated[str, typer.Argument(envvar="AIP_STORAGE_URI", help="A model, as for predict.")],
     port: Annotated[int, typer.Option(envvar="AIP_HTTP_PORT", min=0, max=65535)] = 8080,
@@ -115,7 +102,12 @@ def serve(
     max_request_mb: Annotated[int, typer.Option(min=1, help="Larger requests are refused.")] = 16,
     **flags: Any,
 ) -> None:
-    """Answer HTTP requests in Vertex AI's format: POST /predict, GET /health."""
+    """Answer HTTP requests as Vertex AI and KServe expect: POST /predict, GET /health."""
     from regraft.inference import server
 
-    server.serve(model, host, port, PredictOptions(**explicit(flags)), max_request_mb << 20)
+    given = explicit(flags)
+    serving = ServingOptions(
+        **{name: given.pop(name) for name in ServingOptions.model_fields if name in given}
+    )
+    options = PredictOptions(**given)
+    server.serve(model, host, port, options, max_request_mb << 20, serving, suppress_library_logs)

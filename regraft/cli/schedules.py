@@ -6,9 +6,17 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from regraft.cli.flags import Config, cloud_from, flags_for, platform_from, settings_from
+from regraft.cli.flags import (
+    Config,
+    cloud_from,
+    flags_for,
+    platform_from,
+    prediction_settings_from,
+    settings_from,
+)
+from regraft.cli.predict import FLAGS as PREDICT_FLAGS
 from regraft.escaping import printable
-from regraft.settings import Settings
+from regraft.settings import PredictionSettings, Settings
 from regraft.settings.cloud import Cloud
 
 Name = Annotated[str, typer.Argument(help="The schedule's name, like weekly.")]
@@ -18,6 +26,9 @@ On = Annotated[
         help="The service that holds the schedule. Default: kubeflow if --config says so, else vertex."
     ),
 ]
+Cron = Annotated[str | None, typer.Option(help='When, like "0 3 * * MON".')]
+TimeZone = Annotated[str | None, typer.Option(help="On Vertex AI: like Europe/Paris. Default: UTC.")]
+Notify = Annotated[str | None, typer.Option(help='On Vertex AI: e-mail addresses, with commas; or "none".')]
 _location_flags = flags_for(Cloud, only=("project", "region", "endpoint", "namespace"))
 
 
@@ -26,19 +37,42 @@ def apply(
     name: Name,
     config: Config = None,
     on: On = None,
-    cron: Annotated[str | None, typer.Option(help='When, like "0 3 * * MON".')] = None,
-    time_zone: Annotated[
-        str | None, typer.Option(help="On Vertex AI: like Europe/Paris. Default: UTC.")
-    ] = None,
-    notify: Annotated[
-        str | None, typer.Option(help='On Vertex AI: e-mail addresses, with commas; or "none".')
-    ] = None,
+    cron: Cron = None,
+    time_zone: TimeZone = None,
+    notify: Notify = None,
     **flags: Any,
 ) -> None:
     """Create a schedule, or replace the one of this name. It takes the settings of regraft run."""
     settings = settings_from(
         config, flags | {"on": on, "cron": cron, "time_zone": time_zone, "notify": notify}
     )
+    _apply(name, settings, "its verdict and report in")
+
+
+@flags_for(PredictionSettings, Cloud, only=[name for name in PREDICT_FLAGS if name != "dated"])
+def predict(
+    name: Name,
+    model: Annotated[str, typer.Argument(help="A registry, whose current model each run takes; or a model.")],
+    data: Annotated[str, typer.Argument(help="Any data that regraft predict takes, in a bucket.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="A folder in a bucket, for the results.")
+    ] = None,
+    config: Config = None,
+    on: On = None,
+    cron: Cron = None,
+    time_zone: TimeZone = None,
+    notify: Notify = None,
+    **flags: Any,
+) -> None:
+    """Create or replace a schedule of batch predictions. It takes the settings of regraft predict."""
+    timing = {"on": on, "cron": cron, "time_zone": time_zone, "notify": notify}
+    paths = {"model": model, "data": data, "out": out, "dated": True}
+    _apply(
+        name, prediction_settings_from(config, flags | timing | paths), "its results in a dated folder under"
+    )
+
+
+def _apply(name: str, settings: Settings, leaves: str) -> None:
     from regraft.runners import schedules
 
     applied = schedules.apply(name, settings)
@@ -46,10 +80,13 @@ def apply(
     print(f"{'Replaced' if applied.replaced else 'Created'} the schedule {name}.{state} next runs are:")
     for time in applied.times:
         print(f"  {time:%a %Y-%m-%d %H:%M} {settings.cloud.time_zone}")
-    print(printable(f"Each leaves its verdict and report in {applied.results}"))
+    print(printable(f"Each leaves {leaves} {applied.results}"))
     if settings.on == "kubeflow":
         print("Those times hold if the cluster keeps its default time zone, UTC.")
-        print("Kubeflow sends no e-mail, so watch its page or the registry for a run that stopped.")
+        watched = (
+            "its page or the registry for a run that stopped" if settings.registry else "it for failed runs"
+        )
+        print(f"Kubeflow sends no e-mail, so watch {watched}.")
 
 
 def _schedules(config: str | None, on: str | None, flags: dict[str, Any]) -> Any:

@@ -65,14 +65,12 @@ def read(name: str) -> list[Correction]:
                 f"{name}, line {line} lacks a file or a label. Fill it in, or remove the line."
             )
         if digest and not re.fullmatch(r"(?i)[0-9a-f]{64}", digest):
-            raise RegraftError(
-                f'{name}, line {line}: "{digest[:70]}" is no SHA-256. Empty it to go by name.'
-            )
+            raise RegraftError(f'{name}, line {line}: "{digest[:70]}" is no SHA-256. Empty it to go by name.')
         new = Correction(file=file, label=label, sha256=digest.lower())
         if (earlier := corrections.setdefault(new.sha256 or file, new)).label != label:
             raise RegraftError(
-                f'{name}, line {line} calls {file or digest} "{label}", and an earlier line "{earlier.label}". '
-                "Remove one of them."
+                f'{name}, line {line} calls {file or digest} "{label}", and an earlier line '
+                f'"{earlier.label}". Remove one of them.'
             )
     return list(corrections.values())
 

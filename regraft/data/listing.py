@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -124,6 +124,13 @@ class Listing(Document):
         """Returns a copy with a count for each source, for data that is counted only as it is read."""
         pairs = zip(self.sources, counts, strict=True)
         return self.model_copy(update={"sources": [s.model_copy(update={"rows": n}) for s, n in pairs]})
+
+    def samples(self, upload: bool) -> Iterator[str]:
+        """Yields a file of each source that workers must read where it is. `upload` copies the local ones."""
+        for index, source in enumerate(self.sources):
+            if file := next((f for f in self.files if f.source == index and f.size and not f.problem), None):
+                path = file.location(source.folder)
+                yield from [path] if storage.is_remote(path) or not upload else []
 
     def fingerprint_of_rows(self) -> str:
         """Hashes the names and labels alone, regardless of their order."""

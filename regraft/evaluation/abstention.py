@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from regraft import progress
 from regraft.evaluation.intervals import wilson
 from regraft.evaluation.reference import Observations
 from regraft.model_card import Abstention
 
+# The chance that a model which just misses the target would make so few mistakes.
+_DOUBT = 0.2
 _CURVE_POINTS = 100
 
 
@@ -23,12 +26,13 @@ def _cuts(confidence: Any, correct: Any) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def choose(confidence: np.ndarray, correct: np.ndarray, target: float) -> Abstention:
-    """Picks the lowest threshold at which validation data meets the target with one mistake to spare.
+    """Picks the lowest threshold at which validation data shows the target, with 80% confidence.
 
-    The spare one allows for the choice: the search always stops just short of a mistake.
+    Merely meeting it there would flatter the model: the search stops just short of a mistake, and the same
+    data has chosen the head and the epoch.
     """
     levels, answered, mistakes = _cuts(confidence, correct)
-    is_shown = (enough := mistakes + 1 <= (1 - target) * (answered + 1) + 1e-9).any()
+    is_shown = (enough := special.bdtr(mistakes, answered, 1 - target) <= _DOUBT).any()
     if len(usable := np.flatnonzero(enough if is_shown else mistakes == 0)):
         cut = usable[-1]
         # Half-way to the next example, so that another machine's last digits move none across.
@@ -56,7 +60,7 @@ def for_model(seen: Observations, target: float | None) -> Abstention | None:
         f"{chosen.examples:,} validation examples, {chosen.mistakes:,} of them wrongly"
     )
     if not chosen.is_shown:
-        needed = math.ceil(1 / (1 - target) - 1 - 1e-9)
+        needed = math.ceil(math.log(_DOUBT, target))
         progress.note(
             f"Warning: validation data cannot show a precision of {100 * target:g}%, which takes at least "
             f"{needed:,} right answers above the threshold. It lies above every mistake instead. "

@@ -23,9 +23,9 @@ def _note_if_shortened(rows: Sized) -> str:
 
 
 def render(package: str, template: str, **values: Any) -> str:
-    """Renders a template that lies beside a package's modules."""
+    """Renders a template that lies beside a package's modules. It may extend this package's."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(package, ""),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name, "") for name in (package, __package__)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -1,6 +1,7 @@
 """Finds and opens a trained model."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 from regraft import registry, storage
@@ -8,14 +9,43 @@ from regraft.checkpoints import strip
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard
 from regraft.settings import CheckpointOptions, PredictOptions
+from regraft.storage import fingerprints
 from regraft.storage.cache import local_folder
 from regraft.tasks import TASKS, task_named
 from regraft.tasks.base import Model
 
 
+@dataclass(frozen=True)
+class FoundModel:
+    name: str  # as the user gave it
+    folder: str  # on this machine
+    card: ModelCard
+    version: str  # its number in a registry, or else a hash of its card
+
+    def files(self) -> list[str]:
+        """Returns the names of the files that predicting needs."""
+        names = (entry.name for entry in storage.walk(self.folder))
+        return sorted(name for name in names if "/" not in name and not name.startswith((".", "trained_on")))
+
+    def fingerprint(self) -> str:
+        return fingerprints.of_files(f"{self.folder}/{name}" for name in self.files())
+
+
+def find_model(path: str | os.PathLike[str], options: PredictOptions) -> FoundModel:
+    """Is `model_folder`, with the model's version. A registry is asked once, so the two agree."""
+    current = registry.current_model(name := os.fspath(path))
+    folder = _local_folder(current or name, options)
+    number = current.split("/")[-2] if current else ""
+    version = number or fingerprints.of_file(f"{folder}/{ModelCard.FILE}")[:12]
+    return FoundModel(name, folder, ModelCard.read(folder), version)
+
+
 def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
     """Returns a local copy of a model folder, a run's output, a registry's model or a trained checkpoint."""
-    name = registry.current_model(os.fspath(path)) or os.fspath(path)
+    return _local_folder(registry.current_model(os.fspath(path)) or os.fspath(path), options)
+
+
+def _local_folder(name: str, options: PredictOptions) -> str:
     folder = "" if name.startswith("hf://") else storage.resolve(name)
     for candidate in (f"{folder}/model", folder):
         if folder and ModelCard.is_in(candidate):

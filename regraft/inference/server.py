@@ -1,76 +1,127 @@
-"""regraft serve: predictions over HTTP, by Vertex AI's contract for custom containers."""
+"""regraft serve: predictions over HTTP, by the contracts of Vertex AI's custom containers and KServe's v1."""
 
-import json
+import asyncio
+import contextlib
 import os
 import socket
 import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import fastapi
+import prometheus_client
 import uvicorn
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from regraft import progress
+from regraft import progress, registry
 from regraft.errors import RegraftError
-from regraft.inference.load import model_folder
-from regraft.model_card import ModelCard
+from regraft.inference.serving.deployment import Current
+from regraft.inference.serving.service import Service
 from regraft.settings import PredictOptions
-from regraft.tasks import task_named
+from regraft.settings.inference import ServingOptions
 
-MAX_INSTANCES = 256
-# Requests that may be held in memory at once. Any more get a 503.
-_MAX_CONNECTIONS = 128
-
-
-def _error(status: int, message: str) -> JSONResponse:
-    return JSONResponse({"error": message}, status)
+# Longer than the 60 s of most load balancers, which must be the ones to close an idle connection.
+_IDLE_SECONDS = 75
+# Kubernetes kills a pod 30 s after SIGTERM.
+_SHUTDOWN_SECONDS = 25
 
 
-def application(folder: str, options: PredictOptions, max_bytes: int) -> fastapi.FastAPI:
-    task = task_named(ModelCard.read(folder).task)
-    model = task.load(folder, options)
-    # One request at a time: the network uses every core anyway, and decoded images are large.
-    lock = threading.Lock()
-    app = fastapi.FastAPI(openapi_url=None)
+def application(
+    model: str, options: PredictOptions, max_bytes: int, serving: ServingOptions | None = None
+) -> fastapi.FastAPI:
+    """Loads the model, and returns the routes."""
+    serving = serving or ServingOptions()
+    if serving.follow:
+        registry.existing(model)
+    service = Service(current := Current(model, options), max_bytes, serving)
 
-    def respond(body: bytes) -> JSONResponse:
-        try:
-            instances = json.loads(body)["instances"]
-        except (ValueError, KeyError, TypeError, RecursionError):
-            instances = None
-        if not isinstance(instances, list) or not 1 <= len(instances) <= MAX_INSTANCES:
-            return _error(400, f'Send JSON like {{"instances": [...]}}, with 1 to {MAX_INSTANCES} instances.')
-        with lock:
-            inputs: list[Any] = []
-            for index, instance in enumerate(instances):
-                try:
-                    inputs.append(task.read_instance(instance, index))
-                except RegraftError as error:
-                    return _error(400, f"instances[{index}]: {error}")
-            described = map(task.describe_prediction, [None] * len(inputs), model.predict(inputs))
-        rows = [{key: value for key, value in row.items() if value is not None} for row in described]
-        return JSONResponse({"predictions": rows})
+    @contextlib.asynccontextmanager
+    async def following(app: fastapi.FastAPI) -> AsyncIterator[None]:
+        stop = threading.Event()
+        if serving.follow:
+            arguments = serving.poll_seconds, stop, service.metrics.reload_failures.inc
+            threading.Thread(target=current.follow, args=arguments, daemon=True).start()
+        yield
+        stop.set()
 
+    app = fastapi.FastAPI(openapi_url=None, lifespan=following)
+
+    def refuse_other(name: str) -> JSONResponse | None:
+        if serving.name in (None, name):
+            return None
+        return JSONResponse({"error": f'There is no model "{name}". This server has "{serving.name}".'}, 404)
+
+    # Vertex AI's routes come first: they may look like KServe's.
     @app.get(os.environ.get("AIP_HEALTH_ROUTE") or "/health")
     async def health() -> dict[str, str]:
-        return {"status": "ready"}
+        return {"status": "ready", "model_version": current.deployment.version}
 
     @app.post(os.environ.get("AIP_PREDICT_ROUTE") or "/predict")
-    async def predict(request: fastapi.Request) -> JSONResponse:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > max_bytes:
-                return _error(
-                    413, f"The request is over {max_bytes / 2**20:g} MB. Send fewer or smaller instances."
-                )
-        return await run_in_threadpool(respond, bytes(body))
+    async def predict(request: fastapi.Request) -> fastapi.Response:
+        return await service.respond(request)
+
+    @app.get("/")
+    async def alive() -> dict[str, str]:
+        return {"status": "alive"}
+
+    @app.get("/v1/models")
+    async def models() -> dict[str, list[str]]:
+        return {"models": [serving.name or "model"]}
+
+    @app.get("/v1/models/{name}")
+    async def ready(name: str) -> Any:
+        return refuse_other(name) or {
+            "name": name,
+            "ready": True,
+            "model_version": current.deployment.version,
+        }
+
+    @app.post("/v1/models/{name}:predict")
+    async def predict_by_name(name: str, request: fastapi.Request) -> fastapi.Response:
+        return refuse_other(name) or await service.respond(request, model_name=name)
+
+    @app.get("/metrics")
+    async def metrics() -> fastapi.Response:
+        text = prometheus_client.generate_latest(service.metrics.registry)
+        return fastapi.Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     return app
 
 
-def serve(model: str, host: str, port: int, options: PredictOptions, max_bytes: int) -> None:
+class _ClosingSilentConnections(H11Protocol):
+    """uvicorn times a connection out only after a response, so a silent one would hold its file for ever."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._check_later()
+
+    def _check_later(self) -> None:
+        self._timer = self.loop.call_later(_IDLE_SECONDS, self._close_if_silent, self.cycle)
+
+    def _close_if_silent(self, last: object) -> None:
+        # After a whole request, uvicorn's own timer runs, unless the next one's headers have begun.
+        is_idle = self.cycle is None or (self.cycle.response_complete and not self.timeout_keep_alive_task)
+        if self.cycle is last and is_idle:
+            self.transport.close()
+        else:
+            self._check_later()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+
+def serve(
+    model: str,
+    host: str,
+    port: int,
+    options: PredictOptions,
+    max_bytes: int,
+    serving: ServingOptions | None = None,
+    while_loading: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext,
+) -> None:
     try:
         # Before the model loads: Vertex AI restarts a container whose port stays closed for 40 s.
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -80,7 +131,16 @@ def serve(model: str, host: str, port: int, options: PredictOptions, max_bytes: 
             f"Cannot listen on {host}:{port} ({error.strerror}). Try another --port."
         ) from None
     with listener:
-        app = application(model_folder(model, options), options, max_bytes)
+        # Connections inherit it. Without it, a response's body waits 40 ms for its headers' acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with while_loading():
+            app = application(model, options, max_bytes, serving)
         progress.note(f"Serving {model} at http://{host}:{listener.getsockname()[1]}")
-        config = uvicorn.Config(app, log_level="warning", limit_concurrency=_MAX_CONNECTIONS)
+        config = uvicorn.Config(
+            app,
+            http=_ClosingSilentConnections,
+            log_level="warning",
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
         uvicorn.Server(config).run([listener])

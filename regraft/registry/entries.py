@@ -56,7 +56,7 @@ class Origin(Value):
     @classmethod
     def of(cls, data: str, validation_data: str = "", test_data: str = "", origin: str = "") -> Self:
         paths = {"data": data, "validation_data": validation_data, "test_data": test_data}
-        return cls(paths={name: _without_secrets(path) for name, path in paths.items() if path}, note=origin)
+        return cls(paths={name: without_secrets(path) for name, path in paths.items() if path}, note=origin)
 
     def name(self) -> str:
         """Returns the data's short name, or "" if it is unknown."""
@@ -69,7 +69,7 @@ class Origin(Value):
         return "; ".join(parts)
 
 
-def _without_secrets(path: str) -> str:
+def without_secrets(path: str) -> str:
     """Resolves a path, and drops a URL's password and its query, which may be a signature."""
     if not storage.is_web(path := storage.resolve(path)):
         return path

@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from regraft import progress, storage
+from regraft.data.listing import Listing
 from regraft.errors import RegraftError, join_first
+from regraft.inference.load import FoundModel, find_model
 from regraft.registry import addresses
 from regraft.runners import kubeflow_defaults
-from regraft.settings import Settings
+from regraft.settings import PredictionSettings, PredictOptions, Settings
 from regraft.settings.base import PATH_TRAITS
 from regraft.settings.cloud import Machine
-from regraft.tasks import DEFAULT_TASK, detect_task, task_named
+from regraft.tasks import DEFAULT_TASK, detect_task, list_data, task_named
 
 FAILURE_FILE = "failure.txt"
 _EXPANDED = re.compile(r"\$\$|\$\([A-Z_]+\)")
@@ -30,8 +32,27 @@ class PipelineSpec:
 
 
 def task_of(settings: Settings) -> str:
-    """Returns the name of the task that the settings name, or else that their data is for."""
+    """Returns the name of the task that the settings name, or else that their data or their model is for."""
+    if isinstance(settings, PredictionSettings) and not settings.task:
+        return model_of(settings).card.task
     return settings.task or (detect_task(settings.data) if settings.data else DEFAULT_TASK)
+
+
+def model_of(settings: PredictionSettings) -> FoundModel:
+    return find_model(
+        addresses.qualified(model, settings.cloud)
+        if addresses.is_vertex(model := str(settings.model))
+        else model,
+        settings.only(PredictOptions),
+    )
+
+
+def listing_of(settings: Settings) -> Listing:
+    """Lists the data as the run's steps will."""
+    task = task_of(settings)
+    if isinstance(settings, PredictionSettings):
+        return task_named(task).input_reader().list_inputs([settings.data], settings)
+    return list_data(task, settings.data, settings)
 
 
 def _refuse_unused_settings(settings: Settings, task: str) -> None:
@@ -51,26 +72,34 @@ def build_spec(settings: Settings, work: str, results: str = "", notify: Sequenc
     """
     from kfp import compiler
 
+    from regraft.pipelines import batch_prediction
     from regraft.pipelines._resources import Steps
     from regraft.pipelines._signature import build_pipeline
     from regraft.runners import unused_settings
 
-    task = task_of(settings)
-    _refuse_unused_settings(settings, task)
-    if settings.measure:
-        task_named(task).measure(settings.measure)  # a wrong name fails before anything is submitted
     failure_file = f"{work}/{FAILURE_FILE}" if storage.is_bucket(work) else ""
     steps = Steps(settings.cloud, settings.on, bool(settings.beam), failure_file, notify)
-    pipeline = build_pipeline(task, settings.mode, bool(settings.registry), steps)
-    if warning := unused_settings.warning_for(settings, steps.resources):
-        progress.note(warning)
+    if isinstance(settings, PredictionSettings):  # one pipeline serves every task
+        task, pipeline = settings.task or DEFAULT_TASK, batch_prediction(steps)
+        values = settings.model_dump(exclude_none=True)
+    else:
+        _refuse_unused_settings(settings, task := task_of(settings))
+        if settings.measure:
+            task_named(task).measure(settings.measure)  # a wrong name fails before anything is submitted
+        pipeline, values = (
+            build_pipeline(task, settings.mode, bool(settings.registry), steps),
+            settings.parameters(task),
+        )
+        if warning := unused_settings.warning_for(settings, steps.resources):
+            progress.note(warning)
     declared = pipeline.component_spec.inputs
     beam = settings.cloud.beam_options(settings.beam or "", f"{work}/dataflow")
-    values = settings.parameters(task) | {"work": work, "results": results, "beam": beam}
+    values |= {"work": work, "results": results, "beam": beam}
     if settings.registry:
         values["registry"] = addresses.qualified(settings.registry, settings.cloud)
     if addresses.is_vertex(values["model"]):
         values["model"] = addresses.qualified(values["model"], settings.cloud)
+    values = {name: value for name, value in values.items() if name in declared}
     paths = settings.names_with(*PATH_TRAITS)
     for name, value in values.items():
         if name in paths and value.startswith("~"):  # a container has another home
@@ -83,7 +112,7 @@ def build_spec(settings: Settings, work: str, results: str = "", notify: Sequenc
         # kfp cannot carry None, so a switch or a number that may be unset travels as text.
         name: str(value) if declared[name].type == "String" else value
         for name, value in values.items()
-        if name in declared and value != ""
+        if value != ""
     }
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "pipeline.yaml")

@@ -4,6 +4,7 @@ import contextlib
 import textwrap
 import time
 from collections.abc import Callable, Iterator
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -12,9 +13,11 @@ from regraft.progress import LINE_EVERY_SECONDS, Event, duration
 
 
 @contextlib.contextmanager
-def display(quiet: bool = False, indent: str = "  ") -> Iterator[Callable[[Event], None]]:
-    """Yields a function to call with each event. Everything goes to standard error."""
-    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+def display(
+    quiet: bool = False, indent: str = "  ", file: TextIO | None = None
+) -> Iterator[Callable[[Event], None]]:
+    """Yields a function to call with each event. Everything goes to `file`, or else standard error."""
+    console = Console(file=file, stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
     if not console.is_interactive:
         yield _PlainDisplay(console, indent)
         return

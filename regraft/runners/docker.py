@@ -16,14 +16,14 @@ from regraft.checkpoints import locate
 from regraft.errors import RegraftError, join_first
 from regraft.registry import addresses
 from regraft.registry.folder import is_registry
-from regraft.runners.compile import PipelineSpec, task_of
-from regraft.settings import Settings
+from regraft.runners.compile import PipelineSpec, listing_of, task_of
+from regraft.settings import PredictionSettings, Settings
 from regraft.settings.base import Trait
 from regraft.settings.cloud import GPUS_VARIABLE
 from regraft.steps._artifacts import BUCKET_WORK_VARIABLE
 from regraft.storage import fingerprints
 from regraft.storage.types import KMS_KEY_VARIABLE, RETRY_VARIABLE
-from regraft.tasks import list_data, task_named
+from regraft.tasks import task_named
 
 _LABEL = "regraft.work"
 _MAX_MOUNTS = 200
@@ -80,7 +80,11 @@ def run_arguments(
         os.makedirs(writable[-1], exist_ok=True)
     writable = _outermost(writable)
     online = on_google or any(map(storage.is_remote, references)) or bool(settings.beam)
-    if settings.mode != "scratch":
+    if isinstance(settings, PredictionSettings) and not locate.is_on_hub(
+        model := pipeline.parameters["model"]
+    ):
+        readable |= {os.path.abspath(model), os.path.realpath(model)}
+    elif settings.mode != "scratch":
         check = None if settings.bert_config_file else task_named(task_of(settings)).check_config
         checkpoint = locate.locate(pipeline.parameters["model"], check)
         online |= not checkpoint.files  # Keras downloads its own weights
@@ -140,7 +144,7 @@ def _store_is_on_loopback() -> bool:
 
 
 def _data_paths(settings: Settings) -> set[str]:
-    listing = list_data(task_of(settings), settings.data, settings)
+    listing = listing_of(settings)
     reads_folder = task_named(listing.task).reads_data_folder
     paths = set()
     for source in listing.sources:

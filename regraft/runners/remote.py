@@ -29,28 +29,35 @@ def run(settings: Settings, wait: bool) -> tuple[str, str]:
     """Returns where the results are, or will be, and the URL of the run's page."""
     problems = Problems()
     prepared = submission.prepare(preflight.check(settings, problems), problems)
-    folder, out, service = prepared.folder, settings.out, _service(prepared.settings)
-    mirror.upload(prepared.uploads)
-    failures.forget(failure_file := f"{folder}/work/{FAILURE_FILE}")
+    folder, out = prepared.folder, settings.out
     for results in (folder, out):
         run_outputs.forget_verdict(results)
-    now = datetime.datetime.now(datetime.UTC)
-    name = f"regraft-{submission.run_name(out)}-{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
-    url = service.submit(prepared.pipeline, name, prepared.root)
-    progress.note(f"Submitted: {url}")
+    url, cause = submit(prepared, wait)
     if not wait:
         return folder, url
-    try:
-        error = _wait(service, set(prepared.pipeline.steps))
-    except RegraftError as lost:
-        raise RegraftError(f"{lost}\nThe run goes on at {url}, and its results go to {folder}.") from None
-    if error:
+    if cause:
         if folder != out:
             run_outputs.fetch_verdict(folder, out)
-        raise RegraftError(f"{failures.of_run(failure_file) or error}\nThe logs are at {url}")
+        raise RegraftError(f"{cause}\nThe logs are at {url}")
     if folder != out:
         run_outputs.fetch(folder, out)
     return out, url
+
+
+def submit(prepared: submission.Submission, wait: bool) -> tuple[str, str]:
+    """Stages the files and starts the run. Returns the URL of its page, and why it failed, if it did."""
+    folder, service = prepared.folder, _service(prepared.settings)
+    mirror.upload(prepared.uploads)
+    failures.forget(failure_file := f"{folder}/work/{FAILURE_FILE}")
+    now = datetime.datetime.now(datetime.UTC)
+    name = f"regraft-{submission.run_name(prepared.settings.out)}-{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+    url = service.submit(prepared.pipeline, name, prepared.root)
+    progress.note(f"Submitted: {url}")
+    try:
+        error = _wait(service, set(prepared.pipeline.steps)) if wait else ""
+    except RegraftError as lost:
+        raise RegraftError(f"{lost}\nThe run goes on at {url}, and its results go to {folder}.") from None
+    return url, error and (failures.of_run(failure_file) or error)
 
 
 def _wait(service: Service, steps: set[str]) -> str:

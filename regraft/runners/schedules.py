@@ -10,12 +10,11 @@ from regraft.errors import Problems, RegraftError, join_first
 from regraft.registry import addresses
 from regraft.registry.folder import RegistryHeader
 from regraft.runners import mirror, preflight, run, submission
-from regraft.runners.compile import task_of
+from regraft.runners.compile import listing_of, task_of
 from regraft.runners.cron import next_runs
 from regraft.runners.service import Scheduler
-from regraft.settings import Settings
+from regraft.settings import PredictionSettings, Settings
 from regraft.settings.cloud import Cloud
-from regraft.tasks import list_data
 
 _MAX_ADDRESSES = 3
 _EMAIL = re.compile(r"[^@{}]+@[^@{}]+\.\w+")
@@ -42,9 +41,9 @@ def scheduler(platform: str, cloud: Cloud) -> Scheduler:
 def apply(name: str, settings: Settings) -> AppliedSchedule:
     """Schedules on Kubeflow if the settings say so. With any other platform, on Vertex AI."""
     platform = "kubeflow" if settings.on == "kubeflow" else "vertex"
-    validated = settings.model_copy(update={"on": platform}).only(Settings)
+    validated = settings.model_copy(update={"on": platform}).only(type(settings))
     # In that copy every setting would count as given, and so be named in the warning of unused ones.
-    settings = Settings.model_construct(set(settings.model_fields_set), **dict(validated))
+    settings = type(settings).model_construct(set(settings.model_fields_set), **dict(validated))
     problems = Problems()
     if not re.fullmatch(r"[a-z][a-z0-9-]{0,39}", name):
         problems.messages.append(
@@ -67,7 +66,8 @@ def apply(name: str, settings: Settings) -> AppliedSchedule:
     run.refuse_misplaced(settings, submission.results_folder(settings, name))
     with submission.encrypted(cloud):
         with problems.collect():
-            settings = settings.model_copy(update={"task": task_of(settings)})
+            if not _predicts_from_volume(settings):
+                settings = settings.model_copy(update={"task": task_of(settings)})
             _find_inputs(settings)
         prepared = submission.prepare(settings, problems, name, notify)
         mirror.upload(prepared.uploads)
@@ -75,12 +75,18 @@ def apply(name: str, settings: Settings) -> AppliedSchedule:
     return AppliedSchedule(times, prepared.folder, replaced, paused)
 
 
+def _predicts_from_volume(settings: Settings) -> bool:
+    """This machine cannot open such a model, and so cannot tell its task."""
+    is_kubeflow = isinstance(settings, PredictionSettings) and settings.on == "kubeflow"
+    return is_kubeflow and settings.cloud.is_on_volume(str(settings.model))
+
+
 def _find_inputs(settings: Settings) -> None:
     """A wrong path would otherwise come to light only with the first run. This machine sees no volume."""
     on_volume = settings.cloud.is_on_volume if settings.on == "kubeflow" else lambda path: False
-    if not any(map(on_volume, [*settings.data_paths().values(), settings.base_dir or ""])):
-        list_data(str(settings.task), settings.data, settings)
-    model = settings.model
+    if settings.task and not any(map(on_volume, [*settings.data_paths().values(), settings.base_dir or ""])):
+        listing_of(settings)
+    model = None if isinstance(settings, PredictionSettings) else settings.model  # staging finds that one
     if model and settings.mode != "scratch" and not (on_volume(model) or locate.is_on_hub(model)):
         locate.locate(addresses.qualified(model, settings.cloud) if addresses.is_vertex(model) else model)
 
@@ -100,7 +106,7 @@ def _what_kubeflow_lacks(cloud: Cloud) -> list[str]:
 
 
 def _refuse_local_inputs(settings: Settings) -> None:
-    if not settings.data or not settings.registry:
+    if not isinstance(settings, PredictionSettings) and not (settings.data and settings.registry):
         raise RegraftError("A schedule needs --data, and a --registry in which each run's outcome is kept.")
     paths = [*settings.data_paths().values(), settings.base_dir, settings.label_names]
     local = [path for path in paths if path and preflight.is_local(path, settings)]

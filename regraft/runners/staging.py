@@ -8,13 +8,13 @@ from regraft import progress, storage
 from regraft.checkpoints import hub, locate
 from regraft.errors import Problems, RegraftError, join_first
 from regraft.registry.entries import STAGED
-from regraft.runners.compile import task_of
+from regraft.runners.compile import listing_of, model_of, task_of
 from regraft.runners.mirror import Uploads
 from regraft.runners.preflight import is_local
-from regraft.settings import Settings
+from regraft.settings import PredictionSettings, Settings
 from regraft.settings.base import Trait
 from regraft.storage import fingerprints
-from regraft.tasks import DEFAULT_TASK, list_data, task_named
+from regraft.tasks import DEFAULT_TASK, refuse_other_task, task_named
 
 
 def plan(settings: Settings, fetch_model: bool) -> tuple[Settings, Uploads]:
@@ -26,7 +26,10 @@ def plan(settings: Settings, fetch_model: bool) -> tuple[Settings, Uploads]:
     with problems.collect():
         staging.add_data()
     with problems.collect():
-        staging.add_model(fetch_model and not problems.messages)
+        if isinstance(settings, PredictionSettings):
+            staging.add_trained_model(settings)
+        else:
+            staging.add_model(fetch_model and not problems.messages)
     problems.raise_any()
     return settings.model_copy(update=staging.changes), staging.uploads
 
@@ -69,9 +72,9 @@ class _Plan:
 
     def _add_listed(self, paths: dict[str, str]) -> None:
         settings, changes = self._settings, self.changes
-        listing = list_data(task_of(settings), settings.data, settings)
-        task = task_named(listing.task)
-        task.check_data(listing)
+        task = task_named((listing := listing_of(settings)).task)
+        if not isinstance(settings, PredictionSettings):
+            task.check_data(listing)
         for index, (name, path) in enumerate(paths.items()):
             source = listing.sources[index]
             if portable := task.portable_list(listing, index):
@@ -88,6 +91,16 @@ class _Plan:
                 names = [file.name for file in listing.files if file.source == index]
                 names += task.side_files(source.folder)
                 changes[name] = self._add(path, {file: f"{source.folder}/{file}" for file in names})
+
+    def add_trained_model(self, settings: PredictionSettings) -> None:
+        """A model that the steps can reach stays where it is, so that each run asks a registry anew."""
+        if settings.on == "kubeflow" and settings.cloud.is_on_volume(str(settings.model)):
+            return
+        found = model_of(settings)
+        refuse_other_task(settings.task, found.card.task, found.name)
+        if locate.is_on_hub(found.name) or is_local(found.name, settings):
+            files = {name: f"{found.folder}/{name}" for name in found.files()}
+            self.changes["model"] = self._add(found.folder, files)
 
     def add_model(self, fetch: bool) -> None:
         settings = self._settings

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from regraft import progress, storage
 from regraft.errors import Problems
 from regraft.evaluation import run_outputs
+from regraft.inference.batch import output as batch_output
 from regraft.runners import kubeflow_defaults, preflight, staging
 from regraft.runners.compile import PipelineSpec, build_spec
 from regraft.runners.mirror import Uploads
-from regraft.settings import Settings
+from regraft.settings import PredictionSettings, Settings
 from regraft.settings.cloud import Cloud
 from regraft.storage import fingerprints
 from regraft.storage.types import KMS_KEY_VARIABLE
@@ -62,9 +63,11 @@ def prepare(
     if settings.cloud.bucket:
         with problems.collect():
             preflight.refuse_unreachable_store(settings.cloud)
-            run_outputs.refuse_unfit_folder(folder, output_files())
-            if not schedule and folder != settings.out:
-                run_outputs.refuse_unfit_folder(settings.out, output_files())
+            for results in dict.fromkeys([folder] if schedule else [folder, settings.out]):
+                if isinstance(settings, PredictionSettings):
+                    batch_output.refuse_unfit_folder(results)
+                else:
+                    run_outputs.refuse_unfit_folder(results, output_files())
     prepared = _plan(settings, problems, folder, fetch_model=not problems.messages, notify=notify)
     if settings.on == "kubeflow" and (store := kubeflow_defaults.describe_store(settings.cloud)):
         progress.note(store)

@@ -17,7 +17,7 @@ def unused_settings(settings: Settings, steps: Collection[str]) -> list[str]:
     """Returns the names of the given settings that only components other than `steps` take."""
     read: set[str] = set()
     unread: set[str] = set()
-    for name in set(components.__all__) - {"check_inputs"}:
+    for name in set(components.__all__) - {"check_inputs", "batch_predict", "export_model"}:
         (read if name in steps else unread).update(getattr(components, name).component_spec.inputs)
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
     return sorted(given & unread - read - _SIZE_SETTINGS)

@@ -16,7 +16,7 @@ from regraft import progress, storage, vertex_client
 from regraft.errors import Problems, RegraftError
 from regraft.runners import container_images
 from regraft.runners.lookups import TIMEOUT_SECONDS, Lookups, UncheckedError, content, is_disabled_api
-from regraft.settings import Settings
+from regraft.settings import PredictionSettings, Settings
 from regraft.settings.cloud import Cloud, Step
 
 _IAM_VARIABLE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_IAM"
@@ -117,6 +117,8 @@ def _uses_gpus(settings: Settings) -> bool:
         "evaluate": True,
         "promote": bool(settings.registry),
     }
+    if isinstance(settings, PredictionSettings):
+        runs = {"batch_predict": True}
     steps = (step for step, is_run in runs.items() if is_run)
     try:
         return any(settings.cloud.machine(step, "vertex", bool(settings.beam)).gpus for step in steps)

@@ -4,7 +4,8 @@ Flags, settings files and pipeline parameters all follow from these classes.
 """
 
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import Field
@@ -15,6 +16,7 @@ from regraft.settings.cloud import Cloud, Platform
 from regraft.settings.data import DATA_FORMS, EncodingOptions, HeldOutOptions, RecordOptions
 from regraft.settings.gate import GateOptions, RegistryOptions
 from regraft.settings.images import ClassifierOptions
+from regraft.settings.inference import BatchOptions, ConversionOptions
 from regraft.settings.model import ModelOptions, StripOptions, TaskName
 from regraft.settings.qa import WindowOptions
 from regraft.settings.training import LoopOptions
@@ -49,12 +51,6 @@ class TaskOptions(Options):
     task: TaskName | None = setting(None, "What the data is for. Default: told from it or the model.")
 
 
-class PredictCommandOptions(TaskOptions, qa.QuestionTaskSettings, PredictOptions):
-    HEADING = "Reading questions"
-
-    encoding: str | None = EncodingOptions.model_fields["encoding"]  # type: ignore[assignment]
-
-
 class InspectOptions(TaskOptions, SourceOptions):
     """For regraft count and regraft show."""
 
@@ -72,6 +68,10 @@ class EvaluateOptions(TaskOptions, PredictOptions, SourceOptions):
 
     max_rejected: Number = RecordOptions.model_fields["max_rejected"]  # type: ignore[assignment]
     keep_duplicates: bool = setting(False, "Score identical examples as often as they occur.")
+
+
+class ExportOptions(EvaluateOptions, ConversionOptions):
+    """For regraft export."""
 
 
 class CompareOptions(EvaluateOptions):
@@ -159,3 +159,15 @@ class Settings(InputOptions, qa.QuestionSettings, images.ImageSettings, CommonSe
         values = self.model_dump(exclude=set(self.names_with(Trait.RUNNER)), exclude_none=True)
         defaults = task_named(task).defaults.get(self.mode, {})
         return values | {name: values.get(name) or default for name, default in defaults.items()}
+
+
+class PredictionSettings(Settings, BatchOptions):
+    """Everything about a batch prediction. It is a `Settings`, so that every runner takes it."""
+
+    # Those that apply, besides `model`, `data`, `out` and `cloud`.
+    FLAGS: ClassVar[Sequence[str]] = (
+        *BatchOptions.model_fields,
+        *PredictOptions.model_fields,
+        *("task", "on", "beam", "base_dir", "image_column", "label_column", "separator", "encoding", "sheet"),
+        *("image_key", "label_key", "raw_shape", "raw_dtype"),
+    )

@@ -28,9 +28,12 @@ Step = Literal[
     "promote",
     "report",
     "conclude",
+    "batch_predict",
+    "check_drift",
+    "export_model",
 ]
 
-NETWORK_STEPS = ("extract_features", "fine_tune", "evaluate", "promote")
+NETWORK_STEPS = ("extract_features", "fine_tune", "evaluate", "promote", "batch_predict")
 DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
 # Tells a step how many GPUs it was given.
 GPUS_VARIABLE = "REGRAFT_GPUS"
@@ -136,14 +139,16 @@ class Cloud(KubeflowOptions):
     def machine(self, step: Step, platform: Platform, on_beam: bool = False) -> Machine:
         """Returns a step's machine with every default filled in.
 
-        `on_beam` says that other machines extract the features.
+        `on_beam` says that other machines extract the features, or predict.
         """
         machine = self.steps.get(step, Machine())
         if platform != "vertex":  # so that one settings file serves a trial on this machine too
             machine = Machine(**machine.model_dump(exclude={"machine_type", "disk_gb", "spot", "workers"}))
         # Only on Google Cloud can large machines and GPUs be taken for granted.
         on_google = platform == "vertex" or (platform == "kubeflow" and storage.is_gcs(self.bucket or ""))
-        runs_network = step in NETWORK_STEPS and not (on_beam and step == "extract_features")
+        runs_network = step in NETWORK_STEPS and not (
+            on_beam and step in ("extract_features", "batch_predict")
+        )
         default = self.accelerator or (DEFAULT_ACCELERATOR if on_google or machine.gpus else "none")
         accelerator = machine.accelerator or (default if runs_network else "none")
         gpus = None if accelerator == "none" else machine.gpus or 1

@@ -63,7 +63,7 @@ class RecordOptions(Options):
     keep_duplicates: bool = setting(False, "Keep identical files, all in one split.")
     beam: str | None = setting(
         None,
-        'Preprocesses and extracts features on "dataflow", on "dask ADDRESS", or by these Beam options.',
+        'Runs the steps that use Beam on "dataflow", on "dask ADDRESS", or by these Beam options.',
         Trait.INCIDENTAL,
     )
 

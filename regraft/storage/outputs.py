@@ -25,6 +25,8 @@ _MARKERS = {
     "model.json",
     "model/model.json",
     "metrics.json",
+    "batch.json",
+    "export.json",
 }
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from regraft.data import accounting
+from regraft.errors import RegraftError
 from regraft.settings.base import Options
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     )
     from regraft.settings.model import Mode
     from regraft.storage.feature_cache import FeatureCache
+    from regraft.tasks.batch_inputs import InputReader
+    from regraft.tasks.exportable import Exportable
     from regraft.training.protocol import Devices, Job, Start
 
 
@@ -93,6 +96,8 @@ class Task(Protocol):
     reads_data_folder: bool = False
     # Slow imports of its later steps, which a local run makes once for all of them.
     preloaded: Sequence[str] = ()
+    # What `describe_prediction` calls the answer and its confidence.
+    answer_names: tuple[str, str] = ("label", "probability")
 
     @abstractmethod
     def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
@@ -205,6 +210,46 @@ class Task(Protocol):
     def import_model(self, inspection: Inspection, name: str, options: CheckpointOptions) -> str:
         """Returns a model folder for a checkpoint trained elsewhere, or "" if it is not for this task."""
         return ""
+
+    def name_input(self, given: Any) -> str:
+        """Returns what a message calls one of `read_inputs`' inputs."""
+        return str(given)
+
+    def prepare(self, model: Model, given: Any) -> Any:
+        """Does an input's share of the work before the network, on any thread. Raises BadInputError."""
+        return given
+
+    def infer(self, model: Model, prepared: Iterable[Any], expected: int) -> Iterator[Inferred]:
+        """Predicts prepared inputs in order, and advances the progress meter.
+
+        `expected` is about how many will come, in this call and later ones, which may justify compiling.
+        """
+        return map(Inferred, model.predict(list(prepared)))
+
+    def rank(self, prediction: Any, top_k: int) -> list[tuple[str, float]]:
+        """Returns the likeliest answers, each with its confidence."""
+        _, answer, confidence = self.describe_prediction(None, prediction).values()
+        return [(answer, confidence)]
+
+    def read_upload(self, content: bytes, name: str) -> list[Any]:
+        """Returns the inputs in a file that was sent to the server."""
+        raise RegraftError(f"a model for {self.title} takes no files.")
+
+    def decoded_pixels(self, given: Any) -> int:
+        """Tells cheaply how large an input that was sent becomes in `prepare`."""
+        return 0
+
+    def warm_up_input(self) -> Any:
+        """Returns an input with which the server compiles the network before any request, or None."""
+        return None
+
+    def input_reader(self) -> InputReader:
+        """Returns what reads its inputs for batch prediction."""
+        raise RegraftError(f"A model for {self.title} has no batch prediction. Leave out --out.")
+
+    def exportable(self, folder: str, options: PredictOptions) -> Exportable:
+        """Opens a model folder for regraft export."""
+        raise RegraftError(f"A model for {self.title} cannot be exported.")
 
     def report_section(self, evaluation: str, records: str, findings: str) -> str:
         """Returns the task's part of the report, as HTML."""

@@ -1,5 +1,7 @@
 """Chooses the devices to train on."""
 
+import contextlib
+import ctypes
 import functools
 import json
 import os
@@ -14,7 +16,22 @@ from regraft.training.peers import cluster
 from regraft.training.protocol import Devices
 
 
+@functools.cache
+def _look_for_gpus() -> None:
+    """Where there is no NVIDIA driver, hides the CUDA error that TensorFlow prints when it first looks."""
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
+        return
+    with contextlib.suppress(OSError), open(os.dup(2), "wb") as terminal, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            tf.config.list_physical_devices()
+        finally:
+            os.dup2(terminal.fileno(), 2)
+
+
 def has_gpu() -> bool:
+    _look_for_gpus()
     return bool(tf.config.get_visible_devices("GPU"))
 
 

@@ -118,7 +118,8 @@ class Encoder:
             for part in ("query", "key", "value")
         )
         scores = tf.cast(tf.matmul(query * head_size**-0.5, key, transpose_b=True), tf.float32)
-        probs = tf.cast(tf.nn.softmax(scores + mask[:, None, None]), self._dtype)
+        # Not by indexing, which LiteRT cannot convert when two sizes are open.
+        probs = tf.cast(tf.nn.softmax(scores + tf.expand_dims(tf.expand_dims(mask, 1), 1)), self._dtype)
         y = tf.matmul(dropout(probs, config.attention_probs_dropout_prob), value)
         y = tf.reshape(tf.transpose(y, (0, 2, 1, 3)), (-1, config.hidden_size))
         y = self.dense(f"{name}.output.dense", y)

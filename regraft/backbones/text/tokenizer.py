@@ -85,6 +85,14 @@ class Tokenizer:
         if self._added:
             self._tokenizer.save(f"{folder}/{_TOKENIZER}")
 
+    def write_for_pairs(self, folder: str) -> None:
+        """Is `write`, with a tokenizer.json that adds the special tokens by itself, for use elsewhere."""
+        self.write(folder)
+        whole = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
+        whole.post_processor = tokenizers.processors.BertProcessing(("[SEP]", self.sep), ("[CLS]", self.cls))
+        whole.decoder = tokenizers.decoders.WordPiece()
+        whole.save(f"{folder}/{_TOKENIZER}")
+
 
 def _read_vocab(folder: str, saved: dict, name: str) -> dict[str, int]:
     if os.path.isfile(f"{folder}/{VOCAB}"):

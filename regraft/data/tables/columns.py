@@ -46,10 +46,12 @@ class Columns:
     def has_label(self) -> bool:
         return bool(self.label >= 0 or self.one_hot or self.derived)
 
-    def describe(self, input_role: str) -> str:
+    def describe(self, input_role: str, only_input: bool = False) -> str:
         def name(index: int) -> str:
             return f'"{self.header[index]}"' if cell(self.header, index) else f"column {index + 1}"
 
+        if only_input:
+            return f"{input_role} from {name(self.input)}"
         indices = {input_role: self.input, "label": self.label, "split": self.split, "group": self.group}
         roles = ", ".join(f"{role} from {name(index)}" for role, index in indices.items() if index >= 0)
         if self.one_hot:

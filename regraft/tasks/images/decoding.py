@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from regraft import storage
-from regraft.errors import RegraftError
+from regraft.errors import BadInputError, RegraftError
 from regraft.storage.local import NO_SUCH_FILE
 
 MAX_FILE_BYTES = 256 << 20
@@ -22,6 +22,7 @@ MAX_PIXELS = 120_000_000
 # Larger images are scaled down to this shorter side, which is the largest input a model may have.
 _MAX_SHORT_SIDE = 1024
 _TOO_LARGE = f"over the limit of {MAX_FILE_BYTES >> 20} MB; save a smaller copy"
+_TOO_MANY_PIXELS = f"over the limit of {MAX_PIXELS // 10**6} megapixels; save a smaller copy"
 
 # Listed, because some of Pillow's other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
@@ -44,8 +45,8 @@ pi_heif.register_heif_opener()
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
-class UnreadableImageError(RegraftError):
-    """The message is the reason alone; the caller knows which file it was."""
+class UnreadableImageError(BadInputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -70,35 +71,47 @@ def read_file(path: str) -> bytes:
         raise UnreadableImageError(f"cannot be opened: {error.strerror}") from None
 
 
+def open_header(data: bytes) -> ImageFile.ImageFile:
+    """Opens a file far enough to know its format and its size."""
+    if not data:
+        raise UnreadableImageError("the file is empty")
+    if len(data) > MAX_FILE_BYTES:
+        raise UnreadableImageError(_TOO_LARGE)
+    with _explaining():
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise UnreadableImageError(_TOO_MANY_PIXELS)
+    return image
+
+
 def decode(data: bytes, draft: bool = False) -> Image.Image:
     """Decodes the whole file, so that a truncated one fails here and not during training.
 
     `draft` decodes a JPEG at an eighth of its size, which still reads every coefficient.
     """
-    if not data:
-        raise UnreadableImageError("the file is empty")
-    if len(data) > MAX_FILE_BYTES:
-        raise UnreadableImageError(_TOO_LARGE)
-    too_large = f"over the limit of {MAX_PIXELS // 10**6} megapixels; save a smaller copy"
-    try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise UnreadableImageError(too_large)
+    image = open_header(data)
+    with _explaining():
         if draft:
             image.draft(None, (1, 1))
         # Pillow keeps only the upper byte of 16-bit colour, and once loaded has no trace of it.
         image.info[_DEEP_COLOUR] = any(re.search(";16[BLN]", str(tile.args)) for tile in image.tile)
         with _memory_for(image):
             image.load()
+    return image
+
+
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
     except Image.DecompressionBombError:
-        raise UnreadableImageError(too_large) from None
+        raise UnreadableImageError(_TOO_MANY_PIXELS) from None
     except UnidentifiedImageError:
         raise UnreadableImageError("not an image in a known format; save it as JPEG or PNG") from None
     except (RegraftError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds on damaged data
         raise UnreadableImageError(f"damaged image: {error}") from None
-    return image
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from regraft.tasks.images.model.heat_maps import HeatMaps
 from regraft.tasks.images.predict import ImageModel
 
 
-class _Row(NamedTuple):
+class ScoredImage(NamedTuple):
     """A row of predictions.csv."""
 
     file: str
@@ -29,7 +29,7 @@ class _Row(NamedTuple):
     probability: float
 
 
-def _map_to_model_labels(labels: list[str], card: ModelCard) -> dict[str, str]:
+def map_to_model_labels(labels: list[str], card: ModelCard) -> dict[str, str]:
     """Maps the data's labels to the model's. The data may have only the numbers of the model's classes."""
     numbered = {str(number): label for label, number in card.made_from.source_ids.items()}
     names = {label: label if label in card.labels else numbered.get(label, label) for label in labels}
@@ -44,16 +44,18 @@ def _map_to_model_labels(labels: list[str], card: ModelCard) -> dict[str, str]:
 def evaluate(model_folder: str, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
     manifest = Manifest.read(records)
     count = manifest.split(split).records
-    names = _map_to_model_labels(manifest.labels, ModelCard.read(model_folder))
+    names = map_to_model_labels(manifest.labels, ModelCard.read(model_folder))
     model = ImageModel(model_folder)
     predictions = model.predict_records(read_split(records, manifest, split), count, cache)
     with progress.meter("Scoring", count):
         rows = [
-            _Row(record.name, names[manifest.labels[record.label]], str(answer.label), answer.probability)
+            ScoredImage(
+                record.name, names[manifest.labels[record.label]], str(answer.label), answer.probability
+            )
             for record, answer in predictions
         ]
     with storage.open_write(f"{out}/predictions.csv") as file:
-        write_csv(file, _Row._fields, sorted(rows))
+        write_csv(file, ScoredImage._fields, sorted(rows))
 
     def write_gallery(positions: Sequence[int], folder: str) -> None:
         _, labels, predicted, confidence = zip(*(rows[n] for n in positions), strict=True)
@@ -70,13 +72,15 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
         gallery.Gallery(examples=[shown[n] for n in chosen], crop=spec.crop).write(folder)
 
     def score(positions: Sequence[int]) -> Evaluation:
-        scored = _score([rows[n] for n in positions], sorted({*names.values(), *model.labels}), model.card)
+        scored = score_rows(
+            [rows[n] for n in positions], sorted({*names.values(), *model.labels}), model.card
+        )
         return dataclasses.replace(scored, write_gallery=functools.partial(write_gallery, positions))
 
     return score
 
 
-def _score(rows: list[_Row], labels: list[str], card: ModelCard) -> Evaluation:
+def score_rows(rows: list[ScoredImage], labels: list[str], card: ModelCard) -> Evaluation:
     truth, predicted = [row.label for row in rows], [row.predicted for row in rows]
     scores = classification.score(truth, predicted, labels)
     wrong = sorted((row for row in rows if row.label != row.predicted), key=lambda row: -row.probability)

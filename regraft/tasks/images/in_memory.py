@@ -17,7 +17,7 @@ def as_file(image: object) -> bytes:
     if not isinstance(image, Image.Image):
         if not hasattr(image, "__array__"):
             raise UnreadableImageError(
-                f"a {type(image).__name__} is no image; give a path, a file's bytes, a PIL image or an array"
+                f"it is of the type {type(image).__name__}; give a path, bytes, a PIL image or an array"
             )
         image = _from_array(np.asarray(image))
     if not 0 < image.width * image.height <= MAX_PIXELS:

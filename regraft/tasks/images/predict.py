@@ -4,11 +4,12 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from regraft import storage
+from regraft import progress, storage
 from regraft.errors import RegraftError
 from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
@@ -53,7 +54,7 @@ class ImageModel:
 
     def predict(self, inputs: ImageInput | Iterable[ImageInput]) -> list[Prediction]:
         """Predicts the class of each image: a path, a file's bytes, a PIL image or an array of pixels."""
-        is_one = isinstance(inputs, str | bytes | os.PathLike | Image.Image) or (
+        is_one = isinstance(inputs, str | bytes | bytearray | memoryview | os.PathLike | Image.Image) or (
             inputs.ndim < 4 and inputs.dtype.kind in "biuf"
             if isinstance(inputs, np.ndarray)
             else not isinstance(inputs, Iterable)
@@ -64,16 +65,16 @@ class ImageModel:
 
     def _read(self, numbered: tuple[int, object]) -> np.ndarray:
         number, image = numbered
-        path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
         try:
-            return self.view(
-                in_memory.as_file(image) if path is None else decoding.read_file(storage.resolve(path))
-            )
+            return self.view(image)
         except decoding.UnreadableImageError as error:
-            raise RegraftError(f"{path or f'Image {number}'}: {error}.") from None
+            name = os.fspath(image) if isinstance(image, str | os.PathLike) else f"Image {number}"
+            raise RegraftError(f"{name}: {error}.") from None
 
-    def view(self, data: bytes) -> np.ndarray:
-        """Returns the pixels that the network takes, from a file's bytes."""
+    def view(self, image: Any) -> np.ndarray:
+        """Returns the pixels that the network takes. Raises UnreadableImageError."""
+        is_path = isinstance(image, str | os.PathLike)
+        data = decoding.read_file(storage.resolve(image)) if is_path else in_memory.as_file(image)
         return center_crop(decoding.normalise(data).data, self.network.architecture.preprocessing)
 
     def infer(self, views: Iterable[np.ndarray], expected: int) -> Iterator[Inferred]:
@@ -86,6 +87,7 @@ class ImageModel:
             scores: Sequence[float | None] = (
                 self._reference.unfamiliarity(features).tolist() if self._reference else [None] * len(batch)
             )
+            progress.advance(len(batch))
             for row, score, own in zip(self._probabilities(vectors), scores, features, strict=True):
                 yield Inferred(self._prediction(row, threshold, score), score, own)
 

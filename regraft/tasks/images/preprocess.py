@@ -6,7 +6,6 @@ written.
 """
 
 import dataclasses
-from collections.abc import Iterator
 
 from regraft import progress, storage
 from regraft.data import accounting, corrections, dask_cluster, label_checks, manifest_writer, transforms
@@ -33,7 +32,7 @@ def _sort(
     # An archive is unpacked in this machine's cache, which a disk that the workers share does not hold.
     is_unpacked = dask_cluster.is_named_in(options.beam) and any(source.archive for source in listing.sources)
     upload = is_shared(options.beam, scratch) or is_unpacked
-    check_workers(options.beam, scratch, () if is_unpacked else _samples(listing, upload))
+    check_workers(options.beam, scratch, () if is_unpacked else listing.samples(upload))
     reading = ReadListedImages(listing, f"{scratch}/read", packing, upload)
     sorting = SortRows(f"{scratch}/sorted", options, buckets := reading.buckets)
     with metering(listing), pipeline(options.beam) as running:
@@ -63,14 +62,6 @@ def _sort(
     warnings = [*(text for source in sources for text in source.warnings), *doubts, *account.warnings]
     objections = [text for source in sources for text in source.objections] or objections
     return dataclasses.replace(account, warnings=warnings, objections=objections), results
-
-
-def _samples(listing: Listing, upload: bool) -> Iterator[str]:
-    """Yields a file of each source, if the workers must read it where it is."""
-    for index, source in enumerate(listing.sources):
-        if file := next((f for f in listing.files if f.source == index and f.size and not f.problem), None):
-            path = file.location(source.folder)
-            yield from [path] if storage.is_remote(path) or not upload else []
 
 
 def _without_split(row: Row) -> Row:

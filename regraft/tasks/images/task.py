@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
+import heapq
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from regraft import progress
@@ -12,7 +15,7 @@ from regraft.errors import RegraftError
 from regraft.settings import InputOptions, PredictOptions, PreprocessOptions, SourceOptions, TrainingOptions
 from regraft.settings.base import Options
 from regraft.settings.images import DEFAULT_MODEL, ImageSettings
-from regraft.tasks.base import DataSize, Model, ModelSummary, Need, Task
+from regraft.tasks.base import DataSize, Inferred, Model, ModelSummary, Need, Task
 
 if TYPE_CHECKING:
     from regraft.data.accounting import Account
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from regraft.records.manifest import Manifest
     from regraft.settings import Settings
     from regraft.storage.feature_cache import FeatureCache
+    from regraft.tasks.batch_inputs import InputReader
+    from regraft.tasks.exportable import Exportable
     from regraft.training.protocol import Devices, Job, Start
 
 _MAX_VERTEX_MATRIX_CLASSES = 100
@@ -103,18 +108,47 @@ class ImageTask(Task):
         return expand_inputs(list(arguments))
 
     def read_instance(self, instance: Any, index: int) -> Any:
-        from regraft.tasks.images import decoding
-
         for key in ("image_bytes", "content", "b64"):
             instance = instance.get(key, instance) if isinstance(instance, dict) else instance
         try:
             text = "".join(instance.split()).replace("-", "+").replace("_", "/")
-            data = base64.b64decode(text, validate=True)
+            return base64.b64decode(text, validate=True)
         except (AttributeError, TypeError, ValueError):
             raise RegraftError(
                 'it is not like {"image_bytes": {"b64": "..."}}, with a file in base64.'
             ) from None
-        return decoding.normalise(data).data
+
+    def read_upload(self, content: bytes, name: str) -> list[Any]:
+        return [content]
+
+    def decoded_pixels(self, given: Any) -> int:
+        from regraft.tasks.images import decoding
+
+        return math.prod(decoding.open_header(given).size)
+
+    def warm_up_input(self) -> Any:
+        import numpy as np
+
+        return np.zeros((8, 8, 3), np.uint8)
+
+    def prepare(self, model: Any, given: Any) -> Any:
+        return model.view(given)
+
+    def infer(self, model: Any, prepared: Iterable[Any], expected: int) -> Iterator[Inferred]:
+        return model.infer(prepared, expected)
+
+    def rank(self, prediction: Any, top_k: int) -> list[tuple[str, float]]:
+        return heapq.nlargest(top_k, prediction.probabilities.items(), operator.itemgetter(1))
+
+    def input_reader(self) -> InputReader:
+        from regraft.tasks.images import batch_inputs
+
+        return batch_inputs
+
+    def exportable(self, folder: str, options: PredictOptions) -> Exportable:
+        from regraft.tasks.images.exportable import ImageExportable
+
+        return ImageExportable(folder)
 
     def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
         return {"input": given, "label": prediction.label, "probability": prediction.probability}

@@ -8,7 +8,7 @@ from regraft.evaluation.metrics import Evaluation, PerExampleScores, Scorer
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
 from regraft.tasks.qa import records
-from regraft.tasks.qa.decoding import AnswerPrediction
+from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction
 from regraft.tasks.qa.metrics import best_constant, score, score_one
 from regraft.tasks.qa.predict import QuestionModel
 from regraft.tasks.qa.squad import Question
@@ -28,13 +28,7 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
     """
     questions = list(records.read_questions(folder, Manifest.read(folder), split))
     model = QuestionModel(model_folder, options)
-    if model.answering.null_score_diff_threshold is None and any(q.answers == () for q in questions):
-        if model.card.history:
-            note = "Warning: this model was trained without unanswerable questions, so it never abstains."
-        else:
-            note = "This model has no tuned null threshold, so 0 is used (--null-score-diff-threshold)."
-            model.answering = model.answering.with_threshold(0.0)
-        progress.note(note)
+    model.answering = config_for(model, questions)
     with progress.meter("Answering", len(questions), announce=True):
         predictions = model.predict(questions)
     by_id = sorted(predictions, key=lambda p: p.id)
@@ -45,10 +39,21 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
     ):
         storage.write_bytes(f"{out}/{name}.json", json.dumps(content, indent=4).encode() + b"\n")
     threshold = model.answering.null_score_diff_threshold
-    return lambda rows: _score([questions[n] for n in rows], [predictions[n] for n in rows], threshold)
+    return lambda rows: score_answers([questions[n] for n in rows], [predictions[n] for n in rows], threshold)
 
 
-def _score(
+def config_for(model: QuestionModel, questions: list[Question]) -> AnswerConfig:
+    """Returns the model's settings, with a null threshold if these questions need one and it may have one."""
+    if model.answering.null_score_diff_threshold is not None or all(q.answers != () for q in questions):
+        return model.answering
+    if model.card.history:
+        progress.note("Warning: this model was trained without unanswerable questions, so it never abstains.")
+        return model.answering
+    progress.note("This model has no tuned null threshold, so 0 is used (--null-score-diff-threshold).")
+    return model.answering.with_threshold(0.0)
+
+
+def score_answers(
     questions: list[Question], predictions: list[AnswerPrediction], null_threshold: float | None
 ) -> Evaluation:
     count, threshold = len(questions), {"null_score_diff_threshold": null_threshold}

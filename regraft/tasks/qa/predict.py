@@ -129,8 +129,9 @@ class QuestionModel:
         sizes = windows.choose_sizes(options, checkpoint.config, config.sizes)
         self.answering = config.model_copy(update={"sizes": sizes})
         with allocating_weights():
-            network = SpanNetwork(checkpoint.config, weights, precision or inference_precision())
-        self._predictor = Predictor(checkpoint.tokenizer, network, sizes)
+            self.network = SpanNetwork(checkpoint.config, weights, precision or inference_precision())
+        self.tokenizer = checkpoint.tokenizer
+        self._predictor = Predictor(self.tokenizer, self.network, sizes)
         self._reference = Reference.read(folder)
 
     def predict(self, inputs: Mapping | Iterable[Mapping | Question]) -> list[AnswerPrediction]:

@@ -17,7 +17,7 @@ from regraft.tasks.qa.squad import QuestionSet
 _MAX_LOOKED_AT = 2000
 _FILE = re.compile(r"(?i)\.(jsonl?|[ct]sv|xlsx)(\.gz)?$")
 _OTHER_DATA = re.compile(r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf]|tar|tfrecords?)\b")
-_READING = {"encoding", "separator", "sheet"}
+READING = {"encoding", "separator", "sheet"}
 
 
 def are_questions(path: str) -> bool:
@@ -40,7 +40,7 @@ def _plain_files(names: list[str]) -> list[str]:
     return [name for name in names if _FILE.search(name) and not re.search(r"(^|/)\.", name)]
 
 
-def _shards(path: str, name: str) -> tuple[dict[str, storage.FileInfo], dict[str, str], list[str]]:
+def shards_in(path: str, name: str) -> tuple[dict[str, storage.FileInfo], dict[str, str], list[str]]:
     """Returns a folder's files by name, the split of each shard that is to be read, and any warnings."""
     if not storage.is_folder(path):
         raise RegraftError(f"The questions {name} were not found. Check the path.")
@@ -70,7 +70,7 @@ def list_questions(data: str, validation_data: str, test_data: str, options: Sou
                 ]
                 folder, paths, warnings = os.path.dirname(path), [path], list[str]()
             else:
-                entries, named, warnings = _shards(path, name)
+                entries, named, warnings = shards_in(path, name)
                 chosen = _only(split, named, name) if split else _usable(named, given, path, warnings)
                 listed = [
                     ListedFile(shard, "", own, entries[shard].size, entries[shard].version, len(sources))
@@ -82,7 +82,7 @@ def list_questions(data: str, validation_data: str, test_data: str, options: Sou
                 location=path,
                 folder=folder,
                 about=opened[0].about,
-                layout={"encoding": None} | options.model_dump(include=_READING, exclude_none=True),
+                layout={"encoding": None} | options.model_dump(include=READING, exclude_none=True),
                 warnings=warnings,
                 rows=sum(1 for contents in opened for _ in contents.records),
                 shards=None if entry else len(paths),
@@ -158,6 +158,6 @@ def read_path(name: str, options: SourceOptions) -> QuestionSet:
     """Reads all the questions of a file or a folder, with or without answers."""
     if storage.is_file(path := storage.resolve(name)):
         return squad.read_set({path: ""}, name, options)
-    _, named, warnings = _shards(path, name)
+    _, named, warnings = shards_in(path, name)
     found = squad.read_set({f"{path}/{shard}": split for shard, split in named.items()}, name, options)
     return QuestionSet(found.questions, warnings + found.warnings)

@@ -50,13 +50,16 @@ def read(path: str, name: str, options: SourceOptions | None = None) -> list[Que
     return read_set({path: ""}, name, options or SourceOptions()).questions
 
 
-def read_set(files: dict[str, str], name: str, options: SourceOptions) -> QuestionSet:
+def read_set(
+    files: dict[str, str], name: str, options: SourceOptions, unique_ids: bool = True
+) -> QuestionSet:
     """Reads a file or several shards as one set of questions, each with its own id.
 
     Args:
         files: Their paths, each with the split that its name gives, which tells equal ids apart.
         name: What messages call them.
         options: Their encoding, separator and sheet, where the user gave those.
+        unique_ids: False leaves the ids as they are, for a caller that goes by the rows' order.
     """
     questions: list[Question] = []
     warnings: list[str] = []
@@ -108,7 +111,7 @@ def read_set(files: dict[str, str], name: str, options: SourceOptions) -> Questi
             f"{name} names a split in each row, which is not used. To keep those splits, save each as a "
             "file, and give --validation-data and --test-data."
         )
-    unique = _with_unique_ids(questions, documents, name)
+    unique = _with_unique_ids(questions, documents, name) if unique_ids else QuestionSet(questions, [])
     return QuestionSet(unique.questions, warnings + unique.warnings, about_answers)
 
 

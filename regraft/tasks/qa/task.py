@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from regraft import progress
-from regraft.errors import RegraftError
+from regraft import progress, storage
+from regraft.errors import BadInputError, RegraftError
 from regraft.settings.base import Options
 from regraft.settings.qa import DEFAULT_QA_MODEL, QuestionTaskSettings
-from regraft.tasks.base import Model, ModelSummary, Task
+from regraft.tasks.base import Inferred, Model, ModelSummary, Task
 from regraft.tasks.qa import examples, sources, squad
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
         TrainingOptions,
     )
     from regraft.storage.feature_cache import FeatureCache
+    from regraft.tasks.batch_inputs import InputReader
+    from regraft.tasks.exportable import Exportable
     from regraft.training.protocol import Devices, Job, Start
 
 
@@ -43,6 +46,7 @@ class QuestionTask(Task):
     own_head = "qa_outputs,cls/squad"
     preprocess_needs_backbone = True
     preloaded = ("regraft.tasks.qa.train",)
+    answer_names = ("answer", "score")
 
     def recognises(self, path: str) -> bool:
         return sources.are_questions(path)
@@ -173,6 +177,43 @@ class QuestionTask(Task):
 
     def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
         return {"id": prediction.id, "answer": prediction.answer, "score": prediction.score}
+
+    def read_upload(self, content: bytes, name: str) -> list[Any]:
+        from regraft.settings import SourceOptions
+
+        with tempfile.TemporaryDirectory() as scratch:
+            storage.write_bytes(path := f"{scratch}/upload", content)
+            return squad.read_set({path: ""}, name, SourceOptions(), unique_ids=False).questions
+
+    def warm_up_input(self) -> Any:
+        return squad.Question("", "Where?", "Here.")
+
+    def name_input(self, given: Any) -> str:
+        return f"Question {given.id}" if isinstance(given, squad.Question) else "The question"
+
+    def prepare(self, model: Model, given: Any) -> Any:
+        is_row = not isinstance(given, squad.Question)
+        question = squad.parse_question(given, given.get("context"), "1") if is_row else given
+        if question.problem:
+            raise BadInputError(f"it {question.problem}")
+        return question
+
+    def infer(self, model: Any, prepared: Iterable[Any], expected: int) -> Iterator[Inferred]:
+        return model.infer(prepared, expected)
+
+    def rank(self, prediction: Any, top_k: int) -> list[tuple[str, float]]:
+        texts = (span.text for span in prediction.candidates[:top_k])
+        return list(zip(texts, prediction.probabilities(), strict=False))
+
+    def input_reader(self) -> InputReader:
+        from regraft.tasks.qa import batch_inputs
+
+        return batch_inputs
+
+    def exportable(self, folder: str, options: PredictOptions) -> Exportable:
+        from regraft.tasks.qa.exportable import QuestionExportable
+
+        return QuestionExportable(folder, options)
 
     def evaluate(
         self, model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache

@@ -75,7 +75,7 @@ class ReadListedImages(beam.PTransform):
             loose = max(_ROWS_PER_CHUNK, math.ceil(len(listing.files) / _MAX_CHUNKS))
             for index, source in enumerate(listing.sources):
                 rows: Iterable[Row] = file_rows(listing, index)
-                rows = _uploaded(rows, f"{self._scratch}/files-{index}") if upload else rows
+                rows = uploaded(rows, f"{self._scratch}/files-{index}") if upload else rows
                 for batch in batched(rows, 1 if reader_of(source).SHARDED else loose):
                     self._listed[index] += len(batch)
                     yield index, batch
@@ -158,7 +158,7 @@ def image_of(row: Row) -> decoding.StoredImage:
     return decoding.normalise(data, validated=True)
 
 
-def _uploaded(rows: Iterable[Row], scratch: str) -> Iterator[Row]:
+def uploaded(rows: Iterable[Row], scratch: str) -> Iterator[Row]:
     """Copies local files, such as an unpacked archive's, to a remote scratch folder for the workers."""
 
     def copied(numbered: tuple[int, Row]) -> Row:

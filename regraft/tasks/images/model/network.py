@@ -75,11 +75,15 @@ class Network:
 
     def classify(self, features: Any) -> Any:
         """Computes logits from features."""
+        return self.head(self.head_input(features))
+
+    def head_input(self, features: Any) -> Any:
+        """Computes what the last layer takes: the features, or their similarities to a kernel's centres."""
         if (shape := self.architecture.kernel) and shape.inputs < features.shape[-1]:
             features = features[:, -shape.inputs :]
         for layer in self._kernel:
             features = layer(features)
-        return self.head(features)
+        return features
 
     def last_block(self, features: Any) -> Any:
         """Returns the last block's part of a batch of features."""

@@ -122,7 +122,7 @@ def file_rows(listing: Listing, index: int) -> Iterator[Row]:
 def _list_labelled(data: DataPath, given: Collection[str]) -> SourceListing:
     """Lists a source, without its held-out splits that have no labels. They count as ignored."""
     try:
-        listed = _list_source(data, given)
+        listed = list_source(data, given)
     except no_labels.NoLabelsError:
         if not data.split:
             raise
@@ -141,7 +141,8 @@ def _list_labelled(data: DataPath, given: Collection[str]) -> SourceListing:
     return SourceListing(source, files, listed.ignored + dropped)
 
 
-def _list_source(data: DataPath, given: Collection[str]) -> SourceListing:
+def list_source(data: DataPath, given: Collection[str]) -> SourceListing:
+    """Lists one path with the reader that claims it. `given` are all the paths that the user named."""
     location, options = data.path, data.options
     archive = root = ""
     unpacked: dict[str, str] = {}
@@ -172,7 +173,7 @@ def _list_source(data: DataPath, given: Collection[str]) -> SourceListing:
     listed = READERS[reader].list_files(data)
     used = {*given, *listed.lists}
     is_held_out = data.split or in_file_name(storage.file_name(location)) in (VALIDATION, TEST)
-    looks_beside = not (is_held_out or READERS[reader].SHARDED)
+    looks_beside = not (is_held_out or READERS[reader].SHARDED or data.ignores_labels)
     warnings = unused_files.warnings(data, listed.files, used) if looks_beside else []
     for path, top in unpacked.items():
         listed = archive_members.with_namesakes(listed, path, top, are_rows=reader == "folder")

@@ -27,6 +27,7 @@ class DataPath:
     options: SourceOptions
     unlabelled: bool = False  # images without labels are one class
     split: str = ""  # set for validation and test data
+    ignores_labels: bool = False  # for prediction: no label or split may cost an image its row
 
     def inside(self, name: str) -> "DataPath":
         """Returns a file or a folder under this one."""

@@ -53,6 +53,8 @@ def _has_classes(paths: Iterable[list[str]]) -> bool:
 def prefers_lists(data: DataPath) -> bool:
     """Returns whether the labels of a folder that holds lists are to be taken from those."""
     options = data.options
+    if data.ignores_labels:
+        return bool(options.image_column or not data.images)
     return bool(options.label_column) or not (
         options.label_pattern or _has_classes(_folders(data.images).values())
     )
@@ -127,6 +129,8 @@ def matches(data: DataPath) -> bool:
 
 def list_files(data: DataPath) -> SourceListing:
     """Lists the images, each labelled by its class folder or by --label-pattern."""
+    if data.ignores_labels:
+        return _every_image(data)
     images, skipped = _without_annotations(data.images)
     names = Spool(entry.name for entry in images)
     unsupported.refuse_files(data.display_name, data.path, names)
@@ -172,6 +176,17 @@ def list_files(data: DataPath) -> SourceListing:
         rows=len(images),
     )
     return SourceListing(source, files, len(data.entries) - len(images))
+
+
+def _every_image(data: DataPath) -> SourceListing:
+    if not data.images:
+        raise RegraftError(
+            f"{data.display_name} holds no images. Name image files, or a folder that has some."
+        )
+    unsupported.refuse_files(data.display_name, data.path, Spool(entry.name for entry in data.images))
+    files = Spool(ListedFile(entry.name, size=entry.size, version=entry.version) for entry in data.images)
+    source = Source(location=data.path, folder=data.path, about="a folder of images", rows=len(data.images))
+    return SourceListing(source, files, len(data.entries) - len(files))
 
 
 def _from_pattern(data: DataPath, names: Sequence[str]) -> Sequence[str]:

@@ -35,13 +35,16 @@ def read_columns(data: DataPath) -> tuple[Columns, tables.Table]:
     if parquet.is_parquet(data.path):
         with parquet.opened(data.path, data.display_name) as file:
             table = arrow.read(file, data.display_name, named=not options.label_names)
-            return columns_of(table, data, with_class_column(file, data.display_name, options)), table
+            options = options if data.ignores_labels else with_class_column(file, data.display_name, options)
+            return columns_of(table, data, options), table
     table = tables.read_table(data.path, data.display_name, options, IMAGE_CELL)
     if not options.separator and _is_one_column(table, data):
         table = tables.read_table(
             data.path, data.display_name, options.model_copy(update={"separator": "tab"}), IMAGE_CELL
         )
     unsupported.refuse_coco(data.display_name, table.header or ())
+    if data.ignores_labels:
+        return columns_of(table, data, options), table
     if data.unlabelled and not options.label_column:
         return _with_optional_labels(table, data), table
     table, options = label_studio.as_list(table, data.display_name, options)
@@ -90,7 +93,7 @@ def columns_of(table: tables.Table, data: DataPath, options: SourceOptions) -> C
     """Finds the columns of a table of images, or raises if it needs labels and has none."""
     image = InputColumn("image", _IMAGE_HEADERS, IMAGE_CELL, "cat/1.jpg,cat", options.image_column)
     columns = find_columns(table, data.display_name, image, options, unlabelled=True)
-    if options.label_column:
+    if options.label_column or data.ignores_labels:
         return columns
     unsupported.refuse_boxes(data.display_name, columns.header)
     paths = Spool(cell(cells, columns.input) for _, cells in columns.rows)

@@ -55,7 +55,7 @@ def list_files(data: DataPath) -> SourceListing:
 def list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
     """Lists the images of one list file. `warnings` are passed on with its own."""
     columns, table = list_columns.read_columns(data)
-    about = f"{table.about}; {columns.describe('image')}"
+    about = f"{table.about}; {columns.describe('image', data.ignores_labels)}"
     default_split = data.split or splits.in_file_name(storage.file_name(data.path))
 
     def query(cells: list[str]) -> Query:
@@ -78,9 +78,7 @@ def list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
     def located(row: Query) -> Located:
         return existing.get(row) or (find(row) if row[0] else Located("", problem="names no image"))
 
-    files = Spool(
-        _listed_file(columns, line, cells, located(query(cells)), data.display_name) for line, cells in rows
-    )
+    files = Spool(_listed_file(columns, line, cells, located(query(cells)), data) for line, cells in rows)
     if all(file.problem for file in files):
         raise _unusable(data, files, base, about, table.warnings())
     usable = next(file for file in files if not file.problem)
@@ -123,17 +121,18 @@ def _unusable(
 
 
 def _listed_file(
-    columns: Columns, line: int, cells: list[str], located: Located, display_name: str
+    columns: Columns, line: int, cells: list[str], located: Located, data: DataPath
 ) -> ListedFile:
-    name, where = cell(cells, columns.input), f"{display_name}, line {line}"
-    split = columns.split_of(cells) if located.problem else list_columns.split_of(columns, cells, where)
+    name, where = cell(cells, columns.input), f"{data.display_name}, line {line}"
+    is_lenient = located.problem or data.ignores_labels
+    split = columns.split_of(cells) if is_lenient else list_columns.split_of(columns, cells, where)
     size, version = (located.entry.size, located.entry.version) if located.entry else (0, "")
     return ListedFile(
         *(name, label_of(columns, cells), split or "", size, version),
         path="" if located.path == name else located.path,
         group=cell(cells, columns.group),
         line=line,
-        problem=list_columns.problem_of(columns, cells) or located.problem,
+        problem=("" if data.ignores_labels else list_columns.problem_of(columns, cells)) or located.problem,
         ids=columns.ids_of(cells),
     )
 

@@ -16,6 +16,7 @@ from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import cell
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
+from regraft.records import shard_files
 from regraft.storage.documents import Value
 from regraft.tasks.images.sources import list_columns, name_patterns, unsupported
 from regraft.tasks.images.sources.base import DataPath, SourceListing
@@ -58,7 +59,9 @@ def find(data: DataPath) -> tuple[str, list[str]]:
 
 def splits_of(data: DataPath, folder: str, shards: list[str]) -> tuple[dict[str, str], list[str]]:
     """Like `parquet.splits_of` for a folder. Files that the user named are all read."""
-    if data.is_folder:
+    if data.is_folder and data.ignores_labels:
+        shard_files.refuse_broken_sets([f"{folder}/{name}" for name in shards])
+    elif data.is_folder:
         return parquet.splits_of(folder, shards, data.display_name)
     return {name: splits.in_file_name(name) for name in shards}, []
 
@@ -118,6 +121,17 @@ def _layout(file: parquet.ParquetFile, data: DataPath) -> Layout:
     table = arrow.read(file, data.display_name, named=not options.label_names, limit=_SAMPLE_ROWS)
     plain = table.header or []
     name = next((n for n in (f"{choices[0]}.path", *_NAME_COLUMNS) if n in plain), "")
+    if data.ignores_labels:
+        unused = {
+            "label": -1,
+            "split": -1,
+            "group": -1,
+            "ids": (),
+            "one_hot": (),
+            "pattern": "",
+            "names": None,
+        }
+        return Layout.model_validate({"image": images[choices[0]], "header": [name]} | unused)
     # The other images' paths are no labels.
     order = [name, *(n for n in plain if n != name and n.removesuffix(".path") not in images)]
     rows = [(line, [cell(cells, plain.index(n)) if n else "" for n in order]) for line, cells in table.rows]

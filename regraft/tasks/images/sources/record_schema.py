@@ -113,6 +113,8 @@ def _missing_keys(sample: Sequence[Features], data: DataPath, keys: dict[str, st
 
 def infer_labels(sample: Sequence[Features], data: DataPath, is_tfds: bool = False) -> Labels:
     """Finds the features that hold the label and its name."""
+    if data.ignores_labels:
+        return Labels(key="", text_key="")
     selected = data.options.label_key
     key = _key(sample, selected, (*_LABEL, *_TEXT))
     # Google's flowers-for-TPU records have the number in "class" and the name in "label".

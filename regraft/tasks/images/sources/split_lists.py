@@ -35,6 +35,8 @@ def matches(data: DataPath) -> bool:
     shards = parquet_shards.find(data)[1]
     if not data.is_folder or (shards and not data.images):
         return bool(shards)
+    if data.ignores_labels and data.images and not data.options.image_column:
+        return False
     if folders.lists_in(data) or not folders.prefers_lists(data) or not (shards or _in_split_folders(data)):
         return False
     return not data.unlabelled or _labels_every_image(data)

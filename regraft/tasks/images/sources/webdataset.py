@@ -83,7 +83,8 @@ def _infer(path: str, data: DataPath) -> Layout | None:
     selected = options.label_key or options.label_column
     label = next((name for name in ([selected] if selected else _CLASS) if name in extensions), "")
     # Any folder of classes may have a JSON file beside each image.
-    if not images or not (label or (len(extensions.get("json", ())) > 1 and not any(folders))):
+    is_described = label or (len(extensions.get("json", ())) > 1 and not any(folders))
+    if not images or not (is_described or (data.ignores_labels and not data.is_file)):
         return None
     if not label and any(member.name.endswith(LIST_SUFFIXES) for _, _, member in _members(local, path)):
         return None
@@ -100,6 +101,8 @@ def _infer(path: str, data: DataPath) -> Layout | None:
     image = options.image_key or ("" if is_clear else images[0] if len(images) == 1 else None)
     if image is None or (image and image not in images):
         raise RegraftError(f"{data.display_name} has images as {join_first(images)}. Give --image-key one.")
+    if data.ignores_labels:
+        return Layout(image=image, label="", key="")
     return Layout(image=image, label=label or ("json" if key else ""), key=key)
 
 

@@ -1,0 +1,130 @@
+"""regraft predict."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from regraft.cli.console import show_progress, suppress_library_logs
+from regraft.cli.flags import Config, explicit, flags_for, prediction_settings_from
+from regraft.cli.inference import ModelArgument
+from regraft.errors import Problems, RegraftError
+from regraft.escaping import printable
+from regraft.settings import PredictionSettings, PredictOptions, SourceOptions
+from regraft.settings.base import flag_of
+from regraft.settings.cloud import Cloud
+from regraft.tasks import refuse_other_task, task_named
+
+FLAGS = (*PredictionSettings.FLAGS, *Cloud.model_fields)
+_NEED_OUT = ("to_label", "fail_on_drift", "dated", "on", "beam", "base_dir", "image_column", "image_key")
+
+
+@flags_for(PredictionSettings, Cloud, only=FLAGS)
+def predict(
+    model: ModelArgument,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="INPUT...",
+            help="Images or folders of them; or files of questions. With --out, any DATA that run takes.",
+        ),
+    ] = None,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Write predictions.csv, a report on drift and more here."),
+    ] = None,
+    question: Annotated[str | None, typer.Option(help="One question, in place of a file.")] = None,
+    context: Annotated[str | None, typer.Option(help="The passage to answer it from.")] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a JSON object for each input; with --out, one summary.")
+    ] = False,
+    config: Config = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="In a cloud: follow the run, and fetch the results.")
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Label images, or answer questions, with a trained model."""
+    if (question is None) != (context is None) or bool(inputs) == (question is not None):
+        raise typer.BadParameter("give INPUT, or else both --question and --context")
+    if out is None:
+        if idle := [flag_of(name) for name in explicit(flags) if name in (*_NEED_OUT, *Cloud.model_fields)]:
+            raise typer.BadParameter(f"{', '.join(idle)} has no use without --out DIR")
+        given: Sequence[Any] = inputs or [{"question": question, "context": context}]
+        _print_rows(model, given, PredictionSettings(**explicit(flags)), as_json)
+    elif not inputs:
+        raise typer.BadParameter("--out needs INPUT. Leave it out for one --question")
+    else:
+        settings = prediction_settings_from(config, flags | {"model": model, "data": inputs[0], "out": out})
+        if settings.on != "local" and len(inputs) > 1:
+            raise typer.BadParameter(f"--on {settings.on} takes one INPUT, such as a folder or a list")
+        _write_folder(settings, inputs, wait, as_json)
+
+
+def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSettings, as_json: bool) -> None:
+    from regraft.inference import answers
+    from regraft.inference.load import find_model
+    from regraft.tasks.batch_inputs import Input
+
+    problems, items = Problems(), []
+    with suppress_library_logs():
+        found = find_model(name, options := settings.only(PredictOptions))
+        refuse_other_task(settings.task, found.card.task, name)
+        task, threshold = task_named(found.card.task), answers.threshold_for(found.card, settings.threshold)
+        for argument in arguments:
+            with problems.collect():
+                items += task.read_inputs_with([argument], settings.only(SourceOptions))
+        if not items:
+            problems.raise_any()
+        inputs = (Input(task.name_input(item), item) for item in items)
+        results = answers.predict_each(task, task.load(found.folder, options), inputs, len(items))
+        for item, (given, inferred) in zip(items, results, strict=True):
+            if not inferred:
+                problems.messages.append(f"{given.name}: {given.problem}.")
+                continue
+            fields = answers.describe(task, item, inferred.prediction, threshold, settings.top_k)
+            print(json.dumps(fields) if as_json else printable(_line(fields)))
+    sys.stdout.flush()
+    problems.raise_any()
+
+
+def _line(fields: dict[str, Any]) -> str:
+    """The input, the answer and its confidence; then likewise for each further answer that was asked for."""
+    name, answer, confidence, *top = fields.values()
+    pairs = [(answer or "", confidence), *(tuple(row.values()) for row in (top[0] if top else ()))]
+    if top and answer is not None:
+        pairs.remove(next((pair for pair in pairs[1:] if pair[0] == answer), pairs[-1]))
+    return "\t".join([str(name), *(f"{' '.join(text.split())}\t{value:.3f}" for text, value in pairs)])
+
+
+def _write_folder(settings: PredictionSettings, paths: Sequence[str], wait: bool, as_json: bool) -> None:
+    from regraft.evaluation.drift import Drift
+    from regraft.inference.batch import output
+    from regraft.runners import prediction
+
+    try:
+        if settings.on == "local":
+            with suppress_library_logs() as terminal, show_progress(file=terminal):
+                folder, url, finished = prediction.here(settings, paths)
+        else:
+            folder, url, finished = prediction.elsewhere(settings, wait)
+    except KeyboardInterrupt:
+        in_cloud = "Stopped watching. If the run was submitted, it goes on: cancel it on its page."
+        here = "Stopped. Run the same command again to go on from here."
+        print(here if settings.on in ("local", "docker") else in_cloud, file=sys.stderr)
+        raise typer.Exit(130) from None
+    if not finished:
+        text = f"Follow it at {url}\nThe results will be in {folder}"
+        print(json.dumps({"out": folder, "url": url}) if as_json else printable(text))
+        return
+    summary, drift = output.BatchSummary.read(folder), Drift.read(folder)
+    lines = output.summary_lines(summary, drift)
+    lines += [f"Predictions: {folder}/{output.PREDICTIONS}", f"Report: {folder}/{output.REPORT}"]
+    fields = {"out": folder} | summary.model_dump() | drift.model_dump(include={"drifted", "reasons"})
+    print(json.dumps(fields) if as_json else printable("\n".join(lines)), flush=True)
+    if settings.fail_on_drift and drift.drifted:
+        raise RegraftError(
+            f"The inputs have drifted, and --fail-on-drift was given. See {folder}/{output.REPORT}"
+        )

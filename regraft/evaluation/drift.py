@@ -1,0 +1,111 @@
+"""Tells whether a batch of inputs differs from a model's validation data, by more than luck and by enough."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from scipy import stats
+
+from regraft.errors import join_first
+from regraft.evaluation.reference import Baseline
+from regraft.storage.documents import Document, Value
+
+# For each of the four checks, so that under 1 batch in 100 of unchanged inputs is called drifted.
+_SIGNIFICANCE = 0.002
+# The same example differs by less than this between machines and precisions.
+_TOLERANCE = 1e-4
+_LEAST_EXPECTED = 5
+
+
+class Check(Value):
+    name: str
+    observed: float
+    expected: float
+    margin: float  # by how much `observed` must exceed `expected`: in a large batch, anything is significant
+    p_value: float
+
+    @property
+    def fails(self) -> bool:
+        return self.p_value < _SIGNIFICANCE and self.observed >= self.expected + self.margin
+
+
+class Drift(Document):
+    FILE: ClassVar[str] = "drift.json"
+    HOLDS: ClassVar[str] = "a batch run's results"
+
+    drifted: bool | None  # None if the model has no reference
+    reasons: list[str]
+    checks: list[Check] = []  # noqa: RUF012  (pydantic copies it)
+
+
+def _beyond(name: str, batch: np.ndarray, held_out: np.ndarray, cut: float, margin: float) -> Check:
+    """Counts the batch's values above `cut`, which is one of the held-out ones.
+
+    If nothing changed, every order of the two samples is as likely, so that count is beta-binomial. This
+    allows for the luck of a small validation split too.
+    """
+    rank, count = int((held_out >= cut).sum()), int((batch > cut + _TOLERANCE).sum())
+    p_value = stats.betabinom.sf(count - 1, len(batch), rank, len(held_out) + 1 - rank) if count else 1
+    expected = rank / (len(held_out) + 1)
+    return Check(
+        name=name, observed=count / len(batch), expected=expected, margin=margin, p_value=max(p_value, 0)
+    )
+
+
+def _class_mix(batch: np.ndarray, held_out: np.ndarray) -> Check:
+    """Its measure is the share of the batch that would have to change class."""
+    table = np.stack([batch, held_out])
+    is_common = table.sum(axis=0) * table.sum(axis=1).min() / table.sum() >= _LEAST_EXPECTED
+    table = np.c_[table[:, is_common], table[:, ~is_common].sum(axis=1)]
+    table = table[:, table.any(axis=0)]
+    shares = table / table.sum(axis=1, keepdims=True)
+    p_value = stats.chi2_contingency(table).pvalue if table.shape[1] > 1 else 1
+    return Check(
+        name="class mix",
+        observed=abs(shares[0] - shares[1]).sum() / 2,
+        expected=0,
+        margin=0.15,
+        p_value=p_value,
+    )
+
+
+def detect(
+    baseline: Baseline | None,
+    unfamiliarity: np.ndarray,
+    confidence: np.ndarray,
+    predicted: Sequence[int] = (),
+    labels: Sequence[str] = (),
+) -> Drift:
+    """Takes each input's unfamiliarity and confidence, and for a classifier how often each class won."""
+    if not baseline:
+        return Drift(drifted=None, reasons=[])
+    usual, sure = np.array(baseline.unfamiliarity), np.array(baseline.confidence)
+    typical, low = np.quantile(usual, 0.75, method="higher"), np.quantile(sure, 0.1, method="lower")
+    far = _beyond("unfamiliar inputs", unfamiliarity, usual, usual[usual <= 1].max(), 0.02)
+    shifted = _beyond("distance from the training data", unfamiliarity, usual, typical, 0.15)
+    unsure = _beyond("low confidence", -confidence, -sure, -low, 0.1)
+    findings = [
+        (far, f"{far.observed:.1%} of the inputs are unlike the training data (unfamiliarity above 1)"),
+        (
+            shifted,
+            f"The inputs lie further from the training data: {shifted.observed:.1%} are above an "
+            f"unfamiliarity of {typical:.2f}",
+        ),
+        (
+            unsure,
+            f"The model is less sure: {unsure.observed:.1%} have a confidence under {low:.1%}",
+        ),
+    ]
+    reasons = [
+        f"{text}, where {check.expected:.1%} would be usual." for check, text in findings if check.fails
+    ]
+    checks = [far, shifted, unsure]
+    if baseline.predicted:
+        now, before = np.array(predicted), np.array(baseline.predicted)
+        checks.append(_class_mix(now, before))
+        if checks[-1].fails:
+            now, before = now / now.sum(), before / before.sum()
+            moved = np.argsort(-abs(now - before), kind="stable")[:3]
+            changes = (f'"{labels[n]}" from {before[n]:.1%} to {now[n]:.1%}' for n in moved)
+            reasons.append(f"The mix of predicted classes has changed: {join_first(changes)}.")
+    return Drift(drifted=bool(reasons), reasons=reasons, checks=checks)

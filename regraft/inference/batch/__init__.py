@@ -1,0 +1,1 @@
+"""Batch prediction: every row of any source, with drift and the inputs that are worth labelling."""

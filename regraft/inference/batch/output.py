@@ -1,0 +1,88 @@
+"""A batch run's output folder."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import ClassVar
+
+from regraft import storage
+from regraft.errors import DamagedError, RegraftError
+from regraft.evaluation.drift import Drift
+from regraft.records.manifest import format_ignored
+from regraft.storage import fingerprints, outputs
+from regraft.storage.documents import Document
+
+PREDICTIONS, REJECTED, TO_LABEL, REPORT = "predictions.csv", "rejected.csv", "to_label.csv", "report.html"
+
+
+class BatchSummary(Document):
+    FILE: ClassVar[str] = "batch.json"
+    HOLDS: ClassVar[str] = "a batch run's results"
+
+    task: str
+    model: str
+    model_version: str
+    data: list[str]
+    time: str
+    rows: int  # as counted in the data
+    predicted: int
+    rejected: int
+    ignored: int  # hidden and side files
+    abstained: int
+    threshold: float
+    to_label_sha256: str
+
+    def accounting(self) -> str:
+        return f"{self.rows:,} rows = {self.predicted:,} predicted + {self.rejected:,} rejected"
+
+
+_FILES = (PREDICTIONS, REJECTED, TO_LABEL, REPORT, Drift.FILE, BatchSummary.FILE)
+
+
+def refuse_unfit_folder(out: str) -> None:
+    """Refuses an output folder before the work is done, and not after."""
+    outputs.refuse_to_overwrite(out, _FILES)
+    outputs.refuse_to_replace_another_kind(out, [BatchSummary.FILE])
+    outputs.refuse_unwritable(out)
+    with contextlib.suppress(DamagedError, FileNotFoundError):
+        if BatchSummary.read(out).to_label_sha256 != fingerprints.of_file(f"{out}/{TO_LABEL}"):
+            raise RegraftError(
+                f"{out}/{TO_LABEL} has been edited, and its labels would be lost.\n"
+                "Name another folder for the output, or move that file away, with any to_label/ beside it."
+            )
+
+
+@contextlib.contextmanager
+def replacing(out: str) -> Iterator[str]:
+    """Yields a staging folder. The output is checked twice, as labelling may begin during a long run."""
+    refuse_unfit_folder(out)
+    with outputs.staged(out, BatchSummary.FILE) as staging:
+        yield staging
+        refuse_unfit_folder(out)
+
+
+def copy(source: str, out: str) -> None:
+    with replacing(out) as staging:
+        for entry in storage.walk(source):
+            if entry.name in _FILES or entry.name.startswith("to_label/"):
+                storage.copy(f"{source}/{entry.name}", f"{staging}/{entry.name}")
+
+
+def summary_lines(summary: BatchSummary, drift: Drift) -> list[str]:
+    lines = [summary.accounting() + format_ignored(summary.ignored)]
+    if summary.threshold:
+        lines.append(f"Abstained on {summary.abstained:,}, below a confidence of {summary.threshold:.4f}")
+    verdicts = {True: "Drifted:", False: "No drift found", None: "Drift unknown"}
+    return [*lines, verdicts[drift.drifted], *(f"  {reason}" for reason in drift.reasons)]
+
+
+def refuse_drift(folder: str) -> None:
+    if (drift := Drift.read(folder)).drifted:
+        raise RegraftError(
+            "\n".join(
+                [
+                    "The inputs have drifted.",
+                    *drift.reasons,
+                    f"{REPORT} shows examples. Label some from {TO_LABEL}, and retrain.",
+                ]
+            )
+        )

@@ -1,0 +1,132 @@
+"""Writes a batch run's files from its outcomes, in one pass over them."""
+
+import array
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from regraft import storage
+from regraft.errors import RegraftError, join_first
+from regraft.escaping import write_csv
+from regraft.evaluation import drift
+from regraft.evaluation.reference import Baseline
+from regraft.inference.batch import output, parts, selection
+from regraft.inference.batch.parts import Outcome
+from regraft.inference.batch.selection import Highest, Picked
+from regraft.spool import Spool
+from regraft.tasks.base import Task
+from regraft.tasks.batch_inputs import Input
+
+_SHOWN_UNFAMILIAR = 15
+
+
+@dataclass
+class Totals:
+    """What is kept of the outcomes: eight bytes for each, and a few of them whole."""
+
+    candidates: Highest
+    unfamiliar: Highest = field(
+        default_factory=lambda: Highest(_SHOWN_UNFAMILIAR, lambda o: o.unfamiliarity or 0)
+    )
+    confidence: array.array = field(default_factory=lambda: array.array("f"))
+    unfamiliarity: array.array = field(default_factory=lambda: array.array("f"))
+    per_label: collections.Counter[str] = field(default_factory=collections.Counter)
+    rejected: Spool[tuple[str, str, str]] = field(default_factory=Spool)
+    abstained: int = 0
+
+    def drift(self, baseline: Baseline | None, labels: list[str]) -> drift.Drift:
+        counts = [self.per_label[label] for label in labels]
+        return drift.detect(
+            baseline, np.asarray(self.unfamiliarity), np.asarray(self.confidence), counts, labels
+        )
+
+
+def write_predictions(
+    outcomes: Iterable[Picked],
+    task: Task,
+    labels: list[str],
+    threshold: float,
+    top_k: int,
+    to_label: int,
+    folder: str,
+) -> Totals:
+    """Writes predictions.csv and rejected.csv."""
+    totals = Totals(Highest(selection.CANDIDATES_PER_PICK * to_label, selection.worth))
+    answer, confidence = task.answer_names
+    ranks = [f"{name}_{rank}" for rank in range(1, top_k + 1) for name in task.answer_names]
+
+    def rows() -> Iterator[Sequence[object]]:
+        for picked in outcomes:
+            if (row := picked.outcome).problem:
+                totals.rejected.append((row.name, row.problem, row.where))
+                continue
+            abstains = row.confidence < threshold
+            totals.abstained += abstains
+            totals.confidence.append(row.confidence)
+            totals.per_label[row.answer if labels else ""] += 1
+            totals.candidates.offer(picked)
+            if row.unfamiliarity is not None:
+                totals.unfamiliarity.append(row.unfamiliarity)
+                totals.unfamiliar.offer(picked)
+            ranked = [cell for pair in row.ranked for cell in pair]
+            yield (
+                *(row.name, "" if abstains else row.answer, row.confidence, _rounded(row.unfamiliarity)),
+                *(str(abstains).lower(), *ranked, *[""] * (len(ranks) - len(ranked)), row.where),
+            )
+
+    with storage.open_write(f"{folder}/{output.PREDICTIONS}") as file:
+        write_csv(file, ("input", answer, confidence, "unfamiliarity", "abstained", *ranks, "where"), rows())
+    with storage.open_write(f"{folder}/{output.REJECTED}") as file:
+        write_csv(file, ("input", "reason", "where"), totals.rejected)
+    return totals
+
+
+def _rounded(value: float | None) -> float | str:
+    return "" if value is None else round(value, 4)
+
+
+def read_again(task: Task, picks: Sequence[Picked]) -> Iterator[tuple[int, Input]]:
+    """Yields some inputs with their values, each after its index in `picks`. A chunk is read only once."""
+    wanted: dict[str, dict[int, list[int]]] = collections.defaultdict(lambda: collections.defaultdict(list))
+    for index, picked in enumerate(picks):
+        wanted[picked.chunk][picked.position].append(index)
+    for chunk, positions in wanted.items():
+        for position, found in enumerate(task.input_reader().read(parts.load_chunk(chunk), set(positions))):
+            for index in positions.get(position, ()):
+                if found.digest == picks[index].outcome.digest:  # or it has changed, as in a folder in use
+                    yield index, found
+
+
+def write_to_label(task: Task, cells: Iterable[tuple[Sequence[str], Outcome]], folder: str) -> None:
+    """The columns after the task's own have names that no reader takes for a label, an id or a split."""
+    header = (
+        *task.input_reader().LABEL_COLUMNS,
+        "model_says",
+        "confidence",
+        "unfamiliarity",
+        "reason",
+        "source",
+    )
+    rows = (
+        (
+            *own,
+            row.answer,
+            round(row.confidence, 4),
+            _rounded(row.unfamiliarity),
+            selection.reason(row),
+            row.name,
+        )
+        for own, row in cells
+    )
+    with storage.open_write(f"{folder}/{output.TO_LABEL}") as file:
+        write_csv(file, header, rows)
+
+
+def nothing_was_read(totals: Totals, data: Sequence[str]) -> RegraftError:
+    examples = "".join(f"\n  {name}: {problem}" for name, problem, _ in totals.rejected[:5])
+    return RegraftError(
+        f"No input in {join_first(data, 3)} could be read ({len(totals.rejected):,} rejected).{examples}\n"
+        "Check the paths, and that this is the kind of data that the model takes."
+    )

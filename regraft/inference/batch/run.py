@@ -1,0 +1,166 @@
+"""Runs a batch prediction from start to end."""
+
+import datetime
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from regraft import progress, storage
+from regraft.data import dask_cluster
+from regraft.data.listing import Listing
+from regraft.data.row_counts import refuse_difference
+from regraft.errors import plural
+from regraft.evaluation.drift import Drift
+from regraft.evaluation.reference import Baseline
+from regraft.inference.answers import threshold_for
+from regraft.inference.batch import output, parts, report, results, selection
+from regraft.inference.batch.output import BatchSummary
+from regraft.inference.batch.selection import Picked
+from regraft.inference.load import FoundModel
+from regraft.registry.entries import without_secrets
+from regraft.settings import PredictionSettings, PredictOptions, SourceOptions
+from regraft.storage import fingerprints, outputs
+from regraft.tasks import naming_other_task, refuse_other_task, task_named
+from regraft.tasks.base import Task
+
+_RESUME = ".regraft-resume"
+_SHOWN_TO_LABEL = 10
+# Before a shard is read, only its size tells how many images it holds. That decides whether to compile.
+_BYTES_PER_ROW = 100_000
+
+
+class BatchResult(NamedTuple):
+    folder: str
+    summary: BatchSummary
+    drift: Drift
+
+
+def folder_for(out: str, dated: bool) -> str:
+    return f"{out}/{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H%M%SZ}" if dated else out
+
+
+def list_inputs(model: FoundModel, paths: Sequence[str], settings: PredictionSettings) -> Listing:
+    refuse_other_task(settings.task, model.card.task, model.name)
+    with naming_other_task(model.card.task, *paths[:1]):
+        return task_named(model.card.task).input_reader().list_inputs(paths, settings.only(SourceOptions))
+
+
+def predict_batch(
+    model: FoundModel, paths: Sequence[str], out: str, settings: PredictionSettings, work: str = ""
+) -> BatchResult:
+    """Predicts every input, and replaces the output in `out`.
+
+    Args:
+        model: The model, as `find_model` gives it.
+        paths: The data.
+        out: The folder to write, or with `dated` its parent.
+        settings: How to read, and what to answer.
+        work: A folder for what a killed run resumes from. By default, a hidden one in `out`.
+    """
+    out, task = storage.resolve(out), task_named(model.card.task)
+    listing = list_inputs(model, paths, settings)
+    outputs.refuse_outputs_inside(listing.locations(), out)
+    for source in listing.sources[:5]:
+        progress.note(f"Reading {source.location} as {source.about}")
+        for warning in source.warnings:
+            progress.note(f"Warning: {warning}")
+    top_k = min(settings.top_k or 1, len(model.card.labels) or settings.top_k or 1)
+    root = (
+        f"{storage.resolve(work)}/predictions/{fingerprints.of_values(listing.locations())[:16]}"
+        if work
+        else f"{out}/{_RESUME}"
+    )
+    key = fingerprints.of_values(
+        model.fingerprint(), fingerprints.of_code(), top_k, settings.only(PredictOptions).model_dump()
+    )
+    with output.replacing(folder := folder_for(out, settings.dated)) as staging:
+        chunks = _predict(model, listing.with_versions(), f"{root}/{key[:16]}", top_k, settings)
+        threshold = threshold_for(model.card, settings.threshold)
+        outcomes = itertools.starmap(Picked, parts.gather(chunks))
+        totals = results.write_predictions(
+            outcomes, task, model.card.labels, threshold, top_k, settings.to_label, staging
+        )
+        rows = len(totals.confidence) + len(totals.rejected)
+        if all(source.rows is not None for source in listing.sources):  # a shard's are counted as it is read
+            refuse_difference("The inputs", listing.rows(), rows, "predicting")
+        if not totals.confidence:
+            storage.remove_folder(root)
+            raise results.nothing_was_read(totals, paths)
+        unfamiliar, to_label = _write_picks(task, totals, settings.to_label, staging)
+        summary = BatchSummary(
+            task=model.card.task,
+            model=model.name,
+            model_version=model.version,
+            data=[settings.origin] if settings.origin else list(map(without_secrets, paths)),
+            time=datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"),
+            rows=rows,
+            predicted=len(totals.confidence),
+            rejected=len(totals.rejected),
+            ignored=listing.ignored,
+            abstained=totals.abstained,
+            threshold=threshold,
+            to_label_sha256=fingerprints.of_file(f"{staging}/{output.TO_LABEL}"),
+        )
+        baseline = Baseline.read(model.folder) if totals.unfamiliarity else None
+        (drift := totals.drift(baseline, model.card.labels)).write(staging)
+        page = report.render(summary, totals, drift, baseline, model.card.labels, unfamiliar, to_label)
+        storage.write_bytes(f"{staging}/{output.REPORT}", page)
+        summary.write(staging)
+    storage.remove_folder(root)
+    if not baseline:
+        progress.note(
+            "Warning: this model keeps no reference of its training data, so unfamiliarity and drift are "
+            "unknown. A model that this version of Regraft trains has one."
+        )
+    return BatchResult(folder, summary, drift)
+
+
+def _predict(
+    model: FoundModel, listing: Listing, folder: str, top_k: int, settings: PredictionSettings
+) -> list[str]:
+    """Predicts whatever an earlier run has not left in `folder`. Returns the chunks' paths."""
+    from regraft.data.beam import check_workers, is_shared
+    from regraft.inference.batch import workers
+
+    reader, flags, address = task_named(listing.task).input_reader(), settings.beam, model.folder
+    # What lies in this machine's cache is on no disk that the workers share.
+    is_unpacked = dask_cluster.is_named_in(flags) and any(source.archive for source in listing.sources)
+    upload = is_shared(flags, folder) or is_unpacked
+    check_workers(flags, folder, listing.samples(upload) if not is_unpacked else ())
+    if flags:
+        for name in model.files():
+            storage.copy(f"{model.folder}/{name}", f"{(address := f'{folder}/model')}/{name}")
+    numbered = enumerate(reader.chunks(listing, f"{folder}/inputs" if upload else ""))
+    chunks = storage.map_files(lambda pair: parts.save_chunk(folder, *pair), numbered, folder)
+    kept = storage.map_files(
+        lambda chunk: (sum(1 for _ in parts.stored(chunk)), parts.total(chunk)), chunks, folder
+    )
+    left = [chunk for chunk, (done, total) in zip(chunks, kept, strict=True) if done != total]
+    if done := sum(done for done, _ in kept):
+        progress.note(f"Resuming after {plural(done, 'input')}")
+    total = listing.rows() if all(source.rows is not None for source in listing.sources) else 0
+    expected = total - done if total else listing.size() // _BYTES_PER_ROW
+    work = workers.Work(listing.task, address, settings.only(PredictOptions), top_k, expected)
+    if left:
+        with progress.meter("Predicting", total, done, announce=True):
+            workers.predict_chunks(left, work, flags)
+    return chunks
+
+
+def _write_picks(
+    task: Task, totals: results.Totals, size: int, folder: str
+) -> tuple[report.Shown, report.Shown]:
+    """Writes to_label.csv. Returns the most unfamiliar inputs and the first to label, for the report."""
+    reader, unfamiliar = task.input_reader(), totals.unfamiliar.best_first()
+    picks = [*unfamiliar, *selection.varied(totals.candidates.best_first(), size)]
+    previews, cells = {}, {}
+    for index, found in results.read_again(task, picks):
+        if index < len(unfamiliar) + _SHOWN_TO_LABEL:
+            previews[index] = reader.preview(found), picks[index].outcome
+        if index >= len(unfamiliar):
+            cells[index] = reader.to_label(found, folder), picks[index].outcome
+    results.write_to_label(task, (cells[index] for index in sorted(cells)), folder)
+    return (
+        [previews[index] for index in sorted(previews) if index < len(unfamiliar)],
+        [previews[index] for index in sorted(previews) if index >= len(unfamiliar)],
+    )

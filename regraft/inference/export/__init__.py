@@ -1,0 +1,1 @@
+"""regraft export: converts a model, and checks the result in its own runtime."""

@@ -1,0 +1,1 @@
+"""The parts of the server: requests, batching, the current model and metrics."""

@@ -1,0 +1,61 @@
+"""The model that a server answers with, and how it follows a registry."""
+
+import gc
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from regraft import progress, registry
+from regraft.errors import describe
+from regraft.inference.load import FoundModel, find_model
+from regraft.settings import PredictOptions
+from regraft.tasks import task_named
+from regraft.tasks.base import Inferred
+
+# What a task is told to expect once requests pile up: enough to compile an image network on a CPU, and too
+# few for anything that would compile again for each new shape.
+_STEADY_LOAD = 64
+_LEAST_STEADY_BATCH = 2
+
+
+class Deployment:
+    """A loaded model. A request keeps the one that it began with, so a change of model never touches it."""
+
+    def __init__(self, found: FoundModel, options: PredictOptions) -> None:
+        self.card, self.version, self.task = found.card, found.version, task_named(found.card.task)
+        self.model = self.task.load(found.folder, options)
+        if (sample := self.task.warm_up_input()) is not None:
+            for size in (1, _LEAST_STEADY_BATCH):
+                self.infer([self.task.prepare(self.model, sample)] * size)
+
+    def infer(self, prepared: Sequence[Any]) -> list[Inferred]:
+        expected = len(prepared) if len(prepared) < _LEAST_STEADY_BATCH else _STEADY_LOAD
+        return list(self.task.infer(self.model, prepared, expected))
+
+
+class Current:
+    """Holds the deployment that new requests get."""
+
+    def __init__(self, name: str, options: PredictOptions) -> None:
+        self._name, self._options = name, options
+        self.deployment = Deployment(find_model(name, options), options)
+
+    def follow(self, seconds: float, stop: threading.Event, on_failure: Callable[[], None]) -> None:
+        """Loads the registry's current model whenever that changes. If it cannot, the old one stays."""
+        reported = ""
+        while not stop.wait(seconds):
+            try:
+                self._refresh()
+                reported = ""
+            except Exception as error:  # the server must outlive any fault of the registry
+                on_failure()
+                if (cause := describe(error)) != reported:
+                    progress.note(f"Warning: still serving version {self.deployment.version}. {cause}")
+                reported = cause
+
+    def _refresh(self) -> None:
+        followed = registry.existing(self._name)
+        if str(followed.proved(followed.history()).number) != self.deployment.version:
+            self.deployment = Deployment(find_model(self._name, self._options), self._options)
+            progress.note(f"Serving version {self.deployment.version}")
+            gc.collect()  # a network is full of cycles, so the one before last is freed only here

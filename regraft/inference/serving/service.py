@@ -1,0 +1,123 @@
+"""Takes a prediction request from its first byte to its answer."""
+
+import asyncio
+import functools
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import fastapi
+from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+
+from regraft import progress
+from regraft.errors import BadInputError, describe
+from regraft.escaping import printable
+from regraft.inference.serving import payloads
+from regraft.inference.serving.batcher import Batcher
+from regraft.inference.serving.deployment import Current, Deployment
+from regraft.inference.serving.metrics import Metrics
+from regraft.inference.serving.payloads import Instance, RequestError
+from regraft.parallel import cores
+from regraft.settings.inference import ServingOptions
+
+# Past either, a request gets a 503: those that wait for an answer, and the bytes held, in largest requests.
+_MAX_WAITING, _MAX_HELD_REQUESTS = 256, 32
+_STALLED_SECONDS = 10
+# An image above this size takes seconds to decode, so all such share one thread and hold up no others.
+_LARGE_PIXELS = 25_000_000
+_BUSY = "The server is busy. Try again shortly."
+
+
+class Service:
+    """Its counters are touched only on the event loop, which does no slow work itself."""
+
+    def __init__(self, current: Current, max_bytes: int, options: ServingOptions) -> None:
+        self.current, self._max_bytes, self._threshold = current, max_bytes, options.threshold
+        self.metrics = Metrics(lambda: current.deployment.version)
+        self._batcher = Batcher(options.max_batch_size, self.metrics.batch_size.observe)
+        self._threads = ThreadPoolExecutor(max(cores(), 2), "decode")
+        self._large_thread = ThreadPoolExecutor(1, "decode-large")
+        self._held_bytes = self._waiting = 0
+        self.metrics.in_progress.set_function(lambda: self._waiting)
+
+    async def respond(self, request: fastapi.Request, **extra: str) -> fastapi.Response:
+        start, body, headers = time.monotonic(), bytearray(), {}
+        try:
+            await self._receive(request, body)
+            deployment = self.current.deployment
+            headers["X-Model-Version"] = deployment.version
+            predictions = await self._predict(deployment, request, bytes(body))
+            status, content = 200, {"predictions": predictions, "model_version": deployment.version, **extra}
+        except ClientDisconnect:
+            status, content = 499, {}
+        except RequestError as error:
+            status, content = error.status, {"error": printable(str(error))}
+            headers |= (
+                {"Retry-After": "1"} if status == 503 else {"Connection": "close"} if status == 408 else {}
+            )
+        except Exception as error:
+            progress.note(f"A request failed: {describe(error)}")
+            status, content = 500, {"error": printable(describe(error))}
+        finally:
+            self._held_bytes -= len(body)
+        self.metrics.requests.labels(status).inc()
+        self.metrics.seconds.observe(time.monotonic() - start)
+        return JSONResponse(content, status, headers)
+
+    async def _receive(self, request: fastapi.Request, body: bytearray) -> None:
+        try:
+            async with asyncio.timeout(_STALLED_SECONDS) as timeout:
+                async for chunk in request.stream():
+                    timeout.reschedule(asyncio.get_running_loop().time() + _STALLED_SECONDS)
+                    body += chunk
+                    self._held_bytes += len(chunk)
+                    if len(body) > self._max_bytes:
+                        limit = f"{self._max_bytes / 2**20:g} MB"
+                        raise RequestError(
+                            f"The request is over {limit}. Send fewer or smaller instances.", 413
+                        )
+                    if self._held_bytes > _MAX_HELD_REQUESTS * self._max_bytes:
+                        raise RequestError(_BUSY, 503)
+        except TimeoutError:
+            raise RequestError(f"The upload stalled for {_STALLED_SECONDS} s. Send it again.", 408) from None
+
+    async def _predict(self, deployment: Deployment, request: fastapi.Request, body: bytes) -> list[Any]:
+        if self._waiting >= _MAX_WAITING:
+            raise RequestError(_BUSY, 503)
+        self._waiting += 1
+        try:
+            sent = body, request.headers.get("content-type", ""), dict(request.query_params)
+            instances, parameters = await asyncio.wrap_future(
+                self._threads.submit(payloads.parse, deployment.task, *sent)
+            )
+            predictions, size = [], self._batcher.max_size
+            # A batch at a time, so that a large request takes turns with the others.
+            for start in range(0, len(instances), size):
+                prepared = await self._prepare(deployment, instances[start : start + size])
+                inferred = await asyncio.wrap_future(self._batcher.submit(deployment, prepared))
+                predictions += [
+                    payloads.describe(deployment, item, parameters, self._threshold) for item in inferred
+                ]
+        finally:
+            self._waiting -= 1
+        metrics, version, answer = self.metrics, deployment.version, deployment.task.answer_names[0]
+        metrics.predictions.labels(version).inc(len(predictions))
+        metrics.abstentions.labels(version).inc(sum(not row[answer] for row in predictions))
+        metrics.unfamiliar.labels(version).inc(sum(row.get("unfamiliarity", 0) > 1 for row in predictions))
+        return predictions
+
+    async def _prepare(self, deployment: Deployment, instances: list[Instance]) -> list[Any]:
+        prepare = functools.partial(deployment.task.prepare, deployment.model)
+        threads = (self._large_thread if item.pixels > _LARGE_PIXELS else self._threads for item in instances)
+        started = (
+            asyncio.wrap_future(pool.submit(prepare, item.value))
+            for pool, item in zip(threads, instances, strict=True)
+        )
+        prepared = await asyncio.gather(*started, return_exceptions=True)
+        for instance, result in zip(instances, prepared, strict=True):
+            if isinstance(result, BadInputError):
+                raise RequestError(f"{instance.name}: {result}.")
+            if isinstance(result, BaseException):
+                raise result
+        return prepared

@@ -1,0 +1,37 @@
+"""Settings for using a trained model: batch prediction and export."""
+
+from typing import Literal
+
+from regraft.settings.base import Number, Options, Whole, setting
+
+MAX_TOP_K = 1000
+
+
+class BatchOptions(Options):
+    HEADING = "Predictions"
+
+    top_k: Whole | None = setting(
+        None, "List this many of the likeliest answers.", unset=0, gt=0, le=MAX_TOP_K
+    )
+    threshold: Number | None = setting(
+        None, "Abstain below this confidence. Default: the model's own, if any.", ge=0, le=1
+    )
+    to_label: Whole = setting(100, "With --out: how many inputs to_label.csv proposes.", ge=0, le=2000)
+    fail_on_drift: bool = setting(False, "With --out: fail if the inputs have drifted, once all is written.")
+    dated: bool = setting(False, "With --out: write into a new subfolder, named by the time.")
+
+
+class ConversionOptions(Options):
+    format: Literal["onnx", "litert"] = setting("onnx", "The runtime that the file is for.")
+    quantize: Literal["int8"] | None = setting(None, "Store the weights in 8 bits.")
+    max_score_drop: Number = setting(
+        2, "With --data: the points that an int8 export may lose against the model.", ge=0, le=100
+    )
+
+
+class ServingOptions(Options):
+    threshold: Number | None = BatchOptions.model_fields["threshold"]  # type: ignore[assignment]
+    follow: bool = setting(False, "For a registry: change to each new current model, dropping no request.")
+    poll_seconds: Number = setting(30, "With --follow: how often to ask the registry.", gt=0, le=86_400)
+    name: str | None = setting(None, "The model's name in KServe's routes. Default: any name is answered.")
+    max_batch_size: Whole = setting(32, "The most inputs that go through the network together.", gt=0, le=256)

@@ -1,0 +1,85 @@
+"""An image classifier, for regraft export."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from sklearn.datasets import load_sample_images
+
+from regraft import progress
+from regraft.evaluation.metrics import Evaluation
+from regraft.model_card import ModelCard
+from regraft.parallel import batched, ordered_map
+from regraft.records.manifest import Manifest
+from regraft.tasks.exportable import Arrays, InputSpec
+from regraft.tasks.images import evaluate, in_memory
+from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.transforms import center_crop, random_resized_crop
+from regraft.tasks.images.model.export import read_network
+
+_BATCH = 4
+
+
+class ImageExportable:
+    outputs: Sequence[str] = ("probabilities",)
+
+    def __init__(self, folder: str) -> None:
+        self._card = ModelCard.read(folder)
+        self._network = read_network(folder, self._card)
+        self._spec = spec = self._network.architecture.preprocessing
+        self.inputs: Mapping[str, InputSpec] = {
+            "pixels": InputSpec(("batch", spec.size, spec.size, 3), "float32")
+        }
+
+    def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
+        network, features = self._network, self._network.features(inputs[0], training=False)
+        if not for_int8:
+            return [tf.nn.softmax(network.classify(features))]
+        # A fitted head's weights are large and cancel out, which rounding them would undo.
+        terms = network.head_input(features)[:, None] * tf.transpose(network.head.kernel.value)
+        return [tf.nn.softmax(tf.reduce_sum(terms, axis=-1) + network.head.bias.value)]
+
+    def describe(self) -> dict[str, Any]:
+        spec = self._spec
+        resize = (
+            f"so that its shorter side is {spec.shorter_side}, and crop the central" if spec.crop else "to"
+        )
+        return {
+            "steps": "Turn the image upright by its EXIF orientation, lay it over white, and convert it to "
+            f"RGB. Resize it ({spec.interpolation}, antialiased) {resize} {spec.size} x {spec.size} pixels. "
+            "Pass them as float32 from 0 to 255: the file does all scaling itself.",
+            "size": spec.size,
+            "shorter_side": spec.shorter_side if spec.crop else None,
+            "center_crop": bool(spec.crop),
+            "crop_offset_rounding": spec.margin,
+            "interpolation": spec.interpolation,
+            "antialias": True,
+            "channels": "RGB",
+            "range": [0, 255],
+        }
+
+    def write_side_files(self, folder: str) -> None:
+        return None
+
+    def probes(self) -> Iterator[Arrays]:
+        """Crops of scikit-learn's two photos. On noise, rounding errors would be unlike those in real use."""
+        photos, rng = list(map(in_memory.as_file, load_sample_images().images)), np.random.default_rng(0)
+        for size in (1, 3, _BATCH, _BATCH, _BATCH):
+            views = [random_resized_crop(photos[n % 2], self._spec, rng, True, 0.05) for n in range(size)]
+            yield {"pixels": np.array(views, np.float32)}
+
+    def probabilities(self, outputs: Arrays) -> np.ndarray:
+        return outputs["probabilities"]
+
+    def score(self, records: str, split: str, run: Callable[[Arrays], Arrays]) -> Evaluation:
+        manifest, labels, rows = Manifest.read(records), self._card.labels, []
+        names = evaluate.map_to_model_labels(manifest.labels, self._card)
+        images = read_split(records, manifest, split)
+        for batch in batched(ordered_map(lambda r: (r, center_crop(r.data, self._spec)), images), _BATCH):
+            outputs = run({"pixels": np.array([view for _, view in batch], np.float32)})["probabilities"]
+            for (record, _), row in zip(batch, outputs, strict=True):
+                truth = names[manifest.labels[record.label]]
+                rows.append(evaluate.ScoredImage(record.name, truth, labels[row.argmax()], float(row.max())))
+            progress.advance(len(batch))
+        return evaluate.score_rows(rows, sorted({*names.values(), *labels}), self._card)

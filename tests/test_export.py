@@ -1,0 +1,215 @@
+"""regraft export, judged by running its files as a user would, with nothing of Regraft's."""
+
+import io
+import json
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tokenizers
+from kfp import dsl
+from pictures import COLOURS, speckled, write_classes
+from PIL import Image
+from release_files import command, read_json
+from scipy.special import softmax
+from spec_runner import compiled, execute
+from test_families import TINY, strip_tiny
+from test_text_families import model_type, save, tensors, tiny  # noqa: F401  (fixtures)
+from tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
+
+import regraft
+from regraft import RegraftError, components
+from regraft.backbones.vision.families import FAMILIES
+from regraft.checkpoints.strip import strip_head
+from regraft.inference.export import checks
+from regraft.inference.export.description import Scored
+from regraft.settings import ClassifierOptions
+from regraft.tasks.images.features.classifier import fit_classifier
+from regraft.tasks.images.features.extract import extract_features
+
+each_format = pytest.mark.parametrize("form", ["onnx", "litert"])
+PHOTOS = [
+    speckled(n, colour, size=(57, 41), spread=60)
+    for n, colour in enumerate([*COLOURS.values(), (120, 110, 90)])
+]
+
+
+def run_file(folder, *inputs):
+    """Returns the outputs in their order."""
+    card = read_json(folder / "export.json")
+    named = {spec["name"]: np.array(x, spec["dtype"]) for spec, x in zip(card["inputs"], inputs, strict=True)}
+    if card["format"] == "onnx":
+        import onnxruntime
+
+        return onnxruntime.InferenceSession(folder / "model.onnx").run(None, named)
+    from ai_edge_litert.interpreter import Interpreter
+
+    outputs = Interpreter(str(folder / "model.tflite")).get_signature_runner()(**named)
+    return [outputs[name] for name in card["outputs"]]
+
+
+def preprocessed(data, told):
+    image, side = Image.open(io.BytesIO(data)).convert("RGB"), told["size"]
+    sides = [told["shorter_side"] * n // min(image.size) if told["center_crop"] else side for n in image.size]
+    image = image.resize(sides, Image.Resampling[told["interpolation"].upper()])
+    left, top = ({"round": round, "floor": int}[told["crop_offset_rounding"]]((n - side) / 2) for n in sides)
+    return np.asarray(image)[top : top + side, left : left + side]
+
+
+def assert_agrees_on_images(model, out, tolerance=1e-3):
+    card = read_json(out / "export.json")
+    (found,) = run_file(out, [preprocessed(data, card["preprocessing"]) for data in PHOTOS])
+    expected = [
+        [p.probabilities[label] for label in card["labels"]] for p in regraft.load(model).predict(PHOTOS)
+    ]
+    np.testing.assert_allclose(found, expected, atol=tolerance)
+    assert np.ptp(expected, axis=0).max() > 0.1
+
+
+def fitted(backbone, records, root, size=None):
+    extract_features(records, backbone, str(root / "features"), size, join_blocks=True)
+    options = ClassifierOptions(classifier="auto")
+    fit_classifier(str(root / "features"), backbone, str(root / "model"), options, saved_model=False)
+    return root / "model"
+
+
+@pytest.fixture(scope="module")
+def transformer(backbones, records, tmp_path_factory):
+    return fitted(backbones["dinov2"], records, tmp_path_factory.mktemp("dinov2"))
+
+
+@each_format
+def test_a_transformer_with_an_exact_gelu_agrees_in_its_runtime(form, transformer, tmp_path):
+    card = json.loads(command("export", transformer, "--format", form, "--out", tmp_path, "--json"))
+    assert card["inputs"] == [{"name": "pixels", "shape": ["batch", 32, 32, 3], "dtype": "float32"}]
+    assert card["size_bytes"] == (tmp_path / card["file"]).stat().st_size
+    assert_agrees_on_images(transformer, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def wide(records, tmp_path_factory):
+    """Most of its bytes are weights, as in a real model."""
+    root = tmp_path_factory.mktemp("wide")
+    keras.utils.set_random_seed(0)
+    hidden = [keras.layers.Conv2D(128, 3, activation="relu"), keras.layers.Conv2D(128, 3, activation="relu")]
+    hidden += [keras.layers.GlobalAvgPool2D(), keras.layers.Dense(256, "tanh"), keras.layers.Dense(5)]
+    keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Rescaling(1 / 255), *hidden]).save(
+        root / "m.keras"
+    )
+    strip_head(str(root / "m.keras"), str(root / "backbone"))
+    return fitted(str(root / "backbone"), records, root)
+
+
+@each_format
+def test_int8_is_a_third_of_the_size_and_reports_its_own_score(form, wide, tmp_path):
+    data = write_classes(tmp_path / "in", {"red": 4, "blue": 3, "grey": 1})
+    flags = "--format", form, "--quantize", "int8", "--data", data
+    assert "accuracy 87.50, where the model has 87.50" in command(
+        "export", wide, *flags, "--out", tmp_path / "out"
+    )
+    card = read_json(tmp_path / "out/export.json")
+    assert card["size_bytes"] < 4 * regraft.load(wide).network.model.count_params() / 3
+    assert card["score"]["agreement"]["max_difference"] > 0
+    assert_agrees_on_images(wide, tmp_path / "out", tolerance=0.1)
+
+
+def assert_agrees_on_questions(model, out):
+    rows, tokenizer = colour_rows(3), tokenizers.Tokenizer.from_file(str(out / "tokenizer.json"))
+    tokenizer.enable_padding()
+    encoded = tokenizer.encode_batch([(row["question"], row["context"]) for row in rows])
+    starts, ends = run_file(out, [e.ids for e in encoded], [e.attention_mask for e in encoded])
+    for tokens, start, end, answer in zip(
+        encoded, starts, ends, regraft.load(model).predict(rows), strict=True
+    ):
+        spans = [(span.start, span.start + len(span.text) - 1) for span in answer.candidates]
+        logits = [start[tokens.char_to_token(a, 1)] + end[tokens.char_to_token(b, 1)] for a, b in spans]
+        np.testing.assert_allclose(softmax(logits), answer.probabilities(), atol=1e-4)
+
+
+@each_format
+def test_a_question_model_takes_ids_and_a_mask_from_the_tokenizer_beside_it(form, tmp_path):
+    model = write_one_block(tmp_path / "bert", write_transformers, "bert_tiny_after_squad", 0.3)
+    data = write_rows(tmp_path / "q.jsonl", colour_rows(9))
+    card = json.loads(
+        command("export", model, "--format", form, "--out", tmp_path / "out", "--data", data, "--json")
+    )
+    assert_agrees_on_questions(model, tmp_path / "out")
+    scored = json.loads(command("evaluate", model, data, "--out", tmp_path / "scores", "--json"))
+    assert card["score"]["export"] == pytest.approx(scored["f1"])
+
+
+def test_the_component_scores_the_export_on_test_records(colour_model, records, tmp_path):
+    @dsl.pipeline
+    def mine(model: dsl.Model, records: dsl.Dataset):
+        components.export_model(model=model, records=records, format="litert")
+
+    run = execute(compiled(mine), tmp_path, artifacts={"model": colour_model, "records": records})
+    assert run.steps["export-model"].artifacts["metrics"]["metadata"]["accuracy"] == 100
+    assert_agrees_on_images(colour_model, tmp_path / "export-model/exported")
+
+
+def keras_model_with(layer, records, root):
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Rescaling(1 / 255), layer, keras.layers.GlobalAvgPool2D(), keras.layers.Dense(2)]
+    keras.Sequential([keras.Input((8, 8, 3)), *layers]).save(root / "m.keras")
+    strip_head(str(root / "m.keras"), str(root / "backbone"))
+    return fitted(str(root / "backbone"), records, root)
+
+
+def test_an_export_that_int8_spoils_fails_and_leaves_the_last_one(records, tmp_path):
+    """One huge weight in each filter, on a tap that is always padding, leaves 8 bits for nothing else."""
+    layer = keras.layers.Conv2D(8, 17, padding="same")
+    layer.build((None, 8, 8, 3))
+    kernel = np.random.default_rng(0).normal(0, 0.1, layer.kernel.shape)
+    kernel[0, 0] = 1000
+    layer.kernel.assign(kernel)
+    model, out = keras_model_with(layer, records, tmp_path), tmp_path / "out"
+    command("export", model, "--out", out)
+    before = (out / "model.onnx").read_bytes()
+    with pytest.raises(RegraftError, match="The int8 export disagrees with the model"):
+        command("export", model, "--out", out, "--quantize", "int8")
+    assert (out / "model.onnx").read_bytes() == before
+
+
+def test_float_may_differ_by_a_thousandth_and_int8_lose_what_is_allowed():
+    def agreement(difference):
+        (comparison := checks.Comparison()).add(
+            np.array([[0.5, 0.5]]), 0.5 + np.array([[difference, -difference]])
+        )
+        return comparison.result()
+
+    checks.refuse_disagreement(agreement(0.0009), False, "the data")
+    with pytest.raises(RegraftError, match=r"a probability differs by 0\.0011"):
+        checks.refuse_disagreement(agreement(0.0011), False, "the data")
+    with pytest.raises(RegraftError, match="not finite"):
+        agreement(np.nan)
+    score = Scored(measure="accuracy", examples=9, model=95, export=93, summary="", agreement=agreement(0))
+    checks.refuse_lower_score(score, 2)
+    with pytest.raises(RegraftError, match=r"accuracy is 93\.00, and the model's 95\.00"):
+        checks.refuse_lower_score(score, 1.9)
+
+
+def test_without_the_extra_the_error_names_it(colour_model, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    with pytest.raises(RegraftError, match=r"needs tf2onnx\. Run: pip install 'regraft\[export\]'"):
+        command("export", colour_model, "--out", tmp_path)
+
+
+@pytest.mark.sweep
+@each_format
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_image_family_exports(family, form, records, tmp_path):
+    model = fitted(strip_tiny(family, tmp_path)[0], records, tmp_path, TINY[family].size)
+    command("export", model, "--format", form, "--out", tmp_path / "out")
+    assert_agrees_on_images(model, tmp_path / "out")
+
+
+@pytest.mark.sweep
+@each_format
+def test_every_text_family_exports(form, tensors, save, tmp_path):  # noqa: F811
+    tensors |= {f"qa_outputs.{part}": tensors.pop(f"probe.{part}")[:2] for part in ("weight", "bias")}
+    tensors |= {name: np.tile(table, (4, 1)) for name, table in tensors.items() if "position_emb" in name}
+    model = save(max_position_embeddings=64)
+    command("export", model, "--format", form, "--out", tmp_path / "out")
+    assert_agrees_on_questions(model, tmp_path / "out")
