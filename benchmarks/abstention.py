@@ -105,9 +105,7 @@ def main() -> None:
         )
         if seed == given.seeds[0]:
             print_exports(model, test)
-    print(
-        f"Pooled: precision {right / answered:.2%} ({answered - right} wrong), coverage {answered / examples:.1%}"
-    )
+    print(f"Pooled: {right} of {answered} right ({right / answered:.2%}), coverage {answered / examples:.1%}")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from regraft.checkpoints.strip import strip_head
 from regraft.runners import prediction
 from regraft.settings import PredictionSettings
 from regraft.settings.images import DEFAULT_MODEL
+from regraft.tasks import task_named
 from regraft.tasks.images.features.extract import extract_features
 
 CLIENTS, LONE_REQUESTS = 32, 100
@@ -69,6 +70,7 @@ def ask(connection: http.client.HTTPConnection, body: bytes | None = None) -> fl
 def print_latency(model: str, port: int, photos: list[bytes], bodies: list[bytes]) -> None:
     """Alternates, since the machine's speed wanders by more than the difference."""
     loaded, connection = regraft.load(model), http.client.HTTPConnection("127.0.0.1", port)
+    task_named(loaded.card.task).warm_up(loaded)  # as the server does
     pairs = []
     for photo, body in zip(photos[:LONE_REQUESTS], bodies, strict=False):
         time.sleep(0.2)  # until the other side's idle threads have stopped spinning

@@ -239,8 +239,8 @@ class Task(Protocol):
         """Tells cheaply how large an input that was sent becomes in `prepare`."""
         return 0
 
-    def warm_up_input(self) -> Any:
-        """Returns an input with which the server compiles the network before any request, or None."""
+    def warm_up(self, model: Model) -> None:
+        """Readies a model for serving, so that no request waits for it to be traced or compiled."""
         return None
 
     def input_reader(self) -> InputReader:

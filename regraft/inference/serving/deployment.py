@@ -12,11 +12,6 @@ from regraft.settings import PredictOptions
 from regraft.tasks import task_named
 from regraft.tasks.base import Inferred
 
-# What a task is told to expect once requests pile up: enough to compile an image network on a CPU, and too
-# few for anything that would compile again for each new shape.
-_STEADY_LOAD = 64
-_LEAST_STEADY_BATCH = 2
-
 
 class Deployment:
     """A loaded model. A request keeps the one that it began with, so a change of model never touches it."""
@@ -24,13 +19,10 @@ class Deployment:
     def __init__(self, found: FoundModel, options: PredictOptions) -> None:
         self.card, self.version, self.task = found.card, found.version, task_named(found.card.task)
         self.model = self.task.load(found.folder, options)
-        if (sample := self.task.warm_up_input()) is not None:
-            for size in (1, _LEAST_STEADY_BATCH):
-                self.infer([self.task.prepare(self.model, sample)] * size)
+        self.task.warm_up(self.model)
 
     def infer(self, prepared: Sequence[Any]) -> list[Inferred]:
-        expected = len(prepared) if len(prepared) < _LEAST_STEADY_BATCH else _STEADY_LOAD
-        return list(self.task.infer(self.model, prepared, expected))
+        return list(self.task.infer(self.model, prepared, len(prepared)))
 
 
 class Current:

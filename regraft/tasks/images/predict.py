@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 
 from regraft import progress, storage
@@ -22,6 +24,7 @@ from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.model import export
 from regraft.tasks.images.model.embedder import CACHE_LOOKUP_SIZE, Embedder, log_cache_use
 from regraft.tasks.images.model.forward import uses_xla
+from regraft.training.devices import has_gpu
 from regraft.training.precision import inference_precision
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -44,6 +47,9 @@ class ImageModel:
         self.card = ModelCard.read(folder)
         self.network = export.read_network(folder, self.card, precision or inference_precision())
         self._head = self.network.get_head()
+        # NumPy's own product would wake BLAS's threads, which then spin on the cores that the network needs.
+        vectors = tf.TensorSpec(self.network.features.output_shape)
+        self._logits = tf.function(self.network.classify, [vectors], autograph=False)
         self._reference = Reference.read(folder)
         # One with XLA, for many images, and one without.
         self._embedders: dict[bool, Embedder] = {}
@@ -88,8 +94,17 @@ class ImageModel:
                 self._reference.unfamiliarity(features).tolist() if self._reference else [None] * len(batch)
             )
             progress.advance(len(batch))
-            for row, score, own in zip(self._probabilities(vectors), scores, features, strict=True):
+            for row, score, own in zip(
+                _softmax(self._logits(vectors).numpy()), scores, features, strict=True
+            ):
                 yield Inferred(self._prediction(row, threshold, score), score, own)
+
+    def warm_up(self) -> None:
+        """Implements `Task.warm_up`. On a GPU it leaves out XLA, which would pad every batch to 128."""
+        embedder = Embedder(self.network, 1 if has_gpu() else sys.maxsize, FeatureCache())
+        embedder.warm_up()
+        self._embedders = dict.fromkeys((False, True), embedder)
+        self.predict(np.zeros((8, 8, 3), np.uint8))
 
     def predict_records(
         self, records: Iterable[ImageRecord], count: int, cache: FeatureCache
@@ -103,14 +118,10 @@ class ImageModel:
                 writer.put((batch[index].digest, vectors[index]) for index in new)
                 computed += len(new)
                 # One at a time, so that no score's last digits depend on the other examples.
-                rows = (self._probabilities(vector[None])[0] for vector in vectors)
+                rows = (_softmax(self._head.logits(vector[None]))[0] for vector in vectors)
                 yield from zip(batch, map(self._prediction, rows), strict=True)
         if cache:
             log_cache_use(computed, count)
-
-    def _probabilities(self, vectors: np.ndarray) -> np.ndarray:
-        logits = self._head.logits(vectors).astype(np.float64)
-        return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
 
     def _prediction(
         self, row: np.ndarray, threshold: float = 0, unfamiliarity: float | None = None
@@ -118,3 +129,8 @@ class ImageModel:
         best, probabilities = int(row.argmax()), dict(zip(self.labels, row.tolist(), strict=True))
         label = None if row[best] < threshold else self.labels[best]
         return Prediction(label, float(row[best]), probabilities, unfamiliarity)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    logits = logits.astype(np.float64)
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))

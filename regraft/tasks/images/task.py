@@ -126,10 +126,8 @@ class ImageTask(Task):
 
         return math.prod(decoding.open_header(given).size)
 
-    def warm_up_input(self) -> Any:
-        import numpy as np
-
-        return np.zeros((8, 8, 3), np.uint8)
+    def warm_up(self, model: Any) -> None:
+        model.warm_up()
 
     def prepare(self, model: Any, given: Any) -> Any:
         return model.view(given)

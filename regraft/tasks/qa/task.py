@@ -185,8 +185,8 @@ class QuestionTask(Task):
             storage.write_bytes(path := f"{scratch}/upload", content)
             return squad.read_set({path: ""}, name, SourceOptions(), unique_ids=False).questions
 
-    def warm_up_input(self) -> Any:
-        return squad.Question("", "Where?", "Here.")
+    def warm_up(self, model: Model) -> None:
+        model.predict({"question": "Where?", "context": "Here."})
 
     def name_input(self, given: Any) -> str:
         return f"Question {given.id}" if isinstance(given, squad.Question) else "The question"

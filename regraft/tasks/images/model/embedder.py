@@ -70,6 +70,12 @@ class Embedder:
             vector for batch in ordered_map(self._forward, stacked, parallel_batches()) for vector in batch
         )
 
+    def warm_up(self) -> None:
+        """Compiles for whole batches, and for a lone image, which then costs no more than one."""
+        self._forward.pads_lone_images = False
+        for count in (1, self._forward.batch_size):
+            self._forward(np.zeros((count, self._spec.size, self._spec.size, 3), np.uint8))
+
     def __call__(self, records: Sequence[ImageRecord]) -> tuple[np.ndarray, list[int]]:
         """Returns the vectors, and the positions of those that were not in the cache."""
 

@@ -50,6 +50,7 @@ class Forward:
         self._limit = BatchLimit(inference_batch_size(network.architecture, has_gpu()), "image")
         self._traced: dict[int | None, Any] = {}
         self._float32: Forward | None = None
+        self.pads_lone_images = True
         self._lock = threading.Lock()
 
     @property
@@ -71,7 +72,8 @@ class Forward:
     def _in_batches(self, rows: np.ndarray) -> np.ndarray:
         while len(rows) <= (size := self._limit.size):
             # XLA compiles once per shape, so a short batch is padded.
-            batch = np.resize(rows, (size, *rows.shape[1:])) if self._xla and len(rows) < size else rows
+            pads = self._xla and len(rows) < size and (len(rows) > 1 or self.pads_lone_images)
+            batch = np.resize(rows, (size, *rows.shape[1:])) if pads else rows
             with self._limit.halving(len(batch)):
                 return self._trace(batch)(tf.constant(batch)).numpy()[: len(rows)]
         parts = np.split(rows, range(size, len(rows), size))
