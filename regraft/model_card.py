@@ -57,7 +57,7 @@ class Abstention(Value):
 
     target_precision: float
     threshold: float
-    is_shown: bool  # false if there were too few right answers to show the target
+    is_shown: bool  # false if no threshold met the target, so that it only lies above every mistake
     examples: int
     answered: int
     mistakes: int

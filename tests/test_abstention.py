@@ -14,32 +14,38 @@ from regraft.evaluation import abstention
 from regraft.pipelines import image_classification
 
 
-def falling(correct):
-    return np.linspace(0.99, 0.5, len(correct)), np.array(correct, bool)
+def choose(target, *groups):
+    """Each group is a confidence, and how many answers of it were right and wrong."""
+    confidence = np.concatenate([[level] * (right + wrong) for level, right, wrong in groups])
+    correct = np.concatenate([[True] * right + [False] * wrong for _, right, wrong in groups])
+    return abstention.choose(confidence, correct.astype(bool), target)
 
 
-def test_the_threshold_is_the_lowest_that_shows_the_target_with_80_percent_confidence():
-    # At a rate of a tenth, at most 1 mistake among n has the chance 0.9^n + n 0.1 0.9^(n - 1): 0.199 for 29.
-    confidence, correct = falling([1] * 10 + [0] + [1] * 18 + [0, 0, 1])
-    chosen = abstention.choose(confidence, correct, 0.9)
-    assert (chosen.answered, chosen.mistakes, chosen.examples, chosen.is_shown) == (29, 1, 32, True)
-    assert confidence[29] < chosen.threshold < confidence[28]
-    assert not abstention.choose(confidence[1:], correct[1:], 0.9).is_shown
+def test_the_threshold_stops_where_the_counted_mistakes_pass_the_target():
+    chosen = choose(0.9, (0.99, 18, 1), (0.98, 0, 1), (0.96, 5, 1), (0.95, 0, 3))
+    assert (chosen.answered, chosen.mistakes, chosen.examples, chosen.is_shown) == (20, 2, 29, True)
+    assert chosen.threshold == pytest.approx(0.97)
 
 
-def test_too_few_examples_give_a_threshold_above_every_mistake_and_say_so():
-    confidence, correct = falling([1, 1, 1, 0, 1, 1])
-    chosen = abstention.choose(confidence, correct, 0.99)
+def test_lucky_guesses_do_not_lower_the_threshold():
+    # It expects 2.2 mistakes among the first 25, where 2.5 are allowed, and 4.6 among all 29.
+    chosen = choose(0.9, (0.99, 19, 1), (0.6, 5, 0), (0.4, 4, 0))
+    assert (chosen.answered, chosen.threshold) == (25, pytest.approx(0.5))
+
+
+def test_enough_examples_overrule_a_model_that_is_too_modest():
+    # Without a mistake, 29 answers show 90%, as 0.9^29 is 0.047.
+    assert choose(0.9, (0.7, 29, 0)).is_shown
+    assert not choose(0.9, (0.7, 28, 0)).is_shown
+
+
+def test_a_target_that_is_met_nowhere_gives_a_threshold_above_every_mistake():
+    chosen = choose(0.99, (0.9, 3, 0), (0.8, 2, 1), (0.7, 9, 0))
     assert (chosen.answered, chosen.mistakes, chosen.is_shown) == (3, 0, False)
 
 
-def test_examples_of_equal_confidence_are_answered_together_or_not_at_all():
-    chosen = abstention.choose(np.array([0.9] * 30 + [0.8] * 30), np.array([1] * 45 + [0] * 15, bool), 0.9)
-    assert (chosen.answered, chosen.threshold) == (30, pytest.approx(0.85))
-
-
 def test_a_model_whose_surest_answer_is_wrong_answers_nothing():
-    chosen = abstention.choose(*falling([0, 1, 0, 1]), 0.9)
+    chosen = choose(0.9, (0.99, 0, 1), (0.9, 2, 1))
     assert chosen.answered == 0
     assert chosen.threshold > 0.99
 

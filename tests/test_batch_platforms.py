@@ -120,3 +120,15 @@ def test_dask_workers_give_the_rows_of_a_local_run(colour_model, s3_bucket, tmp_
     assert len(copies) == 100
     assert all(storage.is_file(f"{s3_bucket}/out/{name}") for name in copies)
     assert not storage.is_folder(f"{s3_bucket}/out/.regraft-resume")
+
+
+def test_a_local_pattern_is_staged_and_its_dated_results_stand_alone(colour_model, bucket, tmp_path):
+    pattern = write_classes(tmp_path / "in", {"red": 1, "blue": 1}) / "*/*.png"
+    with VertexAI() as vertex:
+        flags = "--on", "vertex", "--wait", "--dated", "--json", *vertex_flags(vertex, bucket)
+        out = json.loads(command("predict", colour_model, pattern, "--out", tmp_path / "out", *flags))["out"]
+    assert out.startswith(f"{tmp_path}/out/20")
+    assert labels_in(out) == ["blue", "red"]
+    assert [storage.is_file(f"{out}/{row['image']}") for row in read_rows(f"{out}/to_label.csv")] == [
+        True
+    ] * 2

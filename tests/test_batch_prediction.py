@@ -17,6 +17,7 @@ from tiny_bert import colour_rows, write_one_block, write_rows, write_transforme
 import regraft
 from regraft import RegraftError
 from regraft.data.row_counts import RowCountError
+from regraft.escaping import printable
 from regraft.inference.batch import parts
 from regraft.settings import SourceOptions
 from regraft.tasks import task_named
@@ -246,7 +247,7 @@ def test_a_model_without_a_reference_has_no_verdict_on_drift(colour_model, tmp_p
 
 def test_every_question_gets_a_row_and_can_be_labelled_for_a_run(tmp_path):
     model = write_one_block(tmp_path / "bert", write_transformers, "bert_tiny_after_squad", 0.3)
-    rows = [row | {"context": f'{row["context"]}\n"Red", she said.'} for row in colour_rows(4)]
+    rows = [row | {"context": f'- {row["context"]}\r\n"Red", she said.'} for row in colour_rows(4)]
     data = write_rows(tmp_path / "in.jsonl", [*rows, rows[0], {"id": "bare", "question": "Why?"}])
     summary = predict(model, data, out := tmp_path / "out", "--top-k", 2)
     assert (summary["rows"], summary["predicted"]) == (6, 5)
@@ -254,14 +255,36 @@ def test_every_question_gets_a_row_and_can_be_labelled_for_a_run(tmp_path):
     assert [
         (row["input"], row["answer"], float(row["score"]), row["answer_2"])
         for row in read_rows(out / "predictions.csv")
-    ] == [(p.id, p.answer, pytest.approx(p.score, abs=1e-5), p.candidates[1].text) for p in expected]
+    ] == [
+        (p.id, p.answer, pytest.approx(p.score, abs=1e-5), printable(p.candidates[1].text)) for p in expected
+    ]
     assert [(row["input"], row["reason"]) for row in read_rows(out / "rejected.csv")] == [
         ("bare", "has no passage")
     ]
 
-    fill_in(out / "to_label.csv", "answer", lambda row: "she said")
+    fill_in(out / "to_label.csv", "answer", lambda row: "" if row["source"] == "q0-1" else "she said")
     questions = task_named("qa").read_inputs([str(out / "to_label.csv")])
     assert task_named("qa").recognises(str(out / "to_label.csv"))
-    assert sorted((q.context, q.answers[0].text) for q in questions) == sorted(
-        (row["context"], "she said") for row in rows
-    )
+    assert {q.context: q.answers and q.answers[0].text for q in questions} == {
+        row["context"].replace("\r", ""): None if row["id"] == "q0-1" else "she said" for row in rows
+    }
+
+
+def test_copies_that_a_users_own_table_may_name_are_never_replaced(colour_model, tmp_path):
+    predict(colour_model, data := as_archive(tmp_path), out := tmp_path / "out")
+    shutil.copy(out / "to_label.csv", out / "labelled.csv")
+    with pytest.raises(RegraftError, match=r"holds labelled\.csv, which may label the images in to_label/"):
+        predict(colour_model, data, out)
+
+
+def test_a_dated_run_leaves_what_another_would_resume_from(colour_model, tmp_path):
+    data = write_parquet(tmp_path / "in.parquet", [{"image": RED}])
+    (part,) = stop_before_publishing(colour_model, data, out := tmp_path / "out")
+    predict(colour_model, usual_images(tmp_path / "other", 2), out, "--dated")
+    assert list(out.glob(".regraft-resume/*/*.[0-9]")) == [part]
+
+
+def test_a_rejection_that_may_have_passed_is_not_resumed_from(tmp_path):
+    outcomes = [parts.Outcome("a", "", "not an image"), parts.Outcome("b", "", "Permission denied", True)]
+    parts.store(chunk := str(tmp_path / "chunk"), 0, outcomes)
+    assert (parts.reusable(chunk), len(list(parts.stored(chunk)))) == (1, 2)

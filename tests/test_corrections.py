@@ -162,3 +162,11 @@ def test_a_heat_map_peaks_on_the_patch_that_decides_the_class(kind, backbones, t
         grid = heat_maps(view, 1)
         row, column = (32 * n // len(grid) // 8 * 8 for n in np.unravel_index(grid.argmax(), grid.shape))
         assert (row, column) == (top, left)
+
+
+def test_a_name_in_the_data_does_not_correct_its_namesake_in_held_out_data(data, tmp_path):
+    held_out = write_files(tmp_path / "test", {"red/stray.png": speckled(5), "blue/1.png": speckled(6)})
+    path = write(tmp_path, "file,label\nred/stray.png,blue\n")
+    command("preprocess", data, "--test-data", held_out, "--out", tmp_path / "out", "--corrections", path)
+    labels = labels_of(tmp_path / "out")
+    assert (labels["red/stray.png"], labels["test/red/stray.png"]) == ("blue", "red")

@@ -99,7 +99,7 @@ def test_a_damaged_reference_costs_only_the_score(colour_model, name, content, t
 
 def picked(name, confidence, vector=(0,), digest=""):
     sketch = np.array(vector, "<f2").tobytes().hex()
-    return Picked("", 0, Outcome(name, "", "", digest or name, "a", confidence, (), 0.5, sketch))
+    return Picked("", 0, Outcome(name, "", "", False, digest or name, "a", confidence, (), 0.5, sketch))
 
 
 def test_the_least_sure_are_kept_and_a_copy_only_once():

@@ -2,6 +2,7 @@
 
 import io
 import json
+import runpy
 import sys
 
 import keras
@@ -15,6 +16,7 @@ from release_files import command, read_json
 from scipy.special import softmax
 from spec_runner import compiled, execute
 from test_families import TINY, strip_tiny
+from test_feature_users import first_example
 from test_text_families import model_type, save, tensors, tiny  # noqa: F401  (fixtures)
 from tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
 
@@ -213,3 +215,12 @@ def test_every_text_family_exports(form, tensors, save, tmp_path):  # noqa: F811
     model = save(max_position_embeddings=64)
     command("export", model, "--format", form, "--out", tmp_path / "out")
     assert_agrees_on_questions(model, tmp_path / "out")
+
+
+def test_the_docs_example_runs(colour_model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    command("export", colour_model, "--out", "exported")
+    (tmp_path / "new.jpg").write_bytes(speckled(0, COLOURS["green"], kind="JPEG"))
+    (tmp_path / "example.py").write_text(first_example("export.md"))
+    runpy.run_path("example.py")
+    assert capsys.readouterr().out == "green\n"

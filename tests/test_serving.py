@@ -1,6 +1,7 @@
 """regraft serve: an image model in a real process, and a question model in this one."""
 
 import base64
+import gzip
 import os
 import socket
 import subprocess
@@ -133,6 +134,12 @@ def test_questions_are_answered_at_the_default_route(tmp_path):
     assert refused.json()["error"].startswith("instances[1]: it has no passage")
 
     upload = write_rows(tmp_path / "questions.jsonl", rows).read_bytes()
+    assert client.post("/predict", content=upload).json()["predictions"] == served
+    for content, message in (
+        (gzip.compress(upload), "it is compressed"),
+        (upload * 65, "over 256 questions"),
+    ):
+        assert message in client.post("/predict", content=content).json()["error"]
     uploaded = client.post("/predict?maxPredictions=2", files={"file": upload}).json()["predictions"]
     assert [row["displayNames"] for row in uploaded] == [
         [span.text for span in p.candidates[:2]] for p in expected

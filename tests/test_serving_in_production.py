@@ -5,11 +5,9 @@ import contextlib
 import json
 import signal
 import socket
-import struct
 import subprocess
 import threading
 import time
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,7 +18,8 @@ import uvicorn
 import yaml
 from fastapi.testclient import TestClient
 from model_versions import add_version
-from pictures import COLOURS, speckled
+from pictures import COLOURS, encoded, speckled
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from servers import free_port, wait_for
 from typer.main import get_command
@@ -72,9 +71,11 @@ def test_vertexs_parameters_list_and_cut_the_answers(client, colour_model):
     unsure = predict(confidenceThreshold=(1 + top) / 2, maxPredictions=3)
     assert (unsure["label"], unsure["displayNames"]) == (None, [])
     assert predict(somebodyElses=1).keys() == {"label", "probability", "unfamiliarity"}
-    refused = client.post("/predict", json=body(RED, confidenceThreshold=50))
-    assert refused.status_code == 400
-    assert refused.json()["error"].startswith("parameters.confidenceThreshold: Input should be less than")
+    answer = client.post("/predict", json=body(RED, confidenceThreshold=50, max_predictions=1)).json()
+    assert answer["predictions"][0]["displayNames"] == ["red"]
+    assert answer["warnings"] == [
+        "parameters.confidenceThreshold was ignored: Input should be less than or equal to 1."
+    ]
 
 
 def test_kserves_routes_answer_for_the_models_name(client):
@@ -119,11 +120,15 @@ def test_a_bad_upload_is_named(client, sent, message):
     assert message in response.json()["error"]
 
 
-def test_huge_images_in_a_small_request_are_refused_from_their_headers(client):
-    header = b"IHDR" + struct.pack(">IIBBBBB", 10_900, 10_900, 8, 2, 0, 0, 0)
-    claiming = RED[:12] + header + struct.pack(">I", zlib.crc32(header)) + RED[33:]
-    response = client.post("/predict", json=body(claiming, claiming))
-    assert (response.status_code, response.json()["error"][:30]) == (413, "The images hold 238 megapixels")
+def test_large_images_are_decoded_in_turn_and_hold_up_no_other_request(colour_model):
+    scan = encoded(Image.new("1", (5100, 5100)))
+    with running(application(colour_model)) as port, ThreadPoolExecutor(1) as pool:
+        url = f"http://127.0.0.1:{port}"
+        large = pool.submit(requests.post, f"{url}/predict", json=body(*[scan] * 6))
+        until(lambda: samples(requests.get(f"{url}/metrics").text)["regraft_requests_in_progress",])
+        assert requests.post(f"{url}/predict", data=RED).ok
+        assert not large.done()
+        assert len(large.result().json()["predictions"]) == 6
 
 
 def test_metrics_count_requests_abstentions_and_unfamiliar_inputs(colour_model):

@@ -1,6 +1,5 @@
 """The confidence below which a classifier abstains, and what that does to precision and coverage."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +11,7 @@ from regraft.evaluation.intervals import wilson
 from regraft.evaluation.reference import Observations
 from regraft.model_card import Abstention
 
-# The chance that a model which just misses the target would make so few mistakes.
-_DOUBT = 0.2
+_SIGNIFICANCE = 0.05
 _CURVE_POINTS = 100
 
 
@@ -26,13 +24,15 @@ def _cuts(confidence: Any, correct: Any) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def choose(confidence: np.ndarray, correct: np.ndarray, target: float) -> Abstention:
-    """Picks the lowest threshold at which validation data shows the target, with 80% confidence.
+    """Picks the lowest threshold at which validation data meets the target, both in fact and by expectation.
 
-    Merely meeting it there would flatter the model: the search stops just short of a mistake, and the same
-    data has chosen the head and the epoch.
+    A few hundred examples hold only a mistake or two above the threshold, so luck moves that count far. The
+    sum of the model's own calibrated doubts is much steadier. Enough examples overrule it.
     """
     levels, answered, mistakes = _cuts(confidence, correct)
-    is_shown = (enough := special.bdtr(mistakes, answered, 1 - target) <= _DOUBT).any()
+    allowed, expected = (1 - target) * answered + 1e-9, np.cumsum(np.sort(1 - confidence))[answered - 1]
+    is_proved = special.bdtr(mistakes, answered, 1 - target) <= _SIGNIFICANCE
+    is_shown = (enough := ((mistakes <= allowed) & (expected <= allowed)) | is_proved).any()
     if len(usable := np.flatnonzero(enough if is_shown else mistakes == 0)):
         cut = usable[-1]
         # Half-way to the next example, so that another machine's last digits move none across.
@@ -60,11 +60,10 @@ def for_model(seen: Observations, target: float | None) -> Abstention | None:
         f"{chosen.examples:,} validation examples, {chosen.mistakes:,} of them wrongly"
     )
     if not chosen.is_shown:
-        needed = math.ceil(math.log(_DOUBT, target))
         progress.note(
-            f"Warning: validation data cannot show a precision of {100 * target:g}%, which takes at least "
-            f"{needed:,} right answers above the threshold. It lies above every mistake instead. "
-            "Add validation data, or lower --target-precision."
+            f"Warning: validation data cannot show a precision of {100 * target:g}% at any threshold: there "
+            "is too little of it, or the model is too weak. The threshold lies above every mistake instead. "
+            "Add data, or lower --target-precision."
         )
     return chosen
 

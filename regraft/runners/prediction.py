@@ -1,5 +1,6 @@
 """Runs a batch prediction, wherever the settings say."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from regraft import progress, storage
 from regraft.errors import Problems, RegraftError
 from regraft.inference.batch import output
 from regraft.inference.batch.output import BatchSummary
-from regraft.inference.batch.run import folder_for, predict_batch
+from regraft.inference.batch.run import predict_batch
 from regraft.inference.load import find_model
 from regraft.runners import local, preflight, remote, submission
 from regraft.runners.display import display
@@ -31,31 +32,36 @@ def elsewhere(settings: PredictionSettings, wait: bool) -> Predicted:
     """Runs the pipeline in containers or in a cloud."""
     out = storage.resolve(settings.out)
     outputs.refuse_outputs_inside([storage.resolve(settings.data)], out)
-    # Chosen now, so that the results can be found.
-    settings = settings.model_copy(update={"out": (out := folder_for(out, settings.dated)), "dated": False})
+    settings = settings.model_copy(update={"out": out})
     with display() as show:
-        if settings.on not in preflight.PLATFORMS:
+        if settings.on in preflight.PLATFORMS:
+            with progress.redirect_events(show), submission.encrypted(settings.cloud):
+                return _in_cloud(settings, wait)
+        if not settings.dated:
             output.refuse_unfit_folder(out)
-            local.run(settings.model_copy(update={"fail_on_drift": False}), show)
-            return Predicted(out)
-        with progress.redirect_events(show), submission.encrypted(settings.cloud):
-            return _in_cloud(settings, wait)
+        local.run(settings.model_copy(update={"fail_on_drift": False}), show)  # the caller sees to that
+    return Predicted(_latest(out, settings.dated)[0])
 
 
 def _in_cloud(settings: PredictionSettings, wait: bool) -> Predicted:
     problems = Problems()
     prepared = submission.prepare(preflight.check(settings, problems), problems)
-    folder, before = prepared.folder, _time_of(prepared.folder)
+    before = _latest(prepared.folder, settings.dated)
     url, cause = remote.submit(prepared, wait)
     if not wait:
-        return Predicted(folder, url, finished=False)
+        return Predicted(prepared.folder, url, finished=False)
     # A run that failed on drift has written its results all the same.
-    if cause and _time_of(folder) == before:
-        raise RegraftError(f"{cause}\nThe logs are at {url}")
-    if folder != settings.out:
-        output.copy(folder, settings.out)
-    return Predicted(settings.out, url)
+    if (latest := _latest(prepared.folder, settings.dated)) == before:
+        raise RegraftError(f"{cause or 'The run left no results.'}\nThe logs are at {url}")
+    if (out := settings.out + latest[0].removeprefix(prepared.folder)) != latest[0]:
+        output.copy(latest[0], out)
+    return Predicted(out, url)
 
 
-def _time_of(folder: str) -> str:
-    return BatchSummary.read(folder).time if BatchSummary.is_in(folder) else ""
+def _latest(folder: str, dated: bool) -> tuple[str, str]:
+    """Returns the folder of the newest results, and their time, which is empty if there are none."""
+    if dated and storage.is_folder(folder):
+        names = (entry.name for entry in storage.walk(folder))
+        found = (re.fullmatch(rf"(\d{{4}}-[^/]+Z)/{BatchSummary.FILE}", name) for name in names)
+        folder += max((f"/{match[1]}" for match in found if match), default="")
+    return folder, BatchSummary.read(folder).time if BatchSummary.is_in(folder) else ""

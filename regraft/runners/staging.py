@@ -87,8 +87,9 @@ class _Plan:
             elif os.path.isdir(path):
                 names = [entry.name for entry in storage.walk(path)]
                 changes[name] = self._add(path, {file: f"{path}/{file}" for file in names})
-            elif not storage.is_remote(path):  # a pattern of records, with any labels file beside them
-                names = [file.name for file in listing.files if file.source == index]
+            elif not storage.is_remote(path):  # a pattern, with any labels file beside its matches
+                listed = (file.location(source.folder) for file in listing.files if file.source == index)
+                names = [os.path.relpath(file, source.folder) for file in listed]
                 names += task.side_files(source.folder)
                 changes[name] = self._add(path, {file: f"{source.folder}/{file}" for file in names})
 

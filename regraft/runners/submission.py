@@ -16,7 +16,7 @@ from regraft.runners.compile import PipelineSpec, build_spec
 from regraft.runners.mirror import Uploads
 from regraft.settings import PredictionSettings, Settings
 from regraft.settings.cloud import Cloud
-from regraft.storage import fingerprints
+from regraft.storage import fingerprints, outputs
 from regraft.storage.types import KMS_KEY_VARIABLE
 from regraft.tasks import output_files
 
@@ -65,7 +65,9 @@ def prepare(
             preflight.refuse_unreachable_store(settings.cloud)
             for results in dict.fromkeys([folder] if schedule else [folder, settings.out]):
                 if isinstance(settings, PredictionSettings):
-                    batch_output.refuse_unfit_folder(results)
+                    (outputs.refuse_unwritable if settings.dated else batch_output.refuse_unfit_folder)(
+                        results
+                    )
                 else:
                     run_outputs.refuse_unfit_folder(results, output_files())
     prepared = _plan(settings, problems, folder, fetch_model=not problems.messages, notify=notify)

@@ -231,8 +231,8 @@ class Task(Protocol):
         _, answer, confidence = self.describe_prediction(None, prediction).values()
         return [(answer, confidence)]
 
-    def read_upload(self, content: bytes, name: str) -> list[Any]:
-        """Returns the inputs in a file that was sent to the server."""
+    def read_upload(self, content: bytes, name: str, limit: int) -> list[Any]:
+        """Returns the inputs in a file that was sent to the server, of which there may be at most `limit`."""
         raise RegraftError(f"a model for {self.title} takes no files.")
 
     def decoded_pixels(self, given: Any) -> int:

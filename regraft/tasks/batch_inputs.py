@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 # So many inputs are stored together, and at most so many are predicted again after a kill.
 CHUNK_ROWS = 256
+# The subfolder for the files that to_label.csv names, and the column by which a reader knows that file.
+COPIES, HINT_COLUMN = "to_label", "model_says"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,7 @@ class Input:
     problem: str = ""  # why it cannot be predicted
     digest: str = ""  # the same for copies
     path: str = ""  # a file of its own that outlasts the run, if it has one
+    may_pass: bool = False  # whether the problem can go with no change to the file, as a permission can
 
 
 class Preview(NamedTuple):
@@ -55,4 +58,4 @@ class InputReader(Protocol):
     def preview(self, found: Input) -> Preview: ...
 
     def to_label(self, found: Input, folder: str) -> Sequence[str]:
-        """Returns an input's cells under `LABEL_COLUMNS`. Files that they name are written in `folder`."""
+        """Returns an input's cells under `LABEL_COLUMNS`. Copies go into `folder`, under `COPIES`."""

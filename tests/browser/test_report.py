@@ -5,10 +5,13 @@ import json
 import re
 import shutil
 import subprocess
+import urllib.parse
 
 import numpy as np
 import pytest
-from pictures import speckled, write_files
+from csv_files import read_rows
+from pictures import COLOURS, speckled, write_files
+from release_files import command
 
 from regraft import registry
 from regraft.compare.scoring import compare
@@ -27,6 +30,24 @@ MEASURE = """<script>onload = () => {
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     images: images.length, broken: images.filter(image => !image.naturalWidth).length,
     headings: [...page.querySelectorAll("th")].map(cell => cell.textContent),
+  });
+}</script>"""
+
+REVIEW = """<script>onload = () => {
+  const page = document.querySelector("iframe").contentDocument, link = page.querySelector("#corrections a");
+  const visible = () => [...page.querySelectorAll(".cell select")].filter(menu => menu.offsetParent);
+  const choose = (menu, label) => {
+    menu.dispatchEvent(new Event("focus"));
+    menu.value = label;
+    menu.dispatchEvent(new Event("change"));
+  };
+  const atFirst = [visible().length, Boolean(link.offsetParent)];
+  for (const id of ["cell-4-4", "cell-4-2"]) page.querySelector(`[aria-controls=${id}]`).click();
+  const [first, second, third] = visible();
+  choose(first, "=1+1"); choose(second, '"a", b'); choose(third, "blue"); choose(third, "");
+  document.title = JSON.stringify({
+    atFirst, shown: visible().map(menu => menu.dataset.file), saved: link.href,
+    marked: page.querySelectorAll("figure.marked").length, canSave: link.getClientRects().length > 0,
   });
 }</script>"""
 
@@ -56,18 +77,15 @@ def pages(request, ingest, backbones, tmp_path_factory):
     write_report(model, records, scores, str(root / "report.html"), str(root / "findings"), verdict.folder)
     versions = [str(root / f"models/versions/{number}/model") for number in (1, 2)]
     compare(versions, str(root / "data"), str(root / "compared"), CompareOptions())
+    command("predict", model, root / "data", "--out", root / "batch")
     return root
 
 
-@pytest.mark.parametrize("width", [375, 1280])
-@pytest.mark.parametrize("name", ["report.html", "compared/comparison.html"])
-def test_the_page_fits_its_pictures_load_and_labels_stay_text(pages, name, width):
-    page = pages / name
-    # In a frame, since a window cannot be as narrow as a phone.
-    frame = page.with_name(f"{width}.html")
-    content = html.escape(page.read_text())
+def title_after(script, page, width):
+    """Opens the page in a frame, since a window cannot be as narrow as a phone. The script leaves JSON."""
+    frame, content = page.with_name(f"{width}.html"), html.escape(page.read_text())
     frame.write_text(
-        f'<meta charset="utf-8">{MEASURE}<iframe width={width} height=3000 srcdoc="{content}"></iframe>'
+        f'<meta charset="utf-8">{script}<iframe width={width} height=3000 srcdoc="{content}"></iframe>'
     )
     flags = [
         "--headless",
@@ -79,8 +97,39 @@ def test_the_page_fits_its_pictures_load_and_labels_stay_text(pages, name, width
     browser = subprocess.run(
         [shutil.which("chromium") or "chrome", *flags, frame], capture_output=True, text=True, timeout=120
     )
-    layout = json.loads(html.unescape(re.search(r"<title>(\{.*?)</title>", browser.stdout)[1]))
+    return json.loads(html.unescape(re.search(r"<title>(\{.*?)</title>", browser.stdout)[1]))
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+@pytest.mark.parametrize("name", ["report.html", "compared/comparison.html", "batch/report.html"])
+def test_the_page_fits_its_pictures_load_and_labels_stay_text(pages, name, width):
+    layout = title_after(MEASURE, pages / name, width)
     assert layout["overflow"] == 0
     assert layout["broken"] == 0
-    assert (layout["images"] > 0) == (name == "report.html")
-    assert set(ODD_LABELS) <= set(layout["headings"])
+    assert (layout["images"] > 0) == name.endswith("report.html")
+    assert set(ODD_LABELS) <= set(layout["headings"]) or (
+        name.startswith("batch") and len(layout["headings"]) > 30
+    )
+
+
+def test_a_cell_opens_and_its_corrections_are_saved_as_a_file_that_the_next_run_applies(
+    colour_model, tmp_path
+):
+    files = {f"red/{n}, \u00e9.png": speckled(n, COLOURS["blue"]) for n in range(3)} | {
+        "red/3.png": speckled(3, COLOURS["red"])
+    }
+    files |= {
+        f"{label}/0.png": speckled(n, COLOURS["green"]) for n, label in enumerate(['"a", b', "=1+1", "green"])
+    }
+    data, saved = write_files(tmp_path / "data", files), tmp_path / "corrections.csv"
+    saved.write_text("file,label\ngreen/0.png,blue\n")
+    command("evaluate", colour_model, data, "--out", tmp_path / "first", "--corrections", saved)
+    seen = title_after(REVIEW, tmp_path / "first/report.html", 1280)
+    assert seen["atFirst"] == [0, False]
+    assert sorted(seen["shown"]) == sorted(files)[3:6]
+    assert (seen["marked"], seen["canSave"]) == (4, True)  # each is among the most confident mistakes too
+
+    saved.write_bytes(urllib.parse.unquote_to_bytes(seen["saved"].partition(",")[2]))
+    command("evaluate", colour_model, data, "--out", tmp_path / "second", "--corrections", saved)
+    labels = {row["file"]: row["label"] for row in read_rows(tmp_path / "second/predictions.csv")}
+    assert [labels[name] for name in (*seen["shown"], "green/0.png")] == ["'=1+1", '"a", b', "red", "blue"]

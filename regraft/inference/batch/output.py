@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from regraft import storage
-from regraft.errors import DamagedError, RegraftError
+from regraft.errors import DamagedError, RegraftError, join_first
 from regraft.evaluation.drift import Drift
 from regraft.records.manifest import format_ignored
 from regraft.storage import fingerprints, outputs
 from regraft.storage.documents import Document
+from regraft.tasks.batch_inputs import COPIES
 
 PREDICTIONS, REJECTED, TO_LABEL, REPORT = "predictions.csv", "rejected.csv", "to_label.csv", "report.html"
 
@@ -35,6 +36,7 @@ class BatchSummary(Document):
         return f"{self.rows:,} rows = {self.predicted:,} predicted + {self.rejected:,} rejected"
 
 
+_TABLES = (".csv", ".tsv", ".xlsx", ".ods", ".jsonl")
 _FILES = (PREDICTIONS, REJECTED, TO_LABEL, REPORT, Drift.FILE, BatchSummary.FILE)
 
 
@@ -48,6 +50,16 @@ def refuse_unfit_folder(out: str) -> None:
             raise RegraftError(
                 f"{out}/{TO_LABEL} has been edited, and its labels would be lost.\n"
                 "Name another folder for the output, or move that file away, with any to_label/ beside it."
+            )
+    written = outputs.written_in(out)
+    if any(name.startswith(f"{COPIES}/") for name in written):
+        own = (
+            name for name in storage.names_in(out) if name not in written and name.lower().endswith(_TABLES)
+        )
+        if names := join_first(own):
+            raise RegraftError(
+                f"{out} holds {names}, which may label the images in {COPIES}/, and they would be lost.\n"
+                f"Name another folder for the output, or move that away together with {COPIES}/."
             )
 
 
@@ -63,7 +75,7 @@ def replacing(out: str) -> Iterator[str]:
 def copy(source: str, out: str) -> None:
     with replacing(out) as staging:
         for entry in storage.walk(source):
-            if entry.name in _FILES or entry.name.startswith("to_label/"):
+            if entry.name in _FILES or entry.name.startswith(f"{COPIES}/"):
                 storage.copy(f"{source}/{entry.name}", f"{staging}/{entry.name}")
 
 

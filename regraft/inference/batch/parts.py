@@ -17,7 +17,8 @@ class Outcome(NamedTuple):
 
     name: str
     where: str
-    problem: str = ""  # if there is one, the other fields are empty
+    problem: str = ""  # if there is one, the fields from `digest` on are empty
+    may_pass: bool = False  # as in `Input`
     digest: str = ""
     answer: str = ""
     confidence: float = 0
@@ -50,6 +51,11 @@ def stored(chunk: str) -> Iterator[Outcome]:
         yield from (part := _load(f"{chunk}.{number}") or [])
         if len(part) < CHUNK_ROWS:
             return
+
+
+def reusable(chunk: str) -> int:
+    """Counts the stored outcomes, up to the first whose problem may have passed since."""
+    return sum(1 for _ in itertools.takewhile(lambda outcome: not outcome.may_pass, stored(chunk)))
 
 
 def total(chunk: str) -> int | None:

@@ -17,7 +17,7 @@ from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.selection import Highest, Picked
 from regraft.spool import Spool
 from regraft.tasks.base import Task
-from regraft.tasks.batch_inputs import Input
+from regraft.tasks.batch_inputs import HINT_COLUMN, Input
 
 _SHOWN_UNFAMILIAR = 15
 
@@ -103,7 +103,7 @@ def write_to_label(task: Task, cells: Iterable[tuple[Sequence[str], Outcome]], f
     """The columns after the task's own have names that no reader takes for a label, an id or a split."""
     header = (
         *task.input_reader().LABEL_COLUMNS,
-        "model_says",
+        HINT_COLUMN,
         "confidence",
         "unfamiliarity",
         "reason",

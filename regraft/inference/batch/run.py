@@ -1,8 +1,9 @@
 """Runs a batch prediction from start to end."""
 
+import contextlib
 import datetime
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from regraft import progress, storage
@@ -19,7 +20,7 @@ from regraft.inference.batch.selection import Picked
 from regraft.inference.load import FoundModel
 from regraft.registry.entries import without_secrets
 from regraft.settings import PredictionSettings, PredictOptions, SourceOptions
-from regraft.storage import fingerprints, outputs
+from regraft.storage import cache, fingerprints, outputs
 from regraft.tasks import naming_other_task, refuse_other_task, task_named
 from regraft.tasks.base import Task
 
@@ -65,16 +66,15 @@ def predict_batch(
         for warning in source.warnings:
             progress.note(f"Warning: {warning}")
     top_k = min(settings.top_k or 1, len(model.card.labels) or settings.top_k or 1)
-    root = (
-        f"{storage.resolve(work)}/predictions/{fingerprints.of_values(listing.locations())[:16]}"
-        if work
-        else f"{out}/{_RESUME}"
-    )
+    options = settings.only(PredictOptions).model_dump()
     key = fingerprints.of_values(
-        model.fingerprint(), fingerprints.of_code(), top_k, settings.only(PredictOptions).model_dump()
+        model.fingerprint(), fingerprints.of_code(), top_k, options, listing.locations()
     )
-    with output.replacing(folder := folder_for(out, settings.dated)) as staging:
-        chunks = _predict(model, listing.with_versions(), f"{root}/{key[:16]}", top_k, settings)
+    with (
+        _resume_folder(key[:16], out, work, settings.dated) as resume,
+        output.replacing(folder := folder_for(out, settings.dated)) as staging,
+    ):
+        chunks = _predict(model, listing.with_versions(), resume, top_k, settings)
         threshold = threshold_for(model.card, settings.threshold)
         outcomes = itertools.starmap(Picked, parts.gather(chunks))
         totals = results.write_predictions(
@@ -84,7 +84,7 @@ def predict_batch(
         if all(source.rows is not None for source in listing.sources):  # a shard's are counted as it is read
             refuse_difference("The inputs", listing.rows(), rows, "predicting")
         if not totals.confidence:
-            storage.remove_folder(root)
+            storage.remove_folder(resume)
             raise results.nothing_was_read(totals, paths)
         unfamiliar, to_label = _write_picks(task, totals, settings.to_label, staging)
         summary = BatchSummary(
@@ -106,13 +106,22 @@ def predict_batch(
         page = report.render(summary, totals, drift, baseline, model.card.labels, unfamiliar, to_label)
         storage.write_bytes(f"{staging}/{output.REPORT}", page)
         summary.write(staging)
-    storage.remove_folder(root)
     if not baseline:
         progress.note(
             "Warning: this model keeps no reference of its training data, so unfamiliarity and drift are "
             "unknown. A model that this version of Regraft trains has one."
         )
     return BatchResult(folder, summary, drift)
+
+
+@contextlib.contextmanager
+def _resume_folder(key: str, out: str, work: str, dated: bool) -> Iterator[str]:
+    """Yields the folder for the workers' parts, and removes it if the run succeeds."""
+    root = f"{storage.resolve(work)}/predictions" if work else f"{out}/{_RESUME}"
+    # Other runs may be at work beside a dated one, or in `work`. The same run twice takes turns.
+    with storage.locked(f"{cache.path_for('locks-1', root, key)}.lock", root, wait=True):
+        yield f"{root}/{key}"
+        storage.remove_folder(f"{root}/{key}" if work or dated else root)
 
 
 def _predict(
@@ -132,9 +141,7 @@ def _predict(
             storage.copy(f"{model.folder}/{name}", f"{(address := f'{folder}/model')}/{name}")
     numbered = enumerate(reader.chunks(listing, f"{folder}/inputs" if upload else ""))
     chunks = storage.map_files(lambda pair: parts.save_chunk(folder, *pair), numbered, folder)
-    kept = storage.map_files(
-        lambda chunk: (sum(1 for _ in parts.stored(chunk)), parts.total(chunk)), chunks, folder
-    )
+    kept = storage.map_files(lambda chunk: (parts.reusable(chunk), parts.total(chunk)), chunks, folder)
     left = [chunk for chunk, (done, total) in zip(chunks, kept, strict=True) if done != total]
     if done := sum(done for done, _ in kept):
         progress.note(f"Resuming after {plural(done, 'input')}")

@@ -58,7 +58,7 @@ class _Handler(ModelHandler):
 
     def _predict(self, chunk: str, model: Model) -> None:
         task, read = task_named(self._work.task), 0
-        done = sum(1 for _ in parts.stored(chunk)) // CHUNK_ROWS * CHUNK_ROWS
+        done = parts.reusable(chunk) // CHUNK_ROWS * CHUNK_ROWS
 
         def counted() -> Iterator[Input]:
             nonlocal read
@@ -68,17 +68,10 @@ class _Handler(ModelHandler):
 
         def outcome(found: Input, inferred: Inferred | None) -> Outcome:
             if not inferred:
-                return Outcome(found.name, found.where, found.problem)
+                return Outcome(found.name, found.where, found.problem, found.may_pass)
             answer = Answer.of(task, inferred.prediction, self._work.top_k)
-            return Outcome(
-                found.name,
-                found.where,
-                "",
-                found.digest,
-                *answer,
-                inferred.unfamiliarity,
-                _sketch(inferred.features),
-            )
+            scores = inferred.unfamiliarity, _sketch(inferred.features)
+            return Outcome(found.name, found.where, "", False, found.digest, *answer, *scores)
 
         results = predict_each(task, model, itertools.islice(counted(), done, None), self._work.expected)
         parts.store(chunk, done, itertools.starmap(outcome, results))

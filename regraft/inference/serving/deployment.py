@@ -48,6 +48,7 @@ class Current:
     def _refresh(self) -> None:
         followed = registry.existing(self._name)
         if str(followed.proved(followed.history()).number) != self.deployment.version:
-            self.deployment = Deployment(find_model(self._name, self._options), self._options)
+            found = find_model(self._name, self._options)
+            gc.collect()  # a network is full of cycles, so the one before last may still be in memory
+            self.deployment = Deployment(found, self._options)
             progress.note(f"Serving version {self.deployment.version}")
-            gc.collect()  # a network is full of cycles, so the one before last is freed only here

@@ -1,7 +1,7 @@
 """Reads a request's body, and words its predictions. JSON is in the form of Vertex AI and of KServe's v1."""
 
+import itertools
 import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -19,9 +19,6 @@ from regraft.tasks.base import Inferred, Task
 
 MAX_INSTANCES = 256
 _DEFAULT_PREDICTIONS = 10  # as on Vertex AI
-# One image of the largest size, and more in step with the request's own size: no photo packs so tightly.
-_FREE_PIXELS, _PIXELS_PER_BYTE = 120_000_000, 64
-_JSON_START = re.compile(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]{0,1000}[\[{"]')
 _EXPECTED = f'Send JSON like {{"instances": [...]}}, with 1 to {MAX_INSTANCES} instances, or a file.'
 
 
@@ -46,31 +43,48 @@ class Instance(NamedTuple):
     pixels: int
 
 
-def parse(
-    task: Task, body: bytes, content_type: str, query: dict[str, str]
-) -> tuple[list[Instance], Parameters]:
+class Parsed(NamedTuple):
+    instances: list[Instance]
+    parameters: Parameters
+    warnings: list[str]
+
+
+def parse(task: Task, body: bytes, content_type: str, query: dict[str, str]) -> Parsed:
     """Takes JSON, a form with files, or one file. A form's fields and the URL's query are parameters too."""
     kind, options = parse_options_header(content_type)
     parameters: dict[str, Any] = dict(query)
     named: Iterable[tuple[str, Any]]
     if kind == b"multipart/form-data":
         named = _uploaded(task, _files_in_form(body, options.get(b"boundary"), parameters))
-    elif kind == b"application/json" or not body or _JSON_START.match(body):
-        named = _instances(task, body, parameters)
-    else:  # curl calls whatever it sends a form, so the content decides
+    elif "instances" in (
+        fields := _json_object(body)
+    ):  # curl calls everything a form, so the content decides
+        named = _instances(task, fields["instances"])
+        parameters |= fields["parameters"] if isinstance(fields.get("parameters"), dict) else {}
+    else:
         named = _uploaded(task, [("the body", body)], f" {_EXPECTED}")
+    named = itertools.islice(named, MAX_INSTANCES + 1)
     instances = [Instance(name, value, _reading(name, task.decoded_pixels, value)) for name, value in named]
     if not 1 <= len(instances) <= MAX_INSTANCES:
         raise RequestError(_EXPECTED)
-    if (pixels := sum(item.pixels for item in instances)) > _FREE_PIXELS + _PIXELS_PER_BYTE * len(body):
-        raise RequestError(
-            f"The images hold {pixels / 1e6:,.0f} megapixels. Send fewer or smaller ones.", 413
-        )
+    return Parsed(instances, *_valid(parameters))
+
+
+def _json_object(body: bytes) -> dict[str, Any]:
     try:
-        return instances, Parameters.model_validate(parameters)
+        return fields if isinstance(fields := json.loads(body), dict) else {}
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _valid(parameters: dict[str, Any]) -> tuple[Parameters, list[str]]:
+    """A wrong parameter gets a warning and no error, since release 0.1 answered such requests."""
+    try:
+        return Parameters.model_validate(parameters), []
     except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        raise RequestError(f"parameters.{problem['loc'][0]}: {problem['msg']}.") from None
+        wrong = {problem["loc"][0]: problem["msg"] for problem in error.errors()}
+    rest, warnings = _valid({name: value for name, value in parameters.items() if name not in wrong})
+    return rest, [*(f"parameters.{name} was ignored: {why}." for name, why in wrong.items()), *warnings]
 
 
 def _reading(name: str, read: Any, *arguments: Any, remedy: str = "") -> Any:
@@ -80,22 +94,16 @@ def _reading(name: str, read: Any, *arguments: Any, remedy: str = "") -> Any:
         raise RequestError(f"{name}: {str(error).rstrip('.')}.{remedy}") from None
 
 
-def _instances(task: Task, body: bytes, parameters: dict[str, Any]) -> list[tuple[str, Any]]:
-    try:
-        instances = (fields := json.loads(body))["instances"]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        instances = None
+def _instances(task: Task, instances: Any) -> list[tuple[str, Any]]:
     if not isinstance(instances, list) or len(instances) > MAX_INSTANCES:
         raise RequestError(_EXPECTED)
-    if isinstance(fields.get("parameters"), dict):
-        parameters |= fields["parameters"]
     names = (f"instances[{index}]" for index in range(len(instances)))
     return [(name, _reading(name, task.read_instance, instances[n], n)) for n, name in enumerate(names)]
 
 
 def _uploaded(task: Task, files: list[tuple[str, bytes]], remedy: str = "") -> Iterator[tuple[str, Any]]:
     for name, content in files:
-        values = _reading(name, task.read_upload, content, "it", remedy=remedy)
+        values = _reading(name, task.read_upload, content, "it", MAX_INSTANCES, remedy=remedy)
         for number, value in enumerate(values, start=1):
             _reading(name, task.decoded_pixels, value, remedy=remedy)
             yield f"{name}, input {number}" if len(values) > 1 else name, value

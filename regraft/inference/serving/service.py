@@ -24,8 +24,9 @@ from regraft.settings.inference import ServingOptions
 # Past either, a request gets a 503: those that wait for an answer, and the bytes held, in largest requests.
 _MAX_WAITING, _MAX_HELD_REQUESTS = 256, 32
 _STALLED_SECONDS = 10
-# An image above this size takes seconds to decode, so all such share one thread and hold up no others.
-_LARGE_PIXELS = 25_000_000
+# An image, or a batch of them, above this takes seconds to decode. All such share one thread, which bounds
+# their memory and lets them hold up no others.
+_LARGE_IMAGE_PIXELS, _LARGE_BATCH_PIXELS = 25_000_000, 100_000_000
 _BUSY = "The server is busy. Try again shortly."
 
 
@@ -47,8 +48,8 @@ class Service:
             await self._receive(request, body)
             deployment = self.current.deployment
             headers["X-Model-Version"] = deployment.version
-            predictions = await self._predict(deployment, request, bytes(body))
-            status, content = 200, {"predictions": predictions, "model_version": deployment.version, **extra}
+            answer = await self._predict(deployment, request, bytes(body))
+            status, content = 200, {**answer, "model_version": deployment.version, **extra}
         except ClientDisconnect:
             status, content = 499, {}
         except RequestError as error:
@@ -82,18 +83,20 @@ class Service:
         except TimeoutError:
             raise RequestError(f"The upload stalled for {_STALLED_SECONDS} s. Send it again.", 408) from None
 
-    async def _predict(self, deployment: Deployment, request: fastapi.Request, body: bytes) -> list[Any]:
+    async def _predict(self, deployment: Deployment, request: fastapi.Request, body: bytes) -> dict[str, Any]:
         if self._waiting >= _MAX_WAITING:
             raise RequestError(_BUSY, 503)
         self._waiting += 1
         try:
             sent = body, request.headers.get("content-type", ""), dict(request.query_params)
-            instances, parameters = await asyncio.wrap_future(
+            instances, parameters, warnings = await asyncio.wrap_future(
                 self._threads.submit(payloads.parse, deployment.task, *sent)
             )
             predictions, size = [], self._batcher.max_size
             # A batch at a time, so that a large request takes turns with the others.
             for start in range(0, len(instances), size):
+                if start and await request.is_disconnected():
+                    raise ClientDisconnect
                 prepared = await self._prepare(deployment, instances[start : start + size])
                 inferred = await asyncio.wrap_future(self._batcher.submit(deployment, prepared))
                 predictions += [
@@ -105,15 +108,14 @@ class Service:
         metrics.predictions.labels(version).inc(len(predictions))
         metrics.abstentions.labels(version).inc(sum(not row[answer] for row in predictions))
         metrics.unfamiliar.labels(version).inc(sum(row.get("unfamiliarity", 0) > 1 for row in predictions))
-        return predictions
+        return {"predictions": predictions} | ({"warnings": warnings} if warnings else {})
 
     async def _prepare(self, deployment: Deployment, instances: list[Instance]) -> list[Any]:
         prepare = functools.partial(deployment.task.prepare, deployment.model)
-        threads = (self._large_thread if item.pixels > _LARGE_PIXELS else self._threads for item in instances)
-        started = (
-            asyncio.wrap_future(pool.submit(prepare, item.value))
-            for pool, item in zip(threads, instances, strict=True)
-        )
+        sizes = [item.pixels for item in instances]
+        is_large = max(sizes) > _LARGE_IMAGE_PIXELS or sum(sizes) > _LARGE_BATCH_PIXELS
+        pool = self._large_thread if is_large else self._threads
+        started = (asyncio.wrap_future(pool.submit(prepare, item.value)) for item in instances)
         prepared = await asyncio.gather(*started, return_exceptions=True)
         for instance, result in zip(instances, prepared, strict=True):
             if isinstance(result, BadInputError):

@@ -1,6 +1,8 @@
 """Reads the images of any source for batch prediction. Labels and splits play no part."""
 
+import errno
 import itertools
+import operator
 import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -12,17 +14,18 @@ from regraft.data.row_counts import Tally, refuse_difference
 from regraft.data.rows import Row
 from regraft.errors import Problems
 from regraft.parallel import batched
+from regraft.registry.entries import STAGED
 from regraft.settings import SourceOptions
 from regraft.spool import Spool
 from regraft.storage import fingerprints
-from regraft.tasks.batch_inputs import CHUNK_ROWS, Input, Preview
+from regraft.tasks.batch_inputs import CHUNK_ROWS, COPIES, Input, Preview
 from regraft.tasks.images import decoding, sources, thumbnails
 from regraft.tasks.images.data.scan import uploaded
 from regraft.tasks.images.sources.base import DataPath
 from regraft.tasks.images.sources.image_files import IMAGE_NAME
 
 LABEL_COLUMNS: Sequence[str] = ("image", "label")
-_COPIES = "to_label"
+_DENIED = os.strerror(errno.EACCES)
 
 
 def list_inputs(paths: Sequence[str], options: SourceOptions) -> Listing:
@@ -60,18 +63,20 @@ def _loose(names: list[str]) -> sources.SourceListing:
         for shown, file in zip(matches, matches, strict=True) if matches else [(name, path)]:
             entry = storage.stat(file) or MISSING_FILE
             files.append(ListedFile(shown, size=entry.size, version=entry.version, path=file))
-    first = files[0].path
+    # os.path.commonpath would break a bucket's //.
+    folder = os.path.dirname(os.path.commonprefix([file.path for file in files]))  # noqa: RUF071
     source = Source(
-        location=first, folder=os.path.dirname(first), about="image files", reader="folder", rows=len(files)
+        location=files[0].path, folder=folder, about="image files", reader="folder", rows=len(files)
     )
     return sources.SourceListing(source, files)
 
 
 def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
-    for index, source in enumerate(listing.sources):
-        rows = sources.file_rows(listing, index)
+    for index, files in itertools.groupby(listing.files, operator.attrgetter("source")):
+        source, own = listing.sources[index], listing.model_copy(update={"files": Spool(files)})
+        rows = sources.file_rows(own, index)
         rows = uploaded(rows, f"{upload_to}/{index}") if upload_to else rows
-        versions = (file.version for file in listing.files if file.source == index)
+        versions = (file.version for file in own.files)
         is_sharded = sources.reader_of(source).SHARDED
         for batch in batched(zip(rows, versions, strict=True), 1 if is_sharded else CHUNK_ROWS):
             yield {
@@ -80,7 +85,8 @@ def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
                 "files": [asdict(row) for row, _ in batch],
                 "versions": [version for _, version in batch],
                 "uploads": upload_to,
-                "are_loose": not (is_sharded or source.archive),
+                # The next run in a cloud may replace what this one staged.
+                "are_loose": not (is_sharded or source.archive or f"/{STAGED}/" in source.location),
             }
 
 
@@ -94,7 +100,15 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
         count += 1
         lasts = chunk["are_loose"] and not (chunk["uploads"] and row.path.startswith(chunk["uploads"]))
         name, digest = row.name or row.where, fingerprints.of_bytes(data)
-        yield Input(name, data, row.where, row.problem, digest, row.path if lasts else "")
+        yield Input(
+            name,
+            data,
+            row.where,
+            row.problem,
+            digest,
+            row.path if lasts else "",
+            row.problem.endswith(_DENIED),
+        )
     refuse_difference(
         files[0].path, sum(tally.by_file.values()) if reader.SHARDED else len(files), count, "reading"
     )
@@ -108,11 +122,7 @@ def to_label(found: Input, folder: str) -> Sequence[str]:
     """An image that has no file of its own, or whose path a CSV file cannot hold, is copied."""
     if found.path.isprintable() and found.path:
         return found.path, ""
-    kind = (
-        str(decoding.open_header(found.value).format)
-        .lower()
-        .replace("jpeg2000", "jp2")
-        .replace("jpeg", "jpg")
-    )
-    storage.write_bytes(f"{folder}/{(name := f'{_COPIES}/{found.digest[:16]}.{kind}')}", found.value)
+    kind = str(decoding.open_header(found.value).format).lower()
+    name = f"{COPIES}/{found.digest[:16]}.{'jp2' if kind == 'jpeg2000' else kind}"
+    storage.write_bytes(f"{folder}/{name}", found.value)
     return name, ""

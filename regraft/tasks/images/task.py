@@ -118,7 +118,7 @@ class ImageTask(Task):
                 'it is not like {"image_bytes": {"b64": "..."}}, with a file in base64.'
             ) from None
 
-    def read_upload(self, content: bytes, name: str) -> list[Any]:
+    def read_upload(self, content: bytes, name: str, limit: int) -> list[Any]:
         return [content]
 
     def decoded_pixels(self, given: Any) -> int:

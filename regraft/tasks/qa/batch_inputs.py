@@ -7,6 +7,7 @@ from typing import Any
 from regraft import progress, storage
 from regraft.data import parquet
 from regraft.data.listing import ListedFile, Listing, Source
+from regraft.data.tables.table import LINE_END
 from regraft.errors import Problems
 from regraft.parallel import batched
 from regraft.settings import SourceOptions
@@ -15,7 +16,7 @@ from regraft.tasks.batch_inputs import CHUNK_ROWS, Input, Preview
 from regraft.tasks.qa import forms, sources, squad
 from regraft.tasks.qa.squad import Question
 
-LABEL_COLUMNS: Sequence[str] = ("question", "context", "answer")
+LABEL_COLUMNS: Sequence[str] = ("question", "context", "answer", "is_impossible")
 _SHOWN_CHARACTERS = 400
 
 
@@ -70,4 +71,5 @@ def preview(found: Input) -> Preview:
 
 
 def to_label(found: Input, folder: str) -> Sequence[str]:
-    return found.value.question, found.value.context, ""
+    question, context = (LINE_END.sub("\n", text) for text in (found.value.question, found.value.context))
+    return question, context, "", ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from regraft.errors import BadInputError, RegraftError
 from regraft.settings.base import Options
 from regraft.settings.qa import DEFAULT_QA_MODEL, QuestionTaskSettings
 from regraft.tasks.base import Inferred, Model, ModelSummary, Task
-from regraft.tasks.qa import examples, sources, squad
+from regraft.tasks.qa import examples, forms, sources, squad
 
 if TYPE_CHECKING:
     from regraft.checkpoints.strip import Inspection
@@ -178,11 +179,16 @@ class QuestionTask(Task):
     def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
         return {"id": prediction.id, "answer": prediction.answer, "score": prediction.score}
 
-    def read_upload(self, content: bytes, name: str) -> list[Any]:
+    def read_upload(self, content: bytes, name: str, limit: int) -> list[Any]:
         from regraft.settings import SourceOptions
 
+        # A request's size would say nothing of how much there is to unpack.
+        if content.startswith((b"\x1f\x8b", b"PK\x03\x04", b"PAR1")):
+            raise RegraftError("it is compressed. Send questions as plain JSON, JSON lines or CSV.")
         with tempfile.TemporaryDirectory() as scratch:
             storage.write_bytes(path := f"{scratch}/upload", content)
+            if next(itertools.islice(forms.read(path, name, SourceOptions()).records, limit, None), None):
+                raise RegraftError(f"it holds over {limit} questions. Send fewer.")
             return squad.read_set({path: ""}, name, SourceOptions(), unique_ids=False).questions
 
     def warm_up(self, model: Model) -> None:
