@@ -23,6 +23,7 @@ from regraft.data.beam import options_from
 from regraft.evaluation.classification import score
 from regraft.evaluation.metrics import Confusion, Evaluation
 from regraft.runners import mirror, submission
+from regraft.settings import PredictionSettings
 from regraft.settings.file import read_settings_file
 from regraft.steps._artifacts import location
 
@@ -140,7 +141,9 @@ def test_account_network_key_and_labels_reach_the_pipeline_the_custom_job_and_da
 def test_any_step_can_be_a_custom_job(settings, bucket):
     steps = {name: {"spot": True} for name in regraft.components.__all__}
     plan = submission.plan(settings(cloud={"steps": steps}, registry=f"{bucket}/models"))
-    assert plan.pipeline.yaml.count(b"worker_pool_specs:") >= len(steps)
+    assert plan.pipeline.yaml.count(b"worker_pool_specs:") >= len(plan.pipeline.steps) == 13
+    batch = submission.build_spec(PredictionSettings(**dict(plan.settings)), f"{bucket}/work")
+    assert batch.yaml.count(b"worker_pool_specs:") == len(batch.steps) == 2
 
 
 def test_the_dataflow_worker_has_the_launchers_beam():

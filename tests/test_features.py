@@ -64,6 +64,8 @@ def test_the_fitted_model_answers_by_name_and_holds_no_pickle(photos, backbones,
     assert sorted(file.name for file in model.glob("[!.]*")) == [
         "model.json",
         "model.keras",
+        "reference.json",
+        "reference.npy",
         "trained_on.json",
     ]
     with pytest.raises(RegraftError, match="not from this backbone"):

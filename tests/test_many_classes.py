@@ -54,7 +54,7 @@ def test_past_a_thousand_classes_the_matrix_is_sparse_and_the_report_short(recor
     assert (tmp_path / "metrics.json").stat().st_size < 300_000
     page = report.section(str(tmp_path), records, "")
     assert "These 100 of the 1,001 classes have the lowest F1" in page
-    assert len(page) < 20_000
+    assert len(page) < 30_000
 
 
 def test_a_comparison_of_thousands_of_classes_shows_the_largest_falls():

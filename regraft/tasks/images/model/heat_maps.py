@@ -1,9 +1,12 @@
 """Which parts of an image speak for a class."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from scipy import ndimage
 
 from regraft.tasks.images.model.network import Network
 
@@ -13,7 +16,7 @@ _MAX_CELLS = 16  # on a side
 class HeatMaps:
     """Estimates, to first order, how far a class's lead would fall if one place were like the average place.
 
-    The places are a transformer's patch tokens under its top blocks, and otherwise those of the backbone's
+    The places are a transformer's patch tokens under its last block, and otherwise those of the backbone's
     last feature map, where this is Grad-CAM less its mean. A backbone that pools by itself has only pixels.
     """
 
@@ -24,17 +27,15 @@ class HeatMaps:
     def __call__(self, view: np.ndarray, label: int) -> np.ndarray:
         """Returns a small square grid over the network's input, from 0 to 1."""
         grid = self._relevance(tf.constant(view[None], tf.float32), tf.constant(label)).numpy()
-        grid = np.nan_to_num(grid, posinf=0).clip(0)
+        # Single patches are noisy.
+        grid = ndimage.gaussian_filter(np.nan_to_num(grid, posinf=0, neginf=0), len(grid) / 20).clip(0)
         return grid / max(grid.max(), 1e-30)
 
     def _trace(self, pixels: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         network, architecture = self._network, self._network.architecture
-        blocks, is_transformer = architecture.default_top_blocks, architecture.traits.caches_activations
-        if is_transformer:
-            places, features_of = (
-                network.run_lower_blocks(pixels, blocks),
-                lambda x: network.run_top_blocks(x, blocks),
-            )
+        if is_transformer := architecture.traits.caches_activations:
+            places = network.run_lower_blocks(pixels, top_blocks=1)
+            features_of: Any = functools.partial(network.run_top_blocks, top_blocks=1)
         elif len((places := network.feature_map(pixels)).shape) == 4:
             features_of = architecture.traits.pool
         else:
@@ -45,7 +46,7 @@ class HeatMaps:
             lead = logits[label] - tf.reduce_mean(logits)
         gradient = tape.gradient(lead, places, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         if is_transformer:
-            start = network.pooled_rows(blocks) + architecture.traits.prefix_tokens
+            start = network.pooled_rows(top_blocks=1) + architecture.traits.prefix_tokens
             side = math.isqrt(places.shape[1] - start)
             places, gradient = (tf.reshape(x[:, start:], (1, side, side, -1)) for x in (places, gradient))
         differences = places - tf.reduce_mean(places, axis=(1, 2), keepdims=True)
