@@ -30,7 +30,8 @@ LEFT_OUT = {
     "it reads settings, whose values are in the key": "pyyaml typer",
     "it sizes thread pools, as the machine's cores do": "loky threadpoolctl",
     "it shows progress": "rich tensorboard",
-    "it serves a model, and nothing of that is cached": "fastapi prometheus-client python-multipart starlette uvicorn",
+    "it serves a model, and nothing of that is cached": "fastapi prometheus-client python-multipart "
+    "starlette uvicorn",
 }
 # Many distributions share the package `google`.
 GOOGLE = {
