@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 IMAGE ?= regraft:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-python
 BUILD = docker build --file Dockerfiles/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) $(BUILD_FLAGS)
 
-.PHONY: demo test test-slow test-parity test-sweep bench test-browser test-containers test-cloud images image-cpu image-gpu image-dataflow install lint constraints
+.PHONY: demo test test-slow test-parity test-sweep test-families bench test-browser test-containers test-cloud images image-cpu image-gpu image-dataflow install lint constraints
 
 demo: install
 	$(BIN)/regraft demo
@@ -24,6 +24,9 @@ test-parity: install
 # With SAMPLE=N, only N cases, which the commit chooses.
 test-sweep: install
 	$(BIN)/python -m pytest -m sweep $(if $(SAMPLE),--sample $(SAMPLE) --sample-seed "$$(git rev-parse HEAD)")
+
+test-families: install
+	$(BIN)/python -m pytest -m sweep --dist load tests/test_famil*.py tests/test_source_libraries.py tests/test_tokenizers.py tests/test_export.py
 
 test-browser: install
 	$(BIN)/python -m pytest --numprocesses 0 tests/browser

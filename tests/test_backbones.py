@@ -1,21 +1,20 @@
-import importlib.resources
 import json
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from release_files import command
 from safetensors.numpy import load_file, save_file
-from tiny_models import write_checkpoint
+from tiny_models import seeded_references, write_checkpoint
 
 from regraft import RegraftError
-from regraft.backbones.vision.identify import of_backbone, untrained
+from regraft.backbones.text.families import FAMILIES as TEXT_FAMILIES
+from regraft.backbones.vision.families import FAMILIES
+from regraft.backbones.vision.identify import check_config, of_backbone, untrained
 from regraft.checkpoints.strip import strip_head
 from regraft.settings import CheckpointOptions
-from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.model.network import Network
-
-REFERENCE = json.loads((Path(__file__).parent / "fixtures/reference_features.json").read_text())["features"]
 
 
 def network_of(backbone, size=None):
@@ -81,26 +80,59 @@ def test_an_untrained_network_is_found_by_name(name, family):
     assert untrained(name).family == family
 
 
-def test_a_model_of_no_family_is_refused_with_the_list_of_families(tmp_path):
-    source = write_checkpoint(tmp_path / "in", "vit")
-    (source / "config.json").write_text('{"model_type": "beit"}')
-    strip_head(str(source), str(tmp_path / "out"))
-    with pytest.raises(RegraftError, match=r'(?s)"beit".*a Keras model.*DINOv2.*ViT.*resnet18.*Inception'):
-        of_backbone(str(tmp_path / "out"))
+@pytest.mark.parametrize(
+    ("key", "kind", "nearest"),
+    [
+        ("model_type", "beit", "google/vit-base"),
+        ("model_type", "swinv2", "microsoft/swin"),
+        ("model_type", "siglip2", "google/siglip"),
+        ("model_type", "convnextv2", "timm/convnext"),
+        ("model_type", "mobilevit", "timm/mobilenetv3"),
+        ("model_type", "mamba", "facebook/dinov2-small"),
+        ("architecture", "tf_efficientnetv2_s", "timm/efficientnet"),
+        ("architecture", "resnext50_32x4d", "timm/resnet50"),
+        ("architecture", "vit_base_patch16_clip_224", "laion/CLIP"),
+        ("architecture", "vit_small_patch14_dinov2", "facebook/dinov2-small"),
+        ("architecture", "vit_small_patch14_reg4_dinov2", "facebook/dinov2-with-registers"),
+        ("architecture", "vit_small_patch16_dinov3", "facebook/dinov3"),
+    ],
+)
+def test_a_model_of_no_family_is_refused_from_its_config_with_the_nearest(tmp_path, key, kind, nearest):
+    (tmp_path / "config.json").write_text(json.dumps({key: kind}))
+    with pytest.raises(RegraftError, match=f'(?s)"{kind}".*nearest.*--model {nearest}'):
+        check_config(str(tmp_path), "team/model")
+
+
+@pytest.mark.parametrize(
+    ("case", "file", "changes", "message"),
+    [
+        ("swin", "config", {"use_absolute_embeddings": True}, "use_absolute_embeddings = True"),
+        ("swin", "preprocessor_config", {"size": 48}, "48 px, and its windows fit only a multiple of 32"),
+        ("transformers_resnet", "config", {"downsample_in_bottleneck": True}, "builds only False"),
+        ("timm_vit", "config", {"model_args": {"global_pool": "avg"}}, "global_pool = 'avg'"),
+        ("convnext", "config", {"model_args": {"act_layer": "relu"}}, "changes act_layer"),
+        ("siglip", "config", {"vision_config": {"vision_use_head": False}}, "vision_use_head"),
+    ],
+)
+def test_a_variant_that_would_be_built_wrongly_is_refused(tmp_path, case, file, changes, message):
+    files = seeded_references()[case]["files"]
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content | (changes if name == f"{file}.json" else {})))
+    with pytest.raises(RegraftError, match=message):
+        check_config(str(tmp_path), "team/model")
+
+
+def test_the_command_lists_every_family_with_a_name_to_try():
+    rows = json.loads(command("backbones", "--json"))
+    assert [row["family"] for row in rows] == [*FAMILIES, *TEXT_FAMILIES]
+    text, page = command("backbones"), (Path(__file__).parents[1] / "docs/backbones.md").read_text()
+    assert "--model microsoft/resnet-50 (24 M parameters, Apache-2.0)" in text
+    for row in rows:
+        assert f"{row['title']}: {row['good_for']}" in text
+        assert f"`{row['example']}`" in page
 
 
 def test_a_checkpoint_that_states_its_scaling_refuses_another(backbones, tmp_path):
     strip_head(backbones["vit"], str(tmp_path), CheckpointOptions(input_scaling="none"))
     with pytest.raises(RegraftError, match="states its own input scaling"):
         of_backbone(str(tmp_path))
-
-
-@pytest.mark.parity
-@pytest.mark.parametrize("name", REFERENCE)
-def test_features_of_a_real_photo_agree_with_pytorch(hub, tmp_path, name):
-    strip_head(name, str(tmp_path))
-    network = network_of(tmp_path)
-    photo = (importlib.resources.files("sklearn.datasets.images") / "china.jpg").read_bytes()
-    ours = network.features(center_crop(photo, network.architecture.preprocessing)[None]).numpy()[0]
-    theirs = np.array(REFERENCE[name])
-    assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > 0.9999

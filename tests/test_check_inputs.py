@@ -67,7 +67,7 @@ def test_every_wrong_path_is_reported_at_once(check, tmp_path):
         ({"model.safetensors": b"version https://git-lfs.github.com/spec/v1"}, "git lfs pull"),
         ({"model.safetensors": b"\x10" + bytes(9)}, "damaged or cut short"),
         ({"model.safetensors": None, "pytorch_model.bin": b""}, "a pickle"),
-        ({"config.json": b'{"model_type": "swin"}'}, 'type "swin"'),
+        ({"config.json": b'{"model_type": "swinv2"}'}, 'type "swinv2"'),
         ({"config.json": b'{"model_type": "vit"}'}, "config.json: 'hidden_size' is missing or invalid"),
         ({"config.json": b"{"}, "not valid JSON"),
         ({"preprocessor_config.json": None}, "input scaling is unknown"),

@@ -15,14 +15,12 @@ from PIL import Image
 from release_files import command, read_json
 from scipy.special import softmax
 from spec_runner import compiled, execute
-from test_families import TINY, strip_tiny
 from test_feature_users import first_example
 from test_text_families import model_type, save, tensors, tiny  # noqa: F401  (fixtures)
 from tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
 
 import regraft
 from regraft import RegraftError, components
-from regraft.backbones.vision.families import FAMILIES
 from regraft.checkpoints.strip import strip_head
 from regraft.inference.export import checks
 from regraft.inference.export.description import Scored
@@ -53,7 +51,10 @@ def run_file(folder, *inputs):
 
 def preprocessed(data, told):
     image, side = Image.open(io.BytesIO(data)).convert("RGB"), told["size"]
-    sides = [told["shorter_side"] * n // min(image.size) if told["center_crop"] else side for n in image.size]
+    sides = [
+        (told["shorter_side"] or side) * n // (min(image.size) if told["keep_aspect_ratio"] else n)
+        for n in image.size
+    ]
     image = image.resize(sides, Image.Resampling[told["interpolation"].upper()])
     left, top = ({"round": round, "floor": int}[told["crop_offset_rounding"]]((n - side) / 2) for n in sides)
     return np.asarray(image)[top : top + side, left : left + side]
@@ -81,6 +82,7 @@ def transformer(backbones, records, tmp_path_factory):
     return fitted(backbones["dinov2"], records, tmp_path_factory.mktemp("dinov2"))
 
 
+@pytest.mark.slow
 @each_format
 def test_a_transformer_with_an_exact_gelu_agrees_in_its_runtime(form, transformer, tmp_path):
     card = json.loads(command("export", transformer, "--format", form, "--out", tmp_path, "--json"))
@@ -196,15 +198,6 @@ def test_without_the_extra_the_error_names_it(colour_model, tmp_path, monkeypatc
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
     with pytest.raises(RegraftError, match=r"needs tf2onnx\. Run: pip install 'regraft\[export\]'"):
         command("export", colour_model, "--out", tmp_path)
-
-
-@pytest.mark.sweep
-@each_format
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_image_family_exports(family, form, records, tmp_path):
-    model = fitted(strip_tiny(family, tmp_path)[0], records, tmp_path, TINY[family].size)
-    command("export", model, "--format", form, "--out", tmp_path / "out")
-    assert_agrees_on_images(model, tmp_path / "out")
 
 
 @pytest.mark.sweep

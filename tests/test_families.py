@@ -1,5 +1,6 @@
 """The contract that every entry in the table of backbone families must meet."""
 
+import re
 import subprocess
 import sys
 import zipfile
@@ -12,7 +13,7 @@ import keras
 import numpy as np
 import pytest
 from tf_checkpoints import read, save_v2, slim_tensors
-from tiny_models import read_checkpoint, write_checkpoint
+from tiny_models import read_checkpoint, seeded_references, write_checkpoint, write_seeded
 
 from regraft import RegraftError
 from regraft.backbones.vision import identify
@@ -22,9 +23,20 @@ from regraft.model_card import ModelCard
 from regraft.tasks.images.model import export
 from regraft.tasks.images.model.network import Network
 
+NOT_BACKBONE = "classifier|text_model|head"
+
 
 def write_safetensors(family, missing, folder, complete):
     return write_checkpoint(folder, family, edit=lambda tensors: complete or tensors.pop(missing))
+
+
+def write_from_reference(family, folder, complete):
+    def spoil(tensors):
+        del tensors[
+            min(name for name in tensors if name.endswith(".bias") and not re.search(NOT_BACKBONE, name))
+        ]
+
+    return write_seeded(folder, family, (lambda tensors: None) if complete else spoil)
 
 
 def write_slim(folder, complete):
@@ -90,6 +102,12 @@ TINY = {
     "application": Tiny(write_slim, read_slim, lambda pixels: pixels / 127.5 - 1, size=75),
     "keras": Tiny(write_keras, read_keras, lambda pixels: pixels),
 }
+# These run in every `make test`, and the others in the sweep.
+QUICK = list(TINY)
+# Their weights and pooling are checked in test_source_libraries.py.
+TINY |= {name: Tiny(partial(write_from_reference, name)) for name in FAMILIES if name in seeded_references()}
+EVERY = [pytest.param(name, marks=() if name in QUICK else pytest.mark.sweep) for name in FAMILIES]
+quick_only = pytest.mark.parametrize("name", QUICK, indirect=True)
 
 
 def strip_tiny(name, root, complete=True):
@@ -104,7 +122,7 @@ def stripped(tmp_path_factory):
     return {name: strip_tiny(name, tmp_path_factory.mktemp(name)) for name in FAMILIES}
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=EVERY)
 def name(request):
     return request.param
 
@@ -139,6 +157,7 @@ def test_only_its_own_family_matches_a_checkpoint(name, stripped):
     assert [other for other, family in FAMILIES.items() if family.match(folder, description)] == [name]
 
 
+@quick_only
 def test_the_backbone_holds_the_checkpoints_weights(name, stripped, network):
     def summaries(arrays):
         """What transposing and reshaping leave unchanged."""
@@ -158,11 +177,17 @@ def test_the_stem_blocks_and_norm_hold_each_weight_once(network):
     backbone = network.backbone
     assert len(backbone.blocks) == network.architecture.blocks
     assert all(backbone.blocks)
-    layers = [*backbone.stem, *(layer for block in backbone.blocks for layer in block), backbone.norm]
+    layers = [
+        *backbone.stem,
+        *(layer for block in backbone.blocks for layer in block),
+        backbone.norm,
+        *backbone.pooler,
+    ]
     held = [id(weight) for layer in layers if layer is not None for weight in layer.weights]
-    assert sorted(held) == sorted(map(id, backbone.model.weights))
+    assert sorted(held) == sorted(map(id, backbone.weights))
 
 
+@quick_only
 def test_features_are_the_pooled_output_for_scaled_pixels(name, network, pixels):
     outputs = network.backbone.model(TINY[name].scale(pixels)).numpy()[0]
     np.testing.assert_allclose(network.features(pixels)[0], TINY[name].pool(outputs), rtol=1e-3, atol=1e-4)
@@ -170,8 +195,8 @@ def test_features_are_the_pooled_output_for_scaled_pixels(name, network, pixels)
 
 def test_lower_and_top_blocks_run_apart_if_activations_are_cached(name, network, pixels):
     shape = FAMILIES[name].token_shape(network.architecture)
-    assert bool(shape) == FAMILIES[name].caches_activations
-    if shape:
+    assert shape or not FAMILIES[name].caches_activations
+    if FAMILIES[name].caches_activations:
         tokens = network.run_lower_blocks(pixels, 1)
         assert tokens.shape == (1, *shape)
         np.testing.assert_allclose(network.run_top_blocks(tokens, 1), network.features(pixels), atol=1e-5)

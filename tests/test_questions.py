@@ -190,7 +190,7 @@ def test_an_answer_is_cut_from_the_passage_by_its_characters(tokenizer, context,
     prediction = decoding.decode(example, logits, config)
     assert prediction.answer == answer
     assert prediction.start == context.index(answer)
-    assert all((window.ids == tokenizer.sep).sum() == 2 for window in example.windows)
+    assert all((window.ids == tokenizer.template.closing).sum() == 2 for window in example.windows)
 
 
 SCORED = [

@@ -1,13 +1,14 @@
 """The contract that every entry in the table of text encoder families must meet."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from scipy import special
-from tiny_bert import TOKENS
+from tiny_tokenizers import SIZE, write_byte_level, write_unigram, write_wordpiece
 
 from regraft import RegraftError
 from regraft.backbones.text.config import HeadSpec
@@ -40,6 +41,8 @@ class Tiny:
     layers: str  # query, key, value, output and norm of the attention; then the feed-forward's two and norm
     segment_embeddings: bool
     block_dropout: tuple[float, ...]  # the rates, in the order in which a block applies them
+    first_position: int = 0
+    write_tokenizer: Any = write_wordpiece
 
     def layer_names(self, number):
         return [f"{self.prefix}.{self.block}.{number}.{layer}" for layer in self.layers.split()]
@@ -83,6 +86,16 @@ TINY = {
         block_dropout=(ATTENTION_RATE, HIDDEN_RATE),
     ),
 }
+TINY["roberta"] = replace(
+    TINY["bert"],
+    model_class="RobertaForProbing",
+    prefix="roberta",
+    first_position=2,
+    write_tokenizer=write_byte_level,
+)
+TINY["xlm-roberta"] = replace(
+    TINY["roberta"], model_class="XLMRobertaForProbing", write_tokenizer=write_unigram
+)
 
 
 @pytest.fixture(params=FAMILIES)
@@ -102,7 +115,7 @@ def tensors(tiny):
     block = [*[(WIDTH, WIDTH)] * 4, (WIDTH,), (INNER, WIDTH), (WIDTH, INNER), (WIDTH,)]
     for number in range(BLOCKS):
         layers |= dict(zip(tiny.layer_names(number), block, strict=True))
-    tables = {"word": len(TOKENS), "position": POSITIONS}
+    tables = {"word": SIZE, "position": POSITIONS}
     if tiny.segment_embeddings:
         tables["token_type"] = 2
     shapes = {f"{tiny.prefix}.embeddings.{name}_embeddings.weight": (n, WIDTH) for name, n in tables.items()}
@@ -117,11 +130,11 @@ def save(model_type, tiny, tensors, tmp_path):
     """Saves `tensors` as they are by then, with any changes to the configuration. Returns the folder."""
 
     def run(**changes):
-        config = {"model_type": model_type, "vocab_size": len(TOKENS), "max_position_embeddings": POSITIONS}
+        config = {"model_type": model_type, "vocab_size": SIZE, "max_position_embeddings": POSITIONS}
         (folder := tmp_path / "tiny").mkdir()
         save_file(tensors, folder / "model.safetensors")
         (folder / "config.json").write_text(json.dumps(config | tiny.config | changes))
-        (folder / "vocab.txt").write_text("\n".join(TOKENS) + "\n", "utf-8")
+        tiny.write_tokenizer(folder)
         return str(folder)
 
     return run
@@ -149,7 +162,7 @@ def reference_states(tiny, tensors, ids, segments):
     def table(name):
         return tensors[f"{tiny.prefix}.embeddings.{name}_embeddings.weight"].astype(float)
 
-    x = table("word")[ids] + table("position")[: len(ids)]
+    x = table("word")[ids] + table("position")[tiny.first_position :][: len(ids)]
     if tiny.segment_embeddings:
         x += table("token_type")[segments]
     x = norm(f"{tiny.prefix}.embeddings.LayerNorm", x)

@@ -1,6 +1,9 @@
 """Checkpoints with random weights, under the names and shapes that Transformers and timm use."""
 
+import functools
+import gzip
 import json
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
@@ -96,3 +99,32 @@ def read_checkpoint(folder):
     """The tensors that are weights."""
     tensors = load_file(f"{folder}/model.safetensors")
     return [tensors[name] for name in tensors if not name.endswith("num_batches_tracked")]
+
+
+def seeded_tensors(shapes):
+    """Makes weights under which the input, the positions and every norm all matter to the output."""
+    rng, tensors = np.random.default_rng(0), {}
+    for name, shape in sorted(shapes.items()):
+        value = _value(name, tuple(shape), rng)
+        is_table = any(word in name for word in ("pos", "token", "probe")) and len(shape) > 1
+        tensors[name] = np.asarray(
+            value * (0.5 / value.std() if is_table else 1.3 if len(shape) == 4 else 1), "f"
+        )
+    return tensors
+
+
+@functools.cache
+def seeded_references():
+    """For each case, the files and tensor shapes that its library saved, and the features it computed."""
+    packed = (Path(__file__).parent / "fixtures/seeded_references.json.gz").read_bytes()
+    return json.loads(gzip.decompress(packed))["cases"]
+
+
+def write_seeded(folder, case, edit=lambda tensors: None):
+    reference = seeded_references()[case]
+    edit(tensors := seeded_tensors(reference["shapes"]))
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, folder / "model.safetensors")
+    for name, content in reference["files"].items():
+        (folder / name).write_text(json.dumps(content))
+    return folder

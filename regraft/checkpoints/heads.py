@@ -27,6 +27,8 @@ _SLIM_BACKBONE = re.compile(_SLIM_ROOT.pattern + r"([Cc]onv|expanded_conv|fc[67]
 _BERT_ROOT = re.compile(r"((?:[\w-]+/)*)(bert|distilbert|roberta|albert|electra)[/.]")
 # Heads that sit inside Transformers' base model. BERT's pooler stays: its own library expects it.
 _INNER_HEADS = {"vit": ("pooler.",)}
+# These name their backbone vision_model, and SigLIP calls its pooling "head".
+_TOWERS = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
 # BERT's pretraining and QA heads predict words and positions, not classes.
 _NOT_CLASSES = re.compile(r"(^|/)cls[/.]|^(vocab_|lm_head|qa_outputs)")
 _PARAMETER = re.compile(
@@ -160,7 +162,11 @@ def _transformers(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | No
             return None
         inside = [tensor for tensor in weights if tensor.full_path.removeprefix(base).startswith(inner)]
         return _Scheme(kind or name, {tensor.name for tensor in outside + inside}, [])
-    if is_base or (kind and any(tensor.full_path.startswith("embeddings.") for tensor in weights)):
+    if (
+        is_base
+        or kind in _TOWERS
+        or (kind and any(tensor.full_path.startswith("embeddings.") for tensor in weights))
+    ):
         scopes = (*inner, "classifier.", "cls.")
         return _Scheme(kind, {tensor.name for tensor in weights if tensor.full_path.startswith(scopes)}, [])
     return None

@@ -28,12 +28,15 @@ def _open(path: str) -> Iterator[Any]:
         raise RegraftError(f"{path} is damaged or cut short ({error}). Download it again.") from None
 
 
-def read_tensors(paths: Sequence[str]) -> dict[str, np.ndarray]:
+def read_tensors(paths: Sequence[str], skip: str = "(?!)") -> dict[str, np.ndarray]:
+    """Reads all but the tensors whose names begin with the pattern `skip`."""
     tensors: dict[str, np.ndarray] = {}
     for path in paths:
         with _open(path) as file:
             try:
-                tensors |= {name: file.get_tensor(name) for name in list(file.keys())}
+                tensors |= {
+                    name: file.get_tensor(name) for name in list(file.keys()) if not re.match(skip, name)
+                }
             except (AttributeError, TypeError):
                 raise RegraftError(f"{path} has floats under 16 bits. Use the unquantised model.") from None
     return tensors

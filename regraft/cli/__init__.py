@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from regraft.cli import check, checkpoints, compare, inference, predict, records, registry, run, schedules
+from regraft.cli import (
+    backbones,
+    check,
+    checkpoints,
+    compare,
+    inference,
+    predict,
+    records,
+    registry,
+    run,
+    schedules,
+)
 from regraft.cli.help import GroupedHelp
 from regraft.errors import RegraftError, describe
 from regraft.escaping import printable
@@ -59,6 +70,7 @@ _add_commands(
         records.preprocess: "preprocess photos --out records --records-per-shard 1000",
         records.count: "count records --expect photos.csv --by-label",
         records.show: 'show "records/train-*" --out sheet.png',
+        backbones.backbones: "backbones --json",
         checkpoints.strip: "strip inception_v3.ckpt --out backbone",
         inference.extract: "extract photos --model facebook/dinov2-small --out features",
         run.compile: "compile --out pipeline.yaml --config settings.yaml --epochs 5",

@@ -27,6 +27,7 @@ class Gallery(Document):
     examples: list[Shown]
     # The part of an image that the heat maps cover: the central share of its shorter side, or None for all.
     crop: float | None = None
+    squeezed: bool = False  # if so, it is that share of both sides
 
 
 def choose(labels: Sequence[str], predicted: Sequence[str], confidence: Sequence[float]) -> list[int]:

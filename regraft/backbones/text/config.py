@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import PositiveInt, ValidationError
 
+from regraft.backbones.listing import suggest_nearest
 from regraft.backbones.text.families import FAMILIES, EncoderFamily
 from regraft.checkpoints import locate
 from regraft.errors import RegraftError
@@ -46,11 +47,20 @@ class EncoderConfig(Value):
     type_vocab_size: PositiveInt = 2
     layer_norm_eps: float = 1e-12
     position_embedding_type: Literal["absolute"] = "absolute"
+    pad_token_id: int | None = 0
     head_dropout: float = 0.0
 
     @property
     def family(self) -> EncoderFamily:
         return FAMILIES[self.model_type]
+
+    @property
+    def first_position(self) -> int:
+        return (self.pad_token_id or 0) + 1 if self.family.positions_follow_padding else 0
+
+    @property
+    def max_tokens(self) -> int:
+        return self.max_position_embeddings - self.first_position
 
     def to_transformers(self, head: HeadSpec) -> dict[str, object]:
         """Returns the content of config.json."""
@@ -75,9 +85,10 @@ def read_config(folder: str, model_name: str, head: HeadSpec) -> EncoderConfig:
         )
     model_type = str(stored.get("model_type") or stored.get("architecture") or "bert")
     if not (family := FAMILIES.get(model_type)):
+        remedy = suggest_nearest(model_type, (x.listing for x in FAMILIES.values()), FAMILIES["bert"].listing)
         raise RegraftError(
             f'The model {model_name} is of type "{model_type}", and text needs {" or ".join(FAMILIES)}.\n'
-            "Try --model google-bert/bert-base-uncased."
+            + remedy
         )
     keys = _keys(family, head)
     renamed = {field: stored[key] for field, key in keys.items() if key in stored} | {

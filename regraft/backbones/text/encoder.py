@@ -81,7 +81,7 @@ class Encoder:
         """
         config, ids = self.config, inputs["input_ids"]
         rows, length = tf.shape(ids)[0], tf.shape(ids)[1]
-        x = self._embed("word", ids) + self._embed("position", tf.range(length))
+        x = self._embed("word", ids) + self._embed("position", config.first_position + tf.range(length))
         if config.family.segment_embeddings:
             x += self._embed("token_type", tf.minimum(inputs["segment_ids"], config.type_vocab_size - 1))
         x = self._layer_norm("embeddings.LayerNorm", tf.reshape(x, (-1, config.hidden_size)))

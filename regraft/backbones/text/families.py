@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from regraft.backbones.text.tokenizer import Tokenizer
+from regraft.backbones.listing import Listing
 
 
 @dataclass(frozen=True)
@@ -10,29 +10,45 @@ class EncoderFamily:
     """Says how a family differs from BERT, whose names the rest of this package uses.
 
     Attributes:
+        listing: What users are told of it.
         class_prefix: How the family's class names start in Transformers.
         weight_prefix: The scope of the encoder's weights in a checkpoint that has a head.
-        tokenizer: The class that reads, runs and writes the family's tokenizer.
         config_keys: The family's key in config.json for each field of `EncoderConfig` that it renames.
         config_defaults: The defaults that differ from those of `EncoderConfig`, by field.
         weight_names: Parts of BERT's weight names, with the family's. They are replaced in this order.
         segment_embeddings: Whether token type embeddings are added to the words'.
         attention_output_dropout: Whether dropout follows the attention's output layer.
+        positions_follow_padding: Whether positions are counted from the padding token's id plus one.
     """
 
+    listing: Listing
     class_prefix: str
     weight_prefix: str
-    tokenizer: type[Tokenizer] = Tokenizer
     config_keys: dict[str, str] = field(default_factory=dict)
     config_defaults: dict[str, float] = field(default_factory=dict)
     weight_names: dict[str, str] = field(default_factory=dict)
     segment_embeddings: bool = True
     attention_output_dropout: bool = True
+    positions_follow_padding: bool = False
 
 
 FAMILIES = {
-    "bert": EncoderFamily(class_prefix="Bert", weight_prefix="bert"),
+    "bert": EncoderFamily(
+        Listing(
+            "BERT", "google-bert/bert-base-uncased", 109, "Apache-2.0", "the default; MiniLM too", "bert"
+        ),
+        class_prefix="Bert",
+        weight_prefix="bert",
+    ),
     "distilbert": EncoderFamily(
+        Listing(
+            "DistilBERT",
+            "distilbert/distilbert-base-uncased",
+            66,
+            "Apache-2.0",
+            "English, in half of BERT's time",
+            "distil|mobilebert|squeezebert",
+        ),
         class_prefix="DistilBert",
         weight_prefix="distilbert",
         config_keys={
@@ -58,5 +74,33 @@ FAMILIES = {
         },
         segment_embeddings=False,
         attention_output_dropout=False,
+    ),
+    "roberta": EncoderFamily(
+        Listing(
+            "RoBERTa",
+            "FacebookAI/roberta-base",
+            124,
+            "MIT",
+            "English, more accurately than BERT",
+            "roberta|deberta|modernbert|mpnet|longformer|bart",
+        ),
+        class_prefix="Roberta",
+        weight_prefix="roberta",
+        config_defaults={"vocab_size": 50265, "pad_token_id": 1},
+        positions_follow_padding=True,
+    ),
+    "xlm-roberta": EncoderFamily(
+        Listing(
+            "XLM-RoBERTa",
+            "FacebookAI/xlm-roberta-base",
+            277,
+            "MIT",
+            "about 100 languages",
+            "xlm(?:-roberta)?|camembert|rembert|xmod|mt5|mbart",
+        ),
+        class_prefix="XLMRoberta",
+        weight_prefix="roberta",
+        config_defaults={"pad_token_id": 1},
+        positions_follow_padding=True,
     ),
 }

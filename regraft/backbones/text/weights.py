@@ -7,8 +7,10 @@ import numpy as np
 import safetensors.numpy
 
 from regraft import storage
+from regraft.backbones.text import saved_tokenizer, wordpiece
 from regraft.backbones.text.config import EncoderConfig, HeadSpec, read_config
 from regraft.backbones.text.families import FAMILIES
+from regraft.backbones.text.tokenizer import SAVED, Tokenizer
 from regraft.checkpoints import locate, safetensors_format
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError, join_first
@@ -50,6 +52,14 @@ def _to_transformers(name: str, tensor: np.ndarray, head: HeadSpec) -> tuple[str
     return re.sub(r"_embeddings$", "_embeddings.weight", name), tensor
 
 
+def _read_tokenizer(folder: str, name: str, size: int, lower_case: bool | None) -> Tokenizer:
+    """The files decide, not the family: some BERTs have XLM-RoBERTa's tokenizer, and some RoBERTas BERT's."""
+    saved = locate.read_json(folder, SAVED)
+    is_other = not wordpiece.describes(folder, saved) and saved_tokenizer.describes(folder, saved)
+    kind = saved_tokenizer.SavedTokenizer if is_other else wordpiece.WordPiece
+    return kind(folder, saved, name, size, lower_case)
+
+
 class EncoderCheckpoint:
     """Opens an encoder's configuration and tokenizer, and reads its weights on demand.
 
@@ -64,7 +74,7 @@ class EncoderCheckpoint:
         self._folder, self._name, self._head = folder, name or (backbone.source if backbone else folder), head
         self.config = config = read_config(folder, self._name, head)
         lower_case = backbone.lower_case if backbone else None
-        self.tokenizer = config.family.tokenizer(folder, self._name, config.vocab_size, lower_case)
+        self.tokenizer = _read_tokenizer(folder, self._name, config.vocab_size, lower_case)
 
     def weights(self) -> Weights:
         """Reads the weights, under BERT's names. The head may be absent; any other mismatch is an error."""

@@ -1,10 +1,12 @@
 """The `Family` protocol and the values that it deals in. Importing this needs no TensorFlow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pydantic import Field
 
+from regraft.backbones.listing import Listing
 from regraft.backbones.vision.spec import Preprocessing
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError, join_first
@@ -23,6 +25,11 @@ class Backbone:
     stem: list[Any]
     blocks: list[list[Any]]
     norm: Any = None
+    pooler: Sequence[Any] = ()  # trained layers that reduce the model's output to a vector
+
+    @property
+    def weights(self) -> list[Any]:
+        return [weight for part in (self.model, *self.pooler) for weight in part.weights]
 
 
 class KernelShape(Value):
@@ -56,6 +63,10 @@ class Architecture(Value):
         return self.traits.num_blocks(self.config)
 
     @property
+    def prefix_tokens(self) -> int:
+        return self.traits.prefix_tokens(self.config)
+
+    @property
     def default_top_blocks(self) -> int:
         """How many blocks are trained when the lower ones are cached."""
         return max(1, self.blocks // 3)
@@ -85,7 +96,8 @@ class Architecture(Value):
             raise RegraftError(f"This model takes only {native} px. Leave out --image-size.")
         if size < self.smallest_size:
             raise RegraftError(f"This model needs an --image-size of at least {self.smallest_size}.")
-        if size % step:
+        # Some were trained at a size that leaves a margin outside the patches.
+        if size % step and size != self.config.get("image_size"):
             below = max(size // step, 1) * step
             raise RegraftError(
                 f"This model cuts images into {step} px patches, so --image-size {size} does not fit. "
@@ -101,7 +113,7 @@ class Family(Protocol):
 
     Attributes:
         name: Stored in `Architecture.family`, so it must never change.
-        checkpoints: The checkpoints that it accepts, in words, for errors.
+        listing: What users are told of it.
         untrained_names: The names that `untrained` accepts, in words, for errors.
         cpu_learning_rate: The default for fine-tuning on a CPU.
         gpu_learning_rate: The default for fine-tuning on a GPU.
@@ -115,11 +127,10 @@ class Family(Protocol):
         caches_activations: Whether its lower blocks' output can be cached, and its top blocks run on a sample
             of the patch tokens. If so, it defines `token_shape`, each block is one layer, it has a norm, and
             a head may read several blocks.
-        prefix_tokens: How many class and register tokens come before the patch tokens.
     """
 
     name: str
-    checkpoints: str
+    listing: Listing
     untrained_names: str = ""
     cpu_learning_rate: float = 1e-4
     gpu_learning_rate: float = 1e-4
@@ -130,7 +141,6 @@ class Family(Protocol):
     xla_on_cpu: bool = False
     xla_training_size: int = 0
     caches_activations: bool = False
-    prefix_tokens: int = 0
 
     def match(self, folder: str, stripped: StrippedCheckpoint) -> Architecture | None:
         """Describes the stripped checkpoint in a folder. Returns None if it is of another family."""
@@ -149,12 +159,20 @@ class Family(Protocol):
     def load_weights(self, backbone: Backbone, architecture: Architecture, path: str) -> None:
         """Loads a stripped checkpoint's file, prefix or folder. Fails on any missing or unused tensor."""
 
-    def pool(self, outputs: Any) -> Any:
+    def pool(self, outputs: Any, config: dict[str, Any]) -> Any:
         """Reduces the backbone's output to a vector for each image: by default, global average pooling."""
         import keras
 
         axes = tuple(range(1, len(outputs.shape) - 1))
         return keras.ops.mean(outputs, axis=axes) if axes else outputs
+
+    def run_block(self, layer: Any, tokens: Any) -> Any:
+        """Runs one block, of a family that caches activations."""
+        return layer(tokens)
+
+    def prefix_tokens(self, config: dict[str, Any]) -> int:
+        """Counts the class and register tokens, which come before the patch tokens."""
+        return 0
 
     def num_blocks(self, config: dict[str, Any]) -> int:
         """Returns the length of `Backbone.blocks`, without building the network."""

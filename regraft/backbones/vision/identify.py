@@ -1,5 +1,6 @@
 """Identifies the network in a stripped checkpoint, and the input that it expects. It needs no TensorFlow."""
 
+from regraft.backbones.listing import suggest_nearest
 from regraft.backbones.vision.base import Architecture
 from regraft.backbones.vision.families import FAMILIES
 from regraft.checkpoints import locate
@@ -54,7 +55,9 @@ def _match(folder: str, stripped: StrippedCheckpoint) -> Architecture:
 
 
 def _unsupported(source: str, kind: str) -> RegraftError:
+    remedy = suggest_nearest(
+        kind, (family.listing for family in FAMILIES.values()), FAMILIES["dinov2"].listing
+    )
     return RegraftError(
-        f'The model {source} is of type "{kind}", which Regraft can strip but not '
-        f"train.\nUse {', or '.join(family.checkpoints for family in FAMILIES.values())}."
+        f'The model {source} is of type "{kind}", which Regraft can strip but not train.\n{remedy}'
     )

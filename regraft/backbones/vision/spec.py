@@ -3,6 +3,8 @@
 import math
 from typing import Any, Literal
 
+from pydantic import Field
+
 from regraft.storage.documents import Value
 
 IMAGENET_CROP = 0.875
@@ -22,6 +24,8 @@ class Preprocessing(Value):
     size: int
     # The central share of the shorter side that is kept. None squeezes the whole image in.
     crop: float | None
+    # Whether the whole image is squeezed into a square before it is cropped.
+    squeezed: bool = Field(default=False, exclude_if=lambda squeezed: not squeezed)
     # timm and Transformers place the crop a pixel apart when the margin is odd.
     margin: Literal["floor", "round"] = "floor"
     interpolation: Literal["bilinear", "bicubic"]

@@ -104,4 +104,17 @@ def _trace(model: Exportable, inputs: list[Tensor], for_int8: bool) -> Any:
         )
         for tensor in inputs
     ]
-    return tf.function(named, autograph=False).get_concrete_function(*specs)
+    original, tf.roll = tf.roll, _roll
+    try:
+        return tf.function(named, autograph=False).get_concrete_function(*specs)
+    finally:
+        tf.roll = original
+
+
+def _roll(tensor: tf.Tensor, shift: Any, axis: Any) -> tf.Tensor:
+    """Is tf.roll, which shifts Swin's windows and which LiteRT lacks, for axes of a known size."""
+    for places, along in np.broadcast(shift, axis):
+        size = tensor.shape[along]
+        first, last = tf.split(tensor, [size - places % size, places % size], int(along))
+        tensor = tf.concat([last, first], int(along))
+    return tensor

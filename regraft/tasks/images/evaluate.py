@@ -69,7 +69,8 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
                     heat = (100 * grid).round().astype(int).tolist()
                 shown[position] = gallery.Shown(**row._asdict(), heat=heat)
                 progress.advance()
-        gallery.Gallery(examples=[shown[n] for n in chosen], crop=spec.crop).write(folder)
+        examples = [shown[n] for n in chosen]
+        gallery.Gallery(examples=examples, crop=spec.crop, squeezed=spec.squeezed).write(folder)
 
     def score(positions: Sequence[int]) -> Evaluation:
         scored = score_rows(

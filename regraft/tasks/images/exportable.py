@@ -42,15 +42,15 @@ class ImageExportable:
 
     def describe(self) -> dict[str, Any]:
         spec = self._spec
-        resize = (
-            f"so that its shorter side is {spec.shorter_side}, and crop the central" if spec.crop else "to"
-        )
+        sides = "both sides are" if spec.squeezed else "its shorter side is"
+        resize = f"so that {sides} {spec.shorter_side}, and crop the central" if spec.crop else "to"
         return {
             "steps": "Turn the image upright by its EXIF orientation, lay it over white, and convert it to "
             f"RGB. Resize it ({spec.interpolation}, antialiased) {resize} {spec.size} x {spec.size} pixels. "
             "Pass them as float32 from 0 to 255: the file does all scaling itself.",
             "size": spec.size,
             "shorter_side": spec.shorter_side if spec.crop else None,
+            "keep_aspect_ratio": bool(spec.crop) and not spec.squeezed,
             "center_crop": bool(spec.crop),
             "crop_offset_rounding": spec.margin,
             "interpolation": spec.interpolation,

@@ -44,7 +44,7 @@ def section(evaluation: str, records: str, audited: str) -> str:
         "regraft.tasks.images",
         "report.html",
         **metrics,
-        pictures=_pictures(records, wanted, heat, gallery.crop),
+        pictures=_pictures(records, wanted, heat, gallery),
         findings=findings,
         show_matrix=show_matrix,
         cells=cells,
@@ -84,7 +84,7 @@ def _cells(metrics: dict[str, Any], gallery: Gallery, whole: bool) -> dict[tuple
 
 
 def _pictures(
-    records: str, wanted: set[tuple[str, str]], heat: dict[tuple[str, str], Any], crop: float | None
+    records: str, wanted: set[tuple[str, str]], heat: dict[tuple[str, str], Any], gallery: Gallery
 ) -> dict[tuple[str, str], dict[str, str]]:
     """Returns the thumbnail, the hash and any heat map of each example, by its split and its name."""
     manifest, index, pictures = Manifest.read(records), ExampleIndex.read(records), {}
@@ -94,7 +94,9 @@ def _pictures(
             grid = heat.get((split, record.name))
             pictures[split, record.name] = {
                 "image": thumbnails.plain(record.data),
-                "heat": thumbnails.with_heat(record.data, grid, crop) if grid else "",
+                "heat": thumbnails.with_heat(record.data, grid, gallery.crop, gallery.squeezed)
+                if grid
+                else "",
                 "sha256": record.digest,
             }
     return pictures

@@ -28,10 +28,11 @@ def plain(data: bytes) -> str:
     return _uri(_small(data))
 
 
-def with_heat(data: bytes, heat: list[list[int]], crop: float | None) -> str:
+def with_heat(data: bytes, heat: list[list[int]], crop: float | None, squeezed: bool = False) -> str:
     """Draws a heat map in percent over the image in grey. What the network never sees is darkened."""
     grey = _small(data).convert("L").convert("RGB")
-    size = grey.size if crop is None else (max(1, round(min(grey.size) * crop)),) * 2
+    width, height = grey.size if crop is None or squeezed else (min(grey.size),) * 2
+    size = max(1, round(width * (crop or 1))), max(1, round(height * (crop or 1)))
     left, top = (grey.width - size[0]) // 2, (grey.height - size[1]) // 2
     seen = grey.crop((left, top, left + size[0], top + size[1]))
     strength = Image.fromarray((np.array(heat) * 2.2).astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)

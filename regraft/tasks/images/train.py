@@ -148,7 +148,7 @@ class ImageJob:
             return inputs
         # Patch dropout: the prefix tokens and a sample of the patches, so each epoch sees a new, cheap view.
         pooled = self.network.pooled_rows(self.recipe.trainable_blocks)
-        prefix = pooled + self.network.architecture.traits.prefix_tokens
+        prefix = pooled + self.network.architecture.prefix_tokens
         draws = rng.random(inputs.shape[:2])
         draws[:, :prefix] = np.arange(-prefix, 0)
         patches = min(_MAX_PATCH_TOKENS, max(1, int((inputs.shape[1] - pooled) * self.recipe.patch_share)))

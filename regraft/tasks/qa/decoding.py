@@ -88,7 +88,7 @@ def decode(example: Example, logits: Sequence[np.ndarray], config: AnswerConfig)
     for start_logit, end_logit, first, last in sorted(spans, key=lambda span: -span[0] - span[1]):
         start, end = char_span(example.question.context, example.passage, first, last)
         text = example.question.context[start:end]
-        if len(by_text) < config.n_best_size:
+        if text and len(by_text) < config.n_best_size:
             by_text.setdefault(text, Span(text, start, start_logit, end_logit))
     null = min((Span("", -1, *map(float, pair[:, 0])) for pair in logits), key=lambda span: span.logit)
     candidates = list(by_text.values()) or [null]  # a passage of control characters has no tokens

@@ -39,9 +39,11 @@ class QuestionExportable:
 
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
         ids, mask = (tf.cast(tensor, tf.int32) for tensor in inputs)
-        # The passage begins after the first separator, so the caller need not say where.
-        separators = tf.cast(tf.equal(ids, self._model.tokenizer.sep), tf.float32)
-        segments = tf.cast(tf.cumsum(separators, axis=1) - separators > 0, tf.int32) * mask
+        # The passage begins after the first separators, so the caller need not say where.
+        template = self._model.tokenizer.template
+        separators = tf.cast(tf.equal(ids, template.closing), tf.float32)
+        in_passage = tf.cumsum(separators, axis=1) - separators >= len(template.between)
+        segments = tf.cast(in_passage, tf.int32) * mask * template.second_segment
         logits = self._model.network({"input_ids": ids, "input_mask": mask, "segment_ids": segments})
         return [logits[0], logits[1]]
 
@@ -68,7 +70,9 @@ class QuestionExportable:
             yield self._arrays([example.windows[0] for example in examples])
 
     def _arrays(self, windows: Sequence[Window]) -> Arrays:
-        batch = pad_batch(windows, 1, self._model.answering.sizes.max_seq_length)
+        batch = pad_batch(
+            windows, self._model.tokenizer.template, 1, self._model.answering.sizes.max_seq_length
+        )
         return {"input_ids": batch["input_ids"], "attention_mask": batch["input_mask"]}
 
     def probabilities(self, outputs: Arrays) -> np.ndarray:

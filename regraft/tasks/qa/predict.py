@@ -94,7 +94,8 @@ class Predictor:
             filler = indices[:1] * (rows - len(indices)) if xla else []
             batch = [inputs[i] for i in indices + filler]
             with self._limit.halving(len(batch), length):
-                logits, features = self._run(pad_batch(batch, multiple, self._sizes.max_seq_length), xla)
+                padded = pad_batch(batch, self._tokenizer.template, multiple, self._sizes.max_seq_length)
+                logits, features = self._run(padded, xla)
                 del pending[-rows:]
                 results |= {i: (logits[row, :, : lengths[i]], features[row]) for row, i in enumerate(indices)}
                 before, done = done, done + sum(lengths[i] for i in indices)

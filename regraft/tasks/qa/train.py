@@ -85,12 +85,13 @@ class QuestionJob:
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         rng, size = np.random.default_rng([self.recipe.seed, epoch]), self.recipe.batch_size
         groups: list[Sequence[int]] = []
+        template = self._checkpoint.tokenizer.template
         for pool in batched(rng.permutation(self.examples).tolist(), size * _SORT_BUFFER):
             groups += batched(sorted(pool, key=lambda index: len(self._windows[index].ids)), size)
         seeds = rng.integers(2**31, size=self.examples, dtype=np.int32)
         for number in rng.permutation(len(groups))[skip:]:
             windows = [self._windows[index] for index in groups[number]]
-            inputs = pad_batch(windows, self._multiple, self._config.sizes.max_seq_length)
+            inputs = pad_batch(windows, template, self._multiple, self._config.sizes.max_seq_length)
             positions = np.array([(window.start, window.end) for window in windows], np.int32)
             yield inputs | {"positions": positions, "seeds": seeds[groups[number]]}
 

@@ -1,4 +1,4 @@
-"""Cuts a passage into windows that fit the network beside the question: [CLS] question [SEP] part [SEP]."""
+"""Cuts a passage into windows that fit the network beside the question, in the tokenizer's template."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.backbones.text.config import EncoderConfig
-from regraft.backbones.text.tokenizer import Encoding, Tokenizer
+from regraft.backbones.text.tokenizer import Encoding, Template, Tokenizer
 from regraft.errors import RegraftError
 from regraft.settings import WindowOptions
 from regraft.storage.documents import Value
@@ -14,7 +14,8 @@ from regraft.tasks.qa.squad import Question
 
 # Windows overlap by at least this much whatever the stride, or an answer across an edge would be in none.
 _MIN_OVERLAP = 30
-_MIN_DOC_TOKENS = 4
+# For the template's three or four tokens, and a few of the passage's.
+_MIN_ROOM = 7
 
 
 class WindowSizes(Value):
@@ -27,12 +28,12 @@ def choose_sizes(
     options: WindowOptions, config: EncoderConfig, defaults: WindowSizes | None = None
 ) -> WindowSizes:
     """Chooses the window sizes: the user's, or else `defaults` reduced to fit the encoder."""
-    limit, defaults = config.max_position_embeddings, defaults or WindowSizes()
+    limit, defaults = config.max_tokens, defaults or WindowSizes()
     length = options.max_seq_length or min(defaults.max_seq_length, limit)
     query = options.max_query_length or min(defaults.max_query_length, length // 2)
     if length > limit:
         raise RegraftError(f"This model takes {limit} tokens. Give --max-seq-length at most that.")
-    if length - query - 3 < _MIN_DOC_TOKENS:
+    if length - query < _MIN_ROOM:
         raise RegraftError(
             f"A question of {query} tokens would leave no room for the passage in {length}.\n"
             "Raise --max-seq-length, or lower --max-query-length."
@@ -49,7 +50,7 @@ class Window:
         ids: The token ids, unpadded.
         offset: Where the passage's part begins in `ids`.
         first: The index in the whole passage of the part's first token.
-        start: The answer's first token in `ids`; 0, which is [CLS], unless the whole answer is there.
+        start: The answer's first token in `ids`; 0, the opening token, unless the whole answer is there.
         end: The answer's last token, likewise.
     """
 
@@ -81,16 +82,20 @@ def make_examples(questions: Sequence[Question], tokenizer: Tokenizer, sizes: Wi
     """Tokenizes questions and cuts their windows. The target is the first answer that has an offset."""
     passages = tokenizer.encode([question.context for question in questions])
     queries = tokenizer.encode([question.question for question in questions])
-    examples = []
+    examples, template = [], tokenizer.template
     for question, passage, query in zip(questions, passages, queries, strict=True):
-        prefix = np.array([tokenizer.cls, *query.ids[: sizes.max_query_length], tokenizer.sep], np.int32)
+        prefix = np.array(
+            [*template.opening, *query.ids[: sizes.max_query_length], *template.between], np.int32
+        )
         room, begin, last = sizes.max_seq_length - len(prefix) - 1, 0, -1
         if answer := next((answer for answer in question.answers or () if answer.start >= 0), None):
             begin = int(np.searchsorted(passage.offsets[:, 1], answer.start, "right"))
             last = int(np.searchsorted(passage.offsets[:, 0], answer.start + len(answer.text))) - 1
         windows = []
         for first in _starts(len(passage.ids), room, sizes.doc_stride):
-            ids = np.concatenate([prefix, passage.ids[first : first + room], prefix[-1:]])
+            ids = np.concatenate(
+                [prefix, passage.ids[first : first + room], [template.closing]], dtype=np.int32
+            )
             shift = len(prefix) - first
             target = (begin + shift, last + shift) if first <= begin <= last < first + room else (0, 0)
             windows.append(Window(ids, len(prefix), first, *target))
@@ -98,12 +103,15 @@ def make_examples(questions: Sequence[Question], tokenizer: Tokenizer, sizes: Wi
     return examples
 
 
-def pad_batch(windows: Sequence[Window], multiple: int, limit: int) -> dict[str, np.ndarray]:
+def pad_batch(
+    windows: Sequence[Window], template: Template, multiple: int, limit: int
+) -> dict[str, np.ndarray]:
     """Makes the encoder's inputs, padded to the longest window rounded up to `multiple`, or to `limit`."""
     lengths = np.array([len(window.ids) for window in windows])
     positions = np.arange(min(-(-lengths.max() // multiple) * multiple, limit))
     mask = positions < lengths[:, None]
-    ids = np.zeros(mask.shape, np.int32)
+    ids = np.full(mask.shape, template.pad, np.int32)
     ids[mask] = np.concatenate([window.ids for window in windows])
-    segments = mask & (positions >= np.array([window.offset for window in windows])[:, None])
+    in_passage = mask & (positions >= np.array([window.offset for window in windows])[:, None])
+    segments = in_passage * template.second_segment
     return {"input_ids": ids, "input_mask": mask.astype(np.int32), "segment_ids": segments.astype(np.int32)}

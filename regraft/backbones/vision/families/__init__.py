@@ -1,13 +1,36 @@
 """The table of backbone families. A checkpoint or a name goes to the first that accepts it."""
 
 from regraft.backbones.vision.base import Family
-from regraft.backbones.vision.families import application, dinov2, keras_model, resnet, vit
+from regraft.backbones.vision.families import (
+    application,
+    convnext,
+    dinov2,
+    dinov3,
+    efficientnet,
+    image_towers,
+    keras_model,
+    mobilenet,
+    resnet,
+    swin,
+    vit,
+)
 
 _ENTRIES: list[Family] = [
-    keras_model.KerasModel(),
     dinov2.Dinov2(),
+    dinov2.Dinov2WithRegisters(),
+    dinov3.Dinov3(),
+    image_towers.Siglip(),
+    image_towers.Clip(),
     vit.Vit(),
+    vit.TimmVit(),
+    vit.Deit(),
+    swin.Swin(),
     resnet.ResNet(),  # before keras.applications, which has a resnet50 too
+    resnet.TransformersResNet(),
+    convnext.ConvNext(),
+    efficientnet.EfficientNet(),
+    mobilenet.MobileNetV3(),
     application.KerasApplication(),
+    keras_model.KerasModel(),
 ]
 FAMILIES = {family.name: family for family in _ENTRIES}

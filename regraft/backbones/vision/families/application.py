@@ -1,5 +1,6 @@
 """keras.applications by name: untrained, or with the weights of a TF-slim Inception."""
 
+from regraft.backbones.listing import Listing
 from regraft.backbones.vision.base import Architecture, Backbone, Family
 from regraft.backbones.vision.families.keras_model import split_layers
 from regraft.backbones.vision.spec import IMAGENET_CROP, SCALINGS, Preprocessing
@@ -11,7 +12,14 @@ _SLIM = {"slim InceptionV3": "InceptionV3", "slim InceptionResnetV2": "Inception
 
 class KerasApplication(Family):
     name = "application"
-    checkpoints = "slim's Inception v3 or Inception-ResNet-v2"
+    listing = Listing(
+        "keras.applications",
+        "InceptionV3",
+        22,
+        "Apache-2.0",
+        "Keras's networks by name, and TF-slim's Inception v3 and Inception-ResNet-v2",
+        "inception(?:_?resnet)?|xception|nasnet",
+    )
     untrained_names = "a name in keras.applications like inception_v3"
 
     def match(self, folder: str, stripped: StrippedCheckpoint) -> Architecture | None:

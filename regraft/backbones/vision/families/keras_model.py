@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from typing import Any
 
+from regraft.backbones.listing import Listing
 from regraft.backbones.vision.base import Architecture, Backbone, Family
 from regraft.backbones.vision.spec import IMAGENET_CROP, SCALINGS, Preprocessing
 from regraft.checkpoints.applications import APPLICATIONS
@@ -23,7 +24,7 @@ Give --input-scaling as in its training:
 
 class KerasModel(Family):
     name = "keras"
-    checkpoints = "a Keras model"
+    listing = Listing("Keras", "model.keras", 0, "your own", "your own model, as .keras or .h5")
 
     def match(self, folder: str, stripped: StrippedCheckpoint) -> Architecture | None:
         if not stripped.checkpoint.endswith(".keras"):
@@ -76,6 +77,17 @@ def load_keras_weights(model: Any, path: str) -> None:
         model.load_weights(archive.extract("model.weights.h5", scratch))
 
 
+def set_precision(model: Any, precision: str) -> Any:
+    """Makes every layer trainable and sets its precision, as a model does not pass either on reliably."""
+    import keras
+
+    for layer in model._flatten_layers():
+        layer.trainable = True
+        if layer.dtype_policy.name != precision and not isinstance(layer, keras.layers.InputLayer):
+            layer.dtype_policy = precision
+    return model
+
+
 def split_layers(model: Any, blocks: int, precision: str) -> Backbone:
     """Makes a Keras model trainable in a precision, and divides its weighted layers into equal blocks."""
     import keras
@@ -90,12 +102,7 @@ def split_layers(model: Any, blocks: int, precision: str) -> Backbone:
             f"Without its heads, this model has {len(model.outputs)} outputs, and Regraft needs one.\n"
             "Name the other branches' layers with --drop."
         )
-    # It may have been saved half frozen, or in another precision. A model does not pass either on reliably.
-    for layer in model._flatten_layers():
-        layer.trainable = True
-        if layer.dtype_policy.name != precision and not isinstance(layer, keras.layers.InputLayer):
-            layer.dtype_policy = precision
-    layers = weighted(model)
+    layers = weighted(set_precision(model, precision))
     edges = [len(layers) * n // blocks for n in range(blocks + 1)]
     return Backbone(model, [], [layers[edges[n] : edges[n + 1]] for n in range(blocks)])
 

@@ -1,39 +1,114 @@
-"""timm's ResNets. Their blocks are the four stages."""
+"""The ResNets of timm and of Transformers. Their blocks are the four stages."""
 
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from regraft.backbones.listing import Listing
 from regraft.backbones.vision.base import Architecture, Backbone
-from regraft.backbones.vision.families._keras_hub import KerasHubFamily
-from regraft.backbones.vision.spec import SCALINGS, Preprocessing
+from regraft.backbones.vision.families import _preprocessing
+from regraft.backbones.vision.families._loader import StrictLoader
+from regraft.backbones.vision.families._pytorch import PyTorchFamily
+from regraft.backbones.vision.spec import IMAGENET_CROP, SCALINGS
 
 _NAMES = ("resnet18", "resnet26", "resnet34", "resnet50", "resnet101", "resnet152")
 _UNTRAINED = {"input_size": [128], "crop_pct": 1.0, "interpolation": "bilinear", **SCALINGS["imagenet"]}
+# From this size on, Transformers squeezes the whole image in.
+_UNCROPPED_SIZE = 384
 
 
-class ResNet(KerasHubFamily):
-    name = "resnet"
-    checkpoints = f"one of timm's {', '.join(_NAMES)}"
-    untrained_names = f"one of {', '.join(_NAMES)}"
+class _ResNet(PyTorchFamily):
     converter = "timm.convert_resnet"
     cpu_learning_rate = 4e-4
     scratch_learning_rate = 1e-3
     # TensorFlow's own gradients of a convolution are slow where a feature map is a single pixel.
     xla_training_size = 32
 
-    def match_config(self, config: dict[str, Any], folder: str, source: str) -> Architecture | None:
-        return self._describe(config.get("architecture"), config.get("pretrained_cfg", config))
-
-    def untrained(self, name: str) -> Architecture | None:
-        return self._describe(name, _UNTRAINED)
-
     def split_layers(self, model: Any) -> Backbone:
         stages = [[layer for layer in model.layers if layer.name.startswith(f"stack{n}_")] for n in range(4)]
         return Backbone(model, [x for x in model.layers if not x.name.startswith("stack")], stages)
 
-    def _describe(self, name: object, pretrained_cfg: dict[str, Any]) -> Architecture | None:
+
+class ResNet(_ResNet):
+    name = "resnet"
+    listing = Listing(
+        "ResNet (timm)",
+        "timm/resnet50.a1_in1k",
+        24,
+        "Apache-2.0",
+        "a plain baseline, from 18 to 152 layers, and training from scratch",
+        "resne[txs]|regnet|densenet|vgg|^bit$",
+    )
+    untrained_names = f"one of {', '.join(_NAMES)}"
+
+    def match_config(self, config: dict[str, Any], folder: str, source: str) -> Architecture | None:
+        return self._describe(config.get("architecture"), config)
+
+    def untrained(self, name: str) -> Architecture | None:
+        return self._describe(name, _UNTRAINED)
+
+    def _describe(self, name: object, config: dict[str, Any]) -> Architecture | None:
         if name not in _NAMES:
             return None
-        size, crop = pretrained_cfg["input_size"][-1], pretrained_cfg["crop_pct"]
-        fields = {key: pretrained_cfg[key] for key in ("interpolation", "mean", "std")}
-        preprocessing = Preprocessing(size=size, crop=crop, margin="round", **fields)
+        preprocessing = _preprocessing.of_timm(config)
         return Architecture(family=self.name, config={"architecture": name}, preprocessing=preprocessing)
+
+
+class TransformersResNet(_ResNet):
+    name = "transformers_resnet"
+    listing = Listing(
+        "ResNet (Transformers)",
+        "microsoft/resnet-50",
+        24,
+        "Apache-2.0",
+        "the same baseline, from Transformers",
+    )
+    scopes = ("resnet.",)
+    supported: Mapping[str, Sequence[Any]] = {
+        "layer_type": ["bottleneck", "basic"],
+        "hidden_act": ["relu"],
+        "num_channels": [3],
+        "embedding_size": [64],
+        "downsample_in_first_stage": [False],
+        "downsample_in_bottleneck": [False],
+    }
+
+    def match_config(self, config: dict[str, Any], folder: str, source: str) -> Architecture | None:
+        if config.get("model_type") != "resnet":
+            return None
+        self.refuse_variants(config, source)
+        own = {"layer_type": "bottleneck", "depths": [3, 4, 6, 3], "hidden_sizes": [256, 512, 1024, 2048]}
+        own = {key: config.get(key, default) for key, default in own.items()}
+        filters = self.backbone_arguments(own)["stackwise_num_filters"]
+        if len(filters) != 4 or filters[0] != 64:  # which keras-hub insists on
+            raise ValueError("'hidden_sizes'")
+        processor = _preprocessing.read_processor(
+            folder, source, SCALINGS["minus-one-to-one"], resample=3, default_to_square=False
+        )
+        size, crop = _preprocessing.side_of(processor["size"]), processor.get("crop_pct") or IMAGENET_CROP
+        processor |= {"size": size, "do_center_crop": False}
+        update = {"crop": crop if size < _UNCROPPED_SIZE else None}
+        preprocessing = _preprocessing.of_processor(processor).model_copy(update=update)
+        return Architecture(family=self.name, config=own, preprocessing=preprocessing)
+
+    def backbone_arguments(self, config: dict[str, Any]) -> dict[str, Any]:
+        expansion = 4 if config["layer_type"] == "bottleneck" else 1
+        return {
+            "input_conv_filters": [64],
+            "input_conv_kernel_sizes": [7],
+            "stackwise_num_filters": [width // expansion for width in config["hidden_sizes"]],
+            "stackwise_num_blocks": config["depths"],
+            "stackwise_num_strides": [1, 2, 2, 2],
+            "block_type": f"{config['layer_type']}_block",
+        }
+
+    def port_weights(self, backbone: Backbone, loader: StrictLoader, config: dict[str, Any]) -> None:
+        for layer in (layer for layer in backbone.model.layers if layer.weights):
+            scope = "embedder.embedder"
+            if place := re.match(r"stack(\d)_block(\d+)_(\d)_", layer.name):
+                stage, block, number = map(int, place.groups())
+                part = f"layer.{number - 1}" if number else "shortcut"
+                scope = f"encoder.stages.{stage}.layers.{block}.{part}"
+            loader.port_layer(
+                layer, f"{scope}.{'convolution' if layer.name.endswith('conv') else 'normalization'}"
+            )

@@ -24,7 +24,7 @@ def center_crop(data: bytes, spec: Preprocessing) -> np.ndarray:
         return _resize(image, (0, 0, image.width, image.height), spec)
 
     def span(side: int) -> tuple[float, float]:
-        scaled = spec.shorter_side * side // min(image.size)
+        scaled = spec.shorter_side * side // (side if spec.squeezed else min(image.size))
         margin = (scaled - spec.size) / 2
         start = round(margin) if spec.margin == "round" else math.floor(margin)
         return start * side / scaled, (start + spec.size) * side / scaled
@@ -38,7 +38,7 @@ def random_resized_crop(
 ) -> np.ndarray:
     """Takes a random resized crop of at least `min_area` of the largest view. `flip` allows mirroring."""
     image = _open(data)
-    full = image.size if spec.crop is None else (min(image.size),) * 2
+    full = image.size if spec.crop is None or spec.squeezed else (min(image.size),) * 2
     zoom, stretch = math.sqrt(rng.uniform(min_area, 1)), math.exp(rng.uniform(-0.14, 0.14))
     width, height = min(full[0] * zoom * stretch, image.width), min(full[1] * zoom / stretch, image.height)
     left, top = rng.uniform(0, image.width - width), rng.uniform(0, image.height - height)

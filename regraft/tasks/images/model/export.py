@@ -73,8 +73,8 @@ def _decode(data: tf.Tensor) -> tf.Tensor:
 def center_crops(images: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
     """Does what transforms.center_crop does, in TensorFlow's operations, for a batch of one size."""
     sides = tf.shape(images)[1:3]
-    square = tf.constant([spec.size] * 2)
-    scaled = square if spec.crop is None else spec.shorter_side * sides // tf.reduce_min(sides)
+    square, is_square = tf.constant([spec.shorter_side] * 2), spec.crop is None or spec.squeezed
+    scaled = square if is_square else spec.shorter_side * sides // tf.reduce_min(sides)
     images = tf.image.resize(images, scaled, spec.interpolation, antialias=True)
     start = tf.cast((tf.round if spec.margin == "round" else tf.floor)((scaled - spec.size) / 2), tf.int32)
     views = tf.slice(images, (0, start[0], start[1], 0), (-1, spec.size, spec.size, 3))

@@ -16,8 +16,8 @@ _MAX_CELLS = 16  # on a side
 class HeatMaps:
     """Estimates, to first order, how far a class's lead would fall if one place were like the average place.
 
-    The places are a transformer's patch tokens under its last block, and otherwise those of the backbone's
-    last feature map, where this is Grad-CAM less its mean. A backbone that pools by itself has only pixels.
+    The places are the patch tokens under the last block, if blocks run apart, and otherwise those of the
+    backbone's output, where this is Grad-CAM less its mean. One that pools by itself has only pixels.
     """
 
     def __init__(self, network: Network) -> None:
@@ -33,11 +33,12 @@ class HeatMaps:
 
     def _trace(self, pixels: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         network, architecture = self._network, self._network.architecture
-        if is_transformer := architecture.traits.caches_activations:
-            places = network.run_lower_blocks(pixels, top_blocks=1)
+        start = architecture.prefix_tokens
+        if architecture.traits.caches_activations:
+            places, start = network.run_lower_blocks(pixels, top_blocks=1), start + network.pooled_rows(1)
             features_of: Any = functools.partial(network.run_top_blocks, top_blocks=1)
-        elif len((places := network.feature_map(pixels)).shape) == 4:
-            features_of = architecture.traits.pool
+        elif len((places := network.feature_map(pixels)).shape) == 4 or architecture.traits.self_describing:
+            features_of = network.pool
         else:
             places, features_of = pixels, lambda x: network.features(x, training=False)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -45,8 +46,7 @@ class HeatMaps:
             logits = network.classify(features_of(places))[0]
             lead = logits[label] - tf.reduce_mean(logits)
         gradient = tape.gradient(lead, places, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-        if is_transformer:
-            start = network.pooled_rows(top_blocks=1) + architecture.traits.prefix_tokens
+        if len(places.shape) == 3:
             side = math.isqrt(places.shape[1] - start)
             places, gradient = (tf.reshape(x[:, start:], (1, side, side, -1)) for x in (places, gradient))
         differences = places - tf.reduce_mean(places, axis=(1, 2), keepdims=True)

@@ -44,7 +44,7 @@ class Network:
         if architecture.joined_blocks:
             features = self._run_to_end(self._run_stem(self._scaled(pixels)), 0, [])
         else:
-            features = self._pool(self._run_backbone(pixels))
+            features = self.pool(self._run_backbone(pixels))
         self.features = keras.Model(pixels, features, name="features")
         self.model = keras.Model(pixels, self.classify(features), name="classifier")
 
@@ -118,8 +118,14 @@ class Network:
         """Computes the backbone's output, before it is pooled."""
         return tf.cast(self._run_backbone(pixels, training=False), tf.float32)
 
+    def pool(self, outputs: Any) -> Any:
+        """Reduces the backbone's output to features."""
+        for layer in self.backbone.pooler:
+            outputs = layer(outputs)
+        return self._pool(outputs)
+
     def _pool(self, outputs: Any) -> Any:
-        return self.architecture.traits.pool(ops.cast(outputs, "float32"))
+        return self.architecture.traits.pool(ops.cast(outputs, "float32"), self.architecture.config)
 
     def _run_stem(self, scaled: Any) -> Any:
         for layer in self.backbone.stem:
@@ -129,14 +135,14 @@ class Network:
     def _run_blocks(self, tokens: Any, start: int, stop: int | None, pooled: list[Any]) -> Any:
         """Runs some of a transformer's blocks, and adds the features of the joined ones to `pooled`."""
         for number, (layer,) in enumerate(self.backbone.blocks[start:stop], start + 1):
-            tokens = layer(tokens)
+            tokens = self.architecture.traits.run_block(layer, tokens)
             if number in self.architecture.joined_blocks:
                 # Without the final norm's weights, which fine-tuning changes and a head can stand in for.
                 pooled.append(self._pool(ops.layer_normalization(ops.cast(tokens, "float32"), epsilon=1e-6)))
         return tokens
 
     def _run_to_end(self, tokens: Any, start: int, pooled: list[Any]) -> Any:
-        last = self._pool(self.backbone.norm(self._run_blocks(tokens, start, None, pooled)))
+        last = self.pool(self.backbone.norm(self._run_blocks(tokens, start, None, pooled)))
         return ops.concatenate([*pooled, last], axis=-1) if pooled else last
 
     def lower_layers(self, top_blocks: int) -> list[keras.Layer]:

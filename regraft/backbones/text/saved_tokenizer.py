@@ -1,0 +1,96 @@
+"""Any tokenizer that tokenizer.json describes, or a byte-level BPE from vocab.json and merges.txt."""
+
+import json
+import os
+
+import tokenizers
+
+from regraft import storage
+from regraft.backbones.text.tokenizer import CONFIG, SAVED, Template, Tokenizer, check_size
+from regraft.checkpoints import locate
+from regraft.errors import RegraftError
+from regraft.storage import fingerprints
+
+_VOCAB, _MERGES, _SPECIAL_NAMES = "vocab.json", "merges.txt", "special_tokens_map.json"
+_SENTENCEPIECE = "sentencepiece.bpe.model"
+# A log probability below that of any way to spell a special token's name from other pieces.
+_NEVER = -200.0
+
+
+def describes(folder: str, saved: dict) -> bool:
+    """Tells whether a folder, whose tokenizer.json holds `saved`, has such a tokenizer or a part of one."""
+    return bool(saved) or any(os.path.isfile(f"{folder}/{n}") for n in (_VOCAB, _MERGES, _SENTENCEPIECE))
+
+
+class SavedTokenizer(Tokenizer):
+    def __init__(self, folder: str, saved: dict, name: str, size: int, lower_case: bool | None) -> None:
+        self._settings = {file: locate.read_json(folder, file) for file in (CONFIG, _SPECIAL_NAMES)}
+        settings = self._settings[CONFIG] | self._settings[_SPECIAL_NAMES]
+        if not saved and not all(os.path.isfile(f"{folder}/{file}") for file in (_VOCAB, _MERGES)):
+            raise RegraftError(
+                f"The model {name} has neither {SAVED} nor both of {_VOCAB} and {_MERGES}.\n"
+                "In Transformers, load it with AutoTokenizer, and call save_pretrained() on its folder."
+            )
+        try:
+            self._saved = (saved or _byte_level(folder, settings)) | {"truncation": None, "padding": None}
+            self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(_without_special_pieces(self._saved)))
+        except RegraftError:
+            raise
+        except Exception as error:  # the library raises nothing narrower
+            raise RegraftError(
+                f"The tokenizer of {name} cannot be read: {error}. Download it again."
+            ) from None
+        check_size(self._tokenizer.get_vocab_size(), size, name)
+        self.unknown = self._id_of(settings.get("unk_token") or "<unk>", -1)
+        self.template = self._read_template(self._id_of(settings.get("pad_token") or "<pad>", 0), name)
+        self.fingerprint = fingerprints.of_values(self._saved)[:16]
+        upper, lower = self.encode(["A", "a"])
+        self.lower_case = upper.ids.tolist() == lower.ids.tolist()
+        if lower_case not in (None, self.lower_case):
+            flag = "--do-lower-case" if lower_case else "--no-do-lower-case"
+            raise RegraftError(f"The tokenizer of {name} decides its own casing. Leave out {flag}.")
+
+    def _id_of(self, token: str | dict, default: int) -> int:
+        found = self._tokenizer.token_to_id(token["content"] if isinstance(token, dict) else token)
+        return default if found is None else found
+
+    def _read_template(self, pad: int, name: str) -> Template:
+        pair = self._tokenizer.encode("a", "a")
+        first, second = ([n for n, of in enumerate(pair.sequence_ids) if of == text] for text in (0, 1))
+        if not (first and second and first[0] > 0 and second[-1] == len(pair.ids) - 2):
+            raise RegraftError(
+                f"The tokenizer of {name} does not open a pair of texts with a special token and close it "
+                "with one.\nUse the tokenizer that the model was trained with."
+            )
+        opening, between = pair.ids[: first[0]], pair.ids[first[-1] + 1 : second[0]]
+        return Template(tuple(opening), tuple(between), pair.ids[-1], pair.type_ids[second[0]], pad)
+
+    def write(self, folder: str) -> None:
+        for file, content in (self._settings | {SAVED: self._saved}).items():
+            if content:
+                storage.write_bytes(f"{folder}/{file}", json.dumps(content).encode())
+
+
+def _byte_level(folder: str, settings: dict) -> dict:
+    """Describes RoBERTa's tokenizer as tokenizer.json would."""
+    prefix_space = bool(settings.get("add_prefix_space"))
+    built = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(f"{folder}/{_VOCAB}", f"{folder}/{_MERGES}"))
+    built.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=prefix_space)
+    built.decoder = tokenizers.decoders.ByteLevel()
+    ids = built.get_vocab()
+    built.add_special_tokens([token for token in ("<s>", "<pad>", "</s>", "<unk>", "<mask>") if token in ids])
+    added = locate.read_json(folder, "added_tokens.json")
+    built.add_tokens(sorted(added, key=added.__getitem__))
+    built.post_processor = tokenizers.processors.RobertaProcessing(
+        ("</s>", ids["</s>"]), ("<s>", ids["<s>"]), add_prefix_space=prefix_space
+    )
+    return json.loads(built.to_str())
+
+
+def _without_special_pieces(saved: dict) -> dict:
+    """A Unigram vocabulary holds the special tokens as its likeliest pieces, so a text could spell them."""
+    if (model := saved["model"]).get("type", "Unigram" if "unk_id" in model else "") != "Unigram":
+        return saved
+    special = {token["content"] for token in saved["added_tokens"] if token["special"]}
+    pieces = [(piece, _NEVER if piece in special else score) for piece, score in model["vocab"]]
+    return saved | {"model": model | {"vocab": pieces}}
