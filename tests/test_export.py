@@ -27,6 +27,8 @@ from regraft.inference.export.description import Scored
 from regraft.settings import ClassifierOptions
 from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.qa.predict import Predictor
+from regraft.tasks.qa.squad import Question
 
 each_format = pytest.mark.parametrize("form", ["onnx", "litert"])
 PHOTOS = [
@@ -204,10 +206,17 @@ def test_without_the_extra_the_error_names_it(colour_model, tmp_path, monkeypatc
 @each_format
 def test_every_text_family_exports(form, tensors, save, tmp_path):  # noqa: F811
     tensors |= {f"qa_outputs.{part}": tensors.pop(f"probe.{part}")[:2] for part in ("weight", "bias")}
-    tensors |= {name: np.tile(table, (4, 1)) for name, table in tensors.items() if "position_emb" in name}
-    model = save(max_position_embeddings=64)
-    command("export", model, "--format", form, "--out", tmp_path / "out")
-    assert_agrees_on_questions(model, tmp_path / "out")
+    tensors |= {name: np.tile(table, (8, 1)) for name, table in tensors.items() if "position_emb" in name}
+    model, out = save(max_position_embeddings=128), tmp_path / "out"
+    command("export", model, "--format", form, "--out", out)
+    rows, tokenizer = colour_rows(3), tokenizers.Tokenizer.from_file(str(out / "tokenizer.json"))
+    tokenizer.enable_padding()
+    encoded = tokenizer.encode_batch([(row["question"], row["context"]) for row in rows])
+    found = np.stack(run_file(out, [e.ids for e in encoded], [e.attention_mask for e in encoded]), axis=1)
+    loaded, questions = regraft.load(model), [Question("", row["question"], row["context"]) for row in rows]
+    predictor = Predictor(loaded.tokenizer, loaded.network, loaded.answering.sizes)
+    for logits, (_, (expected,)) in zip(found, predictor.run(questions), strict=True):
+        np.testing.assert_allclose(logits[:, : expected.shape[1]], expected, atol=1e-4)
 
 
 def test_the_docs_example_runs(colour_model, tmp_path, monkeypatch, capsys):

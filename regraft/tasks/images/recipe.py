@@ -25,9 +25,7 @@ class ImageRecipe(Recipe):
 
 def check_options(options: TrainingOptions, architecture: Architecture, from_scratch: bool) -> None:
     if options.augmentation == "tokens" and not architecture.traits.caches_activations:
-        raise RegraftError(
-            "--augmentation tokens needs a transformer like ViT or DINOv2. Use crop-flip or crop instead."
-        )
+        raise RegraftError("--augmentation tokens needs a transformer like ViT or DINOv2. Use crop-flip.")
     if options.trainable_blocks and from_scratch:
         raise RegraftError("From scratch, every block must be trained. Leave out --trainable-blocks.")
     if (options.trainable_blocks or 0) > architecture.blocks:

@@ -43,7 +43,8 @@ class QuestionExportable:
         template = self._model.tokenizer.template
         separators = tf.cast(tf.equal(ids, template.closing), tf.float32)
         in_passage = tf.cumsum(separators, axis=1) - separators >= len(template.between)
-        segments = tf.cast(in_passage, tf.int32) * mask * template.second_segment
+        # Not by multiplying, as LiteRT folds a product with 0 into a constant of no size.
+        segments = tf.minimum(tf.cast(in_passage, tf.int32) * mask, template.second_segment)
         logits = self._model.network({"input_ids": ids, "input_mask": mask, "segment_ids": segments})
         return [logits[0], logits[1]]
 
