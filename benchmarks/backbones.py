@@ -15,13 +15,9 @@ from regraft.checkpoints import locate
 from regraft.tasks.qa import metrics, squad
 
 MODELS = (
+    "facebook/dinov2-small",  # the default, to which the times are compared
     *("microsoft/resnet-50", "google/siglip-base-patch16-224", "facebook/dinov2-base"),
-    *(
-        "facebook/dinov2-small",
-        "timm/resnet18.a1_in1k",
-        "timm/resnet50.a1_in1k",
-        "google/vit-base-patch16-224",
-    ),
+    *("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "google/vit-base-patch16-224"),
 )
 READER, QUESTIONS = "deepset/roberta-base-squad2", 1000
 

@@ -44,6 +44,7 @@ def test_the_pipeline_fails_on_drift_only_after_it_has_left_its_results(colour_m
     assert len(labels_in(tmp_path / "out")) == 20
 
 
+@pytest.mark.slow
 def test_a_local_list_and_model_are_staged_for_kubeflow_and_a_killed_step_is_retried(
     colour_model, minio, tmp_path
 ):
@@ -122,6 +123,7 @@ def test_dask_workers_give_the_rows_of_a_local_run(colour_model, s3_bucket, tmp_
     assert not storage.is_folder(f"{s3_bucket}/out/.regraft-resume")
 
 
+@pytest.mark.slow
 def test_a_local_pattern_is_staged_and_its_dated_results_stand_alone(colour_model, bucket, tmp_path):
     pattern = write_classes(tmp_path / "in", {"red": 1, "blue": 1}) / "*/*.png"
     with VertexAI() as vertex:

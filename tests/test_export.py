@@ -163,6 +163,7 @@ def keras_model_with(layer, records, root):
     return fitted(str(root / "backbone"), records, root)
 
 
+@pytest.mark.slow
 def test_an_export_that_int8_spoils_fails_and_leaves_the_last_one(records, tmp_path):
     """One huge weight in each filter, on a tap that is always padding, leaves 8 bits for nothing else."""
     layer = keras.layers.Conv2D(8, 17, padding="same")

@@ -1,19 +1,25 @@
 """Takes every family from its checkpoint to an export, and builds every network of keras.applications."""
 
+import importlib.resources
+
 import keras
 import keras_hub  # noqa: F401  (registers its layers, as a user's program must)
 import numpy as np
 import pytest
+import tensorflow as tf
 from release_files import command
 from test_export import assert_agrees_on_images, fitted
 from test_families import TINY, strip_tiny
 from test_training import ONE_DEVICE, flattened, job_of, take_steps
+from tiny_models import seeded_references
 
 import regraft
 from regraft.backbones.vision import identify
 from regraft.backbones.vision.families import FAMILIES
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.strip import strip_head
+from regraft.tasks.images.data.transforms import center_crop
+from regraft.tasks.images.model.export import write_network
 from regraft.tasks.images.model.heat_maps import HeatMaps
 from regraft.tasks.images.model.network import Network
 
@@ -63,11 +69,26 @@ def test_a_family_runs_in_mixed_precision_at_another_size(family, tmp_path):
     assert 0 < np.abs(found - expected).max() < 0.03 * np.abs(expected).max()
 
 
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name in seeded_references()])
+def test_a_familys_saved_model_crops_and_answers_as_the_network_does(family, tmp_path):
+    folder, _ = strip_tiny(family, tmp_path)
+    network = Network.pretrained(identify.of_backbone(folder), folder, classes=2)
+    photo = (importlib.resources.files("sklearn.datasets.images") / "china.jpg").read_bytes()
+    view = center_crop(photo, network.architecture.preprocessing)[None]
+    features = network.features(view).numpy()[0]
+    # A head under which the first logit is 1 only for these very features.
+    network.head.set_weights([np.c_[features / (features @ features), 0 * features], np.zeros(2)])
+    write_network(network, ["a", "b"], str(tmp_path))
+    serve = tf.saved_model.load(str(tmp_path / "saved_model")).signatures["serving_default"]
+    found = serve(image_bytes=[photo])["probabilities"].numpy()[0, 0]
+    assert found == pytest.approx(1 / (1 + np.exp(-1)), abs=3e-3)
+
+
 @pytest.mark.parametrize("name", APPLICATIONS)
-def test_every_application_builds_at_its_smallest_size(name):
-    architecture = identify.untrained(name)
-    network = Network(architecture.at_size(architecture.smallest_size), classes=2)
+def test_every_application_builds_with_its_known_kernels(name):
+    network = Network(identify.untrained(name), classes=2)
     assert all(network.backbone.blocks)
     assert len(network.features.output_shape) == 2
     kernels = (w for w in network.backbone.weights if len(w.shape) == 4)
-    assert sum(np.prod(w.shape) for w in kernels) == APPLICATIONS[name].kernel_values
+    # Keras gives NASNetLarge a few more at a fixed size than at an open one.
+    assert sum(np.prod(w.shape) for w in kernels) == pytest.approx(APPLICATIONS[name].kernel_values, rel=1e-3)
