@@ -7,8 +7,8 @@ import time
 
 import numpy as np
 
-from regraft.tasks.images.features.head_search import choose_head
-from regraft.tasks.images.features.problem import Problem
+from regraft.classification.heads.head_search import choose_head
+from regraft.classification.heads.problem import Problem
 
 TRAIN, VALIDATION = 5000, 625
 BLOCK_WIDTH, JOINED_BLOCKS = 768, 5  # the default model's

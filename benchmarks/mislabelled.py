@@ -17,9 +17,9 @@ from measuring import REGRAFT, measure, spread
 from PIL import Image
 from sklearn.metrics import average_precision_score
 
+from regraft.classification.audit.wrong_labels import LabelCheck, check_labels
+from regraft.classification.heads.vector_file import UnitVectors
 from regraft.runners.demo import write_digits
-from regraft.tasks.images.features.audit_labels import LabelCheck, check_labels
-from regraft.tasks.images.features.vector_file import UnitVectors
 
 IMAGES, FLIPS, TARGET = 360, 8, range(4, 25)
 SHARES = (0, 0.05, 0.2)

@@ -119,6 +119,7 @@ def questions(folder: str) -> Any:
 def one_process(data: str, out: str) -> Any:
     """Runs the functions under the fine-tuning pipeline's steps, at 42 px and for one epoch."""
     from regraft.checkpoints.strip import strip_head
+    from regraft.classification.audit import run as audit
     from regraft.evaluation import run_outputs
     from regraft.records.count import verify
     from regraft.settings import ClassifierOptions, Settings
@@ -127,7 +128,7 @@ def one_process(data: str, out: str) -> Any:
     from regraft.steps.preprocess import find_listing
     from regraft.storage.feature_cache import FeatureCache
     from regraft.tasks import task_named
-    from regraft.tasks.images.features import audit, classifier, extract
+    from regraft.tasks.images.features import classifier, extract
     from regraft.training.protocol import Start
 
     names = ("records", "backbone", "features", "findings", "head", "model", "scores", "report.html")

@@ -36,6 +36,7 @@ def batch_predict(
     n_best_size: int = 0,
     max_answer_length: int = 0,
     null_score_diff_threshold: str = "",
+    text_column: str = "",
 ) -> None:
     """Predicts every row of any source, and checks for drift. Turn caching off for this step.
 
@@ -62,12 +63,13 @@ def batch_predict(
         label_key: The feature that holds the label, where it marks a tar file as WebDataset.
         raw_shape: For raw pixels: height, width and channels, like 28x28x1.
         raw_dtype: For raw pixels: their type.
-        max_seq_length: Tokens in a window. Default: the model's.
+        max_seq_length: Tokens in a question's window, or kept of a text. Default: the model's.
         doc_stride: Tokens between windows. Default: the model's.
         max_query_length: Longer questions are cut. Default: the model's.
         n_best_size: Answers to weigh. Default: the model's.
         max_answer_length: The longest answer, in tokens. Default: the model's.
         null_score_diff_threshold: Give no answer above these odds, given as text. Default: the model's.
+        text_column: The texts' column: a name, or a number from 1.
 
     Returns:
         predictions: predictions.csv, rejected.csv, drift.json, to_label.csv and report.html.

@@ -46,6 +46,9 @@ def check_inputs(
     recorded: str = "",
     label_pattern: str = "",
     corrections: str = "",
+    text_column: str = "",
+    multi_label: str = "",
+    label_separator: str = "",
 ) -> NamedTuple(  # type: ignore[valid-type]
     "Outputs",
     listing=str,
@@ -60,7 +63,7 @@ def check_inputs(
     """Checks and fingerprints the data and the model. Turn caching off for this step.
 
     Args:
-        data: A folder of classes, an archive, a list (CSV, JSONL, .xlsx), TFRecords or a SQuAD file.
+        data: A folder of classes, an archive, a table of images, texts or questions, or shards of them.
         work: A folder that all steps share. The listing is stored there.
         model: A checkpoint, a registry, or a Hugging Face or keras.applications name.
         mode: "fine-tune", "features" or "scratch".
@@ -91,16 +94,20 @@ def check_inputs(
         vocab_file: BERT's vocab.txt, if not beside the checkpoint.
         bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
         do_lower_case: BERT's casing, "True" or "False". It must suit the vocabulary.
-        max_seq_length: Tokens in a window. Default: 384.
+        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or 256.
         doc_stride: Tokens between windows. Default: 128.
         max_query_length: Longer questions are cut. Default: 64.
-        task: The task's name, like "images" or "qa".
+        task: The task's name, like "images", "qa" or "text".
         registry: The run's registry. If `model` names it too, the run starts from its current model.
         results: The run's output folder, from which the last run's verdict is removed.
-        measure: "accuracy", "balanced-accuracy" or "macro-f1"; for questions, "f1".
+        measure: That of `fine_tune`.
         recorded: Settings for a registry: lines like epochs=3, or only the name of one of these inputs.
         label_pattern: For labels in file names: a regular expression whose first group is the label.
         corrections: A file of corrected labels, as a report saves it.
+        text_column: The texts' column: a name, or a number from 1.
+        multi_label: Whether an example has any number of labels, "True" or "False". Default: told from
+            the data.
+        label_separator: Between the labels in a cell: a character, comma, semicolon, bar, space or none.
 
     Returns:
         listing: The path of a list of every file, for `preprocess`. It changes when the data does.

@@ -17,7 +17,7 @@ def extract_features(
     code: str = "",
     classifier: str = "",
 ) -> None:
-    """Passes image records through the frozen backbone.
+    """Passes records of images or texts through the frozen backbone.
 
     Args:
         records: The output of `preprocess`.

@@ -54,7 +54,8 @@ def fine_tune(
         null_score_diff_threshold: Abstain above these odds, given as text. Default: tuned on validation data.
         seed: Seeds initial weights, example order and augmentation.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
-        measure: Chooses the epoch: "accuracy", "balanced-accuracy" or "macro-f1"; for questions, "f1".
+        measure: Chooses the epoch: "accuracy", "balanced-accuracy" or "macro-f1"; with several labels,
+            "macro-f1", "micro-f1" or "mean-average-precision"; for questions, "f1".
         target_precision: Abstain where needed to be right this often, like 0.99.
 
     Returns:

@@ -26,7 +26,7 @@ def fit_classifier(
         seed: Seeds the fit.
         saved_model: Also export a SavedModel, which a start for `fine_tune` does not need.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
-        measure: Chooses the head: "accuracy", "balanced-accuracy" or "macro-f1".
+        measure: Chooses the head, from the measures of `fine_tune`.
         target_precision: Abstain where needed to be right this often, like 0.99.
 
     Returns:

@@ -28,7 +28,7 @@ def preprocess(
 
     Args:
         data: The `listing` from `check_inputs`, or data that needs no setting to be read.
-        backbone: The output of `strip_head`. Questions need it, for its vocabulary.
+        backbone: The output of `strip_head`. Questions and texts need it, for its vocabulary.
         split: Train/validation/test percentages, or "none".
         split_seed: Salts the split and the order of records.
         records_per_shard: Records in every shard but the last.
@@ -36,7 +36,7 @@ def preprocess(
         compression: Compression of the shards: "none" or "gzip".
         max_rejected: Share of rows that may be rejected. One is always allowed.
         keep_duplicates: Keep identical files, all in one split.
-        max_seq_length: Tokens in a window. Default: 384.
+        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or 256.
         doc_stride: Tokens between windows. Default: 128.
         max_query_length: Longer questions are cut. Default: 64.
         beam: Beam's pipeline options, or "dask ADDRESS". By default, it runs in the step's own process.

@@ -70,6 +70,20 @@ class Graph(contextlib.ExitStack):
             # On a step's only output: the local runner takes a named one for false.
             self.enter_context(dsl.If(changed.outputs["Output"] == True, "changed"))  # noqa: E712
 
+    def classify(self, records: Any, backbone: Any, counted: Any) -> Outputs | None:
+        """Adds a classifier's steps: frozen features, their audit, a head, any fine-tuning, and `finish`."""
+        tuning = self.mode == "fine-tune"
+        extracted = self.extract_features(records=records, backbone=backbone, for_fine_tuning=tuning)
+        features = extracted.after(counted).outputs["features"]
+        findings = self.audit_data(features=features).outputs["findings"]
+        as_start = {"target_precision": 0.0} if tuning else {}
+        trained = self.fit_classifier(
+            features=features, backbone=backbone, saved_model=not tuning, **as_start
+        )
+        if tuning:
+            trained = self.fine_tune(records=records, start=trained.outputs["model"]).after(counted)
+        return self.finish(trained.outputs["model"], records, findings=findings)
+
     def finish(self, model: Any, records: Any, **findings: Any) -> Outputs | None:
         """Adds evaluate, promote if there is a registry, and report."""
         # Here `split` is the one to score, and not the pipeline's percentages.

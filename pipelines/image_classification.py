@@ -16,16 +16,7 @@ def graph(steps: Graph) -> Outputs | None:
         trained = steps.fine_tune(records=records, scratch_model=steps.checked["checkpoint"]).after(counted)
         return steps.finish(trained.outputs["model"], records)
 
-    tuning = steps.mode == "fine-tune"
-    backbone = steps.strip_head().outputs["backbone"]
-    extracted = steps.extract_features(records=records, backbone=backbone, for_fine_tuning=tuning)
-    features = extracted.after(counted).outputs["features"]
-    findings = steps.audit_data(features=features).outputs["findings"]
-    as_start = {"target_precision": 0.0} if tuning else {}
-    trained = steps.fit_classifier(features=features, backbone=backbone, saved_model=not tuning, **as_start)
-    if tuning:
-        trained = steps.fine_tune(records=records, start=trained.outputs["model"]).after(counted)
-    return steps.finish(trained.outputs["model"], records, findings=findings)
+    return steps.classify(records, steps.strip_head().outputs["backbone"], counted)
 
 
 def image_classification(mode: Mode = "fine-tune", gated: bool = False, placed: Steps | None = None) -> Any:

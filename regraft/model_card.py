@@ -66,7 +66,7 @@ class Abstention(Value):
 class ModelCard(Document):
     FILE: ClassVar[str] = "model.json"
     HOLDS: ClassVar[str] = "a Regraft model"
-    LATEST_VERSION: ClassVar[int] = 3
+    LATEST_VERSION: ClassVar[int] = 4
 
     task: str
     labels: list[str]
@@ -77,10 +77,20 @@ class ModelCard(Document):
     measure: str  # the name of the validation scores in `history`
     trained_on: str = ""  # the devices, if it was fine-tuned
     abstention: Abstention | None = Field(default=None, exclude_if=lambda chosen: not chosen)
+    # Where an example may have any number of labels: the probability from which each is given.
+    thresholds: list[float] | None = Field(default=None, exclude_if=lambda thresholds: not thresholds)
+
+    @property
+    def multi_label(self) -> bool:
+        return bool(self.thresholds)
 
     @staticmethod
-    def version_for(network: dict[str, Any], abstention: Abstention | None = None) -> int:
+    def version_for(
+        network: dict[str, Any], abstention: Abstention | None = None, thresholds: list[float] | None = None
+    ) -> int:
         """Returns the earliest format that holds a model, so that an earlier Regraft opens what it can."""
+        if thresholds:
+            return 4
         if abstention:  # which an earlier one would silently ignore
             return 3
         return 2 if network.keys() & {"joined_blocks", "kernel"} else 1

@@ -4,12 +4,14 @@ Their elements are `Row`s, which refer to images and do not hold them. Some take
 all workers share. Rows may refer to files in it, so remove it only once the pipeline has ended.
 """
 
+import functools
 import tempfile
 import uuid
 from collections.abc import Iterator
 from typing import Any
 
 from regraft import storage
+from regraft.classification.records import Record
 from regraft.data.beam import beam
 from regraft.data.rows import Row
 from regraft.data.transforms import AssignSplits, FindDuplicates
@@ -17,7 +19,6 @@ from regraft.errors import RegraftError
 from regraft.parallel import ordered_map
 from regraft.settings import CheckpointOptions, SourceOptions
 from regraft.settings.images import DEFAULT_MODEL
-from regraft.tasks.images.data.records import ImageRecord
 from regraft.tasks.images.data.scan import DecodeImages, ReadListedImages, image_of
 from regraft.tasks.images.data.writing import WriteShards
 from regraft.tasks.images.sources import list_images
@@ -75,14 +76,15 @@ class EmbedImages(beam.PTransform):
     ) -> None:
         from regraft.backbones.vision import identify
         from regraft.checkpoints.strip import strip_head
-        from regraft.tasks.images.features.embedding import EmbedBatches
+        from regraft.classification.embedding import EmbedBatches
+        from regraft.tasks.images.model.embedder import frozen_embedder
 
         super().__init__()
         with tempfile.TemporaryDirectory() as local:
             strip_head(model, local, CheckpointOptions(**options), check_config=identify.check_config)
             architecture = identify.of_backbone(local).at_size(image_size)
             storage.copy_folder(local, backbone := _own_folder(scratch))
-        self._embed = EmbedBatches(architecture, backbone, _MANY_IMAGES)
+        self._embed = EmbedBatches(functools.partial(frozen_embedder, architecture), backbone, _MANY_IMAGES)
 
     def expand(self, rows: Any) -> Any:
         batches = rows | beam.BatchElements(_BATCH_ROWS, _BATCH_ROWS) | "Read" >> beam.Map(_with_images)
@@ -90,12 +92,12 @@ class EmbedImages(beam.PTransform):
 
 
 def _with_images(rows: list[Row]) -> Any:
-    def read(row: Row) -> ImageRecord:
+    def read(row: Row) -> Record:
         if row.problem or not row.digest:
             raise RegraftError(
                 f"{row.name} is not among the images of ReadImages or DecodeImages. Pass those."
             )
-        return ImageRecord(row.name, 0, image_of(row).data, row.digest)
+        return Record(row.name, (), image_of(row).data, row.digest)
 
     return rows, list(
         ordered_map(read, rows, storage.CONNECTIONS if storage.is_remote(rows[0].path) else None)

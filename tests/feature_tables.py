@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from regraft.tasks.images.features.dataset import Features, read_rows
+from regraft.classification.features import Features, read_rows
 
 
 def read_table(folder, split, joined=False):
     ids, labels, vectors = zip(*read_rows(folder, Features.read(folder), split, joined), strict=True)
-    return SimpleNamespace(ids=list(ids), labels=np.array(labels), vectors=np.stack(vectors))
+    return SimpleNamespace(ids=list(ids), labels=np.array(labels)[:, 0], vectors=np.stack(vectors))
 
 
 def embed_and_store(embedder, images):

@@ -10,15 +10,15 @@ import pytest
 
 from regraft.backbones.vision.base import Architecture
 from regraft.backbones.vision.spec import Preprocessing
+from regraft.classification import features as dataset
+from regraft.classification.audit.findings import Findings
+from regraft.classification.audit.run import audit
+from regraft.classification.audit.wrong_labels import check_labels
+from regraft.classification.heads.vector_file import UnitVectors
 from regraft.evaluation import html
 from regraft.model_card import Provenance
 from regraft.records.manifest import Shard, Split
 from regraft.records.tfrecord import write_records
-from regraft.tasks.images.features import dataset
-from regraft.tasks.images.features.audit import audit
-from regraft.tasks.images.features.audit_findings import Findings
-from regraft.tasks.images.features.audit_labels import check_labels
-from regraft.tasks.images.features.vector_file import UnitVectors
 
 STRONG, WEAK = 6, 2.2  # distances between classes; of four classes, weak features mistake about a sixth
 
@@ -79,7 +79,7 @@ def test_a_single_class_has_no_wrong_labels():
 def audited(folder, vectors, labels, classes):
     """Writes features as extract_features would, without a backbone, and audits them."""
     folder.mkdir()
-    rows = [dataset.encode(f"{n}.png", int(label), vectors[n]) for n, label in enumerate(labels)]
+    rows = [dataset.encode(f"{n}.png", [int(label)], vectors[n]) for n, label in enumerate(labels)]
     write_records(f"{folder}/train.tfrecord", rows)
     shards = [Shard(file="train.tfrecord", records=len(rows))]
     preprocessing = Preprocessing(size=8, crop=None, interpolation="bilinear", mean=[0] * 3, std=[1] * 3)
@@ -87,7 +87,7 @@ def audited(folder, vectors, labels, classes):
         task="images",
         labels=list("abcd"[:classes]),
         splits={"train": Split(records=len(rows), shards=shards, per_label={}, examples=len(rows))},
-        architecture=Architecture(family="vit", config={}, preprocessing=preprocessing),
+        architecture=Architecture(family="vit", config={}, preprocessing=preprocessing).model_dump(),
         made_from=Provenance(
             data_fingerprint="", checkpoint="", checkpoint_fingerprint="", seed=0, settings={}
         ),

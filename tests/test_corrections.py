@@ -16,12 +16,12 @@ from shards import write_parquet
 from regraft import RegraftError
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.heads.head import Head
 from regraft.data import corrections
 from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import gallery
 from regraft.settings import InputOptions
 from regraft.steps.check_inputs import check_inputs
-from regraft.tasks.images.model.head import Head
 from regraft.tasks.images.model.heat_maps import HeatMaps
 from regraft.tasks.images.model.network import Network
 

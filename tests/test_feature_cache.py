@@ -11,8 +11,8 @@ from feature_tables import read_table
 from pictures import speckled, write_files
 
 from regraft import progress, storage
+from regraft.classification.audit.run import audit
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.features.audit import audit
 from regraft.tasks.images.features.extract import extract_features
 
 DIGESTS = [hashlib.sha256(bytes([n])).hexdigest() for n in range(40)]

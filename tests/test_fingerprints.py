@@ -150,12 +150,12 @@ def test_cached_features_are_computed_again_after_an_upgrade(upgrade, records, o
     from regraft.backbones.vision import identify
     from regraft.records.manifest import Manifest
     from regraft.storage.feature_cache import FeatureCache
-    from regraft.tasks.images.data.records import read_split
+    from regraft.tasks.images.data.records import FORMAT
     from regraft.tasks.images.model.embedder import Embedder
     from regraft.tasks.images.model.network import Network
 
     network = Network.pretrained(identify.of_backbone(one_layer_backbone), one_layer_backbone, classes=1)
-    images = list(read_split(records, Manifest.read(records), "test"))[:2]
+    images = list(FORMAT.read_split(records, Manifest.read(records), "test"))[:2]
 
     def computed():
         return embed_and_store(Embedder(network, 2, FeatureCache(str(tmp_path / "work"), 1)), images)[1]

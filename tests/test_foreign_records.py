@@ -9,7 +9,7 @@ from PIL import Image
 
 from regraft import RegraftError
 from regraft.records.manifest import Manifest
-from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.data.scan import scan_listing
 from regraft.tasks.images.sources import list_images
 
@@ -23,7 +23,7 @@ def convert(ingest, tmp_path):
         manifest = ingest(
             write_files(tmp_path / "in", beside or {}), tmp_path / "out", split="none", **options
         )
-        return manifest, list(read_split(str(tmp_path / "out"), manifest, "all"))
+        return manifest, list(FORMAT.read_split(str(tmp_path / "out"), manifest, "all"))
 
     return run
 
@@ -38,10 +38,12 @@ def test_inceptions_records_keep_their_names_and_splits_and_are_mixed(ingest, tm
     assert manifest.source_ids == {"red": 1, "green": 2, "blue": 3}
     assert manifest.splits["validation"].per_label == dict.fromkeys(manifest.labels, 4)
     assert manifest.splits["train"].records + manifest.splits["test"].records == 180
-    train = list(read_split(str(tmp_path / "out"), manifest, "train"))
-    assert {record.label for record in train[:16]} == {0, 1, 2}
+    train = list(FORMAT.read_split(str(tmp_path / "out"), manifest, "train"))
+    assert {record.labels[0] for record in train[:16]} == {0, 1, 2}
     assert len({record.name for record in train}) == len(train)
-    assert all(np.asarray(Image.open(io.BytesIO(r.data))).mean((0, 1)).argmax() == 2 - r.label for r in train)
+    assert all(
+        np.asarray(Image.open(io.BytesIO(r.data))).mean((0, 1)).argmax() == 2 - r.labels[0] for r in train
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,7 @@ def test_an_unknown_layout_shows_its_keys_and_the_flags(convert):
 def test_any_three_numbers_make_three_classes_named_by_them(convert, ids):
     manifest, records = convert(numbered(*ids))
     assert manifest.labels == [str(number) for number in ids]
-    assert sorted(record.label for record in records) == [0, 1, 2]
+    assert sorted(record.labels[0] for record in records) == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
+from regraft.classification.heads import head_search, ridge
+from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, choose_head, steadiest_of_the_best
+from regraft.classification.heads.linear_probe import LOGISTIC, SVM
+from regraft.classification.heads.problem import Problem
+from regraft.classification.heads.ridge import KERNEL, RIDGE
 from regraft.model_card import Score
-from regraft.tasks.images.features import head_search, ridge
-from regraft.tasks.images.features.head_search import ENOUGH_EXAMPLES, choose_head, steadiest_of_the_best
-from regraft.tasks.images.features.linear_probe import LOGISTIC, SVM
-from regraft.tasks.images.features.problem import Problem
-from regraft.tasks.images.features.ridge import KERNEL, RIDGE
 
 KINDS = pytest.mark.parametrize("kind", [SVM, LOGISTIC, RIDGE, KERNEL], ids=lambda kind: kind.name)
 

@@ -12,22 +12,22 @@ from feature_tables import read_table
 from scipy.special import softmax
 
 import regraft
-from regraft.backbones.vision.base import KernelShape
+from regraft.backbones.vision.base import Architecture, KernelShape
 from regraft.backbones.vision.identify import of_backbone
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.features import Features
+from regraft.classification.heads.problem import Problem
+from regraft.classification.heads.ridge import KERNEL
 from regraft.data.example_index import ExampleIndex
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions, TrainingOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.dataset import Features
 from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.images.features.problem import Problem
-from regraft.tasks.images.features.ridge import KERNEL
 from regraft.tasks.images.model import export
 from regraft.tasks.images.model.network import Network
 from regraft.training.protocol import Start
@@ -61,7 +61,7 @@ def kernel_model(backbones, joined_features, tmp_path_factory):
         problem = Problem(table.vectors, table.labels, 3, table.vectors.shape[1] // (len(joined) + 1))
         head = next(KERNEL.fit(problem if reads_all else problem.last_block(), [10])).scaled(3)
         shape = KernelShape(inputs=len(head.centres.mean), centres=len(table.labels))
-        architecture = Features.read(features).architecture.model_copy(
+        architecture = Architecture(**Features.read(features).architecture).model_copy(
             update={"joined_blocks": joined, "kernel": shape}
         )
         network = Network.pretrained(architecture, backbones[family], 3)
@@ -74,7 +74,7 @@ def kernel_model(backbones, joined_features, tmp_path_factory):
 
 
 def images_of(records, split):
-    return [record.data for record in read_split(records, Manifest.read(records), split)]
+    return [record.data for record in FORMAT.read_split(records, Manifest.read(records), split)]
 
 
 def probabilities(folder, images):
@@ -96,7 +96,7 @@ def test_every_saved_form_gives_the_fitted_heads_probabilities(
     expected = softmax(head.logits(vectors), axis=1)
     np.testing.assert_allclose(probabilities(folder, images), expected, atol=2e-3)
 
-    spec = Features.read(joined_features(family)).architecture.preprocessing
+    spec = Architecture(**Features.read(joined_features(family)).architecture).preprocessing
     stock = keras.saving.load_model(f"{folder}/model.keras", safe_mode=True)
     logits = stock(np.stack([center_crop(image, spec) for image in images]))
     np.testing.assert_allclose(softmax(logits, axis=1), expected, atol=2e-3)
@@ -123,7 +123,7 @@ def test_fine_tuning_starts_from_the_kernel_head_and_leaves_its_centres(
 ):
     folder, head = kernel_model(family, reads_all)
     card = fine_tune(records, Start(folder), str(tmp_path), TrainingOptions(epochs=1, learning_rate=1e-5))
-    labels = [record.label for record in read_split(records, Manifest.read(records), "validation")]
+    labels = [record.labels[0] for record in FORMAT.read_split(records, Manifest.read(records), "validation")]
     frozen = probabilities(folder, images_of(records, "validation")).argmax(axis=1)
     assert card.history[0].validation.value == pytest.approx(np.mean(frozen == labels))
     assert card.format_version == 2

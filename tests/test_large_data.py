@@ -23,7 +23,7 @@ from regraft.evaluation import data_changes
 from regraft.model_card import Lineage
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions, GateOptions
-from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.decoding import normalise
 from regraft.tasks.images.sources import list_images
 
@@ -72,7 +72,7 @@ def test_records_come_in_the_order_of_their_salted_hashes(ingest, tmp_path, monk
         return hashlib.sha256(f"order:5:{hashlib.sha256(example[2]).hexdigest()}".encode()).digest()
 
     assert [shard.records for shard in manifest.shards()] == [9, 9, 9, 9, 8, 8, 8]
-    names = [record.name for record in read_split(str(tmp_path / "out"), manifest, "all")]
+    names = [record.name for record in FORMAT.read_split(str(tmp_path / "out"), manifest, "all")]
     assert names == [name for name, _, _ in sorted(EXAMPLES[:60], key=key)]
 
 
@@ -81,7 +81,7 @@ def test_a_large_photo_keeps_its_files_hash_and_is_stored_as_predict_sees_it(ing
     Image.fromarray(noise).save(buffer := io.BytesIO(), "JPEG", quality=30)
     files = {"a/whole.png": (photo := buffer.getvalue()), "a/cut.jpg": photo[:-1000], "b/1.png": speckled(1)}
     manifest = ingest(write_files(tmp_path / "in", files), tmp_path / "out", split="none")
-    records = {record.name: record for record in read_split(str(tmp_path / "out"), manifest, "all")}
+    records = {record.name: record for record in FORMAT.read_split(str(tmp_path / "out"), manifest, "all")}
     assert records["a/whole.png"].digest == hashlib.sha256(photo).hexdigest()
     assert records["a/whole.png"].data == normalise(photo).data
     assert Image.open(io.BytesIO(records["a/whole.png"].data)).size == (1024, 1024)

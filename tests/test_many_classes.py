@@ -11,6 +11,13 @@ from feature_tables import read_table
 from sklearn import metrics as reference
 
 from regraft import RegraftError, progress
+from regraft.classification import fitting
+from regraft.classification.audit import run as audit
+from regraft.classification.features import Features, read_sample
+from regraft.classification.heads import vector_file
+from regraft.classification.heads.linear_probe import LOGISTIC, SVM
+from regraft.classification.heads.problem import Problem
+from regraft.classification.heads.ridge import KERNEL, RIDGE
 from regraft.evaluation import calibration, classification, html, measures, paired
 from regraft.evaluation.metrics import Evaluation, Metrics, PerExampleScores
 from regraft.evaluation.verdict import Verdict
@@ -18,13 +25,9 @@ from regraft.model_card import Lineage
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import _document
-from regraft.tasks.images import report
-from regraft.tasks.images.features import audit, classifier, vector_file
-from regraft.tasks.images.features.dataset import Features, read_sample
+from regraft.tasks.images.features import classifier
 from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.images.features.linear_probe import LOGISTIC, SVM
-from regraft.tasks.images.features.problem import Problem
-from regraft.tasks.images.features.ridge import KERNEL, RIDGE
+from regraft.tasks.images.task import TASK
 
 
 def scored(classes):
@@ -52,7 +55,7 @@ def test_past_a_thousand_classes_the_matrix_is_sparse_and_the_report_short(recor
     assert "confusion_matrix" not in stored
     assert stored["confusion_cells"] == [[*cell, expected[*cell]] for cell in np.argwhere(expected).tolist()]
     assert (tmp_path / "metrics.json").stat().st_size < 300_000
-    page = report.section(str(tmp_path), records, "")
+    page = TASK.report_section(str(tmp_path), records, "")
     assert "These 100 of the 1,001 classes have the lowest F1" in page
     assert len(page) < 30_000
 
@@ -126,7 +129,7 @@ def test_a_head_is_the_same_from_vectors_on_disk(kind, monkeypatch):
 
 
 def test_a_head_that_is_fitted_on_a_sample_says_so(features, one_layer_backbone, tmp_path, monkeypatch):
-    monkeypatch.setattr(classifier, "MAX_FITTED_IMAGES", 30)
+    monkeypatch.setattr(fitting, "MAX_FITTED_EXAMPLES", 30)
     monkeypatch.setattr(calibration, "MAX_VALIDATION_EXAMPLES", 20)
     options, splits = ClassifierOptions(classifier="auto"), Features.read(features).splits
     said = notes(
@@ -145,7 +148,7 @@ def test_the_audit_is_the_same_in_small_blocks_and_says_when_it_samples(features
     assert (whole.images, whole.sampled_from) == (206, None)
     assert in_blocks.twinned == pytest.approx(whole.twinned, abs=2)  # ties may fall either way
     assert [twin.similarity for twin in in_blocks.twins] == [twin.similarity for twin in whole.twins]
-    monkeypatch.setattr(audit, "MAX_AUDITED_IMAGES", 103)
+    monkeypatch.setattr(audit, "MAX_AUDITED_EXAMPLES", 103)
     assert "of the 206 images" in notes(audit.audit, features, str(tmp_path / "sample"))[0]
     assert 100 < len((tmp_path / "sample/mislabelled.csv").read_text().splitlines()) <= 104
 

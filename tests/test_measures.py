@@ -8,6 +8,7 @@ from scipy import stats
 from sklearn import metrics
 
 from regraft import RegraftError
+from regraft.classification.objectives import SingleLabel
 from regraft.evaluation import measures, paired
 from regraft.evaluation.calibration import calibrate
 from regraft.evaluation.metrics import PerExampleScores
@@ -85,7 +86,7 @@ def test_the_baseline_for_questions_is_the_best_constant_answer_too(answers, bes
 
 def test_class_weights_choose_balanced_accuracy_unless_another_is_named():
     chosen = [
-        measures.for_classifier(*given).name for given in ((None, False), (None, True), ("Macro_F1", True))
+        SingleLabel().measure(*given).name for given in ((None, False), (None, True), ("Macro_F1", True))
     ]
     assert chosen == ["accuracy", "balanced accuracy", "macro F1"]
 

@@ -18,11 +18,11 @@ from regraft.tasks.images.model.forward import Forward, inference_batch_size
 from regraft.tasks.images.model.network import Network
 from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.network import SpanNetwork, new_head
-from regraft.tasks.qa.predict import Predictor, batch_tokens
+from regraft.tasks.qa.predict import Predictor
 from regraft.tasks.qa.squad import parse_question
 from regraft.tasks.qa.windows import WindowSizes
 from regraft.training.loop import train
-from regraft.training.memory import training_advice
+from regraft.training.memory import batch_tokens, training_advice
 from regraft.training.protocol import Devices
 
 ONE_DEVICE = Devices(tf.distribute.get_strategy(), gpu=False, precision="float32")
@@ -37,8 +37,8 @@ def test_a_gpus_batch_follows_the_network_and_its_input(backbones):
     # At 518 px, one image's attention scores are 12 x 1,370 x 1,370 values, or 90 MB.
     assert [inference_batch_size(base.at_size(size), gpu=True) for size in (224, 518, 2800)] == [128, 16, 1]
     assert [inference_batch_size(resnet.at_size(size), gpu=True) for size in (224, 1024)] == [128, 8]
-    assert batch_tokens(EncoderConfig(), 384, gpu=True) == 32_768
-    assert batch_tokens(EncoderConfig(num_attention_heads=16), 4096, gpu=True) == 2 * 4096
+    assert batch_tokens(EncoderConfig().widest(384), gpu=True) == 32_768
+    assert batch_tokens(EncoderConfig(num_attention_heads=16).widest(4096), gpu=True) == 2 * 4096
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from regraft.inference.load import model_folder
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions, TrainingOptions
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.model.embedder import Embedder
 from regraft.tasks.images.model.forward import Forward
 from regraft.tasks.images.model.network import Network
@@ -38,7 +38,7 @@ def test_a_cpu_infers_in_float32():
 def test_float16_features_are_close_to_float32s_and_cached_apart(
     records, backbones, one_layer_backbone, tmp_path, family
 ):
-    images = list(read_split(records, Manifest.read(records), "test"))[:4]
+    images = list(FORMAT.read_split(records, Manifest.read(records), "test"))[:4]
     cache, backbone = FeatureCache(str(tmp_path), 1), backbones.get(family, one_layer_backbone)
     networks = [network_of(backbone, name) for name in (FLOAT16, "float32")]
     (ours, computed), (exact, computed_again), (_, cached) = (

@@ -13,7 +13,7 @@ from PIL import Image
 
 from regraft import RegraftError
 from regraft.settings import PreprocessOptions
-from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.preprocess import preprocess
 from regraft.tasks.images.sources import list_images
 
@@ -27,7 +27,7 @@ def splits_of(folder, manifest):
         record.name: split
         for split in manifest.splits
         if manifest.splits[split].records
-        for record in read_split(str(folder), manifest, split)
+        for record in FORMAT.read_split(str(folder), manifest, split)
     }
 
 
@@ -115,7 +115,7 @@ def test_links_are_followed_and_strays_accounted_for(tmp_path, ingest):
 
 def test_data_sorted_by_class_is_mixed_when_written(tmp_path, ingest):
     manifest = ingest(write_classes(tmp_path / "in", {"A": 100, "B": 100}, size=(4, 4)), tmp_path / "out")
-    labels = [record.label for record in read_split(str(tmp_path / "out"), manifest, "train")]
+    labels = [record.labels[0] for record in FORMAT.read_split(str(tmp_path / "out"), manifest, "train")]
     assert all(6 <= sum(labels[start : start + 32]) <= 26 for start in range(0, 128, 32))
 
 
@@ -212,7 +212,9 @@ def test_separate_folders_share_one_list_of_labels(tmp_path):
     held_out = write_files(tmp_path / "held", {"2/x.png": speckled(7)})
     manifest = preprocess(list_images(str(data), str(held_out)), str(tmp_path / "out"), PreprocessOptions())
     assert manifest.labels == ["1", "10", "2"]
-    assert [record.label for record in read_split(str(tmp_path / "out"), manifest, "validation")] == [2]
+    assert [
+        record.labels[0] for record in FORMAT.read_split(str(tmp_path / "out"), manifest, "validation")
+    ] == [2]
 
 
 def test_a_rare_class_that_a_split_lacks_is_named(tmp_path, ingest):

@@ -8,12 +8,13 @@ import pytest
 from pictures import speckled, write_files
 
 from regraft import RegraftError
+from regraft.data import label_names
 from regraft.data.listing import Source
 from regraft.settings import SourceOptions
 from regraft.settings.file import read_settings_file
 from regraft.storage import archives
 from regraft.storage.text import decode
-from regraft.tasks.images.sources import label_names, list_images
+from regraft.tasks.images.sources import list_images
 from regraft.tasks.qa import sources
 
 

@@ -22,7 +22,7 @@ from regraft.settings import ClassifierOptions, TrainingOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.tasks.images import recipe
-from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.tasks.images.features.extract import extract_features
@@ -157,7 +157,7 @@ def test_only_the_top_block_trains_and_every_saved_form_gives_its_outputs(
     assert not np.array_equal(flattened(top), top_before)
 
     job.export(str(tmp_path))
-    images = [record.data for record in read_split(records, Manifest.read(records), "validation")]
+    images = [record.data for record in FORMAT.read_split(records, Manifest.read(records), "validation")]
     spec = job.network.architecture.preprocessing
     saved = keras.saving.load_model(tmp_path / "model.keras")(
         np.stack([center_crop(i, spec) for i in images])

@@ -19,11 +19,13 @@ CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS = "model.safetensors"
 STATE = "checkpoint"
+POOLING = "1_Pooling/config.json"  # of Sentence Transformers
 # What a model needs beside its weights. These go with it into the stripped folder.
 SIDE_FILES = (
     *(CONFIG, PREPROCESSOR, "bert_config.json", "albert_config.json"),
     *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
     *("added_tokens.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    POOLING,
     Lineage.FILE,
 )
 _INDEX = "model.safetensors.index.json"

@@ -142,7 +142,7 @@ def write(inspection: Inspection, out: str, options: CheckpointOptions) -> Strip
         names = (*locate.SIDE_FILES, *(locate.lineage_shards(folder) if folder else ()))
         for name in (*names, locate.STATE) if previous else names:
             if folder and os.path.isfile(f"{folder}/{name}"):
-                shutil.copyfile(f"{folder}/{name}", f"{staging}/{name}")
+                storage.copy(f"{folder}/{name}", f"{staging}/{name}")
         for name, path in _bert_files(options).items():
             storage.write_bytes(f"{staging}/{name}", storage.read_bytes(path))
         if previous and not plan.dropped:

@@ -58,11 +58,13 @@ def _as_json(report: "CheckReport") -> dict[str, Any]:
         "rows": account.rows,
         "written": account.written,
         "labels": account.labels,
+        "multi_label": account.multi_label,
         "splits": {
             name: {"records": len(rows), "per_label": account.per_label(name)}
             for name, rows in account.splits.items()
         },
         "duplicates": [{"file": copy, "identical_to": kept} for copy, kept in account.copies()],
+        "notes": account.notes,
         "rejected": [item.model_dump() for item in account.rejections],
     }
     return (counts or {}) | {
@@ -80,6 +82,7 @@ def _lines(report: "CheckReport", needs: list[str]) -> list[str]:
         lines.append(f"Model: {report.model}")
     if (account := report.account) and report.listing:
         lines += [account.accounting() + format_ignored(report.listing.ignored), "", *_table(account)]
+        lines += ["", *account.notes] if account.notes else []
         for title, items in (
             ("Rejected", [item.line() for item in account.rejections]),
             ("Duplicates", [f"{copy} is identical to {kept}" for copy, kept in account.copies()]),

@@ -21,7 +21,10 @@ from regraft.settings.inference import ServingOptions
 from regraft.tasks import naming_other_task, refuse_other_task
 
 ModelArgument = Annotated[
-    str, typer.Argument(help="A model folder, a registry, or a checkpoint trained for question answering.")
+    str,
+    typer.Argument(
+        help="A model folder, a registry, or a checkpoint that classifies text or answers questions."
+    ),
 ]
 
 

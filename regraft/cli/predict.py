@@ -1,6 +1,7 @@
 """regraft predict."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -28,7 +29,7 @@ def predict(
         list[str] | None,
         typer.Argument(
             metavar="INPUT...",
-            help="Images or folders of them; or files of questions. With --out, any DATA that run takes.",
+            help="Images, texts, or files of texts or questions. With --out, any DATA that run takes.",
         ),
     ] = None,
     out: Annotated[
@@ -46,7 +47,7 @@ def predict(
     ] = False,
     **flags: Any,
 ) -> None:
-    """Label images, or answer questions, with a trained model."""
+    """Label images or texts, or answer questions, with a trained model."""
     if (question is None) != (context is None) or bool(inputs) == (question is not None):
         raise typer.BadParameter("give INPUT, or else both --question and --context")
     if out is None:
@@ -72,7 +73,8 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
     with suppress_library_logs():
         found = find_model(name, options := settings.only(PredictOptions))
         refuse_other_task(settings.task, found.card.task, name)
-        task, threshold = task_named(found.card.task), answers.threshold_for(found.card, settings.threshold)
+        task = task_named(found.card.task)
+        wording = answers.wording_for(found.card, settings.threshold, settings.top_k)
         for argument in arguments:
             with problems.collect():
                 items += task.read_inputs_with([argument], settings.only(SourceOptions))
@@ -84,19 +86,20 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
             if not inferred:
                 problems.messages.append(f"{given.name}: {given.problem}.")
                 continue
-            fields = answers.describe(task, item, inferred.prediction, threshold, settings.top_k)
-            print(json.dumps(fields) if as_json else printable(_line(fields)))
+            fields = wording.describe(item, inferred.prediction)
+            print(
+                json.dumps(fields)
+                if as_json
+                else printable(_line(next(iter(fields.values())), wording.printed(fields)))
+            )
     sys.stdout.flush()
     problems.raise_any()
 
 
-def _line(fields: dict[str, Any]) -> str:
-    """The input, the answer and its confidence; then likewise for each further answer that was asked for."""
-    name, answer, confidence, *top = fields.values()
-    pairs = [(answer or "", confidence), *(tuple(row.values()) for row in (top[0] if top else ()))]
-    if top and answer is not None:
-        pairs.remove(next((pair for pair in pairs[1:] if pair[0] == answer), pairs[-1]))
-    return "\t".join([str(name), *(f"{' '.join(text.split())}\t{value:.3f}" for text, value in pairs)])
+def _line(given: object, pairs: list[tuple[str, float]]) -> str:
+    """The input, and each answer with its confidence."""
+    name = re.sub(r"[\t\n]", " ", str(given))
+    return "\t".join([name, *(f"{' '.join(text.split())}\t{value:.3f}" for text, value in pairs)])
 
 
 def _write_folder(settings: PredictionSettings, paths: Sequence[str], wait: bool, as_json: bool) -> None:

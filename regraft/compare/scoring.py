@@ -55,7 +55,13 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         raise RegraftError(
             f"These models are for different tasks: {join_first(sorted(tasks))}. Compare like with like."
         )
-    measure = task_named(runs[0].card.task).measure(options.measure or runs[0].card.measure)
+    if len({run.card.multi_label for run in runs}) > 1:
+        raise RegraftError(
+            "Some of these models give one label, and some any number. "
+            "Score each on the same data, with regraft evaluate --multi-label."
+        )
+    card, options = runs[0].card, options.model_copy(update={"multi_label": None})
+    measure = task_named(card.task).measure(options.measure or card.measure, card.multi_label)
     split = options.on_split or (UNSPLIT if data else VALIDATION)
     with tempfile.TemporaryDirectory() as scratch:
         if data:

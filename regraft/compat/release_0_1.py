@@ -66,7 +66,7 @@ ADAPTERS: dict[str, dict[str, Any]] = {
         "publish": _lazy("evaluation.run_outputs:publish"),
     },
     "regraft.feature_cache": {"FeatureCache": _lazy("storage.feature_cache:FeatureCache")},
-    "regraft.images.audit": {"audit": _lazy("tasks.images.features.audit:audit")},
+    "regraft.images.audit": {"audit": _lazy("classification.audit.run:audit")},
     "regraft.images.classifier": {"fit_classifier": _lazy("tasks.images.features.classifier:fit_classifier")},
     "regraft.images.extract": {"extract_features": _lazy("tasks.images.features.extract:extract_features")},
     "regraft.inputs": {"check_inputs": _check_inputs, "find_listing": _lazy("steps.preprocess:find_listing")},

@@ -6,7 +6,7 @@ import operator
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
-from regraft.data import label_checks
+from regraft.data import label_checks, label_sets
 from regraft.data.rows import Row
 from regraft.errors import join_first
 from regraft.escaping import printable
@@ -31,7 +31,7 @@ class Doubts:
         if row.original and row.original.leaked:
             self._leaked.append(row.original.name)
         if row.label and row.digest:
-            self._labels.add(row.label)
+            self._labels.update(label_sets.members(row.label))
         if split and row.group:
             self._keys.append((_GROUP, row.group, split))
         if split and row.ids:

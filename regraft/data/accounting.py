@@ -6,17 +6,20 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from regraft.data import fates
+from regraft.data import fates, label_sets, unlabelled
 from regraft.data.account_warnings import Doubts
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
-from regraft.data.splits import SPLITS, TRAIN, UNSPLIT, shares
+from regraft.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, shares
 from regraft.errors import Problems, RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records.manifest import Rejection, format_accounting
 from regraft.settings import PreprocessOptions
 from regraft.spool import Spool, sorted_on_disk
+
+# With several labels, scoring holds a probability for each example and label.
+MAX_LABELS, MAX_SCORES = 2000, 20_000_000
 
 
 @dataclass
@@ -24,6 +27,7 @@ class SplitTotals:
     per_label: collections.Counter[str] = field(default_factory=collections.Counter)
     size: int = 0  # in bytes
     source_ids: dict[str, int] = field(default_factory=dict)  # of each label's last row that has one
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Account:
     warnings: list[str]
     # Signs that the labels were misread. They stop a run, and are warnings for any other command.
     objections: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # figures that are always shown
 
     def __post_init__(self) -> None:
         self.verify()
@@ -54,6 +59,10 @@ class Account:
     @property
     def labels(self) -> list[str]:
         return sorted({label for totals in self.totals.values() for label in totals.per_label})
+
+    @property
+    def multi_label(self) -> bool:
+        return any(totals.multi_label for totals in self.totals.values())
 
     @property
     def source_ids(self) -> dict[str, int]:
@@ -125,7 +134,9 @@ def account_of(
             (rejected if row.problem else duplicates).append(row)
             continue
         splits[split].append(row)
-        totals[split].per_label[row.label] += 1
+        for label in label_sets.members(row.label):
+            totals[split].per_label[label] += 1
+        totals[split].multi_label |= label_sets.is_set(row.label)
         totals[split].size += row.size
         if row.source_id is not None:  # which a corrected row lacks
             totals[split].source_ids[row.label] = row.source_id
@@ -145,7 +156,7 @@ def _by_name(rows: Iterable[Row]) -> Iterable[Row]:
 
 def _rejection(row: Row) -> Rejection:
     file, reason, where = map(printable, (row.name, row.problem, row.where))
-    return Rejection(file=file, label=row.label, reason=reason, where=where)
+    return Rejection(file=file, label=label_sets.shown(row.label), reason=reason, where=where)
 
 
 def refuse_too_many_rejections(account: Account, max_rejected: float, full_list: str) -> None:
@@ -157,8 +168,15 @@ def refuse_too_many_rejections(account: Account, max_rejected: float, full_list:
         listed = f":\n{examples}All are listed in {full_list}" if full_list else first
         raise RegraftError(
             f"{count:,} of {rows:,} rows were rejected, over the limit of {max_rejected * 100:g}%{listed}.\n"
-            "Fix or remove them, or raise --max-rejected."
+            f"Fix or remove them, or raise --max-rejected.{_advice_on_labels(account)}"
         )
+
+
+def _advice_on_labels(account: Account) -> str:
+    causes = (label_sets.HAS_SEVERAL, unlabelled.NO_LABEL, fates.CONFLICT)
+    sample = account.rejections[:1000]
+    is_likely = 2 * sum(item.reason.startswith(causes) for item in sample) > len(sample)
+    return f"\n{label_sets.ADVICE}" if is_likely and not account.multi_label else ""
 
 
 def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
@@ -201,5 +219,29 @@ def refuse_unclassifiable(account: Account, options: PreprocessOptions) -> None:
     with problems.collect():
         refuse_untrainable(account, options)
     problems.raise_any()
-    if len(account.per_label(TRAIN)) < 2:
+    if account.multi_label:
+        _refuse_unfit_label_sets(account)
+    elif len(account.per_label(TRAIN)) < 2:
         raise RegraftError("The train split holds only one class. Add examples of at least one more.")
+
+
+def _refuse_unfit_label_sets(account: Account) -> None:
+    if all(count == len(account.splits[TRAIN]) for count in account.per_label(TRAIN).values()):
+        raise RegraftError("Every training example has the same labels. Check --label-column.")
+    if not account.per_label(TEST):
+        raise RegraftError("No test example has a label. Leave out test data that has not been labelled.")
+    refuse_too_many_scores(len(account.splits[TEST]), len(account.labels))
+
+
+def refuse_too_many_scores(examples: int, labels: int) -> None:
+    """Raises past the size at which examples with several labels can be scored."""
+    if labels > MAX_LABELS:
+        raise RegraftError(
+            f"The data has {labels:,} labels. With several to an example, the limit is {MAX_LABELS:,}.\n"
+            "Leave out the rarest, or check --label-column and --label-separator."
+        )
+    if examples * labels > MAX_SCORES:
+        raise RegraftError(
+            f"With {labels:,} labels, at most {MAX_SCORES // labels:,} examples can be scored, and there "
+            f"are {examples:,}.\nScore a part of them, as with --split 98/1/1."
+        )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import ClassVar, Self
 
 from regraft import storage
-from regraft.data import tables
+from regraft.data import label_sets, tables
 from regraft.data.listing import Correction
 from regraft.data.rows import Row
 from regraft.data.tables.header import cell
@@ -90,24 +90,27 @@ def _keys(row: Row) -> tuple[str, str]:
 
 def corrected(row: Row, labels: dict[str, str]) -> Row:
     label = next((labels[name] for name in _keys(row) if name in labels), row.label)
+    if label_sets.is_set(row.label) and label != row.label:
+        label = label_sets.of(map(clean, label.split(label_sets.JOINER)))
     return row if label == row.label else row.but(label=label, source_id=None)
 
 
 def review(corrections: list[Correction], rows: Iterable[Row]) -> tuple[str, list[str]]:
     """Takes all the corrected rows. Returns a note of what was applied, and warnings of what looks wrong."""
-    labels, matched, classes = by_key(corrections), set(), set()
+    labels, matched, classes, given = by_key(corrections), set[str](), set[str](), set[str]()
     for row in rows:
         if names := labels.keys() & _keys(row):
             matched |= names if row.digest else set()
+            given.update(label_sets.members(row.label) if row.digest else ())
         else:
-            classes.add(row.label)
+            classes.update(label_sets.members(row.label))
     warnings = []
     if unmatched := [c.file or c.sha256 for c in corrections if (c.sha256 or c.file) not in matched]:
         warnings.append(
             f"{len(unmatched):,} of the {plural(len(corrections), 'correction')} match no readable example, "
             f"and were not applied: {join_first(unmatched, 3)}. Name each file as the report does."
         )
-    if new := sorted({labels[name] for name in matched} - classes):
+    if new := sorted(given - classes):
         warnings.append(
             f"Only corrected examples have these labels; check their spelling: {join_first(new)}."
         )

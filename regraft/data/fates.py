@@ -3,25 +3,34 @@
 import functools
 from collections.abc import Iterator, Sequence
 
-from regraft.data import splits
+from regraft.data import label_sets, splits
 from regraft.data.rows import Original, Row
+
+CONFLICT = "identical to"
 
 _shares = functools.cache(lambda split, supplied: splits.shares(split, supplied.split()))
 
 
 def resolve_copies(copies: Sequence[Row]) -> Iterator[Row]:
-    """Takes all the rows with one hash. Marks all but one as copies, or all as rejected if labels differ."""
+    """Takes all the rows with one hash. Marks all but one as copies, or all as rejected if labels differ.
+
+    Where an example may have several labels, it gets those of all its copies in the split that wins.
+    """
     if len(copies) == 1:
         yield copies[0]
         return
     copies = sorted(copies, key=lambda row: row.number)
-    if rival := next((row for row in copies if row.label != copies[0].label), None):
+    # The held-out copy wins, so that the user's test set stays whole.
+    ranked = sorted(copies, key=lambda row: (row.split != splits.TEST, not row.split, row.name))
+    if label_sets.is_set(copies[0].label):
+        merged = label_sets.union(row.label for row in copies if row.split == ranked[0].split)
+        ranked = [row.but(label=merged) for row in ranked]
+    elif rival := next((row for row in copies if row.label != copies[0].label), None):
         for row in copies:
             other = rival if row.label == copies[0].label else copies[0]
-            yield row.but(problem=f'identical to {other.name}, which is labelled "{other.label}"')
+            yield row.but(problem=f'{CONFLICT} {other.name}, which is labelled "{other.label}"')
         return
-    # The held-out copy wins, so that the user's test set stays whole.
-    first, *others = sorted(copies, key=lambda row: (row.split != splits.TEST, not row.split, row.name))
+    first, *others = ranked
     yield first
     for row in others:
         yield row.but(original=Original(first.name, first.split, first.group, row.split != first.split))

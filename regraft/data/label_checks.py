@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
+from regraft.data.label_sets import ADVICE
 from regraft.data.splits import TEST, TRAIN, VALIDATION
 from regraft.errors import join_first
 
@@ -39,7 +40,7 @@ def find_typos(counts: Mapping[str, int]) -> list[str]:
         if len(labels) > 1
     ]
     if joined := _made_of_others(counts):
-        warnings.append(f"These look like several labels, but each is one class: {quoted(joined)}.")
+        warnings.append(f"These look like several labels, but each is one class: {quoted(joined)}. {ADVICE}")
     if len(counts) > 1 and (empty := [label for name in _NO_LABEL for label in alike.get(name, [])]):
         warnings.append(f"This looks like the lack of a label, but is a class: {quoted(empty)}.")
     words = [label for label in sorted(counts) if not re.search(r"\d", label) and len(label) < 100]
@@ -87,7 +88,8 @@ def find_impossible(examples: Mapping[tuple[str, str], int]) -> tuple[list[str],
         finding += " Sort them into ranges, or name another --label-column."
         return ([finding], []) if total < 3 * len(counts) else ([], [finding])
     if total >= _MIN_EXAMPLES and alone >= 0.7 * total:
-        return [f"Nearly every example is its own class: {sizes}. {remedy}"], []
+        advice = f" {ADVICE}" if any(re.search(r"[\s|;,]", label) for label in counts) else ""
+        return [f"Nearly every example is its own class: {sizes}. {remedy}{advice}"], []
     strangers = [
         f"The {split} data shares no class with the training data. It has {_some(by_split[split])}, and that "
         f"has {_some(by_split[TRAIN])}.\nSpell the labels alike. If they are numbers, --label-names FILE "

@@ -41,6 +41,9 @@ class Source(Value):
     # Counted in the data itself, and never from `Listing.files`. None until then.
     rows: int | None = None
     shards: int | None = None  # the files that were found, where each holds many rows
+    # Whether an example may have any number of labels, and what separates those in one cell.
+    multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
+    label_separator: str = Field(default="", exclude_if=lambda separator: not separator)
 
     def base(self) -> str:
         """Returns the path of `folder` on this machine, unpacking the archive if there is one."""
@@ -90,12 +93,12 @@ _FIELDS = operator.attrgetter(*ListedFile.__slots__)
 class Listing(Document):
     """The sources of a data set and their files, as check_inputs stores them.
 
-    In version 2, which only a long listing has, `shards` holds the files.
+    In version 2, which only a long listing has, `shards` holds the files. Version 3 has sets of labels.
     """
 
     FILE: ClassVar[str] = "listing.json"
     HOLDS: ClassVar[str] = "a listing from check_inputs"
-    LATEST_VERSION: ClassVar[int] = 2
+    LATEST_VERSION: ClassVar[int] = 3
 
     task: str
     sources: list[Source]
@@ -103,6 +106,10 @@ class Listing(Document):
     ignored: int
     shards: list[ListShard] = Field(default=[], exclude_if=lambda shards: not shards)
     corrections: list[Correction] = Field(default=[], exclude_if=lambda corrections: not corrections)
+
+    @property
+    def multi_label(self) -> bool:
+        return any(source.multi_label for source in self.sources)
 
     def locations(self) -> list[str]:
         return [source.location for source in self.sources]
@@ -165,6 +172,7 @@ class Listing(Document):
             update = {"format_version": 2, "files": [], "shards": shards}
         else:
             update = {"format_version": 1, "shards": []}
+        update |= {"format_version": 3} if self.multi_label else {}
         data = self.model_copy(update=update).to_bytes()
         folder = f"{work}/listings/{fingerprints.of_bytes(data)[:32]}"
         storage.write_bytes(f"{folder}/{self.FILE}", data)

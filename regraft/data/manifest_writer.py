@@ -8,7 +8,7 @@ from regraft.data.accounting import Account
 from regraft.data.example_index import ExampleIndex
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, plural
 from regraft.escaping import write_csv
 from regraft.records.count import count_files
 from regraft.records.manifest import Manifest, Split, format_ignored
@@ -56,7 +56,9 @@ def describe(
     """Returns the manifest of the account's rows, written to the shards in `splits`."""
     contents = {name: ((row.digest, row.label) for row in rows) for name, rows in account.splits.items()}
     return Manifest(
+        format_version=Manifest.version_for(account.multi_label),
         task=listing.task,
+        multi_label=account.multi_label,
         labels=account.labels,
         splits=splits,
         rows=account.rows,
@@ -69,6 +71,7 @@ def describe(
         source_ids=account.source_ids,
         settings=options.only(PreprocessOptions).model_dump(exclude={"beam", *WindowOptions.model_fields}),
         warnings=[*account.objections, *account.warnings],
+        notes=account.notes,
         first_rejections=list(account.rejections[:20]),
     )
 
@@ -101,10 +104,21 @@ def finish(account: Account, manifest: Manifest, folder: str) -> None:
     manifest.write(folder)
 
 
+def count_of_labels(manifest: Manifest) -> str:
+    count = len(manifest.labels)
+    return (
+        f"{plural(count, 'label')}, any number to an example"
+        if manifest.multi_label
+        else f"{count:,} classes"
+    )
+
+
 def announce(manifest: Manifest, about: str) -> None:
     """Reports the counts and warnings to the user. `about` follows the splits' sizes."""
     sizes = ", ".join(f"{name} {split.examples:,}" for name, split in manifest.splits.items())
     progress.note(manifest.accounting() + format_ignored(manifest.ignored))
     progress.note(f"{sizes}; {about}")
+    for note in manifest.notes:
+        progress.note(note)
     for warning in manifest.warnings:
         progress.note(f"Warning: {warning}")

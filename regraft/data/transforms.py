@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from regraft import storage
-from regraft.data import fates
+from regraft.data import fates, label_sets
 from regraft.data.beam import beam
 from regraft.data.rows import Piece, Row, load_pieces, save_pieces
 from regraft.data.shuffle import MAX_BUCKETS, Bucket, IntoBuckets, rows_of
@@ -125,7 +125,7 @@ def _sort(bucket: Bucket, scratch: str, seed: int, keep_duplicates: bool) -> Any
     splits = collections.defaultdict(list)
     for row in sorted(rows_of(bucket), key=lambda row: fates.order(row, seed)):
         splits[fates.destination(row, keep_duplicates)].append(row)
-    number = bucket[0]
+    number, written = bucket[0], {row.label for split, rows in splits.items() if split for row in rows}
     result = SortedBucket(
         number,
         {
@@ -133,7 +133,7 @@ def _sort(bucket: Bucket, scratch: str, seed: int, keep_duplicates: bool) -> Any
             for split, rows in splits.items()
         },
         {split: sum(row.size for row in rows) for split, rows in splits.items()},
-        sorted({row.label for split, rows in splits.items() if split for row in rows}),
+        sorted({name for label in written for name in label_sets.members(label)}),
     )
     storage.write_bytes(f"{scratch}/{number}.json", json.dumps(result).encode())
     return result

@@ -52,7 +52,7 @@ def choose(confidence: np.ndarray, correct: np.ndarray, target: float) -> Absten
 
 def for_model(seen: Observations, target: float | None) -> Abstention | None:
     """Chooses a newly trained classifier's threshold, if there is a target, and tells the user of it."""
-    if not target or seen.predicted is None:
+    if not target or seen.predicted is None or seen.thresholds:
         return None
     chosen = choose(seen.confidence, seen.predicted == seen.labels, target)
     progress.note(

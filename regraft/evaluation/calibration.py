@@ -1,6 +1,7 @@
 """Temperature scaling: one factor that calibrates the probabilities and changes no prediction."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -15,8 +16,12 @@ MAX_VALIDATION_EXAMPLES, _MAX_SCORES, _LEAST_EXAMPLES = 50_000, 2**24, 2500
 
 @dataclass(frozen=True)
 class Calibration:
-    factor: float  # to multiply the logits by
+    factor: Any  # to multiply the logits by: one number, or one for each label
     score: Score  # the measure from 0 to 1, and the log loss once calibrated
+    shift: Any = 0.0  # likewise, to add to them then
+
+    def apply(self, logits: np.ndarray) -> np.ndarray:
+        return logits.astype(np.float64) * self.factor + self.shift
 
 
 def validation_limit(classes: int) -> int:

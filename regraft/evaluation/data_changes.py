@@ -6,6 +6,7 @@ import itertools
 import operator
 from collections.abc import Iterator
 
+from regraft.data import label_sets
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN
 from regraft.errors import join_first
@@ -23,12 +24,13 @@ def changes(before: ExampleIndex, now: ExampleIndex) -> Changes:
     old_counts, new_counts = collections.Counter[str](), collections.Counter[str]()
     for old, new in _matched(before, now):
         if old:
-            old_counts[old.label] += 1
+            old_counts.update(label_sets.members(old.label))
         if new:
-            new_counts[new.label] += 1
+            new_counts.update(label_sets.members(new.label))
         if old and new:
-            if old.label != new.label:
-                names["relabelled"].append(f"{new.name} ({old.label} → {new.label})")
+            if label_sets.members(old.label) != label_sets.members(new.label):
+                change = " → ".join(label_sets.shown(row.label) or "no label" for row in (old, new))
+                names["relabelled"].append(f"{new.name} ({change})")
             if old.split != new.split:
                 names["in another split"].append(f"{new.name} ({old.split} → {new.split})")
         elif row := old or new:
@@ -50,7 +52,12 @@ def warnings(before: ExampleIndex, now: ExampleIndex, found: Changes) -> list[st
             f"Warning: {count:,} of {examples:,} examples have new labels. "
             "Check that no classes were swapped."
         )
-    old, new = (collections.Counter(row[1] for row in data.splits.get(TRAIN, ())) for data in (before, now))
+    old, new = (
+        collections.Counter(
+            label for row in data.splits.get(TRAIN, ()) for label in label_sets.members(row[1])
+        )
+        for data in (before, now)
+    )
     if shrunk := [
         f"{label} ({old[label]:,} to {new[label]:,})" for label in sorted(old) if new[label] < old[label] / 2
     ]:

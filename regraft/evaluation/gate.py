@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from regraft.data import label_sets
 from regraft.errors import join_first
 from regraft.evaluation import intervals, paired
 from regraft.evaluation.measures import Measure
@@ -127,7 +128,7 @@ def _compare(
     labels, common = [label for _, label, _ in test], set(new.labels) & set(old.labels)
     pair = paired.compare(labels, unseen, new, old, measure, tests)
     # A small test set is the user's own choice; a small remnant of one is not.
-    comparable = sum(label in common or not new.labels for label in labels)
+    comparable = sum(label in common or label_sets.is_set(label) or not new.labels for label in labels)
     return pair if pair and pair.examples >= min(_MIN_EXAMPLES, comparable / 2) else None
 
 

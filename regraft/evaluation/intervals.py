@@ -27,10 +27,17 @@ def bootstrap(rows: np.ndarray, statistic: Callable[[np.ndarray, np.ndarray], np
     """
     distinct, counts = np.unique(rows, axis=0, return_counts=True)
     resamples = int(np.clip(_MAX_DRAWS // len(distinct), *_RESAMPLES))
-    rng, chunk = np.random.default_rng(0), max(1, _DRAWS_AT_ONCE // distinct.size)
+    rng, chunk = np.random.default_rng(0), max(1, _DRAWS_AT_ONCE // distinct[:, :4].size)
     sizes = [min(chunk, resamples - start) for start in range(0, resamples, chunk)]
     weights = (rng.multinomial(len(rows), counts / len(rows), size) for size in sizes)
     return np.concatenate([statistic(distinct, part) for part in weights])
+
+
+def widened(value: float, resampled: np.ndarray, n: int) -> tuple[float, float]:
+    """Returns a share's bootstrap interval, but no less than Wilson's for the `n` examples behind it."""
+    low, high = wilson(value, n)
+    ends = np.nanquantile(resampled, [0.025, 0.975])
+    return min(low, float(ends[0]), value), max(high, float(ends[1]), value)
 
 
 def paired_mean(gains: Sequence[float]) -> tuple[float, float]:

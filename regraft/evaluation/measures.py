@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.errors import RegraftError
+from regraft.evaluation.label_matrices import MICRO_F1_NAME, LabelMatrices, mean_of_defined
 from regraft.evaluation.metrics import PerExampleScores
 
 
@@ -102,15 +103,51 @@ ACCURACY, BALANCED_ACCURACY, MACRO_F1 = CLASSIFICATION = (
 )
 
 
+def _decisions(examples: PerExampleScores) -> np.ndarray:
+    return np.hstack(examples.matrices()[:2])
+
+
+def _rankings(examples: PerExampleScores) -> np.ndarray:
+    return np.hstack(examples.matrices()[::2])
+
+
+def matrices_of(rows: np.ndarray) -> LabelMatrices:
+    """Undoes either encoding of sets of labels. Each has the truth, and only what its measure needs."""
+    truth, answers = np.hsplit(rows, 2)
+    return LabelMatrices(truth.astype(bool), answers.astype(bool), answers)
+
+
+def _size_by_label(examples: PerExampleScores) -> float:
+    counts = examples.matrices().truth.sum(axis=0)
+    return np.count_nonzero(counts) ** 2 / (1 / counts[counts > 0]).sum() if counts.any() else 1
+
+
+def _of_sets(
+    name: str,
+    encode: Callable[[PerExampleScores], np.ndarray],
+    figure: Callable[[LabelMatrices, np.ndarray], np.ndarray],
+) -> Measure:
+    def compute(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        values = figure(matrices_of(rows), weights)
+        return 100 * (mean_of_defined(values) if values.ndim > 1 else values)
+
+    def labels_in_all(examples: PerExampleScores) -> float:
+        return max(1, int(examples.matrices().truth.sum()))
+
+    return Measure(name, encode, compute, labels_in_all if name == MICRO_F1_NAME else _size_by_label)
+
+
+SETS_MACRO_F1, MICRO_F1, MEAN_AVERAGE_PRECISION = MULTI_LABEL = (
+    _of_sets(MACRO_F1.name, _decisions, LabelMatrices.f1),
+    _of_sets(MICRO_F1_NAME, _decisions, LabelMatrices.micro_f1),
+    _of_sets("mean average precision", _rankings, LabelMatrices.average_precision),
+)
+
+
 def named(name: str, choices: Sequence[Measure]) -> Measure:
     """Finds a measure, whatever the case of its name and whatever joins its words."""
     for measure in choices:
         if measure.flag == re.sub(r"[ _]", "-", name.lower()):
             return measure
-    flags = " or ".join(measure.flag for measure in choices)
+    flags = " or ".join(dict.fromkeys(measure.flag for measure in choices))
     raise RegraftError(f'This task has no measure "{name}". Give --measure {flags}.')
-
-
-def for_classifier(name: str | None, class_weights: bool) -> Measure:
-    """Returns the measure that the user named, or else the one that suits the training."""
-    return named(name, CLASSIFICATION) if name else BALANCED_ACCURACY if class_weights else ACCURACY

@@ -1,15 +1,19 @@
 """The results of scoring a model."""
 
+import base64
 import collections
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pydantic
 from pydantic import Field
 
+from regraft.data import label_sets
 from regraft.data.example_index import ExampleIndex
+from regraft.evaluation.label_matrices import MICRO_F1_NAME, LabelMatrices
 from regraft.model_card import ModelCard
 from regraft.storage import fingerprints
 from regraft.storage.documents import Document
@@ -22,12 +26,13 @@ class Confusion:
 
 
 class PerExampleScores(Document):
-    """How a model did on each example, in the order of the records."""
+    """How a model did on each example, in the order of the records. Version 2 has sets of labels."""
 
     model_config = pydantic.ConfigDict(populate_by_name=True)
 
     FILE: ClassVar[str] = "marks.json"
     HOLDS: ClassVar[str] = "an evaluation"
+    LATEST_VERSION: ClassVar[int] = 2
 
     measure: str
     baseline: str  # describes the trivial model
@@ -41,6 +46,9 @@ class PerExampleScores(Document):
     labels: list[str] = []  # noqa: RUF012  (pydantic copies it)
     predicted: list[str | None] = []  # noqa: RUF012
     subject: str = ""  # from `subject_of`
+    # With sets of labels: all the labels, and each example's probabilities of them as float32 in base64.
+    label_names: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    probabilities: list[str] = Field(default=[], exclude_if=lambda rows: not rows)
 
     @classmethod
     def of_classifier(
@@ -59,8 +67,43 @@ class PerExampleScores(Document):
         )
 
     @classmethod
+    def of_label_sets(cls, measure: str, names: Sequence[str], found: LabelMatrices) -> Self:
+        """An example's own score says whether all of its labels are right."""
+        truth, predicted = (
+            [label_sets.of(names[n] for n in np.flatnonzero(row)) for row in matrix] for matrix in found[:2]
+        )
+        return cls.model_construct(
+            format_version=2,
+            measure=measure,
+            baseline="",
+            scores=[100.0 * (one == other) for one, other in zip(truth, predicted, strict=True)],
+            baseline_scores=[],
+            confidence=found.confidence().tolist(),
+            labels=truth,
+            predicted=list(predicted),
+            label_names=tuple(names),
+            probabilities=[base64.b64encode(row.astype("<f4")).decode() for row in found.probabilities],
+        )
+
+    def matrices(self, names: Sequence[str] = ()) -> LabelMatrices:
+        """Returns the sets of labels with a column for each of `names`, by default `label_names`."""
+        columns = {name: n for n, name in enumerate(self.label_names)}
+        # The last column stands for any label that is not among its own.
+        truth, predicted = np.zeros((2, len(self.labels), len(columns) + 1), bool)
+        for matrix, sets in ((truth, self.labels), (predicted, self.predicted)):
+            for row, label in zip(matrix, sets, strict=True):
+                row[[columns[name] for name in label_sets.members(label or "")]] = True
+        values = np.frombuffer(b"".join(map(base64.b64decode, self.probabilities)), "<f4")
+        probabilities = np.pad(values.reshape(-1, len(columns)), ((0, 0), (0, 1)))
+        wanted = [columns.get(name, -1) for name in names or columns]
+        return LabelMatrices(truth[:, wanted], predicted[:, wanted], probabilities[:, wanted])
+
+    @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """Returns the examples of several, one after another."""
+        if labels := sorted({name for part in parts for name in part.label_names}):
+            matrices = zip(*(part.matrices(labels) for part in parts), strict=True)
+            return cls.of_label_sets(parts[0].measure, labels, LabelMatrices(*map(np.concatenate, matrices)))
         names = [name for name, value in parts[0] if isinstance(value, list)]
         lists = {name: [item for part in parts for item in getattr(part, name)] for name in names}
         return parts[0].model_copy(update=lists)
@@ -72,6 +115,11 @@ class PerExampleScores(Document):
 
     def of_baseline(self) -> "PerExampleScores":
         """Returns how the trivial model does on these examples."""
+        if self.label_names:
+            trivial, text = self.matrices().best_constant(by_micro_f1=self.measure == MICRO_F1_NAME)
+            return self.of_label_sets(self.measure, self.label_names, trivial).model_copy(
+                update={"baseline": text}
+            )
         if not self.labels:
             return self.model_copy(update={"scores": self.baseline_scores})
         answers = [commonest(self.labels)] * len(self.labels)
@@ -123,13 +171,16 @@ class RecordsAddress(Document):
 
 
 class Metrics(Document):
-    """metrics.json. The task's own metrics are extra fields. Version 2 has a sparse confusion matrix."""
+    """metrics.json. The task's own metrics are extra fields.
+
+    Version 2 has a sparse confusion matrix, and version 3 the scores of sets of labels.
+    """
 
     model_config = pydantic.ConfigDict(extra="allow")
 
     FILE: ClassVar[str] = "metrics.json"
     HOLDS: ClassVar[str] = "an evaluation"
-    LATEST_VERSION: ClassVar[int] = 2
+    LATEST_VERSION: ClassVar[int] = 3
 
     task: str
     split: str

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from regraft.evaluation import intervals
-from regraft.evaluation.measures import Measure
+from regraft.evaluation.measures import SETS_MACRO_F1, Measure, matrices_of
 from regraft.evaluation.metrics import PerExampleScores
 from regraft.evaluation.verdict import ClassComparison, Comparison, Estimate
 
@@ -66,6 +66,8 @@ def compare(
         tests: How many such comparisons are made at once, which the test of each class allows for.
     """
     assert new.per_example and old.per_example
+    if new.per_example.label_names:
+        return _compare_label_sets(np.flatnonzero(usable).tolist(), new, old, measure, tests)
     members = collections.defaultdict(list)
     for row in np.flatnonzero(usable).tolist():
         members[labels[row]].append(row)
@@ -74,16 +76,26 @@ def compare(
     if not (rows := sorted(row for part in shared.values() for row in part)):
         return None
     ours, theirs = (_within(common, scores.take(rows)) for scores in (new.per_example, old.per_example))
-    difference = _difference(measure, ours, theirs)
-    floor = 100 * _MIN_LOSSES / measure.size(ours)
     threshold = _class_threshold([len(part) for part in shared.values()], tests)
     new_scores, old_scores = new.per_example.scores, old.per_example.scores
     classes = []
     for label, part in sorted(members.items()):
         before = [old_scores[row] for row in part] if not old.labels or label in known else None
         classes.append(_compare_class(label, [new_scores[row] for row in part], before, threshold))
+    return _comparison(measure, ours, theirs, classes, threshold)
+
+
+def _comparison(
+    measure: Measure,
+    ours: PerExampleScores,
+    theirs: PerExampleScores,
+    classes: list[ClassComparison],
+    threshold: float,
+) -> Comparison:
+    difference = _difference(measure, ours, theirs)
+    floor = 100 * _MIN_LOSSES / measure.size(ours)
     return Comparison(
-        examples=len(rows),
+        examples=len(ours.scores),
         new=estimate(measure, ours),
         current=estimate(measure, theirs),
         difference=difference,
@@ -91,6 +103,55 @@ def compare(
         min_class_examples=int(np.ceil(-np.log2(threshold))),
         classes=sorted(classes, key=lambda row: row.difference.value if row.difference else -101),
     )
+
+
+def _compare_label_sets(
+    rows: list[int], new: Candidate, old: Candidate, measure: Measure, tests: int
+) -> Comparison | None:
+    """Every example counts, for the labels that both models know. A label's own score is its F1."""
+    assert new.per_example and old.per_example
+    if not rows or not (names := sorted(set(new.labels) & set(old.labels))):
+        return None
+    ours, theirs = (
+        PerExampleScores.of_label_sets(measure.name, names, scores.take(rows).matrices(names))
+        for scores in (new.per_example, old.per_example)
+    )
+    sizes = ours.matrices().truth.sum(axis=0).tolist()
+    threshold = _class_threshold(sizes, tests)
+    return _comparison(measure, ours, theirs, _compare_labels(ours, theirs, threshold), threshold)
+
+
+def _compare_labels(new: PerExampleScores, old: PerExampleScores, threshold: float) -> list[ClassComparison]:
+    def both(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return 100 * np.stack([matrices_of(half).f1(weights) for half in np.hsplit(rows, 2)], axis=1)
+
+    rows = np.hstack([SETS_MACRO_F1.encode(new), SETS_MACRO_F1.encode(old)])
+    values, resampled = both(rows, np.ones((1, len(rows))))[0], intervals.bootstrap(rows, both)
+    (truth, ours, _), theirs = new.matrices(), old.matrices().predicted
+    found = []
+    for n in np.flatnonzero(truth.any(axis=0)):
+        size, draws = int(truth[:, n].sum()), resampled[~np.isnan(resampled[..., n]).any(axis=1), :, n]
+        gain, gains = values[0, n] - values[1, n], draws[:, 0] - draws[:, 1]
+        low, high = np.quantile(gains, [0.025, 0.975])
+        changed, is_right = ours[:, n] != theirs[:, n], ours[:, n] == truth[:, n]
+        # A bootstrap trusts a few examples too much, so the misses or the false alarms must also have
+        # risen by an exact sign test. That alone would refuse a mere trade of the one for the other.
+        has_risen = any(
+            special.bdtr((side & is_right).sum(), side.sum(), 0.5) <= threshold
+            for side in (changed & truth[:, n], changed & ~truth[:, n])
+        )
+        now, before = (intervals.widened(values[m, n] / 100, draws[:, m] / 100, size) for m in (0, 1))
+        found.append(
+            ClassComparison(
+                label=new.label_names[n],
+                examples=size,
+                new=Estimate(value=values[0, n], low=100 * now[0], high=100 * now[1]),
+                current=Estimate(value=values[1, n], low=100 * before[0], high=100 * before[1]),
+                difference=Estimate(value=gain, low=min(low, gain), high=max(high, gain)),
+                fell=bool(has_risen and gain < special.ndtri(threshold) * gains.std()),
+            )
+        )
+    return found
 
 
 def _within(classes: set[str], examples: PerExampleScores) -> PerExampleScores:

@@ -33,6 +33,15 @@ class Observations:
     # For a classifier, likewise: the index of the predicted class, and of the true one.
     predicted: np.ndarray | None = None
     labels: np.ndarray | None = None
+    # With several labels: each one's threshold. `predicted` then has a column for each.
+    thresholds: list[float] | None = None
+
+    def times_predicted(self, classes: int) -> list[int]:
+        if self.predicted is None:
+            return []
+        if self.thresholds is None:
+            return np.bincount(self.predicted, None, classes).tolist()
+        return [*self.predicted.sum(axis=0).tolist(), int((~self.predicted.any(axis=1)).sum())]
 
 
 @runtime_checkable
@@ -54,7 +63,7 @@ class Baseline(Document):
     # Each sorted by itself.
     unfamiliarity: list[float]
     confidence: list[float]
-    predicted: list[int]  # how often each class was, for a classifier
+    predicted: list[int]  # how often each class was; with several labels, and last how often none was
 
 
 class Reference:
@@ -76,7 +85,7 @@ class Reference:
             unit=unit,
             unfamiliarity=(distances / unit).round(6).tolist(),
             confidence=np.sort(seen.confidence[: len(distances)]).astype(float).round(6).tolist(),
-            predicted=[] if seen.predicted is None else np.bincount(seen.predicted, None, classes).tolist(),
+            predicted=seen.times_predicted(classes),
         ).write(folder)
 
     @classmethod

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from regraft import storage
 from regraft.errors import RegraftError, plural
 from regraft.records.streaming import ShardReader, Span
@@ -33,11 +35,21 @@ class Split(Value):
 
 
 class ShardedDocument(Document):
-    """Describes a folder of shards. Readers go by this list and never by a pattern."""
+    """Describes a folder of shards. Readers go by this list and never by a pattern.
+
+    In version 2, an example may have any number of labels.
+    """
+
+    LATEST_VERSION: ClassVar[int] = 2
 
     task: str
     labels: list[str]
     splits: dict[str, Split]
+    multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
+
+    @staticmethod
+    def version_for(multi_label: bool) -> int:
+        return 2 if multi_label else 1
 
     def split(self, name: str) -> Split:
         if name not in self.splits or not self.splits[name].records:
@@ -83,6 +95,7 @@ class Manifest(ShardedDocument):
     settings: dict[str, Any]
     warnings: list[str]
     first_rejections: list[Rejection]
+    notes: list[str] = Field(default=[], exclude_if=lambda notes: not notes)  # for the report
 
     @classmethod
     def refuse_unfinished(cls, folder: str) -> None:

@@ -35,7 +35,7 @@ def task_of(settings: Settings) -> str:
     """Returns the name of the task that the settings name, or else that their data or their model is for."""
     if isinstance(settings, PredictionSettings) and not settings.task:
         return model_of(settings).card.task
-    return settings.task or (detect_task(settings.data) if settings.data else DEFAULT_TASK)
+    return settings.task or (detect_task(settings.data, settings) if settings.data else DEFAULT_TASK)
 
 
 def model_of(settings: PredictionSettings) -> FoundModel:

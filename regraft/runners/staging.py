@@ -14,7 +14,7 @@ from regraft.runners.preflight import is_local
 from regraft.settings import PredictionSettings, Settings
 from regraft.settings.base import Trait
 from regraft.storage import fingerprints
-from regraft.tasks import DEFAULT_TASK, refuse_other_task, task_named
+from regraft.tasks import refuse_other_task, task_named
 
 
 def plan(settings: Settings, fetch_model: bool) -> tuple[Settings, Uploads]:
@@ -80,10 +80,15 @@ class _Plan:
             if portable := task.portable_list(listing, index):
                 changes[name] = f"{self._add(path, portable)}/list.jsonl"
                 changes |= dict.fromkeys(settings.names_with(Trait.LIST))
+                if listing.multi_label:  # its labels are now JSON lists
+                    changes |= {"multi_label": True, "label_separator": "none"}
                 for warning in source.warnings:  # the steps will see only the rewritten list
                     progress.note(f"Warning: {warning}")
             elif os.path.isfile(path):
-                changes[name] = self._add_file(path)
+                # With any labels file that was found beside it.
+                beside = task.side_files(source.folder) if source.names and not source.archive else []
+                files = {file: f"{source.folder}/{file}" for file in beside} | {os.path.basename(path): path}
+                changes[name] = f"{self._add(path, files)}/{os.path.basename(path)}"
             elif os.path.isdir(path):
                 names = [entry.name for entry in storage.walk(path)]
                 changes[name] = self._add(path, {file: f"{path}/{file}" for file in names})
@@ -105,7 +110,7 @@ class _Plan:
 
     def add_model(self, fetch: bool) -> None:
         settings = self._settings
-        model = settings.parameters(str(self.changes.get("task") or DEFAULT_TASK))["model"]
+        model = settings.parameters(str(self.changes.get("task") or task_of(settings)))["model"]
         on_hub = locate.is_on_hub(model)
         if settings.mode == "scratch" or not (
             fetch if on_hub else locate.is_on_disk(model) and is_local(model, settings)
@@ -123,8 +128,8 @@ class _Plan:
             return
         folder = locate.folder_of(checkpoint)
         names = locate.side_files(folder, os.path.basename(checkpoint.path))
-        side_files = filter(os.path.isfile, (f"{folder}/{name}" for name in names))
-        files = {os.path.basename(path): path for path in (*checkpoint.files, *side_files)}
+        files = {os.path.basename(path): path for path in checkpoint.files}
+        files |= {name: f"{folder}/{name}" for name in names if os.path.isfile(f"{folder}/{name}")}
         # By its name and commit, which the model's card then shows.
         staged = self._add(checkpoint.reference, files, f"hub/{checkpoint.reference}" if on_hub else "")
         self.changes["model"] = staged + checkpoint.path.removeprefix(folder)

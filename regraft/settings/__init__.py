@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import pydantic
 from pydantic import Field
 
-from regraft.settings import images, qa
+from regraft.settings import classifier, images, qa, text
 from regraft.settings.base import Number, Options, PathText, Text, Trait, flag_of, setting
 from regraft.settings.cloud import Cloud, Platform
 from regraft.settings.data import DATA_FORMS, EncodingOptions, HeldOutOptions, RecordOptions
@@ -25,7 +25,7 @@ from regraft.tasks import DEFAULT_TASK, task_named
 __all__ = ["ClassifierOptions", "GateOptions"]
 
 
-class SourceOptions(images.ImageRecordOptions, images.ImageListOptions):
+class SourceOptions(text.TextListOptions, images.ImageRecordOptions, images.ImageListOptions):
     """How to read the data."""
 
 
@@ -37,7 +37,9 @@ class CheckpointOptions(qa.BertFileOptions, images.KerasOptions, StripOptions):
     """For the strip_head step."""
 
 
-class TrainingOptions(qa.AnswerOptions, images.ImageTrainingOptions, LoopOptions):
+class TrainingOptions(
+    qa.AnswerOptions, images.ImageTrainingOptions, classifier.ObjectiveOptions, LoopOptions
+):
     """For the fine_tune step."""
 
 
@@ -60,7 +62,7 @@ class IngestOptions(SourceOptions, PreprocessOptions, HeldOutOptions):
 
 
 class PreprocessCommandOptions(TaskOptions, qa.BertFileOptions, IngestOptions):
-    model: PathText | None = setting(None, f"Whose vocabulary to use. Default: {qa.DEFAULT_QA_MODEL}.")
+    model: PathText | None = setting(None, "Whose vocabulary to use. Default: the task's.")
 
 
 class EvaluateOptions(TaskOptions, PredictOptions, SourceOptions):
@@ -80,7 +82,7 @@ class CompareOptions(EvaluateOptions):
     on_split: Literal["validation", "test"] | None = setting(
         None, "The split to compare on. Default: the runs' validation data, or all of --data."
     )
-    measure: str | None = setting(None, "accuracy, balanced-accuracy or macro-f1. Default: the first run's.")
+    measure: str | None = setting(None, "As for regraft run. Default: the first run's.")
 
 
 class ExtractOptions(
@@ -157,7 +159,9 @@ class Settings(InputOptions, qa.QuestionSettings, images.ImageSettings, CommonSe
     def parameters(self, task: str = DEFAULT_TASK) -> dict[str, Any]:
         """Returns the settings as pipeline parameters, with the task's defaults. Unset ones are left out."""
         values = self.model_dump(exclude=set(self.names_with(Trait.RUNNER)), exclude_none=True)
-        defaults = task_named(task).defaults.get(self.mode, {})
+        defaults = dict(task_named(task).defaults.get(self.mode, {}))
+        if self.on != "local" and self.cloud.machine("fine_tune", self.on).gpus:
+            defaults |= task_named(task).gpu_defaults.get(self.mode, {})
         return values | {name: values.get(name) or default for name, default in defaults.items()}
 
 
@@ -169,5 +173,5 @@ class PredictionSettings(Settings, BatchOptions):
         *BatchOptions.model_fields,
         *PredictOptions.model_fields,
         *("task", "on", "beam", "base_dir", "image_column", "label_column", "separator", "encoding", "sheet"),
-        *("image_key", "label_key", "raw_shape", "raw_dtype"),
+        *("image_key", "label_key", "raw_shape", "raw_dtype", "text_column", "multi_label"),
     )

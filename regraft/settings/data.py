@@ -8,7 +8,9 @@ import pydantic
 
 from regraft.settings.base import Number, Options, PathText, Seed, Text, Trait, Whole, setting
 
-DATA_FORMS = "A folder of classes, an archive, a list, Parquet, WebDataset, TFRecords or a file of questions."
+DATA_FORMS = "A folder of classes, an archive, a table of images, texts or questions, or shards of them."
+
+_MAX_REJECTED = 0.01
 
 
 class HeldOutOptions(Options):
@@ -27,7 +29,15 @@ class EncodingOptions(Options):
 class ListOptions(EncodingOptions):
     """Each is needed only where the list leaves it open."""
 
-    label_column: Text | None = setting(None, "The labels' column: a name, or a number from 1.", Trait.LIST)
+    label_column: Text | None = setting(
+        None, "The labels' column: a name, or a number from 1. For several labels, like a,b,c.", Trait.LIST
+    )
+    multi_label: bool | None = setting(
+        None, "An example has any number of labels. Default: only if the data leaves no doubt."
+    )
+    label_separator: str | None = setting(
+        None, "Between the labels in a cell: a character, comma, semicolon, bar, space or none.", Trait.LIST
+    )
     split_column: Text | None = setting(
         None, 'The column that says train, val or test; or "none".', Trait.LIST
     )
@@ -37,6 +47,20 @@ class ListOptions(EncodingOptions):
     )
     sheet: Text | None = setting(None, "The sheet of a workbook that is the list.", Trait.LIST)
     label_names: PathText | None = setting(None, "A file that names numeric labels.", Trait.FILE)
+    corrections: PathText | None = setting(
+        None, "A file of corrected labels, as a report saves it.", Trait.FILE
+    )
+
+    def tolerated_share(self) -> float:
+        """Returns --max-rejected, where the command has it."""
+        return getattr(self, "max_rejected", _MAX_REJECTED)
+
+    @pydantic.field_validator("label_separator")
+    @classmethod
+    def _one_between_labels(cls, separator: str | None) -> str | None:
+        if separator is not None and not re.fullmatch(r".|comma|semicolon|bar|space|none", separator):
+            raise ValueError("should be one character, or comma, semicolon, bar, space or none")
+        return separator
 
     @pydantic.field_validator("separator")
     @classmethod
@@ -58,7 +82,11 @@ class RecordOptions(Options):
     )
     compression: Literal["none", "gzip"] = setting("none", "Compression of the shards.")
     max_rejected: Number = setting(
-        0.01, "Share of rows that may be rejected. One is always allowed.", Trait.INCIDENTAL, ge=0, le=1
+        _MAX_REJECTED,
+        "Share of rows that may be rejected. One is always allowed.",
+        Trait.INCIDENTAL,
+        ge=0,
+        le=1,
     )
     keep_duplicates: bool = setting(False, "Keep identical files, all in one split.")
     beam: str | None = setting(

@@ -5,9 +5,9 @@ from typing import Literal
 
 import pydantic
 
-from regraft.settings.base import Number, Options, PathText, Text, Trait, Whole, setting
+from regraft.settings.base import Options, PathText, Text, Trait, Whole, setting
+from regraft.settings.classifier import FeatureCacheOptions, HeadOptions
 from regraft.settings.data import ListOptions
-from regraft.settings.training import FitOptions
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 
@@ -23,9 +23,6 @@ class ImageListOptions(ListOptions):
     )
     label_pattern: Text | None = setting(
         None, "For labels in file names: a regular expression whose first group is the label."
-    )
-    corrections: PathText | None = setting(
-        None, "A file of corrected labels, as a report saves it.", Trait.FILE
     )
 
     @pydantic.field_validator("label_pattern")
@@ -76,21 +73,13 @@ class ImageSizeOptions(Options):
 
 class ImageTrainingOptions(ImageSizeOptions):
     augmentation: Augmentation | None = setting(None, "How training images are augmented.")
-    class_weights: bool = setting(False, "Weigh each class equally, however rare.")
-    target_precision: Number | None = setting(
-        None, "Abstain where needed to be right this often, like 0.99.", unset=0, gt=0, lt=1
-    )
 
 
-class ClassifierOptions(ImageTrainingOptions, FitOptions):
-    classifier: Literal["auto", "svm", "logistic"] | None = setting(
-        None, "Head fitted on frozen features. Default: auto, the best of linear and kernel heads."
-    )
+class ClassifierOptions(ImageTrainingOptions, HeadOptions):
+    """For the fit_classifier step."""
 
 
-class ImageSettings(KerasOptions, ImageRecordOptions, ImageListOptions, ClassifierOptions):
-    HEADING = "Retraining"
-
-    feature_cache_gb: Number = setting(
-        5, "Size of the cache of frozen features; 0 turns it off.", Trait.INCIDENTAL, ge=0
-    )
+class ImageSettings(
+    KerasOptions, ImageRecordOptions, ImageListOptions, ClassifierOptions, FeatureCacheOptions
+):
+    """Every setting of the task."""

@@ -13,8 +13,9 @@ class FitOptions(Options):
     seed: Seed = setting(0, "Seeds initial weights, example order and augmentation.")
     measure: str | None = setting(
         None,
-        "Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or macro-f1. "
-        "Default: accuracy; with --class-weights, balanced-accuracy; for questions, f1.",
+        "Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or macro-f1; "
+        "with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first; with "
+        "--class-weights and one label, balanced-accuracy; for questions, f1.",
     )
 
 

@@ -65,7 +65,9 @@ class Submission:
             raise RegraftError(
                 "The evaluation is not of this model and these records. Give evaluate and promote the same."
             )
-        self._measure = task_named(version.task).measure((scores or ModelCard.read(trained.model)).measure)
+        card = ModelCard.read(trained.model)
+        multi_label = bool(scores.label_names) if scores else card.multi_label
+        self._measure = task_named(version.task).measure((scores or card).measure, multi_label)
         tested = {digest for _, _, digest in self._test}
         seen = tested.intersection(Lineage.of_model(trained.model).examples)
 

@@ -6,6 +6,6 @@ from regraft.steps._context import step
 
 @step
 def run(features: Artifact, findings: Artifact) -> None:
-    from regraft.tasks.images.features.audit import audit
+    from regraft.classification.audit.run import audit
 
     audit(location(features), location(findings))

@@ -79,9 +79,9 @@ def check_inputs(
 ) -> CheckedInputs:
     """Resolves the data and the model to values that change whenever their content does."""
     chosen, work, began = task_named(task), storage.resolve(work), now()
-    problems = Problems()
+    problems, multi_label = Problems(), None
     with problems.collect():
-        listing = list_data(task, data, options)
+        multi_label = (listing := list_data(task, data, options)).multi_label
         outputs.refuse_outputs_inside(listing.locations(), work)
         chosen.check_data(listing)
     with problems.collect(), tempfile.TemporaryDirectory() as backbone:
@@ -89,7 +89,7 @@ def check_inputs(
         checked = _check_model(chosen, model, options, backbone)
     if options.measure:
         with problems.collect():
-            chosen.measure(options.measure)
+            chosen.measure(options.measure, multi_label)
     problems.raise_any()
     progress.note(f"{plural(len(listing.files), 'file')}; {checked.description}")
     for warning in checked.warnings:
@@ -147,7 +147,7 @@ def _check_lineage(folder: str) -> tuple[str, ...]:
 
 def check_data_and_model(settings: Settings) -> CheckReport:
     """Reads all the data, and finds every problem with it and the model. Nothing is written or trained."""
-    task = task_named(name := settings.task or detect_task(settings.data))
+    task = task_named(name := settings.task or detect_task(settings.data, settings))
     listing, account, model = None, None, None
     problems, others = Problems(), Problems()
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as backbone:

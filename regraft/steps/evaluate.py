@@ -73,8 +73,7 @@ def evaluate(
         records_address: Where the records lie in a bucket, for regraft compare to find them.
     """
     task = (card := ModelCard.read(model)).task
-    if (other := (manifest := Manifest.read(records)).task) != task:
-        raise RegraftError(f'The model is for the task "{task}", and the records for "{other}". Check both.')
+    refuse_other_records(task, manifest := Manifest.read(records))
     examples = ExampleIndex.read(records)
     digests = list(examples.digests(split))
     refuse_difference(f"The {split} split", manifest.split(split).examples, len(digests), "indexing")
@@ -102,14 +101,21 @@ def evaluate(
     return result
 
 
+def refuse_other_records(task: str, manifest: Manifest) -> None:
+    if manifest.task != task:
+        raise RegraftError(
+            f'The model is for the task "{task}", and the records for "{manifest.task}". Check both.'
+        )
+
+
 def _document(result: Evaluation, task: str, split: str) -> Metrics:
-    version = 2 if "confusion_cells" in result.metrics else 1
+    version = 3 if "per_label" in result.metrics else 2 if "confusion_cells" in result.metrics else 1
     return Metrics(format_version=version, task=task, split=split, summary=result.summary, **result.metrics)
 
 
 def _with_confidence(result: Evaluation, threshold: Abstention | None) -> Evaluation:
     """Adds how well the model knows when it is right."""
-    if not (per_example := result.per_example):
+    if not (per_example := result.per_example) or per_example.label_names:
         return result
     correct = [score == 100 for score in per_example.scores]
     metrics, summary = result.metrics | reliability(per_example.confidence, correct), result.summary
@@ -169,13 +175,15 @@ def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Ev
 
 def list_for_scoring(folder: str, model: str, data: str, options: EvaluateOptions) -> Listing:
     """Lists data for the task of the model in `folder`. Messages call it `model`."""
-    name = ModelCard.read(folder).task
+    name = (card := ModelCard.read(folder)).task
     refuse_other_task(options.task, name, model)
-    if not options.task and detect_task(data) not in (name, DEFAULT_TASK):
+    if not options.task and detect_task(data, options) not in (name, DEFAULT_TASK):
         raise RegraftError(
             f"{data} is not the kind of data that {model} was trained on. Check both.\n"
             f"If it is data for {task_named(name).title} all the same, give --task {name}."
         )
+    if card.labels and options.multi_label is None:
+        options = options.model_copy(update={"multi_label": card.multi_label})
     return task_named(name).list_data(data, "", "", options)
 
 

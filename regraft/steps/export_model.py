@@ -5,7 +5,6 @@ from typing import Any
 
 from regraft import progress, storage
 from regraft.data.splits import UNSPLIT
-from regraft.errors import RegraftError
 from regraft.inference.export.description import ExportCard
 from regraft.inference.export.formats import FORMATS
 from regraft.inference.load import FoundModel, find_model
@@ -13,7 +12,7 @@ from regraft.records.manifest import Manifest
 from regraft.settings import ExportOptions
 from regraft.steps._artifacts import Artifact, location, write_metadata
 from regraft.steps._context import read_settings, step
-from regraft.steps.evaluate import list_for_scoring, write_unsplit
+from regraft.steps.evaluate import list_for_scoring, refuse_other_records, write_unsplit
 from regraft.storage import outputs
 from regraft.tasks import refuse_other_task
 
@@ -24,8 +23,8 @@ def run(
 ) -> None:
     options, out = read_settings(ExportOptions, **settings), location(exported)
     found = _find(location(model), out, options)
-    if records and (task := Manifest.read(location(records)).task) != found.card.task:
-        raise RegraftError(f'The model is for the task "{found.card.task}", and the records for "{task}".')
+    if records:
+        refuse_other_records(found.card.task, Manifest.read(location(records)))
     card = _export(found, out, options, location(records), split)
     figures = {"size_bytes": card.size_bytes, "latency_ms": card.latency_ms}
     if card.score and card.score.export is not None:

@@ -1,8 +1,10 @@
 """The extract_features step."""
 
+from regraft.records.manifest import Manifest
 from regraft.steps._artifacts import Artifact, folder_for_shards, location, work_beside
 from regraft.steps._context import step
 from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks import task_named
 
 
 @step
@@ -18,19 +20,12 @@ def run(
     beam: str,
     classifier: str = "",
 ) -> None:
-    from regraft.tasks.images.features.dataset import Features
-    from regraft.tasks.images.features.extract import extract_features
+    from regraft.classification.extraction import Extraction
+    from regraft.classification.features import Features
 
-    work = work_beside(records, work)
+    work, task = work_beside(records, work), task_named(Manifest.read(location(records)).task)
     names, cache = splits.replace(",", " ").split(), FeatureCache(work, feature_cache_gb)
     with folder_for_shards(features, work, Features.FILE) as out:
         folders = location(records), location(backbone), out
-        extract_features(
-            *folders,
-            image_size,
-            names,
-            cache=cache,
-            for_fine_tuning=for_fine_tuning,
-            flags=beam,
-            join_blocks=classifier == "auto",
-        )
+        asked = Extraction(*folders, names, cache, for_fine_tuning, beam, join_blocks=classifier == "auto")
+        task.extract_features(asked, image_size)

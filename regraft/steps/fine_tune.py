@@ -97,12 +97,12 @@ def _export(
     best = position.best_epoch or 0
     progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
     labels, network = job.export(folder)
-    threshold = None
+    threshold, per_label = None, None
     if isinstance(job, Observable):
         Reference.write(seen := job.observe(), len(labels), folder)
-        threshold = abstention.for_model(seen, options.target_precision)
+        threshold, per_label = abstention.for_model(seen, options.target_precision), seen.thresholds
     card = ModelCard(
-        format_version=ModelCard.version_for(network, threshold),
+        format_version=ModelCard.version_for(network, threshold, per_label),
         task=task,
         labels=labels,
         network=network,
@@ -112,6 +112,7 @@ def _export(
         measure=job.measure,
         trained_on=device_summary,
         abstention=threshold,
+        thresholds=per_label,
     )
     card.write(folder)
     return card

@@ -5,11 +5,13 @@ from typing import Any
 from regraft.settings import ClassifierOptions
 from regraft.steps._artifacts import Artifact, local_copy, location
 from regraft.steps._context import read_settings, step
+from regraft.tasks import task_named
 
 
 @step
 def run(features: Artifact, backbone: Artifact, model: Artifact, saved_model: bool, **settings: Any) -> None:
-    from regraft.tasks.images.features.classifier import fit_classifier
+    from regraft.classification.features import Features
 
     options = read_settings(ClassifierOptions, **settings)
-    fit_classifier(location(features), local_copy(backbone), location(model), options, saved_model)
+    task = task_named(Features.read(location(features)).task)
+    task.fit_classifier(location(features), local_copy(backbone), location(model), options, saved_model)

@@ -46,7 +46,7 @@ def find_listing(data: str, task: str) -> Listing:
 
 def preprocess_data(data: str, out: str, options: PreprocessCommandOptions) -> Manifest:
     """Writes records. Where the task needs a backbone for that, the model is stripped first."""
-    name = options.task or detect_task(data)
+    name = options.task or detect_task(data, options)
     task = task_named(name)
     listing = list_data(name, data, options)
     with tempfile.TemporaryDirectory() as backbone:

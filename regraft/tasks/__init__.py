@@ -11,6 +11,7 @@ from regraft.errors import RegraftError
 if TYPE_CHECKING:
     from regraft.data.listing import Listing
     from regraft.settings import IngestOptions
+    from regraft.settings.base import Options
     from regraft.tasks.base import Task
 
 
@@ -23,6 +24,7 @@ class Registration(NamedTuple):
 TASKS = {
     "images": Registration("regraft.tasks.images.task", "regraft.pipelines.image_classification"),
     "qa": Registration("regraft.tasks.qa.task", "regraft.pipelines.question_answering"),
+    "text": Registration("regraft.tasks.text.task", "regraft.pipelines.text_classification"),
 }
 # Takes the data that no task recognises.
 DEFAULT_TASK = "images"
@@ -34,8 +36,11 @@ def task_named(name: str) -> "Task":
     return pkgutil.resolve_name(f"{TASKS[name].task}:TASK")
 
 
-def detect_task(data: str) -> str:
-    """Returns the name of the task that the data is for."""
+def detect_task(data: str, options: "Options | None" = None) -> str:
+    """Returns the name of the task that the data is for. A setting like --text-column tells it too."""
+    for name in TASKS:
+        if any(getattr(options, setting, None) for setting in task_named(name).telling_settings):
+            return name
     path = storage.resolve(data)
     return next((name for name in TASKS if task_named(name).recognises(path)), DEFAULT_TASK)
 

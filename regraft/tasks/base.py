@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from regraft.checkpoints.strip import Inspection
+    from regraft.classification.extraction import Extraction
     from regraft.data.accounting import Account
     from regraft.data.listing import Listing
     from regraft.evaluation.measures import Measure
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from regraft.records.manifest import Manifest
     from regraft.settings import (
         CheckpointOptions,
+        ClassifierOptions,
         InputOptions,
         PredictOptions,
         PreprocessOptions,
@@ -85,6 +87,10 @@ class Task(Protocol):
     title: str
     # For each mode that it has, the settings whose defaults are its own: at least `model`.
     defaults: ClassVar[Mapping[Mode, Mapping[str, str]]]
+    # Likewise, those that differ for a run whose steps are given a GPU.
+    gpu_defaults: ClassVar[Mapping[Mode, Mapping[str, str]]] = {}
+    # The settings that only its own data can need.
+    telling_settings: Sequence[str] = ()
     # The settings that it has besides CommonSettings.
     settings: type[Options] = Options
     # What it adds to a run's output folder. A user's files of these names are never replaced.
@@ -151,21 +157,32 @@ class Task(Protocol):
     def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
         """Returns the input, the answer and its confidence, under the names that users see."""
 
-    def measures(self) -> Sequence[Measure]:
+    def measures(self, multi_label: bool) -> Sequence[Measure]:
         """Returns what its models can be judged by. By default, a classifier's measures."""
-        from regraft.evaluation.measures import CLASSIFICATION
+        from regraft.evaluation.measures import CLASSIFICATION, MULTI_LABEL
 
-        return CLASSIFICATION
+        return MULTI_LABEL if multi_label else CLASSIFICATION
 
-    def measure(self, name: str) -> Measure:
-        """Returns the measure that a user or a model card names."""
+    def measure(self, name: str, multi_label: bool | None = None) -> Measure:
+        """Returns the measure that a user or a model card names. None is for data that is not yet known."""
         from regraft.evaluation.measures import named
 
-        return named(name, self.measures())
+        kinds = (False, True) if multi_label is None else (multi_label,)
+        return named(name, [measure for kind in kinds for measure in self.measures(kind)])
 
     def recognises(self, path: str) -> bool:
         """Returns whether the data is plainly for this task."""
         return False
+
+    def extract_features(self, extraction: Extraction, image_size: int | None) -> None:
+        """Writes the frozen features of records, for a task whose graph has that step."""
+        raise RegraftError(f"The records are for {self.title}, which has no frozen features.")
+
+    def fit_classifier(
+        self, features: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool
+    ) -> None:
+        """Fits a head on those features, and writes a model folder."""
+        raise RegraftError(f"The features are for {self.title}, which fits no head on them.")
 
     def check_data(self, listing: Listing) -> None:
         """Refuses data that is plainly unfit for training."""

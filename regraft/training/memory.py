@@ -13,6 +13,7 @@ from regraft.training.peers import is_from_peer
 # The most values in one tensor of an inference batch on a GPU. That is 2 GiB in float32, so that the few
 # such tensors that are alive at once fit a T4's 16 GB.
 GPU_TENSOR_VALUES = 2**29
+_CPU_BATCH_TOKENS, _MAX_GPU_BATCH_TOKENS = 1024, 32_768
 # Two errors of other types mean the same: XLA's autotuner wraps the first, and a failed copy to a GPU
 # gives the second.
 _OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "Dst tensor is not initialized")
@@ -57,6 +58,11 @@ def training_advice(per_device: int, accumulation_steps: int) -> str:
         f"{cause}\nRun again with --accumulation-steps {math.ceil(per_device / half)}, "
         f"which keeps the batch size and takes at most {half:,} at a time."
     )
+
+
+def batch_tokens(values_per_token: int, gpu: bool) -> int:
+    """Chooses how many tokens a batch for inference holds, given a token's share of the largest tensor."""
+    return min(GPU_TENSOR_VALUES // values_per_token, _MAX_GPU_BATCH_TOKENS) if gpu else _CPU_BATCH_TOKENS
 
 
 class BatchLimit:

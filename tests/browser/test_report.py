@@ -14,12 +14,12 @@ from pictures import COLOURS, speckled, write_files
 from release_files import command
 
 from regraft import registry
+from regraft.classification.audit.run import audit
 from regraft.compare.scoring import compare
 from regraft.settings import ClassifierOptions, CompareOptions, GateOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.promote import promote
 from regraft.steps.report import write_report
-from regraft.tasks.images.features.audit import audit
 from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.tasks.images.features.extract import extract_features
 

@@ -11,6 +11,7 @@ from regraft.errors import RegraftError
 from regraft.storage.documents import Value
 
 BERT_CONFIG = "bert_config.json"
+CLASSIFIER_SUFFIX = "ForSequenceClassification"
 
 
 class HeadSpec(NamedTuple):
@@ -62,18 +63,24 @@ class EncoderConfig(Value):
     def max_tokens(self) -> int:
         return self.max_position_embeddings - self.first_position
 
-    def to_transformers(self, head: HeadSpec) -> dict[str, object]:
+    def widest(self, length: int) -> int:
+        """Returns a token's share of the largest tensor: the attention scores, or the feed-forward layer."""
+        return max(self.num_attention_heads * length, self.intermediate_size)
+
+    def to_transformers(self, head: HeadSpec | None) -> dict[str, object]:
         """Returns the content of config.json."""
         keys = _keys(self.family, head)
-        config = {keys.get(field, field): value for field, value in self}
-        return config | {"architectures": [self.family.class_prefix + head.class_suffix]}
+        config = {keys.get(field, field): value for field, value in self if head or field != "head_dropout"}
+        return config | {
+            "architectures": [self.family.class_prefix + (head.class_suffix if head else "Model")]
+        }
 
 
-def _keys(family: EncoderFamily, head: HeadSpec) -> dict[str, str]:
-    return family.config_keys | {"head_dropout": head.dropout_key}
+def _keys(family: EncoderFamily, head: HeadSpec | None) -> dict[str, str]:
+    return family.config_keys | ({"head_dropout": head.dropout_key} if head else {})
 
 
-def read_config(folder: str, model_name: str, head: HeadSpec) -> EncoderConfig:
+def read_config(folder: str, model_name: str, head: HeadSpec | None = None) -> EncoderConfig:
     """Reads and checks the configuration in a local folder. Messages call the folder `model_name`."""
     for file in (BERT_CONFIG, locate.CONFIG):
         if stored := locate.read_json(folder, file):
@@ -107,3 +114,8 @@ def read_config(folder: str, model_name: str, head: HeadSpec) -> EncoderConfig:
         f"{model_name}/{file}: '{keys.get(field, field)}' is invalid. {cause}.\n"
         "Correct the file, or use another model."
     )
+
+
+def classifies_text(folder: str) -> bool:
+    """Tells whether a folder's config.json is that of a classifier of whole texts."""
+    return CLASSIFIER_SUFFIX in str(locate.read_json(folder, locate.CONFIG).get("architectures"))

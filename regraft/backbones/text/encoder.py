@@ -6,7 +6,7 @@ seeded by the batch, which is what makes replicas differ and a resumed run repea
 
 import copy
 import itertools
-from typing import Self
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -65,6 +65,13 @@ class Encoder:
 
     def weights(self) -> Weights:
         return {name: _transpose(name, variable.numpy()) for name, variable in self.variables.items()}
+
+    def save(self, serve: Any, folder: str) -> None:
+        """Writes a SavedModel with a function of these variables as its signature."""
+        module = tf.Module()
+        module.weights = [variable.value for variable in self.variables.values()]
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, f"{folder}/saved_model", serve, options)
 
     def trainable_variables(self, top_blocks: int | None) -> list[keras.Variable]:
         """Lists the variables of the head and the top blocks. The embeddings go with the lowest block."""

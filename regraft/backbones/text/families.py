@@ -19,6 +19,8 @@ class EncoderFamily:
         segment_embeddings: Whether token type embeddings are added to the words'.
         attention_output_dropout: Whether dropout follows the attention's output layer.
         positions_follow_padding: Whether positions are counted from the padding token's id plus one.
+        classifier: Transformers' head for a whole text: a dense layer's name, its activation, and the name
+            of the last layer.
     """
 
     listing: Listing
@@ -30,12 +32,15 @@ class EncoderFamily:
     segment_embeddings: bool = True
     attention_output_dropout: bool = True
     positions_follow_padding: bool = False
+    classifier: tuple[str, str, str] = ("pooler.dense", "tanh", "classifier")
 
+
+_ROBERTA_CLASSIFIER = ("classifier.dense", "tanh", "classifier.out_proj")
 
 FAMILIES = {
     "bert": EncoderFamily(
         Listing(
-            "BERT", "google-bert/bert-base-uncased", 109, "Apache-2.0", "the default; MiniLM too", "bert"
+            "BERT", "google-bert/bert-base-uncased", 109, "Apache-2.0", "English; MiniLM is one too", "bert"
         ),
         class_prefix="Bert",
         weight_prefix="bert",
@@ -74,6 +79,7 @@ FAMILIES = {
         },
         segment_embeddings=False,
         attention_output_dropout=False,
+        classifier=("pre_classifier", "relu", "classifier"),
     ),
     "roberta": EncoderFamily(
         Listing(
@@ -88,6 +94,7 @@ FAMILIES = {
         weight_prefix="roberta",
         config_defaults={"vocab_size": 50265, "pad_token_id": 1},
         positions_follow_padding=True,
+        classifier=_ROBERTA_CLASSIFIER,
     ),
     "xlm-roberta": EncoderFamily(
         Listing(
@@ -102,5 +109,6 @@ FAMILIES = {
         weight_prefix="roberta",
         config_defaults={"pad_token_id": 1},
         positions_follow_padding=True,
+        classifier=_ROBERTA_CLASSIFIER,
     ),
 }

@@ -10,10 +10,11 @@ from regraft import storage
 from regraft.backbones.text import saved_tokenizer, wordpiece
 from regraft.backbones.text.config import EncoderConfig, HeadSpec, read_config
 from regraft.backbones.text.families import FAMILIES
-from regraft.backbones.text.tokenizer import SAVED, Tokenizer
-from regraft.checkpoints import locate, safetensors_format
+from regraft.backbones.text.tokenizer import CONFIG, SAVED, Tokenizer
+from regraft.checkpoints import hub, locate, safetensors_format
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError, join_first
+from regraft.settings import CheckOptions
 
 Weights = dict[str, np.ndarray]
 
@@ -43,10 +44,11 @@ def _shapes(config: EncoderConfig, head: HeadSpec | None) -> dict[str, tuple[int
     )
 
 
-def _to_transformers(name: str, tensor: np.ndarray, head: HeadSpec) -> tuple[str, np.ndarray]:
+def _to_transformers(name: str, tensor: np.ndarray, head: HeadSpec | None) -> tuple[str, np.ndarray]:
     """Converts from Google's TF1 names and layout, and from the older names of Transformers itself."""
     tensor = tensor.T if name.endswith("/kernel") else tensor
-    name = re.sub(rf"^{head.tf1_prefix}(weight|bias)s?$", rf"{head.name}.\1", name)
+    if head:
+        name = re.sub(rf"^{head.tf1_prefix}(weight|bias)s?$", rf"{head.name}.\1", name)
     name = re.sub(r"layer_(\d+)/", r"layer.\1.", _PREFIX.sub("", name)).replace("/", ".")
     name = re.sub(r"\.(kernel|gamma)$", ".weight", re.sub(r"\.beta$", ".bias", name))
     return re.sub(r"_embeddings$", "_embeddings.weight", name), tensor
@@ -69,15 +71,15 @@ class EncoderCheckpoint:
         head: The task's head, which the checkpoint may hold too.
     """
 
-    def __init__(self, folder: str, name: str = "", *, head: HeadSpec) -> None:
+    def __init__(self, folder: str, name: str = "", *, head: HeadSpec | None = None) -> None:
         backbone = StrippedCheckpoint.read(folder) if StrippedCheckpoint.is_in(folder) else None
         self._folder, self._name, self._head = folder, name or (backbone.source if backbone else folder), head
         self.config = config = read_config(folder, self._name, head)
         lower_case = backbone.lower_case if backbone else None
         self.tokenizer = _read_tokenizer(folder, self._name, config.vocab_size, lower_case)
 
-    def weights(self) -> Weights:
-        """Reads the weights, under BERT's names. The head may be absent; any other mismatch is an error."""
+    def tensors(self) -> Weights:
+        """Reads all that is stored, without the family's prefix, and checks nothing."""
         checkpoint = locate.files_at(self._folder, self._name)
         if checkpoint.format == "tensorflow":
             from regraft.checkpoints import tensorflow_format
@@ -87,9 +89,16 @@ class EncoderCheckpoint:
             stored = safetensors_format.read_tensors(checkpoint.files)
         else:
             raise RegraftError(f"{self._name} is a Keras file. Use Google's or Hugging Face's BERT.")
-        tensors = dict(_to_transformers(key, np.asarray(value), self._head) for key, value in stored.items())
-        shapes = _shapes(self.config, self._head if f"{self._head.name}.weight" in tensors else None)
-        names = {self._stored_name(name): name for name in shapes}
+        return dict(_to_transformers(key, np.asarray(value), self._head) for key, value in stored.items())
+
+    def weights(self, tensors: Weights | None = None) -> Weights:
+        """Returns the weights, under BERT's names. The head may be absent; any other mismatch is an error.
+
+        A caller that has read the `tensors` passes those that it has no other use for.
+        """
+        tensors, head = self.tensors() if tensors is None else tensors, self._head
+        shapes = _shapes(self.config, head if head and f"{head.name}.weight" in tensors else None)
+        names = {self.stored_name(name): name for name in shapes}
         mismatches = {
             "Missing": [key for key in names if key not in tensors],
             "Wrong shape": [
@@ -106,18 +115,31 @@ class EncoderCheckpoint:
             )
         return {name: tensors[key].astype(np.float32, copy=False) for key, name in names.items()}
 
-    def write(self, weights: Weights, folder: str) -> None:
+    def write(self, weights: Weights, folder: str, config: dict[str, object] | None = None) -> None:
         """Writes the weights, configuration and tokenizer as a folder that Transformers loads too."""
         tensors, prefix = {}, self.config.family.weight_prefix
         for name, tensor in weights.items():
-            key = name if name.startswith(f"{self._head.name}.") else f"{prefix}.{self._stored_name(name)}"
-            tensors[key] = np.ascontiguousarray(tensor)
+            is_encoder = name.startswith(("embeddings.", "encoder.", "pooler."))
+            tensors[f"{prefix}.{self.stored_name(name)}" if is_encoder else name] = np.ascontiguousarray(
+                tensor
+            )
         safetensors.numpy.save_file(tensors, f"{folder}/{locate.WEIGHTS}", metadata={"format": "pt"})
-        config = json.dumps(self.config.to_transformers(self._head), indent=2)
-        storage.write_bytes(f"{folder}/{locate.CONFIG}", config.encode())
+        described = json.dumps(config or self.config.to_transformers(self._head), indent=2)
+        storage.write_bytes(f"{folder}/{locate.CONFIG}", described.encode())
         self.tokenizer.write(folder)
 
-    def _stored_name(self, name: str) -> str:
+    def stored_name(self, name: str) -> str:
+        """Turns BERT's name for a weight of the encoder into the family's."""
         for part, replacement in self.config.family.weight_names.items():
             name = name.replace(part, replacement)
         return name
+
+
+def default_tokenizer(model: str, options: CheckOptions) -> str:
+    """Downloads a task's default model without its weights, unless the user asked for another vocabulary."""
+    from huggingface_hub.utils import disable_progress_bars
+
+    if options.model or options.vocab_file or options.bert_config_file:
+        raise RegraftError("The default model's vocabulary is not the one that a run would use.")
+    disable_progress_bars()
+    return hub.download(model, None, [locate.CONFIG, wordpiece.VOCAB, CONFIG])

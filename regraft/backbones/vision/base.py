@@ -105,6 +105,11 @@ class Architecture(Value):
             )
         return self.model_copy(update={"preprocessing": self.preprocessing.model_copy(update={"size": size})})
 
+    def uncropped(self) -> "Architecture":
+        """Returns this network with the whole image squeezed in: one of several labels may lie at an edge."""
+        whole = self.preprocessing.model_copy(update={"crop": None, "squeezed": False})
+        return self.model_copy(update={"preprocessing": whole})
+
 
 class Family(Protocol):
     """One kind of backbone. The defaults suit a convolutional network.

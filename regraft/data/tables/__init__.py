@@ -7,8 +7,9 @@ import re
 import zlib
 
 from regraft import storage
+from regraft.data.label_sets import SEVERAL
 from regraft.data.tables import delimited, json_lines, prose, xlsx
-from regraft.data.tables.table import MAX_BYTES, SEVERAL, Table
+from regraft.data.tables.table import MAX_BYTES, Table
 from regraft.data.tables.xlsx import is_workbook
 from regraft.errors import RegraftError
 from regraft.settings import SourceOptions

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from regraft.data import parquet
-from regraft.data.tables.table import MAX_ROWS, SEVERAL, Table, clean, too_many_rows
+from regraft.data.label_sets import SEVERAL
+from regraft.data.tables.header import LABEL_HEADERS
+from regraft.data.tables.table import MAX_ROWS, Table, clean, key, too_many_rows
 from regraft.spool import Spool
 
 
@@ -14,13 +16,17 @@ def plain_columns(file: parquet.ParquetFile) -> list[str]:
     """Returns the columns that could be a label or a path. One inside a struct is named like image.path."""
     import pyarrow as pa
 
+    usual = [name for name in file.schema.names if key(name) in LABEL_HEADERS]
+    vector = usual[0] if len(usual) == 1 else None
+
     def names(field: Any) -> Iterator[str]:
         kind = field.type
         if pa.types.is_struct(kind):
             yield from (name for child in field.flatten() for name in names(child))
             return
         item = getattr(kind, "value_type", kind)
-        is_embedding = item != kind and pa.types.is_floating(item)
+        # Transformers wants several labels as a vector of floats.
+        is_embedding = item != kind and pa.types.is_floating(item) and field.name != vector
         if not (is_embedding or is_bytes(item)):
             yield field.name
 

@@ -2,13 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from regraft.data import splits
-from regraft.data.tables import Table, one_hot
+from regraft.data.label_sets import ADVICE, SEVERAL
+from regraft.data.tables import Table, label_cells, one_hot
 from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell, split_header
-from regraft.data.tables.table import SEVERAL, Rows, key
+from regraft.data.tables.table import Rows, key
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
 from regraft.spool import Spool
@@ -41,6 +42,10 @@ class Columns:
     one_hot: tuple[int, ...] = ()  # in place of `label`: a column for each class
     # In place of `label`: where else the label is, as the user is told, and how an input's cell gives it.
     derived: tuple[str, Callable[[str], str]] | None = None
+    multi_label: bool = False
+    label_separator: str = ""  # between the labels in one cell
+    is_vector: bool = False  # whether that cell has a 0 or a 1 for each label
+    more_labels: tuple[int, ...] = ()  # the further columns that --label-column names
 
     @property
     def has_label(self) -> bool:
@@ -53,12 +58,39 @@ class Columns:
         if only_input:
             return f"{input_role} from {name(self.input)}"
         indices = {input_role: self.input, "label": self.label, "split": self.split, "group": self.group}
+        indices |= {"label": -1} if self.multi_label else {}
         roles = ", ".join(f"{role} from {name(index)}" for role, index in indices.items() if index >= 0)
-        if self.one_hot:
+        if self.multi_label:
+            roles += f", {self._describe_labels(name)}"
+        elif self.one_hot:
             roles += f", label from the 1 among {join_first(map(name, self.one_hot), 3)}"
-        if self.derived:
+        if self.derived and not self.multi_label:
             roles += f", label from {self.derived[0]}"
         return roles if self.header else f"no header; {roles}"
+
+    def _describe_labels(self, name: Callable[[int], str]) -> str:
+        columns = join_first(map(name, self.one_hot or (self.label, *self.more_labels)), 8)
+        text = f"any number of labels from {self.derived[0] if self.derived else columns}"
+        if self.one_hot and self.spare:
+            return f"{text} (and not {join_first(map(name, self.spare))})"
+        return f'{text}, separated by "{self.label_separator}"' if self.label_separator else text
+
+    def name_of(self, index: int) -> str:
+        return cell(self.header, index) or str(index + 1)
+
+    def extra_cells(self, cells: list[str]) -> list[str]:
+        """Returns the cells that follow the last column of a list without a header."""
+        return [text for text in cells[self.end :] if text] if self.end and not self.header else []
+
+    def labels_of(self, cells: list[str]) -> list[str]:
+        """Returns the labels of a row that may have any number."""
+        if self.derived:
+            return [self.label_of(cells)]
+        if self.one_hot:
+            return list(map(self.name_of, one_hot.marked(cells, self.one_hot)))
+        texts = [*(cell(cells, n) for n in (self.label, *self.more_labels)), *self.extra_cells(cells)]
+        values = [value for text in texts for value in label_cells.split(text, self.label_separator)]
+        return label_cells.positions(values) if self.is_vector else values
 
     def label_of(self, cells: list[str]) -> str:
         """Returns a row's label. Several are joined by SEVERAL."""
@@ -66,7 +98,7 @@ class Columns:
             return self.derived[1](cell(cells, self.input))
         if self.one_hot:
             return SEVERAL.join(self.header[index] for index in one_hot.marked(cells, self.one_hot))
-        return cell(cells, self.label)
+        return SEVERAL.join(self.labels_of(cells)) if self.is_vector else cell(cells, self.label)
 
     def ids_of(self, cells: list[str]) -> dict[str, str] | None:
         return {self.header[index]: text for index in self.ids if (text := cell(cells, index))} or None
@@ -80,6 +112,15 @@ class Columns:
         if self.split >= 0 and key(cell(self.header, self.split)) == "isvalid":  # as fastai writes it
             word = {"true": "valid", "1": "valid", "false": "train", "0": "train"}.get(word, word)
         return "" if word in _UNASSIGNED else splits.named(word) or None
+
+    def split_in(self, cells: list[str], where: str) -> str:
+        """Is `split_of`, but raises if the word is unknown."""
+        if (split := self.split_of(cells)) is None:
+            raise RegraftError(
+                f'{where}: the split "{cell(cells, self.split)}" is none of train, validation, test and '
+                "unassigned.\nChange it, or pass --split-column none."
+            )
+        return split
 
 
 def find_columns(
@@ -133,15 +174,17 @@ def find_columns(
             return -1
         raise RegraftError(f'{display_name} has no column "{name}". Give --{flag}-column one of: {choices}.')
 
-    chosen = {"input": resolve(column.role, column.selected)}
-    for role in ("label", "split", "group"):
+    label_column, *more_names = _named_labels(options, header, display_name)
+    more_labels = tuple(resolve("label", name) or 0 for name in more_names)
+    chosen = {"input": resolve(column.role, column.selected), "label": resolve("label", label_column)}
+    for role in ("split", "group"):
         chosen[role] = resolve(role, getattr(options, f"{role}_column"))
 
     classes: tuple[int, ...] = ()
 
     def unused() -> list[int]:
         row_numbers = names[:1] in ([""], ["unnamed0"]) and _are_row_numbers(values[0])
-        taken = {*chosen.values(), *classes}
+        taken = {*chosen.values(), *classes, *more_labels}
         return [p for p in range(1 if row_numbers else 0, width) if values[p] and p not in taken]
 
     def match_header(role: str, usual: tuple[str, ...], among: list[int]) -> None:
@@ -178,16 +221,28 @@ def find_columns(
     columns = Columns(
         header, rows, input_index, label, split, group, end, commented, tuple(spare), (), classes
     )
+    columns = replace(columns, more_labels=more_labels)
     if options.group_column == "none":
         return columns
     ids = (p for p in unused() if _ID_HEADER.search(cell(header, p)) and _varies_in_a_class(columns, p))
     return replace(columns, ids=tuple(ids))
 
 
+def _named_labels(options: SourceOptions, header: list[str], display_name: str) -> Sequence[str | None]:
+    """Returns the columns that --label-column names, with commas between them."""
+    name = options.label_column
+    if not name or "," not in name or key(name) in map(key, header):
+        return [name]
+    if options.multi_label is False:
+        raise RegraftError(f"--label-column names several columns of {display_name}. Give --multi-label.")
+    return [part.strip() for part in name.split(",")]
+
+
 def why_no_label(subject: str, header: list[str], width: int, input_role: str) -> str:
     return (
         f"{subject} has no obvious label column. Its columns are: {_choices(header, width)}.\n"
-        f"Name them with --{input_role}-column and --label-column, or the separator with --separator."
+        f"Name them with --{input_role}-column and --label-column, or the separator with --separator.\n"
+        f"{ADVICE}"
     )
 
 

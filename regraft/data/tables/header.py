@@ -58,7 +58,8 @@ def split_header(rows: Rows, column: InputColumn, label_column: str | None) -> t
     top = rows[:_TITLE_ROWS]
     with_input = (n for n, (_, row) in enumerate(top) if _filled(row) > 1 and has_input(row))
     first = next((n for n in with_input if not is_comment(top[n][1])), None)
-    selected = {key(name) for name in (column.selected, label_column) if name and not name.isdecimal()}
+    named = (column.selected, label_column, *(label_column or "").split(","))
+    selected = {key(name) for name in named if name and not name.isdecimal()}
     widths = collections.Counter(_filled(cells) for _, cells in rows[:SAMPLE])
     width = widths.most_common(1)[0][0] if rows else 0
 

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from regraft.data.label_sets import SEVERAL
 from regraft.data.tables import table
-from regraft.data.tables.table import LINE_END, MAX_COLUMNS, MAX_ROWS, SEVERAL, Table, clean
+from regraft.data.tables.table import LINE_END, MAX_COLUMNS, MAX_ROWS, Table, clean
 from regraft.errors import RegraftError, join_first
 from regraft.spool import Spool
 

@@ -10,7 +10,7 @@ _WORDS = {"": 0.0, "false": 0.0, "true": 1.0}
 
 
 @functools.lru_cache(maxsize=256)
-def _flag(text: str) -> bool | None:
+def flag(text: str) -> bool | None:
     """Reads 0 or 1, also with an exponent or a decimal comma, or as a spreadsheet's TRUE."""
     try:
         number = _WORDS[text.lower()] if text.lower() in _WORDS else float(text.replace(",", "."))
@@ -21,19 +21,25 @@ def _flag(text: str) -> bool | None:
 
 def marked(cells: list[str], columns: Sequence[int]) -> list[int]:
     """Returns the columns in which a row has a 1, or none if one of them holds neither 0 nor 1."""
-    flags = [_flag(cell(cells, index)) for index in columns]
+    flags = [flag(cell(cells, index)) for index in columns]
     return [] if None in flags else [index for index, flag in zip(columns, flags, strict=True) if flag]
+
+
+def flags_among(
+    header: list[str], sample: Sequence[list[str]], among: Sequence[int], unnamed: bool = False
+) -> tuple[int, ...]:
+    """Returns the columns that hold 0 and 1. They need a name, unless `unnamed`."""
+
+    def is_flag(index: int) -> bool:
+        filled = [text for cells in sample if (text := cell(cells, index))]
+        return sum(flag(text) is None for text in filled) <= 0.05 * len(filled)
+
+    return tuple(index for index in among if (unnamed or cell(header, index)) and is_flag(index))
 
 
 def find(header: list[str], sample: list[list[str]], among: Sequence[int]) -> tuple[int, ...]:
     """Returns the columns of the classes, if most rows have exactly one 1 in them."""
-
-    def is_flag(index: int) -> bool:
-        filled = [text for cells in sample if (text := cell(cells, index))]
-        return sum(_flag(text) is None for text in filled) <= 0.05 * len(filled)
-
-    named = [index for index in among if cell(header, index)]
-    flags = tuple(filter(is_flag, named))
+    named, flags = [index for index in among if cell(header, index)], flags_among(header, sample, among)
     single = sum(len(marked(cells, flags)) == 1 for cells in sample)
     usual = {index for index in named if key(header[index]) in LABEL_HEADERS}
     if usual:  # a label column, unless it is plainly a class that happens to be called "tag"

@@ -1,5 +1,6 @@
 """Reads CSV and TSV whose cells are prose: each is kept as written, since offsets may point into it."""
 
+import collections
 import contextlib
 import csv
 import io
@@ -12,18 +13,28 @@ from regraft.errors import RegraftError
 
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|"}
 _TITLE_LINES = 30
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
 def find_header(text: str, key_cell: re.Pattern[str], separator: str | None = None) -> tuple[str, list[str]]:
     """Returns the separator and the cells, with their blanks, of the first line that has the key cell."""
     choices = [_SEPARATORS.get(separator, separator[0])] if separator else list(_SEPARATORS.values())
     for line in itertools.islice(io.StringIO(text[: 1 << 16], newline=None), _TITLE_LINES):
-        # Prose is full of commas, so only the header tells the separator.
+        # Prose is full of commas, so the header tells the separator best.
         for char in sorted(choices, key=line.count, reverse=True):
             cells = line.rstrip("\n").split(char)
             if len(cells) > 1 and any(key_cell.search(clean(cell).strip("\"'")) for cell in cells):
                 return char, cells
-    return max(choices, key=text.partition("\n")[0].count), []
+    return max(choices, key=lambda char: _regularity(text[: 1 << 16], char)), []
+
+
+def _regularity(start: str, char: str) -> float:
+    """Rates a separator by the share of rows that it cuts, and by how alike it cuts them."""
+    widths = collections.Counter[int]()
+    with contextlib.suppress(csv.Error):
+        widths.update(map(len, filter(None, csv.reader(io.StringIO(start, newline=""), delimiter=char))))
+    cut = [count for width, count in widths.items() if width > 1]
+    return (sum(cut) + max(cut, default=0) / 10) / max(widths.total(), 1)
 
 
 def read(
@@ -34,12 +45,33 @@ def read(
     about = f"{encoding}, separated by {names.get(char, repr(char))}"
     padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     csv.field_size_limit(MAX_BYTES)
-    if char != "\t" or '""' in text:
-        return Table(_rows(text, display_name, delimiter=char, skipinitialspace=padded), about)
-    with contextlib.suppress(_QuoteError):
-        return Table(_rows(text, display_name, delimiter=char, skipinitialspace=padded), about)
-    # TSV proper has no quoting, so a cell may begin with a quotation.
-    return Table(_rows(text, display_name, delimiter=char, quoting=csv.QUOTE_NONE), f"{about}, unquoted")
+    if char == "\t" and '"' in text and _is_unquoted(text, display_name, padded):
+        return Table(_rows(text, display_name, delimiter=char, quoting=csv.QUOTE_NONE), f"{about}, unquoted")
+    return Table(_rows(text, display_name, delimiter=char, skipinitialspace=padded), about)
+
+
+def read_leniently(start: str, key_cell: re.Pattern[str]) -> Table:
+    """Reads a file's first lines well enough to tell what it holds, though the last may be cut short."""
+    reader = csv.reader(io.StringIO(start, newline=""), delimiter=find_header(start, key_cell)[0])
+    rows = list[tuple[int, list[str]]]()
+    with contextlib.suppress(csv.Error):
+        rows.extend((reader.line_num, cells) for cells in reader if any(map(clean, cells)))
+    return Table(rows, "")
+
+
+def _is_unquoted(text: str, display_name: str, padded: bool) -> bool:
+    """TSV proper has no quoting, so a cell may begin with a quotation. pandas and Excel do quote."""
+    lines = _rows(text, display_name, delimiter="\t", quoting=csv.QUOTE_NONE)
+    is_regular = len({len(cells) for _, cells in lines}) == 1
+    cells = [cell for _, cells in lines for cell in cells if '"' in cell]
+    # What quotes a cell puts every quote inside such a cell, and doubles it.
+    if is_regular and any(not _QUOTED.fullmatch(cell.lstrip(" ")) for cell in cells) and len(lines[0][1]) > 1:
+        return True
+    try:
+        _rows(text, display_name, delimiter="\t", skipinitialspace=padded)
+    except _QuoteError:
+        return '""' not in text
+    return False
 
 
 class _QuoteError(RegraftError):

@@ -12,8 +12,6 @@ from regraft.storage.text import Decoded
 MAX_BYTES = 512 << 20
 MAX_LINE = 100_000
 MAX_COLUMNS = 2_000
-# Joins the values of a JSON list in one cell.
-SEVERAL = "\x1f"
 
 _BLANKS = " \t\r\n\xa0\u3000\u200b\u200e\u200f\u202a\u202c\ufeff\x1a\0"
 LINE_END = re.compile(r"\r\n|\r|\n")

@@ -32,7 +32,7 @@ def render(
         (
             label,
             totals.per_label[label],
-            totals.per_label[label] / summary.predicted,
+            totals.per_label[label] / totals.per_label.total(),
             count / (sum(usual) or 1),
         )
         for label, count in zip(labels, usual, strict=True)

@@ -12,6 +12,7 @@ from regraft.errors import RegraftError, join_first
 from regraft.escaping import write_csv
 from regraft.evaluation import drift
 from regraft.evaluation.reference import Baseline
+from regraft.inference.answers import Answer, OneAnswer
 from regraft.inference.batch import output, parts, selection
 from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.selection import Highest, Picked
@@ -43,41 +44,27 @@ class Totals:
         )
 
 
-def write_predictions(
-    outcomes: Iterable[Picked],
-    task: Task,
-    labels: list[str],
-    threshold: float,
-    top_k: int,
-    to_label: int,
-    folder: str,
-) -> Totals:
+def write_predictions(outcomes: Iterable[Picked], wording: OneAnswer, to_label: int, folder: str) -> Totals:
     """Writes predictions.csv and rejected.csv."""
     totals = Totals(Highest(selection.CANDIDATES_PER_PICK * to_label, selection.worth))
-    answer, confidence = task.answer_names
-    ranks = [f"{name}_{rank}" for rank in range(1, top_k + 1) for name in task.answer_names]
 
     def rows() -> Iterator[Sequence[object]]:
         for picked in outcomes:
             if (row := picked.outcome).problem:
                 totals.rejected.append((row.name, row.problem, row.where))
                 continue
-            abstains = row.confidence < threshold
-            totals.abstained += abstains
+            answer = Answer(row.answer, row.confidence, row.ranked)
+            totals.abstained += row.confidence < wording.threshold
             totals.confidence.append(row.confidence)
-            totals.per_label[row.answer if labels else ""] += 1
+            totals.per_label.update(wording.counted(answer))
             totals.candidates.offer(picked)
             if row.unfamiliarity is not None:
                 totals.unfamiliarity.append(row.unfamiliarity)
                 totals.unfamiliar.offer(picked)
-            ranked = [cell for pair in row.ranked for cell in pair]
-            yield (
-                *(row.name, "" if abstains else row.answer, row.confidence, _rounded(row.unfamiliarity)),
-                *(str(abstains).lower(), *ranked, *[""] * (len(ranks) - len(ranked)), row.where),
-            )
+            yield row.name, *wording.cells(answer, _rounded(row.unfamiliarity)), row.where
 
     with storage.open_write(f"{folder}/{output.PREDICTIONS}") as file:
-        write_csv(file, ("input", answer, confidence, "unfamiliarity", "abstained", *ranks, "where"), rows())
+        write_csv(file, ("input", *wording.columns(), "where"), rows())
     with storage.open_write(f"{folder}/{output.REJECTED}") as file:
         write_csv(file, ("input", "reason", "where"), totals.rejected)
     return totals

@@ -13,7 +13,7 @@ from regraft.data.row_counts import refuse_difference
 from regraft.errors import plural
 from regraft.evaluation.drift import Drift
 from regraft.evaluation.reference import Baseline
-from regraft.inference.answers import threshold_for
+from regraft.inference.answers import wording_for
 from regraft.inference.batch import output, parts, report, results, selection
 from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.selection import Picked
@@ -65,7 +65,8 @@ def predict_batch(
         progress.note(f"Reading {source.location} as {source.about}")
         for warning in source.warnings:
             progress.note(f"Warning: {warning}")
-    top_k = min(settings.top_k or 1, len(model.card.labels) or settings.top_k or 1)
+    wording = wording_for(model.card, settings.threshold, settings.top_k)
+    top_k = wording.ranks
     options = settings.only(PredictOptions).model_dump()
     key = fingerprints.of_values(
         model.fingerprint(), fingerprints.of_code(), top_k, options, listing.locations()
@@ -75,11 +76,8 @@ def predict_batch(
         output.replacing(folder := folder_for(out, settings.dated)) as staging,
     ):
         chunks = _predict(model, listing.with_versions(), resume, top_k, settings)
-        threshold = threshold_for(model.card, settings.threshold)
         outcomes = itertools.starmap(Picked, parts.gather(chunks))
-        totals = results.write_predictions(
-            outcomes, task, model.card.labels, threshold, top_k, settings.to_label, staging
-        )
+        totals = results.write_predictions(outcomes, wording, settings.to_label, staging)
         rows = len(totals.confidence) + len(totals.rejected)
         if all(source.rows is not None for source in listing.sources):  # a shard's are counted as it is read
             refuse_difference("The inputs", listing.rows(), rows, "predicting")
@@ -98,12 +96,12 @@ def predict_batch(
             rejected=len(totals.rejected),
             ignored=listing.ignored,
             abstained=totals.abstained,
-            threshold=threshold,
+            threshold=wording.threshold,
             to_label_sha256=fingerprints.of_file(f"{staging}/{output.TO_LABEL}"),
         )
         baseline = Baseline.read(model.folder) if totals.unfamiliarity else None
-        (drift := totals.drift(baseline, model.card.labels)).write(staging)
-        page = report.render(summary, totals, drift, baseline, model.card.labels, unfamiliar, to_label)
+        (drift := totals.drift(baseline, wording.classes)).write(staging)
+        page = report.render(summary, totals, drift, baseline, wording.classes, unfamiliar, to_label)
         storage.write_bytes(f"{staging}/{output.REPORT}", page)
         summary.write(staging)
     if not baseline:

@@ -14,7 +14,7 @@ import numpy as np
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
 from regraft.data.beam import beam, count, pipeline
-from regraft.inference.answers import Answer, predict_each
+from regraft.inference.answers import predict_each, wording_for
 from regraft.inference.batch import parts
 from regraft.inference.batch.parts import Outcome
 from regraft.settings import PredictOptions
@@ -58,6 +58,7 @@ class _Handler(ModelHandler):
 
     def _predict(self, chunk: str, model: Model) -> None:
         task, read = task_named(self._work.task), 0
+        wording = wording_for(model.card, top_k=self._work.top_k)
         done = parts.reusable(chunk) // CHUNK_ROWS * CHUNK_ROWS
 
         def counted() -> Iterator[Input]:
@@ -69,7 +70,7 @@ class _Handler(ModelHandler):
         def outcome(found: Input, inferred: Inferred | None) -> Outcome:
             if not inferred:
                 return Outcome(found.name, found.where, found.problem, found.may_pass)
-            answer = Answer.of(task, inferred.prediction, self._work.top_k)
+            answer = wording.answer(inferred.prediction)
             scores = inferred.unfamiliarity, _sketch(inferred.features)
             return Outcome(found.name, found.where, "", False, found.digest, *answer, *scores)
 

@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from regraft.storage.documents import Document, Value
 
 
@@ -34,6 +36,7 @@ class Scored(Value):
 class ExportCard(Document):
     FILE: ClassVar[str] = "export.json"
     HOLDS: ClassVar[str] = "an exported model"
+    LATEST_VERSION: ClassVar[int] = 2
 
     format: str
     file: str
@@ -42,6 +45,8 @@ class ExportCard(Document):
     model_version: str
     labels: list[str]
     threshold: float | None  # the confidence below which the model abstains; the caller applies it
+    # In version 2, with several labels: the probability from which the caller gives each.
+    thresholds: list[float] | None = Field(default=None, exclude_if=lambda thresholds: not thresholds)
     inputs: list[Tensor]
     outputs: list[str]
     preprocessing: dict[str, Any]

@@ -145,8 +145,7 @@ def describe(
     """`own` is the server's --threshold. With either parameter, the answers are listed as Vertex AI does."""
     task, given = deployment.task, parameters.confidence_threshold
     # Vertex AI's clients send 0 for what they leave unset.
-    threshold = given or answers.threshold_for(deployment.card, own)
-    fields = answers.describe(task, None, inferred.prediction, threshold, None)
+    fields = answers.wording_for(deployment.card, given or own).describe(None, inferred.prediction)
     fields = {key: value for key, value in fields.items() if value is not None or key in task.answer_names}
     if inferred.unfamiliarity is not None:
         fields["unfamiliarity"] = inferred.unfamiliarity

@@ -106,7 +106,7 @@ class Service:
             self._waiting -= 1
         metrics, version, answer = self.metrics, deployment.version, deployment.task.answer_names[0]
         metrics.predictions.labels(version).inc(len(predictions))
-        metrics.abstentions.labels(version).inc(sum(not row[answer] for row in predictions))
+        metrics.abstentions.labels(version).inc(sum(not row.get(answer, True) for row in predictions))
         metrics.unfamiliar.labels(version).inc(sum(row.get("unfamiliarity", 0) > 1 for row in predictions))
         return {"predictions": predictions} | ({"warnings": warnings} if warnings else {})
 

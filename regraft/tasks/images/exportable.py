@@ -8,13 +8,15 @@ import tensorflow as tf
 from sklearn.datasets import load_sample_images
 
 from regraft import progress
+from regraft.classification.objectives import objective_for
+from regraft.classification.results import results_for
 from regraft.evaluation.metrics import Evaluation
 from regraft.model_card import ModelCard
 from regraft.parallel import batched, ordered_map
 from regraft.records.manifest import Manifest
 from regraft.tasks.exportable import Arrays, InputSpec
-from regraft.tasks.images import evaluate, in_memory
-from regraft.tasks.images.data.records import read_split
+from regraft.tasks.images import in_memory
+from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.data.transforms import center_crop, random_resized_crop
 from regraft.tasks.images.model.export import read_network
 
@@ -26,6 +28,7 @@ class ImageExportable:
 
     def __init__(self, folder: str) -> None:
         self._card = ModelCard.read(folder)
+        self._objective = objective_for(self._card.multi_label)
         self._network = read_network(folder, self._card)
         self._spec = spec = self._network.architecture.preprocessing
         self.inputs: Mapping[str, InputSpec] = {
@@ -35,10 +38,10 @@ class ImageExportable:
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
         network, features = self._network, self._network.features(inputs[0], training=False)
         if not for_int8:
-            return [tf.nn.softmax(network.classify(features))]
+            return [self._objective.activation(network.classify(features))]
         # A fitted head's weights are large and cancel out, which rounding them would undo.
         terms = network.head_input(features)[:, None] * tf.transpose(network.head.kernel.value)
-        return [tf.nn.softmax(tf.reduce_sum(terms, axis=-1) + network.head.bias.value)]
+        return [self._objective.activation(tf.reduce_sum(terms, axis=-1) + network.head.bias.value)]
 
     def describe(self) -> dict[str, Any]:
         spec = self._spec
@@ -70,16 +73,14 @@ class ImageExportable:
             yield {"pixels": np.array(views, np.float32)}
 
     def probabilities(self, outputs: Arrays) -> np.ndarray:
-        return outputs["probabilities"]
+        return self._objective.distributions(outputs["probabilities"])
 
     def score(self, records: str, split: str, run: Callable[[Arrays], Arrays]) -> Evaluation:
-        manifest, labels, rows = Manifest.read(records), self._card.labels, []
-        names = evaluate.map_to_model_labels(manifest.labels, self._card)
-        images = read_split(records, manifest, split)
+        results = results_for(manifest := Manifest.read(records), self._card)
+        images = FORMAT.read_split(records, manifest, split)
         for batch in batched(ordered_map(lambda r: (r, center_crop(r.data, self._spec)), images), _BATCH):
             outputs = run({"pixels": np.array([view for _, view in batch], np.float32)})["probabilities"]
             for (record, _), row in zip(batch, outputs, strict=True):
-                truth = names[manifest.labels[record.label]]
-                rows.append(evaluate.ScoredImage(record.name, truth, labels[row.argmax()], float(row.max())))
+                results.add(record, row)
             progress.advance(len(batch))
-        return evaluate.score_rows(rows, sorted({*names.values(), *labels}), self._card)
+        return results.score_all()

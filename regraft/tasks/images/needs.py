@@ -1,10 +1,11 @@
 """What each step of an image run takes. The rates are measured in docs/scaling.md and docs/performance.md."""
 
+from regraft.classification import limits
 from regraft.data.listing import Listing
 from regraft.settings import Settings
 from regraft.settings.images import DEFAULT_MODEL
 from regraft.tasks.base import DataSize, Need
-from regraft.tasks.images import limits, recipe
+from regraft.tasks.images import recipe
 from regraft.tasks.images.sources import reader_of
 
 _GB = 1e9
@@ -47,7 +48,7 @@ def needs(data: DataSize, settings: Settings, in_bucket: bool) -> dict[str, Need
     cost = (side / 224) ** 2
     # Another backbone may have no blocks to join, and a machine is not refused for what it might not need.
     joins = values["classifier"] == "auto" and values["model"] == DEFAULT_MODEL
-    vector = _VECTOR_BYTES * (_JOINED_BLOCKS if joins and data.rows <= limits.MAX_JOINED_IMAGES else 1)
+    vector = _VECTOR_BYTES * (_JOINED_BLOCKS if joins and data.rows <= limits.MAX_JOINED_EXAMPLES else 1)
     streaming = min(_STREAMING_DISK, data.bytes) if in_bucket else 0
 
     def network(memory: float, disk: float, images: float, gpu_passes: float, seconds: float) -> Need:
@@ -71,7 +72,7 @@ def needs(data: DataSize, settings: Settings, in_bucket: bool) -> dict[str, Need
     }
     if settings.mode != "scratch":
         stored = 2 * data.rows * vector + min(data.rows * vector, settings.feature_cache_gb * _GB)
-        audited, fitted = min(data.rows, limits.MAX_AUDITED_IMAGES), min(train, limits.MAX_FITTED_IMAGES)
+        audited, fitted = min(data.rows, limits.MAX_AUDITED_EXAMPLES), min(train, limits.MAX_FITTED_EXAMPLES)
         steps |= {
             "extract_features": network(0, 0 if in_bucket else stored, data.rows, 1, _CORE_SECONDS_PER_IMAGE),
             "audit_data": Need(

@@ -5,10 +5,8 @@ the shards. Only references pass between them, so no pixels are shuffled and bad
 written.
 """
 
-import dataclasses
-
 from regraft import progress, storage
-from regraft.data import accounting, corrections, dask_cluster, label_checks, manifest_writer, transforms
+from regraft.data import accounting, corrections, dask_cluster, label_review, manifest_writer, transforms
 from regraft.data.accounting import Account
 from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.listing import Listing
@@ -51,17 +49,7 @@ def _sort(
     sources, supplied = naming.sources, set() if options.split == "none" else naming.supplied()
     counted = listing.model_copy(update={"sources": sources})
     account = accounting.account_of(transforms.sorted_rows(results), supplied, counted, options)
-    examples = {
-        (split, label): n for split in account.splits for label, n in account.per_label(split).items()
-    }
-    objections, doubts = label_checks.find_impossible(examples)
-    if listing.corrections:
-        applied, unapplied = corrections.review(listing.corrections, transforms.sorted_rows(results))
-        progress.note(applied)
-        doubts += unapplied
-    warnings = [*(text for source in sources for text in source.warnings), *doubts, *account.warnings]
-    objections = [text for source in sources for text in source.objections] or objections
-    return dataclasses.replace(account, warnings=warnings, objections=objections), results
+    return label_review.reviewed(account, counted, lambda: transforms.sorted_rows(results)), results
 
 
 def _without_split(row: Row) -> Row:
@@ -100,5 +88,5 @@ def preprocess(
         if listing.corrections:
             corrections.Corrections(corrections=listing.corrections).write(staging)
         manifest_writer.finish(account, manifest, staging)
-    manifest_writer.announce(manifest, f"{len(manifest.labels):,} classes")
+    manifest_writer.announce(manifest, manifest_writer.count_of_labels(manifest))
     return manifest

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import base64
-import heapq
 import math
-import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from regraft import progress
-from regraft.data import accounting
 from regraft.errors import RegraftError
 from regraft.settings import InputOptions, PredictOptions, PreprocessOptions, SourceOptions, TrainingOptions
 from regraft.settings.base import Options
 from regraft.settings.images import DEFAULT_MODEL, ImageSettings
-from regraft.tasks.base import DataSize, Inferred, Model, ModelSummary, Need, Task
+from regraft.tasks.base import DataSize, Model, ModelSummary, Need, Task
+from regraft.tasks.classifier import ClassifierTask
 
 if TYPE_CHECKING:
+    from regraft.classification.extraction import Extraction
     from regraft.data.accounting import Account
     from regraft.data.listing import Listing
     from regraft.evaluation.metrics import Scorer
     from regraft.records.manifest import Manifest
-    from regraft.settings import Settings
+    from regraft.settings import ClassifierOptions, Settings
     from regraft.storage.feature_cache import FeatureCache
     from regraft.tasks.batch_inputs import InputReader
     from regraft.tasks.exportable import Exportable
     from regraft.training.protocol import Devices, Job, Start
 
-_MAX_VERTEX_MATRIX_CLASSES = 100
 
-
-class ImageTask(Task):
+class ImageTask(ClassifierTask):
     title = "image classification"
     defaults: ClassVar = {
         "fine-tune": {"model": DEFAULT_MODEL, "classifier": "auto"},
@@ -40,6 +37,7 @@ class ImageTask(Task):
     }
     settings: type[Options] = ImageSettings
     output_files = ("predictions.csv", "model/model.keras", "model/saved_model/saved_model.pb")
+    telling_settings = ("image_column", "base_dir", "label_pattern", "image_key")
     reads_data_folder = True
     preloaded = ("regraft.tasks.images.features.extract", "keras_hub")
 
@@ -60,9 +58,6 @@ class ImageTask(Task):
         from regraft.tasks.images.preprocess import account_for
 
         return account_for(listing, scratch, options)
-
-    def check_account(self, account: Account, options: PreprocessOptions) -> None:
-        accounting.refuse_unclassifiable(account, options)
 
     def check_config(self, folder: str, name: str) -> None:
         from regraft.backbones.vision import identify
@@ -87,6 +82,18 @@ class ImageTask(Task):
         from regraft.tasks.images.preprocess import preprocess
 
         return preprocess(listing, out, options, for_training, rejects_dir)
+
+    def extract_features(self, extraction: Extraction, image_size: int | None) -> None:
+        from regraft.tasks.images.features.extract import extract_features
+
+        extract_features(image_size=image_size, **vars(extraction))
+
+    def fit_classifier(
+        self, features: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool
+    ) -> None:
+        from regraft.tasks.images.features.classifier import fit_classifier
+
+        fit_classifier(features, backbone, out, options, saved_model)
 
     def training(
         self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str
@@ -126,17 +133,8 @@ class ImageTask(Task):
 
         return math.prod(decoding.open_header(given).size)
 
-    def warm_up(self, model: Any) -> None:
-        model.warm_up()
-
     def prepare(self, model: Any, given: Any) -> Any:
         return model.view(given)
-
-    def infer(self, model: Any, prepared: Iterable[Any], expected: int) -> Iterator[Inferred]:
-        return model.infer(prepared, expected)
-
-    def rank(self, prediction: Any, top_k: int) -> list[tuple[str, float]]:
-        return heapq.nlargest(top_k, prediction.probabilities.items(), operator.itemgetter(1))
 
     def input_reader(self) -> InputReader:
         from regraft.tasks.images import batch_inputs
@@ -148,9 +146,6 @@ class ImageTask(Task):
 
         return ImageExportable(folder)
 
-    def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
-        return {"input": given, "label": prediction.label, "probability": prediction.probability}
-
     def evaluate(
         self, model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache
     ) -> Scorer:
@@ -159,9 +154,11 @@ class ImageTask(Task):
         return evaluate(model, records, split, out, cache)
 
     def report_section(self, evaluation: str, records: str, findings: str) -> str:
-        from regraft.tasks.images import report
+        from regraft.classification import report
+        from regraft.tasks.images import thumbnails
+        from regraft.tasks.images.data.records import FORMAT
 
-        return report.section(evaluation, records, findings)
+        return report.section(evaluation, records, findings, FORMAT, thumbnails.preview)
 
     def size_of(self, listing: Listing) -> DataSize:
         from regraft.tasks.images import needs
@@ -182,15 +179,6 @@ class ImageTask(Task):
         from regraft.tasks.images.sources import lists
 
         return lists.portable_copy(listing, index)
-
-    def vertex_metrics(self, metrics: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        # The schema lacks accuracy. With one label per image, that equals recall and precision at 1.
-        at_one = dict.fromkeys(("recallAt1", "precisionAt1", "f1ScoreAt1"), metrics["accuracy"])
-        figures: dict[str, Any] = {"confidenceMetrics": [{"confidenceThreshold": 0, **at_one}]}
-        if len(labels := metrics["labels"]) <= _MAX_VERTEX_MATRIX_CLASSES:
-            names = [{"id": str(index), "displayName": label} for index, label in enumerate(labels)]
-            figures["confusionMatrix"] = {"annotationSpecs": names, "rows": metrics["confusion_matrix"]}
-        return "classification", figures
 
 
 TASK: Task = ImageTask()

@@ -40,7 +40,4 @@ def write_saved_model(network: SpanNetwork, folder: str) -> None:
         logits = network(dict(zip(INPUTS, (input_ids, input_mask, segment_ids), strict=True)))
         return {"start_logits": logits[0], "end_logits": logits[1]}
 
-    module = tf.Module()
-    module.weights = [variable.value for variable in network.variables.values()]
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, f"{folder}/saved_model", serve, options)
+    network.save(serve, folder)

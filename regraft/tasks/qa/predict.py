@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from regraft import progress
-from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.errors import DamagedError, RegraftError, describe
@@ -24,25 +23,17 @@ from regraft.tasks.qa.network import SIGNATURE, SpanNetwork
 from regraft.tasks.qa.squad import Question, parse_question
 from regraft.tasks.qa.windows import Example, Window, WindowSizes, make_examples, pad_batch
 from regraft.training.devices import has_gpu
-from regraft.training.memory import GPU_TENSOR_VALUES, BatchLimit, allocating_weights
+from regraft.training.memory import BatchLimit, allocating_weights, batch_tokens
 from regraft.training.precision import inference_precision, overflowed
 
 # Windows are sorted by length within this many questions.
 _SORT_BUFFER = 512
 _XLA_MIN_QUESTIONS = 3000
-_CPU_BATCH_TOKENS, _MAX_GPU_BATCH_TOKENS = 1024, 32_768
 
 
 def with_options(config: AnswerConfig, options: AnswerOptions) -> AnswerConfig:
     """Overrides the configuration with the options that the user set."""
     return config.model_copy(update=options.only(AnswerOptions).model_dump(exclude_none=True))
-
-
-def batch_tokens(config: EncoderConfig, length: int, gpu: bool) -> int:
-    """Chooses how many tokens a batch holds, in windows of at most `length`."""
-    # A token's share of the largest tensor: the attention scores, or the feed-forward layer.
-    values = max(config.num_attention_heads * length, config.intermediate_size)
-    return min(GPU_TENSOR_VALUES // values, _MAX_GPU_BATCH_TOKENS) if gpu else _CPU_BATCH_TOKENS
 
 
 class Predictor:
@@ -60,7 +51,9 @@ class Predictor:
         self._float32 = tf.function(
             lambda x: network.in_float32().with_features(x), [SIGNATURE], autograph=False
         )
-        self._limit = BatchLimit(batch_tokens(network.config, sizes.max_seq_length, has_gpu()), "window")
+        self._limit = BatchLimit(
+            batch_tokens(network.config.widest(sizes.max_seq_length), has_gpu()), "window"
+        )
 
     def run(self, questions: Sequence[Question]) -> Iterator[tuple[Example, list[np.ndarray]]]:
         """Yields each question with its windows' logits. Raises FloatingPointError if they are not finite."""

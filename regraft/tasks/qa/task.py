@@ -63,14 +63,16 @@ class QuestionTask(Task):
         return examples.account_for(listing, options).account
 
     def preview(self, listing: Listing, scratch: str, options: InputOptions, backbone: str) -> Account:
-        from regraft.backbones.text.weights import EncoderCheckpoint
+        from regraft.backbones.text.weights import EncoderCheckpoint, default_tokenizer
         from regraft.tasks.qa import coverage, windows
         from regraft.tasks.qa.head import SPAN_HEAD
 
         checked = examples.account_for(listing, options)
         account = checked.account
         try:
-            checkpoint = EncoderCheckpoint(backbone or _default_tokenizer(options), head=SPAN_HEAD)
+            checkpoint = EncoderCheckpoint(
+                backbone or default_tokenizer(DEFAULT_QA_MODEL, options), head=SPAN_HEAD
+            )
         except (RegraftError, OSError):
             unchecked = "Not checked: unknown tokens, cut questions and answers that fit in no window."
             remedy = "That needs a model's vocabulary, so name a usable one with --model."
@@ -139,11 +141,14 @@ class QuestionTask(Task):
         return True
 
     def import_model(self, inspection: Inspection, name: str, options: CheckpointOptions) -> str:
+        from regraft.backbones.text.config import classifies_text
         from regraft.backbones.text.families import FAMILIES
+        from regraft.checkpoints import locate
         from regraft.tasks.qa.import_checkpoint import import_checkpoint
 
         is_encoder = any(family in inspection.plan.architecture for family in FAMILIES)
-        return import_checkpoint(inspection, name, options) if is_encoder else ""
+        is_classifier = classifies_text(locate.folder_of(inspection.checkpoint))
+        return import_checkpoint(inspection, name, options) if is_encoder and not is_classifier else ""
 
     def load(self, folder: str, options: PredictOptions) -> Model:
         from regraft.tasks.qa.predict import QuestionModel
@@ -228,7 +233,7 @@ class QuestionTask(Task):
 
         return evaluate(model, records, split, out, options)
 
-    def measures(self) -> Sequence[Measure]:
+    def measures(self, multi_label: bool) -> Sequence[Measure]:
         from regraft.evaluation.measures import mean_score
 
         return [mean_score("F1")]
@@ -242,18 +247,6 @@ class QuestionTask(Task):
         # The schema has no F1.
         exact = metrics["exact_match"]
         return "question_answering", {} if exact is None else {"exactMatch": exact / 100}
-
-
-def _default_tokenizer(options: InputOptions) -> str:
-    """Downloads the default model without its weights, unless the user asked for another vocabulary."""
-    from huggingface_hub.utils import disable_progress_bars
-
-    from regraft.checkpoints import hub, locate
-
-    if options.model or options.vocab_file or options.bert_config_file:
-        raise RegraftError("The default model's vocabulary is not the one that a run would use.")
-    disable_progress_bars()
-    return hub.download(DEFAULT_QA_MODEL, None, [locate.CONFIG, "vocab.txt", "tokenizer_config.json"])
 
 
 TASK: Task = QuestionTask()

@@ -12,12 +12,13 @@ from matplotlib import font_manager, ft2font
 from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
 
 from regraft import storage
+from regraft.data import label_names, label_sets
 from regraft.data.listing import Listing, Source
 from regraft.data.rows import Row
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
 from regraft.tasks.images import decoding
-from regraft.tasks.images.sources import file_rows, label_names, list_images, reader_of
+from regraft.tasks.images.sources import file_rows, list_images, reader_of
 
 _SOFTWARE = ExifTags.Base.Software
 _SIDE, _CAPTION, _GAP = 180, 40, 8
@@ -76,7 +77,8 @@ def _rows(listing: Listing) -> list[Row]:
         for n, (row, _) in enumerate(itertools.islice(examples, per_file)):
             name, label = row.name or f"record {n + 1}", row.label or "(no label)"
             rows.append(replace(row, path=file.path, name=name, label=label, offset=n))
-    return label_names.apply_names(rows, source)
+    named = label_names.apply_names(rows, source)
+    return [replace(row, label=label_sets.shown(row.label) or "(no label)") for row in named]
 
 
 def _images(chosen: list[tuple[Row, Source]]) -> Iterator[tuple[tuple[str, int], bytes]]:

@@ -8,10 +8,12 @@ import tempfile
 from collections.abc import Iterable, Sequence
 
 from regraft import storage
+from regraft.data import label_names, label_sets
 from regraft.data.listing import Source
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
 from regraft.data.tables.header import cell
+from regraft.data.tables.labels import problem_of
 from regraft.data.unlabelled import splits_without_labels
 from regraft.errors import RegraftError, join_first
 from regraft.records import shard_files, tf_example
@@ -20,7 +22,7 @@ from regraft.records.manifest import Manifest, format_accounting
 from regraft.settings import SourceOptions
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints
-from regraft.tasks.images.sources import label_names, list_columns, list_images, record_schema, tfrecords
+from regraft.tasks.images.sources import list_columns, list_images, record_schema, tfrecords
 from regraft.tasks.images.sources.base import DataPath
 
 _NO_LABEL = "(no label)"
@@ -52,7 +54,8 @@ class LabelReader:
         rows = [Row("", "", label, count, source_id=number) for (label, number), count in counts.items()]
         totals: collections.Counter[str] = collections.Counter()
         for row in label_names.apply_names(rows, self._source):
-            totals[row.label] += row.size
+            for label in label_sets.members(row.label) or [_NO_LABEL]:
+                totals[label] += row.size
         return dict(sorted(totals.items()))
 
 
@@ -89,9 +92,7 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
 def _names_and_labels(data: DataPath, with_unlabelled: bool) -> Iterable[tuple[str, str]]:
     """Returns a list's rows. Its images are looked for only to tell rows from comments, and may be absent."""
     columns, _ = list_columns.read_columns(data)
-    rows = (
-        (columns.split_of(cells) or "", list_columns.problem_of(columns, cells)) for _, cells in columns.rows
-    )
+    rows = ((columns.split_of(cells) or "", problem_of(columns, cells)) for _, cells in columns.rows)
     left_out = {} if with_unlabelled else splits_without_labels(rows)
     if columns.commented:
         with contextlib.suppress(RegraftError):

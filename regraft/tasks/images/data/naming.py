@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from regraft import storage
-from regraft.data import splits, unlabelled
+from regraft.data import label_names, splits, unlabelled
 from regraft.data.listing import MAX_ROWS, Source
 from regraft.data.row_counts import RowCountError, refuse_difference
 from regraft.data.rows import Piece, Row, load_pieces
 from regraft.errors import RegraftError, join_first
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage.documents import Document, Value
-from regraft.tasks.images.sources import label_names, reader_of
+from regraft.tasks.images.sources import reader_of
 
 
 @dataclass(frozen=True)

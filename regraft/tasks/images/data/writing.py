@@ -87,7 +87,7 @@ def _write_shard(path: str, out: str) -> tuple[str, int]:
     ids = {label: index for index, label in enumerate(plan.labels)}
 
     def to_record(row: Row) -> bytes:
-        record = records.encode(row, ids[row.label], image_of(row))
+        record = records.encode(row, ids, image_of(row))
         progress.advance()
         return record
 

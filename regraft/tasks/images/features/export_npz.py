@@ -9,6 +9,8 @@ import numpy as np
 from regraft import storage
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.features import Features, read_rows
+from regraft.classification.objectives import objective_for
 from regraft.data.beam import is_shared
 from regraft.data.manifest_writer import LISTS
 from regraft.errors import Problems
@@ -19,7 +21,6 @@ from regraft.settings import ExtractOptions
 from regraft.spool import Spool
 from regraft.storage import outputs
 from regraft.tasks.images import preprocess, sources
-from regraft.tasks.images.features.dataset import Features, read_rows
 
 ARRAYS = "features.npz"
 
@@ -68,12 +69,13 @@ def _export(records: str, backbone: str, staging: str, options: ExtractOptions) 
 def _write_arrays(folder: str, features: Features, path: str) -> None:
     """Writes what numpy.savez would, a row at a time."""
     sizes = {name: split.records for name, split in features.splits.items() if split.records}
-    total, ids, labels = sum(sizes.values()), Spool[str](), Spool[int]()
+    total, ids, labels = sum(sizes.values()), Spool[str](), Spool[np.ndarray]()
+    objective = objective_for(features.multi_label)
 
     def vectors() -> Iterator[np.ndarray]:
         for row in (row for split in sizes for row in read_rows(folder, features, split)):
             ids.append(row.name)
-            labels.append(row.label)
+            labels.append(objective.targets([row.labels], len(features.labels))[0])
             yield row.vector
 
     with storage.open_write(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -93,6 +95,9 @@ def _write_arrays(folder: str, features: Features, path: str) -> None:
         add(
             "splits", (name for name, size in sizes.items() for _ in range(size)), f"<U{max(map(len, sizes))}"
         )
-        for name, value in {"format_version": 1, "label_names": features.labels}.items():
+        for name, value in {
+            "format_version": features.format_version,
+            "label_names": features.labels,
+        }.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.lib.format.write_array(member, np.array(value))

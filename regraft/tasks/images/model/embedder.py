@@ -1,34 +1,35 @@
 """Computes the feature vectors of stored images, for extraction, scoring and prediction alike."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from regraft import progress
+from regraft.backbones.vision.base import Architecture
+from regraft.classification.embedder import CachedEmbedder
 from regraft.parallel import batched, ordered_map
 from regraft.storage import fingerprints
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.data.records import ImageRecord
 from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.model.activation_cache import ActivationCache
 from regraft.tasks.images.model.forward import Forward, parallel_batches, uses_xla
 from regraft.tasks.images.model.network import Network
 from regraft.training.devices import has_gpu
+from regraft.training.precision import inference_precision
 
-# Large enough for the few uncached images among them to fill the network's batches.
-CACHE_LOOKUP_SIZE = 512
 # The code that a vector depends on.
 _SOURCE_FOLDERS = ("backbones/vision", "tasks/images")
 
 
-class Embedder:
+class Embedder(CachedEmbedder):
+    noun, lookup_size = "image", 512
+
     def __init__(self, network: Network, images: int, cache: FeatureCache, activations: str = "") -> None:
         """Prepares a network for inference.
 
         Args:
             network: The network whose features are computed.
             images: How many images will be asked for.
-            cache: Where vectors are looked up. The caller stores new ones, through `self.cache`.
+            cache: Where vectors are looked up.
             activations: A work folder for the lower blocks' activations, if fine-tuning follows.
         """
         architecture = network.architecture
@@ -40,8 +41,7 @@ class Embedder:
             network.precision,
             fingerprints.of_code(*_SOURCE_FOLDERS),
         )
-        self.cache = cache.for_network(key, network.features.output_shape[-1], images)
-        self._cached = self.cache.reader()
+        super().__init__(cache.for_network(key, network.features.output_shape[-1], images))
         xla = uses_xla(architecture, images - len(self._cached))
         self._activations: ActivationCache | None = None
         if activations and architecture.traits.caches_activations and not has_gpu():
@@ -76,23 +76,10 @@ class Embedder:
         for count in (1, self._forward.batch_size):
             self._forward(np.zeros((count, self._spec.size, self._spec.size, 3), np.uint8))
 
-    def __call__(self, records: Sequence[ImageRecord]) -> tuple[np.ndarray, list[int]]:
-        """Returns the vectors, and the positions of those that were not in the cache."""
 
-        def computed(positions: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-            for pair in zip(positions, self.compute(records[index].data for index in positions), strict=True):
-                progress.advance()
-                yield pair
-
-        # The network works on what is missing while the rest is fetched.
-        missing, fetching = self._cached.fetch([record.digest for record in records])
-        vectors = dict(computed(missing)) | fetching.result()
-        progress.advance(len(vectors) - len(missing))
-        damaged = [index for index in range(len(records)) if index not in vectors]
-        vectors.update(computed(damaged))
-        return np.array([vectors[index] for index in range(len(records))]), missing + damaged
-
-
-def log_cache_use(computed: int, images: int) -> None:
-    cached = "; the rest were cached" if computed < images else ""
-    progress.note(f"{computed:,} of {images:,} images passed through the network{cached}")
+def frozen_embedder(
+    architecture: Architecture, backbone: str, examples: int, cache: FeatureCache, activations: str = ""
+) -> Embedder:
+    """Builds the embedder of a local backbone, in the precision that suits this machine."""
+    network = Network.pretrained(architecture, backbone, classes=1, precision=inference_precision())
+    return Embedder(network, examples, cache, activations)

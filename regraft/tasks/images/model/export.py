@@ -8,6 +8,7 @@ import tensorflow as tf
 from regraft.backbones.vision.base import Architecture
 from regraft.backbones.vision.families.keras_model import load_keras_weights
 from regraft.backbones.vision.spec import Preprocessing
+from regraft.classification.objectives import objective_for
 from regraft.errors import DamagedError
 from regraft.model_card import ModelCard
 from regraft.tasks.images.model.network import Network
@@ -31,27 +32,27 @@ def read_network(folder: str, card: ModelCard, precision: str = "float32") -> Ne
     return network
 
 
-def write_network(network: Network, labels: list[str], folder: str, saved_model: bool = True) -> None:
+def write_network(
+    network: Network,
+    labels: list[str],
+    folder: str,
+    saved_model: bool = True,
+    thresholds: list[float] | None = None,
+) -> None:
     """Writes model.keras and, unless told not to, a SavedModel that takes the bytes of image files."""
     network.model.save(f"{folder}/{KERAS_FILE}")
     if not saved_model:
         return
-    spec = network.architecture.preprocessing
+    spec, objective = network.architecture.preprocessing, objective_for(bool(thresholds))
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         shape = tf.TensorSpec((spec.size, spec.size, 3), tf.float32)
         pixels = tf.map_fn(
             lambda data: center_crops(_decode(data)[None], spec)[0], image_bytes, fn_output_signature=shape
         )
-        probabilities = tf.nn.softmax(network.model(pixels, training=False))
-        names = tf.constant(labels)
-        return {
-            "label": tf.gather(names, tf.argmax(probabilities, axis=1)),
-            "probability": tf.reduce_max(probabilities, axis=1),
-            # A row per image, as TensorFlow Serving's row format demands.
-            "labels": tf.tile(names[None], (tf.shape(image_bytes)[0], 1)),
-            "probabilities": probabilities,
-        }
+        return objective.served(
+            objective.activation(network.model(pixels, training=False)), labels, thresholds
+        )
 
     # The variables alone: tracking Keras's layers, as its own exporter does, takes three times as long.
     module = tf.Module()

@@ -20,8 +20,8 @@ class HeatMaps:
     backbone's output, where this is Grad-CAM less its mean. One that pools by itself has only pixels.
     """
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
+    def __init__(self, network: Network, multi_label: bool = False) -> None:
+        self._network, self._multi_label = network, multi_label
         self._relevance = tf.function(self._trace, autograph=False)
 
     def __call__(self, view: np.ndarray, label: int) -> np.ndarray:
@@ -44,7 +44,7 @@ class HeatMaps:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(places)
             logits = network.classify(features_of(places))[0]
-            lead = logits[label] - tf.reduce_mean(logits)
+            lead = logits[label] - (0 if self._multi_label else tf.reduce_mean(logits))
         gradient = tape.gradient(lead, places, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         if len(places.shape) == 3:
             side = math.isqrt(places.shape[1] - start)

@@ -11,7 +11,7 @@ from regraft.backbones.vision.base import Architecture, Backbone, KernelShape
 from regraft.backbones.vision.families.keras_model import load_keras_weights
 from regraft.checkpoints.heads import KERNEL_SCOPE
 from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.tasks.images.model.head import Centres, Head
+from regraft.classification.heads.head import Centres, Head
 from regraft.training.memory import allocating_weights
 
 _EPSILON = 1e-30  # the scales have a floor already, but Keras needs one
@@ -172,8 +172,9 @@ class Network:
         pooled = [tf.reshape(rows[:, :count], (-1, count * rows.shape[-1]))] if count else []
         return self._run_to_end(rows[:, count:], self.architecture.blocks - top_blocks, pooled)
 
-    def scale_logits(self, factor: float) -> None:
-        self.head.set_weights([weight * factor for weight in self.head.get_weights()])
+    def scale_logits(self, factor: Any, shift: Any = 0.0) -> None:
+        kernel, bias = self.head.get_weights()
+        self.head.set_weights([kernel * factor, bias * factor + shift])
 
     def batch_norms(self) -> list[keras.Layer]:
         layers = self.backbone.model._flatten_layers()

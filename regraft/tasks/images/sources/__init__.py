@@ -9,12 +9,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data import accounting, corrections, label_checks
+from regraft.data import accounting, corrections, label_checks, label_names, label_sets
 from regraft.data import unlabelled as no_labels
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
 from regraft.data.splits import TEST, VALIDATION, held_out_only, in_file_name
+from regraft.data.tables import labels as table_labels
 from regraft.errors import Problems, RegraftError
 from regraft.records.shard_files import is_named_like_records
 from regraft.settings import SourceOptions
@@ -23,7 +24,6 @@ from regraft.storage import archives
 from regraft.tasks.images.sources import (
     archive_members,
     folders,
-    label_names,
     lists,
     name_patterns,
     parquet_shards,
@@ -86,6 +86,9 @@ def list_images(
                 listed = _list_labelled(
                     DataPath(storage.resolve(path), path, options, unlabelled, split), given
                 )
+                if not split:
+                    found = listed.source
+                    options = table_labels.following(options, found.multi_label, found.label_separator)
                 named = list({file.split for file in listed.files})
                 splits = dict(zip(named, held_out_only(named), strict=True))
                 for file in listed.files:
@@ -185,6 +188,10 @@ def list_source(data: DataPath, given: Collection[str]) -> SourceListing:
     refuse_difference(location, counted, len(files), "listing", noun)
     warnings = source.warnings + warnings
     update: dict[str, object] = {"location": location, "reader": reader, "warnings": warnings}
+    if options.multi_label and not data.ignores_labels and not source.multi_label:
+        # A file that lies in several class folders has the labels of all.
+        update["multi_label"] = True
+        files = Spool(replace(file, label=file.label and label_sets.of([file.label])) for file in files)
     if root and f"{source.folder}/".startswith(f"{root}/"):
         # Refer to the archive and not to the unpacked copy, so that the listing holds on any machine.
         version, folder = os.path.basename(root), os.path.relpath(source.folder, root)
@@ -226,7 +233,7 @@ def _content_folder(folder: str) -> str:
 def refuse_unfit(listing: Listing) -> None:
     """Raises if the listing alone shows that a classifier cannot be trained on it."""
     accounting.refuse_objections([text for source in listing.sources for text in source.objections])
-    if any(reader_of(source).SHARDED for source in listing.sources):
+    if listing.multi_label or any(reader_of(source).SHARDED for source in listing.sources):
         return
     if len(labels := {file.label for file in listing.files if file.label}) < 2:
         remedy = "\nName the folder whose subfolders are the classes, or for a list its --label-column."

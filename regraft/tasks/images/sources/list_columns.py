@@ -4,16 +4,14 @@ import collections
 import contextlib
 import dataclasses
 import itertools
-import unicodedata
 
 from regraft.data import parquet, tables
-from regraft.data.tables import arrow
+from regraft.data.tables import arrow, labels
 from regraft.data.tables.columns import Columns, find_columns, why_no_label
 from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell
 from regraft.data.tables.table import key
-from regraft.data.unlabelled import NO_LABEL, NoLabelsError
+from regraft.data.unlabelled import NoLabelsError
 from regraft.errors import RegraftError, join_first
-from regraft.escaping import printable
 from regraft.settings import SourceOptions
 from regraft.spool import Spool
 from regraft.tasks.images.sources import folder_checks, label_studio, name_patterns, unsupported
@@ -45,7 +43,7 @@ def read_columns(data: DataPath) -> tuple[Columns, tables.Table]:
     unsupported.refuse_coco(data.display_name, table.header or ())
     if data.ignores_labels:
         return columns_of(table, data, options), table
-    if data.unlabelled and not options.label_column:
+    if data.unlabelled and not (options.label_column or options.multi_label):
         return _with_optional_labels(table, data), table
     table, options = label_studio.as_list(table, data.display_name, options)
     return columns_of(table, data, options), table
@@ -56,7 +54,7 @@ def _with_optional_labels(table: tables.Table, data: DataPath) -> Columns:
     with contextlib.suppress(RegraftError):
         plain, options = label_studio.as_list(table, data.display_name, data.options)
         columns = columns_of(plain, data, options)
-        if not any(problem_of(columns, cells) for _, cells in columns.rows):
+        if not any(labels.problem_of(columns, cells) for _, cells in columns.rows):
             return columns
     return dataclasses.replace(columns_of(table, data, data.options), one_hot=(), derived=None)
 
@@ -93,8 +91,24 @@ def columns_of(table: tables.Table, data: DataPath, options: SourceOptions) -> C
     """Finds the columns of a table of images, or raises if it needs labels and has none."""
     image = InputColumn("image", _IMAGE_HEADERS, IMAGE_CELL, "cat/1.jpg,cat", options.image_column)
     columns = find_columns(table, data.display_name, image, options, unlabelled=True)
-    if options.label_column or data.ignores_labels:
+    if data.ignores_labels:
         return columns
+    columns = columns if options.label_column else _with_derived_label(columns, data, options)
+    columns = labels.with_labels(columns, options, guess=not data.unlabelled)
+    if columns.has_label:
+        return columns
+    if data.unlabelled:
+        return dataclasses.replace(columns, multi_label=False)
+    width = max(len(columns.header), *(len(cells) for _, cells in columns.rows[:SAMPLE]))
+    message = why_no_label(f"{data.display_name} ({table.about})", columns.header, width, image.role)
+    if columns.spare:  # one of them may be the label
+        raise RegraftError(message)
+    paths = Spool(cell(cells, columns.input) for _, cells in columns.rows)
+    raise NoLabelsError(message + name_patterns.suggestion(paths))
+
+
+def _with_derived_label(columns: Columns, data: DataPath, options: SourceOptions) -> Columns:
+    """Takes the label from each path's name or folder, where no column has it."""
     unsupported.refuse_boxes(data.display_name, columns.header)
     paths = Spool(cell(cells, columns.input) for _, cells in columns.rows)
     is_numbered = 0 <= columns.label < columns.input and columns.label_is_row_number()
@@ -107,39 +121,8 @@ def columns_of(table: tables.Table, data: DataPath, options: SourceOptions) -> C
         repeat = not is_numbered or len(paths) >= 2 * len(folders)
         if repeat and not folder_checks.are_no_classes(folders) and (len(folders) > 1 or data.split):
             return dataclasses.replace(columns, label=-1, derived=(FROM_FOLDER, name_patterns.folder_of))
-    if columns.has_label or data.unlabelled:
-        return columns
-    width = max(len(columns.header), *(len(cells) for _, cells in columns.rows[:SAMPLE]))
-    message = why_no_label(f"{data.display_name} ({table.about})", columns.header, width, image.role)
-    if columns.spare:  # one of them may be the label
-        raise RegraftError(message)
-    raise NoLabelsError(message + name_patterns.suggestion(paths))
+    return columns
 
 
 def label_of(columns: Columns, cells: list[str]) -> str:
-    """Returns a row's label, in Unicode's composed form."""
-    label = columns.label_of(cells).replace(tables.SEVERAL, ", ") if columns.has_label else UNLABELLED
-    return unicodedata.normalize("NFC", printable(label))
-
-
-def problem_of(columns: Columns, cells: list[str]) -> str:
-    """Returns what is wrong with a row's own cells, or ""."""
-    label = columns.label_of(cells)
-    extra = [text for text in cells[columns.end :] if text] if columns.end else []
-    if extra and columns.header:
-        return "has more cells than the header; put a cell that holds the separator in quotes"
-    if sum(text.replace(".", "", 1).isdecimal() for text in (label, *extra)) >= 4:
-        return "has a box, and Regraft labels whole images"
-    if extra or tables.SEVERAL in label:
-        return "has several labels, and Regraft gives each image one"
-    return NO_LABEL if columns.has_label and not label else ""
-
-
-def split_of(columns: Columns, cells: list[str], where: str) -> str:
-    """Returns the split that a row names, or raises if its word is unknown."""
-    if (split := columns.split_of(cells)) is None:
-        raise RegraftError(
-            f'{where}: the split "{cell(cells, columns.split)}" is none of train, validation, test and '
-            "unassigned.\nChange it, or pass --split-column none."
-        )
-    return split
+    return labels.label_of(columns, cells) if columns.has_label else UNLABELLED

@@ -6,10 +6,11 @@ import os
 from collections.abc import Sequence
 
 from regraft import storage
-from regraft.data import splits
+from regraft.data import label_sets, splits
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import cell
+from regraft.data.tables.labels import problem_of
 from regraft.data.unlabelled import NO_LABEL, NoLabelsError
 from regraft.errors import RegraftError, join_first
 from regraft.spool import HashedSet, Spool
@@ -61,7 +62,7 @@ def list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
     def query(cells: list[str]) -> Query:
         return cell(cells, columns.input), columns.split_of(cells) or default_split
 
-    labels = {label_of(columns, cells) for _, cells in columns.rows}
+    labels = {name for _, cells in columns.rows for name in label_sets.members(label_of(columns, cells))}
     base_dir = data.options.base_dir
     named = Spool(path for _, cells in columns.rows if (path := query(cells))[0])
     base, find = locate(named, labels, data.path, data.display_name, base_dir)
@@ -88,7 +89,13 @@ def list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
         about += f'; "{usable.name}" is {usable.path}'
     warnings = [*warnings, *table.warnings(sorted(labels)), *folder_checks.unused_split_folders(files)]
     source = Source(
-        location=data.path, folder=base, about=f"a list; {about}", warnings=warnings, rows=len(rows)
+        location=data.path,
+        folder=base,
+        about=f"a list; {about}",
+        warnings=warnings,
+        rows=len(rows),
+        multi_label=columns.multi_label,
+        label_separator=columns.label_separator,
     )
     return SourceListing(source, files, lists=[data.path])
 
@@ -125,14 +132,14 @@ def _listed_file(
 ) -> ListedFile:
     name, where = cell(cells, columns.input), f"{data.display_name}, line {line}"
     is_lenient = located.problem or data.ignores_labels
-    split = columns.split_of(cells) if is_lenient else list_columns.split_of(columns, cells, where)
+    split = columns.split_of(cells) if is_lenient else columns.split_in(cells, where)
     size, version = (located.entry.size, located.entry.version) if located.entry else (0, "")
     return ListedFile(
         *(name, label_of(columns, cells), split or "", size, version),
         path="" if located.path == name else located.path,
         group=cell(cells, columns.group),
         line=line,
-        problem=("" if data.ignores_labels else list_columns.problem_of(columns, cells)) or located.problem,
+        problem=("" if data.ignores_labels else problem_of(columns, cells)) or located.problem,
         ids=columns.ids_of(cells),
     )
 
@@ -151,7 +158,10 @@ def portable_copy(listing: Listing, index: int) -> dict[str, str | bytes]:
             image = f"outside{os.path.normpath(path)}" if relative.startswith("..") else relative
             files |= {} if file.problem else {image: path}
         # A row that is unusable here stays a row, to be rejected and counted there.
-        label = "" if file.problem and not file.problem.startswith("was not found") else file.label
+        is_unusable = file.problem and not file.problem.startswith("was not found")
+        label: str | list[str] = "" if is_unusable else file.label
+        if listing.multi_label:  # where a row needs no label
+            image, label = "" if is_unusable else image, label_sets.members(file.label)
         row = {"image": image, "label": label, "split": file.split, "group": file.group}
         rows.append(
             json.dumps(row | {name: text for name, text in (file.ids or {}).items() if name not in row})

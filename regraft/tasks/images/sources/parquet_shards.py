@@ -6,6 +6,8 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
+from pydantic import Field
+
 from regraft import storage
 from regraft.data import parquet, splits
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
@@ -14,6 +16,7 @@ from regraft.data.rows import Row
 from regraft.data.tables import Table, arrow
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import cell
+from regraft.data.tables.labels import problem_of
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
 from regraft.records import shard_files
@@ -30,6 +33,9 @@ _SAMPLE_ROWS = 20_000
 _MAX_ILLUSTRATIONS = 20
 _NAME_COLUMNS = ("file_name", "filename", "image_file_path", "image_path", "path", "image_id", "id")
 
+# The fields of `Columns` that say how several labels are read.
+_OF_SETS = ("multi_label", "label_separator", "is_vector", "more_labels")
+
 
 class Layout(Value):
     """The columns that matter, in the order of `header`, whose first is the example's name."""
@@ -43,11 +49,12 @@ class Layout(Value):
     one_hot: tuple[int, ...]
     pattern: str  # finds the label in the name
     names: list[str] | None  # of the classes, unless the user has a file of them
+    sets: dict[str, Any] = Field(default={}, exclude_if=lambda sets: not sets)  # see _OF_SETS
 
     def columns(self) -> Columns:
         derived = ("its name", name_patterns.labeller(self.pattern)) if self.pattern else None
         roles = (0, self.label, self.split, self.group)
-        return Columns(self.header, [], *roles, None, [], (), self.ids, self.one_hot, derived)
+        return Columns(self.header, [], *roles, None, [], (), self.ids, self.one_hot, derived, **self.sets)
 
 
 def find(data: DataPath) -> tuple[str, list[str]]:
@@ -105,6 +112,8 @@ def list_files(data: DataPath) -> SourceListing:
         layout=layout.model_dump(),
         warnings=warnings,
         shards=len(parts),
+        multi_label=roles.multi_label,
+        label_separator=roles.label_separator,
     )
     return SourceListing(source, files, len(data.entries) - len(files) if data.is_folder else 0)
 
@@ -142,7 +151,7 @@ def _layout(file: parquet.ParquetFile, data: DataPath) -> Layout:
         unsupported.refuse_boxes(data.display_name, [leaf.name for f in file.schema for leaf in f.flatten()])
     options = options.model_copy(update={"image_column": "1"})
     found = list_columns.columns_of(Table(rows, "Parquet", order), data, options)
-    used = {0, found.label, found.split, found.group, *found.ids, *found.one_hot}
+    used = {0, found.label, found.split, found.group, *found.ids, *found.one_hot, *found.more_labels}
     by_folder = found.derived and found.derived[0] == list_columns.FROM_FOLDER
     return Layout(
         image=images[choices[0]],
@@ -154,6 +163,7 @@ def _layout(file: parquet.ParquetFile, data: DataPath) -> Layout:
         one_hot=found.one_hot,
         pattern=r"([^/]+)/[^/]+$" if by_folder else (found.derived and options.label_pattern) or "",
         names=None if options.label_names else arrow.class_names(file).get(cell(order, found.label), []),
+        sets={name: getattr(found, name) for name in _OF_SETS if getattr(found, name)},
     )
 
 
@@ -178,7 +188,7 @@ def _examples(
     wanted = [name for name in schema.header if name and name in arrow.plain_columns(file)]
     label = cell(schema.header, schema.label)
     # Numbers are kept only where they mean the same in every shard.
-    is_numbered = bool(schema.names) and names.get(label) == schema.names
+    is_numbered = bool(schema.names) and not columns.multi_label and names.get(label) == schema.names
     if schema.names:
         names.setdefault(label, schema.names)
     rows = file.rows(wanted if positions == () else [schema.image, *wanted])
@@ -186,14 +196,12 @@ def _examples(
         cells = arrow.cells_of(row, schema.header, names, named=schema.names is not None)
         where, is_needed = f"{shard.name}, row {position + 1}", positions is None or position in positions
         image = (arrow.value_of(row, schema.image) or b"") if is_needed else b""
-        problem = list_columns.problem_of(columns, cells) or (
-            "has no image" if is_needed and not image else ""
-        )
+        problem = problem_of(columns, cells) or ("has no image" if is_needed and not image else "")
         number: Any = arrow.value_of(row, label)
         yield (
             Row(
                 *("", printable(cells[0]), list_columns.label_of(columns, cells), 0),
-                split=shard.split or list_columns.split_of(columns, cells, where),
+                split=shard.split or columns.split_in(cells, where),
                 problem=problem,
                 group=cell(cells, columns.group),
                 where=where,

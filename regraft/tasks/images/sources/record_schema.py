@@ -4,8 +4,11 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from regraft.data import splits
+from pydantic import Field
+
+from regraft.data import label_sets, splits
 from regraft.data.rows import Row
+from regraft.data.tables import label_cells
 from regraft.data.unlabelled import NO_LABEL
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
@@ -22,7 +25,17 @@ _IMAGE = (
     *("image/encoded", "image", "image_raw", "img_raw", "image_bytes", "raw_image", "img", "encoded"),
     *("image_data", "encoded_image", "image/raw"),
 )
-_LABEL = ("image/class/label", "label", "labels", "class", "class_id", "label_id", "target", "image/label")
+_LABEL = (
+    "image/class/label",
+    "label",
+    "labels",
+    "class",
+    "class_id",
+    "label_id",
+    "target",
+    "image/label",
+    "image/class/labels",
+)
 _TEXT = ("image/class/text", "label_text", "label_name", "class_name", "label")
 _NAME = ("image/filename", "image_name", "file_name", "filename")
 
@@ -32,13 +45,28 @@ class Labels(Value):
     text_key: str
     minus_one_is_none: bool = False  # as in TFDS's unlabelled splits
 
+    multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
+    # Whether the feature has a 0 or a 1 for each label.
+    is_vector: bool = Field(default=False, exclude_if=lambda is_vector: not is_vector)
+
     def read(self, features: Features) -> tuple[str, int | None]:
         """Returns the label and its number. Raises ValueError, whose text completes "the record ..."."""
         if not self.key:
             return UNLABELLED, None
-        values = features.get(self.key, [])
+        values = self.values(features)
+        if self.multi_label:
+            names = features.get(self.text_key, [])
+            named = names if len(names) == len(values) else values
+            return label_sets.of(self._one([value], {})[0] for value in named if value != b""), None
         if len(values) > 1:
-            raise ValueError("has several labels, and Regraft gives each image one")
+            raise ValueError(label_sets.HAS_SEVERAL)
+        return self._one(values, features)
+
+    def values(self, features: Features) -> list[Any]:
+        values = features.get(self.key, [])
+        return [number for number, value in enumerate(values) if value] if self.is_vector else values
+
+    def _one(self, values: list[Any], features: Features) -> tuple[str, int | None]:
         if not values or values == [b""] or (self.minus_one_is_none and values == [-1]):
             raise ValueError(NO_LABEL)
         if isinstance(values[0], bytes):
@@ -55,7 +83,8 @@ class Layout(Value):
     pixels: raw_pixels.Pixels | None  # None for JPEG, PNG and the like
 
     def describe(self) -> str:
-        label = self.labels.key and f', label from "{self.labels.key}"'
+        kind = "any number of labels" if self.labels.multi_label else "label"
+        label = self.labels.key and f', {kind} from "{self.labels.key}"'
         text = self.labels.text_key and f' and "{self.labels.text_key}"'
         return f'{"raw pixels" if self.pixels else "image"} from "{self.image_key}"{label}{text}'
 
@@ -122,9 +151,19 @@ def infer_labels(sample: Sequence[Features], data: DataPath, is_tfds: bool = Fal
         key = "class"
     if not key and (selected or not data.unlabelled):
         raise _missing_keys(sample, data, {"label": selected})
-    needs_names = key in _LABEL and not data.options.label_names and not _text(sample[0], key)
-    text_key = next((k for k in _TEXT if needs_names and any(_text(f, k) for f in sample)), "")
-    return Labels(key=key, text_key=text_key, minus_one_is_none=is_tfds)
+    is_vector = label_cells.are_vectors([list(map(str, features.get(key, []))) for features in sample])
+    labels, multi_label = Labels(key=key, text_key="", is_vector=is_vector), data.options.multi_label
+    if multi_label is None and not data.unlabelled:
+        several = sum(len(set(labels.values(features))) > 1 for features in sample)
+        multi_label = label_sets.leave_no_doubt(several, len(sample), data.options.tolerated_share())
+
+    def has_names(features: Features, key: str) -> bool:
+        return bytes in map(type, features.get(key, [])) if multi_label else bool(_text(features, key))
+
+    needs_names = key in _LABEL and not data.options.label_names and not has_names(sample[0], key)
+    text_key = next((k for k in _TEXT if needs_names and any(has_names(f, k) for f in sample)), "")
+    update = {"text_key": text_key, "minus_one_is_none": is_tfds, "multi_label": bool(multi_label)}
+    return labels.model_copy(update=update)
 
 
 def infer_layout(sample: Sequence[Features], data: DataPath, is_tfds: bool) -> Layout:

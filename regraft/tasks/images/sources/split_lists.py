@@ -9,6 +9,7 @@ from dataclasses import replace
 from regraft import storage
 from regraft.data import splits, unlabelled
 from regraft.data.listing import ListedFile
+from regraft.data.tables import labels
 from regraft.errors import RegraftError, join_first
 from regraft.spool import HashedSet, Spool
 from regraft.tasks.images.sources import folders, lists, parquet_shards
@@ -72,6 +73,8 @@ def list_files(data: DataPath) -> SourceListing:
             failure = error
             continue
         sources.append(listed.source)
+        first = sources[0]
+        data = replace(data, options=labels.following(data.options, first.multi_label, first.label_separator))
         files.extend(_from_top(file, listed.source.folder, folder, name, split) for file in listed.files)
     if failure and not sources:
         raise failure

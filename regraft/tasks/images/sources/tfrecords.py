@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from regraft import storage
+from regraft.data import label_names
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally
 from regraft.data.rows import Row
@@ -16,7 +17,7 @@ from regraft.parallel import ordered_map
 from regraft.records import count, shard_files, tf_example
 from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import holds_records, read_records
-from regraft.tasks.images.sources import label_names, record_schema, unsupported
+from regraft.tasks.images.sources import record_schema, unsupported
 from regraft.tasks.images.sources.base import DataPath, SourceListing
 from regraft.tasks.images.sources.image_files import IMAGE_NAME, Example
 
@@ -56,6 +57,8 @@ def list_files(data: DataPath) -> SourceListing:
         unsupported.refuse_files(data.display_name, os.path.dirname(files[0]), [os.path.basename(files[0])])
     if data.is_folder and Manifest.is_in(data.path):
         count.verify(data.path)
+        if data.options.multi_label is None and Manifest.read(data.path).multi_label:
+            data = replace(data, options=data.options.model_copy(update={"multi_label": True}))
     if data.is_folder or len(files) > 1:
         shard_files.refuse_broken_sets(files)
     # os.path.commonpath would break a bucket's //.
@@ -89,6 +92,7 @@ def list_files(data: DataPath) -> SourceListing:
         layout=layout.model_dump(),
         warnings=warnings,
         shards=len(files),
+        multi_label=layout.labels.multi_label,
     )
     if not layout.labels.text_key and not data.options.label_names:
         key = layout.labels.key

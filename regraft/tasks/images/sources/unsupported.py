@@ -12,7 +12,7 @@ from regraft.tasks.images.sources.image_files import IMAGE_NAME, is_side_file
 
 _CONVERT = "Convert them to PNG or JPEG first"
 _DICOM = f"DICOM files. {_CONVERT}, with the window that suits the task (pydicom can)"
-_WHOLE_IMAGES = "Regraft labels whole images: crop the boxes into class folders, or list one label an image"
+_WHOLE_IMAGES = "Regraft labels whole images: crop the boxes into class folders, or list each image's labels"
 # By the files' own names.
 _FILES = {
     r"\.(dcm|dicom|ima)$": _DICOM,

@@ -6,15 +6,16 @@ import itertools
 import json
 import os
 import re
-import unicodedata
 from collections.abc import Container, Iterator, Sequence
 
+from pydantic import Field
+
 from regraft import storage
-from regraft.data import splits
+from regraft.data import label_names, label_sets, splits
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally, refuse_difference
 from regraft.data.rows import Row
-from regraft.data.tables import SEVERAL, arrow
+from regraft.data.tables import SEVERAL, arrow, label_cells, labels
 from regraft.data.tables.header import LABEL_HEADERS
 from regraft.data.tables.table import key as normalised
 from regraft.data.unlabelled import NO_LABEL
@@ -25,7 +26,6 @@ from regraft.storage import archives, cache
 from regraft.storage.documents import Value
 from regraft.storage.text import decode
 from regraft.tasks.images import decoding
-from regraft.tasks.images.sources import label_names
 from regraft.tasks.images.sources.base import DataPath, SourceListing
 from regraft.tasks.images.sources.image_files import IMAGE_NAME, LIST_SUFFIXES, SUFFIXES, UNLABELLED, Example
 
@@ -42,6 +42,7 @@ class Layout(Value):
     image: str  # the extension of the image; empty for that of any image
     label: str  # the extension of the label's file; empty for shards without labels
     key: str  # the label's, if that file is JSON
+    multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
 
     def is_image(self, extension: str) -> bool:
         return extension == self.image if self.image else bool(re.fullmatch(SUFFIXES, extension))
@@ -103,7 +104,8 @@ def _infer(path: str, data: DataPath) -> Layout | None:
         raise RegraftError(f"{data.display_name} has images as {join_first(images)}. Give --image-key one.")
     if data.ignores_labels:
         return Layout(image=image, label="", key="")
-    return Layout(image=image, label=label or ("json" if key else ""), key=key)
+    label = label or ("json" if key else "")
+    return Layout(image=image, label=label, key=key, multi_label=bool(options.multi_label))
 
 
 def _first(shards: Sequence[str]) -> str:
@@ -159,9 +161,11 @@ def read(
             samples = _samples(local, shard.name or shard.path, schema, positions)
             counted = (tally or Tally()).counting(shard.name, samples)
             for number, (name, label, image, problem) in enumerate(counted, start=1):
-                if SEVERAL in label:
-                    problem = "has several labels, and Regraft gives each image one"
-                label = unicodedata.normalize("NFC", printable(label.replace(SEVERAL, ", ")))
+                if schema.multi_label:
+                    label = label_sets.of(map(labels.normalised, label_cells.split(label, "")))
+                else:
+                    problem = label_sets.HAS_SEVERAL if SEVERAL in label else problem
+                    label = labels.normalised(label.replace(SEVERAL, ", "))
                 problem, where = problem or ("" if label else NO_LABEL), f"{shard.name}, sample {number}"
                 yield Row("", printable(name), label, 0, shard.split, problem=problem, where=where), image
 

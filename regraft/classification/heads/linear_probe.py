@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
-from regraft.tasks.images.features.problem import HeadKind, Problem
-from regraft.tasks.images.features.vector_file import Vectors, chunks
-from regraft.tasks.images.model.head import Head
+from regraft.classification.heads.head import Head
+from regraft.classification.heads.problem import HeadKind, Problem
+from regraft.classification.heads.vector_file import Vectors, chunks
 
 # Takes some examples' scores, labels and weights. Returns their summed loss and its gradient by the scores.
 Loss = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray]]
@@ -48,11 +48,25 @@ def _cross_entropy(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) 
     return (loss / 2, gradient / 2) if scores.shape[1] == 2 else (loss, gradient)
 
 
+def _hinge_of_each(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    slack = np.where(labels, np.minimum(scores - 1, 0), np.maximum(scores + 1, 0))
+    return float((weights * np.square(slack).sum(axis=1)).sum(dtype=np.float64)), 2 * slack * weights[:, None]
+
+
+def _log_loss_of_each(
+    scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[float, np.ndarray]:
+    losses = (np.logaddexp(0, scores) - labels * scores).sum(axis=1)
+    gradient = (special.expit(np.maximum(scores, -40)) - labels) * weights[:, None]
+    return float((weights * losses).sum(dtype=np.float64)), gradient
+
+
 @dataclass(frozen=True)
 class Linear(HeadKind):
     name: str
     grid: Sequence[float]
     loss: Loss
+    multi_label_loss: Loss  # each label is a problem of its own
     bias_penalty: float  # LIBLINEAR regularises the bias like any weight
     tolerance: float  # the solver stops when a step gains less than this share of the objective
     curvature: float = 0  # the loss's typical second derivative, if it is even enough to precondition by
@@ -70,7 +84,9 @@ class Linear(HeadKind):
             squares[:-1], axes = np.linalg.eigh(sum(part.T @ part for part in parts))
             squares[-1] = len(problem.labels)
         vectors = problem.mapped(lambda part: standard(part) if axes is None else standard(part) @ axes)
-        present, labels = np.unique(problem.labels, return_inverse=True)
+        present, labels = np.arange(problem.classes), problem.labels
+        if not problem.multi_label:
+            present, labels = np.unique(labels, return_inverse=True)
         solution = np.zeros((len(squares), len(present)))
         for c in grid:
             # Along principal axes, in these units, the objective is about equally steep in every direction.
@@ -104,7 +120,7 @@ class Linear(HeadKind):
             gradient[-1] *= self.bias_penalty
             total = float(np.vdot(gradient, solution)) / 2
             for part in (slice(n, n + size) for n in range(0, len(labels), size)):
-                loss, by_score = self.loss(
+                loss, by_score = (self.multi_label_loss if labels.ndim > 1 else self.loss)(
                     (rows := vectors[part]) @ kernel + bias, labels[part], weights[part]
                 )
                 total += loss
@@ -123,10 +139,16 @@ SVM = Linear(
     "svm",
     (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1),
     _squared_hinge,
+    _hinge_of_each,
     bias_penalty=1,
     tolerance=1e-5,
     curvature=0.1,
 )
 LOGISTIC = Linear(
-    "logistic", (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10), _cross_entropy, bias_penalty=0, tolerance=1e-4
+    "logistic",
+    (1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 10),
+    _cross_entropy,
+    _log_loss_of_each,
+    bias_penalty=0,
+    tolerance=1e-4,
 )

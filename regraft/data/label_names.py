@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from regraft import storage
+from regraft.data import label_sets
 from regraft.data.listing import Source
 from regraft.data.rows import Row
 from regraft.data.tables.table import clean
@@ -129,7 +130,7 @@ def apply_names(rows: list[Row], source: Source, other_labels: Iterable[str] = (
 
 
 def _from_file(rows: list[Row], source: Source, other_labels: Iterable[str]) -> list[Row]:
-    labels = {*other_labels, *(row.label for row in rows)}
+    labels = label_sets.members(label_sets.union([*other_labels, *(row.label for row in rows)]))
     numbers = {label: int(match[1]) for label in labels if (match := _NUMBER.fullmatch(label))}
     lowest, highest = min(numbers.values(), default=0), max(numbers.values(), default=0)
     first = 1 if source.names_are_lines and lowest > 0 else 0
@@ -143,6 +144,10 @@ def _from_file(rows: list[Row], source: Source, other_labels: Iterable[str]) -> 
         first = 0
 
     def renamed(row: Row) -> Row:
+        if label_sets.is_set(row.label):
+            each = [renamed(replace(row, label=label)) for label in label_sets.members(row.label)]
+            unnamed = next((one for one in each if one.problem), row)
+            return replace(unnamed, label=label_sets.of(one.label for one in each), source_id=None)
         if (number := numbers.get(row.label)) is None:
             return row
         if name := source.names.get(str(number - first)):

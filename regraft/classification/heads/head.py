@@ -1,4 +1,4 @@
-"""A fitted head, as arrays. `Network` holds the same as stock Keras layers. This needs no TensorFlow."""
+"""A fitted head, as arrays. It needs no TensorFlow."""
 
 from dataclasses import dataclass, replace
 
@@ -33,8 +33,9 @@ class Head:
         inputs = self.centres.similarities(vectors) if self.centres else vectors[:, -len(self.kernel) :]
         return inputs @ self.kernel + self.bias
 
-    def scaled(self, factor: float) -> "Head":
-        return replace(self, kernel=self.kernel * factor, bias=self.bias * factor)
+    def scaled(self, factor: float | np.ndarray, shift: float | np.ndarray = 0.0) -> "Head":
+        kernel, bias = self.kernel * factor, self.bias * factor + shift
+        return replace(self, kernel=kernel.astype(self.kernel.dtype), bias=bias.astype(self.bias.dtype))
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:

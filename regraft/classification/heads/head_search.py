@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regraft import progress
-from regraft.evaluation.calibration import calibrate
+from regraft.classification.heads.head import Head
+from regraft.classification.heads.linear_probe import LOGISTIC, SVM
+from regraft.classification.heads.problem import HeadKind, Problem
+from regraft.classification.heads.ridge import KERNEL, RIDGE, inner_products
 from regraft.evaluation.measures import ACCURACY, Measure
 from regraft.model_card import Score
-from regraft.tasks.images.features.linear_probe import LOGISTIC, SVM
-from regraft.tasks.images.features.problem import HeadKind, Problem
-from regraft.tasks.images.features.ridge import KERNEL, RIDGE, inner_products
-from regraft.tasks.images.model.head import Head
 
 # Heads are judged on this many examples: the validation split's alone if it has them, or by cross-validation.
 ENOUGH_EXAMPLES = 2500
@@ -38,7 +37,7 @@ class Trial:
 @dataclass(frozen=True)
 class Choice:
     trial: Trial
-    head: Head  # its softmax gives calibrated probabilities
+    head: Head  # its activation gives calibrated probabilities
     score: Score  # on validation data
     cross_validated: Score | None = None  # if that is how it was chosen
 
@@ -64,8 +63,10 @@ def choose_head(
 
     def fitted(kind: HeadKind, joined: bool, grid: Sequence[float]) -> Iterator[Choice]:
         for c, head in zip(grid, kind.fit(train if joined else train.last_block(), grid), strict=True):
-            found = calibrate(logits_of(head, validation), validation.labels, train.balanced, measure)
-            yield Choice(Trial(kind, joined, c), head.scaled(found.factor), found.score)
+            found = train.objective.calibrate(
+                logits_of(head, validation), validation.labels, train.balanced, measure
+            )
+            yield Choice(Trial(kind, joined, c), head.scaled(found.factor, found.shift), found.score)
 
     if classifier == "auto" and groups and len(set(groups)) > 1 and len(validation.labels) < ENOUGH_EXAMPLES:
         trial, score = _cross_validate(train, validation, groups, sets, measure)
@@ -119,7 +120,10 @@ def _cross_validate(
             for kind in (RIDGE, KERNEL):
                 for c, logits in zip(kind.grid, kind.cross_validate(pool, products, numbers), strict=True):
                     scores.append(
-                        (Trial(kind, joined, c), calibrate(logits, labels, pool.balanced, measure).score)
+                        (
+                            Trial(kind, joined, c),
+                            pool.objective.calibrate(logits, labels, pool.balanced, measure).score,
+                        )
                     )
                     progress.advance()
     return steadiest_of_the_best(scores, len(labels))
@@ -128,7 +132,7 @@ def _cross_validate(
 def steadiest_of_the_best(scores: Sequence[tuple[Trial, Score]], examples: int) -> tuple[Trial, Score]:
     """Of the heads within a standard error of the best, returns the one with the lowest loss.
 
-    A lead of an image or two is luck, and would change the head from one retraining to the next.
+    A lead of an example or two is luck, and would change the head from one retraining to the next.
     """
     best = max(score.value for _, score in scores)
     least = best - (best * (1 - best) / examples) ** 0.5

@@ -5,20 +5,37 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+from scipy import sparse
 
-from regraft.evaluation.calibration import class_weights
-from regraft.tasks.images.features.vector_file import Vectors, chunks, collect
-from regraft.tasks.images.model.head import Head
+from regraft.classification.heads.head import Head
+from regraft.classification.heads.vector_file import Vectors, chunks, collect
+from regraft.classification.objectives import Objective, objective_for
+from regraft.evaluation.calibration import weights_for_counts
 
 
 @dataclass(frozen=True)
 class Problem:
     vectors: Vectors
-    labels: np.ndarray
+    labels: np.ndarray  # an objective's targets
     classes: int
     block_width: int  # the length of one block's features; the last block's end each vector
     balanced: bool = False
     seed: int = 0
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim > 1
+
+    @property
+    def objective(self) -> Objective:
+        return objective_for(self.multi_label)
+
+    def memberships(self) -> sparse.csr_array:
+        """Returns a row for each example, with a 1 for each of its labels."""
+        if self.multi_label:
+            return sparse.csr_array(self.labels, dtype=float)
+        count = len(self.labels)
+        return sparse.csr_array((np.ones(count), (np.arange(count), self.labels)), (count, self.classes))
 
     def last_block(self) -> "Problem":
         if self.vectors.shape[1] == self.block_width:
@@ -32,9 +49,12 @@ class Problem:
         return collect(function(self.vectors[rows]) for rows in chunks(self.vectors))
 
     def weights(self) -> np.ndarray:
-        """Returns each example's weight. They average 1."""
-        weights = class_weights(self.labels, self.classes) if self.balanced else np.ones(self.classes)
-        return weights[self.labels].astype(np.float32)
+        """Returns each example's weight: the mean of its labels', or 1 if it has none."""
+        if not self.balanced:
+            return np.ones(len(self.labels), np.float32)
+        members = self.memberships()
+        totals, counts = members @ weights_for_counts(members.sum(axis=0)), members.sum(axis=1)
+        return np.where(counts > 0, totals / np.maximum(counts, 1), 1).astype(np.float32)
 
     def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns each feature's mean and scale."""

@@ -1,19 +1,20 @@
-"""A data set of features: an id, a label and a vector in each record."""
+"""A data set of features: an id, labels and a vector in each record."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from regraft.backbones.vision.base import Architecture
 from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.classification.heads.vector_file import Vectors, collect
+from regraft.classification.objectives import objective_for
 from regraft.data.splits import TRAIN
-from regraft.model_card import Provenance
+from regraft.errors import RegraftError, join_first
+from regraft.model_card import ModelCard, Provenance
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest, ShardedDocument
-from regraft.tasks.images.features.vector_file import Vectors, collect
 
 # A sample has this many of each class, if there is room.
 _LEAST_PER_CLASS = 20
@@ -23,22 +24,23 @@ class Features(ShardedDocument):
     FILE: ClassVar[str] = "features.json"
     HOLDS: ClassVar[str] = "features"
 
-    architecture: Architecture
+    architecture: dict[str, Any]  # the task's own description of its network
     made_from: Provenance
     # The blocks whose features each record holds as `lower_vectors`, one after another.
     joined_blocks: list[int] = Field([], exclude_if=lambda blocks: not blocks)
+    noun: str = Field("image", exclude_if=lambda noun: noun == "image")  # what users call one example
 
 
 class FeatureRow(NamedTuple):
     name: str
-    label: int
+    labels: Sequence[int]
     vector: np.ndarray
 
 
 @dataclass(frozen=True)
 class Sample:
     vectors: Vectors
-    labels: np.ndarray
+    labels: np.ndarray  # an objective's targets
     positions: list[int]  # in the split
 
 
@@ -54,11 +56,12 @@ def provenance(manifest: Manifest, stripped: StrippedCheckpoint | None, seed: in
     )
 
 
-def encode(name: str, label: int, vector: np.ndarray, joined_blocks: int = 0) -> bytes:
+def encode(name: str, labels: Sequence[int], vector: np.ndarray, joined_blocks: int = 0) -> bytes:
     """Encodes a record, given a vector that begins with the features of so many lower blocks."""
     lower, last = np.split(vector, [len(vector) * joined_blocks // (joined_blocks + 1)])
     extra = {"lower_vectors": lower.astype("<f4").tobytes()} if joined_blocks else {}
-    return tf_example.encode({"id": name, "label": label, "vector": last.tolist(), **extra})
+    labelled = {"label": list(labels)} if labels else {}
+    return tf_example.encode({"id": name, "vector": last.tolist(), **labelled, **extra})
 
 
 def read_rows(folder: str, features: Features, split: str, joined: bool = False) -> Iterator[FeatureRow]:
@@ -66,29 +69,45 @@ def read_rows(folder: str, features: Features, split: str, joined: bool = False)
     for record in features.records(folder, split):
         row = tf_example.decode(record, packed=True)
         vector = np.frombuffer((row["lower_vectors"][0] if joined else b"") + row["vector"][0], "<f4")
-        yield FeatureRow(row["id"][0].decode(), row["label"][0], vector)
+        yield FeatureRow(row["id"][0].decode(), row.get("label", []), vector)
 
 
 def read_sample(folder: str, features: Features, split: str, limit: int, joined: bool = False) -> Sample:
-    """Reads a split, or `limit` of its rows. In a sample of the train split, no class is lost."""
+    """Reads a split, or `limit` of its rows. With one label each, a sample of train loses no class."""
     total, per_label = features.split(split).records, features.split(split).per_label
     room, size = np.full(len(features.labels), total), min(total, limit)
-    if total > limit and split == TRAIN:
+    if total > limit and split == TRAIN and not features.multi_label:
         counts = np.array([per_label.get(label, 0) for label in features.labels])
         least = np.minimum(counts, np.clip(limit // (2 * len(counts)), 1, _LEAST_PER_CLASS))
         room = least + (counts - least) * max(limit - least.sum(), 0) // max(total - least.sum(), 1)
         size = int(room.sum())
-    labels, positions = list[int](), []
+    labels, positions = list[Sequence[int]](), []
 
     def chosen() -> Iterator[np.ndarray]:
         # The rows' order is random, so each class's first are a sample of it.
         for position, row in enumerate(read_rows(folder, features, split, joined)):
-            if room[row.label]:
-                room[row.label] -= 1
-                labels.append(row.label)
+            if room[row.labels].all():
+                room[row.labels] -= 1
+                labels.append(row.labels)
                 positions.append(position)
                 yield row.vector
             if len(labels) == size < total:
                 break
 
-    return Sample(collect(chosen()), np.array(labels), positions)
+    return Sample(
+        collect(chosen()), objective_for(features.multi_label).targets(labels, len(room)), positions
+    )
+
+
+def continued(card: ModelCard, manifest: Manifest, seed: int) -> Provenance:
+    """Returns the provenance of training that goes on from a model, or raises if that has other labels."""
+    if (card.labels, card.multi_label) != (manifest.labels, manifest.multi_label):
+        kinds = ["any number of " if own.multi_label else "" for own in (card, manifest)]
+        raise RegraftError(
+            f"The starting model knows {kinds[0]}{join_first(card.labels)}, "
+            f"but the records hold {kinds[1]}{join_first(manifest.labels)}.\n"
+            "Fit the classifier on these records, or start from the backbone."
+        )
+    made_from = provenance(manifest, None, seed)
+    inherited = card.made_from.model_dump(include={"checkpoint", "checkpoint_fingerprint"})
+    return made_from.model_copy(update=inherited | {"settings": card.made_from.settings | made_from.settings})

@@ -1,4 +1,4 @@
-"""Judges each image's label by all the other images, and estimates how many labels are wrong."""
+"""Judges each example's label by all the other examples, and estimates how many labels are wrong."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from regraft.classification.audit.label_noise import MAX_RATE, fit_noise
+from regraft.classification.heads.vector_file import UnitVectors
 from regraft.evaluation.calibration import calibrate
-from regraft.tasks.images.features.label_noise import MAX_RATE, fit_noise
-from regraft.tasks.images.features.vector_file import UnitVectors
 
 _CHUNK_ROWS = 2048
-# The noise model has three parameters, which this many images settle.
+# The noise model has three parameters, which this many examples settle.
 _MAX_FITTED = 4096
 # A rate that may be this high is held down by its prior, not by the data.
 _MAX_COUNTABLE_RATE = 0.8 * MAX_RATE
@@ -23,15 +23,15 @@ Rows = slice | np.ndarray
 
 @dataclass(frozen=True)
 class LabelCheck:
-    suggested: np.ndarray  # each image's likeliest class
+    suggested: np.ndarray  # each example's likeliest class
     confidence: np.ndarray  # that class's probability
-    log_odds: np.ndarray  # that the image's label is wrong
+    log_odds: np.ndarray  # that the example's label is wrong
     wrong: int  # the expected number of wrong labels
     interval: tuple[int, int]  # 95%, of that number
     countable: bool  # false where the features say too little about the labels for the number to mean much
 
     def ranking(self) -> np.ndarray:
-        """Returns the images' indices, the likeliest errors first."""
+        """Returns the examples' indices, the likeliest errors first."""
         return np.argsort(-self.log_odds, kind="stable")
 
 
@@ -40,8 +40,8 @@ def check_labels(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Labe
     count = len(labels)
     if classes < 2:
         return LabelCheck(labels, np.ones(count), np.full(count, -np.inf), 0, (0, 0), countable=True)
-    scores, sizes = _leave_one_out(vectors, labels, classes), np.bincount(labels, minlength=classes)
-    # Nothing can vouch for the only image of a class, so it is no evidence and gets the average odds.
+    scores, sizes = leave_one_out(vectors, labels, classes), np.bincount(labels, minlength=classes)
+    # Nothing can vouch for the only example of a class, so it is no evidence and gets the average odds.
     alone = sizes[labels] == 1
     sample = np.flatnonzero(~alone)
     sample = sample[np.linspace(0, len(sample) - 1, min(len(sample), _MAX_FITTED)).astype(int)]
@@ -49,7 +49,7 @@ def check_labels(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Labe
 
     first, results = slice(_CHUNK_ROWS), []
     factor = calibrate(scores(first), labels[first]).factor
-    for part in _chunks(count):
+    for part in chunks_of(count):
         logits = scores(part)
         confidence = special.softmax(factor * logits, axis=1).max(axis=1)
         results.append((logits.argmax(axis=1), confidence, noise.log_odds(logits, labels[part])))
@@ -63,24 +63,24 @@ def check_labels(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Labe
     return LabelCheck(suggested, confidence, log_odds, wrong, interval, bool(countable))
 
 
-def _chunks(count: int) -> list[slice]:
+def chunks_of(count: int) -> list[slice]:
     return [slice(start, start + _CHUNK_ROWS) for start in range(0, count, _CHUNK_ROWS)]
 
 
-def _leave_one_out(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Callable[[Rows], np.ndarray]:
+def leave_one_out(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Callable[[Rows], np.ndarray]:
     """Returns a function from some rows to their scores for each class.
 
-    The classifier is ridge regression fitted on all other images. A closed form gives every such fit at once,
-    so the folds cost nothing however many classes there are.
+    The classifier is ridge regression fitted on all other examples. A closed form gives every such fit at
+    once, so the folds cost nothing however many classes there are.
     """
     width = vectors.shape[1] + 1
 
     def rows(part: Rows) -> tuple[np.ndarray, np.ndarray]:
         inputs = np.c_[vectors[part].astype(np.float64), np.ones(len(labels[part]))]
-        return inputs, labels[part, None] == np.arange(classes)
+        return inputs, labels[part] if labels.ndim > 1 else labels[part, None] == np.arange(classes)
 
     gram, totals = np.eye(width), np.zeros((width, classes))
-    for inputs, targets in map(rows, _chunks(len(labels))):
+    for inputs, targets in map(rows, chunks_of(len(labels))):
         gram += inputs.T @ inputs
         totals += inputs.T @ targets
     inverse = np.linalg.inv(gram)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
-from regraft.tasks.images.features.problem import HeadKind, Problem
-from regraft.tasks.images.model.head import Centres, Head, unit_rows
+from regraft.classification.heads.head import Centres, Head, unit_rows
+from regraft.classification.heads.problem import HeadKind, Problem
 
 # Each centre is a feature vector that the model stores, so long ones get half as many.
 MAX_CENTRES, _LONG_VECTOR = 4096, 1024
@@ -39,9 +39,7 @@ class Ridge(HeadKind):
     def fit(self, problem: Problem, grid: Sequence[float]) -> Iterator[Head]:
         basis, roots = self.basis(problem), np.sqrt(problem.weights(), dtype=np.float64)
         gram, moments = np.zeros(basis.penalty.shape), np.zeros((len(basis.penalty), problem.classes))
-        targets = sparse.csr_array(
-            (roots, (np.arange(len(roots)), problem.labels)), (len(roots), problem.classes)
-        )
+        targets = sparse.diags_array(roots) @ (members := problem.memberships())
         for part in (slice(n, n + _CHUNK_ROWS) for n in range(0, len(roots), _CHUNK_ROWS)):
             # The normal equations need double precision.
             columns = basis.columns(problem.vectors[part]) * roots[part, None]
@@ -49,7 +47,7 @@ class Ridge(HeadKind):
             linalg.blas.dsyrk(1, columns.T, 1, gram.T, lower=True, overwrite_c=True)
             moments += (targets[part].T @ columns).T
         # The scores of the classes that have examples add up to about 1.
-        bias = -(np.bincount(problem.labels, minlength=problem.classes) == 0).astype(np.float32)
+        bias = -(members.sum(axis=0) == 0).astype(np.float32)
         equations = np.empty_like(gram)
         for c in grid:
             np.divide(basis.penalty, c, out=equations)
@@ -65,7 +63,7 @@ class Ridge(HeadKind):
         No fit is made: one inverse gives what each would have predicted, with every example as a centre.
         """
         kernel, weights = self.kernel(products), problem.weights()
-        targets = np.eye(problem.classes, dtype=np.float32)[problem.labels]
+        targets = problem.memberships().astype(np.float32).toarray()
         shared = [np.flatnonzero(groups == group) for group in np.flatnonzero(np.bincount(groups) > 1)]
         for c in self.grid:
             factor = _cholesky(kernel.astype(np.float64), _JITTER / c + 1 / (c * weights))
@@ -95,8 +93,12 @@ def _cholesky(matrix: np.ndarray, diagonal: float | np.ndarray) -> np.ndarray:
 def _centres(problem: Problem) -> Centres:
     """Draws examples from each class in turn, so that rare classes have centres too."""
     order = np.random.default_rng(problem.seed).permutation(len(problem.labels))
-    by_class = order[np.argsort(problem.labels[order], kind="stable")]
-    labels = problem.labels[by_class]
+    classes = problem.labels
+    if problem.multi_label:  # each example goes by its rarest label
+        rarity = np.c_[classes / np.maximum(classes.sum(axis=0), 1).astype(np.float32), ~classes.any(axis=1)]
+        classes = rarity.argmax(axis=1)
+    by_class = order[np.argsort(classes[order], kind="stable")]
+    labels = classes[by_class]
     turns = np.arange(len(labels)) - np.searchsorted(labels, labels)
     count = MAX_CENTRES // 2 if problem.vectors.shape[1] > _LONG_VECTOR else MAX_CENTRES
     chosen = problem.vectors[by_class[np.argsort(turns, kind="stable")[:count]]]

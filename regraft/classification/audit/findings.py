@@ -30,12 +30,13 @@ class NearDuplicate(_Row):
 
 
 class Findings(Document):
-    """The counts, and the top of each list."""
+    """The counts, and the top of each list. In version 2, the doubts are of labels that are missing."""
 
     FILE: ClassVar[str] = "findings.json"
     HOLDS: ClassVar[str] = "findings from audit_data"
+    LATEST_VERSION: ClassVar[int] = 2
 
-    images: int
+    images: int  # or texts
     sampled_from: int | None = None  # the size of a data set that was too large to audit whole
     # The estimated number of wrong labels. Release 0.1 has no interval, and counts every suggested change.
     doubted: int

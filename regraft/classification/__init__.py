@@ -1,0 +1,1 @@
+"""What every classifier shares, whatever its input: labels, features, heads, scores and the report."""

@@ -1,0 +1,1 @@
+"""Finds doubtful labels and near-duplicates from frozen features."""

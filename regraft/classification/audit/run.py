@@ -1,0 +1,147 @@
+"""The audit_data step: finds label issues and near-duplicates from frozen features. Training ignores it."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from regraft import progress, storage
+from regraft.classification.audit.findings import Findings, LabelIssue, NearDuplicate
+from regraft.classification.audit.missing_labels import likeliest_missing
+from regraft.classification.audit.wrong_labels import check_labels
+from regraft.classification.features import Features, read_rows
+from regraft.classification.heads.vector_file import UnitVectors
+from regraft.classification.limits import MAX_AUDITED_EXAMPLES
+from regraft.classification.objectives import objective_for
+from regraft.data import label_sets
+from regraft.data.splits import TRAIN
+from regraft.errors import plural
+from regraft.escaping import csv_bytes, write_csv
+from regraft.evaluation.run_outputs import MISLABELLED, NEAR_DUPLICATES
+from regraft.spool import Spool
+from regraft.storage import outputs
+
+_BLOCK = 2048
+_MAX_REPORTED = 12
+_MIN_SIMILARITY = 0.9
+# Past this many pairs of examples, only the first held-out ones are compared. Their order is random.
+_MAX_PAIRS = 4 * 10**9
+# With several labels, the audit holds a byte for each example and label.
+_MAX_MEMBERSHIPS = 200_000_000
+_LIKELY = 0.5
+
+
+class _Doubts(NamedTuple):
+    ranking: np.ndarray  # the examples, the most doubtful first
+    cells: Callable[[int], tuple]  # an example's fields of `LabelIssue`, from `label` on
+    shown: int  # how many the report shows
+    counts: dict[str, Any]  # fields of `Findings`
+    summary: str
+
+
+def audit(folder: str, out: str) -> Findings:
+    features = Features.read(folder)
+    names, total = features.labels, sum(split.records for split in features.splits.values())
+    limit = min(MAX_AUDITED_EXAMPLES, _MAX_MEMBERSHIPS // len(names) if features.multi_label else total)
+    # Each split's order is random, so its first examples are a sample.
+    sizes = {
+        name: min(split.records, split.records * limit // total) for name, split in features.splits.items()
+    }
+    split_names, splits = list(sizes), np.repeat(np.arange(len(sizes), dtype=np.int8), list(sizes.values()))
+    files, own_labels = list[str](), Spool[Sequence[int]]()
+    if len(splits) < total:
+        progress.note(f"The audit covers a sample of {len(splits):,} of the {total:,} {features.noun}s")
+
+    def read() -> Iterator[np.ndarray]:
+        for split in filter(sizes.get, sizes):
+            rows = read_rows(folder, features, split)
+            for row in itertools.islice(rows, sizes[split]):
+                own_labels.append(row.labels)
+                files.append(row.name)
+                yield row.vector
+            next(rows, None)  # so that the last shard's count is checked too
+
+    vectors = UnitVectors(read())
+    labels = objective_for(features.multi_label).targets(own_labels, len(names))
+    doubts = (_missing_labels if features.multi_label else _wrong_labels)(vectors, labels, names)
+
+    def ranked() -> Iterator[tuple]:
+        return ((files[n], split_names[splits[n]], *doubts.cells(n)) for n in doubts.ranking)
+
+    issues = list(itertools.islice((row for row in ranked() if row[2] != row[3]), doubts.shown))
+    held_out = np.flatnonzero(np.array([name != TRAIN for name in split_names])[splits])
+    compared = held_out[: _MAX_PAIRS // len(files)]
+    pairs = [
+        (files[one], split_names[splits[one]], files[other], split_names[splits[other]], round(similarity, 4))
+        for similarity, one, other in _near_duplicates(vectors, splits, compared)
+    ]
+    findings = Findings(
+        images=len(files),
+        sampled_from=total if len(files) < total else None,
+        **doubts.counts,
+        doubts=[LabelIssue.of(row) for row in issues],
+        held_out=len(held_out),
+        compared=len(compared),
+        twinned=len(pairs),
+        twins=[NearDuplicate.of(row) for row in pairs[:_MAX_REPORTED]],
+    )
+    rows = ((*row[:2], label_sets.shown(row[2]), *row[3:]) for row in ranked())
+    with outputs.staged(out, Findings.FILE) as staging:
+        with storage.open_write(f"{staging}/{MISLABELLED}") as file:
+            write_csv(file, list(LabelIssue.model_fields), rows)
+        duplicates_csv = csv_bytes(list(NearDuplicate.model_fields), pairs)
+        storage.write_bytes(f"{staging}/{NEAR_DUPLICATES}", duplicates_csv)
+        findings.write(staging)
+    progress.note(f"{doubts.summary}; {plural(len(pairs), 'near-duplicate')} across splits")
+    return findings
+
+
+def _wrong_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _Doubts:
+    check = check_labels(vectors, labels, len(names))
+    figures, (low, high) = np.c_[check.confidence, special.expit(check.log_odds)].round(4), check.interval
+    estimate = f"{plural(check.wrong, 'label')} to check (an estimate; 95% interval {low:,} to {high:,})"
+    return _Doubts(
+        check.ranking(),
+        lambda n: (names[labels[n]], names[check.suggested[n]], *figures[n].tolist()),
+        min(high, _MAX_REPORTED),
+        {"doubted": check.wrong, "doubted_interval": check.interval, "countable": check.countable},
+        estimate if check.countable else "Cannot tell how many are mislabelled",
+    )
+
+
+def _missing_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _Doubts:
+    suggested, probabilities = likeliest_missing(vectors, labels)
+    likely = int((probabilities > _LIKELY).sum())
+
+    def cells(n: int) -> tuple:
+        own = label_sets.of(names[column] for column in np.flatnonzero(labels[n]))
+        return own, names[suggested[n]] if probabilities[n] else "", round(float(probabilities[n]), 4), None
+
+    return _Doubts(
+        np.argsort(-probabilities, kind="stable"),
+        cells,
+        min(likely, _MAX_REPORTED),
+        {"format_version": 2, "doubted": likely, "countable": False},
+        f"{plural(likely, 'example')} may lack a label",
+    )
+
+
+def _near_duplicates(vectors: UnitVectors, splits: np.ndarray, queries: np.ndarray) -> list[tuple]:
+    """Pairs each example in `queries` with a near-duplicate in another split, the most similar first."""
+    pairs = {}
+    for part in (queries[start : start + _BLOCK] for start in range(0, len(queries), _BLOCK)):
+        asked, best, nearest = vectors[part], np.full(len(part), -1.0), np.zeros(len(part), int)
+        for start in range(0, len(vectors), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            similarity = asked @ vectors[block].T
+            for split in np.intersect1d(splits[part], splits[block]):
+                similarity[np.ix_(splits[part] == split, splits[block] == split)] = -1
+            closest = similarity.argmax(axis=1)
+            values = similarity[np.arange(len(part)), closest]
+            nearest, best = np.where(values > best, start + closest, nearest), np.maximum(values, best)
+        for one, other, value in zip(part.tolist(), nearest.tolist(), best.tolist(), strict=True):
+            if value >= _MIN_SIMILARITY:
+                pairs[frozenset((one, other))] = (min(value, 1.0), one, other)
+    return sorted(pairs.values(), reverse=True)

@@ -1,0 +1,153 @@
+"""The fit_classifier step: fits a head on features, and writes it with its backbone as a model folder."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regraft import progress
+from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.classification.features import Features, Sample, read_sample
+from regraft.classification.heads.head import Head
+from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, choose_head, logits_of
+from regraft.classification.heads.problem import Problem
+from regraft.classification.limits import MAX_FITTED_EXAMPLES
+from regraft.data.example_index import ExampleIndex
+from regraft.data.splits import TRAIN, VALIDATION
+from regraft.errors import RegraftError, join_first
+from regraft.evaluation import abstention
+from regraft.evaluation.calibration import validation_limit
+from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
+from regraft.model_card import Epoch, Lineage, ModelCard
+from regraft.settings import ClassifierOptions
+from regraft.storage import outputs
+
+
+class Assembled(NamedTuple):
+    """A task's network with a fitted head."""
+
+    network: dict[str, Any]  # its description, for the card
+    last_block: int
+    write: Callable[[ModelCard, str], None]  # takes the folder
+
+
+# Takes the features, the head, and the lower blocks whose features the network must join.
+Assembler = Callable[[Features, Head, list[int]], Assembled]
+
+
+def fit(
+    features_folder: str, backbone: str, out: str, options: ClassifierOptions, assemble: Assembler
+) -> ModelCard:
+    """Fits a head on features, and writes it with its backbone as a model folder.
+
+    Args:
+        features_folder: The output of extract_features.
+        backbone: The output of strip_head from which the features came.
+        out: The folder to write.
+        options: The kind of classifier, class weights, measure and seed.
+        assemble: Puts a head on the task's network.
+
+    Returns:
+        The model's card.
+    """
+    features = Features.read(features_folder)
+    stripped, made_from = StrippedCheckpoint.read(backbone), features.made_from
+    stripped_alike = stripped.settings().items() <= made_from.settings.items()
+    if stripped.fingerprint != made_from.checkpoint_fingerprint or not stripped_alike:
+        raise RegraftError(
+            f"These features came from {made_from.checkpoint}, not from this backbone.\n"
+            "Give extract_features and fit_classifier the same one, stripped in the same way."
+        )
+    classifier = options.classifier or "svm"
+    # The network joins them even for a head that reads only the last, so that cached vectors serve it.
+    joined = features.joined_blocks if classifier == "auto" else []
+    limits = {TRAIN: MAX_FITTED_EXAMPLES, VALIDATION: validation_limit(len(features.labels))}
+    samples = {
+        name: read_sample(features_folder, features, name, n, bool(joined)) for name, n in limits.items()
+    }
+    for name, sample in samples.items():
+        if len(sample.labels) < (total := features.split(name).records):
+            progress.note(
+                f"The head uses a sample of {len(sample.labels):,} of the {total:,} {name} {features.noun}s"
+            )
+    train, validation = (_problem(sample, features, joined, options) for sample in samples.values())
+    if len(np.unique(train.labels, axis=0)) < 2:
+        raise RegraftError("The train split holds only one class. Add examples of at least one more.")
+    examples = ExampleIndex.read(features_folder)
+    measure = train.objective.measure(options.measure, options.class_weights)
+    choice = choose_head(classifier, train, validation, _groups(examples, samples), measure)
+
+    assembled = assemble(features, choice.head, joined)
+    reads = _blocks_read(choice, [*joined, assembled.last_block])
+    progress.note(_describe(choice, reads if joined else "", measure.name))
+    chosen: dict[str, object] = {
+        "classifier": classifier,
+        "c": choice.trial.c,
+        "class_weights": options.class_weights,
+    }
+    if classifier == "auto":
+        chosen |= {"head": choice.trial.kind.name, "head_reads": reads}
+    settings = made_from.settings | {"fit_classifier": chosen}
+    made_from = made_from.model_copy(update={"seed": options.seed, "settings": settings})
+    seen = _observe(choice, train, validation, features.labels, options.target_precision)
+    threshold = abstention.for_model(seen, options.target_precision)
+    card = ModelCard(
+        format_version=ModelCard.version_for(assembled.network, threshold, seen.thresholds),
+        task=features.task,
+        labels=features.labels,
+        network=assembled.network,
+        made_from=made_from.with_versions(),
+        history=[Epoch(epoch=0, steps=0, train_loss=None, validation=choice.score)],
+        best_epoch=0,
+        measure=measure.name,
+        abstention=threshold,
+        thresholds=seen.thresholds,
+    )
+    with outputs.staged(out, ModelCard.FILE) as staging:
+        assembled.write(card, staging)
+        Lineage.inherited(backbone).add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
+        Reference.write(seen, len(features.labels), staging)
+        card.write(staging)
+    return card
+
+
+def _problem(sample: Sample, features: Features, joined: list[int], options: ClassifierOptions) -> Problem:
+    classes, width = len(features.labels), sample.vectors.shape[1] // (len(joined) + 1)
+    return Problem(sample.vectors, sample.labels, classes, width, options.class_weights, options.seed)
+
+
+def _observe(
+    choice: Choice, train: Problem, validation: Problem, names: list[str], target_precision: float | None
+) -> Observations:
+    features = (
+        train.vectors[: reference_size(train.classes)][:, -train.block_width :],
+        validation.vectors[:MAX_VALIDATION_VECTORS][:, -train.block_width :],
+    )
+    logits = logits_of(choice.head, validation)
+    return train.objective.observe(features, logits, validation.labels, names, target_precision)
+
+
+def _groups(examples: ExampleIndex, samples: dict[str, Sample]) -> list[str] | None:
+    """Returns a key for each sampled example, if cross-validation may need them."""
+    groups = []
+    for split, sample in samples.items():
+        if len(samples[VALIDATION].labels) >= ENOUGH_EXAMPLES or (keys := examples.group_keys(split)) is None:
+            return None
+        wanted = set(sample.positions)
+        groups += [key for position, key in enumerate(keys) if position in wanted]
+    return groups
+
+
+def _blocks_read(choice: Choice, numbers: list[int]) -> str:
+    return (
+        f"blocks {join_first(map(str, numbers), len(numbers))}" if choice.trial.joined else "the last block"
+    )
+
+
+def _describe(choice: Choice, blocks: str, measure: str) -> str:
+    trial = choice.trial
+    reads = f" on {blocks}," if blocks else ""
+    folds = f"; cross-validated {choice.cross_validated.value:.4f}" if choice.cross_validated else ""
+    return (
+        f"{trial.kind.name}{reads} with C = {trial.c:g}: validation {measure} {choice.score.value:.4f}{folds}"
+    )

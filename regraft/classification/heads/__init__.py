@@ -1,0 +1,1 @@
+"""The heads that are fitted on frozen features, and the search among them."""

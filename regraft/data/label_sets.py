@@ -1,0 +1,44 @@
+"""The labels of an example that may have any number of them, as one string.
+
+So rows, listings and indexes carry a set of labels just as they carry a single one. A set begins with
+`SEVERAL`, which no label holds, and so the empty set is not the same as a missing label.
+"""
+
+from collections.abc import Iterable
+
+# Also joins the values of a JSON or Parquet list in a table's cell.
+SEVERAL = "\x1f"
+# Joins labels in the files and messages that users read.
+JOINER = "|"
+# A row's problem begins so where --multi-label would accept it.
+HAS_SEVERAL = "has several labels"
+ADVICE = "If an example can have several labels, or none, give --multi-label."
+# A row with several labels may be a slip. So many times the rows that may be rejected are no slip.
+_BEYOND_DOUBT = 5
+
+
+def of(names: Iterable[str]) -> str:
+    return SEVERAL + SEVERAL.join(sorted(set(names) - {""}))
+
+
+def is_set(label: str) -> bool:
+    return label.startswith(SEVERAL)
+
+
+def members(label: str) -> list[str]:
+    """Returns the labels in a set. Anything else is one label."""
+    return [name for name in label.split(SEVERAL) if name] if is_set(label) else [label]
+
+
+def union(labels: Iterable[str]) -> str:
+    return of(name for label in labels for name in members(label))
+
+
+def shown(label: str) -> str:
+    """Returns a label, or a set of them, as users read it."""
+    return JOINER.join(members(label))
+
+
+def leave_no_doubt(several: int, rows: int, max_rejected: float) -> bool:
+    """Tells whether so many rows have several labels that the data could never train with one label each."""
+    return several > max(2, _BEYOND_DOUBT * max(max_rejected, 0.01) * rows)

@@ -1,0 +1,22 @@
+"""Settings of text classification."""
+
+from regraft.settings.base import Options, Text, Trait, Whole, setting
+from regraft.settings.classifier import FeatureCacheOptions, HeadOptions
+from regraft.settings.data import ListOptions
+from regraft.settings.qa import BertFileOptions, WindowOptions
+
+DEFAULT_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+GPU_TEXT_MODEL = "FacebookAI/roberta-base"
+MULTILINGUAL_TEXT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+class TextListOptions(Options):
+    HEADING = "Reading lists"
+
+    text_column: Text | None = setting(None, "The texts' column: a name, or a number from 1.", Trait.LIST)
+
+
+class TextSettings(BertFileOptions, TextListOptions, ListOptions, HeadOptions, FeatureCacheOptions):
+    """Every setting of the task."""
+
+    max_seq_length: Whole | None = WindowOptions.model_fields["max_seq_length"]  # type: ignore[assignment]

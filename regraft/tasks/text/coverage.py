@@ -1,0 +1,54 @@
+"""Measures how much of the texts a model sees: how many are cut short, and how well its vocabulary fits."""
+
+import collections
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from regraft.backbones.text.tokenizer import Tokenizer
+from regraft.data.accounting import Account
+from regraft.parallel import batched
+from regraft.settings.text import MULTILINGUAL_TEXT_MODEL
+from regraft.tasks.text.tokens import READ_CHARACTERS, room_in
+
+_MOST_CUT, _MOST_UNKNOWN = 0.05, 0.02
+# English words take 1.1 tokens of an English vocabulary, French ones 1.8 and Russian ones 6.
+_MOST_TOKENS_PER_WORD = 1.6
+_MULTILINGUAL_VOCABULARY = 100_000
+_SAMPLED_WORDS = 20_000
+# Of the scripts that put spaces between words.
+_WORD = re.compile(r"[^\W\d_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]+")
+
+
+def with_coverage(
+    account: Account, texts: Iterable[str], tokenizer: Tokenizer, vocabulary: int, length: int
+) -> Account:
+    """Adds a note of the figures to the account, and warnings where they are bad."""
+    totals, words = collections.Counter[str](), list[str]()
+    for batch in batched(texts, 1000):
+        for encoding in tokenizer.encode([text[: READ_CHARACTERS * length] for text in batch]):
+            unknown = int((encoding.ids == tokenizer.unknown).sum())
+            totals.update(texts=1, tokens=len(encoding.ids), unknown=unknown, with_unknown=bool(unknown))
+            totals["cut"] += len(encoding.ids) > room_in(length, tokenizer)
+        if len(words) < _SAMPLED_WORDS:
+            words += [word for text in batch for word in _WORD.findall(text[:200])]
+    cut, with_unknown = (totals[name] / max(totals["texts"], 1) for name in ("cut", "with_unknown"))
+    note = (
+        f"{cut:.1%} of the texts are cut short at {length} tokens, and {with_unknown:.1%} have unknown tokens"
+    )
+    warnings = []
+    if cut > _MOST_CUT:
+        warnings.append(
+            f"The model sees only the first {length} tokens of {cut:.0%} of the texts. If the rest matters, "
+            "raise --max-seq-length, which takes longer."
+        )
+    pieces = sum(len(encoding.ids) for encoding in tokenizer.encode([f" {word}" for word in words]))
+    per_word, unknown_share = pieces / max(len(words), 1), totals["unknown"] / max(totals["tokens"], 1)
+    is_split = per_word > _MOST_TOKENS_PER_WORD and 2 * len(words) > min(totals["texts"], _SAMPLED_WORDS)
+    if vocabulary < _MULTILINGUAL_VOCABULARY and (unknown_share > _MOST_UNKNOWN or is_split):
+        warnings.append(
+            f"The model's vocabulary does not fit these texts: {unknown_share:.0%} of their tokens are "
+            f"unknown, and a word takes {per_word:.1f}. Unless they are in the model's language, try --model "
+            f"{MULTILINGUAL_TEXT_MODEL}."
+        )
+    return replace(account, notes=[note], warnings=[*account.warnings, *warnings])

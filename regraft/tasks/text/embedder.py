@@ -1,0 +1,79 @@
+"""Computes the feature vectors of texts, for extraction, validation, scoring and prediction alike."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from regraft.backbones.text.tokenizer import Tokenizer
+from regraft.classification.embedder import CachedEmbedder
+from regraft.parallel import batched
+from regraft.storage import fingerprints
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.text import tokens
+from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
+from regraft.tasks.text.network import SIGNATURE, TextNetwork
+from regraft.training.devices import has_gpu
+from regraft.training.memory import BatchLimit, allocating_weights, batch_tokens
+from regraft.training.precision import inference_precision, overflowed
+
+# Texts are sorted by length within this many.
+SORT_BUFFER = 2048
+# The code that a vector depends on.
+_SOURCE_FOLDERS = ("backbones/text", "tasks/text")
+
+
+class Embedder(CachedEmbedder):
+    noun, lookup_size = "text", SORT_BUFFER
+
+    def __init__(
+        self, network: TextNetwork, tokenizer: Tokenizer, texts: int = 0, cache: FeatureCache = FeatureCache()
+    ) -> None:
+        """`texts` is how many will be asked for, which decides how many of them the cache holds."""
+        architecture, self._tokenizer, self._precision = network.architecture, tokenizer, network.precision
+        encoder = (v for name, v in network.variables.items() if name.startswith(("embeddings.", "encoder.")))
+        key = fingerprints.of_values(
+            fingerprints.of_weights(encoder if cache else ()),
+            network.config.model_dump(exclude={"head_dropout"}),
+            [architecture.pooling, architecture.max_seq_length, architecture.normalises],
+            tokenizer.fingerprint,
+            network.precision,
+            fingerprints.of_code(*_SOURCE_FOLDERS),
+        )
+        super().__init__(cache.for_network(key, network.config.hidden_size, texts))
+        self._length = architecture.max_seq_length
+        self._limit = BatchLimit(batch_tokens(network.config.widest(self._length), has_gpu()), "text")
+        self._forward = tf.function(lambda x: network.features(x), [SIGNATURE], autograph=False)
+        self._float32 = tf.function(lambda x: network.in_float32().features(x), [SIGNATURE], autograph=False)
+
+    def compute(self, texts: Iterable[str]) -> Iterator[np.ndarray]:
+        for group in batched(texts, SORT_BUFFER):
+            yield from self.vectors(group)
+
+    def vectors(self, texts: Sequence[str]) -> np.ndarray:
+        """Runs the texts in batches of about one length."""
+        encoded = tokens.encode(texts, self._tokenizer, self._length)
+        pending, found = sorted(range(len(texts)), key=lambda n: len(encoded[n])), dict[int, np.ndarray]()
+        while pending:
+            length = len(encoded[pending[-1]]) + 2
+            chosen = pending[-self._limit.rows(length) :]
+            with self._limit.halving(len(chosen), length):
+                batch = tokens.padded([encoded[n] for n in chosen], self._tokenizer, self._length)
+                vectors = self._forward(batch).numpy()
+                if again := overflowed(vectors, self._precision):
+                    vectors[again] = self._float32({name: rows[again] for name, rows in batch.items()})
+                found.update(zip(chosen, vectors, strict=True))
+                del pending[-len(chosen) :]
+        return np.stack([found[n] for n in range(len(texts))])
+
+
+def frozen_embedder(
+    architecture: TextArchitecture, backbone: str, texts: int, cache: FeatureCache
+) -> Embedder:
+    """Builds the embedder of a local backbone, in the precision that suits this machine."""
+    checkpoint = TextCheckpoint(backbone)
+    with allocating_weights():
+        network = TextNetwork(
+            checkpoint.config, checkpoint.encoder_weights(), architecture, inference_precision()
+        )
+    return Embedder(network, checkpoint.tokenizer, texts, cache)

@@ -1,0 +1,77 @@
+"""A text classifier, for regraft export."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from regraft import progress
+from regraft.classification.results import results_for
+from regraft.evaluation.metrics import Evaluation
+from regraft.parallel import batched
+from regraft.records.manifest import Manifest
+from regraft.settings import PredictOptions
+from regraft.tasks.exportable import Arrays, InputSpec
+from regraft.tasks.text import tokens
+from regraft.tasks.text.network import SIGNATURE
+from regraft.tasks.text.predict import TextModel
+from regraft.tasks.text.records import FORMAT
+
+_BATCH = 4
+_TEXTS = (
+    "My parcel was due on Monday, and it has still not come. Can you tell me where it is? ",
+    "Thanks a lot! ",
+    "The council voted to close the old bridge until the spring. ",
+    "I would not buy this again, as the battery lasted a week. ",
+)
+
+
+class TextExportable:
+    inputs: Mapping[str, InputSpec] = dict.fromkeys(SIGNATURE, InputSpec(("batch", "tokens"), "int64"))
+    outputs: Sequence[str] = ("probabilities",)
+
+    def __init__(self, folder: str, options: PredictOptions) -> None:
+        self._model = TextModel(folder, options, "float32")
+        self._length = self._model.network.architecture.max_seq_length
+
+    def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
+        network, activation = self._model.network, self._model.objective.activation
+        features = network.features({k: tf.cast(x, tf.int32) for k, x in zip(SIGNATURE, inputs, strict=True)})
+        if not for_int8:
+            return [activation(network.classify(features))]
+        # A fitted head's weights are large and cancel out, which rounding them would undo.
+        kernel, bias = (network.variables[f"head.{part}"].value for part in ("weight", "bias"))
+        terms = tf.expand_dims(network.head_input(features), 1) * tf.transpose(kernel)
+        return [activation(tf.reduce_sum(terms, axis=-1) + bias)]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "steps": "Strip the text's outer whitespace, and encode it with tokenizer.json, special tokens "
+            "included, truncated to max_seq_length tokens. Pad with a mask of 0.",
+            "tokenizer": "tokenizer.json",
+            "max_seq_length": self._length,
+        }
+
+    def write_side_files(self, folder: str) -> None:
+        self._model.tokenizer.write_for_pairs(folder)
+
+    def probes(self) -> Iterator[Arrays]:
+        for count, repeats in ((1, 1), (3, 1), (4, 2), (4, 12)):
+            yield self._arrays([text * repeats for text in _TEXTS[:count]])
+
+    def _arrays(self, texts: Sequence[str]) -> Arrays:
+        tokenizer = self._model.tokenizer
+        return tokens.padded(tokens.encode(texts, tokenizer, self._length), tokenizer, self._length)
+
+    def probabilities(self, outputs: Arrays) -> np.ndarray:
+        return self._model.objective.distributions(outputs["probabilities"])
+
+    def score(self, records: str, split: str, run: Callable[[Arrays], Arrays]) -> Evaluation:
+        results = results_for(manifest := Manifest.read(records), self._model.card)
+        for batch in batched(FORMAT.read_split(records, manifest, split), _BATCH):
+            outputs = run(self._arrays([record.data for record in batch]))["probabilities"]
+            for record, row in zip(batch, outputs, strict=True):
+                results.add(record, row)
+            progress.advance(len(batch))
+        return results.score_all()

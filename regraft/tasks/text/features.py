@@ -1,0 +1,55 @@
+"""The extract_features and fit_classifier steps, for texts."""
+
+import functools
+
+from regraft import progress
+from regraft.classification.extraction import Extraction, extract
+from regraft.classification.features import Features
+from regraft.classification.fitting import Assembled, fit
+from regraft.classification.heads.head import Head
+from regraft.model_card import ModelCard
+from regraft.records.manifest import Manifest
+from regraft.settings import ClassifierOptions
+from regraft.storage.cache import local_folder
+from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
+from regraft.tasks.text.embedder import SORT_BUFFER, frozen_embedder
+from regraft.tasks.text.network import TextNetwork, write_saved_model
+from regraft.tasks.text.records import FORMAT
+
+
+def architecture_for(checkpoint: TextCheckpoint, manifest: Manifest) -> TextArchitecture:
+    length = checkpoint.length(manifest.settings["max_seq_length"])
+    return TextArchitecture(pooling=checkpoint.pooling(), max_seq_length=length)
+
+
+def extract_features(asked: Extraction) -> Features:
+    architecture = architecture_for(
+        TextCheckpoint(local_folder(asked.backbone)), Manifest.read(asked.records)
+    )
+    factory = functools.partial(frozen_embedder, architecture)
+    return extract(asked, FORMAT, factory, architecture.model_dump(), SORT_BUFFER)
+
+
+def fit_classifier(
+    features_folder: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool = True
+) -> ModelCard:
+    """Is `fitting.fit`. A SavedModel is of no use if fine-tuning follows."""
+
+    def assemble(features: Features, head: Head, joined: list[int]) -> Assembled:
+        checkpoint, hidden = TextCheckpoint(backbone), "kernel" if head.centres else "none"
+        architecture = TextArchitecture.model_validate(features.architecture | {"hidden": hidden})
+
+        def write(card: ModelCard, folder: str) -> None:
+            weights = checkpoint.encoder_weights() | weights_of(head)
+            checkpoint.write_model(weights, architecture, card.labels, card.multi_label, folder)
+            if saved_model:
+                network = TextNetwork(checkpoint.config, weights, architecture)
+                write_saved_model(network, card.labels, card.thresholds, folder)
+            if head.centres:
+                progress.note(
+                    "Transformers has no kernel head. For one that it loads, give --classifier logistic"
+                )
+
+        return Assembled(architecture.model_dump(), checkpoint.config.num_hidden_layers, write)
+
+    return fit(features_folder, backbone, out, options, assemble)

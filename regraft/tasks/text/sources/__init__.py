@@ -1,0 +1,1 @@
+"""Finds, lists and reads texts in the forms that users have them in."""

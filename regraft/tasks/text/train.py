@@ -1,0 +1,144 @@
+"""Fine-tunes a text classifier: the `Job` that the shared training loop runs."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from regraft.backbones.text.config import EncoderConfig
+from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.classification.features import continued, provenance
+from regraft.classification.heads.head import Head
+from regraft.classification.job import ClassifierJob, has_head
+from regraft.classification.records import Record
+from regraft.errors import RegraftError
+from regraft.model_card import ModelCard
+from regraft.parallel import batched
+from regraft.records.shuffling import shuffled
+from regraft.settings import TrainingOptions
+from regraft.tasks.text import tokens
+from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
+from regraft.tasks.text.embedder import SORT_BUFFER, Embedder
+from regraft.tasks.text.features import architecture_for
+from regraft.tasks.text.network import SIGNATURE, TextNetwork, write_saved_model
+from regraft.tasks.text.records import FORMAT
+from regraft.training.memory import allocating_weights
+from regraft.training.optimizer import adamw
+from regraft.training.protocol import Batch, Devices, Recipe, Start
+
+# Texts are sorted by length within this many batches. More would save little, and shuffle less.
+_SORTED_BATCHES = 50
+# The default number of epochs is what gives about so many steps, within these bounds.
+_STEPS, _MIN_EPOCHS, _MIN_GPU_EPOCHS, _MAX_EPOCHS = 2250, 2, 3, 10
+_TOKEN_DROPOUT = 0.1
+
+
+class TextRecipe(Recipe):
+    trainable_blocks: int
+    token_dropout: float  # the share of a text's tokens that each epoch leaves out
+    class_weights: bool
+
+
+def decide(options: TrainingOptions, config: EncoderConfig, examples: int, gpu: bool) -> TextRecipe:
+    """Fills in the settings that the user left out. docs/text.md gives the reasons."""
+    batch_size = min(options.batch_size or 32, examples)
+    epochs = round(_STEPS / math.ceil(examples / batch_size))
+    epochs = min(max(epochs, _MIN_GPU_EPOCHS if gpu else _MIN_EPOCHS), _MAX_EPOCHS)
+    epochs = options.epochs or (math.ceil(epochs / 3) if options.preset == "fast" else epochs)
+    return TextRecipe.from_options(
+        options,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=1e-4 if config.hidden_size <= 384 else 3e-5 if config.hidden_size <= 768 else 1.5e-5,
+        weight_decay=0.01,
+        patience=max(3, epochs // 2),
+        trainable_blocks=options.trainable_blocks or config.num_hidden_layers,
+        # It costs a little signal, which pays only where each text is seen several times.
+        token_dropout=_TOKEN_DROPOUT if epochs > _MIN_EPOCHS else 0,
+        class_weights=options.class_weights,
+    )
+
+
+class TextJob(ClassifierJob):
+    variable_length: Sequence[str] = tuple(SIGNATURE)
+    inference_chunk, trial_epochs = SORT_BUFFER, 0
+
+    def __init__(self, folder: str, start: Start, options: TrainingOptions, devices: Devices) -> None:
+        if not start.folder:
+            raise RegraftError("Text classification needs a pretrained model. Give fine_tune a `start`.")
+        super().__init__(folder, FORMAT, options)
+        self._checkpoint = checkpoint = TextCheckpoint(start.folder)
+        self.validate_first = has_head(start)
+        if self.validate_first:
+            made_from = continued(card := ModelCard.read(start.folder), self._manifest, options.seed)
+            architecture, weights = TextArchitecture.model_validate(card.network), checkpoint.model_weights()
+        else:
+            made_from = provenance(self._manifest, StrippedCheckpoint.read(start.folder), options.seed)
+            kernel = np.zeros((checkpoint.config.hidden_size, len(self._manifest.labels)))
+            architecture = architecture_for(checkpoint, self._manifest)
+            weights = checkpoint.encoder_weights() | weights_of(Head(kernel, kernel[0]))
+        self.recipe = decide(options, checkpoint.config, self.examples, devices.gpu)
+        settings = made_from.settings | {"fine_tune": self.recipe.model_dump()}
+        self.made_from = made_from.model_copy(update={"settings": settings}).with_versions()
+        with devices.strategy.scope(), allocating_weights():
+            self._network = TextNetwork(checkpoint.config, weights, architecture, devices.precision)
+        self._network.scale_logits(self._objective.initial_logit_scale)
+        self.trainable: Sequence[keras.Variable] = self._network.trainable_variables(
+            self.recipe.trainable_blocks
+        )
+        self.state: Sequence[keras.Variable] = self.trainable
+        # XLA compiles for each length, so on a GPU there are only a few.
+        self.xla, self._multiple = devices.gpu, (32 if devices.gpu else 1)
+        self._embedder, self._length = (
+            Embedder(self._network, checkpoint.tokenizer),
+            architecture.max_seq_length,
+        )
+
+    def optimizer(self, steps: int) -> keras.Optimizer:
+        return adamw(self.recipe, steps, self.trainable, decay="linear", epsilon=1e-6)
+
+    def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
+        """Every worker reads all the records, which are small, so that all cut the same batches."""
+        seed, size = [self.recipe.seed, epoch], self.recipe.batch_size
+        records = shuffled(self._shards, self._train.spans(), np.random.default_rng(seed))
+        pools = enumerate(batched(records, size * _SORTED_BATCHES))
+        done, skip = divmod(skip, _SORTED_BATCHES)
+        # Seeded by position, so that a resumed run draws what the killed one would have.
+        cut = (self._cut(pool, np.random.default_rng([*seed, 1 + n])) for n, pool in pools if n >= done)
+        return itertools.islice(itertools.chain.from_iterable(cut), skip, None)
+
+    def _cut(self, pool: list[bytes], rng: np.random.Generator) -> Iterator[Batch]:
+        records, tokenizer = list(map(self._parse, pool)), self._checkpoint.tokenizer
+        encoded = tokens.encode([record.data for record in records], tokenizer, self._length)
+        kept = (rng.random(len(ids)) >= self.recipe.token_dropout for ids in encoded)
+        texts = [ids[own] if own.any() else ids for ids, own in zip(encoded, kept, strict=True)]
+        groups = list(batched(sorted(range(len(texts)), key=lambda n: len(texts[n])), self.recipe.batch_size))
+        targets, seeds = self._targets(records), rng.integers(2**31, size=len(texts), dtype=np.int32)
+        for rows in (groups[number] for number in rng.permutation(len(groups))):
+            inputs = tokens.padded([texts[n] for n in rows], tokenizer, self._length, self._multiple)
+            yield inputs | {"labels": targets[rows], "seeds": seeds[rows]}
+
+    def losses(self, batch: Batch) -> tf.Tensor:
+        logits = self._network.classify(self._network.features(batch, seed=batch["seeds"][0]))
+        return self._objective.losses(logits, batch["labels"], self._class_weights)
+
+    def infer(self, records: Sequence[Record]) -> np.ndarray:
+        features = self._embedder.vectors([record.data for record in records])
+        return np.c_[self._network.classify(tf.constant(features)).numpy(), features]
+
+    def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
+        labels, architecture, calibration = (
+            self._manifest.labels,
+            self._network.architecture,
+            self._calibrated()[0],
+        )
+        # A copy in float32 and outside any strategy, so that the files load on any machine.
+        copy = TextNetwork(self._checkpoint.config, self._network.weights(), architecture)
+        copy.scale_logits(calibration.factor, calibration.shift)
+        self._checkpoint.write_model(copy.weights(), architecture, labels, self._manifest.multi_label, folder)
+        write_saved_model(copy, labels, self.observe().thresholds, folder)
+        return labels, architecture.model_dump()
