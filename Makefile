@@ -37,7 +37,7 @@ test-containers: install
 test-cloud: install
 	$(BIN)/python -m pytest --numprocesses 0 --confcutdir tests/cloud --capture no tests/cloud
 
-# DATA holds flower_photos, trashnet and squad. CASES names some, and may hold options too.
+# DATA holds the data sets of docs/performance.md. CASES names some, and may hold options too.
 bench: install .venv-torch/.installed .venv-release/.installed
 	$(BIN)/python benchmarks/speed.py "$(or $(DATA),$(REGRAFT_TEST_DATA))" $(CASES)
 

@@ -32,15 +32,18 @@ def download() -> None:
         hf_hub_download("timm/resnet50.a1_in1k", file)
 
 
-def splits(data: str, seed: str, path: str) -> None:
+def splits(data: str, seed: str, path: str, multi_label: str = "") -> None:
     """Writes the splits as a CSV file, so that a baseline trains and is scored on the same images."""
-    from regraft.settings import PreprocessOptions
+    from regraft.data.label_sets import shown
+    from regraft.settings import IngestOptions
     from regraft.tasks.images import preprocess, sources
 
     with tempfile.TemporaryDirectory() as scratch, open(path, "w", newline="") as file:
-        options = PreprocessOptions(split_seed=int(seed))
-        account = preprocess.account_for(sources.list_images(data), scratch, options)
-        rows = ((row.path, row.label, name) for name, members in account.splits.items() for row in members)
+        options = IngestOptions(split_seed=int(seed), multi_label=bool(multi_label))
+        account = preprocess.account_for(sources.list_images(data, options=options), scratch, options)
+        rows = (
+            (row.path, shown(row.label), name) for name, members in account.splits.items() for row in members
+        )
         csv.writer(file).writerows([("path", "label", "split"), *rows])
 
 
@@ -93,27 +96,36 @@ def extract(*photos: str) -> Any:
     return {"seconds": time.monotonic() - began, "last": last_block.tolist()}
 
 
-def questions(folder: str) -> Any:
+def _one_epoch(folder: str, suffix: str) -> tuple[float, int]:
+    """Times an epoch of MiniLM on the folder's `train` file, after a step that traces the network."""
     from regraft.checkpoints.strip import strip_head
     from regraft.settings import PreprocessCommandOptions, TrainingOptions
     from regraft.steps.preprocess import preprocess_data
-    from regraft.tasks.qa.train import QuestionJob
+    from regraft.tasks import task_named
     from regraft.training.devices import visible_devices
     from regraft.training.protocol import Start
     from regraft.training.step import Stepper
 
     options = PreprocessCommandOptions(
-        model=QUESTION_MODEL, split="100/0/0", validation_data=f"{folder}/validation.jsonl"
+        model=QUESTION_MODEL, split="100/0/0", validation_data=f"{folder}/validation{suffix}"
     )
-    preprocess_data(f"{folder}/train.jsonl", f"{folder}/windows", options)
+    task = task_named(preprocess_data(f"{folder}/train{suffix}", f"{folder}/windows", options).task)
     strip_head(QUESTION_MODEL, f"{folder}/bert")
-    job = QuestionJob(f"{folder}/windows", Start(f"{folder}/bert"), TrainingOptions(), visible_devices())
-    step = Stepper(job, visible_devices(), 100)
+    training = Start(f"{folder}/bert"), TrainingOptions(epochs=1), visible_devices()
+    step = Stepper(job := task.training(f"{folder}/windows", *training, ""), visible_devices(), 100)
     step(next(job.batches(1, 0)))
     began = time.monotonic()
     for batch in job.batches(0, 0):
         step(batch)
-    return {"seconds": time.monotonic() - began, "windows": job.examples}
+    return time.monotonic() - began, job.examples
+
+
+def questions(folder: str) -> Any:
+    return dict(zip(("seconds", "windows"), _one_epoch(folder, ".jsonl"), strict=True))
+
+
+def texts(folder: str) -> Any:
+    return dict(zip(("seconds", "texts"), _one_epoch(folder, ".csv"), strict=True))
 
 
 def one_process(data: str, out: str) -> Any:

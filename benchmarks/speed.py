@@ -1,9 +1,10 @@
 """Regraft against the scripts that a user would write, and against release 0.1. See docs/performance.md.
 
-Usage: python benchmarks/speed.py DATA [CASE...], where DATA holds flower_photos, trashnet and squad.
+Usage: python benchmarks/speed.py DATA [CASE...], where DATA holds the data sets that that page lists.
 """
 
 import argparse
+import csv
 import json
 import os
 import shutil
@@ -50,8 +51,8 @@ class Bench:
         python = self.torch if name.startswith(("torch", "onnx")) else sys.executable
         return measure(python, HERE / f"baselines/{name}.py", *arguments)
 
-    def splits(self, data: Path, seed: int) -> Path:
-        self.part("splits", data, seed, path := self.scratch / f"{data.name}-{seed}.csv")
+    def splits(self, data: Path, seed: int, *multi_label: str) -> Path:
+        self.part("splits", data, seed, path := self.scratch / f"{data.name}-{seed}.csv", *multi_label)
         return path
 
     def run(self, data: Path, out: Path, seed: int, *flags: object, command: object = REGRAFT) -> Measured:
@@ -246,6 +247,50 @@ def questions(bench: Bench) -> None:
     require(len({run.result()["windows"] for run in pairs[0]}) == 1, "the windows differ")
 
 
+def texts(bench: Bench) -> None:
+    with open(bench.data / "banking77/train.csv", newline="", encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    for name, chosen in (("train", rows[::6][:1600]), ("validation", rows[1::1000])):
+        with open(bench.scratch / f"{name}.csv", "w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([header, *chosen])
+    pairs = compare(
+        "Train MiniLM on 1,600 texts of Banking77",
+        lambda _: bench.part("texts", bench.scratch).without_start_up(),
+        lambda _: bench.baseline("torch_texts", bench.scratch / "train.csv").without_start_up(),
+        bench.repeats,
+    )
+    require(len({run.result()["texts"] for run in pairs[0]}) == 1, "the texts differ")
+
+
+def _whole_run(bench: Bench, name: str, data: str, *flags: str) -> None:
+    run = bench.run(bench.data / data, bench.empty("run"), 0, *flags)
+    print(f"  {name}: {run.result()['metrics']['summary']}; {run.seconds:.0f} s, {run.megabytes:,.0f} MB")
+
+
+def banking77(bench: Bench) -> None:
+    _whole_run(bench, "Banking77, frozen", "banking77", "--mode", "features")
+    _whole_run(bench, "Banking77, no flag", "banking77")
+
+
+def goemotions(bench: Bench) -> None:
+    _whole_run(bench, "GoEmotions, no flag", "goemotions")
+
+
+def coffee_leaves(bench: Bench) -> None:
+    data, out, scores = bench.data / "coffee_leaves/dataset-full.csv", bench.empty("run"), {}
+    for seed in range(SEEDS):
+        splits = bench.splits(data, seed, "multi-label")
+        scores["Regraft", seed] = bench.run(data, out, seed, "--multi-label").result()["metrics"]["macro_f1"]
+        for view in ("crop", "whole"):
+            scores[view, seed] = bench.baseline("torch_labels", splits, bench.scratch, view).result()[
+                "macro_f1"
+            ]
+    for name in ("Regraft", "crop", "whole"):
+        own = [scores[name, seed] for seed in range(SEEDS)]
+        each = ", ".join(f"{score:.3f}" for score in own)
+        print(f"  Coffee leaves, {name}: macro F1 {statistics.mean(own):.3f} ({each})")
+
+
 def kfp(bench: Bench) -> None:
     """Every step runs, but on small images: the noise of a long run would drown the difference."""
     pairs = compare(
@@ -282,6 +327,10 @@ CASES = (
     release_demo,
     default_trashnet,
     questions,
+    texts,
+    banking77,
+    goemotions,
+    coffee_leaves,
     kfp,
     feeding,
 )

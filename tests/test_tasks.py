@@ -13,6 +13,7 @@ from release_files import command, read_json
 from spec_runner import compiled, execute
 from tiny_bert import colour_rows, write_one_block, write_rows
 from tiny_models import write_checkpoint
+from tiny_texts import write_encoder, write_texts
 from toy_weeks import TOY, register
 
 import regraft
@@ -37,6 +38,16 @@ def questions(root):
     return write_rows(root / "q.jsonl", rows), write_one_block(root / "bert"), "fine-tune", argument, rows[1]
 
 
+def texts(root):
+    return (
+        write_texts(root / "a.csv", EXAMPLES),
+        write_encoder(root / "bert"),
+        "fine-tune",
+        "a red hat",
+        "a red hat",
+    )
+
+
 def signs(root):
     numbers = [n - EXAMPLES / 2 + 0.5 for n in range(EXAMPLES)]
     (root / "a.numbers").write_text("".join(f"{n} {'positive' if n > 0 else 'negative'}\n" for n in numbers))
@@ -44,7 +55,7 @@ def signs(root):
 
 
 # Each gives data, a model, a mode, and one input both as a command's argument and as a request's instance.
-SAMPLES = {"images": images, "qa": questions, "signs": signs}
+SAMPLES = {"images": images, "qa": questions, "text": texts, "signs": signs}
 
 
 @pytest.fixture(scope="module", params=[*TASKS, "signs"])

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +16,12 @@ BATCH = 8
 
 
 @torch.inference_mode()
-def features(paths: list[str]) -> np.ndarray:
+def features(paths: list[str], **preprocessing: Any) -> np.ndarray:
     """Returns the class token and the mean patch token, as DINOv2's own linear probe takes them."""
     batches = []
     for start in range(0, len(paths), BATCH):
         images = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH]]
-        tokens = model(**processor(images=images, return_tensors="pt")).last_hidden_state
+        tokens = model(**processor(images=images, return_tensors="pt", **preprocessing)).last_hidden_state
         batches.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
     return torch.cat(batches).numpy()
 

@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -70,7 +71,7 @@ class PerExampleScores(Document):
     def of_label_sets(cls, measure: str, names: Sequence[str], found: LabelMatrices) -> Self:
         """An example's own score says whether all of its labels are right."""
         truth, predicted = (
-            [label_sets.of(names[n] for n in np.flatnonzero(row)) for row in matrix] for matrix in found[:2]
+            [label_sets.of(itertools.compress(names, row)) for row in matrix] for matrix in found[:2]
         )
         return cls.model_construct(
             format_version=2,
