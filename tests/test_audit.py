@@ -97,11 +97,11 @@ def audited(folder, vectors, labels, classes):
 
 def section(findings):
     """Returns the text of the report's part on wrong labels."""
-    scores = dict.fromkeys(("accuracy", "accuracy_low", "accuracy_high", "macro_f1", "majority_baseline"), 1)
-    empty = dict.fromkeys(("labels", "per_class", "mistakes", "show_matrix"), ())
-    values = scores | empty | {"examples": 1, "majority_label": "a", "cells": {}}
-    values |= {"pictures": defaultdict(lambda: defaultdict(str)), "labels_json": "", "earlier_json": ""}
-    page = html.render("regraft.tasks.images", "report.html", findings=findings, **values)
+    previews = defaultdict(lambda: defaultdict(str))
+    values = {"previews": previews, "heats": {}, "corrections": {}, "labels_json": "", "earlier_json": ""}
+    page = html.render(
+        "regraft.classification", "findings.html", findings=findings, noun="image", shown=str, **values
+    )
     part = page.split("Probably mislabelled")[1].split("<h2>")[0]
     return " ".join(re.sub("<.*?>", " ", part).split())
 

@@ -52,7 +52,7 @@ def test_the_command_writes_yaml_that_kfp_loads_with_the_files_settings_and_the_
 
 
 def test_every_setting_reaches_a_step(tmp_path):
-    specs = (compiled(tmp_path, task=name, registry="models") for name in ("images", "qa"))
+    specs = (compiled(tmp_path, task=name, registry="models") for name in ("images", "qa", "text"))
     used = {
         p.get("componentInputParameter", "").removeprefix("pipelinechannel--") or None
         for spec in specs

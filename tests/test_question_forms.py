@@ -272,7 +272,7 @@ def test_held_out_answers_that_are_no_spans_are_warned_of(tmp_path):
         '{"id": "a", "label": "cat", "context": "indoors"}',
         '{"image": "a.jpg", "question": "What?", "answer": "cat"}',
         "file,question,context,answer\na.png,What?,indoors,cat",
-        "id,question,text,label\n1,What?,indoors,cat",
+        "image,question,text,label\n1,What?,indoors,cat",
     ],
     ids=range(5),
 )

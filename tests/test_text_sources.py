@@ -86,6 +86,7 @@ FORMS = {
     "no header": lambda d: write_csv(d / "a.csv", ROWS, None),
     "label first": lambda d: write_csv(d / "a.tsv", [row[::-1] for row in ROWS], None, delimiter="\t"),
     "own names": lambda d: write_csv(d / "a.csv", ROWS, ("Beschwerde", "Art"), delimiter=";"),
+    "long names": lambda d: write_csv(d / "a.csv", ROWS, ("What did you think of us?", "情感类别")),
     "ids and dates": lambda d: write_csv(
         d / "a.csv",
         [(n, *row, f"2020-01-{n + 1}") for n, row in enumerate(ROWS)],
@@ -140,6 +141,12 @@ def test_a_tsv_without_quoting_keeps_its_quotes(tmp_path):
 LABEL_FORMS = {
     "bars": lambda d, rows: write_csv(d / "a.csv", [(x, "|".join(s)) for x, s in rows]),
     "printed": lambda d, rows: write_csv(d / "a.csv", [(x, str(s)) for x, s in rows]),
+    "tuples": lambda d, rows: write_csv(d / "a.csv", [(x, str(tuple(s))) for x, s in rows]),
+    "sets": lambda d, rows: write_csv(d / "a.csv", [(x, str(set(s))) for x, s in rows]),
+    "yes and no": lambda d, rows: write_csv(
+        d / "a.csv", [(x, *("Yes" if c in s else "No" for c in "abc")) for x, s in rows], ("text", *"abc")
+    ),
+    "padded": lambda d, rows: write_csv(d / "a.csv", [(x, *s, "", "")[:3] for x, s in rows], None),
     "json": lambda d, rows: lines(d / "a.jsonl", [{"text": x, "labels": s} for x, s in rows]),
     "columns": lambda d, rows: write_csv(
         d / "a.csv",
@@ -183,7 +190,56 @@ def test_a_folder_of_splits_keeps_them_and_leaves_out_one_without_labels(tmp_pat
     account, rows = read(tmp_path)
     assert [row[:2] for row in rows if row[2] == "validation"] == ROWS[16:20]
     assert account.rows == 20
-    assert any("test.csv has no labels" in text for text in account.warnings)
+    assert any('test.csv has no column "label"' in text for text in account.warnings)
+
+
+@pytest.mark.parametrize("options", [{}, {"label_column": "mood"}])
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        (("text", "is_retweet"), [(f"{text}!", n % 2) for n, (text, _) in enumerate(ROWS)]),
+        (("text", "mood"), [(f"{text}!", -1) for text, _ in ROWS]),
+        (("id", "mood"), [(n, label) for n, (_, label) in enumerate(ROWS)]),
+    ],
+    ids=["another column", "withheld", "no texts"],
+)
+def test_a_competitions_test_table_is_left_out(header, rows, apart, options, tmp_path):
+    train, test = (
+        write_csv(tmp_path / "train.csv", ROWS, ("text", "mood")),
+        write_csv(tmp_path / "test.csv", rows, header),
+    )
+    account, found = read(train, test, **options) if apart else read(tmp_path, **options)
+    assert [row[:2] for row in found] == ROWS
+    assert any("so it was left out" in text for text in account.warnings)
+
+
+def test_a_column_called_text_wins_over_longer_notes(tmp_path):
+    rows = [(f"cancel{n}", *row) for n, row in enumerate(ROWS)]
+    path = write_csv(tmp_path / "a.csv", rows, ("text", "note", "label"))
+    assert pairs(path) == [row[::2] for row in rows]
+
+
+@pytest.mark.parametrize("options", [{}, {"label_column": "1"}])
+def test_an_unquoted_comma_never_cuts_a_text_short(options, tmp_path):
+    rows = [(f"this is text {n}", "ab"[n % 2]) for n in range(20)]
+    (tmp_path / "a.csv").write_text("".join(f"{y},{x}\n" for x, y in rows) + "a,this is, however, longer\n")
+    account, found = read(tmp_path / "a.csv", **options)
+    assert [row[:2] for row in found] == rows
+    assert [item.line()[:24] for item in account.rejections] == ["a.csv:21: has more cells"]
+
+
+def test_lines_under_a_header_keep_their_commas(tmp_path):
+    texts = ["Yes, please, today", "No; thanks, though"]
+    (tmp_path / "a.tsv").write_text("\n".join(["text", *texts]))
+    assert batch_inputs.texts_in(str(tmp_path / "a.tsv"), SourceOptions()) == texts
+
+
+def test_with_a_row_for_each_label_a_space_separates_nothing(tmp_path):
+    names = ["credit card", "debit card", "credit transfer", "debit transfer"]
+    rows = [(text, names[(n + k) % 4]) for n, (text, _) in enumerate(ROWS) for k in range(2)]
+    found = pairs(write_csv(tmp_path / "a.csv", rows), multi_label=True)
+    assert {name for _, own in found for name in own.split("|")} == set(names)
 
 
 def test_class_folders_may_lie_in_split_folders_beside_unlabelled_ones(tmp_path):

@@ -18,6 +18,9 @@ UNUSED = {
     "trainable_blocks warmup_proportion weight_decay",
     ("images", "scratch"): "architecture classifier drop ema input_scaling keep",
     ("qa", "fine-tune"): "",
+    ("text", "fine-tune"): "",
+    ("text", "features"): "accumulation_steps batch_size epochs learning_rate patience trainable_blocks "
+    "warmup_proportion weight_decay",
 }
 
 

@@ -3,6 +3,7 @@
 Flags, settings files and pipeline parameters all follow from these classes.
 """
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -10,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import pydantic
 from pydantic import Field
 
+from regraft.errors import RegraftError
 from regraft.settings import classifier, images, qa, text
 from regraft.settings.base import Number, Options, PathText, Text, Trait, flag_of, setting
 from regraft.settings.cloud import Cloud, Platform
@@ -160,8 +162,9 @@ class Settings(InputOptions, qa.QuestionSettings, images.ImageSettings, CommonSe
         """Returns the settings as pipeline parameters, with the task's defaults. Unset ones are left out."""
         values = self.model_dump(exclude=set(self.names_with(Trait.RUNNER)), exclude_none=True)
         defaults = dict(task_named(task).defaults.get(self.mode, {}))
-        if self.on != "local" and self.cloud.machine("fine_tune", self.on).gpus:
-            defaults |= task_named(task).gpu_defaults.get(self.mode, {})
+        with contextlib.suppress(RegraftError):  # a faulty machine is reported with the other problems
+            if self.on != "local" and self.cloud.machine("fine_tune", self.on).gpus:
+                defaults |= task_named(task).gpu_defaults.get(self.mode, {})
         return values | {name: values.get(name) or default for name, default in defaults.items()}
 
 

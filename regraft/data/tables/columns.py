@@ -212,7 +212,9 @@ def find_columns(
         if len(rest) == 1 or (rest and not header):
             chosen["label"] = next((index for index in rest if index > (chosen["input"] or 0)), rest[-1])
     if chosen["input"] is None or (chosen["label"] is None and not unlabelled):
-        raise RegraftError(why_no_label(f"{display_name} ({table.about})", header, width, column.role))
+        raise RegraftError(
+            why_no_label(f"{display_name} ({table.about})", header, width, column.role, options)
+        )
     indices = [-1 if index is None else index for index in chosen.values()]
     input_index, label, split, group = indices
     end = len(header) or (None if options.label_column else max(indices) + 1)
@@ -238,12 +240,11 @@ def _named_labels(options: SourceOptions, header: list[str], display_name: str) 
     return [part.strip() for part in name.split(",")]
 
 
-def why_no_label(subject: str, header: list[str], width: int, input_role: str) -> str:
+def why_no_label(subject: str, header: list[str], width: int, input_role: str, options: SourceOptions) -> str:
     return (
         f"{subject} has no obvious label column. Its columns are: {_choices(header, width)}.\n"
-        f"Name them with --{input_role}-column and --label-column, or the separator with --separator.\n"
-        f"{ADVICE}"
-    )
+        f"Name them with --{input_role}-column and --label-column, or the separator with --separator."
+    ) + ("" if options.multi_label else f"\n{ADVICE}")
 
 
 def _choices(header: list[str], width: int) -> str:

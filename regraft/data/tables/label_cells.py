@@ -11,8 +11,8 @@ from regraft.data.tables import one_hot
 from regraft.data.tables.table import clean
 
 SEPARATORS = {"bar": "|", "semicolon": ";", "comma": ",", "space": " ", "none": ""}
-# As Python, NumPy, JSON and PostgreSQL print a list.
-_BRACKETED = re.compile(r"\[.*\]|\{.*\}", re.DOTALL)
+# As Python, NumPy, JSON and PostgreSQL print a list, and Python a set or a tuple.
+_BRACKETED = re.compile(r"""\[.*\]|\{.*\}|set\(\)|\((['"].*['"],?|[\d, ]*)\)""", re.DOTALL)
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"]+)""")
 
 
@@ -35,7 +35,7 @@ def _items(text: str) -> list[str]:
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(items := json.loads(text, parse_int=str, parse_float=str), list):
             return list(map(str, items))
-    inner = text[1:-1]
+    inner = text.removeprefix("set")[1:-1]
     if re.search("['\"]", inner) or re.fullmatch(r"[\d\s.]*", inner):
         return ["".join(groups) for groups in _QUOTED.findall(inner)]
     return inner.split(",")
@@ -62,7 +62,7 @@ def likeliest_separator(cells: Collection[str], rows_repeat: bool) -> str:
     """
     if any(SEVERAL in text or is_list(text) for text in cells):
         return ""
-    for char in filter(None, SEPARATORS.values()):
+    for char in "|;," if rows_repeat else "|;, ":
         joined = [split(text, char) for text in cells if char in text]
         counts = collections.Counter(part for text in cells for part in set(split(text, char)))
         recurring = sum(all(counts[part] > 1 for part in parts) for parts in joined)

@@ -63,7 +63,8 @@ def _as_told(columns: Columns, sample: Sample, options: SourceOptions) -> Column
     elif columns.more_labels or any(map(columns.extra_cells, sample)):
         separator = ""
     else:
-        rows_repeat = len({cell(cells, columns.input) for cells in sample}) < 0.95 * len(sample)
+        pairs = {(cell(cells, columns.input), cell(cells, columns.label)) for cells in sample}
+        rows_repeat = len(dict(pairs)) < 0.95 * len(pairs)
         separator = label_cells.likeliest_separator({cell(row, columns.label) for row in sample}, rows_repeat)
     return _with_vectors(replace(several, label_separator=separator), sample)
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from regraft.data.tables.header import LABEL_HEADERS, cell
 from regraft.data.tables.table import key
 
-_WORDS = {"": 0.0, "false": 0.0, "true": 1.0}
+_WORDS = {"": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
 
 
 @functools.lru_cache(maxsize=256)
 def flag(text: str) -> bool | None:
-    """Reads 0 or 1, also with an exponent or a decimal comma, or as a spreadsheet's TRUE."""
+    """Reads 0 or 1, also with an exponent or a decimal comma, or as a spreadsheet's TRUE, yes or x."""
     try:
         number = _WORDS[text.lower()] if text.lower() in _WORDS else float(text.replace(",", "."))
     except ValueError:

@@ -13,6 +13,7 @@ from regraft.errors import RegraftError
 
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|"}
 _TITLE_LINES = 30
+_MOST_ROWS = 0.75
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
@@ -25,7 +26,11 @@ def find_header(text: str, key_cell: re.Pattern[str], separator: str | None = No
             cells = line.rstrip("\n").split(char)
             if len(cells) > 1 and any(key_cell.search(clean(cell).strip("\"'")) for cell in cells):
                 return char, cells
-    return max(choices, key=lambda char: _regularity(text[: 1 << 16], char)), []
+    best = max(choices, key=lambda char: _regularity(text[: 1 << 16], char))
+    is_named = key_cell.search(text[:100].partition("\n")[0])
+    if not separator and (is_named or _regularity(text[: 1 << 16], best) < _MOST_ROWS):
+        return "\t", []  # one column, whose commas belong to the text
+    return best, []
 
 
 def _regularity(start: str, char: str) -> float:

@@ -28,7 +28,7 @@ def list_inputs(paths: Sequence[str], options: SourceOptions) -> Listing:
     sources, files, ignored, problems = list[Source](), list[ListedFile](), 0, Problems()
     for name in paths:
         with problems.collect():
-            source, own, others = listings.list_path(name, options, labelled=False)
+            source, own, others, _ = listings.list_path(name, options, labelled=False)
             files += [replace(file, source=len(sources)) for file in own]
             sources.append(source)
             ignored += others

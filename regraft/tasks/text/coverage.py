@@ -46,9 +46,13 @@ def with_coverage(
     per_word, unknown_share = pieces / max(len(words), 1), totals["unknown"] / max(totals["tokens"], 1)
     is_split = per_word > _MOST_TOKENS_PER_WORD and 2 * len(words) > min(totals["texts"], _SAMPLED_WORDS)
     if vocabulary < _MULTILINGUAL_VOCABULARY and (unknown_share > _MOST_UNKNOWN or is_split):
+        sign = (
+            f"a word takes {per_word:.1f} tokens"
+            if is_split
+            else f"{unknown_share:.0%} of their tokens are unknown"
+        )
         warnings.append(
-            f"The model's vocabulary does not fit these texts: {unknown_share:.0%} of their tokens are "
-            f"unknown, and a word takes {per_word:.1f}. Unless they are in the model's language, try --model "
-            f"{MULTILINGUAL_TEXT_MODEL}."
+            f"The model's vocabulary does not fit these texts: {sign}. Unless they are in the model's "
+            f"language, try --model {MULTILINGUAL_TEXT_MODEL}."
         )
     return replace(account, notes=[note], warnings=[*account.warnings, *warnings])

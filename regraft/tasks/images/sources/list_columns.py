@@ -100,7 +100,7 @@ def columns_of(table: tables.Table, data: DataPath, options: SourceOptions) -> C
     if data.unlabelled:
         return dataclasses.replace(columns, multi_label=False)
     width = max(len(columns.header), *(len(cells) for _, cells in columns.rows[:SAMPLE]))
-    message = why_no_label(f"{data.display_name} ({table.about})", columns.header, width, image.role)
+    message = why_no_label(f"{data.display_name} ({table.about})", columns.header, width, image.role, options)
     if columns.spare:  # one of them may be the label
         raise RegraftError(message)
     paths = Spool(cell(cells, columns.input) for _, cells in columns.rows)

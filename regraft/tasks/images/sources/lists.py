@@ -114,6 +114,7 @@ def _unusable(
     remedy = "If a column was misread, name it with --image-column or --label-column."
     if first.problem.startswith("was not found"):
         remedy = "Paths are relative to the list; use --base-dir to name another folder."
+        remedy += "" if os.path.splitext(first.name)[1] else " To classify texts, give --text-column."
         if not storage.is_web(base):  # ids may stand for files of another kind
             listed = HashedSet(file.name for file in files)
             names = (entry.name for entry in walk(base, base))

@@ -6,7 +6,7 @@ from typing import Any
 
 HINT = (
     "Regraft reads SQuAD's and MRQA's JSON, and JSON lines, CSV, .xlsx or Parquet with \"question\", "
-    '"context" and "answers".'
+    '"context" and "answers". To classify texts, give --text-column.'
 )
 
 

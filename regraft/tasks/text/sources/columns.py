@@ -1,8 +1,10 @@
 """Reads a table of texts, and finds its header, its texts and its labels."""
 
+import collections
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from regraft.data import parquet, splits, tables
 from regraft.data.tables import Table, arrow, labels, one_hot
@@ -14,10 +16,11 @@ from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
 
 # As `key` spells them, in order of preference.
-TEXT_HEADERS = (
+_SURE_HEADERS = (
     *("textcontent", "textgcsuri", "text", "texts", "datatext", "commenttext", "reviewtext", "fulltext"),
-    *("sentence", "utterance", "content", "review", "message", "comment", "tweet", "body", "document", "sms"),
+    *("sentence", "utterance"),
 )
+TEXT_HEADERS = (*_SURE_HEADERS, "content", "review", "message", "comment", "tweet", "body", "document", "sms")
 # Usual names that a column of another kind may have as well.
 _LIKELY_HEADERS = ("query", "question", "abstract", "description", "headline", "title", "input", "phrase")
 _LABEL_HEADERS = (*LABEL_HEADERS, "labeltext", "sentiment", "intent", "intents", "topic", "topics", "emotion")
@@ -48,9 +51,19 @@ def with_header(table: Table, options: SourceOptions) -> Table:
     rows = [(line, list(map(clean, cells))) for line, cells in table.rows]
     named = (options.text_column, options.label_column, *(options.label_column or "").split(","))
     start = _header_row(rows, {key(name) for name in named if name and not name.isdecimal()})
-    header = [] if start is None else rows[start][1]
+    header = _blank_header(rows) if start is None else rows[start][1]
     below = rows if start is None else rows[start + 1 :]
     return replace(table, header=header, rows=[row for row in below if row[1] != header])
+
+
+def _blank_header(rows: Rows) -> list[str]:
+    """Where the label comes before the text, a further cell is the text's rest. A header has it refused."""
+    widths = {len(cells) for _, cells in rows}
+    width, sample = min(widths, default=0), [cells for _, cells in rows[:SAMPLE]]
+    if len(widths) < 2 or width < 2 or width - 1 not in prose_columns([], sample):
+        return []
+    before = {cells[width - 2] for cells in sample}
+    return [""] * width if 2 * len(before) <= len(sample) and not any(map(splits.named, before)) else []
 
 
 def _header_row(rows: Rows, selected: set[str]) -> int | None:
@@ -67,10 +80,16 @@ def _header_row(rows: Rows, selected: set[str]) -> int | None:
         ]
         if {key(text) for text in own} & (_NAMES | selected):
             return number
-        is_new = len(own) >= len(list(filter(None, cells))) and not any(map(PROSE.search, cells))
-        is_wordy = is_new and not any(text.isdecimal() for text in cells) and len(cells) > 1
-        return number if is_wordy and prose_columns([], below) else None
+        is_new = len(own) >= len(list(filter(None, cells))) and not any(text.isdecimal() for text in cells)
+        is_apart = not any(map(PROSE.search, cells)) or _has_closed_column(below, len(cells))
+        return number if is_new and is_apart and len(cells) > 1 and prose_columns([], below) else None
     return None
+
+
+def _has_closed_column(sample: Sample, width: int) -> bool:
+    """Tells whether all the values of some column recur so often that a new one can only be its name."""
+    counts = (collections.Counter(cell(cells, n) for cells in sample) for n in range(width))
+    return any(min(own.values(), default=0) >= 5 for own in counts)
 
 
 def prose_columns(header: list[str], sample: Sample) -> list[int]:
@@ -89,7 +108,8 @@ def _text_column(header: list[str], sample: Sample, subject: str) -> str:
     names, prose = list(map(key, header)), prose_columns(header, sample)
     filled = [name for n, name in enumerate(names) if any(cell(cells, n) for cells in sample)]
     usual = [names.index(name) for name in TEXT_HEADERS if name in filled]
-    if found := [n for n in usual if n in prose][:1] or (prose if len(prose) == 1 else usual[:1]):
+    sure = [n for n in usual if n in prose or names[n] in _SURE_HEADERS]
+    if found := sure or (prose if len(prose) == 1 else usual):
         return str(found[0] + 1)
     width = max([len(header), *map(len, sample)])
     others = [n for n in range(width) if key(cell(header, n)) not in _LABEL_HEADERS]
@@ -119,7 +139,7 @@ def find(table: Table, name: str, options: SourceOptions, labelled: bool) -> Col
     columns = labels.with_labels(columns, options, guess=True, guess_in_cells=True)
     if columns.has_label:
         return columns
-    message = why_no_label(subject, header, max([len(header), *map(len, sample)]), column.role)
+    message = why_no_label(subject, header, max([len(header), *map(len, sample)]), column.role, options)
     raise (RegraftError if _repeating(columns, columns.spare) else NoLabelsError)(message)
 
 
@@ -137,7 +157,7 @@ def _with_likeliest_label(columns: Columns) -> Columns:
         return columns
     among = sorted({*columns.spare, columns.label} - {-1})
     sample = [cells for _, cells in columns.rows[:SAMPLE]]
-    if not columns.header and len(set(map(len, sample))) > 1:  # AutoML's: the labels follow the text
+    if not columns.header and _labels_follow(columns, sample):
         return columns
     named = [names.index(name) for name in _LABEL_HEADERS if name in names]
     repeating = _repeating(columns, among)
@@ -148,3 +168,35 @@ def _with_likeliest_label(columns: Columns) -> Columns:
     label = found[0] if len(found) == 1 else -1
     spare = tuple(n for n in among if n != label)
     return replace(columns, label=label, spare=spare, end=columns.end and max(columns.end, len(sample[0])))
+
+
+def _labels_follow(columns: Columns, sample: Sample) -> bool:
+    """Tells whether any number of labels follow the text, as in AutoML's lists. Excel pads their rows."""
+    first, further = ({cell(cells, n) for cells in sample} for n in (columns.label, columns.label + 1))
+    return len(set(map(len, sample))) > 1 or ("" in further and 2 * len(further & first) >= len(further))
+
+
+class Names(NamedTuple):
+    """The names of the columns that the training table was read from. They are empty without a header."""
+
+    text: str = ""
+    labels: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, found: Columns) -> "Names":
+        own = (cell(found.header, n) for n in found.one_hot or (found.label, *found.more_labels))
+        return cls(cell(found.header, found.input), tuple(filter(None, own)))
+
+    def lacking_in(self, table: Table) -> str:
+        """Returns the column that a held-out table lacks, so that no other is taken for it, or ""."""
+        header, sample = table.header or [], [cells for _, cells in table.rows[:SAMPLE]]
+        if not any(header):  # without texts below it, a header goes unnoticed
+            return (
+                self.text
+                if sample and set(self.labels) & set(sample[0]) and not prose_columns([], sample)
+                else ""
+            )
+        names = set(map(key, header))
+        if self.labels and not names & {*map(key, self.labels), *_LABEL_HEADERS}:
+            return self.labels[0]
+        return "" if names & {key(self.text), *TEXT_HEADERS} or prose_columns(header, sample) else self.text

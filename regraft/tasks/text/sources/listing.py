@@ -14,14 +14,17 @@ from regraft.data.tables import labels
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import cell
 from regraft.errors import Problems, RegraftError, join_first
+from regraft.escaping import printable
 from regraft.settings import SourceOptions
 from regraft.storage import archives, cache
 from regraft.tasks.text.sources import columns, folders
+from regraft.tasks.text.sources.columns import Names
 from regraft.tasks.text.sources.rows import FILES, TABLES, of_table
 
 # The rows of all the data lie in memory while they are split, though not their texts.
 MAX_TEXTS = 2_000_000
 TABLE = re.compile(r"(?i)\.(jsonl?|ndjson|[ct]sv|xlsx)(\.gz)?$")
+_UNNAMED = Names()
 _READING = {
     *("text_column", "label_column", "split_column", "group_column", "label_names"),
     *("separator", "encoding", "sheet", "multi_label", "label_separator"),
@@ -32,15 +35,17 @@ class Found(NamedTuple):
     source: Source
     files: list[ListedFile]
     ignored: int = 0
+    names: Names = _UNNAMED
 
 
 def list_texts(data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
     """Lists the files, and counts their rows. The training data decides how labels are read."""
     sources, files, ignored, problems = list[Source](), list[ListedFile](), 0, Problems()
     given = {"": data, splits.VALIDATION: validation_data, splits.TEST: test_data}
+    taken, names = [split for split, name in given.items() if name], _UNNAMED
     for split, name in ((split, name) for split, name in given.items() if name):
         with problems.collect():
-            source, own, others = list_path(name, options, split, taken=[s for s in given if given[s]])
+            source, own, others, names = list_path(name, options, split, taken=taken, trained=names)
             if not sources:
                 options = labels.following(options, source.multi_label, source.label_separator)
             elif not source.names:  # a labels file beside the training data serves all
@@ -60,7 +65,12 @@ def list_texts(data: str, validation_data: str, test_data: str, options: SourceO
 
 
 def list_path(
-    name: str, options: SourceOptions, split: str = "", labelled: bool = True, taken: Sequence[str] = ()
+    name: str,
+    options: SourceOptions,
+    split: str = "",
+    labelled: bool = True,
+    taken: Sequence[str] = (),
+    trained: Names = _UNNAMED,
 ) -> Found:
     """Lists one path. `split` is set for held-out data, and `taken` has the splits that are given apart."""
     location = storage.resolve(name)
@@ -74,7 +84,7 @@ def list_path(
         source = source.model_copy(update={"folder": os.path.dirname(location)})
         file = ListedFile(storage.file_name(location), "", split, entry.size, entry.version, path=location)
         if labelled or options.text_column or not file.name.lower().endswith(".txt"):
-            return _of_tables(source, [file], options, labelled)
+            return _of_tables(source, [file], options, labelled, trained)
         return Found(_of_files(source, 1, options), [replace(file, name=name)])
     if not storage.is_folder(base := source.base()):
         raise RegraftError(f"The data {name} was not found. Check the path.")
@@ -83,7 +93,7 @@ def list_path(
         raise RegraftError(f"{name} holds over the limit of {MAX_TEXTS:,} files. Use a part of it.")
     if source.archive:  # so that the listing holds on any machine
         entries = [storage.FileInfo(e.name, e.size, source.archive_version) for e in entries]
-    found = _of_folder(source, entries, options, labelled, split, taken)
+    found = _of_folder(source, entries, options, labelled, split, taken, trained)
     return found._replace(ignored=len(entries) - len(found.files))
 
 
@@ -110,6 +120,7 @@ def _of_folder(
     labelled: bool,
     split: str,
     taken: Sequence[str],
+    trained: Names,
 ) -> Found:
     by_name, warnings = {entry.name: entry for entry in entries}, list[str]()
     if names := tables_among(list(by_name)):
@@ -117,7 +128,9 @@ def _of_folder(
         if labelled:
             parts, warnings = _splits_of(source, names, split, taken)
         listed = [ListedFile(n, "", own, by_name[n].size, by_name[n].version) for n, own in parts.items()]
-        return _of_tables(source.model_copy(update={"warnings": warnings}), listed, options, labelled)
+        return _of_tables(
+            source.model_copy(update={"warnings": warnings}), listed, options, labelled, trained
+        )
     files = [ListedFile(e.name, "", "", e.size, e.version) for e in entries if folders.is_text_file(e.name)]
     if labelled:
         files, warnings = folders.labelled(entries, bool(options.multi_label))
@@ -163,12 +176,19 @@ def _splits_of(
     return dict(sorted(pairs, key=lambda pair: bool(pair[1]))), warnings
 
 
-def _of_tables(source: Source, files: list[ListedFile], options: SourceOptions, labelled: bool) -> Found:
+def _of_tables(
+    source: Source, files: list[ListedFile], options: SourceOptions, labelled: bool, trained: Names
+) -> Found:
     """Reads each table once, to count its rows. Held-out ones without labels are left out."""
     kept, rows, warnings, about = list[ListedFile](), 0, list(source.warnings), ""
     for file in files:
         path = file.location(source.base())
         table = columns.read_table(path, name := path if source.location == path else file.name, options)
+        if file.split and (lacking := trained.lacking_in(table)):
+            warnings.append(
+                f'{name} has no column "{printable(lacking)}", so it was left out. {unlabelled.INSTEAD}'
+            )
+            continue
         try:
             found = columns.find(table, name, options, labelled)
             if labelled and file.split and not any(_has_label(found, cells) for _, cells in found.rows):
@@ -179,6 +199,7 @@ def _of_tables(source: Source, files: list[ListedFile], options: SourceOptions, 
             warnings.append(f"{name} has no labels, so it was left out. {unlabelled.INSTEAD}")
             continue
         if not kept:
+            trained = trained if file.split else Names.of(found)
             about = f"{table.about}; {found.describe('text', only_input=not labelled)}"
             options = labels.following(options, found.multi_label, found.label_separator)
             options = options if labelled else options.model_copy(update={"multi_label": None})
@@ -200,11 +221,12 @@ def _of_tables(source: Source, files: list[ListedFile], options: SourceOptions, 
     source = source.model_copy(update=update)
     if labelled and (names := options.label_names or _names_beside(source, kept, options)):
         source = label_names.with_names(source, names, options.encoding)
-    return Found(source, kept)
+    return Found(source, kept, names=trained)
 
 
 def _has_label(found: Columns, cells: list[str]) -> bool:
-    return bool(found.labels_of(cells))
+    """Published test sets have -1 for a label that is withheld."""
+    return found.labels_of(cells) not in ([], ["-1"])
 
 
 def _names_beside(source: Source, files: list[ListedFile], options: SourceOptions) -> str:
