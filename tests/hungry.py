@@ -24,6 +24,7 @@ class HungryJob:
     """Fits one weight to 32 numbers, in batches of 8, with memory for `fits` of them at a time."""
 
     examples, measure, validate_first, trial_epochs, variable_length = 32, "accuracy", False, 0, ()
+    scored_examples = 0
 
     def __init__(self, devices, fits=8, xla=False, **recipe):
         defaults = {"epochs": 1, "batch_size": 8, "learning_rate": 0.1, "weight_decay": 0, "patience": 9}

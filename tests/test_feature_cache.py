@@ -115,7 +115,7 @@ def test_extraction_computes_only_what_is_missing_and_trims_the_cache(
     def images_computed(family="vit", gigabytes=1.0, size=None):
         events = []
         with progress.redirect_events(events.append):
-            extract_features(records, backbones[family], out, size, cache=FeatureCache(work, gigabytes))
+            extract_features(records, backbones[family], out, size, (), 256, FeatureCache(work, gigabytes))
         return int(events[-1].text.split()[0])
 
     assert images_computed() == 90

@@ -293,3 +293,8 @@ def test_a_flag_tells_the_task_where_the_content_cannot(tmp_path):
     words = write_csv(tmp_path / "b.csv", [("Smith", "en"), ("Dupont", "fr")], ("name", "label"))
     assert detect_task(str(words)) == "images"
     assert detect_task(str(words), SourceOptions(text_column="name")) == "text"
+    questions = write_csv(
+        tmp_path / "c.csv", [("Who ran?", "Ann ran", "Ann")], ("question", "context", "answer")
+    )
+    assert detect_task(str(questions), SourceOptions(base_dir="elsewhere")) == "qa"
+    assert detect_task(str(questions), SourceOptions(text_column="question")) == "text"

@@ -16,6 +16,7 @@ import regraft
 from regraft import RegraftError
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.heads.head import Head
+from regraft.model_card import Epoch, Score
 from regraft.settings import Settings, TrainingOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.storage.feature_cache import FeatureCache
@@ -24,7 +25,9 @@ from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weig
 from regraft.tasks.text.embedder import frozen_embedder
 from regraft.tasks.text.train import TextJob
 from regraft.training.devices import visible_devices
+from regraft.training.loop import replaces_best
 from regraft.training.protocol import Start
+from regraft.training.resume import Position
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +62,24 @@ def test_batches_are_of_about_one_length_hold_each_text_once_and_resume(root):
     assert seen <= dict(labelled(300)).keys()
     assert np.mean([batch["attention_mask"].mean() for batch in batches]) > 0.99
     np.testing.assert_equal(list(job.batches(0, 57)), batches[57:])
+
+
+@pytest.mark.parametrize(
+    ("examples", "value", "loss", "replaces"),
+    [
+        (1000, 0.895, 0.2, True),
+        (1000, 0.905, 0.4, False),
+        (1000, 0.88, 0.2, False),
+        (1000, 0.92, 0.4, True),
+        (0, 0.895, 0.2, False),
+        (0, 0.905, 0.4, True),
+        (0, 0.9, 0.2, True),
+    ],
+)
+def test_within_a_standard_error_the_lower_loss_is_kept(examples, value, loss, replaces):
+    kept = Epoch(epoch=1, steps=1, train_loss=1, validation=Score(value=0.9, loss=0.3))
+    position = Position(history=[kept], best_epoch=1)
+    assert replaces_best(Score(value=value, loss=loss), position, examples) == replaces
 
 
 def test_fine_tuning_learns_and_the_saved_model_agrees(root, tmp_path):

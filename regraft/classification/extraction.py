@@ -40,7 +40,7 @@ class Extraction:
     """What is asked of the step.
 
     Attributes:
-        records: The output of preprocess.
+        records_folder: The output of preprocess.
         backbone: The output of strip_head.
         out: The folder to write.
         splits: The splits to extract. By default, all.
@@ -50,7 +50,7 @@ class Extraction:
         join_blocks: Whether a head may read lower blocks' features too.
     """
 
-    records: str
+    records_folder: str
     backbone: str
     out: str
     splits: Sequence[str] = ()
@@ -84,13 +84,8 @@ def extract(
     Returns:
         The description of what was written.
     """
-    records_folder, backbone, out, cache, flags = (
-        asked.records,
-        asked.backbone,
-        asked.out,
-        asked.cache,
-        asked.flags,
-    )
+    records_folder, backbone, out = asked.records_folder, asked.backbone, asked.out
+    cache, flags = asked.cache, asked.flags
     manifest = Manifest.read(records_folder)
     selected = asked.selected(manifest)
     total = sum(split.records for split in selected.values())

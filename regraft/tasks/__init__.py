@@ -38,11 +38,12 @@ def task_named(name: str) -> "Task":
 
 def detect_task(data: str, options: "Options | None" = None) -> str:
     """Returns the name of the task that the data is for. A setting like --text-column tells it too."""
-    for name in TASKS:
-        if any(getattr(options, setting, None) for setting in task_named(name).telling_settings):
-            return name
-    path = storage.resolve(data)
-    return next((name for name in TASKS if task_named(name).recognises(path)), DEFAULT_TASK)
+    told = [n for n in TASKS if any(getattr(options, key, None) for key in task_named(n).telling_settings)]
+    if told and told[-1] != DEFAULT_TASK:
+        return told[-1]
+    # A task that no setting tells is never in doubt, so a stray setting for images does not overrule it.
+    path, names = storage.resolve(data), (n for n in TASKS if not (told and task_named(n).telling_settings))
+    return next((name for name in names if task_named(name).recognises(path)), DEFAULT_TASK)
 
 
 def list_data(task: str, data: str, options: "IngestOptions") -> "Listing":

@@ -115,7 +115,7 @@ def _end_epoch(
     score = _validate(job, devices, position)
     number = position.steps // per_epoch
     train_loss = position.loss_sum / per_epoch if number else None
-    if all(score.beats(earlier.validation) for earlier in position.history):
+    if replaces_best(score, position, job.scored_examples):
         position.best_epoch, state.best = number, [variable.numpy() for variable in job.state]
     epoch = Epoch(epoch=number, steps=position.steps, train_loss=train_loss, validation=score)
     position.history.append(epoch)
@@ -124,6 +124,14 @@ def _end_epoch(
     state.save()
     name = f"Epoch {number}/{job.recipe.epochs}" if number else "Before training"
     progress.note(f"{name}: validation {job.measure} {score.value:.4f}, loss {score.loss:.4f}{suffix}")
+
+
+def replaces_best(score: Score, position: Position, examples: int) -> bool:
+    """Tells whether an epoch is to be kept. A lead within a standard error of so many examples is luck."""
+    kept = next((epoch.validation for epoch in position.history if epoch.epoch == position.best_epoch), None)
+    top = max([score.value, *(epoch.validation.value for epoch in position.history)])
+    least = top - math.sqrt(top * (1 - top) / examples) if examples else top
+    return not kept or (score.value >= least and (kept.value < least or score.loss < kept.loss))
 
 
 def _validate(job: Job, devices: Devices, position: Position) -> Score:

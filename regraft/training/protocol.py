@@ -72,6 +72,8 @@ class Job(Protocol):
         measure: The name of the validation metric, which is `Score.value`.
         validate_first: Whether the starting weights may be kept as the best, as with a fitted head.
         trial_epochs: After so many epochs, training stops if it is not improving on those. 0 is never.
+        scored_examples: How many examples `validate` scores, if among epochs within a standard error of the
+            best, the lowest loss is to decide. With 0, it decides only ties.
         xla: Whether to compile the gradients with XLA.
         variable_length: The arrays of a batch whose second dimension differs from batch to batch.
         trainable: The variables that the optimizer updates.
@@ -82,6 +84,7 @@ class Job(Protocol):
     measure: str
     validate_first: bool
     trial_epochs: int
+    scored_examples: int
     xla: bool
     variable_length: Sequence[str]
     trainable: Sequence[Any]

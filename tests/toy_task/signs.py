@@ -46,6 +46,7 @@ class SignJob:
     """Logistic regression with one weight. It starts with the wrong sign, so it must be trained."""
 
     measure, validate_first, trial_epochs, xla, variable_length = "accuracy", False, 0, False, ()
+    scored_examples = 0
 
     def __init__(self, records, options):
         import keras

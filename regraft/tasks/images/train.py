@@ -44,7 +44,7 @@ _MIN_AREA, _MULTI_LABEL_MIN_AREA = 0.5, 0.85
 
 class ImageJob(ClassifierJob):
     variable_length: Sequence[str] = ()
-    inference_chunk = 128
+    inference_chunk, scored_examples = 128, 0
 
     def __init__(
         self, folder: str, start: Start, options: TrainingOptions, devices: Devices, work: str

@@ -68,7 +68,7 @@ class QuestionJob:
         self.made_from = _provenance(start, manifest, self.recipe, self._config)
 
         encoder, weights = self._checkpoint.config, self._checkpoint.weights()
-        self.validate_first, self.trial_epochs = HEAD_KERNEL in weights, 0
+        self.validate_first, self.trial_epochs, self.scored_examples = HEAD_KERNEL in weights, 0, 0
         weights = new_head(encoder.hidden_size, options.seed) | weights
         with devices.strategy.scope(), allocating_weights():
             self._network = SpanNetwork(encoder, weights, devices.precision)

@@ -24,7 +24,7 @@ def architecture_for(checkpoint: TextCheckpoint, manifest: Manifest) -> TextArch
 
 def extract_features(asked: Extraction) -> Features:
     architecture = architecture_for(
-        TextCheckpoint(local_folder(asked.backbone)), Manifest.read(asked.records)
+        TextCheckpoint(local_folder(asked.backbone)), Manifest.read(asked.records_folder)
     )
     factory = functools.partial(frozen_embedder, architecture)
     return extract(asked, FORMAT, factory, architecture.model_dump(), SORT_BUFFER)

@@ -71,6 +71,7 @@ class TextJob(ClassifierJob):
         if not start.folder:
             raise RegraftError("Text classification needs a pretrained model. Give fine_tune a `start`.")
         super().__init__(folder, FORMAT, options)
+        self.scored_examples = self._validated
         self._checkpoint = checkpoint = TextCheckpoint(start.folder)
         self.validate_first = has_head(start)
         if self.validate_first:

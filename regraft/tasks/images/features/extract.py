@@ -1,7 +1,7 @@
 """The extract_features step, for images."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 from regraft import progress, storage
 from regraft.backbones.vision import identify
@@ -10,6 +10,7 @@ from regraft.classification.features import Features
 from regraft.classification.limits import MAX_JOINED_EXAMPLES
 from regraft.records.manifest import Manifest
 from regraft.storage.cache import local_folder
+from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.model.embedder import frozen_embedder
 
@@ -18,16 +19,20 @@ _BATCH_SIZE = 256
 
 
 def extract_features(
-    records: str,
+    records_folder: str,
     backbone: str,
     out: str,
     image_size: int | None = None,
-    *rest: Any,
+    splits: Sequence[str] = (),
     batch_size: int = _BATCH_SIZE,
-    **options: Any,
+    cache: FeatureCache = FeatureCache(),
+    for_fine_tuning: bool = False,
+    flags: str | None = None,
+    join_blocks: bool = False,
 ) -> Features:
     """Writes the features of image records, at `image_size`. The other arguments are `Extraction`'s."""
-    asked, manifest = Extraction(records, backbone, out, *rest, **options), Manifest.read(records)
+    asked = Extraction(records_folder, backbone, out, splits, cache, for_fine_tuning, flags, join_blocks)
+    manifest = Manifest.read(records_folder)
     architecture = identify.of_backbone(local_folder(backbone)).at_size(image_size)
     architecture = architecture.uncropped() if manifest.multi_label else architecture
     # Activations are worth keeping only where fine-tuning will find them.
