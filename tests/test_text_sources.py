@@ -285,6 +285,11 @@ def test_a_list_of_images_with_captions_is_not_text(name, tmp_path):
     assert detect_task(str(write_csv(tmp_path / "a.csv", rows, ("id", "description", "label")))) == "images"
 
 
+def test_one_endless_word_is_no_text(tmp_path):
+    (tmp_path / "a.csv").write_text("x" * 200_000)
+    assert detect_task(str(tmp_path / "a.csv")) == "images"
+
+
 def test_a_flag_tells_the_task_where_the_content_cannot(tmp_path):
     captions = write_csv(
         tmp_path / "a.csv", [(n, *row) for n, row in enumerate(ROWS)], ("id", "note", "label")

@@ -29,7 +29,7 @@ HEADER_CELL = re.compile(rf"(?i)^\W*({'|'.join(sorted(_NAMES))})\W*$")
 # Three words; four characters of a script that has no spaces; or the address of a text file.
 TEXT_FILE = re.compile(r"(?i)(gs|s3)://\S+\.txt")
 PROSE = re.compile(
-    r"\w\S*\s+\S+\s+\S*\w|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{4}|^(gs|s3)://\S+\.txt$"
+    r"\S\s++\S++\s++\S*?\w|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]{4}|^(gs|s3)://\S+\.txt$"
 )
 _TITLE_ROWS = 30
 
