@@ -38,20 +38,12 @@ test-cloud: install
 	$(BIN)/python -m pytest --numprocesses 0 --confcutdir tests/cloud --capture no tests/cloud
 
 # DATA holds the data sets of docs/performance.md. CASES names some, and may hold options too.
-bench: install .venv-torch/.installed .venv-release/.installed
+bench: install .venv-torch/.installed
 	$(BIN)/python benchmarks/speed.py "$(or $(DATA),$(REGRAFT_TEST_DATA))" $(CASES)
 
 .venv-torch/.installed: benchmarks/baselines/torch-requirements.txt | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-torch
 	$(BIN)/uv pip install --python .venv-torch/bin/python --compile-bytecode --quiet --requirements $<
-	touch $@
-
-# Release 0.1, with the libraries that it pinned.
-.venv-release/.installed: | install
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-release
-	git archive --prefix .venv-release/source/ 815c643 | tar --extract
-	cd .venv-release/source && ../../$(BIN)/uv pip install --python ../bin/python --compile-bytecode --quiet \
-		--constraint constraints.txt .
 	touch $@
 
 images: image-cpu image-gpu

@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/large_data.py FLOWER_PHOTOS SCRATCH [CASE...]
 
-`dask` and `disk` need minio, `disk` needs unshare, and `photos` needs: make .venv-release/.installed
+`dask` and `disk` need minio, and `disk` needs unshare.
 """
 
 import collections
@@ -162,19 +162,8 @@ def disk(photos: str, root: Path) -> None:
     print(f"{size:,.0f} MB with a disk of {_SMALL_DISK_MB} MB: {done.seconds:.0f} s\n{done.output}")
 
 
-def photos(flowers: str, root: Path) -> None:
-    generate("large_photos", flowers, root / "photos", 200, 4000)
-    print(f"{int(generate('size', root / 'photos')) / 200e6:.1f} MB a photo")
-
-    def store(program: object) -> Measured:
-        return measure(program, "preprocess", root / "photos", "--out", tempfile.mkdtemp(dir=root))
-
-    release = ROOT / ".venv-release/bin/regraft"
-    compare("Preprocess 200 photos of 12 megapixels", lambda _: store(REGRAFT), lambda _: store(release), 3)
-
-
 if __name__ == "__main__":
-    CASES = {case.__name__: case for case in (features, rows, dask, disk, photos)}
+    CASES = {case.__name__: case for case in (features, rows, dask, disk)}
     for name in sys.argv[3:] or CASES:
         with tempfile.TemporaryDirectory(dir=sys.argv[2]) as scratch:
             CASES[name](sys.argv[1], Path(scratch).resolve())

@@ -1,4 +1,4 @@
-"""Regraft against the scripts that a user would write, and against release 0.1. See docs/performance.md.
+"""Regraft against the scripts that a user would write. See docs/performance.md.
 
 Usage: python benchmarks/speed.py DATA [CASE...], where DATA holds the data sets that that page lists.
 """
@@ -28,7 +28,6 @@ class Bench:
     data: Path
     scratch: Path
     torch: Path
-    release: Path
     repeats: int
 
     @property
@@ -55,8 +54,8 @@ class Bench:
         self.part("splits", data, seed, path := self.scratch / f"{data.name}-{seed}.csv", *multi_label)
         return path
 
-    def run(self, data: Path, out: Path, seed: int, *flags: object, command: object = REGRAFT) -> Measured:
-        return measure(command, "run", data, "--out", out, "--split-seed", seed, "--json", *flags)
+    def run(self, data: Path, out: Path, seed: int, *flags: object) -> Measured:
+        return measure(REGRAFT, "run", data, "--out", out, "--split-seed", seed, "--json", *flags)
 
 
 def _preload(files: list[Path]) -> None:
@@ -181,41 +180,9 @@ def fine_tune(bench: Bench) -> None:
     )
 
 
-def _against_release(bench: Bench, name: str, data: Path, flags: str, seeds: int = SEEDS) -> None:
-    def theirs(seed: int) -> Measured:
-        return bench.run(data, bench.scratch / "baseline", seed, *flags.split(), command=bench.release)
-
-    _end_to_end(bench, f"{name}, against release 0.1", data, flags, theirs, seeds)
-
-
-def release_small(bench: Bench) -> None:
-    data = bench.empty("small")
-    for folder in filter(Path.is_dir, bench.flowers.iterdir()):
-        (data / folder.name).mkdir(parents=True)
-        for photo in sorted(folder.glob("*.jpg"))[:20]:
-            shutil.copy(photo, data / folder.name)
-    _against_release(bench, "100 flowers, frozen", data, "--mode features", seeds=0)
-
-
-def release_trashnet(bench: Bench) -> None:
-    _against_release(bench, "TrashNet, frozen", bench.trashnet, "--mode features")
-
-
-def release_flowers(bench: Bench) -> None:
-    _against_release(bench, "Flowers, no flag", bench.flowers, "")
-
-
-def release_demo(bench: Bench) -> None:
-    pairs = compare(
-        "The demo, against release 0.1",
-        lambda _: measure(REGRAFT, "demo", "--out", bench.empty("run")),
-        lambda _: measure(bench.release, "demo", "--out", bench.empty("baseline")),
-        bench.repeats,
-    )
-    print(
-        *(f"  {line.strip()}" for line in pairs[0][0].log.splitlines() if "validation accuracy" in line),
-        sep="\n",
-    )
+def default_flowers(bench: Bench) -> None:
+    out = bench.empty("run")
+    _accuracies("Flowers, no flag", [bench.run(bench.flowers, out, seed) for seed in range(SEEDS)])
 
 
 def default_trashnet(bench: Bench) -> None:
@@ -321,10 +288,7 @@ CASES = (
     features_flowers,
     features_trashnet,
     fine_tune,
-    release_small,
-    release_trashnet,
-    release_flowers,
-    release_demo,
+    default_flowers,
     default_trashnet,
     questions,
     texts,
@@ -343,20 +307,15 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Of {', '.join(cases)}. Default: all.")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--torch", type=Path, default=Path(".venv-torch/bin/python"))
-    parser.add_argument("--release", type=Path, default=Path(".venv-release/bin/regraft"))
     args = parser.parse_intermixed_args()
     if set(args.cases) - cases.keys() or args.repeats < 1:
         parser.error(f"give at least one repeat, and any of: {', '.join(cases)}")
-    needed = [
-        args.torch,
-        args.release,
-        *(args.data / name for name in ("flower_photos", "trashnet", "squad")),
-    ]
+    needed = [args.torch, *(args.data / name for name in ("flower_photos", "trashnet", "squad"))]
     if missing := [str(path) for path in needed if not path.exists()]:
         parser.error(f"not found: {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(
-            args.data.absolute(), Path(scratch), args.torch.absolute(), args.release.absolute(), args.repeats
+            args.data.absolute(), Path(scratch), args.torch.absolute(), args.repeats
         )
         bench.part("download")
         os.environ["HF_HUB_OFFLINE"] = "1"  # so that neither side waits for the network

@@ -4,8 +4,6 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from regraft import compat
-
 if TYPE_CHECKING:
     from regraft.errors import RegraftError
     from regraft.inference.load import load
@@ -17,7 +15,8 @@ __all__ = ["RegraftError", "Result", "Settings", "feature_extractor", "load", "r
 
 # Everything here is built on TensorFlow, whatever ~/.keras/keras.json says.
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-compat.install_hook()
+# The Hub's client reads this as it is imported.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that the command line and each step load only what they need.
 _MODULE_OF = {

@@ -90,19 +90,10 @@ def modules_after(code):
     return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
 
-def test_importing_the_steps_loads_neither_tensorflow_nor_the_compatibility_module():
+def test_importing_the_steps_loads_neither_tensorflow_nor_kfp():
     loaded = modules_after(f"from regraft.steps import {', '.join(regraft.components.__all__)}")
     assert "regraft.steps.fine_tune" in loaded
-    assert not loaded & {"tensorflow", "kfp", "regraft.compat.release_0_1"}
-
-
-@pytest.mark.parametrize(
-    "code", ["from regraft import progress; progress.step", "from regraft.images import extract"]
-)
-def test_a_released_name_loads_the_compatibility_module_and_not_tensorflow(code):
-    loaded = modules_after(code)
-    assert "regraft.compat.release_0_1" in loaded
-    assert "tensorflow" not in loaded
+    assert not loaded & {"tensorflow", "kfp"}
 
 
 def test_every_package_is_installed():

@@ -1,6 +1,8 @@
-"""Files that release 0.1 wrote open with today's code, in another folder, and mean the same."""
+"""Files that each release wrote open with today's code, in another folder, and mean the same."""
 
+import importlib
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -8,16 +10,38 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from pictures import COLOURS, speckled, write_files
-from release_files import MODELS, command, defaults_of, predictions, read_json, unpack
+from release_files import ARCHIVES, MODELS, command, defaults_of, predictions, read_json, unpack
 from spec_runner import compiled, execute, read_spec
 
 import regraft
 from regraft import components
+from regraft.storage.documents import Document
+
+# The latest version of each stored format that any release wrote.
+WRITTEN = {
+    "model.json": 4,
+    **dict.fromkeys(("listing.json", "metrics.json"), 3),
+    **dict.fromkeys(("examples.json", "trained_on.json", "manifest.json", "features.json"), 2),
+    **dict.fromkeys(("marks.json", "findings.json", "export.json"), 2),
+    **dict.fromkeys(("backbone.json", "reference.json", "gallery.json", "corrections.json"), 1),
+    **dict.fromkeys(("registry.json", "version.json", "verdict.json"), 1),
+    **dict.fromkeys(("batch.json", "drift.json", "comparison.json"), 1),
+}
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("release"))
+def releases(tmp_path_factory):
+    return {release: unpack(tmp_path_factory.mktemp("release"), release) for release in ARCHIVES}
+
+
+@pytest.fixture(scope="module")
+def files(releases):
+    return releases["0.1"]
+
+
+@pytest.fixture(scope="module")
+def latest(releases):
+    return releases["0.2"]
 
 
 def step(component, root, artifacts, **parameters):
@@ -35,9 +59,72 @@ def by_id(folder):
         return dict(zip(arrays["ids"].tolist(), arrays["features"], strict=True))
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_model_predicts_what_it_did(files, name):
-    assert predictions(files, name) == pytest.approx(read_json(files / "predictions.json")[name], abs=1e-3)
+def kinds_of(base):
+    return [kind for child in base.__subclasses__() for kind in (child, *kinds_of(child))]
+
+
+def holds(opened, stored):
+    """Whether every stored value is still there. A checkpoint's name loses its folder, on purpose."""
+    if isinstance(stored, dict):
+        keys = stored.keys() - {"checkpoint", "source", "shards"}
+        return all(key in opened and holds(opened[key], stored[key]) for key in keys)
+    if isinstance(stored, list) and stored:
+        return len(opened) == len(stored) and all(map(holds, opened, stored))
+    return opened == stored or stored == []  # a long list lies in shards
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_every_version_of_a_format_opens_whole(releases, name):
+    for module in pkgutil.walk_packages(regraft.__path__, "regraft."):
+        if "Document" in Path(importlib.util.find_spec(module.name).origin).read_text():
+            importlib.import_module(module.name)
+    public = (kind for kind in kinds_of(Document) if not kind.__name__.startswith("_"))
+    (kind,) = {kind for kind in public if getattr(kind, "FILE", "") == name}
+    versions = set()
+    for path in (path for folder in releases.values() for path in folder.rglob(name)):
+        stored, opened = read_json(path), kind.read(str(path.parent)).model_dump(by_alias=True)
+        assert holds(json.loads(json.dumps(opened, default=list)), stored), path
+        versions.add(stored["format_version"])
+    assert versions == set(range(1, WRITTEN[name] + 1))
+
+
+@pytest.mark.parametrize(("release", "name"), [(key, name) for key in MODELS for name in MODELS[key]])
+def test_a_model_predicts_what_it_did(releases, release, name):
+    found = predictions(releases[release], name, MODELS[release][name])
+    assert found == pytest.approx(read_json(releases[release] / "predictions.json")[name], abs=1e-3)
+
+
+@pytest.mark.parametrize("run", ["long", "label-sets", "texts", "questions"])
+def test_a_runs_model_scores_on_its_records_what_it_did(latest, tmp_path, run):
+    given = {"model": latest / run / "out/model", "records": latest / run / "records"}
+    scores = step(components.evaluate, tmp_path, given).artifacts["metrics"]["metadata"]
+    stored = read_json(latest / run / "out/metrics.json")
+    assert scores == pytest.approx({name: stored[name] for name in scores}, abs=1e-3)
+    assert scores["trained_on"] == 0
+
+
+def test_a_long_lineage_still_names_what_its_model_has_seen(latest, tmp_path):
+    scored = command("evaluate", latest / "long/out", latest / "photos", "--out", tmp_path, "--json")
+    held_out = read_json(latest / "long/out/metrics.json")["examples"]
+    assert (json.loads(scored)["examples"], json.loads(scored)["trained_on"]) == (held_out, 60 - held_out)
+
+
+@pytest.mark.parametrize("run", ["kernel-images", "label-sets"])
+def test_a_head_fitted_on_a_runs_features_is_as_good_as_its_own(latest, tmp_path, run):
+    given = {"features": latest / run / "features", "backbone": latest / run / "backbone"}
+    model = step(components.fit_classifier, tmp_path, given, saved_model=False, classifier="auto")
+    cards = (Path(model.artifacts["model"]["uri"]), latest / run / "out/model")
+    today, released = (read_json(card / "model.json")["history"][0]["validation"]["value"] for card in cards)
+    assert today == pytest.approx(released, abs=0.1)
+
+
+def test_a_registry_is_sound_and_an_output_folder_can_be_replaced(latest, tmp_path):
+    assert "Nothing is damaged" in command("models", "verify", latest / "registry")
+    out = shutil.copytree(latest / "batch", tmp_path / "batch")
+    before = (out / "predictions.csv").read_text().splitlines()
+    command("predict", latest / "registry", latest / "photos", "--out", out)
+    after = (out / "predictions.csv").read_text().splitlines()
+    assert [line.split(",")[:2] for line in after] == [line.split(",")[:2] for line in before]
 
 
 @pytest.mark.parametrize(("name", "rows"), [("image-records", 60), ("question-records", 90)])
@@ -93,10 +180,10 @@ def test_the_registry_lists_its_current_version_where_it_now_lies(files):
     assert [Path(version["folder"]) for version in listed["versions"]] == [files / "registry/versions/1"]
 
 
-@pytest.fixture(scope="module")
-def verdicts(files, tmp_path_factory):
+@pytest.fixture(scope="module", params=[pytest.param("0.1", marks=pytest.mark.slow), "0.2"])
+def verdicts(releases, tmp_path_factory, request):
     """Of two runs of today's pipeline into the released registry, after three pictures were added."""
-    out = tmp_path_factory.mktemp("retraining")
+    out, files = tmp_path_factory.mktemp("retraining"), releases[request.param]
     for name in ("photos", "registry"):
         shutil.copytree(files / name, out / name)
     write_files(out / "photos", {f"{name}/new.png": speckled(1, colour) for name, colour in COLOURS.items()})
@@ -132,17 +219,16 @@ def test_an_unchanged_run_into_the_registry_is_no_error(verdicts):
 
 
 @pytest.fixture(scope="module")
-def typed(files, tmp_path_factory):
-    """What the release and today's code compile from one settings file."""
+def typed(latest, tmp_path_factory):
+    """What the last release and today's code compile from one settings file."""
     path = tmp_path_factory.mktemp("compiled") / "pipeline.yaml"
-    command("compile", "--config", files / "typed.yaml", "--out", path)
-    return read_spec(files / "pipelines/typed.yaml"), read_spec(path)
+    command("compile", "--config", latest / "typed.yaml", "--out", path)
+    return read_spec(latest / "pipelines/typed.yaml"), read_spec(path)
 
 
 def test_a_settings_file_gives_the_parameters_that_it_did(typed):
     released, today = map(defaults_of, typed)
-    # The file names no classifier, and a newly compiled pipeline chooses its own.
-    assert {name: today.get(name) for name in released} == released | {"classifier": "auto"}
+    assert {name: today.get(name) for name in released} == released
 
 
 @pytest.mark.parametrize("key", ["image", "resources"])

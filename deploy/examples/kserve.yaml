@@ -14,7 +14,7 @@ spec:
     minReplicas: 1
     containers:
       - name: kserve-container
-        image: my-registry/regraft:0.2.0
+        image: my-registry/regraft:0.3.0
         command: [regraft, serve]
         # Regraft reads the registry itself. KServe's storageUri would copy it once, and so never see a new model.
         args: ["s3://mlpipeline/models/photos", --follow, --name, photos, --host, 0.0.0.0, --port, "8080"]

@@ -2,9 +2,9 @@
 on: kubeflow
 cloud:
   endpoint: http://127.0.0.1:8888
-  image: my-registry/regraft:0.2.0
+  image: my-registry/regraft:0.3.0
   # The rest trains on a pool of GPU nodes, with images from a private registry.
-  gpu_image: my-registry/regraft:0.2.0-gpu
+  gpu_image: my-registry/regraft:0.3.0-gpu
   pull_secrets: [my-registry]
   steps:
     fine_tune:

@@ -7,9 +7,9 @@ cloud:
   region: us-central1
   bucket: gs://my-project-regraft
   service_account: regraft-runs@my-project.iam.gserviceaccount.com
-  image: my-registry/regraft:0.2.0
-  gpu_image: my-registry/regraft:0.2.0-gpu
-  dataflow_image: my-registry/regraft:0.2.0-dataflow
+  image: my-registry/regraft:0.3.0
+  gpu_image: my-registry/regraft:0.3.0-gpu
+  dataflow_image: my-registry/regraft:0.3.0-dataflow
   network: projects/123456789/global/networks/private
   subnetwork: regions/us-central1/subnetworks/private
   encryption_key: projects/my-project/locations/us-central1/keyRings/ring/cryptoKeys/key

@@ -5,4 +5,4 @@ cloud:
   region: us-central1
   bucket: gs://my-project-regraft
   service_account: regraft-runs@my-project.iam.gserviceaccount.com
-  image: my-registry/regraft:0.2.0-gpu
+  image: my-registry/regraft:0.3.0-gpu
