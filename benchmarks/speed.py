@@ -314,9 +314,7 @@ def main() -> None:
     if missing := [str(path) for path in needed if not path.exists()]:
         parser.error(f"not found: {', '.join(missing)}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(
-            args.data.absolute(), Path(scratch), args.torch.absolute(), args.repeats
-        )
+        bench = Bench(args.data.absolute(), Path(scratch), args.torch.absolute(), args.repeats)
         bench.part("download")
         os.environ["HF_HUB_OFFLINE"] = "1"  # so that neither side waits for the network
         print("| Work | Regraft | Baseline | Times as fast (range) |\n| --- | --- | --- | --- |")

@@ -49,6 +49,7 @@ def check_inputs(
     text_column: str = "",
     multi_label: str = "",
     label_separator: str = "",
+    text_addresses: str = "",
 ) -> NamedTuple(  # type: ignore[valid-type]
     "Outputs",
     listing=str,
@@ -108,6 +109,7 @@ def check_inputs(
         multi_label: Whether an example has any number of labels, "True" or "False". Default: told from
             the data.
         label_separator: Between the labels in a cell: a character, comma, semicolon, bar, space or none.
+        text_addresses: Whether the texts' column holds the addresses of files, "True" or "False".
 
     Returns:
         listing: The path of a list of every file, for `preprocess`. It changes when the data does.

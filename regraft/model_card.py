@@ -2,16 +2,22 @@
 
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import Field
 
 from regraft import storage
+from regraft.errors import DamagedError
+from regraft.settings.reading import Reading, TrainedOptions
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints, long_lists
-from regraft.storage.documents import Document, Value
+from regraft.storage.documents import Document, ShippedName, Value
 from regraft.storage.long_lists import ListShard, LongList, StoredList
+
+# In a run's output, beside model/: the model that it trained, if that is not its registry's current one.
+REFUSED_MODEL = "refused-model"
+Group = TypeVar("Group", bound=TrainedOptions)
 
 
 class Score(Value):
@@ -38,11 +44,12 @@ class Provenance(Value):
     """The data, checkpoint, settings and code that made a model."""
 
     data_fingerprint: str
-    checkpoint: str  # empty from scratch
+    checkpoint: ShippedName  # empty from scratch
     checkpoint_fingerprint: str
     seed: int
     settings: dict[str, dict[str, Any]]  # by step, with every default filled in
     source_ids: dict[str, int] = {}  # noqa: RUF012  (as in the manifest)
+    reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())
     code_fingerprint: str = ""
     versions: dict[str, str] = {}  # noqa: RUF012  (pydantic copies it)
 
@@ -83,6 +90,11 @@ class ModelCard(Document):
     @property
     def multi_label(self) -> bool:
         return bool(self.thresholds)
+
+    def reading_with(self, options: Group) -> Group:
+        """Returns options that read data as the training data was, wherever the user does not say."""
+        trained = self.made_from.reading.model_copy(update={"labels": self.labels})
+        return options.model_copy(update={"trained": trained})
 
     @staticmethod
     def version_for(
@@ -136,7 +148,18 @@ class Lineage(Document):
     @classmethod
     def of_model(cls, folder: str) -> Self:
         """Reads a model folder's. Raises DamagedError if Regraft trained the model and the file is gone."""
-        return cls.read(folder) if ModelCard.read(folder).history else cls.inherited(folder)
+        if ModelCard.read(folder).history and not storage.is_file(f"{folder}/{cls.FILE}"):
+            raise DamagedError(
+                f"{folder} has no {cls.FILE}, so a score could count what the model was trained on.\n"
+                "Copy the whole model folder again. If all your data is new to the model, write that file "
+                'as {"format_version": 1, "examples": []}'
+            )
+        return cls.inherited(folder)
+
+    def unseen(self, digests: Sequence[str]) -> list[int]:
+        """Returns the positions of the examples that the model was neither trained nor validated on."""
+        seen = set(digests).intersection(self.examples)
+        return [row for row, digest in enumerate(digests) if digest not in seen]
 
     def trained(self) -> Iterator[str]:
         """Yields the hashes of the examples that were trained on, and not only validated on."""

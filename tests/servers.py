@@ -119,12 +119,12 @@ def seaweedfs_server():
             yield url
 
 
-class _QuietHandler(http.server.BaseHTTPRequestHandler):
+class QuietHandler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
 
-class _FileHandler(_QuietHandler):
+class _FileHandler(QuietHandler):
     def do_GET(self):
         site, name = self.server, urllib.parse.unquote(self.path.partition("?")[0]).lstrip("/")
         site.requests[self.command, name] += 1
@@ -171,7 +171,7 @@ class Site(http.server.ThreadingHTTPServer):
         self.server_close()
 
 
-class StorageProxy(_QuietHandler):
+class StorageProxy(QuietHandler):
     """Forwards to the emulator at `server.upstream`, adding faults and what it lacks: ifGenerationMatch=0.
 
     `faults["download"]` lists statuses for the next downloads. `faults["upload"]` lists statuses that

@@ -258,7 +258,7 @@ def test_a_list_may_name_text_files_in_a_bucket(bucket, tmp_path):
         storage.write_bytes(f"{bucket}/{n}.txt", text.encode())
     path = write_csv(tmp_path / "a.csv", [(f"{bucket}/{n}.txt", ROWS[n][1]) for n in range(5)], None)
     assert detect_task(str(path)) == "text"
-    account, rows = read(path)
+    account, rows = read(path, text_addresses=True)
     assert [row[:2] for row in rows] == ROWS[:4]
     assert len(account.rejections) == 1
 

@@ -1,6 +1,7 @@
-"""No score counts what the model was trained on without saying so."""
+"""No score counts what the model was trained on."""
 
 import json
+from pathlib import Path
 
 import pytest
 from release_files import command, read_json
@@ -31,36 +32,41 @@ def accuracy(numbers):
     return sum(not 0 < number < 10 for number in numbers) / len(numbers)
 
 
-def test_evaluate_scores_all_the_data_and_again_without_what_the_model_has_seen(model, tmp_path):
+def test_evaluate_leaves_out_what_the_model_has_seen(model, tmp_path):
     printed = command("evaluate", model, tmp_path / "a.numbers", "--out", tmp_path / "scores")
     metrics, unseen = read_json(tmp_path / "scores/metrics.json"), numbers(tmp_path / "records", "test")
-    assert (metrics["examples"], metrics["accuracy"]) == (400, 0.9)
-    assert metrics["trained_on"] == 400 - len(unseen)
-    assert metrics["unseen"].keys() == metrics.keys() - {"trained_on", "unseen"}
-    assert metrics["unseen"]["accuracy"] == pytest.approx(accuracy(unseen))
-    assert f"validated on {400 - len(unseen)} of these 400 examples" in printed
+    assert (metrics["examples"], metrics["trained_on"]) == (len(unseen), 400 - len(unseen))
+    assert metrics["accuracy"] == metrics["unseen"]["accuracy"] == pytest.approx(accuracy(unseen))
+    assert printed.startswith(f"Scored: accuracy {accuracy(unseen):.1%}")
+    assert f"left out {400 - len(unseen)} of 400" in printed
     page = (tmp_path / "scores/report.html").read_text()
-    assert f"Without them: accuracy {accuracy(unseen):.1%}" in page
-    assert f"<title>Regraft report: a.numbers, scored by {model}</title>" in page
+    assert "The scores leave them out." in page
+    assert f"<title>Regraft report: a.numbers, scored by {tmp_path.name}/model</title>" in page
 
 
-def test_evaluate_on_nothing_but_training_data_has_no_unseen_score(model, tmp_path):
+def test_an_export_is_checked_on_all_the_data_and_scored_on_what_is_new(colour_model, tmp_path):
+    root = Path(colour_model).parent
+    command("export", colour_model, "--format", "onnx", "--data", root / "photos", "--out", tmp_path)
+    score = read_json(tmp_path / "export.json")["score"]
+    held_out = read_json(root / "records/manifest.json")["splits"]["test"]["examples"]
+    assert (score["examples"], score["export"], score["agreement"]["rows"]) == (held_out, 100, 300)
+
+
+def test_evaluate_on_nothing_but_training_data_has_no_score(model, tmp_path):
     lines = (f"{n} {'positive' if n > 0 else 'negative'}\n" for n in numbers(tmp_path / "records", "train"))
     (data := tmp_path / "train.numbers").write_text("".join(lines))
     metrics = json.loads(command("evaluate", model, data, "--out", tmp_path / "scores", "--json"))
-    assert metrics["trained_on"] == metrics["examples"]
-    assert metrics["unseen"] is None
+    assert metrics["trained_on"] == len(numbers(tmp_path / "records", "train"))
+    assert (metrics["examples"], metrics["accuracy"], metrics["unseen"]) == (0, None, None)
 
 
-def test_a_model_without_its_list_of_examples_is_still_scored_but_the_count_is_unknown(
-    model, tmp_path, capsys
-):
-    (tmp_path / "model/trained_on.json").write_bytes(b"")
-    result = evaluate(model, str(tmp_path / "records"), str(tmp_path / "scores"))
-    assert result.metrics["trained_on"] is None
-    assert "trained_on.json is missing or damaged" in capsys.readouterr().err
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_model_without_its_list_of_examples_is_not_scored(model, tmp_path, harm):
+    harm(lineage := tmp_path / "model/trained_on.json")
     with pytest.raises(RegraftError, match="Copy the whole model folder again"):
-        Lineage.inherited(model)
+        evaluate(model, str(tmp_path / "records"), str(tmp_path / "scores"))
+    lineage.write_text('{"format_version": 1, "examples": []}')
+    assert evaluate(model, str(tmp_path / "records"), str(tmp_path / "scores")).metrics["trained_on"] == 0
 
 
 def test_a_runs_own_score_leaves_out_what_an_ancestor_has_seen(model, tmp_path):
@@ -90,7 +96,9 @@ def test_an_example_counts_as_validation_only_if_no_ancestor_was_trained_on_it()
 
 
 def test_the_datas_origin_keeps_no_password_or_signature():
-    origin = Origin.of("https://me:secret@example.com/a/photos.zip?signature=secret", test_data="gs://b//t")
+    origin = Origin.of(
+        "https://me:secret@example.com/a/photos.zip?X-Goog-Signature=secret", test_data="gs://b//t"
+    )
     assert str(origin) == "https://example.com/a/photos.zip; test data gs://b/t"
     assert origin.name() == "photos.zip"
 

@@ -12,7 +12,7 @@ from regraft import registry, storage
 from regraft.checkpoints import applications, file_types, hub
 from regraft.checkpoints.types import Checkpoint, ConfigCheck
 from regraft.errors import RegraftError, join_first
-from regraft.model_card import Lineage, ModelCard
+from regraft.model_card import REFUSED_MODEL, Lineage, ModelCard
 from regraft.storage import archives, cache, fingerprints, long_lists
 
 CONFIG = "config.json"
@@ -205,6 +205,11 @@ def _find_in_folder(folder: str, model: str, in_archive: bool) -> Checkpoint:
             return files_at(f"{model_dir}/model.keras", model)
         if ModelCard.is_in(model_dir) and (checkpoint := _transformers_folder(model_dir)):
             return checkpoint
+    if ModelCard.is_in(f"{folder}/{REFUSED_MODEL}"):
+        raise RegraftError(
+            f"{model} holds only a model that its registry refused: see its verdict.json.\n"
+            f"To use that all the same, name {model}/{REFUSED_MODEL}."
+        )
     names = [entry.name for entry in itertools.islice(storage.walk(folder), _MAX_FILES + 1)]
     if len(names) > _MAX_FILES:
         raise RegraftError(f"{model} holds over {_MAX_FILES:,} files. Name the checkpoint itself.")

@@ -17,7 +17,7 @@ from regraft.model_card import ModelCard
 from regraft.settings import CheckpointOptions
 from regraft.settings.images import InputScaling
 from regraft.storage import fingerprints, outputs
-from regraft.storage.documents import Document
+from regraft.storage.documents import Document, ShippedName
 
 # What opens each format, by name, so that safetensors need no TensorFlow.
 READERS = {
@@ -33,7 +33,7 @@ class StrippedCheckpoint(Document):
     FILE: ClassVar[str] = "backbone.json"
     HOLDS: ClassVar[str] = "a backbone from strip_head"
 
-    source: str
+    source: ShippedName
     fingerprint: str  # of the source
     format: str
     checkpoint: str  # the file or prefix in this folder; empty for the folder itself

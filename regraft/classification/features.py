@@ -53,6 +53,7 @@ def provenance(manifest: Manifest, stripped: StrippedCheckpoint | None, seed: in
         seed=seed,
         settings={"preprocess": manifest.settings} | (stripped.settings() if stripped else {}),
         source_ids=manifest.source_ids,
+        reading=manifest.reading,
     )
 
 

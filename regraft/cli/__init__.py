@@ -20,7 +20,7 @@ from regraft.cli import (
     run,
     schedules,
 )
-from regraft.cli.help import GroupedHelp
+from regraft.cli.command import Command
 from regraft.errors import RegraftError, describe
 from regraft.escaping import printable
 from regraft.parallel import limit_thread_pools
@@ -43,7 +43,7 @@ def _add_commands(group: typer.Typer, prefix: str, commands: dict[Callable[..., 
     for command, example in commands.items():
         # An explicit short_help is wrapped in the list of commands, and not truncated.
         summary, epilog = str(command.__doc__).splitlines()[0], f"Example: {prefix} {example}"
-        group.command(example.split()[0], cls=GroupedHelp, short_help=summary, epilog=epilog)(command)
+        group.command(example.split()[0], cls=Command, short_help=summary, epilog=epilog)(command)
 
 
 def _add_group(name: str, summary: str, commands: dict[Callable[..., None], str]) -> None:

@@ -1,11 +1,11 @@
-"""What a command shows on standard error while it works in its own process."""
+"""What commands show: progress on standard error while they work, and a score at the end."""
 
 import contextlib
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 from regraft import progress
 from regraft.errors import RegraftError
@@ -44,3 +44,10 @@ def show_progress(notes: bool = True, file: TextIO | None = None) -> Iterator[No
         progress.redirect_events(lambda e: show(e) if notes or e.kind != "note" else None),
     ):
         yield
+
+
+def headline(metrics: dict[str, Any], opening: str) -> str:
+    """Returns a model's score, after a line that says so if it is no better than the baseline."""
+    return "\n".join(
+        filter(None, [metrics.get("no_better_than_baseline"), f"{opening} {metrics['summary']}"])
+    )

@@ -2,12 +2,11 @@
 
 import json
 import os
-import sys
 from typing import Annotated, Any
 
 import typer
 
-from regraft.cli.console import suppress_library_logs
+from regraft.cli.console import headline, suppress_library_logs
 from regraft.cli.flags import explicit, flags_for
 from regraft.escaping import printable
 from regraft.settings import (
@@ -43,20 +42,11 @@ def evaluate(
         from regraft.steps.evaluate import evaluate_on
 
         evaluation = evaluate_on(model, data, out, options)
-    metrics, warnings = evaluation.metrics, []
-    if seen := metrics["trained_on"]:
-        without = f"Without them: {metrics['unseen']['summary']}" if metrics["unseen"] else "None is left."
-        warnings = [
-            f"Warning: the model or an ancestor was trained or validated on {seen:,} of these "
-            f"{metrics['examples']:,} examples, which flatters the score.",
-            without,
-        ]
     if as_json:
-        print(json.dumps(metrics))
-        sys.stderr.writelines(f"{line}\n" for line in warnings)
+        print(json.dumps(evaluation.metrics))
     else:
-        lines = [f"Scored: {evaluation.summary}", *warnings, f"Report: {os.path.join(out, REPORT)}"]
-        print(printable("\n".join(lines)))
+        scored = headline(evaluation.metrics | {"summary": evaluation.summary}, "Scored:")
+        print(printable(f"{scored}\nReport: {os.path.join(out, REPORT)}"))
 
 
 @flags_for(ExportOptions)

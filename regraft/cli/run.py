@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from regraft import storage
+from regraft.cli.console import headline
 from regraft.cli.flags import Config, cloud_from, explicit, flags_for, settings_from
 from regraft.errors import RegraftError
 from regraft.escaping import printable
@@ -126,12 +127,19 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
     program = "regraft" if on_path else _shell_path(Path(sys.argv[0]))
     print(f"\nFinished in {duration(time.monotonic() - start)}")
     if result.metrics:
-        print(printable(f"Test {result.metrics['summary']}"))
+        print(printable(headline(result.metrics, "Test")))
     if verdict := result.verdict:
         reasons = "".join(f"\n  {reason}" for reason in verdict["reasons"])
         print(printable(f"Verdict: {verdict['outcome']} (version {verdict['version']}){reasons}"))
-    for name, path in (("Model", result.model), ("Report", result.report), ("Log", result.log)):
-        print(f"{name + ':':8}{_shell_path(path)}")
+    if verdict and result.refused_model:
+        print(f"Version {verdict['version']} is not in use. It lies in {_shell_path(result.refused_model)}")
+    if verdict and not verdict["current"]:
+        print("Model:  none, as the registry has no current model")
+    else:
+        print(
+            f"Model:  {_shell_path(result.model)}" + (f" (version {verdict['current']})" if verdict else "")
+        )
+    print(f"Report: {_shell_path(result.report)}\nLog:    {_shell_path(result.log)}")
     if not verdict:
         print(f"Try it: {program} predict {_shell_path(result.model)} {sample}")
     elif verdict["current"]:

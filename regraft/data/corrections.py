@@ -2,18 +2,20 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Self
 
 from regraft import storage
 from regraft.data import label_sets, tables
 from regraft.data.listing import Correction
 from regraft.data.rows import Row
+from regraft.data.tables import label_cells
 from regraft.data.tables.header import cell
 from regraft.data.tables.table import clean, key
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable, unescape_cell
 from regraft.settings import SourceOptions
+from regraft.storage import urls
 from regraft.storage.documents import Document
 
 MAX_CORRECTIONS = 100_000
@@ -58,6 +60,7 @@ def read(name: str) -> list[Correction]:
     for line, cells in rows[start + 1 :]:
         texts = {role: printable(unescape_cell(clean(cell(cells, n)))) for role, n in columns.items()}
         file, label, digest = (_composed(texts.get(role, "")) for role in Correction.model_fields)
+        file = urls.public_name(file)
         if [key(text) for text in cells] == header:  # as files that were joined have
             continue
         if not label or not (file or digest):
@@ -88,11 +91,25 @@ def _keys(row: Row) -> tuple[str, str]:
     return row.digest, _composed(printable(row.name))
 
 
-def corrected(row: Row, labels: dict[str, str]) -> Row:
+def with_bars(labels: Iterable[str]) -> list[str]:
+    """Returns the classes whose own names hold a bar, which a correction must not be split at."""
+    names = {name for label in labels if label_sets.JOINER in label for name in label_sets.members(label)}
+    return sorted((name for name in names if label_sets.JOINER in name), key=len, reverse=True)
+
+
+def corrected(row: Row, labels: dict[str, str], whole: Sequence[str] = ()) -> Row:
+    """Returns the row with its correction, if it has one. `whole` is from `with_bars`."""
     label = next((labels[name] for name in _keys(row) if name in labels), row.label)
     if label_sets.is_set(row.label) and label != row.label:
-        label = label_sets.of(map(clean, label.split(label_sets.JOINER)))
+        label = label_sets.of(_names_in(label, [*with_bars([row.label]), *whole]))
     return row if label == row.label else row.but(label=label, source_id=None)
+
+
+def _names_in(text: str, whole: Sequence[str]) -> list[str]:
+    if label_cells.is_list(text):
+        return label_cells.split(text, "")
+    one_name = "|".join([*(rf"\s*{re.escape(name)}\s*(?![^|])" for name in whole), r"[^|]+"])
+    return list(map(clean, re.findall(one_name, text)))
 
 
 def review(corrections: list[Correction], rows: Iterable[Row]) -> tuple[str, list[str]]:

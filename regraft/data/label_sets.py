@@ -4,7 +4,8 @@ So rows, listings and indexes carry a set of labels just as they carry a single 
 `SEVERAL`, which no label holds, and so the empty set is not the same as a missing label.
 """
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 
 # Also joins the values of a JSON or Parquet list in a table's cell.
 SEVERAL = "\x1f"
@@ -36,7 +37,13 @@ def union(labels: Iterable[str]) -> str:
 
 def shown(label: str) -> str:
     """Returns a label, or a set of them, as users read it."""
-    return JOINER.join(members(label))
+    return joined(members(label)) if is_set(label) else label
+
+
+def joined(names: Sequence[str]) -> str:
+    """Returns labels as one cell: between bars or, if that would be ambiguous, as a JSON list."""
+    is_plain = not any(JOINER in name or name.startswith(("[", "{", "(", "set(")) for name in names)
+    return JOINER.join(names) if is_plain else json.dumps(list(names), ensure_ascii=False)
 
 
 def leave_no_doubt(several: int, rows: int, max_rejected: float) -> bool:

@@ -11,14 +11,18 @@ from pydantic import Field
 from regraft import progress, storage
 from regraft.errors import RegraftError, join_first
 from regraft.parallel import ordered_map
+from regraft.settings.base import Options
+from regraft.settings.reading import REMEMBERED, Reading
 from regraft.spool import Spool, sorted_on_disk
-from regraft.storage import fingerprints, long_lists
+from regraft.storage import fingerprints, long_lists, urls
 from regraft.storage.documents import Document, Value
 from regraft.storage.long_lists import ListShard, LongList, StoredList
 
 MAX_ROWS = 20_000_000
 # Beside the listings, which share the shards that are alike.
 _SHARDS = "shards"
+# Beside a listing: the secrets of its sources, for a pipeline whose runner does not pass them on.
+_SECRETS = "secrets.json"
 MISSING_FILE = storage.FileInfo("", 0, "missing")
 
 
@@ -44,6 +48,7 @@ class Source(Value):
     # Whether an example may have any number of labels, and what separates those in one cell.
     multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
     label_separator: str = Field(default="", exclude_if=lambda separator: not separator)
+    reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())
 
     def base(self) -> str:
         """Returns the path of `folder` on this machine, unpacking the archive if there is one."""
@@ -61,7 +66,7 @@ class Source(Value):
 class ListedFile:
     """One file of a source. It is one example, unless the source's files hold many."""
 
-    name: str  # as the user knows it
+    name: str  # as the user knows it, or a URL's public name
     label: str = ""
     split: str = ""  # empty unless the user chose it
     size: int = 0
@@ -127,6 +132,13 @@ class Listing(Document):
         """Returns the bytes in all the files. One that has not been looked at counts as `unknown`."""
         return sum(file.size if file.version or file.problem else unknown for file in self.files)
 
+    def read_with(self, options: Options) -> Self:
+        """Returns a copy whose training source has the settings that were given, beside those it found."""
+        first, *others = self.sources
+        given = options.model_dump(include=set(REMEMBERED), exclude_none=True)
+        reading = first.reading.model_copy(update={"settings": given | first.reading.settings})
+        return self.model_copy(update={"sources": [first.model_copy(update={"reading": reading}), *others]})
+
     def with_rows(self, counts: Sequence[int]) -> Self:
         """Returns a copy with a count for each source, for data that is counted only as it is read."""
         pairs = zip(self.sources, counts, strict=True)
@@ -136,7 +148,7 @@ class Listing(Document):
         """Yields a file of each source that workers must read where it is. `upload` copies the local ones."""
         for index, source in enumerate(self.sources):
             if file := next((f for f in self.files if f.source == index and f.size and not f.problem), None):
-                path = file.location(source.folder)
+                path = urls.whole(file.location(source.folder))
                 yield from [path] if storage.is_remote(path) or not upload else []
 
     def fingerprint_of_rows(self) -> str:
@@ -167,6 +179,7 @@ class Listing(Document):
 
     def save(self, work: str) -> str:
         """Stores the listing under its own hash, so that its URI changes exactly when the data does."""
+        storage.make_private(f"{work}/listings")  # a listed image's path is its whole URL
         if long_lists.is_long(len(self.files)):
             shards = long_lists.write(f"{work}/listings/{_SHARDS}", "listing", map(_FIELDS, self.files))
             update = {"format_version": 2, "files": [], "shards": shards}
@@ -175,12 +188,17 @@ class Listing(Document):
         update |= {"format_version": 3} if self.multi_label else {}
         data = self.model_copy(update=update).to_bytes()
         folder = f"{work}/listings/{fingerprints.of_bytes(data)[:32]}"
+        places = {place for source in self.sources for place in (source.location, source.archive)}
+        if not urls.inherited() and (secrets := urls.packed(places | {f"{s.folder}/" for s in self.sources})):
+            storage.write_bytes(f"{folder}/{_SECRETS}", secrets.encode())
         storage.write_bytes(f"{folder}/{self.FILE}", data)
         return folder
 
     @classmethod
     def read(cls, folder: str, name: str = "") -> Self:
         listing = super().read(folder, name)
+        if not urls.inherited() and storage.is_file(f"{folder}/{_SECRETS}"):
+            urls.unpack(storage.read_bytes(f"{folder}/{_SECRETS}"))
         if not listing.shards:
             return listing
         files = StoredList(f"{os.path.dirname(folder)}/{_SHARDS}", listing.shards, lambda x: ListedFile(*x))

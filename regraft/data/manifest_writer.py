@@ -72,6 +72,7 @@ def describe(
         settings=options.only(PreprocessOptions).model_dump(exclude={"beam", *WindowOptions.model_fields}),
         warnings=[*account.objections, *account.warnings],
         notes=account.notes,
+        reading=listing.sources[0].reading,
         first_rejections=list(account.rejections[:20]),
     )
 

@@ -3,10 +3,13 @@
 import base64
 import hashlib
 import importlib.resources
+import re
 from collections.abc import Iterable, Sized
 from typing import Any
 
 import jinja2
+
+from regraft.storage.documents import shipped_name
 
 # A table with a row for each class is cut to its first rows, past so many classes.
 MAX_CLASS_ROWS, FIRST_CLASS_ROWS = 1000, 100
@@ -22,6 +25,11 @@ def _note_if_shortened(rows: Sized) -> str:
     return note if len(rows) > MAX_CLASS_ROWS else ""
 
 
+def _without_folders(message: object) -> str:
+    """Shortens the local paths in a message, as a page is passed around."""
+    return re.sub(r"(?<![\w:/.~-])/[^\s/]+(/[^\s/]+)+", lambda path: shipped_name(path[0]), str(message))
+
+
 def render(package: str, template: str, **values: Any) -> str:
     """Renders a template that lies beside a package's modules. It may extend this package's."""
     environment = jinja2.Environment(
@@ -34,6 +42,7 @@ def render(package: str, template: str, **values: Any) -> str:
     environment.filters["number"] = "{:,}".format
     environment.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1%}"
     environment.filters |= {"shortened": _shortened, "note_if_shortened": _note_if_shortened}
+    environment.filters["without_folders"] = _without_folders
     # A page's policy lets this one script run, and no other.
     script = importlib.resources.files("regraft.evaluation").joinpath("review.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

@@ -132,6 +132,11 @@ def subject_of(model: str, records: str) -> str:
     return fingerprints.of_files([f"{model}/{ModelCard.FILE}", f"{records}/{ExampleIndex.FILE}"])
 
 
+def left_out(seen: int, total: int) -> str:
+    """Returns what follows a score that does not count the examples that the model has seen."""
+    return f"left out {seen:,} of {total:,} that the model or an ancestor was trained or validated on"
+
+
 def commonest(labels: Iterable[str]) -> str:
     """Returns the most frequent label, and of several the first in the alphabet."""
     counts = collections.Counter(labels)

@@ -14,7 +14,7 @@ if (bar) {
     }
   };
   // The apostrophe keeps a spreadsheet from running a cell. --corrections removes it.
-  const cell = (text) => `"${text.replace(/^[=+\-@\t]/, "'$&").replaceAll('"', '""')}"`;
+  const cell = (text) => `"${text.replace(/^'*[=+\-@\t]/, "'$&").replaceAll('"', '""')}"`;
   const update = () => {
     const files = new Set([...marked.values()].map((row) => row.file));
     const kept = earlier.filter((row) => (row.sha256 ? !marked.has(row.sha256) : !files.has(row.file)));

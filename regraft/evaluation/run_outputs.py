@@ -8,11 +8,12 @@ from regraft.data.manifest_writer import LISTS
 from regraft.evaluation.gallery import Gallery
 from regraft.evaluation.metrics import PerExampleScores, RecordsAddress
 from regraft.evaluation.verdict import Verdict
+from regraft.model_card import REFUSED_MODEL
 from regraft.storage import outputs
 
 METRICS, REPORT = "metrics.json", "report.html"
 MISLABELLED, NEAR_DUPLICATES = FINDINGS = ("mislabelled.csv", "near_duplicates.csv")
-_MARKERS = (METRICS, "model/model.json")
+_MARKERS = (METRICS, "model/model.json", f"{REFUSED_MODEL}/model.json")
 _ONLY_FOR_STEPS = (PerExampleScores.FILE, Gallery.FILE)
 _FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, *FINDINGS)
 
@@ -21,6 +22,7 @@ def refuse_unfit_folder(out: str, task_files: Iterable[str]) -> None:
     """Refuses an output folder before a run's work is done, and not after."""
     outputs.refuse_to_overwrite(out, (*_FILES, *task_files))
     outputs.refuse_to_replace_another_kind(out, _MARKERS)
+    outputs.refuse_edited(out)
     outputs.refuse_unwritable(out)
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from regraft import storage
 from regraft.errors import RegraftError, plural
 from regraft.records.streaming import ShardReader, Span
+from regraft.settings.reading import Reading
 from regraft.storage import outputs
 from regraft.storage.documents import Document, Value
 
@@ -96,6 +97,7 @@ class Manifest(ShardedDocument):
     warnings: list[str]
     first_rejections: list[Rejection]
     notes: list[str] = Field(default=[], exclude_if=lambda notes: not notes)  # for the report
+    reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())
 
     @classmethod
     def refuse_unfinished(cls, folder: str) -> None:

@@ -3,7 +3,6 @@
 import datetime
 import json
 import os
-import urllib.parse
 import uuid
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,8 +10,8 @@ from pydantic import Field
 
 from regraft import storage
 from regraft.settings import Settings
-from regraft.storage import fingerprints
-from regraft.storage.documents import Document, Value
+from regraft.storage import fingerprints, urls
+from regraft.storage.documents import Document, Value, shipped_name
 
 # The folder in a bucket for copies of local files, whose own names are hashes.
 STAGED = "regraft/staged"
@@ -56,12 +55,21 @@ class Origin(Value):
     @classmethod
     def of(cls, data: str, validation_data: str = "", test_data: str = "", origin: str = "") -> Self:
         paths = {"data": data, "validation_data": validation_data, "test_data": test_data}
-        return cls(paths={name: without_secrets(path) for name, path in paths.items() if path}, note=origin)
+        return cls(
+            paths={name: storage.resolve(path) for name, path in paths.items() if path},
+            note=urls.public_names_in(origin),
+        )
 
     def name(self) -> str:
         """Returns the data's short name, or "" if it is unknown."""
         path = self.paths.get("data", "")
-        return os.path.basename(self.note if self.note and f"/{STAGED}/" in path else path)
+        return storage.file_name(self.note if self.note and f"/{STAGED}/" in path else path)
+
+    def shipped(self) -> Self:
+        """Returns a copy without local folders. Staging's note names a machine and a path on it."""
+        paths = {name: shipped_name(path) for name, path in self.paths.items()}
+        is_staged = f"/{STAGED}/" in self.paths.get("data", "")
+        return type(self)(paths=paths, note=os.path.basename(self.note) if is_staged else self.note)
 
     def __str__(self) -> str:
         parts = [self.paths.get("data", "unknown"), *([f"from {self.note}"] if self.note else [])]
@@ -70,11 +78,7 @@ class Origin(Value):
 
 
 def without_secrets(path: str) -> str:
-    """Resolves a path, and drops a URL's password and its query, which may be a signature."""
-    if not storage.is_web(path := storage.resolve(path)):
-        return path
-    url = urllib.parse.urlsplit(path)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    return storage.resolve(path)
 
 
 class Version(Document):

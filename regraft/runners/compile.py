@@ -17,6 +17,7 @@ from regraft.runners import kubeflow_defaults
 from regraft.settings import PredictionSettings, PredictOptions, Settings
 from regraft.settings.base import PATH_TRAITS
 from regraft.settings.cloud import Machine
+from regraft.storage import urls
 from regraft.tasks import DEFAULT_TASK, detect_task, list_data, task_named
 
 FAILURE_FILE = "failure.txt"
@@ -120,7 +121,18 @@ def build_spec(settings: Settings, work: str, results: str = "", notify: Sequenc
         return PipelineSpec(path.read_bytes(), parameters, steps.resources, task)
 
 
+def refuse_secrets(settings: Settings) -> None:
+    """Raises if a pipeline that is kept, as a file or by a schedule, would have to hold a URL's secrets."""
+    paths = {name: getattr(settings, name) or "" for name in settings.names_with(*PATH_TRAITS)}
+    if secret := [f"{name} ({path})" for name, path in paths.items() if urls.has_secret(path)]:
+        raise RegraftError(
+            f"A URL with a password or a query cannot be stored in a pipeline: {join_first(secret)}.\n"
+            "Copy the file to a bucket that the steps can read, and name that."
+        )
+
+
 def compile_pipeline(settings: Settings, path: str) -> None:
+    refuse_secrets(settings)
     settings = kubeflow_defaults.fill(settings)
     out = settings.out and storage.resolve(settings.out)
     results = out if settings.registry or storage.is_bucket(out) else ""

@@ -21,7 +21,7 @@ from regraft.settings import PredictionSettings, Settings
 from regraft.settings.base import Trait
 from regraft.settings.cloud import GPUS_VARIABLE
 from regraft.steps._artifacts import BUCKET_WORK_VARIABLE
-from regraft.storage import fingerprints
+from regraft.storage import fingerprints, urls
 from regraft.storage.types import KMS_KEY_VARIABLE, RETRY_VARIABLE
 from regraft.tasks import task_named
 
@@ -70,7 +70,7 @@ def run_arguments(
         name: environment[name] for name in _FORWARDED_VARIABLES if name in environment
     }
     (home := work / "home").mkdir(exist_ok=True)
-    variables |= {"HOME": str(home), "USER": "regraft"}
+    variables |= {"HOME": str(home), "USER": "regraft", urls.VARIABLE: None}  # see `aws_variables`
     files = (getattr(settings, name) for name in settings.names_with(Trait.FILE))
     readable = _data_paths(settings) | {storage.resolve(path) for path in files if path}
     references = readable | set(map(str, pipeline.parameters.values()))

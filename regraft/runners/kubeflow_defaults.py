@@ -7,6 +7,7 @@ import urllib.parse
 from regraft import storage
 from regraft.settings import Settings
 from regraft.settings.cloud import Cloud
+from regraft.storage import urls
 
 _STOCK_BUCKET = "s3://mlpipeline"
 _STOCK_SECRET = "mlpipeline-minio-artifact"
@@ -53,7 +54,7 @@ def describe_store(cloud: Cloud) -> str:
 
 
 def submitters_endpoint() -> str:
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
+    return urls.public_name(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", ""))
 
 
 def uses_own_store(cloud: Cloud) -> bool:

@@ -19,7 +19,7 @@ from regraft.runners import kfp_local
 from regraft.runners.compile import FAILURE_FILE, build_spec
 from regraft.settings import Settings
 from regraft.steps._artifacts import BUCKET_WORK_VARIABLE, ShardsAddress
-from regraft.storage import outputs
+from regraft.storage import outputs, urls
 from regraft.tasks import task_named
 
 _EVENTS, _LOG = "events.jsonl", "run.log"
@@ -34,11 +34,12 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
         )
     with progress.redirect_events(show):
         pipeline = build_spec(settings, str(work), settings.out)
-    work.mkdir(parents=True, exist_ok=True)
+    storage.make_private(str(work))
     environment = os.environ | {
         progress.EVENTS_VARIABLE: str(work / _EVENTS),
         progress.FAILURE_VARIABLE: str(work / FAILURE_FILE),
         BUCKET_WORK_VARIABLE: f"{settings.out}/work" if storage.is_bucket(settings.out) else "",
+        urls.VARIABLE: urls.packed(map(str, pipeline.parameters.values())),
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
     }

@@ -7,6 +7,7 @@ from regraft.runners import kubeflow_defaults
 from regraft.settings import Settings
 from regraft.settings.base import flag_of
 from regraft.settings.cloud import Cloud
+from regraft.storage import urls
 
 _REQUIRED_SETTINGS = {
     "vertex": ("project", "region", "bucket", "service_account", "image"),
@@ -16,7 +17,9 @@ PLATFORMS = tuple(_REQUIRED_SETTINGS)
 
 
 def is_local(path: str, settings: Settings) -> bool:
-    """Returns whether only this machine has a path, and a step would not."""
+    """Returns whether only this machine has a path, or a URL's secrets, and a step would not."""
+    if urls.has_secret(path):
+        return True
     if addresses.is_vertex(path) or storage.is_remote(storage.resolve(path)):
         return False
     return not (settings.on == "kubeflow" and settings.cloud.is_on_volume(path))

@@ -9,6 +9,7 @@ from regraft import progress, storage
 from regraft.errors import RegraftError
 from regraft.evaluation import run_outputs
 from regraft.evaluation.verdict import Verdict
+from regraft.model_card import REFUSED_MODEL, ModelCard
 from regraft.registry import addresses
 from regraft.runners import local, preflight, remote, submission
 from regraft.runners.display import display
@@ -22,11 +23,12 @@ class Result:
     """The outcome of a run. A path in a bucket or on the web is a string."""
 
     metrics: dict[str, Any]  # empty for a run in a cloud that was not waited for
-    model: Path | str
+    model: Path | str  # with a registry, its current model; the folder is missing while it has none
     report: Path | str
     records: Path | None  # None if they are in a bucket, and with a registry
     log: Path | str  # in a cloud, the run's page
     verdict: dict[str, Any] | None = None  # with a registry
+    refused_model: Path | str | None = None  # the model that `metrics` describe, if it is not the current one
 
 
 def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
@@ -61,7 +63,9 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
     verdict = _read_json(f"{out}/{Verdict.FILE}") if finished else {}
     as_path = str if storage.is_remote(out) else Path
     model, report = as_path(f"{out}/model"), as_path(f"{out}/{run_outputs.REPORT}")
-    return Result(metrics, model, report, records, log, verdict or None)
+    refused = f"{out}/{REFUSED_MODEL}"
+    refused_model = as_path(refused) if verdict and ModelCard.is_in(refused) else None
+    return Result(metrics, model, report, records, log, verdict or None, refused_model)
 
 
 def _read_json(path: str) -> dict[str, Any]:
@@ -74,5 +78,6 @@ def refuse_misplaced(settings: Settings, out: str) -> None:
     if not settings.registry or addresses.is_vertex(settings.registry):
         return
     outputs.refuse_outputs_inside(data, registry := storage.resolve(settings.registry))
-    if f"{out}/".startswith(f"{registry}/") or f"{registry}/".startswith((f"{out}/work/", f"{out}/model/")):
+    own = tuple(f"{out}/{name}/" for name in ("work", "model", REFUSED_MODEL))
+    if f"{out}/".startswith(f"{registry}/") or f"{registry}/".startswith(own):
         raise RegraftError(f"The registry needs a folder of its own. Try --registry {out}/registry.")

@@ -10,7 +10,7 @@ from regraft.errors import Problems, RegraftError, join_first
 from regraft.registry import addresses
 from regraft.registry.folder import RegistryHeader
 from regraft.runners import mirror, preflight, run, submission
-from regraft.runners.compile import listing_of, task_of
+from regraft.runners.compile import listing_of, refuse_secrets, task_of
 from regraft.runners.cron import next_runs
 from regraft.runners.service import Scheduler
 from regraft.settings import PredictionSettings, Settings
@@ -44,6 +44,7 @@ def apply(name: str, settings: Settings) -> AppliedSchedule:
     validated = settings.model_copy(update={"on": platform}).only(type(settings))
     # In that copy every setting would count as given, and so be named in the warning of unused ones.
     settings = type(settings).model_construct(set(settings.model_fields_set), **dict(validated))
+    refuse_secrets(settings)
     problems = Problems()
     if not re.fullmatch(r"[a-z][a-z0-9-]{0,39}", name):
         problems.messages.append(

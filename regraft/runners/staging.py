@@ -13,7 +13,7 @@ from regraft.runners.mirror import Uploads
 from regraft.runners.preflight import is_local
 from regraft.settings import PredictionSettings, Settings
 from regraft.settings.base import Trait
-from regraft.storage import fingerprints
+from regraft.storage import cache, fingerprints, urls
 from regraft.tasks import refuse_other_task, task_named
 
 
@@ -46,7 +46,8 @@ class _Plan:
         return folder
 
     def _add_file(self, path: str) -> str:
-        return f"{self._add(path, {os.path.basename(path): path})}/{os.path.basename(path)}"
+        name = os.path.basename(file := cache.local_file(path))
+        return f"{self._add(path, {name: file})}/{name}"
 
     def add_data(self) -> None:
         settings = self._settings
@@ -67,8 +68,8 @@ class _Plan:
             self.changes["origin"] = f"{socket.gethostname()}:{paths['data']}".replace("{{", "{")
         for name in settings.names_with(Trait.FILE):
             path = os.path.expanduser(getattr(settings, name) or "")
-            if os.path.isfile(path) and is_local(path, settings):
-                self.changes[name] = self._add_file(os.path.abspath(path))
+            if urls.has_secret(path) or (os.path.isfile(path) and is_local(path, settings)):
+                self.changes[name] = self._add_file(storage.resolve(path))
 
     def _add_listed(self, paths: dict[str, str]) -> None:
         settings, changes = self._settings, self.changes
@@ -84,6 +85,8 @@ class _Plan:
                     changes |= {"multi_label": True, "label_separator": "none"}
                 for warning in source.warnings:  # the steps will see only the rewritten list
                     progress.note(f"Warning: {warning}")
+            elif urls.has_secret(path):
+                changes[name] = self._add_file(path)
             elif os.path.isfile(path):
                 # With any labels file that was found beside it.
                 beside = task.side_files(source.folder) if source.names and not source.archive else []
@@ -112,9 +115,8 @@ class _Plan:
         settings = self._settings
         model = settings.parameters(str(self.changes.get("task") or task_of(settings)))["model"]
         on_hub = locate.is_on_hub(model)
-        if settings.mode == "scratch" or not (
-            fetch if on_hub else locate.is_on_disk(model) and is_local(model, settings)
-        ):
+        is_here = locate.is_on_disk(model) and is_local(model, settings)
+        if settings.mode == "scratch" or not (fetch if on_hub or urls.has_secret(model) else is_here):
             return
         task = self.changes.get("task")  # unknown for remote data, until a step has looked at it
         check = task_named(str(task)).check_config if task and not settings.bert_config_file else None

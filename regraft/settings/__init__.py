@@ -22,6 +22,7 @@ from regraft.settings.inference import BatchOptions, ConversionOptions
 from regraft.settings.model import ModelOptions, StripOptions, TaskName
 from regraft.settings.qa import WindowOptions
 from regraft.settings.training import LoopOptions
+from regraft.storage import urls
 from regraft.tasks import DEFAULT_TASK, task_named
 
 __all__ = ["ClassifierOptions", "GateOptions"]
@@ -107,7 +108,7 @@ class CommonSettings(
     """The settings that every task has."""
 
     data: PathText = setting("", DATA_FORMS, Trait.COMMON, Trait.DATA)
-    origin: Text | None = setting(
+    origin: Annotated[Text, pydantic.AfterValidator(urls.public_names_in)] | None = setting(
         None, "Where DATA came from, if it is a copy, for the report and the registry.", Trait.INCIDENTAL
     )
     out: PathText = setting("", "Folder for the results: local, gs:// or s3://.", Trait.COMMON, Trait.RUNNER)

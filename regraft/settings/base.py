@@ -10,10 +10,12 @@ import pydantic
 from pydantic import Field
 
 from regraft.errors import RegraftError
+from regraft.storage import urls
 
 
 def _path_as_text(value: object) -> object:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    """Gives a path as text, and a URL as its public name."""
+    return urls.remember(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def _refuse_boolean(value: object) -> object:
@@ -107,7 +109,9 @@ class Options(pydantic.BaseModel):
             hint = f"Did you mean {near[0]}?" if near else "See regraft run --help for the list."
             return f'There is no setting "{name}". {hint}'
         subject = name if "." in name else f"{name} ({flag_of(name)})"
-        return f"{subject} is {problem['input']!r}, but {reason}."
+        given = problem["input"]
+        shown = urls.public_names_in(given) if isinstance(given, str) else given
+        return f"{subject} is {shown!r}, but {reason}."
 
     def only(self, group: type[Group]) -> Group:
         """Returns those of these settings that belong to another group."""

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from regraft import storage
 from regraft.settings import vertex_machines
-from regraft.settings.base import Text, Whole
+from regraft.settings.base import PathText, Text, Whole
 from regraft.settings.kubeflow import KubeflowOptions, Placement
 
 Platform = Literal["local", "docker", "vertex", "kubeflow"]
@@ -75,7 +75,7 @@ class Cloud(KubeflowOptions):
 
     project: Text | None = Field(default=None, description="The Google Cloud project.")
     region: str | None = Field(default=None, pattern=r"^[a-z]+-[a-z]+\d+$", description="Like us-central1.")
-    bucket: str | None = Field(
+    bucket: PathText | None = Field(
         default=None,
         description="For staged data, steps' outputs and results. On Kubeflow, by default the cluster's own.",
     )
@@ -89,7 +89,7 @@ class Cloud(KubeflowOptions):
         default=None,
         description=f'For the steps that run the network, or "none". On Google Cloud: {DEFAULT_ACCELERATOR}.',
     )
-    endpoint: str | None = Field(
+    endpoint: PathText | None = Field(
         default=None, description="The address of Kubeflow Pipelines, or another for Vertex AI."
     )
     gpu_image: str | None = None

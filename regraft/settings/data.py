@@ -2,15 +2,17 @@
 
 import re
 import shlex
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import pydantic
 
 from regraft.settings.base import Number, Options, PathText, Seed, Text, Trait, Whole, setting
+from regraft.settings.reading import TrainedOptions
 
 DATA_FORMS = "A folder of classes, an archive, a table of images, texts or questions, or shards of them."
 
 _MAX_REJECTED = 0.01
+_BEAM_SECRET = re.compile(r"(?i)--\w*(password|secret|token|access_key)\w*[= ]|://[^/\s]*@|://[^\s?]*\?")
 
 
 class HeldOutOptions(Options):
@@ -20,7 +22,7 @@ class HeldOutOptions(Options):
     test_data: PathText | None = setting(None, "Test data, in any form of DATA.", Trait.DATA)
 
 
-class EncodingOptions(Options):
+class EncodingOptions(TrainedOptions):
     HEADING = "Reading lists"
 
     encoding: str | None = setting(None, "The file's encoding, like cp932.", Trait.LIST)
@@ -111,6 +113,17 @@ class RecordOptions(Options):
                 'should be "dataflow", "dask tcp://HOST:8786", or options like "--runner=FlinkRunner"'
             )
         return beam
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _no_beam_secrets(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Runs before the field's own checks, whose messages show its value."""
+        if _BEAM_SECRET.search(str(values.get("beam"))):
+            raise ValueError(
+                "--beam holds a password, a key or a token, and a pipeline's parameters are logged and "
+                "stored. Give it to the runner in its environment or its own configuration."
+            )
+        return values
 
     @pydantic.model_validator(mode="after")
     def _one_way_to_shard(self) -> Self:

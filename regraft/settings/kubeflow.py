@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import pydantic
 from pydantic import Field
 
-from regraft.settings.base import Options, Text
+from regraft.settings.base import Options, PathText, Text
 
 KubernetesName = Annotated[Text, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
 # Kubernetes' labels are text, and YAML reads an unquoted true as a switch.
@@ -32,7 +32,7 @@ class KubeflowOptions(Placement):
     HEADING = "Kubeflow"
 
     namespace: Text | None = Field(default=None, description="Your namespace, on a multi-user install.")
-    store_endpoint: str | None = Field(
+    store_endpoint: PathText | None = Field(
         default=None,
         description='The address at which steps reach the S3 store, or "none" for AWS. '
         "Default: that of the cluster's own store.",

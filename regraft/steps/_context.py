@@ -16,6 +16,7 @@ from regraft.progress import FAILURE_VARIABLE, Event, emit
 from regraft.settings.base import Group
 from regraft.settings.cloud import GPUS_VARIABLE, NETWORK_STEPS
 from regraft.steps import failures
+from regraft.storage import urls
 
 Result = TypeVar("Result")
 
@@ -35,7 +36,9 @@ def step(function: Callable[..., Result]) -> Callable[..., Result]:
                 from regraft.training.devices import refuse_missing_gpus
 
                 refuse_missing_gpus()
-            return function(**inputs)
+            urls.inherited()
+            texts = {key: value for key, value in inputs.items() if isinstance(value, str)}
+            return function(**inputs | {key: urls.remember(text) for key, text in texts.items()})
 
     return run
 

@@ -18,7 +18,7 @@ from regraft.registry import addresses
 from regraft.registry.entries import now
 from regraft.settings import InputOptions, Settings
 from regraft.steps._context import forget_failure, read_settings, step
-from regraft.storage import fingerprints, outputs
+from regraft.storage import fingerprints, outputs, urls
 from regraft.tasks import detect_task, list_data, task_named
 from regraft.tasks.base import Task
 
@@ -56,20 +56,11 @@ class CheckReport:
 
 @step
 def run(
-    task: str,
-    data: str,
-    model: str,
-    work: str,
-    registry: str,
-    results: str,
-    recorded: str | None = None,
-    **settings: Any,
-) -> tuple[Any, ...]:
+    task: str, data: str, model: str, work: str, registry: str, results: str, recorded: str, **settings: Any
+) -> CheckedInputs:
     forget_failure()
     forget_verdict(results)
     checked = check_inputs(task, data, model, work, read_settings(InputOptions, **settings), registry)
-    if recorded is None:  # a pipeline that was compiled without the last output
-        return checked[:-1]
     lines = (line if "=" in line else f"{line}={settings[line]}" for line in recorded.split("\n") if line)
     return checked._replace(settings="\n".join(line.replace("\n", "\\n") for line in lines))
 
@@ -94,9 +85,11 @@ def check_inputs(
     progress.note(f"{plural(len(listing.files), 'file')}; {checked.description}")
     for warning in checked.warnings:
         progress.note(f"Warning: {warning}")
+    reference = checked.reference
     return CheckedInputs(
         listing=listing.with_versions().save(work),
-        checkpoint=checked.reference,
+        # strip_head must fetch it too, and has only its parameters unless a runner passes the secrets on.
+        checkpoint=reference if reference in urls.inherited() else urls.whole(reference),
         checkpoint_fingerprint=checked.fingerprint,
         image_size=checked.image_size,
         code=_cache_salt(work),
@@ -134,15 +127,10 @@ def _check_model(task: Task, model: str, options: InputOptions, backbone: str) -
     strip.write(inspection, backbone, options)
     summary = task.check_model(backbone, model, options)
     source, description = inspection.checkpoint, f"{model} {summary.description}"
-    warnings = (*inspection.warnings, *_check_lineage(locate.folder_of(source) if source.files else ""))
+    if source.files and ModelCard.is_in(folder := locate.folder_of(source)):
+        Lineage.of_model(folder)  # without it, the new model's scores would count examples that it knows
+    warnings = tuple(inspection.warnings)
     return CheckedModel(source.reference, source.fingerprint, summary.image_size, description, warnings)
-
-
-def _check_lineage(folder: str) -> tuple[str, ...]:
-    """Without its ancestor's list of examples, a model's scores would count some that it knows."""
-    if folder and not Lineage.inherited(folder).examples and ModelCard.is_in(folder):
-        return (f"{folder} has no {Lineage.FILE}, so the scores may count examples that it was trained on.",)
-    return ()
 
 
 def check_data_and_model(settings: Settings) -> CheckReport:

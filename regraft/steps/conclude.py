@@ -1,6 +1,7 @@
 """The conclude step, which follows the others however they ended: every run leaves one outcome."""
 
 import contextlib
+import os
 
 from regraft import registry as registries
 from regraft import storage
@@ -8,6 +9,7 @@ from regraft.data.example_index import ExampleIndex
 from regraft.errors import DamagedError, RegraftError, describe, join_first
 from regraft.evaluation import run_outputs
 from regraft.evaluation.verdict import Verdict
+from regraft.model_card import REFUSED_MODEL
 from regraft.registry import Registry, integrity
 from regraft.registry.entries import Entry, Version, now
 from regraft.registry.history import History
@@ -31,10 +33,11 @@ def conclude(address: str, run: str, out: str) -> Verdict:
     try:
         registry = registries.named(address)
         verdict = _outcome(registry, run, cause)
-        stored = registry.history().added.get(verdict.version or 0)
+        history = registry.proved(registry.history())
+        stored = history.added.get(verdict.version or 0)
         if out and stored and verdict.outcome != "stopped" and not _is_published(verdict, out):
             decided = f"Before that, the run ended as {verdict.outcome}, with version {verdict.version}."
-            _publish(verdict, stored, out, registry)
+            _publish(verdict, history, out, registry)
     except (RegraftError, OSError) as error:
         reasons = dict.fromkeys(filter(None, (cause, describe(error), decided)))
         verdict, stored = Verdict(outcome="stopped", reasons=[*reasons], time=now()), None
@@ -78,20 +81,29 @@ def _is_published(verdict: Verdict, out: str) -> bool:
     return False
 
 
-def _publish(verdict: Verdict, stored: Entry, out: str, registry: Registry) -> None:
-    """Replaces the earlier results with a version's files, once their copies are found to be whole."""
+def _publish(verdict: Verdict, history: History, out: str, registry: Registry) -> None:
+    """Replaces the earlier results with a version's, and model/ with the registry's current model."""
+    version = verdict.version or 0
+    checksums = history.added[version].checksums
     names = (entry.name for entry in storage.walk(verdict.folder))
-    sources = {
-        name: f"{verdict.folder}/{name}" for name in names if name in stored.checksums or name[0] != "."
-    }
-    with run_outputs.replacing(out) as staging:
-        run_outputs.copy(sources, staging)
-        damage = integrity.model_damage(f"{staging}/model", stored.checksums)
-        if damage := damage | integrity.results_damage(staging, stored.checksums):
+    sources = {name: f"{verdict.folder}/{name}" for name in names if name in checksums or name[0] != "."}
+
+    def refuse_damage(number: int, damage: dict[str, str]) -> None:
+        if damage:
             raise DamagedError(
-                f"Version {verdict.version} is damaged, and was not copied to {out}: {join_first(damage)}.\n"
+                f"Version {number} is damaged, and was not copied to {out}: {join_first(damage)}.\n"
                 f"For the repair: {registry.command('verify')}"
             )
+
+    with run_outputs.replacing(out) as staging:
+        run_outputs.copy(sources, staging)
+        damage = integrity.model_damage(model := f"{staging}/model", checksums)
+        refuse_damage(version, damage | integrity.results_damage(staging, checksums))
+        if (current := history.number) != version:
+            os.rename(model, f"{staging}/{REFUSED_MODEL}")
+        if current and current != version:
+            storage.copy_folder(f"{registry.folder_of(current)}/model", model)
+            refuse_damage(current, integrity.model_damage(model, history.added[current].checksums))
         index = [name for name in sources if long_lists.is_shard_of(ExampleIndex.FILE, name)]
         for name in (*index, ExampleIndex.FILE, Version.FILE, integrity.Amendments.FILE):
             storage.remove(f"{staging}/{name}")

@@ -3,16 +3,17 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from regraft import progress, storage
 from regraft.data.example_index import ExampleIndex
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
-from regraft.data.splits import TEST, UNSPLIT
-from regraft.errors import DamagedError, RegraftError
-from regraft.evaluation import abstention, run_outputs
+from regraft.data.splits import TEST, TRAIN, UNSPLIT, VALIDATION
+from regraft.errors import RegraftError, join_first
+from regraft.evaluation import abstention, paired, run_outputs
 from regraft.evaluation.intervals import reliability
-from regraft.evaluation.metrics import Evaluation, Metrics, RecordsAddress, Scorer, subject_of
+from regraft.evaluation.metrics import Evaluation, Metrics, RecordsAddress, Scorer, left_out, subject_of
 from regraft.inference.load import model_folder
 from regraft.model_card import Abstention, Lineage, ModelCard
 from regraft.records.manifest import Manifest
@@ -23,7 +24,7 @@ from regraft.steps._context import step
 from regraft.steps.report import RunContext, write_report
 from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks import DEFAULT_TASK, detect_task, refuse_other_task, task_named
+from regraft.tasks import DEFAULT_TASK, detect_task, measure_of, refuse_other_task, task_named
 
 
 @step
@@ -60,8 +61,8 @@ def evaluate(
 ) -> Evaluation:
     """Scores the model as it was saved, not as it stood in memory.
 
-    On the test split, the scores leave out what the model or an ancestor was trained or validated on. On
-    any other they cover every example, and `unseen` holds them again without those.
+    The scores leave out what the model or an ancestor was trained or validated on. Those of the train or
+    the validation split, which are asked for on purpose, cover every example.
 
     Args:
         model: A local model folder.
@@ -77,6 +78,7 @@ def evaluate(
     examples = ExampleIndex.read(records)
     digests = list(examples.digests(split))
     refuse_difference(f"The {split} split", manifest.split(split).examples, len(digests), "indexing")
+    unseen_rows = Lineage.of_model(model).unseen(digests)
     with outputs.staged(out, Metrics.FILE) as staging:
         scorer = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
 
@@ -86,7 +88,9 @@ def evaluate(
         whole = score(range(len(digests)))
         if whole.per_example:
             whole.per_example.model_copy(update={"subject": subject_of(model, records)}).write(staging)
-        result = _account_for_seen(whole, score, _unseen_rows(model, digests), task, split)
+        result = _against_baseline(_account_for_seen(whole, score, unseen_rows, task, split), card)
+        if split == TEST:
+            _refuse_wrong_guess(result, card)
         if result.write_gallery:
             result.write_gallery(staging)
         if records_address:
@@ -127,34 +131,47 @@ def _with_confidence(result: Evaluation, threshold: Abstention | None) -> Evalua
     return replace(result, metrics=metrics, summary=summary)
 
 
-def _unseen_rows(model: str, digests: list[str]) -> list[int] | None:
-    """Returns the positions of the examples that are new to the model, or None if that cannot be told."""
-    try:
-        seen = set(digests).intersection(Lineage.of_model(model).examples)
-    except DamagedError:
-        progress.note(
-            f"Warning: {model}/{Lineage.FILE} is missing or damaged, so the scores may count examples that "
-            "the model was trained on. Copy the whole model folder again."
-        )
-        return None
-    return [row for row, digest in enumerate(digests) if digest not in seen]
-
-
-def _account_for_seen(
-    whole: Evaluation, score: Scorer, rows: list[int] | None, task: str, split: str
-) -> Evaluation:
-    """Adds `trained_on` to the metrics, and either leaves those examples out or adds `unseen`."""
+def _account_for_seen(whole: Evaluation, score: Scorer, rows: list[int], task: str, split: str) -> Evaluation:
+    """Leaves out all but the unseen `rows`, and adds `trained_on` and, outside a run, `unseen`."""
     total = whole.metrics["examples"]
-    seen = None if rows is None else total - len(rows)
+    seen = total - len(rows)
     unseen = None if not rows else score(rows) if seen else whole
+    fields: dict[str, Any] = {"trained_on": seen}
     if split != TEST:
-        fields = {"trained_on": seen, "unseen": unseen and _document(unseen, task, split).model_dump()}
+        fields["unseen"] = unseen and _document(unseen, task, split).model_dump()
+    if not seen or split in (TRAIN, VALIDATION):
         return replace(whole, metrics=whole.metrics | fields)
-    if not seen:
-        return replace(whole, metrics=whole.metrics | {"trained_on": seen})
     unseen = unseen or Evaluation(dict.fromkeys(whole.metrics) | {"examples": 0}, "score unknown")
-    note = f"left out {seen:,} of {total:,} that the model or an ancestor was trained or validated on"
-    return replace(unseen, metrics=unseen.metrics | {"trained_on": seen}, summary=f"{unseen.summary}; {note}")
+    return replace(
+        unseen, metrics=unseen.metrics | fields, summary=f"{unseen.summary}; {left_out(seen, total)}"
+    )
+
+
+def _against_baseline(result: Evaluation, card: ModelCard) -> Evaluation:
+    """Adds `no_better_than_baseline`, a sentence, unless the score's whole interval lies above that."""
+    if not (examples := result.per_example):
+        return result
+    measure = measure_of(card, bool(examples.label_names))
+    score, trivial = paired.estimate(measure, examples), examples.of_baseline()
+    if score.low > measure(trivial) + 1e-9:
+        return result
+    sentence = (
+        f"This model is not shown to be better than {trivial.baseline}: its {measure.name} is {score}, "
+        f"against {measure(trivial):.1f}."
+    )
+    return replace(result, metrics=result.metrics | {"no_better_than_baseline": sentence})
+
+
+def _refuse_wrong_guess(result: Evaluation, card: ModelCard) -> None:
+    """Raises if nothing was learnt from a column that was only guessed to hold the labels."""
+    reading = card.made_from.reading
+    if reading.label_is_guess and (sentence := result.metrics.get("no_better_than_baseline")):
+        column = reading.settings.get("label_column")
+        guess = f'The column "{column}"' if column else "The column that was read"
+        raise RegraftError(
+            f"{sentence}\n{guess} was only a guess at the labels. Name them with --label-column, one of: "
+            f"{join_first(reading.columns, 20)}."
+        )
 
 
 def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Evaluation:
@@ -176,6 +193,7 @@ def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Ev
 def list_for_scoring(folder: str, model: str, data: str, options: EvaluateOptions) -> Listing:
     """Lists data for the task of the model in `folder`. Messages call it `model`."""
     name = (card := ModelCard.read(folder)).task
+    Lineage.of_model(folder)  # so that its loss stops the command before the data is read
     refuse_other_task(options.task, name, model)
     if not options.task and detect_task(data, options) not in (name, DEFAULT_TASK):
         raise RegraftError(
@@ -184,7 +202,7 @@ def list_for_scoring(folder: str, model: str, data: str, options: EvaluateOption
         )
     if card.labels and options.multi_label is None:
         options = options.model_copy(update={"multi_label": card.multi_label})
-    return task_named(name).list_data(data, "", "", options)
+    return task_named(name).list_data(data, "", "", card.reading_with(options))
 
 
 def write_unsplit(listing: Listing, model: str, out: str, options: EvaluateOptions, rejects_dir: str) -> None:

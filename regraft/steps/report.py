@@ -15,6 +15,7 @@ from regraft.registry import integrity
 from regraft.registry.entries import Origin, Version
 from regraft.steps._artifacts import Artifact, location
 from regraft.steps._context import step
+from regraft.storage.documents import shipped_name
 from regraft.tasks import task_named
 
 # Users' text is escaped, so it cannot pass for this.
@@ -35,7 +36,7 @@ class RunContext:
         return cls(version.origin, version.run_name, version=version)
 
     def title(self) -> str:
-        run = f"scored by {self.model}" if self.model else self.name and f"run {self.name}"
+        run = f"scored by {shipped_name(self.model)}" if self.model else self.name and f"run {self.name}"
         parts = (self.origin.name(), run, f"version {self.version.number}" if self.version else "")
         return ", ".join(filter(None, parts))
 

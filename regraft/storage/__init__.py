@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 from regraft.errors import RegraftError
 from regraft.parallel import T, U, ordered_map
 from regraft.spool import Spool
-from regraft.storage import local
+from regraft.storage import local, urls
 from regraft.storage.local import locked
 from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, TooLargeError
 
@@ -35,8 +35,8 @@ _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
 
 
 def resolve(path: str | os.PathLike[str]) -> str:
-    """Returns the absolute, normalized form of a path or URL that a user gave."""
-    text = os.fspath(path).removeprefix("file://")
+    """Returns the absolute, normalized form of a path that a user gave, or a URL's public name."""
+    text = urls.remember(os.fspath(path).removeprefix("file://"))
     if not text:
         raise RegraftError("A path is empty. Name a file or a folder.")
     if text.startswith(("gs:/", "s3:/")):  # pathlib leaves only one of the slashes
@@ -45,7 +45,7 @@ def resolve(path: str | os.PathLike[str]) -> str:
         return f"{text[:2]}://" + "/".join(parts)
     if scheme := _SCHEME.match(text):
         if scheme[1].lower() in ("http", "https"):
-            return scheme[0].lower() + text[scheme.end() :]
+            return text
         if scheme[1].lower() in ("minio", "s3a", "s3n"):
             raise RegraftError(
                 f"{text}: write it as s3://{text[scheme.end() :]}, with the store's address in "
@@ -167,13 +167,20 @@ class _LimitedBuffer(io.BytesIO):
 
     def write(self, data: Any) -> int:
         if self._limit is not None and self.tell() + len(data) > self._limit:
-            raise TooLargeError(self._path, self._limit)
+            raise TooLargeError(urls.public_name(self._path), self._limit)
         return super().write(data)
 
 
 def read_part(path: str, start: int, size: int) -> bytes:
     """Reads at most `size` bytes, from the offset `start`."""
     return _backend(path).read_part(path, start, size)
+
+
+def make_private(folder: str) -> None:
+    """Creates a local folder that only its owner can read. A bucket's own permissions rule its folders."""
+    if not is_remote(folder):
+        os.makedirs(folder, exist_ok=True)
+        os.chmod(folder, 0o700)
 
 
 def refuse_unwritable(path: str) -> None:

@@ -1,12 +1,26 @@
 """The versioned JSON file that describes each stored output."""
 
 import json
-from typing import Any, ClassVar, Self
+import os
+from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
 
 from regraft import storage
 from regraft.errors import DamagedError, RegraftError
+from regraft.storage import urls
+
+
+def shipped_name(location: str) -> str:
+    """Returns what a file that may leave this machine calls a location: no secret, and no local folder."""
+    if not os.path.isabs(location):
+        return urls.public_name(location)
+    folder, name = os.path.split(location.rstrip("/"))
+    return f"{os.path.basename(folder)}/{name}" if name == "model" else name
+
+
+# It applies on reading too, so what an earlier file holds is not passed on.
+ShippedName = Annotated[str, pydantic.AfterValidator(shipped_name)]
 
 
 class Value(pydantic.BaseModel):

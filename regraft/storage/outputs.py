@@ -5,19 +5,20 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from regraft import storage
 from regraft.errors import DamagedError, RegraftError, join_first
 from regraft.parallel import ordered_map
-from regraft.storage import cache
+from regraft.storage import cache, fingerprints
 from regraft.storage.types import missing_bucket
 
 # Lists what Regraft wrote in a folder: nothing else there is ever replaced or deleted.
 _FILE_LIST = ".regraft-files.json"
 _STAGING = ".regraft-staging"
+# The kinds of file that people edit. The list has their hashes.
+_EDITABLE = (".csv", ".json", ".jsonl", ".html", ".txt")
 _MARKERS = {
     "manifest.json",
     "backbone.json",
@@ -28,6 +29,11 @@ _MARKERS = {
     "batch.json",
     "export.json",
 }
+
+
+class _FileList(NamedTuple):
+    files: set[str]
+    sha256: dict[str, str] | None
 
 
 def refuse_to_overwrite(folder: str, names: Iterable[str]) -> None:
@@ -43,6 +49,28 @@ def refuse_to_overwrite(folder: str, names: Iterable[str]) -> None:
             f"{folder} already holds {join_first(foreign)}, which Regraft did not write.\n"
             "Move that away, or name another folder for the output."
         )
+
+
+def refuse_edited(folder: str, names: Iterable[str] | None = None) -> None:
+    """Fails if a file that Regraft wrote in a folder, by default any, has been changed since."""
+    listed = _read_file_list(folder)
+    names = sorted(listed.files if names is None else listed.files & set(names))
+    if edited := [name for name in names if _is_edited(folder, name, listed)]:
+        raise RegraftError(
+            f"{folder} holds {join_first(edited)}, which was changed after Regraft wrote it, and would be "
+            "lost.\nMove that away or delete it, or name another folder for the output."
+        )
+
+
+def _is_edited(folder: str, name: str, listed: _FileList) -> bool:
+    path = f"{folder}/{name}"
+    if not name.endswith(_EDITABLE) or not storage.is_file(path):
+        return False
+    if listed.sha256 is not None:
+        return name in listed.sha256 and listed.sha256[name] != fingerprints.of_file(path)
+    # A list without hashes was still written after its files.
+    is_table = name.endswith(".csv") and not storage.is_remote(folder)
+    return is_table and os.path.getmtime(path) > os.path.getmtime(f"{folder}/{_FILE_LIST}") + 2
 
 
 def refuse_outputs_inside(data_folders: Iterable[str], out: str) -> None:
@@ -71,7 +99,7 @@ def refuse_unwritable(folder: str) -> None:
     """Tries a write to a remote folder, so that a wrong bucket or a missing role fails before the work."""
     if storage.is_remote(folder):
         try:
-            _write_file_list(folder, written_in(folder))
+            _write_file_list(folder, *_read_file_list(folder))
         except FileNotFoundError:
             raise missing_bucket(folder) from None
 
@@ -92,11 +120,17 @@ def has_room_for(folder: str, size: float) -> bool:
     return 2 * size < free_space(folder)
 
 
-def adding_file(folder: str, name: str) -> AbstractContextManager[BinaryIO]:
+@contextlib.contextmanager
+def adding_file(folder: str, name: str) -> Iterator[BinaryIO]:
     """Opens one more file of an output. It is deleted when the output is next replaced."""
     refuse_to_overwrite(folder, [name])
-    _write_file_list(folder, written_in(folder) | {name})
-    return storage.open_write(f"{folder}/{name}")
+    refuse_edited(folder, [name])
+    files, hashes = _read_file_list(folder)
+    hashes = {other: digest for other, digest in (hashes or {}).items() if other != name}
+    _write_file_list(folder, files | {name}, hashes)
+    with storage.open_write(f"{folder}/{name}") as file:
+        yield file
+    _write_file_list(folder, files | {name}, hashes | _hashes(folder, [name]))
 
 
 def add_file(folder: str, name: str, data: bytes) -> None:
@@ -118,6 +152,7 @@ def staged(folder: str, marker: str, also: Iterable[str] = (), shared: bool = Fa
     """
     refuse_to_overwrite(folder, [marker])
     refuse_to_replace_another_kind(folder, [marker, *also])
+    refuse_edited(folder)
     refuse_unwritable(folder)
     local = local_dir(folder)
     os.makedirs(local, exist_ok=True)
@@ -126,8 +161,7 @@ def staged(folder: str, marker: str, also: Iterable[str] = (), shared: bool = Fa
         storage.remove_folder(staging)
         for partial in Path(local).glob(f".{_FILE_LIST}.*.partial"):
             partial.unlink()
-        if not storage.is_remote(staging):
-            os.mkdir(staging)
+        storage.make_private(staging)  # its scratch files hold whole URLs
         try:
             yield staging
             _publish(staging, folder, marker)
@@ -141,22 +175,37 @@ def _publish(staging: str, folder: str, marker: str) -> None:
 
     old, new = written_in(folder), {entry.name for entry in storage.walk(staging)}
     refuse_to_overwrite(folder, sorted(new))
-    _write_file_list(folder, old | new)
+    refuse_edited(folder)  # again, as editing may begin during a long run
+    hashes = _hashes(staging, new)
+    _write_file_list(folder, old | new, {})
     for name in sorted(old, key=lambda name: name != marker):
         storage.remove(f"{folder}/{name}")
+    if not storage.is_remote(folder):
+        for emptied in sorted({os.path.dirname(name) for name in old} - {""}, reverse=True):
+            with contextlib.suppress(OSError):  # it holds a file of the user's
+                os.rmdir(f"{folder}/{emptied}")
     list(ordered_map(move, sorted(new - {marker}), workers=8))
     move(marker)
-    _write_file_list(folder, new)
+    _write_file_list(folder, new, hashes)
+
+
+def _hashes(folder: str, names: Iterable[str]) -> dict[str, str]:
+    return {name: fingerprints.of_file(f"{folder}/{name}") for name in names if name.endswith(_EDITABLE)}
 
 
 def written_in(folder: str) -> set[str]:
     """Returns the names of the files that Regraft wrote in a folder."""
+    return _read_file_list(folder).files
+
+
+def _read_file_list(folder: str) -> _FileList:
     path = f"{folder}/{_FILE_LIST}"
     try:
-        names = json.loads(storage.read_bytes(path))["files"]
-        return {name for name in names if not os.path.isabs(name) and ".." not in name.split("/")}
+        listed = json.loads(storage.read_bytes(path))
+        names = {name for name in listed["files"] if not os.path.isabs(name) and ".." not in name.split("/")}
+        return _FileList(names, dict(listed["sha256"]) if "sha256" in listed else None)
     except (FileNotFoundError, NotADirectoryError):
-        return set()
+        return _FileList(set(), {})
     except (ValueError, KeyError, TypeError):
         raise DamagedError(
             f"{path} is damaged. It lists the files that Regraft wrote there, so they cannot be told from "
@@ -165,6 +214,6 @@ def written_in(folder: str) -> set[str]:
         ) from None
 
 
-def _write_file_list(folder: str, names: set[str]) -> None:
-    content = {"format_version": 1, "files": sorted(names)}
+def _write_file_list(folder: str, names: set[str], hashes: dict[str, str] | None) -> None:
+    content = {"format_version": 1, "files": sorted(names), "sha256": hashes or {}}
     storage.write_bytes(f"{folder}/{_FILE_LIST}", json.dumps(content).encode())

@@ -17,6 +17,7 @@ from botocore import exceptions
 from botocore.config import Config
 from s3transfer.exceptions import RetriesExceededError, S3DownloadFailedError
 
+from regraft.storage import urls
 from regraft.storage.types import CONNECTIONS, StorageError, retry_seconds, unreachable
 
 _BROKEN_TRANSFER = (
@@ -73,8 +74,9 @@ def _stop_when_time_is_up(request_dict: dict[str, Any], **_: Any) -> bool | None
 
 
 def _misconfigured(error: Exception) -> StorageError:
+    cause = urls.public_names_in(str(error))  # it may quote the endpoint
     return StorageError(
-        f"The settings for S3 cannot be used: {error}\n"
+        f"The settings for S3 cannot be used: {cause}\n"
         "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_PROFILE and AWS_ENDPOINT_URL, which is "
         "written like http://localhost:9000."
     )
@@ -88,7 +90,7 @@ def status_of(error: exceptions.ClientError) -> int:
 def request(path: str) -> Iterator[Any]:
     """Yields the client for a request about a path, and translates its errors."""
     s3 = client()
-    store = s3.meta.endpoint_url
+    store = urls.public_name(s3.meta.endpoint_url)
     try:
         yield s3
     except exceptions.ParamValidationError:

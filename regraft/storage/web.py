@@ -13,6 +13,7 @@ import requests
 import urllib3
 
 from regraft.parallel import T
+from regraft.storage import urls
 from regraft.storage.patience import Patience
 from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, unreachable
 
@@ -46,10 +47,11 @@ def _get(
 ) -> T:
     """Sends a request and passes the response to `read`, retrying both with exponential backoff."""
     patience, backoff = Patience(position), 0.25
+    whole, url = urls.whole(url), urls.public_name(url)
     while True:
         retry_after = 0.0
         try:
-            with _session().get(url, headers=headers(), stream=True, timeout=_TIMEOUT) as response:
+            with _session().get(whole, headers=headers(), stream=True, timeout=_TIMEOUT) as response:
                 status = response.status_code
                 cause = f"the server answered {status} {response.reason}"
                 if status < 300:
@@ -98,7 +100,7 @@ def _info_from_body(response: requests.Response) -> FileInfo:
 def stat(url: str) -> FileInfo | None:
     """Tries HEAD, then GET: signed URLs refuse HEAD, and some servers send no version."""
     try:
-        with _session().head(url, timeout=_TIMEOUT, allow_redirects=True) as response:
+        with _session().head(urls.whole(url), timeout=_TIMEOUT, allow_redirects=True) as response:
             if response.status_code == 200 and (entry := _info_from_headers(response)):
                 return entry
     except (requests.RequestException, *_BAD_ADDRESS):

@@ -10,6 +10,8 @@ from regraft.errors import RegraftError
 
 if TYPE_CHECKING:
     from regraft.data.listing import Listing
+    from regraft.evaluation.measures import Measure
+    from regraft.model_card import ModelCard
     from regraft.settings import IngestOptions
     from regraft.settings.base import Options
     from regraft.tasks.base import Task
@@ -36,6 +38,14 @@ def task_named(name: str) -> "Task":
     return pkgutil.resolve_name(f"{TASKS[name].task}:TASK")
 
 
+def measure_of(card: "ModelCard", multi_label: bool) -> "Measure":
+    """Returns a model's own measure, or macro F1 for data that has the other kind of labels."""
+    from regraft.evaluation.measures import MACRO_F1
+
+    name = card.measure if multi_label == card.multi_label else MACRO_F1.name
+    return task_named(card.task).measure(name, multi_label)
+
+
 def detect_task(data: str, options: "Options | None" = None) -> str:
     """Returns the name of the task that the data is for. A setting like --text-column tells it too."""
     told = [n for n in TASKS if any(getattr(options, key, None) for key in task_named(n).telling_settings)]
@@ -49,7 +59,7 @@ def detect_task(data: str, options: "Options | None" = None) -> str:
 def list_data(task: str, data: str, options: "IngestOptions") -> "Listing":
     held_out = options.validation_data or "", options.test_data or ""
     with naming_other_task(task, data):
-        return task_named(task).list_data(data, *held_out, options)
+        return task_named(task).list_data(data, *held_out, options).read_with(options)
 
 
 @contextlib.contextmanager

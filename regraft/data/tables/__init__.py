@@ -9,13 +9,16 @@ import zlib
 from regraft import storage
 from regraft.data.label_sets import SEVERAL
 from regraft.data.tables import delimited, json_lines, prose, xlsx
-from regraft.data.tables.table import MAX_BYTES, Table
+from regraft.data.tables.table import HINT_COLUMN, MAX_BYTES, Table
 from regraft.data.tables.xlsx import is_workbook
 from regraft.errors import RegraftError
+from regraft.escaping import unescape_cell
 from regraft.settings import SourceOptions
+from regraft.spool import Spool
 from regraft.storage.text import decode
 
 __all__ = ["SEVERAL", "Table", "is_workbook", "read_table", "read_uncompressed"]
+_OWN_COLUMNS = {HINT_COLUMN, "unfamiliarity"}
 
 
 def read_uncompressed(path: str) -> bytes:
@@ -48,7 +51,7 @@ def read_table(
     """
     data = read_uncompressed(path)
     if data.startswith(b"PK\x03\x04"):
-        return xlsx.read(data, display_name, options.sheet, key_cell, verbatim)
+        return _as_before_escaping(xlsx.read(data, display_name, options, key_cell, verbatim))
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise RegraftError(
             f"{display_name} is an old or password-protected Excel file. Save it as .xlsx or CSV."
@@ -65,4 +68,12 @@ def read_table(
         table = prose.read(text, display_name, decoded.encoding, options.separator, key_cell)
     else:
         table = delimited.read(text, display_name, decoded.encoding, options.separator, key_cell)
-    return dataclasses.replace(table, decoded=decoded)
+    return _as_before_escaping(dataclasses.replace(table, decoded=decoded))
+
+
+def _as_before_escaping(table: Table) -> Table:
+    """Undoes the escapes in a table that Regraft wrote, which its own columns give away."""
+    if table.header is not None or not table.rows or not _OWN_COLUMNS & set(table.rows[0][1]):
+        return table
+    rows = Spool((line, list(map(unescape_cell, cells))) for line, cells in table.rows)
+    return dataclasses.replace(table, rows=rows)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from regraft.data import splits
@@ -12,6 +12,7 @@ from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell,
 from regraft.data.tables.table import Rows, key
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
+from regraft.settings.reading import Reading
 from regraft.spool import Spool
 
 _VERTEX_SPLIT = "dataitemresourcelabelsaiplatformgoogleapiscommluse"
@@ -78,6 +79,24 @@ class Columns:
     def name_of(self, index: int) -> str:
         return cell(self.header, index) or str(index + 1)
 
+    def reading(self, input_setting: str, options: SourceOptions, usual: Collection[str]) -> Reading:
+        """Returns which columns were read. `usual` are the names that leave no doubt of a label."""
+        names = list(map(self.name_of, range(len(self.header) or len(self.rows[0][1]))))
+        found = {input_setting: cell(self.header, self.input)}
+        if self.label >= 0 and not self.more_labels:
+            found["label_column"] = cell(self.header, self.label)
+        label = cell(self.header, self.label)
+        # In a list without a header, the one column beside the input is the label by convention.
+        is_open = self.label >= 0 and bool(label or self.spare) and not options.label_column
+        is_guess = is_open and key(label) not in usual
+        return Reading(settings={k: v for k, v in found.items() if v}, columns=names, label_is_guess=is_guess)
+
+    def refuse_unread(self, input_setting: str, options: SourceOptions, subject: str, labelled: bool) -> None:
+        """Raises if a column was taken in place of one that the model was trained on."""
+        options.refuse_unread_column(input_setting, self.name_of(self.input), subject)
+        if labelled and self.label >= 0:
+            options.refuse_unread_column("label_column", self.name_of(self.label), subject)
+
     def extra_cells(self, cells: list[str]) -> list[str]:
         """Returns the cells that follow the last column of a list without a header."""
         return [text for text in cells[self.end :] if text] if self.end and not self.header else []
@@ -121,6 +140,18 @@ class Columns:
                 "unassigned.\nChange it, or pass --split-column none."
             )
         return split
+
+
+def as_trained(options: SourceOptions, header: list[str], rows: Rows) -> SourceOptions:
+    """Selects the columns that the model was trained on, where a table has them."""
+    if not options.trained:
+        return options
+    numbers = [str(number + 1) for number in range(len(rows[0][1]) if rows else 0)]
+    # A number means the same column only in a table of the same shape.
+    is_alike = (header or numbers) == options.trained.columns
+    present = {*header, *numbers} if is_alike else set(header)
+    chosen = options.as_trained(("text_column", "image_column", "label_column"), present)
+    return chosen.as_trained(["label_separator"]) if chosen.label_column != options.label_column else chosen
 
 
 def find_columns(

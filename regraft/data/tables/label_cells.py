@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Collection, Sequence
 
-from regraft.data.label_sets import SEVERAL
+from regraft.data.label_sets import JOINER, SEVERAL
 from regraft.data.tables import one_hot
 from regraft.data.tables.table import clean
 
@@ -60,8 +60,10 @@ def likeliest_separator(cells: Collection[str], rows_repeat: bool) -> str:
         cells: The distinct cells.
         rows_repeat: Whether an example has a row for each label, so that a cell may well be one label.
     """
-    if any(SEVERAL in text or is_list(text) for text in cells):
+    if any(SEVERAL in text for text in cells):
         return ""
+    if any(map(is_list, cells)):  # as Regraft itself writes the sets that bars cannot hold
+        return JOINER if any(JOINER in text and not is_list(text) for text in cells) else ""
     for char in "|;," if rows_repeat else "|;, ":
         joined = [split(text, char) for text in cells if char in text]
         counts = collections.Counter(part for text in cells for part in set(split(text, char)))

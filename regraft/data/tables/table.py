@@ -12,6 +12,8 @@ from regraft.storage.text import Decoded
 MAX_BYTES = 512 << 20
 MAX_LINE = 100_000
 MAX_COLUMNS = 2_000
+# The column by which a reader knows to_label.csv.
+HINT_COLUMN = "model_says"
 
 _BLANKS = " \t\r\n\xa0\u3000\u200b\u200e\u200f\u202a\u202c\ufeff\x1a\0"
 LINE_END = re.compile(r"\r\n|\r|\n")

@@ -9,6 +9,7 @@ from typing import Any
 
 from regraft.data.tables.table import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Rows, Table, clean, key, too_many_rows
 from regraft.errors import RegraftError, join_first
+from regraft.settings import SourceOptions
 
 # With the blanks between them. A workbook within MAX_BYTES has no room to fill this many.
 _MAX_CELLS = 100_000_000
@@ -24,9 +25,11 @@ def is_workbook(local_file: str) -> bool:
 
 
 def read(
-    data: bytes, display_name: str, sheet: str | None, key_cell: re.Pattern[str], verbatim: bool
+    data: bytes, display_name: str, options: SourceOptions, key_cell: re.Pattern[str], verbatim: bool
 ) -> Table:
-    sheets = _sheets(data, display_name, sheet)
+    sheets = _sheets(data, display_name, options.sheet)
+    if not options.sheet and (usual := options.as_trained(["sheet"], sheets).sheet):
+        sheets = {usual: sheets[usual]}
     for name, rows in sheets.items():
         sheets[name] = [
             (number, list(map(_unescaped if verbatim else clean, cells))) for number, cells in rows

@@ -8,7 +8,9 @@ import numpy as np
 
 from regraft import progress
 from regraft.errors import RegraftError
+from regraft.evaluation import paired
 from regraft.evaluation.measures import Measure
+from regraft.evaluation.metrics import left_out
 from regraft.inference.export.description import Agreement, Scored
 from regraft.records.manifest import Manifest
 from regraft.spool import Spool
@@ -58,9 +60,18 @@ def on_probes(model: Exportable, original: Run, exported: Run) -> Agreement:
 
 
 def on_records(
-    model: Exportable, original: Run, exported: Run, records: str, split: str, measure: Measure
-) -> Scored:
-    """Scores both in turn: side by side, each runtime's waiting threads would slow the other."""
+    model: Exportable,
+    original: Run,
+    exported: Run,
+    records: str,
+    split: str,
+    measure: Measure,
+    unseen: list[int],
+) -> tuple[Scored, Scored]:
+    """Returns the scores of both on every example, and on the `unseen` rows alone.
+
+    They run in turn: side by side, each runtime's waiting threads would slow the other.
+    """
     examples, kept, comparison = (
         Manifest.read(records).split(split).examples,
         Spool[np.ndarray](block_items=64),
@@ -81,7 +92,7 @@ def on_records(
 
     with progress.meter("Scoring the export", examples):
         after = model.score(records, split, comparing)
-    return Scored(
+    whole = Scored(
         measure=measure.name,
         examples=examples,
         model=measure(before.per_example) if before.per_example else None,
@@ -89,6 +100,15 @@ def on_records(
         summary=after.summary,
         agreement=comparison.result(),
     )
+    if len(unseen) == examples or not (before.per_example and after.per_example):
+        return whole, whole
+    note = left_out(examples - len(unseen), examples)
+    fields = {"examples": len(unseen), "model": None, "export": None, "summary": f"score unknown; {note}"}
+    if unseen:
+        estimate = paired.estimate(measure, after.per_example.take(unseen))
+        fields |= {"model": measure(before.per_example.take(unseen)), "export": estimate.value}
+        fields["summary"] = f"{measure.name} {estimate} on {len(unseen):,} examples; {note}"
+    return whole, whole.model_copy(update=fields)
 
 
 def refuse_disagreement(agreement: Agreement, is_quantized: bool, inputs: str) -> None:

@@ -23,7 +23,7 @@ class Agreement(Value):
 
 
 class Scored(Value):
-    """Both scores are from 0 to 100, or None for data that has no answers."""
+    """Both scores are from 0 to 100, or None for data that has no answers or is not new to the model."""
 
     measure: str
     examples: int
@@ -66,11 +66,15 @@ class ExportCard(Document):
             f"Checked in {self.runtime}, on {'the data' if self.score else 'built-in inputs'}: its "
             f"probabilities differ from the model's by at most {agreement.max_difference:.2g}",
         ]
-        if self.score and self.score.model is not None:
-            lines.append(f"Scored: {self.score.summary}")
+        if not self.score:
+            return (
+                [*lines, "It has no score of its own. Give labelled --data for one."]
+                if self.quantize
+                else lines
+            )
+        lines.append(f"Scored: {self.score.summary}")
+        if self.score.model is not None:
             lines.append(
                 f"{self.score.measure} {self.score.export:.2f}, where the model has {self.score.model:.2f}"
             )
-        elif self.quantize:
-            lines.append("Warning: int8 changes some answers. Give labelled --data to see what that costs.")
         return lines

@@ -10,16 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from regraft import progress
+from regraft.data.example_index import ExampleIndex
 from regraft.errors import RegraftError
-from regraft.evaluation.measures import MACRO_F1
 from regraft.inference.export import checks
 from regraft.inference.export.description import ExportCard, Tensor
 from regraft.inference.export.formats import FORMATS
 from regraft.inference.load import FoundModel
+from regraft.model_card import Lineage
 from regraft.parallel import cores
 from regraft.records.manifest import Manifest
 from regraft.settings import ExportOptions, PredictOptions
-from regraft.tasks import task_named
+from regraft.tasks import measure_of, task_named
 from regraft.tasks.exportable import Arrays, Exportable
 
 # Both formats are one protocol buffer or flatbuffer, which holds at most this.
@@ -69,12 +70,12 @@ def write_export(
     if not (is_quantized and records):
         checks.refuse_disagreement(agreement, is_quantized, "built-in inputs")
     if records:
-        multi_label = Manifest.read(records).multi_label
-        name = found.card.measure if multi_label == found.card.multi_label else MACRO_F1.name
-        score = checks.on_records(model, original, exported, records, split, task.measure(name, multi_label))
+        measure = measure_of(found.card, Manifest.read(records).multi_label)
+        unseen = Lineage.of_model(found.folder).unseen(list(ExampleIndex.read(records).digests(split)))
+        whole, score = checks.on_records(model, original, exported, records, split, measure, unseen)
         checks.refuse_disagreement(score.agreement, is_quantized, "the data")
         if is_quantized:
-            checks.refuse_lower_score(score, options.max_score_drop)
+            checks.refuse_lower_score(score if unseen else whole, options.max_score_drop)
     model.write_side_files(folder)
     card = ExportCard(
         format_version=2 if found.card.multi_label else 1,

@@ -17,7 +17,7 @@ from regraft.parallel import batched
 from regraft.registry.entries import STAGED
 from regraft.settings import SourceOptions
 from regraft.spool import Spool
-from regraft.storage import fingerprints
+from regraft.storage import fingerprints, urls
 from regraft.tasks.batch_inputs import CHUNK_ROWS, COPIES, Input, Preview
 from regraft.tasks.images import decoding, sources, thumbnails
 from regraft.tasks.images.data.scan import uploaded
@@ -110,7 +110,7 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
             row.problem.endswith(_DENIED),
         )
     refuse_difference(
-        files[0].path, sum(tally.by_file.values()) if reader.SHARDED else len(files), count, "reading"
+        files[0].name, sum(tally.by_file.values()) if reader.SHARDED else len(files), count, "reading"
     )
 
 
@@ -119,8 +119,8 @@ def preview(found: Input) -> Preview:
 
 
 def to_label(found: Input, folder: str) -> Sequence[str]:
-    """An image that has no file of its own, or whose path a CSV file cannot hold, is copied."""
-    if found.path.isprintable() and found.path:
+    """An image that has no file of its own, or whose path a CSV file cannot or must not hold, is copied."""
+    if found.path.isprintable() and found.path and not urls.has_secret(found.path):
         return found.path, ""
     kind = str(decoding.open_header(found.value).format).lower()
     name = f"{COPIES}/{found.digest[:16]}.{'jp2' if kind == 'jpeg2000' else kind}"

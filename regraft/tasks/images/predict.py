@@ -13,6 +13,7 @@ from regraft import storage
 from regraft.classification.model import Classifier
 from regraft.errors import RegraftError
 from regraft.parallel import batched, ordered_map
+from regraft.storage import urls
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Inferred
 from regraft.tasks.images import decoding, in_memory
@@ -57,7 +58,11 @@ class ImageModel(Classifier):
         try:
             return self.view(image)
         except decoding.UnreadableImageError as error:
-            name = os.fspath(image) if isinstance(image, str | os.PathLike) else f"Image {number}"
+            name = (
+                urls.public_name(os.fspath(image))
+                if isinstance(image, str | os.PathLike)
+                else f"Image {number}"
+            )
             raise RegraftError(f"{name}: {error}.") from None
 
     def view(self, image: Any) -> np.ndarray:

@@ -36,7 +36,9 @@ def _sort(
     with metering(listing), pipeline(options.beam) as running:
         images, unreadable = running | "ReadImages" >> reading
         if listing.corrections:
-            images |= "Correct" >> beam.Map(corrections.corrected, corrections.by_key(listing.corrections))
+            changes = corrections.by_key(listing.corrections)
+            whole = corrections.with_bars(file.label for file in listing.files)
+            images |= "Correct" >> beam.Map(corrections.corrected, changes, whole)
         if options.split == "none":
             images |= "IgnoreSplits" >> beam.Map(_without_split)
         unique, duplicates, conflicting = images | FindDuplicates(f"{scratch}/copies", buckets)

@@ -17,7 +17,7 @@ from regraft.tasks.qa.squad import QuestionSet
 _MAX_LOOKED_AT = 2000
 _FILE = re.compile(r"(?i)\.(jsonl?|[ct]sv|xlsx)(\.gz)?$")
 _OTHER_DATA = re.compile(r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf]|tar|tfrecords?)\b")
-READING = {"encoding", "separator", "sheet"}
+READING = {"trained", "encoding", "separator", "sheet"}
 
 
 def are_questions(path: str) -> bool:
@@ -65,9 +65,8 @@ def list_questions(data: str, validation_data: str, test_data: str, options: Sou
         with problems.collect():
             path = storage.resolve(name)
             if entry := storage.stat(path):
-                listed = [
-                    ListedFile(storage.file_name(path), "", split, entry.size, entry.version, len(sources))
-                ]
+                about = storage.file_name(path), "", split, entry.size, entry.version, len(sources)
+                listed = [ListedFile(*about, path=path if storage.is_web(path) else "")]
                 folder, paths, warnings = os.path.dirname(path), [path], list[str]()
             else:
                 entries, named, warnings = shards_in(path, name)

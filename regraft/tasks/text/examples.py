@@ -28,8 +28,8 @@ def account_for(listing: Listing, options: PreprocessOptions, pack: BinaryIO) ->
             refuse_difference(source.location, source.rows or 0, len(by_source[index]), "reading")
     labels = {row.label for own in by_source.values() for row in own}
     named = (label_names.apply_names(own, listing.sources[n], labels) for n, own in by_source.items())
-    changes = corrections.by_key(listing.corrections)
-    read = [corrections.corrected(row, changes) if changes else row for own in named for row in own]
+    changes, whole = corrections.by_key(listing.corrections), corrections.with_bars(labels)
+    read = [corrections.corrected(row, changes, whole) if changes else row for own in named for row in own]
     return label_review.reviewed(accounting.assign_splits(read, listing, options), listing, lambda: read)
 
 

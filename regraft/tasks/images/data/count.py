@@ -12,7 +12,6 @@ from regraft.data import label_names, label_sets
 from regraft.data.listing import Source
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
-from regraft.data.tables.header import cell
 from regraft.data.tables.labels import problem_of
 from regraft.data.unlabelled import splits_without_labels
 from regraft.errors import RegraftError, join_first
@@ -98,7 +97,9 @@ def _names_and_labels(data: DataPath, with_unlabelled: bool) -> Iterable[tuple[s
         with contextlib.suppress(RegraftError):
             return ((file.name, file.label) for file in list_images(data.path, options=data.options).files)
     kept = (cells for _, cells in columns.rows if columns.split_of(cells) not in left_out)
-    return ((cell(cells, columns.input), list_columns.label_of(columns, cells)) for cells in kept)
+    return (
+        (list_columns.name_of(columns, cells, data), list_columns.label_of(columns, cells)) for cells in kept
+    )
 
 
 def _repeats(keys: Iterable[tuple[str, str]]) -> int:

@@ -154,7 +154,7 @@ def image_of(row: Row) -> decoding.StoredImage:
     except decoding.UnreadableImageError:
         data = b""
     if fingerprints.of_bytes(data) != digest:
-        raise RegraftError(f"{row.path} changed while it was being read. Run again once it is stable.")
+        raise RegraftError(f"{row.name} changed while it was being read. Run again once it is stable.")
     return decoding.normalise(data, validated=True)
 
 
@@ -213,7 +213,7 @@ def _packing(path: str) -> Iterator[Callable[[Row, bytes], Row]]:
 
 
 def _decode_files(rows: list[Row]) -> Iterator[Row]:
-    files = [row.but(path=storage.resolve(row.path)) for row in rows]
+    files = [row if storage.is_web(row.path) else row.but(path=storage.resolve(row.path)) for row in rows]
     return (row for row, _ in _decoded(read_images(files, None)))
 
 
@@ -236,7 +236,7 @@ def _decode(example: Example, reduce: bool) -> Example:
         image = photo[0] if photo else decoding.decode(data, draft=True)
     except decoding.UnreadableImageError as error:
         return row.but(problem=str(error)), b""
-    warning = decoding.warning_for(image, os.path.basename(row.path))
+    warning = decoding.warning_for(image, storage.file_name(row.path))
     row = row.but(digest=fingerprints.of_bytes(data), size=len(data), warning=warning)
     if not photo:
         return row, data

@@ -20,7 +20,7 @@ from regraft.errors import Problems, RegraftError
 from regraft.records.shard_files import is_named_like_records
 from regraft.settings import SourceOptions
 from regraft.spool import Spool
-from regraft.storage import archives
+from regraft.storage import archives, urls
 from regraft.tasks.images.sources import (
     archive_members,
     folders,
@@ -116,7 +116,7 @@ def file_rows(listing: Listing, index: int) -> Iterator[Row]:
     for file in listing.files:
         if file.source == index:
             where = f"{file.listed_in or list_name}, line {file.line}" if file.line else ""
-            path, problem, group = file.location(base), file.problem, file.group
+            path, problem, group = urls.whole(file.location(base)), file.problem, file.group
             yield Row(
                 path, file.name, file.label, file.size, file.split, "", problem, group, where, ids=file.ids
             )
@@ -157,7 +157,9 @@ def list_source(data: DataPath, given: Collection[str]) -> SourceListing:
 
     if options.base_dir:
         base = DataPath(storage.resolve(options.base_dir), options.base_dir, options)
-        if not storage.is_web(base.path) or base.path.endswith((".zip", ".gz", ".tgz", ".tar")):
+        if not storage.is_web(base.path) or storage.file_name(base.path).endswith(
+            (".zip", ".gz", ".tgz", ".tar")
+        ):
             if base.is_archive:
                 archive, root = base.path, unpack(base.path)
             elif not base.is_folder:

@@ -191,7 +191,7 @@ def _every_image(data: DataPath) -> SourceListing:
 
 def _from_pattern(data: DataPath, names: Sequence[str]) -> Sequence[str]:
     """Returns each file's label by --label-pattern. Held-out data that it misses goes by its folders."""
-    if not (pattern := data.options.label_pattern) or not names:
+    if not (pattern := name_patterns.chosen(data.options, names)) or not names:
         return []
     if any(labels := Spool(map(name_patterns.labeller(pattern), names))):
         return labels

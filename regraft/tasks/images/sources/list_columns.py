@@ -5,15 +5,17 @@ import contextlib
 import dataclasses
 import itertools
 
+from regraft import storage
 from regraft.data import parquet, tables
 from regraft.data.tables import arrow, labels
-from regraft.data.tables.columns import Columns, find_columns, why_no_label
-from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell
+from regraft.data.tables.columns import Columns, as_trained, find_columns, why_no_label
+from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell, split_header
 from regraft.data.tables.table import key
 from regraft.data.unlabelled import NoLabelsError
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
 from regraft.spool import Spool
+from regraft.storage import urls
 from regraft.tasks.images.sources import folder_checks, label_studio, name_patterns, unsupported
 from regraft.tasks.images.sources.base import DataPath
 from regraft.tasks.images.sources.image_files import IMAGE_CELL, UNLABELLED
@@ -61,6 +63,7 @@ def _with_optional_labels(table: tables.Table, data: DataPath) -> Columns:
 
 def with_class_column(file: parquet.ParquetFile, display_name: str, options: SourceOptions) -> SourceOptions:
     """Takes the column that Hugging Face marks as the classes for the label, unless the user names one."""
+    options = options.as_trained(["label_column"], file.schema.names)
     marked = [name for name in arrow.class_names(file) if name in file.schema.names]
     marked = [name for name in marked if key(name) in LABEL_HEADERS] or marked
     label = options.label_column or options.label_key
@@ -90,7 +93,14 @@ def _is_one_column(table: tables.Table, data: DataPath) -> bool:
 def columns_of(table: tables.Table, data: DataPath, options: SourceOptions) -> Columns:
     """Finds the columns of a table of images, or raises if it needs labels and has none."""
     image = InputColumn("image", _IMAGE_HEADERS, IMAGE_CELL, "cat/1.jpg,cat", options.image_column)
+    if options.trained:
+        header, rows = table.header, table.rows
+        if header is None:
+            header, rows, _ = split_header(rows, image, options.label_column)
+        options = as_trained(options, header, rows)
+        image = dataclasses.replace(image, selected=options.image_column)
     columns = find_columns(table, data.display_name, image, options, unlabelled=True)
+    columns.refuse_unread("image_column", options, data.display_name, not data.ignores_labels)
     if data.ignores_labels:
         return columns
     columns = columns if options.label_column else _with_derived_label(columns, data, options)
@@ -113,8 +123,8 @@ def _with_derived_label(columns: Columns, data: DataPath, options: SourceOptions
     paths = Spool(cell(cells, columns.input) for _, cells in columns.rows)
     is_numbered = 0 <= columns.label < columns.input and columns.label_is_row_number()
     is_named = key(cell(columns.header, columns.label)) in LABEL_HEADERS
-    if options.label_pattern and not is_named:
-        derived = ("its name", name_patterns.labeller(options.label_pattern))
+    if (pattern := name_patterns.chosen(options, paths)) and not is_named:
+        derived = ("its name", name_patterns.labeller(pattern))
         return dataclasses.replace(columns, label=-1, one_hot=(), derived=derived)
     if not (columns.has_label or columns.spare) or (is_numbered and not is_named):
         folders = collections.Counter(map(name_patterns.folder_of, paths))
@@ -126,3 +136,11 @@ def _with_derived_label(columns: Columns, data: DataPath, options: SourceOptions
 
 def label_of(columns: Columns, cells: list[str]) -> str:
     return labels.label_of(columns, cells) if columns.has_label else UNLABELLED
+
+
+def name_of(columns: Columns, cells: list[str], data: DataPath) -> str:
+    """Returns what a row's image is called. In a list on the web, a relative path may have a query too."""
+    written = cell(cells, columns.input)
+    if storage.is_web(data.options.base_dir or data.path) and "://" not in written and "?" in written:
+        return urls.public_name(f"http://_/{written}").removeprefix("http://_/")
+    return urls.public_name(written)

@@ -9,11 +9,12 @@ from regraft import storage
 from regraft.data import label_sets, splits
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.tables.columns import Columns
-from regraft.data.tables.header import cell
+from regraft.data.tables.header import LABEL_HEADERS, cell
 from regraft.data.tables.labels import problem_of
 from regraft.data.unlabelled import NO_LABEL, NoLabelsError
 from regraft.errors import RegraftError, join_first
 from regraft.spool import HashedSet, Spool
+from regraft.storage import urls
 from regraft.tasks.images.sources import folder_checks, folders, list_columns, unsupported
 from regraft.tasks.images.sources.base import DataPath, SourceListing
 from regraft.tasks.images.sources.image_files import IMAGE_NAME, read_images, walk
@@ -96,6 +97,7 @@ def list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
         rows=len(rows),
         multi_label=columns.multi_label,
         label_separator=columns.label_separator,
+        reading=columns.reading("image_column", data.options, LABEL_HEADERS),
     )
     return SourceListing(source, files, lists=[data.path])
 
@@ -131,7 +133,7 @@ def _unusable(
 def _listed_file(
     columns: Columns, line: int, cells: list[str], located: Located, data: DataPath
 ) -> ListedFile:
-    name, where = cell(cells, columns.input), f"{data.display_name}, line {line}"
+    name, where = list_columns.name_of(columns, cells, data), f"{data.display_name}, line {line}"
     is_lenient = located.problem or data.ignores_labels
     split = columns.split_of(cells) if is_lenient else columns.split_in(cells, where)
     size, version = (located.entry.size, located.entry.version) if located.entry else (0, "")
@@ -153,7 +155,7 @@ def portable_copy(listing: Listing, index: int) -> dict[str, str | bytes]:
     files: dict[str, str | bytes] = {}
     rows = []
     for file in listed:
-        image = path = file.location(base)
+        image = path = urls.whole(file.location(base))
         if not storage.is_remote(path):
             relative = os.path.relpath(path, base)
             image = f"outside{os.path.normpath(path)}" if relative.startswith("..") else relative

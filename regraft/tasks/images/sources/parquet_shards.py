@@ -20,6 +20,7 @@ from regraft.data.tables.labels import problem_of
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
 from regraft.records import shard_files
+from regraft.storage import urls
 from regraft.storage.documents import Value
 from regraft.tasks.images.sources import list_columns, name_patterns, unsupported
 from regraft.tasks.images.sources.base import DataPath, SourceListing
@@ -121,6 +122,9 @@ def list_files(data: DataPath) -> SourceListing:
 def _layout(file: parquet.ParquetFile, data: DataPath) -> Layout:
     options = data.options
     images = {name.removesuffix(".bytes"): name for name in _image_columns(file)}
+    if not (options.image_column or options.image_key):
+        options = options.as_trained(["image_column", "image_key"], images)
+    options = options.as_trained(["label_key"], file.schema.names)
     selected = options.image_column or options.image_key
     usual = [name for name in images if name in ([selected] if selected else ("image", "img", "jpg"))]
     if len(choices := usual or ([] if selected else list(images))) != 1:
@@ -200,7 +204,7 @@ def _examples(
         number: Any = arrow.value_of(row, label)
         yield (
             Row(
-                *("", printable(cells[0]), list_columns.label_of(columns, cells), 0),
+                *("", urls.public_name(printable(cells[0])), list_columns.label_of(columns, cells), 0),
                 split=shard.split or columns.split_in(cells, where),
                 problem=problem,
                 group=cell(cells, columns.group),

@@ -95,11 +95,16 @@ def _is_image_file(values: list[Any]) -> bool:
         return False
 
 
+def are_encoded(sample: Sequence[Features], key: str) -> bool:
+    """Returns whether a feature holds image files, and not raw pixels."""
+    return any(_is_image_file(features.get(key, [])) for features in sample)
+
+
 def infer_pixels(
     sample: Sequence[Features], key: str, display_name: str, options: SourceOptions
 ) -> Pixels | None:
     """Infers the shape, type and range of the pixels in `key`. Returns None if it holds image files."""
-    if not options.raw_shape and any(_is_image_file(features.get(key, [])) for features in sample):
+    if not options.raw_shape and are_encoded(sample, key):
         return None
     shape = [int(dim) for dim in re.findall(r"\d+", options.raw_shape or "")]
     pixels = Pixels(shape=shape, dtype=options.raw_dtype or "")

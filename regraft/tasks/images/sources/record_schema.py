@@ -13,6 +13,7 @@ from regraft.data.unlabelled import NO_LABEL
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records import tf_example
+from regraft.storage import urls
 from regraft.storage.documents import Value
 from regraft.tasks.images.decoding import UnreadableImageError
 from regraft.tasks.images.sources import raw_pixels
@@ -103,7 +104,7 @@ def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
     name = label = split = ""
     try:
         features, key = tf_example.decode(record), layout.image_key
-        name = _label(_text(features, layout.name_key))
+        name = urls.public_name(_label(_text(features, layout.name_key)))
         split = splits.named(_label(_text(features, "split")))
         label, number = layout.labels.read(features)
         image = b""
@@ -144,7 +145,7 @@ def infer_labels(sample: Sequence[Features], data: DataPath, is_tfds: bool = Fal
     """Finds the features that hold the label and its name."""
     if data.ignores_labels:
         return Labels(key="", text_key="")
-    selected = data.options.label_key
+    selected = data.options.as_trained(["label_key"], sample[0]).label_key
     key = _key(sample, selected, (*_LABEL, *_TEXT))
     # Google's flowers-for-TPU records have the number in "class" and the name in "label".
     if not selected and key == "label" and _text(sample[0], key) and _key(sample, "class", ()):
@@ -168,12 +169,14 @@ def infer_labels(sample: Sequence[Features], data: DataPath, is_tfds: bool = Fal
 
 def infer_layout(sample: Sequence[Features], data: DataPath, is_tfds: bool) -> Layout:
     """Finds the features that hold the image, the label and the file name."""
-    options = data.options
+    options = data.options.as_trained(["image_key"], sample[0])
     if not (image_key := _key(sample, options.image_key, _IMAGE)):
         keys = {"image": options.image_key}
         if not data.unlabelled and not _key(sample, options.label_key, (*_LABEL, *_TEXT)):
             keys["label"] = options.label_key
         raise _missing_keys(sample, data, keys)
     labels = infer_labels(sample, data, is_tfds)
+    if not raw_pixels.are_encoded(sample, image_key):
+        options = options.as_trained(["raw_shape", "raw_dtype"])
     pixels = raw_pixels.infer_pixels(sample, image_key, data.display_name, options)
     return Layout(image_key=image_key, labels=labels, name_key=_key(sample, None, _NAME), pixels=pixels)

@@ -104,8 +104,10 @@ def _joined(start: str, path: str) -> str:
 def _remote(uri: str) -> Located:
     if uri.lower().startswith("minio://"):
         return Located("", problem="must be written with s3://, and the store's address in AWS_ENDPOINT_URL")
+    uri = re.sub(r"^\w+", lambda scheme: scheme[0].lower(), uri)
     try:
-        return Located(storage.resolve(re.sub(r"^\w+", lambda scheme: scheme[0].lower(), uri)))
+        # A row keeps its own secrets, as other machines may fetch it, and there may be millions.
+        return Located(uri if storage.is_web(uri) else storage.resolve(uri))
     except RegraftError:
         return Located("", problem="is not a whole address")
 

@@ -17,6 +17,7 @@ from regraft.parallel import ordered_map
 from regraft.records import count, shard_files, tf_example
 from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import holds_records, read_records
+from regraft.storage import urls
 from regraft.tasks.images.sources import record_schema, unsupported
 from regraft.tasks.images.sources.base import DataPath, SourceListing
 from regraft.tasks.images.sources.image_files import IMAGE_NAME, Example
@@ -115,7 +116,8 @@ def read(
         return record_schema.parse(record, schema, with_image=positions is None or position in positions)
 
     for file in files:
-        records = enumerate((tally or Tally()).counting(file.name, read_records(file.path)))
+        path = urls.remember(file.path)  # an error would name it
+        records = enumerate((tally or Tally()).counting(file.name, read_records(path)))
         examples = ordered_map(parse, records) if positions is None else map(parse, records)
         for number, (row, image) in enumerate(examples, start=1):
             yield replace(row, split=file.split or row.split, where=f"{file.name}, record {number}"), image

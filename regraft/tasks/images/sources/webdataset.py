@@ -81,6 +81,9 @@ def _infer(path: str, data: DataPath) -> Layout | None:
             with contextlib.suppress(ValueError, TypeError, RecursionError):
                 keys = dict(json.loads(archives.read(member, path)))
     images = [name for name in extensions if IMAGE_NAME.search(f".{name}")]
+    options = options.as_trained(["image_key"], images)
+    if not (options.label_key or options.label_column):
+        options = options.as_trained(["label_key", "label_column"], [*extensions, *keys])
     selected = options.label_key or options.label_column
     label = next((name for name in ([selected] if selected else _CLASS) if name in extensions), "")
     # Any folder of classes may have a JSON file beside each image.

@@ -5,11 +5,9 @@ from typing import Any
 
 from regraft.data import tables
 from regraft.data.tables.header import cell
-from regraft.data.tables.table import clean, key
+from regraft.data.tables.table import HINT_COLUMN, clean, key
 from regraft.errors import RegraftError, join_first
-from regraft.escaping import unescape_cell
 from regraft.settings import SourceOptions
-from regraft.tasks.batch_inputs import HINT_COLUMN
 from regraft.tasks.qa.forms import cells as literals
 from regraft.tasks.qa.forms import names
 from regraft.tasks.qa.forms.base import Contents, Record
@@ -52,9 +50,8 @@ def read(path: str, display_name: str, options: SourceOptions) -> Contents:
 def _record(
     cells: list[str], header: list[str], columns: dict[str, int], place: str, is_sheet: bool
 ) -> Record:
-    # A batch run's to_label.csv, whose cells were escaped and whose rows start out unanswered.
+    # A batch run's to_label.csv, whose rows start out unanswered.
     is_proposed = HINT_COLUMN in header
-    cells = list(map(unescape_cell, cells)) if is_proposed else cells
     fields: dict[str, Any] = {role: cell(cells, index) for role, index in columns.items()}
     fields |= {role: clean(fields[role]) for role in ("id", "document") if role in fields}
     problem = ""

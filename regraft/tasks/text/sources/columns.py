@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from regraft.data import parquet, splits, tables
 from regraft.data.tables import Table, arrow, labels, one_hot
-from regraft.data.tables.columns import Columns, find_columns, why_no_label
+from regraft.data.tables.columns import Columns, as_trained, find_columns, why_no_label
 from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell
 from regraft.data.tables.table import Rows, clean, key
 from regraft.data.unlabelled import NoLabelsError
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
+from regraft.settings.reading import Reading
 
 # As `key` spells them, in order of preference.
 _SURE_HEADERS = (
@@ -49,7 +50,8 @@ def with_header(table: Table, options: SourceOptions) -> Table:
     if table.header is not None:
         return table
     rows = [(line, list(map(clean, cells))) for line, cells in table.rows]
-    named = (options.text_column, options.label_column, *(options.label_column or "").split(","))
+    named = [options.text_column, options.label_column, *(options.label_column or "").split(",")]
+    named += options.trained.settings.values() if options.trained else ()
     start = _header_row(rows, {key(name) for name in named if name and not name.isdecimal()})
     header = _blank_header(rows) if start is None else rows[start][1]
     below = rows if start is None else rows[start + 1 :]
@@ -122,6 +124,32 @@ def _text_column(header: list[str], sample: Sample, subject: str) -> str:
 
 def find(table: Table, name: str, options: SourceOptions, labelled: bool) -> Columns:
     """Finds the role of each column. Unless `labelled`, only that of the texts matters."""
+    options = as_trained(options, table.header or [], table.rows)
+    found = _find(table, name, options, labelled)
+    found.refuse_unread("text_column", options, name, labelled)
+    return found
+
+
+def reading_of(found: Columns, options: SourceOptions) -> Reading:
+    return found.reading("text_column", options, _LABEL_HEADERS)
+
+
+def holds_addresses(found: Columns, name: str, options: SourceOptions) -> bool:
+    """Returns whether the texts' column names files. Only a flag or Vertex AI's own key says so."""
+    if options.text_addresses is not None:
+        return options.text_addresses
+    if key(cell(found.header, found.input)) == "textgcsuri":
+        return True
+    texts = [cell(cells, found.input) for _, cells in found.rows[:SAMPLE]]
+    if 2 * sum(bool(TEXT_FILE.fullmatch(text)) for text in texts) > len(texts):
+        raise RegraftError(
+            f"Most texts in {name} look like the addresses of files.\n"
+            "Give --text-addresses to read those files, or --no-text-addresses if these are the texts."
+        )
+    return False
+
+
+def _find(table: Table, name: str, options: SourceOptions, labelled: bool) -> Columns:
     header, subject = table.header or [], f"{name} ({table.about})"
     if not table.rows:
         raise RegraftError(f"{name} holds no texts. Write a header like text,label and a row for each.")

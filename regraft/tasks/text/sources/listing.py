@@ -16,10 +16,10 @@ from regraft.data.tables.header import cell
 from regraft.errors import Problems, RegraftError, join_first
 from regraft.escaping import printable
 from regraft.settings import SourceOptions
-from regraft.storage import archives, cache
+from regraft.storage import archives, cache, urls
 from regraft.tasks.text.sources import columns, folders
 from regraft.tasks.text.sources.columns import Names
-from regraft.tasks.text.sources.rows import FILES, TABLES, of_table
+from regraft.tasks.text.sources.rows import FILES, TABLES, address_in, of_table
 
 # The rows of all the data lie in memory while they are split, though not their texts.
 MAX_TEXTS = 2_000_000
@@ -27,7 +27,7 @@ TABLE = re.compile(r"(?i)\.(jsonl?|ndjson|[ct]sv|xlsx)(\.gz)?$")
 _UNNAMED = Names()
 _READING = {
     *("text_column", "label_column", "split_column", "group_column", "label_names"),
-    *("separator", "encoding", "sheet", "multi_label", "label_separator"),
+    *("separator", "encoding", "sheet", "multi_label", "label_separator", "text_addresses", "trained"),
 }
 
 
@@ -200,14 +200,16 @@ def _of_tables(
             continue
         if not kept:
             trained = trained if file.split else Names.of(found)
+            source = source.model_copy(update={"reading": columns.reading_of(found, options)})
             about = f"{table.about}; {found.describe('text', only_input=not labelled)}"
             options = labels.following(options, found.multi_label, found.label_separator)
             options = options if labelled else options.model_copy(update={"multi_label": None})
         kept.append(file)
         rows, warnings = rows + len(found.rows), warnings + table.warnings()
-        # Listed too, so that a change to one of them changes the listing.
-        texts = (cell(cells, found.input) for _, cells in found.rows)
-        kept += [ListedFile(text, line=1) for text in texts if columns.TEXT_FILE.fullmatch(text)]
+        if columns.holds_addresses(found, name, options):
+            # Listed too, so that a change to one of them changes the listing.
+            paths = (address_in(cell(cells, found.input), options) for _, cells in found.rows)
+            kept += [ListedFile(urls.public_name(own), line=1, path=own) for own in paths if own]
     count = sum(not file.line for file in kept)
     update = {
         "about": f"{count} tables; the first is {about}" if count > 1 else f"a table; {about or 'no labels'}",

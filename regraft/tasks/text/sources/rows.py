@@ -62,6 +62,7 @@ def of_table(
         if file.split and file.split != splits.in_file_name(file.name)
         else file.name
     )
+    are_addresses = columns.holds_addresses(found, path, options)
     for line, split, (_, cells) in zip(lines, own, found.rows, strict=True):
         where, text = f"{name}, {unit} {line}", cell(cells, found.input)
         label, problem = (
@@ -81,7 +82,17 @@ def of_table(
             where,
             ids=found.ids_of(cells),
         )
-        yield _with_file(row, text, options) if columns.TEXT_FILE.fullmatch(text) else _with_text(row, text)
+        if not are_addresses:
+            yield _with_text(row, text)
+        elif address := address_in(text, options):
+            yield _with_file(row, address, options)
+        else:
+            yield row.but(problem=row.problem or "has no address like gs://my-bucket/1.txt"), ""
+
+
+def address_in(text: str, options: SourceOptions) -> str:
+    """Returns the file that a cell in a column of addresses names, or "" if it names none."""
+    return text if storage.is_bucket(text) or (options.text_addresses and storage.is_web(text)) else ""
 
 
 def _with_file(row: Row, path: str, options: SourceOptions) -> tuple[Row, str]:

@@ -1,17 +1,22 @@
-"""Lays out a command's --help: its options under headings, the common ones first."""
+"""The class of every command: it takes secrets out of the arguments, and groups the options in --help."""
 
+import re
 from typing import Any
 
 from typer.core import TyperCommand
 
 from regraft.settings.base import Options
+from regraft.storage import urls
 from regraft.tasks import TASKS, task_named
 
 # Any other headings follow.
 _FIRST = ("Arguments", Options.HEADING, "Tasks", "Training", "Training on images", "Retraining")
 
 
-class GroupedHelp(TyperCommand):
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, list(map(_without_secrets, args)))
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _FIRST}
         for parameter in self.get_params(ctx):
@@ -24,6 +29,12 @@ class GroupedHelp(TyperCommand):
             if rows:
                 with formatter.section(heading):
                     formatter.write_dl(rows)
+
+
+def _without_secrets(argument: str) -> str:
+    """Swaps a URL, alone or after a flag's "=", for its public name. A text that begins with one stays."""
+    url = re.fullmatch(r"(--[\w-]+=)?(\w+://\S+)", argument)
+    return (url[1] or "") + urls.remember(url[2]) if url else argument
 
 
 def _describe_task(name: str) -> str:

@@ -1,0 +1,54 @@
+"""How a model's training data was read, so that other data is read for it in the same way."""
+
+from collections.abc import Collection, Sequence
+from typing import Annotated, Self
+
+from regraft.errors import RegraftError
+from regraft.settings.base import Options, Trait
+from regraft.storage.documents import Value
+
+# The settings that choose among the things in the data. Others, like --encoding, describe only one file.
+REMEMBERED = (
+    *("text_column", "image_column", "label_column", "label_separator", "label_pattern", "sheet"),
+    *("image_key", "label_key", "raw_shape", "raw_dtype"),
+)
+
+
+class Reading(Value):
+    """What records and models keep of how their data was read."""
+
+    settings: dict[str, str] = {}  # noqa: RUF012  (of `REMEMBERED`, as given or found; pydantic copies it)
+    columns: list[str] = []  # noqa: RUF012  (all of the table's, by their names or else their numbers)
+    label_is_guess: bool = False  # whether neither the user nor a usual name chose the labels' column
+    labels: list[str] = []  # noqa: RUF012  (the model's; filled in when it reads other data)
+
+
+class TrainedOptions(Options):
+    # No flag: it comes from the model.
+    trained: Annotated[Reading | None, Trait.RUNNER] = None
+
+    def as_trained(self, names: Sequence[str], present: Collection[str] | None = None) -> Self:
+        """Returns a copy in which those of the named settings that are unset have the training data's values.
+
+        Args:
+            names: Some of `REMEMBERED`.
+            present: The columns or keys that the data has. A value that is not among them is left out.
+        """
+        known = self.trained.settings if self.trained else {}
+        unset = {name: known[name] for name in names if name in known and not getattr(self, name)}
+
+        def is_present(value: str) -> bool:
+            return present is None or value in present or set(value.split(",")) <= set(present)
+
+        return self.model_copy(update={name: value for name, value in unset.items() if is_present(value)})
+
+    def refuse_unread_column(self, setting: str, found: str, subject: str) -> None:
+        """Raises if a column was found that the training table had too, but which was not the one read."""
+        used = self.trained.settings.get(setting, "") if self.trained else ""
+        if not self.trained or not used or getattr(self, setting) or found.isdecimal():
+            return
+        if found in self.trained.columns and found not in (used, *used.split(",")):
+            raise RegraftError(
+                f'{subject} has no column "{used}", from which the model was trained, and "{found}" was '
+                f"another column of that data.\nAdd the column, or give --{setting.replace('_', '-')}."
+            )
