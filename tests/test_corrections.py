@@ -75,11 +75,12 @@ def test_a_shards_rows_are_corrected_and_its_classes_keep_their_numbers(ingest, 
     assert manifest.source_ids == {"blue": 1, "red": 0}
 
 
-def test_a_correction_that_matches_nothing_or_makes_a_new_class_is_warned_of(data, ingest, tmp_path):
+def test_a_correction_that_matches_nothing_stops_a_run_and_a_new_class_is_named(data, ingest, tmp_path):
     path = write(tmp_path, "file,label\nstray.png,blue\nred/000.png,'=bleu\n")
     warnings = " ".join(ingest(data, tmp_path / "out", split="none", corrections=path).warnings)
-    assert "1 of the 2 corrections match no readable example, and were not applied: stray.png." in warnings
     assert "check their spelling: =bleu." in warnings
+    with pytest.raises(RegraftError, match=r"names files that are not in the data: stray\.png\."):
+        ingest(data, tmp_path / "out", for_training=True, corrections=path)
 
 
 @pytest.mark.parametrize(

@@ -240,3 +240,14 @@ def test_a_stock_network_of_keras_2_gives_the_same_outputs(tmp_path, name):
     assert expected.std() > 0.01
     found = keras.saving.load_model(tmp_path / "out/backbone.keras")(pixels)
     np.testing.assert_allclose(found, expected, atol=0.01 * expected.std())
+
+
+@pytest.mark.parametrize("activation", [tf.nn.relu6, tf.nn.leaky_relu], ids=lambda f: f.__name__)
+def test_an_activation_that_tf_keras_lacks_is_converted_and_checked_like_any_other(tmp_path, activation):
+    body = [tf_keras.layers.Conv2D(4, 3, activation=activation), tf_keras.layers.GlobalAveragePooling2D()]
+    model = trained(tf_keras.Sequential([tf_keras.Input(SHAPE), *body, tf_keras.layers.Dense(3)]))
+    model.save(tmp_path / "m.h5")
+    assert strip.inspect(str(tmp_path / "m.h5"), CheckpointOptions()).warnings == []
+    strip.strip_head(str(tmp_path / "m.h5"), str(tmp_path / "out"))
+    features = keras.saving.load_model(tmp_path / "out/backbone.keras")(PIXELS)
+    np.testing.assert_allclose(features, body[1](body[0](PIXELS)), rtol=1e-4, atol=1e-4)

@@ -211,11 +211,11 @@ def test_only_what_is_given_and_used_is_checked(site, checked):
 
 
 @pytest.mark.parametrize("encryption", [{}, {"encryption": {"defaultKmsKeyName": f"{KEY}-old"}}])
-def test_another_default_key_is_only_a_warning(site, checked, encryption):
+def test_another_default_key_stops_the_run(site, checked, encryption):
     site.answers[BUCKET_PATH] = (200, encryption)
-    problems, (note,) = checked(encryption_key=KEY)
-    assert problems == []
-    assert note.endswith(f"gcloud storage buckets update gs://runs --default-encryption-key={KEY}")
+    (problem,), notes = checked(encryption_key=KEY)
+    assert notes == []
+    assert problem.endswith(f"gcloud storage buckets update gs://runs --default-encryption-key={KEY}")
 
 
 def test_a_machine_that_overrules_a_steps_gpus_is_a_warning(checked):

@@ -14,6 +14,7 @@ import zipfile
 from typing import Any
 
 import h5py
+import tensorflow as tf
 import tf_keras
 from tf_keras.src.applications import convnext, inception_resnet_v2
 
@@ -26,6 +27,8 @@ _APPLICATION_LAYERS = {
     "LayerScale": convnext.LayerScale,
     "StochasticDepth": convnext.StochasticDepth,
 }
+# Files name these, which tf-keras lacks. Keras 3 has them, so the converted model can be compared.
+_ACTIVATIONS = {"relu6": tf.nn.relu6, "leaky_relu": tf.nn.leaky_relu, "silu": tf.nn.silu}
 _NAMESPACES = ("layers", "initializers", "regularizers", "constraints")
 # Each class that may be built, and the module to take it from, whatever module the file gives.
 _CLASSES = {
@@ -50,7 +53,7 @@ def load(stored: keras_config.StoredModel, weights: str) -> KerasModelReader:
     """Builds a stored architecture with the weights in a file, and converts it to Keras 3."""
     try:
         config = _vetted(stored)
-        with tf_keras.utils.custom_object_scope(_APPLICATION_LAYERS):
+        with tf_keras.utils.custom_object_scope(_APPLICATION_LAYERS | _ACTIVATIONS):
             if "module" in config:
                 model = tf_keras.saving.deserialize_keras_object(config, safe_mode=True)
             else:

@@ -84,20 +84,10 @@ def _open_model(path: str, weights: "KerasWeightsReader | None" = None) -> Keras
         return _open_in_keras_3(stored, weights)
     from regraft.checkpoints import keras2_format
 
-    try:
-        reader = keras2_format.load(stored, weights.path if weights else path)
-        if weights and not weights.fits([tensor.shape for tensor in reader.tensors]):
-            raise _misfit(weights.path, path)
-        return reader
-    except RegraftError as error:
-        # Keras 3 reads a few files that tf-keras does not, such as those with a relu6 activation.
-        try:
-            reader = _open_in_keras_3(stored, weights)
-        except RegraftError:
-            raise error from error.__cause__
-        reason = str(error).splitlines()[0]
-        reader.warn(f"{path} was read by Keras 3, and its outputs may not be Keras 2's. {reason}")
-        return reader
+    reader = keras2_format.load(stored, weights.path if weights else path)
+    if weights and not weights.fits([tensor.shape for tensor in reader.tensors]):
+        raise _misfit(weights.path, path)
+    return reader
 
 
 def _open_in_keras_3(stored: StoredModel, weights: "KerasWeightsReader | None") -> KerasModelReader:

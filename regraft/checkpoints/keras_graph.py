@@ -37,19 +37,12 @@ class KerasModelReader(CheckpointReader):
         self._model, self._architecture = model, architecture or model.name.removesuffix(_HEADLESS_SUFFIX)
         named = {id(variable): (name, variable) for name, variable in _named_weights(model)}
         self._names = {key: name for key, (name, _) in named.items()}
-        self._warnings: list[str] = []
         self.tensors = []
         for name, variable in named.values():
             layer, _, rest = name.partition("/")
             self.tensors.append(
                 Tensor(name, tuple(variable.shape), f"{sources[layer]}/{rest}" if sources else "")
             )
-
-    def warn(self, warning: str) -> None:
-        self._warnings.append(warning)
-
-    def warnings(self) -> list[str]:
-        return self._warnings
 
     def scales_input(self) -> bool:
         return keras_scaling.scales_input(_graph(self._model))

@@ -99,10 +99,10 @@ def inspect(
         raise
     # A Regraft model's card describes its scaling.
     has_card = previous.network if previous else _network_of(checkpoint)
-    scales_input, warnings = not has_card and reader.scales_input(), reader.warnings()
+    scales_input, warnings = not has_card and reader.scales_input(), []
     stated = options.input_scaling or (previous.input_scaling if previous else None)
     if scales_input and stated not in (None, "none"):
-        warnings = [*warnings, f"{model} scales its own input, so --input-scaling {stated} is ignored."]
+        warnings.append(f"{model} scales its own input, so --input-scaling {stated} is ignored.")
     return Inspection(checkpoint, reader, plan, previous, scales_input, warnings)
 
 

@@ -59,10 +59,6 @@ class CheckpointReader(Protocol):
     def heads(self, weights: list[Tensor]) -> Heads:
         """Finds the heads among `weights`, the tensors that are not training state."""
 
-    def warnings(self) -> list[str]:
-        """Returns the warnings about how the checkpoint was read."""
-        return []
-
     def scales_input(self) -> bool:
         """Tells whether the network itself scales raw pixels."""
         return False

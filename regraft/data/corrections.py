@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from regraft import storage
 from regraft.data import label_sets, tables
@@ -112,23 +112,30 @@ def _names_in(text: str, whole: Sequence[str]) -> list[str]:
     return list(map(clean, re.findall(one_name, text)))
 
 
-def review(corrections: list[Correction], rows: Iterable[Row]) -> tuple[str, list[str]]:
-    """Takes all the corrected rows. Returns a note of what was applied, and warnings of what looks wrong."""
+class Review(NamedTuple):
+    note: str  # of what was applied
+    warnings: list[str]
+    objections: list[str]
+
+
+def review(corrections: list[Correction], rows: Iterable[Row]) -> Review:
+    """Takes all the corrected rows, and tells what became of the corrections."""
     labels, matched, classes, given = by_key(corrections), set[str](), set[str](), set[str]()
     for row in rows:
         if names := labels.keys() & _keys(row):
-            matched |= names if row.digest else set()
+            matched |= names
             given.update(label_sets.members(row.label) if row.digest else ())
         else:
             classes.update(label_sets.members(row.label))
-    warnings = []
-    if unmatched := [c.file or c.sha256 for c in corrections if (c.sha256 or c.file) not in matched]:
-        warnings.append(
-            f"{len(unmatched):,} of the {plural(len(corrections), 'correction')} match no readable example, "
-            f"and were not applied: {join_first(unmatched, 3)}. Name each file as the report does."
+    found = Review(f"Applied {len(matched):,} of {plural(len(corrections), 'correction')}", [], [])
+    # A hash that matches nothing is of an example that has gone. A name may just be written otherwise.
+    if unmatched := [c.file for c in corrections if not c.sha256 and c.file not in matched]:
+        found.objections.append(
+            f"--corrections names files that are not in the data: {join_first(unmatched, 3)}.\n"
+            "Name each file as the report does, or remove its line."
         )
     if new := sorted(given - classes):
-        warnings.append(
+        found.warnings.append(
             f"Only corrected examples have these labels; check their spelling: {join_first(new)}."
         )
-    return f"Applied {plural(len(matched), 'correction')}", warnings
+    return found

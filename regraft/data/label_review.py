@@ -17,9 +17,10 @@ def reviewed(account: Account, listing: Listing, rows: Callable[[], Iterable[Row
     }
     objections, doubts = label_checks.find_impossible(examples)
     if listing.corrections:
-        applied, unapplied = corrections.review(listing.corrections, rows())
-        progress.note(applied)
-        doubts += unapplied
+        review = corrections.review(listing.corrections, rows())
+        progress.note(review.note)
+        doubts += review.warnings
+        objections += review.objections
     warnings = [*(text for source in listing.sources for text in source.warnings), *doubts, *account.warnings]
     objections = [text for source in listing.sources for text in source.objections] or objections
     return dataclasses.replace(account, warnings=warnings, objections=objections)

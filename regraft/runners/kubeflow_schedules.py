@@ -5,7 +5,6 @@ from typing import Any
 
 import kfp_server_api
 
-from regraft import progress
 from regraft.errors import RegraftError
 from regraft.runners import cron
 from regraft.runners.compile import PipelineSpec
@@ -69,12 +68,8 @@ class Schedules:
         """Before 2.16, a recurring run cannot be deleted without the runs that it has started."""
         if not (schedules and self._cloud.is_older_than(2, 16)):
             return
-        try:
-            with self._connection.translate_errors():
-                page = self._client.list_runs("", 100, "created_at desc", schedules[-1].experiment_id)
-        except RegraftError:
-            progress.note(f"Warning: its runs cannot be listed. If one of {name} is going, it ends now.")
-            return
+        with self._connection.translate_errors():
+            page = self._client.list_runs("", 100, "created_at desc", schedules[-1].experiment_id)
         ids = {stored.recurring_run_id for stored in schedules}
         if any(
             run.recurring_run_id in ids and run.state in ("PENDING", "RUNNING") for run in page.runs or []

@@ -47,11 +47,11 @@ def check(settings: Settings, problems: Problems) -> None:
     if storage.is_gcs(cloud.bucket or ""):
         checks.append(("the bucket", lambda: _check_listing(cloud, lookups)))
         if cloud.encryption_key:
-            checks.append(("the bucket's default key", lambda: _default_key_warning(cloud, lookups)))
-    warnings = [*_run_all(checks, problems, unchecked), *_machine_warnings(cloud)]
+            checks.append(("the bucket's default key", lambda: _check_default_key(cloud, lookups)))
+    _run_all(checks, problems, unchecked)
     with problems.collect():
         _check_key_region(cloud)
-    for warning in filter(None, warnings):
+    for warning in _machine_warnings(cloud):
         progress.note(f"Warning: {warning}")
     if unchecked:
         progress.note(f"Not checked: {', '.join(f'{what} ({why})' for what, why in unchecked.items())}.")
@@ -189,17 +189,17 @@ def _check_listing(cloud: Cloud, lookups: Lookups) -> None:
         content(response)
 
 
-def _default_key_warning(cloud: Cloud, lookups: Lookups) -> str:
+def _check_default_key(cloud: Cloud, lookups: Lookups) -> None:
     response = lookups.ask(_bucket_url(cloud))
     if response.status_code == 404:
-        return ""
+        return
     default = (content(response).get("encryption") or {}).get("defaultKmsKeyName")
     if default == cloud.encryption_key:
-        return ""
+        return
     bucket = "/".join(str(cloud.bucket).split("/")[:3])
-    return (
-        f"the default key of {bucket} is {default or 'one that Google manages'}, so encryption_key will not "
-        "cover the files that Dataflow's workers and Vertex AI write there. Change that with: "
+    raise RegraftError(
+        f"The default key of {bucket} is {default or 'one that Google manages'}, so encryption_key would not "
+        "cover the files that Dataflow's workers and Vertex AI write there.\nChange that with: "
         f"gcloud storage buckets update {bucket} --default-encryption-key={cloud.encryption_key}"
     )
 
