@@ -1,4 +1,7 @@
-"""The one image decoder, for preprocessing, training, evaluation and prediction alike."""
+"""The one image decoder, for preprocessing, training, evaluation and prediction alike.
+
+The SavedModel cannot call it, so model/graph_decoding.py follows it in TensorFlow's operations.
+"""
 
 import contextlib
 import io
@@ -20,7 +23,8 @@ from regraft.storage.local import NO_SUCH_FILE
 MAX_FILE_BYTES = 256 << 20
 MAX_PIXELS = 120_000_000
 # Larger images are scaled down to this shorter side, which is the largest input a model may have.
-_MAX_SHORT_SIDE = 1024
+MAX_SHORT_SIDE = 1024
+JPEG_QUALITY = 95
 _TOO_LARGE = f"over the limit of {MAX_FILE_BYTES >> 20} MB; save a smaller copy"
 _TOO_MANY_PIXELS = f"over the limit of {MAX_PIXELS // 10**6} megapixels; save a smaller copy"
 
@@ -178,7 +182,7 @@ def reduce_photo(data: bytes) -> tuple[Image.Image, StoredImage] | None:
         return None
     try:
         header = Image.open(io.BytesIO(data), formats=_FORMATS)
-        is_large = min(header.size) > 2 * _MAX_SHORT_SIDE and header.width * header.height <= MAX_PIXELS
+        is_large = min(header.size) > 2 * MAX_SHORT_SIDE and header.width * header.height <= MAX_PIXELS
         return (header, normalise(data, validated=True)) if is_large else None
     except RegraftError:
         raise
@@ -195,7 +199,7 @@ def _stored(image: Image.Image, data: bytes) -> StoredImage:
         and not image.has_transparency_data
         and not getattr(image, "is_animated", False)
         and orientation == 1
-        and min(image.size) <= 2 * _MAX_SHORT_SIDE
+        and min(image.size) <= 2 * MAX_SHORT_SIDE
     )
     if ordinary:
         return StoredImage(data, str(image.format), *image.size)
@@ -208,7 +212,7 @@ def _stored(image: Image.Image, data: bytes) -> StoredImage:
     if max(image.size) > 65_500:  # JPEG's own limit
         kind = "PNG"
     buffer = io.BytesIO()
-    image.save(buffer, kind, quality=95, subsampling=0, compress_level=3)
+    image.save(buffer, kind, quality=JPEG_QUALITY, subsampling=0, compress_level=3)
     return StoredImage(buffer.getvalue(), kind, *image.size)
 
 
@@ -222,7 +226,7 @@ def _orientation(image: Image.Image) -> int:
 
 def _reduced_jpeg(image: Image.Image) -> Image.Image | None:
     """Scales down a large JPEG that is not yet loaded. Its decoder does most of that, for next to nothing."""
-    scale = _MAX_SHORT_SIDE / min(image.size)
+    scale = MAX_SHORT_SIDE / min(image.size)
     size = (round(image.width * scale), round(image.height * scale))
     is_plain = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
     if scale > 0.5 or not is_plain or not (drafted := image.draft(None, size)):
@@ -234,7 +238,7 @@ def _to_small_rgb(image: Image.Image) -> Image.Image:
     """Gives the pixels of converting the whole and resizing with `reducing_gap=2`, without a whole copy."""
     image.load()  # a TIFF is turned upright as it loads
     width, height = image.size
-    scale = min(_MAX_SHORT_SIDE / min(width, height), 1)
+    scale = min(MAX_SHORT_SIDE / min(width, height), 1)
     size = (round(width * scale), round(height * scale))
     across, down = int(width / size[0] / 2) or 1, int(height / size[1] / 2) or 1
     white = _white(image) if _is_deep_grey(image) else 255.0

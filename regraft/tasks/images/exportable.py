@@ -47,10 +47,15 @@ class ImageExportable:
         spec = self._spec
         sides = "both sides are" if spec.squeezed else "its shorter side is"
         resize = f"so that {sides} {spec.shorter_side}, and crop the central" if spec.crop else "to"
+        offsets = "to the nearest pixel, and a half to the even one" if spec.margin == "round" else "down"
+        rounding = f"Round the resized sides down, and the crop's offsets {offsets}. "
         return {
-            "steps": "Turn the image upright by its EXIF orientation, lay it over white, and convert it to "
-            f"RGB. Resize it ({spec.interpolation}, antialiased) {resize} {spec.size} x {spec.size} pixels. "
-            "Pass them as float32 from 0 to 255: the file does all scaling itself.",
+            "steps": "Take the image's first frame, and turn it upright by its EXIF orientation. Scale "
+            "16-bit values to 8 bits, and convert CMYK to sRGB by its colour profile; ignore any other. Lay "
+            "the image over white, by its alpha channel or its transparent colour, and convert it to RGB. "
+            f"Resize it ({spec.interpolation}, antialiased) {resize} {spec.size} x {spec.size} pixels. "
+            f"{rounding if spec.crop else ''}"
+            "Pass the pixels as float32 from 0 to 255: the file does all scaling itself.",
             "size": spec.size,
             "shorter_side": spec.shorter_side if spec.crop else None,
             "keep_aspect_ratio": bool(spec.crop) and not spec.squeezed,
@@ -58,6 +63,7 @@ class ImageExportable:
             "crop_offset_rounding": spec.margin,
             "interpolation": spec.interpolation,
             "antialias": True,
+            "background": [255, 255, 255],
             "channels": "RGB",
             "range": [0, 255],
         }

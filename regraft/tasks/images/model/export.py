@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from regraft.backbones.vision.base import Architecture
 from regraft.backbones.vision.families.keras_model import load_keras_weights
-from regraft.backbones.vision.spec import Preprocessing
 from regraft.classification.objectives import objective_for
 from regraft.errors import DamagedError
 from regraft.model_card import ModelCard
+from regraft.tasks.images.model import graph_decoding
 from regraft.tasks.images.model.network import Network
 
 KERAS_FILE = "model.keras"
@@ -46,10 +46,7 @@ def write_network(
     spec, objective = network.architecture.preprocessing, objective_for(bool(thresholds))
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        shape = tf.TensorSpec((spec.size, spec.size, 3), tf.float32)
-        pixels = tf.map_fn(
-            lambda data: center_crops(_decode(data)[None], spec)[0], image_bytes, fn_output_signature=shape
-        )
+        pixels = graph_decoding.views(image_bytes, spec)
         return objective.served(
             objective.activation(network.model(pixels, training=False)), labels, thresholds
         )
@@ -61,22 +58,3 @@ def write_network(
     traced = tf.function(serve, autograph=False).get_concrete_function(signature)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, f"{folder}/{SAVED_MODEL}", traced, options)
-
-
-def _decode(data: tf.Tensor) -> tf.Tensor:
-    return tf.cond(
-        tf.io.is_jpeg(data),
-        lambda: tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE"),
-        lambda: tf.io.decode_png(data, channels=3),
-    )
-
-
-def center_crops(images: tf.Tensor, spec: Preprocessing) -> tf.Tensor:
-    """Does what transforms.center_crop does, in TensorFlow's operations, for a batch of one size."""
-    sides = tf.shape(images)[1:3]
-    square, is_square = tf.constant([spec.shorter_side] * 2), spec.crop is None or spec.squeezed
-    scaled = square if is_square else spec.shorter_side * sides // tf.reduce_min(sides)
-    images = tf.image.resize(images, scaled, spec.interpolation, antialias=True)
-    start = tf.cast((tf.round if spec.margin == "round" else tf.floor)((scaled - spec.size) / 2), tf.int32)
-    views = tf.slice(images, (0, start[0], start[1], 0), (-1, spec.size, spec.size, 3))
-    return tf.round(tf.clip_by_value(views, 0, 255))
