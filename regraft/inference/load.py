@@ -1,6 +1,9 @@
 """Finds and opens a trained model."""
 
 import os
+import shutil
+import tempfile
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +16,10 @@ from regraft.storage import fingerprints
 from regraft.storage.cache import local_folder
 from regraft.tasks import TASKS, task_named
 from regraft.tasks.base import Model
+
+_ATTEMPTS = 3
+# As large as the weights, and never read.
+_NOT_READ = "saved_model/"
 
 
 @dataclass(frozen=True)
@@ -31,25 +38,84 @@ class FoundModel:
         return fingerprints.of_files(f"{self.folder}/{name}" for name in self.files())
 
 
+_KEPT: list[FoundModel] = []
+
+
 def find_model(path: str | os.PathLike[str], options: PredictOptions) -> FoundModel:
-    """Is `model_folder`, with the model's version. A registry is asked once, so the two agree."""
-    current = registry.current_model(name := os.fspath(path))
-    folder = _local_folder(current or name, options)
+    """Reads a model once, so that replacing it afterwards changes nothing.
+
+    The result's folder is a copy, which lasts only as long as the result does.
+    """
+    scratch = tempfile.mkdtemp(prefix="regraft-")
+    try:
+        found = _find(os.fspath(path), options, scratch)
+    except BaseException:
+        shutil.rmtree(scratch, ignore_errors=True)
+        raise
+    weakref.finalize(found, shutil.rmtree, scratch, ignore_errors=True)
+    return found
+
+
+def locate_model(path: str | os.PathLike[str], options: PredictOptions) -> FoundModel:
+    """Finds a model and leaves a local one where it is, for a caller that does not predict with it."""
+    return _find(os.fspath(path), options, "")
+
+
+def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
+    """Returns the folder of `find_model`'s copy, and keeps that until the process ends."""
+    found = find_model(path, options)
+    _KEPT.append(found)
+    return found.folder
+
+
+def _find(name: str, options: PredictOptions, scratch: str) -> FoundModel:
+    """Takes a model folder, a run's output, a registry or a trained checkpoint. A registry is asked once."""
+    current = registry.current_model(name)
+    folder = _stored(current or name, scratch) or _imported(current or name, options)
     number = current.split("/")[-2] if current else ""
     version = number or fingerprints.of_file(f"{folder}/{ModelCard.FILE}")[:12]
     return FoundModel(name, folder, ModelCard.read(folder), version)
 
 
-def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
-    """Returns a local copy of a model folder, a run's output, a registry's model or a trained checkpoint."""
-    return _local_folder(registry.current_model(os.fspath(path)) or os.fspath(path), options)
-
-
-def _local_folder(name: str, options: PredictOptions) -> str:
+def _stored(name: str, scratch: str) -> str:
+    """Returns a local folder with the files of Regraft's model in `name`, or "" if that holds none."""
     folder = "" if name.startswith("hf://") else storage.resolve(name)
     for candidate in (f"{folder}/model", folder):
         if folder and ModelCard.is_in(candidate):
-            return local_folder(candidate)
+            return _copied(candidate, scratch) if scratch else local_folder(candidate)
+    return ""
+
+
+def _copied(folder: str, scratch: str) -> str:
+    """Copies a model's files as they all were at one moment: a bucket's into the cache, and others here."""
+
+    def listed() -> list[storage.FileInfo]:
+        return [entry for entry in storage.walk(folder) if not entry.name.startswith((".", _NOT_READ))]
+
+    # Named after the original, so that a message about one of its files leads there.
+    copy = f"{scratch}/copy-of{folder}"
+    for _ in range(_ATTEMPTS):
+        entries = listed()
+        try:
+            if storage.is_remote(folder):
+                copy = local_folder(folder, entries)
+            else:
+                storage.remove_folder(copy)
+                for entry in entries:
+                    storage.copy(f"{folder}/{entry.name}", f"{copy}/{entry.name}")
+        except FileNotFoundError:
+            if listed() == entries:
+                raise
+        if listed() == entries:
+            return copy
+    raise RegraftError(
+        f"The model in {folder} kept changing while it was read.\n"
+        "Wait for the run that writes it to end, and try again."
+    )
+
+
+def _imported(name: str, options: PredictOptions) -> str:
+    """Returns a model folder in the cache, for a checkpoint that was trained elsewhere."""
     strip_options = options.only(CheckpointOptions)
     tasks = [task_named(task) for task in TASKS]
 
@@ -74,5 +140,5 @@ def _untrained(name: str) -> RegraftError:
 def load(path: str | os.PathLike[str], **options: Any) -> Model:
     """Opens a model folder, a run's output, a registry's current model, or a trained checkpoint."""
     parsed = PredictOptions(**options)
-    folder = model_folder(path, parsed)
-    return task_named(ModelCard.read(folder).task).load(folder, parsed)
+    found = find_model(path, parsed)
+    return task_named(found.card.task).load(found.folder, parsed)
