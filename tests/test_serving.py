@@ -138,6 +138,7 @@ def test_questions_are_answered_at_the_default_route(tmp_path):
     for content, message in (
         (gzip.compress(upload), "it is compressed"),
         (upload * 65, "over 256 questions"),
+        ("question,context\nWhat colour?,Le café était très élégant".encode("cp1252"), "not in Unicode"),
     ):
         assert message in client.post("/predict", content=content).json()["error"]
     uploaded = client.post("/predict?maxPredictions=2", files={"file": upload}).json()["predictions"]

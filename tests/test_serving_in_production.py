@@ -22,6 +22,7 @@ from pictures import COLOURS, encoded, speckled
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from servers import free_port, wait_for
+from tiny_classifier import write_classifier
 from typer.main import get_command
 
 import regraft
@@ -70,12 +71,91 @@ def test_vertexs_parameters_list_and_cut_the_answers(client, colour_model):
     )
     unsure = predict(confidenceThreshold=(1 + top) / 2, maxPredictions=3)
     assert (unsure["label"], unsure["displayNames"]) == (None, [])
-    assert predict(somebodyElses=1).keys() == {"label", "probability", "unfamiliarity"}
-    answer = client.post("/predict", json=body(RED, confidenceThreshold=50, max_predictions=1)).json()
-    assert answer["predictions"][0]["displayNames"] == ["red"]
-    assert answer["warnings"] == [
-        "parameters.confidenceThreshold was ignored: Input should be less than or equal to 1."
-    ]
+    assert predict().keys() == {"label", "probability", "unfamiliarity"}
+    assert predict(max_predictions=1, confidenceThreshold=0)["displayNames"] == [first]
+
+
+FORM = {"Content-Type": "multipart/form-data; boundary=b"}
+PART = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.png"\r\n\r\n' + RED + b"\r\n"
+
+
+@pytest.mark.parametrize(
+    ("sent", "message"),
+    [
+        ({"json": body(RED, confidenceThreshold=99)}, "wrong value: confidenceThreshold."),
+        ({"json": body(RED, confidenceThreshold=True)}, "wrong value: confidenceThreshold."),
+        ({"json": body(RED, maxPredictions=1001)}, "wrong value: maxPredictions."),
+        ({"json": body(RED, confidenceTreshold=0.5)}, "wrong value: confidenceTreshold."),
+        ({"content": RED, "params": {"confidenceThreshold": "nan"}}, "wrong value: confidenceThreshold."),
+        ({"files": {"file": RED}, "data": {"topK": "2"}}, "wrong value: topK."),
+        ({"json": body(RED) | {"paramters": {}}}, "and no paramters"),
+        ({"json": body(RED) | {"parameters": [2]}}, '"parameters" is not an object'),
+        ({"content": RED, "headers": {"Content-Type": "application/json"}}, "not valid JSON"),
+        ({"content": PART + PART[:200], "headers": FORM}, "it is cut off"),
+    ],
+)
+def test_a_faulty_request_gets_no_answer(client, sent, message):
+    response = client.post("/predict", **sent)
+    assert response.status_code == 400
+    assert message in response.json()["error"]
+
+
+@pytest.fixture(scope="module")
+def texts(tmp_path_factory):
+    model = write_classifier(tmp_path_factory.mktemp("texts"))
+    return TestClient(application(model)), regraft.load(model)
+
+
+CURL = "application/x-www-form-urlencoded"
+TABLE = "id,text\n1,the red cat\n2,the blue hat\n3,the green car\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "kind", "text"),
+    [
+        ("[URGENT] the red cat", CURL, None),
+        ("[URGENT] the red cat", "text/plain", None),
+        ("Hello, red cat,\nthe door is old, and blue", CURL, None),
+        ('{"red": "cat"}', "text/plain", None),
+        ("red café".encode("cp1252"), "Text/Plain; charset=windows-1252", "red café"),
+        ('{"instances": ["red cat"]}', CURL, "red cat"),
+        (
+            '{"instances": ["red cat"], "parameters": null, "signature_name": ""}',
+            "application/json",
+            "red cat",
+        ),
+    ],
+)
+def test_a_text_is_read_by_its_content_type(texts, content, kind, text):
+    client, model = texts
+    (row,) = client.post("/predict", content=content, headers={"Content-Type": kind}).json()["predictions"]
+    assert row["probability"] == pytest.approx(model.predict(text or content)[0].probability, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("content", "kind", "message"),
+    [
+        ("the red cat", "application/json", "not valid JSON"),
+        ('"the red cat"', "application/json", "it is sent as application/json"),
+        ('{"instances": ["red", "blue"', "text/plain", "not valid JSON"),
+        ('["red", "blue"', CURL, "it looks like JSON"),
+        ("'{instances: [red]}'", CURL, "it looks like JSON"),
+        ("text=the+red+cat", CURL, "it looks like the fields of a form"),
+        ("red cat\nblue hat\n", "text/csv", "it is sent as text/csv"),
+        (TABLE, CURL, "it looks like a table"),
+        ("text\nred cat\nblue hat", CURL, "it looks like a table"),
+    ],
+)
+def test_what_is_not_one_text_gets_no_label(texts, content, kind, message):
+    response = texts[0].post("/predict", content=content, headers={"Content-Type": kind})
+    assert response.status_code == 400
+    assert message in response.json()["error"]
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.csv", "application/octet-stream"), ("a", "text/csv")])
+def test_a_forms_file_goes_by_its_type_or_else_its_name(texts, name, kind):
+    response = texts[0].post("/predict", files={"file": (name, "red cat\nblue hat", kind)})
+    assert response.json()["error"].startswith(f"{name}: it is sent as text/csv")
 
 
 def test_kserves_routes_answer_for_the_models_name(client):

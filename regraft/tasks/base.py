@@ -72,6 +72,14 @@ class Inferred(NamedTuple):
     features: np.ndarray | None = None
 
 
+class Upload(NamedTuple):
+    """A file that was sent to the server."""
+
+    content: bytes
+    media_type: str  # like "text/csv", or "" if the sender told none
+    charset: str | None = None
+
+
 class Model(Protocol):
     card: ModelCard
 
@@ -248,7 +256,7 @@ class Task(Protocol):
         _, answer, confidence = self.describe_prediction(None, prediction).values()
         return [(answer, confidence)]
 
-    def read_upload(self, content: bytes, name: str, limit: int) -> list[Any]:
+    def read_upload(self, upload: Upload, limit: int) -> list[Any]:
         """Returns the inputs in a file that was sent to the server, of which there may be at most `limit`."""
         raise RegraftError(f"a model for {self.title} takes no files.")
 

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import mimetypes
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,15 +13,21 @@ from pydantic.alias_generators import to_camel
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, join_first
 from regraft.inference import answers
 from regraft.inference.serving.deployment import Deployment
+from regraft.settings.base import Number, Whole
 from regraft.settings.inference import MAX_TOP_K
-from regraft.tasks.base import Inferred, Task
+from regraft.tasks.base import Inferred, Task, Upload
 
 MAX_INSTANCES = 256
 _DEFAULT_PREDICTIONS = 10  # as on Vertex AI
 _EXPECTED = f'Send JSON like {{"instances": [...]}}, with 1 to {MAX_INSTANCES} instances, or a file.'
+# What clients send when they are told no type. For curl, that is a form's.
+_UNSTATED = ("", "application/octet-stream", "application/x-www-form-urlencoded")
+_REQUEST_START = re.compile(rb'\s*\{\s*"(instances|parameters)"')
+# KServe's v1 is TensorFlow Serving's protocol, whose clients name a signature.
+_REQUEST_KEYS = {"instances", "parameters", "signature_name"}
 
 
 class RequestError(RegraftError):
@@ -29,12 +37,12 @@ class RequestError(RegraftError):
 
 
 class Parameters(pydantic.BaseModel):
-    """Those of Vertex AI's own classifiers. Any others are ignored."""
+    """Those of Vertex AI's own classifiers."""
 
-    model_config = pydantic.ConfigDict(alias_generator=to_camel, populate_by_name=True)
+    model_config = pydantic.ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid")
 
-    max_predictions: int | None = pydantic.Field(None, ge=0)
-    confidence_threshold: float | None = pydantic.Field(None, ge=0, le=1)
+    max_predictions: Whole | None = pydantic.Field(None, ge=0, le=MAX_TOP_K)
+    confidence_threshold: Number | None = pydantic.Field(None, ge=0, le=1)
 
 
 class Instance(NamedTuple):
@@ -46,45 +54,69 @@ class Instance(NamedTuple):
 class Parsed(NamedTuple):
     instances: list[Instance]
     parameters: Parameters
-    warnings: list[str]
 
 
 def parse(task: Task, body: bytes, content_type: str, query: dict[str, str]) -> Parsed:
     """Takes JSON, a form with files, or one file. A form's fields and the URL's query are parameters too."""
     kind, options = parse_options_header(content_type)
+    upload = _upload(body, content_type)
     parameters: dict[str, Any] = dict(query)
     named: Iterable[tuple[str, Any]]
-    if kind == b"multipart/form-data":
+    if kind.lower() == b"multipart/form-data":
         named = _uploaded(task, _files_in_form(body, options.get(b"boundary"), parameters))
-    elif "instances" in (
-        fields := _json_object(body)
-    ):  # curl calls everything a form, so the content decides
+    elif fields := _json_request(upload):
         named = _instances(task, fields["instances"])
-        parameters |= fields["parameters"] if isinstance(fields.get("parameters"), dict) else {}
+        parameters |= fields.get("parameters") or {}
     else:
-        named = _uploaded(task, [("the body", body)], f" {_EXPECTED}")
+        named = _uploaded(task, [("the body", upload)], f" {_EXPECTED}")
     named = itertools.islice(named, MAX_INSTANCES + 1)
     instances = [Instance(name, value, _reading(name, task.decoded_pixels, value)) for name, value in named]
     if not 1 <= len(instances) <= MAX_INSTANCES:
         raise RequestError(_EXPECTED)
-    return Parsed(instances, *_valid(parameters))
+    return Parsed(instances, _valid(parameters))
 
 
-def _json_object(body: bytes) -> dict[str, Any]:
-    try:
-        return fields if isinstance(fields := json.loads(body), dict) else {}
-    except (ValueError, RecursionError):
+def _upload(content: bytes, content_type: str, file_name: str = "") -> Upload:
+    """Returns a file with the type that is stated for it, or else that its name tells."""
+    stated, options = parse_options_header(content_type)
+    kind = stated.decode("latin-1").lower()
+    if kind in _UNSTATED:
+        kind = mimetypes.guess_type(file_name)[0] or ""
+    return Upload(content, kind, options.get(b"charset", b"").decode("latin-1") or None)
+
+
+def _json_request(body: Upload) -> dict[str, Any]:
+    """Returns the fields of a body like {"instances": ...}, or {} for a file."""
+    is_json = body.media_type.endswith(("/json", "+json"))
+    # A browser's fetch() calls every string text/plain.
+    if not is_json and body.media_type not in ("", "text/plain"):
         return {}
-
-
-def _valid(parameters: dict[str, Any]) -> tuple[Parameters, list[str]]:
-    """A wrong parameter gets a warning and no error, since release 0.1 answered such requests."""
     try:
-        return Parameters.model_validate(parameters), []
+        fields = json.loads(body.content)
+    except (ValueError, RecursionError) as error:
+        if is_json or _REQUEST_START.match(body.content):
+            raise RequestError(f"The body is not valid JSON ({error}). {_EXPECTED}") from None
+        return {}
+    if not isinstance(fields, dict) or "instances" not in fields:
+        return {}
+    if unknown := join_first(sorted(fields.keys() - _REQUEST_KEYS)):
+        raise RequestError(
+            f'A request has "instances" and "parameters", and no {unknown}. Correct or remove it.'
+        )
+    if not isinstance(fields.get("parameters"), dict | None):
+        raise RequestError('"parameters" is not an object. Send it like {"maxPredictions": 3}.')
+    return fields
+
+
+def _valid(parameters: dict[str, Any]) -> Parameters:
+    try:
+        return Parameters.model_validate(parameters)
     except pydantic.ValidationError as error:
-        wrong = {problem["loc"][0]: problem["msg"] for problem in error.errors()}
-    rest, warnings = _valid({name: value for name, value in parameters.items() if name not in wrong})
-    return rest, [*(f"parameters.{name} was ignored: {why}." for name, why in wrong.items()), *warnings]
+        wrong = join_first(".".join(map(str, problem["loc"])) for problem in error.errors())
+        raise RequestError(
+            f"Unknown parameter or wrong value: {wrong}. The parameters are maxPredictions, a whole number "
+            f"from 0 to {MAX_TOP_K}, and confidenceThreshold, from 0 to 1."
+        ) from None
 
 
 def _reading(name: str, read: Any, *arguments: Any, remedy: str = "") -> Any:
@@ -101,9 +133,9 @@ def _instances(task: Task, instances: Any) -> list[tuple[str, Any]]:
     return [(name, _reading(name, task.read_instance, instances[n], n)) for n, name in enumerate(names)]
 
 
-def _uploaded(task: Task, files: list[tuple[str, bytes]], remedy: str = "") -> Iterator[tuple[str, Any]]:
-    for name, content in files:
-        values = _reading(name, task.read_upload, content, "it", MAX_INSTANCES, remedy=remedy)
+def _uploaded(task: Task, files: list[tuple[str, Upload]], remedy: str = "") -> Iterator[tuple[str, Any]]:
+    for name, upload in files:
+        values = _reading(name, task.read_upload, upload, MAX_INSTANCES, remedy=remedy)
         for number, value in enumerate(values, start=1):
             _reading(name, task.decoded_pixels, value, remedy=remedy)
             yield f"{name}, input {number}" if len(values) > 1 else name, value
@@ -111,8 +143,10 @@ def _uploaded(task: Task, files: list[tuple[str, bytes]], remedy: str = "") -> I
 
 def _files_in_form(
     body: bytes, boundary: bytes | None, parameters: dict[str, Any]
-) -> list[tuple[str, bytes]]:
-    files, parts = [], []
+) -> list[tuple[str, Upload]]:
+    files = []
+    parts: list[Any] = []
+    ends: list[bool] = []
 
     def count(part: Any) -> None:
         parts.append(part)
@@ -122,10 +156,12 @@ def _files_in_form(
     try:
         config: Any = {"MAX_MEMORY_FILE_SIZE": len(body)}
         parser = python_multipart.FormParser(
-            "multipart/form-data", count, count, boundary=boundary, config=config
+            "multipart/form-data", count, count, lambda: ends.append(True), boundary=boundary, config=config
         )
         parser.write(body)
         parser.finalize()
+        if not ends:
+            raise FormParserError("it is cut off")
     except FormParserError as error:
         raise RequestError(
             f"The form cannot be read ({error}). Send it like: curl -F file=@photo.jpg"
@@ -133,7 +169,8 @@ def _files_in_form(
     for part in parts:
         if isinstance(part, python_multipart.multipart.File):
             part.file_object.seek(0)
-            files.append(((part.file_name or b"the file").decode(errors="replace"), part.file_object.read()))
+            name = (part.file_name or b"the file").decode(errors="replace")
+            files.append((name, _upload(part.file_object.read(), part.content_type or "", name)))
         else:
             parameters[part.field_name.decode(errors="replace")] = part.value
     return files
@@ -150,9 +187,7 @@ def describe(
     if inferred.unfamiliarity is not None:
         fields["unfamiliarity"] = inferred.unfamiliarity
     if parameters.max_predictions is not None or given is not None:
-        ranked = task.rank(
-            inferred.prediction, min(parameters.max_predictions or _DEFAULT_PREDICTIONS, MAX_TOP_K)
-        )
+        ranked = task.rank(inferred.prediction, parameters.max_predictions or _DEFAULT_PREDICTIONS)
         kept = [(text, confidence) for text, confidence in ranked if confidence >= (given or 0)]
         fields |= {"displayNames": [text for text, _ in kept], "confidences": [value for _, value in kept]}
     return fields

@@ -89,7 +89,7 @@ class Service:
         self._waiting += 1
         try:
             sent = body, request.headers.get("content-type", ""), dict(request.query_params)
-            instances, parameters, warnings = await asyncio.wrap_future(
+            instances, parameters = await asyncio.wrap_future(
                 self._threads.submit(payloads.parse, deployment.task, *sent)
             )
             predictions, size = [], self._batcher.max_size
@@ -108,7 +108,7 @@ class Service:
         metrics.predictions.labels(version).inc(len(predictions))
         metrics.abstentions.labels(version).inc(sum(not row.get(answer, True) for row in predictions))
         metrics.unfamiliar.labels(version).inc(sum(row.get("unfamiliarity", 0) > 1 for row in predictions))
-        return {"predictions": predictions} | ({"warnings": warnings} if warnings else {})
+        return {"predictions": predictions}
 
     async def _prepare(self, deployment: Deployment, instances: list[Instance]) -> list[Any]:
         prepare = functools.partial(deployment.task.prepare, deployment.model)

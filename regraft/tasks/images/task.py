@@ -12,7 +12,7 @@ from regraft.errors import RegraftError
 from regraft.settings import InputOptions, PredictOptions, PreprocessOptions, SourceOptions, TrainingOptions
 from regraft.settings.base import Options
 from regraft.settings.images import DEFAULT_MODEL, ImageSettings
-from regraft.tasks.base import DataSize, Model, ModelSummary, Need, Task
+from regraft.tasks.base import DataSize, Model, ModelSummary, Need, Task, Upload
 from regraft.tasks.classifier import ClassifierTask
 
 if TYPE_CHECKING:
@@ -125,8 +125,8 @@ class ImageTask(ClassifierTask):
                 'it is not like {"image_bytes": {"b64": "..."}}, with a file in base64.'
             ) from None
 
-    def read_upload(self, content: bytes, name: str, limit: int) -> list[Any]:
-        return [content]
+    def read_upload(self, upload: Upload, limit: int) -> list[Any]:
+        return [upload.content]
 
     def decoded_pixels(self, given: Any) -> int:
         from regraft.tasks.images import decoding

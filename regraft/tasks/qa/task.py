@@ -12,7 +12,7 @@ from regraft import progress, storage
 from regraft.errors import BadInputError, RegraftError
 from regraft.settings.base import Options
 from regraft.settings.qa import DEFAULT_QA_MODEL, QuestionTaskSettings
-from regraft.tasks.base import Inferred, Model, ModelSummary, Task
+from regraft.tasks.base import Inferred, Model, ModelSummary, Task, Upload
 from regraft.tasks.qa import examples, forms, sources, squad
 
 if TYPE_CHECKING:
@@ -184,17 +184,22 @@ class QuestionTask(Task):
     def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
         return {"id": prediction.id, "answer": prediction.answer, "score": prediction.score}
 
-    def read_upload(self, content: bytes, name: str, limit: int) -> list[Any]:
+    def read_upload(self, upload: Upload, limit: int) -> list[Any]:
         from regraft.settings import SourceOptions
+        from regraft.storage.text import decode
 
         # A request's size would say nothing of how much there is to unpack.
-        if content.startswith((b"\x1f\x8b", b"PK\x03\x04", b"PAR1")):
+        if upload.content.startswith((b"\x1f\x8b", b"PK\x03\x04", b"PAR1")):
             raise RegraftError("it is compressed. Send questions as plain JSON, JSON lines or CSV.")
+        decoded = decode(upload.content, "it", upload.charset)
+        if decoded.is_guess:
+            raise RegraftError("it is not in Unicode. Send it in UTF-8, or name its charset in Content-Type.")
         with tempfile.TemporaryDirectory() as scratch:
-            storage.write_bytes(path := f"{scratch}/upload", content)
-            if next(itertools.islice(forms.read(path, name, SourceOptions()).records, limit, None), None):
+            storage.write_bytes(path := f"{scratch}/upload", decoded.text.encode())
+            options = SourceOptions(encoding="utf-8")
+            if next(itertools.islice(forms.read(path, "it", options).records, limit, None), None):
                 raise RegraftError(f"it holds over {limit} questions. Send fewer.")
-            return squad.read_set({path: ""}, name, SourceOptions(), unique_ids=False).questions
+            return squad.read_set({path: ""}, "it", options, unique_ids=False).questions
 
     def warm_up(self, model: Model) -> None:
         model.predict({"question": "Where?", "context": "Here."})

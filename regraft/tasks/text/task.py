@@ -11,7 +11,7 @@ from regraft import progress
 from regraft.errors import BadInputError, RegraftError
 from regraft.settings.base import Options
 from regraft.settings.text import DEFAULT_TEXT_MODEL, GPU_TEXT_MODEL, TextSettings
-from regraft.tasks.base import Model, ModelSummary, Task
+from regraft.tasks.base import Model, ModelSummary, Task, Upload
 from regraft.tasks.batch_inputs import Input
 from regraft.tasks.classifier import ClassifierTask
 
@@ -200,13 +200,10 @@ class TextTask(ClassifierTask):
             raise RegraftError('it is neither a string nor like {"text": "..."}.')
         return text
 
-    def read_upload(self, content: bytes, name: str, limit: int) -> list[Any]:
-        from regraft.storage.text import decode
+    def read_upload(self, upload: Upload, limit: int) -> list[Any]:
+        from regraft.tasks.text.uploads import text_in
 
-        text = decode(content, name, "utf-8").text
-        if text.lstrip().startswith(("{", "[")):  # a faulty request must not get a label
-            raise RegraftError("it looks like JSON, and not like a text.")
-        return [text]
+        return [text_in(upload)]
 
     def input_reader(self) -> InputReader:
         from regraft.tasks.text import batch_inputs
