@@ -37,6 +37,7 @@ def batch_predict(
     max_answer_length: int = 0,
     null_score_diff_threshold: str = "",
     text_column: str = "",
+    fail_on_drift: bool = False,
 ) -> None:
     """Predicts every row of any source, and checks for drift. Turn caching off for this step.
 
@@ -70,6 +71,7 @@ def batch_predict(
         max_answer_length: The longest answer, in tokens. Default: the model's.
         null_score_diff_threshold: Give no answer above these odds, given as text. Default: the model's.
         text_column: The texts' column: a name, or a number from 1.
+        fail_on_drift: Stop at once if the model cannot check for drift. `check_drift` judges the batch.
 
     Returns:
         predictions: predictions.csv, rejected.csv, drift.json, to_label.csv and report.html.

@@ -1,6 +1,7 @@
 """Batch prediction as a pipeline: in one's own graph, on both services, on a schedule and on Dask."""
 
 import json
+import shutil
 import uuid
 
 import pytest
@@ -39,9 +40,35 @@ def test_the_component_takes_a_trained_model_in_ones_own_pipeline(colour_model, 
 def test_the_pipeline_fails_on_drift_only_after_it_has_left_its_results(colour_model, tmp_path):
     given = {"model": colour_model, "data": str(write_files(tmp_path / "in", STRANGERS))}
     given |= {"results": str(tmp_path / "out"), "fail_on_drift": True}
-    with pytest.raises(RegraftError, match=r"have drifted\.\n100\.0% of the inputs are unlike"):
+    with pytest.raises(RegraftError, match=r"was given\.\n100\.0% of the inputs are unlike"):
         execute(compiled(batch_prediction()), tmp_path / "steps", given)
     assert len(labels_in(tmp_path / "out")) == 20
+
+
+def test_the_pipeline_fails_on_rejected_rows_only_after_it_has_left_its_results(colour_model, tmp_path):
+    data = write_files(write_classes(tmp_path / "in", {"red": 2}), {"a.png": b"junk", "b.png": b""})
+    given = {"model": colour_model, "data": str(data), "results": str(tmp_path / "out")}
+    with pytest.raises(RegraftError, match="2 of 4 rows were rejected, over the limit of 25%"):
+        execute(compiled(batch_prediction()), tmp_path / "steps", given | {"max_rejected": 0.25})
+    assert labels_in(tmp_path / "out") == ["red", "red"]
+
+
+def test_without_a_reference_no_runner_starts_what_cannot_pass(colour_model, photos, bucket, tmp_path):
+    model = shutil.copytree(colour_model, tmp_path / "model", ignore=shutil.ignore_patterns("reference.*"))
+    given = {
+        "model": str(model),
+        "data": str(photos),
+        "results": str(tmp_path / "out"),
+        "fail_on_drift": True,
+    }
+    with pytest.raises(RegraftError, match="leave out --fail-on-drift"):
+        execute(compiled(batch_prediction()), tmp_path / "steps", given)
+    with VertexAI() as vertex:
+        for flags in (["--on", "vertex", *vertex_flags(vertex, bucket)], ["--on", "docker"]):
+            with pytest.raises(RegraftError, match="leave out --fail-on-drift"):
+                command("predict", model, photos, "--out", tmp_path / "out", "--fail-on-drift", *flags)
+    assert not vertex.jobs
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.slow
@@ -66,10 +93,19 @@ def vertex_flags(vertex, bucket):
     return [text for name, value in flags.items() for text in (f"--{name}", value)]
 
 
-def test_drift_fails_a_run_on_vertex_once_and_its_results_are_fetched(colour_model, bucket, tmp_path):
-    data, out = write_files(tmp_path / "in", STRANGERS), tmp_path / "out"
-    with VertexAI() as vertex, pytest.raises(RegraftError, match="have drifted"):
-        flags = "--on", "vertex", "--wait", "--fail-on-drift", *vertex_flags(vertex, bucket)
+@pytest.mark.parametrize(
+    ("flag", "broken", "message"),
+    [
+        ("--fail-on-drift", {}, "inputs have drifted"),
+        pytest.param(
+            "--max-rejected=0.05", {"a.png": b"", "b.png": b""}, "the limit of 5%", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_run_on_vertex_fails_once_and_is_fetched(flag, broken, message, colour_model, bucket, tmp_path):
+    data, out = write_files(tmp_path / "in", STRANGERS | broken), tmp_path / "out"
+    with VertexAI() as vertex, pytest.raises(RegraftError, match=message):
+        flags = "--on", "vertex", "--wait", flag, *vertex_flags(vertex, bucket)
         command("predict", colour_model, data, "--out", out, *flags)
     (job,) = vertex.jobs
     assert job.state == "failed"
@@ -85,7 +121,9 @@ def test_a_schedule_takes_each_days_data_and_current_model(platform, colour_mode
         request.getfixturevalue("minio")
         root, service = f"s3://mlpipeline/{uuid.uuid4().hex}", Kubeflow()
     add_version(colour_model, f"{root}/models")
-    storage.write_bytes(f"{root}/new/1.png", speckled(1, COLOURS["red"]))
+    usual = list(COLOURS) * 8
+    for number, colour in enumerate(usual):
+        storage.write_bytes(f"{root}/new/{number:02}.png", speckled(number, COLOURS[colour]))
     with service:
         flags = ["--endpoint", service.url, "--image", "my/image:1"]
         flags = (
@@ -99,7 +137,7 @@ def test_a_schedule_takes_each_days_data_and_current_model(platform, colour_mode
             storage.write_bytes(f"{root}/new/x{name}", data)
         assert service.fire("regraft-nightly").state == "failed"
     first, second = (path.removesuffix("/batch.json") for path in storage.glob(f"{root}/out/2*/batch.json"))
-    assert (labels_in(first), labels_in(second)[0], len(labels_in(second))) == (["red"], "RED", 21)
+    assert (labels_in(first), labels_in(second)[0], len(labels_in(second))) == (usual, "BLUE", 44)
     assert json.loads(storage.read_bytes(f"{second}/batch.json"))["model_version"] == "2"
 
 

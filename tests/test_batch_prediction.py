@@ -2,7 +2,9 @@
 
 import csv
 import json
+import re
 import shutil
+import tempfile
 import zipfile
 
 import numpy as np
@@ -15,11 +17,13 @@ from shards import write_parquet, write_tar
 from tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
 
 import regraft
-from regraft import RegraftError
+from regraft import RegraftError, progress, storage
 from regraft.data.row_counts import RowCountError
 from regraft.escaping import printable, unescape_cell
-from regraft.inference.batch import parts
-from regraft.settings import SourceOptions
+from regraft.inference.batch import output, parts
+from regraft.inference.load import find_model
+from regraft.runners import prediction
+from regraft.settings import PredictionSettings, PredictOptions, SourceOptions
 from regraft.tasks import task_named
 
 RED, GREEN, BLUE = (speckled(1000, COLOURS[name]) for name in ("red", "green", "blue"))
@@ -236,13 +240,87 @@ def test_a_row_or_a_chunk_that_a_runner_loses_is_noticed(tmp_path):
         list(parts.gather(chunks[:1]))
 
 
-def test_a_model_without_a_reference_has_no_verdict_on_drift(colour_model, tmp_path, capfd):
+def test_a_model_without_a_reference_cannot_tell_and_cannot_be_asked_to(colour_model, tmp_path):
     model = shutil.copytree(colour_model, tmp_path / "model", ignore=shutil.ignore_patterns("reference.*"))
-    predict(model, write_classes(tmp_path / "in", {"red": 2}), out := tmp_path / "out", "--fail-on-drift")
-    assert read_json(out / "drift.json")["drifted"] is None
+    data, out = write_classes(tmp_path / "in", {"red": 2}), tmp_path / "out"
+    with pytest.raises(RegraftError, match=r"(?s)keeps no reference.*leave out --fail-on-drift"):
+        predict(model, data, out, "--fail-on-drift")
+    assert not out.exists()
+    assert "Cannot tell whether the inputs have drifted:\n  The model keeps no reference" in command(
+        "predict", model, data, "--out", out
+    )
     assert [row["unfamiliarity"] for row in read_rows(out / "predictions.csv")] == ["", ""]
-    assert "Warning: this model keeps no reference" in capfd.readouterr().err
-    assert "Drift unknown" in (out / "report.html").read_text()
+
+
+def test_a_batch_too_small_to_judge_does_not_pass(colour_model, tmp_path):
+    with pytest.raises(RegraftError, match=r"(?s)Cannot tell.*With 4 inputs.*Predict a larger batch"):
+        predict(colour_model, usual_images(tmp_path / "in", 4), out := tmp_path / "out", "--fail-on-drift")
+    written = read_json(out / "drift.json")
+    assert (written["verdict"], written["drifted"]) == ("cannot tell", None)
+    assert re.search(r"(?s)Cannot tell.*Predict a larger batch", (out / "report.html").read_text())
+
+    (out / "drift.json").write_text('{"format_version": 1, "drifted": null, "reasons": [], "checks": []}')
+    with pytest.raises(RegraftError, match="keeps no reference"):
+        output.refuse_results(str(out), fail_on_drift=True, max_rejected=0)
+
+
+def test_too_many_rejected_inputs_fail_the_command_once_the_rest_are_written(colour_model, tmp_path):
+    data = write_files(usual_images(tmp_path / "in", 8), {"a.png": b"junk", "b.png": b""})
+    with pytest.raises(RegraftError, match="2 of 10 rows were rejected, over the limit of 1%"):
+        predict(colour_model, data, out := tmp_path / "out")
+    assert [len(read_rows(out / name)) for name in ("predictions.csv", "rejected.csv")] == [8, 2]
+    assert predict(colour_model, data, out, "--max-rejected", 0.2)["rejected"] == 2
+
+
+def spoil(model):
+    """Overwrites a model's files in place, with other labels and a reference that nothing fits."""
+    card, baseline = read_json(model / "model.json"), read_json(model / "reference.json")
+    (model / "model.json").write_text(json.dumps(card | {"labels": ["x", "y", "z"]}))
+    (model / "reference.json").write_text(json.dumps(baseline | {"predicted": [500, 1, 1]}))
+
+
+@pytest.mark.parametrize("change", [spoil, shutil.rmtree])
+def test_a_model_that_is_replaced_during_a_batch_changes_nothing(change, colour_model, tmp_path):
+    model = shutil.copytree(colour_model, tmp_path / "run/model")
+    data, out = usual_images(tmp_path / "in", 90), tmp_path / "out"
+    changed = []
+
+    def on_event(event):
+        if event.text.startswith("Reading") and not changed:
+            changed.append(change(model))
+
+    with progress.redirect_events(on_event):
+        prediction.here(PredictionSettings(model=str(model.parent), out=str(out)), [str(data)])
+    assert changed
+    assert {row["label"] for row in read_rows(out / "predictions.csv")} == set(COLOURS)
+    assert read_json(out / "drift.json")["drifted"] is False
+
+
+def test_a_model_that_is_replaced_as_it_is_downloaded_is_read_again(colour_model, bucket, upload, tmp_path):
+    model = shutil.copytree(colour_model, tmp_path / "model")
+    upload(model, "model")
+    downloads = []
+
+    def on_event(event):
+        downloads.append(event)
+        if len(downloads) == 1:
+            storage.remove(f"{bucket}/model/reference.npy")
+        elif len(downloads) == 2:
+            spoil(model)
+            upload(model, "model")
+
+    with progress.redirect_events(on_event):
+        loaded = regraft.load(f"{bucket}/model")
+    assert loaded.labels == ["x", "y", "z"]
+    assert loaded.predict(RED)[0].unfamiliarity is not None
+
+
+def test_a_models_copy_goes_when_it_is_no_longer_used(colour_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    found = find_model(colour_model, PredictOptions())
+    assert len(list(tmp_path.rglob("model.keras"))) == 1
+    del found
+    assert not list(tmp_path.iterdir())
 
 
 def test_every_question_gets_a_row_and_can_be_labelled_for_a_run(tmp_path):

@@ -8,7 +8,7 @@ from pictures import COLOURS, speckled
 
 import regraft
 from regraft.evaluation import drift
-from regraft.evaluation.reference import Observations, Reference
+from regraft.evaluation.reference import Baseline, Observations, Reference
 from regraft.inference.batch import selection
 from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.selection import Highest, Picked
@@ -46,7 +46,41 @@ def test_unfamiliarity_is_the_mean_cosine_distance_to_three_neighbours_over_vali
 def test_unchanged_inputs_are_rarely_called_drifted_whatever_the_sizes(validation, batch, tmp_path):
     rng = np.random.default_rng(0)
     verdicts = [detect(reference_in(tmp_path, rng, validation), *draw(rng, batch)).drifted for _ in range(60)]
-    assert sum(verdicts) <= 2
+    assert verdicts.count(True) <= 2
+
+
+@pytest.mark.parametrize(("validation", "batch"), [(250, 200), (120, 1000), (500, 60)])
+def test_unchanged_batches_of_an_ordinary_size_are_cleared(validation, batch, tmp_path):
+    rng = np.random.default_rng(0)
+    verdicts = [detect(reference_in(tmp_path, rng, validation), *draw(rng, batch)).drifted for _ in range(60)]
+    assert verdicts.count(False) >= 54
+
+
+@pytest.mark.parametrize(
+    ("validation", "batch", "remedy"), [(20, 500, "more validation data"), (250, 5, "a larger batch")]
+)
+def test_too_few_examples_clear_no_batch(validation, batch, remedy, tmp_path):
+    rng = np.random.default_rng(0)
+    found = detect(reference_in(tmp_path, rng, validation), *draw(rng, batch))
+    assert found.drifted is None
+    assert f"With {batch} inputs and {validation} validation examples" in found.reasons[0]
+    assert remedy in found.reasons[-1]
+
+
+@pytest.mark.parametrize(
+    ("validation", "unsure", "far", "drifted"),
+    [(60, 22, 0, None), (150, 21, 0, False), (150, 0, 4, False), (150, 21, 4, None)],
+)
+def test_only_a_lone_margin_on_ordinary_validation_data_is_put_down_to_luck(validation, unsure, far, drifted):
+    """The batch is spread as the validation data is, but for so many unsure and unfamiliar inputs in 100."""
+    usual = np.linspace(0.1, 1, validation).tolist()
+    baseline = Baseline(unit=1, unfamiliarity=usual, confidence=usual, predicted=[])
+    unfamiliarity = np.r_[np.full(far, 2), np.linspace(0.1, 1, 100 - far)]
+    confidence = np.r_[np.full(unsure, 0.1), np.linspace(0.3, 1, 100 - unsure)]
+    found = drift.detect(baseline, unfamiliarity, confidence)
+    assert any(check.observed >= check.expected + check.margin for check in found.checks)
+    assert found.drifted is drifted
+    assert ("Past the margin" in "".join(found.reasons)) == (drifted is None)
 
 
 @pytest.mark.parametrize(

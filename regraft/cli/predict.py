@@ -11,7 +11,7 @@ import typer
 from regraft.cli.console import show_progress, suppress_library_logs
 from regraft.cli.flags import Config, explicit, flags_for, prediction_settings_from
 from regraft.cli.inference import ModelArgument
-from regraft.errors import Problems, RegraftError
+from regraft.errors import Problems
 from regraft.escaping import printable
 from regraft.settings import PredictionSettings, PredictOptions, SourceOptions
 from regraft.settings.base import flag_of
@@ -19,7 +19,10 @@ from regraft.settings.cloud import Cloud
 from regraft.tasks import refuse_other_task, task_named
 
 FLAGS = (*PredictionSettings.FLAGS, *Cloud.model_fields)
-_NEED_OUT = ("to_label", "fail_on_drift", "dated", "on", "beam", "base_dir", "image_column", "image_key")
+_NEED_OUT = (
+    *("to_label", "fail_on_drift", "max_rejected", "dated", "on", "beam"),
+    *("base_dir", "image_column", "image_key"),
+)
 
 
 @flags_for(PredictionSettings, Cloud, only=FLAGS)
@@ -125,9 +128,8 @@ def _write_folder(settings: PredictionSettings, paths: Sequence[str], wait: bool
     summary, drift = output.BatchSummary.read(folder), Drift.read(folder)
     lines = output.summary_lines(summary, drift)
     lines += [f"Predictions: {folder}/{output.PREDICTIONS}", f"Report: {folder}/{output.REPORT}"]
-    fields = {"out": folder} | summary.model_dump() | drift.model_dump(include={"drifted", "reasons"})
+    fields = (
+        {"out": folder} | summary.model_dump() | drift.model_dump(include={"drifted", "verdict", "reasons"})
+    )
     print(json.dumps(fields) if as_json else printable("\n".join(lines)), flush=True)
-    if settings.fail_on_drift and drift.drifted:
-        raise RegraftError(
-            f"The inputs have drifted, and --fail-on-drift was given. See {folder}/{output.REPORT}"
-        )
+    output.refuse_results(folder, settings.fail_on_drift, settings.max_rejected)

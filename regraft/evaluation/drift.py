@@ -4,17 +4,27 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+from pydantic import computed_field
 from scipy import stats
 
-from regraft.errors import join_first
+from regraft.errors import join_first, plural
 from regraft.evaluation.reference import Baseline
 from regraft.storage.documents import Document, Value
 
 # For each of the four checks, so that under 1 batch in 100 of unchanged inputs is called drifted.
 _SIGNIFICANCE = 0.002
+# Luck takes one check past its margin in up to 4 clean batches of 10. So from this many validation examples
+# on, a lone one that is not significant is put down to luck.
+_ORDINARY_VALIDATION = 80
+# "No drift found" is said only if this share of unfamiliar inputs would have been found.
+_PLAIN_SHARE = 0.2
 # The same example differs by less than this between machines and precisions.
 _TOLERANCE = 1e-4
 _LEAST_EXPECTED = 5
+NO_REFERENCE = (
+    "The model keeps no reference of its training data, so no batch can be checked for drift. "
+    "Train it with regraft run to get one."
+)
 
 
 class Check(Value):
@@ -25,17 +35,26 @@ class Check(Value):
     p_value: float
 
     @property
+    def passes_margin(self) -> bool:
+        return self.observed >= self.expected + self.margin
+
+    @property
     def fails(self) -> bool:
-        return self.p_value < _SIGNIFICANCE and self.observed >= self.expected + self.margin
+        return self.p_value < _SIGNIFICANCE and self.passes_margin
 
 
 class Drift(Document):
     FILE: ClassVar[str] = "drift.json"
     HOLDS: ClassVar[str] = "a batch run's results"
 
-    drifted: bool | None  # None if the model has no reference
-    reasons: list[str]
+    drifted: bool | None  # None where the checks cannot tell
+    reasons: list[str]  # why it has drifted, or why they cannot tell
     checks: list[Check] = []  # noqa: RUF012  (pydantic copies it)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> str:
+        return {True: "drifted", False: "no drift found", None: "cannot tell"}[self.drifted]
 
 
 def _beyond(name: str, batch: np.ndarray, held_out: np.ndarray, cut: float, margin: float) -> Check:
@@ -50,6 +69,38 @@ def _beyond(name: str, batch: np.ndarray, held_out: np.ndarray, cut: float, marg
     return Check(
         name=name, observed=count / len(batch), expected=expected, margin=margin, p_value=max(p_value, 0)
     )
+
+
+def _unfamiliar(batch: np.ndarray, held_out: np.ndarray) -> Check:
+    return _beyond("unfamiliar inputs", batch, held_out, held_out[held_out <= 1].max(), 0.02)
+
+
+def _would_find_drift(inputs: int, held_out: np.ndarray) -> bool:
+    """Tells whether a batch of this size would count as drifted, were a fifth of it unfamiliar."""
+    return _unfamiliar(np.where(np.arange(inputs) < _PLAIN_SHARE * inputs, np.inf, 0), held_out).fails
+
+
+def _doubts(checks: Sequence[Check], inputs: int, held_out: np.ndarray) -> list[str]:
+    """Returns why a batch that fails no check still cannot be called unchanged, and the remedy, or []."""
+    passed = [check for check in checks if check.passes_margin]
+    causes = []
+    if not _would_find_drift(inputs, held_out):
+        causes.append(
+            f"With {plural(inputs, 'input')} and {plural(len(held_out), 'validation example')}, the checks "
+            f"would find no drift even if {_PLAIN_SHARE:.0%} of the inputs were unlike the training data."
+        )
+    is_ordinary = len(held_out) >= _ORDINARY_VALIDATION
+    is_luck = is_ordinary and len(passed) == 1
+    if passed and (causes or not is_luck):
+        figures = (f"{c.name} {c.observed:.1%} (usually {c.expected:.1%})" for c in passed)
+        causes.append(f"Past the margin, but on too few examples to rule out luck: {', '.join(figures)}.")
+    # The smaller sample holds most of the luck.
+    remedies = []
+    if inputs < len(held_out):
+        remedies.append("Predict a larger batch.")
+    if inputs >= len(held_out) or not is_ordinary:
+        remedies.append("Train the model with more validation data, by --validation-data or --split.")
+    return [*causes, " ".join(remedies)] if causes else []
 
 
 def _class_mix(batch: np.ndarray, held_out: np.ndarray) -> Check:
@@ -78,10 +129,10 @@ def detect(
 ) -> Drift:
     """Takes each input's unfamiliarity and confidence, and for a classifier how often each class won."""
     if not baseline:
-        return Drift(drifted=None, reasons=[])
+        return Drift(drifted=None, reasons=[NO_REFERENCE])
     usual, sure = np.array(baseline.unfamiliarity), np.array(baseline.confidence)
     typical, low = np.quantile(usual, 0.75, method="higher"), np.quantile(sure, 0.1, method="lower")
-    far = _beyond("unfamiliar inputs", unfamiliarity, usual, usual[usual <= 1].max(), 0.02)
+    far = _unfamiliar(unfamiliarity, usual)
     shifted = _beyond("distance from the training data", unfamiliarity, usual, typical, 0.15)
     unsure = _beyond("low confidence", -confidence, -sure, -low, 0.1)
     findings = [
@@ -108,4 +159,7 @@ def detect(
             moved = np.argsort(-abs(now - before), kind="stable")[:3]
             changes = (f'"{labels[n]}" from {before[n]:.1%} to {now[n]:.1%}' for n in moved)
             reasons.append(f"The mix of predicted classes has changed: {join_first(changes)}.")
-    return Drift(drifted=bool(reasons), reasons=reasons, checks=checks)
+    if reasons:
+        return Drift(drifted=True, reasons=reasons, checks=checks)
+    doubts = _doubts(checks, len(unfamiliarity), usual)
+    return Drift(drifted=None if doubts else False, reasons=doubts, checks=checks)

@@ -11,6 +11,7 @@ from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.run import predict_batch
 from regraft.inference.load import find_model
 from regraft.runners import local, preflight, remote, submission
+from regraft.runners.compile import model_of
 from regraft.runners.display import display
 from regraft.settings import PredictionSettings, PredictOptions
 from regraft.storage import outputs
@@ -39,7 +40,10 @@ def elsewhere(settings: PredictionSettings, wait: bool) -> Predicted:
                 return _in_cloud(settings, wait)
         if not settings.dated:
             output.refuse_unfit_folder(out)
-        local.run(settings.model_copy(update={"fail_on_drift": False}), show)  # the caller sees to that
+        if settings.fail_on_drift:
+            output.refuse_without_reference(model_of(settings).folder)
+        # The caller judges the results, after it has shown them.
+        local.run(settings.model_copy(update={"fail_on_drift": False, "max_rejected": 1}), show)
     return Predicted(_latest(out, settings.dated)[0])
 
 
@@ -50,7 +54,7 @@ def _in_cloud(settings: PredictionSettings, wait: bool) -> Predicted:
     url, cause = remote.submit(prepared, wait)
     if not wait:
         return Predicted(prepared.folder, url, finished=False)
-    # A run that failed on drift has written its results all the same.
+    # A run that failed on drift or on rejected rows has written its results all the same.
     if (latest := _latest(prepared.folder, settings.dated)) == before:
         raise RegraftError(f"{cause or 'The run left no results.'}\nThe logs are at {url}")
     if (out := settings.out + latest[0].removeprefix(prepared.folder)) != latest[0]:

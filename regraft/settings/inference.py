@@ -17,7 +17,7 @@ class BatchOptions(Options):
         None, "Abstain below this confidence. Default: the model's own, if any.", ge=0, le=1
     )
     to_label: Whole = setting(100, "With --out: how many inputs to_label.csv proposes.", ge=0, le=2000)
-    fail_on_drift: bool = setting(False, "With --out: fail if the inputs have drifted, once all is written.")
+    fail_on_drift: bool = setting(False, "With --out: once all is written, fail unless no drift is found.")
     dated: bool = setting(False, "With --out: write into a new subfolder, named by the time.")
 
 

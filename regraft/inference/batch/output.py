@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from regraft import storage
-from regraft.errors import DamagedError, RegraftError, join_first
-from regraft.evaluation.drift import Drift
+from regraft.errors import DamagedError, Problems, RegraftError, join_first
+from regraft.evaluation.drift import NO_REFERENCE, Drift
+from regraft.evaluation.reference import Reference
 from regraft.records.manifest import format_ignored
 from regraft.storage import fingerprints, outputs
 from regraft.storage.documents import Document
@@ -83,18 +84,39 @@ def summary_lines(summary: BatchSummary, drift: Drift) -> list[str]:
     lines = [summary.accounting() + format_ignored(summary.ignored)]
     if summary.threshold:
         lines.append(f"Abstained on {summary.abstained:,}, below a confidence of {summary.threshold:.4f}")
-    verdicts = {True: "Drifted:", False: "No drift found", None: "Drift unknown"}
+    verdicts = {
+        True: "Drifted:",
+        False: "No drift found",
+        None: "Cannot tell whether the inputs have drifted:",
+    }
     return [*lines, verdicts[drift.drifted], *(f"  {reason}" for reason in drift.reasons)]
 
 
-def refuse_drift(folder: str) -> None:
-    if (drift := Drift.read(folder)).drifted:
-        raise RegraftError(
-            "\n".join(
-                [
-                    "The inputs have drifted.",
-                    *drift.reasons,
-                    f"{REPORT} shows examples. Label some from {TO_LABEL}, and retrain.",
-                ]
-            )
+def refuse_without_reference(model: str) -> None:
+    """Refuses --fail-on-drift for a model folder with which no batch could pass."""
+    if not Reference.read(model):
+        raise RegraftError(f"{NO_REFERENCE}\nOr leave out --fail-on-drift.")
+
+
+def refuse_results(folder: str, fail_on_drift: bool, max_rejected: float) -> None:
+    """Fails for a written batch with too many rejected inputs, or if asked, one not found free of drift."""
+    summary = BatchSummary.read(folder)
+    drift = Drift.read(folder)
+    problems = Problems()
+    if summary.rejected > max(1, max_rejected * summary.rows + 1e-9):
+        problems.messages.append(
+            f"{summary.rejected:,} of {summary.rows:,} rows were rejected, over the limit of "
+            f"{max_rejected * 100:g}%. The others were predicted.\n"
+            f"{REJECTED} has the reasons. Fix or remove them, or raise --max-rejected."
         )
+    if fail_on_drift and drift.drifted:
+        remedy = f"{REPORT} shows examples. Label some from {TO_LABEL}, and retrain."
+        problems.messages += [
+            "The inputs have drifted, and --fail-on-drift was given.",
+            *drift.reasons,
+            remedy,
+        ]
+    if fail_on_drift and drift.drifted is None:
+        cause = "Cannot tell whether the inputs have drifted, and --fail-on-drift was given."
+        problems.messages += [cause, *(drift.reasons or [NO_REFERENCE])]
+    problems.raise_any()

@@ -59,6 +59,8 @@ def predict_batch(
         work: A folder for what a killed run resumes from. By default, a hidden one in `out`.
     """
     out, task = storage.resolve(out), task_named(model.card.task)
+    if settings.fail_on_drift:
+        output.refuse_without_reference(model.folder)
     listing = list_inputs(model, paths, settings)
     outputs.refuse_outputs_inside(listing.locations(), out)
     for source in listing.sources[:5]:
@@ -104,11 +106,6 @@ def predict_batch(
         page = report.render(summary, totals, drift, baseline, wording.classes, unfamiliar, to_label)
         storage.write_bytes(f"{staging}/{output.REPORT}", page)
         summary.write(staging)
-    if not baseline:
-        progress.note(
-            "Warning: this model keeps no reference of its training data, so unfamiliarity and drift are "
-            "unknown. A model that this version of Regraft trains has one."
-        )
     return BatchResult(folder, summary, drift)
 
 
