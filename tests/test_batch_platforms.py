@@ -53,6 +53,7 @@ def test_the_pipeline_fails_on_rejected_rows_only_after_it_has_left_its_results(
     assert labels_in(tmp_path / "out") == ["red", "red"]
 
 
+@pytest.mark.slow
 def test_without_a_reference_no_runner_starts_what_cannot_pass(colour_model, photos, bucket, tmp_path):
     model = shutil.copytree(colour_model, tmp_path / "model", ignore=shutil.ignore_patterns("reference.*"))
     given = {
@@ -121,7 +122,7 @@ def test_a_schedule_takes_each_days_data_and_current_model(platform, colour_mode
         request.getfixturevalue("minio")
         root, service = f"s3://mlpipeline/{uuid.uuid4().hex}", Kubeflow()
     add_version(colour_model, f"{root}/models")
-    usual = list(COLOURS) * 8
+    usual = list(COLOURS) * 20
     for number, colour in enumerate(usual):
         storage.write_bytes(f"{root}/new/{number:02}.png", speckled(number, COLOURS[colour]))
     with service:
@@ -137,7 +138,7 @@ def test_a_schedule_takes_each_days_data_and_current_model(platform, colour_mode
             storage.write_bytes(f"{root}/new/x{name}", data)
         assert service.fire("regraft-nightly").state == "failed"
     first, second = (path.removesuffix("/batch.json") for path in storage.glob(f"{root}/out/2*/batch.json"))
-    assert (labels_in(first), labels_in(second)[0], len(labels_in(second))) == (usual, "BLUE", 44)
+    assert (labels_in(first), labels_in(second)[0], len(labels_in(second))) == (usual, "BLUE", 80)
     assert json.loads(storage.read_bytes(f"{second}/batch.json"))["model_version"] == "2"
 
 

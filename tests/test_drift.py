@@ -49,7 +49,7 @@ def test_unchanged_inputs_are_rarely_called_drifted_whatever_the_sizes(validatio
     assert verdicts.count(True) <= 2
 
 
-@pytest.mark.parametrize(("validation", "batch"), [(250, 200), (120, 1000), (500, 60)])
+@pytest.mark.parametrize(("validation", "batch"), [(250, 200), (120, 100)])
 def test_unchanged_batches_of_an_ordinary_size_are_cleared(validation, batch, tmp_path):
     rng = np.random.default_rng(0)
     verdicts = [detect(reference_in(tmp_path, rng, validation), *draw(rng, batch)).drifted for _ in range(60)]

@@ -77,7 +77,8 @@ def _unfamiliar(batch: np.ndarray, held_out: np.ndarray) -> Check:
 
 def _would_find_drift(inputs: int, held_out: np.ndarray) -> bool:
     """Tells whether a batch of this size would count as drifted, were a fifth of it unfamiliar."""
-    return _unfamiliar(np.where(np.arange(inputs) < _PLAIN_SHARE * inputs, np.inf, 0), held_out).fails
+    size = min(inputs, 10_000)  # a larger one shows no more
+    return _unfamiliar(np.where(np.arange(size) < _PLAIN_SHARE * size, np.inf, 0), held_out).fails
 
 
 def _doubts(checks: Sequence[Check], inputs: int, held_out: np.ndarray) -> list[str]:

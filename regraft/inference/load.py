@@ -1,5 +1,6 @@
 """Finds and opens a trained model."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -18,8 +19,6 @@ from regraft.tasks import TASKS, task_named
 from regraft.tasks.base import Model
 
 _ATTEMPTS = 3
-# As large as the weights, and never read.
-_NOT_READ = "saved_model/"
 
 
 @dataclass(frozen=True)
@@ -87,27 +86,25 @@ def _stored(name: str, scratch: str) -> str:
 
 
 def _copied(folder: str, scratch: str) -> str:
-    """Copies a model's files as they all were at one moment: a bucket's into the cache, and others here."""
+    """Copies the files at the top of a model folder, as they all were at one moment. Returns the copy."""
 
     def listed() -> list[storage.FileInfo]:
-        return [entry for entry in storage.walk(folder) if not entry.name.startswith((".", _NOT_READ))]
+        entries = (entry for entry in storage.walk(folder) if entry.version != "broken link")
+        return [entry for entry in entries if "/" not in entry.name and not entry.name.startswith(".")]
 
     # Named after the original, so that a message about one of its files leads there.
-    copy = f"{scratch}/copy-of{folder}"
+    copy = os.path.normpath(f"{scratch}/copy-of/{folder}")
     for _ in range(_ATTEMPTS):
         entries = listed()
-        try:
-            if storage.is_remote(folder):
-                copy = local_folder(folder, entries)
-            else:
-                storage.remove_folder(copy)
-                for entry in entries:
-                    storage.copy(f"{folder}/{entry.name}", f"{copy}/{entry.name}")
-        except FileNotFoundError:
+        storage.remove_folder(copy)
+        with contextlib.suppress(FileNotFoundError):
+            local = local_folder(folder)
+            for entry in entries:
+                storage.copy(f"{local}/{entry.name}", f"{copy}/{entry.name}")
             if listed() == entries:
-                raise
-        if listed() == entries:
-            return copy
+                return copy
+            if local != folder:  # the download may mix two models, and must not stay in the cache
+                storage.remove_folder(local)
     raise RegraftError(
         f"The model in {folder} kept changing while it was read.\n"
         "Wait for the run that writes it to end, and try again."

@@ -162,7 +162,11 @@ def _walk(
     *_, starts = tf.while_loop(
         lambda at, is_last, starts: (at < end) & ~is_last,
         lambda at, is_last, starts: (*following(at), starts.write(starts.size(), at)),
-        (tf.constant(first, tf.int64), False, tf.TensorArray(tf.int64, 0, True, element_shape=())),
+        (
+            tf.constant(first, tf.int64),
+            tf.constant(False),
+            tf.TensorArray(tf.int64, 0, True, element_shape=()),
+        ),
         maximum_iterations=_MAX_PARTS,
     )
     return starts.stack()
