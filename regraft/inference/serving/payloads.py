@@ -99,7 +99,7 @@ def _json_request(body: Upload) -> dict[str, Any]:
         return {}
     if not isinstance(fields, dict) or "instances" not in fields:
         return {}
-    if unknown := join_first(sorted(fields.keys() - _REQUEST_KEYS)):
+    if unknown := join_first(map(json.dumps, sorted(fields.keys() - _REQUEST_KEYS))):
         raise RequestError(
             f'A request has "instances" and "parameters", and no {unknown}. Correct or remove it.'
         )
