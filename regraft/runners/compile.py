@@ -11,7 +11,7 @@ from typing import Any
 from regraft import progress, storage
 from regraft.data.listing import Listing
 from regraft.errors import RegraftError, join_first
-from regraft.inference.load import FoundModel, find_model
+from regraft.inference.load import FoundModel, locate_model
 from regraft.registry import addresses
 from regraft.runners import kubeflow_defaults
 from regraft.settings import PredictionSettings, PredictOptions, Settings
@@ -40,7 +40,7 @@ def task_of(settings: Settings) -> str:
 
 
 def model_of(settings: PredictionSettings) -> FoundModel:
-    return find_model(
+    return locate_model(
         addresses.qualified(model, settings.cloud)
         if addresses.is_vertex(model := str(settings.model))
         else model,

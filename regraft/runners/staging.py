@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from regraft import progress, storage
 from regraft.checkpoints import hub, locate
 from regraft.errors import Problems, RegraftError, join_first
+from regraft.inference.batch.output import refuse_without_reference
+from regraft.inference.load import model_folder
 from regraft.registry.entries import STAGED
 from regraft.runners.compile import listing_of, model_of, task_of
 from regraft.runners.mirror import Uploads
 from regraft.runners.preflight import is_local
-from regraft.settings import PredictionSettings, Settings
+from regraft.settings import PredictionSettings, PredictOptions, Settings
 from regraft.settings.base import Trait
 from regraft.storage import cache, fingerprints, urls
 from regraft.tasks import refuse_other_task, task_named
@@ -107,8 +109,11 @@ class _Plan:
             return
         found = model_of(settings)
         refuse_other_task(settings.task, found.card.task, found.name)
+        if settings.fail_on_drift:
+            refuse_without_reference(found.folder)
         if locate.is_on_hub(found.name) or is_local(found.name, settings):
-            files = {name: f"{found.folder}/{name}" for name in found.files()}
+            copy = model_folder(found.folder, settings.only(PredictOptions))
+            files = {name: f"{copy}/{name}" for name in found.files()}
             self.changes["model"] = self._add(found.folder, files)
 
     def add_model(self, fetch: bool) -> None:

@@ -177,5 +177,5 @@ class PredictionSettings(Settings, BatchOptions):
         *BatchOptions.model_fields,
         *PredictOptions.model_fields,
         *("task", "on", "beam", "base_dir", "image_column", "label_column", "separator", "encoding", "sheet"),
-        *("image_key", "label_key", "raw_shape", "raw_dtype", "text_column", "multi_label"),
+        *("image_key", "label_key", "raw_shape", "raw_dtype", "text_column", "multi_label", "max_rejected"),
     )

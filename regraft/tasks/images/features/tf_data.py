@@ -15,7 +15,7 @@ from regraft.settings import CheckpointOptions, TrainingOptions
 from regraft.settings.images import DEFAULT_MODEL
 from regraft.tasks.images import decoding
 from regraft.tasks.images.data.transforms import center_crop
-from regraft.tasks.images.model import export
+from regraft.tasks.images.model import graph_decoding
 from regraft.tasks.images.model.network import Network
 
 
@@ -56,7 +56,7 @@ def feature_extractor(
             # Grey is repeated. Any other count of channels fails in the reshape.
             colour = tf.repeat(tf.reshape(images, tf.concat([[-1], sides], 0)), 3 // sides[2], axis=-1)
             colour = tf.reshape(colour, (tf.shape(colour)[0], sides[0], sides[1], 3))
-            views = export.center_crops(colour, spec)
+            views = graph_decoding.center_crops(colour, spec)
             outer = images.shape[:-3]
         vectors = network.features(tf.ensure_shape(views, (None, *shape)), training=False)
         width = vectors.shape[-1]
