@@ -38,6 +38,7 @@ def batch_predict(
     null_score_diff_threshold: str = "",
     text_column: str = "",
     fail_on_drift: bool = False,
+    text_addresses: str = "",
 ) -> None:
     """Predicts every row of any source, and checks for drift. Turn caching off for this step.
 
@@ -72,6 +73,7 @@ def batch_predict(
         null_score_diff_threshold: Give no answer above these odds, given as text. Default: the model's.
         text_column: The texts' column: a name, or a number from 1.
         fail_on_drift: Stop at once if the model cannot check for drift. `check_drift` judges the batch.
+        text_addresses: Whether the texts' column holds the addresses of files, "True" or "False".
 
     Returns:
         predictions: predictions.csv, rejected.csv, drift.json, to_label.csv and report.html.

@@ -150,7 +150,7 @@ class Lineage(Document):
         """Reads a model folder's. Raises DamagedError if Regraft trained the model and the file is gone."""
         if ModelCard.read(folder).history and not storage.is_file(f"{folder}/{cls.FILE}"):
             raise DamagedError(
-                f"{folder} has no {cls.FILE}, so a score could count what the model was trained on.\n"
+                f"The model has no {cls.FILE}, so a score could count what it was trained on.\n"
                 "Copy the whole model folder again. If all your data is new to the model, write that file "
                 'as {"format_version": 1, "examples": []}'
             )

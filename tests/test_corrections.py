@@ -37,7 +37,9 @@ def labels_of(records):
 
 @pytest.fixture
 def data(tmp_path):
-    return write_files(write_classes(tmp_path / "in", {"red": 2, "blue": 2}), {"red/stray.png": STRAY})
+    return write_files(
+        write_classes(tmp_path / "in", {"red": 2, "blue": 2}, spread=20), {"red/stray.png": STRAY}
+    )
 
 
 def write(tmp_path, text):

@@ -80,7 +80,9 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
         wording = answers.wording_for(found.card, settings.threshold, settings.top_k)
         for argument in arguments:
             with problems.collect():
-                items += task.read_inputs_with([argument], settings.only(SourceOptions))
+                items += task.read_inputs_with(
+                    [argument], found.card.reading_with(settings.only(SourceOptions))
+                )
         if not items:
             problems.raise_any()
         inputs = (Input(task.name_input(item), item) for item in items)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from regraft import progress
-from regraft.data.label_sets import JOINER
+from regraft.data import label_sets
 from regraft.errors import BadInputError
 from regraft.model_card import ModelCard
 from regraft.parallel import ordered_map
@@ -122,7 +122,7 @@ class SeveralLabels(OneAnswer):
     def answer(self, prediction: Any) -> Answer:
         pairs, given = list(prediction.probabilities.items()), set(prediction.labels)
         confidence = min(p if label in given else 1 - p for label, p in pairs)
-        return Answer(JOINER.join(prediction.labels), confidence, pairs)
+        return Answer(label_sets.joined(prediction.labels), confidence, pairs)
 
     def describe(self, given: Any, prediction: Any) -> dict[str, Any]:
         labels = self._given(prediction.probabilities.items(), self._thresholds)
@@ -137,7 +137,7 @@ class SeveralLabels(OneAnswer):
         return ["labels", "unfamiliarity", *(f"probability_{label}" for label in self._labels)]
 
     def cells(self, answer: Answer, unfamiliarity: object) -> list[object]:
-        labels = JOINER.join(self._given(answer.ranked, self._thresholds))
+        labels = label_sets.joined(self._given(answer.ranked, self._thresholds))
         return [labels, unfamiliarity, *(round(p, 6) for _, p in answer.ranked)]
 
     def counted(self, answer: Answer) -> list[str]:

@@ -77,10 +77,6 @@ class Origin(Value):
         return "; ".join(parts)
 
 
-def without_secrets(path: str) -> str:
-    return storage.resolve(path)
-
-
 class Version(Document):
     FILE: ClassVar[str] = "version.json"
     HOLDS: ClassVar[str] = "a model version"

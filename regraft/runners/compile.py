@@ -52,7 +52,9 @@ def listing_of(settings: Settings) -> Listing:
     """Lists the data as the run's steps will."""
     task = task_of(settings)
     if isinstance(settings, PredictionSettings):
-        return task_named(task).input_reader().list_inputs([settings.data], settings)
+        is_unseen = settings.on == "kubeflow" and settings.cloud.is_on_volume(str(settings.model))
+        options = settings if is_unseen else model_of(settings).card.reading_with(settings)
+        return task_named(task).input_reader().list_inputs([settings.data], options)
     return list_data(task, settings.data, settings)
 
 

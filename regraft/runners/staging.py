@@ -83,6 +83,10 @@ class _Plan:
             if portable := task.portable_list(listing, index):
                 changes[name] = f"{self._add(path, portable)}/list.jsonl"
                 changes |= dict.fromkeys(settings.names_with(Trait.LIST))
+                if settings.label_column:
+                    changes["label_column"] = listing.sources[0].reading.names_in_copy()[1]
+                if settings.image_column:
+                    changes["image_column"] = listing.sources[0].reading.names_in_copy()[0]
                 if listing.multi_label:  # its labels are now JSON lists
                     changes |= {"multi_label": True, "label_separator": "none"}
                 for warning in source.warnings:  # the steps will see only the rewritten list

@@ -178,4 +178,5 @@ class PredictionSettings(Settings, BatchOptions):
         *PredictOptions.model_fields,
         *("task", "on", "beam", "base_dir", "image_column", "label_column", "separator", "encoding", "sheet"),
         *("image_key", "label_key", "raw_shape", "raw_dtype", "text_column", "multi_label", "max_rejected"),
+        "text_addresses",
     )

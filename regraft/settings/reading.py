@@ -22,6 +22,14 @@ class Reading(Value):
     label_is_guess: bool = False  # whether neither the user nor a usual name chose the labels' column
     labels: list[str] = []  # noqa: RUF012  (the model's; filled in when it reads other data)
 
+    def names_in_copy(self) -> tuple[str, str]:
+        """Returns the columns of images and labels in a rewritten list: their own, for the model to keep."""
+        own = {name for name in self.columns if not name.isdecimal()} - {"split", "group"}
+        image, label = (self.settings.get(f"{role}_column", "") for role in ("image", "label"))
+        if image not in own or image == "label":
+            return "image", "label"
+        return image, label if label in own and not self.label_is_guess else "label"
+
 
 class TrainedOptions(Options):
     # No flag: it comes from the model.

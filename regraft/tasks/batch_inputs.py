@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 # So many inputs are stored together, and at most so many are predicted again after a kill.
 CHUNK_ROWS = 256
-# The subfolder for the files that to_label.csv names, and the column by which a reader knows that file.
-COPIES, HINT_COLUMN = "to_label", "model_says"
+# The subfolder for the files that to_label.csv names.
+COPIES = "to_label"
 
 
 @dataclass(frozen=True, slots=True)

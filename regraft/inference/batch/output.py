@@ -45,13 +45,14 @@ def refuse_unfit_folder(out: str) -> None:
     """Refuses an output folder before the work is done, and not after."""
     outputs.refuse_to_overwrite(out, _FILES)
     outputs.refuse_to_replace_another_kind(out, [BatchSummary.FILE])
-    outputs.refuse_unwritable(out)
     with contextlib.suppress(DamagedError, FileNotFoundError):
         if BatchSummary.read(out).to_label_sha256 != fingerprints.of_file(f"{out}/{TO_LABEL}"):
             raise RegraftError(
                 f"{out}/{TO_LABEL} has been edited, and its labels would be lost.\n"
                 "Name another folder for the output, or move that file away, with any to_label/ beside it."
             )
+    outputs.refuse_edited(out)
+    outputs.refuse_unwritable(out)
     written = outputs.written_in(out)
     if any(name.startswith(f"{COPIES}/") for name in written):
         own = (

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from regraft import storage
+from regraft.data.tables.table import HINT_COLUMN
 from regraft.errors import RegraftError, join_first
-from regraft.escaping import write_csv
+from regraft.escaping import ZERO_WIDTH_SPACE, write_csv
 from regraft.evaluation import drift
 from regraft.evaluation.reference import Baseline
 from regraft.inference.answers import Answer, OneAnswer
@@ -18,7 +19,7 @@ from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.selection import Highest, Picked
 from regraft.spool import Spool
 from regraft.tasks.base import Task
-from regraft.tasks.batch_inputs import HINT_COLUMN, Input
+from regraft.tasks.batch_inputs import Input
 
 _SHOWN_UNFAMILIAR = 15
 
@@ -108,7 +109,7 @@ def write_to_label(task: Task, cells: Iterable[tuple[Sequence[str], Outcome]], f
         for own, row in cells
     )
     with storage.open_write(f"{folder}/{output.TO_LABEL}") as file:
-        write_csv(file, header, rows)
+        write_csv(file, header, rows, guard=ZERO_WIDTH_SPACE)
 
 
 def nothing_was_read(totals: Totals, data: Sequence[str]) -> RegraftError:

@@ -18,7 +18,6 @@ from regraft.inference.batch import output, parts, report, results, selection
 from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.selection import Picked
 from regraft.inference.load import FoundModel
-from regraft.registry.entries import without_secrets
 from regraft.settings import PredictionSettings, PredictOptions, SourceOptions
 from regraft.storage import cache, fingerprints, outputs
 from regraft.tasks import naming_other_task, refuse_other_task, task_named
@@ -43,7 +42,8 @@ def folder_for(out: str, dated: bool) -> str:
 def list_inputs(model: FoundModel, paths: Sequence[str], settings: PredictionSettings) -> Listing:
     refuse_other_task(settings.task, model.card.task, model.name)
     with naming_other_task(model.card.task, *paths[:1]):
-        return task_named(model.card.task).input_reader().list_inputs(paths, settings.only(SourceOptions))
+        options = model.card.reading_with(settings.only(SourceOptions))
+        return task_named(model.card.task).input_reader().list_inputs(paths, options)
 
 
 def predict_batch(
@@ -91,7 +91,7 @@ def predict_batch(
             task=model.card.task,
             model=model.name,
             model_version=model.version,
-            data=[settings.origin] if settings.origin else list(map(without_secrets, paths)),
+            data=[settings.origin] if settings.origin else list(map(storage.resolve, paths)),
             time=datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"),
             rows=rows,
             predicted=len(totals.confidence),
@@ -115,6 +115,7 @@ def _resume_folder(key: str, out: str, work: str, dated: bool) -> Iterator[str]:
     root = f"{storage.resolve(work)}/predictions" if work else f"{out}/{_RESUME}"
     # Other runs may be at work beside a dated one, or in `work`. The same run twice takes turns.
     with storage.locked(f"{cache.path_for('locks-1', root, key)}.lock", root, wait=True):
+        storage.make_private(root)  # its chunks hold whole URLs
         yield f"{root}/{key}"
         storage.remove_folder(f"{root}/{key}" if work or dated else root)
 

@@ -21,6 +21,7 @@ from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.model import export
 from regraft.tasks.images.model.embedder import Embedder
 from regraft.tasks.images.model.forward import uses_xla
+from regraft.tasks.python_inputs import refuse_table
 from regraft.training.devices import has_gpu
 from regraft.training.precision import inference_precision
 
@@ -44,6 +45,7 @@ class ImageModel(Classifier):
 
     def predict(self, inputs: ImageInput | Iterable[ImageInput]) -> list[Any]:
         """Predicts the labels of each image: a path, a file's bytes, a PIL image or an array of pixels."""
+        refuse_table(inputs, 'model.predict(frame["path"])')
         is_one = isinstance(inputs, str | bytes | bytearray | memoryview | os.PathLike | Image.Image) or (
             inputs.ndim < 4 and inputs.dtype.kind in "biuf"
             if isinstance(inputs, np.ndarray)

@@ -152,6 +152,7 @@ def portable_copy(listing: Listing, index: int) -> dict[str, str | bytes]:
     if not (listed := [file for file in listing.files if file.source == index and file.line]):
         return {}
     base = listing.sources[index].base()
+    image_key, label_key = listing.sources[0].reading.names_in_copy()
     files: dict[str, str | bytes] = {}
     rows = []
     for file in listed:
@@ -165,7 +166,7 @@ def portable_copy(listing: Listing, index: int) -> dict[str, str | bytes]:
         label: str | list[str] = "" if is_unusable else file.label
         if listing.multi_label:  # where a row needs no label
             image, label = "" if is_unusable else image, label_sets.members(file.label)
-        row = {"image": image, "label": label, "split": file.split, "group": file.group}
+        row = {image_key: image, label_key: label, "split": file.split, "group": file.group}
         rows.append(
             json.dumps(row | {name: text for name, text in (file.ids or {}).items() if name not in row})
         )
