@@ -14,6 +14,7 @@ class TextListOptions(Options):
     HEADING = "Reading lists"
 
     text_column: Text | None = setting(None, "The texts' column: a name, or a number from 1.", Trait.LIST)
+    text_addresses: bool | None = setting(None, "That column holds the addresses of files, which are read.")
 
 
 class TextSettings(BertFileOptions, TextListOptions, ListOptions, HeadOptions, FeatureCacheOptions):
