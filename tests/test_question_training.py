@@ -17,6 +17,7 @@ from tiny_bert import (
 from two_devices import MIRRORED
 from typer.testing import CliRunner
 
+import regraft
 from regraft.checkpoints.strip import strip_head
 from regraft.cli import app
 from regraft.settings import CheckpointOptions, PreprocessOptions, SourceOptions, TrainingOptions
@@ -155,6 +156,18 @@ def test_the_saved_model_gives_the_networks_logits(trained, tmp_path):
     served = tf.saved_model.load(str(trained / "model/saved_model")).signatures["serving_default"](**INPUTS)
     logits = np.stack([served["start_logits"], served["end_logits"]])[..., :7]
     np.testing.assert_allclose(logits, span_logits(trained / "model", tmp_path / "again"), atol=1e-4)
+
+
+def test_a_model_from_elsewhere_abstains_alike_in_predict_and_in_evaluate_on_any_data(trained, tmp_path):
+    (model := tmp_path / "elsewhere").mkdir()
+    for name in ("model.safetensors", "config.json", "vocab.txt"):
+        shutil.copy(trained / "model" / name, model)
+    answers = {found.id: found.answer for found in regraft.load(model).predict(HELD_OUT)}
+    assert answers == {item["id"]: "".join(item["answers"]["text"]) for item in HELD_OUT}
+    # Nothing in this file says that a question may have no answer.
+    data = write_rows(tmp_path / "test.jsonl", [item | {"answers": None} for item in HELD_OUT])
+    CliRunner().invoke(app, ["evaluate", str(model), str(data), "--out", f"{tmp_path}/out"])
+    assert read_json(tmp_path / "out/predictions.json") == answers
 
 
 def test_evaluate_writes_answers_for_a_file_that_has_none(trained, tmp_path):

@@ -8,7 +8,7 @@ from regraft.evaluation.metrics import Evaluation, PerExampleScores, Scorer
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
 from regraft.tasks.qa import records
-from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction
+from regraft.tasks.qa.decoding import AnswerPrediction
 from regraft.tasks.qa.metrics import best_constant, score, score_one
 from regraft.tasks.qa.predict import QuestionModel
 from regraft.tasks.qa.squad import Question
@@ -28,7 +28,9 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
     """
     questions = list(records.read_questions(folder, Manifest.read(folder), split))
     model = QuestionModel(model_folder, options)
-    model.answering = config_for(model, questions)
+    threshold = model.answering.null_score_diff_threshold
+    if threshold is None and any(question.answers == () for question in questions):
+        progress.note("This model never abstains, so each unanswerable question counts as a mistake.")
     with progress.meter("Answering", len(questions), announce=True):
         predictions = model.predict(questions)
     by_id = sorted(predictions, key=lambda p: p.id)
@@ -38,19 +40,7 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
         ("null_odds", {p.id: p.null_odds for p in by_id}),
     ):
         storage.write_bytes(f"{out}/{name}.json", json.dumps(content, indent=4).encode() + b"\n")
-    threshold = model.answering.null_score_diff_threshold
     return lambda rows: score_answers([questions[n] for n in rows], [predictions[n] for n in rows], threshold)
-
-
-def config_for(model: QuestionModel, questions: list[Question]) -> AnswerConfig:
-    """Returns the model's settings, with a null threshold if these questions need one and it may have one."""
-    if model.answering.null_score_diff_threshold is not None or all(q.answers != () for q in questions):
-        return model.answering
-    if model.card.history:
-        progress.note("Warning: this model was trained without unanswerable questions, so it never abstains.")
-        return model.answering
-    progress.note("This model has no tuned null threshold, so 0 is used (--null-score-diff-threshold).")
-    return model.answering.with_threshold(0.0)
 
 
 def score_answers(

@@ -28,10 +28,13 @@ def import_checkpoint(inspection: strip.Inspection, name: str, options: Checkpoi
                 f"{name} has no head for answering. Train one: regraft run DATA --model {name}"
             )
         checkpoint.write(weights, str(folder))
+        # Nothing says whether it was taught to abstain, so it does where it scores no answer highest.
+        sizes = windows.choose_sizes(WindowOptions(), checkpoint.config)
+        answering = AnswerConfig(sizes=sizes, null_score_diff_threshold=0.0)
         ModelCard(
             task="qa",
             labels=[],
-            network=AnswerConfig(sizes=windows.choose_sizes(WindowOptions(), checkpoint.config)).model_dump(),
+            network=answering.model_dump(),
             made_from=Provenance(
                 data_fingerprint="",
                 checkpoint=source.reference,
