@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import runpy
 import sys
 
@@ -15,9 +16,11 @@ from PIL import Image
 from release_files import command, read_json
 from scipy.special import softmax
 from spec_runner import compiled, execute
-from test_feature_users import first_example
+from test_feature_users import DOCS, first_example
 from test_text_families import model_type, save, tensors, tiny  # noqa: F401  (fixtures)
+from text_models import probabilities, write_model
 from tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
+from tiny_texts import AWKWARD, write_encoder, write_modules
 
 import regraft
 from regraft import RegraftError, components
@@ -122,14 +125,16 @@ def test_int8_is_a_third_of_the_size_and_reports_its_own_score(form, wide, tmp_p
 
 def assert_agrees_on_questions(model, out):
     rows, tokenizer = colour_rows(3), tokenizers.Tokenizer.from_file(str(out / "tokenizer.json"))
-    tokenizer.enable_padding()
     encoded = tokenizer.encode_batch([(row["question"], row["context"]) for row in rows])
     starts, ends = run_file(out, [e.ids for e in encoded], [e.attention_mask for e in encoded])
     for tokens, start, end, answer in zip(
         encoded, starts, ends, regraft.load(model).predict(rows), strict=True
     ):
-        spans = [(span.start, span.start + len(span.text) - 1) for span in answer.candidates]
-        logits = [start[tokens.char_to_token(a, 1)] + end[tokens.char_to_token(b, 1)] for a, b in spans]
+        logits = []
+        for span in answer.candidates:
+            ends_at = span.start + len(span.text) - 1
+            first, last = (tokens.char_to_token(n, 1) if span.text else 0 for n in (span.start, ends_at))
+            logits.append(start[first] + end[last])
         np.testing.assert_allclose(softmax(logits), answer.probabilities(), atol=1e-4)
 
 
@@ -211,7 +216,6 @@ def test_every_text_family_exports(form, tensors, save, tmp_path):  # noqa: F811
     model, out = save(max_position_embeddings=128), tmp_path / "out"
     command("export", model, "--format", form, "--out", out)
     rows, tokenizer = colour_rows(3), tokenizers.Tokenizer.from_file(str(out / "tokenizer.json"))
-    tokenizer.enable_padding()
     encoded = tokenizer.encode_batch([(row["question"], row["context"]) for row in rows])
     found = np.stack(run_file(out, [e.ids for e in encoded], [e.attention_mask for e in encoded]), axis=1)
     loaded, questions = regraft.load(model), [Question("", row["question"], row["context"]) for row in rows]
@@ -227,3 +231,42 @@ def test_the_docs_example_runs(colour_model, tmp_path, monkeypatch, capsys):
     (tmp_path / "example.py").write_text(first_example("export.md"))
     runpy.run_path("example.py")
     assert capsys.readouterr().out == "green\n"
+
+
+def run_example(heading, model, folder, monkeypatch):
+    """Exports a model, runs the page's example under a heading on it, and returns the example's names."""
+    monkeypatch.chdir(folder)
+    command("export", model, "--out", "exported")
+    page = (DOCS / "export.md").read_text()
+    (folder / "example.py").write_text(re.search(rf"(?s)### {heading}\n.*?```python\n(.*?)```", page)[1])
+    return runpy.run_path("example.py")
+
+
+def test_the_docs_example_for_texts_gives_predicts_probabilities(tmp_path, monkeypatch):
+    source = write_encoder(tmp_path / "bert")
+    layers = [("GELU", 16), "Normalize", ("Tanh", 8)]
+    write_modules(source, 32, layers=layers, prompts={"classification": "what colour? "})
+    model = write_model(source, tmp_path / "model")
+    names = run_example("Texts", model, tmp_path, monkeypatch)
+    expected = probabilities(model, names["texts"] + AWKWARD)
+    np.testing.assert_allclose(names["probabilities"], expected[:2], atol=1e-4)
+    encoded = tokenizers.Tokenizer.from_file("exported/tokenizer.json").encode_batch(AWKWARD)
+    (found,) = run_file(tmp_path / "exported", [e.ids for e in encoded], [e.attention_mask for e in encoded])
+    np.testing.assert_allclose(found, expected[2:], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_docs_example_for_questions_gives_predicts_answers(tmp_path, monkeypatch):
+    model = write_one_block(tmp_path / "bert", write_transformers, "bert_tiny_after_squad", 0.3)
+    answer = run_example("Questions", model, tmp_path, monkeypatch)["answer"]
+    passages = [row["context"] for row in colour_rows(40)]
+    rows = [
+        {"question": "What colour [SEP] " * (1 + n % 9), "context": " [SEP] ".join(passages[n : 2 * n + 1])}
+        for n in range(20)
+    ]
+    expected = [found.answer for found in regraft.load(model).predict(rows)]
+    assert [answer(row["question"], row["context"]) for row in rows] == expected
+    assert len(set(expected)) > 5
+    tokenizer = tokenizers.Tokenizer.from_file("exported/tokenizer.json")
+    encoded = tokenizer.encode_batch([("cat", "cat"), ("cat", "cat " * 999), ("cat " * 999, "cat " * 999)])
+    assert [(len(e.ids), sum(e.attention_mask)) for e in encoded] == [(64, 5), (64, 64), (64, 64)]

@@ -28,6 +28,13 @@ def _open(path: str) -> Iterator[Any]:
         raise RegraftError(f"{path} is damaged or cut short ({error}). Download it again.") from None
 
 
+def read_names(paths: Sequence[str]) -> Iterator[str]:
+    """Yields the tensors' names, without reading their values."""
+    for path in paths:
+        with _open(path) as file:
+            yield from file.keys()
+
+
 def read_tensors(paths: Sequence[str], skip: str = "(?!)") -> dict[str, np.ndarray]:
     """Reads all but the tensors whose names begin with the pattern `skip`."""
     tensors: dict[str, np.ndarray] = {}

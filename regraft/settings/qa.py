@@ -10,7 +10,7 @@ class WindowOptions(Options):
     HEADING = "Question answering"
 
     max_seq_length: Whole | None = setting(
-        None, "Tokens in a question's window, or kept of a text. Default: 384, or 256.", unset=0, ge=8
+        None, "Tokens in a question's window, or kept of a text. Default: 384, or the model's.", unset=0, ge=8
     )
     doc_stride: Whole | None = setting(None, "Tokens between windows. Default: 128.", unset=0, gt=0)
     max_query_length: Whole | None = setting(None, "Longer questions are cut. Default: 64.", unset=0, gt=0)

@@ -72,7 +72,10 @@ class EncoderConfig(Value):
         keys = _keys(self.family, head)
         config = {keys.get(field, field): value for field, value in self if head or field != "head_dropout"}
         return config | {
-            "architectures": [self.family.class_prefix + (head.class_suffix if head else "Model")]
+            "architectures": [self.family.class_prefix + (head.class_suffix if head else "Model")],
+            # A server that finds neither takes float16. Transformers 4 reads the second.
+            "dtype": "float32",
+            "torch_dtype": "float32",
         }
 
 

@@ -6,15 +6,22 @@ import os
 import tokenizers
 
 from regraft import storage
-from regraft.backbones.text.tokenizer import CONFIG, SAVED, Template, Tokenizer, check_size
+from regraft.backbones.text.tokenizer import (
+    CONFIG,
+    SAVED,
+    SPECIAL_NAMES,
+    STEPS_KEY,
+    Template,
+    Tokenizer,
+    build,
+    check_size,
+)
 from regraft.checkpoints import locate
 from regraft.errors import RegraftError
 from regraft.storage import fingerprints
 
-_VOCAB, _MERGES, _SPECIAL_NAMES = "vocab.json", "merges.txt", "special_tokens_map.json"
+_VOCAB, _MERGES = "vocab.json", "merges.txt"
 _SENTENCEPIECE = "sentencepiece.bpe.model"
-# A log probability below that of any way to spell a special token's name from other pieces.
-_NEVER = -200.0
 
 
 def describes(folder: str, saved: dict) -> bool:
@@ -24,8 +31,8 @@ def describes(folder: str, saved: dict) -> bool:
 
 class SavedTokenizer(Tokenizer):
     def __init__(self, folder: str, saved: dict, name: str, size: int, lower_case: bool | None) -> None:
-        self._settings = {file: locate.read_json(folder, file) for file in (CONFIG, _SPECIAL_NAMES)}
-        settings = self._settings[CONFIG] | self._settings[_SPECIAL_NAMES]
+        self._settings = {file: locate.read_json(folder, file) for file in (CONFIG, SPECIAL_NAMES)}
+        settings = self._settings[CONFIG] | self._settings[SPECIAL_NAMES]
         if not saved and not all(os.path.isfile(f"{folder}/{file}") for file in (_VOCAB, _MERGES)):
             raise RegraftError(
                 f"The model {name} has neither {SAVED} nor both of {_VOCAB} and {_MERGES}.\n"
@@ -33,7 +40,10 @@ class SavedTokenizer(Tokenizer):
             )
         try:
             self._saved = (saved or _byte_level(folder, settings)) | {"truncation": None, "padding": None}
-            self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(_without_special_pieces(self._saved)))
+            if steps := self._settings[CONFIG].pop(STEPS_KEY, 0):
+                own = self._saved["normalizer"]["normalizers"][steps:]
+                self._saved["normalizer"] = own[0] if own else None
+            self._tokenizer = build(self._saved)
         except RegraftError:
             raise
         except Exception as error:  # the library raises nothing narrower
@@ -51,7 +61,9 @@ class SavedTokenizer(Tokenizer):
             raise RegraftError(f"The tokenizer of {name} decides its own casing. Leave out {flag}.")
 
     def _id_of(self, token: str | dict, default: int) -> int:
-        found = self._tokenizer.token_to_id(token["content"] if isinstance(token, dict) else token)
+        content = token["content"] if isinstance(token, dict) else token
+        added = (own["id"] for own in self._saved["added_tokens"] if own["content"] == content)
+        found = next(added, self._tokenizer.token_to_id(content))
         return default if found is None else found
 
     def _read_template(self, pad: int, name: str) -> Template:
@@ -85,12 +97,3 @@ def _byte_level(folder: str, settings: dict) -> dict:
         ("</s>", ids["</s>"]), ("<s>", ids["<s>"]), add_prefix_space=prefix_space
     )
     return json.loads(built.to_str())
-
-
-def _without_special_pieces(saved: dict) -> dict:
-    """A Unigram vocabulary holds the special tokens as its likeliest pieces, so a text could spell them."""
-    if (model := saved["model"]).get("type", "Unigram" if "unk_id" in model else "") != "Unigram":
-        return saved
-    special = {token["content"] for token in saved["added_tokens"] if token["special"]}
-    pieces = [(piece, _NEVER if piece in special else score) for piece, score in model["vocab"]]
-    return saved | {"model": model | {"vocab": pieces}}

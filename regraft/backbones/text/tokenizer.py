@@ -1,5 +1,6 @@
 """What every tokenizer gives: ids with their offsets, and the template for a pair of texts."""
 
+import json
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,8 +10,18 @@ import numpy as np
 import tokenizers
 
 from regraft.errors import RegraftError
+from regraft.storage import fingerprints
 
 SAVED, CONFIG = "tokenizer.json", "tokenizer_config.json"
+SPECIAL_NAMES = "special_tokens_map.json"
+# The class with which Transformers runs tokenizer.json as it is.
+AS_SAVED = "PreTrainedTokenizerFast"
+# In tokenizer_config.json: how many of tokenizer.json's first normalizers do what Regraft does by itself.
+STEPS_KEY = "regraft_normalizers"
+# A log probability below that of any way to spell a special token's name from other pieces.
+_NEVER = -200.0
+# No text holds this, as Unicode keeps it for a program's own use.
+_NONCHARACTER = "\ufdd0"
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,7 @@ class Tokenizer(ABC):
         template: How it joins a pair.
         unknown: The id of the unknown token, or -1 if it has none.
         lower_case: Whether it lowers the case.
-        fingerprint: Changes with anything that would change the ids.
+        fingerprint: Identifies its vocabulary and casing, in stored records.
     """
 
     template: Template
@@ -51,7 +62,6 @@ class Tokenizer(ABC):
     def encode(self, texts: Sequence[str]) -> list[Encoding]:
         """Tokenizes the texts, without special tokens. A repeated text is tokenized once."""
         unique = list(dict.fromkeys(texts))
-        self._tokenizer.encode_special_tokens = True  # set here, as pickling for a worker forgets it
         encoded = self._tokenizer.encode_batch(unique, add_special_tokens=False)
         encodings = {
             text: Encoding(np.array(tokens.ids, np.int32), np.array(tokens.offsets, np.int32).reshape(-1, 2))
@@ -63,9 +73,56 @@ class Tokenizer(ABC):
     def write(self, folder: str) -> None:
         """Writes its files, as Transformers reads them."""
 
-    def write_for_pairs(self, folder: str) -> None:
-        """Is `write`, with a tokenizer.json that adds the special tokens by itself, for use elsewhere."""
-        self.write(folder)
+    def whole_fingerprint(self) -> str:
+        """Returns a hash that changes with anything that would change the ids."""
+        return fingerprints.of_bytes(self._tokenizer.to_str().encode())
+
+    def standalone(self, steps: Sequence[dict] = ()) -> tokenizers.Tokenizer:
+        """Returns a copy for use elsewhere, which adds the special tokens and pads.
+
+        Args:
+            steps: Normalizers, as tokenizer.json describes them, that come before its own.
+        """
+        saved = json.loads(self._tokenizer.to_str())
+        if steps:
+            normalizers = [*steps, *filter(None, [saved["normalizer"]])]
+            saved["normalizer"] = {"type": "Sequence", "normalizers": normalizers}
+            # Or the text would be cut at these first, and the steps applied to each part.
+            for token in saved["added_tokens"]:
+                token["normalized"] |= not token["special"]
+        copy = tokenizers.Tokenizer.from_str(json.dumps(saved))
+        copy.enable_padding(pad_id=self.template.pad, pad_token=self.name_of(self.template.pad))
+        return copy
+
+    def name_of(self, token: int) -> str:
+        return self._tokenizer.id_to_token(token)
+
+    def added_words(self) -> list[str]:
+        """Lists the tokens that were added to the vocabulary, and are looked for in a text as they are."""
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        return [token.content for token in added if not token.special]
+
+
+def build(saved: dict) -> tokenizers.Tokenizer:
+    """Builds what tokenizer.json describes, but so that no text can spell a special token.
+
+    The library's own switch for that is not saved, so it would not hold in an export.
+    """
+    model = saved["model"]
+    special = {token["content"] for token in saved["added_tokens"] if token["special"]}
+    pieces = model["vocab"]
+    if isinstance(pieces, list):  # Unigram, whose likeliest pieces they are
+        model = model | {"vocab": [(piece, _NEVER if piece in special else score) for piece, score in pieces]}
+    in_vocab = special & dict(pieces).keys()
+    # The others only keep their places, as the ids of added tokens follow from their order.
+    added = [
+        token | {"content": _NONCHARACTER + token["content"].removeprefix(_NONCHARACTER), "normalized": False}
+        if token["special"]
+        else token
+        for token in saved["added_tokens"]
+        if token["content"] not in in_vocab
+    ]
+    return tokenizers.Tokenizer.from_str(json.dumps(saved | {"model": model, "added_tokens": added}))
 
 
 def check_size(tokens: int, embeddings: int, name: str) -> None:

@@ -1,16 +1,19 @@
 """Reads and writes an encoder's checkpoint: a stripped backbone or a model folder."""
 
+import glob
 import json
+import os
 import re
 
 import numpy as np
 import safetensors.numpy
 
 from regraft import storage
-from regraft.backbones.text import saved_tokenizer, wordpiece
+from regraft.backbones.text import wordpiece
 from regraft.backbones.text.config import EncoderConfig, HeadSpec, read_config
 from regraft.backbones.text.families import FAMILIES
-from regraft.backbones.text.tokenizer import CONFIG, SAVED, Tokenizer
+from regraft.backbones.text.tokenizer import CONFIG
+from regraft.backbones.text.tokenizer_files import read_tokenizer
 from regraft.checkpoints import hub, locate, safetensors_format
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError, join_first
@@ -20,6 +23,7 @@ Weights = dict[str, np.ndarray]
 
 _PREFIX = re.compile(rf"^(.*/)?({'|'.join(family.weight_prefix for family in FAMILIES.values())})[/.]")
 _UNUSED = re.compile(r"pooler\.|embeddings\.(position|token_type)_ids$")
+_TASK_HEADS = ("classifier.", "qa_outputs.")
 
 
 def _shapes(config: EncoderConfig, head: HeadSpec | None) -> dict[str, tuple[int, ...]]:
@@ -54,12 +58,11 @@ def _to_transformers(name: str, tensor: np.ndarray, head: HeadSpec | None) -> tu
     return re.sub(r"_embeddings$", "_embeddings.weight", name), tensor
 
 
-def _read_tokenizer(folder: str, name: str, size: int, lower_case: bool | None) -> Tokenizer:
-    """The files decide, not the family: some BERTs have XLM-RoBERTa's tokenizer, and some RoBERTas BERT's."""
-    saved = locate.read_json(folder, SAVED)
-    is_other = not wordpiece.describes(folder, saved) and saved_tokenizer.describes(folder, saved)
-    kind = saved_tokenizer.SavedTokenizer if is_other else wordpiece.WordPiece
-    return kind(folder, saved, name, size, lower_case)
+def _is_trained(folder: str, backbone: StrippedCheckpoint | None) -> bool:
+    """Tells whether a checkpoint, or the one that was stripped, was trained to classify, answer or embed."""
+    names = safetensors_format.read_names(glob.glob(f"{glob.escape(folder)}/*.safetensors"))
+    has_head = any(name.startswith(_TASK_HEADS) for name in (*names, *(backbone.dropped if backbone else ())))
+    return has_head or os.path.isfile(f"{folder}/{locate.MODULES}")
 
 
 class EncoderCheckpoint:
@@ -69,14 +72,18 @@ class EncoderCheckpoint:
         folder: A local folder.
         name: What messages call the model. By default, the backbone's source or else the folder.
         head: The task's head, which the checkpoint may hold too.
+        lower_case: The casing that the user asked for. A backbone holds that itself.
     """
 
-    def __init__(self, folder: str, name: str = "", *, head: HeadSpec | None = None) -> None:
+    def __init__(
+        self, folder: str, name: str = "", *, head: HeadSpec | None = None, lower_case: bool | None = None
+    ) -> None:
         backbone = StrippedCheckpoint.read(folder) if StrippedCheckpoint.is_in(folder) else None
         self._folder, self._name, self._head = folder, name or (backbone.source if backbone else folder), head
         self.config = config = read_config(folder, self._name, head)
-        lower_case = backbone.lower_case if backbone else None
-        self.tokenizer = _read_tokenizer(folder, self._name, config.vocab_size, lower_case)
+        lower_case = backbone.lower_case if backbone else lower_case
+        is_trained = _is_trained(folder, backbone)
+        self.tokenizer = read_tokenizer(folder, self._name, config.vocab_size, lower_case, is_trained)
 
     def tensors(self) -> Weights:
         """Reads all that is stored, without the family's prefix, and checks nothing."""

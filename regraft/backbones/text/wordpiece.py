@@ -6,7 +6,7 @@ import os
 import tokenizers
 
 from regraft import storage
-from regraft.backbones.text.tokenizer import CONFIG, SAVED, Template, Tokenizer, check_size
+from regraft.backbones.text.tokenizer import CONFIG, SAVED, SPECIAL_NAMES, Template, Tokenizer, check_size
 from regraft.checkpoints import locate
 from regraft.errors import RegraftError
 from regraft.storage import fingerprints
@@ -19,21 +19,38 @@ _CASED_SHARE = 0.01
 
 def describes(folder: str, saved: dict) -> bool:
     """Tells whether a folder, whose tokenizer.json holds `saved`, has a WordPiece vocabulary."""
-    return (
-        os.path.isfile(f"{folder}/{VOCAB}") or saved.get("model", {}).get("continuing_subword_prefix") == "##"
-    )
+    model = saved.get("model", {})
+    is_saved = model.get("continuing_subword_prefix") == "##" and "merges" not in model
+    return is_saved or os.path.isfile(f"{folder}/{VOCAB}")
+
+
+def refuse_other_vocab(folder: str, tokenizer: Tokenizer, name: str) -> None:
+    """Raises if there is a vocab.txt, as from --vocab-file, whose tokens are not those of `tokenizer`."""
+    listed = _read_lines(folder)
+    if "[CLS]" in listed and any(
+        tokenizer.name_of(number) not in (token, None) for token, number in listed.items()
+    ):
+        raise RegraftError(
+            f"The tokenizer of {name} is its {SAVED}, and {VOCAB} has other tokens.\n"
+            f"Leave out --vocab-file, or use a copy without {VOCAB}."
+        )
 
 
 class WordPiece(Tokenizer):
-    def __init__(self, folder: str, saved: dict, name: str, size: int, lower_case: bool | None) -> None:
+    def __init__(
+        self, folder: str, saved: dict, name: str, size: int, lower_case: bool | None, is_trained: bool
+    ) -> None:
         config = locate.read_json(folder, CONFIG)
         normalizer = saved.get("normalizer") or {}
-        self._ids = _read_vocab(folder, saved, name)
+        added = saved.get("added_tokens") or _listed_additions(folder, config)
+        self._ids = _read_vocab(folder, saved, name) | {token["content"]: token["id"] for token in added}
         check_size(max(self._ids.values()) + 1, size, name)
         configured = config.get("do_lower_case", normalizer.get("lowercase"))
-        self.lower_case = _lower_case(self._ids, configured, lower_case, name)
+        self.lower_case = _lower_case(self._ids, configured, lower_case, name, is_trained)
         self._strip_accents = config.get("strip_accents", normalizer.get("strip_accents"))
-        self._split_chinese = config.get("tokenize_chinese_chars", True)
+        self._split_chinese = config.get(
+            "tokenize_chinese_chars", normalizer.get("handle_chinese_chars", True)
+        )
         self.fingerprint = fingerprints.of_values(self._ids, self.lower_case, self._strip_accents)[:16]
         self._cls, self._sep, self.unknown = (self._ids[token] for token in _SPECIAL)
         self.template = Template((self._cls,), (self._sep,), self._sep, 1, self._ids.get("[PAD]", 0))
@@ -45,7 +62,11 @@ class WordPiece(Tokenizer):
             lowercase=self.lower_case,
         )
         self._tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-        self._added = [token for token in saved.get("added_tokens", []) if not token.get("special")]
+        self._tokenizer.post_processor = tokenizers.processors.BertProcessing(
+            ("[SEP]", self._sep), ("[CLS]", self._cls)
+        )
+        self._tokenizer.decoder = tokenizers.decoders.WordPiece()
+        self._added = [token for token in added if not token.get("special")]
         self._tokenizer.add_tokens([token["content"] for token in self._added])
 
     def write(self, folder: str) -> None:
@@ -61,32 +82,42 @@ class WordPiece(Tokenizer):
         if self._added:
             self._tokenizer.save(f"{folder}/{SAVED}")
 
-    def write_for_pairs(self, folder: str) -> None:
-        self.write(folder)
-        whole = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
-        whole.post_processor = tokenizers.processors.BertProcessing(
-            ("[SEP]", self._sep), ("[CLS]", self._cls)
-        )
-        whole.decoder = tokenizers.decoders.WordPiece()
-        whole.save(f"{folder}/{SAVED}")
+
+def _read_lines(folder: str) -> dict[str, int]:
+    if not os.path.isfile(f"{folder}/{VOCAB}"):
+        return {}
+    text = storage.read_bytes(f"{folder}/{VOCAB}").decode("utf-8-sig", "replace")
+    # Not splitlines: the Chinese vocabulary has U+2028 as a token.
+    return {line.rstrip("\r"): number for number, line in enumerate(text.rstrip("\r\n").split("\n"))}
 
 
 def _read_vocab(folder: str, saved: dict, name: str) -> dict[str, int]:
-    if os.path.isfile(f"{folder}/{VOCAB}"):
-        text = storage.read_bytes(f"{folder}/{VOCAB}").decode("utf-8-sig", "replace")
-        # Not splitlines: the Chinese vocabulary has U+2028 as a token.
-        ids = {line.rstrip("\r"): number for number, line in enumerate(text.rstrip("\r\n").split("\n"))}
-    elif describes(folder, saved):
-        ids = saved["model"]["vocab"]
-    else:
+    if not describes(folder, saved):
         raise RegraftError(f"The model {name} has no {VOCAB} beside it. Name one with --vocab-file.")
+    ids = _read_lines(folder) or saved["model"]["vocab"]
     if missing := [token for token in _SPECIAL if token not in ids]:
         raise RegraftError(f"The {VOCAB} of {name} lacks {missing[0]}, so it is not BERT's. Check the file.")
-    return ids | {token["content"]: token["id"] for token in saved.get("added_tokens", [])}
+    return ids
 
 
-def _lower_case(ids: dict[str, int], by_files: object, by_user: bool | None, name: str) -> bool:
-    """Infers the casing from the vocabulary, and refuses a setting that contradicts it."""
+def _listed_additions(folder: str, config: dict) -> list[dict]:
+    """Reads the added tokens of a tokenizer that was saved without tokenizer.json."""
+    if described := config.get("added_tokens_decoder"):
+        return [token | {"id": int(number)} for number, token in described.items()]
+    special = locate.read_json(folder, SPECIAL_NAMES).get("additional_special_tokens") or []
+    listed = locate.read_json(folder, "added_tokens.json").items()
+    return [{"content": token, "id": n, "special": token in (*special, *_SPECIAL)} for token, n in listed]
+
+
+def _lower_case(
+    ids: dict[str, int], by_files: object, by_user: bool | None, name: str, is_trained: bool
+) -> bool:
+    """Returns the casing: as set, or else as the vocabulary shows it.
+
+    A setting that contradicts the vocabulary is refused, unless the model was trained with it.
+    """
+    if is_trained and by_files is not None and by_user in (None, by_files):
+        return bool(by_files)
     words = [token for token in ids if token[:1] not in "[<" and token.lower() != token.upper()]
     cased = sum(word != word.lower() for word in words) > _CASED_SHARE * len(words)
     setting = by_files if by_user is None else by_user

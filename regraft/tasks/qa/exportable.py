@@ -8,6 +8,7 @@ import tensorflow as tf
 from scipy import special
 
 from regraft import progress
+from regraft.backbones.text.tokenizer import SAVED
 from regraft.evaluation.metrics import Evaluation
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
@@ -18,7 +19,7 @@ from regraft.tasks.qa.decoding import decode
 from regraft.tasks.qa.predict import QuestionModel
 from regraft.tasks.qa.records import read_questions
 from regraft.tasks.qa.squad import Question
-from regraft.tasks.qa.windows import Window, make_examples, pad_batch
+from regraft.tasks.qa.windows import MIN_OVERLAP, Window, make_examples, pad_batch
 
 _BATCH = 4
 _PASSAGE = (
@@ -51,18 +52,25 @@ class QuestionExportable:
     def describe(self) -> dict[str, Any]:
         config = self._model.answering
         return {
-            "steps": "Encode the question and the passage as a pair with tokenizer.json, in windows of at "
-            "most max_seq_length tokens, and pad with a mask of 0. The answer is the span of the passage, of "
-            "at most max_answer_length tokens, with the highest start logit plus end logit. If "
-            "null_score_diff_threshold is set, and the first token's two logits beat that sum by more, there "
-            "is no answer.",
-            "tokenizer": "tokenizer.json",
+            "steps": f"Encode the question and the passage as a pair with {SAVED}, which truncates and pads. "
+            "For the model's own windows, keep max_query_length tokens of the question, and step through the "
+            "passage by doc_stride, or by less so that windows share min_overlap tokens (at most half of "
+            "their room). The answer is the span of the passage, of at most max_answer_length tokens, with "
+            "the highest start logit plus end logit. If null_score_diff_threshold is set, and in every "
+            "window the first token's two logits beat that sum by more, there is no answer.",
+            "tokenizer": SAVED,
+            "min_overlap": MIN_OVERLAP,
             **config.sizes.model_dump(),
-            **config.model_dump(include={"max_answer_length", "null_score_diff_threshold"}),
+            **config.model_dump(include={"n_best_size", "max_answer_length", "null_score_diff_threshold"}),
         }
 
     def write_side_files(self, folder: str) -> None:
-        self._model.tokenizer.write_for_pairs(folder)
+        self._model.tokenizer.write(folder)
+        length = self._model.answering.sizes.max_seq_length
+        whole = self._model.tokenizer.standalone()
+        # The overlap must be less than the passage's room, which is at least half of a window.
+        whole.enable_truncation(length, stride=min(MIN_OVERLAP, (length - 4) // 4))
+        whole.save(f"{folder}/{SAVED}", pretty=False)
 
     def probes(self) -> Iterator[Arrays]:
         for count, repeats in ((1, 3), (3, 1), (4, 2), (4, 12)):
@@ -81,7 +89,7 @@ class QuestionExportable:
 
     def score(self, records: str, split: str, run: Callable[[Arrays], Arrays]) -> Evaluation:
         questions, predictions = list(read_questions(records, Manifest.read(records), split)), []
-        config = evaluate.config_for(self._model, questions)
+        config = self._model.answering
         for group in batched(questions, _BATCH):
             examples, logits = make_examples(group, self._model.tokenizer, config.sizes), []
             for windows in batched((window for example in examples for window in example.windows), _BATCH):

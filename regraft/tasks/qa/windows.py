@@ -13,7 +13,7 @@ from regraft.storage.documents import Value
 from regraft.tasks.qa.squad import Question
 
 # Windows overlap by at least this much whatever the stride, or an answer across an edge would be in none.
-_MIN_OVERLAP = 30
+MIN_OVERLAP = 30
 # For the template's three or four tokens, and a few of the passage's.
 _MIN_ROOM = 7
 
@@ -74,7 +74,7 @@ class Example:
 
 
 def _starts(tokens: int, room: int, stride: int) -> range:
-    step = min(stride, room - min(_MIN_OVERLAP, room // 2))
+    step = min(stride, room - min(MIN_OVERLAP, room // 2))
     return range(0, max(tokens - room, 0) + step, step)
 
 

@@ -1,29 +1,29 @@
 """Reads a backbone or a model folder for text classification, and writes the latter."""
 
-import json
+import functools
 import re
 from typing import Literal
 
 import numpy as np
 import safetensors.numpy
+from pydantic import Field
 
-from regraft import storage
 from regraft.backbones.text.config import classifies_text
-from regraft.backbones.text.tokenizer import CONFIG as TOKENIZER_CONFIG
 from regraft.backbones.text.weights import EncoderCheckpoint, Weights
 from regraft.checkpoints import locate, safetensors_format
 from regraft.classification.heads.head import Head
 from regraft.errors import RegraftError
 from regraft.storage.documents import Value
-from regraft.tasks.text import transformers_format
-from regraft.tasks.text.transformers_format import POOLING_KEY
+from regraft.tasks.text import sentence_model, shipped_tokenizer, tokens, transformers_format
+from regraft.tasks.text.sentence_model import Layer, Pooling, SentenceModel
+from regraft.tasks.text.transformers_format import POOLING_KEY, SCALE_KEY
 
 HEAD_FILE = "head.safetensors"
+ENCODER_SCOPES = ("embeddings.", "encoder.")
+# In config.json: a model folder's `SentenceModel` and pooling, so that it can be a backbone in its turn.
+_SENTENCE_KEY = "regraft_sentence_model"
 _DEFAULT_LENGTH = 256
-_POOLING_MODES = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
 _CLASSIFIER = re.compile(r"(pre_)?classifier\.")
-
-Pooling = Literal["mean", "cls"]
 
 
 class TextArchitecture(Value):
@@ -32,15 +32,24 @@ class TextArchitecture(Value):
     Attributes:
         hidden: What lies between the features and the last layer: a kernel's similarities, or the dense
             layer of a head that Transformers trained. Features are layer-normalised unless it is that.
+        prompt: What is put before each text.
+        sentence_layers: The modules of Sentence Transformers that follow the pooling.
     """
 
     pooling: Pooling
     max_seq_length: int
     hidden: Literal["none", "kernel", "tanh", "relu"] = "none"
+    prompt: str = Field("", exclude_if=lambda prompt: not prompt)
+    sentence_layers: list[Layer] = Field([], exclude_if=lambda layers: not layers)
 
     @property
     def normalises(self) -> bool:
         return self.hidden in ("none", "kernel")
+
+    @property
+    def fits_transformers(self) -> bool:
+        """Tells whether the layers of Transformers' own classifiers can hold all that follows the encoder."""
+        return self.hidden == "none" and not self.sentence_layers
 
 
 def weights_of(head: Head) -> Weights:
@@ -55,42 +64,74 @@ def weights_of(head: Head) -> Weights:
 class TextCheckpoint(EncoderCheckpoint):
     """Leaves out the pooling block of a folder that Regraft wrote, unless told to take it `whole`."""
 
-    def __init__(self, folder: str, name: str = "", whole: bool = False) -> None:
-        super().__init__(folder, name)
-        self._pooled_by = None if whole else locate.read_json(folder, locate.CONFIG).get(POOLING_KEY)
+    def __init__(
+        self, folder: str, name: str = "", whole: bool = False, lower_case: bool | None = None
+    ) -> None:
+        super().__init__(folder, name, lower_case=lower_case)
+        self._stored = locate.read_json(folder, locate.CONFIG)
+        self._pooled_by = None if whole else self._stored.get(POOLING_KEY)
         if self._pooled_by:
             self.config = self.config.model_copy(
                 update={"num_hidden_layers": self.config.num_hidden_layers - 1}
             )
 
+    @functools.cached_property
+    def _sentence(self) -> tuple[SentenceModel, Weights]:
+        if not (stored := self._stored.get(_SENTENCE_KEY)):
+            return sentence_model.read(
+                self._folder, self._name, self.config.hidden_size, self.tokenizer.lower_case
+            )
+        model = SentenceModel.model_validate(stored)
+        files = [f"{self._folder}/{locate.SENTENCE_LAYERS}"] if model.layers else []
+        return model, safetensors_format.read_tensors(files)
+
+    def prompt(self) -> str:
+        return self._sentence[0].prompt
+
     def pooling(self) -> Pooling:
         """Returns the checkpoint's own. The mean does best for one that was trained with neither."""
-        stored = locate.read_json(self._folder, locate.POOLING)
-        modes = [_POOLING_MODES.get(key, key) for key, on in stored.items() if "_mode_" in key and on]
-        modes = modes or [stored.get("pooling_mode") or self._pooled_by or ""]
-        if modes == [""]:
-            return "cls" if classifies_text(self._folder) else "mean"
-        if modes not in (["mean"], ["cls"]):
-            raise RegraftError(
-                f"{self._name} pools by {' and '.join(map(str, modes))}, and Regraft by the mean or the "
-                f"first token.\nUse another model, or a copy without {locate.POOLING}."
-            )
-        return "mean" if modes == ["mean"] else "cls"
+        stored = self._pooled_by or self._stored.get(_SENTENCE_KEY, {}).get("pooling")
+        default: Pooling = "cls" if classifies_text(self._folder) else "mean"
+        return stored or sentence_model.read_pooling(self._folder, self._name) or default
 
     def length(self, wanted: int | None) -> int:
         """Returns how many tokens of a text are kept, given --max-seq-length."""
         if (wanted or 0) > (most := self.config.max_tokens):
             raise RegraftError(f"This model takes at most {most} tokens. Lower --max-seq-length.")
-        return wanted or min(_DEFAULT_LENGTH, most)
+        model = self._sentence[0]
+        length = wanted or min(model.max_seq_length or _DEFAULT_LENGTH, most)
+        (prompt,) = self.tokenizer.encode([model.prompt])
+        if len(prompt.ids) >= tokens.room_in(length, self.tokenizer):
+            raise RegraftError(
+                f"{self._name} has no room for a text in {length} tokens. Raise --max-seq-length."
+            )
+        return length
+
+    def architecture(self, max_seq_length: int | None) -> TextArchitecture:
+        """Describes the network that gives the checkpoint's own embeddings as features."""
+        model = self._sentence[0]
+        shipped_tokenizer.refuse_lost_words(self.tokenizer, model.prompt, self._name)
+        return TextArchitecture(
+            pooling=self.pooling(),
+            max_seq_length=self.length(max_seq_length),
+            prompt=model.prompt,
+            sentence_layers=list(model.layers),
+        )
 
     def encoder_weights(self, tensors: Weights | None = None) -> Weights:
         block = self.stored_name(f"encoder.layer.{self.config.num_hidden_layers}.") if self._pooled_by else ()
         stored = (self.tensors() if tensors is None else tensors).items()
-        return self.weights({k: v for k, v in stored if not (k.startswith(block) or _CLASSIFIER.match(k))})
+        weights = self.weights({k: v for k, v in stored if not (k.startswith(block) or _CLASSIFIER.match(k))})
+        scale = self._stored.get(SCALE_KEY, 1) if self._pooled_by else 1
+        return transformers_format.scaled(self.config, weights, 1 / scale)
+
+    def feature_weights(self) -> Weights:
+        """Reads all that the features depend on: the encoder, and any layers after the pooling."""
+        return self.encoder_weights() | self._sentence[1]
 
     def model_weights(self) -> Weights:
-        """Reads a model folder's encoder and head."""
-        return self.encoder_weights() | safetensors_format.read_tensors([f"{self._folder}/{HEAD_FILE}"])
+        """Reads a model folder's whole network."""
+        return self.feature_weights() | safetensors_format.read_tensors([f"{self._folder}/{HEAD_FILE}"])
 
     def write_model(
         self,
@@ -100,22 +141,27 @@ class TextCheckpoint(EncoderCheckpoint):
         multi_label: bool,
         folder: str,
     ) -> None:
-        """Writes the encoder with as much of the head as Transformers can hold, and the whole head apart."""
-        head = {
-            k: np.ascontiguousarray(v)
-            for k, v in weights.items()
-            if not k.startswith(("embeddings.", "encoder."))
-        }
-        encoder = {name: value for name, value in weights.items() if name not in head}
+        """Writes the encoder with as much of the rest as Transformers can hold, and all the rest apart."""
+        encoder = {name: value for name, value in weights.items() if name.startswith(ENCODER_SCOPES)}
+        rest = {name: np.ascontiguousarray(value) for name, value in weights.items() if name not in encoder}
+        layers = {name: value for name, value in rest.items() if name.startswith(sentence_model.SCOPE)}
+        head = {name: value for name, value in rest.items() if name not in layers}
         config = self.config.to_transformers(None)
-        if architecture.normalises:
-            linear = head if architecture.hidden == "none" else None
-            added, config = transformers_format.on_top(self.config, architecture.pooling, linear)
-            encoder |= added
-            config |= transformers_format.described(labels, multi_label) if linear else {}
+        if architecture.normalises and not architecture.sentence_layers:
+            encoder, config = transformers_format.with_pooling(self.config, encoder, architecture.pooling)
+        if architecture.fits_transformers:
+            encoder |= transformers_format.classifier(self.config, head)
+            config |= transformers_format.described(self.config, labels, multi_label)
+        else:
+            encoder |= transformers_format.no_classifier(self.config)
+        config[_SENTENCE_KEY] = {
+            "pooling": architecture.pooling,
+            "prompt": architecture.prompt,
+            "max_seq_length": architecture.max_seq_length,
+            "layers": architecture.sentence_layers,
+        }
         self.write(encoder, folder, config)
         safetensors.numpy.save_file(head, f"{folder}/{HEAD_FILE}")
-        settings = locate.read_json(folder, TOKENIZER_CONFIG) | {
-            "model_max_length": architecture.max_seq_length
-        }
-        storage.write_bytes(f"{folder}/{TOKENIZER_CONFIG}", json.dumps(settings, indent=2).encode())
+        if layers:
+            safetensors.numpy.save_file(layers, f"{folder}/{locate.SENTENCE_LAYERS}")
+        shipped_tokenizer.write(self.tokenizer, architecture.max_seq_length, architecture.prompt, folder)

@@ -9,7 +9,7 @@ from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.data.accounting import Account
 from regraft.parallel import batched
 from regraft.settings.text import MULTILINGUAL_TEXT_MODEL
-from regraft.tasks.text.tokens import READ_CHARACTERS, room_in
+from regraft.tasks.text import tokens
 
 _MOST_CUT, _MOST_UNKNOWN = 0.05, 0.02
 # English words take 1.1 tokens of an English vocabulary, French ones 1.8 and Russian ones 6.
@@ -21,15 +21,16 @@ _WORD = re.compile(r"[^\W\d_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff
 
 
 def with_coverage(
-    account: Account, texts: Iterable[str], tokenizer: Tokenizer, vocabulary: int, length: int
+    account: Account, texts: Iterable[str], tokenizer: Tokenizer, vocabulary: int, length: int, prompt: str
 ) -> Account:
     """Adds a note of the figures to the account, and warnings where they are bad."""
     totals, words = collections.Counter[str](), list[str]()
     for batch in batched(texts, 1000):
-        for encoding in tokenizer.encode([text[: READ_CHARACTERS * length] for text in batch]):
-            unknown = int((encoding.ids == tokenizer.unknown).sum())
-            totals.update(texts=1, tokens=len(encoding.ids), unknown=unknown, with_unknown=bool(unknown))
-            totals["cut"] += len(encoding.ids) > room_in(length, tokenizer)
+        # One token more than fits shows that a text is cut.
+        for ids in tokens.encode(batch, tokenizer, length + 1, prompt):
+            unknown = int((ids == tokenizer.unknown).sum())
+            totals.update(texts=1, tokens=len(ids), unknown=unknown, with_unknown=bool(unknown))
+            totals["cut"] += len(ids) > tokens.room_in(length, tokenizer)
         if len(words) < _SAMPLED_WORDS:
             words += [word for text in batch for word in _WORD.findall(text[:200])]
     cut, with_unknown = (totals[name] / max(totals["texts"], 1) for name in ("cut", "with_unknown"))

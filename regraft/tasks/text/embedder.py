@@ -7,11 +7,12 @@ import tensorflow as tf
 
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.classification.embedder import CachedEmbedder
+from regraft.classification.records import Record
 from regraft.parallel import batched
 from regraft.storage import fingerprints
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.text import tokens
-from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
+from regraft.tasks.text import sentence_model, tokens
+from regraft.tasks.text.checkpoint import ENCODER_SCOPES, TextArchitecture, TextCheckpoint
 from regraft.tasks.text.network import SIGNATURE, TextNetwork
 from regraft.training.devices import has_gpu
 from regraft.training.memory import BatchLimit, allocating_weights, batch_tokens
@@ -31,20 +32,16 @@ class Embedder(CachedEmbedder):
     ) -> None:
         """`texts` is how many will be asked for, which decides how many of them the cache holds."""
         architecture, self._tokenizer, self._precision = network.architecture, tokenizer, network.precision
-        encoder = (v for name, v in network.variables.items() if name.startswith(("embeddings.", "encoder.")))
-        key = fingerprints.of_values(
-            fingerprints.of_weights(encoder if cache else ()),
-            network.config.model_dump(exclude={"head_dropout"}),
-            [architecture.pooling, architecture.max_seq_length, architecture.normalises],
-            tokenizer.fingerprint,
-            network.precision,
-            fingerprints.of_code(*_SOURCE_FOLDERS),
-        )
-        super().__init__(cache.for_network(key, network.config.hidden_size, texts))
+        super().__init__(cache.for_network(_key(network, tokenizer) if cache else "", network.width, texts))
+        self._prompt = architecture.prompt
         self._length = architecture.max_seq_length
         self._limit = BatchLimit(batch_tokens(network.config.widest(self._length), has_gpu()), "text")
         self._forward = tf.function(lambda x: network.features(x), [SIGNATURE], autograph=False)
         self._float32 = tf.function(lambda x: network.in_float32().features(x), [SIGNATURE], autograph=False)
+
+    def key_of(self, record: Record) -> str:
+        """Hashes the text as it is. Its digest ignores spacing, which some tokenizers do not."""
+        return fingerprints.of_bytes(record.data.encode())
 
     def compute(self, texts: Iterable[str]) -> Iterator[np.ndarray]:
         for group in batched(texts, SORT_BUFFER):
@@ -52,7 +49,7 @@ class Embedder(CachedEmbedder):
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         """Runs the texts in batches of about one length."""
-        encoded = tokens.encode(texts, self._tokenizer, self._length)
+        encoded = tokens.encode(texts, self._tokenizer, self._length, self._prompt)
         pending, found = sorted(range(len(texts)), key=lambda n: len(encoded[n])), dict[int, np.ndarray]()
         while pending:
             length = len(encoded[pending[-1]]) + 2
@@ -67,6 +64,21 @@ class Embedder(CachedEmbedder):
         return np.stack([found[n] for n in range(len(texts))])
 
 
+def _key(network: TextNetwork, tokenizer: Tokenizer) -> str:
+    """Hashes all that a text's features depend on."""
+    scopes = (*ENCODER_SCOPES, sentence_model.SCOPE)
+    names = sorted(name for name in network.variables if name.startswith(scopes))
+    return fingerprints.of_values(
+        fingerprints.of_weights(network.variables[name] for name in names),
+        network.config.model_dump(exclude={"head_dropout"}),
+        network.architecture.model_dump(exclude={"hidden"}),
+        network.architecture.normalises,
+        tokenizer.whole_fingerprint(),
+        network.precision,
+        fingerprints.of_code(*_SOURCE_FOLDERS),
+    )
+
+
 def frozen_embedder(
     architecture: TextArchitecture, backbone: str, texts: int, cache: FeatureCache
 ) -> Embedder:
@@ -74,6 +86,6 @@ def frozen_embedder(
     checkpoint = TextCheckpoint(backbone)
     with allocating_weights():
         network = TextNetwork(
-            checkpoint.config, checkpoint.encoder_weights(), architecture, inference_precision()
+            checkpoint.config, checkpoint.feature_weights(), architecture, inference_precision()
         )
     return Embedder(network, checkpoint.tokenizer, texts, cache)

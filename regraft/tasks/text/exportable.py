@@ -7,13 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from regraft import progress
+from regraft.backbones.text.tokenizer import SAVED
 from regraft.classification.results import results_for
 from regraft.evaluation.metrics import Evaluation
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
 from regraft.tasks.exportable import Arrays, InputSpec
-from regraft.tasks.text import tokens
+from regraft.tasks.text import shipped_tokenizer, tokens
 from regraft.tasks.text.network import SIGNATURE
 from regraft.tasks.text.predict import TextModel
 from regraft.tasks.text.records import FORMAT
@@ -34,6 +35,8 @@ class TextExportable:
     def __init__(self, folder: str, options: PredictOptions) -> None:
         self._model = TextModel(folder, options, "float32")
         self._length = self._model.network.architecture.max_seq_length
+        self._prompt = self._model.network.architecture.prompt
+        shipped_tokenizer.refuse_lost_words(self._model.tokenizer, self._prompt, "This model")
 
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
         network, activation = self._model.network, self._model.objective.activation
@@ -47,14 +50,14 @@ class TextExportable:
 
     def describe(self) -> dict[str, Any]:
         return {
-            "steps": "Strip the text's outer whitespace, and encode it with tokenizer.json, special tokens "
-            "included, truncated to max_seq_length tokens. Pad with a mask of 0.",
-            "tokenizer": "tokenizer.json",
+            "steps": f"Encode the texts as they are with {SAVED}. It tidies them, adds any prompt and the "
+            "special tokens, truncates to max_seq_length tokens, and pads.",
+            "tokenizer": SAVED,
             "max_seq_length": self._length,
         }
 
     def write_side_files(self, folder: str) -> None:
-        self._model.tokenizer.write_for_pairs(folder)
+        shipped_tokenizer.write(self._model.tokenizer, self._length, self._prompt, folder)
 
     def probes(self) -> Iterator[Arrays]:
         for count, repeats in ((1, 1), (3, 1), (4, 2), (4, 12)):
@@ -62,7 +65,8 @@ class TextExportable:
 
     def _arrays(self, texts: Sequence[str]) -> Arrays:
         tokenizer = self._model.tokenizer
-        return tokens.padded(tokens.encode(texts, tokenizer, self._length), tokenizer, self._length)
+        encoded = tokens.encode(texts, tokenizer, self._length, self._prompt)
+        return tokens.padded(encoded, tokenizer, self._length)
 
     def probabilities(self, outputs: Arrays) -> np.ndarray:
         return self._model.objective.distributions(outputs["probabilities"])

@@ -18,8 +18,7 @@ from regraft.tasks.text.records import FORMAT
 
 
 def architecture_for(checkpoint: TextCheckpoint, manifest: Manifest) -> TextArchitecture:
-    length = checkpoint.length(manifest.settings["max_seq_length"])
-    return TextArchitecture(pooling=checkpoint.pooling(), max_seq_length=length)
+    return checkpoint.architecture(manifest.settings["max_seq_length"])
 
 
 def extract_features(asked: Extraction) -> Features:
@@ -40,12 +39,12 @@ def fit_classifier(
         architecture = TextArchitecture.model_validate(features.architecture | {"hidden": hidden})
 
         def write(card: ModelCard, folder: str) -> None:
-            weights = checkpoint.encoder_weights() | weights_of(head)
+            weights = checkpoint.feature_weights() | weights_of(head)
             checkpoint.write_model(weights, architecture, card.labels, card.multi_label, folder)
             if saved_model:
                 network = TextNetwork(checkpoint.config, weights, architecture)
                 write_saved_model(network, card.labels, card.thresholds, folder)
-            if head.centres:
+            if head.centres and not architecture.sentence_layers:
                 progress.note(
                     "Transformers has no kernel head. For one that it loads, give --classifier logistic"
                 )

@@ -1,24 +1,37 @@
 """Makes a model folder, in the cache, of a classifier that somebody else trained in Transformers."""
 
+import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
+from regraft import storage
+from regraft.backbones.text.config import BERT_CONFIG
+from regraft.backbones.text.tokenizer import CONFIG as TOKENIZER_CONFIG
+from regraft.backbones.text.wordpiece import VOCAB
 from regraft.checkpoints import locate
 from regraft.checkpoints.types import Checkpoint
 from regraft.data.tables.labels import normalised
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard, Provenance
+from regraft.settings import CheckpointOptions
 from regraft.storage import cache, fingerprints
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
 
 
-def import_checkpoint(source: Checkpoint, name: str) -> str:
+def import_checkpoint(source: Checkpoint, name: str, options: CheckpointOptions) -> str:
     """Returns the model folder. Messages call the checkpoint `name`."""
 
     def fill(folder: Path) -> None:
-        checkpoint = TextCheckpoint(stored := locate.folder_of(source), name, whole=True)
-        config, tensors = locate.read_json(stored, locate.CONFIG), checkpoint.tensors()
+        with tempfile.TemporaryDirectory() as stored:
+            _gather(locate.folder_of(source), options, stored)
+            checkpoint = TextCheckpoint(stored, name, whole=True, lower_case=options.do_lower_case)
+            config = locate.read_json(stored, locate.CONFIG)
+            tensors = checkpoint.tensors()
+            length = _length(stored, name, checkpoint.config.max_tokens)
+            # Transformers adds one only where the tokenizer does, as in a folder that Regraft wrote.
+            prompt = "" if os.path.isfile(f"{stored}/{locate.MODULES}") else checkpoint.prompt()
         first, activation, last = checkpoint.config.family.classifier
         layers = {"hidden": first, "head": last}
         keys = {
@@ -43,7 +56,8 @@ def import_checkpoint(source: Checkpoint, name: str) -> str:
             raise RegraftError(
                 f"Two classes of {name} have one name. Mend id2label in a copy's {locate.CONFIG}."
             )
-        network = {"pooling": "cls", "max_seq_length": checkpoint.config.max_tokens, "hidden": activation}
+        network = {"pooling": "cls", "max_seq_length": length, "hidden": activation}
+        network |= {"prompt": prompt} if prompt else {}
         weights, thresholds = (
             checkpoint.encoder_weights(tensors) | head,
             [0.5] * count if multi_label else None,
@@ -70,5 +84,25 @@ def import_checkpoint(source: Checkpoint, name: str) -> str:
             thresholds=thresholds,
         ).write(str(folder))
 
-    key = "text", source.reference, source.fingerprint, fingerprints.of_code()
+    key = "text", source.reference, source.fingerprint, options.model_dump(), fingerprints.of_code()
     return cache.get_or_create(cache.path_for("models-1", *key), fill)
+
+
+def _gather(source: str, options: CheckpointOptions, folder: str) -> None:
+    """Fills a folder with the files that the options name, and links to the checkpoint's others."""
+    for file, path in ((VOCAB, options.vocab_file), (BERT_CONFIG, options.bert_config_file)):
+        if path:
+            storage.write_bytes(f"{folder}/{file}", storage.read_bytes(storage.resolve(path)))
+    for file in set(os.listdir(source)) - set(os.listdir(folder)):
+        os.symlink(os.path.abspath(f"{source}/{file}"), f"{folder}/{file}")
+
+
+def _length(folder: str, name: str, most: int) -> int:
+    """Returns how many tokens of a text Transformers would keep."""
+    settings = locate.read_json(folder, TOKENIZER_CONFIG)
+    if settings.get("truncation_side") == "left":
+        raise RegraftError(
+            f"{name} reads the end of a long text, and Regraft its start.\n"
+            f'If your texts are short, set truncation_side to "right" in a copy\'s {TOKENIZER_CONFIG}.'
+        )
+    return int(min(settings.get("model_max_length") or most, most))

@@ -10,10 +10,24 @@ from regraft.backbones.text.encoder import Dropout, Encoder
 from regraft.backbones.text.weights import Weights
 from regraft.classification.objectives import objective_for
 from regraft.tasks.text.checkpoint import TextArchitecture
+from regraft.tasks.text.sentence_model import SCOPE
 
 SIGNATURE = {name: tf.TensorSpec((None, None), tf.int32, name) for name in ("input_ids", "attention_mask")}
 # Training leaves these alone. Most words are in no batch, and would only lose their place among the others.
 _FROZEN = ("embeddings.word_embeddings.", "centres.")
+_ACTIVATIONS = {
+    "Identity": tf.identity,
+    "Tanh": tf.tanh,
+    "ReLU": tf.nn.relu,
+    "GELU": tf.nn.gelu,
+    "Sigmoid": tf.sigmoid,
+}
+
+
+def feature_width(config: EncoderConfig, weights: Weights) -> int:
+    """Returns the length of a text's features: that of the last layer after the pooling, if there is one."""
+    layers = sorted(name for name in weights if name.startswith(SCOPE))
+    return len(weights[layers[-1]]) if layers else config.hidden_size
 
 
 class TextNetwork(Encoder):
@@ -28,6 +42,7 @@ class TextNetwork(Encoder):
     ) -> None:
         super().__init__(config, weights, precision)
         self.architecture = architecture
+        self.width = feature_width(config, weights)
 
     def trainable_variables(self, top_blocks: int | None) -> list[Any]:
         frozen = {id(variable) for name, variable in self.variables.items() if name.startswith(_FROZEN)}
@@ -47,6 +62,11 @@ class TextNetwork(Encoder):
         else:
             weights = tf.expand_dims(tf.cast(mask, tf.float32), -1)
             pooled = tf.reduce_sum(states * weights, axis=1) / tf.reduce_sum(weights, axis=1)
+        for number, layer in enumerate(self.architecture.sentence_layers):
+            if layer == "Normalize":
+                pooled = tf.math.l2_normalize(pooled, axis=-1)
+            else:
+                pooled = _ACTIVATIONS[layer](self.in_float32().dense(f"{SCOPE}{number}", pooled))
         if not self.architecture.normalises:
             return pooled
         pooled -= tf.reduce_mean(pooled, -1, keepdims=True)

@@ -40,7 +40,7 @@ class TextModel(Classifier):
             )
         self.tokenizer = checkpoint.tokenizer
         self._uncached = Embedder(self.network, self.tokenizer)
-        vectors = tf.TensorSpec((None, checkpoint.config.hidden_size))
+        vectors = tf.TensorSpec((None, self.network.width))
         self._logits = tf.function(self.network.classify, [vectors], autograph=False)
 
     def predict(self, inputs: str | Iterable[str]) -> list[Any]:

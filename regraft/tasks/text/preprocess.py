@@ -29,7 +29,8 @@ def account_with_coverage(
         examples.account_for(listing, options, pack),
     )
     vocabulary, texts = checkpoint.config.vocab_size, examples.written(account, pack)
-    return coverage.with_coverage(account, texts, checkpoint.tokenizer, vocabulary, length), length
+    tokenizer, prompt = checkpoint.tokenizer, checkpoint.prompt()
+    return coverage.with_coverage(account, texts, tokenizer, vocabulary, length, prompt), length
 
 
 def preprocess(

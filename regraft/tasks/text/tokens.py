@@ -6,18 +6,31 @@ import numpy as np
 
 from regraft.backbones.text.tokenizer import Tokenizer
 
-# For each token that the model takes. The rest of a long text is not even tokenised.
-READ_CHARACTERS = 40
+# So many characters are tokenised at first for each token that is wanted, and more if they give too few.
+_CHARACTERS_PER_TOKEN = 16
+# Cutting a text changes only the tokens of its last word, and WordPiece gives a word at most 100.
+_SPARE_TOKENS = 128
 
 
 def room_in(length: int, tokenizer: Tokenizer) -> int:
     return length - len(tokenizer.template.opening) - 1
 
 
-def encode(texts: Sequence[str], tokenizer: Tokenizer, length: int) -> list[np.ndarray]:
-    """Returns the ids of each text's start, without special tokens."""
-    encodings = tokenizer.encode([text[: READ_CHARACTERS * length] for text in texts])
-    return [encoding.ids[: room_in(length, tokenizer)] for encoding in encodings]
+def encode(texts: Sequence[str], tokenizer: Tokenizer, length: int, prompt: str = "") -> list[np.ndarray]:
+    """Returns the first ids of each text after its prompt, without special tokens.
+
+    They are those of the whole text, though the rest of a long one is not even tokenised.
+    """
+    room = room_in(length, tokenizer)
+    characters = _CHARACTERS_PER_TOKEN * (room + _SPARE_TOKENS)
+    found = dict[int, np.ndarray]()
+    while pending := [n for n in range(len(texts)) if n not in found]:
+        starts = tokenizer.encode([prompt + texts[n][:characters] for n in pending])
+        for number, start in zip(pending, starts, strict=True):
+            if len(texts[number]) <= characters or len(start.ids) >= room + _SPARE_TOKENS:
+                found[number] = start.ids[:room]
+        characters *= 4
+    return [found[n] for n in range(len(texts))]
 
 
 def padded(

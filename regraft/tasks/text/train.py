@@ -24,7 +24,7 @@ from regraft.tasks.text import tokens
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.embedder import SORT_BUFFER, Embedder
 from regraft.tasks.text.features import architecture_for
-from regraft.tasks.text.network import SIGNATURE, TextNetwork, write_saved_model
+from regraft.tasks.text.network import SIGNATURE, TextNetwork, feature_width, write_saved_model
 from regraft.tasks.text.records import FORMAT
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
@@ -79,9 +79,10 @@ class TextJob(ClassifierJob):
             architecture, weights = TextArchitecture.model_validate(card.network), checkpoint.model_weights()
         else:
             made_from = provenance(self._manifest, StrippedCheckpoint.read(start.folder), options.seed)
-            kernel = np.zeros((checkpoint.config.hidden_size, len(self._manifest.labels)))
             architecture = architecture_for(checkpoint, self._manifest)
-            weights = checkpoint.encoder_weights() | weights_of(Head(kernel, kernel[0]))
+            weights = checkpoint.feature_weights()
+            kernel = np.zeros((feature_width(checkpoint.config, weights), len(self._manifest.labels)))
+            weights |= weights_of(Head(kernel, kernel[0]))
         self.recipe = decide(options, checkpoint.config, self.examples, devices.gpu)
         settings = made_from.settings | {"fine_tune": self.recipe.model_dump()}
         self.made_from = made_from.model_copy(update={"settings": settings}).with_versions()
@@ -114,7 +115,8 @@ class TextJob(ClassifierJob):
 
     def _cut(self, pool: list[bytes], rng: np.random.Generator) -> Iterator[Batch]:
         records, tokenizer = list(map(self._parse, pool)), self._checkpoint.tokenizer
-        encoded = tokens.encode([record.data for record in records], tokenizer, self._length)
+        prompt = self._network.architecture.prompt
+        encoded = tokens.encode([record.data for record in records], tokenizer, self._length, prompt)
         kept = (rng.random(len(ids)) >= self.recipe.token_dropout for ids in encoded)
         texts = [ids[own] if own.any() else ids for ids, own in zip(encoded, kept, strict=True)]
         groups = list(batched(sorted(range(len(texts)), key=lambda n: len(texts[n])), self.recipe.batch_size))
