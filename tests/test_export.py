@@ -256,8 +256,14 @@ def test_the_docs_example_for_texts_gives_predicts_probabilities(tmp_path, monke
 
 
 @pytest.mark.slow
-def test_the_docs_example_for_questions_gives_predicts_answers(tmp_path, monkeypatch):
-    model = write_one_block(tmp_path / "bert", write_transformers, "bert_tiny_after_squad", 0.3)
+@pytest.mark.parametrize(
+    "model_type", ["bert", *(pytest.param(n, marks=pytest.mark.sweep) for n in ("roberta", "xlm-roberta"))]
+)
+def test_the_docs_example_for_questions_gives_predicts_answers(tensors, save, tmp_path, monkeypatch):  # noqa: F811
+    tensors |= {f"qa_outputs.{part}": tensors.pop(f"probe.{part}")[:2] for part in ("weight", "bias")}
+    for name in [name for name in tensors if "position_emb" in name]:
+        tensors[name] = np.random.default_rng(0).normal(0, 0.7, (64, 8)).astype("float32")
+    model = save(max_position_embeddings=64)
     answer = run_example("Questions", model, tmp_path, monkeypatch)["answer"]
     passages = [row["context"] for row in colour_rows(40)]
     rows = [
@@ -269,4 +275,5 @@ def test_the_docs_example_for_questions_gives_predicts_answers(tmp_path, monkeyp
     assert len(set(expected)) > 5
     tokenizer = tokenizers.Tokenizer.from_file("exported/tokenizer.json")
     encoded = tokenizer.encode_batch([("cat", "cat"), ("cat", "cat " * 999), ("cat " * 999, "cat " * 999)])
-    assert [(len(e.ids), sum(e.attention_mask)) for e in encoded] == [(64, 5), (64, 64), (64, 64)]
+    length = read_json("exported/export.json")["preprocessing"]["max_seq_length"]
+    assert [(len(e.ids), all(e.attention_mask)) for e in encoded] == [(length, n > 0) for n in range(3)]

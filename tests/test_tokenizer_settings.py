@@ -136,8 +136,18 @@ def test_added_tokens_keep_their_ids_and_their_spaces_in_a_models_tokenizer(save
     assert shipped.encode(" the <url> cat\r\nthe ").ids == built.encode("the <url> cat\nthe").ids
     assert built.token_to_id("<new>") not in shipped.encode("<new>").ids
     write_modules(folder, 8, prompts={"classification": "the "})
-    with pytest.raises(RegraftError, match='added token "<url>"'):
+    with pytest.raises(RegraftError, match='other tokens for " A <url> in'):
         write_model(folder, tmp_path / "prompted")
+
+
+@pytest.mark.parametrize("model_type", ["xlm-roberta"])
+def test_a_tokenizer_that_marks_only_the_first_word_does_so_after_stripping(save, tmp_path):  # noqa: F811
+    save()
+    splitter = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
+    change_json(tmp_path / "tiny/tokenizer.json", pre_tokenizer=splitter)
+    model = write_model(tmp_path / "tiny", tmp_path / "model")
+    shipped = tokenizers.Tokenizer.from_file(str(model / "tokenizer.json"))
+    assert shipped.encode("\n the cat").tokens == ["<s>", "▁the", "▁cat", "</s>"]
 
 
 @pytest.mark.parity

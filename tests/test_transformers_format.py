@@ -16,7 +16,7 @@ from regraft.backbones.text.families import FAMILIES
 from regraft.tasks.text.checkpoint import TextCheckpoint
 
 # The most by which a probability may differ. Most of it is the encoder's own rounding.
-TOLERANCES = {"float32": 1e-3, "float16": 0.02, "bfloat16": 0.12}
+TOLERANCES = {"float32": 1e-3, "float16": 0.01, "bfloat16": 0.07}
 CLASSIFY = """
 from transformers_door import probabilities
 found = [

@@ -39,7 +39,8 @@ class SavedTokenizer(Tokenizer):
                 "In Transformers, load it with AutoTokenizer, and call save_pretrained() on its folder."
             )
         try:
-            self._saved = (saved or _byte_level(folder, settings)) | {"truncation": None, "padding": None}
+            saved = saved or _byte_level(folder, settings)
+            self._saved: dict = saved | {"truncation": None, "padding": None}
             if steps := self._settings[CONFIG].pop(STEPS_KEY, 0):
                 own = self._saved["normalizer"]["normalizers"][steps:]
                 self._saved["normalizer"] = own[0] if own else None

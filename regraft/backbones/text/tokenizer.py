@@ -90,12 +90,16 @@ class Tokenizer(ABC):
             # Or the text would be cut at these first, and the steps applied to each part.
             for token in saved["added_tokens"]:
                 token["normalized"] |= not token["special"]
+            # "first" looks at the text's original start, which a step may have removed.
+            if (saved["pre_tokenizer"] or {}).get("prepend_scheme") == "first":
+                saved["pre_tokenizer"]["prepend_scheme"] = "always"
         copy = tokenizers.Tokenizer.from_str(json.dumps(saved))
         copy.enable_padding(pad_id=self.template.pad, pad_token=self.name_of(self.template.pad))
         return copy
 
     def name_of(self, token: int) -> str:
-        return self._tokenizer.id_to_token(token)
+        """Returns a token's text, or "" if the id is unused."""
+        return self._tokenizer.id_to_token(token) or ""
 
     def added_words(self) -> list[str]:
         """Lists the tokens that were added to the vocabulary, and are looked for in a text as they are."""

@@ -28,7 +28,7 @@ def refuse_other_vocab(folder: str, tokenizer: Tokenizer, name: str) -> None:
     """Raises if there is a vocab.txt, as from --vocab-file, whose tokens are not those of `tokenizer`."""
     listed = _read_lines(folder)
     if "[CLS]" in listed and any(
-        tokenizer.name_of(number) not in (token, None) for token, number in listed.items()
+        tokenizer.name_of(number) not in (token, "") for token, number in listed.items()
     ):
         raise RegraftError(
             f"The tokenizer of {name} is its {SAVED}, and {VOCAB} has other tokens.\n"

@@ -110,7 +110,7 @@ class TextCheckpoint(EncoderCheckpoint):
     def architecture(self, max_seq_length: int | None) -> TextArchitecture:
         """Describes the network that gives the checkpoint's own embeddings as features."""
         model = self._sentence[0]
-        shipped_tokenizer.refuse_lost_words(self.tokenizer, model.prompt, self._name)
+        shipped_tokenizer.refuse_differences(self.tokenizer, model.prompt, self._name)
         return TextArchitecture(
             pooling=self.pooling(),
             max_seq_length=self.length(max_seq_length),

@@ -36,7 +36,7 @@ class TextExportable:
         self._model = TextModel(folder, options, "float32")
         self._length = self._model.network.architecture.max_seq_length
         self._prompt = self._model.network.architecture.prompt
-        shipped_tokenizer.refuse_lost_words(self._model.tokenizer, self._prompt, "This model")
+        shipped_tokenizer.refuse_differences(self._model.tokenizer, self._prompt, "this model")
 
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
         network, activation = self._model.network, self._model.objective.activation

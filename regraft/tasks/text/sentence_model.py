@@ -81,9 +81,8 @@ def read(folder: str, name: str, width: int, lowers_case: bool) -> tuple[Sentenc
         width: That of the encoder.
         lowers_case: Whether the tokenizer lowers the case.
     """
-    if not os.path.isfile(f"{folder}/{locate.MODULES}"):
+    if not (modules := _read_modules(folder, name)):
         return SentenceModel(), {}
-    modules = _read_modules(folder, name)
     settings = dict[str, Any]()
     for file in locate.SENTENCE_CONFIGS:
         settings |= locate.read_json(folder, file)
@@ -119,17 +118,21 @@ def _refuse_other_settings(settings: dict[str, Any], followed: dict[str, Any], n
 
 
 def _read_modules(folder: str, name: str) -> list[tuple[str, str]]:
-    """Returns the class and the folder of each module that follows the pooling."""
+    """Returns the class and the folder of the pooling and of each later module."""
     try:
         listed = json.loads(storage.read_bytes(f"{folder}/{locate.MODULES}"))
         classes = [re.sub(r"^sentence_transformers\.(\w+\.)*", "", module["type"]) for module in listed]
         paths = [str(module["path"]) for module in listed]
+    except FileNotFoundError:
+        return []
     except (ValueError, KeyError, TypeError):
         raise RegraftError(f"{name}/{locate.MODULES} is no list of modules. Download it again.") from None
+    if classes == ["Transformer"]:  # a cross-encoder, which has no embeddings
+        return []
     if classes[:2] != ["Transformer", "Pooling"] or set(classes[2:]) - {"Dense", "Normalize", "Dropout"}:
         known = "Transformer, Pooling, and then Dense, Normalize or Dropout"
         raise _cannot_follow(name, f"its modules are {', '.join(classes)}, and Regraft has {known}")
-    return list(zip(classes, paths, strict=True))[2:]
+    return list(zip(classes, paths, strict=True))[1:]
 
 
 def _prompt(settings: dict[str, Any], name: str) -> str:

@@ -9,6 +9,7 @@ from regraft.backbones.text.tokenizer import AS_SAVED, CONFIG, SAVED, SPECIAL_NA
 from regraft.checkpoints import locate
 from regraft.data.tables.table import clean
 from regraft.errors import RegraftError
+from regraft.tasks.text.sources.rows import tidied
 
 # Kept for those who take vocab.txt and BERT's own tokenizer.
 _CASING_KEYS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
@@ -19,7 +20,7 @@ def write(tokenizer: Tokenizer, length: int, prompt: str, folder: str) -> None:
     tokenizer.write(folder)
     # It would override the names below.
     Path(folder, SPECIAL_NAMES).unlink(missing_ok=True)
-    steps = [*_tidying(), {"type": "Prepend", "prepend": prompt}] if prompt else _tidying()
+    steps = _steps(prompt)
     whole = tokenizer.standalone(steps)
     whole.enable_truncation(length)
     whole.save(f"{folder}/{SAVED}", pretty=False)
@@ -42,9 +43,13 @@ def write(tokenizer: Tokenizer, length: int, prompt: str, folder: str) -> None:
     storage.write_bytes(f"{folder}/{CONFIG}", json.dumps(settings, indent=2).encode())
 
 
+def _steps(prompt: str) -> list[dict]:
+    return [*_tidying(), {"type": "Prepend", "prepend": prompt}] if prompt else _tidying()
+
+
 @functools.cache
 def _tidying() -> list[dict]:
-    """Returns the normalizers that do what `rows.tidied` does."""
+    """Returns the normalizers that do what `tidied` does."""
     blanks = "".join(rf"\x{{{code:x}}}" for code in range(0x10000) if not clean(chr(code)))
     # What is all blank stays, as an added token may be.
     ends = rf"\A[{blanks}]++(?!\z)|(?<=[^{blanks}])[{blanks}]++\z"
@@ -54,12 +59,15 @@ def _tidying() -> list[dict]:
     ]
 
 
-def refuse_lost_words(tokenizer: Tokenizer, prompt: str, name: str) -> None:
-    """Raises if the written tokenizer would miss an added token, since it tidies and prompts those too."""
-    for word in tokenizer.added_words():
-        if prompt or "\r" in word or clean(word) not in (word, ""):
-            step = "adds a prompt" if prompt else "strips a text's ends"
+def refuse_differences(tokenizer: Tokenizer, prompt: str, name: str) -> None:
+    """Raises if the written tokenizer would give other tokens, as where it prompts added tokens too."""
+    whole = tokenizer.standalone(_steps(prompt))
+    for word in (*tokenizer.added_words(), "word"):
+        text = f" A {word} in a text\r\n"
+        (expected,) = tokenizer.encode([prompt + tidied(text)])
+        if whole.encode(text, add_special_tokens=False).ids != expected.ids.tolist():
+            steps = "strips a text and adds the prompt" if prompt else "strips a text"
             raise RegraftError(
-                f"{name} has the added token {json.dumps(word)}, which a {SAVED} that {step} cannot find.\n"
-                "Its files would give other tokens than Regraft does, so use another model."
+                f"A {SAVED} that {steps} would give other tokens for {json.dumps(text)} than {name} does.\n"
+                "What is shipped would not be what was scored, so use another model."
             )
