@@ -95,7 +95,7 @@ def check_inputs(
         vocab_file: BERT's vocab.txt, if not beside the checkpoint.
         bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
         do_lower_case: BERT's casing, "True" or "False". It must suit the vocabulary.
-        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or 256.
+        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
         doc_stride: Tokens between windows. Default: 128.
         max_query_length: Longer questions are cut. Default: 64.
         task: The task's name, like "images", "qa" or "text".

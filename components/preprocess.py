@@ -36,7 +36,7 @@ def preprocess(
         compression: Compression of the shards: "none" or "gzip".
         max_rejected: Share of rows that may be rejected. One is always allowed.
         keep_duplicates: Keep identical files, all in one split.
-        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or 256.
+        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
         doc_stride: Tokens between windows. Default: 128.
         max_query_length: Longer questions are cut. Default: 64.
         beam: Beam's pipeline options, or "dask ADDRESS". By default, it runs in the step's own process.

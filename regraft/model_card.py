@@ -73,7 +73,7 @@ class Abstention(Value):
 class ModelCard(Document):
     FILE: ClassVar[str] = "model.json"
     HOLDS: ClassVar[str] = "a Regraft model"
-    LATEST_VERSION: ClassVar[int] = 4
+    LATEST_VERSION: ClassVar[int] = 5
 
     task: str
     labels: list[str]
@@ -101,6 +101,8 @@ class ModelCard(Document):
         network: dict[str, Any], abstention: Abstention | None = None, thresholds: list[float] | None = None
     ) -> int:
         """Returns the earliest format that holds a model, so that an earlier Regraft opens what it can."""
+        if network.keys() & {"prompt", "sentence_layers"}:
+            return 5
         if thresholds:
             return 4
         if abstention:  # which an earlier one would silently ignore

@@ -19,13 +19,22 @@ CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS = "model.safetensors"
 STATE = "checkpoint"
-POOLING = "1_Pooling/config.json"  # of Sentence Transformers
+# Of Sentence Transformers.
+MODULES = "modules.json"
+POOLING = "1_Pooling/config.json"
+DENSE_FOLDERS = tuple(f"{number}_Dense" for number in range(2, 7))
+SENTENCE_CONFIGS = (
+    *(f"sentence_{family}_config.json" for family in ("xlm-roberta", "distilbert", "roberta", "bert")),
+    "config_sentence_transformers.json",
+)
+SENTENCE_LAYERS = "sentence_layers.safetensors"  # its Dense modules, in a model folder
 # What a model needs beside its weights. These go with it into the stripped folder.
 SIDE_FILES = (
     *(CONFIG, PREPROCESSOR, "bert_config.json", "albert_config.json"),
     *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
     *("added_tokens.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
-    POOLING,
+    *(MODULES, POOLING, *SENTENCE_CONFIGS, SENTENCE_LAYERS),
+    *(f"{folder}/{name}" for folder in DENSE_FOLDERS for name in (CONFIG, WEIGHTS)),
     Lineage.FILE,
 )
 _INDEX = "model.safetensors.index.json"
@@ -235,6 +244,11 @@ def _find_in_folder(folder: str, model: str, in_archive: bool) -> Checkpoint:
     parents = {os.path.dirname(f"{folder}/{name}") for name in candidates}
     if len(parents) == 1:
         (parent,) = parents
+        if re.search(r"/0_(Transformer|\w*BERTa?)$", parent) and os.path.isfile(f"{parent}/../{MODULES}"):
+            raise RegraftError(
+                f"{model} keeps its encoder apart from its pooling, as early Sentence Transformers did.\n"
+                "Load it in that library, write it with save(), and name that folder."
+            )
         if checkpoint := _transformers_folder(parent):
             return checkpoint
         if chosen := _latest(parent, [os.path.basename(name) for name in candidates]):

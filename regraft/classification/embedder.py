@@ -30,6 +30,10 @@ class CachedEmbedder(ABC):
     def compute(self, inputs: Iterable[Any], /) -> Iterator[np.ndarray]:
         """Yields a vector for the data of each record."""
 
+    def key_of(self, record: Record) -> str:
+        """Returns the hash under which a record's vector is cached."""
+        return record.digest
+
     def __call__(self, records: Sequence[Record]) -> tuple[np.ndarray, list[int]]:
         """Returns the vectors, and the positions of those that were not in the cache."""
 
@@ -39,7 +43,7 @@ class CachedEmbedder(ABC):
                 yield pair
 
         # The network works on what is missing while the rest is fetched.
-        missing, fetching = self._cached.fetch([record.digest for record in records])
+        missing, fetching = self._cached.fetch([self.key_of(record) for record in records])
         vectors = dict(computed(missing)) | fetching.result()
         progress.advance(len(vectors) - len(missing))
         damaged = [index for index in range(len(records)) if index not in vectors]
@@ -53,7 +57,7 @@ class CachedEmbedder(ABC):
         with contextlib.closing(self.cache.writer()) as writer:
             for batch in batched(records, self.lookup_size):
                 vectors, new = self(batch)
-                writer.put((batch[index].digest, vectors[index]) for index in new)
+                writer.put((self.key_of(batch[index]), vectors[index]) for index in new)
                 computed, total = computed + len(new), total + len(batch)
                 yield from zip(batch, vectors, strict=True)
         if self.cache.folder:

@@ -65,7 +65,8 @@ class _Handler(ModelHandler):
                 "Check the checkpoint's weights."
             )
         count(f"{model.noun}s_computed", len(computed))
-        return [Embedded(key, vectors, {index: records[index].digest for index in computed}, model.cache)]
+        hashes = {index: model.key_of(records[index]) for index in computed}
+        return [Embedded(key, vectors, hashes, model.cache)]
 
     def get_num_bytes(self, batches: Sequence[Batch]) -> int:
         return sum(len(record.data) for _, records in batches for record in records)

@@ -142,5 +142,9 @@ class _Plan:
         files = {os.path.basename(path): path for path in checkpoint.files}
         files |= {name: f"{folder}/{name}" for name in names if os.path.isfile(f"{folder}/{name}")}
         # By its name and commit, which the model's card then shows.
-        staged = self._add(checkpoint.reference, files, f"hub/{checkpoint.reference}" if on_hub else "")
+        name = f"hub/{checkpoint.reference}"
+        if not on_hub:  # the folder's name may say which prompt the model takes
+            place = fingerprints.of_values(socket.gethostname(), checkpoint.reference)[:16]
+            name = f"{place}/{os.path.basename(folder)}"
+        staged = self._add(checkpoint.reference, files, name)
         self.changes["model"] = staged + checkpoint.path.removeprefix(folder)

@@ -101,9 +101,11 @@ class TextTask(ClassifierTask):
         checkpoint = TextCheckpoint(backbone, name)
         if (options.trainable_blocks or 0) > (layers := checkpoint.config.num_hidden_layers):
             raise RegraftError(f"This model has {layers} blocks. Give --trainable-blocks at most that.")
-        pooling, length = checkpoint.pooling(), checkpoint.length(options.max_seq_length)
+        network = checkpoint.architecture(options.max_seq_length)
         checkpoint.encoder_weights()
-        return ModelSummary(f"({layers} layers, {pooling} pooling) at up to {length} tokens")
+        prompt = f', the prompt "{network.prompt}"' if network.prompt else ""
+        parts = f"{layers} layers, {network.pooling} pooling{prompt}"
+        return ModelSummary(f"({parts}) at up to {network.max_seq_length} tokens")
 
     def preprocess(
         self,
@@ -167,7 +169,7 @@ class TextTask(ClassifierTask):
 
         source = inspection.checkpoint
         is_classifier = source.files and self.may_import(locate.folder_of(source), name)
-        return import_checkpoint(source, name) if is_classifier else ""
+        return import_checkpoint(source, name, options) if is_classifier else ""
 
     def load(self, folder: str, options: PredictOptions) -> Model:
         from regraft.tasks.text.predict import TextModel
