@@ -18,7 +18,7 @@ test: install
 test-slow: install
 	$(BIN)/python -m pytest -m 'slow and not (parity or sweep)'
 
-test-parity: install
+test-parity: install .venv-torch/.installed
 	REGRAFT_TEST_HUB=1 $(BIN)/python -m pytest -m parity
 
 # With SAMPLE=N, only N cases, which the commit chooses.

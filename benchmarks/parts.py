@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from regraft.classification.extraction import Extraction
 from regraft.steps._context import reduce_gc_overhead
 
 QUESTION_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -152,7 +153,8 @@ def one_process(data: str, out: str) -> Any:
     verify(records)
     strip_head(checked.checkpoint, backbone)
     extract.extract_features(
-        records, backbone, features, checked.image_size, cache=cache, for_fine_tuning=True, join_blocks=True
+        Extraction(records, backbone, features, cache=cache, for_fine_tuning=True, join_blocks=True),
+        checked.image_size,
     )
     audit.audit(features, findings)
     classifier.fit_classifier(

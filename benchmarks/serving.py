@@ -25,6 +25,7 @@ from measuring import REGRAFT, compare, measure, require, spread
 import regraft
 from regraft import progress
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
 from regraft.runners import prediction
 from regraft.settings import PredictionSettings
 from regraft.settings.images import DEFAULT_MODEL
@@ -138,7 +139,7 @@ def main() -> None:
             print_latency(given.model, port, photos, bodies)
             rounds = [
                 (
-                    steady_rate(lambda: extract_features(records, backbone, f"{root}/features")),
+                    steady_rate(lambda: extract_features(Extraction(records, backbone, f"{root}/features"))),
                     steady_rate(lambda: prediction.here(settings, [data])),
                     *served_rate(port, bodies),
                 )

@@ -206,6 +206,7 @@ def colour_model(ingest, one_layer_backbone, tmp_path_factory):
     """Tells red, green and blue apart, and was validated on about 120 images of them."""
     from pictures import write_classes
 
+    from regraft.classification.extraction import Extraction
     from regraft.settings import ClassifierOptions
     from regraft.tasks.images.features.classifier import fit_classifier
     from regraft.tasks.images.features.extract import extract_features
@@ -213,6 +214,6 @@ def colour_model(ingest, one_layer_backbone, tmp_path_factory):
     root = tmp_path_factory.mktemp("colours")
     records, features, model = (str(root / name) for name in ("records", "features", "model"))
     ingest(write_classes(root / "photos", {"red": 100, "green": 100, "blue": 100}), records, split="50/40/10")
-    extract_features(records, one_layer_backbone, features)
+    extract_features(Extraction(records, one_layer_backbone, features))
     fit_classifier(features, one_layer_backbone, model, ClassifierOptions(), saved_model=False)
     return model

@@ -7,6 +7,7 @@ import pytest
 from tiny_bert import colour_rows, write_rows, write_transformers
 
 from regraft import RegraftError, storage
+from regraft.classification.extraction import Extraction
 from regraft.settings import PreprocessOptions, SourceOptions
 from regraft.tasks.images.features.extract import extract_features
 from regraft.tasks.qa.task import TASK
@@ -29,7 +30,7 @@ def test_several_processes_write_the_bytes_that_one_does(photos, records, bucket
 @pytest.mark.slow
 def test_a_worker_process_extracts_the_same_features(records, one_layer_backbone, tmp_path):
     for out, flags in (("here", None), ("worker", SUBPROCESS)):
-        extract_features(records, one_layer_backbone, str(tmp_path / out), flags=flags)
+        extract_features(Extraction(records, one_layer_backbone, str(tmp_path / out), flags=flags))
     assert files(tmp_path / "worker") == files(tmp_path / "here")
 
 

@@ -14,6 +14,7 @@ from test_beam_runners import files
 
 import regraft
 from regraft import RegraftError, storage
+from regraft.classification.extraction import Extraction
 from regraft.data import dask_cluster as checks
 from regraft.data.beam import options_from
 from regraft.settings import Settings
@@ -79,11 +80,12 @@ def test_two_workers_extract_the_same_features_and_fill_the_cache(
     from regraft.tasks.images.features.extract import extract_features
 
     storage.copy_folder(records, f"{s3_bucket}/records")
-    extract_features(records, one_layer_backbone, str(tmp_path / "out"), batch_size=8)
+    extract_features(Extraction(records, one_layer_backbone, str(tmp_path / "out")), batch_size=8)
     for computed in (90, 0):
         with progress.redirect_events((events := []).append):
-            options = {"batch_size": 8, "flags": beam, "cache": FeatureCache(f"{s3_bucket}/work", 1)}
-            extract_features(f"{s3_bucket}/records", one_layer_backbone, f"{s3_bucket}/out", **options)
+            options = {"flags": beam, "cache": FeatureCache(f"{s3_bucket}/work", 1)}
+            asked = Extraction(f"{s3_bucket}/records", one_layer_backbone, f"{s3_bucket}/out", **options)
+            extract_features(asked, batch_size=8)
         assert events[-1].text.startswith(f"{computed} of 90 images passed")
         assert files(f"{s3_bucket}/out") == files(tmp_path / "out")
 

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import onnxruntime
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
@@ -26,6 +27,7 @@ from csv_files import read_rows
 from fastapi.testclient import TestClient
 from pictures import encoded, write_files
 from PIL import Image
+from pytorch import in_pytorch
 from release_files import command, read_json
 from tiny_bert import TOKENS, write_one_block, write_rows, write_transformers
 from tiny_texts import LABELS, labelled, write_csv, write_encoder
@@ -328,11 +330,18 @@ def as_the_docs_tell(model, inputs, folder, session):
     return [Answer(answer(row["question"], row["context"])) for row in inputs]
 
 
+def in_transformers(model, inputs, dtype):
+    code = "from transformers_door import probabilities\nfound = probabilities(*given)"
+    rows = in_pytorch(code, [model.folder, dtype, inputs])
+    return [Answer(max(row, key=row.get), max(row.values())) for row in rows]
+
+
 class Door(NamedTuple):
     ask: Callable[[Any, list], list[Answer | None]]
     tasks: tuple[str, ...] = tuple(CASES)
     refuses: tuple[str, ...] = ()  # these cases, and no others
     tolerance: float = TOLERANCE
+    marks: tuple = ()
 
 
 DOORS = {
@@ -344,6 +353,15 @@ DOORS = {
     "SavedModel": Door(by_saved_model, refuses=("rotated WEBP",)),
     "ONNX": Door(in_onnx, refuses=("16 bits",)),
     "LiteRT": Door(in_litert, refuses=("16 bits",)),
+    **{
+        f"Transformers, {dtype}": Door(
+            functools.partial(in_transformers, dtype=dtype),
+            tasks=("text",),
+            tolerance=tolerance,
+            marks=(pytest.mark.parity,),
+        )
+        for dtype, tolerance in {"float32": TOLERANCE, "float16": 0.01, "bfloat16": 0.07}.items()
+    },
 }
 
 
@@ -357,7 +375,7 @@ def test_the_model_answers_otherwise_for_each_input_misread(task, model_for):
 
 @pytest.mark.parametrize(
     ("task", "name"),
-    [(task, name) for task in CASES for name, door in DOORS.items() if task in door.tasks],
+    [pytest.param(task, name, marks=door.marks) for name, door in DOORS.items() for task in door.tasks],
 )
 def test_a_door_answers_as_python_does_or_refuses(task, name, model_for):
     model, door, cases = model_for(task), DOORS[name], CASES[task]
@@ -365,3 +383,12 @@ def test_a_door_answers_as_python_does_or_refuses(task, name, model_for):
     rows = list(zip(cases, answers, model.expected, strict=True))
     assert {case for case, found, _ in rows if found is None} == cases.keys() & door.refuses
     assert [row for row in rows if row[1] and not row[1].agrees_with(row[2], door.tolerance)] == []
+
+
+@pytest.mark.parametrize("task", CASES)
+def test_python_refuses_a_table_and_does_not_predict_for_its_column_names(task, model_for):
+    columns = {"question": ["What colour is the cat?"], "context": ["The old cat is red."]}
+    with pytest.raises(regraft.RegraftError, match=r"takes a list of inputs, and not a Table.*frame"):
+        model_for(task).loaded.predict(pa.table(columns))
+    with pytest.raises(regraft.RegraftError, match=r"not a dict|has no"):
+        model_for(task).loaded.predict(columns)

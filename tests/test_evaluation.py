@@ -10,6 +10,7 @@ from pictures import COLOURS, speckled, write_classes, write_files
 from PIL import Image
 
 from regraft import RegraftError
+from regraft.classification.extraction import Extraction
 from regraft.evaluation.calibration import calibrate
 from regraft.evaluation.classification import score
 from regraft.evaluation.metrics import Confusion, Evaluation
@@ -63,7 +64,7 @@ def test_kfp_is_given_only_finite_numbers_and_a_small_matrix():
 @pytest.fixture(scope="module")
 def model(records, one_layer_backbone, tmp_path_factory):
     features, out = (str(tmp_path_factory.mktemp(name)) for name in ("features", "model"))
-    extract_features(records, one_layer_backbone, features)
+    extract_features(Extraction(records, one_layer_backbone, features))
     fit_classifier(features, one_layer_backbone, out, ClassifierOptions(), saved_model=False)
     return out
 

@@ -25,6 +25,7 @@ from tiny_texts import AWKWARD, write_encoder, write_modules
 import regraft
 from regraft import RegraftError, components
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
 from regraft.inference.export import checks
 from regraft.inference.export.description import Scored
 from regraft.settings import ClassifierOptions
@@ -76,7 +77,7 @@ def assert_agrees_on_images(model, out, tolerance=1e-3):
 
 
 def fitted(backbone, records, root, size=None):
-    extract_features(records, backbone, str(root / "features"), size, join_blocks=True)
+    extract_features(Extraction(records, backbone, str(root / "features"), join_blocks=True), size)
     options = ClassifierOptions(classifier="auto")
     fit_classifier(str(root / "features"), backbone, str(root / "model"), options, saved_model=False)
     return root / "model"

@@ -12,6 +12,7 @@ from pictures import speckled, write_files
 
 from regraft import progress, storage
 from regraft.classification.audit.run import audit
+from regraft.classification.extraction import Extraction
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.features.extract import extract_features
 
@@ -115,7 +116,11 @@ def test_extraction_computes_only_what_is_missing_and_trims_the_cache(
     def images_computed(family="vit", gigabytes=1.0, size=None):
         events = []
         with progress.redirect_events(events.append):
-            extract_features(records, backbones[family], out, size, (), 256, FeatureCache(work, gigabytes))
+            extract_features(
+                Extraction(records, backbones[family], out, cache=FeatureCache(work, gigabytes)),
+                size,
+                batch_size=256,
+            )
         return int(events[-1].text.split()[0])
 
     assert images_computed() == 90
@@ -141,7 +146,7 @@ def test_the_audit_finds_a_near_duplicate_in_another_split_and_escapes_its_csv(i
     }
     files["test/x/=copy.png"] = files["train/x/3.png"] + b"another file, the same picture"
     ingest(write_files(tmp_path / "data", files), tmp_path / "records", split="100/0/0")
-    extract_features(str(tmp_path / "records"), backbones["vit"], str(tmp_path / "features"))
+    extract_features(Extraction(str(tmp_path / "records"), backbones["vit"], str(tmp_path / "features")))
     twin = audit(str(tmp_path / "features"), str(tmp_path / "out")).twins[0]
     assert (twin.file, twin.like) == ("test/x/=copy.png", "train/x/3.png")
     assert twin.similarity == 1

@@ -8,6 +8,7 @@ from pictures import write_classes
 import regraft
 from regraft import RegraftError
 from regraft.backbones.vision.identify import of_backbone
+from regraft.classification.extraction import Extraction
 from regraft.settings import ClassifierOptions
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.transforms import center_crop
@@ -22,7 +23,9 @@ def test_ids_labels_and_vectors_stay_together_at_any_batch_size(backbones, inges
     ingest(data, tmp_path / "records", split="none", shards=2 if family == "vit" else 8)
     network = Network.pretrained(of_backbone(backbone), backbone, 1)
     for batch_size in (4, 1):
-        extract_features(str(tmp_path / "records"), backbone, str(tmp_path / "out"), batch_size=batch_size)
+        extract_features(
+            Extraction(str(tmp_path / "records"), backbone, str(tmp_path / "out")), batch_size=batch_size
+        )
         table = read_table(str(tmp_path / "out"), "all")
         assert len(set(table.ids)) == len(table.ids) == 7
         assert table.labels.tolist() == [name.startswith("red/") for name in table.ids]
@@ -35,11 +38,13 @@ def test_ids_labels_and_vectors_stay_together_at_any_batch_size(backbones, inges
 def test_a_damaged_cache_of_activations_changes_no_feature(records, backbones, tmp_path):
     def extract():
         extract_features(
-            records,
-            backbones["dinov2"],
-            str(tmp_path / "out"),
-            cache=FeatureCache(str(tmp_path / "work")),
-            for_fine_tuning=True,
+            Extraction(
+                records,
+                backbones["dinov2"],
+                str(tmp_path / "out"),
+                cache=FeatureCache(str(tmp_path / "work")),
+                for_fine_tuning=True,
+            )
         )
         return read_table(str(tmp_path / "out"), "train").vectors
 
@@ -57,7 +62,7 @@ def test_the_fitted_model_answers_by_name_and_holds_no_pickle(photos, backbones,
         shutil.copytree(photos / colour, tmp_path / "in" / name)
     ingest(tmp_path / "in", tmp_path / "records")
     features, model = str(tmp_path / "features"), tmp_path / "model"
-    extract_features(str(tmp_path / "records"), backbones["vit"], features)
+    extract_features(Extraction(str(tmp_path / "records"), backbones["vit"], features))
     fit_classifier(features, backbones["vit"], str(model), ClassifierOptions(), saved_model=False)
     predictions = regraft.load(model).predict([photos / colour / "000.png" for colour in names])
     assert [prediction.label for prediction in predictions] == ["1", "2", "10"]

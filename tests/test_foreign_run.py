@@ -8,6 +8,7 @@ from pictures import COLOURS, speckled
 
 import regraft
 from regraft import storage
+from regraft.classification.extraction import Extraction
 from regraft.settings import ClassifierOptions, EvaluateOptions, TrainingOptions
 from regraft.steps.evaluate import evaluate_on
 from regraft.tasks.images.features.classifier import fit_classifier
@@ -26,7 +27,7 @@ def trained(emulator, ingest, one_layer_backbone, tmp_path_factory):
     data = write_inception(tmp_path_factory.mktemp("in"), {"train": 4, "validation": 2, "test": 2})
     ingest(data, RECORDS, for_training=True)
     features = str(tmp_path_factory.mktemp("features"))
-    extract_features(RECORDS, one_layer_backbone, features)
+    extract_features(Extraction(RECORDS, one_layer_backbone, features))
     fit_classifier(features, one_layer_backbone, MODEL, ClassifierOptions(), saved_model=False)
 
 

@@ -15,6 +15,7 @@ import regraft
 from regraft.backbones.vision.base import Architecture, KernelShape
 from regraft.backbones.vision.identify import of_backbone
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
 from regraft.classification.features import Features
 from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.ridge import KERNEL
@@ -42,7 +43,7 @@ def joined_features(records, backbones, tmp_path_factory):
     @functools.cache
     def run(family):
         folder = str(tmp_path_factory.mktemp("features"))
-        extract_features(records, backbones[family], folder, join_blocks=True)
+        extract_features(Extraction(records, backbones[family], folder, join_blocks=True))
         return folder
 
     return run
@@ -110,7 +111,7 @@ def test_such_a_model_is_a_backbone_like_any_other(
 ):
     strip_head(kernel_model(family, reads_all)[0], backbone := str(tmp_path / "backbone"))
     assert (of_backbone(backbone).joined_blocks, of_backbone(backbone).kernel) == ([], None)
-    extract_features(records, backbone, str(tmp_path / "features"), splits=["test"])
+    extract_features(Extraction(records, backbone, str(tmp_path / "features"), splits=["test"]))
     again, first = (
         read_table(x, "test").vectors for x in (str(tmp_path / "features"), joined_features(family))
     )
@@ -135,7 +136,7 @@ def test_joining_blocks_changes_no_stored_vector_and_needs_no_second_pass(
     records, backbones, joined_features, tmp_path
 ):
     def extract(**options):
-        extract_features(records, backbones["dinov2"], str(tmp_path / "out"), **options)
+        extract_features(Extraction(records, backbones["dinov2"], str(tmp_path / "out"), **options))
         return read_table(str(tmp_path / "out"), "train", joined="join_blocks" in options).vectors
 
     plain, joined = extract(), read_table(joined_features("dinov2"), "train", joined=True).vectors

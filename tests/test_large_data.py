@@ -16,6 +16,7 @@ from test_readers import SAMPLES
 
 from regraft import storage
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
 from regraft.data.example_index import ExampleIndex
 from regraft.data.listing import Listing
 from regraft.errors import DamagedError
@@ -149,7 +150,7 @@ def test_sharded_indexes_and_lineages_pass_through_a_registry_and_a_warm_start(
     records, features, model, scores, models = (str(tmp_path / name) for name in "rfmsv")
     data = shutil.copytree(photos, tmp_path / "in")
     ingest(data, records, split="60/20/20")
-    extract_features(records, one_layer_backbone, features)
+    extract_features(Extraction(records, one_layer_backbone, features))
     fit_classifier(features, one_layer_backbone, model, ClassifierOptions(), saved_model=False)
     assert (
         evaluate(model, records, scores, "train").metrics["trained_on"]

@@ -13,6 +13,7 @@ from sklearn import metrics as reference
 from regraft import RegraftError, progress
 from regraft.classification import fitting
 from regraft.classification.audit import run as audit
+from regraft.classification.extraction import Extraction
 from regraft.classification.features import Features, read_sample
 from regraft.classification.heads import vector_file
 from regraft.classification.heads.linear_probe import LOGISTIC, SVM
@@ -88,7 +89,7 @@ def features(one_layer_backbone, ingest, tmp_path_factory):
         split="60/20/20",
         shards=2,
     )
-    extract_features(str(root / "r"), one_layer_backbone, str(root / "features"))
+    extract_features(Extraction(str(root / "r"), one_layer_backbone, str(root / "features")))
     return str(root / "features")
 
 

@@ -16,6 +16,7 @@ from tiny_bert import colour_rows, write_one_block, write_rows
 import regraft
 from regraft import RegraftError, registry, storage
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
 from regraft.data.example_index import ExampleIndex
 from regraft.model_card import Lineage
 from regraft.registry.entries import Entry, Version
@@ -136,7 +137,7 @@ def train(ingest, tmp_path):
         model, records, scores, backbone, features = folders
         ingest(data, records, split="60/20/20", **options)
         strip_head(checkpoint, backbone)
-        extract_features(records, backbone, features)
+        extract_features(Extraction(records, backbone, features))
         fit_classifier(features, backbone, model, ClassifierOptions(**fitting or {}), saved_model=False)
         evaluate(model, records, scores)
         return lambda models, **more: promote(

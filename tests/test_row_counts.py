@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 
 from regraft import RegraftError
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
 from regraft.cli import app
 from regraft.data import accounting, manifest_writer
 from regraft.data.listing import Listing
@@ -155,7 +156,7 @@ def test_features_are_held_to_the_manifest_of_their_records(records, one_layer_b
     shard = str(min(copy.glob("test-*")))
     write_records(shard, list(read_records(shard))[1:])
     with pytest.raises(RegraftError, match="but the manifest says"):
-        extract_features(str(copy), one_layer_backbone, str(tmp_path / "out"), splits=["test"])
+        extract_features(Extraction(str(copy), one_layer_backbone, str(tmp_path / "out"), splits=["test"]))
     assert not (tmp_path / "out/features.json").exists()
 
 

@@ -25,6 +25,7 @@ import regraft
 from regraft import RegraftError, storage
 from regraft.cli import main
 from regraft.storage import urls
+from regraft.storage.documents import shipped_name
 
 MARK = "hush4hush"
 
@@ -293,7 +294,27 @@ def test_a_model_and_its_export_name_no_local_folder_and_the_export_no_example(c
 @pytest.mark.parametrize(("given", "is_off"), [({}, True), ({"HF_HUB_DISABLE_TELEMETRY": "0"}, False)])
 def test_the_hubs_telemetry_is_off_unless_the_user_says_otherwise(given, is_off):
     environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name} | given
-    script = "import regraft, huggingface_hub.constants as c; print(c.HF_HUB_DISABLE_TELEMETRY)"
+    environment |= {"HF_HUB_OFFLINE": "1"}
+    script = """
+import contextlib, huggingface_hub.constants as client
+from regraft.checkpoints import hub
+with contextlib.suppress(hub.HubUnreachableError):
+    hub.download("made/up", None, [])
+print(client.HF_HUB_DISABLE_TELEMETRY)
+"""
     assert (
         subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == f"{is_off}\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("location", "name"),
+    [
+        ("/home/ann/nets/m.keras", "m.keras"),
+        ("/home/ann/runs/flowers/model/", "flowers/model"),
+        ("/home/ann/nets/e5-small/model.safetensors", "e5-small/model.safetensors"),
+        ("/home/ann/hub/models--a--b/snapshots/1f2e", "models--a--b/snapshots/1f2e"),
+    ],
+)
+def test_a_local_checkpoint_keeps_as_much_of_its_path_as_names_it(location, name):
+    assert shipped_name(location) == name

@@ -19,6 +19,7 @@ from tiny_bert import colour_rows, write_one_block, write_rows, write_transforme
 from typer.testing import CliRunner
 
 import regraft
+from regraft.classification.extraction import Extraction
 from regraft.cli import app
 from regraft.inference.load import model_folder
 from regraft.inference.server import application
@@ -30,7 +31,7 @@ from regraft.tasks.images.features.extract import extract_features
 @pytest.fixture(scope="module")
 def model(emulator, records, backbones, tmp_path_factory):
     features = str(tmp_path_factory.mktemp("features"))
-    extract_features(records, backbones["dinov2"], features)
+    extract_features(Extraction(records, backbones["dinov2"], features))
     fit_classifier(
         features, backbones["dinov2"], "gs://shared/served", ClassifierOptions(), saved_model=False
     )

@@ -18,6 +18,7 @@ from regraft import RegraftError
 from regraft.backbones.vision import identify
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
 from regraft.settings import CheckpointOptions, ClassifierOptions, TrainingOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
@@ -143,7 +144,7 @@ def test_many_classes_are_scored_and_reported_from_an_earlier_transformer(
     backbones, records, ingest, tmp_path, classes
 ):
     def fit(records, backbone, name):
-        extract_features(records, backbone, str(tmp_path / f"{name}-features"))
+        extract_features(Extraction(records, backbone, str(tmp_path / f"{name}-features")))
         options = ClassifierOptions(classifier="logistic")
         fit_classifier(str(tmp_path / f"{name}-features"), backbone, str(tmp_path / name), options, False)
         return str(tmp_path / name)

@@ -14,6 +14,7 @@ import regraft
 from regraft import RegraftError
 from regraft.backbones.vision.identify import of_backbone
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
 from regraft.model_card import Epoch, Score
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest
@@ -64,7 +65,7 @@ def fit(records, backbones, tmp_path_factory):
     @functools.cache
     def run(family):
         features, model = (str(tmp_path_factory.mktemp(name)) for name in ("features", "model"))
-        extract_features(records, backbones[family], features)
+        extract_features(Extraction(records, backbones[family], features))
         options = ClassifierOptions(classifier="logistic")
         fit_classifier(features, backbones[family], model, options, saved_model=False)
         return model
@@ -194,7 +195,7 @@ def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(ingest, tmp_path
     strip_head(str(tmp_path / "m.keras"), backbone)
 
     frozen, tuned = str(tmp_path / "frozen"), str(tmp_path / "tuned")
-    extract_features(records, backbone, str(tmp_path / "features"))
+    extract_features(Extraction(records, backbone, str(tmp_path / "features")))
     fit_classifier(
         str(tmp_path / "features"), backbone, frozen, ClassifierOptions(classifier="auto"), saved_model=False
     )

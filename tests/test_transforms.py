@@ -14,6 +14,7 @@ from feature_tables import read_table
 from pictures import speckled, write_files
 
 from regraft import transforms
+from regraft.classification.extraction import Extraction
 from regraft.tasks.images.features.extract import extract_features
 from regraft.transforms import AssignSplits, DecodeImages, FindDuplicates, ReadImages, Row, WriteShards
 
@@ -29,7 +30,9 @@ def test_the_example_in_the_docs_writes_the_records_and_features_of_the_steps(
 ):
     monkeypatch.chdir(tmp_path)
     ingest(photos, tmp_path / "expected", split="80/10/10")
-    extract_features(str(tmp_path / "expected"), backbones["vit"], str(tmp_path / "expected-features"))
+    extract_features(
+        Extraction(str(tmp_path / "expected"), backbones["vit"], str(tmp_path / "expected-features"))
+    )
     original = min((shutil.copytree(photos, tmp_path / "photos") / "red").iterdir())
     extra = {"red/zz.png": original.read_bytes(), "red/bad.png": b"junk", "unsorted/1.png": speckled(1)}
     write_files(tmp_path / "photos", extra)

@@ -1,5 +1,6 @@
 """Downloads from the Hugging Face Hub."""
 
+import os
 import re
 
 from regraft.errors import RegraftError
@@ -13,8 +14,10 @@ class HubUnreachableError(RegraftError):
 
 def download(name: str, revision: str | None, patterns: list[str]) -> str:
     """Downloads the files that match the patterns. Returns their folder, which is named after the commit."""
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import constants, errors, snapshot_download
 
+    # A program may have imported the client before Regraft set the variable.
+    constants.HF_HUB_DISABLE_TELEMETRY |= os.environ.get("HF_HUB_DISABLE_TELEMETRY") == "1"
     try:
         return str(snapshot_download(name, revision=revision, allow_patterns=patterns))
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
@@ -15,8 +16,9 @@ def shipped_name(location: str) -> str:
     """Returns what a file that may leave this machine calls a location: no secret, and no local folder."""
     if not os.path.isabs(location):
         return urls.public_name(location)
-    folder, name = os.path.split(location.rstrip("/"))
-    return f"{os.path.basename(folder)}/{name}" if name == "model" else name
+    # Some last parts say nothing without the folder that they are in.
+    named = re.search(r"[^/]*(/snapshots/\w+)?(/model(\.\w+)?)?$", location.rstrip("/"))
+    return named[0] if named else ""
 
 
 # It applies on reading too, so what an earlier file holds is not passed on.

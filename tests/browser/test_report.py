@@ -15,6 +15,7 @@ from release_files import command
 
 from regraft import registry
 from regraft.classification.audit.run import audit
+from regraft.classification.extraction import Extraction
 from regraft.compare.scoring import compare
 from regraft.settings import ClassifierOptions, CompareOptions, GateOptions
 from regraft.steps.evaluate import evaluate
@@ -68,7 +69,7 @@ def pages(request, ingest, backbones, tmp_path_factory):
             for n in range(60 if labels[k] in ODD_LABELS else per_class)
         }
         ingest(write_files(root / "data", files), records, split="60/20/20")
-        extract_features(records, backbones["vit"], features)
+        extract_features(Extraction(records, backbones["vit"], features))
         fit_classifier(features, backbones["vit"], model, ClassifierOptions(classifier="logistic"), False)
         evaluate(model, records, scores)
         verdict = promote(model, records, scores, registry.named(str(root / "models")), GateOptions())

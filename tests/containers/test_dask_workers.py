@@ -7,14 +7,17 @@ import pytest
 from servers import S3_KEYS
 
 from regraft import storage
+from regraft.classification.extraction import Extraction
 from regraft.tasks.images.features.extract import extract_features
 
 VARIABLES = S3_KEYS | {"AWS_ENDPOINT_URL": "http://store:9000", "AWS_EC2_METADATA_DISABLED": "true"}
 BEAM = "dask tcp://scheduler:8786"
 TOP = "s3://mlpipeline"
 EXTRACT = f"""
+from regraft.classification.extraction import Extraction
 from regraft.tasks.images.features.extract import extract_features
-extract_features("{TOP}/records", "{TOP}/backbone", "{TOP}/features", batch_size=32, flags="{BEAM}")
+asked = Extraction("{TOP}/records", "{TOP}/backbone", "{TOP}/features", flags="{BEAM}")
+extract_features(asked, batch_size=32)
 """
 
 
@@ -69,7 +72,9 @@ def test_a_worker_that_is_killed_midway_changes_no_byte(start, one_layer_backbon
     storage.copy_folder(str(photos), f"{TOP}/photos")
     storage.copy_folder(one_layer_backbone, f"{TOP}/backbone")
     ingest(photos, tmp_path / "records", shards=4)
-    extract_features(str(tmp_path / "records"), one_layer_backbone, str(tmp_path / "features"), batch_size=32)
+    extract_features(
+        Extraction(str(tmp_path / "records"), one_layer_backbone, str(tmp_path / "features")), batch_size=32
+    )
 
     worker("survivor")
     victim = worker("first")

@@ -86,7 +86,7 @@ class ImageTask(ClassifierTask):
     def extract_features(self, extraction: Extraction, image_size: int | None) -> None:
         from regraft.tasks.images.features.extract import extract_features
 
-        extract_features(image_size=image_size, **vars(extraction))
+        extract_features(extraction, image_size)
 
     def fit_classifier(
         self, features: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool

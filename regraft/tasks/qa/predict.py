@@ -16,6 +16,7 @@ from regraft.parallel import batched
 from regraft.settings import PredictOptions
 from regraft.settings.qa import AnswerOptions
 from regraft.tasks.base import Inferred
+from regraft.tasks.python_inputs import refuse_table
 from regraft.tasks.qa import windows
 from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction, decode
 from regraft.tasks.qa.head import SPAN_HEAD
@@ -131,6 +132,7 @@ class QuestionModel:
     def predict(self, inputs: Mapping | Iterable[Mapping | Question]) -> list[AnswerPrediction]:
         """Answers each {"question": ..., "context": ...}, which may have an "id"."""
         rows = [inputs] if isinstance(inputs, Mapping) else inputs
+        refuse_table(rows, 'model.predict(frame.to_dict("records"))')
         questions = [_question(row, number) for number, row in enumerate(rows, start=1)]
         return [inferred.prediction for inferred in self.infer(questions, len(questions))]
 

@@ -12,6 +12,7 @@ from regraft.parallel import batched
 from regraft.settings import PredictOptions
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Inferred
+from regraft.tasks.python_inputs import refuse_table
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
 from regraft.tasks.text.embedder import Embedder
 from regraft.tasks.text.network import TextNetwork
@@ -45,8 +46,9 @@ class TextModel(Classifier):
 
     def predict(self, inputs: str | Iterable[str]) -> list[Any]:
         """Predicts the labels of each text. A string is never taken for a path."""
+        refuse_table(inputs, 'model.predict(frame["text"])')
         texts = list[str]()
-        is_one = isinstance(inputs, str | bytes | dict) or not isinstance(inputs, Iterable)
+        is_one = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
         for number, given in enumerate([inputs] if is_one else inputs, start=1):
             try:
                 texts.append(self.prepare(given))

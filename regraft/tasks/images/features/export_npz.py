@@ -9,6 +9,7 @@ import numpy as np
 from regraft import storage
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
 from regraft.classification.features import Features, read_rows
 from regraft.classification.objectives import objective_for
 from regraft.data.beam import is_shared
@@ -55,7 +56,7 @@ def _export(records: str, backbone: str, staging: str, options: ExtractOptions) 
     from regraft.tasks.images.features.extract import extract_features
 
     folder = f"{staging}/scratch/features"
-    features = extract_features(records, backbone, folder, options.image_size, flags=options.beam)
+    features = extract_features(Extraction(records, backbone, folder, flags=options.beam), options.image_size)
     _write_arrays(folder, features, f"{staging}/{ARRAYS}")
     for name in (Features.FILE, *(shard.file for shard in features.shards())):
         storage.move_in(f"{folder}/{name}", f"{staging}/{name}")

@@ -1,7 +1,6 @@
 """The extract_features step, for images."""
 
 import functools
-from collections.abc import Sequence
 
 from regraft import progress, storage
 from regraft.backbones.vision import identify
@@ -10,7 +9,6 @@ from regraft.classification.features import Features
 from regraft.classification.limits import MAX_JOINED_EXAMPLES
 from regraft.records.manifest import Manifest
 from regraft.storage.cache import local_folder
-from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.model.embedder import frozen_embedder
 
@@ -19,21 +17,11 @@ _BATCH_SIZE = 256
 
 
 def extract_features(
-    records_folder: str,
-    backbone: str,
-    out: str,
-    image_size: int | None = None,
-    splits: Sequence[str] = (),
-    batch_size: int = _BATCH_SIZE,
-    cache: FeatureCache = FeatureCache(),
-    for_fine_tuning: bool = False,
-    flags: str | None = None,
-    join_blocks: bool = False,
+    asked: Extraction, image_size: int | None = None, batch_size: int = _BATCH_SIZE
 ) -> Features:
-    """Writes the features of image records, at `image_size`. The other arguments are `Extraction`'s."""
-    asked = Extraction(records_folder, backbone, out, splits, cache, for_fine_tuning, flags, join_blocks)
-    manifest = Manifest.read(records_folder)
-    architecture = identify.of_backbone(local_folder(backbone)).at_size(image_size)
+    """Writes the features of image records, at `image_size`."""
+    manifest = Manifest.read(asked.records_folder)
+    architecture = identify.of_backbone(local_folder(asked.backbone)).at_size(image_size)
     architecture = architecture.uncropped() if manifest.multi_label else architecture
     # Activations are worth keeping only where fine-tuning will find them.
     work = asked.cache.work if asked.for_fine_tuning and not asked.flags else ""
