@@ -98,8 +98,6 @@ def project(tmp_path_factory):
     (root / "runs").mkdir()
     for name, run in (("photos", "abstaining"), ("squad", "questions"), ("tickets", "texts")):
         (released / run / "out").rename(root / "runs" / name)
-    command("export", root / "runs/photos", "--format", "onnx", "--out", root / "exported")
-    command("export", root / "runs/tickets", "--format", "onnx", "--out", root / "exported-tickets")
     command("compile", "--components", root / "regraft-components", "--image", "example.com/regraft:1")
     return root
 
@@ -107,10 +105,17 @@ def project(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
-    # Transformers is no dependency. The parity tests run that example's calls.
-    [pytest.param(text, id=page) for page, text in blocks("python") if "from transformers" not in text],
+    [
+        pytest.param(text, id=page)
+        for page, text in blocks("python")
+        # Those are parts of Regraft's own source. The parity tests run the calls to Transformers.
+        if page != "development.md" and "from transformers" not in text
+    ],
 )
 def test_a_python_example_runs(project, text):
+    if "exported/" in text:
+        run = "photos" if "pixels" in text else "squad" if "passage" in text else "tickets"
+        command("export", project / "runs" / run, "--format", "onnx", "--out", project / "exported")
     (project / "example.py").write_text(text)
     done = subprocess.run([sys.executable, "example.py"], cwd=project, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

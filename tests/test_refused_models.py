@@ -6,7 +6,9 @@ from toy_weeks import Weeks
 
 import regraft
 from regraft import RegraftError
+from regraft.compare.runs import open_run
 from regraft.model_card import ModelCard
+from regraft.settings import PredictOptions
 
 
 @pytest.fixture
@@ -45,3 +47,10 @@ def test_a_refused_first_model_leaves_nothing_to_predict_with(weeks):
     assert borders(weeks) == [None, 20]
     with pytest.raises(RegraftError, match="holds only a model that its registry refused"):
         regraft.load(weeks.out)
+
+
+def test_a_comparison_takes_the_model_that_the_run_trained(weeks):
+    weeks.run(border=1)
+    weeks.run(border=20)
+    run = open_run(str(weeks.out), PredictOptions())
+    assert (run.card.network["border"], run.folder) == (20, str(weeks.out))

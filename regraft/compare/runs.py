@@ -8,7 +8,7 @@ from regraft import storage
 from regraft.errors import DamagedError, RegraftError
 from regraft.evaluation.metrics import RecordsAddress
 from regraft.inference.load import model_folder
-from regraft.model_card import Lineage, ModelCard
+from regraft.model_card import REFUSED_MODEL, Lineage, ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
 from regraft.storage import outputs
@@ -74,7 +74,9 @@ class Run:
 
 def open_run(name: str, options: PredictOptions) -> Run:
     """Opens a run's folder, or anything else that regraft predict takes."""
-    model = model_folder(name, options)
     folder = "" if name.startswith(("hf://", "vertex://")) else storage.resolve(name)
-    is_run = folder and ModelCard.is_in(f"{folder}/model")
+    # A run is compared by what it trained. Beside a refused model, model/ is an earlier run's.
+    is_refused = folder and ModelCard.is_in(f"{folder}/{REFUSED_MODEL}")
+    model = model_folder(f"{folder}/{REFUSED_MODEL}" if is_refused else name, options)
+    is_run = is_refused or (folder and ModelCard.is_in(f"{folder}/model"))
     return Run(name, model, ModelCard.read(model), Lineage.of_model(model), folder if is_run else "")

@@ -103,7 +103,8 @@ def on_records(
     if len(unseen) == examples or not (before.per_example and after.per_example):
         return whole, whole
     note = left_out(examples - len(unseen), examples)
-    fields = {"examples": len(unseen), "model": None, "export": None, "summary": f"score unknown; {note}"}
+    fields: dict[str, object] = {"examples": len(unseen), "model": None, "export": None}
+    fields["summary"] = f"score unknown; {note}"
     if unseen:
         estimate = paired.estimate(measure, after.per_example.take(unseen))
         fields |= {"model": measure(before.per_example.take(unseen)), "export": estimate.value}
