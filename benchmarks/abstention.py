@@ -8,16 +8,19 @@ import argparse
 import csv
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from measuring import REGRAFT, measure
+from measuring import REGRAFT, measure, require
 from sklearn.metrics import roc_auc_score
 
 import regraft
 from regraft.evaluation import drift
 from regraft.evaluation.reference import Baseline
+from regraft.model_card import ModelCard
 
-TARGET, FLOWERS, BATCHES, BATCH = 0.99, 400, 100, 200
+TARGETS = 0.99, 0.95
+FLOWERS, BATCHES, BATCH = 400, 100, 200
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
@@ -69,6 +72,24 @@ def print_exports(model: Path, test: Path) -> None:
             )
 
 
+def run_at(target: float, settings: regraft.Settings) -> dict[str, Any] | None:
+    """Prints what a run with a target does on test data, or why it stops. Returns its metrics."""
+    name = f"Seed {settings.split_seed}, target {target}"
+    try:
+        result = regraft.run(settings.model_copy(update={"target_precision": target}), quiet=True)
+    except regraft.RegraftError as error:
+        require("cannot show" in str(error), str(error))
+        print(f"{name}: stopped. {error}", flush=True)
+        return None
+    kept, card = result.metrics["abstention"], ModelCard.read(str(result.model))
+    right = round((kept["precision"] or 0) * kept["answered"])
+    print(
+        f"{name}: {right} of {kept['answered']} right; epoch {card.best_epoch}; {result.metrics['summary']}",
+        flush=True,
+    )
+    return result.metrics
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=lambda text: Path(text).resolve())
@@ -80,18 +101,12 @@ def main() -> None:
 
     photos = sorted((given.data / "flower_photos").glob("*/*.jpg"))
     sample = [(photos[n], "") for n in np.random.default_rng(0).permutation(len(photos))[:FLOWERS]]
-    examples = answered = right = 0
     for seed in given.seeds:
         data, run = given.data / "trashnet", given.out / "run"
-        settings = regraft.Settings(
-            data=data, out=run, mode=given.mode, split_seed=seed, target_precision=TARGET
-        )
-        metrics = regraft.run(settings, quiet=True).metrics
-        kept = metrics["abstention"]
-        examples, answered = examples + metrics["examples"], answered + kept["answered"]
-        right += round((kept["precision"] or 0) * kept["answered"])
-        print(f"Seed {seed}: {metrics['summary']}", flush=True)
-        if given.only_precision:
+        settings = regraft.Settings(data=data, out=run, mode=given.mode, split_seed=seed)
+        # The other figures are of the last run's model.
+        metrics = [run_at(target, settings) for target in TARGETS][-1]
+        if given.only_precision or not metrics:
             continue
         shutil.rmtree(folder := given.out / f"seed-{seed}", ignore_errors=True)
         model, labels = shutil.copytree(run / "model", folder / "model"), metrics["labels"]
@@ -105,7 +120,6 @@ def main() -> None:
         )
         if seed == given.seeds[0]:
             print_exports(model, test)
-    print(f"Pooled: {right} of {answered} right ({right / answered:.2%}), coverage {answered / examples:.1%}")
 
 
 if __name__ == "__main__":

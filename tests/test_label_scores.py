@@ -12,6 +12,7 @@ from regraft.classification.heads.linear_probe import LOGISTIC
 from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.classification.objectives import MultiLabel
+from regraft.classification.precision_target import Evidence, Part
 from regraft.evaluation import gate, label_scores, label_thresholds, measures
 from regraft.evaluation.label_matrices import LabelMatrices
 from regraft.evaluation.metrics import PerExampleScores
@@ -110,9 +111,10 @@ def test_with_few_examples_steadied_thresholds_beat_each_labels_own_best():
 
 def test_a_target_precision_sets_each_labels_threshold():
     (logits, truth), (new_logits, new_truth) = drawn(8000, 0, (0, -1), 3), drawn(20_000, 1, (0, -1), 3)
-    thresholds = MultiLabel().observe((logits, logits), logits, truth, NAMES, 0.95).thresholds
+    rules = Evidence(MultiLabel(), NAMES[:2], Part(logits, truth, np.arange(8000))).rules(0.95)
+    thresholds = MultiLabel().observe((logits, logits), logits, truth, rules).thresholds
     precision = metrics.precision_score(new_truth, special.expit(new_logits) >= thresholds, average=None)
-    np.testing.assert_allclose(precision, 0.95, atol=0.015)
+    np.testing.assert_allclose(precision, 0.965, atol=0.015)
 
 
 def problem(count, seed):

@@ -7,6 +7,7 @@ import numpy as np
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.classification import precision_target
 from regraft.classification.features import Features, Sample, read_sample
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, choose_head, logits_of
@@ -15,12 +16,15 @@ from regraft.classification.limits import MAX_FITTED_EXAMPLES
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first
-from regraft.evaluation import abstention
 from regraft.evaluation.calibration import validation_limit
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
-from regraft.model_card import Epoch, Lineage, ModelCard
+from regraft.model_card import Abstention, Epoch, Lineage, ModelCard
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
+
+
+class StartOptions(ClassifierOptions):
+    """For a head that fine-tuning starts from, which may yet show a precision that the head cannot."""
 
 
 class Assembled(NamedTuple):
@@ -89,8 +93,19 @@ def fit(
         chosen |= {"head": choice.trial.kind.name, "head_reads": reads}
     settings = made_from.settings | {"fit_classifier": chosen}
     made_from = made_from.model_copy(update={"seed": options.seed, "settings": settings})
-    seen = _observe(choice, train, validation, features.labels, options.target_precision)
-    threshold = abstention.for_model(seen, options.target_precision)
+    lineage = Lineage.inherited(backbone)
+    rules: list[Abstention] = []
+    if target := options.target_precision:
+        groups = [
+            precision_target.group_numbers(examples, split, sample.positions, lineage)
+            for split, sample in samples.items()
+        ]
+        # Without their groups, training examples cannot be held out from one another.
+        folded = groups[0] if examples.group_keys(TRAIN) is not None else None
+        evidence = precision_target.of_head(choice, train, validation, features.labels, folded, groups[1])
+        rules = _meet_target(evidence, target, isinstance(options, StartOptions))
+    seen = _observe(choice, train, validation, rules)
+    threshold, label_targets = precision_target.for_card(rules, features.multi_label)
     card = ModelCard(
         format_version=ModelCard.version_for(assembled.network, threshold, seen.thresholds),
         task=features.task,
@@ -102,10 +117,11 @@ def fit(
         measure=measure.name,
         abstention=threshold,
         thresholds=seen.thresholds,
+        label_targets=label_targets,
     )
     with outputs.staged(out, ModelCard.FILE) as staging:
         assembled.write(card, staging)
-        Lineage.inherited(backbone).add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
+        lineage.add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
         Reference.write(seen, len(features.labels), staging)
         card.write(staging)
     return card
@@ -116,15 +132,25 @@ def _problem(sample: Sample, features: Features, joined: list[int], options: Cla
     return Problem(sample.vectors, sample.labels, classes, width, options.class_weights, options.seed)
 
 
-def _observe(
-    choice: Choice, train: Problem, validation: Problem, names: list[str], target_precision: float | None
-) -> Observations:
+def _meet_target(evidence: precision_target.Evidence, target: float, is_start: bool) -> list[Abstention]:
+    """Returns the head's thresholds. A start that is short of the target has those of its highest one."""
+    if rules := evidence.rules(target):
+        progress.note(evidence.describe(rules))
+        return rules
+    if not (is_start and evidence.validation_could_show(target)):
+        raise evidence.refusal(target)
+    progress.note(f"The head alone cannot show a precision of {target:g}, so fine-tuning must")
+    highest = evidence.highest(target)
+    return evidence.rules(highest) if highest else []
+
+
+def _observe(choice: Choice, train: Problem, validation: Problem, rules: list[Abstention]) -> Observations:
     features = (
         train.vectors[: reference_size(train.classes)][:, -train.block_width :],
         validation.vectors[:MAX_VALIDATION_VECTORS][:, -train.block_width :],
     )
     logits = logits_of(choice.head, validation)
-    return train.objective.observe(features, logits, validation.labels, names, target_precision)
+    return train.objective.observe(features, logits, validation.labels, rules)
 
 
 def _groups(examples: ExampleIndex, samples: dict[str, Sample]) -> list[str] | None:

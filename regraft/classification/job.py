@@ -9,12 +9,14 @@ import numpy as np
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.classification import precision_target
 from regraft.classification.objectives import objective_for
 from regraft.classification.records import Record, RecordFormat
+from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.evaluation.calibration import Calibration, validation_limit, weights_for_counts
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, reference_size
-from regraft.model_card import Score
+from regraft.model_card import Abstention, Lineage, ModelCard, Score
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import ShardReader, Span
@@ -38,6 +40,7 @@ class ClassifierJob(ABC):
 
     Attributes:
         inference_chunk: How many records `infer` is given at once.
+        rules: The thresholds that show the target precision, once `meet_target` has found them.
     """
 
     inference_chunk: int
@@ -62,6 +65,8 @@ class ClassifierJob(ABC):
         # The best epoch's, and the weights' hash, so that export need not validate it again.
         self._best: tuple[str, Calibration, Outputs] | None = None
         self._observed: tuple[str, Observations] | None = None
+        self.rules: list[Abstention] = []
+        self._start_rules: list[Abstention] = []
 
     @abstractmethod
     def infer(self, records: Sequence[Record]) -> np.ndarray:
@@ -109,6 +114,58 @@ class ClassifierJob(ABC):
             calibration, (logits, targets, validation) = self._calibrated()
             count = min(self.examples, reference_size(len(names)))
             train = self._outputs(self._train.spans(0, count), "Keeping a reference", count).features
-            held_out = calibration.apply(logits), targets, names, self._options.target_precision
+            held_out = calibration.apply(logits), targets, self.rules
             self._observed = key, self._objective.observe((train, validation), *held_out)
         return self._observed[1]
+
+    def aim(self, target: float, records: str, start: Start) -> bool:
+        """Prepares, before any training, for `meet_target`. Returns whether training can be of use.
+
+        A trained network has only the validation split to show the target. A fitted head has more.
+        """
+        card = ModelCard.read(start.folder) if has_head(start) else None
+        shown = precision_target.shown_by(card, self._manifest) if card else []
+        self._start_rules = shown
+        self._start_weights = [variable.numpy() for variable in self.state] if shown else []
+        examples, lineage = ExampleIndex.read(records), Lineage.inherited(start.folder)
+        self._groups = precision_target.group_numbers(examples, VALIDATION, range(self._validated), lineage)
+        per_label = precision_target.label_counts(self._manifest, VALIDATION)
+        counts = precision_target.Counts(precision_target.count_groups(self._groups), per_label)
+        if counts.could_show(target):
+            return True
+        if not self._start_shows(target):
+            raise counts.refusal(target, VALIDATION)
+        progress.note(
+            f"No fine-tuning, as only the head can show the target: {counts.lack(target, VALIDATION)}"
+        )
+        return False
+
+    def _start_shows(self, target: float) -> bool:
+        return bool(self._start_rules) and self._start_rules[0].target_precision == target
+
+    def meet_target(self, target: float, epoch: int) -> int:
+        """Sets `rules`, and goes back to the start if that answers more. Returns the epoch that is kept."""
+        if epoch or not self._start_shows(target):
+            calibration, (logits, targets, _) = self._calibrated()
+            held_out = precision_target.Part(calibration.apply(logits), targets, self._groups)
+            evidence = precision_target.Evidence(self._objective, self._manifest.labels, held_out)
+            self.rules = evidence.rules(target)
+            if not self._start_shows(target) and not self.rules:
+                raise evidence.refusal(
+                    target, max((r.target_precision for r in self._start_rules), default=0)
+                )
+            to_beat = precision_target.coverage(self._start_rules) if self._start_shows(target) else 0
+            if precision_target.coverage(self.rules) >= to_beat:
+                progress.note(evidence.describe(self.rules))
+                return epoch
+            progress.note(
+                f"At a precision of {target:g}, the head is shown to answer more than epoch {epoch}"
+            )
+        for variable, value in zip(self.state, self._start_weights, strict=True):
+            variable.assign(value)
+        calibration, outputs = self._calibrated()
+        # Its thresholds hold for its own calibration, which a second fit would move.
+        original = Calibration(1 / self._objective.initial_logit_scale, calibration.score)
+        self._best = fingerprints.of_weights(self.state), original, outputs
+        self.rules = self._start_rules
+        return 0

@@ -10,15 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from regraft import progress
 from regraft.classification.predictions import MultiLabelPrediction, Prediction
-from regraft.errors import join_first
 from regraft.evaluation import calibration, label_thresholds, measures
 from regraft.evaluation.calibration import Calibration
 from regraft.evaluation.label_matrices import LabelMatrices
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.reference import Observations
-from regraft.model_card import ModelCard
+from regraft.model_card import Abstention, ModelCard
 
 _LABEL_SMOOTHING = 0.1
 
@@ -68,10 +66,16 @@ class Objective(ABC):
         features: tuple[np.ndarray, np.ndarray],
         logits: np.ndarray,
         targets: np.ndarray,
-        names: Sequence[str],
-        target_precision: float | None,
+        rules: Sequence[Abstention] = (),
     ) -> Observations:
-        """Takes some training and validation examples' features, and the latter's calibrated logits."""
+        """Takes some training and validation examples' features, and the latter's calibrated logits.
+
+        `rules` has the thresholds that show a target precision, if there is one.
+        """
+
+    @abstractmethod
+    def answers(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each answer's confidence, and whether it is right. Each threshold has a column of both."""
 
     @abstractmethod
     def prediction(self, card: ModelCard, row: np.ndarray, unfamiliarity: float | None) -> Any:
@@ -125,10 +129,13 @@ class SingleLabel(Objective):
         features: tuple[np.ndarray, np.ndarray],
         logits: np.ndarray,
         targets: np.ndarray,
-        names: Sequence[str],
-        target_precision: float | None,
+        rules: Sequence[Abstention] = (),
     ) -> Observations:
         return Observations(*features, self.probabilities(logits).max(axis=1), logits.argmax(axis=1), targets)
+
+    def answers(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        confidence = self.probabilities(logits).max(axis=1)
+        return confidence[:, None], (logits.argmax(axis=1) == targets)[:, None]
 
     def prediction(self, card: ModelCard, row: np.ndarray, unfamiliarity: float | None) -> Prediction:
         best, probabilities = int(row.argmax()), dict(zip(card.labels, row.tolist(), strict=True))
@@ -189,20 +196,15 @@ class MultiLabel(Objective):
         features: tuple[np.ndarray, np.ndarray],
         logits: np.ndarray,
         targets: np.ndarray,
-        names: Sequence[str],
-        target_precision: float | None,
+        rules: Sequence[Abstention] = (),
     ) -> Observations:
-        probabilities, thresholds = self.probabilities(logits), label_thresholds.by_f1(logits, targets)
-        if target_precision:
-            thresholds, unshown = label_thresholds.by_precision(probabilities, targets, target_precision)
-            if unshown:
-                progress.note(
-                    f"Warning: validation data cannot show a precision of {100 * target_precision:g}% for "
-                    f"{join_first(names[n] for n in unshown)}, whose thresholds lie above every false alarm "
-                    "instead. Add data, or lower --target-precision."
-                )
+        probabilities = self.probabilities(logits)
+        thresholds = np.array([rule.threshold for rule in rules] or label_thresholds.by_f1(logits, targets))
         found = LabelMatrices(targets, probabilities >= thresholds, probabilities)
         return Observations(*features, found.confidence(), found.predicted, targets, thresholds.tolist())
+
+    def answers(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.probabilities(logits), targets
 
     def prediction(
         self, card: ModelCard, row: np.ndarray, unfamiliarity: float | None

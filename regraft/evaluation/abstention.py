@@ -1,18 +1,86 @@
 """The confidence below which a classifier abstains, and what that does to precision and coverage."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from regraft import progress
 from regraft.evaluation.intervals import wilson
-from regraft.evaluation.reference import Observations
 from regraft.model_card import Abstention
 
-_SIGNIFICANCE = 0.05
+# Every threshold is tried, so the one that first shows the target must pass a stricter test than the rest.
+_SEARCH_LEVEL, _WALK_LEVEL = 0.01, 0.025
 _CURVE_POINTS = 100
+
+
+class Answers:
+    """A model's answers to examples that it was not trained on, counted at each threshold.
+
+    Args:
+        confidence: One for each example.
+        correct: Whether its answer is right.
+        groups: A number for each example. Those with one number may all be wrong together.
+        tests: How many thresholds must hold at once, as those of several labels must.
+    """
+
+    def __init__(
+        self, confidence: np.ndarray, correct: np.ndarray, groups: np.ndarray, tests: int = 1
+    ) -> None:
+        self._tests = tests
+        # As a stored model computes it, in which the surest answers may tie.
+        confidence = confidence.astype(np.float32)
+        self._levels, self._answered, self._mistakes = _cuts(confidence, correct)
+        # Kish's effective sample size: what each answer is worth, if a group is one piece of evidence.
+        squares = np.cumsum(2 * _earlier_in_group(groups[np.argsort(-confidence, kind="stable")]) + 1)
+        self._worth = self._answered / squares[self._answered - 1]
+
+    def _p_values(self, target: float, scale: float = 1) -> np.ndarray:
+        """Returns for each threshold the chance of so few mistakes, if its precision were only the target."""
+        p_values = np.ones(len(self._levels))
+        hopeful = self._mistakes < (1 - target) * self._answered
+        worth = scale * self._worth[hopeful]
+        wrong = self._mistakes[hopeful] * worth
+        # The exact binomial test, in the form that takes fractions.
+        p_values[hopeful] = special.betainc(self._answered[hopeful] * worth - wrong, wrong + 1, target)
+        return p_values * self._tests
+
+    def shows(self, target: float, scale: float = 1) -> bool:
+        """Tells whether some threshold shows a precision, or would with `scale` times these answers."""
+        return bool((self._p_values(target, scale) <= _SEARCH_LEVEL).any())
+
+    def choose(self, target: float) -> Abstention:
+        """Finds the lowest threshold that `shows` a target, and lowers it for as long as that still holds."""
+        p_values = self._p_values(target)
+        start = np.flatnonzero(p_values <= _SEARCH_LEVEL)[-1]
+        cut = start + np.argmax(np.r_[p_values[start + 1 :], 1] > _WALK_LEVEL)
+        # Half-way to the next example, so that another machine's last digits move none across.
+        below = np.r_[self._levels, self._levels[-1] * (1 - 1e-3)][cut + 1]
+        return Abstention(
+            target_precision=target,
+            threshold=float(self._levels[cut] + below) / 2,
+            is_shown=True,
+            is_floor=True,
+            examples=int(self._answered[-1]),
+            answered=int(self._answered[cut]),
+            mistakes=int(self._mistakes[cut]),
+        )
+
+    def refutes(self, chosen: Abstention) -> bool:
+        """Tells whether these answers fall significantly short of the target, at a threshold from others."""
+        cut = np.count_nonzero(self._levels >= chosen.threshold) - 1
+        if cut < 0 or not self._mistakes[cut]:
+            return False
+        wrong = self._mistakes[cut] * self._worth[cut]
+        right = self._answered[cut] * self._worth[cut] - wrong
+        chance = special.betainc(wrong, right + 1, 1 - chosen.target_precision)
+        return bool(chance * self._tests <= _WALK_LEVEL)
+
+
+def answers_needed(target: float, tests: int = 1) -> int:
+    """Returns the fewest independent answers that show a precision, which they do if all are right."""
+    return math.ceil(math.log(_SEARCH_LEVEL / tests) / math.log(target))
 
 
 def _cuts(confidence: Any, correct: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -23,49 +91,12 @@ def _cuts(confidence: Any, correct: Any) -> tuple[np.ndarray, np.ndarray, np.nda
     return ranked[last], last + 1, np.cumsum(~np.asarray(correct, bool)[order])[last]
 
 
-def choose(confidence: np.ndarray, correct: np.ndarray, target: float) -> Abstention:
-    """Picks the lowest threshold at which validation data meets the target, both in fact and by expectation.
-
-    A few hundred examples hold only a mistake or two above the threshold, so luck moves that count far. The
-    sum of the model's own calibrated doubts is much steadier. Enough examples overrule it.
-    """
-    levels, answered, mistakes = _cuts(confidence, correct)
-    allowed, expected = (1 - target) * answered + 1e-9, np.cumsum(np.sort(1 - confidence))[answered - 1]
-    is_proved = special.bdtr(mistakes, answered, 1 - target) <= _SIGNIFICANCE
-    is_shown = (enough := ((mistakes <= allowed) & (expected <= allowed)) | is_proved).any()
-    if len(usable := np.flatnonzero(enough if is_shown else mistakes == 0)):
-        cut = usable[-1]
-        # Half-way to the next example, so that another machine's last digits move none across.
-        below = levels[cut + 1] if cut + 1 < len(levels) else levels[cut] * (1 - 1e-3)
-        threshold, count, wrong = (levels[cut] + below) / 2, int(answered[cut]), int(mistakes[cut])
-    else:
-        threshold, count, wrong = (levels[0] + 1) / 2, 0, 0
-    return Abstention(
-        target_precision=target,
-        threshold=float(threshold),
-        is_shown=bool(is_shown),
-        examples=len(confidence),
-        answered=count,
-        mistakes=wrong,
-    )
-
-
-def for_model(seen: Observations, target: float | None) -> Abstention | None:
-    """Chooses a newly trained classifier's threshold, if there is a target, and tells the user of it."""
-    if not target or seen.predicted is None or seen.thresholds:
-        return None
-    chosen = choose(seen.confidence, seen.predicted == seen.labels, target)
-    progress.note(
-        f"Abstains below a confidence of {chosen.threshold:.4f}: it answers {chosen.answered:,} of "
-        f"{chosen.examples:,} validation examples, {chosen.mistakes:,} of them wrongly"
-    )
-    if not chosen.is_shown:
-        progress.note(
-            f"Warning: validation data cannot show a precision of {100 * target:g}% at any threshold: there "
-            "is too little of it, or the model is too weak. The threshold lies above every mistake instead. "
-            "Add data, or lower --target-precision."
-        )
-    return chosen
+def _earlier_in_group(groups: np.ndarray) -> np.ndarray:
+    """Counts, for each example, those before it that are of its group."""
+    order = np.argsort(groups, kind="stable")
+    counts = np.empty(len(groups), np.int64)
+    counts[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return counts
 
 
 def measure(abstention: Abstention, confidence: Sequence[float], correct: Sequence[bool]) -> dict[str, Any]:

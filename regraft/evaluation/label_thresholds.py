@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import special
 
-from regraft.evaluation import abstention
 from regraft.evaluation.calibration import Calibration
 from regraft.evaluation.measures import MEAN_AVERAGE_PRECISION, Measure
 from regraft.model_card import Score
@@ -77,11 +76,3 @@ def by_f1(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
     in_all = (trust * f1).sum(axis=0) / max(trust.sum(), 1e-9)
     # Of thresholds that do equally well, the nearest to a half.
     return special.expit(_GRID[np.argmax(trust * f1 + (1 - trust) * in_all - 1e-3 * abs(_GRID), axis=1)])
-
-
-def by_precision(probabilities: np.ndarray, truth: np.ndarray, target: float) -> tuple[np.ndarray, list[int]]:
-    """Returns each label's lowest threshold that meets a precision, and the labels that cannot show it."""
-    chosen = [abstention.choose(*pair, target) for pair in zip(probabilities.T, truth.T, strict=True)]
-    return np.array([one.threshold for one in chosen]), [
-        n for n, one in enumerate(chosen) if not one.is_shown
-    ]

@@ -5,9 +5,10 @@ import tempfile
 from typing import Any
 
 from regraft import progress, storage
+from regraft.classification import precision_target
+from regraft.classification.job import ClassifierJob
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
-from regraft.evaluation import abstention
 from regraft.evaluation.reference import Observable, Reference
 from regraft.model_card import Lineage, ModelCard
 from regraft.records.manifest import Manifest
@@ -61,6 +62,8 @@ def _train(
     job = task_named(manifest.task).training(records, start, options, devices, local_work)
     recipe = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in job.recipe)
     progress.note(f"{describe(devices)}; {recipe}")
+    target = options.target_precision
+    is_of_use = job.aim(target, records, start) if target and isinstance(job, ClassifierJob) else True
 
     # The starting weights go in by value: a rerun of the earlier steps gives them a new path.
     key = fingerprints.of_values(
@@ -73,7 +76,11 @@ def _train(
     state_folder = f"{work}/resume/{key}"
     os.makedirs(f"{local_work}/resume/{key}", exist_ok=True)
     with storage.locked(f"{local_work}/resume/{key}/lock", f"The training state {state_folder}"):
-        position = train(job, devices, state_folder, logs := f"{local_work}/tensorboard/{key}")
+        logs = f"{local_work}/tensorboard/{key}"
+        if is_of_use:
+            position = train(job, devices, state_folder, logs)
+        else:
+            position = resume.Position(history=ModelCard.read(start.folder).history[:1])
         card = None
         if not devices.worker:
             with outputs.staged(out, ModelCard.FILE) as staging:
@@ -81,7 +88,7 @@ def _train(
                 lineage.add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
                 card = _export(job, position, manifest.task, describe(devices), options, staging)
             with resume.warning_if_storage_fails(f"TensorBoard's logs were not copied to {work}"):
-                for entry in storage.walk(logs) if storage.is_remote(work) else ():
+                for entry in storage.walk(logs) if is_of_use and storage.is_remote(work) else ():
                     storage.copy(f"{logs}/{entry.name}", f"{work}/tensorboard/{key}/{entry.name}")
         # A machine that left early would look to the others like one that had failed.
         from_chief(devices, [0.0])
@@ -95,12 +102,17 @@ def _export(
     job: Job, position: resume.Position, task: str, device_summary: str, options: TrainingOptions, folder: str
 ) -> ModelCard:
     best = position.best_epoch or 0
+    rules = []
+    if options.target_precision and isinstance(job, ClassifierJob):
+        best = job.meet_target(options.target_precision, best)
+        rules = job.rules
     progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
     labels, network = job.export(folder)
-    threshold, per_label = None, None
+    per_label = None
     if isinstance(job, Observable):
         Reference.write(seen := job.observe(), len(labels), folder)
-        threshold, per_label = abstention.for_model(seen, options.target_precision), seen.thresholds
+        per_label = seen.thresholds
+    threshold, label_targets = precision_target.for_card(rules, bool(per_label))
     card = ModelCard(
         format_version=ModelCard.version_for(network, threshold, per_label),
         task=task,
@@ -113,6 +125,7 @@ def _export(
         trained_on=device_summary,
         abstention=threshold,
         thresholds=per_label,
+        label_targets=label_targets,
     )
     card.write(folder)
     return card

@@ -9,9 +9,17 @@ from regraft.tasks import task_named
 
 
 @step
-def run(features: Artifact, backbone: Artifact, model: Artifact, saved_model: bool, **settings: Any) -> None:
+def run(
+    features: Artifact,
+    backbone: Artifact,
+    model: Artifact,
+    saved_model: bool,
+    for_fine_tuning: bool = False,
+    **settings: Any,
+) -> None:
     from regraft.classification.features import Features
+    from regraft.classification.fitting import StartOptions
 
-    options = read_settings(ClassifierOptions, **settings)
+    options = read_settings(StartOptions if for_fine_tuning else ClassifierOptions, **settings)
     task = task_named(Features.read(location(features)).task)
     task.fit_classifier(location(features), local_copy(backbone), location(model), options, saved_model)

@@ -60,14 +60,7 @@ def choose_head(
         measure: What the heads are judged by.
     """
     sets = [False, True] if classifier == "auto" and train.vectors.shape[1] > train.block_width else [False]
-
-    def fitted(kind: HeadKind, joined: bool, grid: Sequence[float]) -> Iterator[Choice]:
-        for c, head in zip(grid, kind.fit(train if joined else train.last_block(), grid), strict=True):
-            found = train.objective.calibrate(
-                logits_of(head, validation), validation.labels, train.balanced, measure
-            )
-            yield Choice(Trial(kind, joined, c), head.scaled(found.factor, found.shift), found.score)
-
+    fitted = functools.partial(_fitted, train, validation, measure)
     if classifier == "auto" and groups and len(set(groups)) > 1 and len(validation.labels) < ENOUGH_EXAMPLES:
         trial, score = _cross_validate(train, validation, groups, sets, measure)
         return replace(next(fitted(trial.kind, trial.joined, [trial.c])), cross_validated=score)
@@ -83,6 +76,23 @@ def choose_head(
             choices.append(_best(tried))
             progress.advance(len(kind.grid))
     return _best(choices)
+
+
+def _fitted(
+    train: Problem, validation: Problem, measure: Measure, kind: HeadKind, joined: bool, grid: Sequence[float]
+) -> Iterator[Choice]:
+    """Yields a calibrated head for each value of C."""
+    for c, head in zip(grid, kind.fit(train if joined else train.last_block(), grid), strict=True):
+        logits = logits_of(head, validation)
+        found = train.objective.calibrate(logits, validation.labels, train.balanced, measure)
+        yield Choice(Trial(kind, joined, c), head.scaled(found.factor, found.shift), found.score)
+
+
+def held_out_logits(trial: Trial, train: Problem, validation: Problem, fold: np.ndarray) -> np.ndarray:
+    """Returns some training examples' logits, from a head that is made like the chosen one without them."""
+    measure = train.objective.measure(None)  # it changes neither the weights nor the calibration
+    (choice,) = _fitted(train.only(~fold), validation, measure, trial.kind, trial.joined, [trial.c])
+    return logits_of(choice.head, train.only(fold))
 
 
 def _best(choices: Sequence[Choice]) -> Choice:

@@ -42,6 +42,11 @@ class Problem:
             return self
         return replace(self, vectors=self.mapped(lambda part: part[:, -self.block_width :]))
 
+    def only(self, chosen: np.ndarray) -> "Problem":
+        """Returns the examples for which `chosen` is true."""
+        parts = (self.vectors[rows][chosen[rows]] for rows in chunks(self.vectors))
+        return replace(self, vectors=collect(parts), labels=self.labels[chosen])
+
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Vectors:
         """Returns a function of the vectors, which must treat each row alone."""
         if isinstance(self.vectors, np.ndarray):
