@@ -233,7 +233,7 @@ def test_a_target_that_nothing_can_show_stops_before_fine_tuning_and_the_one_it_
 
 @pytest.mark.slow
 def test_a_trained_network_that_cannot_show_the_target_gives_no_model(overlap, one_layer_backbone, tmp_path):
-    with pytest.raises(RegraftError, match="cannot show --target-precision 0.975 with its"):
+    with pytest.raises(RegraftError, match=r"cannot show --target-precision 0\.975 with its"):
         run(tmp_path, overlap, one_layer_backbone, "fine-tune", split="30/40/30", target_precision=0.975)
     assert list(tmp_path.rglob("state.npz"))
     assert not (tmp_path / "out/model").exists()

@@ -39,6 +39,46 @@ def test_a_slow_decline_ends_two_points_below_the_best_version(weeks, slipping):
     assert max(len(verdict["gains"]) for verdict in slipping) == 5  # the current version and four more
 
 
+def test_swapped_classes_are_refused_every_week_until_someone_promotes_them(weeks):
+    weeks.run()
+    for seed in (0, 1):
+        verdict = weeks.run(seed=seed, sign=-1)
+        assert (verdict["outcome"], verdict["comparison"]["difference"]["value"]) == ("refused", 100)
+        assert "Since version 1, 400 of its 400 examples have moved" in verdict["reasons"][0]
+        assert "negative → positive (200 of 200)" in verdict["reasons"][0]
+    assert verdict["reasons"][0].endswith(f"regraft models promote {weeks.models} 3")
+    overrides.promote(weeks.registry, 3)
+    assert weeks.run(seed=2, sign=-1)["outcome"] == "promoted"
+
+
+def test_labels_that_move_by_corrections_are_no_reason_to_refuse(weeks):
+    weeks.run()
+    rows = map(str.split, write_numbers(weeks.root / "new.numbers", sign=-1).read_text().splitlines())
+    corrections = [{"file": name, "label": label, "sha256": ""} for name, label in rows]
+    assert weeks.run(sign=-1, corrections=corrections)["outcome"] == "promoted"
+
+
+def test_a_damaged_list_of_examples_lets_no_swap_through(weeks):
+    weeks.run()
+    (weeks.models / "versions/1/examples.json").unlink()
+    verdict = weeks.run(sign=-1)
+    assert verdict["outcome"] == "refused"
+    assert "examples.json is damaged" in verdict["reasons"][0]
+
+
+def test_a_class_that_lost_most_of_its_examples_is_refused_if_the_test_data_cannot_judge_it(weeks):
+    weeks.run()
+    data = weeks.root / "a.numbers"
+    lines = data.read_text().splitlines(keepends=True)
+    for kept, outcome in ((8, "refused"), (60, "promoted")):
+        data.write_text("".join(lines[: 200 + kept]))
+        records = write_records(data, weeks.root / f"records-{kept}")
+        evaluate(model := write_model(weeks.root / "model", records), records, scores := f"{records}-scores")
+        verdict = promote(model, records, scores, weeks.registry, GateOptions())
+        assert verdict.outcome == outcome
+        assert ("lost most of their training examples" in verdict.reasons[0]) == (outcome == "refused")
+
+
 def test_a_manual_promotion_lifts_the_bound_and_a_rollback_restores_it(weeks):
     assert [weeks.run(border)["outcome"] for border in (0, 10)] == ["promoted", "refused"]
     overrides.promote(weeks.registry, 2)

@@ -5,6 +5,7 @@ import uuid
 from pathlib import Path
 
 from regraft import RegraftError, registry
+from regraft.data.corrections import Corrections
 from regraft.data.example_index import ExampleIndex
 from regraft.model_card import Epoch, Lineage, ModelCard, Provenance, Score
 from regraft.progress import FAILURE_VARIABLE
@@ -25,10 +26,10 @@ def register(patch):
     patch.setitem(TASKS, "signs", Registration("signs", "signs"))
 
 
-def write_numbers(path, count=400):
+def write_numbers(path, count=400, sign=1):
     """Evenly from -50 to 50, so that moving a model's border by 1 costs about a point."""
     numbers = [round(100 * (n + 0.5) / count - 50, 4) for n in range(count)]
-    path.write_text("".join(f"{n} {'positive' if n > 0 else 'negative'}\n" for n in numbers))
+    path.write_text("".join(f"{n} {'positive' if sign * n > 0 else 'negative'}\n" for n in numbers))
     return path
 
 
@@ -38,7 +39,7 @@ def write_records(data, folder, split_seed=0):
     return str(folder)
 
 
-def write_model(folder, records, border=0, ancestor=""):
+def write_model(folder, records, border=0, ancestor="", slope=1):
     manifest, examples = Manifest.read(records), ExampleIndex.read(records)
     made_from = Provenance(
         data_fingerprint=manifest.fingerprint,
@@ -53,7 +54,7 @@ def write_model(folder, records, border=0, ancestor=""):
     ModelCard(
         task="signs",
         labels=["negative", "positive"],
-        network={"slope": 1, "border": border},
+        network={"slope": slope, "border": border},
         made_from=made_from,
         history=history,
         best_epoch=0,
@@ -69,16 +70,21 @@ class Weeks:
         self.root, self.out, self.models = root, root / "out", models or root / "models"
         self.registry = registry.named(str(self.models))
 
-    def run(self, border=0, rows=400, seed=0, max_shrink=0.2, **gate):
-        """Takes the gated graph's steps in its order, and returns the verdict that they leave."""
+    def run(self, border=0, rows=400, seed=0, max_shrink=0.2, sign=1, corrections=(), **gate):
+        """Takes the gated graph's steps in its order, and returns the verdict that they leave.
+
+        With a `sign` of -1 the two classes have traded names, and the model has learnt that.
+        """
         run, steps = uuid.uuid4().hex, self.root / "steps"
         settings = f"border={border}\nseed={seed}"
         forget_failure()
         try:
             with reported("steps"):
-                records = write_records(write_numbers(self.root / "a.numbers", rows), steps / "records")
+                records = write_records(write_numbers(self.root / "a.numbers", rows, sign), steps / "records")
+                Corrections(corrections=corrections).write(records)
                 if check_changes(records, self.registry, "base", settings, max_shrink, run):
-                    model, scores = write_model(steps / "model", records, border), str(steps / "scores")
+                    model = write_model(steps / "model", records, border, slope=sign)
+                    scores = str(steps / "scores")
                     evaluate(model, records, scores)
                     options = GateOptions(**gate)
                     arguments = {"checkpoint": "base", "settings": settings, "run": run}

@@ -4,17 +4,19 @@ import collections
 import heapq
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from regraft.data import label_sets
+from regraft.data import corrections, label_sets
+from regraft.data.corrections import Corrections
 from regraft.data.example_index import ExampleIndex
+from regraft.data.rows import Row
 from regraft.data.splits import TRAIN
 from regraft.errors import join_first
 from regraft.evaluation.verdict import Change, Changes
 from regraft.spool import Spool, sorted_on_disk
 
 _MAX_NAMES = 10
-_RELABELLED_WARNING_SHARE = 0.1
+_MOVED_SHARE = 0.1
 _Row = collections.namedtuple("_Row", "name label split")
 
 
@@ -22,7 +24,7 @@ def changes(before: ExampleIndex, now: ExampleIndex) -> Changes:
     """Lists what was added, removed, relabelled or moved. Examples match by content, not by name."""
     names = {kind: Spool[str]() for kind in ("added", "removed", "relabelled", "in another split")}
     old_counts, new_counts = collections.Counter[str](), collections.Counter[str]()
-    for old, new in _matched(before, now):
+    for _, old, new in _matched(before, now):
         if old:
             old_counts.update(label_sets.members(old.label))
         if new:
@@ -42,31 +44,60 @@ def changes(before: ExampleIndex, now: ExampleIndex) -> Changes:
     )
 
 
-def warnings(before: ExampleIndex, now: ExampleIndex, found: Changes) -> list[str]:
-    """Warns of the changes that the gate's scores may not show."""
-    messages = []
-    # Both models are judged by today's labels, so the gate cannot tell corrections from a mix-up.
-    count, examples = found.kinds["relabelled"].count, sum(map(len, now.splits.values()))
-    if count > _RELABELLED_WARNING_SHARE * examples:
-        messages.append(
-            f"Warning: {count:,} of {examples:,} examples have new labels. "
-            "Check that no classes were swapped."
-        )
+def mix_up(before: ExampleIndex, now: ExampleIndex, classes: Collection[str], corrected: Corrections) -> str:
+    """Describes the examples that moved between a model's classes, if so many did that it may be a slip.
+
+    Both models are scored by today's labels, so no score can tell. Corrections are the user's word.
+    """
+    labels, known_classes = corrections.by_key(corrected.corrections), set(classes)
+    known, moves = collections.Counter[frozenset[str]](), collections.Counter[tuple[str, str]]()
+    left, moved = collections.Counter[str](), 0
+    for digest, old, new in _matched(before, now):
+        if not (old and new):
+            continue
+        had, has = (frozenset(label_sets.members(row.label)) for row in (old, new))
+        known[had] += 1
+        # With several labels, one that is only added or only removed is no move.
+        lost, gained = had - has, (has - had) & known_classes
+        if lost and gained and not _is_corrected(Row("", new.name, old.label, digest=digest), labels):
+            moved += 1
+            left.update(lost)
+            moves.update(itertools.product(lost, gained))
+    sizes = collections.Counter(label for had in known.elements() for label in had)
+
+    def is_most(source: str, target: str) -> bool:
+        if 2 * left[source] > sizes[source]:
+            return True
+        if (count := moves[source, target]) <= _MOVED_SHARE * sizes[source]:
+            return False
+        # An example with both labels looks the same after they are swapped.
+        return 2 * count > sum(n for had, n in known.items() if source in had and target not in had)
+
+    if moved <= _MOVED_SHARE * known.total() and not any(is_most(*pair) for pair in moves):
+        return ""
+    largest = sorted(moves, key=lambda pair: (-moves[pair] / sizes[pair[0]], pair))
+    described = join_first(f"{a} → {b} ({moves[a, b]:,} of {sizes[a]:,})" for a, b in largest)
+    return f"{moved:,} of its {known.total():,} examples have moved to another of its classes: {described}"
+
+
+def _is_corrected(row: Row, labels: dict[str, str]) -> bool:
+    return corrections.corrected(row, labels).label != row.label
+
+
+def shrunk_classes(before: ExampleIndex, now: ExampleIndex) -> dict[str, str]:
+    """Describes each class that is still there, but has lost most of its training examples."""
     old, new = (
         collections.Counter(
             label for row in data.splits.get(TRAIN, ()) for label in label_sets.members(row[1])
         )
         for data in (before, now)
     )
-    if shrunk := [
-        f"{label} ({old[label]:,} to {new[label]:,})" for label in sorted(old) if new[label] < old[label] / 2
-    ]:
-        messages.append(f"Warning: these classes lost most of their training examples: {join_first(shrunk)}.")
-    return messages
+    shrunk = (label for label in sorted(old) if 0 < new[label] < old[label] / 2)
+    return {label: f"{label} ({old[label]:,} to {new[label]:,})" for label in shrunk}
 
 
-def _matched(before: ExampleIndex, now: ExampleIndex) -> Iterator[tuple[_Row | None, _Row | None]]:
-    """Yields what each hash was, and what it is."""
+def _matched(before: ExampleIndex, now: ExampleIndex) -> Iterator[tuple[str, _Row | None, _Row | None]]:
+    """Yields each hash, what it was, and what it is."""
     rows = (
         (digest, is_new, name, label, split)
         for is_new, index in enumerate((before, now))
@@ -74,6 +105,6 @@ def _matched(before: ExampleIndex, now: ExampleIndex) -> Iterator[tuple[_Row | N
         for name, label, digest in entries
     )
     by_digest = operator.itemgetter(0)
-    for _, same in itertools.groupby(sorted_on_disk(rows, by_digest), by_digest):
+    for digest, same in itertools.groupby(sorted_on_disk(rows, by_digest), by_digest):
         sides = {is_new: _Row(*fields) for _, is_new, *fields in same}
-        yield sides.get(0), sides.get(1)
+        yield digest, sides.get(0), sides.get(1)

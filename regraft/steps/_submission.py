@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft import storage
+from regraft.data.corrections import Corrections
 from regraft.data.example_index import ExampleIndex
 from regraft.errors import DamagedError, RegraftError, join_first
 from regraft.evaluation import data_changes, gate, run_outputs
@@ -124,15 +125,53 @@ class Submission:
         rules = self._measure, self._options, history.tried, choice.leads
         verdict = gate.decide(self._test, self._new, choice.earlier, *rules)
         objections = self._objections(history)
-        update: dict[str, Any] = {"reasons": objections + verdict.reasons + choice.warnings}
+        update: dict[str, Any] = {}
+        if current:
+            found = self._earlier_data(history)
+            if current.inputs.data != version.inputs.data:
+                objections += self._data_objections(found, verdict)
+            if found and found[0].number == verdict.compared_with:
+                update["changes"] = data_changes.changes(found[1], self._examples)
         if objections:
             update["outcome"] = "refused"
-        if number := verdict.compared_with:
-            with contextlib.suppress(DamagedError):  # the gate's decision does not depend on this
-                before = ExampleIndex.read(self._registry.folder_of(number))
-                update["changes"] = changes = data_changes.changes(before, self._examples)
-                update["reasons"] += data_changes.warnings(before, self._examples, changes)
-        return verdict.model_copy(update=update)
+        return verdict.model_copy(update=update | {"reasons": objections + verdict.reasons + choice.warnings})
+
+    def _earlier_data(self, history: History) -> tuple[Version, ExampleIndex] | None:
+        """Returns the current version's examples or, if they are damaged, those of one that was current.
+
+        Never a refused version's, whose labels may be the very thing that was wrong.
+        """
+        for number in reversed(history.standing):
+            with contextlib.suppress(DamagedError):
+                return history.versions[number], ExampleIndex.read(self._registry.folder_of(number))
+        return None
+
+    def _data_objections(self, earlier: tuple[Version, ExampleIndex] | None, verdict: Verdict) -> list[str]:
+        """Returns the changes to the data that may have harmed the model, and that no score would show."""
+        by_hand = self._registry.command("promote", self._version.number)
+        if not earlier:
+            return [
+                f"The current version's {ExampleIndex.FILE} is damaged, so nothing shows that the labels are "
+                f"what they were. Restore it from a backup, or check them and run: {by_hand}"
+            ]
+        (version, before), found = earlier, []
+        corrected = Corrections.beside(self._trained.records)
+        if moved := data_changes.mix_up(before, self._examples, version.labels, corrected):
+            found.append(
+                f"Since version {version.number}, {moved}. The scores go by the new labels, so they cannot "
+                "show whether classes were swapped. If they were, put the labels back. "
+                f"If you meant it, run: {by_hand}"
+            )
+        pair, judged = verdict.comparison, set()
+        if pair:
+            judged = {row.label for row in pair.classes if row.examples >= (pair.min_class_examples or 0)}
+        shrunk = data_changes.shrunk_classes(before, self._examples)
+        if unjudged := [text for label, text in shrunk.items() if label not in judged]:
+            found.append(
+                "These classes lost most of their training examples, and have too few test examples to show "
+                f"the harm: {join_first(unjudged)}. Restore them or, if you meant it, run: {by_hand}"
+            )
+        return found
 
     def _objections(self, history: History) -> list[str]:
         """Returns the reasons to refuse it, however well it scores."""
