@@ -48,19 +48,20 @@ def test_each_run_is_compared_with_the_first_in_all_and_for_each_class(run, flag
         ("positive", pytest.approx(-100 * lost / positive), True),
         ("negative", 0, False),
     ]
-    assert same["difference"] == {"value": 0, "low": 0, "high": 0}
+    unseen = 100 * (1 - 0.025 ** (1 / len(numbers)))
+    assert same["difference"] == pytest.approx({"value": 0, "low": -unseen, "high": unseen})
     assert result["settings"] == {"border": [0, 10, 0]}
     assert any("chose a model's head and epoch" in note for note in result["notes"]) == (
         split == "validation"
     )
 
 
-def test_runs_with_different_splits_share_what_neither_was_trained_on(run):
+def test_runs_with_different_splits_share_what_neither_is_trained_or_tested_on(run):
     a, b = run("a", 0), run("b", 5, split_seed=1)
     result, either = compare("a", "b"), a["validation"] | b["validation"]
-    assert result["examples"] == len(either - a["train"] - b["train"])
-    assert result["trained_on"] == len(either) - result["examples"]
-    assert f"so {len(either & (a['test'] | b['test']))} of these are test examples" in result["notes"][-1]
+    assert result["examples"] == len(a["validation"] & b["validation"])
+    assert result["trained_on"] == len(either & (a["train"] | b["train"]))
+    assert f"test examples of another run: {len(either & (a['test'] | b['test']))}." in result["notes"][-1]
     assert result["settings"]["split_seed"] == [0, 1]
     assert compare("b", "a")["runs"][1]["score"] == result["runs"][0]["score"]
 

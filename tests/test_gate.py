@@ -5,6 +5,8 @@ import pytest
 from scipy import stats
 
 from regraft import RegraftError, Settings
+from regraft.data import label_sets
+from regraft.data.corrections import Corrections
 from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import data_changes, intervals
 from regraft.evaluation.data_changes import changes
@@ -165,7 +167,7 @@ def test_the_verdict_says_how_small_a_loss_could_have_been_shown():
     """With 100 gains and 100 losses in 1,000, the difference has a standard error of 1.41 points."""
     verdict = run_gate(model(2, range(100)), model(1, range(100, 200)))
     assert verdict.comparison.smallest_loss == pytest.approx(1.96 * 1.414, abs=0.1)
-    assert "could have shown is 0.4 points" in reasons(run_gate(model(2), model(1)))
+    assert "could have shown is 0.6 points" in reasons(run_gate(model(2), model(1)))
 
 
 def test_a_larger_test_set_is_named_as_the_remedy_only_where_chance_could_explain_the_loss():
@@ -182,10 +184,31 @@ def test_a_class_that_loses_most_of_its_training_examples_is_named():
             splits={"train": [("", "rare" if n < rare else "big", str(n)) for n in range(200)]}
         )
 
-    before, now = index(12), index(1)
-    assert data_changes.warnings(before, now, changes(before, now)) == [
-        "Warning: these classes lost most of their training examples: rare (12 to 1)."
-    ]
+    assert data_changes.shrunk_classes(index(12), index(1)) == {"rare": "rare (12 to 1)"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_mix_up"),
+    [
+        ({"a>b": 20, "a>a": 80, "b>b": 100}, False),
+        ({"a>b": 21, "a>a": 79, "b>b": 100}, True),  # over a tenth
+        ({"a>b": 5, "a>a": 5, "b>b": 190}, False),
+        ({"a>b": 3, "a>c": 3, "a>a": 4, "b>b": 190}, True),  # most of a class
+        ({"a>n": 60, "a>a": 40, "b>b": 100}, False),  # to a new class
+        ({"a|>a|b": 60, "a|b>b|": 60, "c|>c|": 80}, False),  # only added, or only removed
+        ({"a|c>b|c": 21, "a|>a|": 79, "b|>b|": 100}, True),
+        ({"a|>b|": 5, "b|>a|": 5, "a|b>a|b": 20, "c|>c|": 170}, True),  # swapped, but mostly together
+    ],
+)
+def test_a_mix_up_is_over_a_tenth_of_the_examples_or_most_of_a_class(changes, is_mix_up):
+    def label(text):
+        return label_sets.of(text.split("|")) if "|" in text else text
+
+    pairs = [change.split(">") for change, count in changes.items() for _ in range(count)]
+    before, now = ([("", label(pair[side]), str(n)) for n, pair in enumerate(pairs)] for side in (0, 1))
+    added = [("", label(pairs[0][0]), f"new {n}") for n in range(1000)]
+    indexes = (ExampleIndex(splits={"train": rows}) for rows in (before, now + added))
+    assert bool(data_changes.mix_up(*indexes, "abc", Corrections(corrections=[]))) == is_mix_up
 
 
 def test_intervals_agree_with_scipy():

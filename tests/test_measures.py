@@ -1,6 +1,7 @@
 """The measures, against scikit-learn's, and as heads and epochs are chosen by them."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from regraft import RegraftError
 from regraft.classification.objectives import SingleLabel
 from regraft.evaluation import measures, paired
 from regraft.evaluation.calibration import calibrate
+from regraft.evaluation.label_matrices import LabelMatrices
 from regraft.evaluation.metrics import PerExampleScores
 from regraft.tasks import task_named
 from regraft.tasks.qa.metrics import best_constant
@@ -55,11 +57,60 @@ def test_the_paired_interval_of_a_measure_that_is_no_mean_agrees_with_scipy():
     )
 
 
+def compared(measure, new, old, *more):
+    names = new.label_names or sorted(set(new.labels))
+    labels = new.labels or ["answerable"] * len(new.scores)
+    pair = (paired.Candidate(1, names, (), scores) for scores in (new, old))
+    return paired.compare(labels, np.ones(len(labels)), *pair, measure, *more)
+
+
+def wrong_on(rows, measure, count=20):
+    """Scores a model of two classes, or of two labels, that is wrong on some rows."""
+    truth = np.arange(count) % 2
+    answers = np.where(np.isin(np.arange(count), rows), 1 - truth, truth)
+    if measure in measures.CLASSIFICATION:
+        return PerExampleScores.of_classifier("", list(map(str, truth)), list(map(str, answers)), [])
+    truth, answers = np.eye(2, dtype=bool)[[truth, answers]]
+    return PerExampleScores.of_label_sets("", ["0", "1"], LabelMatrices(truth, answers, answers * 1.0))
+
+
+@pytest.mark.parametrize("measure", [*measures.CLASSIFICATION, *measures.MULTI_LABEL], ids=lambda m: m.flag)
+def test_14_right_of_20_against_18_is_no_clear_difference_and_8_is(measure):
+    old = wrong_on(range(2), measure)
+    assert compared(measure, wrong_on(range(6), measure), old).finding() == "no clear difference"
+    assert compared(measure, wrong_on(range(12), measure), old).finding() == "significantly worse"
+
+
+@pytest.mark.parametrize("measure", [measures.ACCURACY, measures.MICRO_F1], ids=lambda m: m.flag)
+def test_losses_within_one_group_count_once(measure):
+    new, old = wrong_on(range(20), measure, 200), wrong_on([], measure, 200)
+    for size, is_worse in ((1, True), (10, False)):
+        found = compared(measure, new, old, 1, [str(n // size) for n in range(200)])
+        assert (found.difference.high < 0, found.classes[0].fell) == (is_worse, is_worse)
+
+
+def test_accuracy_is_significantly_worse_only_where_mcnemars_exact_test_says_so():
+    for losses, gains in itertools.product(range(4, 11), range(3)):
+        new, old = (wrong_on(rows, measures.ACCURACY) for rows in (range(losses), range(20 - gains, 20)))
+        is_worse = compared(measures.ACCURACY, new, old).difference.high < 0
+        assert is_worse == (stats.binom.cdf(gains, losses + gains, 0.5) <= 0.025), (losses, gains)
+
+
+def test_small_losses_on_a_few_questions_do_not_rule_out_a_rare_large_gain():
+    """The other may be wholly wrong one time in ten, which twenty questions often fail to show."""
+    new, old = (
+        PerExampleScores(measure="", baseline="", scores=[f1] * 20, baseline_scores=[], confidence=[])
+        for f1 in (90, 100)
+    )
+    found = compared(measures.mean_score("F1"), new, old)
+    assert (found.finding(), found.classes[0].fell) == ("no clear difference", False)
+
+
 def test_five_right_answers_in_a_rare_class_prove_little_however_large_the_other():
     labels = ["rare"] * 5 + ["common"] * 995
     perfect = PerExampleScores.of_classifier("", labels, labels, [])
     effective = 4 / (1 / 5 + 1 / 995)
-    expected = 100 * effective / (effective + 1.96**2)  # Wilson's lower bound with no mistake
+    expected = 100 * 0.025 ** (1 / effective)  # the exact lower bound with no mistake
     assert paired.estimate(measures.BALANCED_ACCURACY, perfect).low == pytest.approx(expected, abs=0.01)
 
 

@@ -68,19 +68,20 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
             folders = [_write_records(runs[0], data, split, f"{scratch}/records", out, options)]
         else:
             folders = list({run.card.made_from.data_fingerprint: run.records() for run in runs}.values())
-        rows, examples, left_out = _choose_examples(runs, folders, split)
+        rows, examples, left_out, spared = _choose_examples(runs, folders, split)
+        groups = [key for folder, own in rows.items() for key in _group_keys(folder, split, own)]
         scores = [_score(run, rows, split, scratch, options) for run in runs]
-        tested = {digest for folder in folders for digest in ExampleIndex.read(folder).digests(TEST)}
     labels = scores[0].labels or [label for label, _ in examples]
     first, *others = (paired.Candidate(n, run.card.labels, (), scores[n]) for n, run in enumerate(runs))
     usable = np.ones(len(labels), bool)
-    pairs = [None, *(paired.compare(labels, usable, other, first, measure, len(others)) for other in others)]
+    rules = measure, len(others), groups
+    pairs = [None, *(paired.compare(labels, usable, other, first, *rules) for other in others)]
     scored = {digest for _, digest in examples}
     validated = scored.intersection(digest for run in runs for digest in run.lineage.validation)
     validated_on = sum(digest in validated for _, digest in examples)
     notes = _notes(runs, len(examples), left_out, validated_on, bool(data))
-    if split == VALIDATION and (count := sum(digest in tested for _, digest in examples)):
-        notes.append(f"The runs were split differently, so {count:,} of these are test examples of one.")
+    if spared:
+        notes.append(f"Examples left out, as they are test examples of another run: {spared:,}.")
     result = RunComparison(
         measure=measure.name,
         split=split,
@@ -118,33 +119,45 @@ def _write_records(run: Run, data: str, split: str, folder: str, out: str, optio
 
 def _choose_examples(
     runs: Sequence[Run], folders: Sequence[str], split: str
-) -> tuple[dict[str, list[int]], list[tuple[str, str]], int]:
+) -> tuple[dict[str, list[int]], list[tuple[str, str]], int, int]:
     """Chooses the examples of a split that no model was trained on, each from the last folder that has it.
 
     Returns:
-        Their positions in each folder; their labels and hashes in that order; and how many were left out.
+        Their positions in each folder; their labels and hashes in that order; how many were left out as
+        trained on; and how many as another run's test examples, on which nothing may be chosen.
     """
-    rows, examples, left_out = {}, [], 0
+    rows, examples, left_out, spared = {}, [], 0, 0
+    tests = (ExampleIndex.read(folder).digests(TEST) for folder in folders if split == VALIDATION)
+    tested = set[str]().union(*tests)
     taken: set[str] = set()
     for folder in reversed(folders):
         listed = list(ExampleIndex.read(folder).splits.get(split, []))
         trained = {row[2] for row in listed}.intersection(d for run in runs for d in run.lineage.trained())
         new = [row for row, (_, _, digest) in enumerate(listed) if digest not in taken]
-        if usable := [row for row in new if listed[row][2] not in trained]:
+        unseen = [row for row in new if listed[row][2] not in trained]
+        if usable := [row for row in unseen if listed[row][2] not in tested]:
             rows[folder] = usable
         examples += [listed[row][1:] for row in usable]
-        left_out += len(new) - len(usable)
+        left_out += len(new) - len(unseen)
+        spared += len(unseen) - len(usable)
         taken.update(digest for _, _, digest in listed)
-    if not left_out and not examples:
+    if not (left_out or spared or examples):
         raise RegraftError(f"The data has no {split} examples. Give another --on-split.")
     if not examples:
         old = [run.name for run in runs if run.lineage.examples and not run.lineage.validation]
         why = f"{join_first(old)} did not record training and validation examples apart.\n" if old else ""
         raise RegraftError(
-            f"All {left_out:,} examples count as ones that a model was trained on. {why}"
+            f"All {left_out + spared:,} examples count as ones that a model was trained on"
+            f"{', or is tested on' if spared else ''}. {why}"
             "Give --on-split test, or --data with new examples."
         )
-    return rows, examples, left_out
+    return rows, examples, left_out, spared
+
+
+def _group_keys(folder: str, split: str, rows: list[int]) -> list[str]:
+    examples = ExampleIndex.read(folder)
+    keys = list(examples.group_keys(split) or examples.digests(split))
+    return [keys[row] for row in rows]
 
 
 def _score(

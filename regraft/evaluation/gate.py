@@ -45,6 +45,7 @@ def decide(
     options: GateOptions,
     tried: int = 0,
     leads: Mapping[int, float] | None = None,
+    groups: Sequence[str] = (),
 ) -> Verdict:
     """Promotes or refuses a new model.
 
@@ -57,6 +58,7 @@ def decide(
         options: The thresholds.
         tried: How many versions `earlier` are the survivors of, if there are more.
         leads: For each damaged version, the points by which it last led the first one that has scores.
+        groups: A key for each test example, which those of one group share.
 
     Returns:
         The verdict, whose reasons list the failed checks first.
@@ -66,7 +68,9 @@ def decide(
     unseen = {model.number: _unseen(test, model) for model in (new, *earlier)}
     rivals = [model for model in earlier if model.per_example]
     comparisons = {
-        old.number: _compare(test, unseen[new.number] & unseen[old.number], new, old, measure, len(rivals))
+        old.number: _compare(
+            test, unseen[new.number] & unseen[old.number], new, old, measure, len(rivals), groups
+        )
         for old in rivals
     }
     reasons, current = _Reasons(), next(iter([*rivals, *earlier]), None)
@@ -123,10 +127,16 @@ def _unseen(test: Sequence[Example], model: Candidate) -> np.ndarray:
 
 
 def _compare(
-    test: Sequence[Example], unseen: np.ndarray, new: Candidate, old: Candidate, measure: Measure, tests: int
+    test: Sequence[Example],
+    unseen: np.ndarray,
+    new: Candidate,
+    old: Candidate,
+    measure: Measure,
+    tests: int,
+    groups: Sequence[str],
 ) -> Comparison | None:
     labels, common = [label for _, label, _ in test], set(new.labels) & set(old.labels)
-    pair = paired.compare(labels, unseen, new, old, measure, tests)
+    pair = paired.compare(labels, unseen, new, old, measure, tests, groups)
     # A small test set is the user's own choice; a small remnant of one is not.
     comparable = sum(label in common or label_sets.is_set(label) or not new.labels for label in labels)
     return pair if pair and pair.examples >= min(_MIN_EXAMPLES, comparable / 2) else None

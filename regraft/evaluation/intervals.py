@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 Z = 1.959963984540054
-_RESAMPLES = 1000, 10_000  # the more, the fewer distinct rows there are
+# The more, the fewer distinct rows there are.
+_LEAST_RESAMPLES, _MOST_RESAMPLES, _MOST_SWAPS = 1000, 10_000, 4000
 _MAX_DRAWS = 10_000_000
 _DRAWS_AT_ONCE = 2_000_000
 _BINS = 10
@@ -20,17 +22,54 @@ def wilson(p: float, n: float) -> tuple[float, float]:
     return max(0.0, (centre - margin) / (1 + shift)), min(1.0, (centre + margin) / (1 + shift))
 
 
+def exact(p: float, n: float) -> tuple[float, float]:
+    """Returns Clopper and Pearson's interval of a proportion. Unlike Wilson's, it holds for any `n`."""
+    hits, misses = p * n, (1 - p) * n
+    low = special.betaincinv(hits, misses + 1, 0.025) if hits > 1e-9 else 0
+    high = special.betaincinv(hits + 1, misses, 0.975) if misses > 1e-9 else 1
+    return float(low), float(high)
+
+
 def bootstrap(rows: np.ndarray, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
     """Returns a statistic's value in each resample of the rows.
 
     `statistic` takes the distinct rows, and how often each resample holds each. That is far cheaper.
     """
     distinct, counts = np.unique(rows, axis=0, return_counts=True)
-    resamples = int(np.clip(_MAX_DRAWS // len(distinct), *_RESAMPLES))
-    rng, chunk = np.random.default_rng(0), max(1, _DRAWS_AT_ONCE // distinct[:, :4].size)
-    sizes = [min(chunk, resamples - start) for start in range(0, resamples, chunk)]
-    weights = (rng.multinomial(len(rows), counts / len(rows), size) for size in sizes)
+    rng = np.random.default_rng(0)
+    weights = (
+        rng.multinomial(len(rows), counts / len(rows), size)
+        for size in _chunk_sizes(distinct, _MOST_RESAMPLES)
+    )
     return np.concatenate([statistic(distinct, part) for part in weights])
+
+
+def swapped(
+    first: np.ndarray,
+    second: np.ndarray,
+    groups: np.ndarray,
+    statistic: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Returns the differences in a statistic that luck gives, if a coin says whose each group's rows are."""
+    # Examples that are alike, and alone in their groups, are tossed for at once.
+    shared = np.where(np.bincount(groups)[groups] > 1, groups, -1)
+    pairs, kinds = np.unique(np.hstack([first, second]), axis=0, return_inverse=True)
+    (coins, kinds), counts = np.unique([shared, kinds.ravel()], axis=1, return_counts=True)
+    rows = np.vstack(np.hsplit(pairs[kinds], 2))
+    numbers = np.unique(coins, return_inverse=True)[1]
+    rng, differences = np.random.default_rng(0), []
+    for size in _chunk_sizes(rows, _MOST_SWAPS):
+        together = counts * rng.integers(2, size=(size, numbers.max() + 1))[:, numbers]
+        kept = np.where(coins < 0, rng.binomial(counts, 0.5, together.shape), together)
+        ours, theirs = np.hstack([kept, counts - kept]), np.hstack([counts - kept, kept])
+        differences.append(statistic(rows, ours) - statistic(rows, theirs))
+    return np.concatenate(differences)
+
+
+def _chunk_sizes(rows: np.ndarray, most: int) -> list[int]:
+    resamples = int(np.clip(_MAX_DRAWS // len(rows), _LEAST_RESAMPLES, most))
+    chunk = max(1, _DRAWS_AT_ONCE // rows[:, :4].size)
+    return [min(chunk, resamples - start) for start in range(0, resamples, chunk)]
 
 
 def widened(value: float, resampled: np.ndarray, n: int) -> tuple[float, float]:

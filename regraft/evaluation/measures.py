@@ -108,7 +108,10 @@ def _decisions(examples: PerExampleScores) -> np.ndarray:
 
 
 def _rankings(examples: PerExampleScores) -> np.ndarray:
-    return np.hstack(examples.matrices()[::2])
+    """Takes ranks in place of probabilities, so that two models' rows are on one scale."""
+    truth, _, probabilities = examples.matrices()
+    ranks = [np.sort(column).searchsorted(column) for column in probabilities.T]
+    return np.hstack([truth, np.array(ranks, np.float32).T])
 
 
 def matrices_of(rows: np.ndarray) -> LabelMatrices:

@@ -14,8 +14,8 @@ from regraft.evaluation.verdict import ClassComparison, Comparison, Estimate
 
 # One-sided, like an end of a 95% interval, and shared by all the classes.
 _ALPHA = 0.025
-# The fewest losses that a bootstrap finds significant, when there is no gain.
-_MIN_LOSSES = 4
+# The fewest losses that are significant, when there is no gain.
+_MIN_LOSSES = 6
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Candidate:
 
 
 def estimate(measure: Measure, examples: PerExampleScores) -> Estimate:
-    """Returns the measure with its Wilson interval, widened by a bootstrap unless it is a plain mean."""
+    """Returns the measure with its exact interval, widened by a bootstrap unless it is a plain mean."""
     value = measure(examples)
-    low, high = (100 * end for end in intervals.wilson(value / 100, measure.size(examples)))
+    low, high = (100 * end for end in intervals.exact(value / 100, measure.size(examples)))
     if not measure.is_mean:
         values = intervals.bootstrap(measure.encode(examples), measure.compute)
         # Centred: resampling drops small classes, which shifts a mean over classes.
@@ -54,6 +54,7 @@ def compare(
     old: Candidate,
     measure: Measure,
     tests: int = 1,
+    group_keys: Sequence[str] = (),
 ) -> Comparison | None:
     """Compares two models on the classes that both know. Returns None if those have no usable examples.
 
@@ -64,10 +65,12 @@ def compare(
         old: The model that it is compared with.
         measure: What is compared in all. A class is compared by the mean of its examples' scores.
         tests: How many such comparisons are made at once, which the test of each class allows for.
+        group_keys: A key for each example. Those with one key may be gained or lost together.
     """
     assert new.per_example and old.per_example
+    groups = np.unique(group_keys, return_inverse=True)[1] if group_keys else np.arange(len(labels))
     if new.per_example.label_names:
-        return _compare_label_sets(np.flatnonzero(usable).tolist(), new, old, measure, tests)
+        return _compare_label_sets(np.flatnonzero(usable).tolist(), groups, new, old, measure, tests)
     members = collections.defaultdict(list)
     for row in np.flatnonzero(usable).tolist():
         members[labels[row]].append(row)
@@ -81,18 +84,21 @@ def compare(
     classes = []
     for label, part in sorted(members.items()):
         before = [old_scores[row] for row in part] if not old.labels or label in known else None
-        classes.append(_compare_class(label, [new_scores[row] for row in part], before, threshold))
-    return _comparison(measure, ours, theirs, classes, threshold)
+        classes.append(
+            _compare_class(label, [new_scores[row] for row in part], before, groups[part], threshold)
+        )
+    return _comparison(measure, ours, theirs, groups[rows], classes, threshold)
 
 
 def _comparison(
     measure: Measure,
     ours: PerExampleScores,
     theirs: PerExampleScores,
+    groups: np.ndarray,
     classes: list[ClassComparison],
     threshold: float,
 ) -> Comparison:
-    difference = _difference(measure, ours, theirs)
+    difference = _difference(measure, ours, theirs, groups)
     floor = 100 * _MIN_LOSSES / measure.size(ours)
     return Comparison(
         examples=len(ours.scores),
@@ -106,7 +112,7 @@ def _comparison(
 
 
 def _compare_label_sets(
-    rows: list[int], new: Candidate, old: Candidate, measure: Measure, tests: int
+    rows: list[int], groups: np.ndarray, new: Candidate, old: Candidate, measure: Measure, tests: int
 ) -> Comparison | None:
     """Every example counts, for the labels that both models know. A label's own score is its F1."""
     assert new.per_example and old.per_example
@@ -116,12 +122,17 @@ def _compare_label_sets(
         PerExampleScores.of_label_sets(measure.name, names, scores.take(rows).matrices(names))
         for scores in (new.per_example, old.per_example)
     )
-    sizes = ours.matrices().truth.sum(axis=0).tolist()
-    threshold = _class_threshold(sizes, tests)
-    return _comparison(measure, ours, theirs, _compare_labels(ours, theirs, threshold), threshold)
+    (truth, ours_given, _), theirs_given = ours.matrices(), theirs.matrices().predicted
+    # Each label has two sign tests: of its misses, and of its false alarms.
+    changed = [((ours_given != theirs_given) & side).sum(axis=0) for side in (truth, ~truth)]
+    threshold = _class_threshold(np.concatenate(changed).tolist(), tests)
+    labels = _compare_labels(ours, theirs, groups[rows], threshold)
+    return _comparison(measure, ours, theirs, groups[rows], labels, threshold)
 
 
-def _compare_labels(new: PerExampleScores, old: PerExampleScores, threshold: float) -> list[ClassComparison]:
+def _compare_labels(
+    new: PerExampleScores, old: PerExampleScores, groups: np.ndarray, threshold: float
+) -> list[ClassComparison]:
     def both(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return 100 * np.stack([matrices_of(half).f1(weights) for half in np.hsplit(rows, 2)], axis=1)
 
@@ -133,13 +144,11 @@ def _compare_labels(new: PerExampleScores, old: PerExampleScores, threshold: flo
         size, draws = int(truth[:, n].sum()), resampled[~np.isnan(resampled[..., n]).any(axis=1), :, n]
         gain, gains = values[0, n] - values[1, n], draws[:, 0] - draws[:, 1]
         low, high = np.quantile(gains, [0.025, 0.975])
-        changed, is_right = ours[:, n] != theirs[:, n], ours[:, n] == truth[:, n]
+        changes = 1.0 * (ours[:, n] == truth[:, n]) - (theirs[:, n] == truth[:, n])
         # A bootstrap trusts a few examples too much, so the misses or the false alarms must also have
         # risen by an exact sign test. That alone would refuse a mere trade of the one for the other.
-        has_risen = any(
-            special.bdtr((side & is_right).sum(), side.sum(), 0.5) <= threshold
-            for side in (changed & truth[:, n], changed & ~truth[:, n])
-        )
+        sides = truth[:, n], ~truth[:, n]
+        has_risen = any(_sign_test(changes[side], groups[side]) <= threshold for side in sides)
         now, before = (intervals.widened(values[m, n] / 100, draws[:, m] / 100, size) for m in (0, 1))
         found.append(
             ClassComparison(
@@ -147,7 +156,7 @@ def _compare_labels(new: PerExampleScores, old: PerExampleScores, threshold: flo
                 examples=size,
                 new=Estimate(value=values[0, n], low=100 * now[0], high=100 * now[1]),
                 current=Estimate(value=values[1, n], low=100 * before[0], high=100 * before[1]),
-                difference=Estimate(value=gain, low=min(low, gain), high=max(high, gain)),
+                difference=_around(gain, low, high, _unseen_share(size)),
                 fell=bool(has_risen and gain < special.ndtri(threshold) * gains.std()),
             )
         )
@@ -160,18 +169,37 @@ def _within(classes: set[str], examples: PerExampleScores) -> PerExampleScores:
     return examples.model_copy(update={"predicted": predicted})
 
 
-def _difference(measure: Measure, new: PerExampleScores, old: PerExampleScores) -> Estimate:
-    """Bootstraps the difference, with both models scored on each resample."""
-    ours = measure.encode(new)
+def _difference(
+    measure: Measure, new: PerExampleScores, old: PerExampleScores, groups: np.ndarray
+) -> Estimate:
+    """Returns the difference, with an interval that leaves out 0 only if a permutation test does.
+
+    A bootstrap alone trusts a few examples far too much.
+    """
+    ours, theirs = measure.encode(new), measure.encode(old)
 
     def gain(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        first, second = np.hsplit(rows, [ours.shape[1]])
+        first, second = np.hsplit(rows, 2)
         return measure.compute(first, weights) - measure.compute(second, weights)
 
-    gains = intervals.bootstrap(np.hstack([ours, measure.encode(old)]), gain)
+    value = measure(new) - measure(old)
+    low, high = np.quantile(intervals.bootstrap(np.hstack([ours, theirs]), gain), [_ALPHA, 1 - _ALPHA])
+    swaps = intervals.swapped(ours, theirs, groups, measure.compute)
+    luck = np.quantile(abs(swaps), 1 - 2 * _ALPHA, method="higher")
+    return _around(value, low, high, max(luck, _unseen_share(measure.size(new))))
+
+
+def _unseen_share(examples: float) -> float:
+    """Returns the points by which two models can differ, although they agree on so many examples."""
+    return 100 * intervals.exact(0, examples)[1]
+
+
+def _around(value: float, low: float, high: float, margin: float) -> Estimate:
+    """Returns a difference with its interval, widened to at least a margin on either side."""
+    ends = np.clip([min(low, value - margin), max(high, value + margin)], -100, 100)
     # Rounded, so that a tie is not a loss of 1e-14. Adding 0 turns -0.0 into 0.0.
-    value, low, high = np.round([measure(new) - measure(old), *np.quantile(gains, [0.025, 0.975])], 9) + 0.0
-    return Estimate(value=value, low=min(low, value), high=max(high, value))
+    value, low, high = np.round([value, *ends], 9) + 0.0
+    return Estimate(value=value, low=low, high=high)
 
 
 def _class_threshold(sizes: Sequence[int], tests: int) -> float:
@@ -186,24 +214,35 @@ def _class_threshold(sizes: Sequence[int], tests: int) -> float:
 
 
 def _compare_class(
-    label: str, new: list[float], old: list[float] | None, threshold: float
+    label: str, new: list[float], old: list[float] | None, groups: np.ndarray, threshold: float
 ) -> ClassComparison:
     if old is None:
         return ClassComparison(label=label, examples=len(new), new=_mean(new), current=None)
     gains = [ours - theirs for ours, theirs in zip(new, old, strict=True)]
     low, high = intervals.paired_mean(gains)
-    better, worse = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
     return ClassComparison(
         label=label,
         examples=len(new),
         new=_mean(new),
         current=_mean(old),
         difference=Estimate(value=sum(gains) / len(gains), low=low, high=high),
-        # An exact sign test, which for right and wrong answers is McNemar's.
-        fell=sum(gains) < 0 and bool(special.bdtr(better, better + worse, 0.5) <= threshold),
+        fell=_sign_test(np.array(gains) / 100, groups) <= threshold,
     )
 
 
+def _sign_test(gains: np.ndarray, groups: np.ndarray) -> float:
+    """Returns the chance of so great a loss by luck. For single right and wrong answers, it is McNemar's.
+
+    Gains are counted in whole answers, or in what a typical group moves by if that is more. So many small
+    losses do not outvote a few large gains, and one group's losses count once.
+    """
+    totals = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
+    if totals.sum() >= 0:
+        return 1
+    totals /= max(1, np.square(totals).sum() / abs(totals).sum())
+    return float(special.betainc(-totals[totals < 0].sum(), totals[totals > 0].sum() + 1, 0.5))
+
+
 def _mean(scores: list[float]) -> Estimate:
-    low, high = intervals.wilson((value := sum(scores) / len(scores)) / 100, len(scores))
+    low, high = intervals.exact((value := sum(scores) / len(scores)) / 100, len(scores))
     return Estimate(value=value, low=100 * low, high=100 * high)

@@ -59,6 +59,7 @@ class Submission:
         self._registry, self._trained, self._options, self._run = registry, trained, options, run
         self._examples, split = ExampleIndex.read(trained.records), Metrics.read(trained.evaluation).split
         self._test = list(self._examples.splits.get(split, []))
+        self._groups = list(self._examples.group_keys(split) or ())
         has_scores = storage.is_file(f"{trained.evaluation}/{PerExampleScores.FILE}")
         scores = PerExampleScores.read(trained.evaluation) if has_scores else None
         subjects = ("", subject_of(trained.model, trained.records))  # release 0.1 recorded none
@@ -122,7 +123,7 @@ class Submission:
                 f"The new model is kept as version {version.number}. To make it current unjudged: {by_hand}"
             )
             return Verdict(outcome="stopped", reasons=[str(error), kept])
-        rules = self._measure, self._options, history.tried, choice.leads
+        rules = self._measure, self._options, history.tried, choice.leads, self._groups
         verdict = gate.decide(self._test, self._new, choice.earlier, *rules)
         objections = self._objections(history)
         update: dict[str, Any] = {}
