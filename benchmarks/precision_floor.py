@@ -68,7 +68,7 @@ def fitted(rng: np.random.Generator, classifier: str, kind: str) -> Model:
     def draw(count: int, size: int) -> tuple[Problem, np.ndarray]:
         groups = np.arange(count) // size
         shares = [0.6, 0.2, 0.1, 0.06, 0.04] if kind == "weights" else None
-        labels = rng.choice(CLASSES, count, p=shares)[groups]
+        labels: np.ndarray = rng.choice(CLASSES, count, p=shares)[groups]
         means = 2.9 * centres[labels]
         if kind == "labels":
             labels = rng.random((count, CLASSES)) < 0.35

@@ -23,6 +23,7 @@ from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import abstention
 from regraft.model_card import Abstention, Lineage
 from regraft.pipelines._signature import build_pipeline
+from regraft.steps.check_inputs import check_data_and_model
 
 
 def part(*levels, size=1):
@@ -81,7 +82,7 @@ def test_a_refusal_names_a_target_that_is_shown_and_the_examples_for_the_one_tha
         RegraftError, match=r"(?s)it takes about (5[89]|6[0-3])0\..*--target-precision 0.97, the"
     ):
         raise found.refusal(0.99)
-    with pytest.raises(RegraftError, match="more such examples would not help"):
+    with pytest.raises(RegraftError, match="wrong too often for 20 times as many"):
         raise evidence(part((0.9, 970, 30))).refusal(0.99)
 
 
@@ -260,3 +261,8 @@ def test_a_head_for_several_labels_is_kept_as_it_was_shown_unless_training_can_s
     if not card["best_epoch"]:
         ours, theirs = (regraft.load(out).predict(["the red cat"])[0].probabilities for out in (tuned, head))
         assert ours == pytest.approx(theirs, rel=1e-3)
+
+
+def test_check_says_that_there_are_too_few_examples(photos):
+    settings = regraft.Settings(data=str(photos), split="60/20/20", target_precision=0.99)
+    assert "it takes 459 train and validation examples" in check_data_and_model(settings).problems[0]

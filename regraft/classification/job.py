@@ -66,7 +66,10 @@ class ClassifierJob(ABC):
         self._best: tuple[str, Calibration, Outputs] | None = None
         self._observed: tuple[str, Observations] | None = None
         self.rules: list[Abstention] = []
+        # For a target precision: the start's thresholds and weights, and the validation examples' groups.
         self._start_rules: list[Abstention] = []
+        self._start_weights: list[np.ndarray] = []
+        self._groups = np.zeros(0, int)
 
     @abstractmethod
     def infer(self, records: Sequence[Record]) -> np.ndarray:
@@ -150,10 +153,9 @@ class ClassifierJob(ABC):
             held_out = precision_target.Part(calibration.apply(logits), targets, self._groups)
             evidence = precision_target.Evidence(self._objective, self._manifest.labels, held_out)
             self.rules = evidence.rules(target)
-            if not self._start_shows(target) and not self.rules:
-                raise evidence.refusal(
-                    target, max((r.target_precision for r in self._start_rules), default=0)
-                )
+            if not (self.rules or self._start_shows(target)):
+                lower = self._start_rules[0].target_precision if self._start_rules else 0
+                raise evidence.refusal(target, lower)
             to_beat = precision_target.coverage(self._start_rules) if self._start_shows(target) else 0
             if precision_target.coverage(self.rules) >= to_beat:
                 progress.note(evidence.describe(self.rules))

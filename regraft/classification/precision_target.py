@@ -11,6 +11,7 @@ from regraft import progress
 from regraft.classification.heads.head_search import Choice, held_out_logits, logits_of
 from regraft.classification.heads.problem import Problem
 from regraft.classification.objectives import Objective
+from regraft.data.accounting import Account
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first, plural
@@ -20,6 +21,8 @@ from regraft.model_card import Abstention, Lineage, ModelCard
 from regraft.records.manifest import Manifest
 
 _FOLDS = 5
+# A refusal estimates the examples needed, up to so many times those that there are.
+_MOST_TIMES = 20
 # The group of an example that the starting model was trained on, and which so shows nothing.
 _KNOWN = -1
 # The targets that a refusal may offer, falling.
@@ -84,19 +87,35 @@ def refuse_too_few(records: str, target: float, has_head: bool) -> None:
     """Raises if no model could show a target with these records. Only a head can use the train split."""
     manifest, examples = Manifest.read(records), ExampleIndex.read(records)
     splits = [TRAIN, VALIDATION] if has_head else [VALIDATION]
-    limit, tests = validation_limit(len(manifest.labels)), len(manifest.labels) if manifest.multi_label else 1
+    keys = (key for split in splits for key in examples.group_keys(split) or examples.digests(split))
+    _refuse_too_few(target, splits, keys, label_counts(manifest, *splits), len(manifest.labels))
+
+
+def refuse_too_few_rows(account: Account, target: float, has_head: bool) -> None:
+    """Raises as `refuse_too_few` would, for data whose records are not written."""
+    splits = [TRAIN, VALIDATION] if has_head else [VALIDATION]
+    keys = (row.group or row.digest for split in splits for row in account.splits[split])
+    names = account.labels if account.multi_label else []
+    per_label = {name: sum(account.totals[split].per_label[name] for split in splits) for name in names}
+    _refuse_too_few(target, splits, keys, per_label, len(account.labels))
+
+
+def _refuse_too_few(
+    target: float, splits: Sequence[str], keys: Iterable[str], per_label: dict[str, int], classes: int
+) -> None:
+    limit, tests = validation_limit(classes), len(per_label) or 1
     if answers_needed(target, tests) > limit:
         highest = next(offer for offer in _OFFERS if answers_needed(offer, tests) <= limit)
         raise RegraftError(
             f"--target-precision {target:g} takes {answers_needed(target, tests):,} examples to show, and a "
             f"run uses at most {limit:,}.\nLower the target, to {highest:g} at most."
         )
-    keys = set[str]()
-    for key in (key for split in splits for key in examples.group_keys(split) or examples.digests(split)):
-        keys.add(key)
-        if len(keys) == limit:
+    groups = set[str]()
+    for key in keys:
+        groups.add(key)
+        if len(groups) == limit:
             break
-    counts = Counts(len(keys), label_counts(manifest, *splits))
+    counts = Counts(len(groups), per_label)
     if not counts.could_show(target):
         raise counts.refusal(target, " and ".join(splits))
 
@@ -135,7 +154,7 @@ class Evidence:
         # Each split numbers its groups from 0.
         later = [fold._replace(groups=fold.groups + len(validation.groups)) for fold in folds]
         self._all = self._answers([validation, *later]) if folds else self._own
-        self._examples = sum(np.count_nonzero(part.groups != _KNOWN) for part in (validation, *folds))
+        self._examples = sum(int((part.groups != _KNOWN).sum()) for part in (validation, *folds))
 
     def _answers(self, parts: Sequence[Part]) -> list[Answers]:
         logits, targets, groups = map(np.concatenate, zip(*parts, strict=True))
@@ -185,7 +204,7 @@ class Evidence:
         trusted = self._trusted(target)
         short = [n for n, answers in enumerate(trusted) if not answers.shows(target)]
         labels = f" for {join_first(self._labels[n] for n in short)}" if self._labels and short else ""
-        scales = (scale for scale in np.geomspace(1.1, 20, 30) if short)
+        scales = (scale for scale in np.geomspace(1.1, _MOST_TIMES, 30) if short)
         scale = next((s for s in scales if all(trusted[n].shows(target, s) for n in short)), 0)
         if any(trusted[n] is not self._all[n] for n in short):
             cause = (
@@ -197,7 +216,7 @@ class Evidence:
             cause = f"At this model's rate of mistakes, it takes about {needed:,}."
             remedy = "Add data" if self._all is not self._own else "Add validation examples"
         else:
-            cause = "Even its surest answers are wrong too often, so more such examples would not help."
+            cause = f"Even its surest answers are wrong too often for {_MOST_TIMES} times as many to show it."
             remedy = "Correct any wrong labels, or try a stronger --model"
         if self._has_known:
             cause += " Examples that the starting model was trained on do not count."

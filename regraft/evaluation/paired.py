@@ -186,7 +186,7 @@ def _difference(
     low, high = np.quantile(intervals.bootstrap(np.hstack([ours, theirs]), gain), [_ALPHA, 1 - _ALPHA])
     swaps = intervals.swapped(ours, theirs, groups, measure.compute)
     luck = np.quantile(abs(swaps), 1 - 2 * _ALPHA, method="higher")
-    return _around(value, low, high, max(luck, _unseen_share(measure.size(new))))
+    return _around(value, low, high, max(float(luck), _unseen_share(measure.size(new))))
 
 
 def _unseen_share(examples: float) -> float:
@@ -239,7 +239,7 @@ def _sign_test(gains: np.ndarray, groups: np.ndarray) -> float:
     totals = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
     if totals.sum() >= 0:
         return 1
-    totals /= max(1, np.square(totals).sum() / abs(totals).sum())
+    totals = totals / max(1, np.square(totals).sum() / abs(totals).sum())
     return float(special.betainc(-totals[totals < 0].sum(), totals[totals > 0].sum() + 1, 0.5))
 
 
