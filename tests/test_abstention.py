@@ -233,11 +233,16 @@ def test_a_target_that_nothing_can_show_stops_before_fine_tuning_and_the_one_it_
 
 
 @pytest.mark.slow
-def test_a_trained_network_that_cannot_show_the_target_gives_no_model(overlap, one_layer_backbone, tmp_path):
+def test_a_trained_network_that_cannot_show_the_target_gives_no_model_yet(
+    overlap, one_layer_backbone, tmp_path, capsys
+):
     with pytest.raises(RegraftError, match=r"cannot show --target-precision 0\.975 with its"):
         run(tmp_path, overlap, one_layer_backbone, "fine-tune", split="30/40/30", target_precision=0.975)
-    assert list(tmp_path.rglob("state.npz"))
+    assert "Epoch 1/1" in capsys.readouterr().err
     assert not (tmp_path / "out/model").exists()
+    out = run(tmp_path, overlap, one_layer_backbone, "fine-tune", split="30/40/30", target_precision=0.85)
+    assert len(read_json(out / "model/model.json")["history"]) == 2
+    assert "Epoch 1/1" not in capsys.readouterr().err
 
 
 @pytest.mark.slow
