@@ -15,6 +15,7 @@ def fit_classifier(
     code: str = "",
     measure: str = "",
     target_precision: float = 0.0,
+    for_fine_tuning: bool = False,
 ) -> None:
     """Fits a tuned, calibrated head on features, and joins it to the backbone.
 
@@ -28,6 +29,7 @@ def fit_classifier(
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         measure: Chooses the head, from the measures of `fine_tune`.
         target_precision: Abstain where needed to be right this often, like 0.99.
+        for_fine_tuning: Go on short of `target_precision`, if `fine_tune` may yet show it.
 
     Returns:
         model: A model folder.

@@ -76,9 +76,8 @@ class Graph(contextlib.ExitStack):
         extracted = self.extract_features(records=records, backbone=backbone, for_fine_tuning=tuning)
         features = extracted.after(counted).outputs["features"]
         findings = self.audit_data(features=features).outputs["findings"]
-        as_start = {"target_precision": 0.0} if tuning else {}
         trained = self.fit_classifier(
-            features=features, backbone=backbone, saved_model=not tuning, **as_start
+            features=features, backbone=backbone, saved_model=not tuning, for_fine_tuning=tuning
         )
         if tuning:
             trained = self.fine_tune(records=records, start=trained.outputs["model"]).after(counted)

@@ -60,11 +60,12 @@ class Provenance(Value):
 
 
 class Abstention(Value):
-    """A classifier gives no label below `threshold`. The counts are those of validation data."""
+    """A classifier gives no label below `threshold`. The counts are of the examples that set it."""
 
     target_precision: float
     threshold: float
-    is_shown: bool  # false if no threshold met the target, so that it only lies above every mistake
+    is_shown: bool  # false in a stored model whose threshold only lies above every mistake
+    is_floor: bool = False  # whether an exact test showed the target, or it was only estimated
     examples: int
     answered: int
     mistakes: int
@@ -86,6 +87,8 @@ class ModelCard(Document):
     abstention: Abstention | None = Field(default=None, exclude_if=lambda chosen: not chosen)
     # Where an example may have any number of labels: the probability from which each is given.
     thresholds: list[float] | None = Field(default=None, exclude_if=lambda thresholds: not thresholds)
+    # With a target precision: what each of those rests on.
+    label_targets: list[Abstention] = Field(default=[], exclude_if=lambda targets: not targets)
 
     @property
     def multi_label(self) -> bool:

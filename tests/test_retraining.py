@@ -40,7 +40,7 @@ def weeks(one_layer_backbone, tmp_path_factory):
 
     def run(model):
         paths = {"data": data, "model": model, "registry": models, "work": out / "work", "results": out}
-        parameters = {name: str(path) for name, path in paths.items()} | {"split": "60/20/20"}
+        parameters = {name: str(path) for name, path in paths.items()} | {"split": "50/20/30"}
         job, printed, error = Run(), io.StringIO(), ""
         try:
             with contextlib.redirect_stderr(printed):
@@ -75,7 +75,7 @@ def test_each_week_ends_in_one_recorded_outcome(weeks):
     assert [entry.reasons for entry in history.entries] == [run.verdict["reasons"] for run in runs]
     assert list(history.versions) == [1, 2]
     assert history.number == 2
-    assert history.current.inputs.settings["split"] == "60/20/20"
+    assert history.current.inputs.settings["split"] == "50/20/30"
 
 
 def test_a_warm_start_gains_a_class_and_only_new_images_pass_through_the_network(weeks):
@@ -160,7 +160,7 @@ def test_scrambled_labels_are_refused_and_not_tried_again(
     assert verdict.outcome == "refused"
     assert (verdict.version, verdict.current) == (2, 1)
     assert storage.is_file(f"{bucket}/versions/2/model/model.keras")
-    assert "Check that no classes were swapped" in " ".join(verdict.reasons)
+    assert "whether classes were swapped" in " ".join(verdict.reasons)
 
     def changed(base, settings):
         return check_changes(

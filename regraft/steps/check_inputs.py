@@ -149,6 +149,10 @@ def check_data_and_model(settings: Settings) -> CheckReport:
                 accounting.refuse_too_many_rejections(account, settings.max_rejected, "")
             if account.written:
                 task.check_account(account, settings)
+                if target := settings.target_precision:
+                    from regraft.classification.precision_target import refuse_too_few_rows
+
+                    refuse_too_few_rows(account, target, has_head=settings.mode != "scratch")
     warnings = [*(account.warnings if account else ()), *(model.warnings if model else ())]
     if unused := settings.unused_by(name):
         warnings.append(f"A run would refuse {join_first(unused, 20)}, for which {task.title} has no use.")
