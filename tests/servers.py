@@ -46,6 +46,10 @@ def storage_emulator():
     # After each write it would also save its whole index, which makes a full store slow.
     start += "from gcp_storage_emulator.storage import Storage\n"
     start += "Storage._write_config_to_file = lambda self: None\n"
+    # Its buckets cannot be given a default key. This one is that of deploy/examples/vertex-large.yaml.
+    key = {"defaultKmsKeyName": "projects/my-project/locations/us-central1/keyRings/ring/cryptoKeys/key"}
+    start += "from gcp_storage_emulator.handlers import buckets\nmake = buckets._make_bucket_resource\n"
+    start += f"buckets._make_bucket_resource = lambda *a, **k: make(*a, **k) | {{'encryption': {key}}}\n"
     start += "from gcp_storage_emulator.__main__ import main; main()"
     arguments = f"start --host 127.0.0.1 --port {port} --in-memory -q --default-bucket shared"
     command = [sys.executable, "-c", start, *arguments.split()]

@@ -19,7 +19,7 @@ from tiny_bert import colour_rows, write_one_block, write_rows, write_transforme
 import regraft
 from regraft import RegraftError, progress, storage
 from regraft.data.row_counts import RowCountError
-from regraft.escaping import printable, unescape_cell
+from regraft.escaping import unescape_cell
 from regraft.inference.batch import output, parts
 from regraft.inference.load import find_model
 from regraft.runners import prediction
@@ -333,10 +333,7 @@ def test_every_question_gets_a_row_and_can_be_labelled_for_a_run(tmp_path):
     assert [
         (row["input"], unescape_cell(row["answer"]), float(row["score"]), unescape_cell(row["answer_2"]))
         for row in read_rows(out / "predictions.csv")
-    ] == [
-        (p.id, printable(p.answer), pytest.approx(p.score, abs=1e-5), printable(p.candidates[1].text))
-        for p in expected
-    ]
+    ] == [(p.id, p.answer, pytest.approx(p.score, abs=1e-5), p.candidates[1].text) for p in expected]
     assert [(row["input"], row["reason"]) for row in read_rows(out / "rejected.csv")] == [
         ("bare", "has no passage")
     ]

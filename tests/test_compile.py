@@ -68,6 +68,7 @@ def test_every_setting_reaches_a_step(tmp_path):
         "task",
         "on",
         "cloud",
+        "trained",
     }
 
 

@@ -83,8 +83,10 @@ def test_every_rerun_ends_whole_or_stops_and_no_worse_model_wins(weeks, name, ha
         assert weeks.current_border() == 0
 
     backup = shutil.copytree(weeks.models, weeks.root / "backup")
-    assert weeks.run(WORSE)["outcome"] == "refused"
+    assert weeks.run(WORSE)["outcome"] == ("stopped" if "2/model" in name else "refused")
+    assert weeks.registry.history().added[3].outcome == "refused"
     assert weeks.registry.history().number == 2
+    assert contents(weeks.out / "model") == sound
 
     shutil.rmtree(weeks.models)
     backup.rename(weeks.models)
@@ -103,7 +105,9 @@ def test_the_newest_sound_version_stands_in_and_never_a_refused_one(weeks):
     HARMS["cut"](weeks.models / "versions/2/model/trained_on.json")
     weeks.run(rows=390, border=WORSE)
     verdict = weeks.run(WORSE, rows=410)
-    assert (verdict["outcome"], verdict["compared_with"]) == ("refused", 1)
+    assert verdict["outcome"] == "stopped"  # no model can be used until the registry is repaired
+    assert "Version 2 is damaged" in verdict["text"]
+    assert "the run ended as refused" in verdict["text"]
     assert "Version 1 stood in for version 2" in verdict["text"]
     assert "there is nothing new to train on" in weeks.run(WORSE, rows=410)["text"]
     assert weeks.run(rows=420)["outcome"] == "promoted"
@@ -114,8 +118,8 @@ def test_a_worse_model_cannot_win_by_tying_with_a_worse_stand_in(tmp_path, monke
     assert [weeks.run(border)["outcome"] for border in (WORSE, 0)] == ["promoted", "promoted"]
     HARMS["cut"](weeks.models / "versions/2/model/trained_on.json")
     verdict = weeks.run(WORSE, seed=1)
-    assert verdict["outcome"] == "refused"
-    assert "worse than version 2 was before that was damaged" in verdict["reasons"][0]
+    assert "the run ended as refused" in verdict["text"]
+    assert "worse than version 2 was before that was damaged" in verdict["text"]
     assert weeks.run(0, seed=1)["outcome"] == "promoted"
 
 

@@ -101,7 +101,8 @@ class Page(HTMLParser):
 
 
 def test_labels_are_matched_by_name_when_the_data_has_only_one_class(model, ingest, tmp_path):
-    metrics, page = evaluate_and_report(model, write_classes(tmp_path / "in", {"red": 5}), ingest, tmp_path)
+    data = write_classes(tmp_path / "in", {"red": 5}, spread=29)
+    metrics, page = evaluate_and_report(model, data, ingest, tmp_path)
     assert metrics["accuracy"] == 1
     assert metrics["macro_f1"] == 1
     assert metrics["confusion_matrix"][2] == [0, 0, 5]
@@ -112,7 +113,8 @@ def test_the_report_is_self_contained_and_shows_mistakes_as_text_and_thumbnails(
     model_with_epochs, ingest, tmp_path
 ):
     data = write_files(
-        write_classes(tmp_path / "in", {"red": 3}), {f"{HOSTILE}/{HOSTILE}.png": speckled(0, COLOURS["blue"])}
+        write_classes(tmp_path / "in", {"red": 3}, spread=29),
+        {f"{HOSTILE}/{HOSTILE}.png": speckled(0, COLOURS["blue"])},
     )
     metrics, page = evaluate_and_report(model_with_epochs, data, ingest, tmp_path)
     assert metrics["accuracy"] == 0.75

@@ -165,7 +165,7 @@ def test_held_out_data_is_read_as_the_training_data_is(folder):
 def test_a_list_that_is_staged_keeps_its_sets(folder):
     listing, _ = listed(joined(" ")(folder), multi_label=True)
     rows = portable_copy(listing, 0)["list.jsonl"].splitlines()
-    assert [json.loads(row)["label"] for row in rows] == SETS
+    assert [json.loads(row)["labels"] for row in rows] == SETS
 
 
 @pytest.mark.parametrize("encode", [list, lambda s: list(map(NAMES.index, s)), flags], ids=range(3))

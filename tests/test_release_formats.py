@@ -99,6 +99,8 @@ def test_a_runs_model_scores_on_its_records_what_it_did(latest, tmp_path, run):
     given = {"model": latest / run / "out/model", "records": latest / run / "records"}
     scores = step(components.evaluate, tmp_path, given).artifacts["metrics"]["metadata"]
     stored = read_json(latest / run / "out/metrics.json")
+    # A bootstrap's draws follow the order of the probabilities, down to their last digit.
+    scores = {name: value for name, value in scores.items() if not name.endswith(("_low", "_high"))}
     assert scores == pytest.approx({name: stored[name] for name in scores}, abs=1e-3)
     assert scores["trained_on"] == 0
 

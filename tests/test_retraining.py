@@ -80,7 +80,7 @@ def test_each_week_ends_in_one_recorded_outcome(weeks):
 
 def test_a_warm_start_gains_a_class_and_only_new_images_pass_through_the_network(weeks):
     assert weeks.grown.card["labels"] == ["<b>", "green", "red"]
-    assert weeks.grown.card["made_from"]["checkpoint"] == str(weeks.models / "versions/1/model")
+    assert weeks.grown.card["made_from"]["checkpoint"] == "versions/1/model"
     passed = [int(line.split()[0]) for line in weeks.grown.printed.splitlines() if "passed through" in line]
     assert passed == [30, 0, 0]
 

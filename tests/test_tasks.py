@@ -76,7 +76,7 @@ def test_its_data_is_recognised(trained):
 
 
 def test_its_settings_are_among_those_of_a_run_and_of_its_pipelines(trained):
-    own = trained.task.settings.model_fields.keys()
+    own = trained.task.settings.model_fields.keys() - {"trained"}  # which comes from a model
     assert own <= regraft.Settings.model_fields.keys()
     for mode, defaults in trained.task.defaults.items():
         inputs = build_pipeline(trained.name, mode, gated=True).component_spec.inputs

@@ -29,17 +29,18 @@ def run(registry: str, run: str, results: str) -> None:
 def conclude(address: str, run: str, out: str) -> Verdict:
     """Copies the results from the registry to `out`, if that is given. A stopped run is an error."""
     cause, stored = recorded_failure(), None
-    decided = ""
+    decided = list[str]()
     try:
         registry = registries.named(address)
         verdict = _outcome(registry, run, cause)
         history = registry.proved(registry.history())
         stored = history.added.get(verdict.version or 0)
         if out and stored and verdict.outcome != "stopped" and not _is_published(verdict, out):
-            decided = f"Before that, the run ended as {verdict.outcome}, with version {verdict.version}."
+            ending = f"Before that, the run ended as {verdict.outcome}, with version {verdict.version}."
+            decided = [ending, *verdict.reasons]
             _publish(verdict, history, out, registry)
     except (RegraftError, OSError) as error:
-        reasons = dict.fromkeys(filter(None, (cause, describe(error), decided)))
+        reasons = dict.fromkeys(filter(None, (cause, describe(error), *decided)))
         verdict, stored = Verdict(outcome="stopped", reasons=[*reasons], time=now()), None
     if verdict.outcome == "stopped":
         if out:

@@ -17,7 +17,7 @@ def shipped_name(location: str) -> str:
     if not os.path.isabs(location):
         return urls.public_name(location)
     # Some last parts say nothing without the folder that they are in.
-    named = re.search(r"[^/]*(/snapshots/\w+)?(/model(\.\w+)?)?$", location.rstrip("/"))
+    named = re.search(r"(versions/)?[^/]*(/snapshots/\w+)?(/model(\.\w+)?)?$", location.rstrip("/"))
     return named[0] if named else ""
 
 
