@@ -148,7 +148,7 @@ def test_a_schedule_refuses_data_on_this_machine(colour_model, photos, bucket):
         command("schedule", "predict", "nightly", colour_model, photos, *flags)
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_dask_workers_give_the_rows_of_a_local_run(colour_model, s3_bucket, tmp_path):
     data = write_files(write_classes(tmp_path / "in", {"red": 300, "blue": 300}), {"bad.png": b"junk"})
     command("predict", colour_model, data, "--out", tmp_path / "local")

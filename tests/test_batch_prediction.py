@@ -209,6 +209,7 @@ def stop_before_publishing(model, data, out):
     return sorted(out.glob(".regraft-resume/*/*.[0-9]"))
 
 
+@pytest.mark.slow
 def test_a_shard_resumes_from_its_whole_parts_and_never_from_another_shards(colour_model, tmp_path, capfd):
     def write_shard(colours):
         images = [RED, *(speckled(n, COLOURS[name], size=(8, 8)) for n, name in enumerate(colours))]

@@ -21,6 +21,7 @@ def files(folder):
     return {name: storage.read_bytes(f"{folder}/{name}") for name in names}
 
 
+@pytest.mark.slow
 def test_several_processes_write_the_bytes_that_one_does(photos, records, bucket, ingest, tmp_path):
     archive = shutil.make_archive(tmp_path / "photos", "zip", photos)
     ingest(archive, f"{bucket}/out", split="60/20/20", shards=2, beam=f"{SUBPROCESS} --direct_num_workers=2")

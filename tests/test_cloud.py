@@ -265,6 +265,7 @@ def test_local_images_and_a_checkpoint_are_staged_run_through_the_gate_and_fetch
     assert "promote succeeded" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_questions_run_from_the_bucket_too(settings, bucket, tmp_path):
     data, model = (
         write_rows(tmp_path / "q.json", colour_rows(90)),

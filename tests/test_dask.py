@@ -50,6 +50,7 @@ def test_kubeflow_refuses_any_other_runner():
         Settings(on="kubeflow", beam="--runner=FlinkRunner")
 
 
+@pytest.mark.slow
 def test_two_workers_write_the_bytes_that_one_process_does(
     beam, photos, s3_bucket, ingest, tmp_path, monkeypatch
 ):
@@ -64,6 +65,7 @@ def test_two_workers_write_the_bytes_that_one_process_does(
     assert files(f"{s3_bucket}/out") == files(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_a_workers_error_reaches_the_user_in_its_own_words(beam, records, s3_bucket, ingest):
     data = Path(records, "train-00000-of-00002.tfrecord").read_bytes()
     storage.write_bytes(f"{s3_bucket}/a.tfrecord", data * 2 + data[:-1])
@@ -90,7 +92,7 @@ def test_two_workers_extract_the_same_features_and_fill_the_cache(
         assert files(f"{s3_bucket}/out") == files(tmp_path / "out")
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_a_local_run_keeps_its_shards_and_cache_in_the_bucket(beam, photos, one_layer_backbone, s3_bucket):
     settings = {"data": str(photos), "out": s3_bucket, "model": one_layer_backbone, "split": "60/20/20"}
     result = regraft.run(Settings(**settings, mode="features", beam=beam), quiet=True)

@@ -226,6 +226,7 @@ def test_tensorflow_crops_as_each_kind_of_checkpoint_asks(change):
     assert np.abs(found - center_crop(encoded(SCENE), spec)).max() <= 1
 
 
+@pytest.mark.slow
 def test_the_saved_model_follows_evaluation_on_real_files_or_refuses_them(served, real_data):
     refused = set()
     for file in (real_data / "odd_images").glob("*/*"):

@@ -21,6 +21,8 @@ from regraft.settings.file import read_settings_file
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
+# The first shows parts of Regraft's own source. test_doors.py and test_transforms.py run the others'.
+NOT_RUN_HERE = ("development.md", "export.md", "scaling.md")
 PROGRAM = typer.main.get_command(app)
 
 
@@ -108,14 +110,10 @@ def project(tmp_path_factory):
     [
         pytest.param(text, id=page)
         for page, text in blocks("python")
-        # Those are parts of Regraft's own source. The parity tests run the calls to Transformers.
-        if page != "development.md" and "from transformers" not in text
+        if page not in NOT_RUN_HERE and "from transformers" not in text  # the parity tests make those calls
     ],
 )
 def test_a_python_example_runs(project, text):
-    if "exported/" in text:
-        run = "photos" if "pixels" in text else "squad" if "passage" in text else "tickets"
-        command("export", project / "runs" / run, "--format", "onnx", "--out", project / "exported")
     (project / "example.py").write_text(text)
     done = subprocess.run([sys.executable, "example.py"], cwd=project, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

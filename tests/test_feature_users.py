@@ -53,6 +53,7 @@ def test_unlabelled_folders_and_records_are_data_too(photos, records, backbones,
         assert saved["label_names"].tolist() == names
 
 
+@pytest.mark.slow
 def test_bytes_and_pixels_alone_and_in_batches_give_the_same_features(photos, features):
     data = (photos / "red/000.png").read_bytes()
     pixels = np.asarray(Image.open(io.BytesIO(data)))

@@ -35,6 +35,7 @@ def test_ids_labels_and_vectors_stay_together_at_any_batch_size(backbones, inges
         np.testing.assert_allclose(table.vectors, network.features(np.stack(views)), atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_of_activations_changes_no_feature(records, backbones, tmp_path):
     def extract():
         extract_features(

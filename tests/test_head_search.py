@@ -162,6 +162,7 @@ def test_cross_validation_gives_what_fitting_without_each_group_would(kind):
         np.testing.assert_allclose(predicted[held], head.logits(problem.vectors[held]), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_a_kernel_has_a_bounded_number_of_centres_and_some_for_a_rare_class():
     problem = blobs(0, [ridge.MAX_CENTRES + 500, 5], distance=30)
     (head,) = KERNEL.fit(problem, [10])

@@ -89,6 +89,7 @@ CASES = pytest.mark.parametrize(
 
 
 @CASES
+@pytest.mark.slow
 def test_every_saved_form_gives_the_fitted_heads_probabilities(
     records, joined_features, kernel_model, family, reads_all
 ):
@@ -119,6 +120,7 @@ def test_such_a_model_is_a_backbone_like_any_other(
 
 
 @CASES
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_kernel_head_and_leaves_its_centres(
     records, kernel_model, tmp_path, family, reads_all
 ):
@@ -132,6 +134,7 @@ def test_fine_tuning_starts_from_the_kernel_head_and_leaves_its_centres(
     np.testing.assert_array_equal(tuned.centres.directions, head.centres.directions)
 
 
+@pytest.mark.slow
 def test_joining_blocks_changes_no_stored_vector_and_needs_no_second_pass(
     records, backbones, joined_features, tmp_path
 ):

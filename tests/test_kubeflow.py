@@ -53,6 +53,7 @@ def outcomes(models):
     return [entry.outcome for entry in registry.existing(models).history().entries]
 
 
+@pytest.mark.slow
 def test_photos_are_staged_and_retrained_with_only_an_endpoint_and_an_image(
     photos, one_layer_backbone, models, tmp_path
 ):
@@ -105,7 +106,7 @@ def test_a_multi_user_install_keeps_a_namespaces_files_where_its_keys_reach(toy,
     assert job.attempts[0].pod.env["AWS_ENDPOINT_URL"] == "http://seaweedfs.kubeflow:9000"
 
 
-@pytest.mark.parametrize("version", ["2.5.0", "2.18.0"])
+@pytest.mark.parametrize("version", [pytest.param("2.5.0", marks=pytest.mark.sweep), "2.18.0"])
 @pytest.mark.slow
 def test_each_step_may_die_after_its_work_and_the_run_has_one_outcome(toy, numbers, models, version):
     steps = ("check-inputs", "preprocess", "check-changes", "count-records", "fine-tune", "evaluate")

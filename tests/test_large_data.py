@@ -136,6 +136,7 @@ def test_a_long_lineage_is_stored_in_shards_whose_damage_is_noticed(damage, tmp_
         Lineage.read(str(tmp_path))
 
 
+@pytest.mark.slow
 def test_sharded_indexes_and_lineages_pass_through_a_registry_and_a_warm_start(
     photos, one_layer_backbone, ingest, tmp_path, monkeypatch
 ):

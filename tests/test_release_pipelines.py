@@ -29,6 +29,7 @@ def run_released(files, name, out, data="photos", model="dinov2", **parameters):
     return execute(read_spec(files / f"pipelines/{name}.yaml"), out / "steps" / run.id, values, run=run)
 
 
+@pytest.mark.slow
 def test_the_fine_tuning_pipeline_trains_a_model_that_tells_the_colours_apart(files, tmp_path):
     run = run_released(files, "images-fine-tune", tmp_path, epochs=1)
     assert run.steps.keys() == EVERY_RUN | ON_FEATURES | {"fine-tune"}
@@ -70,6 +71,7 @@ def test_a_released_component_gives_its_step_the_arguments_that_it_takes(files, 
     assert run.bind(**dict.fromkeys(given)).arguments
 
 
+@pytest.mark.slow
 def test_the_gated_pipeline_promotes_a_first_model_and_then_finds_nothing_to_do(files, tmp_path):
     registry = str(tmp_path / "registry")
     first = run_released(files, "images-features-gated", tmp_path, registry=registry)

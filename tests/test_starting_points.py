@@ -122,6 +122,7 @@ def test_a_keras_model_takes_another_size_only_if_it_can(tmp_path):
         at(None, shape=(32, 32, 1))
 
 
+@pytest.mark.slow
 def test_a_users_keras_model_is_fine_tuned_and_then_serves_as_a_start(records, tmp_path):
     backbone = save_keras_model(tmp_path / "m.h5", layers.Rescaling(1 / 255))
     strip_head(str(tmp_path / "m.h5"), str(tmp_path / "backbone"))

@@ -67,6 +67,7 @@ def test_a_server_that_cannot_import_leaves_its_steps_to_kfp(tmp_path):
     assert "No module named 'no_such_module'" in log
 
 
+@pytest.mark.slow
 def test_preloading_starts_nothing_that_a_fork_would_lose():
     script = """
 import threading

@@ -138,6 +138,7 @@ def test_training_scoring_and_the_gate_never_open_another_split(
     assert Manifest.read(tested.uri) == Manifest.read(records)
 
 
+@pytest.mark.slow
 def test_data_that_outgrows_the_disk_is_staged_in_the_bucket(photos, records, s3_bucket):
     from test_beam_runners import files
 

@@ -244,6 +244,7 @@ def test_the_frozen_model_is_kept_when_training_only_harms(records, fitted, phot
     assert len(events.Tensors("validation/accuracy")) == len(card.history)
 
 
+@pytest.mark.slow
 def test_training_that_only_harms_stops_after_a_fifth_of_its_epochs(records, fitted, tmp_path):
     def last_epoch(**options):
         options = TrainingOptions(epochs=10, batch_size=32, learning_rate=1.0, weight_decay=0.5, **options)

@@ -25,6 +25,7 @@ def lines(pattern):
     return sorted(line for path in Path().glob(pattern) for line in path.read_text().splitlines())
 
 
+@pytest.mark.slow
 def test_the_example_in_the_docs_writes_the_records_and_features_of_the_steps(
     photos, backbones, ingest, tmp_path, monkeypatch
 ):
