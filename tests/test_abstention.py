@@ -23,7 +23,6 @@ from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import abstention
 from regraft.model_card import Abstention, Lineage
 from regraft.pipelines._signature import build_pipeline
-from regraft.steps.check_inputs import check_data_and_model
 
 
 def part(*levels, size=1):
@@ -269,5 +268,5 @@ def test_a_head_for_several_labels_is_kept_as_it_was_shown_unless_training_can_s
 
 
 def test_check_says_that_there_are_too_few_examples(photos):
-    settings = regraft.Settings(data=str(photos), split="60/20/20", target_precision=0.99)
-    assert "it takes 459 train and validation examples" in check_data_and_model(settings).problems[0]
+    with pytest.raises(RegraftError, match="it takes 459 train and validation examples"):
+        command("check", photos, "--split", "60/20/20", "--target-precision", 0.99)

@@ -47,6 +47,7 @@ def test_swapped_classes_are_refused_every_week_until_someone_promotes_them(week
         assert "Since version 1, 400 of its 400 examples have moved" in verdict["reasons"][0]
         assert "negative → positive (200 of 200)" in verdict["reasons"][0]
     assert verdict["reasons"][0].endswith(f"regraft models promote {weeks.models} 3")
+    assert "regraft models promote …/models 3" in (weeks.out / "report.html").read_text()
     overrides.promote(weeks.registry, 3)
     assert weeks.run(seed=2, sign=-1)["outcome"] == "promoted"
 

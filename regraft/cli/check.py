@@ -11,13 +11,14 @@ from regraft.cli.flags import Config, flags_for, settings_from
 from regraft.errors import RegraftError
 from regraft.escaping import printable
 from regraft.settings import DATA_FORMS, CheckOptions
+from regraft.settings.classifier import ObjectiveOptions
 
 if TYPE_CHECKING:
     from regraft.data.accounting import Account
     from regraft.steps.check_inputs import CheckReport
 
 
-@flags_for(CheckOptions)
+@flags_for(CheckOptions, ObjectiveOptions, only=(*CheckOptions.model_fields, "target_precision"))
 def check(
     data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,
     config: Config = None,

@@ -27,7 +27,9 @@ def _note_if_shortened(rows: Sized) -> str:
 
 def _without_folders(message: object) -> str:
     """Shortens the local paths in a message, as a page is passed around."""
-    return re.sub(r"(?<![\w:/.~-])/[^\s/]+(/[^\s/]+)+", lambda path: shipped_name(path[0]), str(message))
+    return re.sub(
+        r"(?<![\w:/.~-])/[^\s/]+(/[^\s/]+)+", lambda path: f"…/{shipped_name(path[0])}", str(message)
+    )
 
 
 def render(package: str, template: str, **values: Any) -> str:

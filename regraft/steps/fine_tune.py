@@ -106,7 +106,8 @@ def _export(
     if options.target_precision and isinstance(job, ClassifierJob):
         best = job.meet_target(options.target_precision, best)
         rules = job.rules
-    progress.note(f"Keeping epoch {best}" if best else "Keeping the starting model: no epoch beat it")
+    cause = ": no epoch beat it" if len(position.history) > 1 else ""
+    progress.note(f"Keeping epoch {best}" if best else f"Keeping the starting model{cause}")
     labels, network = job.export(folder)
     per_label = None
     if isinstance(job, Observable):
