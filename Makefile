@@ -26,7 +26,7 @@ test-sweep: install
 	$(BIN)/python -m pytest -m sweep $(if $(SAMPLE),--sample $(SAMPLE) --sample-seed "$$(git rev-parse HEAD)")
 
 test-families: install
-	$(BIN)/python -m pytest -m sweep --dist load tests/test_famil*.py tests/test_source_libraries.py tests/test_tokenizers.py tests/test_export.py
+	$(BIN)/python -m pytest -m sweep --dist load tests/backbones tests/inference/test_export.py
 
 test-browser: install
 	$(BIN)/python -m pytest --numprocesses 0 tests/browser

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from servers import S3_KEYS, minio_server, storage_emulator
+from support.servers import S3_KEYS, minio_server, storage_emulator
 
 # These start first, so that both processes finish together.
 SLOWEST = ("test_pipeline.py", "test_tasks.py", "test_retraining.py", "test_training.py")
-GUARD = Path(__file__).parent / "guard"
+GUARD = Path(__file__).parent / "support/guard"
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -162,7 +162,7 @@ def ingest():
 
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
-    from pictures import write_classes
+    from support.pictures import write_classes
 
     return write_classes(tmp_path_factory.mktemp("photos"), {"red": 30, "green": 30, "blue": 30})
 
@@ -176,7 +176,7 @@ def records(photos, ingest, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
-    from tiny_models import write_checkpoint
+    from support.tiny_models import write_checkpoint
 
     from regraft.checkpoints.strip import strip_head
 
@@ -204,7 +204,7 @@ def one_layer_backbone(tmp_path_factory):
 @pytest.fixture(scope="session")
 def colour_model(ingest, one_layer_backbone, tmp_path_factory):
     """Tells red, green and blue apart, and was validated on about 120 images of them."""
-    from pictures import write_classes
+    from support.pictures import write_classes
 
     from regraft.classification.extraction import Extraction
     from regraft.settings import ClassifierOptions

@@ -10,15 +10,16 @@ import apache_beam as beam
 import numpy as np
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
-from feature_tables import read_table
-from pictures import speckled, write_files
+from support.feature_tables import read_table
+from support.paths import DOCS
+from support.pictures import speckled, write_files
 
 from regraft import transforms
 from regraft.classification.extraction import Extraction
 from regraft.tasks.images.features.extract import extract_features
 from regraft.transforms import AssignSplits, DecodeImages, FindDuplicates, ReadImages, Row, WriteShards
 
-DOCS = Path(__file__).parents[1] / "docs/scaling.md"
+PAGE = DOCS / "scaling.md"
 
 
 def lines(pattern):
@@ -37,7 +38,7 @@ def test_the_example_in_the_docs_writes_the_records_and_features_of_the_steps(
     original = min((shutil.copytree(photos, tmp_path / "photos") / "red").iterdir())
     extra = {"red/zz.png": original.read_bytes(), "red/bad.png": b"junk", "unsorted/1.png": speckled(1)}
     write_files(tmp_path / "photos", extra)
-    (code,) = re.findall(r"```python\n(.*?)```", DOCS.read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
     Path("example.py").write_text(code.replace("facebook/dinov2-small", backbones["vit"]))
     runpy.run_path("example.py")
 
@@ -92,4 +93,4 @@ def test_rows_without_a_split_are_refused_and_not_dropped(photos, tmp_path):
 def test_each_public_transform_is_one_and_is_in_the_docs():
     for name in set(transforms.__all__) - {"Row"}:
         assert issubclass(getattr(transforms, name), beam.PTransform)
-        assert f"`{name}(" in DOCS.read_text()
+        assert f"`{name}(" in PAGE.read_text()

@@ -9,9 +9,9 @@ import urllib.parse
 
 import numpy as np
 import pytest
-from csv_files import read_rows
-from pictures import COLOURS, speckled, write_files
-from release_files import command
+from support.csv_files import read_rows
+from support.pictures import COLOURS, speckled, write_files
+from support.release_files import command
 
 from regraft import registry
 from regraft.classification.audit.run import audit

@@ -9,7 +9,7 @@ import uuid
 
 import relay
 import requests
-from servers import S3_KEYS, find_program, s3_client
+from support.servers import S3_KEYS, find_program, s3_client
 
 
 class PrivateNetwork(contextlib.ExitStack):

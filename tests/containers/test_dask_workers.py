@@ -4,7 +4,7 @@ import contextlib
 import time
 
 import pytest
-from servers import S3_KEYS
+from support.servers import S3_KEYS
 
 from regraft import storage
 from regraft.classification.extraction import Extraction
@@ -51,7 +51,7 @@ def files(folder):
 
 
 def test_a_worker_that_is_killed_midway_changes_no_byte(start, one_layer_backbone, ingest, tmp_path):
-    from pictures import write_classes
+    from support.pictures import write_classes
 
     def worker(name):
         container = start(name, "dask", "worker", "tcp://scheduler:8786", "--nthreads", "1", "--no-dashboard")

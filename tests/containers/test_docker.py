@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from tiny_models import write_checkpoint
+from support.tiny_models import write_checkpoint
 
 
 def test_the_image_is_not_root_and_has_no_entry_point(engine, image):

@@ -6,8 +6,8 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from pictures import COLOURS, speckled, write_classes, write_files
-from standins import Containers, Kubeflow, kill
+from support.pictures import COLOURS, speckled, write_classes, write_files
+from support.standins import Containers, Kubeflow, kill
 
 import regraft
 from regraft import registry, storage

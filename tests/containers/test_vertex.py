@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from pictures import COLOURS, speckled, write_classes
-from standins import LOSE, Containers, VertexAI
+from support.pictures import COLOURS, speckled, write_classes
+from support.standins import LOSE, Containers, VertexAI
 
 import regraft
 from regraft import registry, storage

@@ -1,0 +1,131 @@
+"""The contract that every task keeps, the toy one included. A new task needs an entry in SAMPLES."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from support.release_files import command, read_json
+from support.spec_runner import compiled, execute
+from support.task_samples import EXAMPLES, SAMPLES, signs
+from support.toy_weeks import TOY, register
+
+import regraft
+from regraft import storage
+from regraft.evaluation import run_outputs
+from regraft.pipelines._signature import build_pipeline
+from regraft.settings import CommonSettings, IngestOptions
+from regraft.tasks import TASKS, detect_task, list_data, task_named
+
+
+@pytest.fixture(scope="module", params=[*TASKS, "signs"])
+def trained(request, tmp_path_factory):
+    root, name = tmp_path_factory.mktemp(request.param), request.param
+    data, model, mode, argument, instance = SAMPLES[name](root)
+    with pytest.MonkeyPatch.context() as patch:
+        register(patch)
+        paths = {"data": data, "model": model, "work": root / "work", "results": root / "out"}
+        parameters = {key: str(path) for key, path in paths.items()} | {"split": "60/20/20", "epochs": 1}
+        run = execute(compiled(build_pipeline(name, mode, gated=False)), root / "out/steps", parameters)
+        task, out = task_named(name), root / "out"
+        yield SimpleNamespace(**locals())
+
+
+def test_its_data_is_recognised(trained):
+    assert detect_task(str(trained.data)) == trained.name
+
+
+def test_its_settings_are_among_those_of_a_run_and_of_its_pipelines(trained):
+    own = trained.task.settings.model_fields.keys() - {"trained"}  # which comes from a model
+    assert own <= regraft.Settings.model_fields.keys()
+    for mode, defaults in trained.task.defaults.items():
+        inputs = build_pipeline(trained.name, mode, gated=True).component_spec.inputs
+        assert own <= inputs.keys() <= own | CommonSettings.model_fields.keys() | {"work", "results"}
+        assert inputs["model"].default == defaults["model"]
+
+
+def test_check_and_preprocess_account_for_every_example_alike(trained, tmp_path):
+    options = IngestOptions(split="60/20/20")
+    account = trained.task.account_for(
+        list_data(trained.name, str(trained.data), options), str(tmp_path), options
+    )
+    manifest = Path(trained.run.steps["preprocess"].artifacts["records"]["uri"], "manifest.json")
+    written = {name: split["examples"] for name, split in json.loads(manifest.read_text())["splits"].items()}
+    assert written == {name: len(rows) for name, rows in account.splits.items()}
+    assert sum(written.values()) == EXAMPLES
+
+
+def test_it_scores_each_test_example_for_the_gate(trained):
+    evaluation = Path(trained.run.steps["evaluate"].artifacts["evaluation"]["uri"])
+    metrics, scores = (json.loads((evaluation / name).read_text()) for name in ("metrics.json", "marks.json"))
+    assert len(scores["points"]) == metrics["examples"] > 0
+    assert metrics["task"] == trained.name
+
+
+def test_it_declares_the_files_that_it_leaves(trained):
+    shared = {run_outputs.METRICS, run_outputs.REPORT, *run_outputs.LISTS, *run_outputs.FINDINGS}
+    left = {path.name for path in trained.out.iterdir() if path.is_file() and path.name[0] != "."}
+    assert left - shared <= set(trained.task.output_files)
+    assert [name for name in trained.task.output_files if not (trained.out / name).exists()] == []
+
+
+def test_a_command_and_a_request_get_the_same_prediction(trained):
+    task, model = trained.task, regraft.load(trained.out)
+    inputs = [*task.read_inputs([trained.argument]), task.read_instance(trained.instance, 0)]
+    (_, *from_command), (_, *from_request) = (
+        task.describe_prediction(None, prediction).values() for prediction in model.predict(inputs)
+    )
+    assert from_command == pytest.approx(from_request)
+
+
+def test_its_runs_can_be_compared_on_their_validation_data(trained):
+    result = json.loads(command("compare", trained.out, trained.out, "--json"))
+    records = Path(trained.run.steps["preprocess"].artifacts["records"]["uri"])
+    assert result["examples"] == read_json(records / "manifest.json")["splits"]["validation"]["examples"]
+    best = read_json(trained.out / "model/model.json")
+    validation = next(epoch for epoch in best["history"] if epoch["epoch"] == best["best_epoch"])[
+        "validation"
+    ]
+    in_points = 1 if trained.name == "qa" else 100
+    assert result["runs"][0]["score"]["value"] == pytest.approx(in_points * validation["value"])
+
+
+def test_its_metrics_for_vertex_ai_are_json(trained):
+    converted = trained.task.vertex_metrics(json.loads((trained.out / "metrics.json").read_text()))
+    assert converted is None or json.loads(json.dumps(converted[1], allow_nan=False))
+
+
+@pytest.mark.slow
+def test_a_task_registered_in_one_line_is_retrained_under_kfp(program, bucket, tmp_path):
+    (folder := tmp_path / 'a "b" c').mkdir()
+    data = signs(folder)[0]
+
+    def regraft_command(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(TOY)}
+        return subprocess.run(
+            [program, *arguments], env=environment, cwd=folder, capture_output=True, text=True
+        )
+
+    def week(out):
+        return regraft_command(
+            "run", data, "--out", out, "--mode", "scratch", "--split", "40/10/50", "--registry", "models"
+        )
+
+    first = week("out")
+    assert "Verdict: promoted (version 1)" in first.stdout, first.stderr
+    assert "Test accuracy 100.0%" in first.stdout
+    assert "Executing task" in (folder / "out/work/run.log").read_text()
+    assert regraft_command("predict", "models", "3").stdout.split()[1] == "positive"
+
+    unchanged = week(f"{bucket}/out")
+    assert "Verdict: unchanged" in unchanged.stdout, unchanged.stderr
+    assert "fine_tune" not in unchanged.stderr
+    assert storage.is_file(f"{bucket}/out/model/model.json")
+
+    data.write_text("".join(data.read_text().splitlines(keepends=True)[::2]))
+    half = week("out")
+    assert half.returncode == 1
+    assert "50.0% fewer than the 60 of version 1" in half.stderr
+    assert json.loads((folder / "out/verdict.json").read_text())["outcome"] == "stopped"
