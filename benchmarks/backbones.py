@@ -12,7 +12,8 @@ from pathlib import Path
 from measuring import REGRAFT, measure
 
 from regraft.checkpoints import locate
-from regraft.tasks.qa import metrics, squad
+from regraft.tasks.qa import metrics
+from regraft.tasks.qa.data import squad
 
 MODELS = (
     "facebook/dinov2-small",  # the default, to which the times are compared

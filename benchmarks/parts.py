@@ -37,11 +37,11 @@ def splits(data: str, seed: str, path: str, multi_label: str = "") -> None:
     """Writes the splits as a CSV file, so that a baseline trains and is scored on the same images."""
     from regraft.data.label_sets import shown
     from regraft.settings import IngestOptions
-    from regraft.tasks.images import preprocess, sources
+    from regraft.tasks.images.data import examples, readers
 
     with tempfile.TemporaryDirectory() as scratch, open(path, "w", newline="") as file:
         options = IngestOptions(split_seed=int(seed), multi_label=bool(multi_label))
-        account = preprocess.account_for(sources.list_images(data, options=options), scratch, options)
+        account = examples.account_for(readers.list_images(data, options=options), scratch, options)
         rows = (
             (row.path, shown(row.label), name) for name, members in account.splits.items() for row in members
         )
@@ -80,8 +80,8 @@ def extract(*photos: str) -> Any:
     from regraft.backbones.vision import identify
     from regraft.checkpoints.strip import strip_head
     from regraft.storage.feature_cache import FeatureCache
-    from regraft.tasks.images.model.embedder import Embedder
-    from regraft.tasks.images.model.network import Network
+    from regraft.tasks.images.network.classifier import Network
+    from regraft.tasks.images.network.embedder import Embedder
 
     with tempfile.TemporaryDirectory() as backbone:
         strip_head(IMAGE_MODEL, backbone)

@@ -13,8 +13,8 @@ import numpy as np
 
 from regraft.inference.load import model_folder
 from regraft.settings import PredictOptions
-from regraft.tasks.images.predict import ImageModel
-from regraft.tasks.qa.predict import QuestionModel
+from regraft.tasks.images.model import ImageModel
+from regraft.tasks.qa.model import QuestionModel
 from regraft.training.precision import FLOAT16
 
 

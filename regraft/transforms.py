@@ -19,9 +19,9 @@ from regraft.errors import RegraftError
 from regraft.parallel import ordered_map
 from regraft.settings import CheckpointOptions, SourceOptions
 from regraft.settings.images import DEFAULT_MODEL
+from regraft.tasks.images.data.readers import list_images
 from regraft.tasks.images.data.scan import DecodeImages, ReadListedImages, image_of
 from regraft.tasks.images.data.writing import WriteShards
-from regraft.tasks.images.sources import list_images
 
 __all__ = [
     "AssignSplits",
@@ -77,7 +77,7 @@ class EmbedImages(beam.PTransform):
         from regraft.backbones.vision import identify
         from regraft.checkpoints.strip import strip_head
         from regraft.classification.embedding import EmbedBatches
-        from regraft.tasks.images.model.embedder import frozen_embedder
+        from regraft.tasks.images.network.embedder import frozen_embedder
 
         super().__init__()
         with tempfile.TemporaryDirectory() as local:

@@ -150,8 +150,8 @@ def cli(program):
 @pytest.fixture(scope="session")
 def ingest():
     from regraft.settings import IngestOptions
-    from regraft.tasks.images.preprocess import preprocess
-    from regraft.tasks.images.sources import list_images
+    from regraft.tasks.images.data.examples import preprocess
+    from regraft.tasks.images.data.readers import list_images
 
     def run(data, out, for_training=False, **options):
         options = IngestOptions(**options)

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification.heads.vector_file import Vectors, collect
-from regraft.classification.objectives import objective_for
 from regraft.data.splits import TRAIN
 from regraft.errors import RegraftError, join_first
 from regraft.model_card import ModelCard, Provenance
+from regraft.objectives.classifier import objective_for
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest, ShardedDocument
 

@@ -16,9 +16,9 @@ from regraft.classification.limits import MAX_FITTED_EXAMPLES
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first
-from regraft.evaluation.calibration import validation_limit
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
 from regraft.model_card import Abstention, Epoch, Lineage, ModelCard
+from regraft.objectives.calibration import validation_limit
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
 

@@ -10,13 +10,13 @@ import numpy as np
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification import precision_target
-from regraft.classification.objectives import objective_for
 from regraft.classification.records import Record, RecordFormat
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
-from regraft.evaluation.calibration import Calibration, validation_limit, weights_for_counts
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, reference_size
 from regraft.model_card import Abstention, Lineage, ModelCard, Score
+from regraft.objectives.calibration import Calibration, validation_limit, weights_for_counts
+from regraft.objectives.classifier import objective_for
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import ShardReader, Span

@@ -8,11 +8,11 @@ import numpy as np
 
 from regraft import progress
 from regraft.classification.embedder import CachedEmbedder
-from regraft.classification.objectives import objective_for
 from regraft.classification.records import RecordFormat
-from regraft.classification.results import Results, results_for
 from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
+from regraft.objectives.classifier import objective_for
+from regraft.objectives.results import Results, results_for
 from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
 

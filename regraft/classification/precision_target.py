@@ -10,14 +10,14 @@ import numpy as np
 from regraft import progress
 from regraft.classification.heads.head_search import Choice, held_out_logits, logits_of
 from regraft.classification.heads.problem import Problem
-from regraft.classification.objectives import Objective
 from regraft.data.accounting import Account
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first, plural
 from regraft.evaluation.abstention import Answers, answers_needed
-from regraft.evaluation.calibration import validation_limit
 from regraft.model_card import Abstention, Lineage, ModelCard
+from regraft.objectives.calibration import validation_limit
+from regraft.objectives.classifier import Objective
 from regraft.records.manifest import Manifest
 
 _FOLDS = 5

@@ -12,7 +12,7 @@ from regraft.data import label_sets
 from regraft.data.corrections import Corrections
 from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import html
-from regraft.evaluation.gallery import MOST_CONFIDENT, Gallery, Shown
+from regraft.evaluation.gallery import MOST_CONFIDENT, Gallery, GalleryItem
 from regraft.evaluation.metrics import Metrics
 from regraft.records.manifest import Manifest
 
@@ -66,7 +66,7 @@ def _weakest(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(tested, key=lambda figures: (figures["f1"], -figures["examples"]))[: html.FIRST_CLASS_ROWS]
 
 
-def _of_classes(metrics: dict[str, Any], gallery: Gallery) -> tuple[dict[str, Any], list[Shown]]:
+def _of_classes(metrics: dict[str, Any], gallery: Gallery) -> tuple[dict[str, Any], list[GalleryItem]]:
     show_matrix = len(metrics["labels"]) <= _MAX_MATRIX_CLASSES
     cells = _cells(metrics, gallery, show_matrix)
     mistakes = [one for one in gallery.examples if one.label != one.predicted][:MOST_CONFIDENT]
@@ -75,7 +75,7 @@ def _of_classes(metrics: dict[str, Any], gallery: Gallery) -> tuple[dict[str, An
     return values | {"per_class": _weakest(metrics["per_class"])}, shown
 
 
-def _of_label_sets(metrics: dict[str, Any], gallery: Gallery) -> tuple[dict[str, Any], list[Shown]]:
+def _of_label_sets(metrics: dict[str, Any], gallery: Gallery) -> tuple[dict[str, Any], list[GalleryItem]]:
     mistakes = collections.defaultdict(list)
     for example in gallery.examples:
         is_miss = example.predicted in label_sets.members(example.label)
@@ -97,7 +97,7 @@ def _gallery(evaluation: str, metrics: dict[str, Any]) -> Gallery:
     """An evaluation that an earlier release wrote has only its most confident mistakes."""
     if storage.is_file(f"{evaluation}/{Gallery.FILE}"):
         return Gallery.read(evaluation)
-    return Gallery(examples=[Shown(**mistake) for mistake in metrics.get("confident_mistakes", ())])
+    return Gallery(examples=[GalleryItem(**mistake) for mistake in metrics.get("confident_mistakes", ())])
 
 
 def _cells(metrics: dict[str, Any], gallery: Gallery, whole: bool) -> dict[tuple[int, int], dict[str, Any]]:

@@ -77,7 +77,7 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
         found = find_model(name, options := settings.only(PredictOptions))
         refuse_other_task(settings.task, found.card.task, name)
         task = task_named(found.card.task)
-        wording = answers.wording_for(found.card, settings.threshold, settings.top_k)
+        wording = answers.formatter_for(found.card, settings.threshold, settings.top_k)
         for argument in arguments:
             with problems.collect():
                 items += task.read_inputs_with(

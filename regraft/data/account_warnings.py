@@ -15,7 +15,7 @@ from regraft.spool import Spool, sorted_on_disk
 _GROUP = ""  # stands for the group among the columns of ids
 
 
-class Doubts:
+class LabelWarnings:
     """Is shown every row once, and keeps on disk what it needs of them."""
 
     def __init__(self) -> None:

@@ -6,8 +6,8 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from regraft.data import fates, label_sets, unlabelled
-from regraft.data.account_warnings import Doubts
+from regraft.data import deduplication, label_sets, unlabelled
+from regraft.data.account_warnings import LabelWarnings
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
@@ -103,10 +103,12 @@ def assign_splits(
     for number, row in enumerate(rows):
         row = row.but(number=number, supplied=named, split=row.split if supplied else "")
         (decided if row.problem else copies[row.digest]).append(row)
-    for row in itertools.chain.from_iterable(map(fates.resolve_copies, copies.values())):
+    for row in itertools.chain.from_iterable(map(deduplication.resolve_copies, copies.values())):
         is_written = not row.problem and (options.keep_duplicates or not row.original)
-        decided.append(fates.with_split(row, options.split, options.split_seed) if is_written else row)
-    decided.sort(key=lambda row: fates.order(row, options.split_seed))
+        decided.append(
+            deduplication.with_split(row, options.split, options.split_seed) if is_written else row
+        )
+    decided.sort(key=lambda row: deduplication.order(row, options.split_seed))
     return account_of(decided, supplied, listing, options, coverage)
 
 
@@ -127,9 +129,9 @@ def account_of(
     expected = {*supplied, *shares(options.split, supplied)}
     splits = {name: Spool[Row]() for name in (*SPLITS, UNSPLIT) if name in expected}
     totals = {name: SplitTotals() for name in splits}
-    rejected, duplicates, doubts = Spool[Row](), Spool[Row](), Doubts()
+    rejected, duplicates, doubts = Spool[Row](), Spool[Row](), LabelWarnings()
     for row in rows:
-        doubts.see(row, split := fates.destination(row, options.keep_duplicates))
+        doubts.see(row, split := deduplication.destination(row, options.keep_duplicates))
         if not split:
             (rejected if row.problem else duplicates).append(row)
             continue
@@ -173,7 +175,7 @@ def refuse_too_many_rejections(account: Account, max_rejected: float, full_list:
 
 
 def _advice_on_labels(account: Account) -> str:
-    causes = (label_sets.HAS_SEVERAL, unlabelled.NO_LABEL, fates.CONFLICT)
+    causes = (label_sets.HAS_SEVERAL, unlabelled.NO_LABEL, deduplication.CONFLICT)
     sample = account.rejections[:1000]
     is_likely = 2 * sum(item.reason.startswith(causes) for item in sample) > len(sample)
     return f"\n{label_sets.ADVICE}" if is_likely and not account.multi_label else ""

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from regraft.data import fates
+from regraft.data import deduplication
 from regraft.data.beam import beam
 from regraft.data.rows import Piece, Row, load_pieces, save_pieces
 
@@ -102,7 +102,9 @@ class _Spill(beam.DoFn):
     def _write(self) -> list[tuple[int, Piece]]:
         groups = collections.defaultdict(list)
         for row in self._rows:
-            groups[min(int(fates.position(row, self._seed) * self._buckets), self._buckets - 1)].append(row)
+            groups[
+                min(int(deduplication.position(row, self._seed) * self._buckets), self._buckets - 1)
+            ].append(row)
         self._rows = []
         # A bundle that is tried again writes a new file, and only the last try's pieces are passed on.
         pieces = save_pieces(f"{self._scratch}/spill-{uuid.uuid4().hex}", groups.values()) if groups else []

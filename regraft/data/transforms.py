@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from regraft import storage
-from regraft.data import fates, label_sets
+from regraft.data import deduplication, label_sets
 from regraft.data.beam import beam
 from regraft.data.rows import Piece, Row, load_pieces, save_pieces
 from regraft.data.shuffle import MAX_BUCKETS, Bucket, IntoBuckets, rows_of
@@ -59,7 +59,7 @@ def _compare(bucket: Bucket) -> Iterator[Row]:
         else:
             yield row.but(problem=row.problem or "has no hash; pass it through DecodeImages first")
     for group in copies.values():
-        yield from fates.resolve_copies(group)
+        yield from deduplication.resolve_copies(group)
 
 
 def is_rejected(row: Row) -> bool:
@@ -87,7 +87,7 @@ class AssignSplits(beam.PTransform):
         self._options = PreprocessOptions(split=split, split_seed=seed)
 
     def expand(self, rows: Any) -> Any:
-        return rows | beam.Map(fates.with_split, self._options.split, self._options.split_seed)
+        return rows | beam.Map(deduplication.with_split, self._options.split, self._options.split_seed)
 
 
 class SortedBucket(NamedTuple):
@@ -123,8 +123,8 @@ class SortRows(beam.PTransform):
 
 def _sort(bucket: Bucket, scratch: str, seed: int, keep_duplicates: bool) -> Any:
     splits = collections.defaultdict(list)
-    for row in sorted(rows_of(bucket), key=lambda row: fates.order(row, seed)):
-        splits[fates.destination(row, keep_duplicates)].append(row)
+    for row in sorted(rows_of(bucket), key=lambda row: deduplication.order(row, seed)):
+        splits[deduplication.destination(row, keep_duplicates)].append(row)
     number, written = bucket[0], {row.label for split, rows in splits.items() if split for row in rows}
     result = SortedBucket(
         number,

@@ -8,7 +8,7 @@ from pydantic import computed_field
 from scipy import stats
 
 from regraft.errors import join_first, plural
-from regraft.evaluation.reference import Baseline
+from regraft.evaluation.reference import DriftReference
 from regraft.storage.documents import Document, Value
 
 # For each of the four checks, so that under 1 batch in 100 of unchanged inputs is called drifted.
@@ -122,7 +122,7 @@ def _class_mix(batch: np.ndarray, held_out: np.ndarray) -> Check:
 
 
 def detect(
-    baseline: Baseline | None,
+    baseline: DriftReference | None,
     unfamiliarity: np.ndarray,
     confidence: np.ndarray,
     predicted: Sequence[int] = (),

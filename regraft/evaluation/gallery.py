@@ -16,7 +16,7 @@ MOST_CONFIDENT = 20
 _MISTAKES_OF_A_KIND = 5
 
 
-class Shown(Value):
+class GalleryItem(Value):
     """With several labels, `label` is the example's set, and `predicted` the one that it is shown for."""
 
     file: str
@@ -30,7 +30,7 @@ class Gallery(Document):
     FILE: ClassVar[str] = "gallery.json"
     HOLDS: ClassVar[str] = "an evaluation"
 
-    examples: list[Shown]
+    examples: list[GalleryItem]
     # The part of an image that the heat maps cover: the central share of its shorter side, or None for all.
     crop: float | None = None
     squeezed: bool = False  # if so, it is that share of both sides

@@ -52,7 +52,7 @@ class Observable(Protocol):
         """Runs the network as it stands, with the confidence that the exported one has."""
 
 
-class Baseline(Document):
+class DriftReference(Document):
     """How the model met its validation data, which a later batch is held against."""
 
     FILE: ClassVar[str] = "reference.json"
@@ -67,7 +67,7 @@ class Baseline(Document):
 
 
 class Reference:
-    def __init__(self, vectors: np.ndarray, baseline: Baseline) -> None:
+    def __init__(self, vectors: np.ndarray, baseline: DriftReference) -> None:
         self.baseline = baseline
         self._mean = vectors.mean(axis=0, dtype=np.float32)
         self._directions = self.directions(vectors)
@@ -76,12 +76,12 @@ class Reference:
     def write(cls, seen: Observations, classes: int, folder: str) -> None:
         limit = np.finfo(np.float16).max
         vectors = seen.train.clip(-limit, limit).astype(np.float16)
-        unscaled = cls(vectors, Baseline(unit=1, unfamiliarity=[], confidence=[], predicted=[]))
+        unscaled = cls(vectors, DriftReference(unit=1, unfamiliarity=[], confidence=[], predicted=[]))
         distances = np.sort(unscaled.unfamiliarity(seen.validation))
         unit = max(float(np.quantile(distances, _FAMILIAR_SHARE, method="higher")), 1e-4)
         with storage.open_write(f"{folder}/{VECTORS}") as file:
             np.save(file, vectors)
-        Baseline(
+        DriftReference(
             unit=unit,
             unfamiliarity=(distances / unit).round(6).tolist(),
             confidence=np.sort(seen.confidence[: len(distances)]).astype(float).round(6).tolist(),
@@ -91,14 +91,16 @@ class Reference:
     @classmethod
     def read(cls, folder: str) -> Self | None:
         """Returns a model folder's reference, or None if it has none. A damaged one gets a warning."""
-        if not any(storage.is_file(f"{folder}/{name}") for name in (Baseline.FILE, VECTORS)):
+        if not any(storage.is_file(f"{folder}/{name}") for name in (DriftReference.FILE, VECTORS)):
             return None
         try:
-            return cls(np.load(io.BytesIO(storage.read_bytes(f"{folder}/{VECTORS}"))), Baseline.read(folder))
+            return cls(
+                np.load(io.BytesIO(storage.read_bytes(f"{folder}/{VECTORS}"))), DriftReference.read(folder)
+            )
         except (DamagedError, FileNotFoundError, ValueError, EOFError):
             progress.note(
-                f"Warning: {VECTORS} or {Baseline.FILE} in {folder} is missing or damaged, so no input is "
-                f"scored for unfamiliarity. {Baseline.REMEDY}"
+                f"Warning: {VECTORS} or {DriftReference.FILE} in {folder} is missing or damaged, so no "
+                f"input is scored for unfamiliarity. {DriftReference.REMEDY}"
             )
             return None
 

@@ -11,7 +11,7 @@ from regraft.errors import BadInputError
 from regraft.model_card import ModelCard
 from regraft.parallel import ordered_map
 from regraft.tasks import task_named
-from regraft.tasks.base import Inferred, Model, Task
+from regraft.tasks.base import Model, ModelOutput, Task
 from regraft.tasks.batch_inputs import Input
 
 _NO_LABEL = "(no label)"
@@ -19,7 +19,7 @@ _NO_LABEL = "(no label)"
 
 def predict_each(
     task: Task, model: Model, inputs: Iterable[Input], expected: int
-) -> Iterator[tuple[Input, Inferred | None]]:
+) -> Iterator[tuple[Input, ModelOutput | None]]:
     """Yields every input in order, without its value, and with its prediction or else a `problem`."""
     waiting = collections.deque[Input]()
 
@@ -144,6 +144,6 @@ class SeveralLabels(OneAnswer):
         return self._given(answer.ranked, self._own) or [_NO_LABEL]
 
 
-def wording_for(card: ModelCard, threshold: float | None = None, top_k: int | None = None) -> OneAnswer:
+def formatter_for(card: ModelCard, threshold: float | None = None, top_k: int | None = None) -> OneAnswer:
     """Takes the user's --threshold and --top-k."""
     return (SeveralLabels if card.multi_label else OneAnswer)(task_named(card.task), card, threshold, top_k)

@@ -48,11 +48,11 @@ def measure_of(card: "ModelCard", multi_label: bool) -> "Measure":
 
 def detect_task(data: str, options: "Options | None" = None) -> str:
     """Returns the name of the task that the data is for. A setting like --text-column tells it too."""
-    told = [n for n in TASKS if any(getattr(options, key, None) for key in task_named(n).telling_settings)]
+    told = [n for n in TASKS if any(getattr(options, key, None) for key in task_named(n).selecting_flags)]
     if told and told[-1] != DEFAULT_TASK:
         return told[-1]
     # A task that no setting tells is never in doubt, so a stray setting for images does not overrule it.
-    path, names = storage.resolve(data), (n for n in TASKS if not (told and task_named(n).telling_settings))
+    path, names = storage.resolve(data), (n for n in TASKS if not (told and task_named(n).selecting_flags))
     return next((name for name in names if task_named(name).recognises(path)), DEFAULT_TASK)
 
 

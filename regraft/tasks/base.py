@@ -64,7 +64,7 @@ class Need:
     gpu_seconds: float = 0  # in place of `core_seconds`, where there is a GPU
 
 
-class Inferred(NamedTuple):
+class ModelOutput(NamedTuple):
     """A prediction, with what a batch run and the server need besides."""
 
     prediction: Any
@@ -98,7 +98,7 @@ class Task(Protocol):
     # Likewise, those that differ for a run whose steps are given a GPU.
     gpu_defaults: ClassVar[Mapping[Mode, Mapping[str, str]]] = {}
     # The settings that only its own data can need.
-    telling_settings: Sequence[str] = ()
+    selecting_flags: Sequence[str] = ()
     # The settings that it has besides CommonSettings.
     settings: type[Options] = Options
     # What it adds to a run's output folder. A user's files of these names are never replaced.
@@ -244,12 +244,12 @@ class Task(Protocol):
         """Does an input's share of the work before the network, on any thread. Raises BadInputError."""
         return given
 
-    def infer(self, model: Model, prepared: Iterable[Any], expected: int) -> Iterator[Inferred]:
+    def infer(self, model: Model, prepared: Iterable[Any], expected: int) -> Iterator[ModelOutput]:
         """Predicts prepared inputs in order, and advances the progress meter.
 
         `expected` is about how many will come, in this call and later ones, which may justify compiling.
         """
-        return map(Inferred, model.predict(list(prepared)))
+        return map(ModelOutput, model.predict(list(prepared)))
 
     def rank(self, prediction: Any, top_k: int) -> list[tuple[str, float]]:
         """Returns the likeliest answers, each with its confidence."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from regraft.data import accounting
-from regraft.tasks.base import Inferred, Task
+from regraft.tasks.base import ModelOutput, Task
 
 if TYPE_CHECKING:
     from regraft.settings import PreprocessOptions
@@ -25,7 +25,7 @@ class ClassifierTask(Task):
     def warm_up(self, model: Any) -> None:
         model.warm_up()
 
-    def infer(self, model: Any, prepared: Iterable[Any], expected: int) -> Iterator[Inferred]:
+    def infer(self, model: Any, prepared: Iterable[Any], expected: int) -> Iterator[ModelOutput]:
         return model.infer(prepared, expected)
 
     def rank(self, prediction: Any, top_k: int) -> list[tuple[str, float]]:

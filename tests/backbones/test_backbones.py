@@ -15,7 +15,7 @@ from regraft.backbones.vision.families import FAMILIES
 from regraft.backbones.vision.identify import check_config, of_backbone, untrained
 from regraft.checkpoints.strip import strip_head
 from regraft.settings import CheckpointOptions
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network.classifier import Network
 
 
 def network_of(backbone, size=None):

@@ -8,7 +8,7 @@ from keras.src.applications.convnext import ConvNeXt
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
 from regraft.settings import CheckpointOptions
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network.classifier import Network
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (2, 64, 64, 3)).astype("float32")
 

@@ -14,8 +14,8 @@ from regraft.backbones.vision import identify
 from regraft.backbones.vision.families import FAMILIES
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.model_card import ModelCard
-from regraft.tasks.images.model import export
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network import files
+from regraft.tasks.images.network.classifier import Network
 
 # These run in every `make test`, and the others in the sweep.
 QUICK = list(TINY)
@@ -116,8 +116,8 @@ def test_a_stateless_family_has_no_batch_norm_or_seeds(name, network):
 
 
 def test_a_saved_model_loads_with_the_same_features(network, pixels, tmp_path):
-    export.write_network(network, ["a", "b"], str(tmp_path), saved_model=False)
+    files.write_network(network, ["a", "b"], str(tmp_path), saved_model=False)
     card = ModelCard.model_construct(labels=["a", "b"], network=network.architecture.model_dump(mode="json"))
     np.testing.assert_array_equal(
-        export.read_network(str(tmp_path), card).features(pixels), network.features(pixels)
+        files.read_network(str(tmp_path), card).features(pixels), network.features(pixels)
     )

@@ -18,10 +18,10 @@ from regraft.backbones.vision import identify
 from regraft.backbones.vision.families import FAMILIES
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.strip import strip_head
-from regraft.tasks.images.data.transforms import center_crop
-from regraft.tasks.images.model.export import write_network
-from regraft.tasks.images.model.heat_maps import HeatMaps
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network.augmentation import center_crop
+from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.images.network.files import write_network
+from regraft.tasks.images.network.heat_maps import HeatMaps
 
 pytestmark = pytest.mark.sweep
 

@@ -13,11 +13,11 @@ from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.backbones.vision.families import FAMILIES
 from regraft.backbones.vision.identify import of_backbone
 from regraft.checkpoints.strip import strip_head
-from regraft.tasks.images.data.transforms import center_crop
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network.augmentation import center_crop
+from regraft.tasks.images.network.classifier import Network
 from regraft.tasks.qa import windows
+from regraft.tasks.qa.data.squad import Question
 from regraft.tasks.qa.head import SPAN_HEAD
-from regraft.tasks.qa.squad import Question
 
 REAL = json.loads((FIXTURES / "reference_features.json").read_text())
 # test_starting_points.py and test_keras_as_saved.py check the last two.

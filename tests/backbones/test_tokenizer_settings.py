@@ -25,7 +25,7 @@ from regraft.inference.load import model_folder
 from regraft.settings import PredictOptions
 from regraft.tasks.text import tokens
 from regraft.tasks.text.checkpoint import TextCheckpoint
-from regraft.tasks.text.sources.rows import tidied
+from regraft.tasks.text.data.rows import tidied
 
 UNKNOWN, CAT = TOKENS.index("[UNK]"), TOKENS.index("cat")
 

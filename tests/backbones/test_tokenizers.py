@@ -20,7 +20,7 @@ from regraft.backbones.text.tokenizer import Template, char_span
 from regraft.checkpoints.strip import strip_head
 from regraft.settings import CheckpointOptions, WindowOptions
 from regraft.tasks.qa import windows
-from regraft.tasks.qa.squad import Answer, Question
+from regraft.tasks.qa.data.squad import Answer, Question
 
 
 @pytest.fixture(params=["roberta", "xlm-roberta"])

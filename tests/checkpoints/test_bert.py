@@ -21,7 +21,7 @@ import regraft
 from regraft import RegraftError
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.settings import aliases
-from regraft.tasks.qa import squad
+from regraft.tasks.qa.data import squad
 from regraft.tasks.qa.head import SPAN_HEAD
 
 

@@ -18,9 +18,9 @@ from regraft.backbones.vision import identify
 from regraft.checkpoints import strip
 from regraft.settings import CheckpointOptions
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.model import export
-from regraft.tasks.images.model.embedder import Embedder
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network import files
+from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.images.network.embedder import Embedder
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
 
@@ -208,7 +208,7 @@ def test_augmentation_inside_a_model_is_off_for_features_and_in_the_saved_model(
     copies = [speckled(0, size=(8, 8))] * 16
     vectors = np.array(list(Embedder(network, 16, FeatureCache()).compute(copies)))
     np.testing.assert_allclose(vectors, vectors[[0] * 16], atol=1e-6)
-    export.write_network(network, ["a", "b"], str(tmp_path))
+    files.write_network(network, ["a", "b"], str(tmp_path))
     serve = tf.saved_model.load(str(tmp_path / "saved_model")).signatures["serving_default"]
     served = serve(image_bytes=tf.constant(copies))["probabilities"]
     np.testing.assert_allclose(served, tf.nn.softmax(network.head(vectors)), atol=1e-5)

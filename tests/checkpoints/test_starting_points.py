@@ -25,7 +25,7 @@ from regraft.steps.fine_tune import fine_tune
 from regraft.steps.report import write_report
 from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network.classifier import Network
 from regraft.training.protocol import Start
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)).astype("float32")

@@ -11,10 +11,10 @@ from regraft.backbones.vision.identify import of_backbone
 from regraft.classification.extraction import Extraction
 from regraft.settings import ClassifierOptions
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network.augmentation import center_crop
+from regraft.tasks.images.network.classifier import Network
 
 
 @pytest.mark.parametrize("family", ["vit", "resnet"])

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from regraft.classification.heads import head_search, ridge
-from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, choose_head, steadiest_of_the_best
+from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, choose_head, one_standard_error_rule
 from regraft.classification.heads.linear_probe import LOGISTIC, SVM
 from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.ridge import KERNEL, RIDGE
@@ -70,7 +70,7 @@ def test_the_linear_heads_score_as_scikit_learns_do(kind, sizes, balanced):
 def test_a_lead_within_the_noise_gives_way_to_a_lower_loss(lead, winner):
     # The standard error is 0.0028.
     scores = [("ahead", Score(value=0.98, loss=0.08)), ("steady", Score(value=0.98 - lead, loss=0.07))]
-    assert steadiest_of_the_best(scores, 2500)[0] == winner
+    assert one_standard_error_rule(scores, 2500)[0] == winner
 
 
 def test_the_svm_converges_on_strongly_correlated_features():

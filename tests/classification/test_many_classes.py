@@ -19,10 +19,11 @@ from regraft.classification.heads import vector_file
 from regraft.classification.heads.linear_probe import LOGISTIC, SVM
 from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.ridge import KERNEL, RIDGE
-from regraft.evaluation import calibration, classification, html, measures, paired
+from regraft.evaluation import html, measures, paired
 from regraft.evaluation.metrics import Evaluation, Metrics, PerExampleScores
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import Lineage
+from regraft.objectives import calibration, class_scores
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import _document
@@ -35,7 +36,7 @@ def scored(classes):
     rng, labels = np.random.default_rng(0), [f"c{n:04}" for n in range(classes)]
     truth = rng.integers(classes, size=3 * classes)
     predicted = np.where(rng.random(len(truth)) < 0.7, truth, rng.integers(classes, size=len(truth)))
-    scores = classification.score([labels[n] for n in truth], [labels[n] for n in predicted], labels)
+    scores = class_scores.score([labels[n] for n in truth], [labels[n] for n in predicted], labels)
     document = _document(Evaluation(scores.model_dump() | {"confident_mistakes": []}, ""), "images", "test")
     return document, reference.confusion_matrix(truth, predicted, labels=range(classes))
 

@@ -13,7 +13,7 @@ from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import TrainingOptions
 from regraft.steps.fine_tune import fine_tune
-from regraft.tasks.images.model import export
+from regraft.tasks.images.network import files
 from regraft.training.protocol import Start
 
 OPTIONS = {"epochs": 6, "patience": 6, "batch_size": 4, "augmentation": "none", "learning_rate": 1e-3}
@@ -94,7 +94,7 @@ def assert_as_on_one_machine(folder, records, backbone, tmp_path):
         [e.train_loss for e in alone.history], abs=1e-3
     )
     pixels = np.random.default_rng(0).uniform(0, 255, (4, 32, 32, 3))
-    ours, theirs = export.read_network(folder, card), export.read_network(str(tmp_path / "alone"), alone)
+    ours, theirs = files.read_network(folder, card), files.read_network(str(tmp_path / "alone"), alone)
     assert np.abs(ours.model(pixels) - theirs.model(pixels)).max() < 0.02
 
 

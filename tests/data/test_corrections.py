@@ -22,8 +22,8 @@ from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import gallery
 from regraft.settings import InputOptions
 from regraft.steps.check_inputs import check_inputs
-from regraft.tasks.images.model.heat_maps import HeatMaps
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.images.network.heat_maps import HeatMaps
 
 STRAY = speckled(99, COLOURS["blue"])
 DIGEST = hashlib.sha256(STRAY).hexdigest()

@@ -15,8 +15,8 @@ from regraft.data.accounting import refuse_too_many_rejections, refuse_too_many_
 from regraft.records import tf_example
 from regraft.records.tfrecord import write_records
 from regraft.settings import IngestOptions
-from regraft.tasks.images.sources import list_images
-from regraft.tasks.images.sources.lists import portable_copy
+from regraft.tasks.images.data.readers import list_images
+from regraft.tasks.images.data.readers.lists import portable_copy
 from regraft.tasks.images.task import TASK
 
 NAMES = ["cat", "dog", "sun"]

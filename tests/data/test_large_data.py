@@ -24,9 +24,9 @@ from regraft.evaluation import data_changes
 from regraft.model_card import Lineage
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions, GateOptions
+from regraft.tasks.images.data.readers import list_images
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.decoding import normalise
-from regraft.tasks.images.sources import list_images
 
 # 60 images, a copy, two copies that disagree, and a broken one.
 EXAMPLES = [(f"{'ab'[n % 2]}/{n}.png", "ab"[n % 2], speckled(n)) for n in range(60)]

@@ -16,7 +16,7 @@ from regraft import RegraftError, storage
 from regraft.model_card import ModelCard
 from regraft.settings import IngestOptions
 from regraft.tasks import list_data, task_named
-from regraft.tasks.text.sources import rows as text_rows
+from regraft.tasks.text.data import rows as text_rows
 
 HEADER = ("message", "complaint", "label", "queue")
 

@@ -22,7 +22,7 @@ from regraft.inference.batch.results import write_to_label
 from regraft.settings import IngestOptions
 from regraft.storage import outputs
 from regraft.tasks import list_data, task_named
-from regraft.tasks.text.sources import rows as text_rows
+from regraft.tasks.text.data import rows as text_rows
 
 PIECES = [*"=+-@'\"\\|,;[]\t\n a1é", "x08", "x5c", "\x08", "\x1b", "\x85", "-1"]
 CELLS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)

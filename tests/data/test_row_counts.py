@@ -29,8 +29,8 @@ from regraft.records.streaming import ShardReader
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import IngestOptions, SourceOptions
 from regraft.tasks import TASKS, Registration, list_data, task_named
-from regraft.tasks.images import sources
-from regraft.tasks.qa import preprocess as question_preprocess
+from regraft.tasks.images.data import readers
+from regraft.tasks.qa.data import preprocess as question_preprocess
 
 OPTIONS = IngestOptions(split="none")
 FAULTS = {
@@ -74,7 +74,7 @@ def register(monkeypatch):
     """Registers readers that pass the result of `read`, or of `list_files`, through a function."""
 
     def run(reading=list, listing=list):
-        for name, real in list(sources.READERS.items()):
+        for name, real in list(readers.READERS.items()):
 
             def list_files(data, real=real):
                 listed = real.list_files(data)
@@ -86,7 +86,7 @@ def register(monkeypatch):
             reader = SimpleNamespace(
                 SHARDED=real.SHARDED, matches=real.matches, list_files=list_files, read=read
             )
-            monkeypatch.setitem(sources.READERS, name, reader)
+            monkeypatch.setitem(readers.READERS, name, reader)
 
     return run
 
@@ -116,13 +116,13 @@ def test_a_reader_that_leaves_a_file_out_of_its_listing_is_caught(form, register
     data = FORMS[form](tmp_path / "in", examples())
     register(listing=lambda files: files[1:])
     with pytest.raises(RegraftError, match=r"after listing \(1 lost\)"):
-        sources.list_images(str(data))
+        readers.list_images(str(data))
 
 
 @pytest.mark.parametrize("form", READER_SAMPLES)
 def test_a_stored_listing_that_loses_a_held_out_file_is_caught(form, tmp_path):
     paths = [str(FORMS[form](tmp_path / str(n), examples(n))) for n in (0, 10, 20)]
-    stored = Path(sources.list_images(*paths).save(str(tmp_path / "work")), Listing.FILE)
+    stored = Path(readers.list_images(*paths).save(str(tmp_path / "work")), Listing.FILE)
     content = json.loads(stored.read_text())
     del content["files"][-1]
     stored.write_text(json.dumps(content))

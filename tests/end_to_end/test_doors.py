@@ -41,7 +41,7 @@ from regraft.inference.load import model_folder
 from regraft.inference.server import application
 from regraft.settings import ClassifierOptions, PredictOptions
 from regraft.tasks import task_named
-from regraft.tasks.images.model.export import write_network
+from regraft.tasks.images.network.files import write_network
 from regraft.tasks.qa.network import write_saved_model
 
 pytestmark = pytest.mark.slow

@@ -17,11 +17,11 @@ from regraft import RegraftError
 from regraft.classification import precision_target
 from regraft.classification.heads.head_search import choose_head
 from regraft.classification.heads.problem import Problem
-from regraft.classification.objectives import MultiLabel, SingleLabel
 from regraft.classification.precision_target import Evidence, Part
 from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import abstention
 from regraft.model_card import Abstention, Lineage
+from regraft.objectives.classifier import MultiLabel, SingleLabel
 from regraft.pipelines._signature import build_pipeline
 
 

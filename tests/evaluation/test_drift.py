@@ -8,7 +8,7 @@ from support.pictures import COLOURS, speckled
 
 import regraft
 from regraft.evaluation import drift
-from regraft.evaluation.reference import Baseline, Observations, Reference
+from regraft.evaluation.reference import DriftReference, Observations, Reference
 from regraft.inference.batch import selection
 from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.selection import Highest, Picked
@@ -74,7 +74,7 @@ def test_too_few_examples_clear_no_batch(validation, batch, remedy, tmp_path):
 def test_only_a_lone_margin_on_ordinary_validation_data_is_put_down_to_luck(validation, unsure, far, drifted):
     """The batch is spread as the validation data is, but for so many unsure and unfamiliar inputs in 100."""
     usual = np.linspace(0.1, 1, validation).tolist()
-    baseline = Baseline(unit=1, unfamiliarity=usual, confidence=usual, predicted=[])
+    baseline = DriftReference(unit=1, unfamiliarity=usual, confidence=usual, predicted=[])
     unfamiliarity = np.r_[np.full(far, 2), np.linspace(0.1, 1, 100 - far)]
     confidence = np.r_[np.full(unsure, 0.1), np.linspace(0.3, 1, 100 - unsure)]
     found = drift.detect(baseline, unfamiliarity, confidence)

@@ -11,10 +11,10 @@ from support.pictures import COLOURS, speckled, write_classes, write_files
 
 from regraft import RegraftError
 from regraft.classification.extraction import Extraction
-from regraft.evaluation.calibration import calibrate
-from regraft.evaluation.classification import score
 from regraft.evaluation.metrics import Confusion, Evaluation
 from regraft.model_card import Epoch, ModelCard, Score
+from regraft.objectives.calibration import calibrate
+from regraft.objectives.class_scores import score
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.report import write_report

@@ -32,8 +32,8 @@ from regraft import RegraftError, components
 from regraft.checkpoints.strip import strip_head
 from regraft.inference.export import checks
 from regraft.inference.export.description import Scored
-from regraft.tasks.qa.predict import Predictor
-from regraft.tasks.qa.squad import Question
+from regraft.tasks.qa.data.squad import Question
+from regraft.tasks.qa.model import Predictor
 
 each_format = pytest.mark.parametrize("form", ["onnx", "litert"])
 

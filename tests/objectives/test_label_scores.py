@@ -11,12 +11,13 @@ from regraft.classification.heads.head_search import choose_head, logits_of
 from regraft.classification.heads.linear_probe import LOGISTIC
 from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.vector_file import UnitVectors
-from regraft.classification.objectives import MultiLabel
 from regraft.classification.precision_target import Evidence, Part
-from regraft.evaluation import gate, label_scores, label_thresholds, measures
+from regraft.evaluation import gate, measures
 from regraft.evaluation.label_matrices import LabelMatrices
 from regraft.evaluation.metrics import PerExampleScores
 from regraft.evaluation.paired import Candidate
+from regraft.objectives import label_scores, label_thresholds
+from regraft.objectives.classifier import MultiLabel
 from regraft.settings import GateOptions
 
 NAMES = ["a", "b", "c", "d"]

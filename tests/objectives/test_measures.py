@@ -9,14 +9,14 @@ from scipy import stats
 from sklearn import metrics
 
 from regraft import RegraftError
-from regraft.classification.objectives import SingleLabel
 from regraft.evaluation import measures, paired
-from regraft.evaluation.calibration import calibrate
 from regraft.evaluation.label_matrices import LabelMatrices
 from regraft.evaluation.metrics import PerExampleScores
+from regraft.objectives.calibration import calibrate
+from regraft.objectives.classifier import SingleLabel
 from regraft.tasks import task_named
+from regraft.tasks.qa.data.squad import parse_question
 from regraft.tasks.qa.metrics import best_constant
-from regraft.tasks.qa.squad import parse_question
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -144,8 +144,8 @@ def test_data_that_outgrows_the_disk_is_staged_in_the_bucket(photos, records, s3
 
     from regraft.data.listing import Listing
     from regraft.settings import PreprocessOptions
-    from regraft.tasks.images.preprocess import preprocess
-    from regraft.tasks.images.sources import list_images
+    from regraft.tasks.images.data.examples import preprocess
+    from regraft.tasks.images.data.readers import list_images
 
     storage.copy_folder(str(photos), f"{s3_bucket}/photos")
     listing = list_images(f"{s3_bucket}/photos")

@@ -20,8 +20,8 @@ import regraft
 from regraft import RegraftError, registry, storage
 from regraft.checkpoints.locate import locate
 from regraft.data.beam import options_from
-from regraft.evaluation.classification import score
 from regraft.evaluation.metrics import Confusion, Evaluation
+from regraft.objectives.class_scores import score
 from regraft.runners import mirror, submission
 from regraft.settings import PredictionSettings
 from regraft.settings.file import read_settings_file

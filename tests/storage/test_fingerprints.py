@@ -151,8 +151,8 @@ def test_cached_features_are_computed_again_after_an_upgrade(upgrade, records, o
     from regraft.records.manifest import Manifest
     from regraft.storage.feature_cache import FeatureCache
     from regraft.tasks.images.data.records import FORMAT
-    from regraft.tasks.images.model.embedder import Embedder
-    from regraft.tasks.images.model.network import Network
+    from regraft.tasks.images.network.classifier import Network
+    from regraft.tasks.images.network.embedder import Embedder
 
     network = Network.pretrained(identify.of_backbone(one_layer_backbone), one_layer_backbone, classes=1)
     images = list(FORMAT.read_split(records, Manifest.read(records), "test"))[:2]

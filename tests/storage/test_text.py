@@ -14,8 +14,8 @@ from regraft.settings import SourceOptions
 from regraft.settings.file import read_settings_file
 from regraft.storage import archives
 from regraft.storage.text import decode
-from regraft.tasks.images.sources import list_images
-from regraft.tasks.qa import sources
+from regraft.tasks.images.data.readers import list_images
+from regraft.tasks.qa.data import sources
 
 
 def rows(*labels):

@@ -14,12 +14,12 @@ from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
-from regraft.tasks.images.model.forward import Forward, inference_batch_size
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.images.network.forward import Forward, inference_batch_size
+from regraft.tasks.qa.data.squad import parse_question
 from regraft.tasks.qa.head import SPAN_HEAD
+from regraft.tasks.qa.model import Predictor
 from regraft.tasks.qa.network import SpanNetwork, new_head
-from regraft.tasks.qa.predict import Predictor
-from regraft.tasks.qa.squad import parse_question
 from regraft.tasks.qa.windows import WindowSizes
 from regraft.training.loop import train
 from regraft.training.memory import batch_tokens, training_advice

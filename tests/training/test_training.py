@@ -25,9 +25,9 @@ from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.tasks.images import recipe
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.train import ImageJob
 from regraft.training.loop import epochs_without_gain, train
 from regraft.training.protocol import Devices, Start

@@ -5,9 +5,9 @@ from scipy import special
 
 from regraft.classification.audit.wrong_labels import chunks_of, leave_one_out
 from regraft.classification.heads.vector_file import UnitVectors
-from regraft.evaluation import label_thresholds
-from regraft.evaluation.calibration import validation_limit
 from regraft.evaluation.measures import MICRO_F1
+from regraft.objectives import label_thresholds
+from regraft.objectives.calibration import validation_limit
 
 
 def likeliest_missing(vectors: UnitVectors, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,12 +14,12 @@ from regraft.classification.audit.wrong_labels import check_labels
 from regraft.classification.features import Features, read_rows
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.classification.limits import MAX_AUDITED_EXAMPLES
-from regraft.classification.objectives import objective_for
 from regraft.data import label_sets
 from regraft.data.splits import TRAIN
 from regraft.errors import plural
 from regraft.escaping import csv_bytes, write_csv
 from regraft.evaluation.run_outputs import MISLABELLED, NEAR_DUPLICATES
+from regraft.objectives.classifier import objective_for
 from regraft.spool import Spool
 from regraft.storage import outputs
 

@@ -8,7 +8,7 @@ from scipy import special
 
 from regraft.classification.audit.label_noise import MAX_RATE, fit_noise
 from regraft.classification.heads.vector_file import UnitVectors
-from regraft.evaluation.calibration import calibrate
+from regraft.objectives.calibration import calibrate
 
 _CHUNK_ROWS = 2048
 # The noise model has three parameters, which this many examples settle.

@@ -136,10 +136,10 @@ def _cross_validate(
                         )
                     )
                     progress.advance()
-    return steadiest_of_the_best(scores, len(labels))
+    return one_standard_error_rule(scores, len(labels))
 
 
-def steadiest_of_the_best(scores: Sequence[tuple[Trial, Score]], examples: int) -> tuple[Trial, Score]:
+def one_standard_error_rule(scores: Sequence[tuple[Trial, Score]], examples: int) -> tuple[Trial, Score]:
     """Of the heads within a standard error of the best, returns the one with the lowest loss.
 
     A lead of an example or two is luck, and would change the head from one retraining to the next.

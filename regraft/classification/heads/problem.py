@@ -9,8 +9,8 @@ from scipy import sparse
 
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.vector_file import Vectors, chunks, collect
-from regraft.classification.objectives import Objective, objective_for
-from regraft.evaluation.calibration import weights_for_counts
+from regraft.objectives.calibration import weights_for_counts
+from regraft.objectives.classifier import Objective, objective_for
 
 
 @dataclass(frozen=True)

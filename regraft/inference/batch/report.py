@@ -7,7 +7,7 @@ import numpy as np
 from regraft.escaping import printable
 from regraft.evaluation import html
 from regraft.evaluation.drift import Drift
-from regraft.evaluation.reference import Baseline
+from regraft.evaluation.reference import DriftReference
 from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.results import Totals
@@ -22,7 +22,7 @@ def render(
     summary: BatchSummary,
     totals: Totals,
     drift: Drift,
-    baseline: Baseline | None,
+    baseline: DriftReference | None,
     labels: list[str],
     unfamiliar: Shown,
     to_label: Shown,

@@ -12,7 +12,7 @@ from regraft.data.tables.table import HINT_COLUMN
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import ZERO_WIDTH_SPACE, write_csv
 from regraft.evaluation import drift
-from regraft.evaluation.reference import Baseline
+from regraft.evaluation.reference import DriftReference
 from regraft.inference.answers import Answer, OneAnswer
 from regraft.inference.batch import output, parts, selection
 from regraft.inference.batch.parts import Outcome
@@ -38,7 +38,7 @@ class Totals:
     rejected: Spool[tuple[str, str, str]] = field(default_factory=Spool)
     abstained: int = 0
 
-    def drift(self, baseline: Baseline | None, labels: list[str]) -> drift.Drift:
+    def drift(self, baseline: DriftReference | None, labels: list[str]) -> drift.Drift:
         counts = [self.per_label[label] for label in labels]
         return drift.detect(
             baseline, np.asarray(self.unfamiliarity), np.asarray(self.confidence), counts, labels

@@ -12,8 +12,8 @@ from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.errors import plural
 from regraft.evaluation.drift import Drift
-from regraft.evaluation.reference import Baseline
-from regraft.inference.answers import wording_for
+from regraft.evaluation.reference import DriftReference
+from regraft.inference.answers import formatter_for
 from regraft.inference.batch import output, parts, report, results, selection
 from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.selection import Picked
@@ -67,7 +67,7 @@ def predict_batch(
         progress.note(f"Reading {source.location} as {source.about}")
         for warning in source.warnings:
             progress.note(f"Warning: {warning}")
-    wording = wording_for(model.card, settings.threshold, settings.top_k)
+    wording = formatter_for(model.card, settings.threshold, settings.top_k)
     top_k = wording.ranks
     options = settings.only(PredictOptions).model_dump()
     key = fingerprints.of_values(
@@ -101,7 +101,7 @@ def predict_batch(
             threshold=wording.threshold,
             to_label_sha256=fingerprints.of_file(f"{staging}/{output.TO_LABEL}"),
         )
-        baseline = Baseline.read(model.folder) if totals.unfamiliarity else None
+        baseline = DriftReference.read(model.folder) if totals.unfamiliarity else None
         (drift := totals.drift(baseline, wording.classes)).write(staging)
         page = report.render(summary, totals, drift, baseline, wording.classes, unfamiliar, to_label)
         storage.write_bytes(f"{staging}/{output.REPORT}", page)

@@ -14,13 +14,13 @@ import numpy as np
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
 from regraft.data.beam import beam, count, pipeline
-from regraft.inference.answers import predict_each, wording_for
+from regraft.inference.answers import formatter_for, predict_each
 from regraft.inference.batch import parts
 from regraft.inference.batch.parts import Outcome
 from regraft.settings import PredictOptions
 from regraft.storage.cache import local_folder
 from regraft.tasks import task_named
-from regraft.tasks.base import Inferred, Model
+from regraft.tasks.base import Model, ModelOutput
 from regraft.tasks.batch_inputs import CHUNK_ROWS, Input
 
 _SKETCH_SIZE = 64
@@ -58,7 +58,7 @@ class _Handler(ModelHandler):
 
     def _predict(self, chunk: str, model: Model) -> None:
         task, read = task_named(self._work.task), 0
-        wording = wording_for(model.card, top_k=self._work.top_k)
+        wording = formatter_for(model.card, top_k=self._work.top_k)
         done = parts.reusable(chunk) // CHUNK_ROWS * CHUNK_ROWS
 
         def counted() -> Iterator[Input]:
@@ -67,7 +67,7 @@ class _Handler(ModelHandler):
                 read += 1
                 yield found
 
-        def outcome(found: Input, inferred: Inferred | None) -> Outcome:
+        def outcome(found: Input, inferred: ModelOutput | None) -> Outcome:
             if not inferred:
                 return Outcome(found.name, found.where, found.problem, found.may_pass)
             answer = wording.answer(inferred.prediction)

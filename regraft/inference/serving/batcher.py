@@ -6,13 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from regraft.inference.serving.deployment import Deployment
-from regraft.tasks.base import Inferred
+from regraft.tasks.base import ModelOutput
 
 
 class _Piece(NamedTuple):
     deployment: Deployment
     inputs: Sequence[Any]
-    result: Future[list[Inferred]]
+    result: Future[list[ModelOutput]]
 
 
 class Batcher:
@@ -23,7 +23,7 @@ class Batcher:
         self._waiting = collections.deque[_Piece]()
         self._thread = ThreadPoolExecutor(1, "network")
 
-    def submit(self, deployment: Deployment, inputs: Sequence[Any]) -> Future[list[Inferred]]:
+    def submit(self, deployment: Deployment, inputs: Sequence[Any]) -> Future[list[ModelOutput]]:
         """Queues at most `max_size` prepared inputs."""
         self._waiting.append(piece := _Piece(deployment, inputs, Future()))
         self._thread.submit(self._run_next)

@@ -10,7 +10,7 @@ from regraft.errors import describe
 from regraft.inference.load import FoundModel, find_model
 from regraft.settings import PredictOptions
 from regraft.tasks import task_named
-from regraft.tasks.base import Inferred
+from regraft.tasks.base import ModelOutput
 
 
 class Deployment:
@@ -21,7 +21,7 @@ class Deployment:
         self.model = self.task.load(found.folder, options)
         self.task.warm_up(self.model)
 
-    def infer(self, prepared: Sequence[Any]) -> list[Inferred]:
+    def infer(self, prepared: Sequence[Any]) -> list[ModelOutput]:
         return list(self.task.infer(self.model, prepared, len(prepared)))
 
 

@@ -18,7 +18,7 @@ from regraft.inference import answers
 from regraft.inference.serving.deployment import Deployment
 from regraft.settings.base import Number, Whole
 from regraft.settings.inference import MAX_TOP_K
-from regraft.tasks.base import Inferred, Task, Upload
+from regraft.tasks.base import ModelOutput, Task, Upload
 
 MAX_INSTANCES = 256
 _DEFAULT_PREDICTIONS = 10  # as on Vertex AI
@@ -177,12 +177,12 @@ def _files_in_form(
 
 
 def describe(
-    deployment: Deployment, inferred: Inferred, parameters: Parameters, own: float | None
+    deployment: Deployment, inferred: ModelOutput, parameters: Parameters, own: float | None
 ) -> dict[str, Any]:
     """`own` is the server's --threshold. With either parameter, the answers are listed as Vertex AI does."""
     task, given = deployment.task, parameters.confidence_threshold
     # Vertex AI's clients send 0 for what they leave unset.
-    fields = answers.wording_for(deployment.card, given or own).describe(None, inferred.prediction)
+    fields = answers.formatter_for(deployment.card, given or own).describe(None, inferred.prediction)
     fields = {key: value for key, value in fields.items() if value is not None or key in task.answer_names}
     if inferred.unfamiliarity is not None:
         fields["unfamiliarity"] = inferred.unfamiliarity

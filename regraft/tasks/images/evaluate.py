@@ -2,21 +2,21 @@
 
 from regraft import progress
 from regraft.data import label_sets
-from regraft.evaluation.gallery import Gallery, Shown
+from regraft.evaluation.gallery import Gallery, GalleryItem
 from regraft.evaluation.metrics import Scorer
 from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.data.transforms import center_crop
-from regraft.tasks.images.model.heat_maps import HeatMaps
-from regraft.tasks.images.predict import ImageModel
+from regraft.tasks.images.model import ImageModel
+from regraft.tasks.images.network.augmentation import center_crop
+from regraft.tasks.images.network.heat_maps import HeatMaps
 
 
 def evaluate(model_folder: str, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
     manifest, model = Manifest.read(records), ImageModel(model_folder)
     results = model.evaluate(FORMAT, records, split, out, cache)
 
-    def write_gallery(shown: list[tuple[int, Shown]], folder: str) -> None:
+    def write_gallery(shown: list[tuple[int, GalleryItem]], folder: str) -> None:
         spec = model.network.architecture.preprocessing
         heat_maps = HeatMaps(model.network, model.card.multi_label)
         examples, wrong = [example for _, example in shown], dict[int, list[int]]()

@@ -81,7 +81,7 @@ def check_model(backbone: str, name: str, mode: Mode, options: TrainingOptions) 
     check_options(options, architecture, from_scratch=not backbone)
     architecture = architecture.at_size(options.image_size, options.preset, frozen=mode == "features")
     if backbone and not architecture.traits.self_describing:
-        from regraft.tasks.images.model.network import Network
+        from regraft.tasks.images.network.classifier import Network
 
         Network.pretrained(architecture, backbone, classes=1)
     return architecture.preprocessing.size

@@ -37,25 +37,25 @@ class ImageTask(ClassifierTask):
     }
     settings: type[Options] = ImageSettings
     output_files = ("predictions.csv", "model/model.keras", "model/saved_model/saved_model.pb")
-    telling_settings = ("image_column", "base_dir", "label_pattern", "image_key")
+    selecting_flags = ("image_column", "base_dir", "label_pattern", "image_key")
     reads_data_folder = True
     preloaded = ("regraft.tasks.images.features.extract", "keras_hub")
 
     def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
-        from regraft.tasks.images import sources
+        from regraft.tasks.images.data import readers
 
-        listing = sources.list_images(data, validation_data, test_data, options)
+        listing = readers.list_images(data, validation_data, test_data, options)
         for source in listing.sources:
             progress.note(f"Reading {source.location} as {source.about}")
         return listing
 
     def check_data(self, listing: Listing) -> None:
-        from regraft.tasks.images import sources
+        from regraft.tasks.images.data import readers
 
-        sources.refuse_unfit(listing)
+        readers.refuse_unfit(listing)
 
     def account_for(self, listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
-        from regraft.tasks.images.preprocess import account_for
+        from regraft.tasks.images.data.examples import account_for
 
         return account_for(listing, scratch, options)
 
@@ -79,7 +79,7 @@ class ImageTask(ClassifierTask):
         rejects_dir: str = "",
         backbone: str = "",
     ) -> Manifest:
-        from regraft.tasks.images.preprocess import preprocess
+        from regraft.tasks.images.data.examples import preprocess
 
         return preprocess(listing, out, options, for_training, rejects_dir)
 
@@ -103,12 +103,12 @@ class ImageTask(ClassifierTask):
         return ImageJob(records, start, options, devices, work)
 
     def load(self, folder: str, options: PredictOptions) -> Model:
-        from regraft.tasks.images.predict import ImageModel
+        from regraft.tasks.images.model import ImageModel
 
         return ImageModel(folder)
 
     def read_inputs(self, arguments: Sequence[Any]) -> list[Any]:
-        from regraft.tasks.images.sources.image_files import expand_inputs
+        from regraft.tasks.images.data.readers.image_files import expand_inputs
 
         if not all(isinstance(item, str) for item in arguments):
             raise RegraftError("This model labels images, and answers no questions. Name image files.")
@@ -137,12 +137,13 @@ class ImageTask(ClassifierTask):
         return model.view(given)
 
     def input_reader(self) -> InputReader:
-        from regraft.tasks.images import batch_inputs
 
-        return batch_inputs
+        from regraft.tasks.images import inputs
+
+        return inputs
 
     def exportable(self, folder: str, options: PredictOptions) -> Exportable:
-        from regraft.tasks.images.exportable import ImageExportable
+        from regraft.tasks.images.export import ImageExportable
 
         return ImageExportable(folder)
 
@@ -161,22 +162,22 @@ class ImageTask(ClassifierTask):
         return report.section(evaluation, records, findings, FORMAT, thumbnails.preview)
 
     def size_of(self, listing: Listing) -> DataSize:
-        from regraft.tasks.images import needs
+        from regraft.tasks.images import resources
 
-        return needs.size_of(listing)
+        return resources.size_of(listing)
 
     def needs(self, data: DataSize, settings: Settings, in_bucket: bool) -> dict[str, Need]:
-        from regraft.tasks.images import needs
+        from regraft.tasks.images import resources
 
-        return needs.needs(data, settings, in_bucket)
+        return resources.needs(data, settings, in_bucket)
 
     def side_files(self, folder: str) -> list[str]:
-        from regraft.tasks.images import sources
+        from regraft.tasks.images.data import readers
 
-        return sources.side_files(folder)
+        return readers.side_files(folder)
 
     def portable_list(self, listing: Listing, index: int) -> dict[str, str | bytes]:
-        from regraft.tasks.images.sources import lists
+        from regraft.tasks.images.data.readers import lists
 
         return lists.portable_copy(listing, index)
 

@@ -24,12 +24,11 @@ from regraft.records.manifest import Manifest
 from regraft.records.streaming import Span
 from regraft.settings import TrainingOptions
 from regraft.tasks.images import recipe
-from regraft.tasks.images.data import transforms
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.model import export
-from regraft.tasks.images.model.activation_cache import ActivationCache
-from regraft.tasks.images.model.forward import Forward, uses_xla
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network import augmentation, files
+from regraft.tasks.images.network.activation_cache import ActivationCache
+from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.images.network.forward import Forward, uses_xla
 from regraft.training.epochs import record_batches
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Start
@@ -110,18 +109,20 @@ class ImageJob(ClassifierJob):
     def _unaugmented(self, images: list[bytes]) -> np.ndarray:
         if self._activations:
             return self._activations(images)
-        return np.stack([transforms.center_crop(data, self._spec) for data in images])
+        return np.stack([augmentation.center_crop(data, self._spec) for data in images])
 
     def _augmented(self, images: list[bytes], rng: np.random.Generator) -> np.ndarray:
         kind, spec = self.recipe.augmentation, self._spec
         if kind == "strong":
-            return np.stack([transforms.strongly_augmented_view(data, spec, rng) for data in images])
+            return np.stack([augmentation.strongly_augmented_view(data, spec, rng) for data in images])
         if kind in ("crop", "crop-flip"):
             flip, area = (
                 kind == "crop-flip",
                 _MULTI_LABEL_MIN_AREA if self._manifest.multi_label else _MIN_AREA,
             )
-            return np.stack([transforms.random_resized_crop(data, spec, rng, flip, area) for data in images])
+            return np.stack(
+                [augmentation.random_resized_crop(data, spec, rng, flip, area) for data in images]
+            )
         inputs = self._unaugmented(images)
         if kind == "none":
             return inputs
@@ -160,7 +161,7 @@ class ImageJob(ClassifierJob):
         labels, copy, calibration = self._manifest.labels, self.network.float32_copy(), self._calibrated()[0]
         copy.scale_logits(calibration.factor, calibration.shift)
         thresholds = self.observe().thresholds if self._manifest.multi_label else None
-        export.write_network(copy, labels, folder, thresholds=thresholds)
+        files.write_network(copy, labels, folder, thresholds=thresholds)
         return labels, copy.architecture.model_dump()
 
 
@@ -171,7 +172,7 @@ def build(
     if has_head(start):
         card = ModelCard.read(start.folder)
         made_from = continued(card, manifest, options.seed)
-        network = export.read_network(start.folder, card, precision)
+        network = files.read_network(start.folder, card, precision)
         if options.image_size not in (None, size := network.architecture.preprocessing.size):
             raise RegraftError(
                 f"The starting model takes {size} px, not {options.image_size}. Give every step one size."

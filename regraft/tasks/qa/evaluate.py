@@ -7,11 +7,11 @@ from regraft import progress, storage
 from regraft.evaluation.metrics import Evaluation, PerExampleScores, Scorer
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
-from regraft.tasks.qa import records
+from regraft.tasks.qa.data import records
+from regraft.tasks.qa.data.squad import Question
 from regraft.tasks.qa.decoding import AnswerPrediction
 from regraft.tasks.qa.metrics import best_constant, score, score_one
-from regraft.tasks.qa.predict import QuestionModel
-from regraft.tasks.qa.squad import Question
+from regraft.tasks.qa.model import QuestionModel
 
 _MAX_MISTAKES = 20
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from regraft.tasks.qa.squad import Question
+from regraft.tasks.qa.data.squad import Question
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _CONSTANTS_TRIED = 5

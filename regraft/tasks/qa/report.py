@@ -5,8 +5,8 @@ import itertools
 from regraft.evaluation import html
 from regraft.evaluation.metrics import Metrics
 from regraft.records.manifest import Manifest
-from regraft.tasks.qa import records
-from regraft.tasks.qa.squad import Answer, Question
+from regraft.tasks.qa.data import records
+from regraft.tasks.qa.data.squad import Answer, Question
 
 # Of a long passage, only this many characters either side of a highlight are shown.
 _MARGIN = 400

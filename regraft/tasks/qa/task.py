@@ -12,8 +12,8 @@ from regraft import progress, storage
 from regraft.errors import BadInputError, RegraftError
 from regraft.settings.base import Options
 from regraft.settings.qa import DEFAULT_QA_MODEL, QuestionTaskSettings
-from regraft.tasks.base import Inferred, Model, ModelSummary, Task, Upload
-from regraft.tasks.qa import examples, forms, sources, squad
+from regraft.tasks.base import Model, ModelOutput, ModelSummary, Task, Upload
+from regraft.tasks.qa.data import examples, forms, sources, squad
 
 if TYPE_CHECKING:
     from regraft.checkpoints.strip import Inspection
@@ -64,7 +64,8 @@ class QuestionTask(Task):
 
     def preview(self, listing: Listing, scratch: str, options: InputOptions, backbone: str) -> Account:
         from regraft.backbones.text.weights import EncoderCheckpoint, default_tokenizer
-        from regraft.tasks.qa import coverage, windows
+        from regraft.tasks.qa import windows
+        from regraft.tasks.qa.data import coverage
         from regraft.tasks.qa.head import SPAN_HEAD
 
         checked = examples.account_for(listing, options)
@@ -110,7 +111,7 @@ class QuestionTask(Task):
         rejects_dir: str = "",
         backbone: str = "",
     ) -> Manifest:
-        from regraft.tasks.qa.preprocess import preprocess
+        from regraft.tasks.qa.data.preprocess import preprocess
 
         if not backbone:
             raise RegraftError("Questions are tokenised by a model's vocabulary. Give preprocess a backbone.")
@@ -144,14 +145,14 @@ class QuestionTask(Task):
         from regraft.backbones.text.config import classifies_text
         from regraft.backbones.text.families import FAMILIES
         from regraft.checkpoints import locate
-        from regraft.tasks.qa.import_checkpoint import import_checkpoint
+        from regraft.tasks.qa.importing import import_checkpoint
 
         is_encoder = any(family in inspection.plan.architecture for family in FAMILIES)
         is_classifier = classifies_text(locate.folder_of(inspection.checkpoint))
         return import_checkpoint(inspection, name, options) if is_encoder and not is_classifier else ""
 
     def load(self, folder: str, options: PredictOptions) -> Model:
-        from regraft.tasks.qa.predict import QuestionModel
+        from regraft.tasks.qa.model import QuestionModel
 
         return QuestionModel(folder, options)
 
@@ -214,7 +215,7 @@ class QuestionTask(Task):
             raise BadInputError(f"it {question.problem}")
         return question
 
-    def infer(self, model: Any, prepared: Iterable[Any], expected: int) -> Iterator[Inferred]:
+    def infer(self, model: Any, prepared: Iterable[Any], expected: int) -> Iterator[ModelOutput]:
         return model.infer(prepared, expected)
 
     def rank(self, prediction: Any, top_k: int) -> list[tuple[str, float]]:
@@ -222,12 +223,13 @@ class QuestionTask(Task):
         return list(zip(texts, prediction.probabilities(), strict=False))
 
     def input_reader(self) -> InputReader:
-        from regraft.tasks.qa import batch_inputs
 
-        return batch_inputs
+        from regraft.tasks.qa import inputs
+
+        return inputs
 
     def exportable(self, folder: str, options: PredictOptions) -> Exportable:
-        from regraft.tasks.qa.exportable import QuestionExportable
+        from regraft.tasks.qa.export import QuestionExportable
 
         return QuestionExportable(folder, options)
 

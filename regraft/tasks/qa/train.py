@@ -21,12 +21,13 @@ from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.settings import TrainingOptions
 from regraft.storage import fingerprints
-from regraft.tasks.qa import metrics, records
+from regraft.tasks.qa import metrics
+from regraft.tasks.qa.data import records
+from regraft.tasks.qa.data.examples import UNANSWERABLE
 from regraft.tasks.qa.decoding import AnswerConfig, decode
-from regraft.tasks.qa.examples import UNANSWERABLE
 from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
+from regraft.tasks.qa.model import Predictor, with_options
 from regraft.tasks.qa.network import SpanNetwork, new_head, write_saved_model
-from regraft.tasks.qa.predict import Predictor, with_options
 from regraft.tasks.qa.windows import WindowSizes, pad_batch
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw

@@ -10,7 +10,7 @@ from regraft.backbones.text.tokenizer import Encoding, Template, Tokenizer
 from regraft.errors import RegraftError
 from regraft.settings import WindowOptions
 from regraft.storage.documents import Value
-from regraft.tasks.qa.squad import Question
+from regraft.tasks.qa.data.squad import Question
 
 # Windows overlap by at least this much whatever the stride, or an answer across an edge would be in none.
 MIN_OVERLAP = 30

@@ -12,9 +12,9 @@ from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions
 from regraft.storage.cache import local_folder
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
+from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORT_BUFFER, frozen_embedder
 from regraft.tasks.text.network import TextNetwork, write_saved_model
-from regraft.tasks.text.records import FORMAT
 
 
 def architecture_for(checkpoint: TextCheckpoint, manifest: Manifest) -> TextArchitecture:

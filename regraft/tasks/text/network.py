@@ -8,7 +8,7 @@ import tensorflow as tf
 from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.encoder import Dropout, Encoder
 from regraft.backbones.text.weights import Weights
-from regraft.classification.objectives import objective_for
+from regraft.objectives.classifier import objective_for
 from regraft.tasks.text.checkpoint import TextArchitecture
 from regraft.tasks.text.sentence_model import SCOPE
 

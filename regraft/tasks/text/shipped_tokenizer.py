@@ -9,7 +9,7 @@ from regraft.backbones.text.tokenizer import AS_SAVED, CONFIG, SAVED, SPECIAL_NA
 from regraft.checkpoints import locate
 from regraft.data.tables.table import clean
 from regraft.errors import RegraftError
-from regraft.tasks.text.sources.rows import tidied
+from regraft.tasks.text.data.rows import tidied
 
 # Kept for those who take vocab.txt and BERT's own tokenizer.
 _CASING_KEYS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")

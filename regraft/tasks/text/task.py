@@ -46,7 +46,7 @@ class TextTask(ClassifierTask):
     }
     gpu_defaults: ClassVar = {"fine-tune": {"model": GPU_TEXT_MODEL}}
     settings: type[Options] = TextSettings
-    telling_settings = ("text_column",)
+    selecting_flags = ("text_column",)
     output_files = (
         *("predictions.csv", "model/model.safetensors", "model/head.safetensors"),
         "model/saved_model/saved_model.pb",
@@ -56,12 +56,12 @@ class TextTask(ClassifierTask):
     preloaded = ("regraft.tasks.text.train",)
 
     def recognises(self, path: str) -> bool:
-        from regraft.tasks.text.sources.recognition import are_texts
+        from regraft.tasks.text.data.recognition import are_texts
 
         return are_texts(path)
 
     def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
-        from regraft.tasks.text.sources.listing import list_texts
+        from regraft.tasks.text.data.listing import list_texts
 
         listing = list_texts(data, validation_data, test_data, options)
         for source in listing.sources:
@@ -69,14 +69,14 @@ class TextTask(ClassifierTask):
         return listing
 
     def account_for(self, listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
-        from regraft.tasks.text import examples
+        from regraft.tasks.text.data import examples
 
         with tempfile.TemporaryFile() as pack:
             return examples.account_for(listing, options, pack)
 
     def preview(self, listing: Listing, scratch: str, options: InputOptions, backbone: str) -> Account:
         from regraft.backbones.text.weights import default_tokenizer
-        from regraft.tasks.text.preprocess import account_with_coverage
+        from regraft.tasks.text.data.preprocess import account_with_coverage
 
         try:
             backbone = backbone or default_tokenizer(DEFAULT_TEXT_MODEL, options)
@@ -116,7 +116,7 @@ class TextTask(ClassifierTask):
         rejects_dir: str = "",
         backbone: str = "",
     ) -> Manifest:
-        from regraft.tasks.text.preprocess import preprocess
+        from regraft.tasks.text.data.preprocess import preprocess
 
         if not backbone:
             raise RegraftError("Texts are checked against a model's vocabulary. Give preprocess a backbone.")
@@ -144,15 +144,15 @@ class TextTask(ClassifierTask):
     def evaluate(
         self, model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache
     ) -> Scorer:
-        from regraft.tasks.text.predict import TextModel
-        from regraft.tasks.text.records import FORMAT
+        from regraft.tasks.text.data.records import FORMAT
+        from regraft.tasks.text.model import TextModel
 
         return TextModel(model, options).evaluate(FORMAT, records, split, out, cache).scorer()
 
     def report_section(self, evaluation: str, records: str, findings: str) -> str:
         from regraft.classification import report
-        from regraft.tasks.text.batch_inputs import excerpt
-        from regraft.tasks.text.records import FORMAT
+        from regraft.tasks.text.data.records import FORMAT
+        from regraft.tasks.text.inputs import excerpt
 
         return report.section(evaluation, records, findings, FORMAT, lambda text, *_: {"text": excerpt(text)})
 
@@ -165,14 +165,14 @@ class TextTask(ClassifierTask):
 
     def import_model(self, inspection: Inspection, name: str, options: CheckpointOptions) -> str:
         from regraft.checkpoints import locate
-        from regraft.tasks.text.import_checkpoint import import_checkpoint
+        from regraft.tasks.text.importing import import_checkpoint
 
         source = inspection.checkpoint
         is_classifier = source.files and self.may_import(locate.folder_of(source), name)
         return import_checkpoint(source, name, options) if is_classifier else ""
 
     def load(self, folder: str, options: PredictOptions) -> Model:
-        from regraft.tasks.text.predict import TextModel
+        from regraft.tasks.text.model import TextModel
 
         return TextModel(folder, options)
 
@@ -182,7 +182,7 @@ class TextTask(ClassifierTask):
         return self.read_inputs_with(arguments, SourceOptions())
 
     def read_inputs_with(self, arguments: Sequence[Any], options: SourceOptions) -> list[Any]:
-        from regraft.tasks.text.batch_inputs import texts_in
+        from regraft.tasks.text.inputs import texts_in
 
         if not all(isinstance(item, str) for item in arguments):
             raise RegraftError("This model labels texts, and answers no questions. Give a text, or a file.")
@@ -208,12 +208,13 @@ class TextTask(ClassifierTask):
         return [text_in(upload)]
 
     def input_reader(self) -> InputReader:
-        from regraft.tasks.text import batch_inputs
 
-        return batch_inputs
+        from regraft.tasks.text import inputs
+
+        return inputs
 
     def exportable(self, folder: str, options: PredictOptions) -> Exportable:
-        from regraft.tasks.text.exportable import TextExportable
+        from regraft.tasks.text.export import TextExportable
 
         return TextExportable(folder, options)
 

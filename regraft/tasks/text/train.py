@@ -22,10 +22,10 @@ from regraft.records.shuffling import shuffled
 from regraft.settings import TrainingOptions
 from regraft.tasks.text import tokens
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
+from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORT_BUFFER, Embedder
 from regraft.tasks.text.features import architecture_for
 from regraft.tasks.text.network import SIGNATURE, TextNetwork, feature_width, write_saved_model
-from regraft.tasks.text.records import FORMAT
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Recipe, Start

@@ -10,9 +10,9 @@ from PIL import Image
 from support.pictures import RED_HEIC, encoded, speckled
 
 from regraft.backbones.vision.spec import Preprocessing
-from regraft.tasks.images.data.transforms import center_crop, random_resized_crop
 from regraft.tasks.images.decoding import UnreadableImageError, normalise
-from regraft.tasks.images.model import graph_decoding
+from regraft.tasks.images.network import graph_decoding
+from regraft.tasks.images.network.augmentation import center_crop, random_resized_crop
 
 SPEC = Preprocessing(size=32, crop=0.8, interpolation="bicubic", mean=[0] * 3, std=[1] * 3)
 

@@ -14,7 +14,7 @@ import errno, gc, hashlib, itertools, json, os, pathlib, shutil, signal, sys
 gc.disable()  # a collection in a forked child would copy the whole heap
 from regraft.errors import RegraftError, describe
 from regraft.tasks.images import sources
-from regraft.tasks.images.preprocess import preprocess
+from regraft.tasks.images.data.examples import preprocess
 from regraft.records.count import count
 from regraft.settings import PreprocessOptions
 

@@ -26,11 +26,11 @@ from regraft.settings import ClassifierOptions, TrainingOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.data.transforms import center_crop
 from regraft.tasks.images.features.classifier import fit_classifier
 from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.images.model import export
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network import files
+from regraft.tasks.images.network.augmentation import center_crop
+from regraft.tasks.images.network.classifier import Network
 from regraft.training.protocol import Start
 
 
@@ -67,7 +67,7 @@ def kernel_model(backbones, joined_features, tmp_path_factory):
         )
         network = Network.pretrained(architecture, backbones[family], 3)
         network.set_head(head)
-        export.write_network(network, card.labels, folder)
+        files.write_network(network, card.labels, folder)
         card.model_copy(update={"network": architecture.model_dump()}).write(folder)
         return folder, head
 
@@ -130,7 +130,7 @@ def test_fine_tuning_starts_from_the_kernel_head_and_leaves_its_centres(
     frozen = probabilities(folder, images_of(records, "validation")).argmax(axis=1)
     assert card.history[0].validation.value == pytest.approx(np.mean(frozen == labels))
     assert card.format_version == 2
-    tuned = export.read_network(str(tmp_path), card).get_head()
+    tuned = files.read_network(str(tmp_path), card).get_head()
     np.testing.assert_array_equal(tuned.centres.directions, head.centres.directions)
 
 

@@ -13,7 +13,7 @@ from regraft.records.manifest import Manifest
 from regraft.settings import IngestOptions, SourceOptions
 from regraft.tasks import list_data, task_named
 from regraft.tasks.images.data.count import reconcile
-from regraft.tasks.images.sources import list_images
+from regraft.tasks.images.data.readers import list_images
 
 IMAGES = task_named("images")
 CLASSES = ["owl/1.png", "owl/2.png", "hen/3.png", "hen/4.png"]

@@ -12,7 +12,7 @@ from regraft.data.tables import read_table
 from regraft.data.tables.columns import find_columns
 from regraft.data.tables.header import InputColumn
 from regraft.settings import SourceOptions
-from regraft.tasks.images.sources import list_images
+from regraft.tasks.images.data.readers import list_images
 
 NAMES = ["a.jpg", "b.jpg", "c.jpg", "my pics/a,1.jpg", "café.jpg"]
 ABC = [("a.jpg", "cat"), ("b.jpg", "hot dog"), ("c.jpg", "cat")]

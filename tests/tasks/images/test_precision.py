@@ -14,11 +14,11 @@ from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions, TrainingOptions
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.model.embedder import Embedder
-from regraft.tasks.images.model.forward import Forward
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.images.network.embedder import Embedder
+from regraft.tasks.images.network.forward import Forward
 from regraft.tasks.images.train import ImageJob
-from regraft.tasks.qa.predict import QuestionModel
+from regraft.tasks.qa.model import QuestionModel
 from regraft.training.precision import FLOAT16, inference_precision
 from regraft.training.protocol import Devices, Start
 

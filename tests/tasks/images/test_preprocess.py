@@ -13,9 +13,9 @@ from support.pictures import RED_HEIC, encoded, speckled, write_classes, write_f
 
 from regraft import RegraftError
 from regraft.settings import PreprocessOptions
+from regraft.tasks.images.data.examples import preprocess
+from regraft.tasks.images.data.readers import list_images
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.preprocess import preprocess
-from regraft.tasks.images.sources import list_images
 
 
 def read_csv(path):
@@ -258,7 +258,7 @@ def test_output_inside_the_data_is_refused(tmp_path, ingest):
 _MEASURE = """
 import gc, json, sys, tracemalloc
 from regraft.tasks.images import sources
-from regraft.tasks.images.preprocess import preprocess
+from regraft.tasks.images.data.examples import preprocess
 from regraft.settings import PreprocessOptions
 preprocess(sources.list_images(sys.argv[1]), sys.argv[1] + "-out", PreprocessOptions())  # lazy imports
 gc.freeze()

@@ -12,8 +12,8 @@ from regraft import RegraftError, Settings
 from regraft.runners import docker, staging
 from regraft.settings import IngestOptions, SourceOptions
 from regraft.tasks import detect_task, list_data
-from regraft.tasks.qa import examples
-from regraft.tasks.qa.squad import Answer
+from regraft.tasks.qa.data import examples
+from regraft.tasks.qa.data.squad import Answer
 from regraft.tasks.qa.task import TASK
 
 # "red" is at 8 and at 25, so only an exact offset finds the second.

@@ -24,7 +24,7 @@ from regraft.settings import CheckpointOptions, PreprocessOptions, SourceOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.steps.report import write_report
-from regraft.tasks.qa.preprocess import preprocess
+from regraft.tasks.qa.data.preprocess import preprocess
 from regraft.tasks.qa.task import TASK
 from regraft.tasks.qa.train import QuestionJob
 from regraft.training.protocol import Devices, Start

@@ -17,10 +17,11 @@ from regraft.cli import app
 from regraft.records.count import verify
 from regraft.settings import PreprocessOptions, SourceOptions, WindowOptions
 from regraft.tasks import detect_task
-from regraft.tasks.qa import decoding, examples, metrics, records, squad, windows
+from regraft.tasks.qa import decoding, metrics, windows
+from regraft.tasks.qa.data import examples, records, squad
+from regraft.tasks.qa.data.preprocess import preprocess
+from regraft.tasks.qa.data.squad import Answer, Question
 from regraft.tasks.qa.head import SPAN_HEAD
-from regraft.tasks.qa.preprocess import preprocess
-from regraft.tasks.qa.squad import Answer, Question
 from regraft.tasks.qa.task import TASK
 
 

@@ -30,9 +30,9 @@ from regraft.settings import ClassifierOptions, TrainingOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.text.checkpoint import TextCheckpoint
+from regraft.tasks.text.data.records import digest_of
 from regraft.tasks.text.embedder import frozen_embedder
 from regraft.tasks.text.features import extract_features, fit_classifier
-from regraft.tasks.text.records import digest_of
 from regraft.training.protocol import Start
 
 PROMPTED = {"prompts": {"query": "old ", "mine": "the cat "}, "default_prompt_name": "mine"}

@@ -17,8 +17,9 @@ from regraft import RegraftError, storage
 from regraft.data import label_sets
 from regraft.settings import IngestOptions, SourceOptions
 from regraft.tasks import detect_task
-from regraft.tasks.text import batch_inputs, examples
-from regraft.tasks.text.sources.listing import list_texts
+from regraft.tasks.text import inputs
+from regraft.tasks.text.data import examples
+from regraft.tasks.text.data.listing import list_texts
 
 TEXTS = [
     '"Never again", she said, and left',
@@ -115,21 +116,21 @@ def test_every_form_is_recognised_and_read_exactly(form, tmp_path):
 
 @pytest.mark.parametrize("form", ["csv", "no header", "jsonl", "parquet", "files"])
 def test_prediction_gets_every_text_and_ignores_the_labels(form, tmp_path):
-    listing = batch_inputs.list_inputs([str(FORMS[form](tmp_path))], SourceOptions())
-    found = [one.value for chunk in batch_inputs.chunks(listing, "") for one in batch_inputs.read(chunk)]
+    listing = inputs.list_inputs([str(FORMS[form](tmp_path))], SourceOptions())
+    found = [one.value for chunk in inputs.chunks(listing, "") for one in inputs.read(chunk)]
     assert sorted(found) == sorted(text for text, _ in ROWS)
 
 
 @pytest.mark.parametrize("header", [("text",), None])
 def test_one_column_of_texts_can_be_predicted(header, tmp_path):
     path = write_csv(tmp_path / "a.csv", [row[:1] for row in ROWS], header)
-    assert batch_inputs.texts_in(str(path), SourceOptions()) == [text for text, _ in ROWS]
+    assert inputs.texts_in(str(path), SourceOptions()) == [text for text, _ in ROWS]
 
 
 def test_an_argument_is_a_text_unless_it_is_named_like_a_file(tmp_path):
-    assert batch_inputs.texts_in("Is 24/7 support free?", SourceOptions()) == ["Is 24/7 support free?"]
+    assert inputs.texts_in("Is 24/7 support free?", SourceOptions()) == ["Is 24/7 support free?"]
     with pytest.raises(RegraftError, match="was not found"):
-        batch_inputs.texts_in(str(tmp_path / "typo.csv"), SourceOptions())
+        inputs.texts_in(str(tmp_path / "typo.csv"), SourceOptions())
 
 
 def test_a_tsv_without_quoting_keeps_its_quotes(tmp_path):
@@ -232,7 +233,7 @@ def test_an_unquoted_comma_never_cuts_a_text_short(options, tmp_path):
 def test_lines_under_a_header_keep_their_commas(tmp_path):
     texts = ["Yes, please, today", "No; thanks, though"]
     (tmp_path / "a.tsv").write_text("\n".join(["text", *texts]))
-    assert batch_inputs.texts_in(str(tmp_path / "a.tsv"), SourceOptions()) == texts
+    assert inputs.texts_in(str(tmp_path / "a.tsv"), SourceOptions()) == texts
 
 
 def test_with_a_row_for_each_label_a_space_separates_nothing(tmp_path):

@@ -18,7 +18,7 @@ from regraft.data.rows import Row
 from regraft.errors import RegraftError, join_first
 from regraft.settings import SourceOptions
 from regraft.tasks.images import decoding
-from regraft.tasks.images.sources import file_rows, list_images, reader_of
+from regraft.tasks.images.data.readers import file_rows, list_images, reader_of
 
 _SOFTWARE = ExifTags.Base.Software
 _SIDE, _CAPTION, _GAP = 180, 40, 8

@@ -21,8 +21,8 @@ from regraft.records.manifest import Manifest, format_accounting
 from regraft.settings import SourceOptions
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints
-from regraft.tasks.images.sources import list_columns, list_images, record_schema, tfrecords
-from regraft.tasks.images.sources.base import DataPath
+from regraft.tasks.images.data.readers import list_columns, list_images, record_schema, tfrecords
+from regraft.tasks.images.data.readers.base import DataPath
 
 _NO_LABEL = "(no label)"
 

@@ -19,7 +19,7 @@ from regraft.data.rows import Piece, Row, load_pieces
 from regraft.errors import RegraftError, join_first
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage.documents import Document, Value
-from regraft.tasks.images.sources import reader_of
+from regraft.tasks.images.data.readers import reader_of
 
 
 @dataclass(frozen=True)

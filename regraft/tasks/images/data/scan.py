@@ -28,8 +28,8 @@ from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints
 from regraft.tasks.images import decoding
 from regraft.tasks.images.data.naming import Naming, ScannedChunk, settle
-from regraft.tasks.images.sources import file_rows, reader_of
-from regraft.tasks.images.sources.image_files import Example, read_images
+from regraft.tasks.images.data.readers import file_rows, reader_of
+from regraft.tasks.images.data.readers.image_files import Example, read_images
 
 _ROWS_PER_CHUNK = 256
 # Past this, chunks grow: each is a task for the runner, and an element in its graph.

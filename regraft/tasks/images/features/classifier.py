@@ -8,8 +8,8 @@ from regraft.classification.fitting import Assembled, fit
 from regraft.classification.heads.head import Head
 from regraft.model_card import ModelCard
 from regraft.settings import ClassifierOptions
-from regraft.tasks.images.model import export
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network import files
+from regraft.tasks.images.network.classifier import Network
 
 
 def fit_classifier(
@@ -30,6 +30,6 @@ def _assemble(
     network.set_head(head)
 
     def write(card: ModelCard, folder: str) -> None:
-        export.write_network(network, card.labels, folder, saved_model, card.thresholds)
+        files.write_network(network, card.labels, folder, saved_model, card.thresholds)
 
     return Assembled(architecture.model_dump(), architecture.blocks, write)

@@ -11,17 +11,17 @@ from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.extraction import Extraction
 from regraft.classification.features import Features, read_rows
-from regraft.classification.objectives import objective_for
 from regraft.data.beam import is_shared
 from regraft.data.manifest_writer import LISTS
 from regraft.errors import Problems
+from regraft.objectives.classifier import objective_for
 from regraft.parallel import batched
 from regraft.records.count import verify
 from regraft.records.manifest import Manifest
 from regraft.settings import ExtractOptions
 from regraft.spool import Spool
 from regraft.storage import outputs
-from regraft.tasks.images import preprocess, sources
+from regraft.tasks.images.data import examples, readers
 
 ARRAYS = "features.npz"
 
@@ -35,7 +35,7 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
     with tempfile.TemporaryDirectory() as backbone:
         problems = Problems()
         with problems.collect():
-            listing = None if is_records else sources.list_images(data, options=options, unlabelled=True)
+            listing = None if is_records else readers.list_images(data, options=options, unlabelled=True)
         with problems.collect():
             strip_head(options.model, backbone, options, check_config=identify.check_config)
             identify.of_backbone(backbone).at_size(options.image_size)
@@ -44,7 +44,7 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
         shared = is_shared(options.beam, out) or (storage.is_bucket(out) and not has_room)
         with outputs.staged(out, Features.FILE, shared=shared) as staging:
             if listing:
-                preprocess.preprocess(
+                examples.preprocess(
                     listing, records := f"{staging}/scratch/records", options, rejects_dir=out
                 )
             return _export(records, backbone, staging, options)

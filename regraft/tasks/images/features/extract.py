@@ -10,7 +10,7 @@ from regraft.classification.limits import MAX_JOINED_EXAMPLES
 from regraft.records.manifest import Manifest
 from regraft.storage.cache import local_folder
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.model.embedder import frozen_embedder
+from regraft.tasks.images.network.embedder import frozen_embedder
 
 # At the end of a run, the other workers wait for the last batch.
 _BATCH_SIZE = 256

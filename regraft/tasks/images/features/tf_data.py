@@ -14,9 +14,9 @@ from regraft.errors import RegraftError
 from regraft.settings import CheckpointOptions, TrainingOptions
 from regraft.settings.images import DEFAULT_MODEL
 from regraft.tasks.images import decoding
-from regraft.tasks.images.data.transforms import center_crop
-from regraft.tasks.images.model import graph_decoding
-from regraft.tasks.images.model.network import Network
+from regraft.tasks.images.network import graph_decoding
+from regraft.tasks.images.network.augmentation import center_crop
+from regraft.tasks.images.network.classifier import Network
 
 
 def feature_extractor(

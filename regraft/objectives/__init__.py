@@ -1,0 +1,1 @@
+"""An `Objective` for each kind of label."""

@@ -1,0 +1,190 @@
+"""Collects a classifier's probabilities for a split, and scores, lists and samples them."""
+
+import array
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from regraft import storage
+from regraft.classification.records import Record
+from regraft.data import accounting, label_sets
+from regraft.errors import RegraftError, join_first
+from regraft.escaping import write_csv
+from regraft.evaluation import gallery, measures
+from regraft.evaluation.gallery import GalleryItem
+from regraft.evaluation.label_matrices import LabelMatrices
+from regraft.evaluation.metrics import Confusion, Evaluation, PerExampleScores, Scorer
+from regraft.model_card import ModelCard
+from regraft.objectives import class_scores, label_scores
+from regraft.records.manifest import Manifest
+
+PREDICTIONS = "predictions.csv"
+# Takes the examples for the report, each after its position in the split, and the folder to write in.
+GalleryWriter = Callable[[list[tuple[int, GalleryItem]], str], None]
+
+
+def map_to_model_labels(labels: list[str], card: ModelCard) -> dict[str, str]:
+    """Maps the data's labels to the model's. The data may have their numbers, or all in another case."""
+    aliases = {str(number): label for label, number in card.made_from.source_ids.items()}
+    if not set(labels) & set(card.labels):
+        folded = {label.casefold(): label for label in card.labels}
+        aliases |= {label: folded[label.casefold()] for label in labels if label.casefold() in folded}
+    names = {label: label if label in card.labels else aliases.get(label, label) for label in labels}
+    if not set(names.values()) & set(card.labels):
+        raise RegraftError(
+            f"The data's labels ({join_first(labels)}) are none of the model's ({join_first(card.labels)}).\n"
+            "Check --label-column, or name numeric labels with --label-names."
+        )
+    return names
+
+
+def _write_gallery(shown: list[tuple[int, GalleryItem]], folder: str) -> None:
+    gallery.Gallery(examples=[example for _, example in shown]).write(folder)
+
+
+class Results(ABC):
+    """The data decides whether an example has one label or any number, so that any two models compare."""
+
+    def __init__(self, manifest: Manifest, card: ModelCard) -> None:
+        names = map_to_model_labels(manifest.labels, card)
+        self._card, self._in_data = card, [names[label] for label in manifest.labels]
+        self._labels = sorted({*self._in_data, *card.labels})
+        self._files: list[str] = []
+
+    @abstractmethod
+    def add(self, record: Record, probabilities: np.ndarray) -> None:
+        """Takes the next record, and a probability for each of the model's labels."""
+
+    @abstractmethod
+    def score(self, positions: Sequence[int]) -> Evaluation: ...
+
+    @abstractmethod
+    def _table(self) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
+        """Returns the header and the rows of predictions.csv."""
+
+    @abstractmethod
+    def _shown(self, positions: Sequence[int]) -> list[tuple[int, GalleryItem]]: ...
+
+    def score_all(self) -> Evaluation:
+        return self.score(range(len(self._files)))
+
+    def write(self, out: str) -> None:
+        with storage.open_write(f"{out}/{PREDICTIONS}") as file:
+            write_csv(file, *self._table())
+
+    def scorer(self, write_gallery: GalleryWriter = _write_gallery) -> Scorer:
+        def write(positions: Sequence[int], folder: str) -> None:
+            write_gallery(self._shown(positions), folder)
+
+        return lambda positions: dataclasses.replace(
+            self.score(positions), write_gallery=functools.partial(write, positions)
+        )
+
+    def _warning(self, present: set[str]) -> str:
+        unknown = join_first(sorted(present - set(self._card.labels)))
+        return unknown and f"the model does not know these classes, so they count as wrong: {unknown}."
+
+
+class SingleLabelResults(Results):
+    _COLUMNS = ("file", "label", "predicted", "probability")
+
+    def __init__(self, manifest: Manifest, card: ModelCard) -> None:
+        super().__init__(manifest, card)
+        self._rows: list[tuple[str, str, str, float]] = []
+
+    def add(self, record: Record, probabilities: np.ndarray) -> None:
+        best, truth = int(probabilities.argmax()), self._in_data[record.labels[0]]
+        self._files.append(record.name)
+        self._rows.append((record.name, truth, self._card.labels[best], float(probabilities[best])))
+
+    def _table(self) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
+        return self._COLUMNS, iter(sorted(self._rows))
+
+    def _shown(self, positions: Sequence[int]) -> list[tuple[int, GalleryItem]]:
+        _, labels, predicted, confidence = zip(*(self._rows[n] for n in positions), strict=True)
+        chosen = (positions[n] for n in gallery.choose(labels, predicted, confidence))
+        return [(n, GalleryItem.model_validate(self._named(self._rows[n]))) for n in chosen]
+
+    def _named(self, row: Sequence[object]) -> dict[str, object]:
+        return dict(zip(self._COLUMNS, row, strict=True))
+
+    def score(self, positions: Sequence[int]) -> Evaluation:
+        rows, measure = [self._rows[n] for n in positions], self._card.measure
+        truth, predicted = [row[1] for row in rows], [row[2] for row in rows]
+        scores = class_scores.score(truth, predicted, self._labels)
+        wrong = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
+        mistakes = list(map(self._named, wrong[: gallery.MOST_CONFIDENT]))
+        return Evaluation(
+            scores.model_dump() | {"confident_mistakes": mistakes},
+            scores.summary(balanced=measure == measures.BALANCED_ACCURACY.name),
+            Confusion(scores.labels, scores.confusion_matrix) if scores.confusion_matrix else None,
+            PerExampleScores.of_classifier(measure, truth, predicted, [row[3] for row in rows]),
+            self._warning(set(truth)),
+        )
+
+
+class MultiLabelResults(Results):
+    def __init__(self, manifest: Manifest, card: ModelCard) -> None:
+        super().__init__(manifest, card)
+        self._columns = {label: n for n, label in enumerate(self._labels)}
+        self._own = [self._columns[label] for label in card.labels]
+        self._truth, self._predicted, self._probabilities = bytearray(), bytearray(), array.array("f")
+
+    def add(self, record: Record, probabilities: np.ndarray) -> None:
+        self._files.append(record.name)
+        accounting.refuse_too_many_scores(len(self._files), len(self._labels))
+        truth, predicted, row = (np.zeros(len(self._labels), kind) for kind in (bool, bool, np.float32))
+        truth[[self._columns[self._in_data[n]] for n in record.labels]] = True
+        # A model for one label gives its likeliest.
+        predicted[self._own] = probabilities >= np.array(self._card.thresholds or probabilities.max())
+        row[self._own] = probabilities
+        self._truth += truth.tobytes()
+        self._predicted += predicted.tobytes()
+        self._probabilities.frombytes(row.tobytes())
+
+    def _matrices(self, positions: Sequence[int]) -> LabelMatrices:
+        stored = (self._truth, bool), (self._predicted, bool), (self._probabilities, np.float32)
+        shape, rows = (len(self._files), len(self._labels)), list(positions)
+        return LabelMatrices(*(np.frombuffer(data, kind).reshape(shape)[rows] for data, kind in stored))
+
+    def _set(self, row: np.ndarray) -> str:
+        return label_sets.of(self._labels[n] for n in np.flatnonzero(row))
+
+    def _table(self) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
+        order = sorted(range(len(self._files)), key=self._files.__getitem__)
+        rows = (
+            (self._files[n], *(label_sets.shown(self._set(x)) for x in sets), *(f"{p:.6f}" for p in row))
+            for n, *sets, row in zip(order, *self._matrices(order), strict=True)
+        )
+        return ("file", "labels", "predicted", *(f"probability_{label}" for label in self._labels)), rows
+
+    def _shown(self, positions: Sequence[int]) -> list[tuple[int, GalleryItem]]:
+        found = self._matrices(positions)
+        return [
+            (
+                positions[row],
+                GalleryItem(
+                    file=self._files[positions[row]],
+                    label=self._set(found.truth[row]),
+                    predicted=self._labels[column],
+                    probability=float(found.probabilities[row, column]),
+                ),
+            )
+            for row, column in gallery.choose_for_labels(found)
+        ]
+
+    def score(self, positions: Sequence[int]) -> Evaluation:
+        card, found = self._card, self._matrices(positions)
+        measure = card.measure if card.multi_label else measures.SETS_MACRO_F1.name
+        examples = PerExampleScores.of_label_sets(measure, self._labels, found)
+        thresholds = dict(zip(card.labels, card.thresholds or (), strict=False))
+        metrics = label_scores.score(examples, [thresholds.get(label) for label in self._labels])
+        warning = self._warning(set(label_sets.members(self._set(found.truth.sum(axis=0)))))
+        return Evaluation(metrics, label_scores.summary(metrics), None, examples, warning)
+
+
+def results_for(manifest: Manifest, card: ModelCard) -> Results:
+    return (MultiLabelResults if manifest.multi_label else SingleLabelResults)(manifest, card)

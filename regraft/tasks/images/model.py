@@ -1,0 +1,95 @@
+"""A trained image classifier, as `regraft.load` returns it."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from regraft import storage
+from regraft.classification.model import Classifier
+from regraft.errors import RegraftError
+from regraft.parallel import batched, ordered_map
+from regraft.storage import urls
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.base import ModelOutput
+from regraft.tasks.images import decoding, in_memory
+from regraft.tasks.images.network import files
+from regraft.tasks.images.network.augmentation import center_crop
+from regraft.tasks.images.network.embedder import Embedder
+from regraft.tasks.images.network.forward import uses_xla
+from regraft.tasks.python_inputs import refuse_table
+from regraft.training.devices import has_gpu
+from regraft.training.precision import inference_precision
+
+ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+
+# A kernel head is read from memory once for so many images.
+_HEAD_BATCH = 64
+
+
+class ImageModel(Classifier):
+    def __init__(self, folder: str, precision: str | None = None) -> None:
+        """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
+        super().__init__(folder)
+        self.network = files.read_network(folder, self.card, precision or inference_precision())
+        self._head = self.network.get_head()
+        # NumPy's own product would wake BLAS's threads, which then spin on the cores that the network needs.
+        vectors = tf.TensorSpec(self.network.features.output_shape)
+        self._logits = tf.function(self.network.classify, [vectors], autograph=False)
+        # One with XLA, for many images, and one without.
+        self._embedders: dict[bool, Embedder] = {}
+
+    def predict(self, inputs: ImageInput | Iterable[ImageInput]) -> list[Any]:
+        """Predicts the labels of each image: a path, a file's bytes, a PIL image or an array of pixels."""
+        refuse_table(inputs, 'model.predict(frame["path"])')
+        is_one = isinstance(inputs, str | bytes | bytearray | memoryview | os.PathLike | Image.Image) or (
+            inputs.ndim < 4 and inputs.dtype.kind in "biuf"
+            if isinstance(inputs, np.ndarray)
+            else not isinstance(inputs, Iterable)
+        )
+        images = [inputs] if is_one else list(inputs)  # type: ignore[arg-type]
+        views = ordered_map(self._read, enumerate(images, start=1))
+        return [inferred.prediction for inferred in self.infer(views, len(images))]
+
+    def _read(self, numbered: tuple[int, object]) -> np.ndarray:
+        number, image = numbered
+        try:
+            return self.view(image)
+        except decoding.UnreadableImageError as error:
+            name = (
+                urls.public_name(os.fspath(image))
+                if isinstance(image, str | os.PathLike)
+                else f"Image {number}"
+            )
+            raise RegraftError(f"{name}: {error}.") from None
+
+    def view(self, image: Any) -> np.ndarray:
+        """Returns the pixels that the network takes. Raises UnreadableImageError."""
+        is_path = isinstance(image, str | os.PathLike)
+        data = decoding.read_file(storage.resolve(image)) if is_path else in_memory.as_file(image)
+        return center_crop(decoding.normalise(data).data, self.network.architecture.preprocessing)
+
+    def infer(self, views: Iterable[np.ndarray], expected: int) -> Iterator[ModelOutput]:
+        """Implements `Task.infer`."""
+        if (xla := uses_xla(self.network.architecture, expected)) not in self._embedders:
+            self._embedders[xla] = Embedder(self.network, expected, FeatureCache())
+        for batch in batched(self._embedders[xla].compute_views(views), _HEAD_BATCH):
+            logits = self._logits(vectors := np.stack(batch)).numpy()
+            yield from map(ModelOutput._make, self._answers(logits, self.network.last_block(vectors)))
+
+    def warm_up(self) -> None:
+        """Implements `Task.warm_up`. On a GPU it leaves out XLA, which would pad every batch to 128."""
+        embedder = Embedder(self.network, 1 if has_gpu() else sys.maxsize, FeatureCache())
+        embedder.warm_up()
+        self._embedders = dict.fromkeys((False, True), embedder)
+        self.predict(np.zeros((8, 8, 3), np.uint8))
+
+    def _embedder(self, count: int, cache: FeatureCache) -> Embedder:
+        return Embedder(self.network, count, cache)
+
+    def _head_logits(self, vectors: np.ndarray) -> np.ndarray:
+        return self._head.logits(vectors)

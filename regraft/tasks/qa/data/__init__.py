@@ -1,0 +1,1 @@
+"""Reads questions in the forms that users have them in."""

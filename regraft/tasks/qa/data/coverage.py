@@ -1,0 +1,49 @@
+"""Counts what a model's vocabulary and windows lose of the questions, and warns of it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from regraft import progress
+from regraft.backbones.text.tokenizer import Tokenizer
+from regraft.parallel import batched
+from regraft.tasks.qa import windows
+from regraft.tasks.qa.data.squad import Question
+from regraft.tasks.qa.windows import Example, WindowSizes
+
+_MAX_UNKNOWN = 0.05
+_BATCH = 500
+
+
+def counts_of(example: Example, tokenizer: Tokenizer) -> dict[str, int]:
+    aligned = any(answer.start >= 0 for answer in example.question.answers or ())
+    return {
+        "unreachable": int(aligned and not any(window.start for window in example.windows)),
+        "cut": int(example.is_cut),
+        "windows": len(example.windows),
+        "tokens": len(example.passage.ids),
+        "unknown": int((example.passage.ids == tokenizer.unknown).sum()),
+    }
+
+
+def measure(questions: Sequence[Question], tokenizer: Tokenizer, sizes: WindowSizes) -> Counter[str]:
+    """Adds up the counts of all the questions, in this process and without writing their records."""
+    totals = Counter[str]()
+    with progress.meter("Tokenising", len(questions)):
+        for group in batched(questions, _BATCH):
+            for example in windows.make_examples(group, tokenizer, sizes):
+                totals.update(counts_of(example, tokenizer))
+            progress.advance(len(group))
+    return totals
+
+
+def unknown_share(totals: Counter[str]) -> float:
+    return totals["unknown"] / max(totals["tokens"], 1)
+
+
+def warnings(totals: Counter[str], sizes: WindowSizes) -> Iterator[str]:
+    if (unknown := unknown_share(totals)) > _MAX_UNKNOWN:
+        yield f"{unknown:.0%} of the passages' tokens are unknown to this model. Use one for their language."
+    if count := totals["unreachable"]:
+        yield f"{count:,} answers fit in no window. Raise --max-seq-length, or lower --doc-stride."
+    if count := totals["cut"]:
+        yield f"{count:,} questions are cut to {sizes.max_query_length} tokens. Raise --max-query-length."

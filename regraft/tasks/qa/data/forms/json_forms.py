@@ -1,0 +1,87 @@
+"""Reads questions from JSON: SQuAD's nesting, flat rows, MRQA, Label Studio's export and pandas' layouts."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from regraft.data import tables
+from regraft.data.tables import json_lines
+from regraft.errors import RegraftError
+from regraft.settings import SourceOptions
+from regraft.storage.text import decode
+from regraft.tasks.qa.data.forms import names
+from regraft.tasks.qa.data.forms.base import HINT, Contents, Record
+
+_INNER = ("data", "paragraphs", "qas")
+_INHERITED = ("context", "document")
+
+
+def read(path: str, display_name: str, options: SourceOptions) -> Contents:
+    decoded = decode(tables.read_uncompressed(path), display_name, options.encoding)
+    records = (
+        record
+        for line, value in json_lines.objects(decoded.text, display_name, json.JSONDecoder(strict=False))
+        for row in _as_rows(value, display_name)
+        for record in _records(row, {}, f"{display_name}, line {line}", 0)
+    )
+    is_mrqa = '"detected_answers"' in decoded.text
+    warnings = [*decoded.warnings(), *json_lines.comment_warnings(decoded.text, display_name)]
+    return Contents("MRQA" if is_mrqa else "SQuAD", records, warnings)
+
+
+def _as_rows(value: Any, display_name: str) -> list[Any]:
+    """Returns a top-level value alone, or the rows of the data frame that it is."""
+    if not isinstance(value, dict):
+        return [value]
+    if value.keys() == {"header"}:  # MRQA's first line
+        return []
+    header, rows = value.get("columns"), value.get("data")
+    if isinstance(header, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        return [dict(zip(map(str, header), row, strict=False)) for row in rows]
+    kind = type(names.translate(value).get("question"))
+    if kind not in (dict, list) or not all(isinstance(column, kind) for column in value.values()):
+        return [value]
+    columns = {name: cells if kind is dict else dict(enumerate(cells)) for name, cells in value.items()}
+    first, *others = columns.values()
+    if any(other.keys() != first.keys() for other in others):
+        raise RegraftError(
+            f'{display_name} holds columns of different lengths. Write it as rows, with orient="records".'
+        )
+    return [{name: cells[index] for name, cells in columns.items()} for index in first]
+
+
+def _records(value: Any, outer: dict[str, Any], where: str, depth: int) -> Iterator[Record]:
+    if not isinstance(value, dict) or depth > 4:
+        raise RegraftError(f"{where} holds {json.dumps(value)[:40]} in place of an object.\n{HINT}")
+    task = value.get("data") if "annotations" in value and "question" not in value else None
+    if isinstance(task, dict) and "question" in names.roles(tuple(task)):
+        value = {"id": value.get("id")} | task | _label_studio_answers(value["annotations"])
+    fields = names.translate(value)
+    if "context" not in value and outer.get("context") is not None:  # then a "text" here is no passage
+        fields.pop("context", None)
+    fields = outer | fields
+    inner = next((key for key in _INNER if key in value), None)
+    if inner and "question" not in value:
+        items, inherited = value[inner] or [], {role: fields[role] for role in _INHERITED if role in fields}
+        for item in items if isinstance(items, list) else [items]:
+            yield from _records(item, inherited, where, depth + 1)
+        return
+    if "question" in value:  # ids are stored in records, so SQuAD's rows keep to SQuAD's keys for them
+        fields["id"] = value.get("id", value.get("qid"))
+    yield Record(fields, list(value))
+
+
+def _label_studio_answers(annotations: Any) -> dict[str, Any]:
+    """Collects the marked spans. A task without one may be unanswerable or unfinished, so it gets no key."""
+    spans = [
+        result["value"]
+        for annotation in _objects(annotations)
+        if not annotation.get("was_cancelled")
+        for result in _objects(annotation.get("result"))
+        if isinstance(result.get("value"), dict) and "start" in result["value"]
+    ]
+    return {"answers": spans} if spans else {}
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -1,0 +1,32 @@
+"""Reads questions from Parquet, a few rows at a time."""
+
+from collections.abc import Iterator
+
+from regraft.data import parquet
+from regraft.settings import SourceOptions
+from regraft.tasks.qa.data.forms import cells, names
+from regraft.tasks.qa.data.forms.base import Contents, Record
+
+
+def columns(path: str, display_name: str) -> dict[str, str]:
+    """Returns each column's type, by its name."""
+    with parquet.opened(path, display_name) as file:
+        return {field.name: str(field.type) for field in file.schema}
+
+
+def read(path: str, display_name: str, options: SourceOptions) -> Contents:
+    return Contents("questions in Parquet", _records(path, display_name))
+
+
+def _records(path: str, display_name: str) -> Iterator[Record]:
+    with parquet.opened(path, display_name) as file:
+        header = file.schema.names
+        found = names.roles(tuple(header))
+        if lacking := [role for role in ("question", "context") if role not in found]:
+            raise names.unreadable(display_name, header, lacking[0])
+        for row in file.rows(list(found.values())):
+            fields = {role: row[name] for role, name in found.items() if row[name] is not None}
+            # A data set that was uploaded as CSV keeps its answers as they were printed.
+            if isinstance(text := fields.get("answers"), str) and text not in str(fields.get("context")):
+                fields["answers"] = cells.parse(text)
+            yield Record(fields, header)

@@ -1,0 +1,227 @@
+"""Questions and answers in SQuAD's terms, which every form of file is read into."""
+
+import collections
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from regraft import storage
+from regraft.data import splits
+from regraft.data.tables.table import MAX_BYTES, key
+from regraft.errors import RegraftError, join_first
+from regraft.settings import SourceOptions
+from regraft.tasks.qa.data import forms
+from regraft.tasks.qa.data.forms import names
+from regraft.tasks.qa.data.forms.base import HINT
+
+MAX_PASSAGE = 1_000_000
+MAX_QUESTIONS = 2_000_000
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str
+    start: int  # in characters; -1 if it is not known
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    question: str
+    context: str
+    # Empty if the passage holds no answer; None if the file does not say.
+    answers: tuple[Answer, ...] | None = None
+    where: str = ""
+    problem: str = ""
+
+
+class QuestionSet(NamedTuple):
+    questions: list[Question]
+    warnings: list[str]
+    training_warnings: Sequence[str] = ()  # of no concern to prediction
+
+
+def read(path: str, name: str, options: SourceOptions | None = None) -> list[Question]:
+    """Reads one file, which messages call `name`."""
+    return read_set({path: ""}, name, options or SourceOptions()).questions
+
+
+def read_set(
+    files: dict[str, str], name: str, options: SourceOptions, unique_ids: bool = True
+) -> QuestionSet:
+    """Reads a file or several shards as one set of questions, each with its own id.
+
+    Args:
+        files: Their paths, each with the split that its name gives, which tells equal ids apart.
+        name: What messages call them.
+        options: Their encoding, separator and sheet, where the user gave those.
+        unique_ids: False leaves the ids as they are, for a caller that goes by the rows' order.
+    """
+    questions: list[Question] = []
+    warnings: list[str] = []
+    documents, blank, named_splits = [], [], set()
+    passages: dict[str, str] = {}  # a table repeats a passage for each of its questions
+    keys: dict[str, None] = {}
+    size, is_marked = 0, False
+    for path, split in files.items():
+        contents = forms.read(path, name if len(files) == 1 else path, options)
+        warnings += contents.warnings
+        for number, record in enumerate(contents.records, start=1):
+            row, where = record.fields, f"{storage.file_name(path)}, {record.place or f'question {number}'}"
+            question = parse_question(row, row.get("context"), str(len(questions) + 1), where)
+            size += len(question.question) + (question.context not in passages) * len(question.context)
+            context = passages.setdefault(question.context, question.context)
+            questions.append(replace(question, context=context, problem=record.problem or question.problem))
+            documents.append(_text(row.get("document")) or split)
+            blank += [record.place] * (record.is_blank and not questions[-1].problem)
+            named_splits.add(splits.named(_text(row.get("split"))))
+            is_marked |= "is_impossible" in row
+            keys = keys or dict.fromkeys(filter(None, record.names))
+            if len(questions) > MAX_QUESTIONS or size > MAX_BYTES:
+                raise RegraftError(
+                    f"{name} is over the limit of {MAX_QUESTIONS:,} questions or {MAX_BYTES >> 20} MB of "
+                    "text. Use a part."
+                )
+    if not questions:
+        raise RegraftError(f"{name} holds no questions.\n{HINT}")
+    for part in ("question", "context"):
+        if not any(getattr(question, part).strip() for question in questions):
+            raise names.unreadable(name, keys, part)
+    about_answers = []
+    if not any(q.answers or (is_marked and q.answers is not None) for q in questions):
+        # A test set with its answers withheld, not one where nothing has an answer.
+        questions = [replace(question, answers=None) for question in questions]
+        about_answers.append(_no_answers(name, keys))
+    elif not any(question.answers for question in questions):
+        about_answers.append(
+            f"No question in {name} has an answer, and is_impossible makes them count as unanswerable. "
+            "If the answers are withheld, remove that key or column."
+        )
+    elif blank:
+        about_answers.append(
+            f"In {name}, {len(blank):,} questions with an empty answer were taken as unanswerable: "
+            f"{join_first(blank, 3)}. If so, add a column is_impossible; if they are unfinished, remove them."
+        )
+    if len(named_splits - {""}) > 1:
+        about_answers.append(
+            f"{name} names a split in each row, which is not used. To keep those splits, save each as a "
+            "file, and give --validation-data and --test-data."
+        )
+    unique = _with_unique_ids(questions, documents, name) if unique_ids else QuestionSet(questions, [])
+    return QuestionSet(unique.questions, warnings + unique.warnings, about_answers)
+
+
+def _no_answers(name: str, keys: Iterable[str]) -> str:
+    warning = f"{name} has no answers, so its questions can be answered but not learned from or scored."
+    found = names.roles(tuple(keys))
+    if "answers" in found or not (others := [k[:30] for k in keys if k not in found.values()]):
+        return f'{warning} An answer is text, or an object with "text" and "answer_start".'
+    return f'{warning} If they are in one of {join_first(others, 8)}, rename that to "answers".'
+
+
+def _repeated(questions: list[Question]) -> dict[str, None]:
+    return {text: None for text, count in collections.Counter(q.id for q in questions).items() if count > 1}
+
+
+def _with_unique_ids(questions: list[Question], documents: list[str], name: str) -> QuestionSet:
+    """Annotation tools give one id to a question that is asked of many documents."""
+    if not (shared := _repeated(questions)):
+        return QuestionSet(questions, [])
+    pairs = zip(questions, documents, strict=True)
+    renamed = [
+        replace(q, id=f"{q.id}@{document}") if document and q.id in shared else q for q, document in pairs
+    ]
+    if repeated := _repeated(renamed):
+        raise RegraftError(
+            f"{name} uses an id more than once: {join_first(repeated)}.\n"
+            "Give each question one row, with all its answers and a unique id; or remove the ids."
+        )
+    example = next(new.id for new, old in zip(renamed, questions, strict=True) if new is not old)
+    warning = f"In {name}, ids that repeat were told apart by their document or split, like {example}."
+    return QuestionSet(renamed, [warning])
+
+
+def _text(value: Any) -> str:
+    """Converts to text. A lone surrogate is replaced by one character, so that offsets stay valid."""
+    return _SURROGATE.sub("\ufffd", str(value)) if isinstance(value, str | int | float) else ""
+
+
+def parse_question(row: dict[str, Any], context: Any, default_id: str, where: str = "") -> Question:
+    """Parses one question. What makes it unusable goes into its `problem`, and is not raised.
+
+    Args:
+        row: The question's JSON object.
+        context: Its passage, which nested files hold outside the object.
+        default_id: Its id if the object has none.
+        where: Its position in its file, for messages.
+    """
+    question, passage, problem = _text(row.get("question")), _text(context), ""
+    given = row.get("answers", row.get("answer"))
+    items = _items(given, row.get("answer_start"))
+    # Haystack's annotation tool says so, and leaves is_impossible false.
+    found = [item for item in items if item.get("answer_category") != "NOT_GIVEN"]
+    answers = None if given is None else _answers(found)
+    if detected := _detected(row.get("detected_answers"), passage):
+        answers = (*detected, *(a for a in answers or () if a.text not in {d.text for d in detected}))
+    impossible = str(row.get("is_impossible")).lower()
+    if impossible in ("true", "1") or (len(found) < len(items) and not answers):
+        answers = ()
+    elif not answers and (impossible in ("false", "0") or any(map(_is_unreadable, items))):
+        answers = None  # an answer in an unknown shape is not the lack of one
+    if not question.strip() or not passage.strip():
+        problem = f"has no {'passage' if question.strip() else 'question'}"
+    elif max(len(passage), len(question)) > MAX_PASSAGE:
+        problem = f"is over the limit of {MAX_PASSAGE:,} characters; cut its passage into parts"
+    question_id = _text(row.get("id", row.get("qid"))) or default_id
+    return Question(question_id, question, passage, answers, where, problem)
+
+
+def _is_unreadable(item: dict[str, Any]) -> bool:
+    return "text" not in item and item not in ({}, {"answer_start": -1})
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _items(value: Any, starts: Any = None) -> list[dict[str, Any]]:
+    """Returns an object for each answer. `starts` are the offsets of answers that are plain text."""
+    if isinstance(value, dict) and isinstance(value.get("text"), list):  # as Hugging Face has them
+        columns = {name: column for name, column in value.items() if isinstance(column, list)}
+        return [dict(zip(columns, cells, strict=True)) for cells in itertools.zip_longest(*columns.values())]
+    pairs = zip(_listed(value), itertools.chain(_listed(starts), itertools.repeat(None)), strict=False)
+    return [
+        item if isinstance(item, dict) else {"text": item, "answer_start": start} for item, start in pairs
+    ]
+
+
+def _offset(value: Any) -> int:
+    number = re.fullmatch(r"\s*(\d{1,9})(\.0*)?\s*", str(value))
+    return int(number[1]) if number else -1
+
+
+def _answers(items: list[dict[str, Any]]) -> tuple[Answer, ...]:
+    return tuple(
+        Answer(text, _offset(item.get("answer_start", item.get("start"))))
+        for item in items
+        if (text := _text(item.get("text"))).strip()
+    )
+
+
+def _detected(value: Any, passage: str) -> list[Answer]:
+    """Reads MRQA's answers. A span includes its last character, and the first is the one to train on."""
+    answers = []
+    for item in _items(value):
+        spans, text = item.get("char_spans"), _text(item.get("text"))
+        if isinstance(spans, dict):  # as Hugging Face has them
+            spans = list(map(list, zip(_listed(spans.get("start")), _listed(spans.get("end")), strict=False)))
+        start, end = map(_offset, [*_listed([*_listed(spans), None][0]), -1, -1][:2])
+        # The text may be spelled otherwise than the passage has it.
+        if start >= 0 and not passage.startswith(text, start) and key(passage[start : end + 1]) == key(text):
+            text = passage[start : end + 1]
+        answers += [Answer(text, start)] if text.strip() else []
+    return answers

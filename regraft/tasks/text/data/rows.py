@@ -1,0 +1,121 @@
+"""Reads the rows and the texts of a listed source."""
+
+from collections.abc import Iterator
+
+from regraft import storage
+from regraft.data import label_sets, splits
+from regraft.data.listing import ListedFile, Listing, Source
+from regraft.data.rows import Row
+from regraft.data.tables import labels
+from regraft.data.tables.header import cell
+from regraft.data.tables.table import LINE_END, clean
+from regraft.errors import RegraftError
+from regraft.parallel import ordered_map
+from regraft.settings import SourceOptions
+from regraft.storage.text import decode
+from regraft.tasks.text.data import columns
+
+MAX_FILE_BYTES = 16 << 20
+# The values of `Source.reader`.
+TABLES, FILES = "tables", "files"
+
+
+def read(listing: Listing, index: int, labelled: bool = True) -> Iterator[tuple[Row, str]]:
+    """Yields each row of a listed source with its text. An unusable one has a `problem`."""
+    source = listing.sources[index]
+    options, base = SourceOptions(**source.layout or {}), source.base()
+    files = [file for file in listing.files if file.source == index and not file.line]
+    if source.reader == TABLES:
+        for file in files:
+            yield from of_table(source, file, options, labelled, has_own_splits=not (index or file.split))
+        return
+
+    def read_file(file: ListedFile) -> tuple[Row, str]:
+        # Names from separate sources could clash, so those of a held-out one get its split as a prefix.
+        name = f"{file.split}/{file.name}" if index and file.split else file.name
+        return _with_file(
+            Row("", name, file.label, split=file.split, problem=file.problem), file.location(base), options
+        )
+
+    yield from (
+        ordered_map(read_file, files, storage.CONNECTIONS)
+        if storage.is_remote(base)
+        else map(read_file, files)
+    )
+
+
+def of_table(
+    source: Source, file: ListedFile, options: SourceOptions, labelled: bool, has_own_splits: bool
+) -> Iterator[tuple[Row, str]]:
+    path = file.location(source.base())
+    table = columns.read_table(path, path, options)
+    found, unit = columns.find(table, path, options, labelled), "row" if table.about == "Parquet" else "line"
+    lines = [line for line, _ in found.rows]
+    if len(set(lines)) < len(lines):  # JSON on one line
+        lines, unit = list(range(1, len(lines) + 1)), "row"
+    own = [file.split] * len(lines)
+    if has_own_splits and labelled:
+        own = splits.held_out_only([found.split_in(cells, f"{path}, {unit} {n}") for n, cells in found.rows])
+    # Two sources may each have a data.csv.
+    name = (
+        f"{file.split}/{file.name}"
+        if file.split and file.split != splits.in_file_name(file.name)
+        else file.name
+    )
+    are_addresses = columns.holds_addresses(found, path, options)
+    for line, split, (_, cells) in zip(lines, own, found.rows, strict=True):
+        where, text = f"{name}, {unit} {line}", cell(cells, found.input)
+        label, problem = (
+            (labels.label_of(found, cells), labels.problem_of(found, cells)) if labelled else ("", "")
+        )
+        if not labelled and found.end and found.header and any(cells[found.end :]):
+            problem = labels.problem_of(found, cells)
+        row = Row(
+            "",
+            f"{name}:{line}",
+            label,
+            0,
+            split,
+            "",
+            problem,
+            cell(cells, found.group),
+            where,
+            ids=found.ids_of(cells),
+        )
+        if not are_addresses:
+            yield _with_text(row, text)
+        elif address := address_in(text, options):
+            yield _with_file(row, address, options)
+        else:
+            yield row.but(problem=row.problem or "has no address like gs://my-bucket/1.txt"), ""
+
+
+def address_in(text: str, options: SourceOptions) -> str:
+    """Returns the file that a cell in a column of addresses names, or "" if it names none."""
+    return text if storage.is_bucket(text) or (options.text_addresses and storage.is_web(text)) else ""
+
+
+def _with_file(row: Row, path: str, options: SourceOptions) -> tuple[Row, str]:
+    try:
+        decoded = decode(storage.read_bytes(path, MAX_FILE_BYTES), "it", options.encoding)
+    except storage.StorageError:
+        raise
+    except (RegraftError, OSError) as error:
+        cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+        return row.but(problem=row.problem or f"cannot be read: {cause}"), ""
+    if decoded.is_guess:
+        guess = (
+            "Files that are not in Unicode had their encoding guessed: {}. If it is wrong, give --encoding."
+        )
+        row = row.but(warning=guess)
+    return _with_text(row, decoded.text)
+
+
+def _with_text(row: Row, text: str) -> tuple[Row, str]:
+    text = tidied(text.replace(label_sets.SEVERAL, " "))
+    return row if text else row.but(problem=row.problem or "has no text"), text
+
+
+def tidied(text: str) -> str:
+    """Returns a text as every step takes it, whichever system saved it."""
+    return LINE_END.sub("\n", clean(text)).encode(errors="replace").decode()

@@ -1,0 +1,82 @@
+"""A trained text classifier, as `regraft.load` returns it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from regraft.classification.model import Classifier
+from regraft.errors import BadInputError, DamagedError, RegraftError, describe
+from regraft.parallel import batched
+from regraft.settings import PredictOptions
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.base import ModelOutput
+from regraft.tasks.python_inputs import refuse_table
+from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
+from regraft.tasks.text.data.rows import tidied
+from regraft.tasks.text.embedder import Embedder
+from regraft.tasks.text.network import TextNetwork
+from regraft.training.memory import allocating_weights
+from regraft.training.precision import inference_precision
+
+# Enough texts to sort by length, and few enough that their results come soon.
+_AT_ONCE = 512
+
+
+class TextModel(Classifier):
+    def __init__(self, folder: str, options: PredictOptions, precision: str | None = None) -> None:
+        """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
+        super().__init__(folder)
+        try:
+            checkpoint = TextCheckpoint(folder)
+            weights = checkpoint.model_weights()
+        except (RegraftError, FileNotFoundError) as error:
+            raise DamagedError(describe(error)) from error
+        length = checkpoint.length(options.max_seq_length or self.card.network["max_seq_length"])
+        architecture = TextArchitecture.model_validate(self.card.network | {"max_seq_length": length})
+        with allocating_weights():
+            self.network = TextNetwork(
+                checkpoint.config, weights, architecture, precision or inference_precision()
+            )
+        self.tokenizer = checkpoint.tokenizer
+        self._uncached = Embedder(self.network, self.tokenizer)
+        vectors = tf.TensorSpec((None, self.network.width))
+        self._logits = tf.function(self.network.classify, [vectors], autograph=False)
+
+    def predict(self, inputs: str | Iterable[str]) -> list[Any]:
+        """Predicts the labels of each text. A string is never taken for a path."""
+        refuse_table(inputs, 'model.predict(frame["text"])')
+        texts = list[str]()
+        is_one = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
+        for number, given in enumerate([inputs] if is_one else inputs, start=1):
+            try:
+                texts.append(self.prepare(given))
+            except BadInputError as error:
+                raise RegraftError(f"Text {number}: {error}.") from None
+        return [inferred.prediction for inferred in self.infer(texts, len(texts))]
+
+    def prepare(self, given: object) -> str:
+        """Implements `Task.prepare`."""
+        if not isinstance(given, str):
+            raise BadInputError(f"it is of type {type(given).__name__}, and the model takes strings")
+        if not (text := tidied(given)):
+            raise BadInputError("it is empty")
+        return text
+
+    def infer(self, texts: Iterable[str], expected: int) -> Iterator[ModelOutput]:
+        """Implements `Task.infer`."""
+        for batch in batched(texts, _AT_ONCE):
+            features = self._uncached.vectors(batch)
+            yield from map(ModelOutput._make, self._answers(self._head_logits(features), features))
+
+    def warm_up(self) -> None:
+        self.predict("Ready?")
+
+    def _embedder(self, count: int, cache: FeatureCache) -> Embedder:
+        return Embedder(self.network, self.tokenizer, count, cache)
+
+    def _head_logits(self, vectors: np.ndarray) -> np.ndarray:
+        if not np.isfinite(logits := self._logits(vectors).numpy()).all():
+            raise RegraftError("The model's output is not finite. Check its weights.")
+        return logits
