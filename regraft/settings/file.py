@@ -1,6 +1,7 @@
 """Reads the YAML file given to --config."""
 
 import functools
+import json
 from typing import Any
 
 import yaml
@@ -9,7 +10,6 @@ from regraft import progress, storage
 from regraft.errors import RegraftError
 from regraft.settings import Settings, aliases
 from regraft.settings.base import Trait
-from regraft.storage.text import NotTextError, decode
 
 _MAX_BYTES = 1 << 20
 # The deepest section is cloud.steps.<step>.tolerations[i].
@@ -84,17 +84,9 @@ def _compose(path: str) -> Any:
     if entry.size > _MAX_BYTES:
         raise RegraftError(f"{path} is over 1 MB, too large for settings. Check the path given to --config.")
     try:
-        # Always cp1252, so that a settings file never changes its meaning: no flag could put it right.
-        decoded = decode(storage.read_bytes(resolved), path, guesses=["cp1252"])
-    except NotTextError:
-        raise RegraftError(f"{path} is not valid YAML: it is not text. Save it as UTF-8.") from None
-    for warning in decoded.warnings(remedy="save the file as UTF-8, as --encoding applies only to data"):
-        _warn_once(warning)
-    # Text copied from a web page can have a no-break space after the colon.
-    text = decoded.text.expandtabs(2).replace(":\xa0", ": ")
-    try:
+        text = _decode(storage.read_bytes(resolved), path)
         document = yaml.compose(text, Loader=yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, UnicodeError, RecursionError) as error:
         position = getattr(error, "problem_mark", None)
         where = f"{path}, line {position.line + 1}" if position else path
         cause = getattr(error, "problem", None) or "it is not text"
@@ -103,9 +95,20 @@ def _compose(path: str) -> Any:
     return document
 
 
-@functools.cache  # a command reads its settings file several times
-def _warn_once(warning: str) -> None:
-    progress.note(f"Warning: {warning}")
+@functools.cache  # a command reads its settings file several times, and warns once
+def _decode(data: bytes, path: str) -> str:
+    """Returns the file's text. Released files may have cp1252, UTF-32 and tabs, which PyYAML refuses."""
+    try:
+        text = data.decode(json.detect_encoding(data))  # YAML's rule is the same
+    except UnicodeError:
+        text = data.decode("cp1252")
+        sample = next((word for word in text.split() if not word.isascii()), "")
+        progress.note(
+            f"Warning: {path} is not in Unicode, so its encoding was guessed: cp1252, which gives "
+            f'"{sample[:60]}". If that is wrong, save the file as UTF-8.'
+        )
+    # Text copied from a web page can have a no-break space after the colon.
+    return text.rstrip("\x00\x1a").expandtabs(2).replace(":\xa0", ": ")
 
 
 def _refuse_expansion(document: Any, room: int, path: str) -> None:

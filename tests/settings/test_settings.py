@@ -38,7 +38,7 @@ def test_a_wrong_setting_is_explained(values, message):
         Settings(**values)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
 def test_a_settings_file_is_read_however_it_was_saved(tmp_path, encoding):
     text = "data: café\r\nout:\xa0007\r\nlearning-rate:\t3e-5\r\nclass_weights: yes\r\nepochs:\r\n"
     (tmp_path / "s.yaml").write_bytes(text.encode(encoding))
@@ -52,6 +52,7 @@ def test_a_settings_file_is_read_however_it_was_saved(tmp_path, encoding):
         ("epochs: 1\nepochs: 2", "line 2: epochs is set twice"),
         ("seed: 1\nepochs: [1, 2]", "line 2: epochs holds a list"),
         ("seed: 1\n  epochs: 2", "line 2 is not valid YAML"),
+        ("seed: 1\x01", "not valid YAML: it is not text"),
         ("epochs = 2", "not a list of settings"),
         ("format_version: 2", "later Regraft"),
         ("cloud:\n  - region: us-central1", "line 2: cloud holds settings"),
