@@ -5,6 +5,7 @@ import re
 import zipfile
 
 from regraft.errors import RegraftError
+from regraft.storage import compression
 
 # Ends a V1 checkpoint, and a V2 checkpoint's index.
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
@@ -30,7 +31,7 @@ def kind_of(path: str) -> str:
         return "safetensors"
     if start.startswith(b"PK\3\4"):
         return _kind_of_zip(path)
-    if start.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or start[257:262] == b"ustar":
+    if start.startswith(compression.MAGIC_NUMBERS) or start[257:262] == b"ustar":
         return "archive"
     return _PICKLE if re.match(rb"\x80[\2-\5]", start) or path.endswith(_PICKLE_SUFFIXES) else ""
 

@@ -3,18 +3,14 @@
 Of several members with one name, the last gets the name, as with tar. The others are kept beside the tree.
 """
 
-import bz2
 import collections
 import contextlib
 import functools
-import gzip
-import lzma
 import os
 import posixpath
 import shutil
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +18,9 @@ from stat import S_ISLNK
 from typing import IO, Any
 
 from regraft import storage
-from regraft.errors import RegraftError
-from regraft.storage import cache, fingerprints, text
+from regraft.errors import RegraftError, join_first
+from regraft.escaping import printable
+from regraft.storage import cache, compression, fingerprints
 
 MAX_FILES = 2_000_000
 # Photos and weights hardly compress, so only a zip bomb comes near this.
@@ -32,12 +29,10 @@ _MIN_SIZE_LIMIT = 256 << 20
 _MAX_HEADER_BYTES = 1 << 20
 # Beside the unpacked tree: a folder for the members whose names were taken, and the number of all members.
 _REPLACED, _COUNT = "replaced", "members"
-# A zip member's name is in DOS's encoding unless this flag is set, but macOS writes UTF-8 without it.
-_UTF8_FLAG, _DOS = 0x800, "cp437"
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open, b"": open}
+_UTF8_FLAG = 0x800
 _UNPACK_ERRORS = (
-    *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error),
-    *(EOFError, RuntimeError, ValueError, FileExistsError, NotADirectoryError, IsADirectoryError),
+    *(tarfile.TarError, zipfile.BadZipFile, *compression.DAMAGE_ERRORS),
+    *(RuntimeError, ValueError, FileExistsError, NotADirectoryError, IsADirectoryError),
 )
 
 
@@ -49,15 +44,10 @@ class Member:
     link: str = ""  # relative to the archive's root
 
 
-def _open_decompressed(path: str) -> IO[bytes]:
-    header = storage.read_part(path, 0, 6)
-    return next(opener for magic, opener in _OPENERS.items() if header.startswith(magic))(path, "rb")
-
-
 def is_archive(local_file: str) -> bool:
     """Detects an archive by its content. An .xlsx is a zip too, so rule that out first."""
-    with contextlib.suppress(OSError, *_UNPACK_ERRORS), _open_decompressed(local_file) as stream:
-        header = stream.read(512)
+    with contextlib.suppress(OSError, *_UNPACK_ERRORS), open(local_file, "rb") as file:
+        header = compression.decompressed(file).read(512)
         return header.startswith((b"PK\x03\x04", b"PK\x05\x06")) or header[257:262] == b"ustar"
     return False
 
@@ -109,16 +99,16 @@ def replaced_members(unpacked: str) -> list[tuple[str, int, str]]:
 
 def name_warnings(archive: str) -> list[str]:
     """Returns a warning if some names in a zip file are not in Unicode."""
-    if storage.read_part(path := cache.local_file(archive), 0, 2) != b"PK":
+    path = cache.local_file(archive)
+    if storage.read_part(path, 0, 2) != b"PK":
         return []
     with zipfile.ZipFile(path) as zipped:
-        names = b"".join(raw + b"\n" for raw in map(_undeclared_name, zipped.infolist()) if raw)
-    if text.encoding_of(names, [_DOS]) != _DOS:
-        return []
-    decoded = text.Decoded(names.decode(_DOS), _DOS, f"A name in {storage.file_name(archive)}", is_guess=True)
-    return decoded.warnings(
-        remedy="unpack it yourself and name the folder, as --encoding applies only to lists"
+        names = [f'"{printable(entry.filename)}"' for entry in zipped.infolist() if not _utf8_name(entry)]
+    warning = (
+        f"A name in {storage.file_name(archive)} is not in Unicode, so its encoding was guessed: cp437, "
+        f"which gives {join_first(names, 3)}. If that is wrong, unpack it yourself and name the folder."
     )
+    return [warning] if names else []
 
 
 def refuse_incomplete(unpacked: str, archive: str) -> None:
@@ -208,7 +198,8 @@ def _members(path: str) -> Iterator[Member]:
         yield from _zip_members(path)
         return
     with (
-        _open_decompressed(path) as stream,
+        open(path, "rb") as file,
+        compression.decompressed(file) as stream,
         tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader) as archive,
     ):
         while member := archive.next():
@@ -221,20 +212,20 @@ def _members(path: str) -> Iterator[Member]:
         stream.read(_MAX_HEADER_BYTES)  # verifies the compressed stream's checksum
 
 
-def _undeclared_name(entry: zipfile.ZipInfo) -> bytes:
-    """Returns the bytes of a name whose encoding is in doubt, or none."""
+def _utf8_name(entry: zipfile.ZipInfo) -> str:
+    """Returns a name that is in UTF-8, or else "". macOS does not declare it, so zipfile reads cp437."""
     # Later Pythons replace the name by a Unicode copy, where the member has one.
-    declared = entry.flag_bits & _UTF8_FLAG or entry.filename != entry.orig_filename
-    return b"" if declared or entry.filename.isascii() else entry.filename.encode(_DOS)
+    if entry.flag_bits & _UTF8_FLAG or entry.filename != entry.orig_filename:
+        return entry.filename
+    with contextlib.suppress(UnicodeError):
+        return entry.filename.encode("cp437").decode()
+    return ""
 
 
 def _zip_members(path: str) -> Iterator[Member]:
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
-            name = entry.filename
-            if raw := _undeclared_name(entry):
-                # Without the line end, a last letter could pass for UTF-8 that was cut short.
-                name = raw.decode(text.encoding_of(raw + b"\n", [_DOS]), "replace")
+            name = _utf8_name(entry) or entry.filename
             if name.endswith(("/", "\\")):
                 continue
             with archive.open(entry) as content:
