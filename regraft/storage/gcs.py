@@ -20,7 +20,7 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from regraft.storage.patience import Patience
+from regraft.storage.retries import RetryDeadline
 from regraft.storage.types import (
     CONNECTIONS,
     KMS_KEY_VARIABLE,
@@ -69,9 +69,9 @@ def _retry_policy(transferred: BinaryIO | None) -> Any:
     if transferred is None:
         return policy.with_timeout(retry_seconds())
     # The client's own deadline counts from the start of a transfer, so a long one would get no retry.
-    patience = Patience(transferred.tell)
+    deadline = RetryDeadline(transferred.tell)
     return policy.with_timeout(None).with_predicate(
-        lambda error: DEFAULT_RETRY._predicate(error) and patience.seconds_left() > 0
+        lambda error: DEFAULT_RETRY._predicate(error) and deadline.seconds_left() > 0
     )
 
 

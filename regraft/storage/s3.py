@@ -17,7 +17,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 from s3transfer.utils import S3_RETRYABLE_DOWNLOAD_ERRORS
 
-from regraft.storage.patience import Patience
+from regraft.storage.retries import RetryDeadline
 from regraft.storage.s3_client import RefusedError, request, status_of
 from regraft.storage.types import FileInfo
 
@@ -109,7 +109,7 @@ def download(path: str, file: BinaryIO) -> None:
 
 
 def read_part(path: str, start: int, size: int) -> bytes:
-    patience, span = Patience(), f"bytes={start}-{start + size - 1}"
+    deadline, span = RetryDeadline(), f"bytes={start}-{start + size - 1}"
     with _reading(path) as s3:
         while size:
             try:
@@ -121,7 +121,7 @@ def read_part(path: str, start: int, size: int) -> bytes:
             try:
                 return body.read()
             except S3_RETRYABLE_DOWNLOAD_ERRORS:  # boto3's retries end once a response has begun
-                if not (left := patience.seconds_left()):
+                if not (left := deadline.seconds_left()):
                     raise
                 time.sleep(min(left, 0.25))
     return b""

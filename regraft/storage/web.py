@@ -14,7 +14,7 @@ import urllib3
 
 from regraft.parallel import T
 from regraft.storage import urls
-from regraft.storage.patience import Patience
+from regraft.storage.retries import RetryDeadline
 from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, unreachable
 
 _TIMEOUT = (10, 30)  # to connect, and between bytes
@@ -46,7 +46,7 @@ def _get(
     position: Callable[[], int] = lambda: 0,
 ) -> T:
     """Sends a request and passes the response to `read`, retrying both with exponential backoff."""
-    patience, backoff = Patience(position), 0.25
+    deadline, backoff = RetryDeadline(position), 0.25
     whole, url = urls.whole(url), urls.public_name(url)
     while True:
         retry_after = 0.0
@@ -69,7 +69,7 @@ def _get(
                     f"{url} has a certificate that is not trusted: {cause}.\n"
                     "Name your authority's certificate in REQUESTS_CA_BUNDLE."
                 ) from None
-        if not (left := patience.seconds_left()):
+        if not (left := deadline.seconds_left()):
             raise unreachable(url, cause)
         time.sleep(min(left, max(retry_after, backoff * random.uniform(0.5, 1))))
         backoff = min(2 * backoff, 8)

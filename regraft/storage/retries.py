@@ -6,7 +6,7 @@ from collections.abc import Callable
 from regraft.storage.types import retry_seconds
 
 
-class Patience:
+class RetryDeadline:
     """Counts from the first failure, so that the time of a healthy transfer is not held against it.
 
     Args:
