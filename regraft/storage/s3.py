@@ -121,9 +121,8 @@ def read_part(path: str, start: int, size: int) -> bytes:
             try:
                 return body.read()
             except S3_RETRYABLE_DOWNLOAD_ERRORS:  # boto3's retries end once a response has begun
-                if not (left := deadline.seconds_left()):
+                if not deadline.wait():
                     raise
-                time.sleep(min(left, 0.25))
     return b""
 
 

@@ -1,10 +1,11 @@
 """Files at http:// and https:// addresses."""
 
+import contextlib
 import errno
 import functools
 import hashlib
-import random
 import re
+import ssl
 import time
 from collections.abc import Callable
 from typing import BinaryIO
@@ -13,8 +14,7 @@ import requests
 import urllib3
 
 from regraft.parallel import T
-from regraft.storage import urls
-from regraft.storage.retries import RetryDeadline
+from regraft.storage import retries, urls
 from regraft.storage.types import CONNECTIONS, FileInfo, StorageError, unreachable
 
 _TIMEOUT = (10, 30)  # to connect, and between bytes
@@ -46,39 +46,36 @@ def _get(
     position: Callable[[], int] = lambda: 0,
 ) -> T:
     """Sends a request and passes the response to `read`, retrying both with exponential backoff."""
-    deadline, backoff = RetryDeadline(position), 0.25
-    whole, url = urls.whole(url), urls.public_name(url)
+    deadline = retries.RetryDeadline(position)
+    whole = urls.whole(url)
+    url = urls.public_name(url)
     while True:
-        retry_after = 0.0
+        refusal = None
         try:
             with _session().get(whole, headers=headers(), stream=True, timeout=_TIMEOUT) as response:
-                status = response.status_code
-                cause = f"the server answered {status} {response.reason}"
-                if status < 300:
+                if response.status_code < 300:
                     return read(response)
-                if status < 500 and status not in (407, 408, 425, 429):
+                cause = f"the server answered {response.status_code} {response.reason}"
+                if not retries.POLICY.is_retry("GET", response.status_code):
                     raise FileNotFoundError(errno.ENOENT, cause, url)
-                header = response.headers.get("Retry-After", "")
-                retry_after = float(header) if header.isdecimal() else 0.0
+                refusal = response.raw
         except _BAD_ADDRESS:
             raise FileNotFoundError(errno.ENOENT, "the address is malformed or leads nowhere", url) from None
         except requests.RequestException as error:
-            cause = _root_cause(error)
-            if "CERTIFICATE_VERIFY_FAILED" in cause:
+            root = _root_cause(error)
+            cause = getattr(root, "strerror", None) or str(root)
+            if isinstance(root, ssl.SSLCertVerificationError):
                 raise StorageError(
                     f"{url} has a certificate that is not trusted: {cause}.\n"
                     "Name your authority's certificate in REQUESTS_CA_BUNDLE."
                 ) from None
-        if not (left := deadline.seconds_left()):
+        if not deadline.wait(refusal):
             raise unreachable(url, cause)
-        time.sleep(min(left, max(retry_after, backoff * random.uniform(0.5, 1))))
-        backoff = min(2 * backoff, 8)
 
 
-def _root_cause(error: BaseException) -> str:
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return getattr(error, "strerror", None) or str(error)
+def _root_cause(error: BaseException) -> BaseException:
+    inner = error.__cause__ or error.__context__
+    return _root_cause(inner) if inner else error
 
 
 def _info_from_headers(response: requests.Response) -> FileInfo | None:
@@ -99,12 +96,10 @@ def _info_from_body(response: requests.Response) -> FileInfo:
 
 def stat(url: str) -> FileInfo | None:
     """Tries HEAD, then GET: signed URLs refuse HEAD, and some servers send no version."""
-    try:
-        with _session().head(urls.whole(url), timeout=_TIMEOUT, allow_redirects=True) as response:
-            if response.status_code == 200 and (entry := _info_from_headers(response)):
-                return entry
-    except (requests.RequestException, *_BAD_ADDRESS):
-        pass
+    with contextlib.suppress(requests.RequestException, *_BAD_ADDRESS):
+        response = _session().head(urls.whole(url), timeout=_TIMEOUT, allow_redirects=True)
+        if response.status_code == 200 and (entry := _info_from_headers(response)):
+            return entry
     try:
         return _get(url, lambda response: _info_from_headers(response) or _info_from_body(response))
     except FileNotFoundError:

@@ -1,10 +1,11 @@
 """A transfer that breaks after running for longer than REGRAFT_RETRY_SECONDS."""
 
 import random
+import time
 
 import pytest
 from support.relay import SLOW_SECONDS, Relay
-from support.servers import Site
+from support.servers import QuietHandler, Site
 
 from regraft import storage
 
@@ -84,3 +85,21 @@ def test_two_versions_of_a_file_are_never_joined(relay, site, monkeypatch):
     monkeypatch.setenv("REGRAFT_RETRY_SECONDS", "30")
     relay.faults["GET"], relay.after_cut = ["slow-cut"], lambda: site.files.update(a=CONTENT[::-1])
     assert storage.read_bytes(relay.path) == CONTENT[::-1]
+
+
+@pytest.mark.parametrize(("retry_after", "least"), [("1", 1), ("3600", 1.5), ("soon", 0)])
+def test_retry_after_is_obeyed_up_to_the_deadline(monkeypatch, retry_after, least):
+    monkeypatch.setenv("REGRAFT_RETRY_SECONDS", "1.5")
+    times = []
+
+    class BusyAtFirst(QuietHandler):
+        def do_GET(self):
+            times.append(time.monotonic())
+            self.send_response(200 if times[1:] else 429)
+            self.send_header("Retry-After", retry_after)
+            self.end_headers()
+            self.wfile.write(b"content")
+
+    with Site(BusyAtFirst) as busy:
+        assert storage.read_bytes(f"{busy.url}/a") == b"content"
+    assert least - 0.1 <= times[1] - times[0] < 30
