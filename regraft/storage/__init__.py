@@ -192,8 +192,10 @@ def refuse_unwritable(path: str) -> None:
 def open_write(path: str) -> Iterator[BinaryIO]:
     """Opens a file for an atomic write: it appears under its name only once it is complete."""
     refuse_unwritable(path)
-    with _backend(path).open_write(path) as file:
+    with tempfile.TemporaryFile() if is_bucket(path) else local.open_write(path) as file:
         yield file
+        if is_bucket(path):
+            _backend(path).upload(file, path)
 
 
 def write_bytes(path: str, data: bytes) -> None:
@@ -212,7 +214,15 @@ def create(path: str, data: bytes) -> bool:
 
 def move_in(source: str, path: str) -> None:
     """Moves a file to `path` atomically. The source is a local file, or one in the same bucket."""
-    _backend(path).move_in(source, path)
+    if not is_bucket(path):
+        local.move_in(source, path)
+        return
+    if is_bucket(source):
+        _backend(path).copy_within(source, path)
+    else:
+        with open(source, "rb") as file:
+            _backend(path).upload(file, path)
+    remove(source)
 
 
 def copy(source: str, path: str) -> None:

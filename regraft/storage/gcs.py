@@ -6,7 +6,6 @@ import functools
 import http.client
 import io
 import os
-import tempfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -154,17 +153,10 @@ def read_part(path: str, start: int, size: int) -> bytes:
     return part.getvalue()[:size]
 
 
-def _upload(file: BinaryIO, path: str) -> None:
+def upload(file: BinaryIO, path: str) -> None:
     size = file.seek(0, os.SEEK_END)
     with _request(path, file) as retry:
         _new_blob(path).upload_from_file(file, rewind=True, size=size, retry=retry)
-
-
-@contextlib.contextmanager
-def open_write(path: str) -> Iterator[BinaryIO]:
-    with tempfile.TemporaryFile() as file:
-        yield file
-        _upload(file, path)
 
 
 def create(path: str, data: bytes) -> bool:
@@ -177,17 +169,11 @@ def create(path: str, data: bytes) -> bool:
     return True
 
 
-def move_in(source: str, path: str) -> None:
-    if source.startswith("gs://"):
-        token = None
-        with _request(path) as retry:
-            while token := _new_blob(path).rewrite(_blob(source), token, retry=retry)[0]:
-                pass  # a large object takes several requests
-        remove(source)
-        return
-    with open(source, "rb") as file:
-        _upload(file, path)
-    os.remove(source)
+def copy_within(source: str, path: str) -> None:
+    token = None
+    with _request(path) as retry:
+        while token := _new_blob(path).rewrite(_blob(source), token, retry=retry)[0]:
+            pass  # a large object takes several requests
 
 
 def remove(path: str) -> None:

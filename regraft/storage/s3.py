@@ -6,7 +6,6 @@ import io
 import itertools
 import os
 import random
-import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -126,17 +125,10 @@ def read_part(path: str, start: int, size: int) -> bytes:
     return b""
 
 
-def _upload(file: BinaryIO, path: str) -> None:
+def upload(file: BinaryIO, path: str) -> None:
     file.seek(0)
     with request(path) as s3:
         s3.upload_fileobj(file, **_address(path), Config=_TRANSFER)
-
-
-@contextlib.contextmanager
-def open_write(path: str) -> Iterator[BinaryIO]:
-    with tempfile.TemporaryFile() as file:
-        yield file
-        _upload(file, path)
 
 
 def _has_only_claim(claims: str, own: str) -> bool:
@@ -182,15 +174,9 @@ def _put_unless_present(path: str, data: bytes) -> bool:
     return False
 
 
-def move_in(source: str, path: str) -> None:
-    if source.startswith("s3://"):
-        with request(path) as s3:
-            s3.copy(_address(source), **_address(path), Config=_TRANSFER)
-        remove(source)
-        return
-    with open(source, "rb") as file:
-        _upload(file, path)
-    os.remove(source)
+def copy_within(source: str, path: str) -> None:
+    with request(path) as s3:
+        s3.copy(_address(source), **_address(path), Config=_TRANSFER)
 
 
 def remove(path: str) -> None:
