@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from sklearn.datasets import load_digits
 
 from regraft import progress, storage
 from regraft.checkpoints.hub import HubUnreachableError
 from regraft.checkpoints.locate import locate
+from regraft.errors import RegraftError
 from regraft.settings import Settings
 from regraft.storage import outputs
 
@@ -38,6 +38,10 @@ def write_digits(folder: str) -> None:
     marker = ".complete"
     if Path(folder, marker).exists():
         return
+    try:
+        from sklearn.datasets import load_digits
+    except ModuleNotFoundError:
+        raise RegraftError("The demo needs scikit-learn's digits. Run: pip install 'regraft[demo]'") from None
     digits = load_digits()
     with outputs.staged(folder, marker) as staging:
         for index, (pixels, label) in enumerate(zip(digits.images, digits.target, strict=True)):
