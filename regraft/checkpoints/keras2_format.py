@@ -20,6 +20,7 @@ from tf_keras.src.applications import convnext, inception_resnet_v2
 
 from regraft.checkpoints import file_types, keras2_graph, keras_config
 from regraft.checkpoints.keras_graph import KerasModelReader
+from regraft.checkpoints.types import keras_objects
 from regraft.errors import RegraftError
 
 _APPLICATION_LAYERS = {
@@ -69,7 +70,7 @@ def load(stored: keras_config.StoredModel, weights: str) -> KerasModelReader:
 
 def _vetted(stored: keras_config.StoredModel) -> dict[str, Any]:
     config = copy.deepcopy(stored.config)
-    for node in keras_config.objects(config):
+    for node in keras_objects(config):
         kind, inner = node["class_name"], node.get("config")
         node.pop("compile_config", None)
         if isinstance(inner, dict) and isinstance(inner.get("dtype"), dict):

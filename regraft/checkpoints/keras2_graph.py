@@ -13,7 +13,8 @@ import tensorflow as tf
 import tf_keras
 from keras import ops
 
-from regraft.checkpoints.keras_config import APPLICATION_LAYERS
+from regraft.checkpoints.keras_internals import APPLICATION_LAYERS, producer
+from regraft.checkpoints.keras_scaling import inference_arguments
 from regraft.errors import RegraftError
 
 # For a side that the model leaves open. No stock network needs more.
@@ -117,7 +118,8 @@ class _Converter:
     def _call(self, layer: Any, args: Any, kwargs: dict[str, Any], scope: str) -> Any:
         if isinstance(layer, tf_keras.Model):
             return self.run(layer, args[0], f"{scope}{_plain(layer.name)}/")
-        expected = layer(*_trials(args), **_inferring(layer._expects_training_arg) | _trials(kwargs))
+        inferring = {"training": False} if layer._expects_training_arg else {}
+        expected = layer(*_trials(args), **inferring | _trials(kwargs))
         kwargs = {key: value for key, value in kwargs.items() if key != "name" and value is not None}
         if operation := operation_of(type(layer).__name__, layer.get_config()):
             if hasattr(layer, "node_def"):
@@ -126,7 +128,7 @@ class _Converter:
                     args.insert(index, constant)
             symbols = OPERATIONS[operation](*_symbols(args), **_symbols(kwargs))
             # Keras's own name for it may be that of a layer in the file.
-            symbols._keras_history.operation.name = self._name(layer, scope)
+            producer(symbols)[0].name = self._name(layer, scope)
             actual = OPERATIONS[operation](*_trials(args), **_trials(kwargs))
         else:
             symbols, actual = self._call_twin(layer, args, kwargs, scope)
@@ -139,7 +141,7 @@ class _Converter:
         if is_new := id(layer) not in self._layers:
             self._layers[id(layer)] = self._twin(layer, self._name(layer, scope))
         twin = self._layers[id(layer)]
-        if not twin._call_has_training_arg:
+        if not inference_arguments(twin):
             kwargs.pop("training", None)
         symbols = twin(*_symbols(args), **_symbols(kwargs))
         if is_new:
@@ -147,7 +149,7 @@ class _Converter:
             if isinstance(twin, keras.layers.Normalization):
                 twin.finalize_state()
             twin.trainable = layer.trainable
-        actual = twin(*_trials(args), **_inferring(twin._call_has_training_arg) | _trials(kwargs))
+        actual = twin(*_trials(args), **inference_arguments(twin) | _trials(kwargs))
         if _has_hard_sigmoid(layer):  # its slope is 1/5 in Keras 2 and 1/6 in Keras 3
             steeper = keras.layers.Rescaling(6 / 5, name=self._name(layer, scope))
             clipped = keras.layers.Activation("hard_sigmoid", name=self._name(layer, scope))
@@ -188,10 +190,6 @@ class _Converter:
 
 def _plain(name: str) -> str:
     return name.replace("/", "_")
-
-
-def _inferring(takes_mode: bool) -> dict[str, bool]:
-    return {"training": False} if takes_mode else {}
 
 
 def _has_hard_sigmoid(layer: Any) -> bool:

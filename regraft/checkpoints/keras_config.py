@@ -3,36 +3,23 @@
 import json
 import re
 import zipfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import h5py
 import keras
-from keras.src import ops
-from keras.src.applications import convnext, inception_resnet_v2
 
 from regraft.checkpoints import file_types
+from regraft.checkpoints.keras_internals import APPLICATION_LAYERS, OPERATION_MODULES
+from regraft.checkpoints.types import keras_objects
 from regraft.errors import RegraftError
 
-# Layers that keras.applications defines, and that Keras finds in an .h5 only if it is handed them.
-APPLICATION_LAYERS = {
-    "CustomScaleLayer": inception_resnet_v2.CustomScaleLayer,
-    "LayerScale": convnext.LayerScale,
-    "StochasticDepth": convnext.StochasticDepth,
-}
 _MODELS = ("Functional", "Model", "Sequential")
 # Arguments that Keras 2 stored and never used, and that Keras 3 refuses.
 _UNUSED = ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint")
 _OBSOLETE_ARGUMENTS = {"DepthwiseConv2D": _UNUSED, "SeparableConv2D": _UNUSED, "Conv2DTranspose": ("groups",)}
 _ELLIPSIS = {"class_name": "__ellipsis__", "config": {}}
 _WHOLE_AXIS = {"class_name": "__slice__", "config": {"start": None, "stop": None, "step": None}}
-_OPERATIONS = {
-    name: module.__name__
-    for module in (ops.numpy, ops.nn, ops.core, ops.math, ops.image)
-    for name, item in vars(module).items()
-    if isinstance(item, type) and issubclass(item, keras.Operation) and item.__module__ == module.__name__
-}
 
 
 @dataclass(frozen=True)
@@ -64,14 +51,6 @@ def text_of(value: object) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def objects(node: Any) -> Iterator[dict[str, Any]]:
-    """Yields everything in a config that names a class, at any depth."""
-    if isinstance(node, dict) and "class_name" in node:
-        yield node
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from objects(child)
-
-
 def for_keras_3(node: Any, in_names: bool = False) -> Any:
     """Mends an .h5's config: obsolete arguments, "/" in layers' names, and operations without a module."""
     if isinstance(node, list):
@@ -83,7 +62,7 @@ def for_keras_3(node: Any, in_names: bool = False) -> Any:
     for argument in _OBSOLETE_ARGUMENTS.get(str(node.get("class_name")), ()):
         node["config"].pop(argument, None)
     if _is_operation(node):
-        node.setdefault("module", _OPERATIONS[node["class_name"]])
+        node.setdefault("module", OPERATION_MODULES[node["class_name"]])
         if node["class_name"] == "GetItem":
             for call in node["inbound_nodes"]:
                 call["args"] = _without_ellipsis(*call["args"])
@@ -102,13 +81,13 @@ def _is_operation(node: dict[str, Any]) -> bool:
     """Tells an operation of Keras 3 from the layer of the same name, such as Subtract."""
     calls = node.get("inbound_nodes")
     is_keras_3 = bool(calls) and isinstance(calls, list) and "args" in calls[0]
-    return is_keras_3 and node.get("class_name") in _OPERATIONS and "trainable" not in node["config"]
+    return is_keras_3 and node.get("class_name") in OPERATION_MODULES and "trainable" not in node["config"]
 
 
 def stored_code(config: dict[str, Any]) -> str:
     """Describes the first layer or function that is the user's own code. Returns "" if there is none."""
     # Losses and metrics are never loaded.
-    for node in objects({key: value for key, value in config.items() if key != "compile_config"}):
+    for node in keras_objects({key: value for key, value in config.items() if key != "compile_config"}):
         kind, inner, module = str(node["class_name"]), node.get("config"), node.get("module")
         if module:
             is_own = not str(module).startswith(("keras", "builtins"))

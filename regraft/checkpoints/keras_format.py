@@ -12,8 +12,7 @@ from typing import Any
 import h5py
 import keras
 
-from regraft import storage
-from regraft.checkpoints import applications, file_types, keras_config
+from regraft.checkpoints import applications, file_types, keras_config, keras_internals, locate
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.keras_config import StoredModel, text_of
@@ -35,10 +34,10 @@ def open_keras(checkpoint: Checkpoint) -> CheckpointReader:
         return _open_model(path)
     architecture = cache.local_file(os.path.expanduser(checkpoint.architecture))
     reader = KerasWeightsReader(path)
-    stem = re.sub(r"(\.weights)?\.\w+$", "", path)
-    json_path = f"{stem}.json"
-    if not architecture and os.path.isfile(json_path) and b'"class_name"' in storage.read_bytes(json_path):
-        architecture = json_path
+    json_path = re.sub(r"(\.weights)?\.\w+$", "", path) + ".json"
+    with contextlib.suppress(RegraftError):  # a file of that name may hold anything, such as the labels
+        if not architecture and "class_name" in locate.read_json(*os.path.split(json_path)):
+            architecture = json_path
     if os.path.isfile(architecture):
         return _open_model(os.path.abspath(architecture), reader)
     if architecture and not applications.named(architecture):
@@ -92,7 +91,7 @@ def _open_model(path: str, weights: "KerasWeightsReader | None" = None) -> Keras
 
 def _open_in_keras_3(stored: StoredModel, weights: "KerasWeightsReader | None") -> KerasModelReader:
     try:
-        with keras.saving.custom_object_scope(keras_config.APPLICATION_LAYERS):
+        with keras.saving.custom_object_scope(keras_internals.APPLICATION_LAYERS):
             model = _load_model(stored) if file_types.kind_of(stored.path) else _from_json(stored.config)
     except Exception as error:  # Keras raises many kinds
         if code := keras_config.stored_code(stored.config):
@@ -120,11 +119,7 @@ def _from_json(stored: dict[str, Any]) -> keras.Model:
     config = keras_config.for_keras_3(stored)
     if "module" in config:
         return keras.saving.deserialize_keras_object(config, safe_mode=True)
-    from keras.src.legacy.saving import saving_options, saving_utils
-    from keras.src.saving.serialization_lib import SafeModeScope
-
-    with saving_options.keras_option_scope(use_legacy_config=True), SafeModeScope(True):
-        return saving_utils.model_from_config(config)
+    return keras_internals.model_from_legacy_config(config)
 
 
 def _load_application(name: str) -> keras.Model:

@@ -8,6 +8,7 @@ import keras
 
 from regraft.checkpoints import keras_scaling
 from regraft.checkpoints.heads import AUXILIARY, HEAD, HEAD_WORD, KERNEL_SCOPE
+from regraft.checkpoints.keras_internals import graph_of, has_graph, nodes_of, producer, sublayers
 from regraft.checkpoints.types import CheckpointReader, Heads, Tensor
 from regraft.errors import RegraftError, join_first
 
@@ -29,7 +30,7 @@ class KerasModelReader(CheckpointReader):
         self, model: keras.Model, architecture: str = "", sources: dict[str, str] | None = None
     ) -> None:
         """`sources` holds the path that each layer had in its file, if the model has been rebuilt."""
-        if not _has_graph(model):
+        if not has_graph(model):
             raise RegraftError(
                 f'The Keras model "{model.name}" has no graph of layers to cut.\n'
                 "Save a Functional model, or a Sequential one that starts with keras.Input."
@@ -45,7 +46,7 @@ class KerasModelReader(CheckpointReader):
             )
 
     def scales_input(self) -> bool:
-        return keras_scaling.scales_input(_graph(self._model))
+        return keras_scaling.scales_input(graph_of(self._model))
 
     def heads(self, weights: list[Tensor]) -> Heads:
         found = None if self._model.name.endswith(_HEADLESS_SUFFIX) else _heads(self._model)
@@ -74,39 +75,26 @@ class KerasModelReader(CheckpointReader):
 def _is_bare_convnext(model: keras.Model) -> bool:
     """Tells a ConvNeXt built with include_top=False, which applies its head's norm to the feature map."""
     output, *others = model.outputs
-    ends_in_norm = isinstance(_producer(output)[0], keras.layers.LayerNormalization)
+    ends_in_norm = isinstance(producer(output)[0], keras.layers.LayerNormalization)
     is_convnext = any(type(layer).__module__.endswith("applications.convnext") for layer in model.layers)
     return is_convnext and ends_in_norm and len(output.shape) == 4 and not others
 
 
 def _pooled_before_last_norm(model: keras.Model) -> keras.Model:
     """Restores the order in which the norm was trained. The saved graph then says so itself."""
-    norm, (feature_map,) = _producer(model.outputs[0])
+    norm, (feature_map,) = producer(model.outputs[0])
     moved = keras.layers.LayerNormalization.from_config(norm.get_config() | {"axis": -1})
     features = moved(keras.layers.GlobalAveragePooling2D(name=f"{norm.name}_pool")(feature_map))
     moved.set_weights(norm.get_weights())
-    return keras.Model(_graph(model).input, features)
-
-
-def _graph(model: keras.Model) -> Any:
-    return getattr(model, "_functional", model)
-
-
-def _has_graph(operation: Any) -> bool:
-    return isinstance(operation, keras.Model) and hasattr(_graph(operation), "_nodes_by_depth")
+    return keras.Model(graph_of(model).input, features)
 
 
 def _named_weights(layer: keras.Layer, path: str = "") -> Iterator[tuple[str, keras.Variable]]:
-    inner = layer._flatten_layers(include_self=False, recursive=False)
+    inner = sublayers(layer, include_self=False, recursive=False)
     below = {id(variable) for child in inner for variable in child.weights}
     yield from ((path + variable.name, variable) for variable in layer.weights if id(variable) not in below)
     for child in inner:
         yield from _named_weights(child, f"{path}{child.name}/")
-
-
-def _producer(tensor: Any) -> tuple[Any, list[Any]]:
-    operation, node, _ = tensor._keras_history
-    return operation, operation._inbound_nodes[node].input_tensors
 
 
 def _weight_ids(operation: Any) -> frozenset[int]:
@@ -116,8 +104,7 @@ def _weight_ids(operation: Any) -> frozenset[int]:
 def _upstream(model: keras.Model) -> dict[int, frozenset[int]]:
     """Maps each tensor in the graph to the weights and inputs that it depends on."""
     reach = {id(tensor): frozenset([id(tensor)]) for tensor in model.inputs}
-    by_depth = _graph(model)._nodes_by_depth
-    for node in (node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]):
+    for node in nodes_of(model):
         weights = _weight_ids(node.operation).union(*(reach.get(id(x), ()) for x in node.input_tensors))
         reach |= {id(tensor): weights for tensor in node.outputs if id(tensor) not in reach}
     return reach
@@ -127,7 +114,7 @@ def _heads(model: keras.Model) -> _HeadWeights | None:
     """Returns the weights of every head and the main one's width, or None if no output ends in a head."""
     reach, weights = _upstream(model), {id(variable): variable for variable in model.weights}
     found = {id(output): head for output in model.outputs if (head := _head_before(output))}
-    tasks = [out for out in model.outputs if "aux" not in _producer(out)[0].name.lower()] or model.outputs
+    tasks = [out for out in model.outputs if "aux" not in producer(out)[0].name.lower()] or model.outputs
     if not (headed := [output for output in tasks if id(output) in found]):
         return None
     main = max(headed, key=lambda output: len(reach[id(output)]))
@@ -153,11 +140,11 @@ def _head_before(tensor: Any, scored: bool = False, pooled: bool = False) -> _He
 
     `scored` says that a softmax or sigmoid follows the tensor, and `pooled` that global pooling does.
     """
-    operation, inputs = _producer(tensor)
+    operation, inputs = producer(tensor)
     function = _function_of(operation)
     scored, pooled = scored or function in _SCORE_FUNCTIONS, pooled or isinstance(operation, _POOLS)
     own = dict.fromkeys(_weight_ids(operation), HEAD)
-    if _has_graph(operation) and own:
+    if has_graph(operation) and own:
         return _heads(operation)
     pointwise = isinstance(operation, keras.layers.Conv2D) and operation.kernel_size == (1, 1)
     if pointwise or isinstance(operation, keras.layers.Dense):
@@ -168,14 +155,14 @@ def _head_before(tensor: Any, scored: bool = False, pooled: bool = False) -> _He
         branches = [_head_before(each, scored, pooled) for each in inputs]
         heads = [head for head in branches if head]
         # Joined linear layers are as likely to be features, so it takes a score to tell.
-        is_scored = scored or all(_function_of(_producer(each)[0]) in _SCORE_FUNCTIONS for each in inputs)
+        is_scored = scored or all(_function_of(producer(each)[0]) in _SCORE_FUNCTIONS for each in inputs)
         if len(heads) < len(branches) or not is_scored:
             return None
         return {key: reason for head in heads for key, reason in head[0].items()}, int(tensor.shape[-1])
     if own:
         passes = scored and isinstance(operation, keras.layers.BatchNormalization)
     else:
-        passes = scored or function in _NEUTRAL or isinstance(operation, _POOLS) or _has_graph(operation)
+        passes = scored or function in _NEUTRAL or isinstance(operation, _POOLS) or has_graph(operation)
     below = _head_before(inputs[0], scored, pooled) if passes and len(inputs) == 1 else None
     return below and (below[0] | own, below[1])
 
@@ -192,14 +179,14 @@ def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
         if id(tensor) in seen:
             continue
         seen.add(id(tensor))
-        operation, inputs = _producer(tensor)
+        operation, inputs = producer(tensor)
         below = frozenset().union(*(reach[id(each)] for each in inputs))
         if not reach[id(tensor)] & dropped:
             if isinstance(operation, keras.layers.Dropout):  # it belonged to the head
                 stack += inputs
             else:
                 ends[id(tensor)] = tensor, reach[id(tensor)]
-        elif _has_graph(operation) and not below & dropped and (inner := cut_nested(operation)):
+        elif has_graph(operation) and not below & dropped and (inner := cut_nested(operation)):
             output = inner(keras.tree.pack_sequence_as(inner.input, inputs))
             ends[id(tensor)] = output, below | _weight_ids(inner)
         else:
@@ -212,4 +199,4 @@ def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
     tensors = [tensor for tensor, _ in outputs if not any(tensor is start for start in model.inputs)]
     if not tensors:
         return None
-    return keras.Model(_graph(model).input, tensors if len(tensors) > 1 else tensors[0], name=model.name)
+    return keras.Model(graph_of(model).input, tensors if len(tensors) > 1 else tensors[0], name=model.name)

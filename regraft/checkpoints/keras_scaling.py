@@ -1,9 +1,12 @@
 """Tells whether a Keras model scales raw pixels itself, by running what comes before its first weights."""
 
+import inspect
 from typing import Any
 
 import keras
 import numpy as np
+
+from regraft.checkpoints.keras_internals import graph_of, has_graph, nodes_of
 
 _LEVELS = (0, 100, 255)
 _TRIAL_SIDE = 32
@@ -12,7 +15,7 @@ _MAX_SLOPE, _MIN_CENTRE = 0.05, 5
 
 
 def scales_input(graph: keras.Model) -> bool:
-    """Takes a Functional model. It is False where in doubt, and then the user is asked."""
+    """Tells whether a Functional model scales raw pixels. In doubt it is False, and the user is asked."""
     shape, *others = (tensor.shape for tensor in graph.inputs)
     if others or len(shape) != 4 or shape[-1] != 3:
         return False
@@ -33,24 +36,27 @@ def _run(graph: keras.Model, inputs: list[Any], reached: list[Any]) -> list[Any]
         Its outputs, or [] if any lies beyond those layers.
     """
     values = dict(zip(map(id, graph.inputs), inputs, strict=True))
-    for depth in sorted(graph._nodes_by_depth, reverse=True):
-        for node in graph._nodes_by_depth[depth]:
-            if node.is_input or not all(id(tensor) in values for tensor in node.input_tensors):
-                continue
-            operation, given = node.operation, [values[id(tensor)] for tensor in node.input_tensors]
-            if hasattr(inner := getattr(operation, "_functional", operation), "_nodes_by_depth"):
-                outputs = _run(inner, given, reached)
-            elif getattr(operation, "weights", ()) and not isinstance(operation, keras.layers.Normalization):
-                reached += given
-                continue
-            else:
-                args, kwargs = node.arguments.fill_in(values)
-                if getattr(operation, "_call_has_training_arg", False):
-                    kwargs = kwargs | {"training": False}
-                outputs = keras.tree.flatten(operation(*args, **kwargs))
-            values |= zip(map(id, node.outputs), outputs, strict=False)
+    for node in nodes_of(graph):
+        if node.is_input or not all(id(tensor) in values for tensor in node.input_tensors):
+            continue
+        operation = node.operation
+        given = [values[id(tensor)] for tensor in node.input_tensors]
+        if has_graph(operation):
+            outputs = _run(graph_of(operation), given, reached)
+        elif getattr(operation, "weights", ()) and not isinstance(operation, keras.layers.Normalization):
+            reached += given
+            continue
+        else:
+            args, kwargs = node.arguments.fill_in(values)
+            outputs = keras.tree.flatten(operation(*args, **kwargs | inference_arguments(operation)))
+        values |= zip(map(id, node.outputs), outputs, strict=False)
     is_whole = all(id(tensor) in values for tensor in graph.outputs)
     return [values[id(tensor)] for tensor in graph.outputs] if is_whole else []
+
+
+def inference_arguments(operation: Any) -> dict[str, bool]:
+    """Returns the arguments that run a layer or an operation as in inference."""
+    return {"training": False} if "training" in inspect.signature(operation.call).parameters else {}
 
 
 def _expects_raw(responses: Any) -> bool:

@@ -1,7 +1,7 @@
 """The values and the reader protocol that all checkpoint formats share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -68,6 +68,14 @@ class CheckpointReader(Protocol):
 
         `kept` maps each name to write to the name of the tensor that holds its value.
         """
+
+
+def keras_objects(node: Any) -> Iterator[dict[str, Any]]:
+    """Yields everything in a Keras config that names a class, at any depth."""
+    if isinstance(node, dict) and "class_name" in node:
+        yield node
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from keras_objects(child)
 
 
 def natural_key(name: str) -> list[Any]:

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from regraft.checkpoints import keras_internals
 from regraft.training.memory import explaining_out_of_memory, training_advice
 from regraft.training.protocol import Batch, Devices, Job
 
@@ -31,8 +32,7 @@ class Stepper:
         self._advice = training_advice(len(self._slots[0]), job.recipe.accumulation_steps)
         with self._strategy.scope(), explaining_out_of_memory(_OPTIMIZER_TOO_LARGE):
             self.optimizer = job.optimizer(steps)
-            # `_update` has summed the gradients already. Keras has no public way to skip its own sum.
-            self.optimizer._all_reduce_sum_gradients = lambda gradients_and_variables: gradients_and_variables
+            keras_internals.skip_gradient_sum(self.optimizer)  # `_update` has summed them already
             if self.scales_loss:
                 self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
             self.optimizer.build(job.trainable)

@@ -5,7 +5,7 @@ import re
 import keras
 
 from regraft.backbones.vision.base import check_weights_match
-from regraft.checkpoints import locate, tensorflow_format
+from regraft.checkpoints import keras_internals, locate, tensorflow_format
 from regraft.checkpoints.types import natural_key
 
 _STEM = ["Conv2d_1a_3x3", "Conv2d_2a_3x3", "Conv2d_2b_3x3", "Conv2d_3b_1x1", "Conv2d_4a_3x3"]
@@ -66,7 +66,7 @@ def _variables(model: keras.Model, application: str) -> dict[str, keras.Variable
     variables = {}
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
-            scope = f"{scopes[layer.input._keras_history.operation.name]}/BatchNorm"
+            scope = f"{scopes[keras_internals.producer(layer.input)[0].name]}/BatchNorm"
         else:
             scope = scopes.get(layer.name, "")
         for variable in layer.weights:

@@ -44,7 +44,8 @@ class ConvNext(TimmFamily):
 
     def build(self, architecture: Architecture, precision: str) -> Backbone:
         import keras
-        from keras.src.applications.convnext import ConvNeXt
+
+        from regraft.checkpoints.keras_internals import ConvNeXt
 
         config, size = architecture.config, architecture.preprocessing.size
         options = {"include_preprocessing": False, "include_top": False, "input_shape": (size, size, 3)}

@@ -11,6 +11,7 @@ from regraft.backbones.vision.base import Architecture, Backbone, Family
 from regraft.backbones.vision.spec import IMAGENET_CROP, SCALINGS, Preprocessing
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.checkpoints.types import keras_objects
 from regraft.errors import RegraftError
 
 _SCALING_UNKNOWN = """does not say how its input is scaled, and a wrong guess would spoil its features.
@@ -50,7 +51,7 @@ class KerasModel(Family):
             config=config,
             preprocessing=spec,
             smallest_size=known.smallest_size if known else 1,
-            fixed_size=bool(spec.size) and '"class_name": "Flatten"' in json.dumps(config),
+            fixed_size=bool(spec.size) and any(x["class_name"] == "Flatten" for x in keras_objects(config)),
         )
 
     def build(self, architecture: Architecture, precision: str) -> Backbone:
@@ -81,7 +82,9 @@ def set_precision(model: Any, precision: str) -> Any:
     """Makes every layer trainable and sets its precision, as a model does not pass either on reliably."""
     import keras
 
-    for layer in model._flatten_layers():
+    from regraft.checkpoints.keras_internals import sublayers
+
+    for layer in sublayers(model):
         layer.trainable = True
         if layer.dtype_policy.name != precision and not isinstance(layer, keras.layers.InputLayer):
             layer.dtype_policy = precision
