@@ -7,7 +7,6 @@ Usage: python -m regraft.runners.kfp_local WORK [MODULE...], where MODULE is imp
 import json
 import logging
 import os
-import re
 import shlex
 import signal
 import sys
@@ -15,12 +14,14 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from regraft import progress, storage
 from regraft.errors import RegraftError
 from regraft.runners.step_server import StepServers
 from regraft.steps._artifacts import follow
 from regraft.steps._context import reduce_gc_overhead
+from regraft.steps.executor import patch_kfp
 
 PIPELINE_FILE = "pipeline.yaml"
 DOCKER_FILE = "docker.json"  # the containers' arguments, or null
@@ -66,17 +67,25 @@ def evict_altered_outputs(cache: Path) -> None:
             entry.unlink()
 
 
-class _CacheHits(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if hit := re.match(r"Task (\S+) cache hit", record.getMessage()):
-            progress.emit(progress.Event(kind="reused", text=hit[1].replace("-", "_")))
+def report_cache_hits(cache_class: Any) -> None:
+    """Makes kfp's cache emit an event for each step that it serves. kfp itself only logs that."""
+    compute_key = cache_class.compute_key
+    get = cache_class.get
+    steps: dict[str, str] = {}
 
+    def noting_step(cache: Any, component_name: str, **parts: Any) -> str:
+        key = compute_key(cache, component_name, **parts)
+        steps[key] = component_name.removeprefix("comp-").replace("-", "_")
+        return key
 
-def _patch(module: ModuleType, name: str, replacement: object) -> None:
-    """Replaces one of kfp's functions. Plain assignment would do nothing once kfp had renamed it."""
-    if not hasattr(module, name):
-        raise AttributeError(f"{module.__name__} has no {name}. Install the kfp in constraints.txt.")
-    setattr(module, name, replacement)
+    def reporting(cache: Any, key: str) -> Any:
+        outputs = get(cache, key)
+        if outputs is not None:
+            progress.emit(progress.Event(kind="reused", text=steps[key]))
+        return outputs
+
+    patch_kfp(cache_class, "compute_key", noting_step)
+    patch_kfp(cache_class, "get", reporting)
 
 
 def _use_servers(handler: ModuleType, servers: StepServers) -> None:
@@ -87,16 +96,16 @@ def _use_servers(handler: ModuleType, servers: StepServers) -> None:
         status = servers.run(full_command, env_vars or {})
         return in_own_process(full_command, env_vars) if status is None else status
 
-    _patch(handler, "run_local_subprocess", run)
+    patch_kfp(handler, "run_local_subprocess", run)
 
 
 def main(work: Path, preloaded: Sequence[str]) -> None:
     reduce_gc_overhead()
     arguments = json.loads((work / DOCKER_FILE).read_bytes())
     from kfp import components, local
-    from kfp.local import subprocess_task_handler
+    from kfp.local import cache, subprocess_task_handler
 
-    _patch(subprocess_task_handler, "replace_python_executable", _use_interpreter)
+    patch_kfp(subprocess_task_handler, "replace_python_executable", _use_interpreter)
     # Only on Linux is it safe to fork a process that has loaded TensorFlow's libraries.
     servers = StepServers(preloaded) if not arguments and sys.platform == "linux" else None
     if servers:
@@ -107,8 +116,9 @@ def main(work: Path, preloaded: Sequence[str]) -> None:
 
         from regraft.runners import docker
 
-        _patch(docker_task_handler, "run_docker_container", docker.run_container)
-    logging.basicConfig(level=logging.INFO, handlers=[logging.StreamHandler(), _CacheHits()])
+        patch_kfp(docker_task_handler, "run_docker_container", docker.run_container)
+    logging.basicConfig(level=logging.INFO)
+    report_cache_hits(cache.LocalCache)
     evict_altered_outputs(work / "cache")
     local.init(
         runner=local.DockerRunner(**arguments) if arguments else local.SubprocessRunner(use_venv=False),

@@ -18,15 +18,21 @@ from regraft import storage
 from regraft.errors import RegraftError
 from regraft.runners.compile import PipelineSpec
 from regraft.settings.cloud import Cloud
+from regraft.steps.executor import patch_kfp
 
 TOKEN_VARIABLE = "REGRAFT_KUBEFLOW_TOKEN"
 _EXPERIMENT = "regraft"
 
 
 class _Client(kfp.Client):
-    def get_kfp_healthz(self, **options: Any) -> Any:
-        """Asks once. kfp's own would log five tracebacks in 25 seconds, and then hide the answer."""
-        return self._healthz_api.healthz_service_get_healthz(_request_timeout=20, **options)
+    """Asks for the server's health once. kfp would log five tracebacks in 25 seconds, and hide the answer."""
+
+
+def _ask_health(client: Any, **options: Any) -> Any:
+    return client._healthz_api.healthz_service_get_healthz(_request_timeout=20, **options)
+
+
+patch_kfp(_Client, "get_kfp_healthz", _ask_health)
 
 
 def _version(health: dict[str, Any]) -> str:

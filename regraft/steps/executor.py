@@ -10,8 +10,16 @@ import os
 import runpy
 import sys
 import tempfile
+from typing import Any
 
 _MOUNT = "/gcs/"
+
+
+def patch_kfp(owner: Any, name: str, replacement: object) -> None:
+    """Replaces a name in a module or class of kfp's. Plain assignment would do nothing once it is renamed."""
+    if not hasattr(owner, name):
+        raise AttributeError(f"{owner.__name__} has no {name}. Install the kfp in constraints.txt.")
+    setattr(owner, name, replacement)
 
 
 def main() -> None:
@@ -31,9 +39,9 @@ def main() -> None:
     from regraft import storage
 
     with tempfile.TemporaryDirectory() as scratch:
-        assert artifact_types._GCS_LOCAL_MOUNT_PREFIX == _MOUNT
-        artifact_types._GCS_LOCAL_MOUNT_PREFIX = f"{scratch}/"
-        request["outputs"]["outputFile"] = written = f"{scratch}/{name}"
+        patch_kfp(artifact_types, "_GCS_LOCAL_MOUNT_PREFIX", f"{scratch}/")
+        written = f"{scratch}/{name}"
+        request["outputs"]["outputFile"] = written
         sys.argv[position] = json.dumps(request)
         runpy.run_module(sys.argv[0], run_name="__main__")
         if os.path.exists(written):  # of several workers, only the first writes it

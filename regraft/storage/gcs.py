@@ -29,6 +29,7 @@ from regraft.storage.types import (
     unreachable,
 )
 
+_is_transient = DEFAULT_RETRY._predicate
 _FIELDS = "items(name,size,generation,crc32c,md5Hash),prefixes,nextPageToken"
 
 
@@ -70,7 +71,7 @@ def _retry_policy(transferred: BinaryIO | None) -> Any:
     # The client's own deadline counts from the start of a transfer, so a long one would get no retry.
     deadline = RetryDeadline(transferred.tell)
     return policy.with_timeout(None).with_predicate(
-        lambda error: DEFAULT_RETRY._predicate(error) and deadline.seconds_left() > 0
+        lambda error: _is_transient(error) and deadline.seconds_left() > 0
     )
 
 

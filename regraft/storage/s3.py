@@ -22,7 +22,7 @@ from regraft.storage.types import FileInfo
 
 # A broken transfer repeats only its part. Several files are under way at once, so each gets few threads.
 _TRANSFER = TransferConfig(max_concurrency=4, preferred_transfer_client="classic")
-_TRANSFER.max_in_memory_upload_chunks = 4
+_TRANSFER.max_in_memory_upload_chunks = min(4, _TRANSFER.max_in_memory_upload_chunks)  # fails if it is gone
 # A claim is held for three small requests, so one of this age is a killed writer's.
 _CLAIM_LIFETIME = timedelta(minutes=2)
 
@@ -38,7 +38,7 @@ def _file_info(name: str, size: int, etag: str) -> FileInfo:
 
 def _list(start: str, **options: Any) -> Iterator[dict[str, Any]]:
     """Yields the objects whose paths begin with `start`, each with the rest of its path as "Name"."""
-    bucket, prefix = _address(start).values()
+    bucket, _, prefix = start.removeprefix("s3://").partition("/")
     with contextlib.suppress(FileNotFoundError), request(start.removesuffix("/")) as s3:
         for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, **options):
             for item in page.get("Contents", ()):

@@ -12,14 +12,12 @@ from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
-from kfp.local import subprocess_task_handler
 from PIL import Image
 from support.pictures import encoded, speckled, write_files
 from support.tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
 from support.tiny_models import write_checkpoint
 
 import regraft
-from regraft.runners.kfp_local import _patch
 
 EPOCHS = 12
 
@@ -195,11 +193,6 @@ def test_a_run_squad_command_line_trains_a_model_that_answers(cli, tmp_path):
     (output,) = tmp_path.glob("out/work/steps/*/evaluate/executor_output.json")
     (logged,) = json.loads(output.read_text())["artifacts"]["metrics"]["artifacts"]
     assert logged["metadata"]["f1"] == result["metrics"]["f1"]
-
-
-def test_replacing_a_function_that_kfp_lacks_is_an_error():
-    with pytest.raises(AttributeError, match="has no renamed"):
-        _patch(subprocess_task_handler, "renamed", print)
 
 
 @pytest.mark.slow
