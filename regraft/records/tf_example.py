@@ -7,16 +7,17 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_LISTS = {"bytes_list": _Field.TYPE_BYTES, "float_list": _Field.TYPE_FLOAT, "int64_list": _Field.TYPE_INT64}
+_LISTS = {1: "bytes", 2: "float", 3: "int64"}  # by field number
 
 
 def _message_classes() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="regraft", syntax="proto3")
     feature = file.message_type.add(name="Feature")
     feature.oneof_decl.add(name="kind")
-    for number, (name, kind) in enumerate(_LISTS.items(), start=1):
+    for number, kind in _LISTS.items():
+        name = f"{kind}_list"
         values = file.message_type.add(name=name.title())
-        values.field.add(name="value", number=1, type=kind, label=_Field.LABEL_REPEATED)
+        values.field.add(name="value", number=1, type=f"TYPE_{kind.upper()}", label=_Field.LABEL_REPEATED)
         feature.field.add(name=name, number=number, type_name=f".regraft.{name.title()}", oneof_index=0)
     # On the wire a map is a list of pairs. Declaring it as one keeps the order ours.
     pair = file.message_type.add(name="Pair")

@@ -54,7 +54,7 @@ class History:
         self.tried = sum(number >= min(self.standing, default=0) for number in self.versions)
         self.number = entries[-1].current if entries and proved else None
         self.current = self.versions.get(self.number or 0)
-        self.latest = next(reversed(self.versions.values()), None)
+        self.latest = next((entry.version for entry in reversed(entries) if entry.version), None)
 
     def describe_current(self) -> str:
         """Returns a sentence that says which version is current."""
@@ -71,7 +71,8 @@ class History:
         levels: dict[int, float] = {}
         for number, entry in self.added.items():
             gains = {int(other): gain for other, gain in entry.gains.items()}
-            reference, promoted = next(iter(gains), 0), entry.outcome == "promoted"
+            reference = next(iter(gains), 0)  # the stored format puts the one that it was compared with first
+            promoted = entry.outcome == "promoted"
             if entry.measure != measure or not (promoted or reference in levels):
                 continue
             if reference not in levels:

@@ -1,5 +1,6 @@
 """Asks a container registry, through its v2 API, whether it has an image that Vertex AI is to pull."""
 
+import contextlib
 import dataclasses
 import re
 
@@ -48,8 +49,11 @@ def refuse_missing(setting: str, image: str, lookups: Lookups) -> None:
     if response.status_code == 401 and not is_google(url) and (token := _anonymous_token(response, lookups)):
         response = lookups.ask(url, _ACCEPT | {"Authorization": f"Bearer {token}"})
     if response.status_code == 404:
-        missing = "repository" if "NAME_UNKNOWN" in response.text else "image"
-        if "MANIFEST_UNKNOWN" in response.text:
+        codes = []
+        with contextlib.suppress(ValueError, KeyError, TypeError):  # not every registry sends them
+            codes = [error["code"] for error in response.json()["errors"]]
+        missing = "repository" if "NAME_UNKNOWN" in codes else "image"
+        if "MANIFEST_UNKNOWN" in codes:
             missing = f"{'digest' if '@' in image else 'tag'} {url.rpartition('/')[2]}"
         raise RegraftError(
             f"{setting} is {image}, but its registry has no such {missing}.\n"
@@ -61,11 +65,11 @@ def refuse_missing(setting: str, image: str, lookups: Lookups) -> None:
 
 def _anonymous_token(refusal: requests.Response, lookups: Lookups) -> str:
     """Returns the token that a public registry hands to anyone, or "" if it offers none."""
-    challenge = refusal.headers.get("WWW-Authenticate", "")
-    fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-    if not challenge.lower().startswith("bearer ") or "realm" not in fields:
+    scheme, _, challenge = refusal.headers.get("WWW-Authenticate", "").partition(" ")
+    fields = requests.utils.parse_dict_header(challenge)
+    if scheme.lower() != "bearer" or not fields.get("realm"):
         return ""
     # The registry chooses this address and is sent the answer, so it must not be bought with Google's token.
     anonymous = dataclasses.replace(lookups, google_headers={})
-    answer = content(anonymous.ask(fields.pop("realm"), params=fields))
+    answer = content(anonymous.ask(str(fields.pop("realm")), params=fields))
     return str(answer.get("token") or answer.get("access_token") or "")

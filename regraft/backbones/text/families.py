@@ -28,7 +28,7 @@ class EncoderFamily:
     weight_prefix: str
     config_keys: dict[str, str] = field(default_factory=dict)
     config_defaults: dict[str, float] = field(default_factory=dict)
-    weight_names: dict[str, str] = field(default_factory=dict)
+    weight_names: tuple[tuple[str, str], ...] = ()
     segment_embeddings: bool = True
     attention_output_dropout: bool = True
     positions_follow_padding: bool = False
@@ -66,17 +66,17 @@ FAMILIES = {
             "attention_probs_dropout_prob": "attention_dropout",
         },
         config_defaults={"num_hidden_layers": 6, "head_dropout": 0.1},
-        weight_names={
-            "encoder.layer": "transformer.layer",
-            "attention.self.query": "attention.q_lin",
-            "attention.self.key": "attention.k_lin",
-            "attention.self.value": "attention.v_lin",
-            "attention.output.dense": "attention.out_lin",
-            "attention.output.LayerNorm": "sa_layer_norm",
-            "intermediate.dense": "ffn.lin1",
-            "output.dense": "ffn.lin2",
-            "output.LayerNorm": "output_layer_norm",
-        },
+        weight_names=(
+            ("encoder.layer", "transformer.layer"),
+            ("attention.self.query", "attention.q_lin"),
+            ("attention.self.key", "attention.k_lin"),
+            ("attention.self.value", "attention.v_lin"),
+            ("attention.output.dense", "attention.out_lin"),
+            ("attention.output.LayerNorm", "sa_layer_norm"),
+            ("intermediate.dense", "ffn.lin1"),
+            ("output.dense", "ffn.lin2"),
+            ("output.LayerNorm", "output_layer_norm"),
+        ),
         segment_embeddings=False,
         attention_output_dropout=False,
         classifier=("pre_classifier", "relu", "classifier"),

@@ -137,7 +137,7 @@ class EncoderCheckpoint:
 
     def stored_name(self, name: str) -> str:
         """Turns BERT's name for a weight of the encoder into the family's."""
-        for part, replacement in self.config.family.weight_names.items():
+        for part, replacement in self.config.family.weight_names:
             name = name.replace(part, replacement)
         return name
 

@@ -2,7 +2,7 @@
 
 from regraft.backbones.listing import suggest_nearest
 from regraft.backbones.vision.base import Architecture
-from regraft.backbones.vision.families import FAMILIES
+from regraft.backbones.vision.families import BY_PRECEDENCE, FAMILIES
 from regraft.checkpoints import locate
 from regraft.checkpoints.strip import StrippedCheckpoint, weights_only_error
 from regraft.errors import RegraftError
@@ -24,24 +24,24 @@ def of_backbone(folder: str) -> Architecture:
 
 def check_config(folder: str, source: str) -> None:
     """Refuses a model that no family builds, given a folder with only its configuration."""
-    if not any(family.match_folder(folder, source) for family in FAMILIES.values()):
+    if not any(family.match_folder(folder, source) for family in BY_PRECEDENCE):
         config = locate.read_json(folder, locate.CONFIG)
         raise _unsupported(source, str(config.get("model_type") or config.get("architecture") or "unknown"))
 
 
 def untrained(name: str) -> Architecture:
     """Describes the network that --model names in --mode scratch."""
-    for family in FAMILIES.values():
+    for family in BY_PRECEDENCE:
         if architecture := family.untrained(name):
             return architecture
-    names = ", or ".join(family.untrained_names for family in FAMILIES.values() if family.untrained_names)
+    names = ", or ".join(family.untrained_names for family in BY_PRECEDENCE if family.untrained_names)
     raise RegraftError(
         f'--mode scratch takes an architecture, not weights, and "{name}" is not one.\nGive --model {names}.'
     )
 
 
 def _match(folder: str, stripped: StrippedCheckpoint) -> Architecture:
-    for family in FAMILIES.values():
+    for family in BY_PRECEDENCE:
         if architecture := family.match(folder, stripped):
             return architecture
     if stripped.format == "keras":
@@ -55,9 +55,7 @@ def _match(folder: str, stripped: StrippedCheckpoint) -> Architecture:
 
 
 def _unsupported(source: str, kind: str) -> RegraftError:
-    remedy = suggest_nearest(
-        kind, (family.listing for family in FAMILIES.values()), FAMILIES["dinov2"].listing
-    )
+    remedy = suggest_nearest(kind, (family.listing for family in BY_PRECEDENCE), FAMILIES["dinov2"].listing)
     return RegraftError(
         f'The model {source} is of type "{kind}", which Regraft can strip but not train.\n{remedy}'
     )

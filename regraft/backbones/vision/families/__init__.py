@@ -15,7 +15,7 @@ from regraft.backbones.vision.families import (
     vit,
 )
 
-_ENTRIES: list[Family] = [
+BY_PRECEDENCE: list[Family] = [
     dinov2.Dinov2(),
     dinov2.Dinov2WithRegisters(),
     dinov3.Dinov3(),
@@ -33,4 +33,4 @@ _ENTRIES: list[Family] = [
     application.KerasApplication(),
     keras_model.KerasModel(),
 ]
-FAMILIES = {family.name: family for family in _ENTRIES}
+FAMILIES = {family.name: family for family in BY_PRECEDENCE}
