@@ -9,60 +9,46 @@ from regraft.errors import RegraftError
 from regraft.runners import cron
 from regraft.runners.compile import PipelineSpec
 from regraft.runners.kubeflow_client import Connection
-from regraft.runners.service import SCHEDULE_PREFIX, Schedule, half_replaced, no_schedule
+from regraft.runners.service import SCHEDULE_PREFIX, Schedule, Scheduler, half_replaced
 from regraft.settings.cloud import Cloud
 
 
-class Schedules:
+class KubeflowScheduler(Scheduler):
     def __init__(self, cloud: Cloud) -> None:
         self._connection = Connection(cloud)
         self._cloud, self._client = self._connection.cloud, self._connection.client
+        self._place = self._cloud.namespace or str(self._cloud.endpoint)
 
-    def _list(self, name: str = "") -> list[Any]:
-        """Lists Regraft's recurring runs, or those of one name, oldest first. Names are not unique."""
+    def _fetch(self) -> list[Any]:
         listed: list[Any] = []
         token = ""
         with self._connection.translate_errors():
             while True:
                 page = self._client.list_recurring_runs(token, 100, namespace=self._cloud.namespace)
                 listed += page.recurring_runs or []
-                if not (token := page.next_page_token):
-                    break
-        matching = [stored for stored in listed if stored.display_name.startswith(SCHEDULE_PREFIX)]
-        if name:
-            matching = [stored for stored in matching if stored.display_name == SCHEDULE_PREFIX + name]
-        return sorted(matching, key=_age)
+                token = page.next_page_token
+                if not token:
+                    return sorted(listed, key=lambda stored: (stored.created_at, stored.recurring_run_id))
 
-    def _find(self, name: str) -> list[Any]:
-        if not name or not (stored := self._list(name)):
-            raise no_schedule(name, self._cloud.namespace or str(self._cloud.endpoint), self)
-        return stored
+    def _describe(self, stored: Any) -> Schedule:
+        trigger = stored.trigger and stored.trigger.cron_schedule
+        expression = trigger.cron.partition(" ")[2] if trigger else ""
+        time = ""
+        if _is_active(stored):
+            with contextlib.suppress(RegraftError):  # one that was made by hand may have any trigger
+                time = f"{cron.next_runs(expression, 'UTC')[0]:%Y-%m-%d %H:%M} UTC"
+        name = stored.display_name.removeprefix(SCHEDULE_PREFIX)
+        return Schedule(name, expression, "active" if _is_active(stored) else "paused", time)
 
-    def list_all(self) -> list[Schedule]:
-        schedules = []
-        for stored in self._list():
-            trigger = stored.trigger and stored.trigger.cron_schedule
-            expression, time = trigger.cron.partition(" ")[2] if trigger else "", ""
-            if _is_active(stored):
-                with contextlib.suppress(RegraftError):  # one that was made by hand may have any trigger
-                    time = f"{cron.next_runs(expression, 'UTC')[0]:%Y-%m-%d %H:%M} UTC"
-            name = stored.display_name.removeprefix(SCHEDULE_PREFIX)
-            schedules.append(Schedule(name, expression, "active" if _is_active(stored) else "paused", time))
-        return schedules
-
-    def pause(self, name: str) -> None:
-        for stored in self._find(name):
-            with self._connection.translate_errors():
-                self._client.disable_recurring_run(stored.recurring_run_id)
-
-    def resume(self, name: str) -> None:
-        newest = self._find(name)[-1]
+    def _set_active(self, stored: Any, active: bool) -> None:
+        change = self._client.enable_recurring_run if active else self._client.disable_recurring_run
         with self._connection.translate_errors():
-            self._client.enable_recurring_run(newest.recurring_run_id)
+            change(stored.recurring_run_id)
 
     def delete(self, name: str) -> None:
-        self._refuse_to_end_a_run(name, stored := self._find(name))
-        self._delete(stored)
+        matching = self._find(name)
+        self._refuse_to_end_a_run(name, matching)
+        self._delete(matching)
 
     def _refuse_to_end_a_run(self, name: str, schedules: list[Any]) -> None:
         """Before 2.16, a recurring run cannot be deleted without the runs that it has started."""
@@ -111,10 +97,6 @@ class Schedules:
         except RegraftError as error:
             raise half_replaced(error) from None
         return bool(earlier), paused
-
-
-def _age(stored: Any) -> tuple[Any, str]:
-    return stored.created_at, stored.recurring_run_id
 
 
 def _is_active(stored: Any) -> bool:

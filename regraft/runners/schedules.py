@@ -32,10 +32,10 @@ def scheduler(platform: str, cloud: Cloud) -> Scheduler:
     if platform == "kubeflow":
         from regraft.runners import kubeflow_schedules
 
-        return kubeflow_schedules.Schedules(cloud)
+        return kubeflow_schedules.KubeflowScheduler(cloud)
     from regraft.runners import vertex_schedules
 
-    return vertex_schedules.Schedules(cloud)
+    return vertex_schedules.VertexScheduler(cloud)
 
 
 def apply(name: str, settings: Settings) -> AppliedSchedule:

@@ -15,7 +15,7 @@ import regraft
 from regraft import RegraftError, registry, storage
 from regraft.runners import schedules
 from regraft.runners.cron import next_runs
-from regraft.runners.vertex_schedules import Schedules
+from regraft.runners.vertex_schedules import VertexScheduler
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_a_failure_midway_never_leaves_none(vertex, fault, left):
 @pytest.mark.slow
 def test_pause_outlasts_apply_until_resume(vertex):
     apply(vertex)
-    every = Schedules(regraft.Settings(**vertex.settings).cloud)
+    every = VertexScheduler(regraft.Settings(**vertex.settings).cloud)
     every.pause("weekly")
     assert apply(vertex).paused
     assert [(found.name, found.state, found.next_run) for found in every.list_all()] == [
