@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Listing:
+class FamilyListing:
     """Presents one family.
 
     Attributes:
@@ -26,10 +26,10 @@ class Listing:
     resembles: str = ""
 
 
-def suggest_nearest(model_type: str, listings: Iterable[Listing], default: Listing) -> str:
+def suggest_nearest(model_type: str, listings: Iterable[FamilyListing], default: FamilyListing) -> str:
     """Writes the remedy for a type that no family builds. The longest match wins, and then the first."""
 
-    def likeness(listing: Listing) -> int:
+    def likeness(listing: FamilyListing) -> int:
         return max(map(len, re.findall(listing.resembles, model_type.lower())), default=0)
 
     nearest = max([default, *listings], key=likeness)

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from regraft.checkpoints.types import Heads, Tensor, natural_key
+from regraft.checkpoints.types import Heads, StoredTensor, natural_key
 
 HEAD, AUXILIARY = "head", "auxiliary head"
 # Begins the names of the layers of Regraft's kernel head, which come before its dense layer.
@@ -43,7 +43,7 @@ class Dense:
     name: str
     inputs: int
     outputs: int
-    tensors: list[Tensor]
+    tensors: list[StoredTensor]
     is_flat: bool  # not a convolution
     is_last: bool  # no other layer could take its output
 
@@ -59,7 +59,7 @@ def layer_of(name: str) -> str:
     return _PARAMETER.sub(r"\1", name)
 
 
-def _dense_layers(weights: list[Tensor], pytorch: bool) -> list[Dense]:
+def _dense_layers(weights: list[StoredTensor], pytorch: bool) -> list[Dense]:
     groups = collections.defaultdict(list)
     for tensor in weights:
         groups[layer_of(tensor.full_path)].append(tensor)
@@ -93,7 +93,10 @@ class _Scheme:
 
 
 def find_heads(
-    weights: list[Tensor], config: dict[str, Any] | None = None, pytorch: bool = False, in_order: bool = False
+    weights: list[StoredTensor],
+    config: dict[str, Any] | None = None,
+    pytorch: bool = False,
+    in_order: bool = False,
 ) -> Heads:
     """Finds the heads among a checkpoint's weights.
 
@@ -121,11 +124,11 @@ def find_heads(
     return Heads(scheme.name, reasons, classes, {layer.display_name: layer.tensors for layer in ambiguous})
 
 
-def _is_auxiliary(tensor: Tensor) -> bool:
+def _is_auxiliary(tensor: StoredTensor) -> bool:
     return bool(_AUXILIARY.search(tensor.full_path) or _AUXILIARY.search(tensor.label))
 
 
-def _slim(weights: list[Tensor], layers: list[Dense]) -> _Scheme | None:
+def _slim(weights: list[StoredTensor], layers: list[Dense]) -> _Scheme | None:
     roots = {match[1] for tensor in weights if (match := _SLIM_ROOT.search(tensor.full_path))}
     if len(roots) != 1:
         return None
@@ -134,7 +137,7 @@ def _slim(weights: list[Tensor], layers: list[Dense]) -> _Scheme | None:
     return _Scheme(f"slim {roots.pop()}", heads, unknown)
 
 
-def _timm(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | None:
+def _timm(weights: list[StoredTensor], config: dict[str, Any]) -> _Scheme | None:
     named = (config.get("pretrained_cfg") or config).get("classifier")
     if not named or "architecture" not in config:
         return None
@@ -144,7 +147,7 @@ def _timm(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | None:
     return _Scheme(str(config["architecture"]), heads, []) if heads or is_headless else None
 
 
-def _transformers(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | None:
+def _transformers(weights: list[StoredTensor], config: dict[str, Any]) -> _Scheme | None:
     """Transformers and BERT both keep the backbone under one name, and put every task's head beside it."""
     kind = str(config.get("model_type", ""))
     inner = _INNER_HEADS.get(kind, ())
@@ -172,7 +175,7 @@ def _transformers(weights: list[Tensor], config: dict[str, Any]) -> _Scheme | No
     return None
 
 
-def _by_rule(layers: list[Dense], last_tensor: Tensor | None) -> tuple[list[Dense], list[Dense]]:
+def _by_rule(layers: list[Dense], last_tensor: StoredTensor | None) -> tuple[list[Dense], list[Dense]]:
     """Returns the heads, and the layers that may be heads. Width alone never makes a layer a head."""
     last = next((layer for layer in layers if last_tensor in layer.tensors), None)
     # A layer that repeats in numbered blocks is part of the backbone.

@@ -17,7 +17,7 @@ from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.keras_config import StoredModel, text_of
 from regraft.checkpoints.keras_graph import KerasModelReader
-from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, Tensor, natural_key
+from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, StoredTensor, natural_key
 from regraft.errors import RegraftError
 from regraft.storage import cache
 
@@ -144,7 +144,7 @@ class KerasWeightsReader(CheckpointReader):
             file.visititems(lambda _, item: datasets.append(item) if isinstance(item, h5py.Dataset) else None)
             if self._legacy:
                 order = {text_of(name): index for index, name in enumerate(file.attrs["layer_names"])}
-                tensors = [Tensor(item.name[1:], item.shape) for item in datasets]
+                tensors = [StoredTensor(item.name[1:], item.shape) for item in datasets]
                 self.tensors = sorted(tensors, key=lambda t: order.get(t.name.partition("/")[0], -1))
             else:
                 # Only layers of one class are numbered, so the outermost Dense ones are taken to come last.
@@ -153,15 +153,15 @@ class KerasWeightsReader(CheckpointReader):
         self.weights = [tensor for tensor in self.tensors if not tensor.name.startswith("optimizer")]
 
     @staticmethod
-    def _describe(dataset: Any) -> Tensor:
+    def _describe(dataset: Any) -> StoredTensor:
         layer, _, index = dataset.name[1:].rpartition("/vars/")
         first = dataset.parent.get("0")
         is_linear = first is not None and len(first.shape) > 1 and index in ("0", "1")
         part = ("kernel", "bias")[int(index)] if is_linear else index
         label = f"{text_of(dataset.parent.attrs.get('name', layer))}/{part}"
-        return Tensor(dataset.name[1:], dataset.shape, f"{layer}/{part}", label)
+        return StoredTensor(dataset.name[1:], dataset.shape, f"{layer}/{part}", label)
 
-    def heads(self, weights: list[Tensor]) -> Heads:
+    def heads(self, weights: list[StoredTensor]) -> Heads:
         # A norm of the last Dense layer's width may follow it, and then that is not the last layer.
         widths = {t.shape for t in weights if re.match(r"_?layers/\w+_normalization", t.name)}
         ends_dense = bool(weights) and bool(_TOP_DENSE.match(weights[-1].name))

@@ -9,7 +9,7 @@ import keras
 from regraft.checkpoints import keras_scaling
 from regraft.checkpoints.heads import AUXILIARY, HEAD, HEAD_WORD, KERNEL_SCOPE
 from regraft.checkpoints.keras_internals import graph_of, has_graph, nodes_of, producer, sublayers
-from regraft.checkpoints.types import CheckpointReader, Heads, Tensor
+from regraft.checkpoints.types import CheckpointReader, Heads, StoredTensor
 from regraft.errors import RegraftError, join_first
 
 FILE = "backbone.keras"
@@ -42,13 +42,13 @@ class KerasModelReader(CheckpointReader):
         for name, variable in named.values():
             layer, _, rest = name.partition("/")
             self.tensors.append(
-                Tensor(name, tuple(variable.shape), f"{sources[layer]}/{rest}" if sources else "")
+                StoredTensor(name, tuple(variable.shape), f"{sources[layer]}/{rest}" if sources else "")
             )
 
     def scales_input(self) -> bool:
         return keras_scaling.scales_input(graph_of(self._model))
 
-    def heads(self, weights: list[Tensor]) -> Heads:
+    def heads(self, weights: list[StoredTensor]) -> Heads:
         found = None if self._model.name.endswith(_HEADLESS_SUFFIX) else _heads(self._model)
         reasons, classes = found or ({}, None)
         reasons |= {key: HEAD for key, name in self._names.items() if name.startswith(KERNEL_SCOPE)}

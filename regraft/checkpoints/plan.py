@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from regraft.checkpoints import training_state
 from regraft.checkpoints.heads import AUXILIARY, HEAD
-from regraft.checkpoints.types import CheckpointReader, Tensor, natural_key
+from regraft.checkpoints.types import CheckpointReader, StoredTensor, natural_key
 from regraft.errors import Problems, RegraftError, join_first
 from regraft.settings import CheckpointOptions
 
@@ -21,10 +21,10 @@ class StripPlan:
     architecture: str
     classes: int | None
     kept: dict[str, str]  # each weight's name, and the tensor that supplies its value
-    dropped: list[tuple[Tensor, str]]  # with the reason
+    dropped: list[tuple[StoredTensor, str]]  # with the reason
 
     @property
-    def heads(self) -> list[tuple[Tensor, str]]:
+    def heads(self) -> list[tuple[StoredTensor, str]]:
         """The dropped tensors that are not training state."""
         return [(tensor, reason) for tensor, reason in self.dropped if reason in (HEAD, AUXILIARY, _BY_USER)]
 
@@ -50,7 +50,9 @@ def plan_strip(
     by_name = {tensor.name: tensor for tensor in reader.tensors}
     averages = {} if stripped else training_state.averages(reader.tensors)
     # An export may hold the averages alone.
-    orphans = [Tensor(name, by_name[copy].shape) for copy, name in averages.items() if name not in by_name]
+    orphans = [
+        StoredTensor(name, by_name[copy].shape) for copy, name in averages.items() if name not in by_name
+    ]
     tensors = reader.tensors + orphans
     state = {} if stripped else training_state.state_reasons(tensors)
     weights = [t for t in tensors if t.name not in averages and t.name not in state]
@@ -91,7 +93,7 @@ def plan_strip(
     return StripPlan(heads.architecture or "unknown", None if stripped else heads.classes, kept, dropped)
 
 
-def _matching(patterns: str, flag: str, tensors: list[Tensor]) -> set[str]:
+def _matching(patterns: str, flag: str, tensors: list[StoredTensor]) -> set[str]:
     """Finds the tensors that the patterns name.
 
     A pattern is a glob for a whole name, or for any run of its parts: Logits does not match AuxLogits.

@@ -13,7 +13,7 @@ import safetensors.numpy
 from regraft import storage
 from regraft.checkpoints import locate
 from regraft.checkpoints.heads import find_heads
-from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, Tensor
+from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, StoredTensor
 from regraft.errors import RegraftError
 
 _LABEL_KEYS = ("id2label", "label2id", "num_labels", "label_names", "label_descriptions")
@@ -56,9 +56,11 @@ class SafetensorsReader(CheckpointReader):
         self.tensors = []
         for path in self._files:
             with _open(path) as file:
-                self.tensors += [Tensor(n, tuple(file.get_slice(n).get_shape())) for n in list(file.keys())]
+                self.tensors += [
+                    StoredTensor(n, tuple(file.get_slice(n).get_shape())) for n in list(file.keys())
+                ]
 
-    def heads(self, weights: list[Tensor]) -> Heads:
+    def heads(self, weights: list[StoredTensor]) -> Heads:
         return find_heads(weights, self._config, pytorch=True)
 
     def write(self, kept: dict[str, str], folder: str) -> str:

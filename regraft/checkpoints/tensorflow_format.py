@@ -14,7 +14,7 @@ from regraft import storage
 from regraft.checkpoints import locate, object_graph
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.training_state import ITERATOR
-from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, Tensor, natural_key
+from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, StoredTensor, natural_key
 from regraft.errors import RegraftError
 
 PREFIX = "backbone.ckpt"
@@ -53,12 +53,12 @@ class TensorFlowReader(CheckpointReader):
         described = self._graph.descriptions() if self._graph else {}
         described |= {name: (ITERATOR, "") for name in shapes if types[name] == tf.variant}
         tensors = [
-            Tensor(name, tuple(shape), *described.get(name, [name.partition("/.ATTRIBUTES/")[0]]))
+            StoredTensor(name, tuple(shape), *described.get(name, [name.partition("/.ATTRIBUTES/")[0]]))
             for name, shape in shapes.items()
         ]
         self.tensors = sorted(tensors, key=lambda tensor: natural_key(tensor.full_path))
 
-    def heads(self, weights: list[Tensor]) -> Heads:
+    def heads(self, weights: list[StoredTensor]) -> Heads:
         layers = [tensor for tensor in weights if tensor.shape]
         in_order = bool(layers) and all(_NUMBERED_LAYER.search(tensor.full_path) for tensor in layers)
         return find_heads(layers if in_order else weights, in_order=in_order)

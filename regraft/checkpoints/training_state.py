@@ -2,7 +2,7 @@
 
 import re
 
-from regraft.checkpoints.types import Tensor
+from regraft.checkpoints.types import StoredTensor
 
 # The path given to a saved tf.data iterator.
 ITERATOR = "(iterator)"
@@ -24,7 +24,7 @@ _AVERAGE = re.compile(
 )
 
 
-def averages(tensors: list[Tensor]) -> dict[str, str]:
+def averages(tensors: list[StoredTensor]) -> dict[str, str]:
     """Maps each averaged (EMA) copy to the name of its weight."""
     names = {tensor.name for tensor in tensors}
     weights = {}
@@ -38,7 +38,7 @@ def averages(tensors: list[Tensor]) -> dict[str, str]:
     return weights
 
 
-def state_reasons(tensors: list[Tensor]) -> dict[str, str]:
+def state_reasons(tensors: list[StoredTensor]) -> dict[str, str]:
     paths = {tensor.full_path for tensor in tensors}
     reasons = {}
     for tensor in tensors:

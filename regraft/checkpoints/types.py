@@ -22,7 +22,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class StoredTensor:
     """A stored tensor.
 
     `name` is its key in the file. Where the key says little, `path` is its position in the model, and
@@ -50,13 +50,13 @@ class Heads:
     architecture: str = ""
     reasons: dict[str, str] = field(default_factory=dict)
     classes: int | None = None
-    ambiguous: dict[str, list[Tensor]] = field(default_factory=dict)
+    ambiguous: dict[str, list[StoredTensor]] = field(default_factory=dict)
 
 
 class CheckpointReader(Protocol):
-    tensors: list[Tensor]
+    tensors: list[StoredTensor]
 
-    def heads(self, weights: list[Tensor]) -> Heads:
+    def heads(self, weights: list[StoredTensor]) -> Heads:
         """Finds the heads among `weights`, the tensors that are not training state."""
 
     def scales_input(self) -> bool:

@@ -13,7 +13,7 @@ from support.tf_checkpoints import LAYOUTS, bits, narrowed, of_shapes, read, sav
 from regraft import RegraftError
 from regraft.checkpoints.heads import find_heads
 from regraft.checkpoints.strip import strip_head
-from regraft.checkpoints.types import Tensor
+from regraft.checkpoints.types import StoredTensor
 from regraft.cli import app
 from regraft.settings import CheckpointOptions
 
@@ -229,7 +229,7 @@ STEM = linear(stem=(8, 3, 3, 3))
     ],
 )
 def test_heads_of_pytorch_families(config, backbone, heads, classes):
-    found = find_heads([Tensor(*item) for item in (backbone | heads).items()], config, pytorch=True)
+    found = find_heads([StoredTensor(*item) for item in (backbone | heads).items()], config, pytorch=True)
     assert set(found.reasons) == set(heads)
     assert found.classes == classes
     assert found.ambiguous == {}

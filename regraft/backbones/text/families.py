@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class EncoderFamily:
             of the last layer.
     """
 
-    listing: Listing
+    listing: FamilyListing
     class_prefix: str
     weight_prefix: str
     config_keys: dict[str, str] = field(default_factory=dict)
@@ -39,14 +39,14 @@ _ROBERTA_CLASSIFIER = ("classifier.dense", "tanh", "classifier.out_proj")
 
 FAMILIES = {
     "bert": EncoderFamily(
-        Listing(
+        FamilyListing(
             "BERT", "google-bert/bert-base-uncased", 109, "Apache-2.0", "English; MiniLM is one too", "bert"
         ),
         class_prefix="Bert",
         weight_prefix="bert",
     ),
     "distilbert": EncoderFamily(
-        Listing(
+        FamilyListing(
             "DistilBERT",
             "distilbert/distilbert-base-uncased",
             66,
@@ -82,7 +82,7 @@ FAMILIES = {
         classifier=("pre_classifier", "relu", "classifier"),
     ),
     "roberta": EncoderFamily(
-        Listing(
+        FamilyListing(
             "RoBERTa",
             "FacebookAI/roberta-base",
             124,
@@ -97,7 +97,7 @@ FAMILIES = {
         classifier=_ROBERTA_CLASSIFIER,
     ),
     "xlm-roberta": EncoderFamily(
-        Listing(
+        FamilyListing(
             "XLM-RoBERTa",
             "FacebookAI/xlm-roberta-base",
             277,

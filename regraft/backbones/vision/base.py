@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from pydantic import Field
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.spec import Preprocessing
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError, join_first
@@ -135,7 +135,7 @@ class Family(Protocol):
     """
 
     name: str
-    listing: Listing
+    listing: FamilyListing
     untrained_names: str = ""
     cpu_learning_rate: float = 1e-4
     gpu_learning_rate: float = 1e-4

@@ -34,14 +34,14 @@ class TransformerFamily(PyTorchFamily):
     xla_on_cpu = True
     caches_activations = True
 
-    def own_config(self, config: dict[str, Any]) -> dict[str, Any] | None:
+    def backbone_config(self, config: dict[str, Any]) -> dict[str, Any] | None:
         """Returns the part of config.json that describes the backbone, if it is of this family."""
         if config.get("model_type") != self.name:
             return None
         return {k: v for k, v in config.items() if k not in _LABEL_KEYS} | {k: int(config[k]) for k in _SIZES}
 
     def match_config(self, config: dict[str, Any], folder: str, source: str) -> Architecture | None:
-        if (own := self.own_config(config)) is None:
+        if (own := self.backbone_config(config)) is None:
             return None
         self.refuse_variants(own, source)
         processor = _preprocessing.read_processor(

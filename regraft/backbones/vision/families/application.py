@@ -1,6 +1,6 @@
 """keras.applications by name: untrained, or with the weights of a TF-slim Inception."""
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone, Family
 from regraft.backbones.vision.families.keras_model import split_layers
 from regraft.backbones.vision.spec import IMAGENET_CROP, SCALINGS, Preprocessing
@@ -12,7 +12,7 @@ _SLIM = {"slim InceptionV3": "InceptionV3", "slim InceptionResnetV2": "Inception
 
 class KerasApplication(Family):
     name = "application"
-    listing = Listing(
+    listing = FamilyListing(
         "keras.applications",
         "InceptionV3",
         22,

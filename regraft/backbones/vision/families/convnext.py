@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone
 from regraft.backbones.vision.families._loader import StrictLoader
 from regraft.backbones.vision.families._pytorch import by_stage
@@ -28,7 +28,7 @@ _NAMES = {
 
 class ConvNext(TimmFamily):
     name = "convnext"
-    listing = Listing(
+    listing = FamilyListing(
         "ConvNeXt (timm)",
         "timm/convnext_tiny.fb_in22k_ft_in1k",
         28,

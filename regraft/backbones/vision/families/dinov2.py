@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Backbone
 from regraft.backbones.vision.families._transformer import TransformerFamily
 from regraft.backbones.vision.spec import SCALINGS
@@ -11,7 +11,7 @@ from regraft.backbones.vision.spec import SCALINGS
 
 class Dinov2(TransformerFamily):
     name = "dinov2"
-    listing = Listing(
+    listing = FamilyListing(
         "DINOv2", "facebook/dinov2-small", 22, "Apache-2.0", "the default, strong with few labels", "dino"
     )
     converter = "transformers.convert_dinov2"
@@ -24,7 +24,7 @@ class Dinov2(TransformerFamily):
 
 class Dinov2WithRegisters(Dinov2):
     name = "dinov2_with_registers"
-    listing = Listing(
+    listing = FamilyListing(
         "DINOv2 with registers",
         "facebook/dinov2-with-registers-small",
         22,

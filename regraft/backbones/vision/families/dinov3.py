@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Backbone
 from regraft.backbones.vision.families._transformer import TransformerFamily
 from regraft.backbones.vision.spec import SCALINGS
@@ -11,7 +11,7 @@ from regraft.backbones.vision.spec import SCALINGS
 
 class Dinov3(TransformerFamily):
     name = "dinov3_vit"
-    listing = Listing(
+    listing = FamilyListing(
         "DINOv3",
         "facebook/dinov3-vits16-pretrain-lvd1689m",
         22,

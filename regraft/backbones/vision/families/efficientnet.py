@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone
 from regraft.backbones.vision.families._pytorch import by_stage
 from regraft.backbones.vision.families._timm import TimmFamily
@@ -12,7 +12,7 @@ from regraft.backbones.vision.families.keras_model import set_precision
 
 class EfficientNet(TimmFamily):
     name = "efficientnet"
-    listing = Listing(
+    listing = FamilyListing(
         "EfficientNet (timm)",
         "timm/efficientnet_b0.ra_in1k",
         4,

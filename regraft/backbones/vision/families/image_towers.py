@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone, Family
 from regraft.backbones.vision.families._loader import StrictLoader
 from regraft.backbones.vision.families._transformer import TransformerFamily, resized_positions
@@ -26,13 +26,13 @@ class _ImageTower(TransformerFamily):
     scopes = ("vision_model.",)
     other_parts = r"text_model\.|(text|visual)_projection\.|logit_(scale|bias)$"
 
-    def own_config(self, config: dict[str, Any]) -> dict[str, Any] | None:
+    def backbone_config(self, config: dict[str, Any]) -> dict[str, Any] | None:
         if config.get("model_type") not in (self.name, f"{self.name}_vision_model"):
             return None
         # Early checkpoints state the tower twice, and the second wins.
         stated = (config.get("vision_config") or config) | (config.get("vision_config_dict") or {})
         own = {key: stated[key] for key in (*self.default_config, *self.supported) if key in stated}
-        return super().own_config({**self.default_config, **own, "model_type": self.name})
+        return super().backbone_config({**self.default_config, **own, "model_type": self.name})
 
     def backbone_arguments(self, config: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -63,7 +63,7 @@ def _port_encoder(loader: StrictLoader, backbone: Backbone, blocks: Sequence[Seq
 
 class Clip(_ImageTower):
     name = "clip"
-    listing = Listing(
+    listing = FamilyListing(
         "CLIP",
         "laion/CLIP-ViT-B-32-laion2B-s34B-b79K",
         87,
@@ -112,7 +112,7 @@ class Clip(_ImageTower):
 
 class Siglip(_ImageTower):
     name = "siglip"
-    listing = Listing(
+    listing = FamilyListing(
         "SigLIP",
         "google/siglip-base-patch16-224",
         93,

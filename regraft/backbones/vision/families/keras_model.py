@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 from typing import Any
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone, Family
 from regraft.backbones.vision.spec import IMAGENET_CROP, SCALINGS, Preprocessing
 from regraft.checkpoints.applications import APPLICATIONS
@@ -25,7 +25,7 @@ Give --input-scaling as in its training:
 
 class KerasModel(Family):
     name = "keras"
-    listing = Listing("Keras", "model.keras", 0, "your own", "your own model, as .keras or .h5")
+    listing = FamilyListing("Keras", "model.keras", 0, "your own", "your own model, as .keras or .h5")
 
     def match(self, folder: str, stripped: StrippedCheckpoint) -> Architecture | None:
         if not stripped.checkpoint.endswith(".keras"):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone
 from regraft.backbones.vision.families._loader import StrictLoader
 from regraft.backbones.vision.families._timm import TimmFamily
@@ -28,7 +28,7 @@ def _size(config: dict[str, Any]) -> str:
 
 class MobileNetV3(TimmFamily):
     name = "mobilenet_v3"
-    listing = Listing(
+    listing = FamilyListing(
         "MobileNet v3 (timm)",
         "timm/mobilenetv3_large_100.ra_in1k",
         4,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone
 from regraft.backbones.vision.families import _preprocessing
 from regraft.backbones.vision.families._loader import StrictLoader
@@ -31,7 +31,7 @@ class _ResNet(PyTorchFamily):
 
 class ResNet(_ResNet):
     name = "resnet"
-    listing = Listing(
+    listing = FamilyListing(
         "ResNet (timm)",
         "timm/resnet50.a1_in1k",
         24,
@@ -56,7 +56,7 @@ class ResNet(_ResNet):
 
 class TransformersResNet(_ResNet):
     name = "transformers_resnet"
-    listing = Listing(
+    listing = FamilyListing(
         "ResNet (Transformers)",
         "microsoft/resnet-50",
         24,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone, Family
 from regraft.backbones.vision.families._loader import StrictLoader
 from regraft.backbones.vision.families._transformer import TransformerFamily
@@ -14,7 +14,7 @@ _BLOCK_NAMES = ("layernorm_before", "layernorm_after", "attention.output.dense",
 
 class Swin(TransformerFamily):
     name = "swin"
-    listing = Listing(
+    listing = FamilyListing(
         "Swin",
         "microsoft/swin-tiny-patch4-window7-224",
         28,
@@ -43,7 +43,7 @@ class Swin(TransformerFamily):
     pool, prefix_tokens, token_shape = Family.pool, Family.prefix_tokens, Family.token_shape
     largest_activation = Family.largest_activation
 
-    def own_config(self, config: dict[str, Any]) -> dict[str, Any] | None:
+    def backbone_config(self, config: dict[str, Any]) -> dict[str, Any] | None:
         stated = {key: config[key] for key in (*self.default_config, *self.supported) if key in config}
         return {**self.default_config, **stated} if config.get("model_type") == self.name else None
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from regraft.backbones.listing import Listing
+from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone
 from regraft.backbones.vision.families._loader import StrictLoader
 from regraft.backbones.vision.families._timm import TimmFamily
@@ -24,7 +24,7 @@ def _save_only_arguments(layer: Any) -> None:
 
 class Vit(TransformerFamily):
     name = "vit"
-    listing = Listing(
+    listing = FamilyListing(
         "ViT (Transformers)",
         "google/vit-base-patch16-224",
         86,
@@ -55,7 +55,7 @@ class Deit(Vit):
     """The distilled DeiTs. Transformers stores the others as ViTs."""
 
     name = "deit"
-    listing = Listing(
+    listing = FamilyListing(
         "DeiT",
         "facebook/deit-small-distilled-patch16-224",
         22,
@@ -78,7 +78,7 @@ class Deit(Vit):
 
 class TimmVit(TimmFamily, Vit):
     name = "timm_vit"
-    listing = Listing(
+    listing = FamilyListing(
         "ViT (timm)",
         "timm/vit_small_patch16_224.augreg_in21k_ft_in1k",
         22,
