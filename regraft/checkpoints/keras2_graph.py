@@ -13,8 +13,8 @@ import tensorflow as tf
 import tf_keras
 from keras import ops
 
+from regraft.checkpoints.keras_graph import inference_arguments
 from regraft.checkpoints.keras_internals import APPLICATION_LAYERS, producer
-from regraft.checkpoints.keras_scaling import inference_arguments
 from regraft.errors import RegraftError
 
 # For a side that the model leaves open. No stock network needs more.

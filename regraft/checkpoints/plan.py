@@ -1,15 +1,31 @@
-"""Decides which tensors are dropped, and why."""
+"""Decides which tensors are dropped, and why: heads, and what only training needed."""
 
 import fnmatch
+import re
 from dataclasses import dataclass
 
-from regraft.checkpoints import training_state
 from regraft.checkpoints.heads import AUXILIARY, HEAD
-from regraft.checkpoints.types import CheckpointReader, StoredTensor, natural_key
+from regraft.checkpoints.types import ITERATOR, CheckpointReader, StoredTensor, natural_key
 from regraft.errors import Problems, RegraftError, join_first
 from regraft.settings import CheckpointOptions
 
 _BY_USER = "--drop"
+_SLOT = re.compile(
+    r"(^|[/.])(optimizer\w*|\.OPTIMIZER_SLOT)[/.]|^(training(_\d+)?|OptimizeLoss)/"
+    r"|/(Adam\w*|Nadam\w*|RMSProp\w*|Momentum\w*|Adagrad\w*|Adadelta\w*|Adafactor\w*|Ftrl\w*|LARS\w*|LAMB\w*"
+    r"|adam_[mv]|lamb_[mv])$"
+)
+# Short words, which are slots only under another tensor's name.
+_SLOT_OF_TENSOR = re.compile(r"(.+)/(?:m|v|vhat|rms|mg|momentum|accumulator|biased|local_step)")
+_COUNTER = re.compile(
+    r"(^|[/.])(global_step|steps?|epochs?|iter(ations)?|save_counter|beta[12]_power|learning_rate|avg|n_averaged"
+    r"|(current_)?loss_scale|good_steps|total_loss)(_\d+)?$"
+)
+_METRIC = re.compile(r"(^|/)(keras_api/metrics|_?metrics|_compile_metrics|_loss_tracker)/")
+_AVERAGE = re.compile(
+    r"(?P<before>.+)/(?:ExponentialMovingAverage|\.OPTIMIZER_SLOT/[^/]+/average)(?P<end>/\.ATTRIBUTES/.*)?"
+    r"|(?:model_ema|ema_model|ema)[./](?:module\.)?(?P<after>.+)"
+)
 
 
 class UnknownNetworkError(RegraftError):
@@ -48,13 +64,13 @@ def plan_strip(
     if not reader.tensors:
         raise RegraftError(f"{model} holds no tensors. Check that it is the trained model.")
     by_name = {tensor.name: tensor for tensor in reader.tensors}
-    averages = {} if stripped else training_state.averages(reader.tensors)
+    averages = {} if stripped else _averaged_copies(reader.tensors)
     # An export may hold the averages alone.
     orphans = [
         StoredTensor(name, by_name[copy].shape) for copy, name in averages.items() if name not in by_name
     ]
     tensors = reader.tensors + orphans
-    state = {} if stripped else training_state.state_reasons(tensors)
+    state = {} if stripped else _state_reasons(tensors)
     weights = [t for t in tensors if t.name not in averages and t.name not in state]
     heads = reader.heads(weights)
 
@@ -115,3 +131,33 @@ def _matching(patterns: str, flag: str, tensors: list[StoredTensor]) -> set[str]
             )
         matched |= names
     return matched
+
+
+def _averaged_copies(tensors: list[StoredTensor]) -> dict[str, str]:
+    """Maps each averaged (EMA) copy to the name of its weight."""
+    names = {tensor.name for tensor in tensors}
+    weights = {}
+    for name in names:
+        if match := _AVERAGE.fullmatch(name):
+            plain = match["after"] or match["before"] + (match["end"] or "")
+            candidates = (plain, f"model.{plain}", f"model/{plain}", f"module.{plain}")
+            # Without such a weight, a leading "ema" may be just a layer's name.
+            if weight := next((other for other in candidates if other in names), match["before"] and plain):
+                weights[name] = weight
+    return weights
+
+
+def _state_reasons(tensors: list[StoredTensor]) -> dict[str, str]:
+    paths = {tensor.full_path for tensor in tensors}
+    reasons = {}
+    for tensor in tensors:
+        slot = _SLOT_OF_TENSOR.fullmatch(tensor.full_path)
+        if _COUNTER.search(tensor.full_path) and tensor.shape in ((), (1,)):
+            reasons[tensor.name] = "training counter"
+        elif _SLOT.search(tensor.full_path) or (slot and slot[1] in paths):
+            reasons[tensor.name] = "optimizer state"
+        elif tensor.full_path == ITERATOR:
+            reasons[tensor.name] = "training data iterator"
+        elif _METRIC.search(tensor.full_path):
+            reasons[tensor.name] = "training metric"
+    return reasons

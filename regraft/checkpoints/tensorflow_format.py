@@ -1,24 +1,29 @@
 """Reads TensorFlow checkpoints of every version by tensor name, with no graph, and writes V2 bundles."""
 
+import collections
 import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
 from regraft import storage
-from regraft.checkpoints import locate, object_graph
+from regraft.checkpoints import locate
 from regraft.checkpoints.heads import find_heads
-from regraft.checkpoints.training_state import ITERATOR
-from regraft.checkpoints.types import Checkpoint, CheckpointReader, Heads, StoredTensor, natural_key
+from regraft.checkpoints.types import ITERATOR, Checkpoint, CheckpointReader, Heads, StoredTensor, natural_key
 from regraft.errors import RegraftError
 
 PREFIX = "backbone.ckpt"
 _NUMBERED_LAYER = re.compile(r"(^|/)(layer_with_weights-|_operations/)\d")
+_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+# What identifies an optimizer, whatever the user called it.
+_OPTIMIZER_PARTS = {"iter", "iterations", "_iterations", "beta1_power"}
 
 
 @contextlib.contextmanager
@@ -48,8 +53,8 @@ class TensorFlowReader(CheckpointReader):
         with _reader(checkpoint) as reader:
             shapes = reader.get_variable_to_shape_map()
             types = reader.get_variable_to_dtype_map()
-            has_graph = shapes.pop(object_graph.KEY, None) is not None
-            self._graph = object_graph.parse(reader.get_tensor(object_graph.KEY)) if has_graph else None
+            has_graph = shapes.pop(_GRAPH_KEY, None) is not None
+            self._graph = _parse_graph(reader.get_tensor(_GRAPH_KEY)) if has_graph else None
         described = self._graph.descriptions() if self._graph else {}
         described |= {name: (ITERATOR, "") for name in shapes if types[name] == tf.variant}
         tensors = [
@@ -68,7 +73,7 @@ class TensorFlowReader(CheckpointReader):
             values = {name: tf.constant(reader.get_tensor(source)) for name, source in kept.items()}
         if self._graph:
             dropped = {tensor.name for tensor in self.tensors} - kept.keys()
-            values[object_graph.KEY] = tf.constant(self._graph.without(dropped))
+            values[_GRAPH_KEY] = tf.constant(self._graph.without(dropped))
         names = sorted(values)
         tf.raw_ops.SaveV2(
             prefix=f"{folder}/{PREFIX}",
@@ -79,3 +84,68 @@ class TensorFlowReader(CheckpointReader):
         # Relative, so that the folder can be moved.
         storage.write_bytes(f"{folder}/{locate.STATE}", f'model_checkpoint_path: "{PREFIX}"\n'.encode())
         return PREFIX
+
+
+def _parse_graph(serialized: object) -> "ObjectGraph | None":
+    """Returns None for an empty or unreadable graph: the tensors can still be identified by their keys."""
+    try:
+        graph = TrackableObjectGraph.FromString(serialized)
+    except (DecodeError, TypeError):
+        return None
+    return ObjectGraph(graph) if graph.nodes else None
+
+
+def _model_path(path: str | None, own_name: str) -> str:
+    if path is None:
+        return f"optimizer/{own_name}"
+    # A SavedModel only numbers its variables.
+    if re.fullmatch(r"/\w*variables/\d+", path) and "/" in own_name:
+        return own_name
+    return re.sub(r"/_(?=kernel$)", "/", path[1:])
+
+
+class ObjectGraph:
+    """The graph by which a TF2 checkpoint's tensors are matched to Python objects."""
+
+    def __init__(self, graph: TrackableObjectGraph) -> None:
+        self._graph = graph
+
+    def descriptions(self) -> dict[str, tuple[str, str]]:
+        """Maps each key to a path that avoids optimizers, and to the variable's own name.
+
+        Keys cannot be trusted: Keras 3 stores a model's weights as optimizer/_trainable_variables/N.
+        """
+        nodes = self._graph.nodes
+        paths, queue = {0: ""}, collections.deque([0])
+        while queue:
+            parent = queue.popleft()
+            for child in nodes[parent].children:
+                if child.node_id not in paths and not self._is_optimizer(child.node_id):
+                    paths[child.node_id] = f"{paths[parent]}/{child.local_name}"
+                    queue.append(child.node_id)
+        return {
+            item.checkpoint_key: (_model_path(paths.get(index), item.full_name), item.full_name)
+            for index, node in enumerate(nodes)
+            for item in node.attributes
+        }
+
+    def _is_optimizer(self, index: int) -> bool:
+        node = self._graph.nodes[index]
+        parts = {child.local_name for child in node.children}
+        has_rate = any("learning_rate" in part or part == "_variables" for part in parts)
+        return bool(node.slot_variables) or (has_rate and bool(parts & _OPTIMIZER_PARTS))
+
+    def without(self, dropped: Collection[str]) -> bytes:
+        """Serialises the graph without the dropped keys and the optimizers, which restoring would ask for."""
+        graph = TrackableObjectGraph()
+        graph.CopyFrom(self._graph)
+        removed = set()
+        for index, node in enumerate(graph.nodes):
+            if self._is_optimizer(index) or any(a.checkpoint_key in dropped for a in node.attributes):
+                removed.add(index)
+                node.Clear()
+        for node in graph.nodes:
+            children = [child for child in node.children if child.node_id not in removed]
+            del node.children[:]
+            node.children.extend(children)
+        return bytes(graph.SerializeToString(deterministic=True))

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+# The path given to a saved tf.data iterator.
+ITERATOR = "(iterator)"
 # Raises for a model that is of no use. It takes a folder with the configuration alone, and the name.
 ConfigCheck = Callable[[str, str], None]
 

@@ -134,9 +134,9 @@ def aws_variables(environment: dict[str, str]) -> dict[str, str | None]:
 
 
 def _store_is_on_loopback() -> bool:
-    from regraft.storage import s3_client
+    from regraft.storage import s3
 
-    host = urllib.parse.urlsplit(s3_client.client().meta.endpoint_url).hostname
+    host = urllib.parse.urlsplit(s3.client().meta.endpoint_url).hostname
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -4,8 +4,7 @@ from regraft.backbones.vision.base import Family
 from regraft.backbones.vision.families import (
     application,
     convnext,
-    dinov2,
-    dinov3,
+    dino,
     efficientnet,
     image_towers,
     keras_model,
@@ -16,9 +15,9 @@ from regraft.backbones.vision.families import (
 )
 
 BY_PRECEDENCE: list[Family] = [
-    dinov2.Dinov2(),
-    dinov2.Dinov2WithRegisters(),
-    dinov3.Dinov3(),
+    dino.Dinov2(),
+    dino.Dinov2WithRegisters(),
+    dino.Dinov3(),
     image_towers.Siglip(),
     image_towers.Clip(),
     vit.Vit(),

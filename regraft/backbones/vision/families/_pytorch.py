@@ -1,4 +1,4 @@
-"""The base of the families whose checkpoints come from timm or Transformers."""
+"""The bases of the families from timm and Transformers, and how those libraries prepare an image."""
 
 import importlib
 import os
@@ -11,13 +11,17 @@ import numpy as np
 
 from regraft.backbones.vision.base import Architecture, Backbone, Family, check_weights_match
 from regraft.backbones.vision.families._loader import StrictLoader
+from regraft.backbones.vision.spec import Preprocessing
 from regraft.checkpoints import locate
 from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, join_first
 
 # Tensors that no forward pass uses, or that only count up; and weights that are derived from others.
 _UNUSED_TENSORS = ("num_batches_tracked", "mask_token", "position_ids", "relative_position_index")
 _DERIVED_WEIGHTS = ("interpolated_position_embeddings", "position_ids")
+# What changes only training, or the head.
+_HARMLESS = {"num_classes", "drop_rate", "drop_path_rate"}
+_FILTERS: dict[int, Any] = {2: "bilinear", 3: "bicubic"}  # Pillow's numbers, which Transformers stores
 
 
 class PyTorchFamily(Family):
@@ -113,3 +117,75 @@ def by_stage(layers: Sequence[Any], pattern: str) -> tuple[list[Any], list[list[
             current = stages.setdefault(found[1], [])
         current.append(layer)
     return stages.pop(""), list(stages.values())
+
+
+class TimmFamily(PyTorchFamily):
+    """A family from timm. `architectures` has its names, each with the sizes that `model_args` may change."""
+
+    architectures: Mapping[str, Mapping[str, Any]]
+    supported: Mapping[str, Sequence[Any]] = {"global_pool": ["avg", ""], "in_chans": [3]}
+    smallest_size = 32
+
+    def match_config(self, config: dict[str, Any], folder: str, source: str) -> Architecture | None:
+        if (name := str(config.get("architecture"))) not in self.architectures:
+            return None
+        known, stated = self.architectures[name], config.get("model_args") or {}
+        self.refuse_variants(config | stated, source)
+        changed = {key: stated[key] for key in stated.keys() - _HARMLESS - self.supported.keys()}
+        if unknown := sorted(changed.keys() - known.keys()):
+            raise RegraftError(
+                f"The model {source} changes {join_first(unknown)} in model_args, so it cannot be built.\n"
+                f"Use timm's own {name}."
+            )
+        return Architecture(
+            family=self.name,
+            config={"architecture": name, **self.sizes({**known, **changed})},
+            preprocessing=timm_preprocessing(config),
+            smallest_size=self.smallest_size,
+        )
+
+    def sizes(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Converts timm's arguments to what the architecture stores."""
+        return arguments
+
+
+def timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
+    stored = config.get("pretrained_cfg", config)
+    size, crop = stored["input_size"][-1], stored["crop_pct"]
+    fields = {key: stored[key] for key in ("interpolation", "mean", "std")}
+    squeezed = stored.get("crop_mode") == "squash"
+    return Preprocessing(size=size, crop=crop, margin="round", squeezed=squeezed, **fields)
+
+
+def read_processor(folder: str, source: str, scaling: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
+    """Reads preprocessor_config.json. `scaling` and `defaults` are what Transformers otherwise assumes."""
+    if not (processor := locate.read_json(folder, locate.PREPROCESSOR)):
+        raise RegraftError(
+            f"The model {source} has no {locate.PREPROCESSOR}, so its input scaling is unknown.\n"
+            "Save its image processor into the same folder."
+        )
+    return {f"image_{key}": value for key, value in scaling.items()} | defaults | processor
+
+
+def side_of(size: Any) -> int:
+    return int(size.get("shortest_edge") or size["height"]) if isinstance(size, dict) else int(size)
+
+
+def processor_preprocessing(processor: dict[str, Any]) -> Preprocessing:
+    stated, crops = processor["size"], processor["do_center_crop"]
+    resized = side_of(stated)
+    size = side_of(processor["crop_size"]) if crops else resized
+    is_square = (
+        not stated.get("shortest_edge") if isinstance(stated, dict) else processor["default_to_square"]
+    )
+    # Another rescaling is folded into the mean and deviation.
+    unit = 255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1)
+    normalised = processor.get("do_normalize", True)
+    return Preprocessing(
+        size=size,
+        crop=min(size / resized, 1.0) if crops else None,
+        squeezed=bool(crops and is_square),
+        interpolation=_FILTERS[processor["resample"]],
+        mean=[value / unit for value in (processor["image_mean"] if normalised else [0] * 3)],
+        std=[value / unit for value in (processor["image_std"] if normalised else [1] * 3)],
+    )

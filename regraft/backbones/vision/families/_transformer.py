@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from regraft.backbones.vision.base import Architecture
-from regraft.backbones.vision.families import _preprocessing
-from regraft.backbones.vision.families._pytorch import PyTorchFamily
+from regraft.backbones.vision.families._pytorch import (
+    PyTorchFamily,
+    processor_preprocessing,
+    read_processor,
+)
 from regraft.backbones.vision.spec import SCALINGS
 
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "image_size", "patch_size")
@@ -44,7 +47,7 @@ class TransformerFamily(PyTorchFamily):
         if (own := self.backbone_config(config)) is None:
             return None
         self.refuse_variants(own, source)
-        processor = _preprocessing.read_processor(
+        processor = read_processor(
             folder,
             source,
             self.default_scaling,
@@ -52,9 +55,7 @@ class TransformerFamily(PyTorchFamily):
             do_center_crop=self.default_center_crop,
             default_to_square=self.default_to_square,
         )
-        return Architecture(
-            family=self.name, config=own, preprocessing=_preprocessing.of_processor(processor)
-        )
+        return Architecture(family=self.name, config=own, preprocessing=processor_preprocessing(processor))
 
     def backbone_arguments(self, config: dict[str, Any]) -> dict[str, Any]:
         return super().backbone_arguments({**self.default_config, **config, **_NO_DROPOUT})

@@ -5,8 +5,7 @@ from typing import Any
 
 from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone
-from regraft.backbones.vision.families._pytorch import by_stage
-from regraft.backbones.vision.families._timm import TimmFamily
+from regraft.backbones.vision.families._pytorch import TimmFamily, by_stage
 from regraft.backbones.vision.families.keras_model import set_precision
 
 

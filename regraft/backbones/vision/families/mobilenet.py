@@ -7,7 +7,7 @@ from typing import Any
 from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone
 from regraft.backbones.vision.families._loader import StrictLoader
-from regraft.backbones.vision.families._timm import TimmFamily
+from regraft.backbones.vision.families._pytorch import TimmFamily
 from regraft.backbones.vision.families.keras_model import set_precision
 
 # The units in each stage, and the width of the layer after pooling.

@@ -6,9 +6,14 @@ from typing import Any
 
 from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone
-from regraft.backbones.vision.families import _preprocessing
 from regraft.backbones.vision.families._loader import StrictLoader
-from regraft.backbones.vision.families._pytorch import PyTorchFamily
+from regraft.backbones.vision.families._pytorch import (
+    PyTorchFamily,
+    processor_preprocessing,
+    read_processor,
+    side_of,
+    timm_preprocessing,
+)
 from regraft.backbones.vision.spec import IMAGENET_CROP, SCALINGS
 
 _NAMES = ("resnet18", "resnet26", "resnet34", "resnet50", "resnet101", "resnet152")
@@ -50,7 +55,7 @@ class ResNet(_ResNet):
     def _describe(self, name: object, config: dict[str, Any]) -> Architecture | None:
         if name not in _NAMES:
             return None
-        preprocessing = _preprocessing.of_timm(config)
+        preprocessing = timm_preprocessing(config)
         return Architecture(family=self.name, config={"architecture": name}, preprocessing=preprocessing)
 
 
@@ -82,13 +87,13 @@ class TransformersResNet(_ResNet):
         filters = self.backbone_arguments(own)["stackwise_num_filters"]
         if len(filters) != 4 or filters[0] != 64:  # which keras-hub insists on
             raise ValueError("'hidden_sizes'")
-        processor = _preprocessing.read_processor(
+        processor = read_processor(
             folder, source, SCALINGS["minus-one-to-one"], resample=3, default_to_square=False
         )
-        size, crop = _preprocessing.side_of(processor["size"]), processor.get("crop_pct") or IMAGENET_CROP
+        size, crop = side_of(processor["size"]), processor.get("crop_pct") or IMAGENET_CROP
         processor |= {"size": size, "do_center_crop": False}
         update = {"crop": crop if size < _UNCROPPED_SIZE else None}
-        preprocessing = _preprocessing.of_processor(processor).model_copy(update=update)
+        preprocessing = processor_preprocessing(processor).model_copy(update=update)
         return Architecture(family=self.name, config=own, preprocessing=preprocessing)
 
     def backbone_arguments(self, config: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from regraft.backbones.listing import FamilyListing
 from regraft.backbones.vision.base import Architecture, Backbone
 from regraft.backbones.vision.families._loader import StrictLoader
-from regraft.backbones.vision.families._timm import TimmFamily
+from regraft.backbones.vision.families._pytorch import TimmFamily
 from regraft.backbones.vision.families._transformer import TransformerFamily, resized_positions
 
 _DERIVED_KEYS = ("num_patches", "num_positions", "key_dim")
