@@ -88,6 +88,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
             )
 
 
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     """A folder with what the examples name. A tiny checkpoint lies under the default model's name."""
