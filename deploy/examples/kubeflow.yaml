@@ -1,4 +1,4 @@
-# A stock install needs only the endpoint and the image. docs/kubeflow.md says how to reach it and its store.
+# A stock install needs only the endpoint and the image. docs/cloud.md says how to reach it and its store.
 on: kubeflow
 cloud:
   endpoint: http://127.0.0.1:8888

@@ -1,7 +1,6 @@
 """Names for labels that are numbers: from the records themselves, or from a labels file."""
 
 import collections
-import contextlib
 import json
 import re
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from regraft.data.rows import Row
 from regraft.data.tables.table import clean
 from regraft.errors import RegraftError
 from regraft.escaping import printable
-from regraft.storage.text import NotTextError, decode
+from regraft.storage.text import decode, encoding_of
 
 _MAX_BYTES = 16 << 20
 _FILE = re.compile(
@@ -49,11 +48,9 @@ def with_names(source: Source, file: str, encoding: str | None = None) -> Source
     path = storage.resolve(file)
     if not storage.is_file(path):
         raise RegraftError(f"The labels file {file} was not found. Check the path given to --label-names.")
-    decoded = decode(data := storage.read_bytes(path, _MAX_BYTES), file)
-    # `encoding` may be meant for a list alone, so here it only replaces a guess, and only where it fits.
-    if decoded.is_guess and encoding and not encoding.lower().startswith("utf"):
-        with contextlib.suppress(NotTextError):
-            decoded = decode(data, file, encoding)
+    data = storage.read_bytes(path, _MAX_BYTES)
+    # `encoding` may be meant for a list alone, so a file that is in Unicode is read as that.
+    decoded = decode(data, file, None if encoding_of(data).startswith("utf") else encoding)
     names, are_lines = _parse(decoded.text, file)
     if not names:
         raise RegraftError(f"The labels file {file} names no labels. Write lines like 0:cat in it.")

@@ -1,4 +1,4 @@
-"""Decides whether a new model takes the current one's place. docs/gate.md states the rules."""
+"""Decides whether a new model takes the current one's place. docs/retraining.md states the rules."""
 
 import math
 import statistics

@@ -1,4 +1,4 @@
-"""The option names of BERT's run_squad.py and of slim's training script, as docs/migrating.md lists them."""
+"""The option names of BERT's run_squad.py and of slim's training script, which the docs list."""
 
 from collections.abc import Sequence
 

@@ -1,7 +1,7 @@
 """Turns the bytes of a user's file into text, for every reader."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import chardet
@@ -9,18 +9,8 @@ import chardet
 from regraft.errors import RegraftError
 from regraft.escaping import printable
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-# Windows' code pages. Those of the Mac, DOS and Central Europe are left out, as ordinary cp1252 would often
-# be taken for them. Without its near twin cp1254, chardet takes many a short French list for Cyrillic.
-_WINDOWS = ("cp1252", "cp1254", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gb18030")
-_BINARY = re.compile(r"[\x00-\x08\x0e-\x19]")
-_WORD = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f][^\x00-\x40|]{0,20}")
-_REMEDY = "give --encoding, or save the file as UTF-8"
+_FOREIGN_WORD = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f][^\x00-\x40|]{0,20}")
 _SHOWN = 3
-
-
-class NotTextError(RegraftError):
-    """The bytes are not text, or not in the encoding that was tried."""
 
 
 @dataclass(frozen=True)
@@ -30,68 +20,46 @@ class Decoded:
     display_name: str
     is_guess: bool
 
-    def warnings(self, samples: Iterable[str] = (), *, remedy: str = _REMEDY) -> list[str]:
+    def warnings(self, samples: Iterable[str] = ()) -> list[str]:
         """Returns a warning if the encoding is a guess. It shows some of `samples`, or else of the words."""
         if not self.is_guess:
             return []
-        shown = sorted({sample for sample in samples if not sample.isascii()}) or self._words()
+        shown = sorted({sample for sample in samples if not sample.isascii()}) or self._foreign_words()
         examples = ", ".join(f'"{printable(sample[:60])}"' for sample in shown[:_SHOWN])
         return [
             f"{self.display_name} is not in Unicode, so its encoding was guessed: {self.encoding}, "
-            f"which gives {examples}. If that is wrong, {remedy}."
+            f"which gives {examples}. If that is wrong, give --encoding, or save the file as UTF-8."
         ]
 
-    def _words(self) -> list[str]:
+    def _foreign_words(self) -> list[str]:
         first = next(re.finditer(r"[^\x00-\x7f]", self.text)).start()
-        return list(dict.fromkeys(_WORD.findall(self.text, max(first - 20, 0), first + 10_000)))
+        return list(dict.fromkeys(_FOREIGN_WORD.findall(self.text, max(first - 20, 0), first + 10_000)))
 
 
-def decode(
-    data: bytes, display_name: str, encoding: str | None = None, *, guesses: Sequence[str] = _WINDOWS
-) -> Decoded:
-    """Returns a file's text.
+def encoding_of(data: bytes) -> str:
+    """Returns chardet's guess, from all of the bytes: the first accent may be on the last line."""
+    # Plain ASCII with an id like +AOk- in it would pass for UTF-7.
+    guess = chardet.detect(data, max_bytes=len(data) + 1, compat_names=False, exclude_encodings=["utf-7"])
+    return guess["encoding"] or "utf-8"
 
-    Args:
-        data: The whole file.
-        display_name: Its name in messages.
-        encoding: Its encoding, if the user named one.
-        guesses: The encodings that it may be taken for, if it is not in Unicode.
 
-    Returns:
-        The text without a byte order mark, and how it was read.
-    """
-    name = encoding or encoding_of(data, guesses)
+def decode(data: bytes, display_name: str, encoding: str | None = None) -> Decoded:
+    """Returns a file's text, without a byte order mark. `encoding` is the one that the user named."""
+    name = encoding or encoding_of(data)
     try:
-        text = data.decode(name)
+        text = data.decode(name).lstrip("\ufeff").rstrip("\x00\x1a")
     except LookupError:
         raise RegraftError(f'There is no encoding "{name}". Try one like utf-8, cp1252 or cp932.') from None
-    except UnicodeError:
-        raise NotTextError(
-            f"{display_name} is not text in {name}. Save it as UTF-8, or name its encoding with --encoding."
+    except UnicodeDecodeError as error:
+        line = len((data[: error.start].decode(name, "replace") + ".").splitlines())
+        raise RegraftError(
+            f"{display_name}, line {line} is not text in {name}. "
+            "Check the path, save the file as UTF-8, or name its encoding with --encoding."
         ) from None
-    text = text.lstrip("\ufeff").rstrip("\x00\x1a")
-    if _BINARY.search(text):
-        raise NotTextError(
-            f"{display_name} is not a text file. Check the path, save it as UTF-8, or give --encoding."
-        )
-    return Decoded(text, name, display_name, not (encoding or name in _UNICODE or text.isascii()))
+    is_guess = not (encoding or name.startswith("utf") or text.isascii())
+    return Decoded(text, name.removesuffix("-sig"), display_name, is_guess)
 
 
-def skim(data: bytes) -> str:
-    """Returns any bytes, or a file's first ones, as text that is good enough to look for keys in."""
-    return data.decode(encoding_of(data, _WINDOWS), "replace").lstrip("\ufeff")
-
-
-def encoding_of(data: bytes, guesses: Sequence[str]) -> str:
-    """Returns the form of Unicode that the bytes are in, or else the likeliest of `guesses`."""
-    # All of it, as the first accent may be on the last line; but not padding, or DOS's end mark.
-    length = len(data.rstrip(b"\x00\x1a")) or 1
-    found = chardet.detect(
-        data,
-        max_bytes=length,
-        include_encodings=(*_UNICODE, *guesses),
-        no_match_encoding=guesses[0],
-        compat_names=False,
-    )
-    # None if it looks binary, which `decode` checks for itself.
-    return (found["encoding"] or "utf-8").removesuffix("-sig")
+def skim(start: bytes) -> str:
+    """Returns a file's first bytes as text, although they may end within a character."""
+    return start.decode(encoding_of(start), "replace").lstrip("\ufeff")

@@ -54,37 +54,37 @@ def test_unicode_is_read_right_without_a_warning(encoding, mark):
     [
         ("cp1252", ["Käfer", "éléphant"]),
         ("cp1252", ["café", "thé"]),
-        ("cp1252", ["piña", "niño"]),
         ("cp1252", ["Škoda", "Citroën"]),
-        ("cp1252", ["bœuf", "pâté"]),
         ("cp1251", ["подсолнух", "одуванчик"]),
         ("cp1253", ["μήλο", "πορτοκάλι"]),
         ("cp1255", ["חתול", "כלב"]),
         ("cp1256", ["وردة", "ياسمين"]),
         ("gb18030", ["向日葵", "玫瑰"]),
+        ("mac_roman", ["Käfer", "crème"]),
+        ("cp850", ["Käfer", "grün"]),
+        ("cp1250", ["łoś", "żubr"]),
+        ("cp949", ["고양이", "강아지"]),
     ],
 )
-def test_a_windows_code_page_is_guessed_and_the_warning_shows_the_labels(listed, encoding, labels):
+def test_a_code_page_is_guessed_and_the_warning_shows_the_labels(listed, encoding, labels):
     read, (warning,) = listed(rows(*labels).encode(encoding))
     assert read == labels * 3
-    for part in ("list.csv", f"guessed: {encoding},", "--encoding", *(f'"{label}"' for label in labels)):
+    for part in ("list.csv", "guessed", "--encoding", *(f'"{label}"' for label in labels)):
         assert part in warning
 
 
 @pytest.mark.parametrize(
     ("encoding", "labels"),
     [
-        ("mac_roman", ["Käfer", "crème"]),
-        ("cp850", ["Käfer", "grün"]),
+        ("cp1252", ["piña", "niño"]),
+        ("cp1252", ["bœuf", "pâté"]),
         ("cp932", ["ひまわり", "たんぽぽの花"]),
-        ("cp1250", ["łoś", "żubr"]),
-        ("cp949", ["고양이", "강아지"]),
     ],
 )
 def test_what_may_be_guessed_wrong_is_shown_and_can_be_named(listed, encoding, labels):
     content = rows(*labels).encode(encoding)
     read, (warning,) = listed(content)
-    assert f'"{read[0]}"' in warning
+    assert f'"{read[1]}"' in warning
     assert "--encoding" in warning
     assert listed(content, encoding=encoding) == (labels * 3, [])
 
@@ -92,18 +92,18 @@ def test_what_may_be_guessed_wrong_is_shown_and_can_be_named(listed, encoding, l
 def test_an_accent_on_the_last_line_is_found_and_shown():
     decoded = decode(b"1.png,cat\n" * 50_000 + b"2.png,caf\xe9\n", "list.csv")
     assert decoded.text.endswith("2.png,café\n")
-    assert 'cp1252, which gives "café". ' in decoded.warnings(["cat"])[0]
+    assert 'which gives "café". ' in decoded.warnings(["cat"])[0]
 
 
 @pytest.mark.parametrize("end", [b"\x1a", bytes(500)])
 def test_an_end_mark_or_padding_is_dropped(end):
-    assert decode(b"1.png,caf\xe9\n" + end, "list.csv").text == "1.png,café\n"
+    assert decode("1.png,café\n".encode() + end, "list.csv").text == "1.png,café\n"
 
 
 def test_a_guess_that_loses_every_file_is_named_in_the_error(listed, tmp_path):
-    write_files(tmp_path, {"Käfer.png": speckled(0)})
+    write_files(tmp_path, {"piña.png": speckled(0)})
     with pytest.raises(RegraftError, match=r"(?s)was not found.*guessed.*--encoding"):
-        listed("Käfer.png,beetle\n".encode("mac_roman"))
+        listed("piña.png,fruit\n".encode("cp1252"))
 
 
 def test_an_unknown_encoding_is_refused():
@@ -111,9 +111,23 @@ def test_an_unknown_encoding_is_refused():
         decode(b"a", "list.csv", "klingon")
 
 
+def test_plain_ascii_is_called_that():
+    assert decode(b"1.png,cat\n", "list.csv").encoding == "ascii"
+
+
+@pytest.mark.parametrize("text", ["a\x08b\n", "The \x08\x08\x08 café was shut.\n", "one\x12two\n" * 99])
+def test_a_control_character_refuses_no_file(text):
+    assert decode(text.encode(), "cola.tsv").text == text
+
+
+def test_bytes_that_do_not_decode_are_named_by_their_line():
+    with pytest.raises(RegraftError, match=r"list\.csv, line 3 is not text in utf-8.*--encoding"):
+        decode(b"a,b\r\nc,d\r\ncaf\xe9,e\r\n", "list.csv", "utf-8")
+
+
 @pytest.mark.parametrize(
     ("saved", "named", "warnings"),
-    [("cp1252", None, 1), ("mac_roman", "mac_roman", 0), ("utf-8", "cp1250", 0), ("cp1252", "utf-16", 1)],
+    [("cp1252", None, 1), ("mac_roman", "mac_roman", 0), ("utf-8", "cp1250", 0)],
 )
 def test_a_labels_file_takes_the_named_encoding_only_in_place_of_a_guess(tmp_path, saved, named, warnings):
     (tmp_path / "labels.txt").write_bytes("Käfer\nMöwen\n".encode(saved))

@@ -1,4 +1,4 @@
-"""Training defaults for each kind of model and device. docs/training.md gives the reasons."""
+"""Training defaults for each kind of model and device. docs/images.md gives the reasons."""
 
 import math
 

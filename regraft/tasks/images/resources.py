@@ -1,4 +1,4 @@
-"""What each step of an image run takes. The rates are measured in docs/scaling.md and docs/performance.md."""
+"""What each step of an image run takes. The rates are measured in docs/performance.md."""
 
 from regraft.classification import limits
 from regraft.data.listing import Listing

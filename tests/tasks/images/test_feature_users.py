@@ -75,7 +75,7 @@ def script(photos, backbones, tmp_path, monkeypatch):
 
 
 def test_the_svm_example_runs(script, capsys):
-    script.write_text(first_example("features.md"))
+    script.write_text(first_example("images.md"))
     runpy.run_path(str(script))
     assert capsys.readouterr().out.splitlines()[-1] == "accuracy 1.000"
 
