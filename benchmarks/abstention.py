@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 import regraft
 from regraft.evaluation import drift
-from regraft.evaluation.reference import Baseline
+from regraft.evaluation.reference import DriftReference
 from regraft.model_card import ModelCard
 
 TARGETS = 0.99, 0.95
@@ -47,7 +47,7 @@ def count_drifted(
     model: Path, labels: list[str], trash: np.ndarray, flowers: np.ndarray, strangers: int
 ) -> int:
     """An image's scores do not depend on its batch, so each is predicted only once."""
-    rng, baseline, drifted = np.random.default_rng(0), Baseline.read(str(model)), 0
+    rng, baseline, drifted = np.random.default_rng(0), DriftReference.read(str(model)), 0
     for _ in range(BATCHES):
         batch = np.r_[rng.permutation(trash)[: BATCH - strangers], rng.permutation(flowers)[:strangers]]
         counts = np.bincount(batch[:, 2].astype(int), minlength=len(labels)).tolist()

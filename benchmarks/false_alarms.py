@@ -10,13 +10,15 @@ import numpy as np
 from scipy import special
 
 from regraft.evaluation import measures, paired
-from regraft.evaluation.label_matrices import LabelMatrices
 from regraft.evaluation.measures import Measure
-from regraft.evaluation.metrics import PerExampleScores
+from regraft.evaluation.rows import MeanRows, ScoredRows
+from regraft.objectives import MULTI_LABEL, SINGLE_LABEL
+from regraft.objectives.class_rows import ACCURACY, ClassRows
+from regraft.objectives.label_rows import LabelRows
 
 NAMES, SHARES = ["a", "b", "c"], [0.6, 0.3, 0.1]
 GROUP = 3
-Pair = list[PerExampleScores]
+Pair = list[ScoredRows]
 
 
 def one_label(rng: np.random.Generator, size: int) -> Pair:
@@ -24,7 +26,7 @@ def one_label(rng: np.random.Generator, size: int) -> Pair:
     truth = rng.choice(len(NAMES), size, p=SHARES)
     answers = (truth + (rng.random((2, size)) < 0.2) * rng.integers(1, len(NAMES), (2, size))) % len(NAMES)
     labels = [NAMES[n] for n in truth]
-    return [PerExampleScores.of_classifier("", labels, [NAMES[n] for n in own], []) for own in answers]
+    return [ClassRows.of(labels, [NAMES[n] for n in own]) for own in answers]
 
 
 def in_groups(rng: np.random.Generator, size: int) -> Pair:
@@ -37,33 +39,27 @@ def several_labels(rng: np.random.Generator, size: int) -> Pair:
     """One model's logits are three times the other's, which changes none of its scores."""
     truth = rng.random((size, len(NAMES))) < SHARES
     logits = [scale * (2 * truth - 1 + rng.normal(size=truth.shape)) for scale in (1, 3)]
-    return [
-        PerExampleScores.of_label_sets("", NAMES, LabelMatrices(truth, z > 0, special.expit(z)))
-        for z in logits
-    ]
+    return [LabelRows.of(NAMES, truth, z > 0, special.expit(z)) for z in logits]
 
 
 def questions(rng: np.random.Generator, size: int) -> Pair:
     """Both have an F1 of 90: one is always a little off, and the other is either right or wrong."""
-    scores = rng.uniform(85, 95, size), 100.0 * (rng.random(size) < 0.9)
-    return [
-        PerExampleScores(measure="", baseline="", scores=own.tolist(), baseline_scores=[], confidence=[])
-        for own in scores
-    ]
+    scores = rng.uniform(0.85, 0.95, size), 1.0 * (rng.random(size) < 0.9)
+    return [MeanRows(own, np.ones(size), "", np.zeros(size)) for own in scores]
 
 
 CASES: list[tuple[str, Measure, Callable[[np.random.Generator, int], Pair]]] = [
-    *((measure.name, measure, one_label) for measure in measures.CLASSIFICATION),
-    *((f"{measure.name}, several labels", measure, several_labels) for measure in measures.MULTI_LABEL),
-    ("accuracy, in groups of three", measures.ACCURACY, in_groups),
+    *((measure.name, measure, one_label) for measure in SINGLE_LABEL.measures),
+    *((f"{measure.name}, several labels", measure, several_labels) for measure in MULTI_LABEL.measures),
+    ("accuracy, in groups of three", ACCURACY, in_groups),
     ("SQuAD F1", measures.mean_score("F1"), questions),
 ]
 
 
 def alarms(measure: Measure, pair: Pair, group: int) -> tuple[bool, bool, bool]:
     """Returns whether the first is called significantly worse, or better, and whether a class of it fell."""
-    labels = pair[0].labels or ["answerable"] * len(pair[0].scores)
-    new, old = (paired.Candidate(1, NAMES if own.labels else [], (), own) for own in pair)
+    labels = ["answerable"] * len(pair[0])
+    new, old = (paired.Candidate(1, [] if isinstance(own, MeanRows) else NAMES, (), own) for own in pair)
     keys = [str(n // group) for n in range(len(labels))]
     found = paired.compare(labels, np.ones(len(labels), bool), new, old, measure, group_keys=keys)
     assert found

@@ -11,10 +11,9 @@ from collections.abc import Callable
 import numpy as np
 
 from regraft.evaluation import gate, intervals
-from regraft.evaluation.measures import ACCURACY
-from regraft.evaluation.metrics import PerExampleScores
 from regraft.evaluation.paired import Candidate
 from regraft.evaluation.verdict import Verdict
+from regraft.objectives.class_rows import ACCURACY, ClassRows
 from regraft.registry.entries import Entry, Inputs, Version
 from regraft.registry.history import History
 from regraft.settings import GateOptions
@@ -50,7 +49,7 @@ class Series:
         """Takes a model through the gate, against the versions that the promote step would choose."""
         number, history = len(self._models) + 1, self.history
         predicted = [self._names[n] for n in (self._truth + ~right) % len(self._names)]
-        scores = PerExampleScores.of_classifier(ACCURACY.name, self._labels, predicted, [])
+        scores = ClassRows.of(self._labels, predicted)
         self._models[number], self.right[number] = Candidate(number, self._names, (), scores), right
         chosen = (
             [history.number, *history.contenders(ACCURACY.name, lambda _: True)] if history.number else []

@@ -16,7 +16,7 @@ from regraft.classification import precision_target
 from regraft.classification.heads.head_search import choose_head
 from regraft.classification.heads.problem import Problem
 from regraft.classification.precision_target import Evidence, Part
-from regraft.objectives.classifier import SingleLabel
+from regraft.objectives.single_label import SingleLabel
 
 TARGETS = (0.95, 0.99)
 TRAIN, VALIDATION, POPULATION = 2000, 250, 100_000

@@ -99,18 +99,20 @@ class ModelCard(Document):
         trained = self.made_from.reading.model_copy(update={"labels": self.labels})
         return options.model_copy(update={"trained": trained})
 
-    @staticmethod
-    def version_for(
-        network: dict[str, Any], abstention: Abstention | None = None, thresholds: list[float] | None = None
-    ) -> int:
-        """Returns the earliest format that holds a model, so that an earlier Regraft opens what it can."""
-        if network.keys() & {"prompt", "sentence_layers"}:
+    @classmethod
+    def create(cls, **fields: Any) -> Self:
+        """Returns a card in the earliest format that holds it, which an earlier Regraft may open."""
+        card = cls(**fields)
+        return card.model_copy(update={"format_version": card._earliest_format()})
+
+    def _earliest_format(self) -> int:
+        if self.network.keys() & {"prompt", "sentence_layers"}:
             return 5
-        if thresholds:
+        if self.thresholds:
             return 4
-        if abstention:  # which an earlier one would silently ignore
+        if self.abstention:  # which an earlier one would silently ignore
             return 3
-        return 2 if network.keys() & {"joined_blocks", "kernel"} else 1
+        return 2 if self.network.keys() & {"joined_blocks", "kernel"} else 1
 
 
 class Lineage(Document):

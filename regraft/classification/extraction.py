@@ -18,7 +18,7 @@ from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.example_index import ExampleIndex
 from regraft.parallel import batched, ordered_map
 from regraft.records.count import verify_files
-from regraft.records.manifest import Manifest, Split
+from regraft.records.manifest import Manifest, ShardedDocument, Split
 from regraft.records.streaming import ShardReader, Span
 from regraft.records.tfrecord import read_records, write_records
 from regraft.storage import outputs
@@ -91,11 +91,8 @@ def extract(
     total = sum(split.records for split in selected.values())
     shards = [span for split in selected.values() for span in split.spans()]
     result = Features(
-        format_version=Features.version_for(manifest.multi_label),
-        task=manifest.task,
-        labels=manifest.labels,
+        **manifest.model_dump(include=ShardedDocument.model_fields.keys() - {"splits"}),
         splits=selected,
-        multi_label=manifest.multi_label,
         architecture=architecture,
         made_from=provenance(manifest, StrippedCheckpoint.read(backbone), seed=0).with_versions(),
         joined_blocks=list(joined),

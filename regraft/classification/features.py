@@ -12,12 +12,9 @@ from regraft.classification.heads.vector_file import Vectors, collect
 from regraft.data.splits import TRAIN
 from regraft.errors import RegraftError, join_first
 from regraft.model_card import ModelCard, Provenance
-from regraft.objectives.classifier import objective_for
+from regraft.objectives import objective_for
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest, ShardedDocument
-
-# A sample has this many of each class, if there is room.
-_LEAST_PER_CLASS = 20
 
 
 class Features(ShardedDocument):
@@ -75,13 +72,12 @@ def read_rows(folder: str, features: Features, split: str, joined: bool = False)
 
 def read_sample(folder: str, features: Features, split: str, limit: int, joined: bool = False) -> Sample:
     """Reads a split, or `limit` of its rows. With one label each, a sample of train loses no class."""
-    total, per_label = features.split(split).records, features.split(split).per_label
-    room, size = np.full(len(features.labels), total), min(total, limit)
-    if total > limit and split == TRAIN and not features.multi_label:
-        counts = np.array([per_label.get(label, 0) for label in features.labels])
-        least = np.minimum(counts, np.clip(limit // (2 * len(counts)), 1, _LEAST_PER_CLASS))
-        room = least + (counts - least) * max(limit - least.sum(), 0) // max(total - least.sum(), 1)
-        size = int(room.sum())
+    objective = objective_for(features)
+    total = features.split(split).records
+    class_sizes = np.array([features.split(split).per_label.get(label, 0) for label in features.labels])
+    quotas = objective.sample_quotas(class_sizes, limit) if total > limit and split == TRAIN else None
+    room = np.full(len(class_sizes), total) if quotas is None else quotas
+    size = min(total, limit) if quotas is None else int(quotas.sum())
     labels, positions = list[Sequence[int]](), []
 
     def chosen() -> Iterator[np.ndarray]:
@@ -95,18 +91,17 @@ def read_sample(folder: str, features: Features, split: str, limit: int, joined:
             if len(labels) == size < total:
                 break
 
-    return Sample(
-        collect(chosen()), objective_for(features.multi_label).targets(labels, len(room)), positions
-    )
+    return Sample(collect(chosen()), objective.targets(labels, len(room)), positions)
 
 
 def continued(card: ModelCard, manifest: Manifest, seed: int) -> Provenance:
     """Returns the provenance of training that goes on from a model, or raises if that has other labels."""
-    if (card.labels, card.multi_label) != (manifest.labels, manifest.multi_label):
-        kinds = ["any number of " if own.multi_label else "" for own in (card, manifest)]
+    known = objective_for(card)
+    wanted = objective_for(manifest)
+    if (card.labels, known) != (manifest.labels, wanted):
         raise RegraftError(
-            f"The starting model knows {kinds[0]}{join_first(card.labels)}, "
-            f"but the records hold {kinds[1]}{join_first(manifest.labels)}.\n"
+            f"The starting model knows {known.description}{join_first(card.labels)}, "
+            f"but the records hold {wanted.description}{join_first(manifest.labels)}.\n"
             "Fit the classifier on these records, or start from the backbone."
         )
     made_from = provenance(manifest, None, seed)

@@ -18,6 +18,7 @@ from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
 from regraft.model_card import Abstention, Epoch, Lineage, ModelCard
+from regraft.objectives import objective_for
 from regraft.objectives.calibration import validation_limit
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
@@ -105,9 +106,7 @@ def fit(
         evidence = precision_target.of_head(choice, train, validation, features.labels, folded, groups[1])
         rules = _meet_target(evidence, target, isinstance(options, StartOptions))
     seen = _observe(choice, train, validation, rules)
-    threshold, label_targets = precision_target.for_card(rules, features.multi_label)
-    card = ModelCard(
-        format_version=ModelCard.version_for(assembled.network, threshold, seen.thresholds),
+    card = ModelCard.create(
         task=features.task,
         labels=features.labels,
         network=assembled.network,
@@ -115,21 +114,26 @@ def fit(
         history=[Epoch(epoch=0, steps=0, train_loss=None, validation=choice.score)],
         best_epoch=0,
         measure=measure.name,
-        abstention=threshold,
-        thresholds=seen.thresholds,
-        label_targets=label_targets,
+        **train.objective.card_fields(rules, seen.thresholds),
     )
     with outputs.staged(out, ModelCard.FILE) as staging:
         assembled.write(card, staging)
         lineage.add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
-        Reference.write(seen, len(features.labels), staging)
+        Reference.write(seen, staging)
         card.write(staging)
     return card
 
 
 def _problem(sample: Sample, features: Features, joined: list[int], options: ClassifierOptions) -> Problem:
-    classes, width = len(features.labels), sample.vectors.shape[1] // (len(joined) + 1)
-    return Problem(sample.vectors, sample.labels, classes, width, options.class_weights, options.seed)
+    return Problem(
+        sample.vectors,
+        sample.labels,
+        classes=len(features.labels),
+        block_width=sample.vectors.shape[1] // (len(joined) + 1),
+        balanced=options.class_weights,
+        seed=options.seed,
+        objective=objective_for(features),
+    )
 
 
 def _meet_target(evidence: precision_target.Evidence, target: float, is_start: bool) -> list[Abstention]:

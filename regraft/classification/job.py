@@ -1,7 +1,7 @@
 """The part of a training `Job` that every classifier shares: its loss, validation and reference."""
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,14 +15,14 @@ from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, reference_size
 from regraft.model_card import Abstention, Lineage, ModelCard, Score
+from regraft.objectives import objective_for
 from regraft.objectives.calibration import Calibration, validation_limit, weights_for_counts
-from regraft.objectives.classifier import objective_for
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import ShardReader, Span
 from regraft.settings import TrainingOptions
 from regraft.storage import fingerprints
-from regraft.training.protocol import Start
+from regraft.training.protocol import Job, Start
 
 
 class Outputs(NamedTuple):
@@ -35,22 +35,21 @@ def has_head(start: Start) -> bool:
     return bool(start.folder) and not os.path.exists(f"{start.folder}/{StrippedCheckpoint.FILE}")
 
 
-class ClassifierJob(ABC):
+class ClassifierJob(Job):
     """A task adds its network, its recipe and its batches.
 
     Attributes:
         inference_chunk: How many records `infer` is given at once.
-        rules: The thresholds that show the target precision, once `meet_target` has found them.
+        rules: The thresholds that show the target precision, once `keep` has found them.
     """
 
     inference_chunk: int
-    state: Sequence[Any]
 
     def __init__(self, folder: str, record_format: RecordFormat, options: TrainingOptions) -> None:
         self._manifest, self._format, self._options = Manifest.read(folder), record_format, options
         self._shards, labels = ShardReader(folder, keep=True), self._manifest.labels
         self._train, validation = self._manifest.split(TRAIN), self._manifest.split(VALIDATION)
-        self.examples, self._objective = self._train.records, objective_for(self._manifest.multi_label)
+        self.examples, self._objective = self._train.records, objective_for(self._manifest)
         self._validated = min(validation.records, validation_limit(len(labels)))
         if self._validated < validation.records:
             sample = f"{self._validated:,} of {validation.records:,} {record_format.noun}s"
@@ -121,11 +120,16 @@ class ClassifierJob(ABC):
             self._observed = key, self._objective.observe((train, validation), *held_out)
         return self._observed[1]
 
-    def aim(self, target: float, records: str, start: Start) -> bool:
-        """Prepares, before any training, for `meet_target`. Returns whether training can be of use.
+    def card_fields(self) -> dict[str, Any]:
+        return self._objective.card_fields(self.rules, self.observe().thresholds)
+
+    def can_gain(self, records: str, start: Start) -> bool:
+        """Prepares for any target precision, and tells whether a trained network could show it.
 
         A trained network has only the validation split to show the target. A fitted head has more.
         """
+        if not (target := self._options.target_precision):
+            return True
         card = ModelCard.read(start.folder) if has_head(start) else None
         shown = precision_target.shown_by(card, self._manifest) if card else []
         self._start_rules = shown
@@ -133,7 +137,7 @@ class ClassifierJob(ABC):
         examples, lineage = ExampleIndex.read(records), Lineage.inherited(start.folder)
         self._groups = precision_target.group_numbers(examples, VALIDATION, range(self._validated), lineage)
         per_label = precision_target.label_counts(self._manifest, VALIDATION)
-        counts = precision_target.Counts(precision_target.count_groups(self._groups), per_label)
+        counts = precision_target.Supply(precision_target.count_groups(self._groups), per_label)
         if counts.could_show(target):
             return True
         if not self._start_shows(target):
@@ -146,8 +150,10 @@ class ClassifierJob(ABC):
     def _start_shows(self, target: float) -> bool:
         return bool(self._start_rules) and self._start_rules[0].target_precision == target
 
-    def meet_target(self, target: float, epoch: int) -> int:
+    def keep(self, epoch: int) -> int:
         """Sets `rules`, and goes back to the start if that answers more. Returns the epoch that is kept."""
+        if not (target := self._options.target_precision):
+            return epoch
         if epoch or not self._start_shows(target):
             calibration, (logits, targets, _) = self._calibrated()
             held_out = precision_target.Part(calibration.apply(logits), targets, self._groups)

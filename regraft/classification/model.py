@@ -11,8 +11,8 @@ from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.records import RecordFormat
 from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
-from regraft.objectives.classifier import objective_for
-from regraft.objectives.results import Results, results_for
+from regraft.objectives import objective_for
+from regraft.objectives.results import Results
 from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
 
@@ -20,7 +20,8 @@ from regraft.storage.feature_cache import FeatureCache
 class Classifier(ABC):
     def __init__(self, folder: str) -> None:
         self.card = ModelCard.read(folder)
-        self.objective, self._reference = objective_for(self.card.multi_label), Reference.read(folder)
+        self.objective = objective_for(self.card)
+        self._reference = Reference.read(folder)
 
     @property
     def labels(self) -> list[str]:
@@ -44,12 +45,17 @@ class Classifier(ABC):
     ) -> Results:
         """Predicts a split of the records, and writes predictions.csv into `out`."""
         manifest = Manifest.read(records)
-        count, results = manifest.split(split).records, results_for(manifest, self.card)
+        count = manifest.split(split).records
+        results = objective_for(manifest).results(manifest, self.card)
         with progress.meter("Scoring", count):
             for record, vector in self._embedder(count, cache).each(
                 form.read_split(records, manifest, split)
             ):
                 # One at a time, so that no score's last digits depend on the other examples.
-                results.add(record, self.objective.probabilities(self._head_logits(vector[None]))[0])
+                results.add(
+                    record.name,
+                    record.labels,
+                    self.objective.probabilities(self._head_logits(vector[None]))[0],
+                )
         results.write(out)
         return results

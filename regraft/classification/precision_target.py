@@ -16,8 +16,9 @@ from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first, plural
 from regraft.evaluation.abstention import Answers, answers_needed
 from regraft.model_card import Abstention, Lineage, ModelCard
+from regraft.objectives import objective_for
 from regraft.objectives.calibration import validation_limit
-from regraft.objectives.classifier import Objective
+from regraft.objectives.classifier import ClassifierObjective
 from regraft.records.manifest import Manifest
 
 _FOLDS = 5
@@ -47,12 +48,12 @@ def count_groups(groups: np.ndarray) -> int:
 
 def label_counts(manifest: Manifest, *splits: str) -> dict[str, int]:
     """Returns the examples of each label in some splits, if each label has a threshold of its own."""
-    names = manifest.labels if manifest.multi_label else []
+    names = objective_for(manifest).thresholded(manifest.labels)
     return {name: sum(manifest.split(split).per_label.get(name, 0) for split in splits) for name in names}
 
 
 @dataclass(frozen=True)
-class Counts:
+class Supply:
     """How many examples could speak for a target: the most that any model could show with them."""
 
     examples: int  # a group counts as one
@@ -95,7 +96,7 @@ def refuse_too_few_rows(account: Account, target: float, has_head: bool) -> None
     """Raises as `refuse_too_few` would, for data whose records are not written."""
     splits = [TRAIN, VALIDATION] if has_head else [VALIDATION]
     keys = (row.group or row.digest for split in splits for row in account.splits[split])
-    names = account.labels if account.multi_label else []
+    names = objective_for(account).thresholded(account.labels)
     per_label = {name: sum(account.totals[split].per_label[name] for split in splits) for name in names}
     _refuse_too_few(target, splits, keys, per_label, len(account.labels))
 
@@ -115,7 +116,7 @@ def _refuse_too_few(
         groups.add(key)
         if len(groups) == limit:
             break
-    counts = Counts(len(groups), per_label)
+    counts = Supply(len(groups), per_label)
     if not counts.could_show(target):
         raise counts.refusal(target, " and ".join(splits))
 
@@ -141,14 +142,14 @@ class Evidence:
 
     def __init__(
         self,
-        objective: Objective,
+        objective: ClassifierObjective,
         labels: Sequence[str],
         validation: Part,
         folds: Sequence[Part] = (),
         has_known: bool = False,
     ) -> None:
         self._objective, self._validation = objective, validation
-        self._labels = labels if validation.targets.ndim > 1 else []
+        self._labels = objective.thresholded(labels)
         self._has_known = has_known or _KNOWN in validation.groups
         self._own = self._answers([validation])
         # Each split numbers its groups from 0.
@@ -188,7 +189,7 @@ class Evidence:
     def validation_could_show(self, target: float) -> bool:
         _, targets, groups = self._validation
         per_label = dict(zip(self._labels, targets.sum(axis=0).tolist(), strict=True)) if self._labels else {}
-        return Counts(count_groups(groups), per_label).could_show(target)
+        return Supply(count_groups(groups), per_label).could_show(target)
 
     def describe(self, rules: Sequence[Abstention]) -> str:
         if self._labels:
@@ -265,11 +266,6 @@ def of_head(
 def coverage(rules: Sequence[Abstention]) -> float:
     """Returns how many answers an example gets, on average."""
     return sum(rule.answered / rule.examples for rule in rules)
-
-
-def for_card(rules: Sequence[Abstention], multi_label: bool) -> tuple[Abstention | None, list[Abstention]]:
-    """Returns a card's `abstention` and `label_targets`."""
-    return (None, list(rules)) if multi_label else (next(iter(rules), None), [])
 
 
 def shown_by(card: ModelCard, manifest: Manifest) -> list[Abstention]:

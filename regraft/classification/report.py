@@ -14,6 +14,7 @@ from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import html
 from regraft.evaluation.gallery import MOST_CONFIDENT, Gallery, GalleryItem
 from regraft.evaluation.metrics import Metrics
+from regraft.objectives import MULTI_LABEL, SINGLE_LABEL, objective_for
 from regraft.records.manifest import Manifest
 
 # A larger matrix cannot be read on a page, so its largest cells are listed instead.
@@ -24,10 +25,12 @@ Key = tuple[str, str]  # an example's split and name
 
 
 def section(evaluation: str, records: str, audited: str, form: RecordFormat, preview: Previewer) -> str:
-    metrics = Metrics.read(evaluation).model_dump()
+    stored = Metrics.read(evaluation)
+    metrics = stored.model_dump()
     findings, gallery = Findings.read(audited) if audited else None, _gallery(evaluation, metrics)
-    is_multi_label, split = "per_label" in metrics, metrics["split"]
-    values, shown = (_of_label_sets if is_multi_label else _of_classes)(metrics, gallery)
+    split = stored.split
+    template, lay_out = _LAYOUTS[objective_for(stored)]
+    values, shown = lay_out(metrics, gallery)
     wanted = {(split, example.file) for example in shown}
     doubts = findings.doubts if findings else []
     wanted |= {(row.split, row.file) for row in doubts}
@@ -43,7 +46,7 @@ def section(evaluation: str, records: str, audited: str, form: RecordFormat, pre
     earlier = [correction.model_dump() for correction in Corrections.beside(records).corrections]
     return html.render(
         "regraft.classification",
-        "label_sets.html" if is_multi_label else "classes.html",
+        template,
         **metrics | values,
         noun=form.noun,
         previews={
@@ -53,7 +56,6 @@ def section(evaluation: str, records: str, audited: str, form: RecordFormat, pre
         corrections=_corrections(changes),
         shown=label_sets.shown,
         findings=findings,
-        labels_json=json.dumps([] if is_multi_label else metrics["labels"]),
         earlier_json=json.dumps(earlier),
     )
 
@@ -71,6 +73,7 @@ def _of_classes(metrics: dict[str, Any], gallery: Gallery) -> tuple[dict[str, An
     cells = _cells(metrics, gallery, show_matrix)
     mistakes = [one for one in gallery.examples if one.label != one.predicted][:MOST_CONFIDENT]
     values = {"show_matrix": show_matrix, "cells": cells, "mistakes": mistakes}
+    values["labels_json"] = json.dumps(metrics["labels"])
     shown = [*mistakes, *(example for cell in cells.values() for example in cell["examples"])]
     return values | {"per_class": _weakest(metrics["per_class"])}, shown
 
@@ -80,7 +83,11 @@ def _of_label_sets(metrics: dict[str, Any], gallery: Gallery) -> tuple[dict[str,
     for example in gallery.examples:
         is_miss = example.predicted in label_sets.members(example.label)
         mistakes[example.predicted, "misses" if is_miss else "false_alarms"].append(example)
-    return {"mistakes": dict(mistakes), "per_label": _weakest(metrics["per_label"])}, gallery.examples
+    values = {"mistakes": dict(mistakes), "per_label": _weakest(metrics["per_label"]), "labels_json": "[]"}
+    return values, gallery.examples
+
+
+_LAYOUTS = {SINGLE_LABEL: ("classes.html", _of_classes), MULTI_LABEL: ("label_sets.html", _of_label_sets)}
 
 
 def _corrections(changes: Iterable[tuple[Key, str, str]]) -> dict[Key, dict[str, str]]:

@@ -77,7 +77,7 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
         found = find_model(name, options := settings.only(PredictOptions))
         refuse_other_task(settings.task, found.card.task, name)
         task = task_named(found.card.task)
-        wording = answers.formatter_for(found.card, settings.threshold, settings.top_k)
+        formatter = answers.formatter_for(found.card, settings.threshold, settings.top_k)
         for argument in arguments:
             with problems.collect():
                 items += task.read_inputs_with(
@@ -91,12 +91,11 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
             if not inferred:
                 problems.messages.append(f"{given.name}: {given.problem}.")
                 continue
-            fields = wording.describe(item, inferred.prediction)
-            print(
-                json.dumps(fields)
-                if as_json
-                else printable(_line(next(iter(fields.values())), wording.printed(fields)))
-            )
+            key, shown = formatter.identify(item, inferred.prediction)
+            if as_json:
+                print(json.dumps({key: shown} | formatter.fields(inferred.prediction)))
+            else:
+                print(printable(_line(shown, formatter.printed(inferred.prediction))))
     sys.stdout.flush()
     problems.raise_any()
 

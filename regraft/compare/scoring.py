@@ -13,7 +13,7 @@ from regraft.data.splits import TEST, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.evaluation import html, paired
-from regraft.evaluation.metrics import PerExampleScores
+from regraft.evaluation.rows import ScoredRows
 from regraft.evaluation.verdict import Comparison, Estimate
 from regraft.settings import CompareOptions, PreprocessOptions
 from regraft.steps.evaluate import list_for_scoring, write_unsplit
@@ -55,13 +55,14 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         raise RegraftError(
             f"These models are for different tasks: {join_first(sorted(tasks))}. Compare like with like."
         )
-    if len({run.card.multi_label for run in runs}) > 1:
+    objective, *other_kinds = {task_named(run.card.task).objective_for(run.card) for run in runs}
+    if other_kinds:
         raise RegraftError(
             "Some of these models give one label, and some any number. "
             "Score each on the same data, with regraft evaluate --multi-label."
         )
-    card, options = runs[0].card, options.model_copy(update={"multi_label": None})
-    measure = task_named(card.task).measure(options.measure or card.measure, card.multi_label)
+    options = options.model_copy(update={"multi_label": None})  # the models decide
+    measure = objective.measure(options.measure or runs[0].card.measure)
     split = options.on_split or (UNSPLIT if data else VALIDATION)
     with tempfile.TemporaryDirectory() as scratch:
         if data:
@@ -71,7 +72,7 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         rows, examples, left_out, spared = _choose_examples(runs, folders, split)
         groups = [key for folder, own in rows.items() for key in _group_keys(folder, split, own)]
         scores = [_score(run, rows, split, scratch, options) for run in runs]
-    labels = scores[0].labels or [label for label, _ in examples]
+    labels = [label for label, _ in examples]
     first, *others = (paired.Candidate(n, run.card.labels, (), scores[n]) for n, run in enumerate(runs))
     usable = np.ones(len(labels), bool)
     rules = measure, len(others), groups
@@ -162,15 +163,15 @@ def _group_keys(folder: str, split: str, rows: list[int]) -> list[str]:
 
 def _score(
     run: Run, rows: dict[str, list[int]], split: str, scratch: str, options: CompareOptions
-) -> PerExampleScores:
+) -> ScoredRows:
     progress.note(f"Scoring {run.name}")
     parts = []
     for folder, positions in rows.items():
         score = task_named(run.card.task).evaluate(run.model, folder, split, scratch, options, run.cache())
-        if not (part := score(positions).per_example):
+        if not (part := score(positions).rows):
             raise RegraftError("The data has no answers to compare the models by. Give data that has them.")
         parts.append(part)
-    return PerExampleScores.join(parts)
+    return parts[0].join(parts[1:])
 
 
 def _notes(runs: Sequence[Run], examples: int, left_out: int, validated_on: int, own_data: bool) -> list[str]:

@@ -11,15 +11,12 @@ from regraft.data.account_warnings import LabelWarnings
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
-from regraft.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, shares
-from regraft.errors import Problems, RegraftError, join_first
+from regraft.data.splits import SPLITS, TRAIN, UNSPLIT, shares
+from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records.manifest import Rejection, format_accounting
 from regraft.settings import PreprocessOptions
 from regraft.spool import Spool, sorted_on_disk
-
-# With several labels, scoring holds a probability for each example and label.
-MAX_LABELS, MAX_SCORES = 2000, 20_000_000
 
 
 @dataclass
@@ -41,7 +38,7 @@ class Account:
     totals: dict[str, SplitTotals]
     warnings: list[str]
     # Signs that the labels were misread. They stop a run, and are warnings for any other command.
-    objections: list[str] = field(default_factory=list)
+    label_errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # figures that are always shown
 
     def __post_init__(self) -> None:
@@ -208,42 +205,6 @@ def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
     )
 
 
-def refuse_objections(objections: Sequence[str]) -> None:
-    if objections:
-        raise RegraftError(printable("\n".join(objections)))
-
-
-def refuse_unclassifiable(account: Account, options: PreprocessOptions) -> None:
-    """Raises unless the labels can be learnt, every split has examples, and training has two classes."""
-    problems = Problems()
-    with problems.collect():
-        refuse_objections(account.objections)
-    with problems.collect():
-        refuse_untrainable(account, options)
-    problems.raise_any()
-    if account.multi_label:
-        _refuse_unfit_label_sets(account)
-    elif len(account.per_label(TRAIN)) < 2:
-        raise RegraftError("The train split holds only one class. Add examples of at least one more.")
-
-
-def _refuse_unfit_label_sets(account: Account) -> None:
-    if all(count == len(account.splits[TRAIN]) for count in account.per_label(TRAIN).values()):
-        raise RegraftError("Every training example has the same labels. Check --label-column.")
-    if not account.per_label(TEST):
-        raise RegraftError("No test example has a label. Leave out test data that has not been labelled.")
-    refuse_too_many_scores(len(account.splits[TEST]), len(account.labels))
-
-
-def refuse_too_many_scores(examples: int, labels: int) -> None:
-    """Raises past the size at which examples with several labels can be scored."""
-    if labels > MAX_LABELS:
-        raise RegraftError(
-            f"The data has {labels:,} labels. With several to an example, the limit is {MAX_LABELS:,}.\n"
-            "Leave out the rarest, or check --label-column and --label-separator."
-        )
-    if examples * labels > MAX_SCORES:
-        raise RegraftError(
-            f"With {labels:,} labels, at most {MAX_SCORES // labels:,} examples can be scored, and there "
-            f"are {examples:,}.\nScore a part of them, as with --split 98/1/1."
-        )
+def refuse_label_errors(errors: Sequence[str]) -> None:
+    if errors:
+        raise RegraftError(printable("\n".join(errors)))

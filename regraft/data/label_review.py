@@ -23,4 +23,4 @@ def reviewed(account: Account, listing: Listing, rows: Callable[[], Iterable[Row
         objections += review.objections
     warnings = [*(text for source in listing.sources for text in source.warnings), *doubts, *account.warnings]
     objections = [text for source in listing.sources for text in source.objections] or objections
-    return dataclasses.replace(account, warnings=warnings, objections=objections)
+    return dataclasses.replace(account, warnings=warnings, label_errors=objections)

@@ -56,7 +56,7 @@ def describe(
     """Returns the manifest of the account's rows, written to the shards in `splits`."""
     contents = {name: ((row.digest, row.label) for row in rows) for name, rows in account.splits.items()}
     return Manifest(
-        format_version=Manifest.version_for(account.multi_label),
+        format_version=2 if account.multi_label else 1,
         task=listing.task,
         multi_label=account.multi_label,
         labels=account.labels,
@@ -70,7 +70,7 @@ def describe(
         rows_fingerprint=listing.fingerprint_of_rows(),
         source_ids=account.source_ids,
         settings=options.only(PreprocessOptions).model_dump(exclude={"beam", *WindowOptions.model_fields}),
-        warnings=[*account.objections, *account.warnings],
+        warnings=[*account.label_errors, *account.warnings],
         notes=account.notes,
         reading=listing.sources[0].reading,
         first_rejections=list(account.rejections[:20]),

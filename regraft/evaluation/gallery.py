@@ -4,16 +4,15 @@ import collections
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
-
-from regraft.evaluation.label_matrices import LabelMatrices
 from regraft.storage.documents import Document, Value
 
 # The page holds a picture of each, so there are limits: in all, and for one cell.
-_MAX_MISTAKES, _MAX_RIGHT = 200, 120
-_MISTAKES_IN_CELL, _RIGHT_IN_CELL = 24, 6
+_MAX_MISTAKES = 200
+_MAX_RIGHT = 120
+MAX_ITEMS = _MAX_MISTAKES + _MAX_RIGHT
+_MISTAKES_IN_CELL = 24
+_RIGHT_IN_CELL = 6
 MOST_CONFIDENT = 20
-_MISTAKES_OF_A_KIND = 5
 
 
 class GalleryItem(Value):
@@ -54,14 +53,3 @@ def choose(labels: Sequence[str], predicted: Sequence[str], confidence: Sequence
 
     mistakes = dict.fromkeys([*wrong[:MOST_CONFIDENT], *in_turns(wrong, _MISTAKES_IN_CELL)])
     return [*list(mistakes)[:_MAX_MISTAKES], *in_turns(right, _RIGHT_IN_CELL)[:_MAX_RIGHT]]
-
-
-def choose_for_labels(found: LabelMatrices) -> list[tuple[int, int]]:
-    """Returns where each label's worst misses and false alarms lie, the weakest labels first."""
-    chosen = []
-    for column in np.argsort(found.f1(np.ones((1, len(found.truth))))[0], kind="stable").tolist():
-        truth, predicted, probabilities = (matrix[:, column] for matrix in found)
-        for rows, sign in ((np.flatnonzero(truth & ~predicted), 1), (np.flatnonzero(predicted & ~truth), -1)):
-            worst = rows[np.argsort(sign * probabilities[rows], kind="stable")[:_MISTAKES_OF_A_KIND]]
-            chosen += [(row, column) for row in worst.tolist()]
-    return chosen[: _MAX_MISTAKES + _MAX_RIGHT]

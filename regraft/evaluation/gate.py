@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from regraft.data import label_sets
 from regraft.errors import join_first
 from regraft.evaluation import intervals, paired
 from regraft.evaluation.measures import Measure
-from regraft.evaluation.metrics import PerExampleScores
 from regraft.evaluation.paired import Candidate
+from regraft.evaluation.rows import ScoredRows
 from regraft.evaluation.verdict import Comparison, Verdict
 from regraft.settings import GateOptions
 
@@ -63,10 +62,10 @@ def decide(
     Returns:
         The verdict, whose reasons list the failed checks first.
     """
-    if not new.per_example:
+    if not new.rows:
         return Verdict(outcome="refused", reasons=["The test data has no answers to judge the model by."])
     unseen = {model.number: _unseen(test, model) for model in (new, *earlier)}
-    rivals = [model for model in earlier if model.per_example]
+    rivals = [model for model in earlier if model.rows]
     comparisons = {
         old.number: _compare(
             test, unseen[new.number] & unseen[old.number], new, old, measure, len(rivals), groups
@@ -92,7 +91,7 @@ def decide(
     if best:
         _check_best(reasons, pairs[best], best, measure, options)
     _check_classes(reasons, pairs, options)
-    _check_alone(reasons, new.per_example.take(np.flatnonzero(unseen[new.number]).tolist()), measure, options)
+    _check_alone(reasons, new.rows.take(unseen[new.number]), measure, options)
     if earlier:
         _check_labels(reasons, new, earlier[0])
     else:
@@ -135,10 +134,11 @@ def _compare(
     tests: int,
     groups: Sequence[str],
 ) -> Comparison | None:
-    labels, common = [label for _, label, _ in test], set(new.labels) & set(old.labels)
+    assert new.rows
+    labels = [label for _, label, _ in test]
     pair = paired.compare(labels, unseen, new, old, measure, tests, groups)
     # A small test set is the user's own choice; a small remnant of one is not.
-    comparable = sum(label in common or label_sets.is_set(label) or not new.labels for label in labels)
+    comparable = new.rows.comparable(labels, set(new.labels) & set(old.labels)).sum()
     return pair if pair and pair.examples >= min(_MIN_EXAMPLES, comparable / 2) else None
 
 
@@ -216,13 +216,13 @@ def _check_classes(reasons: _Reasons, pairs: dict[int, Comparison], options: Gat
         reasons.add(True, f"It is significantly worse on a class: {join_first(fallen.values())}.")
 
 
-def _check_alone(reasons: _Reasons, unseen: PerExampleScores, measure: Measure, options: GateOptions) -> None:
+def _check_alone(reasons: _Reasons, unseen: ScoredRows, measure: Measure, options: GateOptions) -> None:
     """Checks the score against the baseline and --min-score."""
-    if not unseen.scores:
+    if not unseen:
         message = "The model or its ancestors were trained on every test example. Give it new test data."
         return reasons.add(True, message)
-    score, trivial = paired.estimate(measure, unseen), unseen.of_baseline()
-    thresholds = {f"{trivial.baseline} ({measure(trivial):.1f})": measure(trivial)}
+    score, baseline, baseline_points = paired.against_baseline(measure, unseen)
+    thresholds = {f"{baseline} ({baseline_points:.1f})": baseline_points}
     if options.min_score:
         thresholds[f"the floor of {options.min_score:g}"] = options.min_score
     missed = [name for name, value in thresholds.items() if score.low <= value + 1e-9]

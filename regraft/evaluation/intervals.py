@@ -8,6 +8,8 @@ import numpy as np
 from scipy import special
 
 Z = 1.959963984540054
+# The chance that lies beyond each end.
+ALPHA = 0.025
 # The more, the fewer distinct rows there are.
 _LEAST_RESAMPLES, _MOST_RESAMPLES, _MOST_SWAPS = 1000, 10_000, 4000
 _MAX_DRAWS = 10_000_000
@@ -28,6 +30,11 @@ def exact(p: float, n: float) -> tuple[float, float]:
     low = special.betaincinv(hits, misses + 1, 0.025) if hits > 1e-9 else 0
     high = special.betaincinv(hits + 1, misses, 0.975) if misses > 1e-9 else 1
     return float(low), float(high)
+
+
+def unseen_share(examples: float) -> float:
+    """Returns the share on which two models can differ, although they agree on so many examples."""
+    return exact(0, examples)[1]
 
 
 def bootstrap(rows: np.ndarray, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
@@ -80,14 +87,14 @@ def widened(value: float, resampled: np.ndarray, n: int) -> tuple[float, float]:
 
 
 def paired_mean(gains: Sequence[float]) -> tuple[float, float]:
-    """Returns the interval of a mean of differences in points, by Bonett and Price's adjustment.
+    """Returns the interval of a mean of differences from -1 to 1, by Bonett and Price's adjustment.
 
     It adds one whole gain and one whole loss, so that a few examples which agree prove little.
     """
-    padded = [*gains, 100, -100]
+    padded = [*gains, 1, -1]
     mean = sum(padded) / len(padded)
     margin = Z * math.sqrt(sum((gain - mean) ** 2 for gain in padded)) / len(padded)
-    return max(-100.0, mean - margin), min(100.0, mean + margin)
+    return max(-1.0, mean - margin), min(1.0, mean + margin)
 
 
 def reliability(confidence: Sequence[float], correct: Sequence[bool]) -> dict[str, Any]:

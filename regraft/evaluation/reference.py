@@ -1,6 +1,7 @@
 """A model's reference: features of some training examples, by which an input is told to be unfamiliar."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, Self, runtime_checkable
 
@@ -30,18 +31,8 @@ class Observations:
     train: np.ndarray  # the features of a sample
     validation: np.ndarray  # those of the first examples
     confidence: np.ndarray  # for each validation example
-    # For a classifier, likewise: the index of the predicted class, and of the true one.
-    predicted: np.ndarray | None = None
-    labels: np.ndarray | None = None
-    # With several labels: each one's threshold. `predicted` then has a column for each.
-    thresholds: list[float] | None = None
-
-    def times_predicted(self, classes: int) -> list[int]:
-        if self.predicted is None:
-            return []
-        if self.thresholds is None:
-            return np.bincount(self.predicted, None, classes).tolist()
-        return [*self.predicted.sum(axis=0).tolist(), int((~self.predicted.any(axis=1)).sum())]
+    times_predicted: Sequence[int] = ()  # as `DriftReference.predicted`
+    thresholds: list[float] | None = None  # where each label has its own
 
 
 @runtime_checkable
@@ -73,7 +64,7 @@ class Reference:
         self._directions = self.directions(vectors)
 
     @classmethod
-    def write(cls, seen: Observations, classes: int, folder: str) -> None:
+    def write(cls, seen: Observations, folder: str) -> None:
         limit = np.finfo(np.float16).max
         vectors = seen.train.clip(-limit, limit).astype(np.float16)
         unscaled = cls(vectors, DriftReference(unit=1, unfamiliarity=[], confidence=[], predicted=[]))
@@ -85,7 +76,7 @@ class Reference:
             unit=unit,
             unfamiliarity=(distances / unit).round(6).tolist(),
             confidence=np.sort(seen.confidence[: len(distances)]).astype(float).round(6).tolist(),
-            predicted=seen.times_predicted(classes),
+            predicted=list(seen.times_predicted),
         ).write(folder)
 
     @classmethod

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from regraft import storage
 from regraft.data.manifest_writer import LISTS
 from regraft.evaluation.gallery import Gallery
-from regraft.evaluation.metrics import PerExampleScores, RecordsAddress
+from regraft.evaluation.metrics import Marks, RecordsAddress
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import REFUSED_MODEL
 from regraft.storage import outputs
@@ -14,7 +14,7 @@ from regraft.storage import outputs
 METRICS, REPORT = "metrics.json", "report.html"
 MISLABELLED, NEAR_DUPLICATES = FINDINGS = ("mislabelled.csv", "near_duplicates.csv")
 _MARKERS = (METRICS, "model/model.json", f"{REFUSED_MODEL}/model.json")
-_ONLY_FOR_STEPS = (PerExampleScores.FILE, Gallery.FILE)
+_ONLY_FOR_STEPS = (Marks.FILE, Gallery.FILE)
 _FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, *FINDINGS)
 
 

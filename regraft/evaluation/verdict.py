@@ -1,6 +1,6 @@
 """verdict.json: how a run with a registry ended, and the figures behind that."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from regraft.storage.documents import Document, Value
 
@@ -11,6 +11,19 @@ class Estimate(Value):
     value: float
     low: float
     high: float
+
+    @classmethod
+    def of_shares(cls, value: float, low: float, high: float) -> Self:
+        return cls(value=100 * value, low=100 * low, high=100 * high)
+
+    @classmethod
+    def of_difference(cls, value: float, low: float, high: float, margin: float) -> Self:
+        """Takes shares, and widens the interval to at least a margin on either side."""
+        low = max(min(low, value - margin), -1)
+        high = min(max(high, value + margin), 1)
+        # Rounded, so that a tie is not a loss of 1e-14. Adding 0 turns -0.0 into 0.0.
+        value, low, high = (round(100 * float(share), 9) + 0.0 for share in (value, low, high))
+        return cls(value=value, low=low, high=high)
 
     def __str__(self) -> str:
         return f"{self.value:.1f} ({self.low:.1f} to {self.high:.1f})"

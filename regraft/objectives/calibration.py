@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from regraft.evaluation.measures import ACCURACY, Measure
-from regraft.evaluation.metrics import PerExampleScores
+from regraft.evaluation.measures import Measure
 from regraft.model_card import Score
+from regraft.objectives.class_rows import ACCURACY, ClassRows
 
 # Choosing and calibrating hold a score for each example and class. More examples would change little.
 MAX_VALIDATION_EXAMPLES, _MAX_SCORES, _LEAST_EXAMPLES = 50_000, 2**24, 2500
@@ -64,6 +64,6 @@ def calibrate(
 
     best = optimize.minimize_scalar(lambda x: losses(x)[1], bounds=(-7, 7), method="bounded").x
     truth, predicted = (list(map(str, ids.tolist())) for ids in (labels, logits.argmax(axis=1)))
-    value = measure(PerExampleScores.of_classifier(measure.name, truth, predicted, [])) / 100
+    value = measure(ClassRows.of(truth, predicted))
     # Rounded, so that equal scores tie whatever the order of their sums.
     return Calibration(float(np.exp(best)), Score(value=round(value, 12), loss=losses(best)[0]))

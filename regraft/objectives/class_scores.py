@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from regraft.evaluation.intervals import wilson
-from regraft.evaluation.metrics import commonest
+from regraft.objectives.class_rows import commonest
 from regraft.storage.documents import Value
 
 MAX_MATRIX_CLASSES = 1000

@@ -6,30 +6,29 @@ from typing import Any
 import numpy as np
 
 from regraft.evaluation import intervals, measures, paired
-from regraft.evaluation.label_matrices import LabelMatrices, ratio
-from regraft.evaluation.metrics import PerExampleScores
+from regraft.evaluation.counts import Counts, ratio
+from regraft.objectives.label_rows import MEAN_AVERAGE_PRECISION, LabelRows, average_precision
 
 _KEYS = {
-    "mean_average_precision": measures.MEAN_AVERAGE_PRECISION,
+    "mean_average_precision": MEAN_AVERAGE_PRECISION,
     "micro_f1": measures.MICRO_F1,
-    "macro_f1": measures.SETS_MACRO_F1,
+    "macro_f1": measures.MACRO_F1,
 }
 
 
-def score(examples: PerExampleScores, thresholds: Sequence[float | None]) -> dict[str, Any]:
+def score(rows: LabelRows, thresholds: Sequence[float | None]) -> dict[str, Any]:
     """Returns the figures, from 0 to 1, with their 95% intervals. One that is undefined is None."""
-    metrics: dict[str, Any] = {"examples": len(examples.scores)}
+    metrics: dict[str, Any] = {"examples": len(rows)}
     for key, measure in _KEYS.items():
-        found, trivial = (
-            paired.estimate(measure, examples),
-            examples.model_copy(update={"measure": measure.name}),
-        )
-        metrics |= {key: found.value / 100, f"{key}_low": found.low / 100, f"{key}_high": found.high / 100}
-        metrics[f"{key}_baseline"] = measure(trivial.of_baseline()) / 100
+        points, _, baseline = paired.against_baseline(measure, rows)
+        metrics[key] = points.value / 100
+        metrics[f"{key}_low"] = points.low / 100
+        metrics[f"{key}_high"] = points.high / 100
+        metrics[f"{key}_baseline"] = baseline / 100
     return metrics | {
-        "exact_match": float(np.mean(examples.scores)) / 100,
-        "labels": list(examples.label_names),
-        "per_label": _per_label(examples, thresholds),
+        "exact_match": float(rows.scores.mean()),
+        "labels": list(rows.names),
+        "per_label": _per_label(rows, thresholds),
     }
 
 
@@ -43,18 +42,17 @@ def summary(metrics: dict[str, Any]) -> str:
 
 def _f1_and_precision(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     truth, predicted, probabilities = np.hsplit(rows, 3)
-    found = LabelMatrices(truth.astype(bool), predicted.astype(bool), probabilities)
-    return np.stack([found.f1(weights), found.average_precision(weights)], axis=1)
+    f1 = Counts(truth, predicted, truth * predicted).f1(weights)
+    return np.stack([f1, average_precision(truth, probabilities, weights)], axis=1)
 
 
-def _per_label(examples: PerExampleScores, thresholds: Sequence[float | None]) -> list[dict[str, Any]]:
-    truth, predicted, _ = matrices = examples.matrices()
-    rows = np.hstack(matrices)
+def _per_label(examples: LabelRows, thresholds: Sequence[float | None]) -> list[dict[str, Any]]:
+    rows = np.hstack([examples.truth, examples.predicted, examples.probabilities])
     values = _f1_and_precision(rows, np.ones((1, len(rows))))[0]
     resampled = intervals.bootstrap(rows, _f1_and_precision)
-    sizes, answers, hits = (matrix.sum(axis=0) for matrix in (truth, predicted, truth & predicted))
+    sizes, answers, hits = (matrix.sum(axis=0) for matrix in examples.counts())
     found = []
-    for n, label in enumerate(examples.label_names):
+    for n, label in enumerate(examples.names):
         figures: dict[str, Any] = {"label": label, "examples": int(sizes[n]), "threshold": thresholds[n]}
         figures |= {"misses": int(sizes[n] - hits[n]), "false_alarms": int(answers[n] - hits[n])}
         for key, total in (("precision", answers[n]), ("recall", sizes[n])):

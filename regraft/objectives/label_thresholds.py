@@ -3,9 +3,10 @@
 import numpy as np
 from scipy import special
 
-from regraft.evaluation.measures import MEAN_AVERAGE_PRECISION, Measure
+from regraft.evaluation.measures import Measure
 from regraft.model_card import Score
 from regraft.objectives.calibration import Calibration
+from regraft.objectives.label_rows import LabelRows
 
 # The logits that a threshold may have, which are probabilities from 5% to 95%.
 _GRID = np.linspace(-3, 3, 61)
@@ -26,12 +27,14 @@ def calibrate(logits: np.ndarray, truth: np.ndarray, measure: Measure) -> Calibr
     # Platt's label smoothing: without it, perfect accuracy gives infinite confidence.
     targets = np.where(truth, 1 - 1 / (truth.sum() + 2), 1 / ((~truth).sum() + 2))
     shared = _platt(logits.reshape(-1, 1), targets.reshape(-1, 1), np.array([[1.0, 0.0]]), _SHARED_PRIOR)[0]
-    scaled = logits * (slope := max(shared[0], 1e-3)) + shared[1]
+    slope = max(shared[0], 1e-3)
+    scaled = logits * slope + shared[1]
     factor, shift = _platt(scaled, targets, np.tile([1.0, 0.0], (truth.shape[1], 1)), _OWN_PRIOR).T
-    calibrated = scaled * (factor := factor.clip(0.1)) + shift
-    probabilities = special.expit(calibrated)
-    answers = calibrated if measure is MEAN_AVERAGE_PRECISION else probabilities >= by_f1(calibrated, truth)
-    value = measure.compute(np.hstack([truth, answers]), np.ones((1, len(truth))))[0] / 100
+    factor = factor.clip(0.1)
+    calibrated = scaled * factor + shift
+    predicted = special.expit(calibrated) >= by_f1(calibrated, truth)
+    # Logits rank the examples as probabilities would, and do not round to a tie.
+    value = measure(LabelRows.of([""] * truth.shape[1], truth, predicted, calibrated))
     score = Score(value=round(value, 12), loss=float(_log_losses(calibrated, truth).mean()))
     return Calibration(slope * factor, score, shared[1] * factor + shift)
 

@@ -9,19 +9,23 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from regraft import storage
-from regraft.classification.records import Record
-from regraft.data import accounting, label_sets
+from regraft.data import label_sets
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import write_csv
-from regraft.evaluation import gallery, measures
+from regraft.evaluation import gallery
 from regraft.evaluation.gallery import GalleryItem
-from regraft.evaluation.label_matrices import LabelMatrices
-from regraft.evaluation.metrics import Confusion, Evaluation, PerExampleScores, Scorer
+from regraft.evaluation.metrics import Confusion, Evaluation, Scorer
 from regraft.model_card import ModelCard
 from regraft.objectives import class_scores, label_scores
+from regraft.objectives.class_rows import BALANCED_ACCURACY, ClassRows
+from regraft.objectives.label_rows import LabelRows
 from regraft.records.manifest import Manifest
 
 PREDICTIONS = "predictions.csv"
+_MISTAKES_OF_A_KIND = 5
+# With several labels, scoring holds a probability for each example and label.
+MAX_LABELS = 2000
+MAX_SCORES = 20_000_000
 # Takes the examples for the report, each after its position in the split, and the folder to write in.
 GalleryWriter = Callable[[list[tuple[int, GalleryItem]], str], None]
 
@@ -55,8 +59,8 @@ class Results(ABC):
         self._files: list[str] = []
 
     @abstractmethod
-    def add(self, record: Record, probabilities: np.ndarray) -> None:
-        """Takes the next record, and a probability for each of the model's labels."""
+    def add(self, name: str, labels: Sequence[int], probabilities: np.ndarray) -> None:
+        """Takes the next example with its labels' indices, and the probability of each label of the model."""
 
     @abstractmethod
     def score(self, positions: Sequence[int]) -> Evaluation: ...
@@ -95,10 +99,11 @@ class SingleLabelResults(Results):
         super().__init__(manifest, card)
         self._rows: list[tuple[str, str, str, float]] = []
 
-    def add(self, record: Record, probabilities: np.ndarray) -> None:
-        best, truth = int(probabilities.argmax()), self._in_data[record.labels[0]]
-        self._files.append(record.name)
-        self._rows.append((record.name, truth, self._card.labels[best], float(probabilities[best])))
+    def add(self, name: str, labels: Sequence[int], probabilities: np.ndarray) -> None:
+        best = int(probabilities.argmax())
+        truth = self._in_data[labels[0]]
+        self._files.append(name)
+        self._rows.append((name, truth, self._card.labels[best], float(probabilities[best])))
 
     def _table(self) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
         return self._COLUMNS, iter(sorted(self._rows))
@@ -119,10 +124,11 @@ class SingleLabelResults(Results):
         mistakes = list(map(self._named, wrong[: gallery.MOST_CONFIDENT]))
         return Evaluation(
             scores.model_dump() | {"confident_mistakes": mistakes},
-            scores.summary(balanced=measure == measures.BALANCED_ACCURACY.name),
+            scores.summary(balanced=measure == BALANCED_ACCURACY.name),
             Confusion(scores.labels, scores.confusion_matrix) if scores.confusion_matrix else None,
-            PerExampleScores.of_classifier(measure, truth, predicted, [row[3] for row in rows]),
+            ClassRows.of(truth, predicted, [row[3] for row in rows]),
             self._warning(set(truth)),
+            format_version=2 if scores.confusion_cells else 1,
         )
 
 
@@ -133,11 +139,11 @@ class MultiLabelResults(Results):
         self._own = [self._columns[label] for label in card.labels]
         self._truth, self._predicted, self._probabilities = bytearray(), bytearray(), array.array("f")
 
-    def add(self, record: Record, probabilities: np.ndarray) -> None:
-        self._files.append(record.name)
-        accounting.refuse_too_many_scores(len(self._files), len(self._labels))
+    def add(self, name: str, labels: Sequence[int], probabilities: np.ndarray) -> None:
+        self._files.append(name)
+        refuse_too_many_scores(len(self._files), len(self._labels))
         truth, predicted, row = (np.zeros(len(self._labels), kind) for kind in (bool, bool, np.float32))
-        truth[[self._columns[self._in_data[n]] for n in record.labels]] = True
+        truth[[self._columns[self._in_data[n]] for n in labels]] = True
         # A model for one label gives its likeliest.
         predicted[self._own] = probabilities >= np.array(self._card.thresholds or probabilities.max())
         row[self._own] = probabilities
@@ -145,24 +151,29 @@ class MultiLabelResults(Results):
         self._predicted += predicted.tobytes()
         self._probabilities.frombytes(row.tobytes())
 
-    def _matrices(self, positions: Sequence[int]) -> LabelMatrices:
+    def _rows(self, positions: Sequence[int]) -> LabelRows:
         stored = (self._truth, bool), (self._predicted, bool), (self._probabilities, np.float32)
         shape, rows = (len(self._files), len(self._labels)), list(positions)
-        return LabelMatrices(*(np.frombuffer(data, kind).reshape(shape)[rows] for data, kind in stored))
+        return LabelRows.of(
+            self._labels, *(np.frombuffer(data, kind).reshape(shape)[rows] for data, kind in stored)
+        )
 
     def _set(self, row: np.ndarray) -> str:
         return label_sets.of(self._labels[n] for n in np.flatnonzero(row))
 
     def _table(self) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
         order = sorted(range(len(self._files)), key=self._files.__getitem__)
+        ordered = self._rows(order)
         rows = (
             (self._files[n], *(label_sets.shown(self._set(x)) for x in sets), *(f"{p:.6f}" for p in row))
-            for n, *sets, row in zip(order, *self._matrices(order), strict=True)
+            for n, *sets, row in zip(
+                order, ordered.truth, ordered.predicted, ordered.probabilities, strict=True
+            )
         )
         return ("file", "labels", "predicted", *(f"probability_{label}" for label in self._labels)), rows
 
     def _shown(self, positions: Sequence[int]) -> list[tuple[int, GalleryItem]]:
-        found = self._matrices(positions)
+        found = self._rows(positions)
         return [
             (
                 positions[row],
@@ -173,18 +184,39 @@ class MultiLabelResults(Results):
                     probability=float(found.probabilities[row, column]),
                 ),
             )
-            for row, column in gallery.choose_for_labels(found)
+            for row, column in _worst_mistakes(found)
         ]
 
     def score(self, positions: Sequence[int]) -> Evaluation:
-        card, found = self._card, self._matrices(positions)
-        measure = card.measure if card.multi_label else measures.SETS_MACRO_F1.name
-        examples = PerExampleScores.of_label_sets(measure, self._labels, found)
-        thresholds = dict(zip(card.labels, card.thresholds or (), strict=False))
-        metrics = label_scores.score(examples, [thresholds.get(label) for label in self._labels])
-        warning = self._warning(set(label_sets.members(self._set(found.truth.sum(axis=0)))))
-        return Evaluation(metrics, label_scores.summary(metrics), None, examples, warning)
+        rows = self._rows(positions)
+        thresholds = dict(zip(self._card.labels, self._card.thresholds or (), strict=False))
+        metrics = label_scores.score(rows, [thresholds.get(label) for label in self._labels])
+        warning = self._warning(set(label_sets.members(self._set(rows.truth.sum(axis=0)))))
+        return Evaluation(metrics, label_scores.summary(metrics), None, rows, warning, format_version=3)
 
 
-def results_for(manifest: Manifest, card: ModelCard) -> Results:
-    return (MultiLabelResults if manifest.multi_label else SingleLabelResults)(manifest, card)
+def _worst_mistakes(rows: LabelRows) -> list[tuple[int, int]]:
+    """Returns where each label's worst misses and false alarms lie, the weakest labels first."""
+    chosen = []
+    for column in np.argsort(rows.counts().f1(np.ones((1, len(rows))))[0], kind="stable").tolist():
+        truth = rows.truth[:, column]
+        predicted = rows.predicted[:, column]
+        for is_wrong, sign in ((truth & ~predicted, 1), (predicted & ~truth, -1)):
+            wrong = np.flatnonzero(is_wrong)
+            order = np.argsort(sign * rows.probabilities[wrong, column], kind="stable")
+            chosen += [(row, column) for row in wrong[order[:_MISTAKES_OF_A_KIND]].tolist()]
+    return chosen[: gallery.MAX_ITEMS]
+
+
+def refuse_too_many_scores(examples: int, labels: int) -> None:
+    """Raises past the size at which examples with several labels can be scored."""
+    if labels > MAX_LABELS:
+        raise RegraftError(
+            f"The data has {labels:,} labels. With several to an example, the limit is {MAX_LABELS:,}.\n"
+            "Leave out the rarest, or check --label-column and --label-separator."
+        )
+    if examples * labels > MAX_SCORES:
+        raise RegraftError(
+            f"With {labels:,} labels, at most {MAX_SCORES // labels:,} examples can be scored, and there "
+            f"are {examples:,}.\nScore a part of them, as with --split 98/1/1."
+        )

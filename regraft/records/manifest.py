@@ -48,10 +48,6 @@ class ShardedDocument(Document):
     splits: dict[str, Split]
     multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
 
-    @staticmethod
-    def version_for(multi_label: bool) -> int:
-        return 2 if multi_label else 1
-
     def split(self, name: str) -> Split:
         if name not in self.splits or not self.splits[name].records:
             raise RegraftError(

@@ -46,7 +46,7 @@ class EarlierVersions:
         self._reproduced: list[str] = []
 
     def choose(self, history: History, measure: str) -> Choice:
-        if not (current := history.current) or not self._new.per_example:
+        if not (current := history.current) or not self._new.rows:
             return Choice()
         damaged: dict[int, str] = {}
 
@@ -102,21 +102,21 @@ class EarlierVersions:
             self._scored[number] = replace(self._new, number=number)
             return
         try:
-            seen, per_example = self._tested.intersection(Lineage.of_model(model).examples), None
+            seen, rows = self._tested.intersection(Lineage.of_model(model).examples), None
             if not self._new.labels or set(version.labels) & set(self._new.labels):
                 progress.note(f"Scoring version {number} on the same examples")
-                assert self._new.per_example
+                assert self._new.rows
                 with tempfile.TemporaryDirectory() as scratch:
                     task = task_named(version.task)
                     score = task.evaluate(
                         model, self._records, self._split, scratch, PredictOptions(), self._cache
                     )
-                per_example = score(range(len(self._new.per_example.scores))).per_example
+                rows = score(range(len(self._new.rows))).rows
         except storage.StorageError:
             raise
         except RegraftError as error:
             raise self._cannot_judge(history, number, error) from None
-        self._scored[number] = Candidate(number, version.labels, seen, per_example)
+        self._scored[number] = Candidate(number, version.labels, seen, rows)
 
     def _cannot_judge(self, history: History, number: int, cause: object) -> CannotJudgeError:
         remedy = f"Restore it from a backup, or remove {self._registry.folder_of(number)}/model."

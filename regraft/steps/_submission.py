@@ -10,7 +10,7 @@ from regraft.data.corrections import Corrections
 from regraft.data.example_index import ExampleIndex
 from regraft.errors import DamagedError, RegraftError, join_first
 from regraft.evaluation import data_changes, gate, run_outputs
-from regraft.evaluation.metrics import Metrics, PerExampleScores, RecordsAddress, subject_of
+from regraft.evaluation.metrics import Marks, Metrics, RecordsAddress, subject_of
 from regraft.evaluation.paired import Candidate
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import Lineage, ModelCard
@@ -60,16 +60,16 @@ class Submission:
         self._examples, split = ExampleIndex.read(trained.records), Metrics.read(trained.evaluation).split
         self._test = list(self._examples.splits.get(split, []))
         self._groups = list(self._examples.group_keys(split) or ())
-        has_scores = storage.is_file(f"{trained.evaluation}/{PerExampleScores.FILE}")
-        scores = PerExampleScores.read(trained.evaluation) if has_scores else None
+        has_marks = storage.is_file(f"{trained.evaluation}/{Marks.FILE}")
+        marks = Marks.read(trained.evaluation) if has_marks else None
         subjects = ("", subject_of(trained.model, trained.records))  # release 0.1 recorded none
-        if scores and (len(scores.scores) != len(self._test) or scores.subject not in subjects):
+        if marks and (len(marks.points) != len(self._test) or marks.subject not in subjects):
             raise RegraftError(
                 "The evaluation is not of this model and these records. Give evaluate and promote the same."
             )
-        card = ModelCard.read(trained.model)
-        multi_label = bool(scores.label_names) if scores else card.multi_label
-        self._measure = task_named(version.task).measure((scores or card).measure, multi_label)
+        scored_as = marks or ModelCard.read(trained.model)
+        objective = task_named(version.task).objective_for(scored_as)
+        self._measure = objective.measure(scored_as.measure)
         tested = {digest for _, _, digest in self._test}
         seen = tested.intersection(Lineage.of_model(trained.model).examples)
 
@@ -77,7 +77,9 @@ class Submission:
         self.folder = registry.folder_of(self._version.number)
         run_outputs.copy(files := trained.files(), self.folder)
         self._checksums = {name: fingerprints.of_file(path) for name, path in files.items()}
-        self._new = Candidate(self._version.number, version.labels, seen, scores)
+        self._new = Candidate(
+            self._version.number, version.labels, seen, objective.from_marks(marks) if marks else None
+        )
         scored = {ExampleIndex.FILE, *run_outputs.files("", "", trained.evaluation)} - {RecordsAddress.FILE}
         results = {name: self._checksums[name] for name in scored}
         self._earlier = EarlierVersions(registry, trained.records, split, tested, cache, self._new, results)

@@ -70,9 +70,10 @@ def check_inputs(
 ) -> CheckedInputs:
     """Resolves the data and the model to values that change whenever their content does."""
     chosen, work, began = task_named(task), storage.resolve(work), now()
-    problems, multi_label = Problems(), None
+    problems = Problems()
+    listing = None
     with problems.collect():
-        multi_label = (listing := list_data(task, data, options)).multi_label
+        listing = list_data(task, data, options)
         outputs.refuse_outputs_inside(listing.locations(), work)
         chosen.check_data(listing)
     with problems.collect(), tempfile.TemporaryDirectory() as backbone:
@@ -80,8 +81,9 @@ def check_inputs(
         checked = _check_model(chosen, model, options, backbone)
     if options.measure:
         with problems.collect():
-            chosen.measure(options.measure, multi_label)
+            chosen.measure(options.measure, listing)
     problems.raise_any()
+    assert listing
     progress.note(f"{plural(len(listing.files), 'file')}; {checked.description}")
     for warning in checked.warnings:
         progress.note(f"Warning: {warning}")
@@ -148,7 +150,7 @@ def check_data_and_model(settings: Settings) -> CheckReport:
             with problems.collect():
                 accounting.refuse_too_many_rejections(account, settings.max_rejected, "")
             if account.written:
-                task.check_account(account, settings)
+                task.objective_for(account).refuse_untrainable(account, settings)
                 if target := settings.target_precision:
                     from regraft.classification.precision_target import refuse_too_few_rows
 

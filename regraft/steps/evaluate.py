@@ -11,11 +11,11 @@ from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.splits import TEST, TRAIN, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
-from regraft.evaluation import abstention, paired, run_outputs
-from regraft.evaluation.intervals import reliability
+from regraft.evaluation import paired, run_outputs
+from regraft.evaluation.measures import Measure
 from regraft.evaluation.metrics import Evaluation, Metrics, RecordsAddress, Scorer, left_out, subject_of
 from regraft.inference.load import model_folder
-from regraft.model_card import Abstention, Lineage, ModelCard
+from regraft.model_card import Lineage, ModelCard
 from regraft.records.manifest import Manifest
 from regraft.registry.entries import Origin
 from regraft.settings import EvaluateOptions, PredictOptions, PreprocessOptions
@@ -24,7 +24,7 @@ from regraft.steps._context import step
 from regraft.steps.report import RunContext, write_report
 from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks import DEFAULT_TASK, detect_task, measure_of, refuse_other_task, task_named
+from regraft.tasks import DEFAULT_TASK, detect_task, refuse_other_task, task_named
 
 
 @step
@@ -79,16 +79,19 @@ def evaluate(
     digests = list(examples.digests(split))
     refuse_difference(f"The {split} split", manifest.split(split).examples, len(digests), "indexing")
     unseen_rows = Lineage.of_model(model).unseen(digests)
+    objective = task_named(task).objective_for(manifest)
+    measure = objective.measure_for(card)
     with outputs.staged(out, Metrics.FILE) as staging:
         scorer = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
 
         def score(rows: Sequence[int]) -> Evaluation:
-            return _with_confidence(scorer(rows), card.abstention)
+            return objective.with_confidence(scorer(rows), card)
 
         whole = score(range(len(digests)))
-        if whole.per_example:
-            whole.per_example.model_copy(update={"subject": subject_of(model, records)}).write(staging)
-        result = _against_baseline(_account_for_seen(whole, score, unseen_rows, task, split), card)
+        if whole.rows:
+            marks = objective.to_marks(whole.rows, measure.name)
+            marks.model_copy(update={"subject": subject_of(model, records)}).write(staging)
+        result = _against_baseline(_account_for_seen(whole, score, unseen_rows, task, split), measure)
         if split == TEST:
             _refuse_wrong_guess(result, card)
         if result.write_gallery:
@@ -113,22 +116,9 @@ def refuse_other_records(task: str, manifest: Manifest) -> None:
 
 
 def _document(result: Evaluation, task: str, split: str) -> Metrics:
-    version = 3 if "per_label" in result.metrics else 2 if "confusion_cells" in result.metrics else 1
-    return Metrics(format_version=version, task=task, split=split, summary=result.summary, **result.metrics)
-
-
-def _with_confidence(result: Evaluation, threshold: Abstention | None) -> Evaluation:
-    """Adds how well the model knows when it is right."""
-    if not (per_example := result.per_example) or per_example.label_names:
-        return result
-    correct = [score == 100 for score in per_example.scores]
-    metrics, summary = result.metrics | reliability(per_example.confidence, correct), result.summary
-    if per_example.labels:
-        metrics["precision_by_coverage"] = abstention.curve(per_example.confidence, correct)
-    if threshold:
-        metrics["abstention"] = abstention.measure(threshold, per_example.confidence, correct)
-        summary += f"; {abstention.summary(metrics['abstention'])}"
-    return replace(result, metrics=metrics, summary=summary)
+    return Metrics(
+        format_version=result.format_version, task=task, split=split, summary=result.summary, **result.metrics
+    )
 
 
 def _account_for_seen(whole: Evaluation, score: Scorer, rows: list[int], task: str, split: str) -> Evaluation:
@@ -141,23 +131,24 @@ def _account_for_seen(whole: Evaluation, score: Scorer, rows: list[int], task: s
         fields["unseen"] = unseen and _document(unseen, task, split).model_dump()
     if not seen or split in (TRAIN, VALIDATION):
         return replace(whole, metrics=whole.metrics | fields)
-    unseen = unseen or Evaluation(dict.fromkeys(whole.metrics) | {"examples": 0}, "score unknown")
+    unseen = unseen or Evaluation(
+        dict.fromkeys(whole.metrics) | {"examples": 0}, "score unknown", format_version=whole.format_version
+    )
     return replace(
         unseen, metrics=unseen.metrics | fields, summary=f"{unseen.summary}; {left_out(seen, total)}"
     )
 
 
-def _against_baseline(result: Evaluation, card: ModelCard) -> Evaluation:
+def _against_baseline(result: Evaluation, measure: Measure) -> Evaluation:
     """Adds `no_better_than_baseline`, a sentence, unless the score's whole interval lies above that."""
-    if not (examples := result.per_example):
+    if not result.rows:
         return result
-    measure = measure_of(card, bool(examples.label_names))
-    score, trivial = paired.estimate(measure, examples), examples.of_baseline()
-    if score.low > measure(trivial) + 1e-9:
+    score, baseline, baseline_points = paired.against_baseline(measure, result.rows)
+    if score.low > baseline_points + 1e-9:
         return result
     sentence = (
-        f"This model is not shown to be better than {trivial.baseline}: its {measure.name} is {score}, "
-        f"against {measure(trivial):.1f}."
+        f"This model is not shown to be better than {baseline}: its {measure.name} is {score}, "
+        f"against {baseline_points:.1f}."
     )
     return replace(result, metrics=result.metrics | {"no_better_than_baseline": sentence})
 

@@ -5,8 +5,6 @@ import tempfile
 from typing import Any
 
 from regraft import progress, storage
-from regraft.classification import precision_target
-from regraft.classification.job import ClassifierJob
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.evaluation.reference import Observable, Reference
@@ -62,8 +60,7 @@ def _train(
     job = task_named(manifest.task).training(records, start, options, devices, local_work)
     recipe = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in job.recipe)
     progress.note(f"{describe(devices)}; {recipe}")
-    target = options.target_precision
-    is_of_use = job.aim(target, records, start) if target and isinstance(job, ClassifierJob) else True
+    is_of_use = job.can_gain(records, start)
 
     # The starting weights go in by value: a rerun of the earlier steps gives them a new path.
     key = fingerprints.of_values(
@@ -86,7 +83,7 @@ def _train(
             with outputs.staged(out, ModelCard.FILE) as staging:
                 examples, lineage = ExampleIndex.read(records), Lineage.inherited(start.folder)
                 lineage.add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
-                card = _export(job, position, manifest.task, describe(devices), options, staging)
+                card = _export(job, position, manifest.task, describe(devices), staging)
             with resume.warning_if_storage_fails(f"TensorBoard's logs were not copied to {work}"):
                 for entry in storage.walk(logs) if is_of_use and storage.is_remote(work) else ():
                     storage.copy(f"{logs}/{entry.name}", f"{work}/tensorboard/{key}/{entry.name}")
@@ -98,24 +95,14 @@ def _train(
     return card or ModelCard.read(out)
 
 
-def _export(
-    job: Job, position: resume.Position, task: str, device_summary: str, options: TrainingOptions, folder: str
-) -> ModelCard:
-    best = position.best_epoch or 0
-    rules = []
-    if options.target_precision and isinstance(job, ClassifierJob):
-        best = job.meet_target(options.target_precision, best)
-        rules = job.rules
+def _export(job: Job, position: resume.Position, task: str, device_summary: str, folder: str) -> ModelCard:
+    best = job.keep(position.best_epoch or 0)
     cause = ": no epoch beat it" if len(position.history) > 1 else ""
     progress.note(f"Keeping epoch {best}" if best else f"Keeping the starting model{cause}")
     labels, network = job.export(folder)
-    per_label = None
     if isinstance(job, Observable):
-        Reference.write(seen := job.observe(), len(labels), folder)
-        per_label = seen.thresholds
-    threshold, label_targets = precision_target.for_card(rules, bool(per_label))
-    card = ModelCard(
-        format_version=ModelCard.version_for(network, threshold, per_label),
+        Reference.write(job.observe(), folder)
+    card = ModelCard.create(
         task=task,
         labels=labels,
         network=network,
@@ -124,9 +111,7 @@ def _export(
         best_epoch=best,
         measure=job.measure,
         trained_on=device_summary,
-        abstention=threshold,
-        thresholds=per_label,
-        label_targets=label_targets,
+        **job.card_fields(),
     )
     card.write(folder)
     return card

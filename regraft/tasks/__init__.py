@@ -10,8 +10,6 @@ from regraft.errors import RegraftError
 
 if TYPE_CHECKING:
     from regraft.data.listing import Listing
-    from regraft.evaluation.measures import Measure
-    from regraft.model_card import ModelCard
     from regraft.settings import IngestOptions
     from regraft.settings.base import Options
     from regraft.tasks.base import Task
@@ -36,14 +34,6 @@ def task_named(name: str) -> "Task":
     if name not in TASKS:
         raise RegraftError(f'There is no task "{name}". This version of Regraft has: {", ".join(TASKS)}.')
     return pkgutil.resolve_name(f"{TASKS[name].task}:TASK")
-
-
-def measure_of(card: "ModelCard", multi_label: bool) -> "Measure":
-    """Returns a model's own measure, or macro F1 for data that has the other kind of labels."""
-    from regraft.evaluation.measures import MACRO_F1
-
-    name = card.measure if multi_label == card.multi_label else MACRO_F1.name
-    return task_named(card.task).measure(name, multi_label)
 
 
 def detect_task(data: str, options: "Options | None" = None) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
-from regraft.data import accounting
 from regraft.errors import RegraftError
 from regraft.settings.base import Options
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from regraft.evaluation.measures import Measure
     from regraft.evaluation.metrics import Scorer
     from regraft.model_card import ModelCard
+    from regraft.objectives.base import Labelled, Objective
     from regraft.records.manifest import Manifest
     from regraft.settings import (
         CheckpointOptions,
@@ -110,8 +111,8 @@ class Task(Protocol):
     reads_data_folder: bool = False
     # Slow imports of its later steps, which a local run makes once for all of them.
     preloaded: Sequence[str] = ()
-    # What `describe_prediction` calls the answer and its confidence.
-    answer_names: tuple[str, str] = ("label", "probability")
+    # The module that has its `OBJECTIVES` and `objective_for`.
+    objectives: str = "regraft.objectives"
 
     @abstractmethod
     def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
@@ -161,22 +162,19 @@ class Task(Protocol):
     def read_instance(self, instance: Any, index: int) -> Any:
         """Turns a request's JSON into one such input. It must never name a file to be read."""
 
-    @abstractmethod
-    def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
-        """Returns the input, the answer and its confidence, under the names that users see."""
+    def objective_for(self, labelled: Labelled) -> Objective:
+        return importlib.import_module(self.objectives).objective_for(labelled)
 
-    def measures(self, multi_label: bool) -> Sequence[Measure]:
-        """Returns what its models can be judged by. By default, a classifier's measures."""
-        from regraft.evaluation.measures import CLASSIFICATION, MULTI_LABEL
-
-        return MULTI_LABEL if multi_label else CLASSIFICATION
-
-    def measure(self, name: str, multi_label: bool | None = None) -> Measure:
-        """Returns the measure that a user or a model card names. None is for data that is not yet known."""
+    def measure(self, name: str, labelled: Labelled | None = None) -> Measure:
+        """Returns the measure that a user names. Without data, it may be that of any of its objectives."""
         from regraft.evaluation.measures import named
 
-        kinds = (False, True) if multi_label is None else (multi_label,)
-        return named(name, [measure for kind in kinds for measure in self.measures(kind)])
+        kinds = (
+            [self.objective_for(labelled)]
+            if labelled
+            else importlib.import_module(self.objectives).OBJECTIVES
+        )
+        return named(name, [measure for kind in kinds for measure in kind.measures])
 
     def recognises(self, path: str) -> bool:
         """Returns whether the data is plainly for this task."""
@@ -203,10 +201,6 @@ class Task(Protocol):
     def read_inputs_with(self, arguments: Sequence[Any], options: SourceOptions) -> list[Any]:
         """Is `read_inputs`, for a task whose inputs lie in files that `options` say how to read."""
         return self.read_inputs(arguments)
-
-    def check_account(self, account: Account, options: PreprocessOptions) -> None:
-        """Refuses splits that could not give a model and an honest score."""
-        accounting.refuse_untrainable(account, options)
 
     def size_of(self, listing: Listing) -> DataSize | None:
         """Sizes the data from its listing alone, for a task that has `needs`."""
@@ -251,11 +245,6 @@ class Task(Protocol):
         """
         return map(ModelOutput, model.predict(list(prepared)))
 
-    def rank(self, prediction: Any, top_k: int) -> list[tuple[str, float]]:
-        """Returns the likeliest answers, each with its confidence."""
-        _, answer, confidence = self.describe_prediction(None, prediction).values()
-        return [(answer, confidence)]
-
     def read_upload(self, upload: Upload, limit: int) -> list[Any]:
         """Returns the inputs in a file that was sent to the server, of which there may be at most `limit`."""
         raise RegraftError(f"a model for {self.title} takes no files.")
@@ -281,5 +270,6 @@ class Task(Protocol):
         return ""
 
     def vertex_metrics(self, metrics: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
-        """Returns the name of Vertex AI's evaluation schema and metrics.json in that form, if one fits."""
-        return None
+        from regraft.evaluation.metrics import Metrics
+
+        return self.objective_for(Metrics(**metrics)).vertex_metrics(metrics)

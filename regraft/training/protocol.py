@@ -1,8 +1,9 @@
 """What a task gives the training loop."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from regraft.model_card import Provenance, Score
 from regraft.settings import TrainingOptions
@@ -64,11 +65,13 @@ class Devices:
         return sorted({slot % count for slot in self.worker_slots(recipe)})
 
 
-class Job(Protocol):
+class Job(ABC):
     """One network being trained on one set of records.
 
     Attributes:
         examples: The number of training records.
+        recipe: The hyperparameters.
+        made_from: What the model's card says of its origin.
         measure: The name of the validation metric, which is `Score.value`.
         validate_first: Whether the starting weights may be kept as the best, as with a fitted head.
         trial_epochs: After so many epochs, training stops if it is not improving on those. 0 is never.
@@ -81,30 +84,45 @@ class Job(Protocol):
     """
 
     examples: int
+    recipe: Recipe
+    made_from: Provenance
     measure: str
-    validate_first: bool
-    trial_epochs: int
-    scored_examples: int
-    xla: bool
-    variable_length: Sequence[str]
     trainable: Sequence[Any]
     state: Sequence[Any]
+    validate_first = False
+    trial_epochs = 0
+    scored_examples = 0
+    xla = False
+    variable_length: Sequence[str] = ()
 
-    @property
-    def recipe(self) -> Recipe: ...
+    @abstractmethod
+    def optimizer(self, steps: int) -> Any:
+        """Returns a Keras optimizer, with its schedule for so many steps."""
 
-    @property
-    def made_from(self) -> Provenance: ...
-
-    def optimizer(self, steps: int) -> Any: ...
-
+    @abstractmethod
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         """Yields an epoch's batches after the first `skip`. The same arguments give the same batches."""
 
+    @abstractmethod
     def losses(self, batch: Batch) -> Any:
         """Returns the loss of each example, as a tensor."""
 
-    def validate(self) -> Score: ...
+    @abstractmethod
+    def validate(self) -> Score:
+        """Scores the network as it stands on the validation split."""
 
+    @abstractmethod
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
         """Writes the network as it stands. Returns the card's `labels` and `network`."""
+
+    def can_gain(self, records: str, start: Start) -> bool:
+        """Tells, before any training, whether that can give a better model than the start."""
+        return True
+
+    def keep(self, epoch: int) -> int:
+        """Takes the best epoch, whose weights the network has. Returns it, or 0 if it restores the start."""
+        return epoch
+
+    def card_fields(self) -> dict[str, Any]:
+        """Returns any further fields of the card, such as when the model abstains."""
+        return {}

@@ -19,11 +19,12 @@ from regraft.classification.heads import vector_file
 from regraft.classification.heads.linear_probe import LOGISTIC, SVM
 from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.ridge import KERNEL, RIDGE
-from regraft.evaluation import html, measures, paired
-from regraft.evaluation.metrics import Evaluation, Metrics, PerExampleScores
+from regraft.evaluation import html, paired
+from regraft.evaluation.metrics import Evaluation, Metrics
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import Lineage
 from regraft.objectives import calibration, class_scores
+from regraft.objectives.class_rows import ACCURACY, ClassRows
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import _document
@@ -65,12 +66,10 @@ def test_past_a_thousand_classes_the_matrix_is_sparse_and_the_report_short(recor
 def test_a_comparison_of_thousands_of_classes_shows_the_largest_falls():
     labels = [f"c{n:04}" for n in range(3000)]
     old, new = (
-        paired.Candidate(
-            0, labels, (), PerExampleScores.of_classifier("accuracy", labels, answers, [1.0] * 3000)
-        )
+        paired.Candidate(0, labels, (), ClassRows.of(labels, answers, [1.0] * 3000))
         for answers in (labels, [*labels[:-1], labels[0]])
     )
-    comparison = paired.compare(labels, np.ones(3000, bool), new, old, measures.ACCURACY)
+    comparison = paired.compare(labels, np.ones(3000, bool), new, old, ACCURACY)
     verdict = Verdict(
         outcome="promoted", reasons=[], comparison=comparison, compared_with=1, measure="accuracy"
     )

@@ -21,7 +21,8 @@ from regraft.classification.precision_target import Evidence, Part
 from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import abstention
 from regraft.model_card import Abstention, Lineage
-from regraft.objectives.classifier import MultiLabel, SingleLabel
+from regraft.objectives.multi_label import MultiLabel
+from regraft.objectives.single_label import SingleLabel
 from regraft.pipelines._signature import build_pipeline
 
 

@@ -25,7 +25,9 @@ def draw(rng, count, mix=(1 / 3,) * 3, spread=1, doubt=0.3):
 
 def reference_in(folder, rng, validation=250):
     vectors, confidence, classes = draw(rng, validation)
-    Reference.write(Observations(draw(rng, 300)[0], vectors, confidence, classes, classes), 3, str(folder))
+    Reference.write(
+        Observations(draw(rng, 300)[0], vectors, confidence, np.bincount(classes).tolist()), str(folder)
+    )
     return Reference.read(str(folder))
 
 
@@ -36,7 +38,7 @@ def detect(reference, vectors, confidence, classes):
 
 def test_unfamiliarity_is_the_mean_cosine_distance_to_three_neighbours_over_validations_largest(tmp_path):
     train = np.array([[1, 0], [0, 1], [-1, 0], [0, -1.0]])
-    Reference.write(Observations(train, np.array([[2, 0.0]]), np.ones(1)), 0, str(tmp_path))
+    Reference.write(Observations(train, np.array([[2, 0.0]]), np.ones(1)), str(tmp_path))
     # Along an axis the distances are 0, 1 and 1. On a diagonal: 1 - √½ twice, and 1 + √½.
     scores = Reference.read(str(tmp_path)).unfamiliarity(np.array([[0, 3], [1, 1.0]]))
     assert scores == pytest.approx([1, (3 - 0.5**0.5) / 2])

@@ -11,9 +11,9 @@ from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import data_changes, intervals
 from regraft.evaluation.data_changes import changes
 from regraft.evaluation.gate import decide
-from regraft.evaluation.measures import ACCURACY, BALANCED_ACCURACY, MACRO_F1
-from regraft.evaluation.metrics import PerExampleScores
 from regraft.evaluation.paired import Candidate
+from regraft.evaluation.rows import MeanRows
+from regraft.objectives.class_rows import ACCURACY, BALANCED_ACCURACY, CLASS_MACRO_F1, ClassRows
 from regraft.settings import GateOptions
 
 COUNT = 1000
@@ -21,14 +21,10 @@ TEST = [(f"{n}.jpg", "abcd"[n % 4], f"hash{n}") for n in range(COUNT)]
 
 
 def model(number, wrong=(), labels="abcd", seen=(), scores=None):
-    per_example = PerExampleScores(
-        measure="accuracy",
-        baseline='always answering "a"',
-        scores=scores or [0 if n in wrong else 100 for n in range(COUNT)],
-        baseline_scores=[100 if label == "a" else 0 for _, label, _ in TEST],
-        confidence=[1] * COUNT,
-    )
-    return Candidate(number, list(labels), {f"hash{n}" for n in seen}, per_example)
+    points = np.array(scores or [0 if n in wrong else 100 for n in range(COUNT)])
+    trivial = np.array([1.0 if label == "a" else 0.0 for _, label, _ in TEST])
+    rows = MeanRows(points / 100, np.ones(COUNT), 'always answering "a"', trivial)
+    return Candidate(number, list(labels), {f"hash{n}" for n in seen}, rows)
 
 
 def run_gate(new, current=None, **options):
@@ -113,7 +109,7 @@ def classify(sizes, *mistakes, measure=ACCURACY, **options):
     models = []
     for number, wrong in zip(range(len(mistakes), 0, -1), mistakes, strict=True):
         predicted = [other[label] if n in wrong.get(label, ()) else label for _, label, n in test]
-        models.append(Candidate(number, names, (), PerExampleScores.of_classifier("", labels, predicted, [])))
+        models.append(Candidate(number, names, (), ClassRows.of(labels, predicted)))
     return decide(test, models[0], models[1:], measure, GateOptions(**options))
 
 
@@ -147,7 +143,7 @@ def test_a_class_cannot_fade_over_several_weeks_either():
 def test_a_model_for_uneven_classes_is_judged_by_the_measure_that_chose_it():
     sizes, wrong = {"common": 950, "rare": 50}, {"common": range(57), "rare": range(3)}
     assert 'does not beat always answering "common" (95.0)' in classify(sizes, wrong).reasons[0]
-    for measure, baseline in ((BALANCED_ACCURACY, 50), (MACRO_F1, 100 * 0.95 / 1.95)):
+    for measure, baseline in ((BALANCED_ACCURACY, 50), (CLASS_MACRO_F1, 100 * 0.95 / 1.95)):
         verdict = classify(sizes, wrong, measure=measure)
         assert verdict.outcome == "promoted"
         assert f'beats always answering "common" ({baseline:.1f})' in reasons(verdict)
@@ -156,9 +152,9 @@ def test_a_model_for_uneven_classes_is_judged_by_the_measure_that_chose_it():
 def test_one_mistake_into_a_new_class_does_not_cost_a_whole_classs_f1():
     labels = ["a"] * 100 + ["b"] * 100
     test = [("", label, n) for n, label in enumerate(labels)]
-    new, old = (PerExampleScores.of_classifier("", labels, p, []) for p in (["c", *labels[1:]], labels))
+    new, old = (ClassRows.of(labels, p) for p in (["c", *labels[1:]], labels))
     verdict = decide(
-        test, Candidate(2, "abc", (), new), [Candidate(1, "ab", (), old)], MACRO_F1, GateOptions()
+        test, Candidate(2, "abc", (), new), [Candidate(1, "ab", (), old)], CLASS_MACRO_F1, GateOptions()
     )
     assert verdict.comparison.new.value == pytest.approx(100 * (198 / 199 + 1) / 2)
 

@@ -13,11 +13,11 @@ from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.classification.precision_target import Evidence, Part
 from regraft.evaluation import gate, measures
-from regraft.evaluation.label_matrices import LabelMatrices
-from regraft.evaluation.metrics import PerExampleScores
+from regraft.evaluation.metrics import Marks
 from regraft.evaluation.paired import Candidate
-from regraft.objectives import label_scores, label_thresholds
-from regraft.objectives.classifier import MultiLabel
+from regraft.objectives import MULTI_LABEL, label_scores, label_thresholds
+from regraft.objectives.label_rows import LabelRows, average_precision
+from regraft.objectives.multi_label import MultiLabel
 from regraft.settings import GateOptions
 
 NAMES = ["a", "b", "c", "d"]
@@ -30,9 +30,8 @@ def drawn(count, seed=0, offsets=(0, -2, -4, -5), spread=2.5):
     return logits, rng.random(logits.shape) < special.expit(logits)
 
 
-def scores_of(truth, probabilities, names=NAMES, measure="macro F1"):
-    found = LabelMatrices(truth, probabilities >= 0.4, probabilities)
-    return PerExampleScores.of_label_sets(measure, names, found)
+def scores_of(truth, probabilities, names=NAMES):
+    return LabelRows.of(names, truth, probabilities >= 0.4, probabilities)
 
 
 def test_the_scores_equal_scikit_learns_also_with_ties():
@@ -57,7 +56,7 @@ def test_the_scores_equal_scikit_learns_also_with_ties():
 def test_a_weight_counts_as_so_many_copies():
     logits, truth = drawn(80)
     weights = np.random.default_rng(1).integers(0, 4, 80)
-    found = LabelMatrices(truth[:, :2], logits[:, :2] > 0, logits[:, :2]).average_precision(weights[None])
+    found = average_precision(truth[:, :2], logits[:, :2], weights[None])
     expected = metrics.average_precision_score(
         truth[:, :2], logits[:, :2], average=None, sample_weight=weights
     )
@@ -73,17 +72,18 @@ def test_a_label_without_examples_has_no_figures_and_is_in_no_mean():
 
 def test_stored_scores_read_back_whole(tmp_path):
     logits, truth = drawn(20)
-    scores_of(truth, special.expit(logits)).write(str(tmp_path))
-    again = PerExampleScores.read(str(tmp_path))
-    assert again.format_version == 2
-    np.testing.assert_array_equal(again.take([3, 1]).matrices().truth, truth[[3, 1]])
-    np.testing.assert_allclose(again.matrices().probabilities, special.expit(logits), atol=1e-7)
+    MULTI_LABEL.to_marks(scores_of(truth, special.expit(logits)), "macro F1").write(str(tmp_path))
+    marks = Marks.read(str(tmp_path))
+    again = MULTI_LABEL.from_marks(marks)
+    assert marks.format_version == 2
+    np.testing.assert_array_equal(again.take([3, 1]).truth, truth[[3, 1]])
+    np.testing.assert_allclose(again.probabilities, special.expit(logits), atol=1e-7)
 
 
 def test_calibration_undoes_a_wrong_scale_and_offset():
     logits, truth = drawn(5000)
     skewed = logits * [0.1, 0.12, 0.08, 0.1] + [0.5, 0.4, 0.5, 0.6]
-    calibrated = label_thresholds.calibrate(skewed, truth, measures.SETS_MACRO_F1).apply(skewed)
+    calibrated = label_thresholds.calibrate(skewed, truth, measures.MACRO_F1).apply(skewed)
     assert abs(special.expit(calibrated) - special.expit(logits)).mean() < 0.01
 
 
@@ -122,7 +122,7 @@ def problem(count, seed):
     rng = np.random.default_rng(seed)
     labels = rng.random((count, 3)) < [0.5, 0.3, 0.1]
     vectors = np.c_[4 * labels, np.zeros((count, 5))] + rng.normal(0, 0.8, (count, 8))
-    return Problem(vectors.astype(np.float32), labels, 3, 8)
+    return Problem(vectors.astype(np.float32), labels, 3, 8, objective=MULTI_LABEL)
 
 
 def test_the_logistic_head_is_one_regression_for_each_label():
@@ -139,7 +139,7 @@ def test_the_logistic_head_is_one_regression_for_each_label():
 @pytest.mark.parametrize("classifier", ["auto", "svm", "logistic"])
 def test_every_kind_of_head_learns_several_labels(classifier):
     groups, new = list(map(str, range(300))), problem(500, 2)
-    choice = choose_head(classifier, problem(200, 0), problem(100, 1), groups, measures.SETS_MACRO_F1)
+    choice = choose_head(classifier, problem(200, 0), problem(100, 1), groups, measures.MACRO_F1)
     assert metrics.f1_score(new.labels, logits_of(choice.head, new) > 0, average="macro") > 0.93
 
 
@@ -152,14 +152,14 @@ def test_labels_that_were_removed_are_the_likeliest_missing():
     assert set(suggested[removed]) == {1}
 
 
-def judged(truth, new, old, measure=measures.SETS_MACRO_F1, names=NAMES):
-    scores = [scores_of(truth, p, names, measure.name) for p in (new, old)]
-    test = [(str(n), label, str(n)) for n, label in enumerate(scores[0].labels)]
+def judged(truth, new, old, measure=measures.MACRO_F1, names=NAMES):
+    scores = [scores_of(truth, p, names) for p in (new, old)]
+    test = [(str(n), "", str(n)) for n in range(len(truth))]
     candidates = [Candidate(2 - n, names, (), own) for n, own in enumerate(scores)]
     return gate.decide(test, candidates[0], candidates[1:], measure, GateOptions())
 
 
-@pytest.mark.parametrize("measure", measures.MULTI_LABEL, ids=lambda measure: measure.flag)
+@pytest.mark.parametrize("measure", MULTI_LABEL.measures, ids=lambda measure: measure.flag)
 def test_the_gate_promotes_a_tie_and_refuses_a_noisier_model_or_a_constant(measure):
     logits, truth = drawn(400, offsets=(0, -1, -2, -3), spread=4)
     good, noisy = (

@@ -6,6 +6,7 @@ import regraft
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.heads.head import Head
 from regraft.model_card import ModelCard, Provenance
+from regraft.objectives import SINGLE_LABEL
 from regraft.tasks.text.checkpoint import TextCheckpoint, weights_of
 from regraft.tasks.text.network import feature_width
 
@@ -23,7 +24,7 @@ def write_model(source, out, classes=3, kernel_head=False, spread=1.0):
         weights |= {f"centres.{name}": value.astype("float32") for name, value in centres.items()}
     labels = [f"class{number}" for number in range(classes)]
     out.mkdir()
-    checkpoint.write_model(weights, architecture, labels, False, str(out))
+    checkpoint.write_model(weights, architecture, labels, SINGLE_LABEL, str(out))
     made_from = Provenance(data_fingerprint="", checkpoint="", checkpoint_fingerprint="", seed=0, settings={})
     fields = {"task": "text", "labels": labels, "history": [], "best_epoch": 0, "measure": "accuracy"}
     ModelCard(network=architecture.model_dump(), made_from=made_from, **fields).write(str(out))

@@ -47,3 +47,7 @@ class Findings(Document):
     compared: int
     twinned: int
     twins: list[NearDuplicate]
+
+    @property
+    def are_missing_labels(self) -> bool:
+        return self.format_version == 2

@@ -6,7 +6,7 @@ from scipy import special
 from regraft.classification.audit.wrong_labels import chunks_of, leave_one_out
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.evaluation.measures import MICRO_F1
-from regraft.objectives import label_thresholds
+from regraft.objectives import MULTI_LABEL, label_thresholds
 from regraft.objectives.calibration import validation_limit
 
 
@@ -16,7 +16,7 @@ def likeliest_missing(vectors: UnitVectors, labels: np.ndarray) -> tuple[np.ndar
     That is how often examples like it have the label, judged by all the others. It is 0 if none is lacking.
     """
     count, classes = labels.shape
-    scores = leave_one_out(vectors, labels, classes)
+    scores = leave_one_out(vectors, MULTI_LABEL.memberships(labels, classes))
     sample = np.linspace(0, count - 1, min(count, validation_limit(classes))).astype(int)
     calibration = label_thresholds.calibrate(scores(sample), labels[sample], MICRO_F1)
     found = []

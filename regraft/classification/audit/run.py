@@ -19,7 +19,7 @@ from regraft.data.splits import TRAIN
 from regraft.errors import plural
 from regraft.escaping import csv_bytes, write_csv
 from regraft.evaluation.run_outputs import MISLABELLED, NEAR_DUPLICATES
-from regraft.objectives.classifier import objective_for
+from regraft.objectives import MULTI_LABEL, SINGLE_LABEL, objective_for
 from regraft.spool import Spool
 from regraft.storage import outputs
 
@@ -29,11 +29,11 @@ _MIN_SIMILARITY = 0.9
 # Past this many pairs of examples, only the first held-out ones are compared. Their order is random.
 _MAX_PAIRS = 4 * 10**9
 # With several labels, the audit holds a byte for each example and label.
-_MAX_MEMBERSHIPS = 200_000_000
+_MAX_TARGET_BYTES = 200_000_000
 _LIKELY = 0.5
 
 
-class _Doubts(NamedTuple):
+class _LabelAudit(NamedTuple):
     ranking: np.ndarray  # the examples, the most doubtful first
     cells: Callable[[int], tuple]  # an example's fields of `LabelIssue`, from `label` on
     shown: int  # how many the report shows
@@ -43,8 +43,10 @@ class _Doubts(NamedTuple):
 
 def audit(folder: str, out: str) -> Findings:
     features = Features.read(folder)
-    names, total = features.labels, sum(split.records for split in features.splits.values())
-    limit = min(MAX_AUDITED_EXAMPLES, _MAX_MEMBERSHIPS // len(names) if features.multi_label else total)
+    objective = objective_for(features)
+    names = features.labels
+    total = sum(split.records for split in features.splits.values())
+    limit = min(MAX_AUDITED_EXAMPLES, _MAX_TARGET_BYTES // objective.targets([[0]], len(names)).nbytes)
     # Each split's order is random, so its first examples are a sample.
     sizes = {
         name: min(split.records, split.records * limit // total) for name, split in features.splits.items()
@@ -64,8 +66,8 @@ def audit(folder: str, out: str) -> Findings:
             next(rows, None)  # so that the last shard's count is checked too
 
     vectors = UnitVectors(read())
-    labels = objective_for(features.multi_label).targets(own_labels, len(names))
-    doubts = (_missing_labels if features.multi_label else _wrong_labels)(vectors, labels, names)
+    labels = objective.targets(own_labels, len(names))
+    doubts = _LABEL_AUDITS[objective](vectors, labels, names)
 
     def ranked() -> Iterator[tuple]:
         return ((files[n], split_names[splits[n]], *doubts.cells(n)) for n in doubts.ranking)
@@ -98,11 +100,11 @@ def audit(folder: str, out: str) -> Findings:
     return findings
 
 
-def _wrong_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _Doubts:
+def _wrong_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _LabelAudit:
     check = check_labels(vectors, labels, len(names))
     figures, (low, high) = np.c_[check.confidence, special.expit(check.log_odds)].round(4), check.interval
     estimate = f"{plural(check.wrong, 'label')} to check (an estimate; 95% interval {low:,} to {high:,})"
-    return _Doubts(
+    return _LabelAudit(
         check.ranking(),
         lambda n: (names[labels[n]], names[check.suggested[n]], *figures[n].tolist()),
         min(high, _MAX_REPORTED),
@@ -111,7 +113,7 @@ def _wrong_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) ->
     )
 
 
-def _missing_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _Doubts:
+def _missing_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _LabelAudit:
     suggested, probabilities = likeliest_missing(vectors, labels)
     likely = int((probabilities > _LIKELY).sum())
 
@@ -119,13 +121,16 @@ def _missing_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) 
         own = label_sets.of(names[column] for column in np.flatnonzero(labels[n]))
         return own, names[suggested[n]] if probabilities[n] else "", round(float(probabilities[n]), 4), None
 
-    return _Doubts(
+    return _LabelAudit(
         np.argsort(-probabilities, kind="stable"),
         cells,
         min(likely, _MAX_REPORTED),
         {"format_version": 2, "doubted": likely, "countable": False},
         f"{plural(likely, 'example')} may lack a label",
     )
+
+
+_LABEL_AUDITS = {SINGLE_LABEL: _wrong_labels, MULTI_LABEL: _missing_labels}
 
 
 def _near_duplicates(vectors: UnitVectors, splits: np.ndarray, queries: np.ndarray) -> list[tuple]:

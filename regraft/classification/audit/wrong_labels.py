@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from regraft.classification.audit.label_noise import MAX_RATE, fit_noise
 from regraft.classification.heads.vector_file import UnitVectors
+from regraft.objectives import SINGLE_LABEL
 from regraft.objectives.calibration import calibrate
 
 _CHUNK_ROWS = 2048
@@ -18,7 +19,7 @@ _MAX_COUNTABLE_RATE = 0.8 * MAX_RATE
 # Among many classes, features that agree with fewer labels than this give a narrow but false interval.
 _MIN_AGREEMENT = 1 / 3
 
-Rows = slice | np.ndarray
+Selection = slice | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,10 @@ def check_labels(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Labe
     count = len(labels)
     if classes < 2:
         return LabelCheck(labels, np.ones(count), np.full(count, -np.inf), 0, (0, 0), countable=True)
-    scores, sizes = leave_one_out(vectors, labels, classes), np.bincount(labels, minlength=classes)
+    scores, sizes = (
+        leave_one_out(vectors, SINGLE_LABEL.memberships(labels, classes)),
+        np.bincount(labels, minlength=classes),
+    )
     # Nothing can vouch for the only example of a class, so it is no evidence and gets the average odds.
     alone = sizes[labels] == 1
     sample = np.flatnonzero(~alone)
@@ -67,7 +71,7 @@ def chunks_of(count: int) -> list[slice]:
     return [slice(start, start + _CHUNK_ROWS) for start in range(0, count, _CHUNK_ROWS)]
 
 
-def leave_one_out(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Callable[[Rows], np.ndarray]:
+def leave_one_out(vectors: UnitVectors, memberships: sparse.csr_array) -> Callable[[Selection], np.ndarray]:
     """Returns a function from some rows to their scores for each class.
 
     The classifier is ridge regression fitted on all other examples. A closed form gives every such fit at
@@ -75,18 +79,19 @@ def leave_one_out(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Cal
     """
     width = vectors.shape[1] + 1
 
-    def rows(part: Rows) -> tuple[np.ndarray, np.ndarray]:
-        inputs = np.c_[vectors[part].astype(np.float64), np.ones(len(labels[part]))]
-        return inputs, labels[part] if labels.ndim > 1 else labels[part, None] == np.arange(classes)
+    def rows(part: Selection) -> tuple[np.ndarray, np.ndarray]:
+        targets = memberships[part].toarray()
+        return np.c_[vectors[part].astype(np.float64), np.ones(len(targets))], targets
 
-    gram, totals = np.eye(width), np.zeros((width, classes))
-    for inputs, targets in map(rows, chunks_of(len(labels))):
+    gram = np.eye(width)
+    totals = np.zeros((width, memberships.shape[1]))
+    for inputs, targets in map(rows, chunks_of(len(vectors))):
         gram += inputs.T @ inputs
         totals += inputs.T @ targets
     inverse = np.linalg.inv(gram)
     weights = inverse @ totals
 
-    def scores(part: Rows) -> np.ndarray:
+    def scores(part: Selection) -> np.ndarray:
         inputs, targets = rows(part)
         leverage = np.sum(inputs @ inverse * inputs, axis=1, keepdims=True)
         return (inputs @ weights - leverage * targets) / (1 - leverage)

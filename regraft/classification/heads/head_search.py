@@ -12,8 +12,9 @@ from regraft.classification.heads.head import Head
 from regraft.classification.heads.linear_probe import LOGISTIC, SVM
 from regraft.classification.heads.problem import HeadKind, Problem
 from regraft.classification.heads.ridge import KERNEL, RIDGE, inner_products
-from regraft.evaluation.measures import ACCURACY, Measure
+from regraft.evaluation.measures import Measure
 from regraft.model_card import Score
+from regraft.objectives.class_rows import ACCURACY
 
 # Heads are judged on this many examples: the validation split's alone if it has them, or by cross-validation.
 ENOUGH_EXAMPLES = 2500
@@ -90,7 +91,7 @@ def _fitted(
 
 def held_out_logits(trial: Trial, train: Problem, validation: Problem, fold: np.ndarray) -> np.ndarray:
     """Returns some training examples' logits, from a head that is made like the chosen one without them."""
-    measure = train.objective.measure(None)  # it changes neither the weights nor the calibration
+    measure = train.objective.measure()  # it changes neither the weights nor the calibration
     (choice,) = _fitted(train.only(~fold), validation, measure, trial.kind, trial.joined, [trial.c])
     return logits_of(choice.head, train.only(fold))
 

@@ -9,8 +9,9 @@ from scipy import sparse
 
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.vector_file import Vectors, chunks, collect
+from regraft.objectives import SINGLE_LABEL
 from regraft.objectives.calibration import weights_for_counts
-from regraft.objectives.classifier import Objective, objective_for
+from regraft.objectives.classifier import ClassifierObjective
 
 
 @dataclass(frozen=True)
@@ -21,21 +22,10 @@ class Problem:
     block_width: int  # the length of one block's features; the last block's end each vector
     balanced: bool = False
     seed: int = 0
-
-    @property
-    def multi_label(self) -> bool:
-        return self.labels.ndim > 1
-
-    @property
-    def objective(self) -> Objective:
-        return objective_for(self.multi_label)
+    objective: ClassifierObjective = SINGLE_LABEL
 
     def memberships(self) -> sparse.csr_array:
-        """Returns a row for each example, with a 1 for each of its labels."""
-        if self.multi_label:
-            return sparse.csr_array(self.labels, dtype=float)
-        count = len(self.labels)
-        return sparse.csr_array((np.ones(count), (np.arange(count), self.labels)), (count, self.classes))
+        return self.objective.memberships(self.labels, self.classes)
 
     def last_block(self) -> "Problem":
         if self.vectors.shape[1] == self.block_width:

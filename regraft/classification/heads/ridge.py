@@ -93,10 +93,7 @@ def _cholesky(matrix: np.ndarray, diagonal: float | np.ndarray) -> np.ndarray:
 def _centres(problem: Problem) -> Centres:
     """Draws examples from each class in turn, so that rare classes have centres too."""
     order = np.random.default_rng(problem.seed).permutation(len(problem.labels))
-    classes = problem.labels
-    if problem.multi_label:  # each example goes by its rarest label
-        rarity = np.c_[classes / np.maximum(classes.sum(axis=0), 1).astype(np.float32), ~classes.any(axis=1)]
-        classes = rarity.argmax(axis=1)
+    classes = problem.objective.strata(problem.labels)
     by_class = order[np.argsort(classes[order], kind="stable")]
     labels = classes[by_class]
     turns = np.arange(len(labels)) - np.searchsorted(labels, labels)

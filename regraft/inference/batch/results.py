@@ -13,10 +13,10 @@ from regraft.errors import RegraftError, join_first
 from regraft.escaping import ZERO_WIDTH_SPACE, write_csv
 from regraft.evaluation import drift
 from regraft.evaluation.reference import DriftReference
-from regraft.inference.answers import Answer, OneAnswer
 from regraft.inference.batch import output, parts, selection
 from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.selection import Highest, Picked
+from regraft.objectives.formatters import Formatter, Reply
 from regraft.spool import Spool
 from regraft.tasks.base import Task
 from regraft.tasks.batch_inputs import Input
@@ -45,7 +45,7 @@ class Totals:
         )
 
 
-def write_predictions(outcomes: Iterable[Picked], wording: OneAnswer, to_label: int, folder: str) -> Totals:
+def write_predictions(outcomes: Iterable[Picked], formatter: Formatter, to_label: int, folder: str) -> Totals:
     """Writes predictions.csv and rejected.csv."""
     totals = Totals(Highest(selection.CANDIDATES_PER_PICK * to_label, selection.worth))
 
@@ -54,18 +54,18 @@ def write_predictions(outcomes: Iterable[Picked], wording: OneAnswer, to_label: 
             if (row := picked.outcome).problem:
                 totals.rejected.append((row.name, row.problem, row.where))
                 continue
-            answer = Answer(row.answer, row.confidence, row.ranked)
-            totals.abstained += row.confidence < wording.threshold
+            reply = Reply(row.answer, row.confidence, row.ranked)
+            totals.abstained += row.confidence < formatter.threshold
             totals.confidence.append(row.confidence)
-            totals.per_label.update(wording.counted(answer))
+            totals.per_label.update(formatter.counted(reply))
             totals.candidates.offer(picked)
             if row.unfamiliarity is not None:
                 totals.unfamiliarity.append(row.unfamiliarity)
                 totals.unfamiliar.offer(picked)
-            yield row.name, *wording.cells(answer, _rounded(row.unfamiliarity)), row.where
+            yield row.name, *formatter.cells(reply, _rounded(row.unfamiliarity)), row.where
 
     with storage.open_write(f"{folder}/{output.PREDICTIONS}") as file:
-        write_csv(file, ("input", *wording.columns(), "where"), rows())
+        write_csv(file, ("input", *formatter.columns(), "where"), rows())
     with storage.open_write(f"{folder}/{output.REJECTED}") as file:
         write_csv(file, ("input", "reason", "where"), totals.rejected)
     return totals

@@ -67,8 +67,8 @@ def predict_batch(
         progress.note(f"Reading {source.location} as {source.about}")
         for warning in source.warnings:
             progress.note(f"Warning: {warning}")
-    wording = formatter_for(model.card, settings.threshold, settings.top_k)
-    top_k = wording.ranks
+    formatter = formatter_for(model.card, settings.threshold, settings.top_k)
+    top_k = formatter.ranks
     options = settings.only(PredictOptions).model_dump()
     key = fingerprints.of_values(
         model.fingerprint(), fingerprints.of_code(), top_k, options, listing.locations()
@@ -79,7 +79,7 @@ def predict_batch(
     ):
         chunks = _predict(model, listing.with_versions(), resume, top_k, settings)
         outcomes = itertools.starmap(Picked, parts.gather(chunks))
-        totals = results.write_predictions(outcomes, wording, settings.to_label, staging)
+        totals = results.write_predictions(outcomes, formatter, settings.to_label, staging)
         rows = len(totals.confidence) + len(totals.rejected)
         if all(source.rows is not None for source in listing.sources):  # a shard's are counted as it is read
             refuse_difference("The inputs", listing.rows(), rows, "predicting")
@@ -98,12 +98,12 @@ def predict_batch(
             rejected=len(totals.rejected),
             ignored=listing.ignored,
             abstained=totals.abstained,
-            threshold=wording.threshold,
+            threshold=formatter.threshold,
             to_label_sha256=fingerprints.of_file(f"{staging}/{output.TO_LABEL}"),
         )
         baseline = DriftReference.read(model.folder) if totals.unfamiliarity else None
-        (drift := totals.drift(baseline, wording.classes)).write(staging)
-        page = report.render(summary, totals, drift, baseline, wording.classes, unfamiliar, to_label)
+        (drift := totals.drift(baseline, formatter.classes)).write(staging)
+        page = report.render(summary, totals, drift, baseline, formatter.classes, unfamiliar, to_label)
         storage.write_bytes(f"{staging}/{output.REPORT}", page)
         summary.write(staging)
     return BatchResult(folder, summary, drift)

@@ -58,7 +58,7 @@ class _Handler(ModelHandler):
 
     def _predict(self, chunk: str, model: Model) -> None:
         task, read = task_named(self._work.task), 0
-        wording = formatter_for(model.card, top_k=self._work.top_k)
+        formatter = formatter_for(model.card, top_k=self._work.top_k)
         done = parts.reusable(chunk) // CHUNK_ROWS * CHUNK_ROWS
 
         def counted() -> Iterator[Input]:
@@ -70,9 +70,9 @@ class _Handler(ModelHandler):
         def outcome(found: Input, inferred: ModelOutput | None) -> Outcome:
             if not inferred:
                 return Outcome(found.name, found.where, found.problem, found.may_pass)
-            answer = wording.answer(inferred.prediction)
+            reply = formatter.reply(inferred.prediction)
             scores = inferred.unfamiliarity, _sketch(inferred.features)
-            return Outcome(found.name, found.where, "", False, found.digest, *answer, *scores)
+            return Outcome(found.name, found.where, "", False, found.digest, *reply, *scores)
 
         results = predict_each(task, model, itertools.islice(counted(), done, None), self._work.expected)
         parts.store(chunk, done, itertools.starmap(outcome, results))

@@ -95,19 +95,19 @@ def on_records(
     whole = Scored(
         measure=measure.name,
         examples=examples,
-        model=measure(before.per_example) if before.per_example else None,
-        export=measure(after.per_example) if after.per_example else None,
+        model=100 * measure(before.rows) if before.rows else None,
+        export=100 * measure(after.rows) if after.rows else None,
         summary=after.summary,
         agreement=comparison.result(),
     )
-    if len(unseen) == examples or not (before.per_example and after.per_example):
+    if len(unseen) == examples or not (before.rows and after.rows):
         return whole, whole
     note = left_out(examples - len(unseen), examples)
     fields: dict[str, object] = {"examples": len(unseen), "model": None, "export": None}
     fields["summary"] = f"score unknown; {note}"
     if unseen:
-        estimate = paired.estimate(measure, after.per_example.take(unseen))
-        fields |= {"model": measure(before.per_example.take(unseen)), "export": estimate.value}
+        estimate = paired.estimate(measure, after.rows.take(unseen))
+        fields |= {"model": 100 * measure(before.rows.take(unseen)), "export": estimate.value}
         fields["summary"] = f"{measure.name} {estimate} on {len(unseen):,} examples; {note}"
     return whole, whole.model_copy(update=fields)
 

@@ -20,7 +20,7 @@ from regraft.model_card import Lineage
 from regraft.parallel import cores
 from regraft.records.manifest import Manifest
 from regraft.settings import ExportOptions, PredictOptions
-from regraft.tasks import measure_of, task_named
+from regraft.tasks import task_named
 from regraft.tasks.exportable import Arrays, Exportable
 
 # Both formats are one protocol buffer or flatbuffer, which holds at most this.
@@ -70,7 +70,7 @@ def write_export(
     if not (is_quantized and records):
         checks.refuse_disagreement(agreement, is_quantized, "built-in inputs")
     if records:
-        measure = measure_of(found.card, Manifest.read(records).multi_label)
+        measure = task.objective_for(Manifest.read(records)).measure_for(found.card)
         unseen = Lineage.of_model(found.folder).unseen(list(ExampleIndex.read(records).digests(split)))
         whole, score = checks.on_records(model, original, exported, records, split, measure, unseen)
         checks.refuse_disagreement(score.agreement, is_quantized, "the data")
@@ -78,7 +78,7 @@ def write_export(
             checks.refuse_lower_score(score if unseen else whole, options.max_score_drop)
     model.write_side_files(folder)
     card = ExportCard(
-        format_version=2 if found.card.multi_label else 1,
+        format_version=2 if found.card.thresholds else 1,
         thresholds=found.card.thresholds,
         format=options.format,
         file=chosen.file,

@@ -177,17 +177,18 @@ def _files_in_form(
 
 
 def describe(
-    deployment: Deployment, inferred: ModelOutput, parameters: Parameters, own: float | None
+    deployment: Deployment, inferred: ModelOutput, parameters: Parameters, threshold: float | None
 ) -> dict[str, Any]:
-    """`own` is the server's --threshold. With either parameter, the answers are listed as Vertex AI does."""
-    task, given = deployment.task, parameters.confidence_threshold
+    """Words a prediction. With either parameter, the answers are listed as Vertex AI does."""
+    given = parameters.confidence_threshold
     # Vertex AI's clients send 0 for what they leave unset.
-    fields = answers.formatter_for(deployment.card, given or own).describe(None, inferred.prediction)
-    fields = {key: value for key, value in fields.items() if value is not None or key in task.answer_names}
+    formatter = answers.formatter_for(deployment.card, given or threshold)
+    key, name = formatter.identify(None, inferred.prediction)
+    fields = ({} if name is None else {key: name}) | formatter.fields(inferred.prediction)
     if inferred.unfamiliarity is not None:
         fields["unfamiliarity"] = inferred.unfamiliarity
     if parameters.max_predictions is not None or given is not None:
-        ranked = task.rank(inferred.prediction, parameters.max_predictions or _DEFAULT_PREDICTIONS)
+        ranked = formatter.rank(inferred.prediction, parameters.max_predictions or _DEFAULT_PREDICTIONS)
         kept = [(text, confidence) for text, confidence in ranked if confidence >= (given or 0)]
         fields |= {"displayNames": [text for text, _ in kept], "confidences": [value for _, value in kept]}
     return fields

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from regraft import progress
 from regraft.errors import BadInputError, describe
 from regraft.escaping import printable
+from regraft.inference.answers import formatter_for
 from regraft.inference.serving import payloads
 from regraft.inference.serving.batcher import Batcher
 from regraft.inference.serving.deployment import Current, Deployment
@@ -104,7 +105,9 @@ class Service:
                 ]
         finally:
             self._waiting -= 1
-        metrics, version, answer = self.metrics, deployment.version, deployment.task.answer_names[0]
+        metrics = self.metrics
+        version = deployment.version
+        answer = formatter_for(deployment.card).answer_key
         metrics.predictions.labels(version).inc(len(predictions))
         metrics.abstentions.labels(version).inc(sum(not row.get(answer, True) for row in predictions))
         metrics.unfamiliar.labels(version).inc(sum(row.get("unfamiliarity", 0) > 1 for row in predictions))

@@ -18,7 +18,7 @@ def evaluate(model_folder: str, records: str, split: str, out: str, cache: Featu
 
     def write_gallery(shown: list[tuple[int, GalleryItem]], folder: str) -> None:
         spec = model.network.architecture.preprocessing
-        heat_maps = HeatMaps(model.network, model.card.multi_label)
+        heat_maps = HeatMaps(model.network, model.objective)
         examples, wrong = [example for _, example in shown], dict[int, list[int]]()
         for index, (position, example) in enumerate(shown):
             if example.predicted not in label_sets.members(example.label):

@@ -10,8 +10,7 @@ from sklearn.datasets import load_sample_images
 from regraft import progress
 from regraft.evaluation.metrics import Evaluation
 from regraft.model_card import ModelCard
-from regraft.objectives.classifier import objective_for
-from regraft.objectives.results import results_for
+from regraft.objectives import objective_for
 from regraft.parallel import batched, ordered_map
 from regraft.records.manifest import Manifest
 from regraft.tasks.exportable import Arrays, InputSpec
@@ -28,7 +27,7 @@ class ImageExportable:
 
     def __init__(self, folder: str) -> None:
         self._card = ModelCard.read(folder)
-        self._objective = objective_for(self._card.multi_label)
+        self._objective = objective_for(self._card)
         self._network = read_network(folder, self._card)
         self._spec = spec = self._network.architecture.preprocessing
         self.inputs: Mapping[str, InputSpec] = {
@@ -82,11 +81,12 @@ class ImageExportable:
         return self._objective.distributions(outputs["probabilities"])
 
     def score(self, records: str, split: str, run: Callable[[Arrays], Arrays]) -> Evaluation:
-        results = results_for(manifest := Manifest.read(records), self._card)
+        manifest = Manifest.read(records)
+        results = objective_for(manifest).results(manifest, self._card)
         images = FORMAT.read_split(records, manifest, split)
         for batch in batched(ordered_map(lambda r: (r, center_crop(r.data, self._spec)), images), _BATCH):
             outputs = run({"pixels": np.array([view for _, view in batch], np.float32)})["probabilities"]
             for (record, _), row in zip(batch, outputs, strict=True):
-                results.add(record, row)
+                results.add(record.name, record.labels, row)
             progress.advance(len(batch))
         return results.score_all()

@@ -19,6 +19,7 @@ from regraft.classification.records import Record
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard, Provenance
+from regraft.objectives import objective_for
 from regraft.parallel import ordered_map
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import Span
@@ -29,6 +30,7 @@ from regraft.tasks.images.network import augmentation, files
 from regraft.tasks.images.network.activation_cache import ActivationCache
 from regraft.tasks.images.network.classifier import Network
 from regraft.tasks.images.network.forward import Forward, uses_xla
+from regraft.tasks.images.recipe import ImageRecipe
 from regraft.training.epochs import record_batches
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Start
@@ -37,13 +39,14 @@ _MAX_CHECKED_RECORDS = 50_000
 _MAX_PATCH_TOKENS = 64
 # Twice the warm-up.
 _TRIAL_SHARE = 1 / 5
-# With several labels, one may be anywhere in the image, and a smaller crop would often lose it.
-_MIN_AREA, _MULTI_LABEL_MIN_AREA = 0.5, 0.85
+_MIN_AREA = 0.5
+# Where a label may be anywhere in the image, a smaller crop would often lose it.
+_NEARLY_WHOLE_AREA = 0.85
 
 
 class ImageJob(ClassifierJob):
-    variable_length: Sequence[str] = ()
-    inference_chunk, scored_examples = 128, 0
+    inference_chunk = 128
+    recipe: ImageRecipe
 
     def __init__(
         self, folder: str, start: Start, options: TrainingOptions, devices: Devices, work: str
@@ -116,10 +119,8 @@ class ImageJob(ClassifierJob):
         if kind == "strong":
             return np.stack([augmentation.strongly_augmented_view(data, spec, rng) for data in images])
         if kind in ("crop", "crop-flip"):
-            flip, area = (
-                kind == "crop-flip",
-                _MULTI_LABEL_MIN_AREA if self._manifest.multi_label else _MIN_AREA,
-            )
+            flip = kind == "crop-flip"
+            area = _NEARLY_WHOLE_AREA if self._objective.needs_whole_input else _MIN_AREA
             return np.stack(
                 [augmentation.random_resized_crop(data, spec, rng, flip, area) for data in images]
             )
@@ -160,8 +161,7 @@ class ImageJob(ClassifierJob):
         # A copy in float32 and outside any strategy, so that the files load on any machine.
         labels, copy, calibration = self._manifest.labels, self.network.float32_copy(), self._calibrated()[0]
         copy.scale_logits(calibration.factor, calibration.shift)
-        thresholds = self.observe().thresholds if self._manifest.multi_label else None
-        files.write_network(copy, labels, folder, thresholds=thresholds)
+        files.write_network(copy, labels, folder, True, self._objective, self.observe().thresholds)
         return labels, copy.architecture.model_dump()
 
 
@@ -180,7 +180,7 @@ def build(
         return network, made_from
     native = identify.of_backbone(start.folder) if start.folder else identify.untrained(start.architecture)
     architecture, classes = native.at_size(options.image_size, options.preset), len(manifest.labels)
-    architecture = architecture.uncropped() if manifest.multi_label else architecture
+    architecture = architecture.uncropped() if objective_for(manifest).needs_whole_input else architecture
     if not start.folder:
         return Network(architecture, classes, precision), provenance(manifest, None, options.seed)
     network = Network.pretrained(architecture, start.folder, classes, precision)

@@ -3,8 +3,11 @@
 import json
 from typing import Any
 
+import numpy as np
+
 from regraft import progress, storage
-from regraft.evaluation.metrics import Evaluation, PerExampleScores, Scorer
+from regraft.evaluation.metrics import Evaluation, Scorer
+from regraft.evaluation.rows import MeanRows
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
 from regraft.tasks.qa.data import records
@@ -54,21 +57,21 @@ def score_answers(
         )
     metrics = score({p.id: p.answer for p in predictions}, questions)
     constant, baseline_scores = best_constant(questions)
-    per_example = PerExampleScores(
-        measure="F1",
-        baseline=f'always answering "{constant}"' if constant else "never answering",
-        scores=[score_one(p.answer, q)[1] for p, q in zip(predictions, questions, strict=True)],
-        baseline_scores=baseline_scores,
-        confidence=[p.score for p in predictions],
+    rows = MeanRows(
+        scores=np.array([score_one(p.answer, q)[1] for p, q in zip(predictions, questions, strict=True)])
+        / 100,
+        confidence=np.array([p.score for p in predictions]),
+        baseline_name=f'always answering "{constant}"' if constant else "never answering",
+        baseline_scores=np.array(baseline_scores) / 100,
     )
-    wrong = [p for p, f1 in zip(predictions, per_example.scores, strict=True) if not f1]
+    wrong = [p for p, f1 in zip(predictions, rows.scores, strict=True) if not f1]
     most_confident = sorted(wrong, key=lambda p: -p.score)[:_MAX_MISTAKES]
     mistakes = [{"id": p.id, "answer": p.answer, "start": p.start, "score": p.score} for p in most_confident]
     summary = f"exact match {metrics['exact_match']:.2f}, F1 {metrics['f1']:.2f} on {count:,} questions"
     for key, name in (("has_answer_f1", "with an answer"), ("no_answer_f1", "without")):
         summary += f"; F1 {metrics[key]:.2f} {name}" if key in metrics else ""
     fields = {**metrics, **threshold, "confident_mistakes": mistakes}
-    return Evaluation(fields, summary, per_example=per_example)
+    return Evaluation(fields, summary, rows=rows)
 
 
 def _n_best(prediction: AnswerPrediction) -> list[dict[str, Any]]:

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from regraft.checkpoints.strip import Inspection
     from regraft.data.accounting import Account
     from regraft.data.listing import Listing
-    from regraft.evaluation.measures import Measure
     from regraft.evaluation.metrics import Scorer
     from regraft.records.manifest import Manifest
     from regraft.settings import (
@@ -47,7 +46,7 @@ class QuestionTask(Task):
     own_head = "qa_outputs,cls/squad"
     preprocess_needs_backbone = True
     preloaded = ("regraft.tasks.qa.train",)
-    answer_names = ("answer", "score")
+    objectives = "regraft.tasks.qa.objective"
 
     def recognises(self, path: str) -> bool:
         return sources.are_questions(path)
@@ -82,9 +81,6 @@ class QuestionTask(Task):
         offsets = sorted(row.offset for rows in account.splits.values() for row in rows)
         totals = coverage.measure([checked.questions[n] for n in offsets], checkpoint.tokenizer, sizes)
         return replace(account, warnings=[*account.warnings, *coverage.warnings(totals, sizes)])
-
-    def check_account(self, account: Account, options: PreprocessOptions) -> None:
-        examples.refuse_untrainable(account, options)
 
     def check_model(self, backbone: str, name: str, options: InputOptions) -> ModelSummary:
         from regraft.backbones.text.weights import EncoderCheckpoint
@@ -182,9 +178,6 @@ class QuestionTask(Task):
             )
         return question
 
-    def describe_prediction(self, given: Any, prediction: Any) -> dict[str, Any]:
-        return {"id": prediction.id, "answer": prediction.answer, "score": prediction.score}
-
     def read_upload(self, upload: Upload, limit: int) -> list[Any]:
         from regraft.settings import SourceOptions
         from regraft.storage.text import decode
@@ -218,10 +211,6 @@ class QuestionTask(Task):
     def infer(self, model: Any, prepared: Iterable[Any], expected: int) -> Iterator[ModelOutput]:
         return model.infer(prepared, expected)
 
-    def rank(self, prediction: Any, top_k: int) -> list[tuple[str, float]]:
-        texts = (span.text for span in prediction.candidates[:top_k])
-        return list(zip(texts, prediction.probabilities(), strict=False))
-
     def input_reader(self) -> InputReader:
 
         from regraft.tasks.qa import inputs
@@ -240,20 +229,10 @@ class QuestionTask(Task):
 
         return evaluate(model, records, split, out, options)
 
-    def measures(self, multi_label: bool) -> Sequence[Measure]:
-        from regraft.evaluation.measures import mean_score
-
-        return [mean_score("F1")]
-
     def report_section(self, evaluation: str, records: str, findings: str) -> str:
         from regraft.tasks.qa import report
 
         return report.section(evaluation, records)
-
-    def vertex_metrics(self, metrics: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        # The schema has no F1.
-        exact = metrics["exact_match"]
-        return "question_answering", {} if exact is None else {"exactMatch": exact / 100}
 
 
 TASK: Task = QuestionTask()

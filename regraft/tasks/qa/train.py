@@ -23,7 +23,7 @@ from regraft.settings import TrainingOptions
 from regraft.storage import fingerprints
 from regraft.tasks.qa import metrics
 from regraft.tasks.qa.data import records
-from regraft.tasks.qa.data.examples import UNANSWERABLE
+from regraft.tasks.qa.data.squad import UNANSWERABLE
 from regraft.tasks.qa.decoding import AnswerConfig, decode
 from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 from regraft.tasks.qa.model import Predictor, with_options
@@ -31,7 +31,7 @@ from regraft.tasks.qa.network import SpanNetwork, new_head, write_saved_model
 from regraft.tasks.qa.windows import WindowSizes, pad_batch
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
-from regraft.training.protocol import Batch, Devices, Recipe, Start
+from regraft.training.protocol import Batch, Devices, Job, Recipe, Start
 
 # Windows are sorted by length within this many batches. More would save little, and shuffle less.
 _SORT_BUFFER = 50
@@ -39,7 +39,7 @@ _SORT_BUFFER = 50
 _OBSERVED_QUESTIONS = 500
 
 
-class QuestionJob:
+class QuestionJob(Job):
     measure = "F1"
     variable_length: Sequence[str] = INPUTS
 
@@ -69,7 +69,7 @@ class QuestionJob:
         self.made_from = _provenance(start, manifest, self.recipe, self._config)
 
         encoder, weights = self._checkpoint.config, self._checkpoint.weights()
-        self.validate_first, self.trial_epochs, self.scored_examples = HEAD_KERNEL in weights, 0, 0
+        self.validate_first = HEAD_KERNEL in weights
         weights = new_head(encoder.hidden_size, options.seed) | weights
         with devices.strategy.scope(), allocating_weights():
             self._network = SpanNetwork(encoder, weights, devices.precision)

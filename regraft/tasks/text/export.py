@@ -9,7 +9,7 @@ import tensorflow as tf
 from regraft import progress
 from regraft.backbones.text.tokenizer import SAVED
 from regraft.evaluation.metrics import Evaluation
-from regraft.objectives.results import results_for
+from regraft.objectives import objective_for
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
@@ -72,10 +72,11 @@ class TextExportable:
         return self._model.objective.distributions(outputs["probabilities"])
 
     def score(self, records: str, split: str, run: Callable[[Arrays], Arrays]) -> Evaluation:
-        results = results_for(manifest := Manifest.read(records), self._model.card)
+        manifest = Manifest.read(records)
+        results = objective_for(manifest).results(manifest, self._model.card)
         for batch in batched(FORMAT.read_split(records, manifest, split), _BATCH):
             outputs = run(self._arrays([record.data for record in batch]))["probabilities"]
             for record, row in zip(batch, outputs, strict=True):
-                results.add(record, row)
+                results.add(record.name, record.labels, row)
             progress.advance(len(batch))
         return results.score_all()

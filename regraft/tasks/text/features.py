@@ -8,6 +8,7 @@ from regraft.classification.features import Features
 from regraft.classification.fitting import Assembled, fit
 from regraft.classification.heads.head import Head
 from regraft.model_card import ModelCard
+from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions
 from regraft.storage.cache import local_folder
@@ -40,10 +41,10 @@ def fit_classifier(
 
         def write(card: ModelCard, folder: str) -> None:
             weights = checkpoint.feature_weights() | weights_of(head)
-            checkpoint.write_model(weights, architecture, card.labels, card.multi_label, folder)
+            checkpoint.write_model(weights, architecture, card.labels, objective_for(card), folder)
             if saved_model:
                 network = TextNetwork(checkpoint.config, weights, architecture)
-                write_saved_model(network, card.labels, card.thresholds, folder)
+                write_saved_model(network, objective_for(card), card.labels, card.thresholds, folder)
             if head.centres and not architecture.sentence_layers:
                 progress.note(
                     "Transformers has no kernel head. For one that it loads, give --classifier logistic"

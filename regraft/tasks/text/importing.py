@@ -15,6 +15,7 @@ from regraft.checkpoints.types import Checkpoint
 from regraft.data.tables.labels import normalised
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard, Provenance
+from regraft.objectives import MULTI_LABEL, OBJECTIVES, SINGLE_LABEL
 from regraft.settings import CheckpointOptions
 from regraft.storage import cache, fingerprints
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
@@ -42,11 +43,10 @@ def import_checkpoint(source: Checkpoint, name: str, options: CheckpointOptions)
         if missing := [key for key in keys.values() if key not in tensors]:
             raise RegraftError(f"{name} lacks {missing[0]}. Train a head: regraft run DATA --model {name}")
         head = {ours: tensors[theirs].astype(np.float32) for ours, theirs in keys.items()}
-        multi_label, count = (
-            config.get("problem_type") == "multi_label_classification",
-            len(head["head.bias"]),
-        )
-        if config.get("problem_type") == "regression" or (count == 1 and not multi_label):
+        count = len(head["head.bias"])
+        # Where none is stated, Transformers takes a lone output for a regression.
+        is_regression = count == 1 and config.get("problem_type") != MULTI_LABEL.problem_type
+        if is_regression or config.get("problem_type") == "regression":
             raise RegraftError(
                 f"{name} gives a score, and not a class. Train one: regraft run DATA --model {name}"
             )
@@ -58,15 +58,14 @@ def import_checkpoint(source: Checkpoint, name: str, options: CheckpointOptions)
             )
         network = {"pooling": "cls", "max_seq_length": length, "hidden": activation}
         network |= {"prompt": prompt} if prompt else {}
-        weights, thresholds = (
-            checkpoint.encoder_weights(tensors) | head,
-            [0.5] * count if multi_label else None,
+        weights = checkpoint.encoder_weights(tensors) | head
+        objective = {kind.problem_type: kind for kind in OBJECTIVES}.get(
+            config.get("problem_type", ""), SINGLE_LABEL
         )
         checkpoint.write_model(
-            weights, TextArchitecture.model_validate(network), labels, multi_label, str(folder)
+            weights, TextArchitecture.model_validate(network), labels, objective, str(folder)
         )
-        ModelCard(
-            format_version=ModelCard.version_for(network, thresholds=thresholds),
+        ModelCard.create(
             task="text",
             labels=labels,
             network=network,
@@ -80,8 +79,8 @@ def import_checkpoint(source: Checkpoint, name: str, options: CheckpointOptions)
             ),
             history=[],
             best_epoch=0,
-            measure="macro F1" if multi_label else "accuracy",
-            thresholds=thresholds,
+            measure=objective.measure().name,
+            **objective.card_fields([], [0.5] * count),
         ).write(str(folder))
 
     key = "text", source.reference, source.fingerprint, options.model_dump(), fingerprints.of_code()

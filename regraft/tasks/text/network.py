@@ -8,7 +8,7 @@ import tensorflow as tf
 from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.encoder import Dropout, Encoder
 from regraft.backbones.text.weights import Weights
-from regraft.objectives.classifier import objective_for
+from regraft.objectives.classifier import ClassifierObjective
 from regraft.tasks.text.checkpoint import TextArchitecture
 from regraft.tasks.text.sentence_model import SCOPE
 
@@ -92,9 +92,12 @@ class TextNetwork(Encoder):
 
 
 def write_saved_model(
-    network: TextNetwork, labels: list[str], thresholds: list[float] | None, folder: str
+    network: TextNetwork,
+    objective: ClassifierObjective,
+    labels: list[str],
+    thresholds: list[float] | None,
+    folder: str,
 ) -> None:
-    objective = objective_for(bool(thresholds))
 
     @tf.function(input_signature=list(SIGNATURE.values()), autograph=False)
     def serve(input_ids: tf.Tensor, attention_mask: tf.Tensor) -> dict[str, tf.Tensor]:

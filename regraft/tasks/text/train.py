@@ -65,7 +65,8 @@ def decide(options: TrainingOptions, config: EncoderConfig, examples: int, gpu: 
 
 class TextJob(ClassifierJob):
     variable_length: Sequence[str] = tuple(SIGNATURE)
-    inference_chunk, trial_epochs = SORT_BUFFER, 0
+    inference_chunk = SORT_BUFFER
+    recipe: TextRecipe
 
     def __init__(self, folder: str, start: Start, options: TrainingOptions, devices: Devices) -> None:
         if not start.folder:
@@ -134,14 +135,12 @@ class TextJob(ClassifierJob):
         return np.c_[self._network.classify(tf.constant(features)).numpy(), features]
 
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
-        labels, architecture, calibration = (
-            self._manifest.labels,
-            self._network.architecture,
-            self._calibrated()[0],
-        )
+        labels = self._manifest.labels
+        architecture = self._network.architecture
+        calibration, _ = self._calibrated()
         # A copy in float32 and outside any strategy, so that the files load on any machine.
         copy = TextNetwork(self._checkpoint.config, self._network.weights(), architecture)
         copy.scale_logits(calibration.factor, calibration.shift)
-        self._checkpoint.write_model(copy.weights(), architecture, labels, self._manifest.multi_label, folder)
-        write_saved_model(copy, labels, self.observe().thresholds, folder)
+        self._checkpoint.write_model(copy.weights(), architecture, labels, self._objective, folder)
+        write_saved_model(copy, self._objective, labels, self.observe().thresholds, folder)
         return labels, architecture.model_dump()

@@ -100,11 +100,11 @@ def _named(layers: dict[str, Dense]) -> Weights:
     }
 
 
-def described(config: EncoderConfig, labels: list[str], multi_label: bool) -> dict[str, object]:
+def described(config: EncoderConfig, labels: list[str], problem_type: str) -> dict[str, object]:
     """Returns what config.json says of a classifier."""
     return {
         "architectures": [config.family.class_prefix + CLASSIFIER_SUFFIX],
         "id2label": {str(number): label for number, label in enumerate(labels)},
         "label2id": {label: number for number, label in enumerate(labels)},
-        "problem_type": f"{'multi' if multi_label else 'single'}_label_classification",
+        "problem_type": problem_type,
     }

@@ -9,14 +9,16 @@ import numpy as np
 from regraft import storage
 from regraft.data import accounting, manifest_writer
 from regraft.data.listing import ListedFile, Listing, Source
-from regraft.evaluation.metrics import Evaluation, PerExampleScores
+from regraft.evaluation.metrics import Evaluation
 from regraft.model_card import ModelCard, Provenance, Score
+from regraft.objectives.class_rows import ClassRows
+from regraft.objectives.single_label import Prediction
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import write_records
 from regraft.storage import fingerprints, outputs
-from regraft.tasks.base import ModelSummary, Task
-from regraft.training.protocol import Recipe
+from regraft.tasks.base import ModelOutput, ModelSummary, Task
+from regraft.training.protocol import Job, Recipe
 
 LABELS = ["negative", "positive"]
 
@@ -42,7 +44,7 @@ class SignModel:
         return [1 / (1 + math.exp(-slope * (number - border))) for number in inputs]
 
 
-class SignJob:
+class SignJob(Job):
     """Logistic regression with one weight. It starts with the wrong sign, so it must be trained."""
 
     measure, validate_first, trial_epochs, xla, variable_length = "accuracy", False, 0, False, ()
@@ -140,9 +142,9 @@ class SignTask(Task):
         def score(rows):
             truth, predicted = ([LABELS[int(ids[n])] for n in rows] for ids in (labels, chances > 0.5))
             confidence = np.maximum(chances, 1 - chances)[rows].tolist()
-            scores = PerExampleScores.of_classifier("accuracy", truth, predicted, confidence)
-            metrics = {"examples": len(rows), "accuracy": np.mean(scores.scores) / 100}
-            return Evaluation(metrics, f"accuracy {metrics['accuracy']:.1%}", per_example=scores)
+            scores = ClassRows.of(truth, predicted, confidence)
+            metrics = {"examples": len(rows), "accuracy": np.mean(scores.scores)}
+            return Evaluation(metrics, f"accuracy {metrics['accuracy']:.1%}", rows=scores)
 
         return score
 
@@ -155,12 +157,10 @@ class SignTask(Task):
     def read_instance(self, instance, index):
         return float(instance)
 
-    def describe_prediction(self, given, prediction):
-        return {
-            "input": given,
-            "label": LABELS[prediction > 0.5],
-            "probability": max(prediction, 1 - prediction),
-        }
+    def infer(self, model, prepared, expected):
+        for chance in model.predict(list(prepared)):
+            probabilities = dict(zip(LABELS, (1 - chance, chance), strict=True))
+            yield ModelOutput(Prediction(LABELS[chance > 0.5], max(chance, 1 - chance), probabilities))
 
 
 TASK = SignTask()

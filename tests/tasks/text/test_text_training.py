@@ -24,6 +24,7 @@ from regraft import RegraftError
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.heads.head import Head
 from regraft.model_card import Epoch, Score
+from regraft.objectives import MULTI_LABEL
 from regraft.settings import Settings, TrainingOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.storage.feature_cache import FeatureCache
@@ -125,7 +126,7 @@ def test_a_model_folder_is_a_plain_classifier_to_transformers(save, tiny, tensor
     architecture, texts = TextArchitecture(pooling=pooling, max_seq_length=12), ["the cat", "the cat the cat"]
     out.mkdir()
     checkpoint.write_model(
-        checkpoint.encoder_weights() | weights_of(head), architecture, LABELS, True, str(out)
+        checkpoint.encoder_weights() | weights_of(head), architecture, LABELS, MULTI_LABEL, str(out)
     )
     (out / "head.safetensors").unlink()
     expected, template = [], checkpoint.tokenizer.template

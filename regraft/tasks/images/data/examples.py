@@ -12,6 +12,7 @@ from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.listing import Listing
 from regraft.data.rows import Row
 from regraft.data.transforms import AssignSplits, FindDuplicates, SortedBucket, SortRows
+from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
 from regraft.settings import PreprocessOptions
 from regraft.storage import outputs
@@ -81,7 +82,7 @@ def preprocess(
         account, buckets = _sort(listing, scratch, options, "remote" if has_room and not shared else "needed")
         manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)
         if for_training:
-            accounting.refuse_unclassifiable(account, options)
+            objective_for(account).refuse_untrainable(account, options)
         manifest = manifest_writer.plan(listing, account, options)
         plans = transforms.save_plans(buckets, f"{scratch}/plans", options)
         with progress.meter("Writing records", manifest.written), pipeline(options.beam) as running:

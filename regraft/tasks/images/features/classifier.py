@@ -7,6 +7,7 @@ from regraft.classification.features import Features
 from regraft.classification.fitting import Assembled, fit
 from regraft.classification.heads.head import Head
 from regraft.model_card import ModelCard
+from regraft.objectives import objective_for
 from regraft.settings import ClassifierOptions
 from regraft.tasks.images.network import files
 from regraft.tasks.images.network.classifier import Network
@@ -30,6 +31,6 @@ def _assemble(
     network.set_head(head)
 
     def write(card: ModelCard, folder: str) -> None:
-        files.write_network(network, card.labels, folder, saved_model, card.thresholds)
+        files.write_network(network, card.labels, folder, saved_model, objective_for(card), card.thresholds)
 
     return Assembled(architecture.model_dump(), architecture.blocks, write)

@@ -14,7 +14,7 @@ from regraft.classification.features import Features, read_rows
 from regraft.data.beam import is_shared
 from regraft.data.manifest_writer import LISTS
 from regraft.errors import Problems
-from regraft.objectives.classifier import objective_for
+from regraft.objectives import objective_for
 from regraft.parallel import batched
 from regraft.records.count import verify
 from regraft.records.manifest import Manifest
@@ -71,7 +71,7 @@ def _write_arrays(folder: str, features: Features, path: str) -> None:
     """Writes what numpy.savez would, a row at a time."""
     sizes = {name: split.records for name, split in features.splits.items() if split.records}
     total, ids, labels = sum(sizes.values()), Spool[str](), Spool[np.ndarray]()
-    objective = objective_for(features.multi_label)
+    objective = objective_for(features)
 
     def vectors() -> Iterator[np.ndarray]:
         for row in (row for split in sizes for row in read_rows(folder, features, split)):

@@ -7,6 +7,7 @@ from regraft.backbones.vision import identify
 from regraft.classification.extraction import Extraction, extract
 from regraft.classification.features import Features
 from regraft.classification.limits import MAX_JOINED_EXAMPLES
+from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
 from regraft.storage.cache import local_folder
 from regraft.tasks.images.data.records import FORMAT
@@ -22,7 +23,7 @@ def extract_features(
     """Writes the features of image records, at `image_size`."""
     manifest = Manifest.read(asked.records_folder)
     architecture = identify.of_backbone(local_folder(asked.backbone)).at_size(image_size)
-    architecture = architecture.uncropped() if manifest.multi_label else architecture
+    architecture = architecture.uncropped() if objective_for(manifest).needs_whole_input else architecture
     # Activations are worth keeping only where fine-tuning will find them.
     work = asked.cache.work if asked.for_fine_tuning and not asked.flags else ""
     activations = storage.resolve(work) if work and not storage.is_remote(work) else ""

@@ -9,7 +9,8 @@ from regraft.backbones.vision.base import Architecture
 from regraft.backbones.vision.families.keras_model import load_keras_weights
 from regraft.errors import DamagedError
 from regraft.model_card import ModelCard
-from regraft.objectives.classifier import objective_for
+from regraft.objectives import SINGLE_LABEL
+from regraft.objectives.classifier import ClassifierObjective
 from regraft.tasks.images.network import graph_decoding
 from regraft.tasks.images.network.classifier import Network
 
@@ -37,13 +38,14 @@ def write_network(
     labels: list[str],
     folder: str,
     saved_model: bool = True,
+    objective: ClassifierObjective = SINGLE_LABEL,
     thresholds: list[float] | None = None,
 ) -> None:
     """Writes model.keras and, unless told not to, a SavedModel that takes the bytes of image files."""
     network.model.save(f"{folder}/{KERAS_FILE}")
     if not saved_model:
         return
-    spec, objective = network.architecture.preprocessing, objective_for(bool(thresholds))
+    spec = network.architecture.preprocessing
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         pixels = graph_decoding.views(image_bytes, spec)

@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 from scipy import ndimage
 
+from regraft.objectives import SINGLE_LABEL
+from regraft.objectives.classifier import ClassifierObjective
 from regraft.tasks.images.network.classifier import Network
 
 _MAX_CELLS = 16  # on a side
@@ -20,8 +22,9 @@ class HeatMaps:
     backbone's output, where this is Grad-CAM less its mean. One that pools by itself has only pixels.
     """
 
-    def __init__(self, network: Network, multi_label: bool = False) -> None:
-        self._network, self._multi_label = network, multi_label
+    def __init__(self, network: Network, objective: ClassifierObjective = SINGLE_LABEL) -> None:
+        self._network = network
+        self._objective = objective
         self._relevance = tf.function(self._trace, autograph=False)
 
     def __call__(self, view: np.ndarray, label: int) -> np.ndarray:
@@ -44,7 +47,7 @@ class HeatMaps:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(places)
             logits = network.classify(features_of(places))[0]
-            lead = logits[label] - (0 if self._multi_label else tf.reduce_mean(logits))
+            lead = self._objective.evidence_for(logits, label)
         gradient = tape.gradient(lead, places, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         if len(places.shape) == 3:
             side = math.isqrt(places.shape[1] - start)

@@ -5,22 +5,20 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from regraft.data import accounting, splits
+from regraft.data import accounting
 from regraft.data.accounting import Account
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
-from regraft.errors import RegraftError, join_first
+from regraft.errors import join_first
 from regraft.escaping import printable
 from regraft.settings import PreprocessOptions
 from regraft.storage import fingerprints
 from regraft.tasks.qa.data import sources
-from regraft.tasks.qa.data.squad import Answer, Question
+from regraft.tasks.qa.data.squad import ANSWERABLE, UNANSWERABLE, WITHHELD, Answer, Question
 
 _MAX_SHIFT = 20
 _MAX_MATCHES = 1000
-
-ANSWERABLE, UNANSWERABLE, WITHHELD = "answerable", "unanswerable", "answers withheld"
 
 
 @dataclass(frozen=True)
@@ -117,17 +115,6 @@ def _align(question: Question, held_out: bool, repairs: list[tuple]) -> Question
         return replace(question, problem=problem)
     repairs += changes
     return replace(question, answers=tuple(answers))
-
-
-def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
-    """Raises unless the splits can be trained on and validated."""
-    accounting.refuse_untrainable(account, options)
-    if ANSWERABLE not in account.per_label(splits.TRAIN) or WITHHELD in account.per_label(splits.VALIDATION):
-        raise RegraftError(
-            "The training or validation questions have no answers. Give such a file to --test-data, "
-            'or to predict.\nIf it has answers, name their key or column "answers". If it lists images, give '
-            "--task images."
-        )
 
 
 class AlignmentError(Exception):

@@ -30,6 +30,7 @@ from regraft.tasks.qa import windows
 from regraft.tasks.qa.data import coverage, examples, records
 from regraft.tasks.qa.data.squad import Answer, Question
 from regraft.tasks.qa.head import SPAN_HEAD
+from regraft.tasks.qa.objective import objective_for
 from regraft.tasks.qa.windows import WindowSizes
 
 _QUESTIONS_PER_CHUNK = 2000
@@ -63,7 +64,7 @@ def preprocess(
         account, questions, scratch = checked.account, checked.questions, f"{staging}/scratch"
         manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)
         if for_training:
-            examples.refuse_untrainable(account, options)
+            objective_for(account).refuse_untrainable(account, options)
         kept = sorted(itertools.chain(*account.splits.values()), key=lambda row: row.offset)
         by_offset = {row.offset: questions[row.offset] for row in kept}
         locations, totals = _tokenize(by_offset, tokenizer, sizes, scratch, options.beam)

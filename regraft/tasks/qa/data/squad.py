@@ -18,6 +18,10 @@ from regraft.tasks.qa.data.forms.base import HINT
 
 MAX_PASSAGE = 1_000_000
 MAX_QUESTIONS = 2_000_000
+# The labels under which questions are counted.
+ANSWERABLE = "answerable"
+UNANSWERABLE = "unanswerable"
+WITHHELD = "answers withheld"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

@@ -5,10 +5,11 @@ import tempfile
 from typing import BinaryIO
 
 from regraft import progress
-from regraft.data import accounting, corrections, manifest_writer
+from regraft.data import corrections, manifest_writer
 from regraft.data.accounting import Account
 from regraft.data.listing import Listing
 from regraft.model_card import ModelCard
+from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import write_records
 from regraft.settings import PreprocessOptions
@@ -47,7 +48,7 @@ def preprocess(
         account, length = account_with_coverage(listing, options, backbone, pack)
         manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)
         if for_training:
-            accounting.refuse_unclassifiable(account, options)
+            objective_for(account).refuse_untrainable(account, options)
         manifest = manifest_writer.plan(listing, account, options)
         manifest = manifest.model_copy(update={"settings": manifest.settings | {"max_seq_length": length}})
         ids = {label: index for index, label in enumerate(manifest.labels)}

@@ -234,7 +234,7 @@ def _content_folder(folder: str) -> str:
 
 def refuse_unfit(listing: Listing) -> None:
     """Raises if the listing alone shows that a classifier cannot be trained on it."""
-    accounting.refuse_objections([text for source in listing.sources for text in source.objections])
+    accounting.refuse_label_errors([text for source in listing.sources for text in source.objections])
     if listing.multi_label or any(reader_of(source).SHARDED for source in listing.sources):
         return
     if len(labels := {file.label for file in listing.files if file.label}) < 2:
@@ -245,4 +245,4 @@ def refuse_unfit(listing: Listing) -> None:
         )
     if not any(source.names for source in listing.sources):  # which are put in later
         usable = collections.Counter((file.split, file.label) for file in listing.files if not file.problem)
-        accounting.refuse_objections(label_checks.find_impossible(usable)[0])
+        accounting.refuse_label_errors(label_checks.find_impossible(usable)[0])
