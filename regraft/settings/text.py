@@ -7,7 +7,6 @@ from regraft.settings.qa import BertFileOptions, WindowOptions
 
 DEFAULT_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 GPU_TEXT_MODEL = "FacebookAI/roberta-base"
-MULTILINGUAL_TEXT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class TextListOptions(Options):

@@ -23,9 +23,9 @@ from regraft import RegraftError
 from regraft.checkpoints.strip import strip_head
 from regraft.inference.load import model_folder
 from regraft.settings import PredictOptions
-from regraft.tasks.text import tokens
 from regraft.tasks.text.checkpoint import TextCheckpoint
 from regraft.tasks.text.data.rows import tidied
+from regraft.tokens import truncation
 
 UNKNOWN, CAT = TOKENS.index("[UNK]"), TOKENS.index("cat")
 
@@ -109,7 +109,7 @@ def test_a_tokenizer_json_that_is_the_whole_tokenizer_is_followed(bert):
 
 def test_words_after_a_long_stretch_without_tokens_are_read(bert):
     texts = ["cat" + " " * 50_000 + "cat", "x" * 50_000 + " cat"]
-    found = tokens.encode(texts, TextCheckpoint(str(bert)).tokenizer, 16)
+    found = truncation.encode(texts, TextCheckpoint(str(bert)).tokenizer, 16)
     assert [ids.tolist() for ids in found] == [[CAT, CAT], [UNKNOWN, CAT]]
 
 
@@ -119,7 +119,7 @@ def test_a_models_tokenizer_json_alone_gives_regrafts_tokens(save, prompt, tmp_p
     write_modules(tmp_path / "tiny", 8, max_seq_length=14, prompts={"classification": prompt})
     source = TextCheckpoint(str(tmp_path / "tiny")).tokenizer
     whole = source.encode([prompt + tidied(text) for text in AWKWARD])
-    expected = tokens.padded([encoding.ids[:12] for encoding in whole], source, 14)
+    expected = truncation.padded([encoding.ids[:12] for encoding in whole], source, 14)
     model = write_model(tmp_path / "tiny", tmp_path / "model")
     found = tokenizers.Tokenizer.from_file(str(model / "tokenizer.json")).encode_batch(AWKWARD)
     assert [one.ids for one in found] == expected["input_ids"].tolist()

@@ -9,15 +9,12 @@ import numpy as np
 import safetensors.numpy
 
 from regraft import storage
-from regraft.backbones.text import wordpiece
 from regraft.backbones.text.config import EncoderConfig, HeadSpec, read_config
 from regraft.backbones.text.families import FAMILIES
-from regraft.backbones.text.tokenizer import CONFIG
 from regraft.backbones.text.tokenizer_files import read_tokenizer
-from regraft.checkpoints import hub, locate, safetensors_format
+from regraft.checkpoints import locate, safetensors_format
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.errors import RegraftError, join_first
-from regraft.settings import CheckOptions
 
 Weights = dict[str, np.ndarray]
 
@@ -140,13 +137,3 @@ class EncoderCheckpoint:
         for part, replacement in self.config.family.weight_names:
             name = name.replace(part, replacement)
         return name
-
-
-def default_tokenizer(model: str, options: CheckOptions) -> str:
-    """Downloads a task's default model without its weights, unless the user asked for another vocabulary."""
-    from huggingface_hub.utils import disable_progress_bars
-
-    if options.model or options.vocab_file or options.bert_config_file:
-        raise RegraftError("The default model's vocabulary is not the one that a run would use.")
-    disable_progress_bars()
-    return hub.download(model, None, [locate.CONFIG, wordpiece.VOCAB, CONFIG])

@@ -19,7 +19,8 @@ from regraft.tasks.qa.data.records import read_questions
 from regraft.tasks.qa.data.squad import Question
 from regraft.tasks.qa.decoding import decode
 from regraft.tasks.qa.model import QuestionModel
-from regraft.tasks.qa.windows import MIN_OVERLAP, Window, make_examples, pad_batch
+from regraft.tasks.qa.windows import make_examples
+from regraft.tokens.windows import MIN_OVERLAP, Window, pad_batch
 
 _BATCH = 4
 _PASSAGE = (

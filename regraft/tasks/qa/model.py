@@ -22,7 +22,8 @@ from regraft.tasks.qa.data.squad import Question, parse_question
 from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction, decode
 from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.network import SIGNATURE, SpanNetwork
-from regraft.tasks.qa.windows import Example, Window, WindowSizes, make_examples, pad_batch
+from regraft.tasks.qa.windows import Example, WindowSizes, make_examples
+from regraft.tokens.windows import Window, pad_batch
 from regraft.training.devices import has_gpu
 from regraft.training.memory import BatchLimit, allocating_weights, batch_tokens
 from regraft.training.precision import inference_precision, overflowed

@@ -62,10 +62,11 @@ class QuestionTask(Task):
         return examples.account_for(listing, options).account
 
     def preview(self, listing: Listing, scratch: str, options: InputOptions, backbone: str) -> Account:
-        from regraft.backbones.text.weights import EncoderCheckpoint, default_tokenizer
+        from regraft.backbones.text.weights import EncoderCheckpoint
         from regraft.tasks.qa import windows
         from regraft.tasks.qa.data import coverage
         from regraft.tasks.qa.head import SPAN_HEAD
+        from regraft.tokens.encoders import default_tokenizer
 
         checked = examples.account_for(listing, options)
         account = checked.account

@@ -28,7 +28,8 @@ from regraft.tasks.qa.decoding import AnswerConfig, decode
 from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 from regraft.tasks.qa.model import Predictor, with_options
 from regraft.tasks.qa.network import SpanNetwork, new_head, write_saved_model
-from regraft.tasks.qa.windows import WindowSizes, pad_batch
+from regraft.tasks.qa.windows import WindowSizes
+from regraft.tokens.windows import pad_batch
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Job, Recipe, Start

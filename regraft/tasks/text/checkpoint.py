@@ -15,9 +15,10 @@ from regraft.classification.heads.head import Head
 from regraft.errors import RegraftError
 from regraft.objectives.classifier import ClassifierObjective
 from regraft.storage.documents import Value
-from regraft.tasks.text import sentence_model, shipped_tokenizer, tokens, transformers_format
+from regraft.tasks.text import sentence_model, shipped_tokenizer, transformers_format
 from regraft.tasks.text.sentence_model import Layer, Pooling, SentenceModel
 from regraft.tasks.text.transformers_format import POOLING_KEY, SCALE_KEY
+from regraft.tokens import truncation
 
 HEAD_FILE = "head.safetensors"
 ENCODER_SCOPES = ("embeddings.", "encoder.")
@@ -102,7 +103,7 @@ class TextCheckpoint(EncoderCheckpoint):
         model = self._sentence[0]
         length = wanted or min(model.max_seq_length or _DEFAULT_LENGTH, most)
         (prompt,) = self.tokenizer.encode([model.prompt])
-        if len(prompt.ids) >= tokens.room_in(length, self.tokenizer):
+        if len(prompt.ids) >= truncation.room_in(length, self.tokenizer):
             raise RegraftError(
                 f"{self._name} has no room for a text in {length} tokens. Raise --max-seq-length."
             )

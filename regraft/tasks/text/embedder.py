@@ -11,9 +11,10 @@ from regraft.classification.records import Record
 from regraft.parallel import batched
 from regraft.storage import fingerprints
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.text import sentence_model, tokens
+from regraft.tasks.text import sentence_model
 from regraft.tasks.text.checkpoint import ENCODER_SCOPES, TextArchitecture, TextCheckpoint
 from regraft.tasks.text.network import SIGNATURE, TextNetwork
+from regraft.tokens import truncation
 from regraft.training.devices import has_gpu
 from regraft.training.memory import BatchLimit, allocating_weights, batch_tokens
 from regraft.training.precision import inference_precision, overflowed
@@ -21,7 +22,7 @@ from regraft.training.precision import inference_precision, overflowed
 # Texts are sorted by length within this many.
 SORT_BUFFER = 2048
 # The code that a vector depends on.
-_SOURCE_FOLDERS = ("backbones/text", "tasks/text")
+_SOURCE_FOLDERS = ("backbones/text", "tasks/text", "tokens")
 
 
 class Embedder(CachedEmbedder):
@@ -49,13 +50,13 @@ class Embedder(CachedEmbedder):
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         """Runs the texts in batches of about one length."""
-        encoded = tokens.encode(texts, self._tokenizer, self._length, self._prompt)
+        encoded = truncation.encode(texts, self._tokenizer, self._length, self._prompt)
         pending, found = sorted(range(len(texts)), key=lambda n: len(encoded[n])), dict[int, np.ndarray]()
         while pending:
             length = len(encoded[pending[-1]]) + 2
             chosen = pending[-self._limit.rows(length) :]
             with self._limit.halving(len(chosen), length):
-                batch = tokens.padded([encoded[n] for n in chosen], self._tokenizer, self._length)
+                batch = truncation.padded([encoded[n] for n in chosen], self._tokenizer, self._length)
                 vectors = self._forward(batch).numpy()
                 if again := overflowed(vectors, self._precision):
                     vectors[again] = self._float32({name: rows[again] for name, rows in batch.items()})

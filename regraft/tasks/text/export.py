@@ -14,10 +14,11 @@ from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.settings import PredictOptions
 from regraft.tasks.exportable import Arrays, InputSpec
-from regraft.tasks.text import shipped_tokenizer, tokens
+from regraft.tasks.text import shipped_tokenizer
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.model import TextModel
 from regraft.tasks.text.network import SIGNATURE
+from regraft.tokens import truncation
 
 _BATCH = 4
 _TEXTS = (
@@ -65,8 +66,8 @@ class TextExportable:
 
     def _arrays(self, texts: Sequence[str]) -> Arrays:
         tokenizer = self._model.tokenizer
-        encoded = tokens.encode(texts, tokenizer, self._length, self._prompt)
-        return tokens.padded(encoded, tokenizer, self._length)
+        encoded = truncation.encode(texts, tokenizer, self._length, self._prompt)
+        return truncation.padded(encoded, tokenizer, self._length)
 
     def probabilities(self, outputs: Arrays) -> np.ndarray:
         return self._model.objective.distributions(outputs["probabilities"])

@@ -75,8 +75,8 @@ class TextTask(ClassifierTask):
             return examples.account_for(listing, options, pack)
 
     def preview(self, listing: Listing, scratch: str, options: InputOptions, backbone: str) -> Account:
-        from regraft.backbones.text.weights import default_tokenizer
         from regraft.tasks.text.data.preprocess import account_with_coverage
+        from regraft.tokens.encoders import default_tokenizer
 
         try:
             backbone = backbone or default_tokenizer(DEFAULT_TEXT_MODEL, options)

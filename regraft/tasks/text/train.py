@@ -20,12 +20,12 @@ from regraft.model_card import ModelCard
 from regraft.parallel import batched
 from regraft.records.shuffling import shuffled
 from regraft.settings import TrainingOptions
-from regraft.tasks.text import tokens
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORT_BUFFER, Embedder
 from regraft.tasks.text.features import architecture_for
 from regraft.tasks.text.network import SIGNATURE, TextNetwork, feature_width, write_saved_model
+from regraft.tokens import truncation
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Recipe, Start
@@ -117,13 +117,13 @@ class TextJob(ClassifierJob):
     def _cut(self, pool: list[bytes], rng: np.random.Generator) -> Iterator[Batch]:
         records, tokenizer = list(map(self._parse, pool)), self._checkpoint.tokenizer
         prompt = self._network.architecture.prompt
-        encoded = tokens.encode([record.data for record in records], tokenizer, self._length, prompt)
+        encoded = truncation.encode([record.data for record in records], tokenizer, self._length, prompt)
         kept = (rng.random(len(ids)) >= self.recipe.token_dropout for ids in encoded)
         texts = [ids[own] if own.any() else ids for ids, own in zip(encoded, kept, strict=True)]
         groups = list(batched(sorted(range(len(texts)), key=lambda n: len(texts[n])), self.recipe.batch_size))
         targets, seeds = self._targets(records), rng.integers(2**31, size=len(texts), dtype=np.int32)
         for rows in (groups[number] for number in rng.permutation(len(groups))):
-            inputs = tokens.padded([texts[n] for n in rows], tokenizer, self._length, self._multiple)
+            inputs = truncation.padded([texts[n] for n in rows], tokenizer, self._length, self._multiple)
             yield inputs | {"labels": targets[rows], "seeds": seeds[rows]}
 
     def losses(self, batch: Batch) -> tf.Tensor:

@@ -28,10 +28,10 @@ from regraft.objectives import MULTI_LABEL
 from regraft.settings import Settings, TrainingOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.text import tokens
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.embedder import frozen_embedder
 from regraft.tasks.text.train import TextJob
+from regraft.tokens import truncation
 from regraft.training.devices import visible_devices
 from regraft.training.loop import replaces_best
 from regraft.training.protocol import Start
@@ -98,7 +98,7 @@ def test_fine_tuning_learns_and_the_saved_model_agrees(root, tmp_path):
     model = regraft.load(tmp_path)
     predictions = model.predict(texts)
     assert np.mean([[one.label] == own for one, own in zip(predictions, labels, strict=True)]) > 0.9
-    batch = tokens.padded(tokens.encode(texts, model.tokenizer, 64), model.tokenizer, 64)
+    batch = truncation.padded(truncation.encode(texts, model.tokenizer, 64), model.tokenizer, 64)
     served = tf.saved_model.load(str(tmp_path / "saved_model")).signatures["serving_default"](**batch)
     np.testing.assert_allclose(served["probability"], [one.probability for one in predictions], atol=1e-5)
     with pytest.raises(RegraftError, match="Text 2: it is empty"):
@@ -130,7 +130,7 @@ def test_a_model_folder_is_a_plain_classifier_to_transformers(save, tiny, tensor
     )
     (out / "head.safetensors").unlink()
     expected, template = [], checkpoint.tokenizer.template
-    for ids in tokens.encode(texts, checkpoint.tokenizer, 12):
+    for ids in truncation.encode(texts, checkpoint.tokenizer, 12):
         ids = np.r_[template.opening, ids, template.closing]
         states = reference_states(tiny, tensors, ids, 0 * ids)
         pooled = states.mean(axis=0) if pooling == "mean" else states[0]

@@ -10,7 +10,8 @@ import numpy as np
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest
 from regraft.tasks.qa.data.squad import Answer, Question
-from regraft.tasks.qa.windows import Example, Window
+from regraft.tasks.qa.windows import Example
+from regraft.tokens.windows import Window
 
 
 def encode(example: Example) -> Iterator[bytes]:

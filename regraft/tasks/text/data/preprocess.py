@@ -15,8 +15,9 @@ from regraft.records.tfrecord import write_records
 from regraft.settings import PreprocessOptions
 from regraft.storage import cache, outputs
 from regraft.tasks.text.checkpoint import TextCheckpoint
-from regraft.tasks.text.data import coverage, examples
+from regraft.tasks.text.data import examples
 from regraft.tasks.text.data.records import FORMAT
+from regraft.tokens import coverage
 
 
 def account_with_coverage(

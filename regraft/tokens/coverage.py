@@ -8,10 +8,11 @@ from dataclasses import replace
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.data.accounting import Account
 from regraft.parallel import batched
-from regraft.settings.text import MULTILINGUAL_TEXT_MODEL
-from regraft.tasks.text import tokens
+from regraft.tokens import truncation
 
-_MOST_CUT, _MOST_UNKNOWN = 0.05, 0.02
+MULTILINGUAL_TEXT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_MOST_CUT = 0.05
+_MOST_UNKNOWN = 0.02
 # English words take 1.1 tokens of an English vocabulary, French ones 1.8 and Russian ones 6.
 _MOST_TOKENS_PER_WORD = 1.6
 _MULTILINGUAL_VOCABULARY = 100_000
@@ -27,10 +28,10 @@ def with_coverage(
     totals, words = collections.Counter[str](), list[str]()
     for batch in batched(texts, 1000):
         # One token more than fits shows that a text is cut.
-        for ids in tokens.encode(batch, tokenizer, length + 1, prompt):
+        for ids in truncation.encode(batch, tokenizer, length + 1, prompt):
             unknown = int((ids == tokenizer.unknown).sum())
             totals.update(texts=1, tokens=len(ids), unknown=unknown, with_unknown=bool(unknown))
-            totals["cut"] += len(ids) > tokens.room_in(length, tokenizer)
+            totals["cut"] += len(ids) > truncation.room_in(length, tokenizer)
         if len(words) < _SAMPLED_WORDS:
             words += [word for text in batch for word in _WORD.findall(text[:200])]
     cut, with_unknown = (totals[name] / max(totals["texts"], 1) for name in ("cut", "with_unknown"))

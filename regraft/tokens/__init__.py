@@ -1,0 +1,1 @@
+"""What every task that reads text shares: cutting, windows, padding, batching by length, and encoders."""
