@@ -1,10 +1,20 @@
 """Checks, opens and imports the encoder of a task that reads text."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
 from regraft.backbones.text import wordpiece
+from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.tokenizer import CONFIG
 from regraft.checkpoints import hub, locate
-from regraft.errors import RegraftError
-from regraft.settings import CheckOptions
+from regraft.checkpoints.types import Checkpoint
+from regraft.errors import DamagedError, RegraftError, describe
+from regraft.model_card import ModelCard, Provenance
+from regraft.settings import CheckOptions, CheckpointOptions
+from regraft.storage import cache, fingerprints
+
+_SHOWN_CHARACTERS = 400
 
 
 def default_tokenizer(model: str, options: CheckOptions) -> str:
@@ -15,3 +25,52 @@ def default_tokenizer(model: str, options: CheckOptions) -> str:
         raise RegraftError("The default model's vocabulary is not the one that a run would use.")
     disable_progress_bars()
     return hub.download(model, None, [locate.CONFIG, wordpiece.VOCAB, CONFIG])
+
+
+def refuse_too_many_blocks(config: EncoderConfig, trainable_blocks: int | None) -> None:
+    if (trainable_blocks or 0) > config.num_hidden_layers:
+        raise RegraftError(
+            f"This model has {config.num_hidden_layers} blocks. Give --trainable-blocks at most that."
+        )
+
+
+@contextlib.contextmanager
+def reading_model_folder() -> Iterator[None]:
+    """Turns a failure to read a model's own files into DamagedError, on which a registry acts."""
+    try:
+        yield
+    except (RegraftError, FileNotFoundError) as error:
+        raise DamagedError(describe(error)) from error
+
+
+def imported(task: str, source: Checkpoint, options: CheckpointOptions, write: Callable[[str], dict]) -> str:
+    """Returns a model folder, in the cache, for a checkpoint that was trained elsewhere.
+
+    Args:
+        task: The name of the task that it does.
+        source: The checkpoint.
+        options: Those with which it is read.
+        write: Writes the network into a folder. Returns the card's `labels`, `network` and `measure`.
+    """
+
+    def fill(folder: Path) -> None:
+        fields = write(str(folder))
+        made_from = Provenance(
+            data_fingerprint="",
+            checkpoint=source.reference,
+            checkpoint_fingerprint=source.fingerprint,
+            seed=0,
+            settings={},
+            source_ids={label: number for number, label in enumerate(fields["labels"])},
+        )
+        ModelCard.create(task=task, made_from=made_from, history=[], best_epoch=0, **fields).write(
+            str(folder)
+        )
+
+    key = task, source.reference, source.fingerprint, options.model_dump(), fingerprints.of_code()
+    return cache.get_or_create(cache.path_for("models-1", *key), fill)
+
+
+def excerpt(text: str) -> str:
+    """Shortens a text for a report."""
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"

@@ -1,10 +1,11 @@
-"""Turns texts into the network's input."""
+"""Turns texts into the network's input, of which each keeps only its start."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from regraft.backbones.text.tokenizer import Tokenizer
+from regraft.tokens.padding import pad
 
 # So many characters are tokenised at first for each token that is wanted, and more if they give too few.
 _CHARACTERS_PER_TOKEN = 16
@@ -38,9 +39,6 @@ def padded(
 ) -> dict[str, np.ndarray]:
     """Adds the special tokens, and pads to the longest text, rounded up to a multiple within `length`."""
     template = tokenizer.template
-    sizes = np.array([len(template.opening) + len(ids) + 1 for ids in texts])
-    width = min(-(-sizes.max() // multiple) * multiple, length)
-    batch = np.full((len(texts), width), template.pad, np.int32)
-    for row, ids, size in zip(batch, texts, sizes, strict=True):
-        row[:size] = [*template.opening, *ids.tolist(), template.closing]
-    return {"input_ids": batch, "attention_mask": (np.arange(width) < sizes[:, None]).astype(np.int32)}
+    wrapped = [np.array([*template.opening, *ids.tolist(), template.closing]) for ids in texts]
+    ids, mask = pad(wrapped, template.pad, multiple, length)
+    return {"input_ids": ids, "attention_mask": mask}

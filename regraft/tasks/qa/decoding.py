@@ -9,6 +9,7 @@ from scipy import special
 from regraft.backbones.text.tokenizer import char_span
 from regraft.storage.documents import Value
 from regraft.tasks.qa.windows import Example, WindowSizes
+from regraft.tokens.windows import best_windows
 
 
 class AnswerConfig(Value):
@@ -53,17 +54,6 @@ class AnswerPrediction:
         return special.softmax([candidate.logit for candidate in self.candidates]).tolist()
 
 
-def _max_context_windows(example: Example) -> np.ndarray:
-    """Finds, for each of the passage's tokens, the window in which it has the most text on both sides."""
-    best, best_scores = np.zeros(len(example.passage.ids), int), np.full(len(example.passage.ids), -1.0)
-    for number, window in enumerate(example.windows):
-        positions, part = np.arange(window.length), slice(window.first, window.first + window.length)
-        context = np.minimum(positions, positions[::-1]) + 0.01 * window.length
-        best[part] = np.where(context > best_scores[part], number, best[part])
-        best_scores[part] = np.maximum(context, best_scores[part])
-    return best
-
-
 def decode(example: Example, logits: Sequence[np.ndarray], config: AnswerConfig) -> AnswerPrediction:
     """Ranks the spans of all windows, and answers or abstains.
 
@@ -72,11 +62,12 @@ def decode(example: Example, logits: Sequence[np.ndarray], config: AnswerConfig)
         logits: For each window, the start and end logits, of shape (2, tokens).
         config: The limits on answers, and the threshold for abstaining.
     """
-    best_windows, spans = _max_context_windows(example), []
+    chosen = best_windows(example.windows)
+    spans = []
     for number, (window, pair) in enumerate(zip(example.windows, logits, strict=True)):
         shift, length = window.first, window.length
         starts, ends = pair[:, window.offset : window.offset + length]
-        eligible = np.flatnonzero(best_windows[shift : shift + length] == number)
+        eligible = np.flatnonzero(chosen[shift : shift + length] == number)
         firsts = eligible[np.argsort(-starts[eligible], kind="stable")[: config.n_best_size]]
         lasts = firsts[:, None] + np.arange(min(config.max_answer_length, length))
         scores = np.where(lasts < length, starts[firsts, None] + ends[lasts % max(length, 1)], -np.inf)

@@ -15,9 +15,9 @@ from regraft.storage import fingerprints
 from regraft.tasks.batch_inputs import CHUNK_ROWS, Input, Preview
 from regraft.tasks.qa.data import forms, sources, squad
 from regraft.tasks.qa.data.squad import Question
+from regraft.tokens.encoders import excerpt
 
 LABEL_COLUMNS: Sequence[str] = ("question", "context", "answer", "is_impossible")
-_SHOWN_CHARACTERS = 400
 
 
 def list_inputs(paths: Sequence[str], options: SourceOptions) -> Listing:
@@ -65,9 +65,7 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
 
 
 def preview(found: Input) -> Preview:
-    texts = (found.value.question, found.value.context)
-    cut = (text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…" for text in texts)
-    return Preview(text="\n\n".join(cut))
+    return Preview(text=f"{excerpt(found.value.question)}\n\n{excerpt(found.value.context)}")
 
 
 def to_label(found: Input, folder: str) -> Sequence[str]:

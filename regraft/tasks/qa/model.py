@@ -9,7 +9,7 @@ import tensorflow as tf
 from regraft import progress
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.backbones.text.weights import EncoderCheckpoint
-from regraft.errors import DamagedError, RegraftError, describe
+from regraft.errors import RegraftError
 from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
 from regraft.parallel import batched
@@ -23,10 +23,12 @@ from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction, decode
 from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.network import SIGNATURE, SpanNetwork
 from regraft.tasks.qa.windows import Example, WindowSizes, make_examples
+from regraft.tokens.batching import BatchRunner
+from regraft.tokens.encoders import reading_model_folder
 from regraft.tokens.windows import Window, pad_batch
 from regraft.training.devices import has_gpu
-from regraft.training.memory import BatchLimit, allocating_weights, batch_tokens
-from regraft.training.precision import inference_precision, overflowed
+from regraft.training.memory import allocating_weights
+from regraft.training.precision import inference_precision
 
 # Windows are sorted by length within this many questions.
 _SORT_BUFFER = 512
@@ -38,24 +40,18 @@ def with_options(config: AnswerConfig, options: AnswerOptions) -> AnswerConfig:
     return config.model_copy(update=options.only(AnswerOptions).model_dump(exclude_none=True))
 
 
+def _logits_and_features(network: SpanNetwork, batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
+    logits, features = network.with_features(batch)
+    return [tf.transpose(logits, (1, 0, 2)), features]
+
+
 class Predictor:
     """Runs the network over questions. Validation, evaluation and prediction all go through here."""
 
     def __init__(self, tokenizer: Tokenizer, network: SpanNetwork, sizes: WindowSizes) -> None:
-        self._tokenizer, self._sizes = tokenizer, sizes
-        self._forward = {
-            xla: tf.function(
-                lambda x: network.with_features(x), [SIGNATURE], autograph=False, jit_compile=xla
-            )
-            for xla in (False, True)
-        }
-        self._precision = network.precision
-        self._float32 = tf.function(
-            lambda x: network.in_float32().with_features(x), [SIGNATURE], autograph=False
-        )
-        self._limit = BatchLimit(
-            batch_tokens(network.config.widest(sizes.max_seq_length), has_gpu()), "window"
-        )
+        self._tokenizer = tokenizer
+        self._sizes = sizes
+        self._runner = BatchRunner(network, _logits_and_features, SIGNATURE, sizes.max_seq_length, "window")
 
     def run(self, questions: Sequence[Question]) -> Iterator[tuple[Example, list[np.ndarray]]]:
         """Yields each question with its windows' logits. Raises FloatingPointError if they are not finite."""
@@ -64,7 +60,7 @@ class Predictor:
     def with_features(
         self, questions: Iterable[Question], expected: int
     ) -> Iterator[tuple[Example, list[np.ndarray], np.ndarray]]:
-        """Is `run`, with the mean of each question's windows' features. About `expected` will come in all."""
+        """Yields what `run` does, and the mean of the windows' features. About `expected` will come."""
         xla = expected >= _XLA_MIN_QUESTIONS and not has_gpu()
         for group in batched(questions, _SORT_BUFFER):
             examples = make_examples(group, self._tokenizer, self._sizes)
@@ -76,51 +72,36 @@ class Predictor:
     def _outputs(
         self, inputs: list[Window], questions: int, xla: bool
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Runs windows in batches of similar length, and advances the progress meter by `questions`."""
+        """Returns each window's logits and features, and advances the progress meter by `questions`."""
         lengths = [len(window.ids) for window in inputs]
-        pending = sorted(range(len(inputs)), key=lambda i: lengths[i])
-        results: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        tokens = sum(lengths)
+        done = 0
         # XLA compiles for each shape, so under it lengths are rounded up and short batches filled.
-        multiple, tokens, done = 16 if xla else 1, sum(lengths), 0
-        while pending:
-            length = -(-lengths[pending[-1]] // multiple) * multiple
-            rows = self._limit.rows(length)
-            indices = pending[-rows:][::-1]
-            filler = indices[:1] * (rows - len(indices)) if xla else []
-            batch = [inputs[i] for i in indices + filler]
-            with self._limit.halving(len(batch), length):
-                padded = pad_batch(batch, self._tokenizer.template, multiple, self._sizes.max_seq_length)
-                logits, features = self._run(padded, xla)
-                del pending[-rows:]
-                results |= {i: (logits[row, :, : lengths[i]], features[row]) for row, i in enumerate(indices)}
-                before, done = done, done + sum(lengths[i] for i in indices)
-                progress.advance(done * questions // tokens - before * questions // tokens)
-        return [results[i] for i in range(len(inputs))]
+        multiple = 16 if xla else 1
 
-    def _run(self, batch: dict[str, np.ndarray], xla: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Returns logits of shape (windows, 2, tokens), and each window's features."""
+        def run(chosen: list[int], room: int) -> list[tuple[np.ndarray, np.ndarray]]:
+            nonlocal done
+            filler = chosen[-1:] * (room - len(chosen)) if xla else []
+            windows = [inputs[n] for n in chosen + filler]
+            batch = pad_batch(windows, self._tokenizer.template, multiple, self._sizes.max_seq_length)
+            logits, features = self._runner.forward(batch, xla)
+            if not np.isfinite(logits).all():
+                raise FloatingPointError
+            before = done * questions // tokens
+            done += sum(lengths[n] for n in chosen)
+            progress.advance(done * questions // tokens - before)
+            return [(logits[row, :, : lengths[n]], features[row]) for row, n in enumerate(chosen)]
 
-        def as_arrays(outputs: tuple[tf.Tensor, tf.Tensor]) -> tuple[np.ndarray, np.ndarray]:
-            return outputs[0].numpy().swapaxes(0, 1), outputs[1].numpy()
-
-        logits, features = as_arrays(self._forward[xla](batch))
-        if again := overflowed(logits, self._precision):
-            inputs = {name: rows[again] for name, rows in batch.items()}
-            logits[again], features[again] = as_arrays(self._float32(inputs))
-        if not np.isfinite(logits).all():
-            raise FloatingPointError
-        return logits, features
+        return self._runner.each(lengths, run, multiple)
 
 
 class QuestionModel:
     def __init__(self, folder: str, options: PredictOptions, precision: str | None = None) -> None:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         self.card = ModelCard.read(folder)
-        try:
+        with reading_model_folder():
             checkpoint = EncoderCheckpoint(folder, head=SPAN_HEAD)
             weights = checkpoint.weights()
-        except (RegraftError, FileNotFoundError) as error:
-            raise DamagedError(describe(error)) from error
         config = with_options(AnswerConfig.model_validate(self.card.network), options)
         sizes = windows.choose_sizes(options, checkpoint.config, config.sizes)
         self.answering = config.model_copy(update={"sizes": sizes})

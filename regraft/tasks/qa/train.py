@@ -29,13 +29,12 @@ from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 from regraft.tasks.qa.model import Predictor, with_options
 from regraft.tasks.qa.network import SpanNetwork, new_head, write_saved_model
 from regraft.tasks.qa.windows import WindowSizes
+from regraft.tokens.batching import SORTED_BATCHES, grouped_by_length
 from regraft.tokens.windows import pad_batch
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Job, Recipe, Start
 
-# Windows are sorted by length within this many batches. More would save little, and shuffle less.
-_SORT_BUFFER = 50
 # Of each split, for the model's reference. On a CPU, BERT-base answers only a few in a second.
 _OBSERVED_QUESTIONS = 500
 
@@ -88,8 +87,9 @@ class QuestionJob(Job):
         rng, size = np.random.default_rng([self.recipe.seed, epoch]), self.recipe.batch_size
         groups: list[Sequence[int]] = []
         template = self._checkpoint.tokenizer.template
-        for pool in batched(rng.permutation(self.examples).tolist(), size * _SORT_BUFFER):
-            groups += batched(sorted(pool, key=lambda index: len(self._windows[index].ids)), size)
+        lengths = [len(window.ids) for window in self._windows]
+        for pool in batched(rng.permutation(self.examples).tolist(), size * SORTED_BATCHES):
+            groups += grouped_by_length(pool, lengths, size)
         seeds = rng.integers(2**31, size=self.examples, dtype=np.int32)
         for number in rng.permutation(len(groups))[skip:]:
             windows = [self._windows[index] for index in groups[number]]

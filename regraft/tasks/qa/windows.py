@@ -1,7 +1,7 @@
 """Cuts a passage into windows that fit the network beside the question, in the tokenizer's template."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from regraft.errors import RegraftError
 from regraft.settings import WindowOptions
 from regraft.storage.documents import Value
 from regraft.tasks.qa.data.squad import Question
-from regraft.tokens.windows import Window, _starts
+from regraft.tokens.windows import Window, cut
 
 # For the template's three or four tokens, and a few of the passage's.
 _MIN_ROOM = 7
@@ -53,22 +53,22 @@ def make_examples(questions: Sequence[Question], tokenizer: Tokenizer, sizes: Wi
     """Tokenizes questions and cuts their windows. The target is the first answer that has an offset."""
     passages = tokenizer.encode([question.context for question in questions])
     queries = tokenizer.encode([question.question for question in questions])
-    examples, template = [], tokenizer.template
+    template = tokenizer.template
+    examples = []
     for question, passage, query in zip(questions, passages, queries, strict=True):
-        prefix = np.array(
-            [*template.opening, *query.ids[: sizes.max_query_length], *template.between], np.int32
-        )
-        room, begin, last = sizes.max_seq_length - len(prefix) - 1, 0, -1
+        prefix = np.array([*template.opening, *query.ids[: sizes.max_query_length], *template.between])
+        windows = cut(prefix, passage.ids, template, sizes.max_seq_length, sizes.doc_stride)
         if answer := next((answer for answer in question.answers or () if answer.start >= 0), None):
-            begin = int(np.searchsorted(passage.offsets[:, 1], answer.start, "right"))
+            first = int(np.searchsorted(passage.offsets[:, 1], answer.start, "right"))
             last = int(np.searchsorted(passage.offsets[:, 0], answer.start + len(answer.text))) - 1
-        windows = []
-        for first in _starts(len(passage.ids), room, sizes.doc_stride):
-            ids = np.concatenate(
-                [prefix, passage.ids[first : first + room], [template.closing]], dtype=np.int32
-            )
-            shift = len(prefix) - first
-            target = (begin + shift, last + shift) if first <= begin <= last < first + room else (0, 0)
-            windows.append(Window(ids, len(prefix), first, *target))
+            windows = [_with_target(window, first, last) for window in windows]
         examples.append(Example(question, passage, windows, len(query.ids) > sizes.max_query_length))
     return examples
+
+
+def _with_target(window: Window, first: int, last: int) -> Window:
+    """Marks the passage's tokens from `first` to `last`, if the window holds them all."""
+    if not window.first <= first <= last < window.first + window.length:
+        return window
+    shift = window.offset - window.first
+    return replace(window, start=first + shift, end=last + shift)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.classification.embedder import CachedEmbedder
@@ -15,9 +14,9 @@ from regraft.tasks.text import sentence_model
 from regraft.tasks.text.checkpoint import ENCODER_SCOPES, TextArchitecture, TextCheckpoint
 from regraft.tasks.text.network import SIGNATURE, TextNetwork
 from regraft.tokens import truncation
-from regraft.training.devices import has_gpu
-from regraft.training.memory import BatchLimit, allocating_weights, batch_tokens
-from regraft.training.precision import inference_precision, overflowed
+from regraft.tokens.batching import BatchRunner
+from regraft.training.memory import allocating_weights
+from regraft.training.precision import inference_precision
 
 # Texts are sorted by length within this many.
 SORT_BUFFER = 2048
@@ -26,19 +25,18 @@ _SOURCE_FOLDERS = ("backbones/text", "tasks/text", "tokens")
 
 
 class Embedder(CachedEmbedder):
-    noun, lookup_size = "text", SORT_BUFFER
+    noun = "text"
+    lookup_size = SORT_BUFFER
 
     def __init__(
         self, network: TextNetwork, tokenizer: Tokenizer, texts: int = 0, cache: FeatureCache = FeatureCache()
     ) -> None:
         """`texts` is how many will be asked for, which decides how many of them the cache holds."""
-        architecture, self._tokenizer, self._precision = network.architecture, tokenizer, network.precision
         super().__init__(cache.for_network(_key(network, tokenizer) if cache else "", network.width, texts))
-        self._prompt = architecture.prompt
-        self._length = architecture.max_seq_length
-        self._limit = BatchLimit(batch_tokens(network.config.widest(self._length), has_gpu()), "text")
-        self._forward = tf.function(lambda x: network.features(x), [SIGNATURE], autograph=False)
-        self._float32 = tf.function(lambda x: network.in_float32().features(x), [SIGNATURE], autograph=False)
+        self._tokenizer = tokenizer
+        self._prompt = network.architecture.prompt
+        self._length = network.architecture.max_seq_length
+        self._runner = BatchRunner(network, lambda net, x: [net.features(x)], SIGNATURE, self._length, "text")
 
     def key_of(self, record: Record) -> str:
         """Hashes the text as it is. Its digest ignores spacing, which some tokenizers do not."""
@@ -49,20 +47,13 @@ class Embedder(CachedEmbedder):
             yield from self.vectors(group)
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
-        """Runs the texts in batches of about one length."""
         encoded = truncation.encode(texts, self._tokenizer, self._length, self._prompt)
-        pending, found = sorted(range(len(texts)), key=lambda n: len(encoded[n])), dict[int, np.ndarray]()
-        while pending:
-            length = len(encoded[pending[-1]]) + 2
-            chosen = pending[-self._limit.rows(length) :]
-            with self._limit.halving(len(chosen), length):
-                batch = truncation.padded([encoded[n] for n in chosen], self._tokenizer, self._length)
-                vectors = self._forward(batch).numpy()
-                if again := overflowed(vectors, self._precision):
-                    vectors[again] = self._float32({name: rows[again] for name, rows in batch.items()})
-                found.update(zip(chosen, vectors, strict=True))
-                del pending[-len(chosen) :]
-        return np.stack([found[n] for n in range(len(texts))])
+
+        def run(chosen: list[int], room: int) -> list[np.ndarray]:
+            batch = truncation.padded([encoded[n] for n in chosen], self._tokenizer, self._length)
+            return list(self._runner.forward(batch)[0])
+
+        return np.stack(self._runner.each([len(ids) + 2 for ids in encoded], run))
 
 
 def _key(network: TextNetwork, tokenizer: Tokenizer) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from pathlib import Path
 
 import numpy as np
 
@@ -11,20 +10,20 @@ from regraft.backbones.text.config import BERT_CONFIG
 from regraft.backbones.text.tokenizer import CONFIG as TOKENIZER_CONFIG
 from regraft.backbones.text.wordpiece import VOCAB
 from regraft.checkpoints import locate
-from regraft.checkpoints.types import Checkpoint
+from regraft.checkpoints.strip import Inspection
 from regraft.data.tables.labels import normalised
 from regraft.errors import RegraftError
-from regraft.model_card import ModelCard, Provenance
 from regraft.objectives import MULTI_LABEL, OBJECTIVES, SINGLE_LABEL
 from regraft.settings import CheckpointOptions
-from regraft.storage import cache, fingerprints
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
+from regraft.tokens import encoders
 
 
-def import_checkpoint(source: Checkpoint, name: str, options: CheckpointOptions) -> str:
+def import_checkpoint(inspection: Inspection, name: str, options: CheckpointOptions) -> str:
     """Returns the model folder. Messages call the checkpoint `name`."""
+    source = inspection.checkpoint
 
-    def fill(folder: Path) -> None:
+    def write(folder: str) -> dict:
         with tempfile.TemporaryDirectory() as stored:
             _gather(locate.folder_of(source), options, stored)
             checkpoint = TextCheckpoint(stored, name, whole=True, lower_case=options.do_lower_case)
@@ -62,29 +61,11 @@ def import_checkpoint(source: Checkpoint, name: str, options: CheckpointOptions)
         objective = {kind.problem_type: kind for kind in OBJECTIVES}.get(
             config.get("problem_type", ""), SINGLE_LABEL
         )
-        checkpoint.write_model(
-            weights, TextArchitecture.model_validate(network), labels, objective, str(folder)
-        )
-        ModelCard.create(
-            task="text",
-            labels=labels,
-            network=network,
-            made_from=Provenance(
-                data_fingerprint="",
-                checkpoint=source.reference,
-                checkpoint_fingerprint=source.fingerprint,
-                seed=0,
-                settings={},
-                source_ids={label: number for number, label in enumerate(labels)},
-            ),
-            history=[],
-            best_epoch=0,
-            measure=objective.measure().name,
-            **objective.card_fields([], [0.5] * count),
-        ).write(str(folder))
+        checkpoint.write_model(weights, TextArchitecture.model_validate(network), labels, objective, folder)
+        fields = {"labels": labels, "network": network, "measure": objective.measure().name}
+        return fields | objective.card_fields([], [0.5] * count)
 
-    key = "text", source.reference, source.fingerprint, options.model_dump(), fingerprints.of_code()
-    return cache.get_or_create(cache.path_for("models-1", *key), fill)
+    return encoders.imported("text", source, options, write)
 
 
 def _gather(source: str, options: CheckpointOptions, folder: str) -> None:

@@ -14,9 +14,9 @@ from regraft.tasks.batch_inputs import CHUNK_ROWS, Input, Preview
 from regraft.tasks.text.data import listing as listings
 from regraft.tasks.text.data import rows
 from regraft.tasks.text.data.records import digest_of
+from regraft.tokens.encoders import excerpt
 
 LABEL_COLUMNS: Sequence[str] = ("text", "label")
-_SHOWN_CHARACTERS = 400
 # What a user would not type as a text to classify.
 _PATH = re.compile(r"(?i)\S*/\S*|.*\.(txt|[ct]sv|jsonl?|parquet|xlsx|zip|gz|tgz)")
 _LONGEST_PATH = 255
@@ -66,10 +66,6 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
     return (
         Input(name or text, text, where, problem, digest_of(text)) for name, text, where, problem in chunk
     )
-
-
-def excerpt(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
 
 
 def preview(found: Input) -> Preview:

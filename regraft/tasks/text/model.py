@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from regraft.classification.model import Classifier
-from regraft.errors import BadInputError, DamagedError, RegraftError, describe
+from regraft.errors import BadInputError, RegraftError
 from regraft.parallel import batched
 from regraft.settings import PredictOptions
 from regraft.storage.feature_cache import FeatureCache
@@ -17,6 +17,7 @@ from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
 from regraft.tasks.text.data.rows import tidied
 from regraft.tasks.text.embedder import Embedder
 from regraft.tasks.text.network import TextNetwork
+from regraft.tokens.encoders import reading_model_folder
 from regraft.training.memory import allocating_weights
 from regraft.training.precision import inference_precision
 
@@ -28,11 +29,9 @@ class TextModel(Classifier):
     def __init__(self, folder: str, options: PredictOptions, precision: str | None = None) -> None:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         super().__init__(folder)
-        try:
+        with reading_model_folder():
             checkpoint = TextCheckpoint(folder)
             weights = checkpoint.model_weights()
-        except (RegraftError, FileNotFoundError) as error:
-            raise DamagedError(describe(error)) from error
         length = checkpoint.length(options.max_seq_length or self.card.network["max_seq_length"])
         architecture = TextArchitecture.model_validate(self.card.network | {"max_seq_length": length})
         with allocating_weights():

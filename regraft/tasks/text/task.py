@@ -152,7 +152,7 @@ class TextTask(ClassifierTask):
     def report_section(self, evaluation: str, records: str, findings: str) -> str:
         from regraft.classification import report
         from regraft.tasks.text.data.records import FORMAT
-        from regraft.tasks.text.inputs import excerpt
+        from regraft.tokens.encoders import excerpt
 
         return report.section(evaluation, records, findings, FORMAT, lambda text, *_: {"text": excerpt(text)})
 
@@ -169,7 +169,7 @@ class TextTask(ClassifierTask):
 
         source = inspection.checkpoint
         is_classifier = source.files and self.may_import(locate.folder_of(source), name)
-        return import_checkpoint(source, name, options) if is_classifier else ""
+        return import_checkpoint(inspection, name, options) if is_classifier else ""
 
     def load(self, folder: str, options: PredictOptions) -> Model:
         from regraft.tasks.text.model import TextModel

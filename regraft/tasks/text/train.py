@@ -26,12 +26,11 @@ from regraft.tasks.text.embedder import SORT_BUFFER, Embedder
 from regraft.tasks.text.features import architecture_for
 from regraft.tasks.text.network import SIGNATURE, TextNetwork, feature_width, write_saved_model
 from regraft.tokens import truncation
+from regraft.tokens.batching import SORTED_BATCHES, grouped_by_length
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Recipe, Start
 
-# Texts are sorted by length within this many batches. More would save little, and shuffle less.
-_SORTED_BATCHES = 50
 # The default number of epochs is what gives about so many steps, within these bounds.
 _STEPS, _MIN_EPOCHS, _MIN_GPU_EPOCHS, _MAX_EPOCHS = 2250, 2, 3, 10
 _TOKEN_DROPOUT = 0.1
@@ -108,8 +107,8 @@ class TextJob(ClassifierJob):
         """Every worker reads all the records, which are small, so that all cut the same batches."""
         seed, size = [self.recipe.seed, epoch], self.recipe.batch_size
         records = shuffled(self._shards, self._train.spans(), np.random.default_rng(seed))
-        pools = enumerate(batched(records, size * _SORTED_BATCHES))
-        done, skip = divmod(skip, _SORTED_BATCHES)
+        pools = enumerate(batched(records, size * SORTED_BATCHES))
+        done, skip = divmod(skip, SORTED_BATCHES)
         # Seeded by position, so that a resumed run draws what the killed one would have.
         cut = (self._cut(pool, np.random.default_rng([*seed, 1 + n])) for n, pool in pools if n >= done)
         return itertools.islice(itertools.chain.from_iterable(cut), skip, None)
@@ -120,7 +119,7 @@ class TextJob(ClassifierJob):
         encoded = truncation.encode([record.data for record in records], tokenizer, self._length, prompt)
         kept = (rng.random(len(ids)) >= self.recipe.token_dropout for ids in encoded)
         texts = [ids[own] if own.any() else ids for ids, own in zip(encoded, kept, strict=True)]
-        groups = list(batched(sorted(range(len(texts)), key=lambda n: len(texts[n])), self.recipe.batch_size))
+        groups = grouped_by_length(range(len(texts)), list(map(len, texts)), self.recipe.batch_size)
         targets, seeds = self._targets(records), rng.integers(2**31, size=len(texts), dtype=np.int32)
         for rows in (groups[number] for number in rng.permutation(len(groups))):
             inputs = truncation.padded([texts[n] for n in rows], tokenizer, self._length, self._multiple)
