@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 IMAGE ?= regraft:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-python
 BUILD = docker build --file Dockerfiles/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) $(BUILD_FLAGS)
 
-.PHONY: demo test test-slow test-parity test-sweep test-families bench test-browser test-containers test-cloud images image-cpu image-gpu image-dataflow install lint constraints
+.PHONY: demo test test-slow test-parity test-sweep test-families bench test-browser test-containers test-cloud images image-cpu image-gpu image-dataflow install lint components constraints
 
 demo: install
 	$(BIN)/regraft demo
@@ -75,6 +75,9 @@ lint: install
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p regraft
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache ../../benchmarks
 	cd build/installed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
+
+components: install
+	$(BIN)/python -m regraft.components._generate
 
 constraints: install
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \

@@ -15,6 +15,7 @@ from typing import Any
 
 from regraft.classification.extraction import Extraction
 from regraft.steps._context import reduce_gc_overhead
+from regraft.tasks.images.settings import ImageSettings
 
 QUESTION_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_MODEL = "facebook/dinov2-small"
@@ -36,12 +37,12 @@ def download() -> None:
 def splits(data: str, seed: str, path: str, multi_label: str = "") -> None:
     """Writes the splits as a CSV file, so that a baseline trains and is scored on the same images."""
     from regraft.data.label_sets import shown
-    from regraft.settings import IngestOptions
-    from regraft.tasks.images.data import examples, readers
+    from regraft.tasks import list_data, task_named
+    from regraft.tasks.settings import TaskSettings
 
     with tempfile.TemporaryDirectory() as scratch, open(path, "w", newline="") as file:
-        options = IngestOptions(split_seed=int(seed), multi_label=bool(multi_label))
-        account = examples.account_for(readers.list_images(data, options=options), scratch, options)
+        options = TaskSettings(split_seed=int(seed), multi_label=bool(multi_label))
+        account = task_named("images").account_for(list_data("images", data, options), scratch, options)
         rows = (
             (row.path, shown(row.label), name) for name, members in account.splits.items() for row in members
         )
@@ -100,20 +101,20 @@ def extract(*photos: str) -> Any:
 def _one_epoch(folder: str, suffix: str) -> tuple[float, int]:
     """Times an epoch of MiniLM on the folder's `train` file, after a step that traces the network."""
     from regraft.checkpoints.strip import strip_head
-    from regraft.settings import PreprocessCommandOptions, TrainingOptions
     from regraft.steps.preprocess import preprocess_data
     from regraft.tasks import task_named
+    from regraft.tasks.settings import TaskSettings
     from regraft.training.devices import visible_devices
     from regraft.training.protocol import Start
     from regraft.training.step import Stepper
 
-    options = PreprocessCommandOptions(
+    options = TaskSettings(
         model=QUESTION_MODEL, split="100/0/0", validation_data=f"{folder}/validation{suffix}"
     )
     task = task_named(preprocess_data(f"{folder}/train{suffix}", f"{folder}/windows", options).task)
     strip_head(QUESTION_MODEL, f"{folder}/bert")
-    training = Start(f"{folder}/bert"), TrainingOptions(epochs=1), visible_devices()
-    step = Stepper(job := task.training(f"{folder}/windows", *training, ""), visible_devices(), 100)
+    training = Start(f"{folder}/bert"), TaskSettings(epochs=1), visible_devices()
+    step = Stepper(job := task.job(f"{folder}/windows", *training, ""), visible_devices(), 100)
     step(next(job.batches(1, 0)))
     began = time.monotonic()
     for batch in job.batches(0, 0):
@@ -135,31 +136,31 @@ def one_process(data: str, out: str) -> Any:
     from regraft.classification.audit import run as audit
     from regraft.evaluation import run_outputs
     from regraft.records.count import verify
-    from regraft.settings import ClassifierOptions, Settings
+    from regraft.settings import ClassifierOptions
     from regraft.steps import check_inputs, evaluate, report
     from regraft.steps.fine_tune import fine_tune
     from regraft.steps.preprocess import find_listing
     from regraft.storage.feature_cache import FeatureCache
     from regraft.tasks import task_named
-    from regraft.tasks.images.features import classifier, extract
+    from regraft.tasks.images.features import extract_features, fit_classifier
+    from regraft.tasks.images.settings import ImageSettings
+    from regraft.tasks.settings import Settings
     from regraft.training.protocol import Start
 
     names = ("records", "backbone", "features", "findings", "head", "model", "scores", "report.html")
     records, backbone, features, findings, head, model, scores, page = (f"{out}/{name}" for name in names)
-    settings, work = Settings(image_size=42, epochs=1), f"{out}/work"
+    settings, work = Settings.model_validate({"image_size": 42, "epochs": 1}), f"{out}/work"
     cache = FeatureCache(work, settings.feature_cache_gb)
     checked = check_inputs.check_inputs("images", data, IMAGE_MODEL, work, settings)
     task_named("images").preprocess(find_listing(checked.listing, ""), records, settings, for_training=True)
     verify(records)
     strip_head(checked.checkpoint, backbone)
-    extract.extract_features(
+    extract_features(
         Extraction(records, backbone, features, cache=cache, for_fine_tuning=True, join_blocks=True),
-        checked.image_size,
+        ImageSettings(image_size=checked.image_size),
     )
     audit.audit(features, findings)
-    classifier.fit_classifier(
-        features, backbone, head, ClassifierOptions(classifier="auto"), saved_model=False
-    )
+    fit_classifier(features, backbone, head, ClassifierOptions(classifier="auto"), saved_model=False)
     fine_tune(records, Start(head), model, settings, work)
     accuracy = evaluate.evaluate(model, records, scores, cache=cache).metrics["accuracy"]
     report.write_report(model, records, scores, page, findings)
@@ -170,14 +171,13 @@ def one_process(data: str, out: str) -> Any:
 def feeding(records: str) -> Any:
     """Measures the images a second that one core reads, decodes and augments for a 224 px network."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    from regraft.settings import TrainingOptions
     from regraft.tasks.images.train import ImageJob
     from regraft.training.devices import visible_devices
     from regraft.training.protocol import Start
 
     rates = {}
     for kind in ("crop-flip", "strong"):
-        options = TrainingOptions(image_size=224, batch_size=64, augmentation=kind)
+        options = ImageSettings(image_size=224, batch_size=64, augmentation=kind)
         job = ImageJob(records, Start(architecture="resnet18"), options, visible_devices(), "")
         began = time.monotonic()
         images = sum(len(batch["labels"]) for batch in job.batches(0, 0))

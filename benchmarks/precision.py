@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from regraft.inference.load import model_folder
-from regraft.settings import PredictOptions
 from regraft.tasks.images.model import ImageModel
+from regraft.tasks.images.settings import ImageSettings
 from regraft.tasks.qa.model import QuestionModel
+from regraft.tasks.qa.settings import QuestionSettings
+from regraft.tasks.settings import TaskSettings
 from regraft.training.precision import FLOAT16
 
 
@@ -27,12 +29,15 @@ def examples(data: Path) -> list[Any]:
 
 def predict(folder: str, inputs: list[Any], precision: str) -> list[tuple[str, float]]:
     if isinstance(inputs[0], Path):
-        return [(str(p.label), p.probability) for p in ImageModel(folder, precision).predict(inputs)]
-    return [(p.answer, p.score) for p in QuestionModel(folder, PredictOptions(), precision).predict(inputs)]
+        return [
+            (str(p.label), p.probability)
+            for p in ImageModel(folder, ImageSettings(), precision).predict(inputs)
+        ]
+    return [(p.answer, p.score) for p in QuestionModel(folder, QuestionSettings(), precision).predict(inputs)]
 
 
 def main(model: str, data: str, count: str) -> None:
-    folder, inputs = model_folder(model, PredictOptions()), examples(Path(data))
+    folder, inputs = model_folder(model, TaskSettings()), examples(Path(data))
     inputs = random.Random(0).sample(inputs, int(count))
     pairs = list(zip(predict(folder, inputs, "float32"), predict(folder, inputs, FLOAT16), strict=True))
     changed = sum(full[0] != half[0] for full, half in pairs)

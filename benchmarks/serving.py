@@ -27,10 +27,9 @@ from regraft import progress
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.extraction import Extraction
 from regraft.runners import prediction
-from regraft.settings import PredictionSettings
-from regraft.settings.images import DEFAULT_MODEL
-from regraft.tasks import task_named
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import extract_features
+from regraft.tasks.images.settings import DEFAULT_MODEL, ImageSettings
+from regraft.tasks.settings import PredictionSettings
 
 CLIENTS, LONE_REQUESTS = 32, 100
 
@@ -71,7 +70,7 @@ def ask(connection: http.client.HTTPConnection, body: bytes | None = None) -> fl
 def print_latency(model: str, port: int, photos: list[bytes], bodies: list[bytes]) -> None:
     """Alternates, since the machine's speed wanders by more than the difference."""
     loaded, connection = regraft.load(model), http.client.HTTPConnection("127.0.0.1", port)
-    task_named(loaded.card.task).warm_up(loaded)  # as the server does
+    loaded.warm_up()  # as the server does
     pairs = []
     for photo, body in zip(photos[:LONE_REQUESTS], bodies, strict=False):
         time.sleep(0.2)  # until the other side's idle threads have stopped spinning
@@ -139,7 +138,11 @@ def main() -> None:
             print_latency(given.model, port, photos, bodies)
             rounds = [
                 (
-                    steady_rate(lambda: extract_features(Extraction(records, backbone, f"{root}/features"))),
+                    steady_rate(
+                        lambda: extract_features(
+                            Extraction(records, backbone, f"{root}/features"), ImageSettings()
+                        )
+                    ),
                     steady_rate(lambda: prediction.here(settings, [data])),
                     *served_rate(port, bodies),
                 )

@@ -9,8 +9,9 @@ def check_changes(
     registry: str,
     base: str = "",
     settings: str = "",
-    max_shrink: float = 0.2,
     run: str = "",
+    # From the settings, by `make components`:
+    max_shrink: float = 0.2,
 ) -> bool:
     """Compares a run's inputs with the registry's last version. Turn caching off for this step.
 
@@ -19,8 +20,8 @@ def check_changes(
         registry: A folder, or vertex://MODEL.
         base: The output of `check_inputs`, which identifies the checkpoint.
         settings: The settings that can change the model, a line like epochs=3 for each.
-        max_shrink: The share of rows that may be missing, against the largest version that was current.
         run: The id of this pipeline run.
+        max_shrink: With --registry: the share of rows that may go missing.
 
     Returns:
         Output: Whether there is anything new to train on.

@@ -9,47 +9,51 @@ def check_inputs(
     work: str,
     model: str = "facebook/dinov2-small",
     mode: str = "fine-tune",
-    validation_data: str = "",
-    test_data: str = "",
-    preset: str = "default",
-    image_size: int = 0,
-    trainable_blocks: int = 0,
-    augmentation: str = "",
-    drop: str = "",
-    keep: str = "",
-    ema: bool = True,
-    architecture: str = "",
-    input_scaling: str = "",
-    base_dir: str = "",
-    image_column: str = "",
-    label_column: str = "",
-    split_column: str = "",
-    group_column: str = "",
-    separator: str = "",
-    encoding: str = "",
-    sheet: str = "",
-    image_key: str = "",
-    label_key: str = "",
-    label_names: str = "",
-    raw_shape: str = "",
-    raw_dtype: str = "",
-    vocab_file: str = "",
-    bert_config_file: str = "",
-    do_lower_case: str = "",
-    max_seq_length: int = 0,
-    doc_stride: int = 0,
-    max_query_length: int = 0,
     task: str = "images",
     registry: str = "",
     results: str = "",
-    measure: str = "",
     recorded: str = "",
-    label_pattern: str = "",
+    # From the settings, by `make components`:
+    architecture: str = "",
+    augmentation: str = "",
+    base_dir: str = "",
+    bert_config_file: str = "",
     corrections: str = "",
-    text_column: str = "",
-    multi_label: str = "",
+    do_lower_case: str = "",
+    doc_stride: int = 0,
+    drop: str = "",
+    ema: bool = True,
+    encoding: str = "",
+    group_column: str = "",
+    image_column: str = "",
+    image_key: str = "",
+    image_size: int = 0,
+    input_scaling: str = "",
+    keep: str = "",
+    label_column: str = "",
+    label_key: str = "",
+    label_names: str = "",
+    label_pattern: str = "",
     label_separator: str = "",
+    max_answer_length: int = 0,
+    max_query_length: int = 0,
+    max_seq_length: int = 0,
+    measure: str = "",
+    multi_label: str = "",
+    n_best_size: int = 0,
+    null_score_diff_threshold: str = "",
+    preset: str = "default",
+    raw_dtype: str = "",
+    raw_shape: str = "",
+    separator: str = "",
+    sheet: str = "",
+    split_column: str = "",
+    test_data: str = "",
     text_addresses: str = "",
+    text_column: str = "",
+    trainable_blocks: int = 0,
+    validation_data: str = "",
+    vocab_file: str = "",
 ) -> NamedTuple(  # type: ignore[valid-type]
     "Outputs",
     listing=str,
@@ -68,48 +72,55 @@ def check_inputs(
         work: A folder that all steps share. The listing is stored there.
         model: A checkpoint, a registry, or a Hugging Face or keras.applications name.
         mode: "fine-tune", "features" or "scratch".
-        validation_data: Validation data, in any form of `data`.
-        test_data: Test data, in any form of `data`.
-        preset: "default", or "fast" for a smaller input and fewer epochs.
-        image_size: Side of the network's input. Default: the weights' own.
-        trainable_blocks: Train only this many blocks, counted from the top.
-        augmentation: How training images are augmented.
-        drop: Also drop the tensors of these scopes or globs, separated by commas.
-        keep: Keep these, though they look like a head.
-        ema: Use averaged (EMA) weights where there are any.
-        architecture: For bare Keras weights: a keras.applications name, or to_json()'s text in a file.
-        input_scaling: What a Keras model expects, where its file does not say.
-        base_dir: The folder or archive that holds the images.
-        image_column: The images' column: a name, or a number from 1.
-        label_column: The labels' column: a name, or a number from 1.
-        split_column: The column that says train, val or test; or "none".
-        group_column: Rows that agree here share a split; or "none".
-        separator: One character, or comma, semicolon, tab, bar or space.
-        encoding: The file's encoding, like cp932.
-        sheet: The sheet of a workbook that is the list.
-        image_key: The feature that holds the image.
-        label_key: The feature that holds the label.
-        label_names: A file that names numeric labels.
-        raw_shape: For raw pixels: height, width and channels, like 28x28x1.
-        raw_dtype: For raw pixels: their type.
-        vocab_file: BERT's vocab.txt, if not beside the checkpoint.
-        bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
-        do_lower_case: BERT's casing, "True" or "False". It must suit the vocabulary.
-        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
-        doc_stride: Tokens between windows. Default: 128.
-        max_query_length: Longer questions are cut. Default: 64.
         task: The task's name, like "images", "qa" or "text".
         registry: The run's registry. If `model` names it too, the run starts from its current model.
         results: The run's output folder, from which the last run's verdict is removed.
-        measure: That of `fine_tune`.
         recorded: Settings for a registry: lines like epochs=3, or only the name of one of these inputs.
-        label_pattern: For labels in file names: a regular expression whose first group is the label.
+        architecture: For bare Keras weights: a keras.applications name, or to_json()'s text in a file.
+        augmentation: How training images are augmented. One of: tokens, strong, crop-flip, crop, none.
+        base_dir: The folder or archive that holds the images.
+        bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
         corrections: A file of corrected labels, as a report saves it.
-        text_column: The texts' column: a name, or a number from 1.
-        multi_label: Whether an example has any number of labels, "True" or "False". Default: told from
-            the data.
+        do_lower_case: BERT's casing. It must suit the vocabulary. Give "True" or "False".
+        doc_stride: Tokens between windows. Default: 128.
+        drop: Also drop the tensors of this scope or glob.
+        ema: Use averaged (EMA) weights where there are any.
+        encoding: The file's encoding, like cp932.
+        group_column: Rows that agree here share a split; or "none".
+        image_column: The images' column: a name, or a number from 1.
+        image_key: In TFRecords or WebDataset: the feature that holds the image.
+        image_size: Side of the network's input. Default: the weights' own.
+        input_scaling: What a Keras model expects, where its file does not say. One of: minus-one-to-one,
+            zero-to-one, imagenet, caffe, none.
+        keep: Keep these, though they look like a head.
+        label_column: The labels' column: a name, or a number from 1. For several labels, like a,b,c.
+        label_key: In TFRecords or WebDataset: the feature that holds the label.
+        label_names: A file that names numeric labels.
+        label_pattern: For labels in file names: a regular expression whose first group is the label.
         label_separator: Between the labels in a cell: a character, comma, semicolon, bar, space or none.
-        text_addresses: Whether the texts' column holds the addresses of files, "True" or "False".
+        max_answer_length: The longest answer, in tokens. Default: 30.
+        max_query_length: Longer questions are cut. Default: 64.
+        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
+        measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
+            macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
+            with --class-weights and one label, balanced-accuracy; for questions, f1.
+        multi_label: An example has any number of labels. Default: only if the data leaves no doubt. Give
+            "True" or "False".
+        n_best_size: Answers to list. Default: 20.
+        null_score_diff_threshold: Abstain above these odds. Default: tuned on validation data. Give it as
+            text.
+        preset: fast: smaller input, fewer epochs. One of: default, fast.
+        raw_dtype: For raw pixels: their type. One of: uint8, uint16, int32, int64, float16, float32, float64.
+        raw_shape: For raw pixels: height, width and channels, like 28x28x1.
+        separator: One character, or comma, semicolon, tab, bar or space.
+        sheet: The sheet of a workbook that is the list.
+        split_column: The column that says train, val or test; or "none".
+        test_data: Test data, in any form of DATA.
+        text_addresses: That column holds the addresses of files, which are read. Give "True" or "False".
+        text_column: The texts' column: a name, or a number from 1.
+        trainable_blocks: Train only this many blocks, counted from the top.
+        validation_data: Validation data, in any form of DATA.
+        vocab_file: BERT's vocab.txt, if not beside the checkpoint.
 
     Returns:
         listing: The path of a list of every file, for `preprocess`. It changes when the data does.

@@ -12,8 +12,9 @@ def evaluate(
     confusion: Output[ClassificationMetrics],
     split: str = "test",
     work: str = "",
-    feature_cache_gb: float = 5.0,
     code: str = "",
+    # From the settings, by `make components`:
+    feature_cache_gb: float = 5.0,
 ) -> None:
     """Scores the saved model on one split.
 
@@ -24,8 +25,8 @@ def evaluate(
         records: The output of `preprocess`.
         split: The split to score.
         work: The pipeline's work folder, which holds the feature cache.
-        feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
+        feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
 
     Returns:
         evaluation: metrics.json and each example's prediction.

@@ -9,22 +9,23 @@ def export_model(
     exported: Output[Model],
     metrics: Output[Metrics],
     records: Input[Dataset] = None,
-    format: str = "onnx",
-    quantize: str = "",
     split: str = "test",
-    max_score_drop: float = 2.0,
     code: str = "",
+    # From the settings, by `make components`:
+    format: str = "onnx",
+    max_score_drop: float = 2.0,
+    quantize: str = "",
 ) -> None:
     """Writes a model as ONNX or LiteRT, and fails unless it agrees with the model in that runtime.
 
     Args:
         model: The output of `fine_tune` or `fit_classifier`.
         records: The output of `preprocess`. With it, the export is checked and scored on real data.
-        format: "onnx" or "litert".
-        quantize: "int8" stores the weights in 8 bits.
         split: The split of `records` to score.
-        max_score_drop: The points that an int8 export may lose against the model.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
+        format: The runtime that the file is for. One of: onnx, litert.
+        max_score_drop: With --data: the points that an int8 export may lose against the model.
+        quantize: Store the weights in 8 bits. One of: int8.
 
     Returns:
         exported: model.onnx or model.tflite, export.json, and for text the tokenizer.

@@ -8,28 +8,30 @@ def extract_features(
     records: Input[Dataset],
     backbone: Input[Model],
     features: Output[Dataset],
-    image_size: int = 0,
     splits: str = "",
     work: str = "",
-    feature_cache_gb: float = 5.0,
     for_fine_tuning: bool = False,
-    beam: str = "",
     code: str = "",
+    # From the settings, by `make components`:
+    beam: str = "",
     classifier: str = "",
+    feature_cache_gb: float = 5.0,
+    image_size: int = 0,
 ) -> None:
     """Passes records of images or texts through the frozen backbone.
 
     Args:
         records: The output of `preprocess`.
         backbone: The output of `strip_head`.
-        image_size: Side of the network's input. Default: the weights' own.
         splits: Like "train,test". Default: all.
         work: The pipeline's work folder, which holds the feature cache.
-        feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
         for_fine_tuning: Also cache the activations that `fine_tune` can reuse.
-        beam: Beam's pipeline options, or "dask ADDRESS". By default, it runs in the step's own process.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
-        classifier: That of `fit_classifier`. For "auto", a transformer's lower blocks give features too.
+        beam: Runs the steps that use Beam on "dataflow", on "dask ADDRESS", or by these Beam options.
+        classifier: Head fitted on frozen features. Default: auto, the best of linear and kernel heads. One
+            of: auto, svm, logistic.
+        feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
+        image_size: Side of the network's input. Default: the weights' own.
 
     Returns:
         features: TFRecords of `id`, `label` and `vector`, listed in features.json.

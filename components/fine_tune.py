@@ -10,25 +10,26 @@ def fine_tune(
     start: Input[Model] = None,
     scratch_model: str = "resnet18",
     work: str = "",
-    preset: str = "default",
-    image_size: int = 0,
-    epochs: int = 0,
-    batch_size: int = 0,
-    learning_rate: float = 0.0,
+    code: str = "",
+    # From the settings, by `make components`:
     accumulation_steps: int = 1,
+    augmentation: str = "",
+    batch_size: int = 0,
+    class_weights: bool = False,
+    epochs: int = 0,
+    image_size: int = 0,
+    learning_rate: float = 0.0,
+    max_answer_length: int = 0,
+    measure: str = "",
+    n_best_size: int = 0,
+    null_score_diff_threshold: str = "",
+    patience: int = 0,
+    preset: str = "default",
+    seed: int = 0,
+    target_precision: float = 0.0,
+    trainable_blocks: int = 0,
     warmup_proportion: float = 0.1,
     weight_decay: float = -1.0,
-    patience: int = 0,
-    trainable_blocks: int = 0,
-    augmentation: str = "",
-    class_weights: bool = False,
-    n_best_size: int = 0,
-    max_answer_length: int = 0,
-    null_score_diff_threshold: str = "",
-    seed: int = 0,
-    code: str = "",
-    measure: str = "",
-    target_precision: float = 0.0,
 ) -> None:
     """Trains a model, and keeps the epoch that is best on validation data.
 
@@ -37,26 +38,28 @@ def fine_tune(
         start: A model or a backbone to start from.
         scratch_model: Without `start`: the architecture to train from scratch.
         work: The pipeline's work folder. Without it, there is no resuming and no TensorBoard log.
-        preset: "default", or "fast" for a smaller input and fewer epochs.
-        image_size: Side of the network's input. Default: the weights' own.
-        epochs: The most epochs to train for.
-        batch_size: Examples per step, over all devices.
-        learning_rate: Peak learning rate.
+        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         accumulation_steps: Accumulate gradients over this many parts of each batch, to save memory.
+        augmentation: How training images are augmented. One of: tokens, strong, crop-flip, crop, none.
+        batch_size: Examples per step, over all devices.
+        class_weights: Weigh each class equally, however rare.
+        epochs: The most epochs to train for.
+        image_size: Side of the network's input. Default: the weights' own.
+        learning_rate: Peak learning rate.
+        max_answer_length: The longest answer, in tokens. Default: 30.
+        measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
+            macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
+            with --class-weights and one label, balanced-accuracy; for questions, f1.
+        n_best_size: Answers to list. Default: 20.
+        null_score_diff_threshold: Abstain above these odds. Default: tuned on validation data. Give it as
+            text.
+        patience: Stop early only after this many epochs without a gain.
+        preset: fast: smaller input, fewer epochs. One of: default, fast.
+        seed: Seeds initial weights, example order and augmentation.
+        target_precision: Abstain where needed to be right this often, like 0.99.
+        trainable_blocks: Train only this many blocks, counted from the top.
         warmup_proportion: Share of the steps spent on warm-up.
         weight_decay: AdamW's weight decay, which skips biases and norms. -1 leaves it unset.
-        patience: Stop early after this many epochs without a gain.
-        trainable_blocks: Train only this many blocks, counted from the top.
-        augmentation: How training images are augmented.
-        class_weights: Weigh each class equally, however rare.
-        n_best_size: Answers to list. Default: 20.
-        max_answer_length: The longest answer, in tokens. Default: 30.
-        null_score_diff_threshold: Abstain above these odds, given as text. Default: tuned on validation data.
-        seed: Seeds initial weights, example order and augmentation.
-        code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
-        measure: Chooses the epoch: "accuracy", "balanced-accuracy" or "macro-f1"; with several labels,
-            "macro-f1", "micro-f1" or "mean-average-precision"; for questions, "f1".
-        target_precision: Abstain where needed to be right this often, like 0.99.
 
     Returns:
         model: A model folder.

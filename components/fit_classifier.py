@@ -9,13 +9,14 @@ def fit_classifier(
     backbone: Input[Model],
     model: Output[Model],
     classifier: str = "svm",
-    class_weights: bool = False,
-    seed: int = 0,
     saved_model: bool = True,
     code: str = "",
-    measure: str = "",
-    target_precision: float = 0.0,
     for_fine_tuning: bool = False,
+    # From the settings, by `make components`:
+    class_weights: bool = False,
+    measure: str = "",
+    seed: int = 0,
+    target_precision: float = 0.0,
 ) -> None:
     """Fits a tuned, calibrated head on features, and joins it to the backbone.
 
@@ -23,13 +24,15 @@ def fit_classifier(
         features: The output of `extract_features`.
         backbone: The output of `strip_head`.
         classifier: "svm", "logistic", or "auto" for the best of linear and kernel heads.
-        class_weights: Weigh each class equally, however rare.
-        seed: Seeds the fit.
         saved_model: Also export a SavedModel, which a start for `fine_tune` does not need.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
-        measure: Chooses the head, from the measures of `fine_tune`.
-        target_precision: Abstain where needed to be right this often, like 0.99.
         for_fine_tuning: Go on short of `target_precision`, if `fine_tune` may yet show it.
+        class_weights: Weigh each class equally, however rare.
+        measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
+            macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
+            with --class-weights and one label, balanced-accuracy; for questions, f1.
+        seed: Seeds initial weights, example order and augmentation.
+        target_precision: Abstain where needed to be right this often, like 0.99.
 
     Returns:
         model: A model folder.

@@ -8,42 +8,43 @@ def preprocess(
     data: str,
     records: Output[Dataset],
     backbone: Input[Model] = None,
-    split: str = "80/10/10",
-    split_seed: int = 0,
-    records_per_shard: int = 0,
-    shards: int = 0,
-    compression: str = "none",
-    max_rejected: float = 0.01,
-    keep_duplicates: bool = False,
-    max_seq_length: int = 0,
-    doc_stride: int = 0,
-    max_query_length: int = 0,
-    beam: str = "",
     for_training: bool = False,
     task: str = "",
     code: str = "",
     work: str = "",
+    # From the settings, by `make components`:
+    beam: str = "",
+    compression: str = "none",
+    doc_stride: int = 0,
+    keep_duplicates: bool = False,
+    max_query_length: int = 0,
+    max_rejected: float = 0.01,
+    max_seq_length: int = 0,
+    records_per_shard: int = 0,
+    shards: int = 0,
+    split: str = "80/10/10",
+    split_seed: int = 0,
 ) -> None:
     """Writes labelled data as sharded TFRecords with a manifest.
 
     Args:
         data: The `listing` from `check_inputs`, or data that needs no setting to be read.
         backbone: The output of `strip_head`. Questions and texts need it, for its vocabulary.
-        split: Train/validation/test percentages, or "none".
-        split_seed: Salts the split and the order of records.
-        records_per_shard: Records in every shard but the last.
-        shards: Shards per split. Default: one per 100 MB.
-        compression: Compression of the shards: "none" or "gzip".
-        max_rejected: Share of rows that may be rejected. One is always allowed.
-        keep_duplicates: Keep identical files, all in one split.
-        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
-        doc_stride: Tokens between windows. Default: 128.
-        max_query_length: Longer questions are cut. Default: 64.
-        beam: Beam's pipeline options, or "dask ADDRESS". By default, it runs in the step's own process.
         for_training: Fail unless every split can be used for training and scoring.
         task: The task's name. Default: told from the data.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         work: The pipeline's work folder. On Kubeflow, one in a bucket keeps the shards.
+        beam: Runs the steps that use Beam on "dataflow", on "dask ADDRESS", or by these Beam options.
+        compression: Compression of the shards. One of: none, gzip.
+        doc_stride: Tokens between windows. Default: 128.
+        keep_duplicates: Keep identical files, all in one split.
+        max_query_length: Longer questions are cut. Default: 64.
+        max_rejected: Share of rows that may be rejected. One is always allowed.
+        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
+        records_per_shard: Records in every shard but the last.
+        shards: Shards per split. Default: one per 100 MB.
+        split: Train/validation/test percentages, or "none".
+        split_seed: Salts the split and the order of records.
 
     Returns:
         records: The shards, their manifest, and lists of the rows left out.

@@ -10,10 +10,7 @@ def promote(
     evaluation: Input[Artifact],
     verdict: Output[Artifact],
     registry: str,
-    min_score: float = 0.0,
-    max_drop: float = 1.0,
     work: str = "",
-    feature_cache_gb: float = 5.0,
     base: str = "",
     settings: str = "",
     image: str = "",
@@ -25,6 +22,10 @@ def promote(
     validation_data: str = "",
     test_data: str = "",
     origin: str = "",
+    # From the settings, by `make components`:
+    feature_cache_gb: float = 5.0,
+    max_drop: float = 1.0,
+    min_score: float = 0.0,
 ) -> None:
     """Adds the model to the registry, and makes it current if it passes the gate.
 
@@ -35,10 +36,7 @@ def promote(
         records: The output of `preprocess`.
         evaluation: The output of `evaluate`.
         registry: A folder, or vertex://MODEL.
-        min_score: A floor for the model's measure, in points.
-        max_drop: Points by which it may be worse than the current one; twice that, than the best.
         work: The pipeline's work folder, which holds the feature cache.
-        feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
         base: The output of `check_inputs`, which identifies the checkpoint.
         settings: The settings that can change the model, a line like epochs=3 for each.
         image: The container image that trained the model, for the record.
@@ -50,6 +48,9 @@ def promote(
         validation_data: That of the validation data.
         test_data: That of the test data.
         origin: Where the data came from, if it is a copy.
+        feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
+        max_drop: With --registry: points by which a new model may be worse; twice that, than the best.
+        min_score: With --registry: a floor for --measure, in points.
 
     Returns:
         verdict: verdict.json. Its metadata holds the `outcome`, the `reasons` and the `version`.

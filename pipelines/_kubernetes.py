@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from regraft.settings.cloud import NETWORK_STEPS, Cloud, Machine
+from regraft.settings.cloud import Cloud, Machine
+from regraft.settings.steps import STEPS
 
 # Without a limit, a step may use all that its node has free. These let it start beside Kubeflow's own pods.
 _CPU_REQUEST, _MEMORY_REQUEST, _NETWORK_MEMORY_REQUEST = "1", "2G", "4G"
@@ -17,7 +18,7 @@ def configure_pod(task: Any, step: str, machine: Machine, cloud: Cloud) -> None:
     if not machine.cpus:
         task.set_cpu_request(_CPU_REQUEST)
     if not machine.memory_gb:
-        task.set_memory_request(_NETWORK_MEMORY_REQUEST if step in NETWORK_STEPS else _MEMORY_REQUEST)
+        task.set_memory_request(_NETWORK_MEMORY_REQUEST if STEPS[step].runs_network else _MEMORY_REQUEST)
     # Written by hand: kfp-kubernetes adds fields that the drivers of all but the newest clusters refuse.
     config: dict[str, Any] = {
         "imagePullSecret": [{"secretName": name} for name in cloud.pull_secrets],

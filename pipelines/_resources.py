@@ -9,6 +9,7 @@ from regraft.components._step import IMAGE, step
 from regraft.pipelines import _kubernetes
 from regraft.progress import FAILURE_VARIABLE
 from regraft.settings.cloud import GPUS_VARIABLE, Cloud, Machine, Platform
+from regraft.settings.steps import STEPS
 from regraft.storage.types import KMS_KEY_VARIABLE
 
 _RETRIES = 2
@@ -43,20 +44,23 @@ class Steps:
         default = f"{IMAGE}-gpu" if machine.gpus else IMAGE
         image = (machine.gpus and self.cloud.gpu_image) or self.cloud.image or default
         self.resources[name] = machine, image
-        if self.platform == "local":
-            return component
-        component, variables = step(component.python_func, image), self._variables(machine)
+        variables = self._variables(machine)
+        if self.platform != "local":
+            component = step(component.python_func, image)
         if machine.is_custom_job:
             component = self._custom_job(component, machine, variables)
 
         def add_task(**arguments: Any) -> Any:
             task = component(**arguments)
+            if not STEPS[name].is_cached:
+                task.set_caching_options(False)
+            if self.platform == "local":
+                return task
             if not machine.is_custom_job:
                 _set_resources(task, machine, variables)
             if self.platform == "kubeflow":
                 _kubernetes.configure_pod(task, name, machine, self.cloud)
-            # Every step is safe to repeat, but these two fail on purpose.
-            if self.platform != "docker" and name not in ("conclude", "check_drift"):
+            if self.platform != "docker" and STEPS[name].is_retried:
                 task.set_retry(_RETRIES, backoff_duration="10s", **self._retry_options())
             return task
 

@@ -32,11 +32,11 @@ def batch_prediction(placed: Steps | None = None) -> Any:
             if steps.notify:
                 stack.enter_context(dsl.ExitHandler(steps.email()))
             # Never cached: the data and a registry's current model change behind their paths.
-            predictions = steps.batch_predict(**named).set_caching_options(False).outputs["predictions"]
+            predictions = steps.batch_predict(**named).outputs["predictions"]
             # A step of its own, or each retry would predict everything again.
             steps.check_drift(
                 predictions=predictions, fail_on_drift=named["fail_on_drift"], max_rejected=max_rejected
-            ).set_caching_options(False)
+            )
 
     parameters.append(inspect.signature(components.check_drift.python_func).parameters["max_rejected"])
     specs = component.component_spec.inputs | components.check_drift.component_spec.inputs

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from regraft.errors import RegraftError
     from regraft.inference.load import load
     from regraft.runners.run import Result, run
-    from regraft.settings import Settings
-    from regraft.tasks.images.features.tf_data import feature_extractor
+    from regraft.tasks.images.tf_data import feature_extractor
+    from regraft.tasks.settings import Settings
 
 __all__ = ["RegraftError", "Result", "Settings", "feature_extractor", "load", "run"]
 
@@ -22,8 +22,8 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _MODULE_OF = {
     "RegraftError": "regraft.errors",
     "Result": "regraft.runners.run",
-    "Settings": "regraft.settings",
-    "feature_extractor": "regraft.tasks.images.features.tf_data",
+    "Settings": "regraft.tasks.settings",
+    "feature_extractor": "regraft.tasks.images.tf_data",
     "load": "regraft.inference.load",
     "run": "regraft.runners.run",
 }

@@ -17,11 +17,11 @@ from regraft.data.rows import Row
 from regraft.data.transforms import AssignSplits, FindDuplicates
 from regraft.errors import RegraftError
 from regraft.parallel import ordered_map
-from regraft.settings import CheckpointOptions, SourceOptions
-from regraft.settings.images import DEFAULT_MODEL
-from regraft.tasks.images.data.readers import list_images
+from regraft.settings import CheckpointOptions
 from regraft.tasks.images.data.scan import DecodeImages, ReadListedImages, image_of
+from regraft.tasks.images.data.sources import list_images
 from regraft.tasks.images.data.writing import WriteShards
+from regraft.tasks.images.settings import DEFAULT_MODEL, ImageSettings
 
 __all__ = [
     "AssignSplits",
@@ -56,7 +56,7 @@ class ReadImages(ReadListedImages):
     def __init__(
         self, data: str, scratch: str, validation_data: str = "", test_data: str = "", **options: Any
     ) -> None:
-        listing = list_images(data, validation_data, test_data, SourceOptions(**options))
+        listing = list_images(data, validation_data, test_data, ImageSettings(**options))
         folder = _own_folder(scratch)
         super().__init__(listing, folder, upload=storage.is_bucket(folder))
 

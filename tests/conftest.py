@@ -149,13 +149,14 @@ def cli(program):
 
 @pytest.fixture(scope="session")
 def ingest():
-    from regraft.settings import IngestOptions
-    from regraft.tasks.images.data.examples import preprocess
-    from regraft.tasks.images.data.readers import list_images
+    from support.task_parts import IMAGES
+
+    from regraft.tasks.images.data.sources import list_images
+    from regraft.tasks.settings import TaskSettings
 
     def run(data, out, for_training=False, **options):
-        options = IngestOptions(**options)
-        return preprocess(list_images(str(data), options=options), str(out), options, for_training)
+        options = TaskSettings(**options)
+        return IMAGES.preprocess(list_images(str(data), options=options), str(out), options, for_training)
 
     return run
 
@@ -205,11 +206,11 @@ def one_layer_backbone(tmp_path_factory):
 def colour_model(ingest, one_layer_backbone, tmp_path_factory):
     """Tells red, green and blue apart, and was validated on about 120 images of them."""
     from support.pictures import write_classes
+    from support.task_parts import extract_features
 
     from regraft.classification.extraction import Extraction
     from regraft.settings import ClassifierOptions
-    from regraft.tasks.images.features.classifier import fit_classifier
-    from regraft.tasks.images.features.extract import extract_features
+    from regraft.tasks.images.features import fit_classifier
 
     root = tmp_path_factory.mktemp("colours")
     records, features, model = (str(root / name) for name in ("records", "features", "model"))

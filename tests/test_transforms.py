@@ -13,10 +13,10 @@ from apache_beam.testing.util import assert_that, equal_to
 from support.feature_tables import read_table
 from support.paths import DOCS
 from support.pictures import speckled, write_files
+from support.task_parts import extract_features
 
 from regraft import transforms
 from regraft.classification.extraction import Extraction
-from regraft.tasks.images.features.extract import extract_features
 from regraft.transforms import AssignSplits, DecodeImages, FindDuplicates, ReadImages, Row, WriteShards
 
 PAGE = DOCS / "scaling.md"

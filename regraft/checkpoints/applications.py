@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from regraft.settings.images import InputScaling
+from regraft.settings.model import InputScaling
 
 
 @dataclass(frozen=True)

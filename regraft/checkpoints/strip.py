@@ -15,7 +15,7 @@ from regraft.checkpoints.types import Checkpoint, CheckpointReader, ConfigCheck
 from regraft.errors import RegraftError, join_first
 from regraft.model_card import ModelCard
 from regraft.settings import CheckpointOptions
-from regraft.settings.images import InputScaling
+from regraft.settings.model import InputScaling
 from regraft.storage import fingerprints, outputs
 from regraft.storage.documents import Document, ShippedName
 

@@ -20,7 +20,7 @@ from regraft.objectives.calibration import Calibration, validation_limit, weight
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import ShardReader, Span
-from regraft.settings import TrainingOptions
+from regraft.settings import ClassifierOptions
 from regraft.storage import fingerprints
 from regraft.training.protocol import Job, Start
 
@@ -45,7 +45,7 @@ class ClassifierJob(Job):
 
     inference_chunk: int
 
-    def __init__(self, folder: str, record_format: RecordFormat, options: TrainingOptions) -> None:
+    def __init__(self, folder: str, record_format: RecordFormat, options: ClassifierOptions) -> None:
         self._manifest, self._format, self._options = Manifest.read(folder), record_format, options
         self._shards, labels = ShardReader(folder, keep=True), self._manifest.labels
         self._train, validation = self._manifest.split(TRAIN), self._manifest.split(VALIDATION)

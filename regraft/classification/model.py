@@ -1,23 +1,27 @@
 """The part of a trained classifier that does not depend on its input."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from regraft import progress
 from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.records import RecordFormat
+from regraft.evaluation.gallery import Gallery, GalleryItem
+from regraft.evaluation.metrics import Scorer
 from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
 from regraft.objectives import objective_for
-from regraft.objectives.results import Results
+from regraft.objectives.formatters import ModelOutput
 from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
 
 
 class Classifier(ABC):
+    record_format: RecordFormat
+
     def __init__(self, folder: str) -> None:
         self.card = ModelCard.read(folder)
         self.objective = objective_for(self.card)
@@ -33,29 +37,29 @@ class Classifier(ABC):
     @abstractmethod
     def _head_logits(self, vectors: np.ndarray) -> np.ndarray: ...
 
-    def _answers(self, logits: np.ndarray, features: np.ndarray) -> Iterator[tuple[Any, float | None, Any]]:
+    def _answers(self, logits: np.ndarray, features: np.ndarray) -> Iterator[ModelOutput]:
         """Yields each input's prediction, unfamiliarity and features, and advances the progress meter."""
         scores = self._reference.unfamiliarity(features).tolist() if self._reference else [None] * len(logits)
         progress.advance(len(logits))
-        for row, score, own in zip(self.objective.probabilities(logits), scores, features, strict=True):
-            yield self.objective.prediction(self.card, row, score), score, own
+        for row, score, vector in zip(self.objective.probabilities(logits), scores, features, strict=True):
+            yield ModelOutput(self.objective.prediction(self.card, row, score), score, vector)
 
-    def evaluate(
-        self, form: RecordFormat, records: str, split: str, out: str, cache: FeatureCache
-    ) -> Results:
+    def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
         """Predicts a split of the records, and writes predictions.csv into `out`."""
         manifest = Manifest.read(records)
         count = manifest.split(split).records
         results = objective_for(manifest).results(manifest, self.card)
+        examples = self.record_format.read_split(records, manifest, split)
         with progress.meter("Scoring", count):
-            for record, vector in self._embedder(count, cache).each(
-                form.read_split(records, manifest, split)
-            ):
+            for record, vector in self._embedder(count, cache).each(examples):
                 # One at a time, so that no score's last digits depend on the other examples.
-                results.add(
-                    record.name,
-                    record.labels,
-                    self.objective.probabilities(self._head_logits(vector[None]))[0],
-                )
+                (probabilities,) = self.objective.probabilities(self._head_logits(vector[None]))
+                results.add(record.name, record.labels, probabilities)
         results.write(out)
-        return results
+        return results.scorer(functools.partial(self.write_gallery, records, split))
+
+    def write_gallery(
+        self, records: str, split: str, shown: list[tuple[int, GalleryItem]], folder: str
+    ) -> None:
+        """Writes the examples that the report shows, each given after its position in the split."""
+        Gallery(examples=[item for _, item in shown]).write(folder)

@@ -10,15 +10,18 @@ from regraft.cli.console import show_progress, suppress_library_logs
 from regraft.cli.flags import Config, flags_for, settings_from
 from regraft.errors import RegraftError
 from regraft.escaping import printable
-from regraft.settings import DATA_FORMS, CheckOptions
-from regraft.settings.classifier import ObjectiveOptions
+from regraft.settings.data import DATA_FORMS
+from regraft.tasks.settings import RECORD_FLAGS, TaskSettings
 
 if TYPE_CHECKING:
     from regraft.data.accounting import Account
     from regraft.steps.check_inputs import CheckReport
 
 
-@flags_for(CheckOptions, ObjectiveOptions, only=(*CheckOptions.model_fields, "target_precision"))
+@flags_for(
+    TaskSettings,
+    only=[*RECORD_FLAGS, *TaskSettings.read_by("strip_head"), "model", "mode", "target_precision"],
+)
 def check(
     data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,
     config: Config = None,

@@ -10,7 +10,7 @@ import typer
 from regraft.cli.console import suppress_library_logs
 from regraft.cli.flags import explicit, flags_for
 from regraft.escaping import printable
-from regraft.settings import CompareOptions
+from regraft.tasks.settings import CompareOptions
 
 if TYPE_CHECKING:
     from regraft.compare.scoring import RunComparison

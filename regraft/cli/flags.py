@@ -2,15 +2,14 @@
 
 import functools
 import inspect
-import typing
 from collections.abc import Callable, Collection
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
-from regraft.settings import PredictionSettings, Settings
 from regraft.settings.base import Options, Trait
 from regraft.settings.cloud import Cloud
+from regraft.tasks.settings import PredictionSettings, Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Config = Annotated[
@@ -21,7 +20,7 @@ Config = Annotated[
 def flags_for(*groups: type[Options], only: Collection[str] = ()) -> Callable[[Command], Command]:
     """Adds the flags to a command that takes **flags, for each setting that has a description.
 
-    Those that the user leaves out arrive as None.
+    `only` names them, in place of each group's `flags`. Those that the user leaves out arrive as None.
     """
 
     def decorate(command: Command) -> Command:
@@ -30,7 +29,7 @@ def flags_for(*groups: type[Options], only: Collection[str] = ()) -> Callable[[C
             _flag(group, name)
             for group in groups
             for name, field in group.model_fields.items()
-            if field.description and name not in declared and (name in only or not only)
+            if field.description and name not in declared and name in (only or group.flags())
         ]
         command.__signature__ = inspect.Signature([*declared.values(), *added])  # type: ignore[attr-defined]
         return command
@@ -75,7 +74,7 @@ def platform_from(config: str | None) -> str:
 def _read_config(config: str | None) -> dict[str, Any]:
     from regraft.settings.file import read_settings_file
 
-    return read_settings_file(config) if config else {}
+    return read_settings_file(config, Settings) if config else {}
 
 
 @functools.cache
@@ -87,10 +86,8 @@ def _headings(group: type[Options]) -> dict[str, str]:
 
 def _flag(group: type[Options], name: str) -> inspect.Parameter:
     field = group.model_fields[name]
-    kind: Any = field.annotation
+    kind: Any = group.value_type(name)
     text, metavar = str(field.description), None
-    while typing.get_origin(kind) not in (None, Literal):  # through Optional and Annotated
-        kind = typing.get_args(kind)[0]
     if Trait.REPEATED in field.metadata:
         kind, text, metavar = list[str], f"{text} Can be repeated.", "PATTERN"
     elif field.default not in (None, "") and kind is not bool:

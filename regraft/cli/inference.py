@@ -9,15 +9,11 @@ import typer
 from regraft.cli.console import headline, suppress_library_logs
 from regraft.cli.flags import explicit, flags_for
 from regraft.escaping import printable
-from regraft.settings import (
-    DATA_FORMS,
-    EvaluateOptions,
-    ExportOptions,
-    ExtractOptions,
-    PredictOptions,
-)
+from regraft.settings.data import DATA_FORMS
 from regraft.settings.inference import ServingOptions
 from regraft.tasks import naming_other_task, refuse_other_task
+from regraft.tasks.images.settings import ExtractOptions
+from regraft.tasks.settings import LOADING_FLAGS, EvaluateOptions, ExportOptions, TaskSettings
 
 ModelArgument = Annotated[
     str,
@@ -78,14 +74,14 @@ def extract(
     options = ExtractOptions(**explicit(flags))
     refuse_other_task(options.task, "images", "regraft extract")
     with suppress_library_logs(), naming_other_task("images", data):
-        from regraft.tasks.images.features.export_npz import ARRAYS, export_features
+        from regraft.tasks.images.export_npz import ARRAYS, export_features
 
         features = export_features(data, out, options)
     count = sum(split.records for split in features.splits.values())
     print(printable(f"Wrote the features of {count:,} images to {os.path.join(out, ARRAYS)}"))
 
 
-@flags_for(ServingOptions, PredictOptions)
+@flags_for(ServingOptions, TaskSettings, only=[*ServingOptions.model_fields, *LOADING_FLAGS])
 def serve(
     model: Annotated[str, typer.Argument(envvar="AIP_STORAGE_URI", help="A model, as for predict.")],
     port: Annotated[int, typer.Option(envvar="AIP_HTTP_PORT", min=0, max=65535)] = 8080,
@@ -102,5 +98,5 @@ def serve(
     serving = ServingOptions(
         **{name: given.pop(name) for name in ServingOptions.model_fields if name in given}
     )
-    options = PredictOptions(**given)
+    options = TaskSettings(**given)
     server.serve(model, host, port, options, max_request_mb << 20, serving, suppress_library_logs)

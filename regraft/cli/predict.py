@@ -13,16 +13,13 @@ from regraft.cli.flags import Config, explicit, flags_for, prediction_settings_f
 from regraft.cli.inference import ModelArgument
 from regraft.errors import Problems
 from regraft.escaping import printable
-from regraft.settings import PredictionSettings, PredictOptions, SourceOptions
-from regraft.settings.base import flag_of
+from regraft.settings.base import Trait, flag_of
 from regraft.settings.cloud import Cloud
 from regraft.tasks import refuse_other_task, task_named
+from regraft.tasks.settings import PredictionSettings
 
-FLAGS = (*PredictionSettings.FLAGS, *Cloud.model_fields)
-_NEED_OUT = (
-    *("to_label", "fail_on_drift", "max_rejected", "dated", "on", "beam"),
-    *("base_dir", "image_column", "image_key"),
-)
+FLAGS = (*PredictionSettings.flags(), *Cloud.model_fields)
+_NEED_OUT = (*PredictionSettings.names_with(Trait.BATCH), "max_rejected", "on", "beam")
 
 
 @flags_for(PredictionSettings, Cloud, only=FLAGS)
@@ -70,28 +67,26 @@ def predict(
 def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSettings, as_json: bool) -> None:
     from regraft.inference import answers
     from regraft.inference.load import find_model
-    from regraft.tasks.batch_inputs import Input
 
-    problems, items = Problems(), []
+    problems = Problems()
+    items = []
     with suppress_library_logs():
-        found = find_model(name, options := settings.only(PredictOptions))
+        found = find_model(name, settings)
         refuse_other_task(settings.task, found.card.task, name)
         task = task_named(found.card.task)
         formatter = answers.formatter_for(found.card, settings.threshold, settings.top_k)
+        options = found.card.reading_with(settings.only(task.settings))
         for argument in arguments:
             with problems.collect():
-                items += task.read_inputs_with(
-                    [argument], found.card.reading_with(settings.only(SourceOptions))
-                )
+                items += task.inputs.from_argument(argument, options)
         if not items:
             problems.raise_any()
-        inputs = (Input(task.name_input(item), item) for item in items)
-        results = answers.predict_each(task, task.load(found.folder, options), inputs, len(items))
+        results = answers.predict_each(task.load(found.folder, settings), items, len(items))
         for item, (given, inferred) in zip(items, results, strict=True):
             if not inferred:
                 problems.messages.append(f"{given.name}: {given.problem}.")
                 continue
-            key, shown = formatter.identify(item, inferred.prediction)
+            key, shown = formatter.identify(item.value, inferred.prediction)
             if as_json:
                 print(json.dumps({key: shown} | formatter.fields(inferred.prediction)))
             else:

@@ -11,13 +11,16 @@ from regraft.cli.console import show_progress, suppress_library_logs
 from regraft.cli.flags import explicit, flags_for
 from regraft.errors import RegraftError, plural
 from regraft.escaping import printable
-from regraft.settings import DATA_FORMS, InspectOptions, PreprocessCommandOptions
+from regraft.settings.data import DATA_FORMS
+from regraft.settings.model import BertFileOptions
 from regraft.tasks import naming_other_task, refuse_other_task, task_named
+from regraft.tasks.images.settings import ImageSettings
+from regraft.tasks.settings import RECORD_FLAGS, SOURCE_FLAGS, TaskSettings
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or quoted globs.")]
 
 
-@flags_for(PreprocessCommandOptions)
+@flags_for(TaskSettings, only=[*RECORD_FLAGS, *BertFileOptions.model_fields, "model"])
 def preprocess(
     data: Annotated[str, typer.Argument(help=DATA_FORMS)],
     out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the shards and the manifest.")],
@@ -26,7 +29,7 @@ def preprocess(
     """Write labelled data as sharded TFRecords, accounting for every row."""
     from regraft.steps.preprocess import preprocess_data
 
-    options = PreprocessCommandOptions(**explicit(flags))
+    options = TaskSettings(**explicit(flags))
     with suppress_library_logs() if options.model else show_progress():
         manifest = preprocess_data(data, out, options)
     records = sum(split.records for split in manifest.splits.values())
@@ -34,7 +37,7 @@ def preprocess(
     print(printable(f"Wrote {records:,} records in {shards} to {out}"))
 
 
-@flags_for(InspectOptions)
+@flags_for(TaskSettings, only=SOURCE_FLAGS)
 def count(
     paths: Paths,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
@@ -52,12 +55,12 @@ def count(
     """Count TFRecords, verifying every checksum."""
     from regraft.records import count as counting
 
-    options, labelling = InspectOptions(**explicit(flags)), None
+    options, labelling = TaskSettings(**explicit(flags)), None
     if by_label:
         from regraft.tasks.images.data.count import LabelReader
 
         refuse_other_task(options.task, "images", "--by-label")
-        labelling = LabelReader(paths, options)
+        labelling = LabelReader(paths, options.only(ImageSettings))
     files = counting.count(paths, labelling)
     total = sum(file.records for file in files)
     labels = labelling.totals(files) if labelling else {}
@@ -74,7 +77,7 @@ def count(
         typer.echo(f"As expected: {explained}", err=as_json)
 
 
-def _reconcile(total: int, manifest: Any, expect: list[str], options: InspectOptions) -> str:
+def _reconcile(total: int, manifest: Any, expect: list[str], options: TaskSettings) -> str:
     """Explains how the total matches --expect, or fails if it does not."""
     if not all(re.fullmatch(r"\d[\d,_]*", text) for text in expect):
         from regraft.tasks.images.data.count import reconcile
@@ -84,7 +87,7 @@ def _reconcile(total: int, manifest: Any, expect: list[str], options: InspectOpt
         if task != "images":
             return _reconcile_rows(task, manifest, expect, options)
         with show_progress(), naming_other_task(task, *expect):
-            return reconcile(total, manifest, expect, options)
+            return reconcile(total, manifest, expect, options.only(ImageSettings))
     number = sum(int(re.sub("[,_]", "", text)) for text in expect)
     if number == total:
         return f"{total:,} records"
@@ -96,7 +99,7 @@ def _reconcile(total: int, manifest: Any, expect: list[str], options: InspectOpt
     raise RegraftError(f"Expected {number:,} records, but found {total:,}.\n{hint}")
 
 
-def _reconcile_rows(task: str, manifest: Any, expect: list[str], options: InspectOptions) -> str:
+def _reconcile_rows(task: str, manifest: Any, expect: list[str], options: TaskSettings) -> str:
     """An example may take several records, so only a manifest tells how many rows they came from."""
     if not manifest:
         raise RegraftError(
@@ -112,7 +115,7 @@ def _reconcile_rows(task: str, manifest: Any, expect: list[str], options: Inspec
     return manifest.accounting()
 
 
-@flags_for(InspectOptions)
+@flags_for(TaskSettings, only=SOURCE_FLAGS)
 def show(
     paths: Paths,
     out: Annotated[str, typer.Option(metavar="FILE", help="The picture to write.")] = "sheet.png",
@@ -122,8 +125,8 @@ def show(
     """Draw a labelled contact sheet of TFRecords, or of any other form of DATA."""
     from regraft.tasks.images.data.contact_sheet import draw_sheet
 
-    options = InspectOptions(**explicit(flags))
+    options = TaskSettings(**explicit(flags))
     refuse_other_task(options.task, "images", "regraft show")
     with naming_other_task("images", *paths):
-        drawn, classes = draw_sheet(paths, storage.resolve(out), images, options)
+        drawn, classes = draw_sheet(paths, storage.resolve(out), images, options.only(ImageSettings))
     print(printable(f"Drew {drawn:,} images of {classes:,} classes in {out}"))

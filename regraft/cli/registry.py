@@ -12,6 +12,7 @@ from regraft.cli.flags import Config, cloud_from, flags_for
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
 from regraft.settings.cloud import Cloud
+from regraft.tasks import vertex_metrics
 
 Address = Annotated[str, typer.Argument(metavar="REGISTRY", help="As given to regraft run --registry.")]
 Reason = Annotated[str, typer.Option(help="Why, for the log.")]
@@ -22,7 +23,7 @@ _LAST_ENTRIES = 10
 def _open(address: str, config: str | None, flags: dict[str, Any]) -> Any:
     from regraft import registry
 
-    return registry.existing(address, cloud_from(config, flags))
+    return registry.existing(address, cloud_from(config, flags), vertex_metrics=vertex_metrics)
 
 
 @_location_flags

@@ -17,9 +17,10 @@ from regraft.cli.flags import Config, cloud_from, explicit, flags_for, settings_
 from regraft.errors import RegraftError
 from regraft.escaping import printable
 from regraft.progress import duration
-from regraft.settings import DATA_FORMS, Settings
 from regraft.settings.base import flag_of
 from regraft.settings.cloud import Cloud
+from regraft.settings.data import DATA_FORMS
+from regraft.tasks.settings import Settings
 
 
 def _cloud_option(flag: str, text: str) -> Any:

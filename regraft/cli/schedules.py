@@ -16,8 +16,8 @@ from regraft.cli.flags import (
 )
 from regraft.cli.predict import FLAGS as PREDICT_FLAGS
 from regraft.escaping import printable
-from regraft.settings import PredictionSettings, Settings
 from regraft.settings.cloud import Cloud
+from regraft.tasks.settings import PredictionSettings, Settings
 
 Name = Annotated[str, typer.Argument(help="The schedule's name, like weekly.")]
 On = Annotated[

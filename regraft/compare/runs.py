@@ -10,9 +10,9 @@ from regraft.evaluation.metrics import RecordsAddress
 from regraft.inference.load import model_folder
 from regraft.model_card import REFUSED_MODEL, Lineage, ModelCard
 from regraft.records.manifest import Manifest
-from regraft.settings import PredictOptions
 from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.settings import TaskSettings
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Run:
         return settings | {f"{name} fingerprint": value[:12] or None for name, value in fingerprints.items()}
 
 
-def open_run(name: str, options: PredictOptions) -> Run:
+def open_run(name: str, options: TaskSettings) -> Run:
     """Opens a run's folder, or anything else that regraft predict takes."""
     folder = "" if name.startswith(("hf://", "vertex://")) else storage.resolve(name)
     # A run is compared by what it trained. Beside a refused model, model/ is an earlier run's.

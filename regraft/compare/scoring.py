@@ -15,11 +15,11 @@ from regraft.escaping import printable
 from regraft.evaluation import html, paired
 from regraft.evaluation.rows import ScoredRows
 from regraft.evaluation.verdict import Comparison, Estimate
-from regraft.settings import CompareOptions, PreprocessOptions
 from regraft.steps.evaluate import list_for_scoring, write_unsplit
 from regraft.storage import outputs
 from regraft.storage.documents import Document, Value
 from regraft.tasks import task_named
+from regraft.tasks.settings import CompareOptions, TaskSettings
 
 PAGE = "comparison.html"
 _SPLIT_SETTINGS = ("split", "split_seed", "keep_duplicates", "max_rejected")
@@ -113,7 +113,7 @@ def _write_records(run: Run, data: str, split: str, folder: str, out: str, optio
         write_unsplit(listing, run.model, folder, options, rejects_dir=out)
     else:
         used = run.card.made_from.settings.get("preprocess", {})
-        splitting = PreprocessOptions(**{name: used[name] for name in _SPLIT_SETTINGS if name in used})
+        splitting = TaskSettings(**{name: used[name] for name in _SPLIT_SETTINGS if name in used})
         task_named(listing.task).preprocess(listing, folder, splitting, False, out, run.model)
     return folder
 
@@ -165,9 +165,10 @@ def _score(
     run: Run, rows: dict[str, list[int]], split: str, scratch: str, options: CompareOptions
 ) -> ScoredRows:
     progress.note(f"Scoring {run.name}")
+    model = task_named(run.card.task).load(run.model, options)
     parts = []
     for folder, positions in rows.items():
-        score = task_named(run.card.task).evaluate(run.model, folder, split, scratch, options, run.cache())
+        score = model.evaluate(folder, split, scratch, run.cache())
         if not (part := score(positions).rows):
             raise RegraftError("The data has no answers to compare the models by. Give data that has them.")
         parts.append(part)

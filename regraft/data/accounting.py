@@ -15,7 +15,7 @@ from regraft.data.splits import SPLITS, TRAIN, UNSPLIT, shares
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records.manifest import Rejection, format_accounting
-from regraft.settings import PreprocessOptions
+from regraft.settings import RecordOptions
 from regraft.spool import Spool, sorted_on_disk
 
 
@@ -81,7 +81,7 @@ class Account:
 
 
 def assign_splits(
-    rows: Sequence[Row], listing: Listing, options: PreprocessOptions, coverage: bool = True
+    rows: Sequence[Row], listing: Listing, options: RecordOptions, coverage: bool = True
 ) -> Account:
     """Rejects, deduplicates, splits and orders rows that fit in memory. `data.transforms` does it on Beam.
 
@@ -113,7 +113,7 @@ def account_of(
     rows: Iterable[Row],
     supplied: Collection[str],
     listing: Listing,
-    options: PreprocessOptions,
+    options: RecordOptions,
     coverage: bool = True,
 ) -> Account:
     """Adds up rows whose fates are decided, in one pass and in bounded memory.
@@ -178,7 +178,7 @@ def _advice_on_labels(account: Account) -> str:
     return f"\n{label_sets.ADVICE}" if is_likely and not account.multi_label else ""
 
 
-def refuse_untrainable(account: Account, options: PreprocessOptions) -> None:
+def refuse_untrainable(account: Account, options: RecordOptions) -> None:
     """Raises if the train, validation or test split is empty."""
     if not (empty := [name for name in SPLITS if not account.splits.get(name)]):
         return

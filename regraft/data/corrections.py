@@ -14,7 +14,7 @@ from regraft.data.tables.header import cell
 from regraft.data.tables.table import clean, key
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable, unescape_cell
-from regraft.settings import SourceOptions
+from regraft.settings import TableOptions
 from regraft.storage import urls
 from regraft.storage.documents import Document
 
@@ -41,7 +41,7 @@ def read(name: str) -> list[Correction]:
     if not storage.is_file(path := storage.resolve(name)):
         raise RegraftError(f"--corrections {name} was not found. Check the path.")
     # The separator and the sheet that the user gave are the data's.
-    table = tables.read_table(path, name, SourceOptions(), _HEADER_CELL, verbatim=True)
+    table = tables.read_table(path, name, TableOptions(), _HEADER_CELL, verbatim=True)
     rows = [(0, table.header), *table.rows] if table.header else table.rows
     headers = ([key(text) for text in cells] for _, cells in rows[:_TITLE_ROWS])
     found = (

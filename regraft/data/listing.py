@@ -11,8 +11,8 @@ from pydantic import Field
 from regraft import progress, storage
 from regraft.errors import RegraftError, join_first
 from regraft.parallel import ordered_map
-from regraft.settings.base import Options
-from regraft.settings.reading import REMEMBERED, Reading
+from regraft.settings.base import Options, Trait
+from regraft.settings.reading import Reading
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints, long_lists, urls
 from regraft.storage.documents import Document, Value
@@ -135,7 +135,7 @@ class Listing(Document):
     def read_with(self, options: Options) -> Self:
         """Returns a copy whose training source has the settings that were given, beside those it found."""
         first, *others = self.sources
-        given = options.model_dump(include=set(REMEMBERED), exclude_none=True)
+        given = options.model_dump(include=set(options.names_with(Trait.REMEMBERED)), exclude_none=True)
         reading = first.reading.model_copy(update={"settings": given | first.reading.settings})
         return self.model_copy(update={"sources": [first.model_copy(update={"reading": reading}), *others]})
 

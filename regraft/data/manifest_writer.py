@@ -13,7 +13,7 @@ from regraft.escaping import write_csv
 from regraft.records.count import count_files
 from regraft.records.manifest import Manifest, Split, format_ignored
 from regraft.records.sharding import plan_shards
-from regraft.settings import PreprocessOptions, WindowOptions
+from regraft.settings import RecordOptions
 from regraft.storage import fingerprints, outputs
 
 REJECTED, DUPLICATES, REPAIRED = LISTS = ("rejected.csv", "duplicates.csv", "repaired.csv")
@@ -26,7 +26,7 @@ def _write_rejected(file: BinaryIO, account: Account) -> None:
     write_csv(file, ("file", "label", "reason", "where"), rows)
 
 
-def refuse_too_many_rejections(account: Account, options: PreprocessOptions, folder: str) -> None:
+def refuse_too_many_rejections(account: Account, options: RecordOptions, folder: str) -> None:
     """Raises if too many rows were rejected, after writing a list of them to the folder."""
     try:
         accounting.refuse_too_many_rejections(account, options.max_rejected, f"{folder}/{_FAILED_RUN_LIST}")
@@ -36,7 +36,7 @@ def refuse_too_many_rejections(account: Account, options: PreprocessOptions, fol
         raise
 
 
-def plan(listing: Listing, account: Account, options: PreprocessOptions) -> Manifest:
+def plan(listing: Listing, account: Account, options: RecordOptions) -> Manifest:
     """Returns the manifest for a task that writes one record for each row."""
     splits = {
         name: Split(
@@ -51,7 +51,7 @@ def plan(listing: Listing, account: Account, options: PreprocessOptions) -> Mani
 
 
 def describe(
-    listing: Listing, account: Account, options: PreprocessOptions, splits: dict[str, Split]
+    listing: Listing, account: Account, options: RecordOptions, splits: dict[str, Split]
 ) -> Manifest:
     """Returns the manifest of the account's rows, written to the shards in `splits`."""
     contents = {name: ((row.digest, row.label) for row in rows) for name, rows in account.splits.items()}
@@ -69,7 +69,7 @@ def describe(
         fingerprint=fingerprints.of_long_value(contents),
         rows_fingerprint=listing.fingerprint_of_rows(),
         source_ids=account.source_ids,
-        settings=options.only(PreprocessOptions).model_dump(exclude={"beam", *WindowOptions.model_fields}),
+        settings=options.only(RecordOptions).model_dump(exclude={"beam"}),
         warnings=[*account.label_errors, *account.warnings],
         notes=account.notes,
         reading=listing.sources[0].reading,

@@ -14,7 +14,7 @@ from regraft.data.rows import Piece, Row, load_pieces, save_pieces
 from regraft.data.shuffle import MAX_BUCKETS, Bucket, IntoBuckets, rows_of
 from regraft.parallel import batched
 from regraft.records.sharding import plan_shards
-from regraft.settings import PreprocessOptions
+from regraft.settings import RecordOptions
 
 _ROWS_PER_PIECE = 1024
 
@@ -84,7 +84,7 @@ class AssignSplits(beam.PTransform):
 
     def __init__(self, split: str = "80/10/10", seed: int = 0) -> None:
         super().__init__()
-        self._options = PreprocessOptions(split=split, split_seed=seed)
+        self._options = RecordOptions(split=split, split_seed=seed)
 
     def expand(self, rows: Any) -> Any:
         return rows | beam.Map(deduplication.with_split, self._options.split, self._options.split_seed)
@@ -102,7 +102,7 @@ class SortedBucket(NamedTuple):
 class SortRows(beam.PTransform):
     """Sorts one or several collections of rows into the order of the records. Yields `SortedBucket`s."""
 
-    def __init__(self, scratch: str, options: PreprocessOptions, buckets: int) -> None:
+    def __init__(self, scratch: str, options: RecordOptions, buckets: int) -> None:
         super().__init__()
         self._scratch, self._buckets = scratch, buckets
         self._seed, self._keep_duplicates = options.split_seed, options.keep_duplicates
@@ -160,7 +160,7 @@ class ShardPlan(NamedTuple):
         return itertools.islice(load_pieces(self.pieces), self.skipped, self.skipped + self.records)
 
 
-def save_plans(buckets: Iterable[SortedBucket], scratch: str, options: PreprocessOptions) -> list[str]:
+def save_plans(buckets: Iterable[SortedBucket], scratch: str, options: RecordOptions) -> list[str]:
     """Cuts each split into shards of exact sizes, by the buckets' counts alone. Returns the plans' paths."""
 
     def save(plan: ShardPlan) -> str:
@@ -170,7 +170,7 @@ def save_plans(buckets: Iterable[SortedBucket], scratch: str, options: Preproces
     return storage.map_files(save, _plans(sorted(buckets, key=lambda b: b.number), options), scratch)
 
 
-def _plans(buckets: list[SortedBucket], options: PreprocessOptions) -> Iterator[ShardPlan]:
+def _plans(buckets: list[SortedBucket], options: RecordOptions) -> Iterator[ShardPlan]:
     labels = sorted({label for bucket in buckets for label in bucket.labels})
     for split in sorted({split for bucket in buckets for split in bucket.pieces} - {""}):
         pieces = [piece for bucket in buckets for piece in bucket.pieces.get(split, ())]

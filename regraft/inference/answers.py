@@ -8,22 +8,22 @@ from typing import Any
 from regraft import progress
 from regraft.errors import BadInputError
 from regraft.model_card import ModelCard
-from regraft.objectives.formatters import Formatter
+from regraft.objectives.formatters import Formatter, ModelOutput
 from regraft.parallel import ordered_map
 from regraft.tasks import task_named
-from regraft.tasks.base import Model, ModelOutput, Task
-from regraft.tasks.batch_inputs import Input
+from regraft.tasks.base import Model
+from regraft.tasks.inputs import Input
 
 
 def predict_each(
-    task: Task, model: Model, inputs: Iterable[Input], expected: int
+    model: Model, inputs: Iterable[Input], expected: int
 ) -> Iterator[tuple[Input, ModelOutput | None]]:
     """Yields every input in order, without its value, and with its prediction or else a `problem`."""
     waiting = collections.deque[Input]()
 
     def prepared(found: Input) -> Input:
         try:
-            return found if found.problem else replace(found, value=task.prepare(model, found.value))
+            return found if found.problem else replace(found, value=model.prepare(found.value))
         except BadInputError as error:
             return replace(found, problem=str(error))
 
@@ -35,7 +35,7 @@ def predict_each(
             else:
                 yield found.value
 
-    for inferred in task.infer(model, usable(), expected):
+    for inferred in model.infer(usable(), expected):
         while waiting[0].problem:
             yield waiting.popleft(), None
         yield waiting.popleft(), inferred

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft import registry, storage
-from regraft.checkpoints import strip
+from regraft.checkpoints import locate, strip
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard
-from regraft.settings import CheckpointOptions, PredictOptions
+from regraft.settings import CheckpointOptions
 from regraft.storage import fingerprints
 from regraft.storage.cache import local_folder
 from regraft.tasks import TASKS, task_named
 from regraft.tasks.base import Model
+from regraft.tasks.loading import Task
+from regraft.tasks.settings import LOADING_FLAGS, TaskSettings
 
 _ATTEMPTS = 3
 
@@ -40,7 +42,7 @@ class FoundModel:
 _KEPT: list[FoundModel] = []
 
 
-def find_model(path: str | os.PathLike[str], options: PredictOptions) -> FoundModel:
+def find_model(path: str | os.PathLike[str], options: TaskSettings) -> FoundModel:
     """Reads a model once, so that replacing it afterwards changes nothing.
 
     The result's folder is a copy, which lasts only as long as the result does.
@@ -55,19 +57,19 @@ def find_model(path: str | os.PathLike[str], options: PredictOptions) -> FoundMo
     return found
 
 
-def locate_model(path: str | os.PathLike[str], options: PredictOptions) -> FoundModel:
+def locate_model(path: str | os.PathLike[str], options: TaskSettings) -> FoundModel:
     """Finds a model and leaves a local one where it is, for a caller that does not predict with it."""
     return _find(os.fspath(path), options, "")
 
 
-def model_folder(path: str | os.PathLike[str], options: PredictOptions) -> str:
+def model_folder(path: str | os.PathLike[str], options: TaskSettings) -> str:
     """Returns the folder of `find_model`'s copy, and keeps that until the process ends."""
     found = find_model(path, options)
     _KEPT.append(found)
     return found.folder
 
 
-def _find(name: str, options: PredictOptions, scratch: str) -> FoundModel:
+def _find(name: str, options: TaskSettings, scratch: str) -> FoundModel:
     """Takes a model folder, a run's output, a registry or a trained checkpoint. A registry is asked once."""
     current = registry.current_model(name)
     folder = _stored(current or name, scratch) or _imported(current or name, options)
@@ -111,20 +113,38 @@ def _copied(folder: str, scratch: str) -> str:
     )
 
 
-def _imported(name: str, options: PredictOptions) -> str:
+def _imported(name: str, options: TaskSettings) -> str:
     """Returns a model folder in the cache, for a checkpoint that was trained elsewhere."""
     strip_options = options.only(CheckpointOptions)
-    tasks = [task_named(task) for task in TASKS]
-
-    def check_config(configs: str, model: str) -> None:
-        if not any(task.may_import(configs, model) for task in tasks):
-            raise _untrained(model)
-
-    inspection = strip.inspect(name, strip_options, ",".join(task.own_head for task in tasks), check_config)
-    for task in tasks:
-        if imported := task.import_model(inspection, name, strip_options):
+    heads = ",".join(task_named(task).own_head for task in TASKS)
+    inspection = strip.inspect(name, strip_options, heads, _check_importable)
+    checkpoint = inspection.checkpoint
+    named = _named_by_config(locate.folder_of(checkpoint)) if checkpoint.files else []
+    for task in named or _with_own_head():
+        if imported := task.importing.import_checkpoint(inspection, name, strip_options):
             return imported
     raise _untrained(name)
+
+
+def _named_by_config(folder: str) -> list[Task]:
+    """Returns the task that a checkpoint's config.json says it was trained for, if there is one."""
+    stated = str(locate.read_json(folder, locate.CONFIG).get("architectures"))
+    return [task for task in map(task_named, TASKS) if any(name in stated for name in task.architectures)]
+
+
+def _with_own_head() -> list[Task]:
+    """Returns the tasks that can tell their checkpoints by the weights alone."""
+    return [task for task in map(task_named, TASKS) if task.own_head and task.architectures]
+
+
+def _check_importable(configs: str, model: str) -> None:
+    """Refuses a model by its configuration, before its weights are downloaded."""
+    for task in _named_by_config(configs):
+        return task.backbone.check_config(configs, model)
+    for task in _with_own_head():
+        with contextlib.suppress(RegraftError):
+            return task.backbone.check_config(configs, model)
+    raise _untrained(model)
 
 
 def _untrained(name: str) -> RegraftError:
@@ -136,6 +156,6 @@ def _untrained(name: str) -> RegraftError:
 
 def load(path: str | os.PathLike[str], **options: Any) -> Model:
     """Opens a model folder, a run's output, a registry's current model, or a trained checkpoint."""
-    parsed = PredictOptions(**options)
+    parsed = TaskSettings.among(LOADING_FLAGS, options)
     found = find_model(path, parsed)
     return task_named(found.card.task).load(found.folder, parsed)

@@ -19,8 +19,8 @@ from regraft import progress, registry
 from regraft.errors import RegraftError
 from regraft.inference.serving.deployment import Current
 from regraft.inference.serving.service import Service
-from regraft.settings import PredictOptions
 from regraft.settings.inference import ServingOptions
+from regraft.tasks.settings import TaskSettings
 
 # Longer than the 60 s of most load balancers, which must be the ones to close an idle connection.
 _IDLE_SECONDS = 75
@@ -29,7 +29,7 @@ _SHUTDOWN_SECONDS = 25
 
 
 def application(
-    model: str, options: PredictOptions, max_bytes: int, serving: ServingOptions | None = None
+    model: str, options: TaskSettings, max_bytes: int, serving: ServingOptions | None = None
 ) -> fastapi.FastAPI:
     """Loads the model, and returns the routes."""
     serving = serving or ServingOptions()
@@ -117,7 +117,7 @@ def serve(
     model: str,
     host: str,
     port: int,
-    options: PredictOptions,
+    options: TaskSettings,
     max_bytes: int,
     serving: ServingOptions | None = None,
     while_loading: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext,

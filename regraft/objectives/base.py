@@ -14,7 +14,7 @@ from regraft.evaluation.metrics import Evaluation, Marks
 from regraft.evaluation.rows import MeanRows, ScoredRows
 from regraft.model_card import ModelCard
 from regraft.objectives.formatters import Formatter
-from regraft.settings import PreprocessOptions
+from regraft.settings import RecordOptions
 
 
 class Labelled(Protocol):
@@ -43,7 +43,7 @@ class Objective:
         """Returns the measure by which a model is scored on data of this kind."""
         return self.measure(card.measure)
 
-    def refuse_untrainable(self, account: Account, options: PreprocessOptions) -> None:
+    def refuse_untrainable(self, account: Account, options: RecordOptions) -> None:
         """Raises unless the splits can give a model and an honest score."""
         accounting.refuse_untrainable(account, options)
 

@@ -17,7 +17,7 @@ from regraft.objectives.base import Objective
 from regraft.objectives.calibration import Calibration
 from regraft.objectives.linear_losses import Loss
 from regraft.objectives.results import Results
-from regraft.settings import PreprocessOptions
+from regraft.settings import RecordOptions
 
 
 class ClassifierObjective(Objective, ABC):
@@ -47,7 +47,7 @@ class ClassifierObjective(Objective, ABC):
         """Returns a model's own measure, or for one of the other kind macro F1, which both kinds have."""
         return self.measure(card.measure if self.made(card) else MACRO_F1.name)
 
-    def refuse_untrainable(self, account: Account, options: PreprocessOptions) -> None:
+    def refuse_untrainable(self, account: Account, options: RecordOptions) -> None:
         problems = Problems()
         with problems.collect():
             accounting.refuse_label_errors(account.label_errors)

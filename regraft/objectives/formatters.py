@@ -6,12 +6,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from regraft.data import label_sets
 from regraft.model_card import ModelCard
 
 _NO_LABEL = "(no label)"
 # Answers, each with its confidence.
 Ranked = list[tuple[str, float]]
+
+
+class ModelOutput(NamedTuple):
+    """A prediction, with what a batch run and the server need besides."""
+
+    prediction: Any
+    unfamiliarity: float | None = None
+    features: np.ndarray | None = None
 
 
 class Reply(NamedTuple):

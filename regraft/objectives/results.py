@@ -45,10 +45,6 @@ def map_to_model_labels(labels: list[str], card: ModelCard) -> dict[str, str]:
     return names
 
 
-def _write_gallery(shown: list[tuple[int, GalleryItem]], folder: str) -> None:
-    gallery.Gallery(examples=[example for _, example in shown]).write(folder)
-
-
 class Results(ABC):
     """The data decides whether an example has one label or any number, so that any two models compare."""
 
@@ -79,7 +75,7 @@ class Results(ABC):
         with storage.open_write(f"{out}/{PREDICTIONS}") as file:
             write_csv(file, *self._table())
 
-    def scorer(self, write_gallery: GalleryWriter = _write_gallery) -> Scorer:
+    def scorer(self, write_gallery: GalleryWriter) -> Scorer:
         def write(positions: Sequence[int], folder: str) -> None:
             write_gallery(self._shown(positions), folder)
 

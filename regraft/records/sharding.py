@@ -4,13 +4,13 @@ import math
 
 from regraft.errors import RegraftError
 from regraft.records.manifest import Shard
-from regraft.settings import PreprocessOptions
+from regraft.settings import RecordOptions
 
 _SHARD_BYTES = 100_000_000
 _MAX_SHARDS = 99_999
 
 
-def plan_shards(split: str, records: int, total_bytes: int, options: PreprocessOptions) -> list[Shard]:
+def plan_shards(split: str, records: int, total_bytes: int, options: RecordOptions) -> list[Shard]:
     """Returns the name and size of each shard of a split. Unless set, shards hold about 100 MB."""
     if not records:
         return []

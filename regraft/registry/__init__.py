@@ -6,6 +6,7 @@ import re
 from regraft import storage
 from regraft.errors import DamagedError, RegraftError
 from regraft.registry import addresses
+from regraft.registry.entries import MetricsConverter
 from regraft.registry.folder import Registry, is_registry
 from regraft.settings.cloud import Cloud
 
@@ -14,18 +15,25 @@ __all__ = ["Registry", "current_model", "existing", "named"]
 _IN_VERSION = re.compile(r"(.+)/versions/(\d+)(/model(/[^/]+)?)?")
 
 
-def named(address: str, cloud: Cloud | None = None) -> Registry:
-    """Opens the registry at a path or a Vertex AI model's name. It need not exist yet."""
+def named(
+    address: str, cloud: Cloud | None = None, vertex_metrics: MetricsConverter | None = None
+) -> Registry:
+    """Opens the registry at a path or a Vertex AI model's name. It need not exist yet.
+
+    A caller that writes to it gives `vertex_metrics`, with which Vertex AI gets each version's evaluation.
+    """
     if not addresses.is_vertex(address):
         return Registry(storage.resolve(address))
     from regraft.registry.vertex import VertexRegistry
 
-    return VertexRegistry(*addresses.parse(address, cloud))
+    return VertexRegistry(*addresses.parse(address, cloud), vertex_metrics)
 
 
-def existing(address: str, cloud: Cloud | None = None) -> Registry:
+def existing(
+    address: str, cloud: Cloud | None = None, vertex_metrics: MetricsConverter | None = None
+) -> Registry:
     """Opens a registry, and fails unless it exists."""
-    if not (registry := named(address, cloud)).exists():
+    if not (registry := named(address, cloud, vertex_metrics)).exists():
         raise RegraftError(f"{address} is not a registry. Name what was given to regraft run --registry.")
     return registry
 

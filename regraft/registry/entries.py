@@ -4,12 +4,13 @@ import datetime
 import json
 import os
 import uuid
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from regraft import storage
-from regraft.settings import Settings
+from regraft.settings.base import Options
 from regraft.storage import fingerprints, urls
 from regraft.storage.documents import Document, Value, shipped_name
 
@@ -29,21 +30,23 @@ class Inputs(Value):
     settings: dict[str, str]
     code: str
 
-    def changes_since(self, earlier: "Inputs") -> list[str]:
-        """Names what differs, and each setting with both its values."""
+    def changes_since(self, earlier: "Inputs", group: type[Options]) -> list[str]:
+        """Names what differs, and each setting of `group` with both its values."""
         changed = [
             name for name in ("data", "checkpoint", "code") if getattr(self, name) != getattr(earlier, name)
         ]
         for name in sorted(self.settings | earlier.settings):
-            before, after = (_setting_text(name, inputs.settings.get(name, "")) for inputs in (earlier, self))
+            before, after = (
+                _setting_text(group, name, inputs.settings.get(name, "")) for inputs in (earlier, self)
+            )
             if before != after:
                 changed.append(f"{name} ({before} → {after})")
         return changed
 
 
-def _setting_text(name: str, value: str) -> str:
+def _setting_text(group: type[Options], name: str, value: str) -> str:
     is_number = value.removeprefix("-").isdecimal()
-    return "unset" if not value or (is_number and Settings.is_unset(name, int(value))) else value
+    return "unset" if not value or (is_number and group.is_unset(name, int(value))) else value
 
 
 class Origin(Value):
@@ -131,3 +134,7 @@ class Entry(Document):
 
     def when(self) -> str:
         return f"{self.time[:10]} {self.time[11:16]} UTC"
+
+
+# Takes a metrics.json. Returns the name of Vertex AI's evaluation schema and the figures in it, if one fits.
+MetricsConverter = Callable[[dict[str, Any]], tuple[str, dict[str, Any]] | None]

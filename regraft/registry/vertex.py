@@ -12,11 +12,10 @@ from google.cloud import aiplatform_v1
 from regraft import progress, storage, vertex_client
 from regraft.errors import DamagedError, RegraftError, describe
 from regraft.registry import integrity, log
-from regraft.registry.entries import Entry
+from regraft.registry.entries import Entry, MetricsConverter
 from regraft.registry.folder import Registry
 from regraft.registry.history import History
 from regraft.settings.cloud import Cloud
-from regraft.tasks import task_named
 
 _ARTIFACT = re.compile(r"(gs://.+)/versions/(\d+)/model/?")
 _SCHEMAS = "gs://google-cloud-aiplatform/schema/modelevaluation"
@@ -24,7 +23,8 @@ _UPLOAD_SECONDS = 3600
 
 
 class VertexRegistry(Registry):
-    def __init__(self, model: str, cloud: Cloud) -> None:
+    def __init__(self, model: str, cloud: Cloud, vertex_metrics: MetricsConverter | None = None) -> None:
+        self._vertex_metrics = vertex_metrics
         self._cloud, self._id = cloud, model
         self._client = vertex_client.connect("Model", cloud)
         self.name = f"{vertex_client.location(cloud)}/models/{model}"
@@ -151,12 +151,10 @@ class VertexRegistry(Registry):
 
     def _import_evaluation(self, number: int, version: str) -> None:
         marker = f"{self.folder}/mirrored/evaluation-{version.rpartition('@')[2]}-{number}"
-        if storage.is_file(marker):
+        if not self._vertex_metrics or storage.is_file(marker):
             return
         metrics = json.loads(storage.read_bytes(f"{self.folder_of(number)}/metrics.json"))
-        if not metrics.get("examples", True) or not (
-            converted := task_named(metrics["task"]).vertex_metrics(metrics)
-        ):
+        if not metrics.get("examples", True) or not (converted := self._vertex_metrics(metrics)):
             return
         schema, values = converted
         uri = f"{_SCHEMAS}/{schema}_metrics_1.0.0.yaml"

@@ -8,17 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from regraft import progress, storage
-from regraft.data.listing import Listing
+from regraft import storage
 from regraft.errors import RegraftError, join_first
-from regraft.inference.load import FoundModel, locate_model
 from regraft.registry import addresses
 from regraft.runners import kubeflow_defaults
-from regraft.settings import PredictionSettings, PredictOptions, Settings
+from regraft.runners.plans import plan_for
 from regraft.settings.base import PATH_TRAITS
 from regraft.settings.cloud import Machine
 from regraft.storage import urls
-from regraft.tasks import DEFAULT_TASK, detect_task, list_data, task_named
+from regraft.tasks.settings import Settings
 
 FAILURE_FILE = "failure.txt"
 _EXPANDED = re.compile(r"\$\$|\$\([A-Z_]+\)")
@@ -32,38 +30,6 @@ class PipelineSpec:
     task: str
 
 
-def task_of(settings: Settings) -> str:
-    """Returns the name of the task that the settings name, or else that their data or their model is for."""
-    if isinstance(settings, PredictionSettings) and not settings.task:
-        return model_of(settings).card.task
-    return settings.task or (detect_task(settings.data, settings) if settings.data else DEFAULT_TASK)
-
-
-def model_of(settings: PredictionSettings) -> FoundModel:
-    return locate_model(
-        addresses.qualified(model, settings.cloud)
-        if addresses.is_vertex(model := str(settings.model))
-        else model,
-        settings.only(PredictOptions),
-    )
-
-
-def listing_of(settings: Settings) -> Listing:
-    """Lists the data as the run's steps will."""
-    task = task_of(settings)
-    if isinstance(settings, PredictionSettings):
-        is_unseen = settings.on == "kubeflow" and settings.cloud.is_on_volume(str(settings.model))
-        options = settings if is_unseen else model_of(settings).card.reading_with(settings)
-        return task_named(task).input_reader().list_inputs([settings.data], options)
-    return list_data(task, settings.data, settings)
-
-
-def _refuse_unused_settings(settings: Settings, task: str) -> None:
-    if unused := settings.unused_by(task):
-        title, flags = task_named(task).title, join_first(unused, 20)
-        raise RegraftError(f"The task is {title}, which has no use for {flags}. Leave that out.")
-
-
 def build_spec(settings: Settings, work: str, results: str = "", notify: Sequence[str] = ()) -> PipelineSpec:
     """Compiles the pipeline for the settings' task, mode and platform, and warns of unused settings.
 
@@ -75,26 +41,11 @@ def build_spec(settings: Settings, work: str, results: str = "", notify: Sequenc
     """
     from kfp import compiler
 
-    from regraft.pipelines import batch_prediction
     from regraft.pipelines._resources import Steps
-    from regraft.pipelines._signature import build_pipeline
-    from regraft.runners import unused_settings
 
     failure_file = f"{work}/{FAILURE_FILE}" if storage.is_bucket(work) else ""
     steps = Steps(settings.cloud, settings.on, bool(settings.beam), failure_file, notify)
-    if isinstance(settings, PredictionSettings):  # one pipeline serves every task
-        task, pipeline = settings.task or DEFAULT_TASK, batch_prediction(steps)
-        values = settings.model_dump(exclude_none=True)
-    else:
-        _refuse_unused_settings(settings, task := task_of(settings))
-        if settings.measure:
-            task_named(task).measure(settings.measure)  # a wrong name fails before anything is submitted
-        pipeline, values = (
-            build_pipeline(task, settings.mode, bool(settings.registry), steps),
-            settings.parameters(task),
-        )
-        if warning := unused_settings.warning_for(settings, steps.resources):
-            progress.note(warning)
+    task, pipeline, values = plan_for(settings).pipeline(steps)
     declared = pipeline.component_spec.inputs
     beam = settings.cloud.beam_options(settings.beam or "", f"{work}/dataflow")
     values |= {"work": work, "results": results, "beam": beam}

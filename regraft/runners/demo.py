@@ -11,8 +11,8 @@ from regraft import progress, storage
 from regraft.checkpoints.hub import HubUnreachableError
 from regraft.checkpoints.locate import locate
 from regraft.errors import RegraftError
-from regraft.settings import Settings
 from regraft.storage import outputs
+from regraft.tasks.settings import Settings
 
 _MODEL = "timm/resnet18.a1_in1k"
 
@@ -22,15 +22,15 @@ def prepare_demo(out: str) -> Settings:
     data = f"{storage.resolve(out)}/digits"
     write_digits(data)
     # A mirrored digit is not the same digit, so there is no flipping.
-    common: dict[str, Any] = {"data": data, "out": out, "augmentation": "crop"}
+    common: dict[str, Any] = {"image_size": 32, "data": data, "out": out, "augmentation": "crop"}
     try:
         locate(_MODEL)
     except HubUnreachableError:
         progress.note(
             f"The Hugging Face Hub cannot be reached for {_MODEL}, so the demo trains from scratch."
         )
-        return Settings(**common, mode="scratch", image_size=32, epochs=4)
-    return Settings(**common, model=_MODEL, image_size=32, epochs=2, batch_size=64)
+        return Settings(**common, mode="scratch", epochs=4)
+    return Settings(**common, model=_MODEL, epochs=2, batch_size=64)
 
 
 def write_digits(folder: str) -> None:

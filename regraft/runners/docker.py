@@ -16,14 +16,15 @@ from regraft.checkpoints import locate
 from regraft.errors import RegraftError, join_first
 from regraft.registry import addresses
 from regraft.registry.folder import is_registry
-from regraft.runners.compile import PipelineSpec, listing_of, task_of
-from regraft.settings import PredictionSettings, Settings
+from regraft.runners.compile import PipelineSpec
+from regraft.runners.plans import plan_for
 from regraft.settings.base import Trait
 from regraft.settings.cloud import GPUS_VARIABLE
 from regraft.steps._artifacts import BUCKET_WORK_VARIABLE
 from regraft.storage import fingerprints, urls
 from regraft.storage.types import KMS_KEY_VARIABLE, RETRY_VARIABLE
 from regraft.tasks import task_named
+from regraft.tasks.settings import Settings
 
 _LABEL = "regraft.work"
 _MAX_MOUNTS = 200
@@ -80,12 +81,13 @@ def run_arguments(
         os.makedirs(writable[-1], exist_ok=True)
     writable = _outermost(writable)
     online = on_google or any(map(storage.is_remote, references)) or bool(settings.beam)
-    if isinstance(settings, PredictionSettings) and not locate.is_on_hub(
-        model := pipeline.parameters["model"]
-    ):
+    model = pipeline.parameters["model"]
+    if plan_for(settings).trained_model and not locate.is_on_hub(model):
         readable |= {os.path.abspath(model), os.path.realpath(model)}
     elif settings.mode != "scratch":
-        check = None if settings.bert_config_file else task_named(task_of(settings)).check_config
+        check = (
+            None if settings.bert_config_file else task_named(plan_for(settings).task()).backbone.check_config
+        )
         checkpoint = locate.locate(pipeline.parameters["model"], check)
         online |= not checkpoint.files  # Keras downloads its own weights
         if is_registry(model := os.path.abspath(pipeline.parameters["model"])):
@@ -144,7 +146,7 @@ def _store_is_on_loopback() -> bool:
 
 
 def _data_paths(settings: Settings) -> set[str]:
-    listing = listing_of(settings)
+    listing = plan_for(settings).listing()
     reads_folder = task_named(listing.task).reads_data_folder
     paths = set()
     for source in listing.sources:

@@ -5,9 +5,9 @@ import re
 import urllib.parse
 
 from regraft import storage
-from regraft.settings import Settings
 from regraft.settings.cloud import Cloud
 from regraft.storage import urls
+from regraft.tasks.settings import Settings
 
 _STOCK_BUCKET = "s3://mlpipeline"
 _STOCK_SECRET = "mlpipeline-minio-artifact"

@@ -17,10 +17,10 @@ from regraft.progress import Event
 from regraft.registry import addresses
 from regraft.runners import kfp_local
 from regraft.runners.compile import FAILURE_FILE, build_spec
-from regraft.settings import Settings
 from regraft.steps._artifacts import BUCKET_WORK_VARIABLE, ShardsAddress
 from regraft.storage import outputs, urls
 from regraft.tasks import task_named
+from regraft.tasks.settings import Settings
 
 _EVENTS, _LOG = "events.jsonl", "run.log"
 

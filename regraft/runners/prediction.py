@@ -11,10 +11,10 @@ from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.run import predict_batch
 from regraft.inference.load import find_model
 from regraft.runners import local, preflight, remote, submission
-from regraft.runners.compile import model_of
 from regraft.runners.display import display
-from regraft.settings import PredictionSettings, PredictOptions
+from regraft.runners.plans import plan_for
 from regraft.storage import outputs
+from regraft.tasks.settings import PredictionSettings
 
 
 class Predicted(NamedTuple):
@@ -25,7 +25,7 @@ class Predicted(NamedTuple):
 
 def here(settings: PredictionSettings, paths: Sequence[str]) -> Predicted:
     """Predicts in this process: there is only one step, so a runner would add nothing but its start-up."""
-    model = find_model(str(settings.model), settings.only(PredictOptions))
+    model = find_model(str(settings.model), settings)
     return Predicted(predict_batch(model, paths, settings.out, settings).folder)
 
 
@@ -41,7 +41,7 @@ def elsewhere(settings: PredictionSettings, wait: bool) -> Predicted:
         if not settings.dated:
             output.refuse_unfit_folder(out)
         if settings.fail_on_drift:
-            output.refuse_without_reference(model_of(settings).folder)
+            plan_for(settings).find_trained_model()  # which refuses one that cannot tell drift
         # The caller judges the results, after it has shown them.
         local.run(settings.model_copy(update={"fail_on_drift": False, "max_rejected": 1}), show)
     return Predicted(_latest(out, settings.dated)[0])

@@ -4,10 +4,10 @@ from regraft import progress, storage
 from regraft.errors import Problems, RegraftError, join_first
 from regraft.registry import addresses
 from regraft.runners import kubeflow_defaults
-from regraft.settings import Settings
 from regraft.settings.base import flag_of
 from regraft.settings.cloud import Cloud
 from regraft.storage import urls
+from regraft.tasks.settings import Settings
 
 _REQUIRED_SETTINGS = {
     "vertex": ("project", "region", "bucket", "service_account", "image"),

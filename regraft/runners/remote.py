@@ -11,8 +11,8 @@ from regraft.progress import Event
 from regraft.runners import mirror, preflight, submission
 from regraft.runners.compile import FAILURE_FILE
 from regraft.runners.service import Service, State
-from regraft.settings import Settings
 from regraft.steps import failures
+from regraft.tasks.settings import Settings
 
 
 def _service(settings: Settings) -> Service:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from regraft import storage
-from regraft.settings import Settings
+from regraft.tasks.settings import Settings
 
 _READER = {"gs": "roles/storage.objectViewer", "s3": "s3:ListBucket and s3:GetObject"}
 _WRITER = {

@@ -13,9 +13,9 @@ from regraft.model_card import REFUSED_MODEL, ModelCard
 from regraft.registry import addresses
 from regraft.runners import local, preflight, remote, submission
 from regraft.runners.display import display
-from regraft.settings import Settings
 from regraft.storage import outputs
 from regraft.tasks import output_files
+from regraft.tasks.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from regraft.errors import Problems, RegraftError, join_first
 from regraft.registry import addresses
 from regraft.registry.folder import RegistryHeader
 from regraft.runners import mirror, preflight, run, submission
-from regraft.runners.compile import listing_of, refuse_secrets, task_of
+from regraft.runners.compile import refuse_secrets
 from regraft.runners.cron import next_runs
+from regraft.runners.plans import plan_for
 from regraft.runners.service import Scheduler
-from regraft.settings import PredictionSettings, Settings
 from regraft.settings.cloud import Cloud
+from regraft.tasks.settings import Settings
 
 _MAX_ADDRESSES = 3
 _EMAIL = re.compile(r"[^@{}]+@[^@{}]+\.\w+")
@@ -67,8 +68,8 @@ def apply(name: str, settings: Settings) -> AppliedSchedule:
     run.refuse_misplaced(settings, submission.results_folder(settings, name))
     with submission.encrypted(cloud):
         with problems.collect():
-            if not _predicts_from_volume(settings):
-                settings = settings.model_copy(update={"task": task_of(settings)})
+            if not plan_for(settings).model_is_unseen():
+                settings = settings.model_copy(update={"task": plan_for(settings).task()})
             _find_inputs(settings)
         prepared = submission.prepare(settings, problems, name, notify)
         mirror.upload(prepared.uploads)
@@ -76,18 +77,12 @@ def apply(name: str, settings: Settings) -> AppliedSchedule:
     return AppliedSchedule(times, prepared.folder, replaced, paused)
 
 
-def _predicts_from_volume(settings: Settings) -> bool:
-    """This machine cannot open such a model, and so cannot tell its task."""
-    is_kubeflow = isinstance(settings, PredictionSettings) and settings.on == "kubeflow"
-    return is_kubeflow and settings.cloud.is_on_volume(str(settings.model))
-
-
 def _find_inputs(settings: Settings) -> None:
     """A wrong path would otherwise come to light only with the first run. This machine sees no volume."""
     on_volume = settings.cloud.is_on_volume if settings.on == "kubeflow" else lambda path: False
-    if settings.task and not any(map(on_volume, [*settings.data_paths().values(), settings.base_dir or ""])):
-        listing_of(settings)
-    model = None if isinstance(settings, PredictionSettings) else settings.model  # staging finds that one
+    if settings.task and not any(map(on_volume, [*settings.data_paths().values(), *settings.data_folders()])):
+        plan_for(settings).listing()
+    model = None if plan_for(settings).trained_model else settings.model  # staging finds that one
     if model and settings.mode != "scratch" and not (on_volume(model) or locate.is_on_hub(model)):
         locate.locate(addresses.qualified(model, settings.cloud) if addresses.is_vertex(model) else model)
 
@@ -107,9 +102,8 @@ def _what_kubeflow_lacks(cloud: Cloud) -> list[str]:
 
 
 def _refuse_local_inputs(settings: Settings) -> None:
-    if not isinstance(settings, PredictionSettings) and not (settings.data and settings.registry):
-        raise RegraftError("A schedule needs --data, and a --registry in which each run's outcome is kept.")
-    paths = [*settings.data_paths().values(), settings.base_dir, settings.label_names]
+    plan_for(settings).refuse_unschedulable()
+    paths = [*settings.data_paths().values(), *settings.data_folders(), settings.label_names]
     local = [path for path in paths if path and preflight.is_local(path, settings)]
     model = settings.model
     if (

@@ -12,19 +12,19 @@ from regraft import progress, storage
 from regraft.data.listing import Listing
 from regraft.errors import RegraftError, describe
 from regraft.parallel import cores
-from regraft.runners.compile import task_of
+from regraft.runners.plans import plan_for
 from regraft.runners.preflight import PLATFORMS
-from regraft.settings import Settings, vertex_machines
-from regraft.settings.cloud import NETWORK_STEPS
+from regraft.settings import vertex_machines
+from regraft.settings.steps import STEPS, Step
 from regraft.storage import outputs
 from regraft.tasks import list_data, task_named
 from regraft.tasks.base import Need
+from regraft.tasks.settings import Settings
 
 _VERTEX_DISK_GB = 100
 # For a Kubeflow step that names none.
 _ASSUMED_CORES = 4
 _MAX_DOWNLOAD_BYTES = 512 << 20
-_BEAM_STEPS = ("preprocess", "extract_features")
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,14 @@ def estimate(listing: Listing, settings: Settings, counted: tuple[int, int] | No
     """Returns None for a task that has no estimates. `counted` is the examples and their bytes, if known."""
     task, in_cloud = task_named(listing.task), settings.on in PLATFORMS
     out = storage.resolve(settings.out or ".")
-    if not (size := task.size_of(listing)):
+    if not (resources := task.resources):
         return None
+    size = resources.size_of(listing)
     size = replace(size, rows=counted[0], bytes=counted[1]) if counted else size
     in_bucket = in_cloud or (storage.is_bucket(out) and not outputs.has_room_for(out, 2 * size.bytes))
-    needs, steps, problems = task.needs(size, settings, in_bucket), [], []
+    needs = resources.needs(size, settings.with_defaults_of(task.name).only(task.settings), in_bucket)
+    steps = []
+    problems = []
     for step, need in needs.items():
         capacity = _cloud_capacity(settings, step) if in_cloud else _own_capacity(out)
         memory, disk = need.memory / 1e9, need.disk / 1e9
@@ -96,7 +99,8 @@ def estimate(listing: Listing, settings: Settings, counted: tuple[int, int] | No
     about += f"{size.bytes / 1e9:,.1f} GB" if size.bytes >= 1e9 else f"{math.ceil(size.bytes / 1e6)} MB"
     about += " and a network the size of the default"
     if settings.beam:
-        about += f"; --beam's workers share the time of {' and '.join(_BEAM_STEPS)}"
+        on_beam = " and ".join(step for step in needs if STEPS[step].on_beam)
+        about += f"; --beam's workers share the time of {on_beam}"
     return Estimate(about, steps, problems)
 
 
@@ -106,7 +110,7 @@ def estimate_unread(settings: Settings) -> tuple[Estimate | None, str]:
         file = storage.stat(path) if storage.is_remote(path := storage.resolve(settings.data)) else None
         if file and file.size > _MAX_DOWNLOAD_BYTES:
             return None, f"that would take downloading {settings.data}. regraft check does so."
-        listing = list_data(task_of(settings), settings.data, settings)
+        listing = list_data(plan_for(settings).task(), settings.data, settings)
     except (RegraftError, OSError) as error:
         if settings.on not in PLATFORMS:
             raise
@@ -129,10 +133,10 @@ def _own_capacity(out: str) -> _Capacity:
     return _Capacity(cores(), gpus, memory / 1e9, outputs.free_space(out) / 1e9)
 
 
-def _cloud_capacity(settings: Settings, step: str) -> _Capacity:
-    machine = settings.cloud.machine(step, settings.on, bool(settings.beam))  # type: ignore[arg-type]
+def _cloud_capacity(settings: Settings, step: Step) -> _Capacity:
+    machine = settings.cloud.machine(step, settings.on, bool(settings.beam))
     cpus, memory = vertex_machines.size_of(machine.machine_type or "")
     disk = (machine.disk_gb or _VERTEX_DISK_GB) if settings.on == "vertex" else None
-    gpus = (machine.gpus or 0) if step in NETWORK_STEPS else 0
+    gpus = (machine.gpus or 0) if STEPS[step].runs_network else 0
     cpus = machine.cpus or cpus or _ASSUMED_CORES
     return _Capacity(cpus * machine.workers, gpus * machine.workers, machine.memory_gb or memory, disk)

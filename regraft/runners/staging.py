@@ -6,17 +6,17 @@ from collections.abc import Mapping
 
 from regraft import progress, storage
 from regraft.checkpoints import hub, locate
+from regraft.data import label_names
 from regraft.errors import Problems, RegraftError, join_first
-from regraft.inference.batch.output import refuse_without_reference
 from regraft.inference.load import model_folder
 from regraft.registry.entries import STAGED
-from regraft.runners.compile import listing_of, model_of, task_of
 from regraft.runners.mirror import Uploads
+from regraft.runners.plans import plan_for
 from regraft.runners.preflight import is_local
-from regraft.settings import PredictionSettings, PredictOptions, Settings
 from regraft.settings.base import Trait
 from regraft.storage import cache, fingerprints, urls
-from regraft.tasks import refuse_other_task, task_named
+from regraft.tasks import task_named
+from regraft.tasks.settings import Settings
 
 
 def plan(settings: Settings, fetch_model: bool) -> tuple[Settings, Uploads]:
@@ -24,21 +24,23 @@ def plan(settings: Settings, fetch_model: bool) -> tuple[Settings, Uploads]:
 
     Without `fetch_model`, a model on the Hub is left there.
     """
-    staging, problems = _Plan(settings), Problems()
+    staging, problems = _Staging(settings), Problems()
     with problems.collect():
         staging.add_data()
     with problems.collect():
-        if isinstance(settings, PredictionSettings):
-            staging.add_trained_model(settings)
+        if plan_for(settings).trained_model:
+            staging.add_trained_model()
         else:
             staging.add_model(fetch_model and not problems.messages)
     problems.raise_any()
     return settings.model_copy(update=staging.changes), staging.uploads
 
 
-class _Plan:
+class _Staging:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._root = settings, f"{settings.cloud.bucket}/{STAGED}"
+        self._settings = settings
+        self._run = plan_for(settings)
+        self._root = f"{settings.cloud.bucket}/{STAGED}"
         self.changes: dict[str, object] = {}
         self.uploads: Uploads = {}
 
@@ -55,9 +57,9 @@ class _Plan:
         settings = self._settings
         paths = {name: storage.resolve(path) for name, path in settings.data_paths().items()}
         self.changes["task"] = settings.task or (
-            None if storage.is_remote(paths["data"]) else task_of(settings)
+            None if storage.is_remote(paths["data"]) else self._run.task()
         )
-        sources = [*paths.values(), *filter(None, [settings.base_dir])]
+        sources = [*paths.values(), *settings.data_folders()]
         if local := [path for path in sources if is_local(path, settings)]:
             if mounted := [path for path in sources if path not in local and not storage.is_remote(path)]:
                 raise RegraftError(
@@ -74,28 +76,27 @@ class _Plan:
                 self.changes[name] = self._add_file(storage.resolve(path))
 
     def _add_listed(self, paths: dict[str, str]) -> None:
-        settings, changes = self._settings, self.changes
-        task = task_named((listing := listing_of(settings)).task)
-        if not isinstance(settings, PredictionSettings):
-            task.check_data(listing)
+        settings = self._settings
+        changes = self.changes
+        listing = self._run.listing()
+        self._run.refuse_unfit_data(listing)
+        task = task_named(listing.task)
+        resources = task.resources
+        side_files = resources.side_files if resources else label_names.files_beside
         for index, (name, path) in enumerate(paths.items()):
             source = listing.sources[index]
-            if portable := task.portable_list(listing, index):
-                changes[name] = f"{self._add(path, portable)}/list.jsonl"
-                changes |= dict.fromkeys(settings.names_with(Trait.LIST))
-                if settings.label_column:
-                    changes["label_column"] = listing.sources[0].reading.names_in_copy()[1]
-                if settings.image_column:
-                    changes["image_column"] = listing.sources[0].reading.names_in_copy()[0]
-                if listing.multi_label:  # its labels are now JSON lists
-                    changes |= {"multi_label": True, "label_separator": "none"}
+            if resources and (
+                portable := resources.portable_list(listing, index, settings.only(task.settings))
+            ):
+                changes[name] = f"{self._add(path, portable.files)}/list.jsonl"
+                changes |= portable.settings
                 for warning in source.warnings:  # the steps will see only the rewritten list
                     progress.note(f"Warning: {warning}")
             elif urls.has_secret(path):
                 changes[name] = self._add_file(path)
             elif os.path.isfile(path):
                 # With any labels file that was found beside it.
-                beside = task.side_files(source.folder) if source.names and not source.archive else []
+                beside = side_files(source.folder) if source.names and not source.archive else []
                 files = {file: f"{source.folder}/{file}" for file in beside} | {os.path.basename(path): path}
                 changes[name] = f"{self._add(path, files)}/{os.path.basename(path)}"
             elif os.path.isdir(path):
@@ -104,31 +105,31 @@ class _Plan:
             elif not storage.is_remote(path):  # a pattern, with any labels file beside its matches
                 listed = (file.location(source.folder) for file in listing.files if file.source == index)
                 names = [os.path.relpath(file, source.folder) for file in listed]
-                names += task.side_files(source.folder)
+                names += side_files(source.folder)
                 changes[name] = self._add(path, {file: f"{source.folder}/{file}" for file in names})
 
-    def add_trained_model(self, settings: PredictionSettings) -> None:
+    def add_trained_model(self) -> None:
         """A model that the steps can reach stays where it is, so that each run asks a registry anew."""
-        if settings.on == "kubeflow" and settings.cloud.is_on_volume(str(settings.model)):
+        if self._run.model_is_unseen():
             return
-        found = model_of(settings)
-        refuse_other_task(settings.task, found.card.task, found.name)
-        if settings.fail_on_drift:
-            refuse_without_reference(found.folder)
+        settings = self._settings
+        found = self._run.find_trained_model()
         if locate.is_on_hub(found.name) or is_local(found.name, settings):
-            copy = model_folder(found.folder, settings.only(PredictOptions))
+            copy = model_folder(found.folder, settings)
             files = {name: f"{copy}/{name}" for name in found.files()}
             self.changes["model"] = self._add(found.folder, files)
 
     def add_model(self, fetch: bool) -> None:
         settings = self._settings
-        model = settings.parameters(str(self.changes.get("task") or task_of(settings)))["model"]
+        model = settings.parameters(str(self.changes.get("task") or self._run.task()))["model"]
         on_hub = locate.is_on_hub(model)
         is_here = locate.is_on_disk(model) and is_local(model, settings)
         if settings.mode == "scratch" or not (fetch if on_hub or urls.has_secret(model) else is_here):
             return
         task = self.changes.get("task")  # unknown for remote data, until a step has looked at it
-        check = task_named(str(task)).check_config if task and not settings.bert_config_file else None
+        check = (
+            task_named(str(task)).backbone.check_config if task and not settings.bert_config_file else None
+        )
         try:
             checkpoint = locate.locate(model, check)
         except hub.HubUnreachableError:

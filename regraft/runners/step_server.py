@@ -19,9 +19,8 @@ from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
 from regraft.parallel import limit_thread_pools
+from regraft.settings.steps import STEPS, StepTraits
 
-# These would only wait for TensorFlow. And preprocess forks workers, which it cannot do beside it.
-_EARLY_STEPS = ("check_inputs", "preprocess", "count_records", "strip_head", "check_changes", "conclude")
 # Keras imports these if it can, which takes a quarter of its time, for features that Regraft does not use.
 _UNUSED_BY_KERAS = ("sklearn", "matplotlib", "kagglehub")
 _EXECUTOR = "kfp.dsl.executor_main"
@@ -38,7 +37,7 @@ class StepServers:
         """Runs a component's command and returns its exit status, or None if its server has died."""
         start, name = command.index("--executor_input"), command[command.index("--function_to_execute") + 1]
         request = {"source": command[start - 1], "arguments": command[start:], "environment": environment}
-        return (self._early if name in _EARLY_STEPS else self._late).run(request)
+        return (self._early if STEPS.get(name, StepTraits()).starts_early else self._late).run(request)
 
     def close(self) -> None:
         """Ends and waits for the servers, so that `time` and the like count what the steps used."""

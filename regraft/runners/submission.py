@@ -9,16 +9,14 @@ from dataclasses import dataclass
 
 from regraft import progress, storage
 from regraft.errors import Problems
-from regraft.evaluation import run_outputs
-from regraft.inference.batch import output as batch_output
 from regraft.runners import kubeflow_defaults, preflight, staging
 from regraft.runners.compile import PipelineSpec, build_spec
 from regraft.runners.mirror import Uploads
-from regraft.settings import PredictionSettings, Settings
+from regraft.runners.plans import plan_for
 from regraft.settings.cloud import Cloud
-from regraft.storage import fingerprints, outputs
+from regraft.storage import fingerprints
 from regraft.storage.types import KMS_KEY_VARIABLE
-from regraft.tasks import output_files
+from regraft.tasks.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -64,12 +62,7 @@ def prepare(
         with problems.collect():
             preflight.refuse_unreachable_store(settings.cloud)
             for results in dict.fromkeys([folder] if schedule else [folder, settings.out]):
-                if isinstance(settings, PredictionSettings):
-                    (outputs.refuse_unwritable if settings.dated else batch_output.refuse_unfit_folder)(
-                        results
-                    )
-                else:
-                    run_outputs.refuse_unfit_folder(results, output_files())
+                plan_for(settings).refuse_unfit_folder(results)
     prepared = _plan(settings, problems, folder, fetch_model=not problems.messages, notify=notify)
     if settings.on == "kubeflow" and (store := kubeflow_defaults.describe_store(settings.cloud)):
         progress.note(store)

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from regraft import components
 from regraft.errors import join_first
 from regraft.pipelines._resources import Steps
-from regraft.pipelines._signature import build_pipeline
-from regraft.settings import Settings
+from regraft.pipelines.training import build_pipeline
 from regraft.settings.base import flag_of
+from regraft.tasks.settings import Settings
 
 # check_inputs takes other steps' settings only to refuse bad values early. With these it picks the size too.
 _SIZE_SETTINGS = {"preset", "image_size"}

@@ -16,8 +16,9 @@ from regraft import progress, storage, vertex_client
 from regraft.errors import Problems, RegraftError
 from regraft.runners import container_images
 from regraft.runners.lookups import TIMEOUT_SECONDS, Lookups, UncheckedError, content, is_disabled_api
-from regraft.settings import PredictionSettings, Settings
-from regraft.settings.cloud import Cloud, Step
+from regraft.runners.plans import plan_for
+from regraft.settings.cloud import Cloud
+from regraft.tasks.settings import Settings
 
 _IAM_VARIABLE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_IAM"
 _ACT_AS = "iam.serviceAccounts.actAs"
@@ -111,15 +112,7 @@ def _images(settings: Settings) -> dict[str, str]:
 
 
 def _uses_gpus(settings: Settings) -> bool:
-    runs: dict[Step, bool] = {
-        "extract_features": settings.mode != "scratch",
-        "fine_tune": settings.mode != "features",
-        "evaluate": True,
-        "promote": bool(settings.registry),
-    }
-    if isinstance(settings, PredictionSettings):
-        runs = {"batch_predict": True}
-    steps = (step for step, is_run in runs.items() if is_run)
+    steps = plan_for(settings).network_steps()
     try:
         return any(settings.cloud.machine(step, "vertex", bool(settings.beam)).gpus for step in steps)
     except RegraftError:  # GPUs were asked for, though wrongly

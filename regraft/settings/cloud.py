@@ -12,28 +12,10 @@ from regraft import storage
 from regraft.settings import vertex_machines
 from regraft.settings.base import PathText, Text, Whole
 from regraft.settings.kubeflow import KubeflowOptions, Placement
+from regraft.settings.steps import STEPS, Step
 
 Platform = Literal["local", "docker", "vertex", "kubeflow"]
-Step = Literal[
-    "check_inputs",
-    "preprocess",
-    "count_records",
-    "check_changes",
-    "strip_head",
-    "extract_features",
-    "audit_data",
-    "fit_classifier",
-    "fine_tune",
-    "evaluate",
-    "promote",
-    "report",
-    "conclude",
-    "batch_predict",
-    "check_drift",
-    "export_model",
-]
 
-NETWORK_STEPS = ("extract_features", "fine_tune", "evaluate", "promote", "batch_predict")
 DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
 # Tells a step how many GPUs it was given.
 GPUS_VARIABLE = "REGRAFT_GPUS"
@@ -128,8 +110,9 @@ class Cloud(KubeflowOptions):
         for name, machine in self.steps.items():
             if machine.workers > 1 and name != "fine_tune":
                 raise ValueError(f"Only fine_tune runs on several workers, not {name}. For that, see --beam.")
-            if (machine.gpus or machine.accelerator not in (None, "none")) and name not in NETWORK_STEPS:
-                raise ValueError(f"{name} would not use a GPU. Only these do: {', '.join(NETWORK_STEPS)}.")
+            if (machine.gpus or machine.accelerator not in (None, "none")) and not STEPS[name].runs_network:
+                others = ", ".join(step for step, traits in STEPS.items() if traits.runs_network)
+                raise ValueError(f"{name} would not use a GPU. Only these do: {others}.")
             if machine.is_custom_job and (machine.cpus or machine.memory_gb):
                 raise ValueError(
                     f"{name} is a custom job, so give it a machine_type in place of cpus and memory_gb."
@@ -146,9 +129,7 @@ class Cloud(KubeflowOptions):
             machine = Machine(**machine.model_dump(exclude={"machine_type", "disk_gb", "spot", "workers"}))
         # Only on Google Cloud can large machines and GPUs be taken for granted.
         on_google = platform == "vertex" or (platform == "kubeflow" and storage.is_gcs(self.bucket or ""))
-        runs_network = step in NETWORK_STEPS and not (
-            on_beam and step in ("extract_features", "batch_predict")
-        )
+        runs_network = STEPS[step].runs_network and not (on_beam and STEPS[step].on_beam)
         default = self.accelerator or (DEFAULT_ACCELERATOR if on_google or machine.gpus else "none")
         accelerator = machine.accelerator or (default if runs_network else "none")
         gpus = None if accelerator == "none" else machine.gpus or 1

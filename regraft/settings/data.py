@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import pydantic
 
@@ -18,39 +18,74 @@ _BEAM_SECRET = re.compile(r"(?i)--\w*(password|secret|token|access_key)\w*[= ]|:
 class HeldOutOptions(Options):
     HEADING = "Splits and records"
 
-    validation_data: PathText | None = setting(None, "Validation data, in any form of DATA.", Trait.DATA)
-    test_data: PathText | None = setting(None, "Test data, in any form of DATA.", Trait.DATA)
+    validation_data: PathText | None = setting(
+        None, "Validation data, in any form of DATA.", Trait.DATA, steps=["check_inputs"]
+    )
+    test_data: PathText | None = setting(
+        None, "Test data, in any form of DATA.", Trait.DATA, steps=["check_inputs"]
+    )
 
 
 class EncodingOptions(TrainedOptions):
-    HEADING = "Reading lists"
+    HEADING = "Reading data"
 
-    encoding: str | None = setting(None, "The file's encoding, like cp932.", Trait.LIST)
+    encoding: str | None = setting(
+        None, "The file's encoding, like cp932.", Trait.LIST, steps=["batch_predict"]
+    )
 
 
-class ListOptions(EncodingOptions):
-    """Each is needed only where the list leaves it open."""
+class TableOptions(EncodingOptions):
+    separator: str | None = setting(
+        None, "One character, or comma, semicolon, tab, bar or space.", Trait.LIST, steps=["batch_predict"]
+    )
+    sheet: Text | None = setting(
+        None,
+        "The sheet of a workbook that is the list.",
+        Trait.LIST,
+        Trait.REMEMBERED,
+        steps=["batch_predict"],
+    )
+
+    @pydantic.field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        separator = "tab" if separator == "\\t" else separator
+        if separator is not None and not re.fullmatch(r'[^"\r\n]|comma|semicolon|tab|bar|space', separator):
+            raise ValueError("should be one character, or comma, semicolon, tab, bar or space")
+        return separator
+
+
+class ListOptions(TableOptions):
+    """For data with labels. Each is needed only where the data leaves it open."""
 
     label_column: Text | None = setting(
-        None, "The labels' column: a name, or a number from 1. For several labels, like a,b,c.", Trait.LIST
+        None,
+        "The labels' column: a name, or a number from 1. For several labels, like a,b,c.",
+        Trait.LIST,
+        Trait.REMEMBERED,
+        steps=["batch_predict"],
     )
     multi_label: bool | None = setting(
-        None, "An example has any number of labels. Default: only if the data leaves no doubt."
+        None,
+        "An example has any number of labels. Default: only if the data leaves no doubt.",
+        Trait.SOURCE,
+        steps=["batch_predict"],
     )
     label_separator: str | None = setting(
-        None, "Between the labels in a cell: a character, comma, semicolon, bar, space or none.", Trait.LIST
+        None,
+        "Between the labels in a cell: a character, comma, semicolon, bar, space or none.",
+        Trait.LIST,
+        Trait.REMEMBERED,
     )
     split_column: Text | None = setting(
         None, 'The column that says train, val or test; or "none".', Trait.LIST
     )
     group_column: Text | None = setting(None, 'Rows that agree here share a split; or "none".', Trait.LIST)
-    separator: str | None = setting(
-        None, "One character, or comma, semicolon, tab, bar or space.", Trait.LIST
+    label_names: PathText | None = setting(
+        None, "A file that names numeric labels.", Trait.FILE, Trait.SOURCE
     )
-    sheet: Text | None = setting(None, "The sheet of a workbook that is the list.", Trait.LIST)
-    label_names: PathText | None = setting(None, "A file that names numeric labels.", Trait.FILE)
     corrections: PathText | None = setting(
-        None, "A file of corrected labels, as a report saves it.", Trait.FILE
+        None, "A file of corrected labels, as a report saves it.", Trait.FILE, Trait.SOURCE
     )
 
     def tolerated_share(self) -> float:
@@ -64,37 +99,33 @@ class ListOptions(EncodingOptions):
             raise ValueError("should be one character, or comma, semicolon, bar, space or none")
         return separator
 
-    @pydantic.field_validator("separator")
-    @classmethod
-    def _one_character(cls, separator: str | None) -> str | None:
-        separator = "tab" if separator == "\\t" else separator
-        if separator is not None and not re.fullmatch(r'[^"\r\n]|comma|semicolon|tab|bar|space', separator):
-            raise ValueError("should be one character, or comma, semicolon, tab, bar or space")
-        return separator
-
 
 class RecordOptions(Options):
     HEADING = "Splits and records"
 
-    split: str = setting("80/10/10", 'Train/validation/test percentages, or "none".')
-    split_seed: Seed = setting(0, "Salts the split and the order of records.")
-    records_per_shard: Whole | None = setting(None, "Records in every shard but the last.", unset=0, gt=0)
-    shards: Whole | None = setting(
-        None, "Shards per split. Default: one per 100 MB.", unset=0, gt=0, le=10_000
+    split: str = setting("80/10/10", 'Train/validation/test percentages, or "none".', steps=["preprocess"])
+    split_seed: Seed = setting(0, "Salts the split and the order of records.", steps=["preprocess"])
+    records_per_shard: Whole | None = setting(
+        None, "Records in every shard but the last.", steps=["preprocess"], unset=0, gt=0
     )
-    compression: Literal["none", "gzip"] = setting("none", "Compression of the shards.")
+    shards: Whole | None = setting(
+        None, "Shards per split. Default: one per 100 MB.", steps=["preprocess"], unset=0, gt=0, le=10_000
+    )
+    compression: Literal["none", "gzip"] = setting("none", "Compression of the shards.", steps=["preprocess"])
     max_rejected: Number = setting(
         _MAX_REJECTED,
         "Share of rows that may be rejected. One is always allowed.",
         Trait.INCIDENTAL,
+        steps=["preprocess"],
         ge=0,
         le=1,
     )
-    keep_duplicates: bool = setting(False, "Keep identical files, all in one split.")
+    keep_duplicates: bool = setting(False, "Keep identical files, all in one split.", steps=["preprocess"])
     beam: str | None = setting(
         None,
         'Runs the steps that use Beam on "dataflow", on "dask ADDRESS", or by these Beam options.',
         Trait.INCIDENTAL,
+        steps=["preprocess", "extract_features", "batch_predict"],
     )
 
     @pydantic.field_validator("split")
@@ -130,3 +161,6 @@ class RecordOptions(Options):
         if self.shards and self.records_per_shard:
             raise ValueError("--shards and --records-per-shard contradict each other. Give only one.")
         return self
+
+
+ListOptionsT = TypeVar("ListOptionsT", bound=ListOptions)

@@ -8,8 +8,8 @@ import yaml
 
 from regraft import progress, storage
 from regraft.errors import RegraftError
-from regraft.settings import Settings, aliases
-from regraft.settings.base import Trait
+from regraft.settings import CommonSettings, aliases
+from regraft.settings.base import Options, Trait
 
 _MAX_BYTES = 1 << 20
 # The deepest section is cloud.steps.<step>.tolerations[i].
@@ -21,8 +21,8 @@ _NAMED_BY_USER = ("labels", "node_selector", "volumes")
 _YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
 
-def read_settings_file(path: str) -> dict[str, Any]:
-    """Returns the file's settings as text: Settings converts each by its declared type.
+def read_settings_file(path: str, group: type[Options] = CommonSettings) -> dict[str, Any]:
+    """Returns the file's settings as text: `group` converts each by its declared type.
 
     YAML's own guesses would turn a folder named 007 into 7 and one named no into False.
     """
@@ -35,7 +35,7 @@ def read_settings_file(path: str) -> dict[str, Any]:
     for key, value in document.value:
         where = f"{path}, line {key.start_mark.line + 1}"
         name = aliases.setting_for(_text(key, path))
-        if name in Settings.names_with(Trait.REPEATED) and isinstance(value, yaml.SequenceNode):
+        if name in group.names_with(Trait.REPEATED) and isinstance(value, yaml.SequenceNode):
             value = yaml.ScalarNode("", ",".join(_text(item, path) for item in value.value))
         if name == "cloud" and name not in values:
             values[name] = _section(value, path) or {}

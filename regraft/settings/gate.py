@@ -11,12 +11,13 @@ class GateOptions(Options):
     HEADING = "Retraining"
 
     min_score: Number = setting(
-        0, "With --registry: a floor for --measure, in points.", Trait.GATE, ge=0, le=100
+        0, "With --registry: a floor for --measure, in points.", Trait.GATE, steps=["promote"], ge=0, le=100
     )
     max_drop: Number = setting(
         1,
         "With --registry: points by which a new model may be worse; twice that, than the best.",
         Trait.GATE,
+        steps=["promote"],
         ge=0,
         le=100,
     )
@@ -42,6 +43,7 @@ class RegistryOptions(GateOptions):
         "With --registry: the share of rows that may go missing.",
         Trait.GATE,
         Trait.INCIDENTAL,
+        steps=["check_changes"],
         ge=0,
         le=1,
     )

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from regraft.settings.base import Number, Options, Whole, setting
+from regraft.settings.base import Number, Options, Trait, Whole, setting
 
 MAX_TOP_K = 1000
 
@@ -11,21 +11,48 @@ class BatchOptions(Options):
     HEADING = "Predictions"
 
     top_k: Whole | None = setting(
-        None, "List this many of the likeliest answers.", unset=0, gt=0, le=MAX_TOP_K
+        None, "List this many of the likeliest answers.", steps=["batch_predict"], unset=0, gt=0, le=MAX_TOP_K
     )
     threshold: Number | None = setting(
-        None, "Abstain below this confidence. Default: the model's own, if any.", ge=0, le=1
+        None,
+        "Abstain below this confidence. Default: the model's own, if any.",
+        steps=["batch_predict"],
+        ge=0,
+        le=1,
     )
-    to_label: Whole = setting(100, "With --out: how many inputs to_label.csv proposes.", ge=0, le=2000)
-    fail_on_drift: bool = setting(False, "With --out: once all is written, fail unless no drift is found.")
-    dated: bool = setting(False, "With --out: write into a new subfolder, named by the time.")
+    to_label: Whole = setting(
+        100,
+        "With --out: how many inputs to_label.csv proposes.",
+        Trait.BATCH,
+        steps=["batch_predict"],
+        ge=0,
+        le=2000,
+    )
+    fail_on_drift: bool = setting(
+        False,
+        "With --out: once all is written, fail unless no drift is found.",
+        Trait.BATCH,
+        steps=["batch_predict"],
+    )
+    dated: bool = setting(
+        False,
+        "With --out: write into a new subfolder, named by the time.",
+        Trait.BATCH,
+        steps=["batch_predict"],
+    )
 
 
 class ConversionOptions(Options):
-    format: Literal["onnx", "litert"] = setting("onnx", "The runtime that the file is for.")
-    quantize: Literal["int8"] | None = setting(None, "Store the weights in 8 bits.")
+    format: Literal["onnx", "litert"] = setting(
+        "onnx", "The runtime that the file is for.", steps=["export_model"]
+    )
+    quantize: Literal["int8"] | None = setting(None, "Store the weights in 8 bits.", steps=["export_model"])
     max_score_drop: Number = setting(
-        2, "With --data: the points that an int8 export may lose against the model.", ge=0, le=100
+        2,
+        "With --data: the points that an int8 export may lose against the model.",
+        steps=["export_model"],
+        ge=0,
+        le=100,
     )
 
 

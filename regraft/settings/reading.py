@@ -7,17 +7,11 @@ from regraft.errors import RegraftError
 from regraft.settings.base import Options, Trait
 from regraft.storage.documents import Value
 
-# The settings that choose among the things in the data. Others, like --encoding, describe only one file.
-REMEMBERED = (
-    *("text_column", "image_column", "label_column", "label_separator", "label_pattern", "sheet"),
-    *("image_key", "label_key", "raw_shape", "raw_dtype"),
-)
-
 
 class Reading(Value):
     """What records and models keep of how their data was read."""
 
-    settings: dict[str, str] = {}  # noqa: RUF012  (of `REMEMBERED`, as given or found; pydantic copies it)
+    settings: dict[str, str] = {}  # noqa: RUF012  (as given or found; pydantic copies it)
     columns: list[str] = []  # noqa: RUF012  (all of the table's, by their names or else their numbers)
     label_is_guess: bool = False  # whether neither the user nor a usual name chose the labels' column
     labels: list[str] = []  # noqa: RUF012  (the model's; filled in when it reads other data)
@@ -39,7 +33,7 @@ class TrainedOptions(Options):
         """Returns a copy in which those of the named settings that are unset have the training data's values.
 
         Args:
-            names: Some of `REMEMBERED`.
+            names: Some with `Trait.REMEMBERED`.
             present: The columns or keys that the data has. A value that is not among them is left out.
         """
         known = self.trained.settings if self.trained else {}

@@ -10,34 +10,55 @@ class FitOptions(Options):
 
     HEADING = "Training"
 
-    seed: Seed = setting(0, "Seeds initial weights, example order and augmentation.")
+    seed: Seed = setting(
+        0, "Seeds initial weights, example order and augmentation.", steps=["fit_classifier", "fine_tune"]
+    )
     measure: str | None = setting(
         None,
         "Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or macro-f1; "
         "with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first; with "
         "--class-weights and one label, balanced-accuracy; for questions, f1.",
+        steps=["check_inputs", "fit_classifier", "fine_tune"],
     )
 
 
 class LoopOptions(FitOptions):
     preset: Literal["default", "fast"] = setting(
-        "default", "fast: smaller input, fewer epochs.", Trait.COMMON
+        "default", "fast: smaller input, fewer epochs.", Trait.COMMON, steps=["check_inputs", "fine_tune"]
     )
     epochs: Whole | None = setting(
-        None, "The most epochs to train for.", Trait.COMMON, unset=0, gt=0, le=100_000
+        None, "The most epochs to train for.", Trait.COMMON, steps=["fine_tune"], unset=0, gt=0, le=100_000
     )
-    batch_size: Whole | None = setting(None, "Examples per step, over all devices.", unset=0, gt=0, le=65_536)
-    learning_rate: Number | None = setting(None, "Peak learning rate.", unset=0, gt=0)
+    batch_size: Whole | None = setting(
+        None, "Examples per step, over all devices.", steps=["fine_tune"], unset=0, gt=0, le=65_536
+    )
+    learning_rate: Number | None = setting(None, "Peak learning rate.", steps=["fine_tune"], unset=0, gt=0)
     accumulation_steps: Whole = setting(
-        1, "Accumulate gradients over this many parts of each batch, to save memory.", gt=0, le=1024
+        1,
+        "Accumulate gradients over this many parts of each batch, to save memory.",
+        steps=["fine_tune"],
+        gt=0,
+        le=1024,
     )
-    warmup_proportion: Number = setting(0.1, "Share of the steps spent on warm-up.", ge=0, le=1)
+    warmup_proportion: Number = setting(
+        0.1, "Share of the steps spent on warm-up.", steps=["fine_tune"], ge=0, le=1
+    )
     weight_decay: Number | None = setting(
-        None, "AdamW's weight decay, which skips biases and norms.", unset=-1, ge=0
+        None, "AdamW's weight decay, which skips biases and norms.", steps=["fine_tune"], unset=-1, ge=0
     )
     patience: Whole | None = setting(
-        None, "Stop early only after this many epochs without a gain.", unset=0, gt=0, le=100_000
+        None,
+        "Stop early only after this many epochs without a gain.",
+        steps=["fine_tune"],
+        unset=0,
+        gt=0,
+        le=100_000,
     )
     trainable_blocks: Whole | None = setting(
-        None, "Train only this many blocks, counted from the top.", unset=0, gt=0, le=1000
+        None,
+        "Train only this many blocks, counted from the top.",
+        steps=["check_inputs", "fine_tune"],
+        unset=0,
+        gt=0,
+        le=1000,
     )

@@ -14,9 +14,11 @@ from regraft.escaping import printable
 from regraft.parallel import limit_thread_pools
 from regraft.progress import FAILURE_VARIABLE, Event, emit
 from regraft.settings.base import Group
-from regraft.settings.cloud import GPUS_VARIABLE, NETWORK_STEPS
+from regraft.settings.cloud import GPUS_VARIABLE
+from regraft.settings.steps import STEPS
 from regraft.steps import failures
 from regraft.storage import urls
+from regraft.tasks.settings import TaskSettings
 
 Result = TypeVar("Result")
 
@@ -32,7 +34,7 @@ def step(function: Callable[..., Result]) -> Callable[..., Result]:
     @functools.wraps(function)
     def run(*, code: str = "", **inputs: Any) -> Result:  # `code` is only for kfp's cache key
         with reported(name := function.__module__.rpartition(".")[2]):
-            if name in NETWORK_STEPS and os.environ.get(GPUS_VARIABLE):
+            if STEPS[name].runs_network and os.environ.get(GPUS_VARIABLE):
                 from regraft.training.devices import refuse_missing_gpus
 
                 refuse_missing_gpus()
@@ -46,6 +48,11 @@ def step(function: Callable[..., Result]) -> Callable[..., Result]:
 def read_settings(group: type[Group], /, **parameters: Any) -> Group:
     """Turns kfp parameters into a group of settings. One that the group lacks is an error."""
     return group(**{name: value for name, value in parameters.items() if not group.is_unset(name, value)})
+
+
+def read_checked_settings(image_size: int = 0, **parameters: Any) -> TaskSettings:
+    """Reads the settings of a step that gets check_inputs' `image_size`, which no limit of the flag binds."""
+    return read_settings(TaskSettings, **parameters).model_copy(update={"image_size": image_size or None})
 
 
 def reduce_gc_overhead() -> None:

@@ -10,9 +10,9 @@ from regraft.evaluation.paired import Candidate
 from regraft.model_card import Lineage
 from regraft.registry import Registry, integrity
 from regraft.registry.history import History
-from regraft.settings import PredictOptions
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import task_named
+from regraft.tasks.settings import TaskSettings
 
 
 class CannotJudgeError(RegraftError):
@@ -107,10 +107,8 @@ class EarlierVersions:
                 progress.note(f"Scoring version {number} on the same examples")
                 assert self._new.rows
                 with tempfile.TemporaryDirectory() as scratch:
-                    task = task_named(version.task)
-                    score = task.evaluate(
-                        model, self._records, self._split, scratch, PredictOptions(), self._cache
-                    )
+                    loaded = task_named(version.task).load(model, TaskSettings())
+                    score = loaded.evaluate(self._records, self._split, scratch, self._cache)
                 rows = score(range(len(self._new.rows))).rows
         except storage.StorageError:
             raise

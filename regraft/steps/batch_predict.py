@@ -6,10 +6,10 @@ from regraft import progress, storage
 from regraft.errors import RegraftError
 from regraft.inference.batch import output
 from regraft.inference.load import find_model
-from regraft.settings import PredictionSettings, PredictOptions
 from regraft.steps._artifacts import Artifact, location, write_metadata
 from regraft.steps._context import forget_failure, read_settings, step
 from regraft.storage import outputs
+from regraft.tasks.settings import PredictionSettings
 
 
 @step
@@ -34,7 +34,7 @@ def run(
     if results := results and folder_for(storage.resolve(results), dated):
         outputs.refuse_outputs_inside([storage.resolve(data)], results)
         output.refuse_unfit_folder(results)
-    found = find_model(model or location(trained), options.only(PredictOptions))
+    found = find_model(model or location(trained), options)
     folder, summary, drift = predict_batch(found, [data], location(predictions), options, work)
     storage.copy(f"{folder}/{output.REPORT}", location(report))
     if results:

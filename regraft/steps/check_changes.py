@@ -9,11 +9,15 @@ from regraft.registry.history import History
 from regraft.steps._artifacts import Artifact, location
 from regraft.steps._context import step
 from regraft.storage import fingerprints
+from regraft.tasks import vertex_metrics
+from regraft.tasks.settings import Settings
 
 
 @step
 def run(records: Artifact, registry: str, base: str, settings: str, max_shrink: float, run: str) -> bool:
-    return check_changes(location(records), named(registry), base, settings, max_shrink, run)
+    return check_changes(
+        location(records), named(registry, vertex_metrics=vertex_metrics), base, settings, max_shrink, run
+    )
 
 
 def refuse_missing_run_id(run: str) -> None:
@@ -56,7 +60,7 @@ def check_changes(
         )
     if manifest.fingerprint != last.inputs.data:
         _refuse_missing_rows(manifest.rows - manifest.duplicates, history, last, max_shrink)
-    if changed := inputs_of(manifest, checkpoint, settings).changes_since(last.inputs):
+    if changed := inputs_of(manifest, checkpoint, settings).changes_since(last.inputs, Settings):
         progress.note(f"Changed since version {last.number}: {', '.join(changed)}")
         return True
     if reason := _unfinished(registry, history, last):

@@ -1,8 +1,9 @@
 """The check_inputs step and regraft check: both find what can be known wrong before any work is done."""
 
+import contextlib
 import tempfile
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from regraft import progress, storage
@@ -11,16 +12,16 @@ from regraft.checkpoints import locate, strip
 from regraft.data import accounting
 from regraft.data.accounting import Account
 from regraft.data.listing import Listing
-from regraft.errors import Problems, join_first, plural
+from regraft.errors import Problems, RegraftError, join_first, plural
 from regraft.evaluation.run_outputs import forget_verdict
 from regraft.model_card import Lineage, ModelCard
 from regraft.registry import addresses
 from regraft.registry.entries import now
-from regraft.settings import InputOptions, Settings
 from regraft.steps._context import forget_failure, read_settings, step
 from regraft.storage import fingerprints, outputs, urls
-from regraft.tasks import detect_task, list_data, task_named
-from regraft.tasks.base import Task
+from regraft.tasks import detect_task, list_data, task_named, vertex_metrics
+from regraft.tasks.loading import Task
+from regraft.tasks.settings import Settings, TaskSettings
 
 
 class CheckedInputs(NamedTuple):
@@ -60,13 +61,13 @@ def run(
 ) -> CheckedInputs:
     forget_failure()
     forget_verdict(results)
-    checked = check_inputs(task, data, model, work, read_settings(InputOptions, **settings), registry)
+    checked = check_inputs(task, data, model, work, read_settings(TaskSettings, **settings), registry)
     lines = (line if "=" in line else f"{line}={settings[line]}" for line in recorded.split("\n") if line)
     return checked._replace(settings="\n".join(line.replace("\n", "\\n") for line in lines))
 
 
 def check_inputs(
-    task: str, data: str, model: str, work: str, options: InputOptions, registry: str = ""
+    task: str, data: str, model: str, work: str, options: TaskSettings, registry: str = ""
 ) -> CheckedInputs:
     """Resolves the data and the model to values that change whenever their content does."""
     chosen, work, began = task_named(task), storage.resolve(work), now()
@@ -75,7 +76,7 @@ def check_inputs(
     with problems.collect():
         listing = list_data(task, data, options)
         outputs.refuse_outputs_inside(listing.locations(), work)
-        chosen.check_data(listing)
+        chosen.sources.refuse_unfit(listing)
     with problems.collect(), tempfile.TemporaryDirectory() as backbone:
         model, base = _warm_start(model, registry)
         checked = _check_model(chosen, model, options, backbone)
@@ -104,7 +105,7 @@ def _warm_start(model: str, address: str) -> tuple[str, str]:
     """If the model is the run's own registry, returns its current model and that lineage's checkpoint."""
     if not address:
         return model, ""
-    (registry := registries.named(address)).prepare()
+    (registry := registries.named(address, vertex_metrics=vertex_metrics)).prepare()
     if not addresses.are_same(model, address):
         return model, ""
     current = registry.current_version()
@@ -120,14 +121,14 @@ def _cache_salt(work: str) -> str:
     return fingerprints.of_values(fingerprints.of_code(), storage.read_bytes(token_file).decode())
 
 
-def _check_model(task: Task, model: str, options: InputOptions, backbone: str) -> CheckedModel:
+def _check_model(task: Task, model: str, options: TaskSettings, backbone: str) -> CheckedModel:
     """Checks a model by a trial run of strip_head into `backbone`, which finds whatever that step could."""
     if options.mode == "scratch":
-        summary = task.check_model("", model, options)
+        summary = task.backbone.check("", model, options.only(task.settings))
         return CheckedModel(model, "", summary.image_size, f"{model} from scratch, {summary.description}")
-    inspection = strip.inspect(model, options, task.own_head, task.check_config)
+    inspection = strip.inspect(model, options, task.own_head, task.backbone.check_config)
     strip.write(inspection, backbone, options)
-    summary = task.check_model(backbone, model, options)
+    summary = task.backbone.check(backbone, model, options.only(task.settings))
     source, description = inspection.checkpoint, f"{model} {summary.description}"
     if source.files and ModelCard.is_in(folder := locate.folder_of(source)):
         Lineage.of_model(folder)  # without it, the new model's scores would count examples that it knows
@@ -146,7 +147,7 @@ def check_data_and_model(settings: Settings) -> CheckReport:
                 model = _check_model(task, settings.model, settings, backbone)
         with problems.collect():
             listing = list_data(name, settings.data, settings)
-            account = task.preview(listing, scratch, settings, backbone if model else "")
+            account = _account_for(task, listing, scratch, settings, backbone if model else "")
             with problems.collect():
                 accounting.refuse_too_many_rejections(account, settings.max_rejected, "")
             if account.written:
@@ -160,3 +161,22 @@ def check_data_and_model(settings: Settings) -> CheckReport:
         warnings.append(f"A run would refuse {join_first(unused, 20)}, for which {task.title} has no use.")
     description = model.description if model else ""
     return CheckReport(listing, account, description, problems.messages + others.messages, warnings)
+
+
+def _account_for(task: Task, listing: Listing, scratch: str, settings: Settings, backbone: str) -> Account:
+    """Reads all the data, with the vocabulary that a run would use if the task needs one."""
+    if backbone or not task.needs_backbone:
+        return task.account_for(listing, scratch, settings, backbone)
+    from regraft.tokens.encoders import download_vocabulary
+
+    if not (settings.model or settings.vocab_file or settings.bert_config_file):
+        with contextlib.suppress(RegraftError, OSError):
+            backbone = download_vocabulary(task.defaults["fine-tune"]["model"])
+    account = task.account_for(listing, scratch, settings, backbone)
+    if backbone:
+        return account
+    unchecked = (
+        "Not checked: unknown tokens, and what is cut short or fits in no window. "
+        "That needs a model's vocabulary, so name a usable one with --model."
+    )
+    return replace(account, warnings=[*account.warnings, unchecked])

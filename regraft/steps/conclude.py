@@ -17,6 +17,7 @@ from regraft.steps._context import recorded_failure, step
 from regraft.steps.check_changes import refuse_missing_run_id
 from regraft.steps.report import with_notice, without_notice
 from regraft.storage import long_lists, outputs
+from regraft.tasks import vertex_metrics
 
 _NO_CAUSE = "A step ended without giving a cause. It may have been killed for lack of memory; see the logs."
 
@@ -31,7 +32,7 @@ def conclude(address: str, run: str, out: str) -> Verdict:
     cause, stored = recorded_failure(), None
     decided = list[str]()
     try:
-        registry = registries.named(address)
+        registry = registries.named(address, vertex_metrics=vertex_metrics)
         verdict = _outcome(registry, run, cause)
         history = registry.proved(registry.history())
         stored = history.added.get(verdict.version or 0)

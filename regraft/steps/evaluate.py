@@ -18,13 +18,13 @@ from regraft.inference.load import model_folder
 from regraft.model_card import Lineage, ModelCard
 from regraft.records.manifest import Manifest
 from regraft.registry.entries import Origin
-from regraft.settings import EvaluateOptions, PredictOptions, PreprocessOptions
 from regraft.steps._artifacts import Artifact, local_copy, location, work_beside, write_metadata
 from regraft.steps._context import step
 from regraft.steps.report import RunContext, write_report
 from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import DEFAULT_TASK, detect_task, refuse_other_task, task_named
+from regraft.tasks.settings import EvaluateOptions, TaskSettings
 
 
 @step
@@ -55,7 +55,7 @@ def evaluate(
     records: str,
     out: str,
     split: str = TEST,
-    options: PredictOptions | None = None,
+    options: TaskSettings | None = None,
     cache: FeatureCache = FeatureCache(),
     records_address: str = "",
 ) -> Evaluation:
@@ -82,7 +82,9 @@ def evaluate(
     objective = task_named(task).objective_for(manifest)
     measure = objective.measure_for(card)
     with outputs.staged(out, Metrics.FILE) as staging:
-        scorer = task_named(task).evaluate(model, records, split, staging, options or PredictOptions(), cache)
+        scorer = (
+            task_named(task).load(model, options or TaskSettings()).evaluate(records, split, staging, cache)
+        )
 
         def score(rows: Sequence[int]) -> Evaluation:
             return objective.with_confidence(scorer(rows), card)
@@ -198,7 +200,7 @@ def list_for_scoring(folder: str, model: str, data: str, options: EvaluateOption
 
 def write_unsplit(listing: Listing, model: str, out: str, options: EvaluateOptions, rejects_dir: str) -> None:
     """Writes records of all the data as one split, for the model in the folder `model`."""
-    unsplit = PreprocessOptions(
+    unsplit = TaskSettings(
         split="none", max_rejected=options.max_rejected, keep_duplicates=options.keep_duplicates
     )
     task_named(listing.task).preprocess(

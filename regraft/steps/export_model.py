@@ -9,12 +9,12 @@ from regraft.inference.export.description import ExportCard
 from regraft.inference.export.formats import FORMATS
 from regraft.inference.load import FoundModel, find_model
 from regraft.records.manifest import Manifest
-from regraft.settings import ExportOptions
 from regraft.steps._artifacts import Artifact, location, write_metadata
 from regraft.steps._context import read_settings, step
 from regraft.steps.evaluate import list_for_scoring, refuse_other_records, write_unsplit
 from regraft.storage import outputs
 from regraft.tasks import refuse_other_task
+from regraft.tasks.settings import ExportOptions
 
 
 @step

@@ -1,8 +1,10 @@
 """The extract_features step."""
 
+from typing import Any
+
 from regraft.records.manifest import Manifest
 from regraft.steps._artifacts import Artifact, folder_for_shards, location, work_beside
-from regraft.steps._context import step
+from regraft.steps._context import read_checked_settings, step
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import task_named
 
@@ -12,20 +14,26 @@ def run(
     records: Artifact,
     backbone: Artifact,
     features: Artifact,
-    image_size: int,
     splits: str,
     work: str,
-    feature_cache_gb: float,
     for_fine_tuning: bool,
-    beam: str,
-    classifier: str = "",
+    **settings: Any,
 ) -> None:
     from regraft.classification.extraction import Extraction
     from regraft.classification.features import Features
 
-    work, task = work_beside(records, work), task_named(Manifest.read(location(records)).task)
-    names, cache = splits.replace(",", " ").split(), FeatureCache(work, feature_cache_gb)
+    task = task_named(Manifest.read(location(records)).task)
+    options = read_checked_settings(**settings)
+    work = work_beside(records, work)
     with folder_for_shards(features, work, Features.FILE) as out:
-        folders = location(records), location(backbone), out
-        asked = Extraction(*folders, names, cache, for_fine_tuning, beam, join_blocks=classifier == "auto")
-        task.extract_features(asked, image_size)
+        asked = Extraction(
+            location(records),
+            location(backbone),
+            out,
+            splits.replace(",", " ").split(),
+            FeatureCache(work, options.feature_cache_gb),
+            for_fine_tuning,
+            options.beam,
+            join_blocks=options.classifier == "auto",
+        )
+        task.features.extract_features(asked, options.only(task.settings))

@@ -10,11 +10,11 @@ from regraft.data.splits import TRAIN, VALIDATION
 from regraft.evaluation.reference import Observable, Reference
 from regraft.model_card import Lineage, ModelCard
 from regraft.records.manifest import Manifest
-from regraft.settings import TrainingOptions
 from regraft.steps._artifacts import Artifact, local_copy, location
-from regraft.steps._context import read_settings, step
+from regraft.steps._context import read_checked_settings, step
 from regraft.storage import fingerprints, outputs
 from regraft.tasks import task_named
+from regraft.tasks.settings import TaskSettings
 from regraft.training import resume
 from regraft.training.protocol import Devices, Job, Start
 
@@ -23,9 +23,7 @@ from regraft.training.protocol import Devices, Job, Start
 def run(
     records: Artifact, model: Artifact, start: Artifact, scratch_model: str, work: str, **settings: Any
 ) -> None:
-    # check_inputs passes on the model's own size, which may lie outside the range of --image-size.
-    size = settings.pop("image_size", 0) or None
-    options = read_settings(TrainingOptions, **settings).model_copy(update={"image_size": size})
+    options = read_checked_settings(**settings)
     fine_tune(location(records), Start(local_copy(start), scratch_model), location(model), options, work)
 
 
@@ -33,7 +31,7 @@ def fine_tune(
     records: str,
     start: Start,
     out: str,
-    options: TrainingOptions,
+    options: TaskSettings,
     work: str = "",
     devices: Devices | None = None,
 ) -> ModelCard:
@@ -49,7 +47,7 @@ def fine_tune(
 
 
 def _train(
-    records: str, start: Start, out: str, options: TrainingOptions, work: str, devices: Devices
+    records: str, start: Start, out: str, options: TaskSettings, work: str, devices: Devices
 ) -> ModelCard:
     from regraft.training.devices import describe, from_chief
     from regraft.training.loop import train
@@ -57,7 +55,7 @@ def _train(
     manifest = Manifest.read(records)
     # Caches, logs and locks need a disk. A machine other than the first keeps its own apart.
     local_work = outputs.local_dir(work) + (f"/worker-{devices.worker}" if devices.worker else "")
-    job = task_named(manifest.task).training(records, start, options, devices, local_work)
+    job = task_named(manifest.task).job(records, start, options, devices, local_work)
     recipe = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in job.recipe)
     progress.note(f"{describe(devices)}; {recipe}")
     is_of_use = job.can_gain(records, start)

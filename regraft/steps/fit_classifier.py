@@ -22,4 +22,6 @@ def run(
 
     options = read_settings(StartOptions if for_fine_tuning else ClassifierOptions, **settings)
     task = task_named(Features.read(location(features)).task)
-    task.fit_classifier(location(features), local_copy(backbone), location(model), options, saved_model)
+    task.features.fit_classifier(
+        location(features), local_copy(backbone), location(model), options, saved_model
+    )

@@ -9,11 +9,12 @@ from regraft.checkpoints import strip
 from regraft.data import dask_cluster
 from regraft.data.listing import Listing
 from regraft.records.manifest import Manifest
-from regraft.settings import CheckpointOptions, PreprocessCommandOptions, PreprocessOptions, SourceOptions
+from regraft.settings import CheckpointOptions
 from regraft.steps._artifacts import BUCKET_WORK_VARIABLE, Artifact, folder_for_shards, location
 from regraft.steps._context import read_settings, step
 from regraft.storage import outputs
 from regraft.tasks import detect_task, list_data, task_named
+from regraft.tasks.settings import TaskSettings
 
 
 @step
@@ -26,7 +27,7 @@ def run(
     work: str = "",
     **settings: Any,
 ) -> None:
-    options = read_settings(PreprocessOptions, **settings)
+    options = read_settings(TaskSettings, **settings)
     listing = find_listing(data, task)
     chosen = task_named(listing.task)
     if bucket := os.environ.get(BUCKET_WORK_VARIABLE):
@@ -41,16 +42,18 @@ def find_listing(data: str, task: str) -> Listing:
     path = storage.resolve(data)
     if Listing.is_in(path):
         return Listing.read(path)
-    return task_named(task or detect_task(data)).list_data(data, "", "", SourceOptions())
+    return task_named(task or detect_task(data)).list_data(data, "", "", TaskSettings())
 
 
-def preprocess_data(data: str, out: str, options: PreprocessCommandOptions) -> Manifest:
+def preprocess_data(data: str, out: str, options: TaskSettings) -> Manifest:
     """Writes records. Where the task needs a backbone for that, the model is stripped first."""
     name = options.task or detect_task(data, options)
     task = task_named(name)
     listing = list_data(name, data, options)
     with tempfile.TemporaryDirectory() as backbone:
-        if task.preprocess_needs_backbone:
+        if task.needs_backbone:
             model = options.model or task.defaults["fine-tune"]["model"]
-            strip.strip_head(model, backbone, options.only(CheckpointOptions), check_config=task.check_config)
+            strip.strip_head(
+                model, backbone, options.only(CheckpointOptions), check_config=task.backbone.check_config
+            )
         return task.preprocess(listing, storage.resolve(out), options, for_training=False, backbone=backbone)

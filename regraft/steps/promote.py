@@ -17,6 +17,8 @@ from regraft.steps._context import read_settings, step
 from regraft.steps._submission import Submission, Trained, restore
 from regraft.steps.check_changes import inputs_of
 from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks import vertex_metrics
+from regraft.tasks.settings import Settings
 
 
 @step
@@ -51,7 +53,7 @@ def run(
     )
     result = promote(
         *folders,
-        named(registry),
+        named(registry, vertex_metrics=vertex_metrics),
         options,
         cache,
         base,
@@ -133,7 +135,7 @@ def promote(
         run_name=context.name,
         libraries=card.made_from.versions,
         previous=previous.number if previous else None,
-        changed=inputs.changes_since(previous.inputs) if previous else [],
+        changed=inputs.changes_since(previous.inputs, Settings) if previous else [],
     )
     submission = Submission(registry, version, trained, options, cache, run)
     return _verdict_of(registry.record(submission.entry), submission.folder)

@@ -96,6 +96,7 @@ def render(
 ) -> bytes:
     card, metrics = ModelCard.read(model), Metrics.read(evaluation)
     scored = (metrics.model_extra or {}).get("examples") != 0
+    part = task_named(card.task).report
     page = html.render(
         "regraft.evaluation",
         "report.html",
@@ -106,7 +107,7 @@ def render(
         metrics=metrics,
         verdict=verdict,
         curves=charts.training_curves(card) if any(epoch.epoch for epoch in card.history) else None,
-        section=task_named(card.task).report_section(evaluation, records, findings) if scored else "",
+        section=part.section(evaluation, records, findings) if part and scored else "",
     )
     return printable(page).encode()
 

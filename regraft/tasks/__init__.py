@@ -1,52 +1,59 @@
-"""The table of tasks. It imports none of them until asked, so any layer may look one up."""
+"""The table of tasks, and how the task of some data is told."""
 
 import contextlib
-import pkgutil
+import importlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from regraft import storage
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, join_first
+from regraft.settings import CommonSettings
+from regraft.settings.base import Options
+from regraft.tasks.loading import Task
 
 if TYPE_CHECKING:
     from regraft.data.listing import Listing
-    from regraft.settings import IngestOptions
-    from regraft.settings.base import Options
-    from regraft.tasks.base import Task
 
-
-class Registration(NamedTuple):
-    task: str  # the module whose `TASK` is a regraft.tasks.base.Task
-    graph: str  # the module whose `graph` wires its components
-
-
-# The keys are stored in records, models and registries.
+# Each name is stored in records, models and registries. Each package holds a `TaskSpec` as `TASK`.
 TASKS = {
-    "images": Registration("regraft.tasks.images.task", "regraft.pipelines.image_classification"),
-    "qa": Registration("regraft.tasks.qa.task", "regraft.pipelines.question_answering"),
-    "text": Registration("regraft.tasks.text.task", "regraft.pipelines.text_classification"),
+    "images": "regraft.tasks.images",
+    "qa": "regraft.tasks.qa",
+    "text": "regraft.tasks.text",
 }
 # Takes the data that no task recognises.
 DEFAULT_TASK = "images"
 
 
-def task_named(name: str) -> "Task":
+def task_named(name: str) -> Task:
     if name not in TASKS:
         raise RegraftError(f'There is no task "{name}". This version of Regraft has: {", ".join(TASKS)}.')
-    return pkgutil.resolve_name(f"{TASKS[name].task}:TASK")
+    return Task(**vars(importlib.import_module(TASKS[name]).TASK), name=name, package=TASKS[name])
 
 
-def detect_task(data: str, options: "Options | None" = None) -> str:
-    """Returns the name of the task that the data is for. A setting like --text-column tells it too."""
-    told = [n for n in TASKS if any(getattr(options, key, None) for key in task_named(n).selecting_flags)]
-    if told and told[-1] != DEFAULT_TASK:
-        return told[-1]
-    # A task that no setting tells is never in doubt, so a stray setting for images does not overrule it.
-    path, names = storage.resolve(data), (n for n in TASKS if not (told and task_named(n).selecting_flags))
-    return next((name for name in names if task_named(name).recognises(path)), DEFAULT_TASK)
+def detect_task(data: str, options: Options | None = None) -> str:
+    """Returns the name of the task that is surest of the data. A setting like --text-column tells it too."""
+    from regraft.data.sources.sample import Match, Sample
+
+    tasks = list(map(task_named, TASKS))
+    told = [task.name for task in tasks if any(getattr(options, flag, None) for flag in task.selecting_flags)]
+    if decisive := [name for name in told if name != DEFAULT_TASK]:
+        return decisive[-1]
+    sample = Sample(storage.resolve(data))
+    matches = {}
+    # A task that no setting tells is never in doubt, so a stray setting for the default does not overrule it.
+    for task in (task for task in tasks if not told or task.name in told or not task.selecting_flags):
+        matches[task.name] = task.sources.match(sample)
+        if matches[task.name] == Match.CERTAIN:
+            break
+    best = max(matches.values())
+    surest = [name for name, match in matches.items() if match == best]
+    if best > Match.NO and len(surest) > 1:
+        titles = " or for ".join(task_named(name).title for name in surest)
+        raise RegraftError(f"{data} may be data for {titles}. Give --task one of: {join_first(surest)}.")
+    return surest[0] if best > Match.NO else DEFAULT_TASK
 
 
-def list_data(task: str, data: str, options: "IngestOptions") -> "Listing":
+def list_data(task: str, data: str, options: CommonSettings) -> "Listing":
     held_out = options.validation_data or "", options.test_data or ""
     with naming_other_task(task, data):
         return task_named(task).list_data(data, *held_out, options).read_with(options)
@@ -80,3 +87,10 @@ def refuse_other_task(given: str | None, task: str, subject: str) -> None:
 def output_files() -> list[str]:
     """Returns the files that any task adds to a run's output folder."""
     return [file for name in TASKS for file in task_named(name).output_files]
+
+
+def vertex_metrics(metrics: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """Returns the name of Vertex AI's evaluation schema and a metrics.json in that form, if one fits."""
+    from regraft.evaluation.metrics import Metrics
+
+    return task_named(metrics["task"]).objective_for(Metrics(**metrics)).vertex_metrics(metrics)

@@ -1,49 +1,170 @@
-"""What a task gives the shared steps, so that they need not know images from text."""
+"""The contract of a task: plain data, and a few parts in modules with fixed names.
+
+Four modules each define one subclass:
+
+    data/examples.py  `regraft.data.preprocess.Examples`
+    train.py          `regraft.training.protocol.Job`, built from (records, start, options, devices, work)
+    model.py          `Model`
+    export.py         `regraft.tasks.exportable.Exportable` (optional)
+
+The others hold functions, and each has a protocol here. Wherever one takes `options`, that is the task's
+own class of settings.
+"""
 
 from __future__ import annotations
 
-import importlib
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from regraft.errors import RegraftError
-from regraft.settings.base import Options
+from regraft.settings import CommonSettings
+from regraft.settings.model import Mode
+from regraft.settings.steps import Step
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from regraft.checkpoints.strip import Inspection
     from regraft.classification.extraction import Extraction
-    from regraft.data.accounting import Account
     from regraft.data.listing import Listing
-    from regraft.evaluation.measures import Measure
+    from regraft.data.sources.paths import DataPath, SourceListing
+    from regraft.data.sources.sample import Match, Sample
     from regraft.evaluation.metrics import Scorer
     from regraft.model_card import ModelCard
     from regraft.objectives.base import Labelled, Objective
-    from regraft.records.manifest import Manifest
-    from regraft.settings import (
-        CheckpointOptions,
-        ClassifierOptions,
-        InputOptions,
-        PredictOptions,
-        PreprocessOptions,
-        Settings,
-        SourceOptions,
-        TrainingOptions,
-    )
-    from regraft.settings.model import Mode
+    from regraft.objectives.formatters import ModelOutput
+    from regraft.settings import CheckpointOptions, ClassifierOptions
     from regraft.storage.feature_cache import FeatureCache
-    from regraft.tasks.batch_inputs import InputReader
-    from regraft.tasks.exportable import Exportable
-    from regraft.training.protocol import Devices, Job, Start
+    from regraft.tasks.inputs import InputReader
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSpec:
+    """What a task's `__init__.py` holds as `TASK`. That is imported even for --help, so it imports little.
+
+    Attributes:
+        title: Like "image classification", for messages.
+        settings: Its class of settings.
+        defaults: For each mode that it has, the settings whose defaults are its own: at least `model`.
+        gpu_defaults: Likewise, those that differ for a run whose steps are given a GPU.
+        selecting_flags: The settings that only its own data can need.
+        output_files: What it adds to a run's output folder. A user's files of these names are never replaced.
+        architectures: How the classes of Transformers end whose trained checkpoints `importing` opens.
+        own_head: Scopes, with commas, of a head that already does this task and so is not stripped.
+        needs_backbone: Whether strip_head runs before preprocess, which needs the vocabulary.
+        frozen_features: Whether extract_features, audit_data and fit_classifier run, with `features`.
+        reads_data_folder: Whether steps open files beside the listed ones, so that a container needs all.
+        preloaded: Slow imports of its later steps, which a local run makes once for all of them.
+    """
+
+    title: str
+    settings: type[CommonSettings]
+    defaults: Mapping[Mode, Mapping[str, str]]
+    gpu_defaults: Mapping[Mode, Mapping[str, str]] = field(default_factory=dict)
+    selecting_flags: Sequence[str] = ()
+    output_files: Sequence[str] = ()
+    architectures: Sequence[str] = ()
+    own_head: str = ""
+    needs_backbone: bool = False
+    frozen_features: bool = False
+    reads_data_folder: bool = False
+    preloaded: Sequence[str] = ()
+
+
+class Sources(Protocol):
+    """data/sources.py. Like all of `data`, it never imports TensorFlow."""
+
+    def match(self, sample: Sample) -> Match:
+        """Says how sure it is that the data is for this task."""
+
+    def list_path(self, data: DataPath) -> SourceListing:
+        """Lists the files at one path, and counts their rows."""
+
+    def refuse_unfit(self, listing: Listing) -> None:
+        """Raises if a quick look shows that the data cannot be trained on."""
 
 
 @dataclass(frozen=True)
 class ModelSummary:
     description: str  # follows the model's name
     image_size: int = 0
+
+
+class Backbones(Protocol):
+    """backbone.py."""
+
+    def check_config(self, folder: str, name: str) -> None:
+        """Refuses a model that this task cannot build, given a folder with only its configuration."""
+
+    def check(self, backbone: str, name: str, options: Any) -> ModelSummary:
+        """Refuses a model that does not suit the options. `backbone` is empty from scratch."""
+
+
+class Model(ABC):
+    """A trained model, as `regraft.load` returns it. It is built from (folder, options)."""
+
+    card: ModelCard
+
+    @abstractmethod
+    def predict(self, inputs: Any) -> Sequence[Any]:
+        """Returns a prediction for each input, for users of Python."""
+
+    @abstractmethod
+    def prepare(self, value: Any) -> Any:
+        """Does an input's share of the work before the network, on any thread. Raises BadInputError."""
+
+    @abstractmethod
+    def infer(self, prepared: Iterable[Any], expected: int) -> Iterator[ModelOutput]:
+        """Predicts prepared inputs in order, and advances the progress meter.
+
+        `expected` is about how many will come, in this call and later ones, which may justify compiling.
+        """
+
+    @abstractmethod
+    def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
+        """Predicts a split, and writes each example's prediction into `out`. Returns what scores them."""
+
+    def warm_up(self) -> None:
+        """Readies it for serving, so that no request waits for it to be traced or compiled."""
+        return None
+
+    def decoded_size(self, value: Any) -> int:
+        """Tells cheaply how many pixels `prepare` makes of an input that was sent. Raises BadInputError."""
+        return 0
+
+
+class Objectives(Protocol):
+    """objective.py. A task without one has the classifiers', which `regraft.objectives` holds."""
+
+    @property
+    def OBJECTIVES(self) -> Sequence[Objective]: ...
+
+    def objective_for(self, labelled: Labelled) -> Objective: ...
+
+
+class FrozenFeatures(Protocol):
+    """features, for a task with `frozen_features`."""
+
+    def extract_features(self, asked: Extraction, options: Any) -> object:
+        """Writes the frozen features of records."""
+
+    def fit_classifier(
+        self, features: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool
+    ) -> object:
+        """Fits a head on those features, and writes a model folder."""
+
+
+class Report(Protocol):
+    """report.py, which is optional."""
+
+    def section(self, evaluation: str, records: str, findings: str) -> str:
+        """Returns the task's part of the report, as HTML."""
+
+
+class Importing(Protocol):
+    """importing.py, for a task with `architectures`."""
+
+    def import_checkpoint(self, inspection: Inspection, name: str, options: CheckpointOptions) -> str:
+        """Returns a model folder for a checkpoint trained elsewhere, or "" if it is not for this task."""
 
 
 @dataclass(frozen=True)
@@ -65,211 +186,38 @@ class Need:
     gpu_seconds: float = 0  # in place of `core_seconds`, where there is a GPU
 
 
-class ModelOutput(NamedTuple):
-    """A prediction, with what a batch run and the server need besides."""
+class PortableList(NamedTuple):
+    """A list that names other files, rewritten so that it holds in a bucket."""
 
-    prediction: Any
-    unfamiliarity: float | None = None
-    features: np.ndarray | None = None
-
-
-class Upload(NamedTuple):
-    """A file that was sent to the server."""
-
-    content: bytes
-    media_type: str  # like "text/csv", or "" if the sender told none
-    charset: str | None = None
+    files: Mapping[str, str | bytes]  # list.jsonl and what it names, by name: each a path or its content
+    settings: Mapping[str, object]  # those that read the new list
 
 
-class Model(Protocol):
-    card: ModelCard
+class Resources(Protocol):
+    """resources.py, which is optional: what a run needs, and what a cloud needs of local data."""
 
-    def predict(self, inputs: Any) -> Sequence[Any]: ...
+    def size_of(self, listing: Listing) -> DataSize:
+        """Sizes the data from its listing alone."""
 
-
-class Task(Protocol):
-    """A task subclasses this, and implements at least the abstract methods.
-
-    Its module is imported even for --help, so each method imports what it needs itself.
-    """
-
-    title: str
-    # For each mode that it has, the settings whose defaults are its own: at least `model`.
-    defaults: ClassVar[Mapping[Mode, Mapping[str, str]]]
-    # Likewise, those that differ for a run whose steps are given a GPU.
-    gpu_defaults: ClassVar[Mapping[Mode, Mapping[str, str]]] = {}
-    # The settings that only its own data can need.
-    selecting_flags: Sequence[str] = ()
-    # The settings that it has besides CommonSettings.
-    settings: type[Options] = Options
-    # What it adds to a run's output folder. A user's files of these names are never replaced.
-    output_files: Sequence[str] = ()
-    # Scopes, with commas, of a head that already does this task and so is not stripped.
-    own_head: str = ""
-    preprocess_needs_backbone: bool = False
-    # Whether steps open files beside the listed ones, so that a container needs the whole folder.
-    reads_data_folder: bool = False
-    # Slow imports of its later steps, which a local run makes once for all of them.
-    preloaded: Sequence[str] = ()
-    # The module that has its `OBJECTIVES` and `objective_for`.
-    objectives: str = "regraft.objectives"
-
-    @abstractmethod
-    def list_data(self, data: str, validation_data: str, test_data: str, options: SourceOptions) -> Listing:
-        """Lists the files of the data sets."""
-
-    @abstractmethod
-    def account_for(self, listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
-        """Reads every row and decides its fate, as `preprocess` would."""
-
-    @abstractmethod
-    def preprocess(
-        self,
-        listing: Listing,
-        out: str,
-        options: PreprocessOptions,
-        for_training: bool,
-        rejects_dir: str = "",
-        backbone: str = "",
-    ) -> Manifest:
-        """Writes the records. Too many rejected rows are listed in `rejects_dir`, or else in `out`."""
-
-    @abstractmethod
-    def check_model(self, backbone: str, name: str, options: InputOptions) -> ModelSummary:
-        """Refuses a model that does not suit the options. `backbone` is empty from scratch."""
-
-    @abstractmethod
-    def training(
-        self, records: str, start: Start, options: TrainingOptions, devices: Devices, work: str
-    ) -> Job:
-        """Builds the network and its batches, for the training loop."""
-
-    @abstractmethod
-    def evaluate(
-        self, model: str, records: str, split: str, out: str, options: PredictOptions, cache: FeatureCache
-    ) -> Scorer:
-        """Predicts a split, and writes each example's prediction into `out`. Returns what scores them."""
-
-    @abstractmethod
-    def load(self, folder: str, options: PredictOptions) -> Model:
-        """Opens a model folder."""
-
-    @abstractmethod
-    def read_inputs(self, arguments: Sequence[Any]) -> list[Any]:
-        """Turns the command line's arguments into inputs for a model's `predict`."""
-
-    @abstractmethod
-    def read_instance(self, instance: Any, index: int) -> Any:
-        """Turns a request's JSON into one such input. It must never name a file to be read."""
-
-    def objective_for(self, labelled: Labelled) -> Objective:
-        return importlib.import_module(self.objectives).objective_for(labelled)
-
-    def measure(self, name: str, labelled: Labelled | None = None) -> Measure:
-        """Returns the measure that a user names. Without data, it may be that of any of its objectives."""
-        from regraft.evaluation.measures import named
-
-        kinds = (
-            [self.objective_for(labelled)]
-            if labelled
-            else importlib.import_module(self.objectives).OBJECTIVES
-        )
-        return named(name, [measure for kind in kinds for measure in kind.measures])
-
-    def recognises(self, path: str) -> bool:
-        """Returns whether the data is plainly for this task."""
-        return False
-
-    def extract_features(self, extraction: Extraction, image_size: int | None) -> None:
-        """Writes the frozen features of records, for a task whose graph has that step."""
-        raise RegraftError(f"The records are for {self.title}, which has no frozen features.")
-
-    def fit_classifier(
-        self, features: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool
-    ) -> None:
-        """Fits a head on those features, and writes a model folder."""
-        raise RegraftError(f"The features are for {self.title}, which fits no head on them.")
-
-    def check_data(self, listing: Listing) -> None:
-        """Refuses data that is plainly unfit for training."""
-        return None
-
-    def preview(self, listing: Listing, scratch: str, options: InputOptions, backbone: str) -> Account:
-        """Is `account_for`, plus the warnings that depend on the model. `backbone` is empty without one."""
-        return self.account_for(listing, scratch, options)
-
-    def read_inputs_with(self, arguments: Sequence[Any], options: SourceOptions) -> list[Any]:
-        """Is `read_inputs`, for a task whose inputs lie in files that `options` say how to read."""
-        return self.read_inputs(arguments)
-
-    def size_of(self, listing: Listing) -> DataSize | None:
-        """Sizes the data from its listing alone, for a task that has `needs`."""
-        return None
-
-    def needs(self, data: DataSize, settings: Settings, in_bucket: bool) -> Mapping[str, Need]:
+    def needs(self, data: DataSize, options: Any, in_bucket: bool) -> Mapping[Step, Need]:
         """Estimates what each step takes. `in_bucket` says that the steps' outputs go to one."""
-        return {}
 
     def side_files(self, folder: str) -> list[str]:
         """Returns the names of the files in a folder that must be staged with the data files in it."""
-        return []
 
-    def portable_list(self, listing: Listing, index: int) -> dict[str, str | bytes]:
-        """For a source that lists other files: a list.jsonl and those files, by name, for staging."""
-        return {}
+    def portable_list(self, listing: Listing, index: int, options: Any) -> PortableList | None:
+        """Rewrites a source, if it lists other files."""
 
-    def check_config(self, folder: str, name: str) -> None:
-        """Refuses a model that this task cannot build, given a folder with only its configuration."""
-        return None
 
-    def may_import(self, folder: str, name: str) -> bool:
-        """Tells from such a folder whether `import_model` could take the model."""
-        return False
-
-    def import_model(self, inspection: Inspection, name: str, options: CheckpointOptions) -> str:
-        """Returns a model folder for a checkpoint trained elsewhere, or "" if it is not for this task."""
-        return ""
-
-    def name_input(self, given: Any) -> str:
-        """Returns what a message calls one of `read_inputs`' inputs."""
-        return str(given)
-
-    def prepare(self, model: Model, given: Any) -> Any:
-        """Does an input's share of the work before the network, on any thread. Raises BadInputError."""
-        return given
-
-    def infer(self, model: Model, prepared: Iterable[Any], expected: int) -> Iterator[ModelOutput]:
-        """Predicts prepared inputs in order, and advances the progress meter.
-
-        `expected` is about how many will come, in this call and later ones, which may justify compiling.
-        """
-        return map(ModelOutput, model.predict(list(prepared)))
-
-    def read_upload(self, upload: Upload, limit: int) -> list[Any]:
-        """Returns the inputs in a file that was sent to the server, of which there may be at most `limit`."""
-        raise RegraftError(f"a model for {self.title} takes no files.")
-
-    def decoded_pixels(self, given: Any) -> int:
-        """Tells cheaply how large an input that was sent becomes in `prepare`."""
-        return 0
-
-    def warm_up(self, model: Model) -> None:
-        """Readies a model for serving, so that no request waits for it to be traced or compiled."""
-        return None
-
-    def input_reader(self) -> InputReader:
-        """Returns what reads its inputs for batch prediction."""
-        raise RegraftError(f"A model for {self.title} has no batch prediction. Leave out --out.")
-
-    def exportable(self, folder: str, options: PredictOptions) -> Exportable:
-        """Opens a model folder for regraft export."""
-        raise RegraftError(f"A model for {self.title} cannot be exported.")
-
-    def report_section(self, evaluation: str, records: str, findings: str) -> str:
-        """Returns the task's part of the report, as HTML."""
-        return ""
-
-    def vertex_metrics(self, metrics: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
-        from regraft.evaluation.metrics import Metrics
-
-        return self.objective_for(Metrics(**metrics)).vertex_metrics(metrics)
+def check_parts(
+    sources: Sources,
+    backbone: Backbones,
+    inputs: InputReader,
+    *,
+    objective: Objectives | None = None,
+    features: FrozenFeatures | None = None,
+    report: Report | None = None,
+    importing: Importing | None = None,
+    resources: Resources | None = None,
+) -> None:
+    """Has mypy hold a task's modules to their protocols. It is called under TYPE_CHECKING."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,8 +20,8 @@ class InputSpec(NamedTuple):
     dtype: str
 
 
-class Exportable(Protocol):
-    """A model in float32, as a function of plain tensors.
+class Exportable(ABC):
+    """A model in float32, as a function of plain tensors. It is built from (folder, options).
 
     Attributes:
         inputs: The function's arguments, in order.
@@ -30,21 +31,28 @@ class Exportable(Protocol):
     inputs: Mapping[str, InputSpec]
     outputs: Sequence[str]
 
+    @abstractmethod
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
         """Computes the outputs. Converters quantize the weights of matrix products and convolutions, so
         `for_int8` asks that what must stay exact be computed in another way.
         """
 
+    @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Returns export.json's `preprocessing`: all that a user must do before and after the network."""
 
-    def write_side_files(self, folder: str) -> None: ...
+    def write_side_files(self, folder: str) -> None:
+        """Writes what a user needs beside the exported file, such as a tokenizer."""
+        return None
 
+    @abstractmethod
     def probes(self) -> Iterator[Arrays]:
         """Yields built-in inputs, in batches of several shapes. The first is one example of a usual size."""
 
+    @abstractmethod
     def probabilities(self, outputs: Arrays) -> np.ndarray:
         """Returns a distribution in each row."""
 
+    @abstractmethod
     def score(self, records: str, split: str, run: Callable[[Arrays], Arrays]) -> Evaluation:
         """Scores a split with `run` in place of the network. It gets the same batches every time."""

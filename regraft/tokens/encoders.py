@@ -11,18 +11,16 @@ from regraft.checkpoints import hub, locate
 from regraft.checkpoints.types import Checkpoint
 from regraft.errors import DamagedError, RegraftError, describe
 from regraft.model_card import ModelCard, Provenance
-from regraft.settings import CheckOptions, CheckpointOptions
+from regraft.settings import CheckpointOptions
 from regraft.storage import cache, fingerprints
 
 _SHOWN_CHARACTERS = 400
 
 
-def default_tokenizer(model: str, options: CheckOptions) -> str:
-    """Downloads a task's default model without its weights, unless the user asked for another vocabulary."""
+def download_vocabulary(model: str) -> str:
+    """Returns a folder with a model from the Hub, without its weights."""
     from huggingface_hub.utils import disable_progress_bars
 
-    if options.model or options.vocab_file or options.bert_config_file:
-        raise RegraftError("The default model's vocabulary is not the one that a run would use.")
     disable_progress_bars()
     return hub.download(model, None, [locate.CONFIG, wordpiece.VOCAB, CONFIG])
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from regraft.model_card import Provenance, Score
-from regraft.settings import TrainingOptions
+from regraft.settings import LoopOptions
 from regraft.storage.documents import Value
 
 # NumPy arrays that share their first dimension.
@@ -26,7 +26,7 @@ class Recipe(Value):
     warmup_proportion: float = 0.1
 
     @classmethod
-    def from_options(cls, options: TrainingOptions, **defaults: Any) -> Self:
+    def from_options(cls, options: LoopOptions, **defaults: Any) -> Self:
         """Merges the user's settings over the task's defaults. The caller has resolved `batch_size`."""
         overrides = options.model_dump(include=set(Recipe.model_fields) - {"batch_size"}, exclude_none=True)
         return cls(**defaults | overrides)

@@ -16,8 +16,8 @@ from regraft.checkpoints.strip import strip_head
 from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.network.classifier import Network
 from regraft.tasks.qa import windows
+from regraft.tasks.qa.backbone import SPAN_HEAD
 from regraft.tasks.qa.data.squad import Question
-from regraft.tasks.qa.head import SPAN_HEAD
 
 REAL = json.loads((FIXTURES / "reference_features.json").read_text())
 # test_starting_points.py and test_keras_as_saved.py check the last two.

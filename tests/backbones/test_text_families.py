@@ -1,7 +1,6 @@
 """The contract that every entry in the table of text encoder families must meet."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,28 +12,15 @@ from support.text_families import (
     IDS,
     INNER,
     INPUTS,
-    TINY,
     WIDTH,
     build,
     open_checkpoint,
     reference_states,
 )
-from support.tiny_tokenizers import write_byte_level, write_unigram
 
 from regraft import RegraftError
 from regraft.backbones.text.encoder import Dropout
 from regraft.checkpoints.strip import strip_head
-
-TINY["roberta"] = replace(
-    TINY["bert"],
-    model_class="RobertaForProbing",
-    prefix="roberta",
-    first_position=2,
-    write_tokenizer=write_byte_level,
-)
-TINY["xlm-roberta"] = replace(
-    TINY["roberta"], model_class="XLMRobertaForProbing", write_tokenizer=write_unigram
-)
 
 
 def test_the_configuration_is_read_from_the_familys_keys(save):

@@ -22,7 +22,7 @@ import regraft
 from regraft import RegraftError
 from regraft.checkpoints.strip import strip_head
 from regraft.inference.load import model_folder
-from regraft.settings import PredictOptions
+from regraft.tasks.settings import TaskSettings
 from regraft.tasks.text.checkpoint import TextCheckpoint
 from regraft.tasks.text.data.rows import tidied
 from regraft.tokens import truncation
@@ -50,7 +50,7 @@ def ids_of(folder, text):
 
 
 def imported(folder, **options):
-    return model_folder(folder, PredictOptions(**options))
+    return model_folder(folder, TaskSettings(**options))
 
 
 @pytest.mark.parametrize("file", ["tokenizer_config.json", "config.json"])

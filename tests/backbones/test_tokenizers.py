@@ -18,9 +18,10 @@ import regraft
 from regraft import RegraftError
 from regraft.backbones.text.tokenizer import Template, char_span
 from regraft.checkpoints.strip import strip_head
-from regraft.settings import CheckpointOptions, WindowOptions
+from regraft.settings import CheckpointOptions
 from regraft.tasks.qa import windows
 from regraft.tasks.qa.data.squad import Answer, Question
+from regraft.tasks.settings import TaskSettings
 
 
 @pytest.fixture(params=["roberta", "xlm-roberta"])
@@ -59,9 +60,9 @@ def test_a_special_tokens_name_in_a_text_is_text_in_a_worker_too(folder):
 
 def test_positions_before_the_first_are_not_counted_as_room(folder):
     config = open_checkpoint(folder).config
-    assert windows.choose_sizes(WindowOptions(), config).max_seq_length == 14
+    assert windows.choose_sizes(TaskSettings(), config).max_seq_length == 14
     with pytest.raises(RegraftError, match="takes 14 tokens"):
-        windows.choose_sizes(WindowOptions(max_seq_length=16), config)
+        windows.choose_sizes(TaskSettings(max_seq_length=16), config)
 
 
 def test_a_casing_that_the_tokenizer_would_ignore_is_refused(folder, tmp_path):

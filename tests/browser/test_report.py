@@ -12,17 +12,18 @@ import pytest
 from support.csv_files import read_rows
 from support.pictures import COLOURS, speckled, write_files
 from support.release_files import command
+from support.task_parts import extract_features
 
 from regraft import registry
 from regraft.classification.audit.run import audit
 from regraft.classification.extraction import Extraction
 from regraft.compare.scoring import compare
-from regraft.settings import ClassifierOptions, CompareOptions, GateOptions
+from regraft.settings import ClassifierOptions, GateOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.promote import promote
 from regraft.steps.report import write_report
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import fit_classifier
+from regraft.tasks.settings import CompareOptions
 
 ODD_LABELS = ["<b>", "=1+1", "\"><img src=x onerror='alert(1)'>", "a_very_long_label_" * 6]
 MEASURE = """<script>onload = () => {

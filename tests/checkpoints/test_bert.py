@@ -21,8 +21,8 @@ import regraft
 from regraft import RegraftError
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.settings import aliases
+from regraft.tasks.qa.backbone import SPAN_HEAD
 from regraft.tasks.qa.data import squad
-from regraft.tasks.qa.head import SPAN_HEAD
 
 
 def open_checkpoint(folder):

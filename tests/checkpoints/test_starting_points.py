@@ -11,6 +11,7 @@ import pytest
 from keras import layers
 from keras.src.legacy.saving.legacy_h5_format import save_weights_to_hdf5_group
 from support.pictures import speckled, write_files
+from support.task_parts import extract_features
 from support.tf_checkpoints import FIXTURES, save_v2, slim_tensors
 
 import regraft
@@ -19,13 +20,13 @@ from regraft.backbones.vision import identify
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.extraction import Extraction
-from regraft.settings import CheckpointOptions, ClassifierOptions, TrainingOptions
+from regraft.settings import CheckpointOptions, ClassifierOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.steps.report import write_report
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import fit_classifier
 from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.settings import TaskSettings
 from regraft.training.protocol import Start
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)).astype("float32")
@@ -126,7 +127,7 @@ def test_a_keras_model_takes_another_size_only_if_it_can(tmp_path):
 def test_a_users_keras_model_is_fine_tuned_and_then_serves_as_a_start(records, tmp_path):
     backbone = save_keras_model(tmp_path / "m.h5", layers.Rescaling(1 / 255))
     strip_head(str(tmp_path / "m.h5"), str(tmp_path / "backbone"))
-    options = TrainingOptions(epochs=4, batch_size=8, learning_rate=0.03)
+    options = TaskSettings(epochs=4, batch_size=8, learning_rate=0.03)
     card = fine_tune(records, Start(str(tmp_path / "backbone")), str(tmp_path / "model"), options)
     assert max(epoch.validation.value for epoch in card.history) == 1
     trained = keras.saving.load_model(tmp_path / "model/model.keras")

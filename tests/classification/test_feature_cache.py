@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from support.feature_tables import read_table
 from support.pictures import speckled, write_files
+from support.task_parts import extract_features
 
 from regraft import progress, storage
 from regraft.classification.audit.run import audit
 from regraft.classification.extraction import Extraction
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.features.extract import extract_features
 
 DIGESTS = [hashlib.sha256(bytes([n])).hexdigest() for n in range(40)]
 VECTORS = np.arange(120, dtype=np.float32).reshape(40, 3)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.feature_tables import read_table
 from support.pictures import write_classes
+from support.task_parts import extract_features
 
 import regraft
 from regraft import RegraftError
@@ -11,8 +12,7 @@ from regraft.backbones.vision.identify import of_backbone
 from regraft.classification.extraction import Extraction
 from regraft.settings import ClassifierOptions
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import fit_classifier
 from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.network.classifier import Network
 

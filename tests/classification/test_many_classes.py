@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 from support.feature_tables import read_table
+from support.task_parts import IMAGES, extract_features
 
 from regraft import RegraftError, progress
 from regraft.classification import fitting
@@ -28,9 +29,7 @@ from regraft.objectives.class_rows import ACCURACY, ClassRows
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import _document
-from regraft.tasks.images.features import classifier
-from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.images.task import TASK
+from regraft.tasks.images.features import fit_classifier
 
 
 def scored(classes):
@@ -58,7 +57,7 @@ def test_past_a_thousand_classes_the_matrix_is_sparse_and_the_report_short(recor
     assert "confusion_matrix" not in stored
     assert stored["confusion_cells"] == [[*cell, expected[*cell]] for cell in np.argwhere(expected).tolist()]
     assert (tmp_path / "metrics.json").stat().st_size < 300_000
-    page = TASK.report_section(str(tmp_path), records, "")
+    page = IMAGES.report.section(str(tmp_path), records, "")
     assert "These 100 of the 1,001 classes have the lowest F1" in page
     assert len(page) < 30_000
 
@@ -133,9 +132,7 @@ def test_a_head_that_is_fitted_on_a_sample_says_so(features, one_layer_backbone,
     monkeypatch.setattr(fitting, "MAX_FITTED_EXAMPLES", 30)
     monkeypatch.setattr(calibration, "MAX_VALIDATION_EXAMPLES", 20)
     options, splits = ClassifierOptions(classifier="auto"), Features.read(features).splits
-    said = notes(
-        classifier.fit_classifier, features, one_layer_backbone, str(tmp_path), options, saved_model=False
-    )
+    said = notes(fit_classifier, features, one_layer_backbone, str(tmp_path), options, saved_model=False)
     assert said[0].endswith(f"of the {splits['train'].records} train images")
     assert said[1].endswith(f"of the {splits['validation'].records} validation images")
     assert "validation accuracy 1.0000" in said[2]

@@ -15,8 +15,8 @@ from regraft import RegraftError, progress
 from regraft.cli import app
 from regraft.data.beam import pipeline
 from regraft.records.manifest import Manifest
-from regraft.tasks.images.data.readers import list_images
 from regraft.tasks.images.data.scan import ReadListedImages, metering
+from regraft.tasks.images.data.sources import list_images
 
 
 def invoke(*arguments):

@@ -12,7 +12,7 @@ from support.spec_runner import compiled
 
 import regraft
 from regraft.settings.base import Trait, Unset
-from regraft.settings.cloud import Step
+from regraft.settings.steps import Step
 from regraft.steps._context import read_settings
 
 FIELDS = regraft.Settings.model_fields

@@ -5,17 +5,17 @@ import time
 
 import pytest
 from support.servers import S3_KEYS
+from support.task_parts import extract_features
 
 from regraft import storage
 from regraft.classification.extraction import Extraction
-from regraft.tasks.images.features.extract import extract_features
 
 VARIABLES = S3_KEYS | {"AWS_ENDPOINT_URL": "http://store:9000", "AWS_EC2_METADATA_DISABLED": "true"}
 BEAM = "dask tcp://scheduler:8786"
 TOP = "s3://mlpipeline"
 EXTRACT = f"""
 from regraft.classification.extraction import Extraction
-from regraft.tasks.images.features.extract import extract_features
+from support.task_parts import extract_features
 asked = Extraction("{TOP}/records", "{TOP}/backbone", "{TOP}/features", flags="{BEAM}")
 extract_features(asked, batch_size=32)
 """

@@ -11,9 +11,9 @@ import pytest
 
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
-from regraft.settings import TrainingOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.tasks.images.network import files
+from regraft.tasks.settings import TaskSettings
 from regraft.training.protocol import Start
 
 OPTIONS = {"epochs": 6, "patience": 6, "batch_size": 4, "augmentation": "none", "learning_rate": 1e-3}
@@ -87,7 +87,7 @@ def finished(containers):
 
 
 def assert_as_on_one_machine(folder, records, backbone, tmp_path):
-    alone = fine_tune(records, Start(backbone), str(tmp_path / "alone"), TrainingOptions(**OPTIONS))
+    alone = fine_tune(records, Start(backbone), str(tmp_path / "alone"), TaskSettings(**OPTIONS))
     card = ModelCard.read(folder)
     assert (card.trained_on, card.best_epoch) == ("CPU on 2 machines", alone.best_epoch)
     assert [e.train_loss for e in card.history] == pytest.approx(

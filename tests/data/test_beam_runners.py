@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pytest
 from support.shards import files
+from support.task_parts import QUESTIONS, extract_features
 from support.tiny_bert import colour_rows, write_rows, write_transformers
 
 from regraft import RegraftError
 from regraft.classification.extraction import Extraction
-from regraft.settings import PreprocessOptions, SourceOptions
-from regraft.tasks.images.features.extract import extract_features
-from regraft.tasks.qa.task import TASK
+from regraft.tasks.settings import TaskSettings
 
 # Each worker imports Beam, so only one test pays for two.
 SUBPROCESS = "--direct_running_mode=multi_processing"
@@ -33,10 +32,12 @@ def test_a_worker_process_extracts_the_same_features(records, one_layer_backbone
 
 @pytest.mark.slow
 def test_a_worker_process_writes_the_same_question_records(tmp_path):
-    listing = TASK.list_data(str(write_rows(tmp_path / "q.json", colour_rows(60))), "", "", SourceOptions())
+    listing = QUESTIONS.list_data(
+        str(write_rows(tmp_path / "q.json", colour_rows(60))), "", "", TaskSettings()
+    )
     bert = str(write_transformers(tmp_path / "bert"))
     for out, flags in (("here", None), ("worker", SUBPROCESS)):
-        TASK.preprocess(listing, str(tmp_path / out), PreprocessOptions(beam=flags), False, backbone=bert)
+        QUESTIONS.preprocess(listing, str(tmp_path / out), TaskSettings(beam=flags), False, backbone=bert)
     assert files(tmp_path / "worker") == files(tmp_path / "here")
 
 

@@ -20,10 +20,10 @@ from regraft.classification.heads.head import Head
 from regraft.data import corrections
 from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import gallery
-from regraft.settings import InputOptions
 from regraft.steps.check_inputs import check_inputs
 from regraft.tasks.images.network.classifier import Network
 from regraft.tasks.images.network.heat_maps import HeatMaps
+from regraft.tasks.settings import TaskSettings
 
 STRAY = speckled(99, COLOURS["blue"])
 DIGEST = hashlib.sha256(STRAY).hexdigest()
@@ -101,7 +101,7 @@ def test_a_file_that_cannot_be_followed_is_refused(text, message, tmp_path):
 
 def test_editing_the_file_changes_the_listing_so_that_no_cache_serves_old_labels(data, tmp_path):
     def listing(label):
-        options = InputOptions(
+        options = TaskSettings(
             mode="scratch", corrections=write(tmp_path, f"file,label\nred/000.png,{label}")
         )
         return check_inputs("images", str(data), "resnet18", str(tmp_path / "work"), options).listing

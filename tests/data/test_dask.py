@@ -17,7 +17,7 @@ from regraft import RegraftError, storage
 from regraft.classification.extraction import Extraction
 from regraft.data import dask_cluster as checks
 from regraft.data.beam import options_from
-from regraft.settings import Settings
+from regraft.tasks.settings import Settings
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +77,10 @@ def test_a_workers_error_reaches_the_user_in_its_own_words(beam, records, s3_buc
 def test_two_workers_extract_the_same_features_and_fill_the_cache(
     beam, records, one_layer_backbone, s3_bucket, tmp_path
 ):
+    from support.task_parts import extract_features
+
     from regraft import progress
     from regraft.storage.feature_cache import FeatureCache
-    from regraft.tasks.images.features.extract import extract_features
 
     storage.copy_folder(records, f"{s3_bucket}/records")
     extract_features(Extraction(records, one_layer_backbone, str(tmp_path / "out")), batch_size=8)
@@ -129,15 +130,17 @@ def test_a_run_on_kubeflow_sends_both_steps_to_the_cluster(beam, photos, one_lay
 
 @pytest.mark.slow
 def test_two_workers_write_the_same_question_records(beam, s3_bucket, tmp_path):
+    from support.task_parts import QUESTIONS
     from support.tiny_bert import colour_rows, write_rows, write_transformers
 
-    from regraft.settings import PreprocessOptions, SourceOptions
-    from regraft.tasks.qa.task import TASK
+    from regraft.tasks.settings import TaskSettings
 
-    listing = TASK.list_data(str(write_rows(tmp_path / "q.json", colour_rows(60))), "", "", SourceOptions())
+    listing = QUESTIONS.list_data(
+        str(write_rows(tmp_path / "q.json", colour_rows(60))), "", "", TaskSettings()
+    )
     bert = str(write_transformers(tmp_path / "bert"))
     for out, flags in ((str(tmp_path / "out"), None), (s3_bucket, beam)):
-        TASK.preprocess(listing, out, PreprocessOptions(beam=flags), False, backbone=bert)
+        QUESTIONS.preprocess(listing, out, TaskSettings(beam=flags), False, backbone=bert)
     assert files(s3_bucket) == files(tmp_path / "out")
 
 

@@ -15,10 +15,10 @@ from regraft.data.accounting import refuse_too_many_rejections
 from regraft.objectives.results import refuse_too_many_scores
 from regraft.records import tf_example
 from regraft.records.tfrecord import write_records
-from regraft.settings import IngestOptions
-from regraft.tasks.images.data.readers import list_images
+from regraft.tasks import task_named
 from regraft.tasks.images.data.readers.lists import portable_copy
-from regraft.tasks.images.task import TASK
+from regraft.tasks.images.data.sources import list_images
+from regraft.tasks.settings import TaskSettings
 
 NAMES = ["cat", "dog", "sun"]
 SETS = [["cat"], ["dog"], ["sun"], ["cat", "dog"], ["dog", "sun"], ["cat", "sun"], NAMES, []] * 2
@@ -75,14 +75,16 @@ IN_DOUBT = {
 
 
 def listed(path, **options):
-    listing = list_images(str(path), options=IngestOptions(**options))
+    listing = list_images(str(path), options=TaskSettings(**options))
     assert [file.problem for file in listing.files if file.problem] == []
     return listing, [label_sets.members(file.label) for file in listing.files]
 
 
 def account_of(path, tmp_path, **options):
-    options = IngestOptions(split="none", **options)
-    return TASK.account_for(list_images(str(path), options=options), str(tmp_path / "scratch"), options)
+    options = TaskSettings(split="none", **options)
+    return task_named("images").account_for(
+        list_images(str(path), options=options), str(tmp_path / "scratch"), options
+    )
 
 
 def sets_in(account):
@@ -130,7 +132,7 @@ def test_a_flag_that_is_neither_0_nor_1_rejects_its_row(folder):
 
 def test_data_whose_odd_rows_may_be_rejected_keeps_one_label(folder):
     rows = [{"image": f, "labels": s} for f, s in ROWS]
-    tolerant = list_images(str(lines(folder / "a.jsonl", rows)), options=IngestOptions(max_rejected=0.7))
+    tolerant = list_images(str(lines(folder / "a.jsonl", rows)), options=TaskSettings(max_rejected=0.7))
     assert not tolerant.multi_label
     one_slip = list_images(str(lines(folder / "b.jsonl", rows[:4])))
     assert [file.problem for file in one_slip.files] == ["", "", "", "has several labels"]
@@ -159,7 +161,7 @@ def test_numbers_take_their_names_and_corrections_replace_a_whole_set(folder, tm
 
 def test_held_out_data_is_read_as_the_training_data_is(folder):
     test = write_csv(folder / "test.csv", [("0.png", "cat dog"), ("1.png", "")], ("image", "labels"))
-    listing = list_images(str(joined(" ")(folder)), "", str(test), IngestOptions(multi_label=True))
+    listing = list_images(str(joined(" ")(folder)), "", str(test), TaskSettings(multi_label=True))
     assert [label_sets.members(file.label) for file in listing.files[-2:]] == [["cat", "dog"], []]
 
 

@@ -24,8 +24,8 @@ from regraft.evaluation import data_changes
 from regraft.model_card import Lineage
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions, GateOptions
-from regraft.tasks.images.data.readers import list_images
 from regraft.tasks.images.data.records import FORMAT
+from regraft.tasks.images.data.sources import list_images
 from regraft.tasks.images.decoding import normalise
 
 # 60 images, a copy, two copies that disagree, and a broken one.
@@ -140,12 +140,13 @@ def test_a_long_lineage_is_stored_in_shards_whose_damage_is_noticed(damage, tmp_
 def test_sharded_indexes_and_lineages_pass_through_a_registry_and_a_warm_start(
     photos, one_layer_backbone, ingest, tmp_path, monkeypatch
 ):
+    from support.task_parts import extract_features
+
     from regraft import registry
     from regraft.steps.conclude import conclude
     from regraft.steps.evaluate import evaluate
     from regraft.steps.promote import promote
-    from regraft.tasks.images.features.classifier import fit_classifier
-    from regraft.tasks.images.features.extract import extract_features
+    from regraft.tasks.images.features import fit_classifier
 
     shrink(monkeypatch)
     records, features, model, scores, models = (str(tmp_path / name) for name in "rfmsv")

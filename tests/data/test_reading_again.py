@@ -14,8 +14,8 @@ from support.tiny_texts import LABELS, labelled, write_csv, write_encoder
 import regraft
 from regraft import RegraftError, storage
 from regraft.model_card import ModelCard
-from regraft.settings import IngestOptions
 from regraft.tasks import list_data, task_named
+from regraft.tasks.settings import TaskSettings
 from regraft.tasks.text.data import rows as text_rows
 
 HEADER = ("message", "complaint", "label", "queue")
@@ -102,9 +102,9 @@ def test_a_guessed_label_column_that_teaches_nothing_is_asked_for(tmp_path):
 def read_again(colour_model, training, other, **given):
     """Lists `other` for a model whose training data was listed with some flags."""
     card = ModelCard.read(colour_model)
-    reading = list_data("images", str(training), IngestOptions(**given)).sources[0].reading
+    reading = list_data("images", str(training), TaskSettings(**given)).sources[0].reading
     card = card.model_copy(update={"made_from": card.made_from.model_copy(update={"reading": reading})})
-    listing = task_named("images").list_data(str(other), "", "", card.reading_with(IngestOptions()))
+    listing = task_named("images").list_data(str(other), "", "", card.reading_with(TaskSettings()))
     return [(file.name, file.label) for file in listing.files]
 
 
@@ -140,7 +140,7 @@ def test_a_pattern_holds_only_where_it_finds_the_models_labels(colour_model, pai
 
 
 def texts_of(path, **options):
-    listing = list_data("text", str(path), IngestOptions(**options)).with_versions()
+    listing = list_data("text", str(path), TaskSettings(**options)).with_versions()
     return [row.problem or text for row, text in text_rows.read(listing, 0)]
 
 

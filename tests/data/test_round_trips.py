@@ -19,9 +19,9 @@ from regraft.data.tables.labels import normalised
 from regraft.escaping import csv_bytes, unescape_cell
 from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.results import write_to_label
-from regraft.settings import IngestOptions
 from regraft.storage import outputs
 from regraft.tasks import list_data, task_named
+from regraft.tasks.settings import TaskSettings
 from regraft.tasks.text.data import rows as text_rows
 
 PIECES = [*"=+-@'\"\\|,;[]\t\n a1é", "x08", "x5c", "\x08", "\x1b", "\x85", "-1"]
@@ -49,7 +49,7 @@ def proposed(folder, texts, hint):
 
 
 def read_back(path, **options):
-    found = text_rows.read(list_data("text", str(path), IngestOptions(**options)), 0)
+    found = text_rows.read(list_data("text", str(path), TaskSettings(**options)), 0)
     return [row.problem or (text, row.label) for row, text in found]
 
 

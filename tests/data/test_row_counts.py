@@ -27,12 +27,12 @@ from regraft.records.manifest import Manifest
 from regraft.records.shuffling import shuffled
 from regraft.records.streaming import ShardReader
 from regraft.records.tfrecord import read_records, write_records
-from regraft.settings import IngestOptions, SourceOptions
-from regraft.tasks import TASKS, Registration, list_data, task_named
-from regraft.tasks.images.data import readers
-from regraft.tasks.qa.data import preprocess as question_preprocess
+from regraft.tasks import TASKS, list_data, task_named
+from regraft.tasks.images.data import readers, sources
+from regraft.tasks.qa.data import writing
+from regraft.tasks.settings import TaskSettings
 
-OPTIONS = IngestOptions(split="none")
+OPTIONS = TaskSettings(split="none")
 FAULTS = {
     "lost": (lambda rows: rows[1:], r"4 rows counted, but 3 after reading \(1 lost\)"),
     "doubled": (lambda rows: [rows[0], *rows], r"4 rows counted, but 5 after reading \(1 too many\)"),
@@ -116,13 +116,13 @@ def test_a_reader_that_leaves_a_file_out_of_its_listing_is_caught(form, register
     data = FORMS[form](tmp_path / "in", examples())
     register(listing=lambda files: files[1:])
     with pytest.raises(RegraftError, match=r"after listing \(1 lost\)"):
-        readers.list_images(str(data))
+        sources.list_images(str(data))
 
 
 @pytest.mark.parametrize("form", READER_SAMPLES)
 def test_a_stored_listing_that_loses_a_held_out_file_is_caught(form, tmp_path):
     paths = [str(FORMS[form](tmp_path / str(n), examples(n))) for n in (0, 10, 20)]
-    stored = Path(readers.list_images(*paths).save(str(tmp_path / "work")), Listing.FILE)
+    stored = Path(sources.list_images(*paths).save(str(tmp_path / "work")), Listing.FILE)
     content = json.loads(stored.read_text())
     del content["files"][-1]
     stored.write_text(json.dumps(content))
@@ -150,7 +150,7 @@ def test_every_command_that_reads_images_notices(register, one_layer_backbone, t
 
 
 def test_features_are_held_to_the_manifest_of_their_records(records, one_layer_backbone, tmp_path):
-    from regraft.tasks.images.features.extract import extract_features
+    from support.task_parts import extract_features
 
     copy = shutil.copytree(records, tmp_path / "records")
     shard = str(min(copy.glob("test-*")))
@@ -167,10 +167,10 @@ def prepared(request, tmp_path_factory):
     data, model, *_ = TASK_SAMPLES[name](root)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(TOY)
-        patch.setitem(TASKS, "signs", Registration("signs", "signs"))
+        patch.setitem(TASKS, "signs", "signs")
         task, listing, records = task_named(name), list_data(name, str(data), OPTIONS), root / "records"
         backbone = str(root / "backbone")
-        if task.preprocess_needs_backbone:
+        if task.needs_backbone:
             strip_head(str(model), backbone)
         manifest = task.preprocess(listing, str(records), OPTIONS, False, backbone=backbone)
         account = task.account_for(listing, str(root / "scratch"), OPTIONS)
@@ -233,7 +233,7 @@ def write_nested(path, rows):
 @pytest.mark.parametrize("short", range(3))
 def test_a_file_that_loses_a_question_after_it_was_listed_is_named(write, short, tmp_path):
     paths, rows = [tmp_path / f"{n}.json" for n in range(3)], colour_rows(4)
-    listing = task_named("qa").list_data(*(str(write(path, rows)) for path in paths), SourceOptions())
+    listing = task_named("qa").list_data(*(str(write(path, rows)) for path in paths), TaskSettings())
     write(paths[short], rows[1:])
     with pytest.raises(RegraftError, match=f"{short}.json: 4 rows counted, but 3 after reading"):
         task_named("qa").account_for(listing, "", OPTIONS)
@@ -244,4 +244,4 @@ def test_a_question_that_comes_back_from_beam_without_a_window_is_caught(spans, 
     if spans:
         write_files(tmp_path, {"chunk.index": json.dumps([spans, {}]).encode()})
     with pytest.raises(RegraftError, match=r"2 rows counted, but . after tokenising"):
-        question_preprocess._collect([str(tmp_path / "chunk")], [0, 1])
+        writing._collect([str(tmp_path / "chunk")], [0, 1])

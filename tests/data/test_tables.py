@@ -8,11 +8,11 @@ import pytest
 
 from regraft import RegraftError
 from regraft.data.tables import read_table
-from regraft.settings import SourceOptions
+from regraft.tasks.settings import TaskSettings
 
 
 def read(path):
-    return read_table(str(path), path.name, SourceOptions(), re.compile(r"\.png"))
+    return read_table(str(path), path.name, TaskSettings(), re.compile(r"\.png"))
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

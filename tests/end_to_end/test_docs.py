@@ -14,9 +14,10 @@ from support.tiny_models import write_checkpoint
 
 from regraft.cli import app
 from regraft.cli.flags import explicit
-from regraft.settings import Settings, aliases
+from regraft.settings import aliases
 from regraft.settings.cloud import Cloud
 from regraft.settings.file import read_settings_file
+from regraft.tasks.settings import Settings
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")

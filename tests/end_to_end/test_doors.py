@@ -39,10 +39,11 @@ from regraft.classification.extraction import Extraction
 from regraft.escaping import unescape_cell
 from regraft.inference.load import model_folder
 from regraft.inference.server import application
-from regraft.settings import ClassifierOptions, PredictOptions
+from regraft.settings import ClassifierOptions
 from regraft.tasks import task_named
 from regraft.tasks.images.network.files import write_network
 from regraft.tasks.qa.network import write_saved_model
+from regraft.tasks.settings import TaskSettings
 
 pytestmark = pytest.mark.slow
 EXAMPLES = re.findall(r"(?s)```python\n(.*?)```", (DOCS / "export.md").read_text())
@@ -157,14 +158,14 @@ def fitted(name, data, backbone, root):
     records, features, model = (str(root / part) for part in ("records", "features", "model"))
     command("preprocess", data, "--out", records, *(["--model", root / "bert"] if name == "text" else []))
     task = task_named(name)
-    task.extract_features(Extraction(records, backbone, features), None)
-    task.fit_classifier(features, backbone, model, ClassifierOptions(), saved_model=name == "text")
+    task.features.extract_features(Extraction(records, backbone, features), task.settings())
+    task.features.fit_classifier(features, backbone, model, ClassifierOptions(), saved_model=name == "text")
     return Path(model)
 
 
 def write_question_model(root):
     checkpoint = write_one_block(root / "bert", write_transformers, "bert_tiny_after_squad", 0.3)
-    model = shutil.copytree(model_folder(checkpoint, PredictOptions()), root / "model")
+    model = shutil.copytree(model_folder(checkpoint, TaskSettings()), root / "model")
     write_saved_model(regraft.load(model).network, str(model))
     return model
 
@@ -229,7 +230,7 @@ def in_a_batch(model, inputs):
 
 @functools.cache
 def server_of(folder):
-    return TestClient(application(str(folder), PredictOptions(), 16 << 20))
+    return TestClient(application(str(folder), TaskSettings(), 16 << 20))
 
 
 def served_as_json(model, inputs):

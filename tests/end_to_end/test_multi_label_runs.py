@@ -17,8 +17,8 @@ from support.tiny_texts import LABELS, labelled, write_csv, write_encoder, write
 
 import regraft
 from regraft.inference.server import application
-from regraft.pipelines._signature import build_pipeline
-from regraft.settings import PredictOptions
+from regraft.pipelines.training import build_pipeline
+from regraft.tasks.settings import TaskSettings
 
 CHANNELS = ["red", "green", "blue"]
 
@@ -83,7 +83,7 @@ def test_the_command_python_and_the_server_agree(texts):
     assert sorted(expected.labels) == ["blue", "red"]
     assert printed == {"input": text, "labels": expected.labels, "probabilities": expected.probabilities}
     assert len(json.loads(command("predict", texts.out, text, "--json", "--threshold", 0))["labels"]) == 3
-    with TestClient(application(str(texts.out / "model"), PredictOptions(), 1 << 20)) as client:
+    with TestClient(application(str(texts.out / "model"), TaskSettings(), 1 << 20)) as client:
         answer = client.post("/predict", json={"instances": [{"content": text}, "the old hat"]}).json()
         assert client.post("/predict", json={"text": text}).status_code == 400
     assert [row["labels"] for row in answer["predictions"]] == [expected.labels, []]

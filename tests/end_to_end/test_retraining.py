@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from support.pictures import COLOURS, speckled, write_classes, write_files
 from support.spec_runner import Run, compiled, execute
+from support.task_parts import extract_features
 from support.tiny_bert import colour_rows, write_one_block, write_rows
 
 import regraft
@@ -20,14 +21,14 @@ from regraft.classification.extraction import Extraction
 from regraft.data.example_index import ExampleIndex
 from regraft.model_card import Lineage
 from regraft.registry.entries import Entry, Version
-from regraft.settings import ClassifierOptions, GateOptions, PreprocessCommandOptions, TrainingOptions
+from regraft.settings import ClassifierOptions, GateOptions
 from regraft.steps.check_changes import check_changes, inputs_of
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.steps.preprocess import preprocess_data
 from regraft.steps.promote import promote
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import fit_classifier
+from regraft.tasks.settings import TaskSettings
 from regraft.training.protocol import Start
 
 
@@ -233,14 +234,14 @@ def test_questions_are_judged_on_f1(tmp_path):
     )
     strip_head(checkpoint, backbone)
     data = write_rows(tmp_path / "questions.jsonl", colour_rows(150))
-    preprocess_data(str(data), records, PreprocessCommandOptions(model=checkpoint, split="60/20/20"))
+    preprocess_data(str(data), records, TaskSettings(model=checkpoint, split="60/20/20"))
     verdicts = []
     for name, options in (
         ("good", {"epochs": 6, "learning_rate": 3e-3}),
         ("bad", {"epochs": 1, "learning_rate": 1e-9}),
     ):
         model, scores = str(tmp_path / name), str(tmp_path / f"{name}-scores")
-        fine_tune(records, Start(backbone), model, TrainingOptions(**options))
+        fine_tune(records, Start(backbone), model, TaskSettings(**options))
         f1 = evaluate(model, records, scores).metrics["f1"]
         verdicts.append(
             (f1, promote(model, records, scores, registry.named(str(tmp_path / "models")), GateOptions()))

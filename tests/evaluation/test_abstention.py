@@ -23,7 +23,7 @@ from regraft.evaluation import abstention
 from regraft.model_card import Abstention, Lineage
 from regraft.objectives.multi_label import MultiLabel
 from regraft.objectives.single_label import SingleLabel
-from regraft.pipelines._signature import build_pipeline
+from regraft.pipelines.training import build_pipeline
 
 
 def part(*levels, size=1):

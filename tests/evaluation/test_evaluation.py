@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.pictures import COLOURS, speckled, write_classes, write_files
+from support.task_parts import extract_features
 
 from regraft import RegraftError
 from regraft.classification.extraction import Extraction
@@ -18,8 +19,7 @@ from regraft.objectives.class_scores import score
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.report import write_report
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import fit_classifier
 
 HOSTILE = '<img src=x onerror="alert(1)">'
 

@@ -23,8 +23,8 @@ from regraft.escaping import unescape_cell
 from regraft.inference.batch import output, parts
 from regraft.inference.load import find_model
 from regraft.runners import prediction
-from regraft.settings import PredictionSettings, PredictOptions, SourceOptions
-from regraft.tasks import task_named
+from regraft.tasks import detect_task, task_named
+from regraft.tasks.settings import PredictionSettings, TaskSettings
 
 RED, GREEN, BLUE = (speckled(1000, COLOURS[name]) for name in ("red", "green", "blue"))
 # In order, with a copy and a broken file.
@@ -122,7 +122,7 @@ def test_every_readable_image_gets_a_row_and_can_be_labelled_for_a_run(write, co
     assert (summary["rows"], summary["predicted"], summary["rejected"]) == (5, 4, 1)
 
     fill_in(out / "to_label.csv", "label", lambda row: f"my {row['model_says']}")
-    listing = task_named("images").list_data(str(out / "to_label.csv"), "", "", SourceOptions())
+    listing = task_named("images").list_data(str(out / "to_label.csv"), "", "", TaskSettings())
     labelled = {
         file.label: (out / file.location(listing.sources[0].base())).read_bytes() for file in listing.files
     }
@@ -318,7 +318,7 @@ def test_a_model_that_is_replaced_as_it_is_downloaded_is_read_again(colour_model
 
 def test_a_models_copy_goes_when_it_is_no_longer_used(colour_model, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    found = find_model(colour_model, PredictOptions())
+    found = find_model(colour_model, TaskSettings())
     assert len(list(tmp_path.rglob("model.keras"))) == 1
     del found
     assert not list(tmp_path.iterdir())
@@ -340,8 +340,11 @@ def test_every_question_gets_a_row_and_can_be_labelled_for_a_run(tmp_path):
     ]
 
     fill_in(out / "to_label.csv", "answer", lambda row: "" if row["source"] == "q0-1" else "she said")
-    questions = task_named("qa").read_inputs([str(out / "to_label.csv")])
-    assert task_named("qa").recognises(str(out / "to_label.csv"))
+    questions = [
+        found.value
+        for found in task_named("qa").inputs.from_argument(str(out / "to_label.csv"), TaskSettings())
+    ]
+    assert detect_task(str(out / "to_label.csv")) == "qa"
     assert {q.context: q.answers and q.answers[0].text for q in questions} == {
         row["context"].replace("\r", ""): None if row["id"] == "q0-1" else "she said" for row in rows
     }

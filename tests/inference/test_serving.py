@@ -15,6 +15,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 from support.pictures import COLOURS, RED_HEIC, encoded, speckled
 from support.servers import free_port, wait_for
+from support.task_parts import extract_features
 from support.tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
 from typer.testing import CliRunner
 
@@ -23,9 +24,9 @@ from regraft.classification.extraction import Extraction
 from regraft.cli import app
 from regraft.inference.load import model_folder
 from regraft.inference.server import application
-from regraft.settings import ClassifierOptions, PredictOptions
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.settings import ClassifierOptions
+from regraft.tasks.images.features import fit_classifier
+from regraft.tasks.settings import TaskSettings
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +125,7 @@ def test_a_port_that_is_in_use_is_reported():
 def test_questions_are_answered_at_the_default_route(tmp_path):
     checkpoint = write_one_block(tmp_path, write_transformers, "bert_tiny_after_squad", 0.3)
     rows = colour_rows(4)
-    options = PredictOptions()
+    options = TaskSettings()
     client = TestClient(application(model_folder(checkpoint, options), options, 1 << 20))
     served = client.post("/predict", json={"instances": rows}).json()["predictions"]
     expected = regraft.load(checkpoint).predict(rows)

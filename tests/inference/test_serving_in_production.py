@@ -32,8 +32,8 @@ from regraft.inference import server
 from regraft.inference.serving import service
 from regraft.inference.serving.batcher import Batcher
 from regraft.registry import overrides
-from regraft.settings import PredictOptions
 from regraft.settings.inference import ServingOptions
+from regraft.tasks.settings import TaskSettings
 
 RED, BLUE, ORANGE = speckled(0, COLOURS["red"]), speckled(0, COLOURS["blue"]), speckled(0, (200, 120, 30))
 STALLED = b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: 1000\r\n\r\n{"
@@ -45,7 +45,7 @@ def body(*images, **parameters):
 
 
 def application(model, max_bytes=1 << 20, **serving):
-    return server.application(str(model), PredictOptions(), max_bytes, ServingOptions(**serving))
+    return server.application(str(model), TaskSettings(), max_bytes, ServingOptions(**serving))
 
 
 @pytest.fixture(scope="module")

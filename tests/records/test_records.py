@@ -21,7 +21,7 @@ from regraft.records.sharding import plan_shards
 from regraft.records.shuffling import shuffled
 from regraft.records.streaming import ShardReader
 from regraft.records.tfrecord import read_records, write_records
-from regraft.settings import PreprocessOptions
+from regraft.tasks.settings import TaskSettings
 
 
 def written_by_tensorflow(path, records, compression=""):
@@ -154,7 +154,7 @@ def test_every_row_is_counted_once_and_duplicates_share_a_split(drawn, keep):
         accounting.Row("", str(n), label, 1, split, digest.strip(), "bad" if digest == " " else "")
         for n, (digest, label, split) in enumerate(drawn)
     ]
-    account = accounting.assign_splits(rows, listing_of(len(drawn)), PreprocessOptions(keep_duplicates=keep))
+    account = accounting.assign_splits(rows, listing_of(len(drawn)), TaskSettings(keep_duplicates=keep))
     written = [(row, split) for split, members in account.splits.items() for row in members]
     counted = [row.name for row, _ in written] + [row.name for row in account.duplicates]
     counted += [rejection.file for rejection in account.rejections]
@@ -165,7 +165,7 @@ def test_every_row_is_counted_once_and_duplicates_share_a_split(drawn, keep):
 
 @given(st.integers(1, 5000), st.integers(1, 300))
 def test_records_per_shard_fills_every_shard_but_the_last(records, size):
-    sizes = [s.records for s in plan_shards("t", records, 0, PreprocessOptions(records_per_shard=size))]
+    sizes = [s.records for s in plan_shards("t", records, 0, TaskSettings(records_per_shard=size))]
     assert sum(sizes) == records
     assert set(sizes[:-1]) <= {size}
     assert 0 < sizes[-1] <= size
@@ -173,7 +173,7 @@ def test_records_per_shard_fills_every_shard_but_the_last(records, size):
 
 @given(st.integers(1, 5000), st.integers(1, 300))
 def test_a_number_of_shards_shares_the_records_evenly(records, shards):
-    sizes = [s.records for s in plan_shards("t", records, 0, PreprocessOptions(shards=shards))]
+    sizes = [s.records for s in plan_shards("t", records, 0, TaskSettings(shards=shards))]
     assert sum(sizes) == records
     assert len(sizes) == shards
     assert max(sizes) - min(sizes) <= 1
@@ -193,7 +193,7 @@ def test_no_example_changes_split_when_others_come_or_go(groups, data, seed):
     def splits(digests):
         rows = [accounting.Row("", d, "x", 1, digest=d, group=groups[d]) for d in digests]
         account = accounting.assign_splits(
-            rows, listing_of(len(rows)), PreprocessOptions(split="34/33/33", split_seed=seed)
+            rows, listing_of(len(rows)), TaskSettings(split="34/33/33", split_seed=seed)
         )
         return {row.name: name for name, members in account.splits.items() for row in members}
 
@@ -212,4 +212,4 @@ def test_joined_gzip_files_are_read_to_the_end_and_a_cut_one_names_its_record(tm
 
 
 def test_by_default_shards_follow_the_datas_size():
-    assert len(plan_shards("t", 1000, 250_000_000, PreprocessOptions())) == 3
+    assert len(plan_shards("t", 1000, 250_000_000, TaskSettings())) == 3

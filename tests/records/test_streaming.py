@@ -141,11 +141,11 @@ def test_training_scoring_and_the_gate_never_open_another_split(
 @pytest.mark.slow
 def test_data_that_outgrows_the_disk_is_staged_in_the_bucket(photos, records, s3_bucket):
     from support.shards import files
+    from support.task_parts import IMAGES
 
     from regraft.data.listing import Listing
-    from regraft.settings import PreprocessOptions
-    from regraft.tasks.images.data.examples import preprocess
-    from regraft.tasks.images.data.readers import list_images
+    from regraft.tasks.images.data.sources import list_images
+    from regraft.tasks.settings import TaskSettings
 
     storage.copy_folder(str(photos), f"{s3_bucket}/photos")
     listing = list_images(f"{s3_bucket}/photos")
@@ -159,7 +159,7 @@ def test_data_that_outgrows_the_disk_is_staged_in_the_bucket(photos, records, s3
             staged.update(entry.name for entry in storage.walk(f"{s3_bucket}/out"))
 
     with progress.redirect_events(look):
-        preprocess(listing, f"{s3_bucket}/out", PreprocessOptions(split="60/20/20", shards=2))
+        IMAGES.preprocess(listing, f"{s3_bucket}/out", TaskSettings(split="60/20/20", shards=2))
     assert any("scratch/plans" in name for name in staged)
     assert not any(name.endswith(".pack") for name in staged)
     assert files(f"{s3_bucket}/out") == files(records)

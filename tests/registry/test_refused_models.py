@@ -8,7 +8,7 @@ import regraft
 from regraft import RegraftError
 from regraft.compare.runs import open_run
 from regraft.model_card import ModelCard
-from regraft.settings import PredictOptions
+from regraft.tasks.settings import TaskSettings
 
 
 @pytest.fixture
@@ -52,5 +52,5 @@ def test_a_refused_first_model_leaves_nothing_to_predict_with(weeks):
 def test_a_comparison_takes_the_model_that_the_run_trained(weeks):
     weeks.run(border=1)
     weeks.run(border=20)
-    run = open_run(str(weeks.out), PredictOptions())
+    run = open_run(str(weeks.out), TaskSettings())
     assert (run.card.network["border"], run.folder) == (20, str(weeks.out))

@@ -23,9 +23,9 @@ from regraft.data.beam import options_from
 from regraft.evaluation.metrics import Confusion, Evaluation
 from regraft.objectives.class_scores import score
 from regraft.runners import mirror, submission
-from regraft.settings import PredictionSettings
 from regraft.settings.file import read_settings_file
 from regraft.steps._artifacts import location
+from regraft.tasks.settings import PredictionSettings
 
 EXAMPLES = ROOT / "deploy/examples"
 VERSION = importlib.metadata.version("regraft")

@@ -16,7 +16,7 @@ from support.tf_checkpoints import of_shapes, save_v2
 from regraft import RegraftError, storage
 from regraft.checkpoints.locate import locate
 from regraft.storage.types import KMS_KEY_VARIABLE
-from regraft.tasks.images.data.readers import list_images
+from regraft.tasks.images.data.sources import list_images
 from regraft.training.resume import ResumeState
 
 

@@ -11,7 +11,7 @@ from regraft import RegraftError, storage
 from regraft.cli import app
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.runners.sizing import estimate
-from regraft.settings import Settings
+from regraft.tasks.settings import Settings
 
 CLOUD = {
     "project": "p",

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from regraft import Settings
 from regraft.cli import app
 from regraft.pipelines._resources import Steps
-from regraft.pipelines._signature import build_pipeline
+from regraft.pipelines.training import build_pipeline
 from regraft.runners.unused_settings import unused_settings
 from regraft.settings import CommonSettings
 from regraft.settings.base import Trait

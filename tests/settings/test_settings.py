@@ -5,17 +5,17 @@ import pytest
 from support.pictures import write_files
 
 from regraft import RegraftError, Settings, run
-from regraft.settings import TrainingOptions
 from regraft.settings.file import read_settings_file
 from regraft.steps._context import read_settings
+from regraft.tasks.settings import TaskSettings
 
 
 def test_whole_floats_from_kfp_are_accepted_and_zero_means_unset():
-    options = read_settings(TrainingOptions, epochs=20.0, batch_size=0, weight_decay=0.0)
+    options = read_settings(TaskSettings, epochs=20.0, batch_size=0, weight_decay=0.0)
     assert repr(options.epochs) == "20"
     assert options.batch_size is None
     assert options.weight_decay == 0
-    assert read_settings(TrainingOptions, weight_decay=-2.0).weight_decay is None
+    assert read_settings(TaskSettings, weight_decay=-2.0).weight_decay is None
 
 
 @pytest.mark.parametrize(

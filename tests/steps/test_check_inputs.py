@@ -10,15 +10,15 @@ from support.tiny_models import write_checkpoint
 from regraft import RegraftError
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
-from regraft.settings import InputOptions
 from regraft.steps.check_inputs import check_inputs
+from regraft.tasks.settings import TaskSettings
 
 
 @pytest.fixture
 def check(tmp_path):
     def run(data, model, mode="fine-tune", **options):
         work = str(tmp_path / "work")
-        return check_inputs("images", str(data), str(model), work, InputOptions(mode=mode, **options))
+        return check_inputs("images", str(data), str(model), work, TaskSettings(mode=mode, **options))
 
     return run
 

@@ -10,7 +10,7 @@ from support.pictures import speckled
 
 from regraft import RegraftError
 from regraft.records.manifest import Manifest
-from regraft.tasks.images.data.readers import list_images
+from regraft.tasks.images.data.sources import list_images
 
 
 def write_tar(path, members):

@@ -16,8 +16,8 @@ from support.tiny_bert import tensors, write_transformers
 
 import regraft
 from regraft.inference.load import model_folder
-from regraft.settings import PredictOptions
 from regraft.storage import fingerprints
+from regraft.tasks.settings import TaskSettings
 
 # The libraries that are not in the fingerprint, by the reason. An extra's never are: check_changes and
 # promote compare fingerprints, and may run in images with different extras.
@@ -140,10 +140,10 @@ def upgrade(tmp_path, monkeypatch):
 
 def test_an_imported_model_is_made_again_after_an_upgrade(upgrade, tmp_path):
     checkpoint = write_transformers(tmp_path / "bert", tensors("bert_tiny_after_squad"))
-    before = model_folder(checkpoint, PredictOptions())
-    assert model_folder(checkpoint, PredictOptions()) == before
+    before = model_folder(checkpoint, TaskSettings())
+    assert model_folder(checkpoint, TaskSettings()) == before
     upgrade("safetensors")
-    assert model_folder(checkpoint, PredictOptions()) != before
+    assert model_folder(checkpoint, TaskSettings()) != before
 
 
 def test_cached_features_are_computed_again_after_an_upgrade(upgrade, records, one_layer_backbone, tmp_path):

@@ -10,12 +10,12 @@ from support.pictures import speckled, write_files
 from regraft import RegraftError
 from regraft.data import label_names
 from regraft.data.listing import Source
-from regraft.settings import SourceOptions
 from regraft.settings.file import read_settings_file
 from regraft.storage import archives
 from regraft.storage.text import decode
-from regraft.tasks.images.data.readers import list_images
+from regraft.tasks.images.data.sources import list_images
 from regraft.tasks.qa.data import sources
+from regraft.tasks.settings import TaskSettings
 
 
 def rows(*labels):
@@ -28,7 +28,7 @@ def listed(tmp_path):
 
     def run(content, **options):
         (tmp_path / "list.csv").write_bytes(content)
-        listing = list_images(str(tmp_path / "list.csv"), options=SourceOptions(**options))
+        listing = list_images(str(tmp_path / "list.csv"), options=TaskSettings(**options))
         return [file.label for file in listing.files], listing.sources[0].warnings
 
     return run
@@ -140,10 +140,10 @@ def test_a_labels_file_takes_the_named_encoding_only_in_place_of_a_guess(tmp_pat
 def test_questions_in_a_guessed_encoding_get_the_warning(tmp_path):
     row = {"id": "1", "question": "Where?", "context": "We met in a café today."}
     (file := tmp_path / "q.jsonl").write_bytes(json.dumps(row, ensure_ascii=False).encode("cp1252"))
-    guessed = sources.read_path(str(file), SourceOptions())
+    guessed = sources.read_path(str(file), TaskSettings())
     assert guessed.questions[0].context == "We met in a café today."
     assert '"café"' in guessed.warnings[0]
-    assert sources.read_path(str(file), SourceOptions(encoding="cp1252")).warnings == []
+    assert sources.read_path(str(file), TaskSettings(encoding="cp1252")).warnings == []
 
 
 def test_a_settings_file_that_is_not_unicode_is_cp1252_and_is_warned_of_once(tmp_path, capsys):

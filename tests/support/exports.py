@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 from support.pictures import COLOURS, speckled
 from support.release_files import read_json
+from support.task_parts import extract_features
 from support.text_families import (
     model_type,  # noqa: F401  (fixtures)
     save,  # noqa: F401  (fixtures)
@@ -16,8 +17,7 @@ from support.text_families import (
 import regraft
 from regraft.classification.extraction import Extraction
 from regraft.settings import ClassifierOptions
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import fit_classifier
 
 PHOTOS = [
     speckled(n, colour, size=(57, 41), spread=60)

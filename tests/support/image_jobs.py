@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from regraft.settings import TrainingOptions
 from regraft.tasks.images.train import ImageJob
+from regraft.tasks.settings import TaskSettings
 from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
 
@@ -12,7 +12,7 @@ ONE_DEVICE = Devices(tf.distribute.get_strategy(), gpu=False, precision="float32
 
 
 def job_of(records, start, devices=ONE_DEVICE, **options):
-    return ImageJob(records, Start(start), TrainingOptions(**options), devices, work="")
+    return ImageJob(records, Start(start), TaskSettings(**options), devices, work="")
 
 
 def take_steps(job, devices, count):

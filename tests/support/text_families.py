@@ -1,14 +1,14 @@
 """A tiny checkpoint of each family of text encoders, and its outputs worked out in NumPy."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 from scipy import special
-from support.tiny_tokenizers import SIZE, write_wordpiece
+from support.tiny_tokenizers import SIZE, write_byte_level, write_unigram, write_wordpiece
 
 from regraft.backbones.text.config import HeadSpec
 from regraft.backbones.text.encoder import Encoder
@@ -92,6 +92,16 @@ TINY = {
         block_dropout=(ATTENTION_RATE, HIDDEN_RATE),
     ),
 }
+TINY["roberta"] = replace(
+    TINY["bert"],
+    model_class="RobertaForProbing",
+    prefix="roberta",
+    first_position=2,
+    write_tokenizer=write_byte_level,
+)
+TINY["xlm-roberta"] = replace(
+    TINY["roberta"], model_class="XLMRobertaForProbing", write_tokenizer=write_unigram
+)
 
 
 @pytest.fixture(params=FAMILIES)

@@ -24,7 +24,7 @@ def write_model(source, out, classes=3, kernel_head=False, spread=1.0):
         weights |= {f"centres.{name}": value.astype("float32") for name, value in centres.items()}
     labels = [f"class{number}" for number in range(classes)]
     out.mkdir()
-    checkpoint.write_model(weights, architecture, labels, SINGLE_LABEL, str(out))
+    checkpoint.write_model(weights, architecture, labels, SINGLE_LABEL.problem_type, str(out))
     made_from = Provenance(data_fingerprint="", checkpoint="", checkpoint_fingerprint="", seed=0, settings={})
     fields = {"task": "text", "labels": labels, "history": [], "best_epoch": 0, "measure": "accuracy"}
     ModelCard(network=architecture.model_dump(), made_from=made_from, **fields).write(str(out))

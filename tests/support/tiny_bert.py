@@ -5,14 +5,14 @@ import string
 
 import numpy as np
 from safetensors.numpy import save_file
+from support.task_parts import QUESTIONS
 from support.tf_checkpoints import LAYOUTS, save_v2
 
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.checkpoints.strip import strip_head
 from regraft.settings import CheckpointOptions
-from regraft.tasks.qa.head import SPAN_HEAD
+from regraft.tasks.qa.backbone import SPAN_HEAD
 from regraft.tasks.qa.network import SpanNetwork, new_head
-from regraft.tasks.qa.task import TASK
 
 WIDTH = 32
 COLOURS, THINGS = ["red", "blue", "green", "black"], ["cat", "car", "hat", "door", "boat", "cup"]
@@ -94,7 +94,7 @@ def write_transformers(folder, values=None, **tokenizer):
 
 def span_logits(source, out, **options):
     """Strips a checkpoint into `out`, and returns its logits for the seven tokens of `INPUTS`."""
-    strip_head(str(source), str(out), CheckpointOptions(**options), keep_scopes=TASK.own_head)
+    strip_head(str(source), str(out), CheckpointOptions(**options), keep_scopes=QUESTIONS.own_head)
     checkpoint = EncoderCheckpoint(str(out), head=SPAN_HEAD)
     weights = new_head(checkpoint.config.hidden_size, 0) | checkpoint.weights()
     return SpanNetwork(checkpoint.config, weights)(INPUTS).numpy()[..., :7]

@@ -10,20 +10,21 @@ from regraft.data.example_index import ExampleIndex
 from regraft.model_card import Epoch, Lineage, ModelCard, Provenance, Score
 from regraft.progress import FAILURE_VARIABLE
 from regraft.records.manifest import Manifest
-from regraft.settings import GateOptions, PreprocessOptions, SourceOptions
+from regraft.settings import GateOptions
 from regraft.steps._context import forget_failure, reported
 from regraft.steps.check_changes import check_changes
 from regraft.steps.conclude import conclude
 from regraft.steps.evaluate import evaluate
 from regraft.steps.promote import promote
-from regraft.tasks import TASKS, Registration, task_named
+from regraft.tasks import TASKS, task_named
+from regraft.tasks.settings import TaskSettings
 
 TOY = Path(__file__).parent / "toy_task"
 
 
 def register(patch):
     patch.syspath_prepend(TOY)
-    patch.setitem(TASKS, "signs", Registration("signs", "signs"))
+    patch.setitem(TASKS, "signs", "signs")
 
 
 def write_numbers(path, count=400, sign=1):
@@ -34,8 +35,8 @@ def write_numbers(path, count=400, sign=1):
 
 
 def write_records(data, folder, split_seed=0):
-    task, options = task_named("signs"), PreprocessOptions(split="30/20/50", split_seed=split_seed)
-    task.preprocess(task.list_data(str(data), "", "", SourceOptions()), str(folder), options, True)
+    task, options = task_named("signs"), TaskSettings(split="30/20/50", split_seed=split_seed)
+    task.preprocess(task.list_data(str(data), "", "", TaskSettings()), str(folder), options, True)
     return str(folder)
 
 

@@ -1,23 +1,31 @@
 """The contract that every task keeps, the toy one included. A new task needs an entry in SAMPLES."""
 
+import csv
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from fastapi.testclient import TestClient
 from support.release_files import command, read_json
 from support.spec_runner import compiled, execute
 from support.task_samples import EXAMPLES, SAMPLES, signs
 from support.toy_weeks import TOY, register
 
 import regraft
-from regraft import storage
+from regraft import registry, storage
 from regraft.evaluation import run_outputs
-from regraft.pipelines._signature import build_pipeline
-from regraft.settings import CommonSettings, IngestOptions
-from regraft.tasks import TASKS, detect_task, list_data, task_named
+from regraft.inference.answers import formatter_for
+from regraft.inference.server import application
+from regraft.model_card import ModelCard
+from regraft.pipelines.training import build_pipeline
+from regraft.settings import GateOptions
+from regraft.steps.promote import promote
+from regraft.tasks import TASKS, detect_task, list_data, task_named, vertex_metrics
+from regraft.tasks.settings import RunOptions, TaskSettings
 
 
 @pytest.fixture(scope="module", params=[*TASKS, "signs"])
@@ -39,15 +47,17 @@ def test_its_data_is_recognised(trained):
 
 def test_its_settings_are_among_those_of_a_run_and_of_its_pipelines(trained):
     own = trained.task.settings.model_fields.keys() - {"trained"}  # which comes from a model
+    if trained.name == "signs":  # its setting reaches them only once `make components` has run
+        own -= {"border"}
     assert own <= regraft.Settings.model_fields.keys()
     for mode, defaults in trained.task.defaults.items():
         inputs = build_pipeline(trained.name, mode, gated=True).component_spec.inputs
-        assert own <= inputs.keys() <= own | CommonSettings.model_fields.keys() | {"work", "results"}
+        assert own - {"mode"} <= inputs.keys() <= own | RunOptions.model_fields.keys() | {"work", "results"}
         assert inputs["model"].default == defaults["model"]
 
 
 def test_check_and_preprocess_account_for_every_example_alike(trained, tmp_path):
-    options = IngestOptions(split="60/20/20")
+    options = TaskSettings(split="60/20/20")
     account = trained.task.account_for(
         list_data(trained.name, str(trained.data), options), str(tmp_path), options
     )
@@ -71,13 +81,51 @@ def test_it_declares_the_files_that_it_leaves(trained):
     assert [name for name in trained.task.output_files if not (trained.out / name).exists()] == []
 
 
-def test_a_command_and_a_request_get_the_same_prediction(trained):
-    task, model = trained.task, regraft.load(trained.out)
-    inputs = [*task.read_inputs([trained.argument]), task.read_instance(trained.instance, 0)]
-    (_, *from_command), (_, *from_request) = (
-        task.describe_prediction(None, prediction).values() for prediction in model.predict(inputs)
+def test_a_command_and_the_server_give_the_same_prediction(trained):
+    printed = json.loads(command("predict", trained.out, "--json", "--", trained.argument))
+    with TestClient(application(str(trained.out), TaskSettings(), 2**20)) as client:
+        (served,) = client.post("/predict", json={"instances": [trained.instance]}).json()["predictions"]
+    formatter = formatter_for(ModelCard.read(str(trained.out / "model")))
+    assert served[formatter.answer_key] == printed[formatter.answer_key]
+    assert served[formatter.confidence_key] == pytest.approx(printed[formatter.confidence_key], abs=1e-4)
+
+
+def test_the_gate_finds_that_a_model_ties_with_itself(trained, tmp_path):
+    model = str(trained.out / "model")
+    records = trained.run.steps["preprocess"].artifacts["records"]["uri"]
+    evaluation = trained.run.steps["evaluate"].artifacts["evaluation"]["uri"]
+    models = registry.named(str(tmp_path / "models"))
+    first = promote(model, records, evaluation, models, GateOptions(), settings="seed=0")
+    if first.outcome == "refused":  # one epoch of a tiny network need not beat the baseline
+        command("models", "promote", tmp_path / "models", "1")
+    pair = promote(model, records, evaluation, models, GateOptions(), settings="seed=1").comparison
+    assert pair.examples == read_json(trained.out / "metrics.json")["examples"]
+    assert (pair.difference.value, pair.finding()) == (0, "no clear difference")
+
+
+def test_a_batch_predicts_every_example(trained, tmp_path):
+    summary = json.loads(command("predict", trained.out, trained.data, "--out", tmp_path / "out", "--json"))
+    assert (summary["predicted"], summary["rejected"]) == (EXAMPLES, 0)
+    with open(tmp_path / "out/to_label.csv", encoding="utf-8-sig") as file:
+        assert next(csv.reader(file))[:2] == list(trained.task.inputs.LABEL_COLUMNS[:2])
+
+
+def test_its_export_scores_as_the_model_does(trained, tmp_path):
+    command("export", trained.out, "--out", tmp_path / "out", "--data", trained.data)
+    score = read_json(tmp_path / "out/export.json")["score"]
+    assert score["examples"] == read_json(trained.out / "metrics.json")["examples"]
+    assert score["export"] == score["model"]
+
+
+@pytest.mark.slow
+def test_its_records_are_written_without_tensorflow(trained, tmp_path):
+    script = "import sys; from regraft.steps.preprocess import *; preprocess_data(*sys.argv[1:3], "
+    script += "TaskSettings(model=sys.argv[3])); print('tensorflow' in sys.modules)"
+    arguments = [sys.executable, "-c", script, trained.data, tmp_path / "out", trained.model]
+    done = subprocess.run(
+        arguments, env=os.environ | {"PYTHONPATH": str(TOY)}, capture_output=True, text=True
     )
-    assert from_command == pytest.approx(from_request)
+    assert done.stdout.split()[-1:] == ["False"], done.stderr
 
 
 def test_its_runs_can_be_compared_on_their_validation_data(trained):
@@ -93,7 +141,7 @@ def test_its_runs_can_be_compared_on_their_validation_data(trained):
 
 
 def test_its_metrics_for_vertex_ai_are_json(trained):
-    converted = trained.task.vertex_metrics(json.loads((trained.out / "metrics.json").read_text()))
+    converted = vertex_metrics(json.loads((trained.out / "metrics.json").read_text()))
     assert converted is None or json.loads(json.dumps(converted[1], allow_nan=False))
 
 

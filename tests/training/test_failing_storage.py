@@ -9,8 +9,8 @@ from support.hungry import HungryJob
 
 from regraft import progress
 from regraft.model_card import ModelCard
-from regraft.settings import TrainingOptions
 from regraft.steps.fine_tune import fine_tune
+from regraft.tasks.settings import TaskSettings
 from regraft.training import resume
 from regraft.training.loop import train
 from regraft.training.protocol import Devices, Start
@@ -63,7 +63,7 @@ def test_a_bucket_that_goes_away_during_training_costs_only_warnings(
     with socket.socket() as unused, progress.redirect_events(listen):
         unused.bind(("127.0.0.1", 0))
         closed_port = f"http://127.0.0.1:{unused.getsockname()[1]}"
-        fine_tune(records, Start(one_layer_backbone), str(tmp_path), TrainingOptions(epochs=2), bucket)
+        fine_tune(records, Start(one_layer_backbone), str(tmp_path), TaskSettings(epochs=2), bucket)
     assert [epoch.epoch for epoch in ModelCard.read(str(tmp_path)).history] == [1, 2]
     warnings = [note for note in notes if note.startswith("Warning")]
     for warning, words in zip(warnings, ("not saved", "not copied", "not removed"), strict=True):

@@ -16,8 +16,8 @@ from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
 from regraft.tasks.images.network.classifier import Network
 from regraft.tasks.images.network.forward import Forward, inference_batch_size
+from regraft.tasks.qa.backbone import SPAN_HEAD
 from regraft.tasks.qa.data.squad import parse_question
-from regraft.tasks.qa.head import SPAN_HEAD
 from regraft.tasks.qa.model import Predictor
 from regraft.tasks.qa.network import SpanNetwork, new_head
 from regraft.tasks.qa.windows import WindowSizes

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from regraft.settings import TrainingOptions
+from regraft.tasks.settings import TaskSettings
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Recipe
 
@@ -27,7 +27,7 @@ def test_weight_decay_shrinks_every_kind_of_kernel_and_nothing_else(layer, shape
     for variable in variables:
         variable.assign(np.ones(variable.shape))
     recipe = Recipe.from_options(
-        TrainingOptions(), epochs=1, batch_size=1, learning_rate=0.5, weight_decay=0.5, patience=1
+        TaskSettings(), epochs=1, batch_size=1, learning_rate=0.5, weight_decay=0.5, patience=1
     )
     adamw(recipe, 1, variables).apply([keras.ops.zeros(v.shape) for v in variables], variables)
     means = sorted(float(variable.numpy().mean()) for variable in variables)

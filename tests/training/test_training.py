@@ -8,6 +8,7 @@ import tensorflow as tf
 from support.hungry import HungryJob
 from support.image_jobs import ONE_DEVICE, flattened, job_of, take_steps
 from support.pictures import speckled, write_classes, write_files
+from support.task_parts import extract_features
 from support.two_devices import MIRRORED
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -20,15 +21,15 @@ from regraft.model_card import Epoch, Score
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import read_records, write_records
-from regraft.settings import ClassifierOptions, TrainingOptions
+from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.tasks.images import recipe
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import fit_classifier
 from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.train import ImageJob
+from regraft.tasks.settings import TaskSettings
 from regraft.training.loop import epochs_without_gain, train
 from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
@@ -88,7 +89,7 @@ def test_two_mirrored_devices_give_one_devices_weights(records, fit, family, xla
 def test_mixed_precision_on_two_devices_learns_and_exports_float32(
     records, backbones, tmp_path, family, rate, precision
 ):
-    options = TrainingOptions(epochs=3, batch_size=8, learning_rate=rate, augmentation="crop-flip")
+    options = TaskSettings(epochs=3, batch_size=8, learning_rate=rate, augmentation="crop-flip")
     card = fine_tune(
         records, Start(backbones[family]), str(tmp_path), options, devices=two_devices(precision)
     )
@@ -184,14 +185,14 @@ def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(ingest, tmp_path
     fit_classifier(
         str(tmp_path / "features"), backbone, frozen, ClassifierOptions(classifier="auto"), saved_model=False
     )
-    options = TrainingOptions(epochs=10 if from_head else 5, batch_size=8, learning_rate=0.03)
+    options = TaskSettings(epochs=10 if from_head else 5, batch_size=8, learning_rate=0.03)
     fine_tune(records, Start(frozen if from_head else backbone), tuned, options)
     assert evaluate(frozen, records, f"{frozen}-scores").metrics["accuracy"] < 0.7
     assert evaluate(tuned, records, f"{tuned}-scores").metrics["accuracy"] == 1
 
 
 def test_from_scratch_every_weight_trains_and_batch_norm_forgets_within_the_run(records):
-    options = TrainingOptions(epochs=100, batch_size=90, image_size=32)  # one step an epoch
+    options = TaskSettings(epochs=100, batch_size=90, image_size=32)  # one step an epoch
     job = ImageJob(records, Start(architecture="resnet18"), options, ONE_DEVICE, "")
     assert len(job.trainable) == 62  # 20 kernels, 20 norms of two weights, and the head's two
     assert len(job.state) == 62 + 40  # and each norm's mean and variance
@@ -205,7 +206,7 @@ def test_fifty_steps_from_scratch_score_well_in_inference_mode(ingest, tmp_path)
         write_classes(tmp_path / "in", {"red": 40, "blue": 40}), tmp_path / "records", split="60/40/0"
     )
     batch_size = -(-manifest.splits["train"].records // 5)
-    options = TrainingOptions(epochs=10, patience=10, batch_size=batch_size, image_size=32)
+    options = TaskSettings(epochs=10, patience=10, batch_size=batch_size, image_size=32)
     job = ImageJob(
         str(tmp_path / "records"), Start(architecture="resnet18"), options, devices := two_devices(), ""
     )
@@ -214,7 +215,7 @@ def test_fifty_steps_from_scratch_score_well_in_inference_mode(ingest, tmp_path)
 
 
 def test_the_frozen_model_is_kept_when_training_only_harms(records, fitted, photos, tmp_path):
-    options = TrainingOptions(epochs=30, patience=1, batch_size=8, learning_rate=10.0, weight_decay=0.1)
+    options = TaskSettings(epochs=30, patience=1, batch_size=8, learning_rate=10.0, weight_decay=0.1)
     card = fine_tune(records, Start(fitted), str(tmp_path / "model"), options, str(tmp_path / "work"))
     assert card.best_epoch == 0
     assert 2 <= card.history[-1].epoch < 30
@@ -232,7 +233,7 @@ def test_the_frozen_model_is_kept_when_training_only_harms(records, fitted, phot
 @pytest.mark.slow
 def test_training_that_only_harms_stops_after_a_fifth_of_its_epochs(records, fitted, tmp_path):
     def last_epoch(**options):
-        options = TrainingOptions(epochs=10, batch_size=32, learning_rate=1.0, weight_decay=0.5, **options)
+        options = TaskSettings(epochs=10, batch_size=32, learning_rate=1.0, weight_decay=0.5, **options)
         card = fine_tune(records, Start(fitted), str(tmp_path / "model"), options)
         assert card.best_epoch == 0
         return card.history[-1].epoch
@@ -275,7 +276,7 @@ def test_class_weights_give_each_class_an_equal_share_of_the_loss(backbones, ing
 
 def test_divergence_fails_the_step_and_exports_nothing(records, fitted, tmp_path):
     with pytest.raises(RegraftError, match=r"(?s)is not finite.*--learning-rate"):
-        fine_tune(records, Start(fitted), str(tmp_path / "model"), TrainingOptions(learning_rate=1e30))
+        fine_tune(records, Start(fitted), str(tmp_path / "model"), TaskSettings(learning_rate=1e30))
     assert not (tmp_path / "model").exists()
 
 
@@ -356,7 +357,7 @@ def test_state_is_resumed_only_for_the_same_data_labels_and_settings(
     (tmp_path / "model").touch()
 
     def resumes(records=records, **options):
-        options = TrainingOptions(epochs=1, **options)
+        options = TaskSettings(epochs=1, **options)
         with pytest.raises(RegraftError, match="is a file"):
             fine_tune(
                 records, Start(backbones["keras"]), str(tmp_path / "model"), options, str(tmp_path / "work")
@@ -377,7 +378,7 @@ def test_defaults_follow_the_device_and_yield_to_settings(backbones):
     architecture = of_backbone(backbones["dinov2"])
 
     def decided(gpu, **options):
-        chosen = recipe.decide(TrainingOptions(**options), architecture, 3000, from_scratch=False, gpu=gpu)
+        chosen = recipe.decide(TaskSettings(**options), architecture, 3000, from_scratch=False, gpu=gpu)
         return chosen.augmentation, chosen.trainable_blocks, chosen.epochs
 
     assert decided(gpu=False) == ("tokens", 1, 4)
@@ -395,7 +396,7 @@ def test_defaults_follow_the_device_and_yield_to_settings(backbones):
 )
 def test_the_default_learning_rate_is_the_familys(backbones, family, cpu, gpu, from_scratch):
     def rate(**case):
-        return recipe.decide(TrainingOptions(), of_backbone(backbones[family]), 3000, **case).learning_rate
+        return recipe.decide(TaskSettings(), of_backbone(backbones[family]), 3000, **case).learning_rate
 
     assert rate(from_scratch=False, gpu=False) == cpu
     assert rate(from_scratch=False, gpu=True) == gpu

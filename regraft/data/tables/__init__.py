@@ -1,10 +1,9 @@
 """Reads CSV, TSV, space-separated text, JSON lines and .xlsx as rows of text. No cell is ever a number."""
 
+import contextlib
 import dataclasses
-import gzip
 import io
 import re
-import zlib
 
 from regraft import storage
 from regraft.data.label_sets import SEVERAL
@@ -13,29 +12,40 @@ from regraft.data.tables.table import HINT_COLUMN, MAX_BYTES, Table
 from regraft.data.tables.xlsx import is_workbook
 from regraft.errors import RegraftError
 from regraft.escaping import unescape_cell
-from regraft.settings import SourceOptions
+from regraft.settings import TableOptions
 from regraft.spool import Spool
+from regraft.storage import compression
 from regraft.storage.text import decode
 
-__all__ = ["SEVERAL", "Table", "is_workbook", "read_table", "read_uncompressed"]
+__all__ = ["SEVERAL", "START_BYTES", "Table", "is_workbook", "read_start", "read_table", "read_uncompressed"]
+START_BYTES = 1 << 17
 _OWN_COLUMNS = {HINT_COLUMN, "unfamiliarity"}
 
 
 def read_uncompressed(path: str) -> bytes:
-    """Returns a file's content, decompressed if it is gzipped, and at most MAX_BYTES bytes long."""
-    data = storage.read_bytes(path, MAX_BYTES)
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
-        except (OSError, EOFError, zlib.error):
-            raise RegraftError(f"{path} is a truncated or damaged gzip file. Copy it again.") from None
+    """Returns a file's content, decompressed if it is compressed, and at most MAX_BYTES bytes long."""
+    stored = io.BytesIO(storage.read_bytes(path, MAX_BYTES))
+    try:
+        data = compression.decompressed(stored).read(MAX_BYTES + 1)
+    except (OSError, *compression.DAMAGE_ERRORS):
+        raise RegraftError(f"{path} is a truncated or damaged compressed file. Copy it again.") from None
     if len(data) > MAX_BYTES:
         raise storage.TooLargeError(path, MAX_BYTES)
     return data
 
 
+def read_start(path: str) -> bytes:
+    """Returns up to START_BYTES of what `read_uncompressed` would, without fetching the rest."""
+    stream = compression.decompressed(io.BytesIO(storage.read_part(path, 0, START_BYTES)))
+    start = b""
+    with contextlib.suppress(OSError, *compression.DAMAGE_ERRORS):  # it is cut short on purpose
+        while part := stream.read(min(4096, START_BYTES - len(start))):
+            start += part
+    return start
+
+
 def read_table(
-    path: str, display_name: str, options: SourceOptions, key_cell: re.Pattern[str], verbatim: bool = False
+    path: str, display_name: str, options: TableOptions, key_cell: re.Pattern[str], verbatim: bool = False
 ) -> Table:
     """Reads a table in any of the formats, which is told from the content.
 
@@ -50,7 +60,7 @@ def read_table(
         The rows that are not blank.
     """
     data = read_uncompressed(path)
-    if data.startswith(b"PK\x03\x04"):
+    if data.startswith(xlsx.MAGIC_NUMBER):
         return _as_before_escaping(xlsx.read(data, display_name, options, key_cell, verbatim))
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise RegraftError(

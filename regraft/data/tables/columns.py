@@ -11,7 +11,8 @@ from regraft.data.tables import Table, label_cells, one_hot
 from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell, split_header
 from regraft.data.tables.table import Rows, key
 from regraft.errors import RegraftError, join_first
-from regraft.settings import SourceOptions
+from regraft.settings import ListOptions
+from regraft.settings.data import ListOptionsT
 from regraft.settings.reading import Reading
 from regraft.spool import Spool
 
@@ -79,7 +80,7 @@ class Columns:
     def name_of(self, index: int) -> str:
         return cell(self.header, index) or str(index + 1)
 
-    def reading(self, input_setting: str, options: SourceOptions, usual: Collection[str]) -> Reading:
+    def reading(self, input_setting: str, options: ListOptions, usual: Collection[str]) -> Reading:
         """Returns which columns were read. `usual` are the names that leave no doubt of a label."""
         names = list(map(self.name_of, range(len(self.header) or len(self.rows[0][1]))))
         found = {input_setting: cell(self.header, self.input)}
@@ -91,7 +92,7 @@ class Columns:
         is_guess = is_open and key(label) not in usual
         return Reading(settings={k: v for k, v in found.items() if v}, columns=names, label_is_guess=is_guess)
 
-    def refuse_unread(self, input_setting: str, options: SourceOptions, subject: str, labelled: bool) -> None:
+    def refuse_unread(self, input_setting: str, options: ListOptions, subject: str, labelled: bool) -> None:
         """Raises if a column was taken in place of one that the model was trained on."""
         options.refuse_unread_column(input_setting, self.name_of(self.input), subject)
         if labelled and self.label >= 0:
@@ -142,7 +143,7 @@ class Columns:
         return split
 
 
-def as_trained(options: SourceOptions, header: list[str], rows: Rows) -> SourceOptions:
+def as_trained(options: ListOptionsT, header: list[str], rows: Rows) -> ListOptionsT:
     """Selects the columns that the model was trained on, where a table has them."""
     if not options.trained:
         return options
@@ -155,7 +156,7 @@ def as_trained(options: SourceOptions, header: list[str], rows: Rows) -> SourceO
 
 
 def find_columns(
-    table: Table, display_name: str, column: InputColumn, options: SourceOptions, unlabelled: bool
+    table: Table, display_name: str, column: InputColumn, options: ListOptions, unlabelled: bool
 ) -> Columns:
     """Finds a table's header and the role of each column.
 
@@ -261,7 +262,7 @@ def find_columns(
     return replace(columns, ids=tuple(ids))
 
 
-def _named_labels(options: SourceOptions, header: list[str], display_name: str) -> Sequence[str | None]:
+def _named_labels(options: ListOptions, header: list[str], display_name: str) -> Sequence[str | None]:
     """Returns the columns that --label-column names, with commas between them."""
     name = options.label_column
     if not name or "," not in name or key(name) in map(key, header):
@@ -271,7 +272,7 @@ def _named_labels(options: SourceOptions, header: list[str], display_name: str) 
     return [part.strip() for part in name.split(",")]
 
 
-def why_no_label(subject: str, header: list[str], width: int, input_role: str, options: SourceOptions) -> str:
+def why_no_label(subject: str, header: list[str], width: int, input_role: str, options: ListOptions) -> str:
     return (
         f"{subject} has no obvious label column. Its columns are: {_choices(header, width)}.\n"
         f"Name them with --{input_role}-column and --label-column, or the separator with --separator."

@@ -1,19 +1,32 @@
 """Reads JSON objects, one on each line or in one array. Nested keys become columns named like a.b."""
 
 import collections
+import contextlib
+import dataclasses
 import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+import pydantic_core
+
 from regraft.data.label_sets import SEVERAL
-from regraft.data.tables import table
-from regraft.data.tables.table import LINE_END, MAX_COLUMNS, MAX_ROWS, Table, clean
+from regraft.data.tables.table import (
+    LINE_END,
+    MAX_COLUMNS,
+    MAX_ROWS,
+    Table,
+    clean,
+    split_lines,
+    too_many_rows,
+)
 from regraft.errors import RegraftError, join_first
 from regraft.spool import Spool
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//|```)[^\r\n]*)*+")
+_NUMBERS_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_CONTROLS_AS_SPACES = dict.fromkeys(range(32), " ")
 _COMMENTED_OBJECT = re.compile(r"""(?:#|//)[ \t]*\{[ \t]*["'\r\n]""")
 
 
@@ -40,6 +53,34 @@ def objects(text: str, display_name: str, decoder: json.JSONDecoder) -> Iterator
         line += len(LINE_END.findall(text, between.end(), position))
 
 
+def first_values(start: str, limit: int) -> list[Any]:
+    """Returns the top-level values at the start of a file, and as much of the next as is there."""
+    values: list[Any] = []
+    position = 0
+    while len(values) < limit and (between := _BETWEEN.match(start, position)) and between.end() < len(start):
+        try:
+            value, position = _NUMBERS_AS_TEXT.raw_decode(start, between.end())
+        except (ValueError, RecursionError):
+            with contextlib.suppress(ValueError):
+                rest = start[between.end() :].translate(_CONTROLS_AS_SPACES)
+                values.append(pydantic_core.from_json(rest, allow_partial="trailing-strings"))
+            break
+        values.append(value)
+    return values
+
+
+def keys_in(value: Any) -> Iterator[str]:
+    """Yields the keys of every object in a value, at any depth."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            yield from item
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
+
+
 def comment_warnings(text: str, display_name: str) -> list[str]:
     """Returns a warning if some of the comments that `objects` skips look like rows."""
     lines, line, position = [], 1, 0
@@ -60,11 +101,16 @@ def comment_warnings(text: str, display_name: str) -> list[str]:
 def read(text: str, display_name: str) -> Table:
     # An array may lie on one line, so there only the file's size is limited.
     if not text.lstrip().startswith("[") and "\n" in text.strip():
-        collections.deque(table.split_lines(text, display_name), maxlen=0)
+        collections.deque(split_lines(text, display_name), maxlen=0)
+    table = table_of(objects(text, display_name, _NUMBERS_AS_TEXT), display_name)
+    return dataclasses.replace(table, skipped=tuple(comment_warnings(text, display_name)))
+
+
+def table_of(values: Iterator[tuple[int, Any]], display_name: str) -> Table:
+    """Flattens objects, each given with its line, into rows."""
     columns: dict[str, int] = {}
     rows = Spool[tuple[int, list[str]]]()
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
-    for line, value in _unwrapped(objects(text, display_name, decoder)):
+    for line, value in _unwrapped(values):
         if not isinstance(value, dict):
             raise RegraftError(
                 f'{display_name}, line {line} is not an object like {{"id": "1", "label": "cat"}}.'
@@ -79,9 +125,8 @@ def read(text: str, display_name: str) -> Table:
             )
         rows.append((line, [SEVERAL.join(cells.get(n, ())) for n in range(max(cells, default=-1) + 1)]))
         if len(rows) > MAX_ROWS:
-            raise table.too_many_rows(display_name)
-    skipped = tuple(comment_warnings(text, display_name))
-    return Table(Spool(row for row in rows if any(row[1])), "JSON", list(columns), skipped=skipped)
+            raise too_many_rows(display_name)
+    return Table(Spool(row for row in rows if any(row[1])), "JSON", list(columns))
 
 
 def _unwrapped(values: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:

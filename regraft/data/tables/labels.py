@@ -7,13 +7,15 @@ from dataclasses import replace
 
 from regraft.data import label_sets
 from regraft.data.label_sets import SEVERAL
+from regraft.data.listing import Source
 from regraft.data.tables import label_cells, one_hot
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import SAMPLE, cell
 from regraft.data.tables.table import HINT_COLUMN
 from regraft.data.unlabelled import NO_LABEL
 from regraft.escaping import printable
-from regraft.settings import SourceOptions
+from regraft.settings import ListOptions
+from regraft.settings.data import ListOptionsT
 
 _SAMPLE_ROWS = 20_000
 _FRACTION = re.compile(r"\d*\.\d+")
@@ -21,9 +23,7 @@ _FRACTION = re.compile(r"\d*\.\d+")
 Sample = Sequence[list[str]]
 
 
-def with_labels(
-    columns: Columns, options: SourceOptions, guess: bool, guess_in_cells: bool = False
-) -> Columns:
+def with_labels(columns: Columns, options: ListOptions, guess: bool, guess_in_cells: bool = False) -> Columns:
     """Returns the columns, set to read several labels if the user says so or the data leaves no doubt.
 
     Args:
@@ -51,7 +51,7 @@ def _flag_columns(columns: Columns, sample: Sample) -> tuple[int, ...]:
     return one_hot.flags_among(columns.header, sample[:: max(1, len(sample) // SAMPLE)], among)
 
 
-def _as_told(columns: Columns, sample: Sample, options: SourceOptions) -> Columns:
+def _as_told(columns: Columns, sample: Sample, options: ListOptions) -> Columns:
     several = replace(columns, multi_label=True)
     flags = () if options.label_column else _flag_columns(columns, sample)
     if columns.more_labels:
@@ -135,7 +135,10 @@ def problem_of(columns: Columns, cells: list[str]) -> str:
     return NO_LABEL if columns.has_label and not label else ""
 
 
-def following(options: SourceOptions, multi_label: bool, separator: str) -> SourceOptions:
+def following(options: ListOptionsT, first: Source | Columns) -> ListOptionsT:
     """Returns the options that make further files be read as the training data was."""
-    update = {"multi_label": multi_label, "label_separator": separator or options.label_separator}
+    update = {
+        "multi_label": first.multi_label,
+        "label_separator": first.label_separator or options.label_separator,
+    }
     return options.model_copy(update=update)

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import itertools
 import re
 import warnings
 import zipfile
@@ -9,8 +10,9 @@ from typing import Any
 
 from regraft.data.tables.table import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Rows, Table, clean, key, too_many_rows
 from regraft.errors import RegraftError, join_first
-from regraft.settings import SourceOptions
+from regraft.settings import TableOptions
 
+MAGIC_NUMBER = b"PK\x03\x04"
 # With the blanks between them. A workbook within MAX_BYTES has no room to fill this many.
 _MAX_CELLS = 100_000_000
 
@@ -25,7 +27,7 @@ def is_workbook(local_file: str) -> bool:
 
 
 def read(
-    data: bytes, display_name: str, options: SourceOptions, key_cell: re.Pattern[str], verbatim: bool
+    data: bytes, display_name: str, options: TableOptions, key_cell: re.Pattern[str], verbatim: bool
 ) -> Table:
     sheets = _sheets(data, display_name, options.sheet)
     if not options.sheet and (usual := options.as_trained(["sheet"], sheets).sheet):
@@ -43,11 +45,17 @@ def read(
     return Table(sheets.get(names[0], []), f'sheet "{names[0]}"', is_sheet=True)
 
 
+def first_rows(data: bytes, display_name: str, limit: int) -> list[Table]:
+    """Returns the first rows of each visible sheet."""
+    sheets = _sheets(data, display_name, None, limit)
+    return [Table(rows, f'sheet "{name}"', is_sheet=True) for name, rows in sheets.items()]
+
+
 def _unescaped(cell: str) -> str:
     return cell.replace("_x000D_", "\r")  # how Excel stores a carriage return
 
 
-def _sheets(data: bytes, display_name: str, title: str | None) -> dict[str, Rows]:
+def _sheets(data: bytes, display_name: str, title: str | None, limit: int | None = None) -> dict[str, Rows]:
     import openpyxl
 
     try:
@@ -65,7 +73,7 @@ def _sheets(data: bytes, display_name: str, title: str | None) -> dict[str, Rows
             if title and not sheets:
                 choices = join_first(book.sheetnames)
                 raise RegraftError(f'{display_name} has no sheet "{title}". Give --sheet one of: {choices}.')
-            return {sheet.title: _rows(sheet, display_name) for sheet in sheets}
+            return {sheet.title: _rows(sheet, display_name, limit) for sheet in sheets}
     except (RegraftError, MemoryError):
         raise
     except Exception as error:  # openpyxl raises many kinds on a file that is not its own
@@ -74,12 +82,12 @@ def _sheets(data: bytes, display_name: str, title: str | None) -> dict[str, Rows
         ) from None
 
 
-def _rows(sheet: Any, display_name: str) -> Rows:
+def _rows(sheet: Any, display_name: str, limit: int | None) -> Rows:
     from openpyxl.cell.read_only import EMPTY_CELL
 
     sheet.reset_dimensions()  # some writers state a wrong size, and the rest would be left out
     rows, size = [], 0
-    for number, row in enumerate(sheet.iter_rows(), start=1):
+    for number, row in enumerate(itertools.islice(sheet.iter_rows(), limit), start=1):
         if number > MAX_ROWS:
             raise too_many_rows(display_name)
         # openpyxl pads a row as far as its last cell, which may be in column XFD.

@@ -11,7 +11,7 @@ from regraft.evaluation.reference import Reference
 from regraft.records.manifest import format_ignored
 from regraft.storage import fingerprints, outputs
 from regraft.storage.documents import Document
-from regraft.tasks.batch_inputs import COPIES
+from regraft.tasks.inputs import COPIES
 
 PREDICTIONS, REJECTED, TO_LABEL, REPORT = "predictions.csv", "rejected.csv", "to_label.csv", "report.html"
 

@@ -9,7 +9,7 @@ from regraft import storage
 from regraft.data.row_counts import refuse_difference
 from regraft.parallel import batched, ordered_map
 from regraft.storage import fingerprints
-from regraft.tasks.batch_inputs import CHUNK_ROWS
+from regraft.tasks.inputs import CHUNK_ROWS
 
 
 class Outcome(NamedTuple):

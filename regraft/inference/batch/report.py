@@ -11,7 +11,7 @@ from regraft.evaluation.reference import DriftReference
 from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.results import Totals
-from regraft.tasks.batch_inputs import Preview
+from regraft.tasks.inputs import Preview
 
 _BINS, _SHOWN_CLASSES, _SHOWN_REJECTIONS = 20, 30, 20
 

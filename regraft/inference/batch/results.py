@@ -18,8 +18,8 @@ from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.selection import Highest, Picked
 from regraft.objectives.formatters import Formatter, Reply
 from regraft.spool import Spool
-from regraft.tasks.base import Task
-from regraft.tasks.batch_inputs import Input
+from regraft.tasks.inputs import Input
+from regraft.tasks.loading import Task
 
 _SHOWN_UNFAMILIAR = 15
 
@@ -81,7 +81,7 @@ def read_again(task: Task, picks: Sequence[Picked]) -> Iterator[tuple[int, Input
     for index, picked in enumerate(picks):
         wanted[picked.chunk][picked.position].append(index)
     for chunk, positions in wanted.items():
-        for position, found in enumerate(task.input_reader().read(parts.load_chunk(chunk), set(positions))):
+        for position, found in enumerate(task.inputs.read(parts.load_chunk(chunk), set(positions))):
             for index in positions.get(position, ()):
                 if found.digest == picks[index].outcome.digest:  # or it has changed, as in a folder in use
                     yield index, found
@@ -90,7 +90,7 @@ def read_again(task: Task, picks: Sequence[Picked]) -> Iterator[tuple[int, Input
 def write_to_label(task: Task, cells: Iterable[tuple[Sequence[str], Outcome]], folder: str) -> None:
     """The columns after the task's own have names that no reader takes for a label, an id or a split."""
     header = (
-        *task.input_reader().LABEL_COLUMNS,
+        *task.inputs.LABEL_COLUMNS,
         HINT_COLUMN,
         "confidence",
         "unfamiliarity",

@@ -18,10 +18,10 @@ from regraft.inference.batch import output, parts, report, results, selection
 from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.selection import Picked
 from regraft.inference.load import FoundModel
-from regraft.settings import PredictionSettings, PredictOptions, SourceOptions
 from regraft.storage import cache, fingerprints, outputs
 from regraft.tasks import naming_other_task, refuse_other_task, task_named
-from regraft.tasks.base import Task
+from regraft.tasks.loading import Task
+from regraft.tasks.settings import LOADING_FLAGS, PredictionSettings
 
 _RESUME = ".regraft-resume"
 _SHOWN_TO_LABEL = 10
@@ -42,8 +42,8 @@ def folder_for(out: str, dated: bool) -> str:
 def list_inputs(model: FoundModel, paths: Sequence[str], settings: PredictionSettings) -> Listing:
     refuse_other_task(settings.task, model.card.task, model.name)
     with naming_other_task(model.card.task, *paths[:1]):
-        options = model.card.reading_with(settings.only(SourceOptions))
-        return task_named(model.card.task).input_reader().list_inputs(paths, options)
+        task = task_named(model.card.task)
+        return task.inputs.list_inputs(paths, model.card.reading_with(settings.only(task.settings)))
 
 
 def predict_batch(
@@ -69,7 +69,7 @@ def predict_batch(
             progress.note(f"Warning: {warning}")
     formatter = formatter_for(model.card, settings.threshold, settings.top_k)
     top_k = formatter.ranks
-    options = settings.only(PredictOptions).model_dump()
+    options = settings.model_dump(include=set(LOADING_FLAGS))
     key = fingerprints.of_values(
         model.fingerprint(), fingerprints.of_code(), top_k, options, listing.locations()
     )
@@ -127,7 +127,9 @@ def _predict(
     from regraft.data.beam import check_workers, is_shared
     from regraft.inference.batch import workers
 
-    reader, flags, address = task_named(listing.task).input_reader(), settings.beam, model.folder
+    task = task_named(listing.task)
+    flags = settings.beam
+    address = model.folder
     # What lies in this machine's cache is on no disk that the workers share.
     is_unpacked = dask_cluster.is_named_in(flags) and any(source.archive for source in listing.sources)
     upload = is_shared(flags, folder) or is_unpacked
@@ -135,7 +137,7 @@ def _predict(
     if flags:
         for name in model.files():
             storage.copy(f"{model.folder}/{name}", f"{(address := f'{folder}/model')}/{name}")
-    numbered = enumerate(reader.chunks(listing, f"{folder}/inputs" if upload else ""))
+    numbered = enumerate(task.inputs.chunks(listing, f"{folder}/inputs" if upload else ""))
     chunks = storage.map_files(lambda pair: parts.save_chunk(folder, *pair), numbered, folder)
     kept = storage.map_files(lambda chunk: (parts.reusable(chunk), parts.total(chunk)), chunks, folder)
     left = [chunk for chunk, (done, total) in zip(chunks, kept, strict=True) if done != total]
@@ -143,7 +145,7 @@ def _predict(
         progress.note(f"Resuming after {plural(done, 'input')}")
     total = listing.rows() if all(source.rows is not None for source in listing.sources) else 0
     expected = total - done if total else listing.size() // _BYTES_PER_ROW
-    work = workers.Work(listing.task, address, settings.only(PredictOptions), top_k, expected)
+    work = workers.Work(listing.task, address, settings.only(task.settings), top_k, expected)
     if left:
         with progress.meter("Predicting", total, done, announce=True):
             workers.predict_chunks(left, work, flags)
@@ -154,7 +156,8 @@ def _write_picks(
     task: Task, totals: results.Totals, size: int, folder: str
 ) -> tuple[report.Shown, report.Shown]:
     """Writes to_label.csv. Returns the most unfamiliar inputs and the first to label, for the report."""
-    reader, unfamiliar = task.input_reader(), totals.unfamiliar.best_first()
+    reader = task.inputs
+    unfamiliar = totals.unfamiliar.best_first()
     picks = [*unfamiliar, *selection.varied(totals.candidates.best_first(), size)]
     previews, cells = {}, {}
     for index, found in results.read_again(task, picks):

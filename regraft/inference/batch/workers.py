@@ -17,11 +17,12 @@ from regraft.data.beam import beam, count, pipeline
 from regraft.inference.answers import formatter_for, predict_each
 from regraft.inference.batch import parts
 from regraft.inference.batch.parts import Outcome
-from regraft.settings import PredictOptions
+from regraft.objectives.formatters import ModelOutput
+from regraft.settings import CommonSettings
 from regraft.storage.cache import local_folder
 from regraft.tasks import task_named
-from regraft.tasks.base import Model, ModelOutput
-from regraft.tasks.batch_inputs import CHUNK_ROWS, Input
+from regraft.tasks.base import Model
+from regraft.tasks.inputs import CHUNK_ROWS, Input
 
 _SKETCH_SIZE = 64
 
@@ -30,7 +31,7 @@ _SKETCH_SIZE = 64
 class Work:
     task: str
     model: str  # a folder that the workers can read
-    options: PredictOptions
+    options: CommonSettings  # the task's own class
     top_k: int
     expected: int  # about how many inputs there are
 
@@ -63,7 +64,7 @@ class _Handler(ModelHandler):
 
         def counted() -> Iterator[Input]:
             nonlocal read
-            for found in task.input_reader().read(parts.load_chunk(chunk)):
+            for found in task.inputs.read(parts.load_chunk(chunk)):
                 read += 1
                 yield found
 
@@ -74,7 +75,7 @@ class _Handler(ModelHandler):
             scores = inferred.unfamiliarity, _sketch(inferred.features)
             return Outcome(found.name, found.where, "", False, found.digest, *reply, *scores)
 
-        results = predict_each(task, model, itertools.islice(counted(), done, None), self._work.expected)
+        results = predict_each(model, itertools.islice(counted(), done, None), self._work.expected)
         parts.store(chunk, done, itertools.starmap(outcome, results))
         parts.finish(chunk, read)
         count("inputs_predicted", read - done)

@@ -19,9 +19,9 @@ from regraft.inference.load import FoundModel
 from regraft.model_card import Lineage
 from regraft.parallel import cores
 from regraft.records.manifest import Manifest
-from regraft.settings import ExportOptions, PredictOptions
 from regraft.tasks import task_named
 from regraft.tasks.exportable import Arrays, Exportable
+from regraft.tasks.settings import ExportOptions
 
 # Both formats are one protocol buffer or flatbuffer, which holds at most this.
 _MAX_BYTES = 2**31 - (1 << 24)
@@ -32,7 +32,7 @@ def write_export(
 ) -> ExportCard:
     """Writes the files in a local folder. With `records`, the export is checked and scored on their split."""
     task, chosen, is_quantized = task_named(found.card.task), FORMATS[options.format], bool(options.quantize)
-    model, converter = task.exportable(found.folder, options.only(PredictOptions)), chosen.converter()
+    model, converter = task.exportable(found.folder, options), chosen.converter()
     inputs = [
         Tensor(name=name, shape=list(spec.shape), dtype=converter.DTYPES.get(spec.dtype, spec.dtype))
         for name, spec in model.inputs.items()

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from regraft.inference.serving.deployment import Deployment
-from regraft.tasks.base import ModelOutput
+from regraft.objectives.formatters import ModelOutput
 
 
 class _Piece(NamedTuple):

@@ -8,27 +8,29 @@ from typing import Any
 from regraft import progress, registry
 from regraft.errors import describe
 from regraft.inference.load import FoundModel, find_model
-from regraft.settings import PredictOptions
+from regraft.objectives.formatters import ModelOutput
 from regraft.tasks import task_named
-from regraft.tasks.base import ModelOutput
+from regraft.tasks.settings import TaskSettings
 
 
 class Deployment:
     """A loaded model. A request keeps the one that it began with, so a change of model never touches it."""
 
-    def __init__(self, found: FoundModel, options: PredictOptions) -> None:
-        self.card, self.version, self.task = found.card, found.version, task_named(found.card.task)
+    def __init__(self, found: FoundModel, options: TaskSettings) -> None:
+        self.card = found.card
+        self.version = found.version
+        self.task = task_named(found.card.task)
         self.model = self.task.load(found.folder, options)
-        self.task.warm_up(self.model)
+        self.model.warm_up()
 
     def infer(self, prepared: Sequence[Any]) -> list[ModelOutput]:
-        return list(self.task.infer(self.model, prepared, len(prepared)))
+        return list(self.model.infer(prepared, len(prepared)))
 
 
 class Current:
     """Holds the deployment that new requests get."""
 
-    def __init__(self, name: str, options: PredictOptions) -> None:
+    def __init__(self, name: str, options: TaskSettings) -> None:
         self._name, self._options = name, options
         self.deployment = Deployment(find_model(name, options), options)
 

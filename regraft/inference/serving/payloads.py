@@ -16,9 +16,10 @@ from python_multipart.multipart import parse_options_header
 from regraft.errors import RegraftError, join_first
 from regraft.inference import answers
 from regraft.inference.serving.deployment import Deployment
+from regraft.objectives.formatters import ModelOutput
 from regraft.settings.base import Number, Whole
 from regraft.settings.inference import MAX_TOP_K
-from regraft.tasks.base import ModelOutput, Task, Upload
+from regraft.tasks.inputs import Upload
 
 MAX_INSTANCES = 256
 _DEFAULT_PREDICTIONS = 10  # as on Vertex AI
@@ -56,21 +57,23 @@ class Parsed(NamedTuple):
     parameters: Parameters
 
 
-def parse(task: Task, body: bytes, content_type: str, query: dict[str, str]) -> Parsed:
+def parse(deployment: Deployment, body: bytes, content_type: str, query: dict[str, str]) -> Parsed:
     """Takes JSON, a form with files, or one file. A form's fields and the URL's query are parameters too."""
     kind, options = parse_options_header(content_type)
     upload = _upload(body, content_type)
     parameters: dict[str, Any] = dict(query)
     named: Iterable[tuple[str, Any]]
     if kind.lower() == b"multipart/form-data":
-        named = _uploaded(task, _files_in_form(body, options.get(b"boundary"), parameters))
+        named = _uploaded(deployment, _files_in_form(body, options.get(b"boundary"), parameters))
     elif fields := _json_request(upload):
-        named = _instances(task, fields["instances"])
+        named = _instances(deployment, fields["instances"])
         parameters |= fields.get("parameters") or {}
     else:
-        named = _uploaded(task, [("the body", upload)], f" {_EXPECTED}")
+        named = _uploaded(deployment, [("the body", upload)], f" {_EXPECTED}")
     named = itertools.islice(named, MAX_INSTANCES + 1)
-    instances = [Instance(name, value, _reading(name, task.decoded_pixels, value)) for name, value in named]
+    instances = [
+        Instance(name, value, _reading(name, deployment.model.decoded_size, value)) for name, value in named
+    ]
     if not 1 <= len(instances) <= MAX_INSTANCES:
         raise RequestError(_EXPECTED)
     return Parsed(instances, _valid(parameters))
@@ -126,18 +129,23 @@ def _reading(name: str, read: Any, *arguments: Any, remedy: str = "") -> Any:
         raise RequestError(f"{name}: {str(error).rstrip('.')}.{remedy}") from None
 
 
-def _instances(task: Task, instances: Any) -> list[tuple[str, Any]]:
+def _instances(deployment: Deployment, instances: Any) -> list[tuple[str, Any]]:
     if not isinstance(instances, list) or len(instances) > MAX_INSTANCES:
         raise RequestError(_EXPECTED)
     names = (f"instances[{index}]" for index in range(len(instances)))
-    return [(name, _reading(name, task.read_instance, instances[n], n)) for n, name in enumerate(names)]
+    return [
+        (name, _reading(name, deployment.task.inputs.from_request, instances[n], n))
+        for n, name in enumerate(names)
+    ]
 
 
-def _uploaded(task: Task, files: list[tuple[str, Upload]], remedy: str = "") -> Iterator[tuple[str, Any]]:
+def _uploaded(
+    deployment: Deployment, files: list[tuple[str, Upload]], remedy: str = ""
+) -> Iterator[tuple[str, Any]]:
     for name, upload in files:
-        values = _reading(name, task.read_upload, upload, MAX_INSTANCES, remedy=remedy)
+        values = _reading(name, deployment.task.inputs.from_upload, upload, MAX_INSTANCES, remedy=remedy)
         for number, value in enumerate(values, start=1):
-            _reading(name, task.decoded_pixels, value, remedy=remedy)
+            _reading(name, deployment.model.decoded_size, value, remedy=remedy)
             yield f"{name}, input {number}" if len(values) > 1 else name, value
 
 

@@ -1,7 +1,6 @@
 """Takes a prediction request from its first byte to its answer."""
 
 import asyncio
-import functools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -91,7 +90,7 @@ class Service:
         try:
             sent = body, request.headers.get("content-type", ""), dict(request.query_params)
             instances, parameters = await asyncio.wrap_future(
-                self._threads.submit(payloads.parse, deployment.task, *sent)
+                self._threads.submit(payloads.parse, deployment, *sent)
             )
             predictions, size = [], self._batcher.max_size
             # A batch at a time, so that a large request takes turns with the others.
@@ -114,11 +113,12 @@ class Service:
         return {"predictions": predictions}
 
     async def _prepare(self, deployment: Deployment, instances: list[Instance]) -> list[Any]:
-        prepare = functools.partial(deployment.task.prepare, deployment.model)
         sizes = [item.pixels for item in instances]
         is_large = max(sizes) > _LARGE_IMAGE_PIXELS or sum(sizes) > _LARGE_BATCH_PIXELS
         pool = self._large_thread if is_large else self._threads
-        started = (asyncio.wrap_future(pool.submit(prepare, item.value)) for item in instances)
+        started = (
+            asyncio.wrap_future(pool.submit(deployment.model.prepare, item.value)) for item in instances
+        )
         prepared = await asyncio.gather(*started, return_exceptions=True)
         for instance, result in zip(instances, prepared, strict=True):
             if isinstance(result, BadInputError):

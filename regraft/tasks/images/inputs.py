@@ -1,5 +1,6 @@
-"""Reads the images of any source for batch prediction. Labels and splits play no part."""
+"""Reads images for prediction. Labels and splits play no part."""
 
+import base64
 import errno
 import itertools
 import operator
@@ -12,42 +13,69 @@ from regraft import storage
 from regraft.data.listing import MISSING_FILE, ListedFile, Listing, Source
 from regraft.data.row_counts import Tally, refuse_difference
 from regraft.data.rows import Row
-from regraft.errors import Problems
+from regraft.data.sources import lister
+from regraft.data.sources.paths import DataPath, SourceListing
+from regraft.errors import Problems, RegraftError
 from regraft.parallel import batched
 from regraft.registry.entries import STAGED
-from regraft.settings import SourceOptions
 from regraft.spool import Spool
 from regraft.storage import fingerprints, urls
-from regraft.tasks.batch_inputs import CHUNK_ROWS, COPIES, Input, Preview
 from regraft.tasks.images import decoding, thumbnails
-from regraft.tasks.images.data import readers
-from regraft.tasks.images.data.readers.base import DataPath
-from regraft.tasks.images.data.readers.image_files import IMAGE_NAME
+from regraft.tasks.images.data import readers, sources
+from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, expand_inputs
 from regraft.tasks.images.data.scan import uploaded
+from regraft.tasks.images.settings import ImageSettings
+from regraft.tasks.inputs import CHUNK_ROWS, COPIES, Input, Preview, Upload
 
 LABEL_COLUMNS: Sequence[str] = ("image", "label")
 _DENIED = os.strerror(errno.EACCES)
 
 
-def list_inputs(paths: Sequence[str], options: SourceOptions) -> Listing:
-    listed: list[Source] = []
-    files, ignored, problems = Spool[ListedFile](), 0, Problems()
+def from_argument(argument: Any, options: ImageSettings) -> list[Input]:
+    if not isinstance(argument, str):
+        raise RegraftError("This model labels images, and answers no questions. Name image files.")
+    return [Input(path, path) for path in expand_inputs([argument])]
+
+
+def from_request(instance: Any, index: int) -> bytes:
+    for key in ("image_bytes", "content", "b64"):
+        instance = instance.get(key, instance) if isinstance(instance, dict) else instance
+    try:
+        text = "".join(instance.split()).replace("-", "+").replace("_", "/")
+        return base64.b64decode(text, validate=True)
+    except (AttributeError, TypeError, ValueError):
+        raise RegraftError('it is not like {"image_bytes": {"b64": "..."}}, with a file in base64.') from None
+
+
+def from_upload(upload: Upload, limit: int) -> list[bytes]:
+    return [upload.content]
+
+
+def list_inputs(paths: Sequence[str], options: ImageSettings) -> Listing:
+    """Lists each path as a source, but image files that follow one another as one."""
+    listings = []
+    problems = Problems()
     for are_images, names in itertools.groupby(paths, _names_images):
-        for group in [list(names)] if are_images else ([name] for name in names):
+        if are_images:
             with problems.collect():
-                data = DataPath(storage.resolve(group[0]), group[0], options, True, ignores_labels=True)
-                source, own, others, _ = _loose(group) if are_images else readers.list_source(data, ())
-                # Two folders may both have a 1.jpg.
-                prefix = group[0] if len(paths) > 1 and source.reader == "folder" and not are_images else ""
-                for file in own:
-                    path = file.path or file.name
-                    files.append(
-                        replace(file, name=os.path.join(prefix, file.name), path=path, source=len(listed))
-                    )
-                listed.append(source)
-                ignored += others
+                listings.append(_loose(list(names)))
+            continue
+        for name in names:
+            with problems.collect():
+                listings.append(_list_source(name, options, is_only=len(paths) == 1))
     problems.raise_any()
-    return Listing(task="images", sources=listed, files=files, ignored=ignored)
+    return lister.joined("images", listings)
+
+
+def _list_source(name: str, options: ImageSettings, is_only: bool) -> SourceListing:
+    listed = sources.list_path(DataPath(storage.resolve(name), name, options, True, ignores_labels=True))
+    # Two folders may both have a 1.jpg.
+    prefix = name if listed.source.reader == "folder" and not is_only else ""
+    named = (
+        replace(file, name=os.path.join(prefix, file.name), path=file.path or file.name)
+        for file in listed.files
+    )
+    return listed._replace(files=Spool(named))
 
 
 def _names_images(name: str) -> bool:
@@ -55,7 +83,7 @@ def _names_images(name: str) -> bool:
     return bool(IMAGE_NAME.search(storage.file_name(path))) and not storage.is_folder(path)
 
 
-def _loose(names: list[str]) -> readers.SourceListing:
+def _loose(names: list[str]) -> SourceListing:
     """Lists image files that were named one by one, or by a pattern. A missing one is a row too."""
     files = []
     for name in names:
@@ -69,7 +97,7 @@ def _loose(names: list[str]) -> readers.SourceListing:
     source = Source(
         location=files[0].path, folder=folder, about="image files", reader="folder", rows=len(files)
     )
-    return readers.SourceListing(source, files)
+    return SourceListing(source, files)
 
 
 def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """A trained image classifier, as `regraft.load` returns it."""
 
+import math
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -9,19 +10,26 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from regraft import storage
+from regraft import progress, storage
 from regraft.classification.model import Classifier
+from regraft.data import label_sets
 from regraft.errors import RegraftError
+from regraft.evaluation.gallery import Gallery, GalleryItem
+from regraft.objectives.formatters import ModelOutput
 from regraft.parallel import batched, ordered_map
+from regraft.records.manifest import Manifest
 from regraft.storage import urls
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.base import ModelOutput
+from regraft.tasks.base import Model
 from regraft.tasks.images import decoding, in_memory
+from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network import files
 from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.network.embedder import Embedder
 from regraft.tasks.images.network.forward import uses_xla
-from regraft.tasks.python_inputs import refuse_table
+from regraft.tasks.images.network.heat_maps import HeatMaps
+from regraft.tasks.images.settings import ImageSettings
+from regraft.tasks.inputs import refuse_table
 from regraft.training.devices import has_gpu
 from regraft.training.precision import inference_precision
 
@@ -31,8 +39,10 @@ ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 _HEAD_BATCH = 64
 
 
-class ImageModel(Classifier):
-    def __init__(self, folder: str, precision: str | None = None) -> None:
+class ImageModel(Classifier, Model):
+    record_format = FORMAT
+
+    def __init__(self, folder: str, options: ImageSettings, precision: str | None = None) -> None:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         super().__init__(folder)
         self.network = files.read_network(folder, self.card, precision or inference_precision())
@@ -58,7 +68,7 @@ class ImageModel(Classifier):
     def _read(self, numbered: tuple[int, object]) -> np.ndarray:
         number, image = numbered
         try:
-            return self.view(image)
+            return self.prepare(image)
         except decoding.UnreadableImageError as error:
             name = (
                 urls.public_name(os.fspath(image))
@@ -67,26 +77,51 @@ class ImageModel(Classifier):
             )
             raise RegraftError(f"{name}: {error}.") from None
 
-    def view(self, image: Any) -> np.ndarray:
+    def prepare(self, image: Any) -> np.ndarray:
         """Returns the pixels that the network takes. Raises UnreadableImageError."""
         is_path = isinstance(image, str | os.PathLike)
         data = decoding.read_file(storage.resolve(image)) if is_path else in_memory.as_file(image)
         return center_crop(decoding.normalise(data).data, self.network.architecture.preprocessing)
 
     def infer(self, views: Iterable[np.ndarray], expected: int) -> Iterator[ModelOutput]:
-        """Implements `Task.infer`."""
         if (xla := uses_xla(self.network.architecture, expected)) not in self._embedders:
             self._embedders[xla] = Embedder(self.network, expected, FeatureCache())
         for batch in batched(self._embedders[xla].compute_views(views), _HEAD_BATCH):
             logits = self._logits(vectors := np.stack(batch)).numpy()
-            yield from map(ModelOutput._make, self._answers(logits, self.network.last_block(vectors)))
+            yield from self._answers(logits, self.network.last_block(vectors))
 
     def warm_up(self) -> None:
-        """Implements `Task.warm_up`. On a GPU it leaves out XLA, which would pad every batch to 128."""
+        """Compiles for serving. On a GPU it leaves out XLA, which would pad every batch to 128."""
         embedder = Embedder(self.network, 1 if has_gpu() else sys.maxsize, FeatureCache())
         embedder.warm_up()
         self._embedders = dict.fromkeys((False, True), embedder)
         self.predict(np.zeros((8, 8, 3), np.uint8))
+
+    def decoded_size(self, value: bytes) -> int:
+        return math.prod(decoding.open_header(value).size)
+
+    def write_gallery(
+        self, records: str, split: str, shown: list[tuple[int, GalleryItem]], folder: str
+    ) -> None:
+        """Adds a heat map to each mistake."""
+        spec = self.network.architecture.preprocessing
+        heat_maps = HeatMaps(self.network, self.objective)
+        items = [item for _, item in shown]
+        wrong = dict[int, list[int]]()
+        for index, (position, item) in enumerate(shown):
+            if item.predicted not in label_sets.members(item.label):
+                wrong.setdefault(position, []).append(index)
+        with progress.meter("Drawing heat maps", len(wrong)):
+            for position, record in FORMAT.read_at(records, Manifest.read(records), split, wrong):
+                for index in wrong[position]:
+                    heat = heat_maps(
+                        center_crop(record.data, spec), self.labels.index(items[index].predicted)
+                    )
+                    items[index] = items[index].model_copy(
+                        update={"heat": (100 * heat).round().astype(int).tolist()}
+                    )
+                progress.advance()
+        Gallery(examples=items, crop=spec.crop, squeezed=spec.squeezed).write(folder)
 
     def _embedder(self, count: int, cache: FeatureCache) -> Embedder:
         return Embedder(self.network, count, cache)

@@ -2,12 +2,9 @@
 
 import math
 
-from regraft.backbones.vision import identify
 from regraft.backbones.vision.base import Architecture
 from regraft.errors import RegraftError
-from regraft.settings import TrainingOptions
-from regraft.settings.images import Augmentation
-from regraft.settings.model import Mode
+from regraft.tasks.images.settings import Augmentation, ImageSettings
 from regraft.training.protocol import Recipe
 
 # A small data set gets more epochs, up to this many, so that there are enough steps to learn from.
@@ -23,7 +20,7 @@ class ImageRecipe(Recipe):
     class_weights: bool
 
 
-def check_options(options: TrainingOptions, architecture: Architecture, from_scratch: bool) -> None:
+def check_options(options: ImageSettings, architecture: Architecture, from_scratch: bool) -> None:
     if options.augmentation == "tokens" and not architecture.traits.caches_activations:
         raise RegraftError("--augmentation tokens needs a transformer like ViT or DINOv2. Use crop-flip.")
     if options.trainable_blocks and from_scratch:
@@ -32,11 +29,11 @@ def check_options(options: TrainingOptions, architecture: Architecture, from_scr
         raise RegraftError(f"This model has {architecture.blocks} blocks. Lower --trainable-blocks.")
 
 
-def _batch_size(options: TrainingOptions, examples: int, gpu: bool) -> int:
+def _batch_size(options: ImageSettings, examples: int, gpu: bool) -> int:
     return min(options.batch_size or (64 if gpu else 32), max(examples, 1))
 
 
-def epochs_for(options: TrainingOptions, examples: int, from_scratch: bool, gpu: bool) -> int:
+def epochs_for(options: ImageSettings, examples: int, from_scratch: bool, gpu: bool) -> int:
     if from_scratch:
         epochs = 60 if gpu else 20
     elif gpu:
@@ -48,7 +45,7 @@ def epochs_for(options: TrainingOptions, examples: int, from_scratch: bool, gpu:
 
 
 def decide(
-    options: TrainingOptions, architecture: Architecture, examples: int, from_scratch: bool, gpu: bool
+    options: ImageSettings, architecture: Architecture, examples: int, from_scratch: bool, gpu: bool
 ) -> ImageRecipe:
     """Fills in the settings that the user left out, for training on so many examples."""
     check_options(options, architecture, from_scratch)
@@ -73,15 +70,3 @@ def decide(
         patch_share=0.25 if options.preset == "fast" else 0.5,
         class_weights=options.class_weights,
     )
-
-
-def check_model(backbone: str, name: str, mode: Mode, options: TrainingOptions) -> int:
-    """Refuses a model that does not suit the options, and returns the side of its input."""
-    architecture = identify.of_backbone(backbone) if backbone else identify.untrained(name)
-    check_options(options, architecture, from_scratch=not backbone)
-    architecture = architecture.at_size(options.image_size, options.preset, frozen=mode == "features")
-    if backbone and not architecture.traits.self_describing:
-        from regraft.tasks.images.network.classifier import Network
-
-        Network.pretrained(architecture, backbone, classes=1)
-    return architecture.preprocessing.size

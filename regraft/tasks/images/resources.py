@@ -1,12 +1,16 @@
-"""What each step of an image run takes. The rates are measured in docs/performance.md."""
+"""What each step of an image run takes, and what staging copies. docs/performance.md has the rates."""
 
 from regraft.classification import limits
 from regraft.data.listing import Listing
-from regraft.settings import Settings
-from regraft.settings.images import DEFAULT_MODEL
-from regraft.tasks.base import DataSize, Need
+from regraft.settings.base import Trait
+from regraft.settings.steps import Step
+from regraft.tasks.base import DataSize, Need, PortableList
 from regraft.tasks.images import recipe
-from regraft.tasks.images.data.readers import reader_of
+from regraft.tasks.images.data.readers import lists, reader_of
+from regraft.tasks.images.data.readers.tfrecords import side_files
+from regraft.tasks.images.settings import DEFAULT_MODEL, ImageSettings
+
+__all__ = ["needs", "portable_list", "side_files", "size_of"]
 
 _GB = 1e9
 # What an image in a shard or on the web is taken to weigh, until it has been read.
@@ -38,16 +42,15 @@ def size_of(listing: Listing) -> DataSize:
     return DataSize(rows, size, largest, archived)
 
 
-def needs(data: DataSize, settings: Settings, in_bucket: bool) -> dict[str, Need]:
+def needs(data: DataSize, settings: ImageSettings, in_bucket: bool) -> dict[Step, Need]:
     """Returns each step's needs, with a network the size of the default. `in_bucket` is about the outputs."""
-    values = settings.parameters("images")
     shares = [float(part) / 100 for part in settings.split.split("/")]
     train, test = round(data.rows * shares[0]), round(data.rows * shares[2])
     is_fast, is_frozen = settings.preset == "fast", settings.mode == "features"
     side = settings.image_size or ((140 if is_frozen else 126) if is_fast else 224)
     cost = (side / 224) ** 2
     # Another backbone may have no blocks to join, and a machine is not refused for what it might not need.
-    joins = values["classifier"] == "auto" and values["model"] == DEFAULT_MODEL
+    joins = settings.classifier == "auto" and settings.model == DEFAULT_MODEL
     vector = _VECTOR_BYTES * (_JOINED_BLOCKS if joins and data.rows <= limits.MAX_JOINED_EXAMPLES else 1)
     streaming = min(_STREAMING_DISK, data.bytes) if in_bucket else 0
 
@@ -62,7 +65,7 @@ def needs(data: DataSize, settings: Settings, in_bucket: bool) -> dict[str, Need
     copies = (
         2 * data.largest_shard + streaming if in_bucket else stored_bytes * (2 if data.largest_shard else 1)
     )
-    steps = {
+    steps: dict[Step, Need] = {
         "preprocess": Need(
             0.4 * _GB,
             copies + data.rows * _DISK_PER_ROW + (data.bytes if data.archived else 0),
@@ -90,4 +93,20 @@ def needs(data: DataSize, settings: Settings, in_bucket: bool) -> dict[str, Need
         on_cpu, on_gpu = (recipe.epochs_for(settings, train, from_scratch, gpu) for gpu in (False, True))
         seconds = _CORE_SECONDS_PER_IMAGE if from_scratch else _CORE_SECONDS_PER_TRAINED_IMAGE
         steps["fine_tune"] = network(0.4 * _GB, 0, train * on_cpu, 3 * on_gpu / on_cpu, seconds)
-    return steps | {"evaluate": network(1000 * test, 0, test, 1, 0 if is_frozen else _CORE_SECONDS_PER_IMAGE)}
+    steps["evaluate"] = network(1000 * test, 0, test, 1, 0 if is_frozen else _CORE_SECONDS_PER_IMAGE)
+    return steps
+
+
+def portable_list(listing: Listing, index: int, options: ImageSettings) -> PortableList | None:
+    """Rewrites a list of images, with the settings that read the copy as the original was."""
+    if not (files := lists.portable_copy(listing, index)):
+        return None
+    settings: dict[str, object] = dict.fromkeys(options.names_with(Trait.LIST))
+    image_column, label_column = listing.sources[0].reading.names_in_copy()
+    if options.image_column:
+        settings["image_column"] = image_column
+    if options.label_column:
+        settings["label_column"] = label_column
+    if listing.multi_label:  # its labels are now JSON lists
+        settings |= {"multi_label": True, "label_separator": "none"}
+    return PortableList(files, settings)

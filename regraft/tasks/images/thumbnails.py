@@ -6,7 +6,6 @@ import numpy as np
 from PIL import Image
 
 from regraft.evaluation import html
-from regraft.evaluation.gallery import Gallery
 
 _SIDE = 240
 _GLOW = (255, 60, 0)
@@ -41,8 +40,3 @@ def with_heat(data: bytes, heat: list[list[int]], crop: float | None, squeezed: 
     picture = grey.point(lambda value: value // 3)
     picture.paste(seen, (left, top))
     return _uri(picture)
-
-
-def preview(data: bytes, heat: list[list[int]] | None, gallery: Gallery) -> dict[str, str]:
-    """Is the report's `Previewer`."""
-    return {"image": with_heat(data, heat, gallery.crop, gallery.squeezed) if heat else plain(data)}

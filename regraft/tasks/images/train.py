@@ -23,7 +23,6 @@ from regraft.objectives import objective_for
 from regraft.parallel import ordered_map
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import Span
-from regraft.settings import TrainingOptions
 from regraft.tasks.images import recipe
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network import augmentation, files
@@ -31,6 +30,7 @@ from regraft.tasks.images.network.activation_cache import ActivationCache
 from regraft.tasks.images.network.classifier import Network
 from regraft.tasks.images.network.forward import Forward, uses_xla
 from regraft.tasks.images.recipe import ImageRecipe
+from regraft.tasks.images.settings import ImageSettings
 from regraft.training.epochs import record_batches
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Start
@@ -49,7 +49,7 @@ class ImageJob(ClassifierJob):
     recipe: ImageRecipe
 
     def __init__(
-        self, folder: str, start: Start, options: TrainingOptions, devices: Devices, work: str
+        self, folder: str, start: Start, options: ImageSettings, devices: Devices, work: str
     ) -> None:
         super().__init__(folder, FORMAT, options)
         self._devices = devices
@@ -166,7 +166,7 @@ class ImageJob(ClassifierJob):
 
 
 def build(
-    start: Start, manifest: Manifest, options: TrainingOptions, precision: str
+    start: Start, manifest: Manifest, options: ImageSettings, precision: str
 ) -> tuple[Network, Provenance]:
     """Builds the network that training starts from, and its provenance."""
     if has_head(start):

@@ -1,41 +1,21 @@
-"""Scores a model on a split of records, and writes run_squad.py's three files."""
+"""Scores answers, and writes run_squad.py's three files."""
 
 import json
 from typing import Any
 
 import numpy as np
 
-from regraft import progress, storage
-from regraft.evaluation.metrics import Evaluation, Scorer
+from regraft import storage
+from regraft.evaluation.metrics import Evaluation
 from regraft.evaluation.rows import MeanRows
-from regraft.records.manifest import Manifest
-from regraft.settings import PredictOptions
-from regraft.tasks.qa.data import records
 from regraft.tasks.qa.data.squad import Question
 from regraft.tasks.qa.decoding import AnswerPrediction
 from regraft.tasks.qa.metrics import best_constant, score, score_one
-from regraft.tasks.qa.model import QuestionModel
 
 _MAX_MISTAKES = 20
 
 
-def evaluate(model_folder: str, folder: str, split: str, out: str, options: PredictOptions) -> Scorer:
-    """Answers a split's questions as `predict` would, with the model's own tokenizer.
-
-    Args:
-        model_folder: A local model folder.
-        folder: The records.
-        split: The name of the split.
-        out: The folder for the predictions.
-        options: Overrides for the model's settings.
-    """
-    questions = list(records.read_questions(folder, Manifest.read(folder), split))
-    model = QuestionModel(model_folder, options)
-    threshold = model.answering.null_score_diff_threshold
-    if threshold is None and any(question.answers == () for question in questions):
-        progress.note("This model never abstains, so each unanswerable question counts as a mistake.")
-    with progress.meter("Answering", len(questions), announce=True):
-        predictions = model.predict(questions)
+def write_predictions(predictions: list[AnswerPrediction], out: str) -> None:
     by_id = sorted(predictions, key=lambda p: p.id)
     for name, content in (
         ("predictions", {p.id: p.answer for p in by_id}),
@@ -43,7 +23,6 @@ def evaluate(model_folder: str, folder: str, split: str, out: str, options: Pred
         ("null_odds", {p.id: p.null_odds for p in by_id}),
     ):
         storage.write_bytes(f"{out}/{name}.json", json.dumps(content, indent=4).encode() + b"\n")
-    return lambda rows: score_answers([questions[n] for n in rows], [predictions[n] for n in rows], threshold)
 
 
 def score_answers(

@@ -12,13 +12,13 @@ from regraft.backbones.text.tokenizer import SAVED
 from regraft.evaluation.metrics import Evaluation
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
-from regraft.settings import PredictOptions
-from regraft.tasks.exportable import Arrays, InputSpec
+from regraft.tasks.exportable import Arrays, Exportable, InputSpec
 from regraft.tasks.qa import evaluate
 from regraft.tasks.qa.data.records import read_questions
 from regraft.tasks.qa.data.squad import Question
 from regraft.tasks.qa.decoding import decode
 from regraft.tasks.qa.model import QuestionModel
+from regraft.tasks.qa.settings import QuestionSettings
 from regraft.tasks.qa.windows import make_examples
 from regraft.tokens.windows import MIN_OVERLAP, Window, pad_batch
 
@@ -30,13 +30,13 @@ _PASSAGE = (
 _QUESTIONS = ("When was the mill built?", "Who built it?", "What broke the wheel?", "What is the mill today?")
 
 
-class QuestionExportable:
+class QuestionExportable(Exportable):
     inputs: Mapping[str, InputSpec] = dict.fromkeys(
         ("input_ids", "attention_mask"), InputSpec(("batch", "tokens"), "int64")
     )
     outputs: Sequence[str] = ("start_logits", "end_logits")
 
-    def __init__(self, folder: str, options: PredictOptions) -> None:
+    def __init__(self, folder: str, options: QuestionSettings) -> None:
         self._model = QuestionModel(folder, options, "float32")
 
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:

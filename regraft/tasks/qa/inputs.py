@@ -1,55 +1,72 @@
-"""Reads questions in any form for batch prediction. Their answers play no part."""
+"""Reads questions in any form for prediction. Their answers play no part."""
 
-import os
+import itertools
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from regraft import progress, storage
-from regraft.data import parquet
-from regraft.data.listing import ListedFile, Listing, Source
+from regraft.data.listing import Listing
+from regraft.data.sources import lister
+from regraft.data.tables import xlsx
 from regraft.data.tables.table import LINE_END
-from regraft.errors import Problems
+from regraft.errors import RegraftError
 from regraft.parallel import batched
-from regraft.settings import SourceOptions
-from regraft.storage import fingerprints
-from regraft.tasks.batch_inputs import CHUNK_ROWS, Input, Preview
+from regraft.settings import TableOptions
+from regraft.storage import compression, fingerprints
+from regraft.storage.text import decode
+from regraft.tasks.inputs import CHUNK_ROWS, Input, Preview, Upload
 from regraft.tasks.qa.data import forms, sources, squad
 from regraft.tasks.qa.data.squad import Question
+from regraft.tasks.qa.settings import QuestionSettings
 from regraft.tokens.encoders import excerpt
 
 LABEL_COLUMNS: Sequence[str] = ("question", "context", "answer", "is_impossible")
 
 
-def list_inputs(paths: Sequence[str], options: SourceOptions) -> Listing:
-    """Lists every shard of a folder, whatever its split."""
-    listed: list[Source] = []
-    files: list[ListedFile] = []
-    problems = Problems()
-    for name in paths:
-        with problems.collect():
-            if storage.is_file(path := storage.resolve(name)):
-                folder, names = os.path.dirname(path), [path]
-            else:
-                folder, names = (
-                    path,
-                    [f"{path}/{n}" for n in parquet.shards_among(sources.shards_in(path, name)[0])],
-                )
-            opened = [forms.read(file, file, options) for file in names]
-            rows = sum(1 for contents in opened for _ in contents.records)
-            layout = options.model_dump(include=sources.READING)
-            files += [ListedFile(file, version="listed", source=len(listed)) for file in names]
-            listed.append(
-                Source(location=path, folder=folder, about=opened[0].about, layout=layout, rows=rows)
-            )
-    problems.raise_any()
-    return Listing(task="qa", sources=listed, files=files, ignored=0)
+def from_argument(argument: Any, options: QuestionSettings) -> list[Input]:
+    """Returns the questions of a file or a folder, or the one of --question and --context."""
+    if not isinstance(argument, str):
+        return [Input("The question", argument)]
+    found = sources.read_path(argument, options)
+    for warning in found.warnings:
+        progress.note(f"Warning: {warning}")
+    return [Input(f"Question {question.id}", question) for question in found.questions]
+
+
+def from_request(instance: Any, index: int) -> Question:
+    row = instance if isinstance(instance, dict) else {}
+    question = squad.parse_question(row, row.get("context"), str(index))
+    if question.problem:
+        raise RegraftError(f'it {question.problem}. Send it like {{"question": "...", "context": "..."}}.')
+    return question
+
+
+def from_upload(upload: Upload, limit: int) -> list[Question]:
+    # A request's size would say nothing of how much there is to unpack.
+    if upload.content.startswith((*compression.MAGIC_NUMBERS, xlsx.MAGIC_NUMBER, b"PAR1")):
+        raise RegraftError("it is compressed. Send questions as plain JSON, JSON lines or CSV.")
+    decoded = decode(upload.content, "it", upload.charset)
+    if decoded.is_guess:
+        raise RegraftError("it is not in Unicode. Send it in UTF-8, or name its charset in Content-Type.")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = f"{scratch}/upload"
+        storage.write_bytes(path, decoded.text.encode())
+        options = TableOptions(encoding="utf-8")
+        if next(itertools.islice(forms.read(path, "it", options).records, limit, None), None):
+            raise RegraftError(f"it holds over {limit} questions. Send fewer.")
+        return squad.read_set({path: ""}, "it", options, unique_ids=False).questions
+
+
+def list_inputs(paths: Sequence[str], options: QuestionSettings) -> Listing:
+    return lister.list_inputs("qa", sources.list_path, paths, options)
 
 
 def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
     """A chunk holds the questions themselves, and each of their passages once."""
     for index, source in enumerate(listing.sources):
-        files = {file.name: "" for file in listing.files if file.source == index}
-        found = squad.read_set(files, source.location, SourceOptions(**source.layout or {}), unique_ids=False)
+        files = {file.location(source.folder): "" for file in listing.files if file.source == index}
+        found = squad.read_set(files, source.location, TableOptions(**source.layout or {}), unique_ids=False)
         for warning in found.warnings:
             progress.note(f"Warning: {warning}")
         for batch in batched(found.questions, CHUNK_ROWS):

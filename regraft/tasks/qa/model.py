@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,19 +10,24 @@ import tensorflow as tf
 from regraft import progress
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.backbones.text.weights import EncoderCheckpoint
-from regraft.errors import RegraftError
+from regraft.errors import BadInputError, RegraftError
+from regraft.evaluation.metrics import Scorer
 from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
+from regraft.objectives.formatters import ModelOutput
 from regraft.parallel import batched
-from regraft.settings import PredictOptions
-from regraft.settings.qa import AnswerOptions
-from regraft.tasks.base import ModelOutput
-from regraft.tasks.python_inputs import refuse_table
+from regraft.records.manifest import Manifest
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.base import Model
+from regraft.tasks.inputs import refuse_table
 from regraft.tasks.qa import windows
+from regraft.tasks.qa.backbone import SPAN_HEAD
+from regraft.tasks.qa.data.records import read_questions
 from regraft.tasks.qa.data.squad import Question, parse_question
 from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction, decode
-from regraft.tasks.qa.head import SPAN_HEAD
+from regraft.tasks.qa.evaluate import score_answers, write_predictions
 from regraft.tasks.qa.network import SIGNATURE, SpanNetwork
+from regraft.tasks.qa.settings import QuestionSettings
 from regraft.tasks.qa.windows import Example, WindowSizes, make_examples
 from regraft.tokens.batching import BatchRunner
 from regraft.tokens.encoders import reading_model_folder
@@ -35,9 +41,11 @@ _SORT_BUFFER = 512
 _XLA_MIN_QUESTIONS = 3000
 
 
-def with_options(config: AnswerConfig, options: AnswerOptions) -> AnswerConfig:
+def with_options(config: AnswerConfig, options: QuestionSettings) -> AnswerConfig:
     """Overrides the configuration with the options that the user set."""
-    return config.model_copy(update=options.only(AnswerOptions).model_dump(exclude_none=True))
+    return config.model_copy(
+        update=options.model_dump(include=set(AnswerConfig.model_fields), exclude_none=True)
+    )
 
 
 def _logits_and_features(network: SpanNetwork, batch: dict[str, tf.Tensor]) -> list[tf.Tensor]:
@@ -95,8 +103,8 @@ class Predictor:
         return self._runner.each(lengths, run, multiple)
 
 
-class QuestionModel:
-    def __init__(self, folder: str, options: PredictOptions, precision: str | None = None) -> None:
+class QuestionModel(Model):
+    def __init__(self, folder: str, options: QuestionSettings, precision: str | None = None) -> None:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         self.card = ModelCard.read(folder)
         with reading_model_folder():
@@ -118,8 +126,29 @@ class QuestionModel:
         questions = [_question(row, number) for number, row in enumerate(rows, start=1)]
         return [inferred.prediction for inferred in self.infer(questions, len(questions))]
 
+    def prepare(self, value: Any) -> Question:
+        question = value if isinstance(value, Question) else parse_question(value, value.get("context"), "1")
+        if question.problem:
+            raise BadInputError(f"it {question.problem}")
+        return question
+
+    def warm_up(self) -> None:
+        self.predict({"question": "Where?", "context": "Here."})
+
+    def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
+        """Answers a split's questions as `predict` would, with the model's own tokenizer."""
+        questions = list(read_questions(records, Manifest.read(records), split))
+        threshold = self.answering.null_score_diff_threshold
+        if threshold is None and any(question.answers == () for question in questions):
+            progress.note("This model never abstains, so each unanswerable question counts as a mistake.")
+        with progress.meter("Answering", len(questions), announce=True):
+            predictions = self.predict(questions)
+        write_predictions(predictions, out)
+        return lambda rows: score_answers(
+            [questions[n] for n in rows], [predictions[n] for n in rows], threshold
+        )
+
     def infer(self, questions: Iterable[Question], expected: int) -> Iterator[ModelOutput]:
-        """Implements `Task.infer`."""
         unanswered = (dataclasses.replace(question, answers=None) for question in questions)
         try:
             for example, logits, features in self._predictor.with_features(unanswered, expected):

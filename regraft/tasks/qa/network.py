@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from regraft.backbones.text.encoder import INPUTS, Dropout, Encoder
 from regraft.backbones.text.weights import Weights
-from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
+from regraft.tasks.qa.backbone import HEAD_KERNEL, SPAN_HEAD
 
 SIGNATURE = {name: tf.TensorSpec((None, None), tf.int32, name) for name in INPUTS}
 

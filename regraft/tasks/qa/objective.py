@@ -8,7 +8,7 @@ from regraft.errors import RegraftError
 from regraft.evaluation.measures import mean_score
 from regraft.objectives.base import Labelled, Objective
 from regraft.objectives.formatters import Formatter, Ranked
-from regraft.settings import PreprocessOptions
+from regraft.settings import RecordOptions
 from regraft.tasks.qa.data.squad import ANSWERABLE, WITHHELD
 
 
@@ -28,7 +28,7 @@ class SpanObjective(Objective):
     measures = (mean_score("F1"),)
     formatter = SpanFormatter
 
-    def refuse_untrainable(self, account: Account, options: PreprocessOptions) -> None:
+    def refuse_untrainable(self, account: Account, options: RecordOptions) -> None:
         super().refuse_untrainable(account, options)
         if ANSWERABLE not in account.per_label(splits.TRAIN) or WITHHELD in account.per_label(
             splits.VALIDATION

@@ -12,7 +12,7 @@ from regraft.tasks.qa.data.squad import Answer, Question
 _MARGIN = 400
 
 
-def section(evaluation: str, folder: str) -> str:
+def section(evaluation: str, folder: str, findings: str) -> str:
     """Renders the HTML for an evaluation's folder. `folder` holds the records that were scored."""
     metrics = Metrics.read(evaluation).model_dump()
     mistakes = metrics["confident_mistakes"]

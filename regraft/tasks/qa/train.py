@@ -19,15 +19,15 @@ from regraft.evaluation.reference import Observations
 from regraft.model_card import ModelCard, Provenance, Score
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
-from regraft.settings import TrainingOptions
 from regraft.storage import fingerprints
 from regraft.tasks.qa import metrics
+from regraft.tasks.qa.backbone import HEAD_KERNEL, SPAN_HEAD
 from regraft.tasks.qa.data import records
 from regraft.tasks.qa.data.squad import UNANSWERABLE
 from regraft.tasks.qa.decoding import AnswerConfig, decode
-from regraft.tasks.qa.head import HEAD_KERNEL, SPAN_HEAD
 from regraft.tasks.qa.model import Predictor, with_options
 from regraft.tasks.qa.network import SpanNetwork, new_head, write_saved_model
+from regraft.tasks.qa.settings import QuestionSettings
 from regraft.tasks.qa.windows import WindowSizes
 from regraft.tokens.batching import SORTED_BATCHES, grouped_by_length
 from regraft.tokens.windows import pad_batch
@@ -43,7 +43,9 @@ class QuestionJob(Job):
     measure = "F1"
     variable_length: Sequence[str] = INPUTS
 
-    def __init__(self, folder: str, start: Start, options: TrainingOptions, devices: Devices) -> None:
+    def __init__(
+        self, folder: str, start: Start, options: QuestionSettings, devices: Devices, work: str = ""
+    ) -> None:
         if not start.folder:
             raise RegraftError("Question answering needs a pretrained model. Give fine_tune a backbone.")
         manifest, self._checkpoint = Manifest.read(folder), EncoderCheckpoint(start.folder, head=SPAN_HEAD)

@@ -8,9 +8,9 @@ import numpy as np
 from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.tokenizer import Encoding, Tokenizer
 from regraft.errors import RegraftError
-from regraft.settings import WindowOptions
 from regraft.storage.documents import Value
 from regraft.tasks.qa.data.squad import Question
+from regraft.tasks.qa.settings import QuestionSettings
 from regraft.tokens.windows import Window, cut
 
 # For the template's three or four tokens, and a few of the passage's.
@@ -24,7 +24,7 @@ class WindowSizes(Value):
 
 
 def choose_sizes(
-    options: WindowOptions, config: EncoderConfig, defaults: WindowSizes | None = None
+    options: QuestionSettings, config: EncoderConfig, defaults: WindowSizes | None = None
 ) -> WindowSizes:
     """Chooses the window sizes: the user's, or else `defaults` reduced to fit the encoder."""
     limit, defaults = config.max_tokens, defaults or WindowSizes()

@@ -13,7 +13,6 @@ from regraft.backbones.text.weights import EncoderCheckpoint, Weights
 from regraft.checkpoints import locate, safetensors_format
 from regraft.classification.heads.head import Head
 from regraft.errors import RegraftError
-from regraft.objectives.classifier import ClassifierObjective
 from regraft.storage.documents import Value
 from regraft.tasks.text import sentence_model, shipped_tokenizer, transformers_format
 from regraft.tasks.text.sentence_model import Layer, Pooling, SentenceModel
@@ -140,7 +139,7 @@ class TextCheckpoint(EncoderCheckpoint):
         weights: Weights,
         architecture: TextArchitecture,
         labels: list[str],
-        objective: ClassifierObjective,
+        problem_type: str,
         folder: str,
     ) -> None:
         """Writes the encoder with as much of the rest as Transformers can hold, and all the rest apart."""
@@ -153,7 +152,7 @@ class TextCheckpoint(EncoderCheckpoint):
             encoder, config = transformers_format.with_pooling(self.config, encoder, architecture.pooling)
         if architecture.fits_transformers:
             encoder |= transformers_format.classifier(self.config, head)
-            config |= transformers_format.described(self.config, labels, objective.problem_type)
+            config |= transformers_format.described(self.config, labels, problem_type)
         else:
             encoder |= transformers_format.no_classifier(self.config)
         config[_SENTENCE_KEY] = {

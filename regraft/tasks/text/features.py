@@ -16,13 +16,14 @@ from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weig
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORT_BUFFER, frozen_embedder
 from regraft.tasks.text.network import TextNetwork, write_saved_model
+from regraft.tasks.text.settings import TextSettings
 
 
 def architecture_for(checkpoint: TextCheckpoint, manifest: Manifest) -> TextArchitecture:
     return checkpoint.architecture(manifest.settings["max_seq_length"])
 
 
-def extract_features(asked: Extraction) -> Features:
+def extract_features(asked: Extraction, options: TextSettings) -> Features:
     architecture = architecture_for(
         TextCheckpoint(local_folder(asked.backbone)), Manifest.read(asked.records_folder)
     )
@@ -33,7 +34,7 @@ def extract_features(asked: Extraction) -> Features:
 def fit_classifier(
     features_folder: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool = True
 ) -> ModelCard:
-    """Is `fitting.fit`. A SavedModel is of no use if fine-tuning follows."""
+    """Fits a head, and writes a model folder. A SavedModel is of no use if fine-tuning follows."""
 
     def assemble(features: Features, head: Head, joined: list[int]) -> Assembled:
         checkpoint, hidden = TextCheckpoint(backbone), "kernel" if head.centres else "none"
@@ -41,7 +42,9 @@ def fit_classifier(
 
         def write(card: ModelCard, folder: str) -> None:
             weights = checkpoint.feature_weights() | weights_of(head)
-            checkpoint.write_model(weights, architecture, card.labels, objective_for(card), folder)
+            checkpoint.write_model(
+                weights, architecture, card.labels, objective_for(card).problem_type, folder
+            )
             if saved_model:
                 network = TextNetwork(checkpoint.config, weights, architecture)
                 write_saved_model(network, objective_for(card), card.labels, card.thresholds, folder)

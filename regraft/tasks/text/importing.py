@@ -61,7 +61,9 @@ def import_checkpoint(inspection: Inspection, name: str, options: CheckpointOpti
         objective = {kind.problem_type: kind for kind in OBJECTIVES}.get(
             config.get("problem_type", ""), SINGLE_LABEL
         )
-        checkpoint.write_model(weights, TextArchitecture.model_validate(network), labels, objective, folder)
+        checkpoint.write_model(
+            weights, TextArchitecture.model_validate(network), labels, objective.problem_type, folder
+        )
         fields = {"labels": labels, "network": network, "measure": objective.measure().name}
         return fields | objective.card_fields([], [0.5] * count)
 

@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from regraft import progress, storage
-from regraft.data.listing import ListedFile, Listing, Source
-from regraft.errors import Problems
+from regraft.data.listing import Listing
+from regraft.data.sources import lister
+from regraft.errors import RegraftError
 from regraft.parallel import batched
-from regraft.settings import SourceOptions
-from regraft.tasks.batch_inputs import CHUNK_ROWS, Input, Preview
-from regraft.tasks.text.data import listing as listings
-from regraft.tasks.text.data import rows
+from regraft.tasks.inputs import CHUNK_ROWS, Input, Preview, Upload
+from regraft.tasks.text.data import rows, sources
 from regraft.tasks.text.data.records import digest_of
+from regraft.tasks.text.settings import TextSettings
+from regraft.tasks.text.uploads import text_in
 from regraft.tokens.encoders import excerpt
 
 LABEL_COLUMNS: Sequence[str] = ("text", "label")
@@ -24,33 +24,35 @@ _LONGEST_PATH = 255
 _CHUNK_TEXTS = 4 * CHUNK_ROWS
 
 
-def list_inputs(paths: Sequence[str], options: SourceOptions) -> Listing:
-    sources, files, ignored, problems = list[Source](), list[ListedFile](), 0, Problems()
-    for name in paths:
-        with problems.collect():
-            source, own, others, _ = listings.list_path(name, options, labelled=False)
-            files += [replace(file, source=len(sources)) for file in own]
-            sources.append(source)
-            ignored += others
-    problems.raise_any()
-    return Listing(task="text", sources=sources, files=files, ignored=ignored)
+def list_inputs(paths: Sequence[str], options: TextSettings) -> Listing:
+    return lister.list_inputs("text", sources.list_path, paths, options)
 
 
-def texts_in(argument: str, options: SourceOptions) -> list[str | Input]:
-    """Returns the texts that a command's argument names, or else the argument itself.
-
-    A bad row comes as an `Input` with its problem, so that it costs only itself.
-    """
+def from_argument(argument: Any, options: TextSettings) -> list[Input]:
+    """Returns the texts that a command's argument names, or else the argument itself."""
+    if not isinstance(argument, str):
+        raise RegraftError("This model labels texts, and answers no questions. Give a text, or a file.")
     is_short = len(argument.encode(errors="replace")) <= _LONGEST_PATH and "\n" not in argument
     is_plain = is_short and argument.strip() and "://" not in argument and not argument.startswith("~")
     exists = is_plain and (storage.is_file(path := storage.resolve(argument)) or storage.is_folder(path))
     if not (exists or _PATH.fullmatch(argument)):
-        return [argument]
+        return [Input("The text", argument)]
     listing = list_inputs([argument], options)
     for warning in listing.sources[0].warnings:
         progress.note(f"Warning: {warning}")
     found = rows.read(listing, 0, labelled=False)
-    return [Input(row.name, problem=row.problem) if row.problem else text for row, text in found]
+    return [Input(row.name, text, problem=row.problem) for row, text in found]
+
+
+def from_request(instance: Any, index: int) -> str:
+    text = instance.get("text", instance.get("content")) if isinstance(instance, dict) else instance
+    if not isinstance(text, str):
+        raise RegraftError('it is neither a string nor like {"text": "..."}.')
+    return text
+
+
+def from_upload(upload: Upload, limit: int) -> list[str]:
+    return [text_in(upload)]
 
 
 def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:

@@ -8,15 +8,17 @@ import tensorflow as tf
 
 from regraft.classification.model import Classifier
 from regraft.errors import BadInputError, RegraftError
+from regraft.objectives.formatters import ModelOutput
 from regraft.parallel import batched
-from regraft.settings import PredictOptions
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.base import ModelOutput
-from regraft.tasks.python_inputs import refuse_table
+from regraft.tasks.base import Model
+from regraft.tasks.inputs import refuse_table
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
+from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.data.rows import tidied
 from regraft.tasks.text.embedder import Embedder
 from regraft.tasks.text.network import TextNetwork
+from regraft.tasks.text.settings import TextSettings
 from regraft.tokens.encoders import reading_model_folder
 from regraft.training.memory import allocating_weights
 from regraft.training.precision import inference_precision
@@ -25,8 +27,10 @@ from regraft.training.precision import inference_precision
 _AT_ONCE = 512
 
 
-class TextModel(Classifier):
-    def __init__(self, folder: str, options: PredictOptions, precision: str | None = None) -> None:
+class TextModel(Classifier, Model):
+    record_format = FORMAT
+
+    def __init__(self, folder: str, options: TextSettings, precision: str | None = None) -> None:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         super().__init__(folder)
         with reading_model_folder():
@@ -56,7 +60,6 @@ class TextModel(Classifier):
         return [inferred.prediction for inferred in self.infer(texts, len(texts))]
 
     def prepare(self, given: object) -> str:
-        """Implements `Task.prepare`."""
         if not isinstance(given, str):
             raise BadInputError(f"it is of type {type(given).__name__}, and the model takes strings")
         if not (text := tidied(given)):
@@ -64,10 +67,9 @@ class TextModel(Classifier):
         return text
 
     def infer(self, texts: Iterable[str], expected: int) -> Iterator[ModelOutput]:
-        """Implements `Task.infer`."""
         for batch in batched(texts, _AT_ONCE):
             features = self._uncached.vectors(batch)
-            yield from map(ModelOutput._make, self._answers(self._head_logits(features), features))
+            yield from self._answers(self._head_logits(features), features)
 
     def warm_up(self) -> None:
         self.predict("Ready?")

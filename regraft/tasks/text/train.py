@@ -19,12 +19,12 @@ from regraft.errors import RegraftError
 from regraft.model_card import ModelCard
 from regraft.parallel import batched
 from regraft.records.shuffling import shuffled
-from regraft.settings import TrainingOptions
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORT_BUFFER, Embedder
 from regraft.tasks.text.features import architecture_for
 from regraft.tasks.text.network import SIGNATURE, TextNetwork, feature_width, write_saved_model
+from regraft.tasks.text.settings import TextSettings
 from regraft.tokens import truncation
 from regraft.tokens.batching import SORTED_BATCHES, grouped_by_length
 from regraft.training.memory import allocating_weights
@@ -42,7 +42,7 @@ class TextRecipe(Recipe):
     class_weights: bool
 
 
-def decide(options: TrainingOptions, config: EncoderConfig, examples: int, gpu: bool) -> TextRecipe:
+def decide(options: TextSettings, config: EncoderConfig, examples: int, gpu: bool) -> TextRecipe:
     """Fills in the settings that the user left out. docs/text.md gives the reasons."""
     batch_size = min(options.batch_size or 32, examples)
     epochs = round(_STEPS / math.ceil(examples / batch_size))
@@ -67,7 +67,9 @@ class TextJob(ClassifierJob):
     inference_chunk = SORT_BUFFER
     recipe: TextRecipe
 
-    def __init__(self, folder: str, start: Start, options: TrainingOptions, devices: Devices) -> None:
+    def __init__(
+        self, folder: str, start: Start, options: TextSettings, devices: Devices, work: str = ""
+    ) -> None:
         if not start.folder:
             raise RegraftError("Text classification needs a pretrained model. Give fine_tune a `start`.")
         super().__init__(folder, FORMAT, options)
@@ -140,6 +142,8 @@ class TextJob(ClassifierJob):
         # A copy in float32 and outside any strategy, so that the files load on any machine.
         copy = TextNetwork(self._checkpoint.config, self._network.weights(), architecture)
         copy.scale_logits(calibration.factor, calibration.shift)
-        self._checkpoint.write_model(copy.weights(), architecture, labels, self._objective, folder)
+        self._checkpoint.write_model(
+            copy.weights(), architecture, labels, self._objective.problem_type, folder
+        )
         write_saved_model(copy, self._objective, labels, self.observe().thresholds, folder)
         return labels, architecture.model_dump()

@@ -6,7 +6,7 @@ import re
 from regraft.data.tables import prose
 from regraft.errors import RegraftError
 from regraft.storage.text import decode
-from regraft.tasks.base import Upload
+from regraft.tasks.inputs import Upload
 from regraft.tasks.text.data.columns import HEADER_CELL
 
 _TABLES = ("text/csv", "text/tab-separated-values")

@@ -3,9 +3,9 @@
 import runpy
 from pathlib import Path
 
-from regraft.tasks import TASKS, Registration
+from regraft.tasks import TASKS
 
 # This file hides the network guard's, which has the same name.
 runpy.run_path(str(Path(__file__).parents[1] / "guard/sitecustomize.py"))
 
-TASKS["signs"] = Registration("signs", "signs")
+TASKS["signs"] = "signs"

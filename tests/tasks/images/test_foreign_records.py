@@ -9,9 +9,9 @@ from support.pictures import speckled, write_files
 
 from regraft import RegraftError
 from regraft.records.manifest import Manifest
-from regraft.tasks.images.data.readers import list_images
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.data.scan import scan_listing
+from regraft.tasks.images.data.sources import list_images
 
 ARRAY = np.arange(0, 240, 5, dtype=np.uint8).reshape(4, 4, 3)
 

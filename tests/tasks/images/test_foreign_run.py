@@ -5,15 +5,16 @@ import json
 import pytest
 from support.foreign import write_examples, write_inception
 from support.pictures import COLOURS, speckled
+from support.task_parts import extract_features
 
 import regraft
 from regraft import storage
 from regraft.classification.extraction import Extraction
-from regraft.settings import ClassifierOptions, EvaluateOptions, TrainingOptions
+from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import evaluate_on
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import fit_classifier
 from regraft.tasks.images.train import ImageJob
+from regraft.tasks.settings import EvaluateOptions, TaskSettings
 from regraft.training.devices import visible_devices
 from regraft.training.protocol import Start
 
@@ -38,7 +39,7 @@ def test_labels_numbered_from_one_make_three_classes_that_remember_their_numbers
 
 
 def test_fine_tuning_remembers_the_numbers_too(one_layer_backbone):
-    job = ImageJob(RECORDS, Start(one_layer_backbone), TrainingOptions(), visible_devices(), "")
+    job = ImageJob(RECORDS, Start(one_layer_backbone), TaskSettings(), visible_devices(), "")
     assert job.made_from.source_ids == {"red": 1, "green": 2, "blue": 3}
 
 

@@ -13,10 +13,10 @@ _SCRIPT = """
 import errno, gc, hashlib, itertools, json, os, pathlib, shutil, signal, sys
 gc.disable()  # a collection in a forked child would copy the whole heap
 from regraft.errors import RegraftError, describe
-from regraft.tasks.images import sources
-from regraft.tasks.images.data.examples import preprocess
+from regraft.tasks.images.data import sources
+from support.task_parts import IMAGES
 from regraft.records.count import count
-from regraft.settings import PreprocessOptions
+from regraft.tasks.settings import TaskSettings
 
 data, out, fault, stride = sys.argv[1:]
 
@@ -37,7 +37,7 @@ def run(point=None, shards=2):
             os._exit(2)
     sys.addaudithook(watch)
     try:
-        preprocess(sources.list_images(data), out, PreprocessOptions(split="none", shards=shards))
+        IMAGES.preprocess(sources.list_images(data), out, TaskSettings(split="none", shards=shards))
     except (RegraftError, OSError) as error:
         os.write(writer, describe(error).encode())
         os._exit(1)
@@ -54,7 +54,7 @@ def counted():
         return None
 
 # Not in a child, so that the children inherit what it imports.
-preprocess(sources.list_images(data), out, PreprocessOptions(split="none", shards=2))
+IMAGES.preprocess(sources.list_images(data), out, TaskSettings(split="none", shards=2))
 expected, results = files(), []
 run(shards=1)
 shutil.copytree(out, out + "-before")

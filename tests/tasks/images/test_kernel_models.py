@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import softmax
 from support.feature_tables import read_table
+from support.task_parts import extract_features
 
 import regraft
 from regraft.backbones.vision.base import Architecture, KernelShape
@@ -22,15 +23,15 @@ from regraft.classification.heads.ridge import KERNEL
 from regraft.data.example_index import ExampleIndex
 from regraft.model_card import ModelCard
 from regraft.records.manifest import Manifest
-from regraft.settings import ClassifierOptions, TrainingOptions
+from regraft.settings import ClassifierOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.features.classifier import fit_classifier
-from regraft.tasks.images.features.extract import extract_features
+from regraft.tasks.images.features import fit_classifier
 from regraft.tasks.images.network import files
 from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.settings import TaskSettings
 from regraft.training.protocol import Start
 
 
@@ -125,7 +126,7 @@ def test_fine_tuning_starts_from_the_kernel_head_and_leaves_its_centres(
     records, kernel_model, tmp_path, family, reads_all
 ):
     folder, head = kernel_model(family, reads_all)
-    card = fine_tune(records, Start(folder), str(tmp_path), TrainingOptions(epochs=1, learning_rate=1e-5))
+    card = fine_tune(records, Start(folder), str(tmp_path), TaskSettings(epochs=1, learning_rate=1e-5))
     labels = [record.labels[0] for record in FORMAT.read_split(records, Manifest.read(records), "validation")]
     frozen = probabilities(folder, images_of(records, "validation")).argmax(axis=1)
     assert card.history[0].validation.value == pytest.approx(np.mean(frozen == labels))

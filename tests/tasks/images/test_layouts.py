@@ -10,10 +10,10 @@ from support.pictures import speckled, write_files
 from regraft import RegraftError, Settings
 from regraft.data import label_checks
 from regraft.records.manifest import Manifest
-from regraft.settings import IngestOptions, SourceOptions
 from regraft.tasks import list_data, task_named
 from regraft.tasks.images.data.count import reconcile
-from regraft.tasks.images.data.readers import list_images
+from regraft.tasks.images.data.sources import list_images
+from regraft.tasks.settings import TaskSettings
 
 IMAGES = task_named("images")
 CLASSES = ["owl/1.png", "owl/2.png", "hen/3.png", "hen/4.png"]
@@ -37,7 +37,7 @@ def under(*folders, names=CLASSES):
 
 
 def listed(data="d", **options):
-    return list_data("images", data, IngestOptions(**options))
+    return list_data("images", data, TaskSettings(**options))
 
 
 def rows(listing):
@@ -94,7 +94,7 @@ def test_a_label_made_of_others_is_warned_of(names, joined):
 
 def test_only_a_run_and_check_stop_over_impossible_labels(lay, tmp_path):
     lay([f"{n}.png" for n in range(24)], {"l.csv": "".join(f"{n}.png,{n}\n" for n in range(24))})
-    listing, options = listed("d/l.csv"), IngestOptions(split="40/30/30")
+    listing, options = listed("d/l.csv"), TaskSettings(split="40/30/30")
     for stop in (
         lambda: IMAGES.check_data(listing),
         lambda: IMAGES.check_account(IMAGES.account_for(listing, str(tmp_path), options), options),
@@ -131,7 +131,7 @@ def test_test_data_without_labels_is_left_out(lay, tmp_path, test_data):
         {"ids.csv": "image\n8.png\n9.png", "blank.csv": "image,label\n8.png,"},
     )
     manifest = IMAGES.preprocess(
-        listed("d/c", test_data=test_data), str(tmp_path / "out"), IngestOptions(), False
+        listed("d/c", test_data=test_data), str(tmp_path / "out"), TaskSettings(), False
     )
     assert manifest.rows == 4
     assert any(f"{test_data} has no labels, so it was left out" in text for text in manifest.warnings)
@@ -144,7 +144,7 @@ def test_a_lists_blank_test_rows_are_left_out_and_still_reconcile(lay, ingest, t
     )
     ingest("d/l.csv", tmp_path / "out")
     manifest = Manifest.read(str(tmp_path / "out"))
-    assert reconcile(2, manifest, ["d/l.csv"], SourceOptions()).startswith("2 rows = 2 written")
+    assert reconcile(2, manifest, ["d/l.csv"], TaskSettings()).startswith("2 rows = 2 written")
 
 
 @pytest.mark.parametrize(

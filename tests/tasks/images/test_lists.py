@@ -11,8 +11,8 @@ from regraft import RegraftError
 from regraft.data.tables import read_table
 from regraft.data.tables.columns import find_columns
 from regraft.data.tables.header import InputColumn
-from regraft.settings import SourceOptions
-from regraft.tasks.images.data.readers import list_images
+from regraft.tasks.images.data.sources import list_images
+from regraft.tasks.settings import TaskSettings
 
 NAMES = ["a.jpg", "b.jpg", "c.jpg", "my pics/a,1.jpg", "café.jpg"]
 ABC = [("a.jpg", "cat"), ("b.jpg", "hot dog"), ("c.jpg", "cat")]
@@ -28,7 +28,7 @@ def read(home):
     def run(content, name="list.csv", **options):
         if content is not None:
             write_files(home, {name: content.encode() if isinstance(content, str) else content})
-        return list_images(str(home / name), options=SourceOptions(**options))
+        return list_images(str(home / name), options=TaskSettings(**options))
 
     return run
 
@@ -136,8 +136,8 @@ def test_vertex_rows_keep_their_split_and_json_numbers_their_spelling(read):
 def test_columns_are_found_for_an_input_that_is_not_an_image(tmp_path):
     (tmp_path / "l.csv").write_text("id;label;review\n1;good;I liked it\n2;bad;It was dull\n")
     text = InputColumn("text", ("text", "review"), re.compile(r"\w+ \w+ \w+"), "I liked it,good", None)
-    table = read_table(str(tmp_path / "l.csv"), "l.csv", SourceOptions(), text.pattern)
-    columns = find_columns(table, "l.csv", text, SourceOptions(), unlabelled=False)
+    table = read_table(str(tmp_path / "l.csv"), "l.csv", TaskSettings(), text.pattern)
+    columns = find_columns(table, "l.csv", text, TaskSettings(), unlabelled=False)
     assert columns.describe(text.role) == 'text from "review", label from "label"'
 
 
@@ -221,7 +221,7 @@ def test_trashnets_three_lists_of_bare_names_are_its_splits(real_data):
     lists = [
         real_data / f"manifests/trashnet/one-indexed-files-notrash_{n}.txt" for n in ("train", "val", "test")
     ]
-    listing = list_images(*map(str, lists), SourceOptions(base_dir=real_data / "trashnet"))
+    listing = list_images(*map(str, lists), TaskSettings(base_dir=real_data / "trashnet"))
     assert ("paper/paper70.jpg", "2") in pairs(listing)
     sizes = [sum(file.split == split for file in listing.files) for split in ("", "validation", "test")]
     assert sizes == [len(path.read_text().splitlines()) for path in lists]

@@ -11,7 +11,6 @@ from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
 from regraft.inference.load import model_folder
 from regraft.records.manifest import Manifest
-from regraft.settings import PredictOptions, TrainingOptions
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network.classifier import Network
@@ -19,6 +18,7 @@ from regraft.tasks.images.network.embedder import Embedder
 from regraft.tasks.images.network.forward import Forward
 from regraft.tasks.images.train import ImageJob
 from regraft.tasks.qa.model import QuestionModel
+from regraft.tasks.settings import TaskSettings
 from regraft.training.precision import FLOAT16, inference_precision
 from regraft.training.protocol import Devices, Start
 
@@ -70,7 +70,7 @@ def test_an_image_that_overflows_float16_is_computed_in_float32(loud_backbone):
 
 def test_validation_that_overflows_uses_the_latest_weights(records, loud_backbone):
     devices = Devices(tf.distribute.get_strategy(), gpu=False, precision=FLOAT16)
-    job = ImageJob(records, Start(loud_backbone), TrainingOptions(), devices, work="")
+    job = ImageJob(records, Start(loud_backbone), TaskSettings(), devices, work="")
     assert (job.validation_logits()[0] == 0).all()  # the head starts at zero
     job.network.head.bias.assign([1, 2, 3])
     assert (job.validation_logits()[0] == [1, 2, 3]).all()
@@ -80,9 +80,9 @@ def test_validation_that_overflows_uses_the_latest_weights(records, loud_backbon
 def test_answers_in_float16_are_float32s_even_where_it_overflows(tmp_path, gain, overflows):
     weights = tensors("bert_tiny_after_squad")
     weights["bert/encoder/layer_0/intermediate/dense/kernel"] *= gain
-    folder = model_folder(write_transformers(tmp_path / "bert", weights), PredictOptions())
+    folder = model_folder(write_transformers(tmp_path / "bert", weights), TaskSettings())
     half, full = (
-        [answer.null_odds for answer in QuestionModel(folder, PredictOptions(), name).predict(colour_rows(6))]
+        [answer.null_odds for answer in QuestionModel(folder, TaskSettings(), name).predict(colour_rows(6))]
         for name in (FLOAT16, "float32")
     )
     assert half == pytest.approx(full, abs=5e-3)

@@ -10,12 +10,12 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 from support.pictures import RED_HEIC, encoded, speckled, write_classes, write_files
+from support.task_parts import IMAGES
 
 from regraft import RegraftError
-from regraft.settings import PreprocessOptions
-from regraft.tasks.images.data.examples import preprocess
-from regraft.tasks.images.data.readers import list_images
 from regraft.tasks.images.data.records import FORMAT
+from regraft.tasks.images.data.sources import list_images
+from regraft.tasks.settings import TaskSettings
 
 
 def read_csv(path):
@@ -210,7 +210,7 @@ def test_splits_and_generic_folders_are_not_taken_for_classes(tmp_path, folders,
 def test_separate_folders_share_one_list_of_labels(tmp_path):
     data = write_classes(tmp_path / "in", {"1": 3, "2": 3, "10": 3})
     held_out = write_files(tmp_path / "held", {"2/x.png": speckled(7)})
-    manifest = preprocess(list_images(str(data), str(held_out)), str(tmp_path / "out"), PreprocessOptions())
+    manifest = IMAGES.preprocess(list_images(str(data), str(held_out)), str(tmp_path / "out"), TaskSettings())
     assert manifest.labels == ["1", "10", "2"]
     assert [
         record.labels[0] for record in FORMAT.read_split(str(tmp_path / "out"), manifest, "validation")
@@ -232,8 +232,8 @@ def test_too_little_data_for_a_run_says_how_much_is_needed(tmp_path, ingest):
 def test_one_folder_given_as_two_splits_is_named_as_the_cause(photos, tmp_path):
     held_out = str(write_classes(tmp_path / "held", {"a": 2}))
     with pytest.raises(RegraftError, match="validation data is all in the test data too"):
-        preprocess(
-            list_images(str(photos), held_out, held_out), str(tmp_path / "out"), PreprocessOptions(), True
+        IMAGES.preprocess(
+            list_images(str(photos), held_out, held_out), str(tmp_path / "out"), TaskSettings(), True
         )
 
 
@@ -257,15 +257,15 @@ def test_output_inside_the_data_is_refused(tmp_path, ingest):
 
 _MEASURE = """
 import gc, json, sys, tracemalloc
-from regraft.tasks.images import sources
-from regraft.tasks.images.data.examples import preprocess
-from regraft.settings import PreprocessOptions
-preprocess(sources.list_images(sys.argv[1]), sys.argv[1] + "-out", PreprocessOptions())  # lazy imports
+from regraft.tasks.images.data import sources
+from support.task_parts import IMAGES
+from regraft.tasks.settings import TaskSettings
+IMAGES.preprocess(sources.list_images(sys.argv[1]), sys.argv[1] + "-out", TaskSettings())  # lazy imports
 gc.freeze()
 peaks = []
 for data in sys.argv[1:]:
     tracemalloc.start()
-    preprocess(sources.list_images(data), data + "-out", PreprocessOptions())
+    IMAGES.preprocess(sources.list_images(data), data + "-out", TaskSettings())
     peaks.append(tracemalloc.get_traced_memory()[1])
     tracemalloc.stop()
 print(json.dumps([peaks, sorted(sys.modules)]))

@@ -9,9 +9,9 @@ from support.pictures import speckled, write_files
 
 from regraft import RegraftError
 from regraft.data.listing import Listing
-from regraft.settings import SourceOptions
-from regraft.tasks.images.data import readers
-from regraft.tasks.images.data.readers.base import DataPath
+from regraft.tasks.images.data import readers, sources
+from regraft.tasks.images.data.readers.base import ImagePath
+from regraft.tasks.settings import TaskSettings
 
 
 @pytest.fixture(params=readers.READERS)
@@ -31,29 +31,29 @@ def contents(listing):
 
 def test_only_the_right_reader_matches_a_sample(name, tmp_path):
     path = str(SAMPLES[name](tmp_path / "in", EXAMPLES))
-    data = DataPath(path, path, SourceOptions())
+    data = ImagePath(path, path, TaskSettings())
     matching = [other for other, reader in readers.READERS.items() if reader.matches(data)]
     assert matching[0] == name
     assert set(matching[1:]) <= {"split-lists", "list", "folder"}  # for any Parquet, file and folder
-    assert readers.list_images(path).sources[0].reader == name
+    assert sources.list_images(path).sources[0].reader == name
 
 
 def test_a_stored_listing_reads_to_the_same_names_labels_and_bytes(name, tmp_path):
-    listing = readers.list_images(str(SAMPLES[name](tmp_path / "in", EXAMPLES)))
+    listing = sources.list_images(str(SAMPLES[name](tmp_path / "in", EXAMPLES)))
     assert contents(Listing.read(listing.save(str(tmp_path / "work")))) == EXAMPLES
 
 
 def test_only_the_images_at_the_given_positions_are_read(name, tmp_path):
-    listing = readers.list_images(str(SAMPLES[name](tmp_path / "in", EXAMPLES)))
+    listing = sources.list_images(str(SAMPLES[name](tmp_path / "in", EXAMPLES)))
     assert [(row.label, image) for row, image in read(listing, ())] == [(e[1], b"") for e in EXAMPLES]
     assert read(listing, {0})[0][1] == EXAMPLES[0][2]
 
 
 def test_a_reader_is_sharded_exactly_if_its_listing_lacks_the_labels(name, tmp_path):
-    listing = readers.list_images(str(SAMPLES[name](tmp_path / "in", EXAMPLES)))
+    listing = sources.list_images(str(SAMPLES[name](tmp_path / "in", EXAMPLES)))
     expected = {""} if readers.READERS[name].SHARDED else {"cat", "dog"}
     assert {file.label for file in listing.files} == expected
-    readers.refuse_unfit(listing)
+    sources.refuse_unfit(listing)
 
 
 def test_preprocess_counts_an_unreadable_image_as_rejected(name, ingest, tmp_path):
@@ -66,12 +66,12 @@ def test_preprocess_counts_an_unreadable_image_as_rejected(name, ingest, tmp_pat
 def test_a_sample_in_an_archive_reads_the_same(name, tmp_path):
     SAMPLES[name](tmp_path / "in", EXAMPLES)
     archive = shutil.make_archive(tmp_path / "part-01-of-01", "zip", tmp_path / "in")  # named like a shard
-    assert contents(readers.list_images(archive)) == EXAMPLES
+    assert contents(sources.list_images(archive)) == EXAMPLES
 
 
 @pytest.mark.parametrize("kind", ["folder", "list", "tfrecords"])
 def test_a_listing_that_names_no_reader_is_still_read(kind, tmp_path):
-    stored = json.loads(readers.list_images(str(SAMPLES[kind](tmp_path / "in", EXAMPLES))).to_bytes())
+    stored = json.loads(sources.list_images(str(SAMPLES[kind](tmp_path / "in", EXAMPLES))).to_bytes())
     del stored["sources"][0]["reader"]
     (tmp_path / "listing.json").write_text(json.dumps(stored))
     assert contents(Listing.read(str(tmp_path))) == EXAMPLES
@@ -84,4 +84,4 @@ def test_a_listing_that_names_no_reader_is_still_read(kind, tmp_path):
 def test_a_path_that_no_reader_matches_is_explained(tmp_path, path, message):
     write_files(tmp_path, {"cat/0.png": speckled(0), "cat/0.bin": b"junk"})
     with pytest.raises(RegraftError, match=message):
-        readers.list_images(str(tmp_path / path))
+        sources.list_images(str(tmp_path / path))

@@ -6,15 +6,15 @@ import json
 import openpyxl
 import pytest
 from support.table_files import write_parquet, write_table
+from support.task_parts import QUESTIONS
 from support.tiny_bert import colour_rows, row, write_rows
 
 from regraft import RegraftError, Settings
 from regraft.runners import docker, staging
-from regraft.settings import IngestOptions, SourceOptions
 from regraft.tasks import detect_task, list_data
-from regraft.tasks.qa.data import examples
+from regraft.tasks.qa.data import checks
 from regraft.tasks.qa.data.squad import Answer
-from regraft.tasks.qa.task import TASK
+from regraft.tasks.settings import TaskSettings
 
 # "red" is at 8 and at 25, so only an exact offset finds the second.
 PASSAGE = '  "Big" red hat,\r\nthen a red cat; café '
@@ -25,9 +25,9 @@ SPAN = {"start": 25, "end": 28, "text": "red", "labels": ["Answer"]}
 
 
 def read(path, **options):
-    options = IngestOptions(**options)
+    options = TaskSettings(**options)
     assert detect_task(str(path)) == "qa"
-    return examples.account_for(list_data("qa", str(path), options), options)
+    return checks.account_for(list_data("qa", str(path), options), options)
 
 
 def write_text(path, text):
@@ -291,14 +291,17 @@ def test_a_split_that_is_given_apart_takes_the_place_of_the_repositorys(reposito
 def test_predict_reads_every_split_and_tells_equal_ids_apart(tmp_path):
     for split in ("train", "test"):
         write_parquet(tmp_path / f"{split}.parquet", [row(0, split)])
-    assert [q.id for q in TASK.read_inputs([str(tmp_path)])] == ["0@test", "0@train"]
+    assert [found.value.id for found in QUESTIONS.inputs.from_argument(str(tmp_path), TaskSettings())] == [
+        "0@test",
+        "0@train",
+    ]
 
 
 def test_a_shard_that_shrinks_after_it_was_listed_is_noticed(repository):
-    listing = TASK.list_data(str(repository), "", "", SourceOptions())
+    listing = QUESTIONS.list_data(str(repository), "", "", TaskSettings())
     write_parquet(repository / "plain_text/train-00001-of-00002.parquet", colour_rows(9, seed=1))
     with pytest.raises(RegraftError, match="40 rows counted, but 39 after reading"):
-        TASK.account_for(listing, "", IngestOptions())
+        QUESTIONS.account_for(listing, "", TaskSettings())
 
 
 def test_hugging_faces_mrqa_is_read_from_one_parquet_file(tmp_path):

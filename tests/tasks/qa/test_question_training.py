@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
+from support.task_parts import QUESTIONS
 from support.tiny_bert import (
     INPUTS,
     colour_rows,
@@ -20,13 +21,12 @@ from typer.testing import CliRunner
 import regraft
 from regraft.checkpoints.strip import strip_head
 from regraft.cli import app
-from regraft.settings import CheckpointOptions, PreprocessOptions, SourceOptions, TrainingOptions
+from regraft.settings import CheckpointOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
 from regraft.steps.report import write_report
-from regraft.tasks.qa.data.preprocess import preprocess
-from regraft.tasks.qa.task import TASK
 from regraft.tasks.qa.train import QuestionJob
+from regraft.tasks.settings import TaskSettings
 from regraft.training.protocol import Devices, Start
 from regraft.training.step import Stepper
 
@@ -34,8 +34,12 @@ HELD_OUT = colour_rows(30, seed=1)
 
 
 def write_records(root, rows, test_data=""):
-    listing = TASK.list_data(str(write_rows(root / "train.json", rows)), "", str(test_data), SourceOptions())
-    preprocess(listing, str(root / "records"), PreprocessOptions(), str(root / "backbone"), for_training=True)
+    listing = QUESTIONS.list_data(
+        str(write_rows(root / "train.json", rows)), "", str(test_data), TaskSettings()
+    )
+    QUESTIONS.preprocess(
+        listing, str(root / "records"), TaskSettings(), backbone=str(root / "backbone"), for_training=True
+    )
     return str(root / "records")
 
 
@@ -53,9 +57,7 @@ def make_job(tmp_path_factory):
 
     def make(strategy=None, gpu=False, precision="float32", **options):
         devices = Devices(strategy or tf.distribute.get_strategy(), gpu, precision)
-        return QuestionJob(
-            records, Start(str(root / "backbone")), TrainingOptions(**options), devices
-        ), devices
+        return QuestionJob(records, Start(str(root / "backbone")), TaskSettings(**options), devices), devices
 
     return make
 
@@ -112,7 +114,7 @@ def trained(tmp_path_factory):
     mislabelled = colour_rows(2, seed=2)[1] | {"id": "odd", "answers": {"text": ["b"], "answer_start": [-1]}}
     records = write_records(root, colour_rows(400), write_rows(root / "dev.json", [*HELD_OUT, mislabelled]))
     model, scores = str(root / "model"), str(root / "scores")
-    fine_tune(records, Start(f"{root}/backbone"), model, TrainingOptions(learning_rate=3e-3, epochs=6))
+    fine_tune(records, Start(f"{root}/backbone"), model, TaskSettings(learning_rate=3e-3, epochs=6))
     for name in ("bert", "backbone"):
         shutil.rmtree(root / name)
     evaluate(model, records, scores)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.task_parts import QUESTIONS
 from support.tiny_bert import TOKENS, colour_rows, row, write_rows, write_transformers
 from typer.testing import CliRunner
 
@@ -15,14 +16,12 @@ from regraft import RegraftError
 from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.cli import app
 from regraft.records.count import verify
-from regraft.settings import PreprocessOptions, SourceOptions, WindowOptions
 from regraft.tasks import detect_task
 from regraft.tasks.qa import decoding, metrics, windows
-from regraft.tasks.qa.data import examples, records, squad
-from regraft.tasks.qa.data.preprocess import preprocess
+from regraft.tasks.qa.backbone import SPAN_HEAD
+from regraft.tasks.qa.data import checks, records, squad
 from regraft.tasks.qa.data.squad import Answer, Question
-from regraft.tasks.qa.head import SPAN_HEAD
-from regraft.tasks.qa.task import TASK
+from regraft.tasks.settings import TaskSettings
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +38,9 @@ def tokenizer(bert):
 def convert(bert, tmp_path):
     def run(data, test="", out="out", **options):
         data = write_rows(tmp_path / "in.jsonl", data) if isinstance(data, list) else data
-        listing = TASK.list_data(str(data), "", str(test), SourceOptions())
-        options = PreprocessOptions(**{"split": "none"} | options)
-        return preprocess(listing, str(tmp_path / out), options, bert, for_training=False)
+        listing = QUESTIONS.list_data(str(data), "", str(test), TaskSettings())
+        options = TaskSettings(**{"split": "none"} | options)
+        return QUESTIONS.preprocess(listing, str(tmp_path / out), options, backbone=bert)
 
     return run
 
@@ -99,13 +98,13 @@ def test_repeated_ids_are_refused(convert):
     ],
 )
 def test_an_offset_is_repaired_where_that_is_unambiguous(context, text, offset, expected):
-    assert examples.align_answer(Answer(text, offset), context) == expected
+    assert checks.align_answer(Answer(text, offset), context) == expected
 
 
 @pytest.mark.parametrize(("text", "message"), [("red", "occurs 2 times"), ("blue", "not in the passage")])
 def test_an_ambiguous_or_absent_answer_is_not_aligned(text, message):
-    with pytest.raises(examples.AlignmentError, match=message):
-        examples.align_answer(Answer(text, 4), "red and red")
+    with pytest.raises(checks.AlignmentError, match=message):
+        checks.align_answer(Answer(text, 4), "red and red")
 
 
 def test_repairs_and_rejects_are_listed_and_a_held_out_file_stays_whole(convert, tmp_path):
@@ -166,7 +165,7 @@ def test_every_token_and_every_short_answer_lies_in_a_window(tokenizer, length, 
 )
 def test_window_sizes_that_cannot_work_are_refused(bert, options, message):
     with pytest.raises(RegraftError, match=message):
-        windows.choose_sizes(WindowOptions(**options), EncoderCheckpoint(bert, head=SPAN_HEAD).config)
+        windows.choose_sizes(TaskSettings(**options), EncoderCheckpoint(bert, head=SPAN_HEAD).config)
 
 
 @pytest.mark.parametrize(

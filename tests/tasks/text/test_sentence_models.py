@@ -26,9 +26,10 @@ from regraft.checkpoints import locate
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.extraction import Extraction
 from regraft.classification.records import Record
-from regraft.settings import ClassifierOptions, TrainingOptions
+from regraft.settings import ClassifierOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.settings import TaskSettings
 from regraft.tasks.text.checkpoint import TextCheckpoint
 from regraft.tasks.text.data.records import digest_of
 from regraft.tasks.text.embedder import frozen_embedder
@@ -153,7 +154,7 @@ def test_a_prompt_and_dense_modules_hold_through_fitting_fine_tuning_and_the_sav
     extract_features(Extraction(records, backbone, features))
     fit_classifier(features, backbone, head, ClassifierOptions(classifier="logistic"), saved_model=False)
     shutil.rmtree(source)
-    fine_tune(records, Start(head), model, TrainingOptions(epochs=6, learning_rate=0.005))
+    fine_tune(records, Start(head), model, TaskSettings(epochs=6, learning_rate=0.005))
     card = read_json(f"{model}/model.json")
     assert (card["format_version"], card["network"]["prompt"]) == (5, "the cat ")
     assert np.abs(TextCheckpoint(model).feature_weights()["sentence.0.weight"] - kernel).max() > 0.01

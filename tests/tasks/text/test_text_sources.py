@@ -4,7 +4,6 @@ import csv
 import gzip
 import json
 import shutil
-import tempfile
 
 import openpyxl
 import pyarrow as pa
@@ -15,11 +14,12 @@ from support.tiny_texts import write_csv
 
 from regraft import RegraftError, storage
 from regraft.data import label_sets
-from regraft.settings import IngestOptions, SourceOptions
-from regraft.tasks import detect_task
+from regraft.data.preprocess import Workspace
+from regraft.tasks import detect_task, task_named
+from regraft.tasks.settings import TaskSettings
 from regraft.tasks.text import inputs
-from regraft.tasks.text.data import examples
-from regraft.tasks.text.data.listing import list_texts
+from regraft.tasks.text.data.examples import TextExamples
+from regraft.tasks.text.settings import TextSettings
 
 TEXTS = [
     '"Never again", she said, and left',
@@ -37,13 +37,15 @@ SETS = [["a"], ["b"], ["c"], ["a", "b"], ["b", "c"], ["a", "c"], [], ["a"]] * 3
 
 def read(data, test_data="", **options):
     """Returns the account, and each written text with its labels and split, in the data's order."""
-    options = IngestOptions(**options)
-    with tempfile.TemporaryFile() as pack:
-        account = examples.account_for(list_texts(str(data), "", str(test_data), options), options, pack)
-        rows = sorted((row for own in account.splits.values() for row in own), key=lambda row: row.offset)
-        return account, [
-            (examples.text_of(row, pack), label_sets.shown(row.label), row.split) for row in rows
-        ]
+    options = TextSettings(**options)
+    examples = TextExamples(
+        task_named("text").list_data(str(data), "", str(test_data), options), options, Workspace("")
+    )
+    account = examples.read()
+    rows = sorted((row for members in account.splits.values() for row in members), key=lambda row: row.offset)
+    return account, [
+        (examples.value_of(row).decode(), label_sets.shown(row.label), row.split) for row in rows
+    ]
 
 
 def pairs(data, **options):
@@ -116,7 +118,7 @@ def test_every_form_is_recognised_and_read_exactly(form, tmp_path):
 
 @pytest.mark.parametrize("form", ["csv", "no header", "jsonl", "parquet", "files"])
 def test_prediction_gets_every_text_and_ignores_the_labels(form, tmp_path):
-    listing = inputs.list_inputs([str(FORMS[form](tmp_path))], SourceOptions())
+    listing = inputs.list_inputs([str(FORMS[form](tmp_path))], TaskSettings())
     found = [one.value for chunk in inputs.chunks(listing, "") for one in inputs.read(chunk)]
     assert sorted(found) == sorted(text for text, _ in ROWS)
 
@@ -124,13 +126,13 @@ def test_prediction_gets_every_text_and_ignores_the_labels(form, tmp_path):
 @pytest.mark.parametrize("header", [("text",), None])
 def test_one_column_of_texts_can_be_predicted(header, tmp_path):
     path = write_csv(tmp_path / "a.csv", [row[:1] for row in ROWS], header)
-    assert inputs.texts_in(str(path), SourceOptions()) == [text for text, _ in ROWS]
+    assert inputs.texts_in(str(path), TaskSettings()) == [text for text, _ in ROWS]
 
 
 def test_an_argument_is_a_text_unless_it_is_named_like_a_file(tmp_path):
-    assert inputs.texts_in("Is 24/7 support free?", SourceOptions()) == ["Is 24/7 support free?"]
+    assert inputs.texts_in("Is 24/7 support free?", TaskSettings()) == ["Is 24/7 support free?"]
     with pytest.raises(RegraftError, match="was not found"):
-        inputs.texts_in(str(tmp_path / "typo.csv"), SourceOptions())
+        inputs.texts_in(str(tmp_path / "typo.csv"), TaskSettings())
 
 
 def test_a_tsv_without_quoting_keeps_its_quotes(tmp_path):
@@ -233,7 +235,7 @@ def test_an_unquoted_comma_never_cuts_a_text_short(options, tmp_path):
 def test_lines_under_a_header_keep_their_commas(tmp_path):
     texts = ["Yes, please, today", "No; thanks, though"]
     (tmp_path / "a.tsv").write_text("\n".join(["text", *texts]))
-    assert inputs.texts_in(str(tmp_path / "a.tsv"), SourceOptions()) == texts
+    assert inputs.texts_in(str(tmp_path / "a.tsv"), TaskSettings()) == texts
 
 
 def test_with_a_row_for_each_label_a_space_separates_nothing(tmp_path):
@@ -295,12 +297,12 @@ def test_a_flag_tells_the_task_where_the_content_cannot(tmp_path):
     captions = write_csv(
         tmp_path / "a.csv", [(n, *row) for n, row in enumerate(ROWS)], ("id", "note", "label")
     )
-    assert detect_task(str(captions), SourceOptions(base_dir="elsewhere")) == "images"
+    assert detect_task(str(captions), TaskSettings(base_dir="elsewhere")) == "images"
     words = write_csv(tmp_path / "b.csv", [("Smith", "en"), ("Dupont", "fr")], ("name", "label"))
     assert detect_task(str(words)) == "images"
-    assert detect_task(str(words), SourceOptions(text_column="name")) == "text"
+    assert detect_task(str(words), TaskSettings(text_column="name")) == "text"
     questions = write_csv(
         tmp_path / "c.csv", [("Who ran?", "Ann ran", "Ann")], ("question", "context", "answer")
     )
-    assert detect_task(str(questions), SourceOptions(base_dir="elsewhere")) == "qa"
-    assert detect_task(str(questions), SourceOptions(text_column="question")) == "text"
+    assert detect_task(str(questions), TaskSettings(base_dir="elsewhere")) == "qa"
+    assert detect_task(str(questions), TaskSettings(text_column="question")) == "text"

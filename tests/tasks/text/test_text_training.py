@@ -25,9 +25,9 @@ from regraft.checkpoints.strip import strip_head
 from regraft.classification.heads.head import Head
 from regraft.model_card import Epoch, Score
 from regraft.objectives import MULTI_LABEL
-from regraft.settings import Settings, TrainingOptions
 from regraft.steps.fine_tune import fine_tune
 from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.settings import Settings, TaskSettings
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.embedder import frozen_embedder
 from regraft.tasks.text.train import TextJob
@@ -62,7 +62,7 @@ def test_check_reports_cut_texts_and_unknown_tokens_and_suggests_a_multilingual_
 
 
 def test_batches_are_of_about_one_length_hold_each_text_once_and_resume(root):
-    options = TrainingOptions(batch_size=2, epochs=1)
+    options = TaskSettings(batch_size=2, epochs=1)
     job = TextJob(str(root / "records"), Start(str(root / "backbone")), options, visible_devices())
     batches = list(job.batches(0, 0))
     seen = {" ".join(TOKENS[n] for n in row if n > 4) for batch in batches for row in batch["input_ids"]}
@@ -91,7 +91,7 @@ def test_within_a_standard_error_the_lower_loss_is_kept(examples, value, loss, r
 
 
 def test_fine_tuning_learns_and_the_saved_model_agrees(root, tmp_path):
-    options = TrainingOptions(epochs=6, learning_rate=0.01)
+    options = TaskSettings(epochs=6, learning_rate=0.01)
     card = fine_tune(str(root / "records"), Start(str(root / "backbone")), str(tmp_path), options)
     assert card.made_from.settings["fine_tune"]["token_dropout"] == 0.1
     texts, labels = zip(*labelled(30, seed=1), strict=True)
@@ -126,7 +126,11 @@ def test_a_model_folder_is_a_plain_classifier_to_transformers(save, tiny, tensor
     architecture, texts = TextArchitecture(pooling=pooling, max_seq_length=12), ["the cat", "the cat the cat"]
     out.mkdir()
     checkpoint.write_model(
-        checkpoint.encoder_weights() | weights_of(head), architecture, LABELS, MULTI_LABEL, str(out)
+        checkpoint.encoder_weights() | weights_of(head),
+        architecture,
+        LABELS,
+        MULTI_LABEL.problem_type,
+        str(out),
     )
     (out / "head.safetensors").unlink()
     expected, template = [], checkpoint.tokenizer.template

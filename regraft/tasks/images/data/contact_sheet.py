@@ -16,9 +16,10 @@ from regraft.data import label_names, label_sets
 from regraft.data.listing import Listing, Source
 from regraft.data.rows import Row
 from regraft.errors import RegraftError, join_first
-from regraft.settings import SourceOptions
 from regraft.tasks.images import decoding
-from regraft.tasks.images.data.readers import file_rows, list_images, reader_of
+from regraft.tasks.images.data.readers import file_rows, reader_of
+from regraft.tasks.images.data.sources import list_images
+from regraft.tasks.images.settings import ImageSettings
 
 _SOFTWARE = ExifTags.Base.Software
 _SIDE, _CAPTION, _GAP = 180, 40, 8
@@ -28,7 +29,7 @@ _MAX_SCANNED = 20_000
 _MAX_FILES = 100_000
 
 
-def draw_sheet(paths: Sequence[str], out: str, count: int, options: SourceOptions) -> tuple[int, int]:
+def draw_sheet(paths: Sequence[str], out: str, count: int, options: ImageSettings) -> tuple[int, int]:
     """Draws up to `count` images, taking the classes in turn. Returns the numbers of images and classes."""
     file_format = Image.registered_extensions().get(f".{out.rpartition('.')[2].lower()}")
     if file_format not in ("PNG", "JPEG", "WEBP"):

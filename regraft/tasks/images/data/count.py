@@ -18,11 +18,12 @@ from regraft.errors import RegraftError, join_first
 from regraft.records import shard_files, tf_example
 from regraft.records.count import FileCount
 from regraft.records.manifest import Manifest, format_accounting
-from regraft.settings import SourceOptions
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints
-from regraft.tasks.images.data.readers import list_columns, list_images, record_schema, tfrecords
-from regraft.tasks.images.data.readers.base import DataPath
+from regraft.tasks.images.data.readers import list_columns, record_schema, tfrecords
+from regraft.tasks.images.data.readers.base import ImagePath
+from regraft.tasks.images.data.sources import list_images
+from regraft.tasks.images.settings import ImageSettings
 
 _NO_LABEL = "(no label)"
 
@@ -30,9 +31,9 @@ _NO_LABEL = "(no label)"
 class LabelReader:
     """Reads each record's label and nothing else, so the records need not be images."""
 
-    def __init__(self, paths: Sequence[str], options: SourceOptions) -> None:
+    def __init__(self, paths: Sequence[str], options: ImageSettings) -> None:
         files = [file for path in paths for file in shard_files.find_files(storage.resolve(path), path)]
-        data = DataPath("", join_first(paths), options)
+        data = ImagePath("", join_first(paths), options)
         sample = tfrecords.first_records(files, data.display_name)
         self._labels = record_schema.infer_labels(sample, data)
         folder = os.path.dirname(files[0])
@@ -58,9 +59,9 @@ class LabelReader:
         return dict(sorted(totals.items()))
 
 
-def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], options: SourceOptions) -> str:
+def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], options: ImageSettings) -> str:
     """Returns an equation from the rows of the `expected` lists to `total` records, or raises."""
-    lists = [DataPath(storage.resolve(name), name, options) for name in expected]
+    lists = [ImagePath(storage.resolve(name), name, options) for name in expected]
     if missing := [data.display_name for data in lists if not data.is_file]:
         raise RegraftError(f"--expect {missing[0]} is neither a number nor a file. Check the path.")
     listed = Spool(row for data in lists for row in _names_and_labels(data, with_unlabelled=True))
@@ -88,7 +89,7 @@ def reconcile(total: int, manifest: Manifest | None, expected: Sequence[str], op
     return _explain_gap(total, len(listed), expected, options, difference)
 
 
-def _names_and_labels(data: DataPath, with_unlabelled: bool) -> Iterable[tuple[str, str]]:
+def _names_and_labels(data: ImagePath, with_unlabelled: bool) -> Iterable[tuple[str, str]]:
     """Returns a list's rows. Its images are looked for only to tell rows from comments, and may be absent."""
     columns, _ = list_columns.read_columns(data)
     rows = ((columns.split_of(cells) or "", problem_of(columns, cells)) for _, cells in columns.rows)
@@ -107,7 +108,7 @@ def _repeats(keys: Iterable[tuple[str, str]]) -> int:
 
 
 def _explain_gap(
-    total: int, rows: int, expected: Sequence[str], options: SourceOptions, difference: str
+    total: int, rows: int, expected: Sequence[str], options: ImageSettings, difference: str
 ) -> str:
     """Reads the images, to see which rows another program may have left out of its records."""
     from regraft.tasks.images.data.scan import scan_listing

@@ -1,4 +1,4 @@
-"""The preprocess step: images from any source to sharded TFRecords.
+"""Images from any source, as sharded TFRecords.
 
 Two Beam pipelines do the work: one decodes, deduplicates, splits and sorts every example, and one writes
 the shards. Only references pass between them, so no pixels are shuffled and bad data fails before any is
@@ -10,23 +10,45 @@ from regraft.data import accounting, corrections, dask_cluster, label_review, ma
 from regraft.data.accounting import Account
 from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.listing import Listing
+from regraft.data.preprocess import Examples
 from regraft.data.rows import Row
 from regraft.data.transforms import AssignSplits, FindDuplicates, SortedBucket, SortRows
-from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
-from regraft.settings import PreprocessOptions
 from regraft.storage import outputs
 from regraft.tasks.images.data.scan import Packing, ReadListedImages, metering
 from regraft.tasks.images.data.writing import WritePlannedShards
+from regraft.tasks.images.settings import ImageSettings
 
 
-def account_for(listing: Listing, scratch: str, options: PreprocessOptions) -> Account:
-    """Reads every example on this machine, and decides what becomes of it. No image is copied."""
-    return _sort(listing, scratch, options.model_copy(update={"beam": None}), "none")[0]
+class ImageExamples(Examples[ImageSettings]):
+    @classmethod
+    def need_shared_folder(cls, listing: Listing, options: ImageSettings, out: str) -> bool:
+        return is_shared(options.beam, out) or (storage.is_bucket(out) and not _has_room(listing, out))
+
+    def read(self) -> Account:
+        out = self.workspace.out
+        if not out:  # then nothing is copied, and nothing runs elsewhere
+            options = self.options.model_copy(update={"beam": None})
+            return _sort(self.listing, self.workspace.scratch, options, "none")[0]
+        is_here = _has_room(self.listing, out) and not is_shared(self.options.beam, out)
+        packing: Packing = "remote" if is_here else "needed"
+        account, self._buckets = _sort(self.listing, self.workspace.scratch, self.options, packing)
+        return account
+
+    def write(self, account: Account, folder: str) -> Manifest:
+        manifest = manifest_writer.plan(self.listing, account, self.options)
+        plans = transforms.save_plans(self._buckets, f"{self.workspace.scratch}/plans", self.options)
+        with progress.meter("Writing records", manifest.written), pipeline(self.options.beam) as running:
+            _ = running | beam.Create(plans) | "WriteShards" >> WritePlannedShards(folder)
+        return manifest
+
+
+def _has_room(listing: Listing, out: str) -> bool:
+    return outputs.has_room_for(out, 2 * listing.size())  # for the packs, and for the shards
 
 
 def _sort(
-    listing: Listing, scratch: str, options: PreprocessOptions, packing: Packing
+    listing: Listing, scratch: str, options: ImageSettings, packing: Packing
 ) -> tuple[Account, list[SortedBucket]]:
     # An archive is unpacked in this machine's cache, which a disk that the workers share does not hold.
     is_unpacked = dask_cluster.is_named_in(options.beam) and any(source.archive for source in listing.sources)
@@ -57,39 +79,3 @@ def _sort(
 
 def _without_split(row: Row) -> Row:
     return row.but(split="")
-
-
-def preprocess(
-    listing: Listing, out: str, options: PreprocessOptions, for_training: bool = False, rejects_dir: str = ""
-) -> Manifest:
-    """Writes shards, rejected.csv, duplicates.csv and, last, the manifest.
-
-    Args:
-        listing: The files to read.
-        out: The folder to write.
-        options: How to split and shard.
-        for_training: Whether to refuse data with impossible labels or an empty split.
-        rejects_dir: The folder that lists the rejected rows if there are too many. By default, `out`.
-
-    Returns:
-        The manifest.
-    """
-    outputs.refuse_outputs_inside(listing.locations(), out)
-    has_room = outputs.has_room_for(out, 2 * listing.size())  # for the packs, and for the shards
-    shared = is_shared(options.beam, out) or (storage.is_bucket(out) and not has_room)
-    with outputs.staged(out, Manifest.FILE, shared=shared) as staging:
-        scratch = f"{staging}/scratch"
-        account, buckets = _sort(listing, scratch, options, "remote" if has_room and not shared else "needed")
-        manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)
-        if for_training:
-            objective_for(account).refuse_untrainable(account, options)
-        manifest = manifest_writer.plan(listing, account, options)
-        plans = transforms.save_plans(buckets, f"{scratch}/plans", options)
-        with progress.meter("Writing records", manifest.written), pipeline(options.beam) as running:
-            _ = running | beam.Create(plans) | "WriteShards" >> WritePlannedShards(staging)
-        storage.remove_folder(scratch)
-        if listing.corrections:
-            corrections.Corrections(corrections=listing.corrections).write(staging)
-        manifest_writer.finish(account, manifest, staging)
-    manifest_writer.announce(manifest, manifest_writer.count_of_labels(manifest))
-    return manifest

@@ -11,7 +11,7 @@ from regraft.data.transforms import ShardPlan, SortRows, save_plans
 from regraft.errors import RegraftError
 from regraft.parallel import ordered_map, ordered_map_by_size
 from regraft.records.tfrecord import write_records
-from regraft.settings import PreprocessOptions
+from regraft.settings import RecordOptions
 from regraft.tasks.images.data import records
 from regraft.tasks.images.data.scan import image_of
 
@@ -42,7 +42,7 @@ class WriteShards(beam.PTransform):
         super().__init__()
         self._out, self._buckets = storage.resolve(out), buckets
         self._scratch = f"{storage.resolve(scratch)}/{uuid.uuid4().hex}"
-        self._options = PreprocessOptions(
+        self._options = RecordOptions(
             split_seed=seed,
             shards=shards,
             records_per_shard=records_per_shard,
@@ -67,7 +67,7 @@ def _writable(row: Row) -> Row:
     return row
 
 
-def _numbered_plans(buckets: Any, scratch: str, options: PreprocessOptions) -> list[tuple[int, str]]:
+def _numbered_plans(buckets: Any, scratch: str, options: RecordOptions) -> list[tuple[int, str]]:
     return list(enumerate(save_plans(buckets, scratch, options)))
 
 

@@ -11,7 +11,7 @@ from regraft import storage
 from regraft.data import splits
 from regraft.data.tables.table import MAX_BYTES, key
 from regraft.errors import RegraftError, join_first
-from regraft.settings import SourceOptions
+from regraft.settings import TableOptions
 from regraft.tasks.qa.data import forms
 from regraft.tasks.qa.data.forms import names
 from regraft.tasks.qa.data.forms.base import HINT
@@ -49,14 +49,12 @@ class QuestionSet(NamedTuple):
     training_warnings: Sequence[str] = ()  # of no concern to prediction
 
 
-def read(path: str, name: str, options: SourceOptions | None = None) -> list[Question]:
+def read(path: str, name: str, options: TableOptions | None = None) -> list[Question]:
     """Reads one file, which messages call `name`."""
-    return read_set({path: ""}, name, options or SourceOptions()).questions
+    return read_set({path: ""}, name, options or TableOptions()).questions
 
 
-def read_set(
-    files: dict[str, str], name: str, options: SourceOptions, unique_ids: bool = True
-) -> QuestionSet:
+def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids: bool = True) -> QuestionSet:
     """Reads a file or several shards as one set of questions, each with its own id.
 
     Args:

@@ -13,8 +13,8 @@ from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell
 from regraft.data.tables.table import Rows, clean, key
 from regraft.data.unlabelled import NoLabelsError
 from regraft.errors import RegraftError, join_first
-from regraft.settings import SourceOptions
 from regraft.settings.reading import Reading
+from regraft.tasks.text.settings import TextSettings
 
 # As `key` spells them, in order of preference.
 _SURE_HEADERS = (
@@ -37,7 +37,7 @@ _TITLE_ROWS = 30
 Sample = Sequence[list[str]]
 
 
-def read_table(path: str, name: str, options: SourceOptions, limit: int | None = None) -> Table:
+def read_table(path: str, name: str, options: TextSettings, limit: int | None = None) -> Table:
     """Returns a table with its header, which is [] if it has none. `limit` spares reading all of Parquet."""
     if not parquet.is_parquet(path):
         return with_header(tables.read_table(path, name, options, HEADER_CELL, verbatim=True), options)
@@ -45,7 +45,7 @@ def read_table(path: str, name: str, options: SourceOptions, limit: int | None =
         return arrow.read(file, name, named=not options.label_names, limit=limit)
 
 
-def with_header(table: Table, options: SourceOptions) -> Table:
+def with_header(table: Table, options: TextSettings) -> Table:
     """No line is a comment here, since a text may begin with anything."""
     if table.header is not None:
         return table
@@ -122,7 +122,7 @@ def _text_column(header: list[str], sample: Sample, subject: str) -> str:
     raise RegraftError(f"{subject} has {cause}.\nGive --text-column one of: {choices}.")
 
 
-def find(table: Table, name: str, options: SourceOptions, labelled: bool) -> Columns:
+def find(table: Table, name: str, options: TextSettings, labelled: bool) -> Columns:
     """Finds the role of each column. Unless `labelled`, only that of the texts matters."""
     options = as_trained(options, table.header or [], table.rows)
     found = _find(table, name, options, labelled)
@@ -130,11 +130,11 @@ def find(table: Table, name: str, options: SourceOptions, labelled: bool) -> Col
     return found
 
 
-def reading_of(found: Columns, options: SourceOptions) -> Reading:
+def reading_of(found: Columns, options: TextSettings) -> Reading:
     return found.reading("text_column", options, _LABEL_HEADERS)
 
 
-def holds_addresses(found: Columns, name: str, options: SourceOptions) -> bool:
+def holds_addresses(found: Columns, name: str, options: TextSettings) -> bool:
     """Returns whether the texts' column names files. Only a flag or Vertex AI's own key says so."""
     if options.text_addresses is not None:
         return options.text_addresses
@@ -149,7 +149,7 @@ def holds_addresses(found: Columns, name: str, options: SourceOptions) -> bool:
     return False
 
 
-def _find(table: Table, name: str, options: SourceOptions, labelled: bool) -> Columns:
+def _find(table: Table, name: str, options: TextSettings, labelled: bool) -> Columns:
     header, subject = table.header or [], f"{name} ({table.about})"
     if not table.rows:
         raise RegraftError(f"{name} holds no texts. Write a header like text,label and a row for each.")

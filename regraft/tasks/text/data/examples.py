@@ -1,42 +1,57 @@
 """Reads a listing's texts, and decides what becomes of each row."""
 
-import collections
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Iterator, Mapping, Sequence
 
-from regraft import progress
-from regraft.data import accounting, corrections, label_names, label_review
+from regraft.data import corrections, label_names, label_review
 from regraft.data.accounting import Account
-from regraft.data.listing import Listing
-from regraft.data.row_counts import refuse_difference
+from regraft.data.preprocess import PackedExamples
 from regraft.data.rows import Row
-from regraft.settings import PreprocessOptions
+from regraft.model_card import ModelCard
+from regraft.records.manifest import Manifest
+from regraft.storage import cache
+from regraft.tasks.text.checkpoint import TextCheckpoint
 from regraft.tasks.text.data import rows
-from regraft.tasks.text.data.records import digest_of
+from regraft.tasks.text.data.records import FORMAT, digest_of
+from regraft.tasks.text.settings import TextSettings
+from regraft.tokens.coverage import with_coverage
 
 
-def account_for(listing: Listing, options: PreprocessOptions, pack: BinaryIO) -> Account:
-    """Writes the texts to `pack`, a temporary file, from which `text_of` takes them again."""
-    by_source = collections.defaultdict[int, list[Row]](list)
-    with progress.meter("Reading texts", listing.rows()):
-        for index, source in enumerate(listing.sources):
-            for row, text in rows.read(listing, index):
-                if not row.problem:
-                    row = row.but(digest=digest_of(text), offset=pack.tell(), size=pack.write(text.encode()))
-                by_source[index].append(row.but(where=""))  # its name says that
-                progress.advance(rejected=bool(row.problem))
-            refuse_difference(source.location, source.rows or 0, len(by_source[index]), "reading")
-    labels = {row.label for own in by_source.values() for row in own}
-    named = (label_names.apply_names(own, listing.sources[n], labels) for n, own in by_source.items())
-    changes, whole = corrections.by_key(listing.corrections), corrections.with_bars(labels)
-    read = [corrections.corrected(row, changes, whole) if changes else row for own in named for row in own]
-    return label_review.reviewed(accounting.assign_splits(read, listing, options), listing, lambda: read)
+class TextExamples(PackedExamples[TextSettings]):
+    noun = "text"
 
+    def read(self) -> Account:
+        """Adds how much of the texts the model sees, if there is one."""
+        if not self.workspace.backbone:
+            return super().read()
+        folder = cache.local_folder(self.workspace.backbone)
+        checkpoint = TextCheckpoint(folder)
+        trained = ModelCard.read(folder).network["max_seq_length"] if ModelCard.is_in(folder) else None
+        self._length = checkpoint.length(self.options.max_seq_length or trained)
+        account = super().read()
+        texts = (self.value_of(row).decode() for members in account.splits.values() for row in members)
+        vocabulary = checkpoint.config.vocab_size
+        return with_coverage(
+            account, texts, checkpoint.tokenizer, vocabulary, self._length, checkpoint.prompt()
+        )
 
-def text_of(row: Row, pack: BinaryIO) -> str:
-    pack.seek(row.offset)
-    return pack.read(row.size).decode()
+    def rows_of(self, source: int) -> Iterator[tuple[Row, bytes]]:
+        for row, text in rows.read(self.listing, source):
+            # Its name says where it is.
+            yield row.but(where="", digest="" if row.problem else digest_of(text)), text.encode()
 
+    def account_for(self, by_source: Sequence[list[Row]]) -> Account:
+        """Puts names for numeric labels and applies corrections first, and reviews the labels afterwards."""
+        labels = {row.label for part in by_source for row in part}
+        pairs = zip(by_source, self.listing.sources, strict=True)
+        named = [row for part, source in pairs for row in label_names.apply_names(part, source, labels)]
+        if changes := corrections.by_key(self.listing.corrections):
+            whole = corrections.with_bars(labels)
+            named = [corrections.corrected(row, changes, whole) for row in named]
+        return label_review.reviewed(super().account_for([named]), self.listing, lambda: named)
 
-def written(account: Account, pack: BinaryIO) -> Iterator[str]:
-    return (text_of(row, pack) for own in account.splits.values() for row in own)
+    def record(self, row: Row, value: bytes, label_ids: Mapping[str, int]) -> bytes:
+        return FORMAT.encode(row, label_ids, {FORMAT.data: value})
+
+    def write(self, account: Account, folder: str) -> Manifest:
+        manifest = super().write(account, folder)
+        return manifest.model_copy(update={"settings": manifest.settings | {"max_seq_length": self._length}})

@@ -7,17 +7,13 @@ from collections.abc import Sequence
 from regraft import storage
 from regraft.data import label_sets, splits
 from regraft.data.listing import ListedFile
+from regraft.data.sources.folders import is_side_file
 from regraft.data.tables.labels import normalised
 from regraft.data.unlabelled import NO_CLASS_FOLDER
 from regraft.errors import join_first
 
 _TEXT_FILE = re.compile(r"(?i)(^|/)([^/]+\.(txt|text|md|eml)|[^/.]+)$")
-_SIDE_FILE = re.compile(r"(?i)(^|/)(\.|__MACOSX/|(readme|licen[cs]e|copying|notice)(\.\w+)?$)")
 _UNLABELLED = re.compile(r"(?i)unsup(ervised)?|unlabell?ed")
-
-
-def is_side_file(name: str) -> bool:
-    return bool(_SIDE_FILE.search(name))
 
 
 def is_text_file(name: str) -> bool:

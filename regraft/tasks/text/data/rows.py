@@ -11,9 +11,9 @@ from regraft.data.tables.header import cell
 from regraft.data.tables.table import LINE_END, clean
 from regraft.errors import RegraftError
 from regraft.parallel import ordered_map
-from regraft.settings import SourceOptions
 from regraft.storage.text import decode
 from regraft.tasks.text.data import columns
+from regraft.tasks.text.settings import TextSettings
 
 MAX_FILE_BYTES = 16 << 20
 # The values of `Source.reader`.
@@ -23,7 +23,7 @@ TABLES, FILES = "tables", "files"
 def read(listing: Listing, index: int, labelled: bool = True) -> Iterator[tuple[Row, str]]:
     """Yields each row of a listed source with its text. An unusable one has a `problem`."""
     source = listing.sources[index]
-    options, base = SourceOptions(**source.layout or {}), source.base()
+    options, base = TextSettings(**source.layout or {}), source.base()
     files = [file for file in listing.files if file.source == index and not file.line]
     if source.reader == TABLES:
         for file in files:
@@ -45,7 +45,7 @@ def read(listing: Listing, index: int, labelled: bool = True) -> Iterator[tuple[
 
 
 def of_table(
-    source: Source, file: ListedFile, options: SourceOptions, labelled: bool, has_own_splits: bool
+    source: Source, file: ListedFile, options: TextSettings, labelled: bool, has_own_splits: bool
 ) -> Iterator[tuple[Row, str]]:
     path = file.location(source.base())
     table = columns.read_table(path, path, options)
@@ -90,12 +90,12 @@ def of_table(
             yield row.but(problem=row.problem or "has no address like gs://my-bucket/1.txt"), ""
 
 
-def address_in(text: str, options: SourceOptions) -> str:
+def address_in(text: str, options: TextSettings) -> str:
     """Returns the file that a cell in a column of addresses names, or "" if it names none."""
     return text if storage.is_bucket(text) or (options.text_addresses and storage.is_web(text)) else ""
 
 
-def _with_file(row: Row, path: str, options: SourceOptions) -> tuple[Row, str]:
+def _with_file(row: Row, path: str, options: TextSettings) -> tuple[Row, str]:
     try:
         decoded = decode(storage.read_bytes(path, MAX_FILE_BYTES), "it", options.encoding)
     except storage.StorageError:

@@ -3,9 +3,9 @@
 import os
 from dataclasses import replace
 
+from regraft.data.sources.paths import SourceListing
 from regraft.errors import join_first
 from regraft.storage import archives
-from regraft.tasks.images.data.readers.base import SourceListing
 from regraft.tasks.images.data.readers.image_files import LIST_SUFFIXES, is_side_file
 
 

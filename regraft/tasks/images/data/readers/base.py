@@ -5,47 +5,26 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from regraft import storage
-from regraft.data import tables
-from regraft.data.listing import ListedFile, Source
 from regraft.data.row_counts import Tally
 from regraft.data.rows import Row
-from regraft.settings import SourceOptions
+from regraft.data.sources.paths import DataPath, SourceListing
 from regraft.spool import Spool
-from regraft.storage import archives, cache
 from regraft.tasks.images.data.readers.image_files import Example, is_hidden, is_side_file, walk
+from regraft.tasks.images.settings import ImageSettings
 
 
 @dataclass(frozen=True)
-class DataPath:
-    """A path that was given as data. Its properties are cached, as every reader asks for them in turn."""
+class ImagePath(DataPath[ImageSettings]):
+    """Adds what the readers of images ask of a path."""
 
-    path: str
-    display_name: str
-    options: SourceOptions
-    unlabelled: bool = False  # images without labels are one class
-    split: str = ""  # set for validation and test data
-    ignores_labels: bool = False  # for prediction: no label or split may cost an image its row
+    options: ImageSettings
 
-    def inside(self, name: str) -> "DataPath":
+    def inside(self, name: str) -> "ImagePath":
         """Returns a file or a folder under this one."""
         return replace(self, path=f"{self.path}/{name}", display_name=f"{self.display_name}/{name}")
-
-    @cached_property
-    def is_file(self) -> bool:
-        return storage.is_file(self.path)
-
-    @cached_property
-    def is_folder(self) -> bool:
-        return not self.is_file and storage.is_folder(self.path)
-
-    @cached_property
-    def is_archive(self) -> bool:
-        """Whether it is a zip or tar file other than a workbook. Downloads a remote file."""
-        local = self.is_file and cache.local_file(self.path)
-        return bool(local and archives.is_archive(local) and not tables.is_workbook(local))
 
     @cached_property
     def entries(self) -> Sequence[storage.FileInfo]:
@@ -76,15 +55,6 @@ def _expanded(pattern: str) -> list[str]:
     return paths if paths and storage.is_file(paths[0]) else []
 
 
-class SourceListing(NamedTuple):
-    """A source, its files, and the number of other files that were ignored."""
-
-    source: Source
-    files: Sequence[ListedFile]
-    ignored: int = 0
-    lists: Sequence[str] = ()  # the paths of those that were read
-
-
 class Reader(Protocol):
     """A module that reads one kind of source.
 
@@ -94,10 +64,10 @@ class Reader(Protocol):
 
     SHARDED: bool
 
-    def matches(self, data: DataPath) -> bool:
+    def matches(self, data: ImagePath) -> bool:
         """Returns whether the data is of this kind."""
 
-    def list_files(self, data: DataPath) -> SourceListing:
+    def list_files(self, data: ImagePath) -> SourceListing:
         """Lists the files of data that `matches` accepted. What `read` needs goes in `Source.layout`.
 
         It counts what it finds in the data, as `Source.rows`, or as `Source.shards` if it is sharded.

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Sequence
 from regraft import storage
 from regraft.data import splits
 from regraft.data.listing import ListedFile, Source
+from regraft.data.sources.paths import SourceListing
 from regraft.data.unlabelled import NO_CLASS_FOLDER, NoLabelsError
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
 from regraft.spool import Spool
 from regraft.tasks.images.data.readers import folder_checks, name_patterns, unsupported
-from regraft.tasks.images.data.readers.base import DataPath, SourceListing
+from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.folder_checks import GENERIC
 from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, LIST_SUFFIXES, UNLABELLED, read_images
 
@@ -50,7 +51,7 @@ def _has_classes(paths: Iterable[list[str]]) -> bool:
     return not all(map(GENERIC.fullmatch, {folder for path in paths for folder in path}))
 
 
-def prefers_lists(data: DataPath) -> bool:
+def prefers_lists(data: ImagePath) -> bool:
     """Returns whether the labels of a folder that holds lists are to be taken from those."""
     options = data.options
     if data.ignores_labels:
@@ -116,18 +117,18 @@ def _without_annotations(images: Sequence[storage.FileInfo]) -> tuple[Sequence[s
     return Spool(e for e in images if e.name.startswith(f"{min(pictured)}/")), sorted(tops - pictured)
 
 
-def lists_in(data: DataPath) -> list[str]:
+def lists_in(data: ImagePath) -> list[str]:
     """Returns the names of the lists at the top of the folder, except Kaggle's sample submission."""
     names = [e.name for e in data.entries if "/" not in e.name and e.name.lower().endswith(LIST_SUFFIXES)]
     return [name for name in names if name[0] not in ".~" and "submission" not in name.lower()]
 
 
-def matches(data: DataPath) -> bool:
+def matches(data: ImagePath) -> bool:
     """Accepts any folder."""
     return data.is_folder
 
 
-def list_files(data: DataPath) -> SourceListing:
+def list_files(data: ImagePath) -> SourceListing:
     """Lists the images, each labelled by its class folder or by --label-pattern."""
     if data.ignores_labels:
         return _every_image(data)
@@ -178,7 +179,7 @@ def list_files(data: DataPath) -> SourceListing:
     return SourceListing(source, files, len(data.entries) - len(images))
 
 
-def _every_image(data: DataPath) -> SourceListing:
+def _every_image(data: ImagePath) -> SourceListing:
     if not data.images:
         raise RegraftError(
             f"{data.display_name} holds no images. Name image files, or a folder that has some."
@@ -189,7 +190,7 @@ def _every_image(data: DataPath) -> SourceListing:
     return SourceListing(source, files, len(data.entries) - len(files))
 
 
-def _from_pattern(data: DataPath, names: Sequence[str]) -> Sequence[str]:
+def _from_pattern(data: ImagePath, names: Sequence[str]) -> Sequence[str]:
     """Returns each file's label by --label-pattern. Held-out data that it misses goes by its folders."""
     if not (pattern := name_patterns.chosen(data.options, names)) or not names:
         return []
@@ -204,7 +205,7 @@ def _from_pattern(data: DataPath, names: Sequence[str]) -> Sequence[str]:
     )
 
 
-def _without_classes(data: DataPath, names: Sequence[str]) -> list[str]:
+def _without_classes(data: ImagePath, names: Sequence[str]) -> list[str]:
     if not names:
         raise RegraftError(f"{data.display_name} holds no images.\n{EXPECTED_LAYOUT}")
     if not data.unlabelled:

@@ -9,9 +9,9 @@ from regraft.data.tables import SEVERAL, Table
 from regraft.data.tables.header import cell
 from regraft.data.tables.table import key
 from regraft.errors import RegraftError, join_first
-from regraft.settings import SourceOptions
 from regraft.spool import Spool
 from regraft.tasks.images.data.readers.image_files import IMAGE_CELL
+from regraft.tasks.images.settings import ImageSettings
 
 _BOOKKEEPING = {"id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
 _FULL_EXPORT = "annotations.result."
@@ -19,7 +19,7 @@ _CHOICES = (f"{_FULL_EXPORT}value.choices", f"{_FULL_EXPORT}value.taxonomy")
 _REGIONS = re.compile(r"(rectangle|polygon|brush|keypoint|ellipse)labels")
 
 
-def as_list(table: Table, display_name: str, options: SourceOptions) -> tuple[Table, SourceOptions]:
+def as_list(table: Table, display_name: str, options: ImageSettings) -> tuple[Table, ImageSettings]:
     """Returns an export with plain labels, and options that name its label. Any other table is unchanged."""
     header = table.header or (table.rows[0][1] if table.rows else [])
     is_full = any(name.startswith(_FULL_EXPORT) for name in header)

@@ -13,13 +13,13 @@ from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell,
 from regraft.data.tables.table import key
 from regraft.data.unlabelled import NoLabelsError
 from regraft.errors import RegraftError, join_first
-from regraft.settings import SourceOptions
 from regraft.spool import Spool
 from regraft.storage import urls
 from regraft.tasks.images.data.readers import folder_checks, label_studio, name_patterns, unsupported
-from regraft.tasks.images.data.readers.base import DataPath
+from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import IMAGE_CELL, UNLABELLED
 from regraft.tasks.images.data.readers.resolve_paths import locate
+from regraft.tasks.images.settings import ImageSettings
 
 FROM_FOLDER = "its folder"
 _IMAGE_HEADERS = (
@@ -29,7 +29,7 @@ _IMAGE_HEADERS = (
 )
 
 
-def read_columns(data: DataPath) -> tuple[Columns, tables.Table]:
+def read_columns(data: ImagePath) -> tuple[Columns, tables.Table]:
     """Returns a list's columns, and the table that they are in."""
     options = data.options
     if parquet.is_parquet(data.path):
@@ -51,7 +51,7 @@ def read_columns(data: DataPath) -> tuple[Columns, tables.Table]:
     return columns_of(table, data, options), table
 
 
-def _with_optional_labels(table: tables.Table, data: DataPath) -> Columns:
+def _with_optional_labels(table: tables.Table, data: ImagePath) -> Columns:
     """Where labels are not needed, no image is rejected for one that had to be worked out."""
     with contextlib.suppress(RegraftError):
         plain, options = label_studio.as_list(table, data.display_name, data.options)
@@ -61,7 +61,7 @@ def _with_optional_labels(table: tables.Table, data: DataPath) -> Columns:
     return dataclasses.replace(columns_of(table, data, data.options), one_hot=(), derived=None)
 
 
-def with_class_column(file: parquet.ParquetFile, display_name: str, options: SourceOptions) -> SourceOptions:
+def with_class_column(file: parquet.ParquetFile, display_name: str, options: ImageSettings) -> ImageSettings:
     """Takes the column that Hugging Face marks as the classes for the label, unless the user names one."""
     options = options.as_trained(["label_column"], file.schema.names)
     marked = [name for name in arrow.class_names(file) if name in file.schema.names]
@@ -74,7 +74,7 @@ def with_class_column(file: parquet.ParquetFile, display_name: str, options: Sou
     return options.model_copy(update={"label_column": label or next(iter(marked), None)})
 
 
-def _is_one_column(table: tables.Table, data: DataPath) -> bool:
+def _is_one_column(table: tables.Table, data: ImagePath) -> bool:
     """Returns whether lines that were cut at spaces, like "hot dog/1.jpg", are each the path of a file."""
     cut = list(itertools.islice((" ".join(cells) for _, cells in table.rows if len(cells) > 1), 20))
     if not table.about.endswith("spaces") or not cut:
@@ -90,7 +90,7 @@ def _is_one_column(table: tables.Table, data: DataPath) -> bool:
     return 2 * sum(bool(find(query).entry) for query in set(queries)) > len(cut)
 
 
-def columns_of(table: tables.Table, data: DataPath, options: SourceOptions) -> Columns:
+def columns_of(table: tables.Table, data: ImagePath, options: ImageSettings) -> Columns:
     """Finds the columns of a table of images, or raises if it needs labels and has none."""
     image = InputColumn("image", _IMAGE_HEADERS, IMAGE_CELL, "cat/1.jpg,cat", options.image_column)
     if options.trained:
@@ -117,7 +117,7 @@ def columns_of(table: tables.Table, data: DataPath, options: SourceOptions) -> C
     raise NoLabelsError(message + name_patterns.suggestion(paths))
 
 
-def _with_derived_label(columns: Columns, data: DataPath, options: SourceOptions) -> Columns:
+def _with_derived_label(columns: Columns, data: ImagePath, options: ImageSettings) -> Columns:
     """Takes the label from each path's name or folder, where no column has it."""
     unsupported.refuse_boxes(data.display_name, columns.header)
     paths = Spool(cell(cells, columns.input) for _, cells in columns.rows)
@@ -138,7 +138,7 @@ def label_of(columns: Columns, cells: list[str]) -> str:
     return labels.label_of(columns, cells) if columns.has_label else UNLABELLED
 
 
-def name_of(columns: Columns, cells: list[str], data: DataPath) -> str:
+def name_of(columns: Columns, cells: list[str], data: ImagePath) -> str:
     """Returns what a row's image is called. In a list on the web, a relative path may have a query too."""
     written = cell(cells, columns.input)
     if storage.is_web(data.options.base_dir or data.path) and "://" not in written and "?" in written:

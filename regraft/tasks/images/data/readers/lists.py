@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from regraft import storage
 from regraft.data import label_sets, splits
 from regraft.data.listing import ListedFile, Listing, Source
+from regraft.data.sources.paths import SourceListing
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import LABEL_HEADERS, cell
 from regraft.data.tables.labels import problem_of
@@ -16,7 +17,7 @@ from regraft.errors import RegraftError, join_first
 from regraft.spool import HashedSet, Spool
 from regraft.storage import urls
 from regraft.tasks.images.data.readers import folder_checks, folders, list_columns, unsupported
-from regraft.tasks.images.data.readers.base import DataPath, SourceListing
+from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, read_images, walk
 from regraft.tasks.images.data.readers.list_columns import label_of
 from regraft.tasks.images.data.readers.resolve_paths import Located, Query, locate, locate_as_written
@@ -25,14 +26,14 @@ SHARDED = False
 read = read_images
 
 
-def matches(data: DataPath) -> bool:
+def matches(data: ImagePath) -> bool:
     """Accepts any file but an image or an archive, and a folder whose labels are in a list."""
     if data.is_folder and folders.lists_in(data):
         return folders.prefers_lists(data)
     return data.is_file and not data.is_archive and not IMAGE_NAME.search(data.path)
 
 
-def list_files(data: DataPath) -> SourceListing:
+def list_files(data: ImagePath) -> SourceListing:
     """Lists the images that the rows name. In a folder, a test list is left unread: it may lack labels."""
     if data.is_file:
         try:
@@ -54,7 +55,7 @@ def list_files(data: DataPath) -> SourceListing:
     return list_rows(data.inside(chosen), warnings)
 
 
-def list_rows(data: DataPath, warnings: list[str]) -> SourceListing:
+def list_rows(data: ImagePath, warnings: list[str]) -> SourceListing:
     """Lists the images of one list file. `warnings` are passed on with its own."""
     columns, table = list_columns.read_columns(data)
     about = f"{table.about}; {columns.describe('image', data.ignores_labels)}"
@@ -110,7 +111,7 @@ def _skipped_warning(list_name: str, lines: list[str]) -> str:
 
 
 def _unusable(
-    data: DataPath, files: Sequence[ListedFile], base: str, about: str, warnings: list[str]
+    data: ImagePath, files: Sequence[ListedFile], base: str, about: str, warnings: list[str]
 ) -> RegraftError:
     first = next((file for file in files if file.name), files[0])
     remedy = "If a column was misread, name it with --image-column or --label-column."
@@ -131,7 +132,7 @@ def _unusable(
 
 
 def _listed_file(
-    columns: Columns, line: int, cells: list[str], located: Located, data: DataPath
+    columns: Columns, line: int, cells: list[str], located: Located, data: ImagePath
 ) -> ListedFile:
     name, where = list_columns.name_of(columns, cells, data), f"{data.display_name}, line {line}"
     is_lenient = located.problem or data.ignores_labels

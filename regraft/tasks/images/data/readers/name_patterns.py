@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from regraft.data.unlabelled import NO_LABEL
 from regraft.errors import join_first
-from regraft.settings import SourceOptions
+from regraft.tasks.images.settings import ImageSettings
 
 NO_MATCH = f"{NO_LABEL}: its name does not match --label-pattern"
 # For cat.12.jpg, great_dane_12.jpg and "cat (12).jpg"; for cat_a3f9.jpg; and for 12_cat.jpg.
@@ -26,7 +26,7 @@ def labeller(pattern: str) -> Callable[[str], str]:
     return label
 
 
-def chosen(options: SourceOptions, paths: Sequence[str]) -> str | None:
+def chosen(options: ImageSettings, paths: Sequence[str]) -> str | None:
     """Returns --label-pattern, or else the model's own if that finds its labels in most of the paths."""
     pattern = options.as_trained(["label_pattern"]).label_pattern
     if options.label_pattern or not (pattern and options.trained):

@@ -13,6 +13,7 @@ from regraft.data import parquet, splits
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally
 from regraft.data.rows import Row
+from regraft.data.sources.paths import SourceListing
 from regraft.data.tables import Table, arrow
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import cell
@@ -23,7 +24,7 @@ from regraft.records import shard_files
 from regraft.storage import urls
 from regraft.storage.documents import Value
 from regraft.tasks.images.data.readers import list_columns, name_patterns, unsupported
-from regraft.tasks.images.data.readers.base import DataPath, SourceListing
+from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, Example
 
 SHARDED = True
@@ -58,14 +59,14 @@ class Layout(Value):
         return Columns(self.header, [], *roles, None, [], (), self.ids, self.one_hot, derived, **self.sets)
 
 
-def find(data: DataPath) -> tuple[str, list[str]]:
+def find(data: ImagePath) -> tuple[str, list[str]]:
     """Returns a folder, and the names in it of the data's Parquet files."""
     if data.is_file and not parquet.is_parquet(data.path):
         return "", []
     return data.files_named(_NAME)
 
 
-def splits_of(data: DataPath, folder: str, shards: list[str]) -> tuple[dict[str, str], list[str]]:
+def splits_of(data: ImagePath, folder: str, shards: list[str]) -> tuple[dict[str, str], list[str]]:
     """Like `parquet.splits_of` for a folder. Files that the user named are all read."""
     if data.is_folder and data.ignores_labels:
         shard_files.refuse_broken_sets([f"{folder}/{name}" for name in shards])
@@ -82,7 +83,7 @@ def _image_columns(file: parquet.ParquetFile) -> list[str]:
     return [name for name in columns if not first or any(arrow.value_of(row, name) for row in first)]
 
 
-def matches(data: DataPath) -> bool:
+def matches(data: ImagePath) -> bool:
     """Accepts a file, a folder or a pattern, unless the folder is one of classes."""
     folder, shards = find(data)
     if not shards:
@@ -94,7 +95,7 @@ def matches(data: DataPath) -> bool:
         return bool(_image_columns(file))
 
 
-def list_files(data: DataPath) -> SourceListing:
+def list_files(data: ImagePath) -> SourceListing:
     """Lists the shards, with the splits that their names give. The first training shard gives the columns."""
     folder, shards = find(data)
     parts, warnings = splits_of(data, folder, shards)
@@ -119,7 +120,7 @@ def list_files(data: DataPath) -> SourceListing:
     return SourceListing(source, files, len(data.entries) - len(files) if data.is_folder else 0)
 
 
-def _layout(file: parquet.ParquetFile, data: DataPath) -> Layout:
+def _layout(file: parquet.ParquetFile, data: ImagePath) -> Layout:
     options = data.options
     images = {name.removesuffix(".bytes"): name for name in _image_columns(file)}
     if not (options.image_column or options.image_key):

@@ -12,9 +12,9 @@ from PIL import Image
 
 from regraft.errors import RegraftError
 from regraft.records import tf_example
-from regraft.settings import SourceOptions
 from regraft.storage.documents import Value
 from regraft.tasks.images import decoding
+from regraft.tasks.images.settings import ImageSettings
 
 Features = dict[str, list[Any]]
 
@@ -101,7 +101,7 @@ def are_encoded(sample: Sequence[Features], key: str) -> bool:
 
 
 def infer_pixels(
-    sample: Sequence[Features], key: str, display_name: str, options: SourceOptions
+    sample: Sequence[Features], key: str, display_name: str, options: ImageSettings
 ) -> Pixels | None:
     """Infers the shape, type and range of the pixels in `key`. Returns None if it holds image files."""
     if not options.raw_shape and are_encoded(sample, key):

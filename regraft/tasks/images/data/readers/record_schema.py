@@ -16,7 +16,7 @@ from regraft.records import tf_example
 from regraft.storage import urls
 from regraft.storage.documents import Value
 from regraft.tasks.images.data.readers import raw_pixels
-from regraft.tasks.images.data.readers.base import DataPath
+from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import UNLABELLED, Example
 from regraft.tasks.images.data.readers.raw_pixels import Features
 from regraft.tasks.images.decoding import UnreadableImageError
@@ -131,7 +131,7 @@ def _key(sample: Sequence[Features], selected: str | None, choices: Sequence[str
     return next((key for key in ([selected] if selected else choices) if any(f.get(key) for f in sample)), "")
 
 
-def _missing_keys(sample: Sequence[Features], data: DataPath, keys: dict[str, str | None]) -> RegraftError:
+def _missing_keys(sample: Sequence[Features], data: ImagePath, keys: dict[str, str | None]) -> RegraftError:
     missing = " and ".join(
         f'no {role} in "{key}"' if key else f"no {role} under a usual key" for role, key in keys.items()
     )
@@ -141,7 +141,7 @@ def _missing_keys(sample: Sequence[Features], data: DataPath, keys: dict[str, st
     )
 
 
-def infer_labels(sample: Sequence[Features], data: DataPath, is_tfds: bool = False) -> Labels:
+def infer_labels(sample: Sequence[Features], data: ImagePath, is_tfds: bool = False) -> Labels:
     """Finds the features that hold the label and its name."""
     if data.ignores_labels:
         return Labels(key="", text_key="")
@@ -167,7 +167,7 @@ def infer_labels(sample: Sequence[Features], data: DataPath, is_tfds: bool = Fal
     return labels.model_copy(update=update)
 
 
-def infer_layout(sample: Sequence[Features], data: DataPath, is_tfds: bool) -> Layout:
+def infer_layout(sample: Sequence[Features], data: ImagePath, is_tfds: bool) -> Layout:
     """Finds the features that hold the image, the label and the file name."""
     options = data.options.as_trained(["image_key"], sample[0])
     if not (image_key := _key(sample, options.image_key, _IMAGE)):

@@ -9,18 +9,19 @@ from dataclasses import replace
 from regraft import storage
 from regraft.data import splits, unlabelled
 from regraft.data.listing import ListedFile
+from regraft.data.sources.paths import SourceListing
 from regraft.data.tables import labels
 from regraft.errors import RegraftError, join_first
 from regraft.spool import HashedSet, Spool
 from regraft.tasks.images.data.readers import folders, lists, parquet_shards
-from regraft.tasks.images.data.readers.base import DataPath, SourceListing
+from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import LIST_SUFFIXES, is_hidden, read_images
 
 SHARDED = False
 read = read_images
 
 
-def _in_split_folders(data: DataPath) -> dict[str, list[str]]:
+def _in_split_folders(data: ImagePath) -> dict[str, list[str]]:
     """Returns the lists in each folder that is named for a split."""
     found = collections.defaultdict(list)
     for entry in data.entries:
@@ -31,7 +32,7 @@ def _in_split_folders(data: DataPath) -> dict[str, list[str]]:
     return found
 
 
-def matches(data: DataPath) -> bool:
+def matches(data: ImagePath) -> bool:
     """Accepts Parquet that holds no images, and split folders that have lists and no class folders."""
     shards = parquet_shards.find(data)[1]
     if not data.is_folder or (shards and not data.images):
@@ -43,7 +44,7 @@ def matches(data: DataPath) -> bool:
     return not data.unlabelled or _labels_every_image(data)
 
 
-def _labels_every_image(data: DataPath) -> bool:
+def _labels_every_image(data: ImagePath) -> bool:
     """Where labels are not needed, the lists must cost no image."""
     with contextlib.suppress(RegraftError):
         listed = list_files(data)
@@ -51,7 +52,7 @@ def _labels_every_image(data: DataPath) -> bool:
     return False
 
 
-def list_files(data: DataPath) -> SourceListing:
+def list_files(data: ImagePath) -> SourceListing:
     """Lists the images that each list names, by their paths from the top folder."""
     folder, shards = parquet_shards.find(data)
     if shards:
@@ -74,7 +75,7 @@ def list_files(data: DataPath) -> SourceListing:
             continue
         sources.append(listed.source)
         first = sources[0]
-        data = replace(data, options=labels.following(data.options, first.multi_label, first.label_separator))
+        data = replace(data, options=labels.following(data.options, first))
         files.extend(_from_top(file, listed.source.folder, folder, name, split) for file in listed.files)
     if failure and not sources:
         raise failure
@@ -94,7 +95,7 @@ def list_files(data: DataPath) -> SourceListing:
     return SourceListing(sources[0].model_copy(update=update), files, len(unlisted), read_lists)
 
 
-def _one_for_each_split(data: DataPath) -> dict[str, str]:
+def _one_for_each_split(data: ImagePath) -> dict[str, str]:
     parts = {}
     for folder, names in sorted(_in_split_folders(data).items()):
         if len(names) > 1:

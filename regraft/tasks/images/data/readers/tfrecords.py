@@ -11,6 +11,7 @@ from regraft.data import label_names
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally
 from regraft.data.rows import Row
+from regraft.data.sources.paths import SourceListing
 from regraft.data.splits import TRAIN, in_file_name
 from regraft.errors import RegraftError, join_first, plural
 from regraft.parallel import ordered_map
@@ -19,7 +20,7 @@ from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import holds_records, read_records
 from regraft.storage import urls
 from regraft.tasks.images.data.readers import record_schema, unsupported
-from regraft.tasks.images.data.readers.base import DataPath, SourceListing
+from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, Example
 
 SHARDED = True
@@ -29,7 +30,7 @@ _SAMPLE_BYTES = 64 << 20
 _TFDS_INFO = "dataset_info.json"
 
 
-def matches(data: DataPath) -> bool:
+def matches(data: ImagePath) -> bool:
     """Accepts a file, a folder or a pattern. A damaged shard is recognised by its name."""
     if data.is_file:
         is_named = shard_files.is_named_like_records(storage.file_name(data.path))
@@ -40,7 +41,7 @@ def matches(data: DataPath) -> bool:
     return bool(storage.glob(data.path)) and any(map(holds_records, _shards(data)[:20]))
 
 
-def _shards(data: DataPath) -> list[str]:
+def _shards(data: ImagePath) -> list[str]:
     if not data.is_folder:
         return shard_files.find_files(data.path, data.display_name)
     if Manifest.is_in(data.path):
@@ -49,7 +50,7 @@ def _shards(data: DataPath) -> list[str]:
     return [f"{data.path}/{name}" for name in shard_files.select(data.path, (e.name for e in data.entries))]
 
 
-def list_files(data: DataPath) -> SourceListing:
+def list_files(data: ImagePath) -> SourceListing:
     """Lists the shards, with the splits that their names give, and finds the label names beside them."""
     files = _shards(data)
     if (

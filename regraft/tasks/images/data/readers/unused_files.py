@@ -9,7 +9,7 @@ from regraft import storage
 from regraft.data import splits
 from regraft.data.listing import ListedFile
 from regraft.errors import RegraftError, join_first
-from regraft.tasks.images.data.readers.base import DataPath
+from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import LIST_SUFFIXES, is_hidden
 
 _SUFFIXES = (*LIST_SUFFIXES, ".txt", ".json", ".mat", ".lst")
@@ -20,7 +20,7 @@ _MAX_OPENED = 20
 _MAX_IN_A_FOLDER = 12
 
 
-def warnings(data: DataPath, files: Sequence[ListedFile], used: Collection[str]) -> list[str]:
+def warnings(data: ImagePath, files: Sequence[ListedFile], used: Collection[str]) -> list[str]:
     """Returns a warning that names such files. `used` holds the paths of everything that was read."""
     paths = list(_inside(data)) if data.is_folder else []
     # A bucket's keys, or a folder's owner, may keep the neighbours from view.
@@ -43,7 +43,7 @@ def _names_a_split(name: str) -> bool:
     return is_list and bool(splits.in_file_name(stem) or _SPLIT_WORDS.search(stem))
 
 
-def _inside(data: DataPath) -> Iterator[str]:
+def _inside(data: ImagePath) -> Iterator[str]:
     by_folder: dict[str, list[str]] = {}
     for entry in data.entries:
         folder, name = os.path.split(entry.name)

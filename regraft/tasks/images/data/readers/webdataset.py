@@ -15,6 +15,7 @@ from regraft.data import label_names, label_sets, splits
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally, refuse_difference
 from regraft.data.rows import Row
+from regraft.data.sources.paths import SourceListing
 from regraft.data.tables import SEVERAL, arrow, label_cells, labels
 from regraft.data.tables.header import LABEL_HEADERS
 from regraft.data.tables.table import key as normalised
@@ -26,7 +27,7 @@ from regraft.storage import archives, cache
 from regraft.storage.documents import Value
 from regraft.storage.text import decode
 from regraft.tasks.images import decoding
-from regraft.tasks.images.data.readers.base import DataPath, SourceListing
+from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import (
     IMAGE_NAME,
     LIST_SUFFIXES,
@@ -73,7 +74,7 @@ def _label(member: archives.Member, key: str, display_name: str) -> str:
     return arrow.text_of(value)[:_MAX_LABEL_LENGTH]
 
 
-def _infer(path: str, data: DataPath) -> Layout | None:
+def _infer(path: str, data: ImagePath) -> Layout | None:
     """Returns how a tar file is laid out, or None if it is no WebDataset."""
     options, local = data.options, cache.local_file(path)
     if not archives.is_archive(local):
@@ -121,7 +122,7 @@ def _first(shards: Sequence[str]) -> str:
     return min(shards, key=lambda name: splits.in_file_name(name) != splits.TRAIN)
 
 
-def matches(data: DataPath) -> bool:
+def matches(data: ImagePath) -> bool:
     """Accepts a tar file, or a folder or pattern of them, if its members have labels beside them."""
     folder, shards = data.files_named(_NAME)
     if not (shards and _NAME.search(shards[0])) or (data.is_folder and 2 * len(shards) < len(data.images)):
@@ -129,7 +130,7 @@ def matches(data: DataPath) -> bool:
     return _infer(f"{folder}/{_first(shards)}", data) is not None
 
 
-def list_files(data: DataPath) -> SourceListing:
+def list_files(data: ImagePath) -> SourceListing:
     """Lists the shards, with the splits that their paths give, and finds the label names beside them."""
     folder, shards = data.files_named(_NAME)
     if data.is_folder:

@@ -7,7 +7,7 @@ from typing import Any
 from regraft.data import tables
 from regraft.data.tables import json_lines
 from regraft.errors import RegraftError
-from regraft.settings import SourceOptions
+from regraft.settings import TableOptions
 from regraft.storage.text import decode
 from regraft.tasks.qa.data.forms import names
 from regraft.tasks.qa.data.forms.base import HINT, Contents, Record
@@ -16,7 +16,7 @@ _INNER = ("data", "paragraphs", "qas")
 _INHERITED = ("context", "document")
 
 
-def read(path: str, display_name: str, options: SourceOptions) -> Contents:
+def read(path: str, display_name: str, options: TableOptions) -> Contents:
     decoded = decode(tables.read_uncompressed(path), display_name, options.encoding)
     records = (
         record

@@ -3,18 +3,12 @@
 from collections.abc import Iterator
 
 from regraft.data import parquet
-from regraft.settings import SourceOptions
+from regraft.settings import TableOptions
 from regraft.tasks.qa.data.forms import cells, names
 from regraft.tasks.qa.data.forms.base import Contents, Record
 
 
-def columns(path: str, display_name: str) -> dict[str, str]:
-    """Returns each column's type, by its name."""
-    with parquet.opened(path, display_name) as file:
-        return {field.name: str(field.type) for field in file.schema}
-
-
-def read(path: str, display_name: str, options: SourceOptions) -> Contents:
+def read(path: str, display_name: str, options: TableOptions) -> Contents:
     return Contents("questions in Parquet", _records(path, display_name))
 
 

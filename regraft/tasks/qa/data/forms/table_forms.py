@@ -7,7 +7,7 @@ from regraft.data import tables
 from regraft.data.tables.header import cell
 from regraft.data.tables.table import HINT_COLUMN, clean, key
 from regraft.errors import RegraftError, join_first
-from regraft.settings import SourceOptions
+from regraft.settings import TableOptions
 from regraft.tasks.qa.data.forms import cells as literals
 from regraft.tasks.qa.data.forms import names
 from regraft.tasks.qa.data.forms.base import Contents, Record
@@ -20,7 +20,7 @@ _SWITCH = {
 }
 
 
-def read(path: str, display_name: str, options: SourceOptions) -> Contents:
+def read(path: str, display_name: str, options: TableOptions) -> Contents:
     table = tables.read_table(path, display_name, options, names.QUESTION_CELL, verbatim=True)
     top = [list(map(clean, cells)) for _, cells in table.rows[:_TITLE_ROWS]]
     headers = [

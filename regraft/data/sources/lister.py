@@ -1,0 +1,126 @@
+"""Lists a data set with a task's reader: the training data, any held-out data, or inputs to predict."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from regraft import storage
+from regraft.data import corrections, label_names, unlabelled
+from regraft.data.listing import Correction, ListedFile, Listing, Source
+from regraft.data.sources.paths import DataPath, SourceListing
+from regraft.data.splits import TEST, VALIDATION, held_out_only
+from regraft.data.tables import labels
+from regraft.errors import Problems
+from regraft.settings import CommonSettings, ListOptions
+from regraft.spool import Spool
+
+PathLister = Callable[[DataPath], SourceListing]
+
+
+def list_data(
+    task: str,
+    list_path: PathLister,
+    data: str,
+    validation_data: str,
+    test_data: str,
+    options: CommonSettings,
+    accept_unlabelled: bool = False,
+) -> Listing:
+    """Returns a listing with a source for each path. It reports the problems of all of them at once.
+
+    Args:
+        task: The task's name.
+        list_path: The task's, for one path.
+        data: The training data, which decides how labels are read in the rest.
+        validation_data: May be empty.
+        test_data: May be empty.
+        options: The task's settings.
+        accept_unlabelled: Whether examples without any labels are accepted, as one class.
+    """
+    names = {"": data} | {
+        split: name for split, name in ((VALIDATION, validation_data), (TEST, test_data)) if name
+    }
+    given = {split: storage.resolve(name) for split, name in names.items()}
+    listings: list[SourceListing] = []
+    training = None
+    problems = Problems()
+    for split, name in names.items():
+        with problems.collect():
+            path = DataPath(given[split], name, options, accept_unlabelled, split, False, given, training)
+            listed = _with_final_splits(_without_unlabelled(list_path, path), split)
+            if isinstance(options, ListOptions):
+                listed = listed._replace(source=_with_label_names(listed.source, options, training))
+                options = options if split else labels.following(options, listed.source)
+            training = training if split else listed
+            listings.append(listed)
+    corrected: list[Correction] = []
+    if isinstance(options, ListOptions) and options.corrections:
+        with problems.collect():
+            corrected = corrections.read(options.corrections)
+    problems.raise_any()
+    return joined(task, listings).model_copy(update={"corrections": corrected})
+
+
+def list_inputs(task: str, list_path: PathLister, names: Sequence[str], options: CommonSettings) -> Listing:
+    """Lists inputs to predict, whatever their labels and splits."""
+    listings = []
+    problems = Problems()
+    for name in names:
+        with problems.collect():
+            listings.append(
+                list_path(DataPath(storage.resolve(name), name, options, True, ignores_labels=True))
+            )
+    problems.raise_any()
+    return joined(task, listings)
+
+
+def joined(task: str, listings: Sequence[SourceListing]) -> Listing:
+    """Returns one listing of several sources."""
+    files = Spool[ListedFile]()
+    for number, listed in enumerate(listings):
+        for file in listed.files:
+            files.append(replace(file, source=number) if number else file)
+    ignored = sum(listed.ignored for listed in listings)
+    return Listing(task=task, sources=[listed.source for listed in listings], files=files, ignored=ignored)
+
+
+def _without_unlabelled(list_path: PathLister, data: DataPath) -> SourceListing:
+    """Lists a path, without its held-out splits that have no labels. They count as ignored."""
+    try:
+        listed = list_path(data)
+    except unlabelled.NoLabelsError:
+        if not data.split:
+            raise
+        warning = f"{data.display_name} has no labels, so it was left out. {unlabelled.INSTEAD}"
+        folder = data.path if data.is_folder else os.path.dirname(data.path)
+        source = Source(
+            location=data.path, folder=folder, about="data without labels", warnings=[warning], rows=0
+        )
+        return SourceListing(source, [])
+    counts = unlabelled.splits_without_labels((file.split, file.problem) for file in listed.files)
+    if not counts:
+        return listed
+    dropped = sum(counts.values())
+    warnings = [*listed.source.warnings, *(unlabelled.warning(*pair) for pair in counts.items())]
+    source = listed.source.model_copy(
+        update={"warnings": warnings, "rows": (listed.source.rows or 0) - dropped}
+    )
+    files = Spool(file for file in listed.files if file.split not in counts)
+    return listed._replace(source=source, files=files, ignored=listed.ignored + dropped)
+
+
+def _with_final_splits(listed: SourceListing, split: str) -> SourceListing:
+    """Puts all of held-out data into its split, and leaves training data only its held-out ones."""
+    named = list({file.split for file in listed.files})
+    final = {name: split or kept for name, kept in zip(named, held_out_only(named), strict=True)}
+    if all(name == kept for name, kept in final.items()):
+        return listed
+    return listed._replace(files=Spool(replace(file, split=final[file.split]) for file in listed.files))
+
+
+def _with_label_names(source: Source, options: ListOptions, training: SourceListing | None) -> Source:
+    if options.label_names:
+        return label_names.with_names(source, options.label_names, options.encoding)
+    if training and not source.names:  # a labels file beside the training data serves all
+        return source.model_copy(update=training.source.model_dump(include={"names", "names_are_lines"}))
+    return source

@@ -1,0 +1,108 @@
+"""regraft extract: writes any checkpoint's features of images, as TFRecords and for NumPy."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from regraft import storage
+from regraft.backbones.vision import identify
+from regraft.checkpoints.strip import strip_head
+from regraft.classification.extraction import Extraction
+from regraft.classification.features import Features, read_rows
+from regraft.data.beam import is_shared
+from regraft.data.manifest_writer import LISTS
+from regraft.data.preprocess import preprocess
+from regraft.errors import Problems
+from regraft.objectives import objective_for
+from regraft.parallel import batched
+from regraft.records.count import verify
+from regraft.records.manifest import Manifest
+from regraft.settings import CheckpointOptions
+from regraft.spool import Spool
+from regraft.storage import outputs
+from regraft.tasks.images.data import sources
+from regraft.tasks.images.data.examples import ImageExamples
+from regraft.tasks.images.settings import ExtractOptions
+
+ARRAYS = "features.npz"
+
+
+def export_features(data: str, out: str, options: ExtractOptions) -> Features:
+    """Writes the features of `data`, which needs no labels. Regraft's own records are used as they are."""
+    records, out = storage.resolve(data), storage.resolve(out)
+    outputs.refuse_outputs_inside([records], out)
+    is_records = Manifest.is_in(records)
+    outputs.refuse_to_overwrite(out, [Features.FILE])
+    with tempfile.TemporaryDirectory() as backbone:
+        problems = Problems()
+        with problems.collect():
+            listing = None if is_records else sources.list_images(data, options=options, unlabelled=True)
+        with problems.collect():
+            strip_head(
+                options.model, backbone, options.only(CheckpointOptions), check_config=identify.check_config
+            )
+            identify.of_backbone(backbone).at_size(options.image_size)
+        problems.raise_any()
+        has_room = not listing or outputs.has_room_for(out, 2 * listing.size())
+        shared = is_shared(options.beam, out) or (storage.is_bucket(out) and not has_room)
+        with outputs.staged(out, Features.FILE, shared=shared) as staging:
+            if listing:
+                records = f"{staging}/scratch/records"
+                preprocess(ImageExamples, listing, records, options, rejects_dir=out)
+            return _export(records, backbone, staging, options)
+
+
+def _export(records: str, backbone: str, staging: str, options: ExtractOptions) -> Features:
+    verify(records)
+
+    from regraft.tasks.images.features import extract_features
+
+    folder = f"{staging}/scratch/features"
+    features = extract_features(Extraction(records, backbone, folder, flags=options.beam), options)
+    _write_arrays(folder, features, f"{staging}/{ARRAYS}")
+    for name in (Features.FILE, *(shard.file for shard in features.shards())):
+        storage.move_in(f"{folder}/{name}", f"{staging}/{name}")
+    for name in LISTS:
+        if storage.is_file(f"{records}/{name}"):
+            storage.copy(f"{records}/{name}", f"{staging}/{name}")
+    storage.remove_folder(f"{staging}/scratch")
+    return features
+
+
+def _write_arrays(folder: str, features: Features, path: str) -> None:
+    """Writes what numpy.savez would, a row at a time."""
+    sizes = {name: split.records for name, split in features.splits.items() if split.records}
+    total, ids, labels = sum(sizes.values()), Spool[str](), Spool[np.ndarray]()
+    objective = objective_for(features)
+
+    def vectors() -> Iterator[np.ndarray]:
+        for row in (row for split in sizes for row in read_rows(folder, features, split)):
+            ids.append(row.name)
+            labels.append(objective.targets([row.labels], len(features.labels))[0])
+            yield row.vector
+
+    with storage.open_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def add(name: str, rows: Iterable[object], dtype: str) -> None:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                for index, batch in enumerate(batched(rows, 1024)):
+                    array = np.array(batch, dtype)
+                    header = {"descr": dtype, "fortran_order": False, "shape": (total, *array.shape[1:])}
+                    if not index:
+                        np.lib.format.write_array_header_1_0(member, header)
+                    member.write(array.tobytes())
+
+        add("features", vectors(), "<f4")
+        add("labels", labels, "<i8")
+        add("ids", ids, f"<U{max(map(len, ids))}")
+        add(
+            "splits", (name for name, size in sizes.items() for _ in range(size)), f"<U{max(map(len, sizes))}"
+        )
+        for name, value in {
+            "format_version": features.format_version,
+            "label_names": features.labels,
+        }.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.lib.format.write_array(member, np.array(value))

@@ -1,0 +1,65 @@
+"""The extract_features and fit_classifier steps, for images."""
+
+import functools
+
+from regraft import progress, storage
+from regraft.backbones.vision import identify
+from regraft.backbones.vision.base import Architecture, KernelShape
+from regraft.classification.extraction import Extraction, extract
+from regraft.classification.features import Features
+from regraft.classification.fitting import Assembled, fit
+from regraft.classification.heads.head import Head
+from regraft.classification.limits import MAX_JOINED_EXAMPLES
+from regraft.model_card import ModelCard
+from regraft.objectives import objective_for
+from regraft.records.manifest import Manifest
+from regraft.settings import ClassifierOptions
+from regraft.storage.cache import local_folder
+from regraft.tasks.images.data.records import FORMAT
+from regraft.tasks.images.network import files
+from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.images.network.embedder import frozen_embedder
+from regraft.tasks.images.settings import ImageSettings
+
+# At the end of a run, the other workers wait for the last batch.
+_BATCH_SIZE = 256
+
+
+def extract_features(asked: Extraction, options: ImageSettings, batch_size: int = _BATCH_SIZE) -> Features:
+    """Writes the features of image records."""
+    manifest = Manifest.read(asked.records_folder)
+    architecture = identify.of_backbone(local_folder(asked.backbone)).at_size(options.image_size)
+    architecture = architecture.uncropped() if objective_for(manifest).needs_whole_input else architecture
+    # Activations are worth keeping only where fine-tuning will find them.
+    work = asked.cache.work if asked.for_fine_tuning and not asked.flags else ""
+    activations = storage.resolve(work) if work and not storage.is_remote(work) else ""
+    joined = architecture.joinable_blocks if asked.join_blocks else []
+    if joined and sum(split.records for split in asked.selected(manifest).values()) > MAX_JOINED_EXAMPLES:
+        progress.note(f"Past {MAX_JOINED_EXAMPLES:,} images, only the last block's features are kept")
+        joined = []
+    network = architecture.model_copy(update={"joined_blocks": joined})
+    factory = functools.partial(frozen_embedder, network, activations=activations)
+    return extract(asked, FORMAT, factory, architecture.model_dump(), batch_size, joined)
+
+
+def fit_classifier(
+    features_folder: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool = True
+) -> ModelCard:
+    """Fits a head, and writes a model folder. A SavedModel is of no use if fine-tuning follows."""
+    return fit(features_folder, backbone, out, options, functools.partial(_assemble, backbone, saved_model))
+
+
+def _assemble(
+    backbone: str, saved_model: bool, features: Features, head: Head, joined: list[int]
+) -> Assembled:
+    centres = head.centres
+    kernel = centres and KernelShape(inputs=len(centres.mean), centres=centres.directions.shape[1])
+    extracted = Architecture.model_validate(features.architecture)
+    architecture = extracted.model_copy(update={"joined_blocks": joined, "kernel": kernel})
+    network = Network.pretrained(architecture, backbone, len(features.labels))
+    network.set_head(head)
+
+    def write(card: ModelCard, folder: str) -> None:
+        files.write_network(network, card.labels, folder, saved_model, objective_for(card), card.thresholds)
+
+    return Assembled(architecture.model_dump(), architecture.blocks, write)

@@ -1,0 +1,24 @@
+"""Checks the encoder that text classification starts from."""
+
+from regraft.backbones.text.config import read_config
+from regraft.errors import RegraftError
+from regraft.tasks.base import ModelSummary
+from regraft.tasks.text.checkpoint import TextCheckpoint
+from regraft.tasks.text.settings import TextSettings
+from regraft.tokens.encoders import refuse_too_many_blocks
+
+
+def check_config(folder: str, name: str) -> None:
+    read_config(folder, name)
+
+
+def check(backbone: str, name: str, options: TextSettings) -> ModelSummary:
+    if not backbone:
+        raise RegraftError("Text classification needs a pretrained model. Leave out --mode scratch.")
+    checkpoint = TextCheckpoint(backbone, name)
+    refuse_too_many_blocks(checkpoint.config, options.trainable_blocks)
+    network = checkpoint.architecture(options.max_seq_length)
+    checkpoint.encoder_weights()
+    prompt = f', the prompt "{network.prompt}"' if network.prompt else ""
+    parts = f"{checkpoint.config.num_hidden_layers} layers, {network.pooling} pooling{prompt}"
+    return ModelSummary(f"({parts}) at up to {network.max_seq_length} tokens")
