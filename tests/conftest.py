@@ -16,13 +16,14 @@ from hypothesis import settings
 from support.servers import S3_KEYS, minio_server, storage_emulator
 
 # These start first, so that both processes finish together.
+pytest_plugins = ["support.text_families"]
 SLOWEST = ("test_pipeline.py", "test_tasks.py", "test_retraining.py", "test_training.py")
 GUARD = Path(__file__).parent / "support/guard"
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-os.environ["PYTHONPATH"] = str(GUARD)
+os.environ["PYTHONPATH"] = os.pathsep.join([str(GUARD), str(Path(__file__).parent)])
 # Until a test starts the emulator, a gs:// path leads to a closed port.
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
 # So does an s3:// path, and no test sees the AWS account of whoever runs it.

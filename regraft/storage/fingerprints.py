@@ -17,7 +17,7 @@ from regraft.parallel import batched
 _LIBRARIES = (
     *("regraft", "apache-beam", "h5py", "isal", "jinja2", "keras", "keras-hub", "kfp", "matplotlib"),
     *("ml-dtypes", "numpy", "openpyxl", "pi-heif", "pillow", "protobuf", "pyarrow", "pydantic"),
-    *("chardet", "safetensors", "scikit-learn", "scipy", "tensorflow", "tf-keras", "tokenizers"),
+    *("chardet", "safetensors", "scipy", "tensorflow", "tf-keras", "tokenizers"),
 )
 # Code, and the templates of reports.
 _SOURCE_SUFFIXES = (".py", ".html", ".js")

@@ -7,12 +7,6 @@ import pytest
 import tokenizers
 from safetensors.numpy import load_file, save_file
 from support.pytorch import in_pytorch
-from support.text_families import (
-    model_type,  # noqa: F401  (fixtures)
-    save,  # noqa: F401  (fixtures)
-    tensors,  # noqa: F401  (fixtures)
-    tiny,  # noqa: F401  (fixtures)
-)
 from support.text_models import write_model
 from support.tiny_bert import TOKENS, WIDTH
 from support.tiny_texts import AWKWARD, change_json, write_encoder, write_modules
@@ -114,7 +108,7 @@ def test_words_after_a_long_stretch_without_tokens_are_read(bert):
 
 
 @pytest.mark.parametrize("prompt", ["", "the cat: "])
-def test_a_models_tokenizer_json_alone_gives_regrafts_tokens(save, prompt, tmp_path):  # noqa: F811
+def test_a_models_tokenizer_json_alone_gives_regrafts_tokens(save, prompt, tmp_path):
     save()
     write_modules(tmp_path / "tiny", 8, max_seq_length=14, prompts={"classification": prompt})
     source = TextCheckpoint(str(tmp_path / "tiny")).tokenizer
@@ -129,7 +123,7 @@ def test_a_models_tokenizer_json_alone_gives_regrafts_tokens(save, prompt, tmp_p
 
 
 @pytest.mark.parametrize("model_type", ["roberta"])
-def test_added_tokens_keep_their_ids_and_their_spaces_in_a_models_tokenizer(save, tmp_path):  # noqa: F811
+def test_added_tokens_keep_their_ids_and_their_spaces_in_a_models_tokenizer(save, tmp_path):
     save()
     write_byte_level(folder := tmp_path / "tiny")
     built = TextCheckpoint(str(folder)).tokenizer.standalone()
@@ -146,7 +140,7 @@ def test_added_tokens_keep_their_ids_and_their_spaces_in_a_models_tokenizer(save
 
 
 @pytest.mark.parametrize("model_type", ["xlm-roberta"])
-def test_a_tokenizer_that_marks_only_the_first_word_does_so_after_stripping(save, tmp_path):  # noqa: F811
+def test_a_tokenizer_that_marks_only_the_first_word_does_so_after_stripping(save, tmp_path):
     save()
     splitter = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
     change_json(tmp_path / "tiny/tokenizer.json", pre_tokenizer=splitter)

@@ -7,9 +7,6 @@ import numpy as np
 import pytest
 from support.text_families import (
     open_checkpoint,
-    save,  # noqa: F401  (fixtures)
-    tensors,  # noqa: F401  (fixtures)
-    tiny,  # noqa: F401  (fixtures)
 )
 from support.tiny_bert import colour_rows, write_rows
 from support.tiny_tokenizers import write_unigram
@@ -22,6 +19,7 @@ from regraft.settings import CheckpointOptions
 from regraft.tasks.qa import windows
 from regraft.tasks.qa.data.squad import Answer, Question
 from regraft.tasks.settings import TaskSettings
+from regraft.tokens.windows import pad_batch
 
 
 @pytest.fixture(params=["roberta", "xlm-roberta"])
@@ -30,7 +28,7 @@ def model_type(request):
 
 
 @pytest.fixture
-def folder(save, tmp_path):  # noqa: F811
+def folder(save, tmp_path):
     save()
     return tmp_path / "tiny"
 
@@ -47,7 +45,7 @@ def test_a_window_follows_the_template_and_is_padded_with_its_own_id(folder):
         5,
         12,
     )
-    batch = windows.pad_batch(example.windows, tokenizer.template, 32, 32)
+    batch = pad_batch(example.windows, tokenizer.template, 32, 32)
     assert set(batch["input_ids"][batch["input_mask"] == 0]) == {1}
     assert not batch["segment_ids"].any()
 
@@ -95,7 +93,7 @@ def test_the_files_choose_the_tokenizer_and_not_the_family(folder):
 
 
 @pytest.mark.sweep
-def test_a_family_is_fine_tuned_and_answers_with_the_passages_own_text(tensors, save, tmp_path):  # noqa: F811
+def test_a_family_is_fine_tuned_and_answers_with_the_passages_own_text(tensors, save, tmp_path):
     tensors |= {name: np.tile(table, (8, 1)) for name, table in tensors.items() if "position_emb" in name}
     data, model = write_rows(tmp_path / "q.jsonl", colour_rows(60)), save(max_position_embeddings=128)
     regraft.run(regraft.Settings(data=data, model=model, out=tmp_path / "run", epochs=1), quiet=True)

@@ -4,6 +4,7 @@ import collections
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,11 +22,12 @@ from regraft.classification.heads.linear_probe import LOGISTIC, SVM
 from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.ridge import KERNEL, RIDGE
 from regraft.evaluation import html, paired
-from regraft.evaluation.metrics import Evaluation, Metrics
+from regraft.evaluation.metrics import Metrics
 from regraft.evaluation.verdict import Verdict
-from regraft.model_card import Lineage
-from regraft.objectives import calibration, class_scores
+from regraft.model_card import Lineage, ModelCard, Provenance
+from regraft.objectives import SINGLE_LABEL, calibration
 from regraft.objectives.class_rows import ACCURACY, ClassRows
+from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import _document
@@ -36,8 +38,16 @@ def scored(classes):
     rng, labels = np.random.default_rng(0), [f"c{n:04}" for n in range(classes)]
     truth = rng.integers(classes, size=3 * classes)
     predicted = np.where(rng.random(len(truth)) < 0.7, truth, rng.integers(classes, size=len(truth)))
-    scores = class_scores.score([labels[n] for n in truth], [labels[n] for n in predicted], labels)
-    document = _document(Evaluation(scores.model_dump() | {"confident_mistakes": []}, ""), "images", "test")
+    card = ModelCard.model_construct(
+        labels=labels, measure="accuracy", made_from=Provenance.model_construct()
+    )
+    results = SINGLE_LABEL.results(Manifest.model_construct(labels=labels), card)
+    for label, answer in zip(truth, predicted, strict=True):
+        results.add("", [label], np.arange(classes) == answer)
+    scores = results.score_all()
+    document = _document(
+        replace(scores, metrics=scores.metrics | {"confident_mistakes": []}), "images", "test"
+    )
     return document, reference.confusion_matrix(truth, predicted, labels=range(classes))
 
 

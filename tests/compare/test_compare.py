@@ -71,10 +71,10 @@ def test_model_folders_need_data_and_only_what_they_were_trained_on_is_left_out(
     run("b", 5)
     with pytest.raises(RegraftError, match=r"a/model is a model, and not a run's folder.*Give --data"):
         compare("a/model", "b")
-    result = compare("a/model", "b/model", "--data", "a.numbers", "--measure", "macro-f1")
+    result = compare("a/model", "b/model", "--data", "a.numbers", "--measure", "sure-accuracy")
     assert (result["trained_on"], result["validated_on"]) == (len(splits["train"]), len(splits["validation"]))
     assert result["examples"] == 1000 - len(splits["train"])
-    assert result["measure"] == "macro F1"
+    assert result["measure"] == "sure accuracy"
 
 
 def test_a_run_whose_work_folder_is_gone_can_have_its_data_split_again(run, tmp_path):

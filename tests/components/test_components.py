@@ -4,7 +4,6 @@ import ast
 import inspect
 import subprocess
 import sys
-import tomllib
 
 import pytest
 from support.paths import ROOT
@@ -96,8 +95,8 @@ def test_importing_the_steps_loads_neither_tensorflow_nor_kfp():
     assert not loaded & {"tensorflow", "kfp"}
 
 
-def test_every_package_is_installed():
-    root = ROOT
-    listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    folders = {".".join(path.parent.relative_to(root).parts) for path in root.glob("regraft/**/__init__.py")}
-    assert set(listed) == folders | {"regraft.components", "regraft.pipelines"}
+def test_every_folder_of_source_is_a_package_and_so_is_found_when_installing():
+    folders = {
+        path.parent for top in ("regraft", "components", "pipelines") for path in (ROOT / top).rglob("*.py")
+    }
+    assert [folder for folder in folders if not (folder / "__init__.py").exists()] == []

@@ -17,12 +17,6 @@ from support.paths import DOCS
 from support.pictures import COLOURS, speckled, write_classes
 from support.release_files import command, read_json
 from support.spec_runner import compiled, execute
-from support.text_families import (
-    model_type,  # noqa: F401  (fixtures)
-    save,  # noqa: F401  (fixtures)
-    tensors,  # noqa: F401  (fixtures)
-    tiny,  # noqa: F401  (fixtures)
-)
 from support.text_models import probabilities, write_model
 from support.tiny_bert import colour_rows, write_one_block, write_rows, write_transformers
 from support.tiny_texts import AWKWARD, write_encoder, write_modules
@@ -166,7 +160,7 @@ def test_without_the_extra_the_error_names_it(colour_model, tmp_path, monkeypatc
 
 @pytest.mark.sweep
 @each_format
-def test_every_text_family_exports(form, tensors, save, tmp_path):  # noqa: F811
+def test_every_text_family_exports(form, tensors, save, tmp_path):
     tensors |= {f"qa_outputs.{part}": tensors.pop(f"probe.{part}")[:2] for part in ("weight", "bias")}
     tensors |= {name: np.tile(table, (8, 1)) for name, table in tensors.items() if "position_emb" in name}
     model, out = save(max_position_embeddings=128), tmp_path / "out"
@@ -215,7 +209,7 @@ def test_the_docs_example_for_texts_gives_predicts_probabilities(tmp_path, monke
 @pytest.mark.parametrize(
     "model_type", ["bert", *(pytest.param(n, marks=pytest.mark.sweep) for n in ("roberta", "xlm-roberta"))]
 )
-def test_the_docs_example_for_questions_gives_predicts_answers(tensors, save, tmp_path, monkeypatch):  # noqa: F811
+def test_the_docs_example_for_questions_gives_predicts_answers(tensors, save, tmp_path, monkeypatch):
     tensors |= {f"qa_outputs.{part}": tensors.pop(f"probe.{part}")[:2] for part in ("weight", "bias")}
     for name in [name for name in tensors if "position_emb" in name]:
         tensors[name] = np.random.default_rng(0).normal(0, 0.7, (64, 8)).astype("float32")

@@ -16,6 +16,7 @@ from regraft import RegraftError, registry, storage
 from regraft.cli import app
 from regraft.model_card import ModelCard
 from regraft.registry import overrides
+from regraft.tasks import vertex_metrics
 
 
 @pytest.fixture
@@ -149,7 +150,7 @@ def test_the_next_run_completes_what_a_failed_one_did_not_send_to_vertex(vertex)
     assert vertex.default()["versionId"] == "1"
     assert current(vertex.short_address) == 2
     vertex.faults.append(("POST", ":import"))
-    registry.named(vertex.address).prepare()
+    registry.named(vertex.address, vertex_metrics=vertex_metrics).prepare()
     assert vertex.default()["versionId"] == "2"
     assert len(vertex.evaluations) == 1
     overrides.roll_back(registry.existing(vertex.short_address))

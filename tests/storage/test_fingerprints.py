@@ -110,7 +110,12 @@ def test_every_library_that_is_required_or_imported_is_in_the_fingerprint_or_has
     extras = {
         normalised(name) for extra in project["optional-dependencies"].values() for name in extra
     } - used
-    renamed = {"PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"} | GOOGLE
+    renamed = {
+        "PIL": "pillow",
+        "sklearn": "scikit-learn",
+        "yaml": "pyyaml",
+        "pydantic_core": "pydantic",
+    } | GOOGLE
     for module in set(imported_modules()):
         if (top := module.partition(".")[0]) not in sys.stdlib_module_names:
             used.add(next((renamed[start] for start in renamed if module.startswith(start)), normalised(top)))

@@ -7,12 +7,6 @@ from PIL import Image
 from support.pictures import COLOURS, speckled
 from support.release_files import read_json
 from support.task_parts import extract_features
-from support.text_families import (
-    model_type,  # noqa: F401  (fixtures)
-    save,  # noqa: F401  (fixtures)
-    tensors,  # noqa: F401  (fixtures)
-    tiny,  # noqa: F401  (fixtures)
-)
 
 import regraft
 from regraft.classification.extraction import Extraction

@@ -5,13 +5,14 @@ import json
 from regraft import registry, storage
 from regraft.model_card import ModelCard, Provenance
 from regraft.registry.entries import Entry, Inputs, Version
+from regraft.tasks import vertex_metrics
 
 VERSION = {"task": "images", "labels": [], "rows": 1, "summary": "fine", "image": ""}
 METRICS = {"summary": "fine", "accuracy": 0.75, "labels": ["a", "<b>"], "confusion_matrix": [[2, 1], [0, 1]]}
 
 
 def add(address, outcome="promoted"):
-    (opened := registry.named(address)).prepare()
+    (opened := registry.named(address, vertex_metrics=vertex_metrics)).prepare()
     version = opened.reserve(Version(**VERSION, inputs=Inputs(data="", checkpoint="", settings={}, code="")))
     folder = opened.folder_of(version.number)
     made_from = Provenance(

@@ -9,7 +9,6 @@ import subprocess
 import sys
 
 import pytest
-from support.paths import TESTS
 
 from regraft.model_card import ModelCard
 from regraft.steps import failures
@@ -63,7 +62,6 @@ def cluster(records, one_layer_backbone, tmp_path):
                 env=os.environ
                 | {
                     "TF_CONFIG": json.dumps({"cluster": hosts, "task": {"type": role, "index": 0}}),
-                    "PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(TESTS)]),
                     "REGRAFT_FAILURE": str(tmp_path / f"{role}.txt"),
                 },
                 stdout=subprocess.PIPE,

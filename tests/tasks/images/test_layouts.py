@@ -9,6 +9,7 @@ from support.pictures import speckled, write_files
 
 from regraft import RegraftError, Settings
 from regraft.data import label_checks
+from regraft.objectives import SINGLE_LABEL
 from regraft.records.manifest import Manifest
 from regraft.tasks import list_data, task_named
 from regraft.tasks.images.data.count import reconcile
@@ -96,8 +97,8 @@ def test_only_a_run_and_check_stop_over_impossible_labels(lay, tmp_path):
     lay([f"{n}.png" for n in range(24)], {"l.csv": "".join(f"{n}.png,{n}\n" for n in range(24))})
     listing, options = listed("d/l.csv"), TaskSettings(split="40/30/30")
     for stop in (
-        lambda: IMAGES.check_data(listing),
-        lambda: IMAGES.check_account(IMAGES.account_for(listing, str(tmp_path), options), options),
+        lambda: IMAGES.sources.refuse_unfit(listing),
+        lambda: SINGLE_LABEL.refuse_untrainable(IMAGES.account_for(listing, str(tmp_path), options), options),
         lambda: IMAGES.preprocess(listing, str(tmp_path / "out"), options, for_training=True),
     ):
         with pytest.raises(RegraftError, match="its own class"):
@@ -162,8 +163,8 @@ def test_a_lists_blank_test_rows_are_left_out_and_still_reconcile(lay, ingest, t
 def test_folders_that_are_no_classes_stop_a_run_unless_the_user_insists(lay, names, texts, message):
     lay(names, texts)
     with pytest.raises(RegraftError, match=f"(?s){message}"):
-        IMAGES.check_data(listed())
-    IMAGES.check_data(listing := listed(label_pattern="^/([^/]+)/"))
+        IMAGES.sources.refuse_unfit(listed())
+    IMAGES.sources.refuse_unfit(listing := listed(label_pattern="^/([^/]+)/"))
     assert labels(listing) == sorted(pairs(name.split("/")[0] for name in names))
 
 
@@ -189,7 +190,7 @@ def test_folders_that_are_no_classes_stop_a_run_unless_the_user_insists(lay, nam
 )
 def test_a_doubtful_folder_gets_one_warning_and_a_plain_one_none(lay, names, texts, warning):
     lay(names, texts)
-    IMAGES.check_data(listing := listed())
+    IMAGES.sources.refuse_unfit(listing := listed())
     assert [warning in text for text in listing.sources[0].warnings] == ([True] if warning else [])
 
 
@@ -292,7 +293,12 @@ def test_each_split_is_read_by_its_own_list(lay):
     assert found[2][1].startswith("was not found")
     assert found[3:] == [("data/valid/1.png", "hen", "validation")]
     assert "data/test/metadata.csv has no labels" in warnings(listing)
-    assert IMAGES.portable_list(listing, 0).keys() == {"list.jsonl", found[0][0], found[1][0], found[3][0]}
+    assert IMAGES.resources.portable_list(listing, 0, TaskSettings()).files.keys() == {
+        "list.jsonl",
+        found[0][0],
+        found[1][0],
+        found[3][0],
+    }
     assert len(list_images("d", unlabelled=True).files) == 4
 
 

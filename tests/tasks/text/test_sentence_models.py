@@ -11,11 +11,7 @@ from support.pytorch import in_pytorch
 from support.release_files import command, read_json
 from support.text_families import (
     WIDTH,
-    model_type,  # noqa: F401
     reference_states,
-    save,  # noqa: F401
-    tensors,  # noqa: F401
-    tiny,  # noqa: F401
 )
 from support.text_models import probabilities, write_model
 from support.tiny_texts import AWKWARD, change_json, labelled, write_encoder, write_modules, write_texts
@@ -51,7 +47,7 @@ def normalised(vectors):
 
 
 @pytest.mark.parametrize("model_type", ["bert"])
-def test_features_follow_the_prompt_the_length_and_the_modules(save, tiny, tensors, tmp_path):  # noqa: F811
+def test_features_follow_the_prompt_the_length_and_the_modules(save, tiny, tensors, tmp_path):
     save()
     layers = ["Normalize", ("Tanh", 6), ("Identity", 5), "Normalize"]
     first, second = write_modules(tmp_path / "tiny", WIDTH, layers=layers, max_seq_length=6, **PROMPTED)
@@ -133,7 +129,7 @@ def test_another_prompt_or_other_dense_weights_have_another_cache(tmp_path):
 
 
 @pytest.mark.parametrize("model_type", ["roberta"])
-def test_a_text_whose_spacing_changed_does_not_get_its_cached_features(save, tmp_path):  # noqa: F811
+def test_a_text_whose_spacing_changed_does_not_get_its_cached_features(save, tmp_path):
     source, cache = save(), FeatureCache(str(tmp_path / "work"), 1)
     found = []
     for text in ("the cat", "the\n cat"):

@@ -48,6 +48,10 @@ def read(data, test_data="", **options):
     ]
 
 
+def texts_in(argument):
+    return [found.value for found in inputs.from_argument(argument, TextSettings())]
+
+
 def pairs(data, **options):
     return [row[:2] for row in read(data, **options)[1]]
 
@@ -126,13 +130,13 @@ def test_prediction_gets_every_text_and_ignores_the_labels(form, tmp_path):
 @pytest.mark.parametrize("header", [("text",), None])
 def test_one_column_of_texts_can_be_predicted(header, tmp_path):
     path = write_csv(tmp_path / "a.csv", [row[:1] for row in ROWS], header)
-    assert inputs.texts_in(str(path), TaskSettings()) == [text for text, _ in ROWS]
+    assert texts_in(str(path)) == [text for text, _ in ROWS]
 
 
 def test_an_argument_is_a_text_unless_it_is_named_like_a_file(tmp_path):
-    assert inputs.texts_in("Is 24/7 support free?", TaskSettings()) == ["Is 24/7 support free?"]
+    assert texts_in("Is 24/7 support free?") == ["Is 24/7 support free?"]
     with pytest.raises(RegraftError, match="was not found"):
-        inputs.texts_in(str(tmp_path / "typo.csv"), TaskSettings())
+        texts_in(str(tmp_path / "typo.csv"))
 
 
 def test_a_tsv_without_quoting_keeps_its_quotes(tmp_path):
@@ -235,7 +239,7 @@ def test_an_unquoted_comma_never_cuts_a_text_short(options, tmp_path):
 def test_lines_under_a_header_keep_their_commas(tmp_path):
     texts = ["Yes, please, today", "No; thanks, though"]
     (tmp_path / "a.tsv").write_text("\n".join(["text", *texts]))
-    assert inputs.texts_in(str(tmp_path / "a.tsv"), TaskSettings()) == texts
+    assert texts_in(str(tmp_path / "a.tsv")) == texts
 
 
 def test_with_a_row_for_each_label_a_space_separates_nothing(tmp_path):

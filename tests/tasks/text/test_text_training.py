@@ -10,11 +10,7 @@ from scipy import special
 from support.release_files import command, read_json
 from support.text_families import (
     WIDTH,
-    model_type,  # noqa: F401
     reference_states,
-    save,  # noqa: F401
-    tensors,  # noqa: F401
-    tiny,  # noqa: F401
 )
 from support.tiny_bert import TOKENS
 from support.tiny_texts import LABELS, labelled, write_csv, write_encoder, write_texts
@@ -118,7 +114,7 @@ def test_features_have_the_checkpoints_own_pooling(mode, tmp_path):
 
 
 @pytest.mark.parametrize("pooling", ["mean", pytest.param("cls", marks=pytest.mark.slow)])
-def test_a_model_folder_is_a_plain_classifier_to_transformers(save, tiny, tensors, pooling, tmp_path):  # noqa: F811
+def test_a_model_folder_is_a_plain_classifier_to_transformers(save, tiny, tensors, pooling, tmp_path):
     """Without Regraft's own files it is opened as any Hub model is, by its first token and all its blocks."""
     backbone, out, rng = str(tmp_path / "backbone"), tmp_path / "model", np.random.default_rng(0)
     strip_head(save(), backbone)

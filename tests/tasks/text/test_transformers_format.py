@@ -10,10 +10,6 @@ from support.release_files import read_json
 from support.text_families import (
     TINY,
     WIDTH,
-    model_type,  # noqa: F401  (fixtures)
-    save,  # noqa: F401  (fixtures)
-    tensors,  # noqa: F401  (fixtures)
-    tiny,  # noqa: F401  (fixtures)
 )
 from support.text_models import probabilities, write_model
 from support.tiny_texts import AWKWARD, labelled, write_csv, write_encoder, write_modules
@@ -43,7 +39,7 @@ def assert_right_in_transformers(models, texts):
 
 
 @pytest.mark.parametrize("classes", [3, 7])
-def test_the_folder_states_its_dtype_and_nothing_in_it_can_overflow_float16(save, tiny, classes, tmp_path):  # noqa: F811
+def test_the_folder_states_its_dtype_and_nothing_in_it_can_overflow_float16(save, tiny, classes, tmp_path):
     model = write_model(save(), tmp_path / "model", classes, spread=100)
     assert read_json(model / "config.json")["dtype"] == "float32"
     stored = load_file(model / "model.safetensors")
@@ -55,7 +51,7 @@ def test_the_folder_states_its_dtype_and_nothing_in_it_can_overflow_float16(save
 
 
 @pytest.mark.parametrize("model_type", ["distilbert"])
-def test_without_its_card_a_folder_with_many_classes_and_a_prompt_predicts_the_same(save, tmp_path):  # noqa: F811
+def test_without_its_card_a_folder_with_many_classes_and_a_prompt_predicts_the_same(save, tmp_path):
     save()
     write_modules(tmp_path / "tiny", WIDTH, prompts={"classification": "the cat "})
     expected = probabilities(model := write_model(tmp_path / "tiny", tmp_path / "model", 7), AWKWARD)
@@ -63,7 +59,7 @@ def test_without_its_card_a_folder_with_many_classes_and_a_prompt_predicts_the_s
     np.testing.assert_allclose(probabilities(model, AWKWARD), expected, atol=2e-4)
 
 
-def write_family(model_type, folder):  # noqa: F811
+def write_family(model_type, folder):
     """Writes an encoder of width 32 in which, as in a trained one, rounding errors do not grow."""
     own, rng = TINY[model_type], np.random.default_rng(0)
     block = [*[(32, 32)] * 4, (32,), (12, 32), (32, 12), (32,)]

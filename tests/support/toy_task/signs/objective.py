@@ -1,8 +1,14 @@
+from dataclasses import replace
+
 from regraft.evaluation.measures import mean_score
 from regraft.objectives.base import Objective
 from regraft.objectives.formatters import Formatter
 
 LABELS = ["negative", "positive"]
+# A measure of its own: a right answer counts as much as the model was sure of it.
+SURE_ACCURACY = replace(
+    mean_score("sure accuracy"), encode=lambda rows: (rows.scores * rows.confidence)[:, None]
+)
 
 
 class SignFormatter(Formatter):
@@ -15,7 +21,7 @@ class SignFormatter(Formatter):
 
 
 class SignObjective(Objective):
-    measures = (mean_score("accuracy"),)
+    measures = (mean_score("accuracy"), SURE_ACCURACY)
     formatter = SignFormatter
 
 
