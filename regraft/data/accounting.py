@@ -6,9 +6,10 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from regraft.data import deduplication, label_sets, unlabelled
+from regraft.data import deduplication, label_sets
 from regraft.data.account_warnings import LabelWarnings
 from regraft.data.listing import Listing
+from regraft.data.reasons import Code, code_of
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
 from regraft.data.splits import SPLITS, TRAIN, UNSPLIT, shares
@@ -40,6 +41,7 @@ class Account:
     # Signs that the labels were misread. They stop a run, and are warnings for any other command.
     label_errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # figures that are always shown
+    reasons: collections.Counter[str] = field(default_factory=collections.Counter)  # the rejections' codes
 
     def __post_init__(self) -> None:
         self.verify()
@@ -146,6 +148,7 @@ def account_of(
         Spool(map(_rejection, _by_name(rejected))),
         totals,
         doubts.warnings({name: split.per_label for name, split in totals.items()}, coverage),
+        reasons=collections.Counter(code_of(row.problem) for row in rejected),
     )
 
 
@@ -172,9 +175,8 @@ def refuse_too_many_rejections(account: Account, max_rejected: float, full_list:
 
 
 def _advice_on_labels(account: Account) -> str:
-    causes = (label_sets.HAS_SEVERAL, unlabelled.NO_LABEL, deduplication.CONFLICT)
-    sample = account.rejections[:1000]
-    is_likely = 2 * sum(item.reason.startswith(causes) for item in sample) > len(sample)
+    codes = Code.NO_LABEL, Code.SEVERAL_LABELS, Code.CONFLICTING_LABELS
+    is_likely = 2 * sum(account.reasons[code] for code in codes) > len(account.rejections)
     return f"\n{label_sets.ADVICE}" if is_likely and not account.multi_label else ""
 
 

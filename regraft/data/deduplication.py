@@ -4,9 +4,8 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from regraft.data import label_sets, splits
+from regraft.data.reasons import Code, Reason
 from regraft.data.rows import Original, Row
-
-CONFLICT = "identical to"
 
 _shares = functools.cache(lambda split, supplied: splits.shares(split, supplied.split()))
 
@@ -28,7 +27,11 @@ def resolve_copies(copies: Sequence[Row]) -> Iterator[Row]:
     elif rival := next((row for row in copies if row.label != copies[0].label), None):
         for row in copies:
             other = rival if row.label == copies[0].label else copies[0]
-            yield row.but(problem=f'{CONFLICT} {other.name}, which is labelled "{other.label}"')
+            yield row.but(
+                problem=Reason(
+                    f'identical to {other.name}, which is labelled "{other.label}"', Code.CONFLICTING_LABELS
+                )
+            )
         return
     first, *others = ranked
     yield first

@@ -11,8 +11,6 @@ from collections.abc import Iterable, Sequence
 SEVERAL = "\x1f"
 # Joins labels in the files and messages that users read.
 JOINER = "|"
-# A row's problem begins so where --multi-label would accept it.
-HAS_SEVERAL = "has several labels"
 ADVICE = "If an example can have several labels, or none, give --multi-label."
 # A row with several labels may be a slip. So many times the rows that may be rejected are no slip.
 _BEYOND_DOUBT = 5

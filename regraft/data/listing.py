@@ -4,11 +4,12 @@ import operator
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
 from regraft import progress, storage
+from regraft.data.reasons import Reason
 from regraft.errors import RegraftError, join_first
 from regraft.parallel import ordered_map
 from regraft.settings.base import Options, Trait
@@ -78,6 +79,14 @@ class ListedFile:
     problem: str = ""
     ids: dict[str, str] | None = None  # by their columns: those that may tell which rows belong together
     listed_in: str = ""  # the list that names it, where the source has several
+    # That of its problem, which JSON would otherwise lose.
+    code: Annotated[str, Field(exclude_if=lambda code: not code)] = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.problem, Reason):
+            object.__setattr__(self, "code", self.problem.code.value)
+        elif self.problem and self.code:
+            object.__setattr__(self, "problem", Reason(self.problem, self.code))
 
     def location(self, base: str) -> str:
         path = self.path or self.name

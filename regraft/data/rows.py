@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from regraft import storage
+from regraft.data.reasons import Reason, code_of
 from regraft.parallel import ordered_map
 
 
@@ -42,7 +43,7 @@ class Row:
     original: Original | None = None
 
     def but(self, **changes: object) -> "Row":
-        """Is `dataclasses.replace`, at a fraction of its cost."""
+        """Returns a copy with some changes, at a fraction of the cost of `dataclasses.replace`."""
         fields = list(_FIELDS(self))
         for name, value in changes.items():
             fields[_POSITIONS[name]] = value
@@ -57,12 +58,15 @@ Piece = tuple[str, int, int, int]
 
 
 def _encode(rows: Iterable[Row]) -> bytes:
-    return json.dumps(list(map(_FIELDS, rows))).encode()
+    return json.dumps([(*_FIELDS(row), code_of(row.problem)) for row in rows]).encode()
 
 
 def _decode(data: bytes) -> list[Row]:
-    rows = json.loads(data)
-    return [Row(*row[:-1], Original(*row[-1])) if row[-1] else Row(*row) for row in rows]  # type: ignore[call-arg]
+    rows = []
+    for *fields, original, code in json.loads(data):
+        row = Row(*fields, original and Original(*original))  # type: ignore[call-arg]
+        rows.append(row.but(problem=Reason(row.problem, code)) if code else row)
+    return rows
 
 
 def save_rows(path: str, rows: Iterable[Row]) -> str:

@@ -3,11 +3,10 @@
 import collections
 from collections.abc import Iterable
 
+from regraft.data.reasons import Code, code_of
 from regraft.data.splits import TEST, VALIDATION
 from regraft.errors import RegraftError, plural
 
-# A row's problem begins so if it lacks only a label.
-NO_LABEL, NO_CLASS_FOLDER = "has no label", "not in a class folder"
 INSTEAD = "A run holds out some of the training data in its place."
 
 
@@ -16,7 +15,7 @@ class NoLabelsError(RegraftError):
 
 
 def lacks_label(problem: str) -> bool:
-    return problem.startswith((NO_LABEL, NO_CLASS_FOLDER))
+    return code_of(problem) == Code.NO_LABEL
 
 
 def splits_without_labels(rows: Iterable[tuple[str, str]]) -> dict[str, int]:

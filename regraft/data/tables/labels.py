@@ -8,11 +8,11 @@ from dataclasses import replace
 from regraft.data import label_sets
 from regraft.data.label_sets import SEVERAL
 from regraft.data.listing import Source
+from regraft.data.reasons import HAS_SEVERAL, NO_LABEL, Code, Reason
 from regraft.data.tables import label_cells, one_hot
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import SAMPLE, cell
 from regraft.data.tables.table import HINT_COLUMN
-from regraft.data.unlabelled import NO_LABEL
 from regraft.escaping import printable
 from regraft.settings import ListOptions
 from regraft.settings.data import ListOptionsT
@@ -126,12 +126,12 @@ def problem_of(columns: Columns, cells: list[str]) -> str:
     if sum(bool(is_number(text)) for text in (label, *extra)) >= 4:
         return "has a box, and Regraft labels whole images"
     if columns.multi_label and HINT_COLUMN in columns.header and not cell(cells, columns.label):
-        return f"{NO_LABEL}; fill it in, with [] if it has none"
+        return Reason(f"{NO_LABEL}; fill it in, with [] if it has none", Code.NO_LABEL)
     if columns.multi_label:
         odd = next((n for n in columns.one_hot if one_hot.flag(cell(cells, n)) is None), None)
         return "" if odd is None else f'has neither 0 nor 1 in "{printable(columns.name_of(odd))}"'
     if extra or SEVERAL in label:
-        return label_sets.HAS_SEVERAL
+        return HAS_SEVERAL
     return NO_LABEL if columns.has_label and not label else ""
 
 

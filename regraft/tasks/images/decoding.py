@@ -4,6 +4,7 @@ The SavedModel cannot call it, so model/graph_decoding.py follows it in TensorFl
 """
 
 import contextlib
+import errno
 import io
 import os
 import re
@@ -17,6 +18,7 @@ import pi_heif
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from regraft import storage
+from regraft.data.reasons import Code, Reason
 from regraft.errors import BadInputError, RegraftError
 from regraft.storage.local import NO_SUCH_FILE
 
@@ -72,7 +74,10 @@ def read_file(path: str) -> bytes:
     except OSError as error:
         if error.errno not in NO_SUCH_FILE:  # a fault of the disk says nothing about the image
             raise
-        raise UnreadableImageError(f"cannot be opened: {error.strerror}") from None
+        cause = f"cannot be opened: {error.strerror}"
+        raise UnreadableImageError(
+            Reason(cause, Code.DENIED) if error.errno == errno.EACCES else cause
+        ) from None
 
 
 def open_header(data: bytes) -> ImageFile.ImageFile:

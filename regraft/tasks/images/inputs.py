@@ -1,7 +1,6 @@
 """Reads images for prediction. Labels and splits play no part."""
 
 import base64
-import errno
 import itertools
 import operator
 import os
@@ -11,6 +10,7 @@ from typing import Any
 
 from regraft import storage
 from regraft.data.listing import MISSING_FILE, ListedFile, Listing, Source
+from regraft.data.reasons import Code, code_of
 from regraft.data.row_counts import Tally, refuse_difference
 from regraft.data.rows import Row
 from regraft.data.sources import lister
@@ -28,7 +28,6 @@ from regraft.tasks.images.settings import ImageSettings
 from regraft.tasks.inputs import CHUNK_ROWS, COPIES, Input, Preview, Upload
 
 LABEL_COLUMNS: Sequence[str] = ("image", "label")
-_DENIED = os.strerror(errno.EACCES)
 
 
 def from_argument(argument: Any, options: ImageSettings) -> list[Input]:
@@ -136,7 +135,7 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
             row.problem,
             digest,
             row.path if lasts else "",
-            row.problem.endswith(_DENIED),
+            code_of(row.problem) == Code.DENIED,
         )
     refuse_difference(
         files[0].name, sum(tally.by_file.values()) if reader.SHARDED else len(files), count, "reading"

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from regraft import storage
 from regraft.data import label_names, label_sets
 from regraft.data.listing import Source
+from regraft.data.reasons import Code, code_of, problem_in
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
 from regraft.data.tables.labels import problem_of
@@ -46,7 +47,8 @@ class LabelReader:
         try:
             return self._labels.read(tf_example.decode(record))
         except ValueError as error:
-            return ("(several labels)" if "several" in str(error) else _NO_LABEL), None
+            has_several = code_of(problem_in(error)) == Code.SEVERAL_LABELS
+            return ("(several labels)" if has_several else _NO_LABEL), None
 
     def totals(self, files: Sequence[FileCount]) -> dict[str, int]:
         """Returns the number of records of each class, by name."""

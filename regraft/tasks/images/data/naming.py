@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from regraft import storage
 from regraft.data import label_names, splits, unlabelled
 from regraft.data.listing import MAX_ROWS, Source
+from regraft.data.reasons import NO_LABEL
 from regraft.data.row_counts import RowCountError, refuse_difference
 from regraft.data.rows import Piece, Row, load_pieces
 from regraft.errors import RegraftError, join_first
@@ -106,7 +107,7 @@ def settle(
         raise RegraftError(f"The data has {sum(totals):,} rows, over the limit of {MAX_ROWS:,}. Use a part.")
     pieces = [(chunk.source, piece) for chunk in chunks for piece in chunk.pieces]
     seen = _survey(pieces, sources)
-    kinds = {(split, unlabelled.NO_LABEL if bare else "") for own in seen for split, bare in own.kinds}
+    kinds = {(split, NO_LABEL if bare else "") for own in seen for split, bare in own.kinds}
     dropped = unlabelled.splits_without_labels(kinds).keys()
 
     counted, final_splits, labels, repeating = [], [], [], set[int]()

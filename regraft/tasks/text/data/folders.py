@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from regraft import storage
 from regraft.data import label_sets, splits
 from regraft.data.listing import ListedFile
+from regraft.data.reasons import NO_CLASS_FOLDER
 from regraft.data.sources.folders import is_side_file
 from regraft.data.tables.labels import normalised
-from regraft.data.unlabelled import NO_CLASS_FOLDER
 from regraft.errors import join_first
 
 _TEXT_FILE = re.compile(r"(?i)(^|/)([^/]+\.(txt|text|md|eml)|[^/.]+)$")

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 from regraft import storage
 from regraft.data import splits
 from regraft.data.listing import ListedFile, Source
+from regraft.data.reasons import NO_CLASS_FOLDER, Code, Reason
 from regraft.data.sources.paths import SourceListing
-from regraft.data.unlabelled import NO_CLASS_FOLDER, NoLabelsError
+from regraft.data.unlabelled import NoLabelsError
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
 from regraft.spool import Spool
@@ -138,7 +139,9 @@ def list_files(data: ImagePath) -> SourceListing:
     folders = _folders(images)
     paths = list(folders.values())
     warnings = [f"These folders hold no images, and were ignored: {join_first(skipped)}."] if skipped else []
-    about, objections, problem = "a folder of classes", [], f"{NO_CLASS_FOLDER}; move it into one"
+    about = "a folder of classes"
+    objections = []
+    problem: str = Reason(f"{NO_CLASS_FOLDER}; move it into one", Code.NO_LABEL)
     labels: Iterable[str]
     if labels := _from_pattern(data, names):
         about, problem = "a folder with labels in its files' names", name_patterns.NO_MATCH

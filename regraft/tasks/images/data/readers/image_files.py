@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from regraft import storage
 from regraft.data.listing import MAX_ROWS
+from regraft.data.reasons import problem_in
 from regraft.data.row_counts import Tally
 from regraft.data.rows import Row
 from regraft.errors import Problems, RegraftError
@@ -66,7 +67,7 @@ def read_images(
         try:
             return row, decoding.read_file(row.path) if is_needed else b""
         except decoding.UnreadableImageError as error:
-            return replace(row, problem=str(error)), b""
+            return replace(row, problem=problem_in(error)), b""
 
     in_parallel = positions is None and any(storage.is_remote(row.path) for row in files)
     return ordered_map(fetch, files, storage.CONNECTIONS) if in_parallel else map(fetch, files)

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from regraft import storage
 from regraft.data import label_sets, splits
 from regraft.data.listing import ListedFile, Listing, Source
+from regraft.data.reasons import Code, code_of
 from regraft.data.sources.paths import SourceListing
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import LABEL_HEADERS, cell
 from regraft.data.tables.labels import problem_of
-from regraft.data.unlabelled import NO_LABEL, NoLabelsError
+from regraft.data.unlabelled import NoLabelsError
 from regraft.errors import RegraftError, join_first
 from regraft.spool import HashedSet, Spool
 from regraft.storage import urls
@@ -124,7 +125,7 @@ def _unusable(
             meant = Spool(name for name in names if os.path.splitext(os.path.basename(name))[0] in listed)
             unsupported.refuse_files(data.display_name, base, meant)
     remedy = "\n".join([remedy, *warnings])  # a wrong guess at the encoding garbles the paths too
-    error = NoLabelsError if all(file.problem == NO_LABEL for file in files) else RegraftError
+    error = NoLabelsError if all(code_of(file.problem) == Code.NO_LABEL for file in files) else RegraftError
     return error(
         f'{data.display_name}, line {first.line}: "{first.name}" {first.problem}, '
         f"and no other row is usable either.\n{remedy}\nThe list was read as: {about}."

@@ -5,11 +5,11 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 
-from regraft.data.unlabelled import NO_LABEL
+from regraft.data.reasons import NO_LABEL, Code, Reason
 from regraft.errors import join_first
 from regraft.tasks.images.settings import ImageSettings
 
-NO_MATCH = f"{NO_LABEL}: its name does not match --label-pattern"
+NO_MATCH = Reason(f"{NO_LABEL}: its name does not match --label-pattern", Code.NO_LABEL)
 # For cat.12.jpg, great_dane_12.jpg and "cat (12).jpg"; for cat_a3f9.jpg; and for 12_cat.jpg.
 _USUAL = (r"^(\D+?)[-_. (]*\d+\)?\.\w+$", r"^([^-_. ]+)[-_. ].*\.", r"[-_ ]([^-_ ]+)\.\w+$")
 

@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from regraft.data import label_sets, splits
+from regraft.data.reasons import HAS_SEVERAL, NO_LABEL, problem_in
 from regraft.data.rows import Row
 from regraft.data.tables import label_cells
-from regraft.data.unlabelled import NO_LABEL
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records import tf_example
@@ -60,7 +60,7 @@ class Labels(Value):
             named = names if len(names) == len(values) else values
             return label_sets.of(self._one([value], {})[0] for value in named if value != b""), None
         if len(values) > 1:
-            raise ValueError(label_sets.HAS_SEVERAL)
+            raise ValueError(HAS_SEVERAL)
         return self._one(values, features)
 
     def values(self, features: Features) -> list[Any]:
@@ -113,7 +113,7 @@ def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
             if not image:
                 raise ValueError(f'has no image in "{key}"')
     except (ValueError, UnreadableImageError) as error:
-        return Row("", name, label, 0, split, problem=str(error)), b""
+        return Row("", name, label, 0, split, problem=problem_in(error)), b""
     return Row("", name, label, 0, split, source_id=number), image
 
 

@@ -13,13 +13,13 @@ from pydantic import Field
 from regraft import storage
 from regraft.data import label_names, label_sets, splits
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
+from regraft.data.reasons import HAS_SEVERAL, NO_LABEL
 from regraft.data.row_counts import Tally, refuse_difference
 from regraft.data.rows import Row
 from regraft.data.sources.paths import SourceListing
 from regraft.data.tables import SEVERAL, arrow, label_cells, labels
 from regraft.data.tables.header import LABEL_HEADERS
 from regraft.data.tables.table import key as normalised
-from regraft.data.unlabelled import NO_LABEL
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
 from regraft.records import shard_files
@@ -174,7 +174,7 @@ def read(
                 if schema.multi_label:
                     label = label_sets.of(map(labels.normalised, label_cells.split(label, "")))
                 else:
-                    problem = label_sets.HAS_SEVERAL if SEVERAL in label else problem
+                    problem = HAS_SEVERAL if SEVERAL in label else problem
                     label = labels.normalised(label.replace(SEVERAL, ", "))
                 problem, where = problem or ("" if label else NO_LABEL), f"{shard.name}, sample {number}"
                 yield Row("", printable(name), label, 0, shard.split, problem=problem, where=where), image
