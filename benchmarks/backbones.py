@@ -12,7 +12,7 @@ from pathlib import Path
 from measuring import REGRAFT, measure
 
 from regraft.checkpoints import locate
-from regraft.tasks.qa import metrics
+from regraft.tasks.qa import evaluate
 from regraft.tasks.qa.data import squad
 
 MODELS = (
@@ -57,7 +57,7 @@ def print_questions(data: Path, out: Path, torch: Path) -> None:
     baseline = measure(torch, Path(__file__).with_name("baselines") / "torch_answers.py", READER, file)
     theirs = baseline.result()
     for name, answers, run in (("Regraft", ours, done), ("PyTorch", theirs, baseline)):
-        scores = metrics.score(answers, questions)
+        scores = evaluate.score(answers, questions)
         print(f"{name}: exact match {scores['exact_match']:.2f}, F1 {scores['f1']:.2f}, {run.seconds:.0f} s")
     print(
         f"{sum(ours.get(key) == text for key, text in theirs.items())} of {len(theirs)} answers are the same"

@@ -13,8 +13,8 @@ from regraft.evaluation import measures, paired
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.rows import MeanRows, ScoredRows
 from regraft.objectives import MULTI_LABEL, SINGLE_LABEL
-from regraft.objectives.class_rows import ACCURACY, ClassRows
-from regraft.objectives.label_rows import LabelRows
+from regraft.objectives.class_scores import ACCURACY, ClassRows
+from regraft.objectives.label_scores import LabelRows
 
 NAMES, SHARES = ["a", "b", "c"], [0.6, 0.3, 0.1]
 GROUP = 3

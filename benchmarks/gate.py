@@ -13,7 +13,7 @@ import numpy as np
 from regraft.evaluation import gate, intervals
 from regraft.evaluation.paired import Candidate
 from regraft.evaluation.verdict import Verdict
-from regraft.objectives.class_rows import ACCURACY, ClassRows
+from regraft.objectives.class_scores import ACCURACY, ClassRows
 from regraft.registry.entries import Entry, Inputs, Version
 from regraft.registry.history import History
 from regraft.settings import GateOptions

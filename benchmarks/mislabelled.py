@@ -17,7 +17,7 @@ from measuring import REGRAFT, measure, spread
 from PIL import Image
 from sklearn.metrics import average_precision_score
 
-from regraft.classification.audit.wrong_labels import LabelCheck, check_labels
+from regraft.classification.audit.labels import LabelCheck, check_labels
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.runners.demo import write_digits
 

@@ -12,7 +12,7 @@ from regraft.errors import RegraftError, plural
 from regraft.escaping import write_csv
 from regraft.records.count import count_files
 from regraft.records.manifest import Manifest, Split, format_ignored
-from regraft.records.sharding import plan_shards
+from regraft.records.shard_files import plan_shards
 from regraft.settings import RecordOptions
 from regraft.storage import fingerprints, outputs
 

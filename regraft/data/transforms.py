@@ -13,7 +13,7 @@ from regraft.data.beam import beam
 from regraft.data.rows import Piece, Row, load_pieces, save_pieces
 from regraft.data.shuffle import MAX_BUCKETS, Bucket, IntoBuckets, rows_of
 from regraft.parallel import batched
-from regraft.records.sharding import plan_shards
+from regraft.records.shard_files import plan_shards
 from regraft.settings import RecordOptions
 
 _ROWS_PER_PIECE = 1024

@@ -8,7 +8,7 @@ from scipy import optimize, special
 
 from regraft.evaluation.measures import Measure
 from regraft.model_card import Score
-from regraft.objectives.class_rows import ACCURACY, ClassRows
+from regraft.objectives.class_scores import ACCURACY, ClassRows
 
 # Choosing and calibrating hold a score for each example and class. More examples would change little.
 MAX_VALIDATION_EXAMPLES, _MAX_SCORES, _LEAST_EXAMPLES = 50_000, 2**24, 2500

@@ -1,13 +1,85 @@
-"""metrics.json where an example may have any number of labels."""
+"""Scores a model that gives any number of labels."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from regraft.evaluation import intervals, measures, paired
-from regraft.evaluation.counts import Counts, ratio
-from regraft.objectives.label_rows import MEAN_AVERAGE_PRECISION, LabelRows, average_precision
+from regraft.evaluation.counts import Counts, mean_of_defined, ratio
+from regraft.evaluation.measures import MICRO_F1, Measure, size_by_class
+from regraft.evaluation.rows import CountRows
+
+
+@dataclass(frozen=True, eq=False)
+class LabelRows(CountRows):
+    """An example has a label or lacks it. Its own score says whether all of its labels are right."""
+
+    probabilities: np.ndarray
+
+    @classmethod
+    def of(
+        cls, names: Sequence[str], truth: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray
+    ) -> Self:
+        """Takes matrices with a column for each name. Confidence is that of the least sure decision."""
+        scores = 1.0 * (truth == predicted).all(axis=1)
+        confidence = np.where(predicted, probabilities, 1 - probabilities).min(axis=1).astype(float)
+        return cls(scores, confidence, tuple(names), truth, predicted, truth & predicted, probabilities)
+
+    def baseline(self, measure: str) -> tuple[str, Self]:
+        counts = self.truth.sum(axis=0)
+        order = np.argsort(-counts, kind="stable")
+        given = len(counts)
+        if measure == MICRO_F1.name:
+            answers = len(self) * np.arange(1, len(counts) + 1)
+            given = int(np.argmax(np.cumsum(counts[order]) / (counts.sum() + answers))) + 1
+        row = np.isin(np.arange(len(counts)), order[:given]) & (counts > 0)
+        predicted = np.broadcast_to(row, self.truth.shape)
+        commonest = "the commonest label" if given == 1 else f"the {given} commonest labels"
+        name = f"always giving {commonest if given < len(counts) else 'every label'}"
+        return name, self.of(self.names, self.truth, predicted, predicted.astype(np.float32))
+
+
+def average_precision(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns each label's average precision for each row of weights, or NaN if it has no examples."""
+    by_example = np.ascontiguousarray(weights.T, float)
+    columns = zip(truth.astype(bool).T, scores.T, strict=True)
+    return np.stack([_average_precision(*pair, by_example) for pair in columns], axis=1)
+
+
+def _average_precision(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Precision counts only at the scores of the label's examples, so the rest are summed between."""
+    levels = np.unique(-scores[truth])
+    steps = np.searchsorted(levels, -scores)
+
+    def by_step(chosen: np.ndarray) -> np.ndarray:
+        rows = np.flatnonzero(chosen)
+        return (
+            sparse.csr_array((np.ones(len(rows)), (steps[rows], rows)), (len(levels), len(scores))) @ weights
+        )
+
+    hits, answers = by_step(truth), by_step(steps < len(levels))
+    precision = hits.cumsum(axis=0) / np.maximum(answers.cumsum(axis=0), 1e-12)
+    return ratio((hits * precision).sum(axis=0), hits.sum(axis=0))
+
+
+def _truth_and_ranks(rows: LabelRows) -> np.ndarray:
+    """Takes ranks in place of probabilities, so that two models' rows are on one scale."""
+    ranks = [np.sort(column).searchsorted(column) for column in rows.probabilities.T]
+    return np.hstack([rows.truth, np.array(ranks, np.float32).T])
+
+
+def _mean_average_precision(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    truth, ranks = np.hsplit(rows, 2)
+    return mean_of_defined(average_precision(truth, ranks, weights))
+
+
+MEAN_AVERAGE_PRECISION = Measure(
+    "mean average precision", _truth_and_ranks, _mean_average_precision, size_by_class
+)
+
 
 _KEYS = {
     "mean_average_precision": MEAN_AVERAGE_PRECISION,

@@ -6,7 +6,7 @@ from scipy import special
 from regraft.evaluation.measures import Measure
 from regraft.model_card import Score
 from regraft.objectives.calibration import Calibration
-from regraft.objectives.label_rows import LabelRows
+from regraft.objectives.label_scores import LabelRows
 
 # The logits that a threshold may have, which are probabilities from 5% to 95%.
 _GRID = np.linspace(-3, 3, 61)

@@ -21,7 +21,7 @@ from regraft.objectives import label_thresholds, linear_losses
 from regraft.objectives.calibration import Calibration
 from regraft.objectives.classifier import ClassifierObjective
 from regraft.objectives.formatters import SeveralLabels
-from regraft.objectives.label_rows import MEAN_AVERAGE_PRECISION, LabelRows
+from regraft.objectives.label_scores import MEAN_AVERAGE_PRECISION, LabelRows
 from regraft.objectives.results import MultiLabelResults, refuse_too_many_scores
 
 

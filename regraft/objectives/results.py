@@ -17,8 +17,8 @@ from regraft.evaluation.gallery import GalleryItem
 from regraft.evaluation.metrics import Confusion, Evaluation, Scorer
 from regraft.model_card import ModelCard
 from regraft.objectives import class_scores, label_scores
-from regraft.objectives.class_rows import BALANCED_ACCURACY, ClassRows
-from regraft.objectives.label_rows import LabelRows
+from regraft.objectives.class_scores import BALANCED_ACCURACY, ClassRows
+from regraft.objectives.label_scores import LabelRows
 from regraft.records.manifest import Manifest
 
 PREDICTIONS = "predictions.csv"

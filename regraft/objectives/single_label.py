@@ -18,7 +18,7 @@ from regraft.evaluation.rows import ScoredRows
 from regraft.model_card import Abstention, ModelCard
 from regraft.objectives import calibration, linear_losses
 from regraft.objectives.calibration import Calibration
-from regraft.objectives.class_rows import ACCURACY, BALANCED_ACCURACY, CLASS_MACRO_F1, ClassRows
+from regraft.objectives.class_scores import ACCURACY, BALANCED_ACCURACY, CLASS_MACRO_F1, ClassRows
 from regraft.objectives.classifier import ClassifierObjective
 from regraft.objectives.formatters import OneLabel
 from regraft.objectives.results import SingleLabelResults

@@ -1,13 +1,16 @@
-"""Finds TFRecord files, and checks that sets of shards are complete."""
+"""The files of a set of shards: how many records each gets, how they are found, and whether all are there."""
 
 import collections
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
 
 from regraft import storage
 from regraft.errors import RegraftError, join_first
+from regraft.records.manifest import Shard
 from regraft.records.tfrecord import holds_records
+from regraft.settings import RecordOptions
 
 _SHARD_NAME = re.compile(r"(?P<stem>.*?)(?P<index>\d{1,6})-of-(?P<count>\d{1,6})(?P<suffix>\D*)")
 _RECORD_NAME = re.compile(r"\.(tfrecords?|tfrec|records?|tf_record|tfr)\b|\d{2}-of-\d{2}", re.IGNORECASE)
@@ -17,6 +20,9 @@ _SIDECAR = re.compile(
     re.IGNORECASE,
 )
 _MAX_SNIFFED = 2_000
+
+_SHARD_BYTES = 100_000_000
+_MAX_SHARDS = 99_999
 
 
 def is_named_like_records(name: str) -> bool:
@@ -78,3 +84,21 @@ def refuse_broken_sets(files: Sequence[str]) -> None:
                 f"{folder} holds two sets of {stem}*: -of-{other} and -of-{count}{suffix}. One is probably "
                 f'left from an earlier run.\nRemove it, or name one set, like "{folder}/{stem}*-of-{other}".'
             )
+
+
+def plan_shards(split: str, records: int, total_bytes: int, options: RecordOptions) -> list[Shard]:
+    """Returns the name and size of each shard of a split. Unless set, shards hold about 100 MB."""
+    if not records:
+        return []
+    if size := options.records_per_shard:
+        sizes = [min(size, records - start) for start in range(0, records, size)]
+    else:
+        count = options.shards or min(records, max(1, math.ceil(total_bytes / _SHARD_BYTES)))
+        sizes = [records // count + (index < records % count) for index in range(count)]
+    if len(sizes) > _MAX_SHARDS:
+        raise RegraftError(
+            f"The {split} split would need over {_MAX_SHARDS:,} shards. Raise --records-per-shard."
+        )
+    suffix = ".tfrecord.gz" if options.compression == "gzip" else ".tfrecord"
+    ending = f"-of-{len(sizes):05}{suffix}"
+    return [Shard(file=f"{split}-{index:05}{ending}", records=size) for index, size in enumerate(sizes)]

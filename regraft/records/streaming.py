@@ -1,4 +1,4 @@
-"""Reads shards one after another, fetching the next from a bucket while one is in use."""
+"""Reads shards in order or shuffled, fetching the next from a bucket while one is read."""
 
 import contextlib
 import os
@@ -9,12 +9,18 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from regraft import storage
 from regraft.errors import RegraftError
 from regraft.records.tfrecord import records_in
 
 # What a reader may keep between epochs: a share of the free disk, in a limited number of open files.
 _DISK_SHARE, _MAX_KEPT = 0.25, 128
+
+
+# Records were written in a random order, so a small buffer is enough to vary the batches.
+_BUFFER = 1024
 
 
 class Span(NamedTuple):
@@ -82,3 +88,16 @@ class ShardReader:
 def _close_all(files: dict[str, BinaryIO]) -> None:
     for file in files.values():
         file.close()
+
+
+def shuffled(reader: ShardReader, spans: Sequence[Span], rng: np.random.Generator) -> Iterator[bytes]:
+    """Yields every record of the spans once, through a shuffle buffer."""
+    buffer: list[bytes] = []
+    for record in reader.read([spans[index] for index in rng.permutation(len(spans))]):
+        buffer.append(record)
+        if len(buffer) > _BUFFER:
+            chosen = rng.integers(len(buffer))
+            buffer[chosen], buffer[-1] = buffer[-1], buffer[chosen]
+            yield buffer.pop()
+    for index in rng.permutation(len(buffer)):
+        yield buffer[index]

@@ -34,9 +34,9 @@ def scheduler(platform: str, cloud: Cloud) -> Scheduler:
         from regraft.runners import kubeflow_schedules
 
         return kubeflow_schedules.KubeflowScheduler(cloud)
-    from regraft.runners import vertex_schedules
+    from regraft.runners import vertex
 
-    return vertex_schedules.VertexScheduler(cloud)
+    return vertex.VertexScheduler(cloud)
 
 
 def apply(name: str, settings: Settings) -> AppliedSchedule:

@@ -36,8 +36,7 @@ def fine_tune(
     devices: Devices | None = None,
 ) -> ModelCard:
     """Trains and writes a model folder. Resume state and logs go to `work`; without it they are not kept."""
-    from regraft.training.devices import visible_devices
-    from regraft.training.peers import aborting_if_peer_lost
+    from regraft.training.devices import aborting_if_peer_lost, visible_devices
 
     if not work:
         with tempfile.TemporaryDirectory() as scratch:

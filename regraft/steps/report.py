@@ -6,7 +6,7 @@ from typing import Self
 
 from regraft import storage
 from regraft.escaping import printable
-from regraft.evaluation import charts, html, run_outputs
+from regraft.evaluation import html, run_outputs
 from regraft.evaluation.metrics import Metrics
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import ModelCard
@@ -106,7 +106,7 @@ def render(
         manifest=Manifest.read(records),
         metrics=metrics,
         verdict=verdict,
-        curves=charts.training_curves(card) if any(epoch.epoch for epoch in card.history) else None,
+        curves=html.training_curves(card) if any(epoch.epoch for epoch in card.history) else None,
         section=part.section(evaluation, records, findings) if part and scored else "",
     )
     return printable(page).encode()

@@ -7,8 +7,7 @@ import numpy as np
 
 from regraft.parallel import batched
 from regraft.records.manifest import Split
-from regraft.records.shuffling import shuffled
-from regraft.records.streaming import ShardReader
+from regraft.records.streaming import ShardReader, shuffled
 from regraft.training.protocol import Devices, Recipe
 
 

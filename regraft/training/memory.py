@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from regraft import progress
 from regraft.errors import RegraftError, plural
-from regraft.training.peers import is_from_peer
+from regraft.training.devices import is_from_peer
 
 # The most values in one tensor of an inference batch on a GPU. That is 2 GiB in float32, so that the few
 # such tensors that are alive at once fit a T4's 16 GB.

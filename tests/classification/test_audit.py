@@ -12,8 +12,8 @@ from regraft.backbones.vision.base import Architecture
 from regraft.backbones.vision.spec import Preprocessing
 from regraft.classification import features as dataset
 from regraft.classification.audit.findings import Findings
+from regraft.classification.audit.labels import check_labels
 from regraft.classification.audit.run import audit
-from regraft.classification.audit.wrong_labels import check_labels
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.evaluation import html
 from regraft.model_card import Provenance

@@ -26,7 +26,7 @@ from regraft.evaluation.metrics import Metrics
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import Lineage, ModelCard, Provenance
 from regraft.objectives import SINGLE_LABEL, calibration
-from regraft.objectives.class_rows import ACCURACY, ClassRows
+from regraft.objectives.class_scores import ACCURACY, ClassRows
 from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions

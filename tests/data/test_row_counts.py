@@ -24,8 +24,7 @@ from regraft.data import accounting, manifest_writer
 from regraft.data.listing import Listing
 from regraft.model_card import ModelCard, Provenance
 from regraft.records.manifest import Manifest
-from regraft.records.shuffling import shuffled
-from regraft.records.streaming import ShardReader
+from regraft.records.streaming import ShardReader, shuffled
 from regraft.records.tfrecord import read_records, write_records
 from regraft.tasks import TASKS, list_data, task_named
 from regraft.tasks.images.data import readers, sources

@@ -13,7 +13,7 @@ from regraft.evaluation.data_changes import changes
 from regraft.evaluation.gate import decide
 from regraft.evaluation.paired import Candidate
 from regraft.evaluation.rows import MeanRows
-from regraft.objectives.class_rows import ACCURACY, BALANCED_ACCURACY, CLASS_MACRO_F1, ClassRows
+from regraft.objectives.class_scores import ACCURACY, BALANCED_ACCURACY, CLASS_MACRO_F1, ClassRows
 from regraft.settings import GateOptions
 
 COUNT = 1000

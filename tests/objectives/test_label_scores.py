@@ -6,7 +6,7 @@ from scipy import special
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from regraft.classification.audit.missing_labels import likeliest_missing
+from regraft.classification.audit.labels import likeliest_missing
 from regraft.classification.heads.head_search import choose_head, logits_of
 from regraft.classification.heads.linear_probe import LOGISTIC
 from regraft.classification.heads.problem import Problem
@@ -16,7 +16,7 @@ from regraft.evaluation import gate, measures
 from regraft.evaluation.metrics import Marks
 from regraft.evaluation.paired import Candidate
 from regraft.objectives import MULTI_LABEL, label_scores, label_thresholds
-from regraft.objectives.label_rows import LabelRows, average_precision
+from regraft.objectives.label_scores import LabelRows, average_precision
 from regraft.objectives.multi_label import MultiLabel
 from regraft.settings import GateOptions
 

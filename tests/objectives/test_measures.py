@@ -14,12 +14,12 @@ from regraft.evaluation import measures, paired
 from regraft.evaluation.rows import CountRows, MeanRows
 from regraft.objectives import MULTI_LABEL, SINGLE_LABEL
 from regraft.objectives.calibration import calibrate
-from regraft.objectives.class_rows import ACCURACY, BALANCED_ACCURACY, ClassRows
-from regraft.objectives.label_rows import LabelRows
+from regraft.objectives.class_scores import ACCURACY, BALANCED_ACCURACY, ClassRows
+from regraft.objectives.label_scores import LabelRows
 from regraft.objectives.single_label import SingleLabel
 from regraft.tasks import task_named
 from regraft.tasks.qa.data.squad import parse_question
-from regraft.tasks.qa.metrics import best_constant
+from regraft.tasks.qa.evaluate import best_constant
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

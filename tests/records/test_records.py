@@ -17,9 +17,8 @@ from regraft.data.listing import Listing, Source
 from regraft.data.splits import assign, shares
 from regraft.records.count import count, verify
 from regraft.records.manifest import Manifest, Shard, Split
-from regraft.records.sharding import plan_shards
-from regraft.records.shuffling import shuffled
-from regraft.records.streaming import ShardReader
+from regraft.records.shard_files import plan_shards
+from regraft.records.streaming import ShardReader, shuffled
 from regraft.records.tfrecord import read_records, write_records
 from regraft.tasks.settings import TaskSettings
 

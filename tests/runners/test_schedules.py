@@ -15,7 +15,7 @@ import regraft
 from regraft import RegraftError, registry, storage
 from regraft.runners import schedules
 from regraft.runners.cron import next_runs
-from regraft.runners.vertex_schedules import VertexScheduler
+from regraft.runners.vertex import VertexScheduler
 
 
 @pytest.fixture

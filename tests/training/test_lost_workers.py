@@ -35,7 +35,7 @@ from support.hungry import HungryJob
 from regraft.steps._context import reported
 from regraft.training.devices import visible_devices
 from regraft.training.loop import train
-from regraft.training.peers import aborting_if_peer_lost
+from regraft.training.devices import aborting_if_peer_lost
 
 with reported("fine_tune"), aborting_if_peer_lost():
     devices = visible_devices()

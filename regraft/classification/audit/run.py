@@ -9,8 +9,7 @@ from scipy import special
 
 from regraft import progress, storage
 from regraft.classification.audit.findings import Findings, LabelIssue, NearDuplicate
-from regraft.classification.audit.missing_labels import likeliest_missing
-from regraft.classification.audit.wrong_labels import check_labels
+from regraft.classification.audit.labels import check_labels, likeliest_missing
 from regraft.classification.features import Features, read_rows
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.classification.limits import MAX_AUDITED_EXAMPLES

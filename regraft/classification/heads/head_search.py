@@ -14,7 +14,7 @@ from regraft.classification.heads.problem import HeadKind, Problem
 from regraft.classification.heads.ridge import KERNEL, RIDGE, inner_products
 from regraft.evaluation.measures import Measure
 from regraft.model_card import Score
-from regraft.objectives.class_rows import ACCURACY
+from regraft.objectives.class_scores import ACCURACY
 
 # Heads are judged on this many examples: the validation split's alone if it has them, or by cross-validation.
 ENOUGH_EXAMPLES = 2500

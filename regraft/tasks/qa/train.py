@@ -20,7 +20,7 @@ from regraft.model_card import ModelCard, Provenance, Score
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.storage import fingerprints
-from regraft.tasks.qa import metrics
+from regraft.tasks.qa import evaluate
 from regraft.tasks.qa.backbone import HEAD_KERNEL, SPAN_HEAD
 from regraft.tasks.qa.data import records
 from regraft.tasks.qa.data.squad import UNANSWERABLE
@@ -120,12 +120,12 @@ class QuestionJob(Job):
         threshold = self._config.null_score_diff_threshold
         if threshold is None and self._abstains:
             both = len({bool(question.answers) for question in questions}) > 1
-            threshold = metrics.best_threshold(texts, odds, questions) if both else 0.0
+            threshold = evaluate.best_threshold(texts, odds, questions) if both else 0.0
         answers = {
             question.id: "" if threshold is not None and null_odds > threshold else text
             for question, text, null_odds in zip(questions, texts, odds, strict=True)
         }
-        score = Score(value=metrics.score(answers, questions)["f1"], loss=float(np.mean(losses)))
+        score = Score(value=evaluate.score(answers, questions)["f1"], loss=float(np.mean(losses)))
         return self._validated.setdefault(key, (score, threshold))
 
     def validate(self) -> Score:

@@ -18,7 +18,7 @@ from regraft.classification.records import Record
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard
 from regraft.parallel import batched
-from regraft.records.shuffling import shuffled
+from regraft.records.streaming import shuffled
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORT_BUFFER, Embedder

@@ -17,7 +17,7 @@ from regraft.backbones.text.weights import EncoderCheckpoint
 from regraft.cli import app
 from regraft.records.count import verify
 from regraft.tasks import detect_task
-from regraft.tasks.qa import decoding, metrics, windows
+from regraft.tasks.qa import decoding, evaluate, windows
 from regraft.tasks.qa.backbone import SPAN_HEAD
 from regraft.tasks.qa.data import checks, records, squad
 from regraft.tasks.qa.data.squad import Answer, Question
@@ -201,7 +201,7 @@ SCORED = [
 
 
 def test_answerable_and_unanswerable_questions_are_scored_together_and_apart():
-    assert metrics.score({"0": "a Red, hat", "1": "", "2": "x"}, SCORED) == pytest.approx(
+    assert evaluate.score({"0": "a Red, hat", "1": "", "2": "x"}, SCORED) == pytest.approx(
         {"examples": 3, "exact_match": 100 / 3, "f1": 50}
         | {"has_answer_examples": 1, "has_answer_exact_match": 0, "has_answer_f1": 50}
         | {"no_answer_examples": 2, "no_answer_exact_match": 50, "no_answer_f1": 50}
@@ -209,7 +209,7 @@ def test_answerable_and_unanswerable_questions_are_scored_together_and_apart():
 
 
 def test_the_best_null_threshold_lies_midway_between_right_and_wrong_answers():
-    assert metrics.best_threshold(["red cat", "x", "y"], [3.0, 5.0, 9.0], SCORED) == 4.0
+    assert evaluate.best_threshold(["red cat", "x", "y"], [3.0, 5.0, 9.0], SCORED) == 4.0
 
 
 def test_the_check_command_describes_a_text_model(bert, tmp_path):
@@ -228,5 +228,5 @@ def test_the_preprocess_command_converts_questions(bert, tmp_path):
 def test_the_scorer_agrees_with_the_official_one(real_data):
     questions = squad.read(str(real_data / "squad/dev-v1.1.json"), "dev")
     answers = json.loads((real_data / "squad/predictions-dev-v1.1-bert-ensemble.json").read_bytes())
-    scores = metrics.score(answers, questions)
+    scores = evaluate.score(answers, questions)
     assert (round(scores["exact_match"], 3), round(scores["f1"], 3)) == (86.206, 92.196)

@@ -19,7 +19,7 @@ from regraft.data.beam import beam, count, pipeline
 from regraft.data.row_counts import refuse_difference
 from regraft.parallel import batched, ordered_map
 from regraft.records.manifest import Split
-from regraft.records.sharding import plan_shards
+from regraft.records.shard_files import plan_shards
 from regraft.records.tfrecord import write_records
 from regraft.settings import RecordOptions
 from regraft.tasks.qa import windows

@@ -15,8 +15,7 @@ from regraft import storage
 from regraft.data import splits
 from regraft.errors import RegraftError, join_first
 from regraft.spool import Spool
-from regraft.tasks.images.data.readers.file_names import FilesByName, fold
-from regraft.tasks.images.data.readers.image_files import is_side_file, walk
+from regraft.tasks.images.data.readers.image_files import FilesByName, fold, is_side_file, walk
 
 _SAMPLE = 200
 # In a longer list, repeated rows are too few to sway the choice of a folder.

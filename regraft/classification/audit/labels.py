@@ -1,4 +1,4 @@
-"""Judges each example's label by all the other examples, and estimates how many labels are wrong."""
+"""Judges each example's labels by all the other examples: which are wrong, and which are missing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from scipy import sparse, special
 
 from regraft.classification.audit.label_noise import MAX_RATE, fit_noise
 from regraft.classification.heads.vector_file import UnitVectors
-from regraft.objectives import SINGLE_LABEL
-from regraft.objectives.calibration import calibrate
+from regraft.evaluation.measures import MICRO_F1
+from regraft.objectives import MULTI_LABEL, SINGLE_LABEL, label_thresholds
+from regraft.objectives.calibration import calibrate, validation_limit
 
 _CHUNK_ROWS = 2048
 # The noise model has three parameters, which this many examples settle.
@@ -97,3 +98,20 @@ def leave_one_out(vectors: UnitVectors, memberships: sparse.csr_array) -> Callab
         return (inputs @ weights - leverage * targets) / (1 - leverage)
 
     return scores
+
+
+def likeliest_missing(vectors: UnitVectors, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns for each example the likeliest label that it lacks, and that label's probability.
+
+    That is how often examples like it have the label, judged by all the others. It is 0 if none is lacking.
+    """
+    count, classes = labels.shape
+    scores = leave_one_out(vectors, MULTI_LABEL.memberships(labels, classes))
+    sample = np.linspace(0, count - 1, min(count, validation_limit(classes))).astype(int)
+    calibration = label_thresholds.calibrate(scores(sample), labels[sample], MICRO_F1)
+    found = []
+    for part in chunks_of(count):
+        lacking = np.where(labels[part], 0, special.expit(calibration.apply(scores(part))))
+        found.append((lacking.argmax(axis=1), lacking.max(axis=1)))
+    suggested, probabilities = map(np.concatenate, zip(*found, strict=True))
+    return suggested, probabilities
