@@ -82,7 +82,7 @@ def extract(*photos: str) -> Any:
     from regraft.checkpoints.strip import strip_head
     from regraft.storage.feature_cache import FeatureCache
     from regraft.tasks.images.network.classifier import Network
-    from regraft.tasks.images.network.embedder import Embedder
+    from regraft.tasks.images.network.embedder import ImageEmbedder
 
     with tempfile.TemporaryDirectory() as backbone:
         strip_head(IMAGE_MODEL, backbone)
@@ -90,7 +90,7 @@ def extract(*photos: str) -> Any:
         plain = identify.of_backbone(backbone)
         joined = plain.model_copy(update={"joined_blocks": plain.joinable_blocks})
         network = Network.pretrained(joined, backbone, classes=1)
-    embedder = Embedder(network, 3670, FeatureCache())
+    embedder = ImageEmbedder(network, 3670, FeatureCache())
     list(embedder.compute([Path(photos[0]).read_bytes()]))
     began = time.monotonic()
     vectors = list(embedder.compute(Path(photo).read_bytes() for photo in photos))

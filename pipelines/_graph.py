@@ -36,7 +36,9 @@ class Graph(contextlib.ExitStack):
 
     def __init__(self, steps: Steps, task: str, mode: Mode, gated: bool, inputs: dict[str, Any]) -> None:
         super().__init__()
-        self.mode, self._steps, self._gated = mode, steps, gated
+        self.mode = mode
+        self._steps = steps
+        self._gated = gated
         self._data = inputs["data"]
         self._inputs = inputs | {"task": task, "mode": mode, "run": _RUN}
         self._inputs["recorded"] = _recorded_settings(mode, inputs) if gated else ""

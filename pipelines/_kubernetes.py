@@ -6,7 +6,9 @@ from regraft.settings.cloud import Cloud, Machine
 from regraft.settings.steps import STEPS
 
 # Without a limit, a step may use all that its node has free. These let it start beside Kubeflow's own pods.
-_CPU_REQUEST, _MEMORY_REQUEST, _NETWORK_MEMORY_REQUEST = "1", "2G", "4G"
+_CPU_REQUEST = "1"
+_MEMORY_REQUEST = "2G"
+_NETWORK_MEMORY_REQUEST = "4G"
 
 
 def store_variables(cloud: Cloud) -> dict[str, str]:

@@ -21,7 +21,8 @@ def batch_prediction(placed: Steps | None = None) -> Any:
     Returns:
         A kfp pipeline whose parameters are those of `batch_predict`, and `max_rejected`.
     """
-    steps, component = placed or Steps(), components.batch_predict
+    steps = placed or Steps()
+    component = components.batch_predict
     declared = inspect.signature(component.python_func).parameters
     parameters = [parameter for name, parameter in declared.items() if name not in _ARTIFACTS]
 

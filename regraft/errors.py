@@ -47,7 +47,8 @@ class Problems:
 def join_first(items: Iterable[str], limit: int = 5) -> str:
     """Joins the first few items for a message and counts the rest."""
     items = iter(items)
-    first, rest = ", ".join(itertools.islice(items, limit)), sum(1 for _ in items)
+    first = ", ".join(itertools.islice(items, limit))
+    rest = sum(1 for _ in items)
     return f"{first} and {rest:,} more" if rest else first
 
 

@@ -176,7 +176,8 @@ class Lineage(Document):
     def add(self, train: Iterable[str], validation: Iterable[str]) -> Self:
         trained = ((digest, False) for digest in itertools.chain(self.trained(), train))
         validated = ((digest, True) for digest in itertools.chain(self.validation, validation))
-        examples, only_validated = Spool[str](), Spool[str]()
+        examples = Spool[str]()
+        only_validated = Spool[str]()
         uses = sorted_on_disk(itertools.chain(trained, validated))
         for digest, same in itertools.groupby(uses, lambda use: use[0]):
             examples.append(digest)

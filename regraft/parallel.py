@@ -15,7 +15,8 @@ U = TypeVar("U")
 # OpenBLAS and MKL read the first unless their own is set.
 _BLAS_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Passing a tiny image to a thread takes as long as decoding it.
-_GROUP_BYTES, _ITEM_BYTES = 1 << 16, 1 << 9
+_GROUP_BYTES = 1 << 16
+_ITEM_BYTES = 1 << 9
 
 
 def cores() -> int:
@@ -47,7 +48,7 @@ def limit_thread_pools() -> None:
 
 
 def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int | None = None) -> Iterator[U]:
-    """Like `map`, but works a bounded number of items ahead, so memory stays level.
+    """Maps on threads, in order and a bounded number of items ahead, so that memory stays level.
 
     By default there is a worker for each core. Work that waits on a network wants more.
     """
@@ -69,15 +70,17 @@ def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int | N
 def ordered_map_by_size(
     function: Callable[[T], U], items: Iterable[T], size: Callable[[T], int]
 ) -> Iterator[U]:
-    """Is `ordered_map`, but hands out small items together. `size` is in bytes."""
+    """Maps on threads and in order, handing out small items together. `size` is in bytes."""
 
     def groups() -> Iterator[list[T]]:
-        group, total = [], 0
+        group = []
+        total = 0
         for item in items:
             group.append(item)
             if (total := total + size(item) + _ITEM_BYTES) >= _GROUP_BYTES:
                 yield group
-                group, total = [], 0
+                group = []
+                total = 0
         yield group
 
     return itertools.chain.from_iterable(ordered_map(lambda group: list(map(function, group)), groups()))

@@ -93,11 +93,14 @@ def note(text: str) -> None:
 class _Meter:
     def __init__(self, text: str, total: int, done: int, announce: bool) -> None:
         self._announce = announce
-        self._text, self._total, self._done = text, total, done
+        self._text = text
+        self._total = total
+        self._done = done
         self._rejected = 0
         self._lock = threading.Lock()
         self._first: tuple[float, int] | None = None
-        self._emitted, self._printed = 0.0, time.monotonic()
+        self._emitted = 0.0
+        self._printed = time.monotonic()
 
     def advance(self, count: int, rejected: int) -> None:
         with self._lock:

@@ -65,7 +65,8 @@ class Spool(Blocks[T]):
 
     def __init__(self, items: Iterable[T] = (), block_items: int = 0) -> None:
         self._block_items = block_items or BLOCK_ITEMS
-        self._ends, self._offsets = [0], [0]
+        self._ends = [0]
+        self._offsets = [0]
         self._last: list[T] = []
         self._file: BinaryIO | None = None
         self.extend(items)
@@ -84,10 +85,12 @@ class Spool(Blocks[T]):
         if not self._file:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the spool)
             weakref.finalize(self, self._file.close)
-        kind, items = None, self._last
+        kind = None
+        items = self._last
         if dataclasses.is_dataclass(first := items[0]):  # their fields pickle several times as fast
             fields: Any = operator.attrgetter(*(field.name for field in dataclasses.fields(first)))
-            kind, items = type(first), list(map(fields, items))
+            kind = type(first)
+            items = list(map(fields, items))
         pickle.dump((kind, items), self._file)
         self._file.flush()
         self._offsets.append(self._file.tell())
@@ -103,8 +106,10 @@ class Spool(Blocks[T]):
 
 
 def sorted_on_disk(items: Iterable[T], key: Callable[[T], Any] | None = None) -> Iterator[T]:
-    """Like `sorted`, and as stable, by merging sorted runs."""
-    items, spool, starts = iter(items), Spool[T](block_items=_MERGED_BLOCK_ITEMS), [0]
+    """Sorts stably and in bounded memory, by merging sorted runs."""
+    items = iter(items)
+    spool = Spool[T](block_items=_MERGED_BLOCK_ITEMS)
+    starts = [0]
     while run := sorted(itertools.islice(items, SORTED_AT_ONCE), key=key):  # type: ignore[arg-type,type-var]
         spool.extend(run)
         starts.append(len(spool))

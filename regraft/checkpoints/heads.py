@@ -7,7 +7,8 @@ from typing import Any
 
 from regraft.checkpoints.types import Heads, StoredTensor, natural_key
 
-HEAD, AUXILIARY = "head", "auxiliary head"
+HEAD = "head"
+AUXILIARY = "auxiliary head"
 # Begins the names of the layers of Regraft's kernel head, which come before its dense layer.
 KERNEL_SCOPE = "head_kernel_"
 HEAD_WORD = re.compile(
@@ -112,7 +113,8 @@ def find_heads(
     scheme = _slim(weights, layers) or _timm(weights, config) or _transformers(weights, config) or generic
     unknown = [layer for layer in scheme.unknown if not _is_auxiliary(layer.tensors[0])]
     if len({layer_of(tensor.full_path) for tensor in weights}) == 1:
-        heads, ambiguous = unknown, list[Dense]()
+        heads = unknown
+        ambiguous = list[Dense]()
     else:
         heads, ambiguous = _by_rule(unknown, weights[-1] if in_order else None)
     names = scheme.heads | {tensor.name for layer in heads for tensor in layer.tensors}

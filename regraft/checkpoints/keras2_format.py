@@ -71,7 +71,8 @@ def load(stored: keras_config.StoredModel, weights: str) -> KerasModelReader:
 def _vetted(stored: keras_config.StoredModel) -> dict[str, Any]:
     config = copy.deepcopy(stored.config)
     for node in keras_objects(config):
-        kind, inner = node["class_name"], node.get("config")
+        kind = node["class_name"]
+        inner = node.get("config")
         node.pop("compile_config", None)
         if isinstance(inner, dict) and isinstance(inner.get("dtype"), dict):
             inner["dtype"] = "float32"  # a mixed-precision policy; its weights are float32

@@ -93,7 +93,8 @@ class _Converter:
         self.sources: dict[str, str] = {}
 
     def input(self, tensor: Any) -> _Value:
-        name, shape = self._name(tensor._keras_history.layer, ""), tuple(tensor.shape[1:])
+        name = self._name(tensor._keras_history.layer, "")
+        shape = tuple(tensor.shape[1:])
         # Raw pixels and scaled ones, as the model may expect either.
         draws = np.random.default_rng(0).random([side or _TRIAL_SIDE for side in shape])
         trial = tf.cast(np.stack([255 * draws, draws]), tensor.dtype)

@@ -34,7 +34,8 @@ def read(path: str) -> StoredModel:
     kind = file_types.kind_of(path)
     if kind == "hdf5":
         with h5py.File(path) as file:
-            config, version = json.loads(file.attrs["model_config"]), file.attrs.get("keras_version", "")
+            config = json.loads(file.attrs["model_config"])
+            version = file.attrs.get("keras_version", "")
     elif kind:
         with zipfile.ZipFile(path) as archive:
             config = json.loads(archive.read("config.json"))
@@ -72,7 +73,8 @@ def for_keras_3(node: Any, in_names: bool = False) -> Any:
 def _without_ellipsis(tensor: dict[str, Any], key: Any) -> list[Any]:
     """Spells x[..., 0] as x[:, :, :, 0]. Keras writes an ellipsis into an .h5, but cannot read it back."""
     if isinstance(key, list) and _ELLIPSIS in key:
-        at, named = key.index(_ELLIPSIS), sum(part is not None for part in key) - 1
+        at = key.index(_ELLIPSIS)
+        named = sum(part is not None for part in key) - 1
         key = [*key[:at], *[_WHOLE_AXIS] * (len(tensor["config"]["shape"]) - named), *key[at + 1 :]]
     return [tensor, key]
 
@@ -88,7 +90,9 @@ def stored_code(config: dict[str, Any]) -> str:
     """Describes the first layer or function that is the user's own code. Returns "" if there is none."""
     # Losses and metrics are never loaded.
     for node in keras_objects({key: value for key, value in config.items() if key != "compile_config"}):
-        kind, inner, module = str(node["class_name"]), node.get("config"), node.get("module")
+        kind = str(node["class_name"])
+        inner = node.get("config")
+        module = node.get("module")
         if module:
             is_own = not str(module).startswith(("keras", "builtins"))
         else:
@@ -100,7 +104,8 @@ def stored_code(config: dict[str, Any]) -> str:
 
 
 def describe(node: dict[str, Any]) -> str:
-    kind, inner = node["class_name"], node.get("config")
+    kind = node["class_name"]
+    inner = node.get("config")
     name = inner.get("name") if isinstance(inner, dict) else inner
     return ("the Lambda layer" if kind == "Lambda" else f"the custom {kind}") + (f' "{name}"' if name else "")
 

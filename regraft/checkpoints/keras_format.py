@@ -139,7 +139,8 @@ class KerasWeightsReader(CheckpointReader):
     def __init__(self, path: str) -> None:
         self.path = path
         with h5py.File(path) as file:
-            self._legacy, self._stripped = "layer_names" in file.attrs, _HEADLESS_ATTRIBUTE in file.attrs
+            self._legacy = "layer_names" in file.attrs
+            self._stripped = _HEADLESS_ATTRIBUTE in file.attrs
             datasets: list[Any] = []
             file.visititems(lambda _, item: datasets.append(item) if isinstance(item, h5py.Dataset) else None)
             if self._legacy:

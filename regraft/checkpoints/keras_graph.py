@@ -27,7 +27,8 @@ _HeadWeights = tuple[dict[int, str], int]
 _LEVELS = (0, 100, 255)
 _TRIAL_SIDE = 32
 # Raw pixels are either shrunk, or centred on a value that no scaled pixel reaches.
-_MAX_SLOPE, _MIN_CENTRE = 0.05, 5
+_MAX_SLOPE = 0.05
+_MIN_CENTRE = 5
 
 
 class KerasModelReader(CheckpointReader):
@@ -40,7 +41,8 @@ class KerasModelReader(CheckpointReader):
                 f'The Keras model "{model.name}" has no graph of layers to cut.\n'
                 "Save a Functional model, or a Sequential one that starts with keras.Input."
             )
-        self._model, self._architecture = model, architecture or model.name.removesuffix(_HEADLESS_SUFFIX)
+        self._model = model
+        self._architecture = architecture or model.name.removesuffix(_HEADLESS_SUFFIX)
         named = {id(variable): (name, variable) for name, variable in _named_weights(model)}
         self._names = {key: name for key, (name, _) in named.items()}
         self.tensors = []
@@ -117,7 +119,8 @@ def _upstream(model: keras.Model) -> dict[int, frozenset[int]]:
 
 def _heads(model: keras.Model) -> _HeadWeights | None:
     """Returns the weights of every head and the main one's width, or None if no output ends in a head."""
-    reach, weights = _upstream(model), {id(variable): variable for variable in model.weights}
+    reach = _upstream(model)
+    weights = {id(variable): variable for variable in model.weights}
     found = {id(output): head for output in model.outputs if (head := _head_before(output))}
     tasks = [out for out in model.outputs if "aux" not in producer(out)[0].name.lower()] or model.outputs
     if not (headed := [output for output in tasks if id(output) in found]):
@@ -128,9 +131,11 @@ def _heads(model: keras.Model) -> _HeadWeights | None:
     # Outputs that part after the last convolution are tasks on one backbone; an earlier one is auxiliary.
     if len(tasks) > 1 and not any(len(weights[key].shape) > 2 for key in own & weights.keys()):
         reasons = {key: HEAD for output in tasks for key in reach[id(output)] - shared if key in weights}
-        main, backbone = headed[0], shared
+        main = headed[0]
+        backbone = shared
     else:
-        reasons, backbone = {}, reach[id(main)]
+        reasons = {}
+        backbone = reach[id(main)]
     reasons |= found[id(main)][0]
     return dict.fromkeys(weights.keys() - backbone, AUXILIARY) | reasons, found[id(main)][1]
 
@@ -147,7 +152,8 @@ def _head_before(tensor: Any, scored: bool = False, pooled: bool = False) -> _He
     """
     operation, inputs = producer(tensor)
     function = _function_of(operation)
-    scored, pooled = scored or function in _SCORE_FUNCTIONS, pooled or isinstance(operation, _POOLS)
+    scored = scored or function in _SCORE_FUNCTIONS
+    pooled = pooled or isinstance(operation, _POOLS)
     own = dict.fromkeys(_weight_ids(operation), HEAD)
     if has_graph(operation) and own:
         return _heads(operation)
@@ -178,7 +184,8 @@ def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:
     ends: dict[int, tuple[Any, frozenset[int]]] = {}
     # Once each, so that a model which is called twice stays one.
     cut_nested = functools.cache(lambda nested: _cut(nested, dropped))
-    seen, stack = set(), list(reversed(model.outputs))
+    seen = set()
+    stack = list(reversed(model.outputs))
     while stack:
         tensor = stack.pop()
         if id(tensor) in seen:
@@ -255,7 +262,8 @@ def inference_arguments(operation: Any) -> dict[str, bool]:
 def _expects_raw(responses: Any) -> bool:
     black, grey, white = np.float64(responses).reshape(len(_LEVELS), -1)
     varies = black != white  # padding does not
-    offset, slope = black[varies], (white - black)[varies] / _LEVELS[2]
+    offset = black[varies]
+    slope = (white - black)[varies] / _LEVELS[2]
     # Two levels of slack, for half precision.
     if not varies.any() or not np.allclose((grey[varies] - offset) / slope, _LEVELS[1], rtol=0, atol=2):
         return False

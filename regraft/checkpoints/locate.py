@@ -225,10 +225,12 @@ def _find_in_folder(folder: str, model: str, in_archive: bool) -> Checkpoint:
     kinds = {}
     for name in names:
         if "/." not in f"/{name}" and not name.endswith(".meta") and os.path.isfile(f"{folder}/{name}"):
-            part, kind = _BUNDLE_PART.fullmatch(name), file_types.kind_of(f"{folder}/{name}")
+            part = _BUNDLE_PART.fullmatch(name)
+            kind = file_types.kind_of(f"{folder}/{name}")
             # Other programs have .index files too.
             if part and (kind or part[2]):
-                name, kind = part[1], "table"
+                name = part[1]
+                kind = "table"
             kinds[name] = kind
     # An archive or an unusable file is looked at only where there is nothing better.
     for wanted in (_FORMATS, ("archive",), file_types.UNUSABLE):

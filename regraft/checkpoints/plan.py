@@ -102,7 +102,8 @@ def plan_strip(
         kept |= {name: name for name in pinned & state.keys()}
     for copy, weight in averages.items():
         if weight in kept and (options.ema or weight not in by_name):
-            kept[weight], reasons[copy] = copy, "averaged copy, kept under its weight's name"
+            kept[weight] = copy
+            reasons[copy] = "averaged copy, kept under its weight's name"
         else:
             reasons[copy] = "averaged copy"
     dropped = [(by_name[name], reasons[name]) for name in sorted(by_name.keys() - kept, key=natural_key)]

@@ -99,7 +99,8 @@ def inspect(
         raise
     # A Regraft model's card describes its scaling.
     has_card = previous.network if previous else _network_of(checkpoint)
-    scales_input, warnings = not has_card and reader.scales_input(), []
+    scales_input = not has_card and reader.scales_input()
+    warnings = []
     stated = options.input_scaling or (previous.input_scaling if previous else None)
     if scales_input and stated not in (None, "none"):
         warnings.append(f"{model} scales its own input, so --input-scaling {stated} is ignored.")
@@ -136,7 +137,9 @@ def strip_head(
 
 
 def write(inspection: Inspection, out: str, options: CheckpointOptions) -> StrippedCheckpoint:
-    checkpoint, plan, previous = inspection.checkpoint, inspection.plan, inspection.stripped
+    checkpoint = inspection.checkpoint
+    plan = inspection.plan
+    previous = inspection.stripped
     folder = locate.folder_of(checkpoint) if checkpoint.files else ""
     with outputs.staged(out, StrippedCheckpoint.FILE) as staging:
         names = (*locate.SIDE_FILES, *(locate.lineage_shards(folder) if folder else ()))
@@ -196,7 +199,9 @@ def _network_of(checkpoint: Checkpoint) -> dict[str, Any] | None:
 
 
 def _describe(inspection: Inspection, written: str, staging: str) -> StrippedCheckpoint:
-    checkpoint, plan, previous = inspection.checkpoint, inspection.plan, inspection.stripped
+    checkpoint = inspection.checkpoint
+    plan = inspection.plan
+    previous = inspection.stripped
     scaling = previous.input_scaling if previous else None
     if not checkpoint.files:
         scaling = APPLICATIONS[checkpoint.path].scaling

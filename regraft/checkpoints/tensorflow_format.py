@@ -116,7 +116,8 @@ class ObjectGraph:
         Keys cannot be trusted: Keras 3 stores a model's weights as optimizer/_trainable_variables/N.
         """
         nodes = self._graph.nodes
-        paths, queue = {0: ""}, collections.deque([0])
+        paths = {0: ""}
+        queue = collections.deque([0])
         while queue:
             parent = queue.popleft()
             for child in nodes[parent].children:

@@ -24,7 +24,8 @@ class CachedEmbedder(ABC):
     lookup_size: int
 
     def __init__(self, cache: EmbeddingCache) -> None:
-        self.cache, self._cached = cache, cache.reader()
+        self.cache = cache
+        self._cached = cache.reader()
 
     @abstractmethod
     def compute(self, inputs: Iterable[Any], /) -> Iterator[np.ndarray]:
@@ -58,7 +59,8 @@ class CachedEmbedder(ABC):
             for batch in batched(records, self.lookup_size):
                 vectors, new = self(batch)
                 writer.put((self.key_of(batch[index]), vectors[index]) for index in new)
-                computed, total = computed + len(new), total + len(batch)
+                computed = computed + len(new)
+                total = total + len(batch)
                 yield from zip(batch, vectors, strict=True)
         if self.cache.folder:
             log_cache_use(computed, total, self.noun)

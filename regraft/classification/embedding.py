@@ -45,7 +45,10 @@ class EmbedBatches(beam.PTransform):
 class _Handler(ModelHandler):
     def __init__(self, factory: EmbedderFactory, backbone: str, examples: int, cache: FeatureCache) -> None:
         super().__init__()
-        self._factory, self._backbone, self._examples, self._cache = factory, backbone, examples, cache
+        self._factory = factory
+        self._backbone = backbone
+        self._examples = examples
+        self._cache = cache
 
     def batch_elements_kwargs(self) -> dict[str, int]:
         return {"max_batch_size": 1}

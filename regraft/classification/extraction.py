@@ -25,7 +25,9 @@ from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
 
 # On a cluster, the data is cut into about so many jobs of a few batches. Each job fetches its whole shard.
-_JOBS, _BATCHES_PER_JOB, _MAX_JOBS_PER_SHARD = 64, 32, 16
+_JOBS = 64
+_BATCHES_PER_JOB = 32
+_MAX_JOBS_PER_SHARD = 16
 # The most that one block's features take in a record, for a backbone of any usual width.
 _BYTES_PER_VECTOR = 8 << 10
 
@@ -84,8 +86,11 @@ def extract(
     Returns:
         The description of what was written.
     """
-    records_folder, backbone, out = asked.records_folder, asked.backbone, asked.out
-    cache, flags = asked.cache, asked.flags
+    records_folder = asked.records_folder
+    backbone = asked.backbone
+    out = asked.out
+    cache = asked.cache
+    flags = asked.flags
     manifest = Manifest.read(records_folder)
     selected = asked.selected(manifest)
     total = sum(split.records for split in selected.values())
@@ -164,7 +169,8 @@ def _write_part(batch: Embedded, scratch: str, joined_blocks: int) -> Part:
 
 
 def _join_parts(shard: tuple[int, Iterable[Any]], files: list[str], folder: str, scratch: str) -> None:
-    file, parts = files[shard[0]], sorted(shard[1])
+    file = files[shard[0]]
+    parts = sorted(shard[1])
     contents = ordered_map(lambda part: list(read_records(part[1])), parts, 2)
     write_records(f"{folder}/{file}", itertools.chain.from_iterable(contents))
     storage.write_bytes(f"{scratch}/{file}.computed", json.dumps(sum(part[2] for part in parts)).encode())

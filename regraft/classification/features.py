@@ -35,7 +35,7 @@ class FeatureRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
+class FeatureSample:
     vectors: Vectors
     labels: np.ndarray  # an objective's targets
     positions: list[int]  # in the split
@@ -70,7 +70,9 @@ def read_rows(folder: str, features: Features, split: str, joined: bool = False)
         yield FeatureRow(row["id"][0].decode(), row.get("label", []), vector)
 
 
-def read_sample(folder: str, features: Features, split: str, limit: int, joined: bool = False) -> Sample:
+def read_sample(
+    folder: str, features: Features, split: str, limit: int, joined: bool = False
+) -> FeatureSample:
     """Reads a split, or `limit` of its rows. With one label each, a sample of train loses no class."""
     objective = objective_for(features)
     total = features.split(split).records
@@ -78,7 +80,8 @@ def read_sample(folder: str, features: Features, split: str, limit: int, joined:
     quotas = objective.sample_quotas(class_sizes, limit) if total > limit and split == TRAIN else None
     room = np.full(len(class_sizes), total) if quotas is None else quotas
     size = min(total, limit) if quotas is None else int(quotas.sum())
-    labels, positions = list[Sequence[int]](), []
+    labels = list[Sequence[int]]()
+    positions = []
 
     def chosen() -> Iterator[np.ndarray]:
         # The rows' order is random, so each class's first are a sample of it.
@@ -91,7 +94,7 @@ def read_sample(folder: str, features: Features, split: str, limit: int, joined:
             if len(labels) == size < total:
                 break
 
-    return Sample(collect(chosen()), objective.targets(labels, len(room)), positions)
+    return FeatureSample(collect(chosen()), objective.targets(labels, len(room)), positions)
 
 
 def continued(card: ModelCard, manifest: Manifest, seed: int) -> Provenance:

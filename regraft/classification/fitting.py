@@ -8,7 +8,7 @@ import numpy as np
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification import precision_target
-from regraft.classification.features import Features, Sample, read_sample
+from regraft.classification.features import Features, FeatureSample, read_sample
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, choose_head, logits_of
 from regraft.classification.heads.problem import Problem
@@ -56,7 +56,8 @@ def fit(
         The model's card.
     """
     features = Features.read(features_folder)
-    stripped, made_from = StrippedCheckpoint.read(backbone), features.made_from
+    stripped = StrippedCheckpoint.read(backbone)
+    made_from = features.made_from
     stripped_alike = stripped.settings().items() <= made_from.settings.items()
     if stripped.fingerprint != made_from.checkpoint_fingerprint or not stripped_alike:
         raise RegraftError(
@@ -124,7 +125,9 @@ def fit(
     return card
 
 
-def _problem(sample: Sample, features: Features, joined: list[int], options: ClassifierOptions) -> Problem:
+def _problem(
+    sample: FeatureSample, features: Features, joined: list[int], options: ClassifierOptions
+) -> Problem:
     return Problem(
         sample.vectors,
         sample.labels,
@@ -157,7 +160,7 @@ def _observe(choice: Choice, train: Problem, validation: Problem, rules: list[Ab
     return train.objective.observe(features, logits, validation.labels, rules)
 
 
-def _groups(examples: ExampleIndex, samples: dict[str, Sample]) -> list[str] | None:
+def _groups(examples: ExampleIndex, samples: dict[str, FeatureSample]) -> list[str] | None:
     """Returns a key for each sampled example, if cross-validation may need them."""
     groups = []
     for split, sample in samples.items():

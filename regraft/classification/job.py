@@ -46,10 +46,15 @@ class ClassifierJob(Job):
     inference_chunk: int
 
     def __init__(self, folder: str, record_format: RecordFormat, options: ClassifierOptions) -> None:
-        self._manifest, self._format, self._options = Manifest.read(folder), record_format, options
-        self._shards, labels = ShardReader(folder, keep=True), self._manifest.labels
-        self._train, validation = self._manifest.split(TRAIN), self._manifest.split(VALIDATION)
-        self.examples, self._objective = self._train.records, objective_for(self._manifest)
+        self._manifest = Manifest.read(folder)
+        self._format = record_format
+        self._options = options
+        self._shards = ShardReader(folder, keep=True)
+        labels = self._manifest.labels
+        self._train = self._manifest.split(TRAIN)
+        validation = self._manifest.split(VALIDATION)
+        self.examples = self._train.records
+        self._objective = objective_for(self._manifest)
         self._validated = min(validation.records, validation_limit(len(labels)))
         if self._validated < validation.records:
             sample = f"{self._validated:,} of {validation.records:,} {record_format.noun}s"
@@ -82,7 +87,10 @@ class ClassifierJob(Job):
 
     def _outputs(self, spans: list[Span], text: str, vectors: int) -> Outputs:
         """Runs the network on some records, and keeps the features of the first so many."""
-        classes, logits, labels, features = len(self._manifest.labels), [], [], []
+        classes = len(self._manifest.labels)
+        logits = []
+        labels = []
+        features = []
         with progress.meter(text, sum(span.stop - span.start for span in spans)):
             for records in batched(map(self._parse, self._shards.read(spans)), self.inference_chunk):
                 outputs = self.infer(records)
@@ -111,7 +119,8 @@ class ClassifierJob(Job):
 
     def observe(self) -> Observations:
         """It is kept, since the exported files and the card both need its thresholds."""
-        key, names = fingerprints.of_weights(self.state), self._manifest.labels
+        key = fingerprints.of_weights(self.state)
+        names = self._manifest.labels
         if not self._observed or self._observed[0] != key:
             calibration, (logits, targets, validation) = self._calibrated()
             count = min(self.examples, reference_size(len(names)))
@@ -134,7 +143,8 @@ class ClassifierJob(Job):
         shown = precision_target.shown_by(card, self._manifest) if card else []
         self._start_rules = shown
         self._start_weights = [variable.numpy() for variable in self.state] if shown else []
-        examples, lineage = ExampleIndex.read(records), Lineage.inherited(start.folder)
+        examples = ExampleIndex.read(records)
+        lineage = Lineage.inherited(start.folder)
         self._groups = precision_target.group_numbers(examples, VALIDATION, range(self._validated), lineage)
         per_label = precision_target.label_counts(self._manifest, VALIDATION)
         counts = precision_target.Supply(precision_target.count_groups(self._groups), per_label)

@@ -86,7 +86,8 @@ class Supply:
 
 def refuse_too_few(records: str, target: float, has_head: bool) -> None:
     """Raises if no model could show a target with these records. Only a head can use the train split."""
-    manifest, examples = Manifest.read(records), ExampleIndex.read(records)
+    manifest = Manifest.read(records)
+    examples = ExampleIndex.read(records)
     splits = [TRAIN, VALIDATION] if has_head else [VALIDATION]
     keys = (key for split in splits for key in examples.group_keys(split) or examples.digests(split))
     _refuse_too_few(target, splits, keys, label_counts(manifest, *splits), len(manifest.labels))
@@ -104,7 +105,8 @@ def refuse_too_few_rows(account: Account, target: float, has_head: bool) -> None
 def _refuse_too_few(
     target: float, splits: Sequence[str], keys: Iterable[str], per_label: dict[str, int], classes: int
 ) -> None:
-    limit, tests = validation_limit(classes), len(per_label) or 1
+    limit = validation_limit(classes)
+    tests = len(per_label) or 1
     if answers_needed(target, tests) > limit:
         highest = next(offer for offer in _OFFERS if answers_needed(offer, tests) <= limit)
         raise RegraftError(
@@ -148,7 +150,8 @@ class Evidence:
         folds: Sequence[Part] = (),
         has_known: bool = False,
     ) -> None:
-        self._objective, self._validation = objective, validation
+        self._objective = objective
+        self._validation = validation
         self._labels = objective.thresholded(labels)
         self._has_known = has_known or _KNOWN in validation.groups
         self._own = self._answers([validation])
@@ -250,7 +253,8 @@ def of_head(
     """
     own = Part(logits_of(choice.head, validation), validation.labels, validation_groups)
     groups = np.full(len(train.labels), _KNOWN) if train_groups is None else train_groups
-    folds, room = list[Part](), validation_limit(train.classes) - len(validation.labels)
+    folds = list[Part]()
+    room = validation_limit(train.classes) - len(validation.labels)
     with progress.meter("Holding out folds", _FOLDS):
         for number in range(_FOLDS):
             fold = (groups != _KNOWN) & (groups % _FOLDS == number)

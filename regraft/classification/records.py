@@ -43,7 +43,8 @@ class RecordFormat:
     def parse(self, record: bytes, classes: int) -> Record:
         """Parses a record, and raises unless its labels are below `classes`."""
         features = tf_example.decode(record)
-        name, labels = features[self.name][0].decode(), features.get(self.label, [])
+        name = features[self.name][0].decode()
+        labels = features.get(self.label, [])
         # A GPU's loss does not check this, and would train on NaN.
         if wrong := [label for label in labels if not 0 <= label < classes]:
             raise RegraftError(

@@ -27,7 +27,8 @@ Key = tuple[str, str]  # an example's split and name
 def section(evaluation: str, records: str, audited: str, form: RecordFormat, preview: Previewer) -> str:
     stored = Metrics.read(evaluation)
     metrics = stored.model_dump()
-    findings, gallery = Findings.read(audited) if audited else None, _gallery(evaluation, metrics)
+    findings = Findings.read(audited) if audited else None
+    gallery = _gallery(evaluation, metrics)
     split = stored.split
     template, lay_out = _LAYOUTS[objective_for(stored)]
     values, shown = lay_out(metrics, gallery)
@@ -36,7 +37,8 @@ def section(evaluation: str, records: str, audited: str, form: RecordFormat, pre
     wanted |= {(row.split, row.file) for row in doubts}
     for pair in findings.twins if findings else ():
         wanted |= {(pair.split, pair.file), (pair.its_split, pair.like)}
-    found, heats = _read(records, form, wanted), {}
+    found = _read(records, form, wanted)
+    heats = {}
     for example in (example for example in shown if example.heat):
         heats[example.file, example.predicted] = preview(
             found[split, example.file].data, example.heat, gallery
@@ -109,7 +111,8 @@ def _gallery(evaluation: str, metrics: dict[str, Any]) -> Gallery:
 
 def _cells(metrics: dict[str, Any], gallery: Gallery, whole: bool) -> dict[tuple[int, int], dict[str, Any]]:
     """Returns the matrix's cells that are not 0, or else its largest confusions, each with its examples."""
-    labels, examples = metrics["labels"], collections.defaultdict(list)
+    labels = metrics["labels"]
+    examples = collections.defaultdict(list)
     for example in gallery.examples:
         examples[example.label, example.predicted].append(example)
     counts = metrics.get("confusion_cells") or [
@@ -130,7 +133,9 @@ def _cells(metrics: dict[str, Any], gallery: Gallery, whole: bool) -> dict[tuple
 
 
 def _read(records: str, form: RecordFormat, wanted: set[Key]) -> dict[Key, Record]:
-    manifest, index, found = Manifest.read(records), ExampleIndex.read(records), dict[Key, Record]()
+    manifest = Manifest.read(records)
+    index = ExampleIndex.read(records)
+    found = dict[Key, Record]()
     for split in {split for split, _ in wanted}:
         positions = [n for n, (name, _, _) in enumerate(index.splits[split]) if (split, name) in wanted]
         found |= {(split, one.name): one for _, one in form.read_at(records, manifest, split, positions)}

@@ -42,7 +42,8 @@ def _add_commands(group: typer.Typer, prefix: str, commands: dict[Callable[..., 
     """Registers commands. Each comes with an example, whose first word is its name."""
     for command, example in commands.items():
         # An explicit short_help is wrapped in the list of commands, and not truncated.
-        summary, epilog = str(command.__doc__).splitlines()[0], f"Example: {prefix} {example}"
+        summary = str(command.__doc__).splitlines()[0]
+        epilog = f"Example: {prefix} {example}"
         group.command(example.split()[0], cls=Command, short_help=summary, epilog=epilog)(command)
 
 
@@ -126,7 +127,8 @@ def main() -> None:
             arguments = aliases.translate(arguments)
         # Building every command's flags would take longer than counting a data set does.
         if requested := [command for command in app.registered_commands if command.name in arguments[:1]]:
-            app.registered_commands, app.registered_groups = requested, []
+            app.registered_commands = requested
+            app.registered_groups = []
         app(arguments)
     except (RegraftError, OSError) as error:
         print("error:", textwrap.indent(printable(describe(error)), " " * 7).lstrip(), file=sys.stderr)

@@ -36,7 +36,8 @@ def strip(
 
     if not out and not dry_run:
         raise typer.BadParameter("give --out DIR, or --dry-run")
-    options, written = CheckpointOptions(**explicit(flags)), None
+    options = CheckpointOptions(**explicit(flags))
+    written = None
     with suppress_library_logs():
         inspection = stripping.inspect(checkpoint, options)
         inspection.print_warnings()

@@ -80,7 +80,8 @@ def _classes(pair: "Comparison", new: str, old: str) -> Iterator[str]:
         change = f"{gain.value:+.1f} ({gain.low:+.1f} to {gain.high:+.1f})"
         return *start, f"{row.current.value:.1f}", f"{change}, a significant fall" if row.fell else change
 
-    rows, hidden = pair.classes, len(pair.classes) - _MAX_CLASSES
+    rows = pair.classes
+    hidden = len(pair.classes) - _MAX_CLASSES
     if hidden > 0:  # they are in order, so these are the largest falls and gains
         rows = rows[: _MAX_CLASSES // 2] + rows[-_MAX_CLASSES // 2 :]
     yield from _table([("class", "examples", new, old, "difference"), *map(cells, rows)])

@@ -87,9 +87,12 @@ def _headings(group: type[Options]) -> dict[str, str]:
 def _flag(group: type[Options], name: str) -> inspect.Parameter:
     field = group.model_fields[name]
     kind: Any = group.value_type(name)
-    text, metavar = str(field.description), None
+    text = str(field.description)
+    metavar = None
     if Trait.REPEATED in field.metadata:
-        kind, text, metavar = list[str], f"{text} Can be repeated.", "PATTERN"
+        kind = list[str]
+        text = f"{text} Can be repeated."
+        metavar = "PATTERN"
     elif field.default not in (None, "") and kind is not bool:
         text += f" Default: {field.default}."
     heading = Options.HEADING if Trait.COMMON in field.metadata else _headings(group)[name]

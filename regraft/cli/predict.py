@@ -121,7 +121,8 @@ def _write_folder(settings: PredictionSettings, paths: Sequence[str], wait: bool
         text = f"Follow it at {url}\nThe results will be in {folder}"
         print(json.dumps({"out": folder, "url": url}) if as_json else printable(text))
         return
-    summary, drift = output.BatchSummary.read(folder), Drift.read(folder)
+    summary = output.BatchSummary.read(folder)
+    drift = Drift.read(folder)
     lines = output.summary_lines(summary, drift)
     lines += [f"Predictions: {folder}/{output.PREDICTIONS}", f"Report: {folder}/{output.REPORT}"]
     fields = (

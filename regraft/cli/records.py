@@ -55,7 +55,8 @@ def count(
     """Count TFRecords, verifying every checksum."""
     from regraft.records import count as counting
 
-    options, labelling = TaskSettings(**explicit(flags)), None
+    options = TaskSettings(**explicit(flags))
+    labelling = None
     if by_label:
         from regraft.tasks.images.data.count import LabelReader
 

@@ -61,7 +61,9 @@ def _show_plan(settings: Settings, as_json: bool) -> None:
         _show_needs(settings, {}, [], as_json)
         return
     plan = submission.plan(settings)
-    cloud, roles, model = plan.settings.cloud, needed_by(plan.settings), plan.pipeline.parameters["model"]
+    cloud = plan.settings.cloud
+    roles = needed_by(plan.settings)
+    model = plan.pipeline.parameters["model"]
     steps = [(name, machine.describe(), image) for name, (machine, image) in plan.pipeline.steps.items()]
     fields = {"steps": steps, "roles": roles, "results": plan.folder, "parameters": plan.pipeline.parameters}
     lines = [

@@ -127,7 +127,10 @@ def _choose_examples(
         Their positions in each folder; their labels and hashes in that order; how many were left out as
         trained on; and how many as another run's test examples, on which nothing may be chosen.
     """
-    rows, examples, left_out, spared = {}, [], 0, 0
+    rows = {}
+    examples = []
+    left_out = 0
+    spared = 0
     tests = (ExampleIndex.read(folder).digests(TEST) for folder in folders if split == VALIDATION)
     tested = set[str]().union(*tests)
     taken: set[str] = set()

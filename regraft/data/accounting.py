@@ -98,7 +98,9 @@ def assign_splits(
     """
     refuse_difference(join_first(listing.locations()), listing.rows(), len(rows), "reading")
     supplied = set() if options.split == "none" else {row.split for row in rows} - {""}
-    named, decided, copies = " ".join(supplied), list[Row](), collections.defaultdict[str, list[Row]](list)
+    named = " ".join(supplied)
+    decided = list[Row]()
+    copies = collections.defaultdict[str, list[Row]](list)
     for number, row in enumerate(rows):
         row = row.but(number=number, supplied=named, split=row.split if supplied else "")
         (decided if row.problem else copies[row.digest]).append(row)
@@ -128,7 +130,9 @@ def account_of(
     expected = {*supplied, *shares(options.split, supplied)}
     splits = {name: Spool[Row]() for name in (*SPLITS, UNSPLIT) if name in expected}
     totals = {name: SplitTotals() for name in splits}
-    rejected, duplicates, doubts = Spool[Row](), Spool[Row](), LabelWarnings()
+    rejected = Spool[Row]()
+    duplicates = Spool[Row]()
+    doubts = LabelWarnings()
     for row in rows:
         doubts.see(row, split := deduplication.destination(row, options.keep_duplicates))
         if not split:
@@ -163,7 +167,8 @@ def _rejection(row: Row) -> Rejection:
 
 def refuse_too_many_rejections(account: Account, max_rejected: float, full_list: str) -> None:
     """Raises if over `max_rejected` of the rows were rejected. `full_list` is a file that lists them."""
-    count, rows = len(account.rejections), account.rows
+    count = len(account.rejections)
+    rows = account.rows
     if count > max(1, max_rejected * rows + 1e-9) or count == rows:
         examples = "".join(f"  {item.line()}\n" for item in account.rejections[:10])
         first = f". The first is {account.rejections[0].line()}" if count else ""

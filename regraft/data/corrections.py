@@ -120,7 +120,10 @@ class Review(NamedTuple):
 
 def review(corrections: list[Correction], rows: Iterable[Row]) -> Review:
     """Takes all the corrected rows, and tells what became of the corrections."""
-    labels, matched, classes, given = by_key(corrections), set[str](), set[str](), set[str]()
+    labels = by_key(corrections)
+    matched = set[str]()
+    classes = set[str]()
+    given = set[str]()
     for row in rows:
         if names := labels.keys() & _keys(row):
             matched |= names

@@ -79,7 +79,8 @@ def find_impossible(examples: Mapping[tuple[str, str], int]) -> tuple[list[str],
     for (split, label), count in examples.items():
         by_split[split or TRAIN][label] += count
     counts = sum(by_split.values(), collections.Counter[str]())
-    total, alone = counts.total(), sum(count == 1 for count in counts.values())
+    total = counts.total()
+    alone = sum(count == 1 for count in counts.values())
     fractions = sum(count for label, count in counts.items() if _FRACTION.fullmatch(label))
     sizes = f"{total:,} examples have {len(counts):,} labels, like {_some(counts)}"
     remedy = "Check which column or folder holds the label; --label-column names one."

@@ -129,7 +129,8 @@ def apply_names(rows: list[Row], source: Source, other_labels: Iterable[str] = (
 def _from_file(rows: list[Row], source: Source, other_labels: Iterable[str]) -> list[Row]:
     labels = label_sets.members(label_sets.union([*other_labels, *(row.label for row in rows)]))
     numbers = {label: int(match[1]) for label in labels if (match := _NUMBER.fullmatch(label))}
-    lowest, highest = min(numbers.values(), default=0), max(numbers.values(), default=0)
+    lowest = min(numbers.values(), default=0)
+    highest = max(numbers.values(), default=0)
     first = 1 if source.names_are_lines and lowest > 0 else 0
     if first and highest < len(source.names):
         if source.names.get("0", "").strip("_?").lower() not in ("", "background", "unused", "dummy"):

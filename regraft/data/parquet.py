@@ -17,7 +17,8 @@ from regraft.records import shard_files
 
 SUFFIXES = (".parquet", ".parq", ".pq")
 # A page is unpacked whole. Arrow puts up to 1,024 rows in one, however large they are.
-_PAGE_ROWS, MAX_PAGE_BYTES = 1024, 256 << 20
+_PAGE_ROWS = 1024
+MAX_PAGE_BYTES = 256 << 20
 _BATCH_ROWS = 16
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+.*")
 
@@ -71,7 +72,8 @@ class ParquetFile:
     """An open file. Use `opened`."""
 
     def __init__(self, file: Any, display_name: str) -> None:
-        self._file, self._name = file, display_name
+        self._file = file
+        self._name = display_name
         self.schema = file.schema_arrow
 
     def features(self) -> dict[str, Any]:
@@ -114,7 +116,9 @@ class _RangedFile(io.RawIOBase):
     """A file in a bucket, of which only the parts that are read are downloaded."""
 
     def __init__(self, path: str, size: int) -> None:
-        self._path, self._size, self._position = path, size, 0
+        self._path = path
+        self._size = size
+        self._position = 0
 
     def readable(self) -> bool:
         return True

@@ -70,7 +70,9 @@ class IntoBuckets(beam.PTransform):
 
     def __init__(self, scratch: str, seed: int, buckets: int) -> None:
         super().__init__()
-        self._scratch, self._seed, self._buckets = scratch, seed, buckets
+        self._scratch = scratch
+        self._seed = seed
+        self._buckets = buckets
 
     def expand(self, rows: Any) -> Any:
         pieces = [
@@ -87,7 +89,9 @@ def rows_of(bucket: Bucket) -> Iterator[Row]:
 @beam.typehints.with_output_types(tuple[int, Any])
 class _Spill(beam.DoFn):
     def __init__(self, scratch: str, seed: int, buckets: int) -> None:
-        self._scratch, self._seed, self._buckets = scratch, seed, buckets
+        self._scratch = scratch
+        self._seed = seed
+        self._buckets = buckets
 
     def start_bundle(self) -> None:
         self._rows: list[Row] = []

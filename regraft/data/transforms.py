@@ -39,7 +39,8 @@ class FindDuplicates(beam.PTransform):
 
     def __init__(self, scratch: str, buckets: int = MAX_BUCKETS) -> None:
         super().__init__()
-        self._scratch, self._buckets = storage.resolve(scratch), buckets
+        self._scratch = storage.resolve(scratch)
+        self._buckets = buckets
 
     def expand(self, rows: Any) -> Any:
         rows = rows | IntoBuckets(self._scratch, 0, self._buckets) | "Compare" >> beam.FlatMap(_compare)
@@ -104,8 +105,10 @@ class SortRows(beam.PTransform):
 
     def __init__(self, scratch: str, options: RecordOptions, buckets: int) -> None:
         super().__init__()
-        self._scratch, self._buckets = scratch, buckets
-        self._seed, self._keep_duplicates = options.split_seed, options.keep_duplicates
+        self._scratch = scratch
+        self._buckets = buckets
+        self._seed = options.split_seed
+        self._keep_duplicates = options.keep_duplicates
 
     def expand(self, rows: Any) -> Any:
         buckets = rows | IntoBuckets(self._scratch, self._seed, self._buckets)
@@ -125,7 +128,8 @@ def _sort(bucket: Bucket, scratch: str, seed: int, keep_duplicates: bool) -> Any
     splits = collections.defaultdict(list)
     for row in sorted(rows_of(bucket), key=lambda row: deduplication.order(row, seed)):
         splits[deduplication.destination(row, keep_duplicates)].append(row)
-    number, written = bucket[0], {row.label for split, rows in splits.items() if split for row in rows}
+    number = bucket[0]
+    written = {row.label for split, rows in splits.items() if split for row in rows}
     result = SortedBucket(
         number,
         {
@@ -177,8 +181,10 @@ def _plans(buckets: list[SortedBucket], options: RecordOptions) -> Iterator[Shar
         size = sum(bucket.sizes.get(split, 0) for bucket in buckets)
         first = skipped = 0
         for shard in plan_shards(split, sum(piece[3] for piece in pieces), size, options):
-            end, needed = first, skipped + shard.records
+            end = first
+            needed = skipped + shard.records
             while needed and needed >= pieces[end][3]:
                 end, needed = end + 1, needed - pieces[end][3]
             yield ShardPlan(shard.file, shard.records, pieces[first : end + bool(needed)], skipped, labels)
-            first, skipped = end, needed
+            first = end
+            skipped = needed

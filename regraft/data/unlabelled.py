@@ -20,7 +20,8 @@ def lacks_label(problem: str) -> bool:
 
 def splits_without_labels(rows: Iterable[tuple[str, str]]) -> dict[str, int]:
     """Counts the rows of each held-out split that has no label, given each row's split and problem."""
-    counts, labelled = collections.Counter[str](), set()
+    counts = collections.Counter[str]()
+    labelled = set()
     for split, problem in rows:
         counts[split] += 1
         if not lacks_label(problem):

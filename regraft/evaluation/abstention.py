@@ -11,7 +11,8 @@ from regraft.evaluation.intervals import wilson
 from regraft.model_card import Abstention
 
 # Every threshold is tried, so the one that first shows the target must pass a stricter test than the rest.
-_SEARCH_LEVEL, _WALK_LEVEL = 0.01, 0.025
+_SEARCH_LEVEL = 0.01
+_WALK_LEVEL = 0.025
 _CURVE_POINTS = 100
 
 

@@ -23,7 +23,8 @@ _Row = collections.namedtuple("_Row", "name label split")
 def changes(before: ExampleIndex, now: ExampleIndex) -> Changes:
     """Lists what was added, removed, relabelled or moved. Examples match by content, not by name."""
     names = {kind: Spool[str]() for kind in ("added", "removed", "relabelled", "in another split")}
-    old_counts, new_counts = collections.Counter[str](), collections.Counter[str]()
+    old_counts = collections.Counter[str]()
+    new_counts = collections.Counter[str]()
     for _, old, new in _matched(before, now):
         if old:
             old_counts.update(label_sets.members(old.label))
@@ -49,16 +50,20 @@ def mix_up(before: ExampleIndex, now: ExampleIndex, classes: Collection[str], co
 
     Both models are scored by today's labels, so no score can tell. Corrections are the user's word.
     """
-    labels, known_classes = corrections.by_key(corrected.corrections), set(classes)
-    known, moves = collections.Counter[frozenset[str]](), collections.Counter[tuple[str, str]]()
-    left, moved = collections.Counter[str](), 0
+    labels = corrections.by_key(corrected.corrections)
+    known_classes = set(classes)
+    known = collections.Counter[frozenset[str]]()
+    moves = collections.Counter[tuple[str, str]]()
+    left = collections.Counter[str]()
+    moved = 0
     for digest, old, new in _matched(before, now):
         if not (old and new):
             continue
         had, has = (frozenset(label_sets.members(row.label)) for row in (old, new))
         known[had] += 1
         # With several labels, one that is only added or only removed is no move.
-        lost, gained = had - has, (has - had) & known_classes
+        lost = had - has
+        gained = (has - had) & known_classes
         if lost and gained and not _is_corrected(Row("", new.name, old.label, digest=digest), labels):
             moved += 1
             left.update(lost)

@@ -63,7 +63,8 @@ def _beyond(name: str, batch: np.ndarray, held_out: np.ndarray, cut: float, marg
     If nothing changed, every order of the two samples is as likely, so that count is beta-binomial. This
     allows for the luck of a small validation split too.
     """
-    rank, count = int((held_out >= cut).sum()), int((batch > cut + _TOLERANCE).sum())
+    rank = int((held_out >= cut).sum())
+    count = int((batch > cut + _TOLERANCE).sum())
     p_value = stats.betabinom.sf(count - 1, len(batch), rank, len(held_out) + 1 - rank) if count else 1
     expected = rank / (len(held_out) + 1)
     return Check(
@@ -131,8 +132,10 @@ def detect(
     """Takes each input's unfamiliarity and confidence, and for a classifier how often each class won."""
     if not baseline:
         return Drift(drifted=None, reasons=[NO_REFERENCE])
-    usual, sure = np.array(baseline.unfamiliarity), np.array(baseline.confidence)
-    typical, low = np.quantile(usual, 0.75, method="higher"), np.quantile(sure, 0.1, method="lower")
+    usual = np.array(baseline.unfamiliarity)
+    sure = np.array(baseline.confidence)
+    typical = np.quantile(usual, 0.75, method="higher")
+    low = np.quantile(sure, 0.1, method="lower")
     far = _unfamiliar(unfamiliarity, usual)
     shifted = _beyond("distance from the training data", unfamiliarity, usual, typical, 0.15)
     unsure = _beyond("low confidence", -confidence, -sure, -low, 0.1)
@@ -153,10 +156,12 @@ def detect(
     ]
     checks = [far, shifted, unsure]
     if baseline.predicted:
-        now, before = np.array(predicted), np.array(baseline.predicted)
+        now = np.array(predicted)
+        before = np.array(baseline.predicted)
         checks.append(_class_mix(now, before))
         if checks[-1].fails:
-            now, before = now / now.sum(), before / before.sum()
+            now = now / now.sum()
+            before = before / before.sum()
             moved = np.argsort(-abs(now - before), kind="stable")[:3]
             changes = (f'"{labels[n]}" from {before[n]:.1%} to {now[n]:.1%}' for n in moved)
             reasons.append(f"The mix of predicted classes has changed: {join_first(changes)}.")

@@ -72,7 +72,8 @@ def decide(
         )
         for old in rivals
     }
-    reasons, current = _Reasons(), next(iter([*rivals, *earlier]), None)
+    reasons = _Reasons()
+    current = next(iter([*rivals, *earlier]), None)
     comparison = comparisons.get(current.number) if current else None
     for number in (number for number, pair in comparisons.items() if not pair):
         reasons.failures.append(
@@ -156,7 +157,9 @@ def _points(value: float) -> str:
 def _check_current(
     reasons: _Reasons, pair: Comparison, number: int, measure: Measure, options: GateOptions
 ) -> None:
-    gain, other, figures = pair.difference, f"version {number}", _figures(pair, measure)
+    gain = pair.difference
+    other = f"version {number}"
+    figures = _figures(pair, measure)
     if gain.high < 0:
         reasons.add_loss(pair, options.max_drop, f"It is significantly worse than {other}: {figures}")
     elif gain.value < -options.max_drop - 1e-9:
@@ -171,8 +174,10 @@ def _check_current(
 def _check_best(
     reasons: _Reasons, pair: Comparison, number: int, measure: Measure, options: GateOptions
 ) -> None:
-    allowed, figures = _BEST_ALLOWANCE * options.max_drop, _figures(pair, measure)
-    other, limit = f"version {number}, the best so far", f"{_points(allowed)} (twice --max-drop)"
+    allowed = _BEST_ALLOWANCE * options.max_drop
+    figures = _figures(pair, measure)
+    other = f"version {number}, the best so far"
+    limit = f"{_points(allowed)} (twice --max-drop)"
     if pair.difference.value < -allowed - 1e-9:
         reasons.add_loss(pair, allowed, f"It is worse than {other}, by more than {limit}: {figures}")
     else:
@@ -189,7 +194,8 @@ def _check_damaged(reasons: _Reasons, gain: float, number: int, allowed: float) 
 
 def _larger_test_set(losses: Sequence[tuple[Comparison, float]], tried: int) -> str:
     """Names the remedy if chance could explain every loss, against the luckiest of so many models."""
-    z, needed = statistics.NormalDist().inv_cdf(1 - 0.025 / tried), 1.0
+    z = statistics.NormalDist().inv_cdf(1 - 0.025 / tried)
+    needed = 1.0
     for pair, allowed in losses:
         chance = (pair.smallest_loss or 0) * z / intervals.Z
         if -pair.difference.value > chance + 1e-9 or (tried == 1 and pair.difference.high < 0):

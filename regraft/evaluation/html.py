@@ -14,7 +14,8 @@ from regraft.model_card import ModelCard
 from regraft.storage.documents import shipped_name
 
 # A table with a row for each class is cut to its first rows, past so many classes.
-MAX_CLASS_ROWS, FIRST_CLASS_ROWS = 1000, 100
+MAX_CLASS_ROWS = 1000
+FIRST_CLASS_ROWS = 100
 
 
 def _shortened(rows: Iterable[Any]) -> list[Any]:

@@ -11,7 +11,9 @@ Z = 1.959963984540054
 # The chance that lies beyond each end.
 ALPHA = 0.025
 # The more, the fewer distinct rows there are.
-_LEAST_RESAMPLES, _MOST_RESAMPLES, _MOST_SWAPS = 1000, 10_000, 4000
+_LEAST_RESAMPLES = 1000
+_MOST_RESAMPLES = 10_000
+_MOST_SWAPS = 4000
 _MAX_DRAWS = 10_000_000
 _DRAWS_AT_ONCE = 2_000_000
 _BINS = 10
@@ -20,13 +22,15 @@ _BINS = 10
 def wilson(p: float, n: float) -> tuple[float, float]:
     """Returns the Wilson interval of a proportion `p` of `n`. It is conservative for a mean of fractions."""
     shift = Z**2 / n
-    centre, margin = p + shift / 2, math.sqrt(max(shift * p * (1 - p), 0) + shift**2 / 4)
+    centre = p + shift / 2
+    margin = math.sqrt(max(shift * p * (1 - p), 0) + shift**2 / 4)
     return max(0.0, (centre - margin) / (1 + shift)), min(1.0, (centre + margin) / (1 + shift))
 
 
 def exact(p: float, n: float) -> tuple[float, float]:
     """Returns Clopper and Pearson's interval of a proportion. Unlike Wilson's, it holds for any `n`."""
-    hits, misses = p * n, (1 - p) * n
+    hits = p * n
+    misses = (1 - p) * n
     low = special.betaincinv(hits, misses + 1, 0.025) if hits > 1e-9 else 0
     high = special.betaincinv(hits + 1, misses, 0.975) if misses > 1e-9 else 1
     return float(low), float(high)
@@ -64,11 +68,13 @@ def swapped(
     (coins, kinds), counts = np.unique([shared, kinds.ravel()], axis=1, return_counts=True)
     rows = np.vstack(np.hsplit(pairs[kinds], 2))
     numbers = np.unique(coins, return_inverse=True)[1]
-    rng, differences = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    differences = []
     for size in _chunk_sizes(rows, _MOST_SWAPS):
         together = counts * rng.integers(2, size=(size, numbers.max() + 1))[:, numbers]
         kept = np.where(coins < 0, rng.binomial(counts, 0.5, together.shape), together)
-        ours, theirs = np.hstack([kept, counts - kept]), np.hstack([counts - kept, kept])
+        ours = np.hstack([kept, counts - kept])
+        theirs = np.hstack([counts - kept, kept])
         differences.append(statistic(rows, ours) - statistic(rows, theirs))
     return np.concatenate(differences)
 
@@ -99,7 +105,8 @@ def paired_mean(gains: Sequence[float]) -> tuple[float, float]:
 
 def reliability(confidence: Sequence[float], correct: Sequence[bool]) -> dict[str, Any]:
     """Returns the expected calibration error, and the bins of the reliability diagram."""
-    scores, hits = np.array(confidence), np.array(correct)
+    scores = np.array(confidence)
+    hits = np.array(correct)
     bin_ids = np.minimum(scores * _BINS, _BINS - 1).astype(int)
     masks = {index: bin_ids == index for index in np.unique(bin_ids).tolist()}
     bins = [

@@ -11,7 +11,8 @@ from regraft.evaluation.verdict import Verdict
 from regraft.model_card import REFUSED_MODEL
 from regraft.storage import outputs
 
-METRICS, REPORT = "metrics.json", "report.html"
+METRICS = "metrics.json"
+REPORT = "report.html"
 MISLABELLED, NEAR_DUPLICATES = FINDINGS = ("mislabelled.csv", "near_duplicates.csv")
 _MARKERS = (METRICS, "model/model.json", f"{REFUSED_MODEL}/model.json")
 _ONLY_FOR_STEPS = (Marks.FILE, Gallery.FILE)

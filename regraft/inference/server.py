@@ -18,7 +18,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from regraft import progress, registry
 from regraft.errors import RegraftError
 from regraft.inference.serving.deployment import Current
-from regraft.inference.serving.service import Service
+from regraft.inference.serving.service import PredictionService
 from regraft.settings.inference import ServingOptions
 from regraft.tasks.settings import TaskSettings
 
@@ -35,7 +35,7 @@ def application(
     serving = serving or ServingOptions()
     if serving.follow:
         registry.existing(model)
-    service = Service(current := Current(model, options), max_bytes, serving)
+    service = PredictionService(current := Current(model, options), max_bytes, serving)
 
     @contextlib.asynccontextmanager
     async def following(app: fastapi.FastAPI) -> AsyncIterator[None]:

@@ -11,7 +11,9 @@ from regraft.model_card import Score
 from regraft.objectives.class_scores import ACCURACY, ClassRows
 
 # Choosing and calibrating hold a score for each example and class. More examples would change little.
-MAX_VALIDATION_EXAMPLES, _MAX_SCORES, _LEAST_EXAMPLES = 50_000, 2**24, 2500
+MAX_VALIDATION_EXAMPLES = 50_000
+_MAX_SCORES = 2**24
+_LEAST_EXAMPLES = 2500
 
 
 @dataclass(frozen=True)

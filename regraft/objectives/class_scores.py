@@ -125,7 +125,8 @@ class ClassificationScores(Value):
     confusion_cells: list[list[int]] | None = Field(None, exclude_if=lambda cells: cells is None)
 
     def summary(self, balanced: bool = False) -> str:
-        low, high = self.accuracy_low, self.accuracy_high
+        low = self.accuracy_low
+        high = self.accuracy_high
         extra = f"balanced accuracy {self.balanced_accuracy:.1%}; " if balanced else ""
         return (
             f"accuracy {self.accuracy:.1%} (95% interval {low:.1%} to {high:.1%}) on {self.examples:,} "
@@ -143,7 +144,8 @@ def score(truth: Sequence[str], predicted: Sequence[str], labels: list[str]) -> 
     """
     ids = {label: index for index, label in enumerate(labels)}
     cells = collections.Counter((ids[one], ids[other]) for one, other in zip(truth, predicted, strict=True))
-    supports, answers = collections.Counter(truth), collections.Counter(predicted)
+    supports = collections.Counter(truth)
+    answers = collections.Counter(predicted)
     counts = [(cells[n, n], supports[label], answers[label]) for n, label in enumerate(labels)]
     per_class = [
         ClassMetrics(
@@ -159,7 +161,9 @@ def score(truth: Sequence[str], predicted: Sequence[str], labels: list[str]) -> 
     low, high = wilson(accuracy, len(truth))
     recalls = [row.recall for row in per_class if row.recall is not None]
     defined = [row.f1 for row in per_class if row.f1 is not None]
-    majority, order, dense = commonest(truth), range(len(labels)), len(labels) <= MAX_MATRIX_CLASSES
+    majority = commonest(truth)
+    order = range(len(labels))
+    dense = len(labels) <= MAX_MATRIX_CLASSES
     return ClassificationScores(
         examples=len(truth),
         accuracy=accuracy,

@@ -60,7 +60,8 @@ def _average_precision(truth: np.ndarray, scores: np.ndarray, weights: np.ndarra
             sparse.csr_array((np.ones(len(rows)), (steps[rows], rows)), (len(levels), len(scores))) @ weights
         )
 
-    hits, answers = by_step(truth), by_step(steps < len(levels))
+    hits = by_step(truth)
+    answers = by_step(steps < len(levels))
     precision = hits.cumsum(axis=0) / np.maximum(answers.cumsum(axis=0), 1e-12)
     return ratio((hits * precision).sum(axis=0), hits.sum(axis=0))
 

@@ -15,7 +15,8 @@ _SOFTNESS = 0.15
 # With this many examples, a label's own F1 counts as much as that of all labels.
 _HALF_TRUST = 20
 # How firmly a label's calibration is held to that of all labels, and that to leaving the logits alone.
-_OWN_PRIOR, _SHARED_PRIOR = 4.0, 1e-3
+_OWN_PRIOR = 4.0
+_SHARED_PRIOR = 1e-3
 _NEWTON_STEPS = 50
 
 
@@ -50,10 +51,13 @@ def _platt(x: np.ndarray, targets: np.ndarray, prior: np.ndarray, firmness: floa
         penalty = firmness / 2 * np.square(fit - prior).sum(axis=1)
         return _log_losses(x * fit[:, 0] + fit[:, 1], targets).sum(axis=0) + penalty
 
-    fit, steps, loss = prior, np.ones((len(prior), 1)), losses(prior)
+    fit = prior
+    steps = np.ones((len(prior), 1))
+    loss = losses(prior)
     for _ in range(_NEWTON_STEPS):
         p = special.expit(x * fit[:, 0] + fit[:, 1])
-        error, spread = p - targets, p * (1 - p)
+        error = p - targets
+        spread = p * (1 - p)
         gradient = np.c_[(error * x).sum(axis=0), error.sum(axis=0)] + firmness * (fit - prior)
         xx, x1, ones = ((spread * x**power).sum(axis=0) for power in (2, 1, 0))
         hessian = np.c_[xx, x1, x1, ones].reshape(-1, 2, 2) + firmness * np.eye(2)
@@ -61,21 +65,24 @@ def _platt(x: np.ndarray, targets: np.ndarray, prior: np.ndarray, firmness: floa
         if abs(move).max() < 1e-4:
             break
         is_better = ((tried := losses(fit - move)) <= loss)[:, None]
-        fit, loss = np.where(is_better, fit - move, fit), np.minimum(tried, loss)
+        fit = np.where(is_better, fit - move, fit)
+        loss = np.minimum(tried, loss)
         steps = np.where(is_better, np.minimum(2 * steps, 1), steps / 4)
     return fit
 
 
 def by_f1(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Returns each label's threshold. The fewer examples a label has, the more all labels decide it."""
-    sizes, edges = truth.sum(axis=0), np.linspace(-5, 5, 201)
+    sizes = truth.sum(axis=0)
+    edges = np.linspace(-5, 5, 201)
     cells = np.searchsorted(edges, logits).clip(0, len(edges) - 1) + len(edges) * np.arange(len(sizes))
     given = special.expit((edges[:, None] - (edges[1] - edges[0]) / 2 - _GRID) / _SOFTNESS)
     hits, answers = (
         np.bincount(chosen, minlength=len(edges) * len(sizes)).reshape(len(sizes), -1) @ given
         for chosen in (cells[truth], cells.ravel())
     )
-    f1, trust = 2 * hits / (sizes[:, None] + answers + 1e-9), (sizes / (sizes + _HALF_TRUST))[:, None]
+    f1 = 2 * hits / (sizes[:, None] + answers + 1e-9)
+    trust = (sizes / (sizes + _HALF_TRUST))[:, None]
     in_all = (trust * f1).sum(axis=0) / max(trust.sum(), 1e-9)
     # Of thresholds that do equally well, the nearest to a half.
     return special.expit(_GRID[np.argmax(trust * f1 + (1 - trust) * in_all - 1e-3 * abs(_GRID), axis=1)])

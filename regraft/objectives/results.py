@@ -50,7 +50,8 @@ class Results(ABC):
 
     def __init__(self, manifest: Manifest, card: ModelCard) -> None:
         names = map_to_model_labels(manifest.labels, card)
-        self._card, self._in_data = card, [names[label] for label in manifest.labels]
+        self._card = card
+        self._in_data = [names[label] for label in manifest.labels]
         self._labels = sorted({*self._in_data, *card.labels})
         self._files: list[str] = []
 
@@ -113,8 +114,10 @@ class SingleLabelResults(Results):
         return dict(zip(self._COLUMNS, row, strict=True))
 
     def score(self, positions: Sequence[int]) -> Evaluation:
-        rows, measure = [self._rows[n] for n in positions], self._card.measure
-        truth, predicted = [row[1] for row in rows], [row[2] for row in rows]
+        rows = [self._rows[n] for n in positions]
+        measure = self._card.measure
+        truth = [row[1] for row in rows]
+        predicted = [row[2] for row in rows]
         scores = class_scores.score(truth, predicted, self._labels)
         wrong = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
         mistakes = list(map(self._named, wrong[: gallery.MOST_CONFIDENT]))
@@ -133,7 +136,9 @@ class MultiLabelResults(Results):
         super().__init__(manifest, card)
         self._columns = {label: n for n, label in enumerate(self._labels)}
         self._own = [self._columns[label] for label in card.labels]
-        self._truth, self._predicted, self._probabilities = bytearray(), bytearray(), array.array("f")
+        self._truth = bytearray()
+        self._predicted = bytearray()
+        self._probabilities = array.array("f")
 
     def add(self, name: str, labels: Sequence[int], probabilities: np.ndarray) -> None:
         self._files.append(name)
@@ -149,7 +154,8 @@ class MultiLabelResults(Results):
 
     def _rows(self, positions: Sequence[int]) -> LabelRows:
         stored = (self._truth, bool), (self._predicted, bool), (self._probabilities, np.float32)
-        shape, rows = (len(self._files), len(self._labels)), list(positions)
+        shape = (len(self._files), len(self._labels))
+        rows = list(positions)
         return LabelRows.of(
             self._labels, *(np.frombuffer(data, kind).reshape(shape)[rows] for data, kind in stored)
         )

@@ -26,7 +26,8 @@ class Split(Value):
 
     def spans(self, start: int = 0, stop: int | None = None) -> list[Span]:
         """Returns where the records from `start` up to `stop` lie. By default, every shard whole."""
-        spans, first = [], 0
+        spans = []
+        first = 0
         for shard in self.shards:
             end = shard.records if stop is None else min(stop - first, shard.records)
             if (begin := max(start - first, 0)) < end or (stop is None and not start):

@@ -70,8 +70,10 @@ def refuse_broken_sets(files: Sequence[str]) -> None:
     for file in files:
         if not (match := _SHARD_NAME.fullmatch(storage.file_name(file))):
             continue
-        folder, (stem, _, count, suffix) = os.path.dirname(file), match.groups()
-        total, indices = int(count), present[folder, stem, count, suffix]
+        folder = os.path.dirname(file)
+        (stem, _, count, suffix) = match.groups()
+        total = int(count)
+        indices = present[folder, stem, count, suffix]
         first = int(total in indices and 0 not in indices)  # some writers count from 1
         if len(indices) < total:
             missing = [str(index) for index in range(first, first + total) if index not in indices]

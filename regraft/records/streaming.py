@@ -16,7 +16,8 @@ from regraft.errors import RegraftError
 from regraft.records.tfrecord import records_in
 
 # What a reader may keep between epochs: a share of the free disk, in a limited number of open files.
-_DISK_SHARE, _MAX_KEPT = 0.25, 128
+_DISK_SHARE = 0.25
+_MAX_KEPT = 128
 
 
 # Records were written in a random order, so a small buffer is enough to vary the batches.
@@ -42,7 +43,8 @@ class ShardReader:
     """
 
     def __init__(self, folder: str, keep: bool = False) -> None:
-        self._folder, self._kept = folder, dict[str, BinaryIO]()
+        self._folder = folder
+        self._kept = dict[str, BinaryIO]()
         keeps = keep and storage.is_remote(folder)
         self._room = _DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free if keeps else 0
         weakref.finalize(self, _close_all, self._kept)
@@ -67,12 +69,14 @@ class ShardReader:
             file = storage.open_read(f"{self._folder}/{name}")
             if (size := os.fstat(file.fileno()).st_size) >= self._room or len(self._kept) == _MAX_KEPT:
                 return file
-            self._kept[name], self._room = file, self._room - size
+            self._kept[name] = file
+            self._room = self._room - size
         return contextlib.nullcontext(self._kept[name])
 
     def _records(self, file: BinaryIO, span: Span) -> Iterator[bytes]:
         file.seek(0)
-        path, found = f"{self._folder}/{span.file}", 0
+        path = f"{self._folder}/{span.file}"
+        found = 0
         for found, record in enumerate(records_in(file, path), start=1):
             if span.start < found <= span.stop:
                 yield record

@@ -59,7 +59,7 @@ def read_records(path: str) -> Iterator[bytes]:
 
 
 def records_in(file: BinaryIO, path: str) -> Iterator[bytes]:
-    """Is `read_records` for an open file. `path` names it in errors."""
+    """Yields the records of an open file. `path` names it in errors."""
     index = offset = 0
     unpacked = " once unpacked" if _wbits(file) else ""
     read = _reader(file)
@@ -68,7 +68,8 @@ def records_in(file: BinaryIO, path: str) -> Iterator[bytes]:
     try:
         while header := read(_HEADER.size):
             length = parse_length(header)
-            record, footer = read(length), read(_FOOTER.size)
+            record = read(length)
+            footer = read(_FOOTER.size)
             if footer != _FOOTER.pack(_checksum(record)):
                 raise ValueError(_TRUNCATED if len(footer) < _FOOTER.size else "the data's checksum is wrong")
             yield record
@@ -102,7 +103,8 @@ class _Decompressor(io.RawIOBase):
     """Returns all the data it has before it reports truncation, so the error names the right record."""
 
     def __init__(self, file: BinaryIO, wbits: int) -> None:
-        self._file, self._wbits = file, wbits
+        self._file = file
+        self._wbits = wbits
         self._stream = isal_zlib.decompressobj(wbits)
 
     def readable(self) -> bool:

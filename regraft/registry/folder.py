@@ -35,7 +35,8 @@ def is_registry(folder: str) -> bool:
 
 class Registry:
     def __init__(self, folder: str, name: str = "") -> None:
-        self.folder, self.name = folder, name or folder
+        self.folder = folder
+        self.name = name or folder
 
     def command(self, verb: str, *arguments: object) -> str:
         """Returns a regraft models command on this registry, for a message."""
@@ -127,7 +128,8 @@ class Registry:
 
     def sound_model(self, history: History, number: int) -> str:
         """Returns a local copy of a version's model. If it is not whole, the error names no remedy."""
-        model, checksums = f"{self.folder_of(number)}/model", history.added[number].checksums
+        model = f"{self.folder_of(number)}/model"
+        checksums = history.added[number].checksums
         if not integrity.has_model(self.folder_of(number)):
             raise DamagedError(f"The model of version {number} is gone from {model}.")
         local = local_folder(model)

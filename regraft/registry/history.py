@@ -37,7 +37,10 @@ class History:
             lost: The numbers of those that have no sound copy either.
             proved: Whether the last entry is known, and with it the current version.
         """
-        self.entries, self.length, self.damaged, self.proved = entries, length, damaged, proved
+        self.entries = entries
+        self.length = length
+        self.damaged = damaged
+        self.proved = proved
         given_up = {number for entry in entries for number in entry.lost}
         self.lost = [number for number in lost if number not in given_up]
         self.added = {entry.version.number: entry for entry in entries if entry.version}

@@ -16,7 +16,8 @@ from regraft.storage.cache import local_file
 from regraft.storage.documents import Document
 
 MODEL = "model/"
-_MISSING, _UNREADABLE = "is missing", "cannot be read"
+_MISSING = "is missing"
+_UNREADABLE = "cannot be read"
 # What release 0.1 stored for every version, which its log does not list.
 _RELEASED_FILES = ("version.json", "verdict.json", "metrics.json", "examples.json", "report.html")
 _RELEASED_EXTRAS = ("saved_model/", "config.json", "tokenizer", "vocab.txt")

@@ -12,7 +12,8 @@ from regraft.registry.entries import Entry, Version
 from regraft.registry.history import History
 from regraft.storage.documents import Document
 
-ENTRIES, COPIES = "log", "log-copy"
+ENTRIES = "log"
+COPIES = "log-copy"
 
 
 class _Decision(Document):
@@ -44,13 +45,15 @@ def read_entry(folder: str, number: int) -> Entry | None:
 
 def read(registry: str) -> History:
     """Reads each entry, or else its copy, or else what the verdict of the version that it added says."""
-    log, copies = f"{registry}/{ENTRIES}", f"{registry}/{COPIES}"
+    log = f"{registry}/{ENTRIES}"
+    copies = f"{registry}/{COPIES}"
     numbers = range(1, max(numbers_in(log) | numbers_in(copies), default=0) + 1)
     entries = dict(zip(numbers, storage.map_files(lambda n: read_entry(log, n), numbers, log), strict=True))
     unread = [number for number, entry in entries.items() if not entry]
     entries |= {number: read_entry(copies, number) for number in unread}
     known = {number: entry for number, entry in entries.items() if entry}
-    damaged, lost = [n for n in unread if n in known], [n for n in unread if n not in known]
+    damaged = [n for n in unread if n in known]
+    lost = [n for n in unread if n not in known]
     # Release 0.1 kept no copies, so a lost last entry shows only in the version that it added.
     tail = [e for e in judged_since(registry, list(known.values())) if not _has_copies(e)]
     if not lost or lost[-1] != len(numbers):
@@ -92,7 +95,8 @@ def _recover(unlisted: list[Entry], known: dict[int, Entry], lost: list[int]) ->
     recovered: dict[int, Entry] = {}
     for _, run in itertools.groupby(enumerate(lost), lambda pair: pair[1] - pair[0]):
         gap = [number for _, number in run]
-        before, after = known.get(gap[0] - 1), known.get(gap[-1] + 1)
+        before = known.get(gap[0] - 1)
+        after = known.get(gap[-1] + 1)
         inside = [
             e for e in unlisted if (not before or before.time < e.time) and (not after or e.time < after.time)
         ]
@@ -104,7 +108,8 @@ def _recover(unlisted: list[Entry], known: dict[int, Entry], lost: list[int]) ->
 
 def append(registry: str, history: History, entry: Entry) -> bool:
     """Writes the entry that follows a history, unless another writer has. Returns whether it did."""
-    log, copies = f"{registry}/{ENTRIES}", f"{registry}/{COPIES}"
+    log = f"{registry}/{ENTRIES}"
+    copies = f"{registry}/{COPIES}"
     if not storage.create(f"{log}/{file_name(history.length + 1)}", entry.to_bytes()):
         return False
     # Also the copies that a killed run, or release 0.1, did not write.

@@ -76,7 +76,8 @@ def _log_damage(registry: Registry, history: History) -> Iterator[Damage]:
             "moment, remove the folder.",
         )
     for number in sorted(log.numbers_in(f"{registry.folder}/{log.COPIES}")):
-        entry, copy = registry.entry_path(number), registry.entry_path(number, log.COPIES)
+        entry = registry.entry_path(number)
+        copy = registry.entry_path(number, log.COPIES)
         if not log.read_entry(f"{registry.folder}/{log.ENTRIES}", number):
             continue
         if not log.read_entry(f"{registry.folder}/{log.COPIES}", number):

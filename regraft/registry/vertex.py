@@ -25,7 +25,8 @@ _UPLOAD_SECONDS = 3600
 class VertexRegistry(Registry):
     def __init__(self, model: str, cloud: Cloud, vertex_metrics: MetricsConverter | None = None) -> None:
         self._vertex_metrics = vertex_metrics
-        self._cloud, self._id = cloud, model
+        self._cloud = cloud
+        self._id = model
         self._client = vertex_client.connect("Model", cloud)
         self.name = f"{vertex_client.location(cloud)}/models/{model}"
         if uploaded := self._list_versions():
@@ -130,7 +131,8 @@ class VertexRegistry(Registry):
 
     def _upload(self, history: History, number: int, first: bool) -> str:
         self.sound_model(history, number)
-        entry, image = history.added[number], self._serving_image()
+        entry = history.added[number]
+        image = self._serving_image()
         model = aiplatform_v1.Model(
             display_name=self._id,
             artifact_uri=f"{self.folder_of(number)}/model",

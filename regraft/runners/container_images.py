@@ -29,7 +29,8 @@ def manifest_url(setting: str, image: str) -> str:
     """Returns where the registry describes the image, and refuses a name that nothing can be pulled by."""
     if not (name := _NAME.fullmatch(image)):
         raise RegraftError(f"{setting} is {image}, which is not an image's name. Write it like {_EXAMPLE}.")
-    registry, repository = name["registry"], name["repository"]
+    registry = name["registry"]
+    repository = name["repository"]
     if not registry and "/" not in repository:
         raise RegraftError(
             f"{setting} is {image}, which names no registry, so Vertex AI cannot pull it.\n"

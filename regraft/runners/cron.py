@@ -22,7 +22,8 @@ def next_runs(cron: str, time_zone: str, after: datetime.datetime | None = None)
         example = by_lower_case[close[0]] if close else "Europe/Paris"
         raise RegraftError(f'There is no time zone "{time_zone}". Give --time-zone a name like {example}.')
     now = (after or datetime.datetime.now(datetime.UTC)).astimezone(zoneinfo.ZoneInfo(time_zone))
-    fields, cause = cron.split(), "it should be five fields"
+    fields = cron.split()
+    cause = "it should be five fields"
     try:
         if len(fields) == 5 and all(map(_FIELD.fullmatch, fields)):
             if times := list(itertools.islice(cronsim.CronSim(cron, now), 3)):

@@ -29,7 +29,8 @@ def display(
 
 class _PlainDisplay:
     def __init__(self, console: Console, indent: str) -> None:
-        self._console, self._indent = console, indent
+        self._console = console
+        self._indent = indent
         self._step = "Working"
         self._printed = time.monotonic()
 

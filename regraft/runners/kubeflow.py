@@ -8,7 +8,8 @@ from regraft.settings.cloud import Cloud
 
 class Kubeflow:
     def __init__(self, cloud: Cloud) -> None:
-        self._connection, self._run = Connection(cloud), ""
+        self._connection = Connection(cloud)
+        self._run = ""
 
     def submit(self, pipeline: PipelineSpec, name: str, root: str) -> str:
         with self._connection.run_arguments(pipeline, name, root) as arguments:

@@ -16,7 +16,8 @@ from regraft.settings.cloud import Cloud
 class KubeflowScheduler(Scheduler):
     def __init__(self, cloud: Cloud) -> None:
         self._connection = Connection(cloud)
-        self._cloud, self._client = self._connection.cloud, self._connection.client
+        self._cloud = self._connection.cloud
+        self._client = self._connection.client
         self._place = self._cloud.namespace or str(self._cloud.endpoint)
 
     def _fetch(self) -> list[Any]:

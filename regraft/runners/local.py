@@ -22,7 +22,8 @@ from regraft.storage import outputs, urls
 from regraft.tasks import task_named
 from regraft.tasks.settings import Settings
 
-_EVENTS, _LOG = "events.jsonl", "run.log"
+_EVENTS = "events.jsonl"
+_LOG = "run.log"
 
 
 def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None, Path]:
@@ -68,7 +69,8 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
 def _execute(
     work: Path, preloaded: Sequence[str], environment: dict[str, str], show: Callable[[Event], None]
 ) -> None:
-    events_path, log_path = work / _EVENTS, work / _LOG
+    events_path = work / _EVENTS
+    log_path = work / _LOG
     events_path.write_bytes(b"")
     command = [sys.executable, "-P", "-m", kfp_local.__name__, str(work), *preloaded]
     step_events: list[Event] = []
@@ -80,7 +82,8 @@ def _execute(
         ) as process,
     ):
         try:
-            unread, running = b"", True
+            unread = b""
+            running = True
             while running:
                 time.sleep(0.1)
                 running = process.poll() is None

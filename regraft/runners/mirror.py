@@ -42,7 +42,8 @@ def _mirror(folder: str, files: Mapping[str, str | bytes]) -> None:
         content = files[name]
         if isinstance(content, str) and not os.path.exists(content):
             content = b""  # a broken link is a row too
-        digest, version = _md5(content), versions.get(name, "")
+        digest = _md5(content)
+        version = versions.get(name, "")
         changed = not _is_md5(version, digest) and sent.get(f"{name} {version}") != digest.hex()
         if changed and isinstance(content, bytes):
             storage.write_bytes(f"{folder}/{name}", content)

@@ -28,10 +28,12 @@ def is_local(path: str, settings: Settings) -> bool:
 def check_settings(settings: Settings, problems: Problems) -> Settings:
     """Adds what is wrong with the settings themselves, and returns them with the platform's defaults."""
     settings = kubeflow_defaults.fill(settings)
-    cloud, add = settings.cloud, problems.messages.append
+    cloud = settings.cloud
+    add = problems.messages.append
     if missing := [flag_of(name) for name in _REQUIRED_SETTINGS[settings.on] if not getattr(cloud, name)]:
         add(f"--on {settings.on} needs {join_first(missing)}. Give that, or set it under cloud: in --config.")
-    bucket, registry = cloud.bucket or "gs://BUCKET", settings.registry
+    bucket = cloud.bucket or "gs://BUCKET"
+    registry = settings.registry
     if registry and is_local(registry, settings):
         vertex = ", or a model like vertex://photos" if storage.is_gcs(bucket) else ""
         add(
@@ -49,7 +51,7 @@ def check_settings(settings: Settings, problems: Problems) -> Settings:
 
 
 def check(settings: Settings, problems: Problems) -> Settings:
-    """Like `check_settings`, and asks the service too. The settings gain what a cluster tells of itself."""
+    """Checks the settings, and asks the service too. They gain what a cluster tells of itself."""
     if settings.on == "vertex":
         from regraft.runners import vertex_checks
 

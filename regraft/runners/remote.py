@@ -29,7 +29,8 @@ def run(settings: Settings, wait: bool) -> tuple[str, str]:
     """Returns where the results are, or will be, and the URL of the run's page."""
     problems = Problems()
     prepared = submission.prepare(preflight.check(settings, problems), problems)
-    folder, out = prepared.folder, settings.out
+    folder = prepared.folder
+    out = settings.out
     for results in (folder, out):
         run_outputs.forget_verdict(results)
     url, cause = submit(prepared, wait)
@@ -46,7 +47,8 @@ def run(settings: Settings, wait: bool) -> tuple[str, str]:
 
 def submit(prepared: submission.Submission, wait: bool) -> tuple[str, str]:
     """Stages the files and starts the run. Returns the URL of its page, and why it failed, if it did."""
-    folder, service = prepared.folder, _service(prepared.settings)
+    folder = prepared.folder
+    service = _service(prepared.settings)
     mirror.upload(prepared.uploads)
     failures.forget(failure_file := f"{folder}/work/{FAILURE_FILE}")
     now = datetime.datetime.now(datetime.UTC)

@@ -15,7 +15,8 @@ _WRITER = {
 def needed_by(settings: Settings) -> list[tuple[str, str, str]]:
     """Returns each binding as (member, role, resource)."""
     cloud = settings.cloud
-    project, bucket = f"project {cloud.project}", str(cloud.bucket)
+    project = f"project {cloud.project}"
+    bucket = str(cloud.bucket)
     account = cloud.service_account or "the steps' pods"
     written = [bucket, *sorted(_buckets([settings.out, settings.registry]) - _buckets([bucket]))]
     read = _buckets(settings.parameters().values()) - _buckets(written)

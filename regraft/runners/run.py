@@ -49,7 +49,8 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
     out = storage.resolve(settings.out)
     refuse_misplaced(settings, out)
     settings = settings.model_copy(update={"out": out})
-    records, finished = None, True
+    records = None
+    finished = True
     log: Path | str
     with display(quiet) as show:
         if settings.on in preflight.PLATFORMS:
@@ -62,7 +63,8 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
     metrics = _read_json(f"{out}/{run_outputs.METRICS}") if finished else {}
     verdict = _read_json(f"{out}/{Verdict.FILE}") if finished else {}
     as_path = str if storage.is_remote(out) else Path
-    model, report = as_path(f"{out}/model"), as_path(f"{out}/{run_outputs.REPORT}")
+    model = as_path(f"{out}/model")
+    report = as_path(f"{out}/{run_outputs.REPORT}")
     refused = f"{out}/{REFUSED_MODEL}"
     refused_model = as_path(refused) if verdict and ModelCard.is_in(refused) else None
     return Result(metrics, model, report, records, log, verdict or None, refused_model)

@@ -52,7 +52,8 @@ def apply(name: str, settings: Settings) -> AppliedSchedule:
             f'"{name}" cannot name a schedule. Use up to 40 of a-z, 0-9 and -, like weekly.'
         )
     settings = preflight.check(settings, problems)
-    cloud, notify = settings.cloud, []
+    cloud = settings.cloud
+    notify = []
     with problems.collect():
         _refuse_local_inputs(settings)
     with problems.collect():

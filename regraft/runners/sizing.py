@@ -44,7 +44,7 @@ class StepEstimate:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class RunEstimate:
     about: str
     steps: list[StepEstimate]
     problems: list[str]  # each names a machine that is too small
@@ -60,9 +60,12 @@ class Estimate:
         return [f"Rough needs, {self.about}:", f"  {'':18}{'memory':>10}{'disk':>12}{'time':>14}", *rows]
 
 
-def estimate(listing: Listing, settings: Settings, counted: tuple[int, int] | None = None) -> Estimate | None:
+def estimate(
+    listing: Listing, settings: Settings, counted: tuple[int, int] | None = None
+) -> RunEstimate | None:
     """Returns None for a task that has no estimates. `counted` is the examples and their bytes, if known."""
-    task, in_cloud = task_named(listing.task), settings.on in PLATFORMS
+    task = task_named(listing.task)
+    in_cloud = settings.on in PLATFORMS
     out = storage.resolve(settings.out or ".")
     if not (resources := task.resources):
         return None
@@ -74,7 +77,8 @@ def estimate(listing: Listing, settings: Settings, counted: tuple[int, int] | No
     problems = []
     for step, need in needs.items():
         capacity = _cloud_capacity(settings, step) if in_cloud else _own_capacity(out)
-        memory, disk = need.memory / 1e9, need.disk / 1e9
+        memory = need.memory / 1e9
+        disk = need.disk / 1e9
         steps.append(StepEstimate(step, round(memory, 1), round(disk, 1), round(_seconds(need, capacity))))
         if capacity.memory_gb and memory > capacity.memory_gb:
             remedy = f"Raise it under cloud.steps.{step}." if in_cloud else "Use a larger one, or less data."
@@ -88,7 +92,8 @@ def estimate(listing: Listing, settings: Settings, counted: tuple[int, int] | No
                 f"Raise cloud.steps.{step}.disk_gb, or give the data as smaller shards or loose files."
             )
     # Outputs that stay on this machine add up. What a step streams is gone when it ends.
-    disks, free = [need.disk / 1e9 for need in needs.values()], _own_capacity(out).disk_gb or 0
+    disks = [need.disk / 1e9 for need in needs.values()]
+    free = _own_capacity(out).disk_gb or 0
     total = max(disks) if in_bucket else sum(disks)
     if not in_cloud and total > free:
         problems.append(
@@ -101,10 +106,10 @@ def estimate(listing: Listing, settings: Settings, counted: tuple[int, int] | No
     if settings.beam:
         on_beam = " and ".join(step for step in needs if STEPS[step].on_beam)
         about += f"; --beam's workers share the time of {on_beam}"
-    return Estimate(about, steps, problems)
+    return RunEstimate(about, steps, problems)
 
 
-def estimate_unread(settings: Settings) -> tuple[Estimate | None, str]:
+def estimate_unread(settings: Settings) -> tuple[RunEstimate | None, str]:
     """Lists the data, and returns an estimate or else why there is none."""
     try:
         file = storage.stat(path) if storage.is_remote(path := storage.resolve(settings.data)) else None

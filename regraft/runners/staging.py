@@ -24,7 +24,8 @@ def plan(settings: Settings, fetch_model: bool) -> tuple[Settings, Uploads]:
 
     Without `fetch_model`, a model on the Hub is left there.
     """
-    staging, problems = _Staging(settings), Problems()
+    staging = _Staging(settings)
+    problems = Problems()
     with problems.collect():
         staging.add_data()
     with problems.collect():

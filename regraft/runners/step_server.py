@@ -31,11 +31,13 @@ class StepServers:
 
     def __init__(self, preloaded: Sequence[str]) -> None:
         limit_thread_pools()
-        self._late, self._early = _Server(preloaded), _Server(())
+        self._late = _Server(preloaded)
+        self._early = _Server(())
 
     def run(self, command: list[str], environment: dict[str, str]) -> int | None:
         """Runs a component's command and returns its exit status, or None if its server has died."""
-        start, name = command.index("--executor_input"), command[command.index("--function_to_execute") + 1]
+        start = command.index("--executor_input")
+        name = command[command.index("--function_to_execute") + 1]
         request = {"source": command[start - 1], "arguments": command[start:], "environment": environment}
         return (self._early if STEPS.get(name, StepTraits()).starts_early else self._late).run(request)
 
@@ -48,7 +50,8 @@ class StepServers:
 
 class _Server:
     def __init__(self, modules: Sequence[str]) -> None:
-        (asked, asking), (answered, answering) = os.pipe(), os.pipe()
+        (asked, asking) = os.pipe()
+        (answered, answering) = os.pipe()
         self.process = os.fork()
         if not self.process:
             os.close(asking)
@@ -56,7 +59,8 @@ class _Server:
             _exit_after(lambda: _serve(modules, os.fdopen(asked), answering))
         os.close(asked)
         os.close(answering)
-        self._requests, self._replies = os.fdopen(asking, "w"), os.fdopen(answered)
+        self._requests = os.fdopen(asking, "w")
+        self._replies = os.fdopen(answered)
 
     def run(self, request: dict[str, Any]) -> int | None:
         with contextlib.suppress(BrokenPipeError):

@@ -38,7 +38,8 @@ def run_name(out: str) -> str:
 
 def results_folder(settings: Settings, schedule: str = "") -> str:
     """Returns --out if steps can write there, and otherwise a folder in the bucket."""
-    bucket, out = str(settings.cloud.bucket), settings.out and storage.resolve(settings.out)
+    bucket = str(settings.cloud.bucket)
+    out = settings.out and storage.resolve(settings.out)
     if storage.is_bucket(out) and storage.is_gcs(out) == storage.is_gcs(bucket):
         return out
     if schedule:

@@ -36,5 +36,6 @@ def warning_for(settings: Settings, steps: Collection[str]) -> str:
     """Returns a warning that names the unused settings, or "" if there are none."""
     if not (names := unused_settings(settings, steps)):
         return ""
-    flags, pronoun = join_first(map(flag_of, names), len(names)), "it" if len(names) == 1 else "them"
+    flags = join_first(map(flag_of, names), len(names))
+    pronoun = "it" if len(names) == 1 else "them"
     return f"Warning: no step of --mode {settings.mode} uses {flags}. Leave {pronoun} out, or change --mode."

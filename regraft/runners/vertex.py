@@ -32,11 +32,13 @@ def pipeline_job(cloud: Cloud, pipeline: PipelineSpec, name: str, root: str) -> 
 
 class Vertex:
     def __init__(self, cloud: Cloud) -> None:
-        self._cloud, self._job = cloud, ""
+        self._cloud = cloud
+        self._job = ""
         self._client = vertex_client.connect("Pipeline", cloud)
 
     def submit(self, pipeline: PipelineSpec, name: str, root: str) -> str:
-        cloud, job = self._cloud, pipeline_job(self._cloud, pipeline, name, root)
+        cloud = self._cloud
+        job = pipeline_job(self._cloud, pipeline, name, root)
         with vertex_client.translate_errors(cloud):
             self._job = self._client.create_pipeline_job(
                 parent=vertex_client.location(cloud), pipeline_job=job, pipeline_job_id=name, timeout=120
@@ -62,7 +64,8 @@ class VertexScheduler(Scheduler):
             raise RegraftError(
                 "Schedules need --project and --region. Give those, or a --config that has them."
             )
-        self._cloud, self._client = cloud, vertex_client.connect("Schedule", cloud)
+        self._cloud = cloud
+        self._client = vertex_client.connect("Schedule", cloud)
         self._place = vertex_client.location(cloud)
 
     def _fetch(self) -> list[Any]:

@@ -31,7 +31,8 @@ def setting_for(name: str) -> str:
 
 def translate(arguments: Sequence[str]) -> list[str]:
     """Rewrites the arguments of `regraft run` in Regraft's own flags."""
-    result, rest = [], list(arguments)
+    result = []
+    rest = list(arguments)
     while rest and rest[0] != "--":
         argument = rest.pop(0)
         flag, equals, value = argument.partition("=")

@@ -23,7 +23,8 @@ KUBERNETES_GPU = "nvidia.com/gpu"
 
 # Images per second: what one core was measured to prepare under the strongest augmentation
 # (docs/performance.md), and what a fast GPU is assumed to take.
-_CORE_THROUGHPUT, _GPU_THROUGHPUT = 275, 2000
+_CORE_THROUGHPUT = 275
+_GPU_THROUGHPUT = 2000
 _CPUS_PER_GPU = math.ceil(_GPU_THROUGHPUT / _CORE_THROUGHPUT)
 
 Accelerator = Annotated[str, Field(pattern=r"^(none|NVIDIA_[A-Z0-9_]+|[a-z.]+/[\w.-]+)$")]

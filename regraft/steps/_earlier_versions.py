@@ -20,7 +20,7 @@ class CannotJudgeError(RegraftError):
 
 
 @dataclass(frozen=True)
-class Choice:
+class Rivals:
     """The gate's `earlier` and `leads`, and a warning for each damaged version."""
 
     earlier: list[Candidate] = field(default_factory=list)
@@ -40,14 +40,19 @@ class EarlierVersions:
         results: Mapping[str, str],
     ) -> None:
         """`tested` has the split's hashes, and `results` the checksums of the new model's results."""
-        self._registry, self._records, self._split, self._cache = registry, records, split, cache
-        self._tested, self._new, self._results = tested, new, results
+        self._registry = registry
+        self._records = records
+        self._split = split
+        self._cache = cache
+        self._tested = tested
+        self._new = new
+        self._results = results
         self._scored: dict[int, Candidate] = {}
         self._reproduced: list[str] = []
 
-    def choose(self, history: History, measure: str) -> Choice:
+    def choose(self, history: History, measure: str) -> Rivals:
         if not (current := history.current) or not self._new.rows:
-            return Choice()
+            return Rivals()
         damaged: dict[int, str] = {}
 
         def is_sound(number: int) -> bool:
@@ -72,7 +77,8 @@ class EarlierVersions:
         reference = chosen[-1]
         chosen += history.contenders(measure, lambda n: n != reference and is_kept(n) and is_sound(n))
         # A damaged version still bounds the loss, by how it ranked while it was sound.
-        levels, leads = history.levels(measure), {}
+        levels = history.levels(measure)
+        leads = {}
         for number in (number for number in damaged if number in history.standing):
             if not {number, reference} <= levels.keys():
                 raise self._cannot_judge(history, number, damaged[number])
@@ -84,13 +90,14 @@ class EarlierVersions:
                 f"Version {reference} stood in for version {current.number}, which cannot be served."
             )
         unscored = Candidate(current.number, current.labels, (), None)
-        return Choice([self._scored.get(number, unscored) for number in chosen], leads, warnings)
+        return Rivals([self._scored.get(number, unscored) for number in chosen], leads, warnings)
 
     def _score(self, history: History, number: int) -> None:
         """Raises DamagedError only if a checksum differs. After any other failure the model may be sound."""
         if number in self._scored:
             return
-        version, checksums = history.versions[number], history.added[number].checksums
+        version = history.versions[number]
+        checksums = history.added[number].checksums
         try:
             model = self._registry.sound_model(history, number)
         except DamagedError as error:
@@ -102,7 +109,8 @@ class EarlierVersions:
             self._scored[number] = replace(self._new, number=number)
             return
         try:
-            seen, rows = self._tested.intersection(Lineage.of_model(model).examples), None
+            seen = self._tested.intersection(Lineage.of_model(model).examples)
+            rows = None
             if not self._new.labels or set(version.labels) & set(self._new.labels):
                 progress.note(f"Scoring version {number} on the same examples")
                 assert self._new.rows

@@ -44,7 +44,7 @@ class Trained:
         return report.render(self.model, self.records, self.evaluation, self.findings, verdict, context)
 
 
-class Submission:
+class PendingVersion:
     """A version whose files are in the registry, and which the log does not name yet."""
 
     def __init__(
@@ -56,8 +56,12 @@ class Submission:
         cache: FeatureCache,
         run: str,
     ) -> None:
-        self._registry, self._trained, self._options, self._run = registry, trained, options, run
-        self._examples, split = ExampleIndex.read(trained.records), Metrics.read(trained.evaluation).split
+        self._registry = registry
+        self._trained = trained
+        self._options = options
+        self._run = run
+        self._examples = ExampleIndex.read(trained.records)
+        split = Metrics.read(trained.evaluation).split
         self._test = list(self._examples.splits.get(split, []))
         self._groups = list(self._examples.group_keys(split) or ())
         has_marks = storage.is_file(f"{trained.evaluation}/{Marks.FILE}")
@@ -112,7 +116,8 @@ class Submission:
         )
 
     def _judge(self, history: History) -> Verdict:
-        current, version = history.current, self._version
+        current = history.current
+        version = self._version
         if current and current.task != version.task:
             raise RegraftError(
                 f'{self._registry.name} holds models for the task "{current.task}". Use another.'
@@ -157,7 +162,8 @@ class Submission:
                 f"The current version's {ExampleIndex.FILE} is damaged, so nothing shows that the labels are "
                 f"what they were. Restore it from a backup, or check them and run: {by_hand}"
             ]
-        (version, before), found = earlier, []
+        (version, before) = earlier
+        found = []
         corrected = Corrections.beside(self._trained.records)
         if moved := data_changes.mix_up(before, self._examples, version.labels, corrected):
             found.append(
@@ -165,7 +171,8 @@ class Submission:
                 "show whether classes were swapped. If they were, put the labels back. "
                 f"If you meant it, run: {by_hand}"
             )
-        pair, judged = verdict.comparison, set()
+        pair = verdict.comparison
+        judged = set()
         if pair:
             judged = {row.label for row in pair.classes if row.examples >= (pair.min_class_examples or 0)}
         shrunk = data_changes.shrunk_classes(before, self._examples)
@@ -178,7 +185,9 @@ class Submission:
 
     def _objections(self, history: History) -> list[str]:
         """Returns the reasons to refuse it, however well it scores."""
-        current, version, found = history.current, self._version, []
+        current = history.current
+        version = self._version
+        found = []
         if current and version.began and version.began < current.began:
             found.append(
                 f"Version {current.number} comes from a run that began later, and so read newer data."
@@ -194,7 +203,8 @@ class Submission:
 
     def _is_damaged(self, history: History, number: int) -> bool:
         """A rollback is the repair for a damaged model, and then says nothing against its inputs."""
-        folder, checksums = self._registry.folder_of(number), history.added[number].checksums
+        folder = self._registry.folder_of(number)
+        checksums = history.added[number].checksums
         return integrity.has_model(folder) and bool(integrity.model_damage(f"{folder}/model", checksums))
 
 
@@ -202,7 +212,8 @@ def restore(
     registry: Registry, history: History, version: Version, trained: Trained, run: str
 ) -> Verdict | None:
     """Writes a version's damaged results again, if this run made the very same. If not, returns None."""
-    folder, entry = registry.folder_of(version.number), history.added[version.number]
+    folder = registry.folder_of(version.number)
+    entry = history.added[version.number]
     damage = integrity.results_damage(folder, entry.checksums)
     if not damage or entry.outcome == "stopped" or integrity.model_damage(f"{folder}/model", entry.checksums):
         return None

@@ -70,7 +70,9 @@ def check_inputs(
     task: str, data: str, model: str, work: str, options: TaskSettings, registry: str = ""
 ) -> CheckedInputs:
     """Resolves the data and the model to values that change whenever their content does."""
-    chosen, work, began = task_named(task), storage.resolve(work), now()
+    chosen = task_named(task)
+    work = storage.resolve(work)
+    began = now()
     problems = Problems()
     listing = None
     with problems.collect():
@@ -129,7 +131,8 @@ def _check_model(task: Task, model: str, options: TaskSettings, backbone: str) -
     inspection = strip.inspect(model, options, task.own_head, task.backbone.check_config)
     strip.write(inspection, backbone, options)
     summary = task.backbone.check(backbone, model, options.only(task.settings))
-    source, description = inspection.checkpoint, f"{model} {summary.description}"
+    source = inspection.checkpoint
+    description = f"{model} {summary.description}"
     if source.files and ModelCard.is_in(folder := locate.folder_of(source)):
         Lineage.of_model(folder)  # without it, the new model's scores would count examples that it knows
     warnings = tuple(inspection.warnings)
@@ -139,8 +142,11 @@ def _check_model(task: Task, model: str, options: TaskSettings, backbone: str) -
 def check_data_and_model(settings: Settings) -> CheckReport:
     """Reads all the data, and finds every problem with it and the model. Nothing is written or trained."""
     task = task_named(name := settings.task or detect_task(settings.data, settings))
-    listing, account, model = None, None, None
-    problems, others = Problems(), Problems()
+    listing = None
+    account = None
+    model = None
+    problems = Problems()
+    others = Problems()
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as backbone:
         if settings.model:
             with others.collect():

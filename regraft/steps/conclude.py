@@ -29,7 +29,8 @@ def run(registry: str, run: str, results: str) -> None:
 
 def conclude(address: str, run: str, out: str) -> Verdict:
     """Copies the results from the registry to `out`, if that is given. A stopped run is an error."""
-    cause, stored = recorded_failure(), None
+    cause = recorded_failure()
+    stored = None
     decided = list[str]()
     try:
         registry = registries.named(address, vertex_metrics=vertex_metrics)
@@ -42,7 +43,8 @@ def conclude(address: str, run: str, out: str) -> Verdict:
             _publish(verdict, history, out, registry)
     except (RegraftError, OSError) as error:
         reasons = dict.fromkeys(filter(None, (cause, describe(error), *decided)))
-        verdict, stored = Verdict(outcome="stopped", reasons=[*reasons], time=now()), None
+        verdict = Verdict(outcome="stopped", reasons=[*reasons], time=now())
+        stored = None
     if verdict.outcome == "stopped":
         if out:
             outputs.add_file(out, run_outputs.REPORT, _page(verdict, stored, out))

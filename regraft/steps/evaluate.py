@@ -174,7 +174,8 @@ def evaluate_on(model: str, data: str, out: str, options: EvaluateOptions) -> Ev
     listing = list_for_scoring(folder, model, data, options)
     outputs.refuse_outputs_inside(listing.locations(), out)
     with outputs.staged(out, Metrics.FILE) as staging, tempfile.TemporaryDirectory(dir=staging) as scratch:
-        records, scores = f"{scratch}/records", f"{scratch}/scores"
+        records = f"{scratch}/records"
+        scores = f"{scratch}/scores"
         write_unsplit(listing, folder, records, options, rejects_dir=out)
         evaluation = evaluate(folder, records, scores, UNSPLIT, options)
         context = RunContext(Origin.of(data), model=model)

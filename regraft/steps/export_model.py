@@ -21,7 +21,8 @@ from regraft.tasks.settings import ExportOptions
 def run(
     model: Artifact, exported: Artifact, metrics: Artifact, records: Artifact, split: str, **settings: Any
 ) -> None:
-    options, out = read_settings(ExportOptions, **settings), location(exported)
+    options = read_settings(ExportOptions, **settings)
+    out = location(exported)
     found = _find(location(model), out, options)
     if records:
         refuse_other_records(found.card.task, Manifest.read(location(records)))

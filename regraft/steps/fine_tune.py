@@ -78,7 +78,8 @@ def _train(
         card = None
         if not devices.worker:
             with outputs.staged(out, ModelCard.FILE) as staging:
-                examples, lineage = ExampleIndex.read(records), Lineage.inherited(start.folder)
+                examples = ExampleIndex.read(records)
+                lineage = Lineage.inherited(start.folder)
                 lineage.add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
                 card = _export(job, position, manifest.task, describe(devices), staging)
             with resume.warning_if_storage_fails(f"TensorBoard's logs were not copied to {work}"):

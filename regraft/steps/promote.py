@@ -14,7 +14,7 @@ from regraft.settings import GateOptions
 from regraft.steps import report
 from regraft.steps._artifacts import Artifact, local_copy, location, work_beside
 from regraft.steps._context import read_settings, step
-from regraft.steps._submission import Submission, Trained, restore
+from regraft.steps._submission import PendingVersion, Trained, restore
 from regraft.steps.check_changes import inputs_of
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import vertex_metrics
@@ -44,10 +44,8 @@ def run(
     **gate_settings: Any,
 ) -> None:
     folders = local_copy(model), location(records), local_copy(evaluation)
-    options, cache = (
-        read_settings(GateOptions, **gate_settings),
-        FeatureCache(work_beside(records, work), feature_cache_gb),
-    )
+    options = read_settings(GateOptions, **gate_settings)
+    cache = FeatureCache(work_beside(records, work), feature_cache_gb)
     context = report.RunContext(
         Origin.of(data, validation_data, test_data, origin), report.run_name(results, run)
     )
@@ -103,12 +101,14 @@ def promote(
     Raises:
         RegraftError: An earlier version could not be scored. The new one is kept, but is not current.
     """
-    trained, context = Trained(model, records, evaluation, findings), context or report.RunContext()
+    trained = Trained(model, records, evaluation, findings)
+    context = context or report.RunContext()
     if damage := integrity.model_damage(model, {}):
         raise DamagedError(
             f"The new model in {model} is damaged: {join_first(damage)}. Remove it, and run again."
         )
-    card, manifest = ModelCard.read(model), Manifest.read(records)
+    card = ModelCard.read(model)
+    manifest = Manifest.read(records)
     inputs = inputs_of(manifest, checkpoint or card.made_from.checkpoint_fingerprint, settings)
     registry.prepare()
     history = registry.proved(registry.history())
@@ -137,7 +137,7 @@ def promote(
         previous=previous.number if previous else None,
         changed=inputs.changes_since(previous.inputs, Settings) if previous else [],
     )
-    submission = Submission(registry, version, trained, options, cache, run)
+    submission = PendingVersion(registry, version, trained, options, cache, run)
     return _verdict_of(registry.record(submission.entry), submission.folder)
 
 

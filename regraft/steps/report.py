@@ -94,7 +94,8 @@ def write_report(
 def render(
     model: str, records: str, evaluation: str, findings: str, verdict: Verdict | None, context: RunContext
 ) -> bytes:
-    card, metrics = ModelCard.read(model), Metrics.read(evaluation)
+    card = ModelCard.read(model)
+    metrics = Metrics.read(evaluation)
     scored = (metrics.model_extra or {}).get("examples") != 0
     part = task_named(card.task).report
     page = html.render(

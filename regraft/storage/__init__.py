@@ -116,7 +116,8 @@ def glob(pattern: str) -> list[str]:
     prefix = re.split(r"[*?\[]", pattern)[0]
     if is_web(pattern) or prefix == pattern or prefix.count("/") < 3:
         return []
-    folder, flattened = os.path.dirname(prefix), pattern.replace("**/", "*")
+    folder = os.path.dirname(prefix)
+    flattened = pattern.replace("**/", "*")
     paths = (f"{folder}/{entry.name}" for entry in walk(folder))
     matching = (path for path in paths if fnmatch.fnmatchcase(path, flattened))
     return sorted(path for path in matching if "**" in pattern or path.count("/") == pattern.count("/"))
@@ -163,7 +164,8 @@ def read_bytes(path: str, limit: int | None = None) -> bytes:
 
 class _LimitedBuffer(io.BytesIO):
     def __init__(self, path: str, limit: int | None) -> None:
-        self._path, self._limit = path, limit
+        self._path = path
+        self._limit = limit
 
     def write(self, data: Any) -> int:
         if self._limit is not None and self.tell() + len(data) > self._limit:

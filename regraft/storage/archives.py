@@ -28,7 +28,8 @@ MAX_EXPANSION = 200
 _MIN_SIZE_LIMIT = 256 << 20
 _MAX_HEADER_BYTES = 1 << 20
 # Beside the unpacked tree: a folder for the members whose names were taken, and the number of all members.
-_REPLACED, _COUNT = "replaced", "members"
+_REPLACED = "replaced"
+_COUNT = "members"
 _UTF8_FLAG = 0x800
 _UNPACK_ERRORS = (
     *(tarfile.TarError, zipfile.BadZipFile, *compression.DAMAGE_ERRORS),
@@ -63,7 +64,8 @@ def unpack(archive: str) -> str:
 
 def stream(local_file: str, name: str) -> Iterator[Member]:
     """Yields the files of an archive without unpacking it. Each can be `read` until the next is taken."""
-    limit, total = max(_MIN_SIZE_LIMIT, MAX_EXPANSION * os.path.getsize(local_file)), 0
+    limit = max(_MIN_SIZE_LIMIT, MAX_EXPANSION * os.path.getsize(local_file))
+    total = 0
     with _explaining_damage(name):
         for count, member in enumerate(_members(local_file), start=1):
             if (total := total + member.size + 512) > limit or count > MAX_FILES:
@@ -129,7 +131,10 @@ def _content_hash(path: str, _version: object) -> str:
 def _unpack(path: str, name: str, folder: Path) -> None:
     folder.mkdir()
     (folder.parent / _REPLACED).mkdir()
-    free, total, count, links = shutil.disk_usage(folder).free, 0, 0, []
+    free = shutil.disk_usage(folder).free
+    total = 0
+    count = 0
+    links = []
     namesakes: collections.Counter[Path] = collections.Counter()
 
     def aside(target: Path) -> Path:
@@ -140,7 +145,8 @@ def _unpack(path: str, name: str, folder: Path) -> None:
 
     with _explaining_damage(name):
         for member in stream(path, name):
-            total, count = total + member.size + 512, count + 1
+            total = total + member.size + 512
+            count = count + 1
             if total > free:
                 raise cache.no_space(name, folder.parent)
             if ".." in (parts := _parts(member.name)):

@@ -63,7 +63,8 @@ class PackReader:
     """Knows which examples the packs held when it was made, from 16 bytes of memory for each."""
 
     def __init__(self, folder: str, width: int) -> None:
-        self._folder, self._entry_bytes = folder, 4 * (width + 1)
+        self._folder = folder
+        self._entry_bytes = 4 * (width + 1)
         self._paths = [f"{folder}/{name}" for name in storage.names_in(folder)] if folder else []
         keys = storage.map_files(read_keys, self._paths, folder)
         self._starts = np.cumsum([0, *map(len, keys)])
@@ -115,9 +116,12 @@ class PackWriter:
     """Collects vectors into packs. Only `close` waits for the store."""
 
     def __init__(self, folder: str, fraction: float, pack_bytes: float) -> None:
-        self._folder, self._fraction, self._pack_bytes = folder, fraction, pack_bytes
+        self._folder = folder
+        self._fraction = fraction
+        self._pack_bytes = pack_bytes
         self._entries: dict[str, bytes] = {}
-        self._pool, self._writes = ThreadPoolExecutor(1), collections.deque[Future[None]]()
+        self._pool = ThreadPoolExecutor(1)
+        self._writes = collections.deque[Future[None]]()
         self._written_at = time.monotonic()
 
     def put(self, entries: Iterable[tuple[str, np.ndarray]]) -> None:
@@ -132,7 +136,9 @@ class PackWriter:
             self._write()
 
     def _write(self) -> None:
-        entries, self._entries, self._written_at = self._entries, {}, time.monotonic()
+        entries = self._entries
+        self._entries = {}
+        self._written_at = time.monotonic()
         while self._writes and self._writes[0].done():
             self._writes.popleft().result()
         if entries and len(self._writes) * self._pack_bytes < _MAX_WAITING_BYTES:

@@ -37,7 +37,7 @@ def of_values(*values: object) -> str:
 
 
 def of_long_value(value: Iterator[object] | Mapping[str, Iterator[object]]) -> str:
-    """Is `of_values` of a list, or of a dictionary of lists, whose items come one at a time."""
+    """Hashes a list, or a dictionary of lists, an item at a time and as `of_values` would."""
     digest = hashlib.sha256(b"[")
     for text in _json_of(value):
         digest.update(text.encode())

@@ -53,7 +53,9 @@ class StoredList(Blocks[T]):
     """What `write` wrote. A shard is read, and its checksum verified, each time that it is needed."""
 
     def __init__(self, folder: str, shards: Sequence[ListShard], parse: Callable[[Any], T]) -> None:
-        self._folder, self._shards, self._parse = folder, shards, parse
+        self._folder = folder
+        self._shards = shards
+        self._parse = parse
         self._ends = list(accumulate(shard.items for shard in shards))
 
     def _block(self, number: int) -> list[T]:

@@ -173,7 +173,8 @@ def _publish(staging: str, folder: str, marker: str) -> None:
     def move(name: str) -> None:
         storage.move_in(f"{staging}/{name}", f"{folder}/{name}")
 
-    old, new = written_in(folder), {entry.name for entry in storage.walk(staging)}
+    old = written_in(folder)
+    new = {entry.name for entry in storage.walk(staging)}
     refuse_to_overwrite(folder, sorted(new))
     refuse_edited(folder)  # again, as editing may begin during a long run
     hashes = _hashes(staging, new)

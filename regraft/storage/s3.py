@@ -110,7 +110,8 @@ def request(path: str) -> Iterator[Any]:
     except exceptions.ParamValidationError:
         raise FileNotFoundError(errno.ENOENT, "That is not the name of a bucket or an object", path) from None
     except exceptions.ClientError as error:
-        details, status = error.response.get("Error", {}), status_of(error)
+        details = error.response.get("Error", {})
+        status = status_of(error)
         answer = f"{details.get('Code')}: {details.get('Message')}".rstrip(".")
         if status == 404 or details.get("Code") in _NO_SUCH_FILE:
             raise FileNotFoundError(errno.ENOENT, "No such object or bucket", path) from None
@@ -192,7 +193,7 @@ def _missing(path: str) -> FileNotFoundError:
 
 @contextlib.contextmanager
 def _reading(path: str) -> Iterator[Any]:
-    """Like `request`. To keys that may list only some folders, a store can refuse a file that is missing."""
+    """Asks about one file. To keys that may list only some folders, a store can refuse a missing one."""
     try:
         with request(path) as s3:
             yield s3
@@ -225,7 +226,8 @@ def download(path: str, file: BinaryIO) -> None:
 
 
 def read_part(path: str, start: int, size: int) -> bytes:
-    deadline, span = RetryDeadline(), f"bytes={start}-{start + size - 1}"
+    deadline = RetryDeadline()
+    span = f"bytes={start}-{start + size - 1}"
     with _reading(path) as s3:
         while size:
             try:
@@ -263,7 +265,8 @@ def _has_only_claim(claims: str, own: str) -> bool:
 def create(path: str, data: bytes) -> bool:
     """Writers take turns, because older stores ignore If-None-Match, or let simultaneous writers pass."""
     folder, name = os.path.split(path)
-    claims, pause = f"{folder}/.{name}.claim-", 0.05
+    claims = f"{folder}/.{name}.claim-"
+    pause = 0.05
     while not stat(path):
         own = uuid.uuid4().hex
         try:

@@ -86,7 +86,8 @@ def _info_from_headers(response: requests.Response) -> FileInfo | None:
 
 
 def _info_from_body(response: requests.Response) -> FileInfo:
-    digest, size = hashlib.sha256(), 0
+    digest = hashlib.sha256()
+    size = 0
     for block in response.iter_content(_BLOCK):
         digest.update(block)
         if (size := size + len(block)) > _MAX_HASHED_BYTES:

@@ -25,7 +25,8 @@ def with_coverage(
     account: Account, texts: Iterable[str], tokenizer: Tokenizer, vocabulary: int, length: int, prompt: str
 ) -> Account:
     """Adds a note of the figures to the account, and warnings where they are bad."""
-    totals, words = collections.Counter[str](), list[str]()
+    totals = collections.Counter[str]()
+    words = list[str]()
     for batch in batched(texts, 1000):
         # One token more than fits shows that a text is cut.
         for ids in truncation.encode(batch, tokenizer, length + 1, prompt):
@@ -45,7 +46,8 @@ def with_coverage(
             "raise --max-seq-length, which takes longer."
         )
     pieces = sum(len(encoding.ids) for encoding in tokenizer.encode([f" {word}" for word in words]))
-    per_word, unknown_share = pieces / max(len(words), 1), totals["unknown"] / max(totals["tokens"], 1)
+    per_word = pieces / max(len(words), 1)
+    unknown_share = totals["unknown"] / max(totals["tokens"], 1)
     is_split = per_word > _MOST_TOKENS_PER_WORD and 2 * len(words) > min(totals["texts"], _SAMPLED_WORDS)
     if vocabulary < _MULTILINGUAL_VOCABULARY and (unknown_share > _MOST_UNKNOWN or is_split):
         sign = (

@@ -24,9 +24,11 @@ _FROM_ELSEWHERE = ("from remote target", "coordination service", "remote process
 def cluster() -> tuple[list[str], int]:
     """Reads TF_CONFIG. Returns the workers' addresses, the chief's first, and this worker's index."""
     config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-    roles, task = config.get("cluster", {}), config.get("task", {})
+    roles = config.get("cluster", {})
+    task = config.get("task", {})
     # Vertex AI has called the first machine both "master" and "chief".
-    chiefs, workers = roles.get("chief") or roles.get("master") or [], roles.get("worker", [])
+    chiefs = roles.get("chief") or roles.get("master") or []
+    workers = roles.get("worker", [])
     if len(chiefs) + len(workers) < 2:
         return chiefs + workers, 0
     return chiefs + workers, task["index"] + len(chiefs) if task["type"] == "worker" else 0
@@ -82,7 +84,8 @@ def has_gpu() -> bool:
 
 def refuse_missing_gpus() -> None:
     """Fails if this step was given GPUs that TensorFlow cannot use, rather than run slowly at their price."""
-    requested, usable = int(os.environ.get(GPUS_VARIABLE) or 0), len(tf.config.list_physical_devices("GPU"))
+    requested = int(os.environ.get(GPUS_VARIABLE) or 0)
+    usable = len(tf.config.list_physical_devices("GPU"))
     if usable < requested:
         raise RegraftError(
             f"This step asked for {plural(requested, 'GPU')}, and TensorFlow can use {usable}.\n"

@@ -73,14 +73,20 @@ def _run_epoch(
     job: Job, stepper: Stepper, state: ResumeState, logs: Summaries, per_epoch: int, save_every: float
 ) -> float:
     """Runs the rest of an epoch. Returns the fraction of its time spent waiting for input."""
-    position, saved_at, save_time = state.position, time.monotonic(), 0.0
+    position = state.position
+    saved_at = time.monotonic()
+    save_time = 0.0
     epoch, skip = divmod(position.steps, per_epoch)
-    total_wait, total_time, start = 0.0, 0.0, time.monotonic()
+    total_wait = 0.0
+    total_time = 0.0
+    start = time.monotonic()
     for batch in job.batches(epoch, skip):
         arrived = time.monotonic()
         loss = stepper(batch)
-        wait, elapsed = arrived - start, time.monotonic() - start
-        total_wait, total_time = total_wait + wait, total_time + elapsed
+        wait = arrived - start
+        elapsed = time.monotonic() - start
+        total_wait = total_wait + wait
+        total_time = total_time + elapsed
         position.steps += 1
         if not math.isfinite(loss):
             raise _diverged(f"The loss at step {position.steps:,}", job, stepper.scales_loss)
@@ -116,7 +122,8 @@ def _end_epoch(
     number = position.steps // per_epoch
     train_loss = position.loss_sum / per_epoch if number else None
     if replaces_best(score, position, job.scored_examples):
-        position.best_epoch, state.best = number, [variable.numpy() for variable in job.state]
+        position.best_epoch = number
+        state.best = [variable.numpy() for variable in job.state]
     epoch = Epoch(epoch=number, steps=position.steps, train_loss=train_loss, validation=score)
     position.history.append(epoch)
     position.loss_sum = 0.0
@@ -169,7 +176,8 @@ def epochs_without_gain(history: list[Epoch]) -> int:
     scores = [epoch.validation for epoch in history if epoch.epoch]
     if not scores:
         return 0
-    values, losses = [score.value for score in scores], [score.loss for score in scores]
+    values = [score.value for score in scores]
+    losses = [score.loss for score in scores]
     return len(scores) - 1 - max(values.index(max(values)), losses.index(min(losses)))
 
 

@@ -13,7 +13,8 @@ from regraft.training.devices import is_from_peer
 # The most values in one tensor of an inference batch on a GPU. That is 2 GiB in float32, so that the few
 # such tensors that are alive at once fit a T4's 16 GB.
 GPU_TENSOR_VALUES = 2**29
-_CPU_BATCH_TOKENS, _MAX_GPU_BATCH_TOKENS = 1024, 32_768
+_CPU_BATCH_TOKENS = 1024
+_MAX_GPU_BATCH_TOKENS = 32_768
 # Two errors of other types mean the same: XLA's autotuner wraps the first, and a failed copy to a GPU
 # gives the second.
 _OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "Dst tensor is not initialized")
@@ -70,7 +71,8 @@ class BatchLimit:
 
     def __init__(self, size: int, noun: str) -> None:
         """`noun` is what a row is. `size` counts rows, or their tokens if rows differ in length."""
-        self.size, self._noun = size, noun
+        self.size = size
+        self._noun = noun
 
     def rows(self, length: int = 1) -> int:
         return max(1, self.size // length)

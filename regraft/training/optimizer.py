@@ -16,7 +16,9 @@ _KERNEL = re.compile(r"(\w+_)?kernel|lora_kernel_[ab]")
 
 class _WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):
     def __init__(self, recipe: Recipe, steps: int, decay: str) -> None:
-        self._peak, self._steps, self._decay = recipe.learning_rate, steps, decay
+        self._peak = recipe.learning_rate
+        self._steps = steps
+        self._decay = decay
         self._warmup = max(1, round(recipe.warmup_proportion * steps))
 
     def __call__(self, step: Any) -> Any:

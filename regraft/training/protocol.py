@@ -50,7 +50,8 @@ class Devices:
 
     def replica_indices(self, recipe: Recipe) -> list[range]:
         """Returns the batch indices that each replica takes. The last may run past the batch's end."""
-        replicas, parts = self.strategy.num_replicas_in_sync, recipe.accumulation_steps
+        replicas = self.strategy.num_replicas_in_sync
+        parts = recipe.accumulation_steps
         size = -(-recipe.batch_size // (replicas * parts)) * parts
         return [range(replica * size, (replica + 1) * size) for replica in range(replicas)]
 

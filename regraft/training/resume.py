@@ -29,7 +29,8 @@ class ResumeState:
 
     def __init__(self, folder: str, variables: Sequence[Any], writes: bool = True) -> None:
         """Every worker reads the state, and only the one with `writes` saves it."""
-        self._path, self._writes = f"{folder}/state.npz", writes
+        self._path = f"{folder}/state.npz"
+        self._writes = writes
         self._variables = variables
         self.position = Position()
         self.best: list[np.ndarray] = []
@@ -57,7 +58,8 @@ class ResumeState:
             return
         for variable, value in zip(self._variables, values, strict=True):
             variable.assign(value)
-        self.position, self.best = position, best
+        self.position = position
+        self.best = best
         progress.note(f"Resuming after step {position.steps:,}")
 
 

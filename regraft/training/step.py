@@ -26,7 +26,8 @@ class Stepper:
     """Runs optimizer steps, with gradient accumulation, clipping and loss scaling."""
 
     def __init__(self, job: Job, devices: Devices, steps: int) -> None:
-        self._job, self._strategy = job, devices.strategy
+        self._job = job
+        self._strategy = devices.strategy
         self.scales_loss = devices.precision == "mixed_float16"
         self._slots = devices.replica_indices(job.recipe)
         self._advice = training_advice(len(self._slots[0]), job.recipe.accumulation_steps)

@@ -20,7 +20,7 @@ from regraft.settings import CheckpointOptions
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.network import files
 from regraft.tasks.images.network.classifier import Network
-from regraft.tasks.images.network.embedder import Embedder
+from regraft.tasks.images.network.embedder import ImageEmbedder
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
 
@@ -206,7 +206,7 @@ def test_augmentation_inside_a_model_is_off_for_features_and_in_the_saved_model(
     network = Network.pretrained(identify.of_backbone(str(tmp_path / "out")), str(tmp_path / "out"), 2)
     trained(network.head)
     copies = [speckled(0, size=(8, 8))] * 16
-    vectors = np.array(list(Embedder(network, 16, FeatureCache()).compute(copies)))
+    vectors = np.array(list(ImageEmbedder(network, 16, FeatureCache()).compute(copies)))
     np.testing.assert_allclose(vectors, vectors[[0] * 16], atol=1e-6)
     files.write_network(network, ["a", "b"], str(tmp_path))
     serve = tf.saved_model.load(str(tmp_path / "saved_model")).signatures["serving_default"]

@@ -157,13 +157,13 @@ def test_cached_features_are_computed_again_after_an_upgrade(upgrade, records, o
     from regraft.storage.feature_cache import FeatureCache
     from regraft.tasks.images.data.records import FORMAT
     from regraft.tasks.images.network.classifier import Network
-    from regraft.tasks.images.network.embedder import Embedder
+    from regraft.tasks.images.network.embedder import ImageEmbedder
 
     network = Network.pretrained(identify.of_backbone(one_layer_backbone), one_layer_backbone, classes=1)
     images = list(FORMAT.read_split(records, Manifest.read(records), "test"))[:2]
 
     def computed():
-        return embed_and_store(Embedder(network, 2, FeatureCache(str(tmp_path / "work"), 1)), images)[1]
+        return embed_and_store(ImageEmbedder(network, 2, FeatureCache(str(tmp_path / "work"), 1)), images)[1]
 
     assert [computed(), computed()] == [2, 0]
     upgrade("pi-heif")

@@ -108,11 +108,13 @@ def read_config(folder: str, model_name: str, head: HeadSpec | None = None) -> E
         config = EncoderConfig.model_validate(family.config_defaults | stored | renamed)
     except ValidationError as error:
         problem = error.errors()[0]
-        field, cause = str(problem["loc"][0]), f"{problem['msg']}, not {problem['input']!r}"
+        field = str(problem["loc"][0])
+        cause = f"{problem['msg']}, not {problem['input']!r}"
     else:
         if config.hidden_size % config.num_attention_heads == 0:
             return config
-        field, cause = "num_attention_heads", f"It should divide the width, {config.hidden_size}"
+        field = "num_attention_heads"
+        cause = f"It should divide the width, {config.hidden_size}"
     raise RegraftError(
         f"{model_name}/{file}: '{keys.get(field, field)}' is invalid. {cause}.\n"
         "Correct the file, or use another model."

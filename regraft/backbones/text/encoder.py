@@ -23,7 +23,8 @@ class Dropout:
     """Applies stateless dropout in one forward pass, with another mask at each call. No seed turns it off."""
 
     def __init__(self, seed: tf.Tensor | None) -> None:
-        self._seed, self._calls = seed, itertools.count()
+        self._seed = seed
+        self._calls = itertools.count()
 
     def __call__(self, x: tf.Tensor, rate: float) -> tf.Tensor:
         if self._seed is None or not rate:
@@ -46,7 +47,8 @@ class Encoder:
     """
 
     def __init__(self, config: EncoderConfig, weights: Weights, precision: str = "float32") -> None:
-        self.config, self.precision = config, precision
+        self.config = config
+        self.precision = precision
         # The optimizer decays what is called "kernel", which by BERT's recipe includes the embeddings.
         self.variables = {
             name: keras.Variable(_transpose(name, value), name="kernel" if value.ndim > 1 else "bias")
@@ -86,8 +88,10 @@ class Encoder:
             The last hidden states, flattened to (rows * length, hidden_size); the additive mask, which is 0
             for a token and very negative for padding; and (rows, length).
         """
-        config, ids = self.config, inputs["input_ids"]
-        rows, length = tf.shape(ids)[0], tf.shape(ids)[1]
+        config = self.config
+        ids = inputs["input_ids"]
+        rows = tf.shape(ids)[0]
+        length = tf.shape(ids)[1]
         x = self._embed("word", ids) + self._embed("position", config.first_position + tf.range(length))
         if config.family.segment_embeddings:
             x += self._embed("token_type", tf.minimum(inputs["segment_ids"], config.type_vocab_size - 1))
@@ -135,7 +139,8 @@ class Encoder:
         return self._layer_norm(f"{name}.output.LayerNorm", x + y)
 
     def _feed_forward(self, name: str, x: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        y, activation = self.dense(f"{name}.intermediate.dense", x), self.config.hidden_act
+        y = self.dense(f"{name}.intermediate.dense", x)
+        activation = self.config.hidden_act
         y = tf.nn.relu(y) if activation == "relu" else tf.nn.gelu(y, approximate=activation != "gelu")
         y = dropout(self.dense(f"{name}.output.dense", y), self.config.hidden_dropout_prob)
         return self._layer_norm(f"{name}.output.LayerNorm", x + y)

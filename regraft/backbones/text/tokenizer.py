@@ -12,7 +12,8 @@ import tokenizers
 from regraft.errors import RegraftError
 from regraft.storage import fingerprints
 
-SAVED, CONFIG = "tokenizer.json", "tokenizer_config.json"
+SAVED = "tokenizer.json"
+CONFIG = "tokenizer_config.json"
 SPECIAL_NAMES = "special_tokens_map.json"
 # The class with which Transformers runs tokenizer.json as it is.
 AS_SAVED = "PreTrainedTokenizerFast"
@@ -142,7 +143,8 @@ def char_span(text: str, tokens: Encoding, first: int, last: int) -> tuple[int, 
 
     Some tokens hold whitespace, which is left off both ends.
     """
-    start, end = int(tokens.offsets[first, 0]), int(tokens.offsets[last, 1])
+    start = int(tokens.offsets[first, 0])
+    end = int(tokens.offsets[last, 1])
     while end < len(text) and unicodedata.category(text[end]) == "Mn":
         end += 1
     start = end - len(text[start:end].lstrip())

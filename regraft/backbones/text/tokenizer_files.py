@@ -30,7 +30,8 @@ _DESCRIBED = (
     *("PreTrained", "TokenizersBackend", "Roberta", "XLMRoberta", "Camembert", "Albert", "Herbert"),
     *("Bart", "Longformer", "MPNet", "BigBird", "Deberta", "DebertaV2", "RemBert"),
 )
-_VOCAB, _MERGES = "vocab.json", "merges.txt"
+_VOCAB = "vocab.json"
+_MERGES = "merges.txt"
 _SENTENCEPIECE = "sentencepiece.bpe.model"
 
 
@@ -124,7 +125,8 @@ class SavedTokenizer(Tokenizer):
                 f"The tokenizer of {name} does not open a pair of texts with a special token and close it "
                 "with one.\nUse the tokenizer that the model was trained with."
             )
-        opening, between = pair.ids[: first[0]], pair.ids[first[-1] + 1 : second[0]]
+        opening = pair.ids[: first[0]]
+        between = pair.ids[first[-1] + 1 : second[0]]
         return Template(tuple(opening), tuple(between), pair.ids[-1], pair.type_ids[second[0]], pad)
 
     def write(self, folder: str) -> None:

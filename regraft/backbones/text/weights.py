@@ -25,7 +25,8 @@ _TASK_HEADS = ("classifier.", "qa_outputs.")
 
 def _shapes(config: EncoderConfig, head: HeadSpec | None) -> dict[str, tuple[int, ...]]:
     """Lists every weight, as Transformers names and lays out a BERT's. This is the variables' order too."""
-    width, inner = config.hidden_size, config.intermediate_size
+    width = config.hidden_size
+    inner = config.intermediate_size
     tables = {"word": config.vocab_size, "position": config.max_position_embeddings}
     tables |= {"token_type": config.type_vocab_size} if config.family.segment_embeddings else {}
     block: dict[str, tuple[int, ...]] = {
@@ -76,7 +77,9 @@ class EncoderCheckpoint:
         self, folder: str, name: str = "", *, head: HeadSpec | None = None, lower_case: bool | None = None
     ) -> None:
         backbone = StrippedCheckpoint.read(folder) if StrippedCheckpoint.is_in(folder) else None
-        self._folder, self._name, self._head = folder, name or (backbone.source if backbone else folder), head
+        self._folder = folder
+        self._name = name or (backbone.source if backbone else folder)
+        self._head = head
         self.config = config = read_config(folder, self._name, head)
         lower_case = backbone.lower_case if backbone else lower_case
         is_trained = _is_trained(folder, backbone)
@@ -100,7 +103,8 @@ class EncoderCheckpoint:
 
         A caller that has read the `tensors` passes those that it has no other use for.
         """
-        tensors, head = self.tensors() if tensors is None else tensors, self._head
+        tensors = self.tensors() if tensors is None else tensors
+        head = self._head
         shapes = _shapes(self.config, head if head and f"{head.name}.weight" in tensors else None)
         names = {self.stored_name(name): name for name in shapes}
         mismatches = {
@@ -121,7 +125,8 @@ class EncoderCheckpoint:
 
     def write(self, weights: Weights, folder: str, config: dict[str, object] | None = None) -> None:
         """Writes the weights, configuration and tokenizer as a folder that Transformers loads too."""
-        tensors, prefix = {}, self.config.family.weight_prefix
+        tensors = {}
+        prefix = self.config.family.weight_prefix
         for name, tensor in weights.items():
             is_encoder = name.startswith(("embeddings.", "encoder.", "pooler."))
             tensors[f"{prefix}.{self.stored_name(name)}" if is_encoder else name] = np.ascontiguousarray(

@@ -14,7 +14,8 @@ from regraft.storage.documents import Value
 
 # The fast preset's input side, as a share of the weights' own: about a third of the work. A backbone that
 # stays frozen gets more, since it cannot learn to make do with less.
-_FAST_SIZE, _FAST_FROZEN_SIZE = 4 / 7, 5 / 8
+_FAST_SIZE = 4 / 7
+_FAST_FROZEN_SIZE = 5 / 8
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class Architecture(Value):
             preset: The value of --preset.
             frozen: Whether the backbone will stay frozen.
         """
-        native, step = self.preprocessing.size, self.traits.patch_size(self.config)
+        native = self.preprocessing.size
+        step = self.traits.patch_size(self.config)
         if not size and preset == "fast" and native and not self.fixed_size:
             share = _FAST_FROZEN_SIZE if frozen else _FAST_SIZE
             size = max(max(2, round(native * share / step)) * step, self.smallest_size)
@@ -151,7 +153,7 @@ class Family(Protocol):
         """Describes the stripped checkpoint in a folder. Returns None if it is of another family."""
 
     def match_folder(self, folder: str, source: str) -> Architecture | None:
-        """Is `match` from config.json alone, for a family that is on the Hub. `source` names it in errors."""
+        """Recognises a family that is on the Hub from config.json alone. `source` names it in errors."""
         return None
 
     def untrained(self, name: str) -> Architecture | None:

@@ -22,8 +22,11 @@ def _block(scope: str, *branches: str) -> list[str]:
 
 
 def _inception_v3() -> list[str]:
-    one, five, double = "0a_1x1", "0a_1x1 0b_5x5", "0a_1x1 0b_3x3 0c_3x3"
-    seven, long = "0a_1x1 0b_1x7 0c_7x1", "0a_1x1 0b_7x1 0c_1x7 0d_7x1 0e_1x7"
+    one = "0a_1x1"
+    five = "0a_1x1 0b_5x5"
+    double = "0a_1x1 0b_3x3 0c_3x3"
+    seven = "0a_1x1 0b_1x7 0c_7x1"
+    long = "0a_1x1 0b_7x1 0c_1x7 0d_7x1 0e_1x7"
     forked = "0a_1x1 0b_3x3 0c_1x3 0d_3x1"
     # The irregular names in 5c, 6a and 7b are slim's own.
     return [

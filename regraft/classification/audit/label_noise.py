@@ -19,7 +19,9 @@ _CURVATURE = 0.05
 _POWERS = np.linspace(-2.5, 1.5, 9)
 # An example counts towards its own class's size, which among tiny classes would give its label away.
 _SIZE_SMOOTHING = 10
-_FACTOR_STEPS, _RATE_STEPS, _ZOOMS = 12, 24, 3
+_FACTOR_STEPS = 12
+_RATE_STEPS = 24
+_ZOOMS = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class LabelNoise:
 
     def log_odds(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Returns the log odds that each label is wrong."""
-        logits, classes = _logits(scores, self.factor) + self.class_bias, scores.shape[1]
+        logits = _logits(scores, self.factor) + self.class_bias
+        classes = scores.shape[1]
         is_label = labels[:, None] == np.arange(classes)
         against = special.logsumexp(np.where(is_label, -np.inf, logits), axis=1) - logits[is_label]
         return special.logit(self.rate) - np.log(classes - 1) + against
@@ -49,18 +52,21 @@ def fit_noise(scores: np.ndarray, labels: np.ndarray, class_sizes: np.ndarray) -
     """
     log_sizes = np.log(class_sizes + _SIZE_SMOOTHING)
     # Rates are spaced by their square roots, to resolve small ones.
-    factor_span, root_span = (0.0, float(_MAX_LOG_FACTOR)), (0.0, MAX_RATE**0.5)
+    factor_span = (0.0, float(_MAX_LOG_FACTOR))
+    root_span = (0.0, MAX_RATE**0.5)
     for _ in range(_ZOOMS):
         factor_edges = np.linspace(*factor_span, _FACTOR_STEPS + 1)
         root_edges = np.linspace(*root_span, _RATE_STEPS + 1)
-        log_factors, rates = _middles(factor_edges), _middles(root_edges**2)
+        log_factors = _middles(factor_edges)
+        rates = _middles(root_edges**2)
         log_posterior = np.stack(
             [_log_likelihood(_logits(scores, f), labels, log_sizes, rates) for f in np.exp(log_factors)]
         )
         log_posterior += np.log(np.diff(root_edges**2)) - _POWERS[:, None] ** 2 / 2
         posterior = special.softmax(log_posterior)
         of_factors, of_powers, of_rates = (posterior.sum(axes) for axes in ((1, 2), (0, 2), (0, 1)))
-        factor_span, root_span = _support(factor_edges, of_factors), _support(root_edges, of_rates)
+        factor_span = _support(factor_edges, of_factors)
+        root_span = _support(root_edges, of_rates)
     low, high = np.interp([0.025, 0.975], np.r_[0, of_rates.cumsum()], root_edges**2)
     return LabelNoise(
         factor=float(np.exp(of_factors @ log_factors)),
@@ -79,7 +85,8 @@ def _log_likelihood(
     logits: np.ndarray, labels: np.ndarray, log_sizes: np.ndarray, rates: np.ndarray
 ) -> np.ndarray:
     """Returns the labels' log likelihood, with a row for each of `_POWERS` and a column for each rate."""
-    odds, weights = np.exp(logits), np.exp(np.outer(log_sizes, _POWERS))
+    odds = np.exp(logits)
+    weights = np.exp(np.outer(log_sizes, _POWERS))
     right = odds[np.arange(len(labels)), labels, None] * weights[labels] / (odds @ weights)
     wrong = (1 - right) / (len(log_sizes) - 1)
     return np.stack([np.log((1 - rate) * right + rate * wrong).sum(axis=0) for rate in rates], axis=1)

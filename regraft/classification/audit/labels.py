@@ -42,17 +42,16 @@ def check_labels(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Labe
     count = len(labels)
     if classes < 2:
         return LabelCheck(labels, np.ones(count), np.full(count, -np.inf), 0, (0, 0), countable=True)
-    scores, sizes = (
-        leave_one_out(vectors, SINGLE_LABEL.memberships(labels, classes)),
-        np.bincount(labels, minlength=classes),
-    )
+    scores = leave_one_out(vectors, SINGLE_LABEL.memberships(labels, classes))
+    sizes = np.bincount(labels, minlength=classes)
     # Nothing can vouch for the only example of a class, so it is no evidence and gets the average odds.
     alone = sizes[labels] == 1
     sample = np.flatnonzero(~alone)
     sample = sample[np.linspace(0, len(sample) - 1, min(len(sample), _MAX_FITTED)).astype(int)]
     noise = fit_noise(scores(sample), labels[sample], sizes)
 
-    first, results = slice(_CHUNK_ROWS), []
+    first = slice(_CHUNK_ROWS)
+    results = []
     factor = calibrate(scores(first), labels[first]).factor
     for part in chunks_of(count):
         logits = scores(part)

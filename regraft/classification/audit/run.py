@@ -50,8 +50,10 @@ def audit(folder: str, out: str) -> Findings:
     sizes = {
         name: min(split.records, split.records * limit // total) for name, split in features.splits.items()
     }
-    split_names, splits = list(sizes), np.repeat(np.arange(len(sizes), dtype=np.int8), list(sizes.values()))
-    files, own_labels = list[str](), Spool[Sequence[int]]()
+    split_names = list(sizes)
+    splits = np.repeat(np.arange(len(sizes), dtype=np.int8), list(sizes.values()))
+    files = list[str]()
+    own_labels = Spool[Sequence[int]]()
     if len(splits) < total:
         progress.note(f"The audit covers a sample of {len(splits):,} of the {total:,} {features.noun}s")
 
@@ -101,7 +103,8 @@ def audit(folder: str, out: str) -> Findings:
 
 def _wrong_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _LabelAudit:
     check = check_labels(vectors, labels, len(names))
-    figures, (low, high) = np.c_[check.confidence, special.expit(check.log_odds)].round(4), check.interval
+    figures = np.c_[check.confidence, special.expit(check.log_odds)].round(4)
+    (low, high) = check.interval
     estimate = f"{plural(check.wrong, 'label')} to check (an estimate; 95% interval {low:,} to {high:,})"
     return _LabelAudit(
         check.ranking(),
@@ -136,7 +139,9 @@ def _near_duplicates(vectors: UnitVectors, splits: np.ndarray, queries: np.ndarr
     """Pairs each example in `queries` with a near-duplicate in another split, the most similar first."""
     pairs = {}
     for part in (queries[start : start + _BLOCK] for start in range(0, len(queries), _BLOCK)):
-        asked, best, nearest = vectors[part], np.full(len(part), -1.0), np.zeros(len(part), int)
+        asked = vectors[part]
+        best = np.full(len(part), -1.0)
+        nearest = np.zeros(len(part), int)
         for start in range(0, len(vectors), _BLOCK):
             block = slice(start, start + _BLOCK)
             similarity = asked @ vectors[block].T
@@ -144,7 +149,8 @@ def _near_duplicates(vectors: UnitVectors, splits: np.ndarray, queries: np.ndarr
                 similarity[np.ix_(splits[part] == split, splits[block] == split)] = -1
             closest = similarity.argmax(axis=1)
             values = similarity[np.arange(len(part)), closest]
-            nearest, best = np.where(values > best, start + closest, nearest), np.maximum(values, best)
+            nearest = np.where(values > best, start + closest, nearest)
+            best = np.maximum(values, best)
         for one, other, value in zip(part.tolist(), nearest.tolist(), best.tolist(), strict=True):
             if value >= _MIN_SIMILARITY:
                 pairs[frozenset((one, other))] = (min(value, 1.0), one, other)

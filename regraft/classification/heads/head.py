@@ -34,7 +34,8 @@ class Head:
         return inputs @ self.kernel + self.bias
 
     def scaled(self, factor: float | np.ndarray, shift: float | np.ndarray = 0.0) -> "Head":
-        kernel, bias = self.kernel * factor, self.bias * factor + shift
+        kernel = self.kernel * factor
+        bias = self.bias * factor + shift
         return replace(self, kernel=kernel.astype(self.kernel.dtype), bias=bias.astype(self.bias.dtype))
 
 

@@ -20,7 +20,8 @@ from regraft.objectives.class_scores import ACCURACY
 ENOUGH_EXAMPLES = 2500
 _SCORED_AT_ONCE = 1024
 # Past this many, C stops rising once that brings no gain in loss of this size. Higher values fit slowest.
-_MANY_EXAMPLES, _LEAST_GAIN = 50_000, 0.001
+_MANY_EXAMPLES = 50_000
+_LEAST_GAIN = 0.001
 _KINDS: dict[str, Sequence[HeadKind]] = {
     "svm": [SVM],
     "logistic": [LOGISTIC],
@@ -66,7 +67,8 @@ def choose_head(
         trial, score = _cross_validate(train, validation, groups, sets, measure)
         return replace(next(fitted(trial.kind, trial.joined, [trial.c])), cross_validated=score)
 
-    kinds, choices = _KINDS[classifier], list[Choice]()
+    kinds = _KINDS[classifier]
+    choices = list[Choice]()
     with progress.meter("Fitting heads", len(sets) * sum(len(kind.grid) for kind in kinds)):
         for joined, kind in itertools.product(sets, kinds):
             tried = list[Choice]()
@@ -102,7 +104,8 @@ def _best(choices: Sequence[Choice]) -> Choice:
 
 def _is_overfitting(scores: Sequence[Score]) -> bool:
     """Tells whether the last two values of C did no better than earlier ones, by score and by loss."""
-    earlier, last = scores[:-2], scores[-2:]
+    earlier = scores[:-2]
+    last = scores[-2:]
     return bool(earlier) and all(
         score.value <= max(s.value for s in earlier)
         and score.loss > min(s.loss for s in earlier) - _LEAST_GAIN

@@ -38,7 +38,8 @@ class Linear(HeadKind):
             return np.subtract(vectors, mean, dtype=np.float32) / scale
 
         # The last row, here and in the solution, is the bias.
-        axes, squares = None, np.zeros(len(mean) + 1)
+        axes = None
+        squares = np.zeros(len(mean) + 1)
         if self.curvature and len(mean) <= _MAX_PRECONDITIONED_WIDTH:
             parts = (standard(problem.vectors[rows]) for rows in chunks(problem.vectors))
             squares[:-1], axes = np.linalg.eigh(sum(part.T @ part for part in parts))
@@ -75,7 +76,8 @@ class Linear(HeadKind):
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             solution = flat.reshape(start.shape) * units
-            kernel, bias = solution[:-1].astype(np.float32), solution[-1].astype(np.float32)
+            kernel = solution[:-1].astype(np.float32)
+            bias = solution[-1].astype(np.float32)
             gradient = solution / c
             gradient[-1] *= self.bias_penalty
             total = float(np.vdot(gradient, solution)) / 2

@@ -48,7 +48,8 @@ class Problem:
         if not self.balanced:
             return np.ones(len(self.labels), np.float32)
         members = self.memberships()
-        totals, counts = members @ weights_for_counts(members.sum(axis=0)), members.sum(axis=1)
+        totals = members @ weights_for_counts(members.sum(axis=0))
+        counts = members.sum(axis=1)
         return np.where(counts > 0, totals / np.maximum(counts, 1), 1).astype(np.float32)
 
     def standardisation(self) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,8 @@ from regraft.classification.heads.head import Centres, Head, unit_rows
 from regraft.classification.heads.problem import HeadKind, Problem
 
 # Each centre is a feature vector that the model stores, so long ones get half as many.
-MAX_CENTRES, _LONG_VECTOR = 4096, 1024
+MAX_CENTRES = 4096
+_LONG_VECTOR = 1024
 _CHUNK_ROWS = 1024
 # Keeps the equations solvable when two centres are the same image.
 _JITTER = 1e-3
@@ -37,8 +38,10 @@ class Ridge(HeadKind):
     kernel: Callable[[np.ndarray], np.ndarray]  # the same, of the `inner_products` of some examples
 
     def fit(self, problem: Problem, grid: Sequence[float]) -> Iterator[Head]:
-        basis, roots = self.basis(problem), np.sqrt(problem.weights(), dtype=np.float64)
-        gram, moments = np.zeros(basis.penalty.shape), np.zeros((len(basis.penalty), problem.classes))
+        basis = self.basis(problem)
+        roots = np.sqrt(problem.weights(), dtype=np.float64)
+        gram = np.zeros(basis.penalty.shape)
+        moments = np.zeros((len(basis.penalty), problem.classes))
         targets = sparse.diags_array(roots) @ (members := problem.memberships())
         for part in (slice(n, n + _CHUNK_ROWS) for n in range(0, len(roots), _CHUNK_ROWS)):
             # The normal equations need double precision.
@@ -62,7 +65,8 @@ class Ridge(HeadKind):
 
         No fit is made: one inverse gives what each would have predicted, with every example as a centre.
         """
-        kernel, weights = self.kernel(products), problem.weights()
+        kernel = self.kernel(products)
+        weights = problem.weights()
         targets = problem.memberships().astype(np.float32).toarray()
         shared = [np.flatnonzero(groups == group) for group in np.flatnonzero(np.bincount(groups) > 1)]
         for c in self.grid:

@@ -21,10 +21,12 @@ class VectorFile:
     def __init__(self, vectors: Iterable[np.ndarray]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as this object)
         weakref.finalize(self, self._file.close)
-        values, width = 0, 1
+        values = 0
+        width = 1
         for part in vectors:
             self._file.write(part.astype(np.float32, copy=False).tobytes())
-            values, width = values + part.size, part.shape[-1]
+            values = values + part.size
+            width = part.shape[-1]
         self._file.flush()
         self.shape = values // width, width
 
@@ -33,7 +35,8 @@ class VectorFile:
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         wanted = range(len(self))[rows] if isinstance(rows, slice) else rows.tolist()
-        vectors, size = np.empty((len(wanted), self.shape[1]), np.float32), 4 * self.shape[1]
+        vectors = np.empty((len(wanted), self.shape[1]), np.float32)
+        size = 4 * self.shape[1]
         if isinstance(wanted, range):
             os.preadv(self._file.fileno(), [vectors.data], size * wanted.start)
         else:

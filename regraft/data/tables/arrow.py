@@ -68,7 +68,8 @@ def text_of(value: Any, names: Sequence[str] | None = None) -> str:
 
 def read(file: parquet.ParquetFile, display_name: str, named: bool, limit: int | None = None) -> Table:
     """Reads the plain columns of all rows, or of the first `limit`. `named` puts names for class numbers."""
-    header, names = plain_columns(file), class_names(file)
+    header = plain_columns(file)
+    names = class_names(file)
     rows = Spool[tuple[int, list[str]]]()
     for number, row in enumerate(itertools.islice(file.rows(header), limit), start=1):
         if number > MAX_ROWS:

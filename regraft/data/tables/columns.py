@@ -134,7 +134,7 @@ class Columns:
         return "" if word in _UNASSIGNED else splits.named(word) or None
 
     def split_in(self, cells: list[str], where: str) -> str:
-        """Is `split_of`, but raises if the word is unknown."""
+        """Returns a row's split, and raises if its word for that is unknown."""
         if (split := self.split_of(cells)) is None:
             raise RegraftError(
                 f'{where}: the split "{cell(cells, self.split)}" is none of train, validation, test and '
@@ -170,12 +170,15 @@ def find_columns(
     Returns:
         The columns, and the rows of data.
     """
-    header, rows, pattern = table.header, table.rows, column.pattern
+    header = table.header
+    rows = table.rows
+    pattern = column.pattern
     commented: Rows = []
     if header is None:
         header, rows, commented = split_header(rows, column, options.label_column)
     if not rows and commented:  # every name may start with "#"; if not, no file is found
-        rows, commented = commented, []
+        rows = commented
+        commented = []
     if not rows:
         raise RegraftError(
             f"{display_name} lists no {column.role}s. Write one on each line, like: {column.example}"

@@ -26,7 +26,8 @@ def read(
     lines = Spool(split_lines(text, display_name))
     separator = {name: char for char, name in _NAMES.items()}.get(separator or "", separator)
     if lines and (hint := _SEP_LINE.fullmatch(lines[0])):
-        separator, lines = separator or hint[1], Spool(itertools.chain(["\n"], lines[1:]))
+        separator = separator or hint[1]
+        lines = Spool(itertools.chain(["\n"], lines[1:]))
     with_commas = [line for line in _sample(lines) if "," in line]
     if with_commas and all(map(_WRAPPED.fullmatch, with_commas)):
         lines = Spool(m[1].replace('""', '"') + "\n" if (m := _WRAPPED.fullmatch(x)) else x for x in lines)
@@ -76,7 +77,8 @@ def _parse_csv(lines: Sequence[str], separator: str, display_name: str) -> Itera
 
 def _is_regular(words: list[str], index: int) -> bool:
     """A split or a number before the file name, or after the label, is a cell of its own."""
-    before, after = words[:index], words[index + 1 :]
+    before = words[:index]
+    after = words[index + 1 :]
     numbers = sum(word.replace(".", "", 1).isdecimal() for word in after)
     leads = len(before) == 1 and (before[0].isdecimal() or _SPLIT.fullmatch(before[0]))
     return bool(leads or numbers > 1 or (len(after) == 2 and _SPLIT.fullmatch(after[1]) and not before))

@@ -38,7 +38,8 @@ def is_json(text: str) -> bool:
 
 def objects(text: str, display_name: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
     """Yields each top-level value with the line that it starts on."""
-    position, line = 0, 1
+    position = 0
+    line = 1
     while (between := _BETWEEN.match(text, position)) and between.end() < len(text):
         line += len(LINE_END.findall(between[0]))
         try:
@@ -83,7 +84,9 @@ def keys_in(value: Any) -> Iterator[str]:
 
 def comment_warnings(text: str, display_name: str) -> list[str]:
     """Returns a warning if some of the comments that `objects` skips look like rows."""
-    lines, line, position = [], 1, 0
+    lines = []
+    line = 1
+    position = 0
     for match in _COMMENTED_OBJECT.finditer(text):
         # Anything else before it on its line means that it is inside a value.
         before = text[max(match.start() - 100, 0) : match.start()].rstrip("#/ \t")

@@ -72,7 +72,8 @@ def _as_told(columns: Columns, sample: Sample, options: ListOptions) -> Columns:
 
 def _as_found(columns: Columns, sample: Sample, in_cells: bool) -> Columns:
     """Returns the one reading with several labels that nothing speaks against. It may have no labels."""
-    several, doubtful = replace(columns, multi_label=True), replace(columns, label=-1, one_hot=())
+    several = replace(columns, multi_label=True)
+    doubtful = replace(columns, label=-1, one_hot=())
     if columns.label < 0:
         flags = _flag_columns(columns, sample)
         # Any other column whose values repeat could be the label.
@@ -117,7 +118,8 @@ def label_of(columns: Columns, cells: list[str]) -> str:
 
 def problem_of(columns: Columns, cells: list[str]) -> str:
     """Returns what is wrong with a row's own cells, or ""."""
-    label, extra = columns.label_of(cells), columns.extra_cells(cells)
+    label = columns.label_of(cells)
+    extra = columns.extra_cells(cells)
     if columns.end and columns.header and any(cells[columns.end :]):
         return "has more cells than the header; put a cell that holds the separator in quotes"
     is_number = (

@@ -39,7 +39,8 @@ def flags_among(
 
 def find(header: list[str], sample: list[list[str]], among: Sequence[int]) -> tuple[int, ...]:
     """Returns the columns of the classes, if most rows have exactly one 1 in them."""
-    named, flags = [index for index in among if cell(header, index)], flags_among(header, sample, among)
+    named = [index for index in among if cell(header, index)]
+    flags = flags_among(header, sample, among)
     single = sum(len(marked(cells, flags)) == 1 for cells in sample)
     usual = {index for index in named if key(header[index]) in LABEL_HEADERS}
     if usual:  # a label column, unless it is plainly a class that happens to be called "tag"

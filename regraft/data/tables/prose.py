@@ -86,7 +86,8 @@ class _QuoteError(RegraftError):
 def _rows(text: str, display_name: str, **dialect: Any) -> Rows:
     # Strict, since a stray quote would swallow the rows after it silently.
     reader = csv.reader(io.StringIO(text, newline=""), strict=True, **dialect)
-    rows, done = [], 0
+    rows = []
+    done = 0
     try:
         for cells in reader:
             if any(map(clean, cells)):

@@ -86,7 +86,8 @@ def _rows(sheet: Any, display_name: str, limit: int | None) -> Rows:
     from openpyxl.cell.read_only import EMPTY_CELL
 
     sheet.reset_dimensions()  # some writers state a wrong size, and the rest would be left out
-    rows, size = [], 0
+    rows = []
+    size = 0
     for number, row in enumerate(itertools.islice(sheet.iter_rows(), limit), start=1):
         if number > MAX_ROWS:
             raise too_many_rows(display_name)

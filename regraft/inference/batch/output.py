@@ -13,7 +13,10 @@ from regraft.storage import fingerprints, outputs
 from regraft.storage.documents import Document
 from regraft.tasks.inputs import COPIES
 
-PREDICTIONS, REJECTED, TO_LABEL, REPORT = "predictions.csv", "rejected.csv", "to_label.csv", "report.html"
+PREDICTIONS = "predictions.csv"
+REJECTED = "rejected.csv"
+TO_LABEL = "to_label.csv"
+REPORT = "report.html"
 
 
 class BatchSummary(Document):

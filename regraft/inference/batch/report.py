@@ -13,7 +13,9 @@ from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.results import Totals
 from regraft.tasks.inputs import Preview
 
-_BINS, _SHOWN_CLASSES, _SHOWN_REJECTIONS = 20, 30, 20
+_BINS = 20
+_SHOWN_CLASSES = 30
+_SHOWN_REJECTIONS = 20
 
 Shown = Sequence[tuple[Preview, Outcome]]
 

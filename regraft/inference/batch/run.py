@@ -58,7 +58,8 @@ def predict_batch(
         settings: How to read, and what to answer.
         work: A folder for what a killed run resumes from. By default, a hidden one in `out`.
     """
-    out, task = storage.resolve(out), task_named(model.card.task)
+    out = storage.resolve(out)
+    task = task_named(model.card.task)
     if settings.fail_on_drift:
         output.refuse_without_reference(model.folder)
     listing = list_inputs(model, paths, settings)
@@ -159,7 +160,8 @@ def _write_picks(
     reader = task.inputs
     unfamiliar = totals.unfamiliar.best_first()
     picks = [*unfamiliar, *selection.varied(totals.candidates.best_first(), size)]
-    previews, cells = {}, {}
+    previews = {}
+    cells = {}
     for index, found in results.read_again(task, picks):
         if index < len(unfamiliar) + _SHOWN_TO_LABEL:
             previews[index] = reader.preview(found), picks[index].outcome

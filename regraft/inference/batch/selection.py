@@ -23,7 +23,8 @@ class Highest:
     """Keeps the inputs that score highest, and of copies only the first."""
 
     def __init__(self, size: int, score: Callable[[Outcome], float]) -> None:
-        self._size, self._score = size, score
+        self._size = size
+        self._score = score
         self._heap: list[tuple[float, int, Picked]] = []
         self._digests: set[str] = set()
         self._order = itertools.count(0, -1)
@@ -60,7 +61,8 @@ def varied(candidates: list[Picked], size: int) -> list[Picked]:
     )
     vectors -= vectors.mean(axis=0)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
-    values, distances = np.array([worth(c.outcome) for c in candidates]), np.ones(len(candidates))
+    values = np.array([worth(c.outcome) for c in candidates])
+    distances = np.ones(len(candidates))
     picks = []
     for _ in range(min(size, len(candidates))):
         picks.append(best := int(np.argmax(values * distances)))

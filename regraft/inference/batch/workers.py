@@ -58,7 +58,8 @@ class _Handler(ModelHandler):
         return list(chunks)
 
     def _predict(self, chunk: str, model: Model) -> None:
-        task, read = task_named(self._work.task), 0
+        task = task_named(self._work.task)
+        read = 0
         formatter = formatter_for(model.card, top_k=self._work.top_k)
         done = parts.reusable(chunk) // CHUNK_ROWS * CHUNK_ROWS
 

@@ -19,12 +19,13 @@ from regraft.tasks.exportable import Arrays, Exportable
 FLOAT_TOLERANCE = 1e-3
 # The share of the probability that int8 may move on average. A sound export stays far below it.
 _INT8_SHIFT = 0.15
-_TIMED_RUNS, _TIMED_SECONDS = 30, 3
+_TIMED_RUNS = 30
+_TIMED_SECONDS = 3
 
 Run = Callable[[Arrays], Arrays]
 
 
-class Comparison:
+class AgreementTally:
     def __init__(self) -> None:
         self._rows = self._same = 0
         self._largest = self._shift = 0.0
@@ -37,10 +38,8 @@ class Comparison:
         differences = np.abs(found - expected)
         self._rows += len(found)
         self._same += int((found.argmax(axis=1) == expected.argmax(axis=1)).sum())
-        self._largest, self._shift = (
-            max(self._largest, float(differences.max())),
-            self._shift + differences.sum() / 2,
-        )
+        self._largest = max(self._largest, float(differences.max()))
+        self._shift = self._shift + differences.sum() / 2
 
     def result(self) -> Agreement:
         rows = self._rows
@@ -53,7 +52,7 @@ class Comparison:
 
 
 def on_probes(model: Exportable, original: Run, exported: Run) -> Agreement:
-    comparison = Comparison()
+    comparison = AgreementTally()
     for batch in model.probes():
         comparison.add(model.probabilities(original(batch)), model.probabilities(exported(batch)))
     return comparison.result()
@@ -72,11 +71,9 @@ def on_records(
 
     They run in turn: side by side, each runtime's waiting threads would slow the other.
     """
-    examples, kept, comparison = (
-        Manifest.read(records).split(split).examples,
-        Spool[np.ndarray](block_items=64),
-        Comparison(),
-    )
+    examples = Manifest.read(records).split(split).examples
+    kept = Spool[np.ndarray](block_items=64)
+    comparison = AgreementTally()
 
     def keeping(batch: Arrays) -> Arrays:
         kept.append(model.probabilities(outputs := original(batch)))

@@ -31,13 +31,17 @@ def write_export(
     found: FoundModel, folder: str, options: ExportOptions, records: str, split: str
 ) -> ExportCard:
     """Writes the files in a local folder. With `records`, the export is checked and scored on their split."""
-    task, chosen, is_quantized = task_named(found.card.task), FORMATS[options.format], bool(options.quantize)
-    model, converter = task.exportable(found.folder, options), chosen.converter()
+    task = task_named(found.card.task)
+    chosen = FORMATS[options.format]
+    is_quantized = bool(options.quantize)
+    model = task.exportable(found.folder, options)
+    converter = chosen.converter()
     inputs = [
         Tensor(name=name, shape=list(spec.shape), dtype=converter.DTYPES.get(spec.dtype, spec.dtype))
         for name, spec in model.inputs.items()
     ]
-    function, path = _trace(model, inputs, is_quantized), f"{folder}/{chosen.file}"
+    function = _trace(model, inputs, is_quantized)
+    path = f"{folder}/{chosen.file}"
     if (
         sum(variable.shape.num_elements() * variable.dtype.size for variable in function.variables)
         > _MAX_BYTES
@@ -65,7 +69,8 @@ def write_export(
             f"This model cannot be exported to {options.format}: {cause}\n"
             "Try the other --format, or serve it with regraft serve."
         ) from error
-    latency, score = checks.latency_ms(exported, next(model.probes())), None
+    latency = checks.latency_ms(exported, next(model.probes()))
+    score = None
     # Int8 is judged by real data where there is any: the built-in inputs are unfamiliar to most models.
     if not (is_quantized and records):
         checks.refuse_disagreement(agreement, is_quantized, "built-in inputs")
@@ -111,7 +116,8 @@ def _trace(model: Exportable, inputs: list[Tensor], for_int8: bool) -> Any:
         )
         for tensor in inputs
     ]
-    original, tf.roll = tf.roll, _roll
+    original = tf.roll
+    tf.roll = _roll
     try:
         return tf.function(named, autograph=False).get_concrete_function(*specs)
     finally:

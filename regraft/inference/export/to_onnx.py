@@ -65,7 +65,8 @@ def _quantize_weights(graph: Any) -> None:
         position, axis = _WEIGHTS.get(node.op_type, (0, None))
         if axis is None or not (tensor := weights.pop(node.input[position], None)):
             continue
-        values, name = numpy_helper.to_array(tensor), tensor.name
+        values = numpy_helper.to_array(tensor)
+        name = tensor.name
         if values.ndim < 2 or values.size < _LEAST_QUANTIZED:
             continue
         others = tuple(n for n in range(values.ndim) if n != axis)

@@ -19,7 +19,8 @@ class Batcher:
     """A batch is whatever arrived while the last one ran, so a lone request never waits for company."""
 
     def __init__(self, max_size: int, on_batch: Callable[[int], None]) -> None:
-        self.max_size, self._on_batch = max_size, on_batch
+        self.max_size = max_size
+        self._on_batch = on_batch
         self._waiting = collections.deque[_Piece]()
         self._thread = ThreadPoolExecutor(1, "network")
 
@@ -30,7 +31,8 @@ class Batcher:
         return piece.result
 
     def _run_next(self) -> None:
-        pieces, size = list[_Piece](), 0
+        pieces = list[_Piece]()
+        size = 0
         while self._waiting and (not pieces or self._waiting[0].deployment is pieces[0].deployment):
             if pieces and size + len(self._waiting[0].inputs) > self.max_size:
                 break

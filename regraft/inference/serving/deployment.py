@@ -31,7 +31,8 @@ class Current:
     """Holds the deployment that new requests get."""
 
     def __init__(self, name: str, options: TaskSettings) -> None:
-        self._name, self._options = name, options
+        self._name = name
+        self._options = options
         self.deployment = Deployment(find_model(name, options), options)
 
     def follow(self, seconds: float, stop: threading.Event, on_failure: Callable[[], None]) -> None:

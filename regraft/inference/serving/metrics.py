@@ -17,7 +17,7 @@ class _ModelInfo(Collector):
         yield info
 
 
-class Metrics:
+class ServerMetrics:
     def __init__(self, version: Callable[[], str]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

@@ -16,26 +16,30 @@ from regraft.inference.answers import formatter_for
 from regraft.inference.serving import payloads
 from regraft.inference.serving.batcher import Batcher
 from regraft.inference.serving.deployment import Current, Deployment
-from regraft.inference.serving.metrics import Metrics
+from regraft.inference.serving.metrics import ServerMetrics
 from regraft.inference.serving.payloads import Instance, RequestError
 from regraft.parallel import cores
 from regraft.settings.inference import ServingOptions
 
 # Past either, a request gets a 503: those that wait for an answer, and the bytes held, in largest requests.
-_MAX_WAITING, _MAX_HELD_REQUESTS = 256, 32
+_MAX_WAITING = 256
+_MAX_HELD_REQUESTS = 32
 _STALLED_SECONDS = 10
 # An image, or a batch of them, above this takes seconds to decode. All such share one thread, which bounds
 # their memory and lets them hold up no others.
-_LARGE_IMAGE_PIXELS, _LARGE_BATCH_PIXELS = 25_000_000, 100_000_000
+_LARGE_IMAGE_PIXELS = 25_000_000
+_LARGE_BATCH_PIXELS = 100_000_000
 _BUSY = "The server is busy. Try again shortly."
 
 
-class Service:
+class PredictionService:
     """Its counters are touched only on the event loop, which does no slow work itself."""
 
     def __init__(self, current: Current, max_bytes: int, options: ServingOptions) -> None:
-        self.current, self._max_bytes, self._threshold = current, max_bytes, options.threshold
-        self.metrics = Metrics(lambda: current.deployment.version)
+        self.current = current
+        self._max_bytes = max_bytes
+        self._threshold = options.threshold
+        self.metrics = ServerMetrics(lambda: current.deployment.version)
         self._batcher = Batcher(options.max_batch_size, self.metrics.batch_size.observe)
         self._threads = ThreadPoolExecutor(max(cores(), 2), "decode")
         self._large_thread = ThreadPoolExecutor(1, "decode-large")
@@ -43,23 +47,29 @@ class Service:
         self.metrics.in_progress.set_function(lambda: self._waiting)
 
     async def respond(self, request: fastapi.Request, **extra: str) -> fastapi.Response:
-        start, body, headers = time.monotonic(), bytearray(), {}
+        start = time.monotonic()
+        body = bytearray()
+        headers = {}
         try:
             await self._receive(request, body)
             deployment = self.current.deployment
             headers["X-Model-Version"] = deployment.version
             answer = await self._predict(deployment, request, bytes(body))
-            status, content = 200, {**answer, "model_version": deployment.version, **extra}
+            status = 200
+            content = {**answer, "model_version": deployment.version, **extra}
         except ClientDisconnect:
-            status, content = 499, {}
+            status = 499
+            content = {}
         except RequestError as error:
-            status, content = error.status, {"error": printable(str(error))}
+            status = error.status
+            content = {"error": printable(str(error))}
             headers |= (
                 {"Retry-After": "1"} if status == 503 else {"Connection": "close"} if status == 408 else {}
             )
         except Exception as error:
             progress.note(f"A request failed: {describe(error)}")
-            status, content = 500, {"error": printable(describe(error))}
+            status = 500
+            content = {"error": printable(describe(error))}
         finally:
             self._held_bytes -= len(body)
         self.metrics.requests.labels(status).inc()
@@ -92,7 +102,8 @@ class Service:
             instances, parameters = await asyncio.wrap_future(
                 self._threads.submit(payloads.parse, deployment, *sent)
             )
-            predictions, size = [], self._batcher.max_size
+            predictions = []
+            size = self._batcher.max_size
             # A batch at a time, so that a large request takes turns with the others.
             for start in range(0, len(instances), size):
                 if start and await request.is_disconnected():

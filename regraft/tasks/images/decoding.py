@@ -156,7 +156,8 @@ def _is_flattened(image: Image.Image) -> bool:
     if not _is_deep_grey(image):
         low, high = np.percentile(np.asarray(sample.convert("RGB")), (0, 100))
         return bool(high - low < _FEW_LEVELS)
-    values, level = _values(sample).astype(np.float64), _white(image) / 255
+    values = _values(sample).astype(np.float64)
+    level = _white(image) / 255
     values = values[values != image.info.get("transparency", np.nan)]
     # The second range leaves out stray pixels, one of which would hide a narrow band.
     for low, high in np.percentile(values, [(0, 100), (1, 99)]) if values.size else ():
@@ -245,7 +246,8 @@ def _to_small_rgb(image: Image.Image) -> Image.Image:
     width, height = image.size
     scale = min(MAX_SHORT_SIDE / min(width, height), 1)
     size = (round(width * scale), round(height * scale))
-    across, down = int(width / size[0] / 2) or 1, int(height / size[1] / 2) or 1
+    across = int(width / size[0] / 2) or 1
+    down = int(height / size[1] / 2) or 1
     white = _white(image) if _is_deep_grey(image) else 255.0
     reduced = Image.new("RGB", (-(-width // across), -(-height // down)))
     for top, strip in _strips(image, down):

@@ -59,7 +59,8 @@ class ImageExportable(ClassifierExport, Exportable):
 
     def probes(self) -> Iterator[Arrays]:
         """Crops of scikit-learn's two photos. On noise, rounding errors would be unlike those in real use."""
-        photos, rng = list(map(in_memory.as_file, load_sample_images().images)), np.random.default_rng(0)
+        photos = list(map(in_memory.as_file, load_sample_images().images))
+        rng = np.random.default_rng(0)
         for size in (1, 3, BATCH, BATCH, BATCH):
             views = [random_resized_crop(photos[n % 2], self._spec, rng, True, 0.05) for n in range(size)]
             yield {"pixels": np.array(views, np.float32)}

@@ -31,7 +31,8 @@ ARRAYS = "features.npz"
 
 def export_features(data: str, out: str, options: ExtractOptions) -> Features:
     """Writes the features of `data`, which needs no labels. Regraft's own records are used as they are."""
-    records, out = storage.resolve(data), storage.resolve(out)
+    records = storage.resolve(data)
+    out = storage.resolve(out)
     outputs.refuse_outputs_inside([records], out)
     is_records = Manifest.is_in(records)
     outputs.refuse_to_overwrite(out, [Features.FILE])
@@ -74,7 +75,9 @@ def _export(records: str, backbone: str, staging: str, options: ExtractOptions) 
 def _write_arrays(folder: str, features: Features, path: str) -> None:
     """Writes what numpy.savez would, a row at a time."""
     sizes = {name: split.records for name, split in features.splits.items() if split.records}
-    total, ids, labels = sum(sizes.values()), Spool[str](), Spool[np.ndarray]()
+    total = sum(sizes.values())
+    ids = Spool[str]()
+    labels = Spool[np.ndarray]()
     objective = objective_for(features)
 
     def vectors() -> Iterator[np.ndarray]:

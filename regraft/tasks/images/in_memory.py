@@ -48,7 +48,8 @@ def _from_array(array: np.ndarray) -> Image.Image:
     if array.dtype.kind not in "biuf":
         raise UnreadableImageError(f"the array holds {array.dtype}, and not numbers")
     if array.dtype != np.uint8:
-        low, high = array.min(), array.max()
+        low = array.min()
+        high = array.max()
         is_share = array.dtype.kind in "bf" and high <= 1
         white = 65535 if array.dtype == np.uint16 else 1 if is_share else 255
         if not 0 <= low <= high <= white:

@@ -101,7 +101,8 @@ def _loose(names: list[str]) -> SourceListing:
 
 def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
     for index, files in itertools.groupby(listing.files, operator.attrgetter("source")):
-        source, own = listing.sources[index], listing.model_copy(update={"files": Spool(files)})
+        source = listing.sources[index]
+        own = listing.model_copy(update={"files": Spool(files)})
         rows = readers.file_rows(own, index)
         rows = uploaded(rows, f"{upload_to}/{index}") if upload_to else rows
         versions = (file.version for file in own.files)
@@ -119,7 +120,9 @@ def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
 
 
 def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input]:
-    reader, files, tally = readers.READERS[chunk["reader"]], [Row(**row) for row in chunk["files"]], Tally()
+    reader = readers.READERS[chunk["reader"]]
+    files = [Row(**row) for row in chunk["files"]]
+    tally = Tally()
     if positions is not None and not reader.SHARDED:  # whose positions are within each file
         files = [row if n in positions else row.but(problem="is not needed") for n, row in enumerate(files)]
         positions = None
@@ -127,7 +130,8 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
     for row, data in reader.read(files, chunk["layout"], positions, tally):
         count += 1
         lasts = chunk["are_loose"] and not (chunk["uploads"] and row.path.startswith(chunk["uploads"]))
-        name, digest = row.name or row.where, fingerprints.of_bytes(data)
+        name = row.name or row.where
+        digest = fingerprints.of_bytes(data)
         yield Input(
             name,
             data,

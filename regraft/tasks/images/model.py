@@ -25,7 +25,7 @@ from regraft.tasks.images import decoding, in_memory
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network import files
 from regraft.tasks.images.network.augmentation import center_crop
-from regraft.tasks.images.network.embedder import Embedder
+from regraft.tasks.images.network.embedder import ImageEmbedder
 from regraft.tasks.images.network.forward import uses_xla
 from regraft.tasks.images.network.heat_maps import HeatMaps
 from regraft.tasks.images.settings import ImageSettings
@@ -51,7 +51,7 @@ class ImageModel(Classifier, Model):
         vectors = tf.TensorSpec(self.network.features.output_shape)
         self._logits = tf.function(self.network.classify, [vectors], autograph=False)
         # One with XLA, for many images, and one without.
-        self._embedders: dict[bool, Embedder] = {}
+        self._embedders: dict[bool, ImageEmbedder] = {}
 
     def predict(self, inputs: ImageInput | Iterable[ImageInput]) -> list[Any]:
         """Predicts the labels of each image: a path, a file's bytes, a PIL image or an array of pixels."""
@@ -85,14 +85,14 @@ class ImageModel(Classifier, Model):
 
     def infer(self, views: Iterable[np.ndarray], expected: int) -> Iterator[ModelOutput]:
         if (xla := uses_xla(self.network.architecture, expected)) not in self._embedders:
-            self._embedders[xla] = Embedder(self.network, expected, FeatureCache())
+            self._embedders[xla] = ImageEmbedder(self.network, expected, FeatureCache())
         for batch in batched(self._embedders[xla].compute_views(views), _HEAD_BATCH):
             logits = self._logits(vectors := np.stack(batch)).numpy()
             yield from self._answers(logits, self.network.last_block(vectors))
 
     def warm_up(self) -> None:
         """Compiles for serving. On a GPU it leaves out XLA, which would pad every batch to 128."""
-        embedder = Embedder(self.network, 1 if has_gpu() else sys.maxsize, FeatureCache())
+        embedder = ImageEmbedder(self.network, 1 if has_gpu() else sys.maxsize, FeatureCache())
         embedder.warm_up()
         self._embedders = dict.fromkeys((False, True), embedder)
         self.predict(np.zeros((8, 8, 3), np.uint8))
@@ -123,8 +123,8 @@ class ImageModel(Classifier, Model):
                 progress.advance()
         Gallery(examples=items, crop=spec.crop, squeezed=spec.squeezed).write(folder)
 
-    def _embedder(self, count: int, cache: FeatureCache) -> Embedder:
-        return Embedder(self.network, count, cache)
+    def _embedder(self, count: int, cache: FeatureCache) -> ImageEmbedder:
+        return ImageEmbedder(self.network, count, cache)
 
     def _head_logits(self, vectors: np.ndarray) -> np.ndarray:
         return self._head.logits(vectors)

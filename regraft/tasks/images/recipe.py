@@ -51,7 +51,8 @@ def decide(
     check_options(options, architecture, from_scratch)
     family = architecture.traits
     use_cache = family.caches_activations and not gpu
-    batch_size, epochs = _batch_size(options, examples, gpu), epochs_for(options, examples, from_scratch, gpu)
+    batch_size = _batch_size(options, examples, gpu)
+    epochs = epochs_for(options, examples, from_scratch, gpu)
     tuning_rate = family.gpu_learning_rate if gpu else family.cpu_learning_rate
     learning_rate = family.scratch_learning_rate if from_scratch else tuning_rate
     return ImageRecipe.from_options(

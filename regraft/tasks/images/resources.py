@@ -16,18 +16,22 @@ _GB = 1e9
 # What an image in a shard or on the web is taken to weigh, until it has been read.
 _TYPICAL_IMAGE_BYTES = 100_000
 # Images that are this large on average are mostly reduced, and then lie in a pack and in a shard.
-_LARGE_PHOTO_BYTES, _REDUCED_PHOTO_BYTES = 2_000_000, 1_000_000
+_LARGE_PHOTO_BYTES = 2_000_000
+_REDUCED_PHOTO_BYTES = 1_000_000
 # The files of rows in the scratch folder, and their copies on the launcher.
 _DISK_PER_ROW = 2000
 # The shards that a step holds while it streams them from a bucket.
 _STREAMING_DISK = 0.5 * _GB
 _TENSORFLOW_MEMORY = 1.2 * _GB
-_SECONDS_PER_ROW, _BYTES_PER_CORE_SECOND = 0.0004, 15e6
+_SECONDS_PER_ROW = 0.0004
+_BYTES_PER_CORE_SECOND = 15e6
 # The default backbone at 224 px, on one core; and its trained top blocks, on cached activations.
-_CORE_SECONDS_PER_IMAGE, _CORE_SECONDS_PER_TRAINED_IMAGE = 0.18, 0.06
+_CORE_SECONDS_PER_IMAGE = 0.18
+_CORE_SECONDS_PER_TRAINED_IMAGE = 0.06
 # An assumption, like docs/performance.md's. Training the whole network takes three times as long.
 _GPU_SECONDS_PER_IMAGE = 1 / 2000
-_VECTOR_BYTES, _JOINED_BLOCKS = 4 * 768, 5
+_VECTOR_BYTES = 4 * 768
+_JOINED_BLOCKS = 5
 _CORE_SECONDS_PER_FITTED_IMAGE = 0.0015
 # Up to this many, a kernel head's equations are small.
 _FEW_IMAGES = 2000
@@ -45,8 +49,10 @@ def size_of(listing: Listing) -> DataSize:
 def needs(data: DataSize, settings: ImageSettings, in_bucket: bool) -> dict[Step, Need]:
     """Returns each step's needs, with a network the size of the default. `in_bucket` is about the outputs."""
     shares = [float(part) / 100 for part in settings.split.split("/")]
-    train, test = round(data.rows * shares[0]), round(data.rows * shares[2])
-    is_fast, is_frozen = settings.preset == "fast", settings.mode == "features"
+    train = round(data.rows * shares[0])
+    test = round(data.rows * shares[2])
+    is_fast = settings.preset == "fast"
+    is_frozen = settings.mode == "features"
     side = settings.image_size or ((140 if is_frozen else 126) if is_fast else 224)
     cost = (side / 224) ** 2
     # Another backbone may have no blocks to join, and a machine is not refused for what it might not need.
@@ -75,7 +81,8 @@ def needs(data: DataSize, settings: ImageSettings, in_bucket: bool) -> dict[Step
     }
     if settings.mode != "scratch":
         stored = 2 * data.rows * vector + min(data.rows * vector, settings.feature_cache_gb * _GB)
-        audited, fitted = min(data.rows, limits.MAX_AUDITED_EXAMPLES), min(train, limits.MAX_FITTED_EXAMPLES)
+        audited = min(data.rows, limits.MAX_AUDITED_EXAMPLES)
+        fitted = min(train, limits.MAX_FITTED_EXAMPLES)
         steps |= {
             "extract_features": network(0, 0 if in_bucket else stored, data.rows, 1, _CORE_SECONDS_PER_IMAGE),
             "audit_data": Need(

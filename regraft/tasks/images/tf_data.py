@@ -52,7 +52,8 @@ def feature_extractor(
                     f"Pixels of shape {images.shape} are not images. Give [height, width, 3], "
                     "[height, width, 1] or a batch of those, or the files' bytes."
                 )
-            batch, sides = tf.shape(images)[:-3], tf.shape(images)[-3:]
+            batch = tf.shape(images)[:-3]
+            sides = tf.shape(images)[-3:]
             # Grey is repeated. Any other count of channels fails in the reshape.
             colour = tf.repeat(tf.reshape(images, tf.concat([[-1], sides], 0)), 3 // sides[2], axis=-1)
             colour = tf.reshape(colour, (tf.shape(colour)[0], sides[0], sides[1], 3))

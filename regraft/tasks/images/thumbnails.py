@@ -33,7 +33,8 @@ def with_heat(data: bytes, heat: list[list[int]], crop: float | None, squeezed: 
     grey = _small(data).convert("L").convert("RGB")
     width, height = grey.size if crop is None or squeezed else (min(grey.size),) * 2
     size = max(1, round(width * (crop or 1))), max(1, round(height * (crop or 1)))
-    left, top = (grey.width - size[0]) // 2, (grey.height - size[1]) // 2
+    left = (grey.width - size[0]) // 2
+    top = (grey.height - size[1]) // 2
     seen = grey.crop((left, top, left + size[0], top + size[1]))
     strength = Image.fromarray((np.array(heat) * 2.2).astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
     seen.paste(_GLOW, mask=strength)

@@ -59,7 +59,8 @@ class ImageJob(ClassifierJob):
         keras.utils.set_random_seed(options.seed)
         with devices.strategy.scope():
             self.network, made_from = build(start, self._manifest, options, devices.precision)
-        architecture, from_scratch = self.network.architecture, not start.folder
+        architecture = self.network.architecture
+        from_scratch = not start.folder
         self._spec = architecture.preprocessing
         self.recipe = recipe.decide(options, architecture, self.examples, from_scratch, devices.gpu)
         settings = made_from.settings | {"fine_tune": self.recipe.model_dump()}
@@ -82,7 +83,8 @@ class ImageJob(ClassifierJob):
 
         self._activations: ActivationCache | None = None
         if self.recipe.augmentation == "tokens":
-            blocks, images = self.recipe.trainable_blocks, self.examples + self._validated
+            blocks = self.recipe.trainable_blocks
+            images = self.examples + self._validated
             self._activations = ActivationCache(self.network, blocks, work, images, self.xla)
         self._infer = Forward(self.network, self._logits_and_features, uses_xla(architecture, self.examples))
 
@@ -115,7 +117,8 @@ class ImageJob(ClassifierJob):
         return np.stack([augmentation.center_crop(data, self._spec) for data in images])
 
     def _augmented(self, images: list[bytes], rng: np.random.Generator) -> np.ndarray:
-        kind, spec = self.recipe.augmentation, self._spec
+        kind = self.recipe.augmentation
+        spec = self._spec
         if kind == "strong":
             return np.stack([augmentation.strongly_augmented_view(data, spec, rng) for data in images])
         if kind in ("crop", "crop-flip"):
@@ -159,7 +162,9 @@ class ImageJob(ClassifierJob):
 
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
         # A copy in float32 and outside any strategy, so that the files load on any machine.
-        labels, copy, calibration = self._manifest.labels, self.network.float32_copy(), self._calibrated()[0]
+        labels = self._manifest.labels
+        copy = self.network.float32_copy()
+        calibration = self._calibrated()[0]
         copy.scale_logits(calibration.factor, calibration.shift)
         files.write_network(copy, labels, folder, True, self._objective, self.observe().thresholds)
         return labels, copy.architecture.model_dump()
@@ -179,7 +184,8 @@ def build(
             )
         return network, made_from
     native = identify.of_backbone(start.folder) if start.folder else identify.untrained(start.architecture)
-    architecture, classes = native.at_size(options.image_size, options.preset), len(manifest.labels)
+    architecture = native.at_size(options.image_size, options.preset)
+    classes = len(manifest.labels)
     architecture = architecture.uncropped() if objective_for(manifest).needs_whole_input else architecture
     if not start.folder:
         return Network(architecture, classes, precision), provenance(manifest, None, options.seed)

@@ -29,7 +29,7 @@ class AnswerConfig(Value):
 
 
 @dataclass(frozen=True)
-class Span:
+class AnswerSpan:
     text: str
     start: int  # in the passage's characters; -1 for no answer
     start_logit: float
@@ -47,7 +47,7 @@ class AnswerPrediction:
     start: int
     score: float  # its probability among `candidates`
     null_odds: float
-    candidates: list[Span]
+    candidates: list[AnswerSpan]
     unfamiliarity: float | None = None  # None if the model has no reference
 
     def probabilities(self) -> list[float]:
@@ -65,25 +65,28 @@ def decode(example: Example, logits: Sequence[np.ndarray], config: AnswerConfig)
     chosen = best_windows(example.windows)
     spans = []
     for number, (window, pair) in enumerate(zip(example.windows, logits, strict=True)):
-        shift, length = window.first, window.length
+        shift = window.first
+        length = window.length
         starts, ends = pair[:, window.offset : window.offset + length]
         eligible = np.flatnonzero(chosen[shift : shift + length] == number)
         firsts = eligible[np.argsort(-starts[eligible], kind="stable")[: config.n_best_size]]
         lasts = firsts[:, None] + np.arange(min(config.max_answer_length, length))
         scores = np.where(lasts < length, starts[firsts, None] + ends[lasts % max(length, 1)], -np.inf)
         for index in np.argsort(-scores, axis=None, kind="stable")[: 2 * config.n_best_size]:
-            first, last = firsts[index // lasts.shape[1]], lasts.flat[index]
+            first = firsts[index // lasts.shape[1]]
+            last = lasts.flat[index]
             if last < length:
                 spans.append((float(starts[first]), float(ends[last]), shift + first, shift + last))
-    by_text: dict[str, Span] = {}
+    by_text: dict[str, AnswerSpan] = {}
     for start_logit, end_logit, first, last in sorted(spans, key=lambda span: -span[0] - span[1]):
         start, end = char_span(example.question.context, example.passage, first, last)
         text = example.question.context[start:end]
         if text and len(by_text) < config.n_best_size:
-            by_text.setdefault(text, Span(text, start, start_logit, end_logit))
-    null = min((Span("", -1, *map(float, pair[:, 0])) for pair in logits), key=lambda span: span.logit)
+            by_text.setdefault(text, AnswerSpan(text, start, start_logit, end_logit))
+    null = min((AnswerSpan("", -1, *map(float, pair[:, 0])) for pair in logits), key=lambda span: span.logit)
     candidates = list(by_text.values()) or [null]  # a passage of control characters has no tokens
-    best, odds = candidates[0], null.logit - candidates[0].logit
+    best = candidates[0]
+    odds = null.logit - candidates[0].logit
     if config.null_score_diff_threshold is not None and by_text:
         candidates = sorted([*candidates, null], key=lambda span: -span.logit)
         best = null if odds > config.null_score_diff_threshold else best

@@ -89,7 +89,8 @@ def write_predictions(predictions: list[AnswerPrediction], out: str) -> None:
 def score_answers(
     questions: list[Question], predictions: list[AnswerPrediction], null_threshold: float | None
 ) -> Evaluation:
-    count, threshold = len(questions), {"null_score_diff_threshold": null_threshold}
+    count = len(questions)
+    threshold = {"null_score_diff_threshold": null_threshold}
     if any(question.answers is None for question in questions):
         return Evaluation(
             {"examples": count, "exact_match": None, "f1": None, "confident_mistakes": [], **threshold},

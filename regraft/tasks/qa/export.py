@@ -89,10 +89,12 @@ class QuestionExportable(Exportable):
         return special.softmax(np.concatenate([outputs[name] for name in self.outputs]), axis=1)
 
     def score(self, records: str, split: str, run: Callable[[Arrays], Arrays]) -> Evaluation:
-        questions, predictions = list(read_questions(records, Manifest.read(records), split)), []
+        questions = list(read_questions(records, Manifest.read(records), split))
+        predictions = []
         config = self._model.answering
         for group in batched(questions, _BATCH):
-            examples, logits = make_examples(group, self._model.tokenizer, config.sizes), []
+            examples = make_examples(group, self._model.tokenizer, config.sizes)
+            logits = []
             for windows in batched((window for example in examples for window in example.windows), _BATCH):
                 outputs = run(self._arrays(windows))
                 pairs = np.stack([outputs[name] for name in self.outputs], axis=1)

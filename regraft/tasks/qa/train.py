@@ -48,7 +48,8 @@ class QuestionJob(Job):
     ) -> None:
         if not start.folder:
             raise RegraftError("Question answering needs a pretrained model. Give fine_tune a backbone.")
-        manifest, self._checkpoint = Manifest.read(folder), EncoderCheckpoint(start.folder, head=SPAN_HEAD)
+        manifest = Manifest.read(folder)
+        self._checkpoint = EncoderCheckpoint(start.folder, head=SPAN_HEAD)
         if manifest.settings["vocabulary"] != self._checkpoint.tokenizer.fingerprint:
             raise RegraftError("These records use another vocabulary. Preprocess them with this backbone.")
         self._windows = list(records.read_windows(folder, manifest, TRAIN))
@@ -70,7 +71,8 @@ class QuestionJob(Job):
         )
         self.made_from = _provenance(start, manifest, self.recipe, self._config)
 
-        encoder, weights = self._checkpoint.config, self._checkpoint.weights()
+        encoder = self._checkpoint.config
+        weights = self._checkpoint.weights()
         self.validate_first = HEAD_KERNEL in weights
         weights = new_head(encoder.hidden_size, options.seed) | weights
         with devices.strategy.scope(), allocating_weights():
@@ -78,7 +80,8 @@ class QuestionJob(Job):
         self.trainable: Sequence[keras.Variable] = self._network.trainable_variables(options.trainable_blocks)
         self.state: Sequence[keras.Variable] = self.trainable
         # XLA compiles for each length, so on a GPU there are only a few.
-        self.xla, self._multiple = devices.gpu, (64 if devices.gpu else 1)
+        self.xla = devices.gpu
+        self._multiple = 64 if devices.gpu else 1
         self._predictor = Predictor(self._checkpoint.tokenizer, self._network, sizes)
         self._validated: dict[str, tuple[Score, float | None]] = {}
 
@@ -86,7 +89,8 @@ class QuestionJob(Job):
         return adamw(self.recipe, steps, self.trainable, decay="linear", epsilon=1e-6)
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
-        rng, size = np.random.default_rng([self.recipe.seed, epoch]), self.recipe.batch_size
+        rng = np.random.default_rng([self.recipe.seed, epoch])
+        size = self.recipe.batch_size
         groups: list[Sequence[int]] = []
         template = self._checkpoint.tokenizer.template
         lengths = [len(window.ids) for window in self._windows]
@@ -108,8 +112,11 @@ class QuestionJob(Job):
         """Returns the score and the null threshold. They are cached, as export needs the best epoch's."""
         if (key := fingerprints.of_weights(self.state)) in self._validated:
             return self._validated[key]
-        always_answer, questions = self._config.with_threshold(None), self._validation
-        texts, odds, losses = [], [], []
+        always_answer = self._config.with_threshold(None)
+        questions = self._validation
+        texts = []
+        odds = []
+        losses = []
         with progress.meter("Validating", len(questions)):
             for example, logits in self._predictor.run(questions):
                 prediction = decode(example, logits, always_answer)
@@ -132,10 +139,8 @@ class QuestionJob(Job):
         return self._validate()[0]
 
     def observe(self) -> Observations:
-        config, held_out = (
-            self._config.with_threshold(self._validate()[1]),
-            self._validation[:_OBSERVED_QUESTIONS],
-        )
+        config = self._config.with_threshold(self._validate()[1])
+        held_out = self._validation[:_OBSERVED_QUESTIONS]
         with progress.meter("Keeping a reference", len(self._sample) + len(held_out)):
             train, validation = (list(self._predictor.with_features(q, 0)) for q in (self._sample, held_out))
         return Observations(
@@ -155,10 +160,14 @@ class QuestionJob(Job):
 def _provenance(start: Start, manifest: Manifest, recipe: Recipe, config: AnswerConfig) -> Provenance:
     if StrippedCheckpoint.is_in(start.folder):
         backbone = StrippedCheckpoint.read(start.folder)
-        source, fingerprint, settings = backbone.source, backbone.fingerprint, backbone.settings()
+        source = backbone.source
+        fingerprint = backbone.fingerprint
+        settings = backbone.settings()
     else:
         earlier = ModelCard.read(start.folder).made_from
-        source, fingerprint, settings = earlier.checkpoint, earlier.checkpoint_fingerprint, {}
+        source = earlier.checkpoint
+        fingerprint = earlier.checkpoint_fingerprint
+        settings = {}
     training = recipe.model_dump() | config.model_dump(exclude={"sizes"})
     return Provenance(
         data_fingerprint=manifest.fingerprint,

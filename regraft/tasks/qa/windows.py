@@ -27,7 +27,8 @@ def choose_sizes(
     options: QuestionSettings, config: EncoderConfig, defaults: WindowSizes | None = None
 ) -> WindowSizes:
     """Chooses the window sizes: the user's, or else `defaults` reduced to fit the encoder."""
-    limit, defaults = config.max_tokens, defaults or WindowSizes()
+    limit = config.max_tokens
+    defaults = defaults or WindowSizes()
     length = options.max_seq_length or min(defaults.max_seq_length, limit)
     query = options.max_query_length or min(defaults.max_query_length, length // 2)
     if length > limit:

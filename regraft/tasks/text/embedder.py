@@ -24,7 +24,7 @@ SORT_BUFFER = 2048
 _SOURCE_FOLDERS = ("backbones/text", "tasks/text", "tokens")
 
 
-class Embedder(CachedEmbedder):
+class TextEmbedder(CachedEmbedder):
     noun = "text"
     lookup_size = SORT_BUFFER
 
@@ -73,11 +73,11 @@ def _key(network: TextNetwork, tokenizer: Tokenizer) -> str:
 
 def frozen_embedder(
     architecture: TextArchitecture, backbone: str, texts: int, cache: FeatureCache
-) -> Embedder:
+) -> TextEmbedder:
     """Builds the embedder of a local backbone, in the precision that suits this machine."""
     checkpoint = TextCheckpoint(backbone)
     with allocating_weights():
         network = TextNetwork(
             checkpoint.config, checkpoint.feature_weights(), architecture, inference_precision()
         )
-    return Embedder(network, checkpoint.tokenizer, texts, cache)
+    return TextEmbedder(network, checkpoint.tokenizer, texts, cache)

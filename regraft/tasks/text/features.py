@@ -37,7 +37,8 @@ def fit_classifier(
     """Fits a head, and writes a model folder. A SavedModel is of no use if fine-tuning follows."""
 
     def assemble(features: Features, head: Head, joined: list[int]) -> Assembled:
-        checkpoint, hidden = TextCheckpoint(backbone), "kernel" if head.centres else "none"
+        checkpoint = TextCheckpoint(backbone)
+        hidden = "kernel" if head.centres else "none"
         architecture = TextArchitecture.model_validate(features.architecture | {"hidden": hidden})
 
         def write(card: ModelCard, folder: str) -> None:

@@ -16,7 +16,7 @@ from regraft.tasks.inputs import refuse_table
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.data.rows import tidied
-from regraft.tasks.text.embedder import Embedder
+from regraft.tasks.text.embedder import TextEmbedder
 from regraft.tasks.text.network import TextNetwork
 from regraft.tasks.text.settings import TextSettings
 from regraft.tokens.encoders import reading_model_folder
@@ -43,7 +43,7 @@ class TextModel(Classifier, Model):
                 checkpoint.config, weights, architecture, precision or inference_precision()
             )
         self.tokenizer = checkpoint.tokenizer
-        self._uncached = Embedder(self.network, self.tokenizer)
+        self._uncached = TextEmbedder(self.network, self.tokenizer)
         vectors = tf.TensorSpec((None, self.network.width))
         self._logits = tf.function(self.network.classify, [vectors], autograph=False)
 
@@ -74,8 +74,8 @@ class TextModel(Classifier, Model):
     def warm_up(self) -> None:
         self.predict("Ready?")
 
-    def _embedder(self, count: int, cache: FeatureCache) -> Embedder:
-        return Embedder(self.network, self.tokenizer, count, cache)
+    def _embedder(self, count: int, cache: FeatureCache) -> TextEmbedder:
+        return TextEmbedder(self.network, self.tokenizer, count, cache)
 
     def _head_logits(self, vectors: np.ndarray) -> np.ndarray:
         if not np.isfinite(logits := self._logits(vectors).numpy()).all():

@@ -52,7 +52,8 @@ class TextNetwork(Encoder):
 
     def features(self, inputs: dict[str, tf.Tensor], seed: tf.Tensor | None = None) -> tf.Tensor:
         """Takes an array for each key of `SIGNATURE`. A seed turns dropout on."""
-        ids, mask = inputs["input_ids"], inputs["attention_mask"]
+        ids = inputs["input_ids"]
+        mask = inputs["attention_mask"]
         # Not by multiplying, as LiteRT folds a product with 0 into a constant of no size.
         encoded = {"input_ids": ids, "input_mask": mask, "segment_ids": tf.minimum(mask, 0)}
         hidden, _, shape = self.encode(encoded, Dropout(seed))
@@ -86,7 +87,8 @@ class TextNetwork(Encoder):
         return self.in_float32().dense("head", self.head_input(features))
 
     def scale_logits(self, factor: Any, shift: Any = 0.0) -> None:
-        kernel, bias = self.variables["head.weight"], self.variables["head.bias"]
+        kernel = self.variables["head.weight"]
+        bias = self.variables["head.bias"]
         kernel.assign((kernel.numpy() * factor).astype(np.float32))
         bias.assign((bias.numpy() * factor + shift).astype(np.float32))
 

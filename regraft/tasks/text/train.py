@@ -21,7 +21,7 @@ from regraft.parallel import batched
 from regraft.records.streaming import shuffled
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.data.records import FORMAT
-from regraft.tasks.text.embedder import SORT_BUFFER, Embedder
+from regraft.tasks.text.embedder import SORT_BUFFER, TextEmbedder
 from regraft.tasks.text.features import architecture_for
 from regraft.tasks.text.network import SIGNATURE, TextNetwork, feature_width, write_saved_model
 from regraft.tasks.text.settings import TextSettings
@@ -32,7 +32,10 @@ from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Recipe, Start
 
 # The default number of epochs is what gives about so many steps, within these bounds.
-_STEPS, _MIN_EPOCHS, _MIN_GPU_EPOCHS, _MAX_EPOCHS = 2250, 2, 3, 10
+_STEPS = 2250
+_MIN_EPOCHS = 2
+_MIN_GPU_EPOCHS = 3
+_MAX_EPOCHS = 10
 _TOKEN_DROPOUT = 0.1
 
 
@@ -78,7 +81,8 @@ class TextJob(ClassifierJob):
         self.validate_first = has_head(start)
         if self.validate_first:
             made_from = continued(card := ModelCard.read(start.folder), self._manifest, options.seed)
-            architecture, weights = TextArchitecture.model_validate(card.network), checkpoint.model_weights()
+            architecture = TextArchitecture.model_validate(card.network)
+            weights = checkpoint.model_weights()
         else:
             made_from = provenance(self._manifest, StrippedCheckpoint.read(start.folder), options.seed)
             architecture = architecture_for(checkpoint, self._manifest)
@@ -96,18 +100,18 @@ class TextJob(ClassifierJob):
         )
         self.state: Sequence[keras.Variable] = self.trainable
         # XLA compiles for each length, so on a GPU there are only a few.
-        self.xla, self._multiple = devices.gpu, (32 if devices.gpu else 1)
-        self._embedder, self._length = (
-            Embedder(self._network, checkpoint.tokenizer),
-            architecture.max_seq_length,
-        )
+        self.xla = devices.gpu
+        self._multiple = 32 if devices.gpu else 1
+        self._embedder = TextEmbedder(self._network, checkpoint.tokenizer)
+        self._length = architecture.max_seq_length
 
     def optimizer(self, steps: int) -> keras.Optimizer:
         return adamw(self.recipe, steps, self.trainable, decay="linear", epsilon=1e-6)
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         """Every worker reads all the records, which are small, so that all cut the same batches."""
-        seed, size = [self.recipe.seed, epoch], self.recipe.batch_size
+        seed = [self.recipe.seed, epoch]
+        size = self.recipe.batch_size
         records = shuffled(self._shards, self._train.spans(), np.random.default_rng(seed))
         pools = enumerate(batched(records, size * SORTED_BATCHES))
         done, skip = divmod(skip, SORTED_BATCHES)
@@ -116,13 +120,15 @@ class TextJob(ClassifierJob):
         return itertools.islice(itertools.chain.from_iterable(cut), skip, None)
 
     def _cut(self, pool: list[bytes], rng: np.random.Generator) -> Iterator[Batch]:
-        records, tokenizer = list(map(self._parse, pool)), self._checkpoint.tokenizer
+        records = list(map(self._parse, pool))
+        tokenizer = self._checkpoint.tokenizer
         prompt = self._network.architecture.prompt
         encoded = truncation.encode([record.data for record in records], tokenizer, self._length, prompt)
         kept = (rng.random(len(ids)) >= self.recipe.token_dropout for ids in encoded)
         texts = [ids[own] if own.any() else ids for ids, own in zip(encoded, kept, strict=True)]
         groups = grouped_by_length(range(len(texts)), list(map(len, texts)), self.recipe.batch_size)
-        targets, seeds = self._targets(records), rng.integers(2**31, size=len(texts), dtype=np.int32)
+        targets = self._targets(records)
+        seeds = rng.integers(2**31, size=len(texts), dtype=np.int32)
         for rows in (groups[number] for number in rng.permutation(len(groups))):
             inputs = truncation.padded([texts[n] for n in rows], tokenizer, self._length, self._multiple)
             yield inputs | {"labels": targets[rows], "seeds": seeds[rows]}

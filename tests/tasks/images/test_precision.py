@@ -14,7 +14,7 @@ from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network.classifier import Network
-from regraft.tasks.images.network.embedder import Embedder
+from regraft.tasks.images.network.embedder import ImageEmbedder
 from regraft.tasks.images.network.forward import Forward
 from regraft.tasks.images.train import ImageJob
 from regraft.tasks.qa.model import QuestionModel
@@ -42,7 +42,7 @@ def test_float16_features_are_close_to_float32s_and_cached_apart(
     cache, backbone = FeatureCache(str(tmp_path), 1), backbones.get(family, one_layer_backbone)
     networks = [network_of(backbone, name) for name in (FLOAT16, "float32")]
     (ours, computed), (exact, computed_again), (_, cached) = (
-        embed_and_store(Embedder(network, 4, cache), images) for network in (*networks, networks[0])
+        embed_and_store(ImageEmbedder(network, 4, cache), images) for network in (*networks, networks[0])
     )
     assert ours.dtype == np.float32
     assert [computed, computed_again, cached] == [4, 4, 0]

@@ -32,7 +32,8 @@ class StrictLoader:
         scopes: Sequence[str],
         adapt: Callable[[str, np.ndarray], np.ndarray],
     ) -> None:
-        self._scopes, self._adapt = scopes, adapt
+        self._scopes = scopes
+        self._adapt = adapt
         self._tensors = {self._unscoped(name): tensor for name, tensor in tensors.items()}
         self.unused = dict.fromkeys(name for name, tensor in self._tensors.items() if tensor.size)
         self.seen: set[int] = set()

@@ -85,7 +85,8 @@ class PyTorchFamily(Family):
             ) from None
 
     def build(self, architecture: Architecture, precision: str) -> Backbone:
-        size, arguments = architecture.preprocessing.size, self.backbone_arguments(architecture.config)
+        size = architecture.preprocessing.size
+        arguments = self.backbone_arguments(architecture.config)
         arguments |= {"image_shape": (size, size, 3), "dtype": precision}
         return self.split_layers(self.backbone_class()(**arguments))
 
@@ -129,7 +130,8 @@ class TimmFamily(PyTorchFamily):
     def match_config(self, config: dict[str, Any], folder: str, source: str) -> Architecture | None:
         if (name := str(config.get("architecture"))) not in self.architectures:
             return None
-        known, stated = self.architectures[name], config.get("model_args") or {}
+        known = self.architectures[name]
+        stated = config.get("model_args") or {}
         self.refuse_variants(config | stated, source)
         changed = {key: stated[key] for key in stated.keys() - _HARMLESS - self.supported.keys()}
         if unknown := sorted(changed.keys() - known.keys()):
@@ -151,7 +153,8 @@ class TimmFamily(PyTorchFamily):
 
 def timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
     stored = config.get("pretrained_cfg", config)
-    size, crop = stored["input_size"][-1], stored["crop_pct"]
+    size = stored["input_size"][-1]
+    crop = stored["crop_pct"]
     fields = {key: stored[key] for key in ("interpolation", "mean", "std")}
     squeezed = stored.get("crop_mode") == "squash"
     return Preprocessing(size=size, crop=crop, margin="round", squeezed=squeezed, **fields)
@@ -172,7 +175,8 @@ def side_of(size: Any) -> int:
 
 
 def processor_preprocessing(processor: dict[str, Any]) -> Preprocessing:
-    stated, crops = processor["size"], processor["do_center_crop"]
+    stated = processor["size"]
+    crops = processor["do_center_crop"]
     resized = side_of(stated)
     size = side_of(processor["crop_size"]) if crops else resized
     is_square = (

@@ -90,8 +90,10 @@ def resized_positions(tensor: np.ndarray, architecture: Architecture) -> np.ndar
     """Interpolates position embeddings, with or without a batch axis, to the architecture's image size."""
     import keras
 
-    patch, prefix = architecture.config["patch_size"], architecture.prefix_tokens
-    old, new = architecture.config["image_size"] // patch, architecture.preprocessing.size // patch
+    patch = architecture.config["patch_size"]
+    prefix = architecture.prefix_tokens
+    old = architecture.config["image_size"] // patch
+    new = architecture.preprocessing.size // patch
     if old == new:
         return tensor
     table = tensor.reshape(prefix + old * old, tensor.shape[-1])

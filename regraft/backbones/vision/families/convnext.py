@@ -46,7 +46,8 @@ class ConvNext(TimmFamily):
 
         from regraft.checkpoints.keras_internals import ConvNeXt
 
-        config, size = architecture.config, architecture.preprocessing.size
+        config = architecture.config
+        size = architecture.preprocessing.size
         options = {"include_preprocessing": False, "include_top": False, "input_shape": (size, size, 3)}
         model = ConvNeXt(config["depths"], config["dims"], **options)
 

@@ -16,7 +16,9 @@ class Dinov2(TransformerFamily):
     )
     converter = "transformers.convert_dinov2"
     default_config: Mapping[str, Any] = {"use_swiglu_ffn": False, "mlp_ratio": 4, "layerscale_value": 1.0}
-    default_scaling, default_center_crop, default_to_square = SCALINGS["imagenet"], True, False
+    default_scaling = SCALINGS["imagenet"]
+    default_center_crop = True
+    default_to_square = False
 
     def split_layers(self, model: Any) -> Backbone:
         return Backbone(model, [model.embeddings], [[x] for x in model.encoder.layers], model.layernorm)
@@ -60,7 +62,8 @@ class Dinov3(TransformerFamily):
         "num_register_tokens": 0,
         "rope_theta": 100.0,
     }
-    default_scaling, default_resample = SCALINGS["imagenet"], 2
+    default_scaling = SCALINGS["imagenet"]
+    default_resample = 2
     resizable_after_training = True  # its positions are computed, not learnt
     caches_activations = False  # every block needs each patch's position
 

@@ -26,7 +26,8 @@ class EfficientNet(TimmFamily):
         return 7
 
     def build(self, architecture: Architecture, precision: str) -> Backbone:
-        size, arguments = architecture.preprocessing.size, self.backbone_arguments(architecture.config)
+        size = architecture.preprocessing.size
+        arguments = self.backbone_arguments(architecture.config)
         model = self.backbone_class()(**arguments, input_shape=(size, size, 3))
         return self.split_layers(set_precision(model, precision))
 

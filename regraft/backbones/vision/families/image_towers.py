@@ -81,8 +81,10 @@ class Clip(_ImageTower):
         "mean": [0.48145466, 0.4578275, 0.40821073],
         "std": [0.26862954, 0.26130258, 0.27577711],
     }
-    default_center_crop, default_to_square = True, False
-    cpu_learning_rate, gpu_learning_rate = 3e-5, 1e-5
+    default_center_crop = True
+    default_to_square = False
+    cpu_learning_rate = 3e-5
+    gpu_learning_rate = 1e-5
 
     def backbone_class(self) -> Any:
         from keras_hub.models import CLIPVisionEncoder
@@ -127,7 +129,8 @@ class Siglip(_ImageTower):
         "vision_use_head": [True],
     }
     default_config: Mapping[str, Any] = _BASE_SIZES | {"patch_size": 16, "hidden_act": "gelu_pytorch_tanh"}
-    cpu_learning_rate, gpu_learning_rate = 3e-5, 1e-5
+    cpu_learning_rate = 3e-5
+    gpu_learning_rate = 1e-5
     pool = Family.pool  # of a lower block; the last one has the pooler
 
     def prefix_tokens(self, config: dict[str, Any]) -> int:
@@ -142,7 +145,8 @@ class Siglip(_ImageTower):
         import keras
 
         model.head.name = "attention_pooling"  # "head" is the classifier
-        norm, blocks = model.post_layer_norm, [[x] for x in model.encoder_layers]
+        norm = model.post_layer_norm
+        blocks = [[x] for x in model.encoder_layers]
         return Backbone(keras.Model(model.input, norm.output), [model.embedding], blocks, norm, [model.head])
 
     def port_weights(self, backbone: Backbone, loader: StrictLoader, config: dict[str, Any]) -> None:

@@ -113,7 +113,8 @@ def split_layers(model: Any, blocks: int, precision: str) -> Backbone:
 def _scales_pixels(layers: list[dict[str, Any]]) -> bool:
     """Tells whether the model begins by scaling down values as large as raw pixels."""
     for layer in layers:
-        kind, config = layer["class_name"], layer["config"]
+        kind = layer["class_name"]
+        config = layer["config"]
         if kind == "Rescaling":
             return max(config["scale"] if isinstance(config["scale"], list) else [config["scale"]]) < 0.05
         if "layers" in config and _scales_pixels(config["layers"]):

@@ -46,7 +46,8 @@ class MobileNetV3(TimmFamily):
     def build(self, architecture: Architecture, precision: str) -> Backbone:
         import keras
 
-        config, side = architecture.config, architecture.preprocessing.size
+        config = architecture.config
+        side = architecture.preprocessing.size
         model = getattr(keras.applications, f"MobileNetV3{_size(config)}")(
             (side, side, 3), include_top=False, weights=None, include_preprocessing=False
         )
@@ -57,7 +58,8 @@ class MobileNetV3(TimmFamily):
         import keras
 
         depths, width = _SIZES["Small" if model.output_shape[-1] == 576 else "Large"]
-        stem, stages = list[Any](), [list[Any]() for _ in depths]
+        stem = list[Any]()
+        stages = [list[Any]() for _ in depths]
         for layer, name in _timm_names(model, depths):
             parts = name.split(".")
             (stages[min(int(parts[1]), len(depths) - 1)] if parts[1:] else stem).append(layer)

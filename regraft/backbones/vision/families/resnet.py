@@ -90,7 +90,8 @@ class TransformersResNet(_ResNet):
         processor = read_processor(
             folder, source, SCALINGS["minus-one-to-one"], resample=3, default_to_square=False
         )
-        size, crop = side_of(processor["size"]), processor.get("crop_pct") or IMAGENET_CROP
+        size = side_of(processor["size"])
+        crop = processor.get("crop_pct") or IMAGENET_CROP
         processor |= {"size": size, "do_center_crop": False}
         update = {"crop": crop if size < _UNCROPPED_SIZE else None}
         preprocessing = processor_preprocessing(processor).model_copy(update=update)

@@ -40,7 +40,9 @@ class Swin(TransformerFamily):
     }
     default_resample = 2
     caches_activations = False
-    pool, prefix_tokens, token_shape = Family.pool, Family.prefix_tokens, Family.token_shape
+    pool = Family.pool
+    prefix_tokens = Family.prefix_tokens
+    token_shape = Family.token_shape
     largest_activation = Family.largest_activation
 
     def backbone_config(self, config: dict[str, Any]) -> dict[str, Any] | None:
@@ -51,7 +53,8 @@ class Swin(TransformerFamily):
         if not (found := super().match_config(config, folder, source)):
             return None
         # Where windows do not tile a stage, keras-hub pads them otherwise than Transformers does.
-        own, size = found.config, found.preprocessing.size
+        own = found.config
+        size = found.preprocessing.size
         if size % (step := own["patch_size"] * 2 ** (len(own["depths"]) - 1) * own["window_size"]):
             raise RegraftError(
                 f"The model {source} takes {size} px, and its windows fit only a multiple of {step}.\n"
@@ -71,7 +74,8 @@ class Swin(TransformerFamily):
         loader.port_layer(backbone.stem[0].norm, "embeddings.norm")
         for number, (stage,) in enumerate(backbone.blocks):
             for index, block in enumerate(stage.blocks):
-                name, table = f"encoder.layers.{number}.blocks.{index}", "relative_position_bias_table"
+                name = f"encoder.layers.{number}.blocks.{index}"
+                table = "relative_position_bias_table"
                 layers = block.norm1, block.norm2, block.attn.proj, block.mlp.fc1, block.mlp.fc2
                 for layer, part in zip(layers, (*_BLOCK_NAMES, "output.dense"), strict=True):
                     loader.port_layer(layer, f"{name}.{part}")

@@ -66,7 +66,8 @@ class Deit(Vit):
     converter = "transformers.convert_deit"
     other_parts = r"(deit\.)?pooler\."
     supported: Mapping[str, Sequence[Any]] = {**Vit.supported, "qkv_bias": [True]}
-    default_resample, default_center_crop = 3, True
+    default_resample = 3
+    default_center_crop = True
 
     def prefix_tokens(self, config: dict[str, Any]) -> int:
         return 2  # the class token and the distillation token

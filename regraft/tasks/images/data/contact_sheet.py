@@ -22,7 +22,9 @@ from regraft.tasks.images.data.sources import list_images
 from regraft.tasks.images.settings import ImageSettings
 
 _SOFTWARE = ExifTags.Base.Software
-_SIDE, _CAPTION, _GAP = 180, 40, 8
+_SIDE = 180
+_CAPTION = 40
+_GAP = 8
 # The classes come from this many examples, spread over the files.
 _MAX_SCANNED = 20_000
 # Of more files than this, an even sample is taken.
@@ -47,7 +49,8 @@ def draw_sheet(paths: Sequence[str], out: str, count: int, options: ImageSetting
     if not chosen:
         raise RegraftError(f"{join_first(paths)} holds nothing to draw.")
     columns = min(len(chosen), max(6, math.ceil(math.sqrt(len(chosen) * 1.5))))
-    width, height = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
+    width = _SIDE + _GAP
+    height = _SIDE + _CAPTION + _GAP
     lines = math.ceil(len(chosen) / columns)
     sheet = Image.new("RGB", (columns * width + _GAP, lines * height + _GAP), "white")
     slots = {(row.path, row.offset): slot for slot, (row, _) in enumerate(chosen)}
@@ -71,12 +74,14 @@ def _is_sheet(path: str) -> bool:
 def _rows(listing: Listing) -> list[Row]:
     """Returns some examples of each file, with their positions in it as `offset`. Reads no images."""
     (source,) = listing.sources
-    rows, per_file = [], math.ceil(_MAX_SCANNED / len(listing.files))
+    rows = []
+    per_file = math.ceil(_MAX_SCANNED / len(listing.files))
     files = itertools.islice(file_rows(listing, 0), 0, None, math.ceil(len(listing.files) / _MAX_FILES))
     for file in {row.path: row for row in files if not row.problem}.values():
         examples = reader_of(source).read([file], source.layout, positions=())
         for n, (row, _) in enumerate(itertools.islice(examples, per_file)):
-            name, label = row.name or f"record {n + 1}", row.label or "(no label)"
+            name = row.name or f"record {n + 1}"
+            label = row.label or "(no label)"
             rows.append(replace(row, path=file.path, name=name, label=label, offset=n))
     named = label_names.apply_names(rows, source)
     return [replace(row, label=label_sets.shown(row.label) or "(no label)") for row in named]
@@ -126,7 +131,8 @@ def _font_for(text: str) -> str | None:
 def _draw_text(draw: ImageDraw.ImageDraw, text: str, top: int, size: int, colour: str) -> None:
     text = " ".join(text.split())[:80]
     if not (path := _font_for(text)):  # escapes tell labels apart, which empty boxes would not
-        text, path = text.encode("ascii", "backslashreplace").decode(), _font_for("")
+        text = text.encode("ascii", "backslashreplace").decode()
+        path = _font_for("")
     font = ImageFont.truetype(str(path), size)
     while draw.textlength(text, font) > _SIDE:
         text = text[:-2] + "…"

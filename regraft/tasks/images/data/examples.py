@@ -70,8 +70,10 @@ def _sort(
             duplicates |= "KeepDuplicates" >> AssignSplits(options.split, options.split_seed)
         _ = (unique, duplicates, unreadable, conflicting) | sorting
 
-    naming, results = reading.naming(), sorting.results()
-    sources, supplied = naming.sources, set() if options.split == "none" else naming.supplied()
+    naming = reading.naming()
+    results = sorting.results()
+    sources = naming.sources
+    supplied = set() if options.split == "none" else naming.supplied()
     counted = listing.model_copy(update={"sources": sources})
     account = accounting.account_of(transforms.sorted_rows(results), supplied, counted, options)
     return label_review.reviewed(account, counted, lambda: transforms.sorted_rows(results)), results

@@ -57,7 +57,8 @@ class Naming(Document):
     def rows(self, unnamed: Unnamed) -> Iterator[Row]:
         """Yields the rows of one piece."""
         index, piece, has_repeats = unnamed
-        is_sharded, supplied = reader_of(self.sources[index]).SHARDED, " ".join(sorted(self.supplied()))
+        is_sharded = reader_of(self.sources[index]).SHARDED
+        supplied = " ".join(sorted(self.supplied()))
         labels = {change.before: change for change in self.labels[index]}
         repeated = set(json.loads(storage.read_bytes(_repeats(piece))) if has_repeats else ())
         for row in load_pieces([piece]):
@@ -110,7 +111,10 @@ def settle(
     kinds = {(split, NO_LABEL if bare else "") for own in seen for split, bare in own.kinds}
     dropped = unlabelled.splits_without_labels(kinds).keys()
 
-    counted, final_splits, labels, repeating = [], [], [], set[int]()
+    counted = []
+    final_splits = []
+    labels = []
+    repeating = set[int]()
     for index, (source, own) in enumerate(zip(sources, seen, strict=True)):
         left_out = collections.Counter({split: n for (split, _), n in own.kinds.items() if split in dropped})
         warnings = [*source.warnings, *(unlabelled.warning(*pair) for pair in left_out.items())]
@@ -144,9 +148,11 @@ def _counted(source: Source, files: int, chunks: list[ScannedChunk]) -> int:
 
 
 def _survey(pieces: list[tuple[int, Piece]], sources: Sequence[Source]) -> list[_Seen]:
-    seen, rows = [_Seen() for _ in sources], load_pieces([piece for _, piece in pieces])
+    seen = [_Seen() for _ in sources]
+    rows = load_pieces([piece for _, piece in pieces])
     for number, (index, piece) in enumerate(pieces):
-        own, is_sharded = seen[index], reader_of(sources[index]).SHARDED
+        own = seen[index]
+        is_sharded = reader_of(sources[index]).SHARDED
         for row in itertools.islice(rows, piece[3]):
             own.kinds[row.split, unlabelled.lacks_label(row.problem)] += 1
             own.labels.add((row.label, row.source_id, row.split))

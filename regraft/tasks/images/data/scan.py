@@ -65,7 +65,9 @@ class ReadListedImages(beam.PTransform):
         self, listing: Listing, scratch: str, packing: Packing = "needed", upload: bool = False
     ) -> None:
         super().__init__()
-        self._scratch, self._packing, self._sources = scratch, packing, listing.sources
+        self._scratch = scratch
+        self._packing = packing
+        self._sources = listing.sources
         self.buckets = buckets_for(_most_rows(listing))
         self._listed = [0] * len(listing.sources)
         self._chunks = list(self._save_chunks(listing, upload))
@@ -175,7 +177,10 @@ def uploaded(rows: Iterable[Row], scratch: str) -> Iterator[Row]:
 
 def _scan(chunk: tuple[int, tuple[int, str]], sources: list[Source], packing: Packing) -> Any:
     number, (index, path) = chunk
-    reader, tally, files, identities = reader_of(sources[index]), Tally(), load_rows(path), Spool[str]()
+    reader = reader_of(sources[index])
+    tally = Tally()
+    files = load_rows(path)
+    identities = Spool[str]()
     is_far = storage.is_remote if packing == "remote" else storage.is_web
 
     def rows(pack: Callable[[Row, bytes], Row]) -> Iterator[Row]:
@@ -218,10 +223,13 @@ def _decode_files(rows: list[Row]) -> Iterator[Row]:
 
 
 def _decoded(examples: Iterable[Example], reduce: bool = False) -> Iterator[Example]:
-    read, rejected, decode = 0, 0, functools.partial(_decode, reduce=reduce)
+    read = 0
+    rejected = 0
+    decode = functools.partial(_decode, reduce=reduce)
     for row, data in ordered_map_by_size(decode, examples, lambda example: len(example[1])):
         progress.advance(rejected=bool(row.problem))
-        read, rejected = read + 1, rejected + bool(row.problem)
+        read = read + 1
+        rejected = rejected + bool(row.problem)
         yield row, data
     count("rows_read", read)
     count("rows_rejected", rejected)

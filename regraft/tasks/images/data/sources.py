@@ -111,7 +111,8 @@ def list_path(given: DataPath) -> SourceListing:
             (".zip", ".gz", ".tgz", ".tar")
         ):
             if base.is_archive:
-                archive, root = base.path, unpack(base.path)
+                archive = base.path
+                root = unpack(base.path)
             elif not base.is_folder:
                 raise RegraftError(
                     f"--base-dir {options.base_dir} is not a folder or an archive. Check the path."
@@ -120,7 +121,8 @@ def list_path(given: DataPath) -> SourceListing:
     reader = _matching_reader(data)
     if not reader and data.is_archive:
         top = unpack(location)
-        archive, root = archive or location, root or top
+        archive = archive or location
+        root = root or top
         data = replace(data, path=_content_folder(top))
         reader = _matching_reader(data)
     if not reader:

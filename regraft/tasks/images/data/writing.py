@@ -40,7 +40,8 @@ class WriteShards(beam.PTransform):
         buckets: int = MAX_BUCKETS,
     ) -> None:
         super().__init__()
-        self._out, self._buckets = storage.resolve(out), buckets
+        self._out = storage.resolve(out)
+        self._buckets = buckets
         self._scratch = f"{storage.resolve(scratch)}/{uuid.uuid4().hex}"
         self._options = RecordOptions(
             split_seed=seed,

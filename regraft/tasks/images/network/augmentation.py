@@ -29,7 +29,8 @@ def center_crop(data: bytes, spec: Preprocessing) -> np.ndarray:
         start = round(margin) if spec.margin == "round" else math.floor(margin)
         return start * side / scaled, (start + spec.size) * side / scaled
 
-    (left, right), (top, bottom) = span(image.width), span(image.height)
+    (left, right) = span(image.width)
+    (top, bottom) = span(image.height)
     return _resize(image, (left, top, right, bottom), spec)
 
 
@@ -39,9 +40,12 @@ def random_resized_crop(
     """Takes a random resized crop of at least `min_area` of the largest view. `flip` allows mirroring."""
     image = _open(data)
     full = image.size if spec.crop is None or spec.squeezed else (min(image.size),) * 2
-    zoom, stretch = math.sqrt(rng.uniform(min_area, 1)), math.exp(rng.uniform(-0.14, 0.14))
-    width, height = min(full[0] * zoom * stretch, image.width), min(full[1] * zoom / stretch, image.height)
-    left, top = rng.uniform(0, image.width - width), rng.uniform(0, image.height - height)
+    zoom = math.sqrt(rng.uniform(min_area, 1))
+    stretch = math.exp(rng.uniform(-0.14, 0.14))
+    width = min(full[0] * zoom * stretch, image.width)
+    height = min(full[1] * zoom / stretch, image.height)
+    left = rng.uniform(0, image.width - width)
+    top = rng.uniform(0, image.height - height)
     view = _resize(image, (left, top, min(left + width, image.width), min(top + height, image.height)), spec)
     return view[:, ::-1] if flip and rng.random() < 0.5 else view
 
@@ -54,6 +58,7 @@ def strongly_augmented_view(data: bytes, spec: Preprocessing, rng: np.random.Gen
     view = np.array(image)
     if rng.random() < 0.25:
         height, width = (spec.size * rng.uniform(0.15, 0.45, 2)).astype(int)
-        top, left = rng.integers(spec.size - height), rng.integers(spec.size - width)
+        top = rng.integers(spec.size - height)
+        left = rng.integers(spec.size - width)
         view[top : top + height, left : left + width] = view.mean(axis=(0, 1))
     return view

@@ -31,7 +31,8 @@ class Network:
         backbone: Backbone | None = None,
     ) -> None:
         """Builds a network with a head of zeros, around a `backbone` or a new one with random weights."""
-        self.architecture, self.precision = architecture, precision
+        self.architecture = architecture
+        self.precision = precision
         spec = architecture.preprocessing
         with allocating_weights():
             self.backbone = backbone or architecture.traits.build(architecture, precision)
@@ -152,7 +153,8 @@ class Network:
 
     def pooled_rows(self, top_blocks: int) -> int:
         """Counts the rows, each as wide as a token, that the features of the joined lower blocks fill."""
-        joined, width = self.architecture.joined_blocks, self.features.output_shape[-1]
+        joined = self.architecture.joined_blocks
+        width = self.features.output_shape[-1]
         lower = sum(number <= self.architecture.blocks - top_blocks for number in joined)
         return (
             lower * width // (len(joined) + 1) // self.architecture.traits.token_shape(self.architecture)[1]
@@ -168,7 +170,8 @@ class Network:
 
     def run_top_blocks(self, rows: tf.Tensor, top_blocks: int) -> tf.Tensor:
         """Computes features from the lower blocks' output, of which any patch tokens may be left out."""
-        rows, count = tf.cast(rows, tf.float32), self.pooled_rows(top_blocks)
+        rows = tf.cast(rows, tf.float32)
+        count = self.pooled_rows(top_blocks)
         pooled = [tf.reshape(rows[:, :count], (-1, count * rows.shape[-1]))] if count else []
         return self._run_to_end(rows[:, count:], self.architecture.blocks - top_blocks, pooled)
 

@@ -20,8 +20,9 @@ from regraft.training.precision import inference_precision
 _SOURCE_FOLDERS = ("backbones/vision", "tasks/images")
 
 
-class Embedder(CachedEmbedder):
-    noun, lookup_size = "image", 512
+class ImageEmbedder(CachedEmbedder):
+    noun = "image"
+    lookup_size = 512
 
     def __init__(self, network: Network, images: int, cache: FeatureCache, activations: str = "") -> None:
         """Prepares a network for inference.
@@ -64,7 +65,7 @@ class Embedder(CachedEmbedder):
         return (vector for batch in batches for vector in batch)
 
     def compute_views(self, views: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """Is `compute`, for images that are already cropped. Their activations are not cached."""
+        """Yields a vector for each image that is already cropped. Their activations are not cached."""
         stacked = map(np.stack, batched(views, self._forward.batch_size))
         return (
             vector for batch in ordered_map(self._forward, stacked, parallel_batches()) for vector in batch
@@ -79,7 +80,7 @@ class Embedder(CachedEmbedder):
 
 def frozen_embedder(
     architecture: Architecture, backbone: str, examples: int, cache: FeatureCache, activations: str = ""
-) -> Embedder:
+) -> ImageEmbedder:
     """Builds the embedder of a local backbone, in the precision that suits this machine."""
     network = Network.pretrained(architecture, backbone, classes=1, precision=inference_precision())
-    return Embedder(network, examples, cache, activations)
+    return ImageEmbedder(network, examples, cache, activations)

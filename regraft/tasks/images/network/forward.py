@@ -15,7 +15,8 @@ from regraft.training.memory import GPU_TENSOR_VALUES, BatchLimit
 from regraft.training.precision import overflowed
 
 # Below this many images, compiling takes longer than it saves.
-_XLA_MIN_IMAGES, _XLA_MIN_GPU_IMAGES = 64, 200
+_XLA_MIN_IMAGES = 64
+_XLA_MIN_GPU_IMAGES = 200
 _MAX_GPU_BATCH = 128
 
 
@@ -46,7 +47,9 @@ class Forward:
     """Runs a function of a network and one tensor on NumPy batches of any length, from any thread."""
 
     def __init__(self, network: Network, function: Callable[[Network, Any], Any], xla: bool) -> None:
-        self._network, self._function, self._xla = network, function, xla
+        self._network = network
+        self._function = function
+        self._xla = xla
         self._limit = BatchLimit(inference_batch_size(network.architecture, has_gpu()), "image")
         self._traced: dict[int | None, Any] = {}
         self._float32: Forward | None = None

@@ -35,15 +35,18 @@ class HeatMaps:
         return grid / max(grid.max(), 1e-30)
 
     def _trace(self, pixels: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-        network, architecture = self._network, self._network.architecture
+        network = self._network
+        architecture = self._network.architecture
         start = architecture.prefix_tokens
         if architecture.traits.caches_activations:
-            places, start = network.run_lower_blocks(pixels, top_blocks=1), start + network.pooled_rows(1)
+            places = network.run_lower_blocks(pixels, top_blocks=1)
+            start = start + network.pooled_rows(1)
             features_of: Any = functools.partial(network.run_top_blocks, top_blocks=1)
         elif len((places := network.feature_map(pixels)).shape) == 4 or architecture.traits.self_describing:
             features_of = network.pool
         else:
-            places, features_of = pixels, lambda x: network.features(x, training=False)
+            places = pixels
+            features_of = functools.partial(network.features, training=False)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(places)
             logits = network.classify(features_of(places))[0]

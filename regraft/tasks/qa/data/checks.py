@@ -38,7 +38,9 @@ def account_for(listing: Listing, options: RecordOptions) -> CheckedQuestions:
     rows: list[Row] = []
     questions: list[Question] = []
     repairs: list[tuple] = []
-    warnings, counts, sets = [], [], []
+    warnings = []
+    counts = []
+    sets = []
     for index, source in enumerate(listing.sources):
         found = list(sources.read_source(listing, index))
         total = sum(len(part.questions) for _, part in found)
@@ -53,7 +55,8 @@ def account_for(listing: Listing, options: RecordOptions) -> CheckedQuestions:
         digests = set()
         for original in originals:
             question = original if original.problem or withheld else _align(original, bool(split), repairs)
-            passage, texts = " ".join(question.context.split()), {a.text for a in question.answers or ()}
+            passage = " ".join(question.context.split())
+            texts = {a.text for a in question.answers or ()}
             digest = fingerprints.of_values(passage, question.question, sorted(texts))
             if digest in digests and (split or withheld):  # each id of a held-out file needs its answer
                 digest = fingerprints.of_values(digest, question.id)
@@ -101,12 +104,15 @@ def _align(question: Question, held_out: bool, repairs: list[tuple]) -> Question
     """
     if question.answers is None:
         return replace(question, problem="has no answer, and is not marked as impossible")
-    answers, changes, problem = [], [], ""
+    answers = []
+    changes = []
+    problem = ""
     for answer in dict.fromkeys(question.answers):
         try:
             aligned = align_answer(answer, question.context)
         except AlignmentError as error:
-            aligned, problem = Answer(answer.text, -1), f'its answer "{answer.text[:60]}" {error}'
+            aligned = Answer(answer.text, -1)
+            problem = f'its answer "{answer.text[:60]}" {error}'
         if answer.start >= 0 and not question.context.startswith(answer.text, answer.start):
             new_start = "none" if aligned.start < 0 else aligned.start
             changes.append((question.id, answer.text, answer.start, new_start))

@@ -65,15 +65,19 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
     """
     questions: list[Question] = []
     warnings: list[str] = []
-    documents, blank, named_splits = [], [], set()
+    documents = []
+    blank = []
+    named_splits = set()
     passages: dict[str, str] = {}  # a table repeats a passage for each of its questions
     keys: dict[str, None] = {}
-    size, is_marked = 0, False
+    size = 0
+    is_marked = False
     for path, split in files.items():
         contents = forms.read(path, name if len(files) == 1 else path, options)
         warnings += contents.warnings
         for number, record in enumerate(contents.records, start=1):
-            row, where = record.fields, f"{storage.file_name(path)}, {record.place or f'question {number}'}"
+            row = record.fields
+            where = f"{storage.file_name(path)}, {record.place or f'question {number}'}"
             question = parse_question(row, row.get("context"), str(len(questions) + 1), where)
             size += len(question.question) + (question.context not in passages) * len(question.context)
             context = passages.setdefault(question.context, question.context)
@@ -161,7 +165,9 @@ def parse_question(row: dict[str, Any], context: Any, default_id: str, where: st
         default_id: Its id if the object has none.
         where: Its position in its file, for messages.
     """
-    question, passage, problem = _text(row.get("question")), _text(context), ""
+    question = _text(row.get("question"))
+    passage = _text(context)
+    problem = ""
     given = row.get("answers", row.get("answer"))
     items = _items(given, row.get("answer_start"))
     # Haystack's annotation tool says so, and leaves is_impossible false.
@@ -218,7 +224,8 @@ def _detected(value: Any, passage: str) -> list[Answer]:
     """Reads MRQA's answers. A span includes its last character, and the first is the one to train on."""
     answers = []
     for item in _items(value):
-        spans, text = item.get("char_spans"), _text(item.get("text"))
+        spans = item.get("char_spans")
+        text = _text(item.get("text"))
         if isinstance(spans, dict):  # as Hugging Face has them
             spans = list(map(list, zip(_listed(spans.get("start")), _listed(spans.get("end")), strict=False)))
         start, end = map(_offset, [*_listed([*_listed(spans), None][0]), -1, -1][:2])

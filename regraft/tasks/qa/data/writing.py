@@ -86,7 +86,8 @@ def _tokenize(
 
 def _collect(chunks: list[str], questions: Collection[int]) -> tuple[dict[int, list[Location]], Counter[str]]:
     """Reads what the first pass left, and raises if a question is missing from it."""
-    locations, totals = [], Counter[str]()
+    locations = []
+    totals = Counter[str]()
     for chunk in chunks:
         # A chunk that Beam dropped has no files, and shows below as lost rows.
         with contextlib.suppress(FileNotFoundError):
@@ -106,7 +107,8 @@ def _tokenize_chunk(chunk: str, tokenizer: Tokenizer, sizes: WindowSizes) -> Non
         Question(key, text, contexts[i], None if answers is None else tuple(Answer(*a) for a in answers))
         for key, text, i, answers in rows
     ]
-    spans, counts = [], Counter[str]()
+    spans = []
+    counts = Counter[str]()
     with storage.open_write(f"{chunk}.pack") as file:
         for example in windows.make_examples(questions, tokenizer, sizes):
             spans.append([(file.tell(), file.write(record)) for record in records.encode(example)])
@@ -122,7 +124,8 @@ def _write_shard(plan: str, staging: str) -> None:
     def read(location: Location) -> bytes:
         return storage.read_part(*location)
 
-    locations, remote = json.loads(storage.read_bytes(plan)), storage.is_remote(plan)
+    locations = json.loads(storage.read_bytes(plan))
+    remote = storage.is_remote(plan)
     contents = ordered_map(read, locations, storage.CONNECTIONS) if remote else map(read, locations)
     write_records(f"{staging}/{os.path.basename(plan)}", contents)
     count("records_written", len(locations))

@@ -61,7 +61,8 @@ def with_header(table: Table, options: TextSettings) -> Table:
 def _blank_header(rows: Rows) -> list[str]:
     """Where the label comes before the text, a further cell is the text's rest. A header has it refused."""
     widths = {len(cells) for _, cells in rows}
-    width, sample = min(widths, default=0), [cells for _, cells in rows[:SAMPLE]]
+    width = min(widths, default=0)
+    sample = [cells for _, cells in rows[:SAMPLE]]
     if len(widths) < 2 or width < 2 or width - 1 not in prose_columns([], sample):
         return []
     before = {cells[width - 2] for cells in sample}
@@ -107,7 +108,8 @@ def prose_columns(header: list[str], sample: Sample) -> list[int]:
 
 
 def _text_column(header: list[str], sample: Sample, subject: str) -> str:
-    names, prose = list(map(key, header)), prose_columns(header, sample)
+    names = list(map(key, header))
+    prose = prose_columns(header, sample)
     filled = [name for n, name in enumerate(names) if any(cell(cells, n) for cells in sample)]
     usual = [names.index(name) for name in TEXT_HEADERS if name in filled]
     sure = [n for n in usual if n in prose or names[n] in _SURE_HEADERS]
@@ -150,7 +152,8 @@ def holds_addresses(found: Columns, name: str, options: TextSettings) -> bool:
 
 
 def _find(table: Table, name: str, options: TextSettings, labelled: bool) -> Columns:
-    header, subject = table.header or [], f"{name} ({table.about})"
+    header = table.header or []
+    subject = f"{name} ({table.about})"
     if not table.rows:
         raise RegraftError(f"{name} holds no texts. Write a header like text,label and a row for each.")
     sample = [cells for _, cells in table.rows[:SAMPLE]]
@@ -217,7 +220,8 @@ class Names(NamedTuple):
 
     def lacking_in(self, table: Table) -> str:
         """Returns the column that a held-out table lacks, so that no other is taken for it, or ""."""
-        header, sample = table.header or [], [cells for _, cells in table.rows[:SAMPLE]]
+        header = table.header or []
+        sample = [cells for _, cells in table.rows[:SAMPLE]]
         if not any(header):  # without texts below it, a header goes unnoticed
             return (
                 self.text

@@ -25,7 +25,8 @@ def labelled(entries: Sequence[storage.FileInfo], multi_label: bool) -> tuple[li
     texts = [entry for entry in entries if is_text_file(entry.name)]
     tops = {entry.name.partition("/")[0] for entry in texts if "/" in entry.name}
     by_split = all(map(splits.in_file_name, tops)) and any(entry.name.count("/") > 1 for entry in texts)
-    files, left_out = [], collections.Counter[str]()
+    files = []
+    left_out = collections.Counter[str]()
     for entry in texts:
         *above, _ = entry.name.split("/")
         split = splits.in_file_name(above.pop(0)) if by_split and above else ""
@@ -33,7 +34,8 @@ def labelled(entries: Sequence[storage.FileInfo], multi_label: bool) -> tuple[li
         if _UNLABELLED.fullmatch(label):
             left_out[entry.name.rpartition("/")[0]] += 1
             continue
-        problem, label = "" if label else NO_CLASS_FOLDER, label_sets.of([label]) if multi_label else label
+        problem = "" if label else NO_CLASS_FOLDER
+        label = label_sets.of([label]) if multi_label else label
         files.append(ListedFile(entry.name, label, split, entry.size, entry.version, problem=problem))
     # Lists of addresses or words often lie beside the class folders.
     loose = collections.Counter(file.name.rpartition("/")[0] for file in files if file.problem)

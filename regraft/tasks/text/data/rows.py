@@ -17,13 +17,15 @@ from regraft.tasks.text.settings import TextSettings
 
 MAX_FILE_BYTES = 16 << 20
 # The values of `Source.reader`.
-TABLES, FILES = "tables", "files"
+TABLES = "tables"
+FILES = "files"
 
 
 def read(listing: Listing, index: int, labelled: bool = True) -> Iterator[tuple[Row, str]]:
     """Yields each row of a listed source with its text. An unusable one has a `problem`."""
     source = listing.sources[index]
-    options, base = TextSettings(**source.layout or {}), source.base()
+    options = TextSettings(**source.layout or {})
+    base = source.base()
     files = [file for file in listing.files if file.source == index and not file.line]
     if source.reader == TABLES:
         for file in files:
@@ -49,10 +51,12 @@ def of_table(
 ) -> Iterator[tuple[Row, str]]:
     path = file.location(source.base())
     table = columns.read_table(path, path, options)
-    found, unit = columns.find(table, path, options, labelled), "row" if table.about == "Parquet" else "line"
+    found = columns.find(table, path, options, labelled)
+    unit = "row" if table.about == "Parquet" else "line"
     lines = [line for line, _ in found.rows]
     if len(set(lines)) < len(lines):  # JSON on one line
-        lines, unit = list(range(1, len(lines) + 1)), "row"
+        lines = list(range(1, len(lines) + 1))
+        unit = "row"
     own = [file.split] * len(lines)
     if has_own_splits and labelled:
         own = splits.held_out_only([found.split_in(cells, f"{path}, {unit} {n}") for n, cells in found.rows])
@@ -64,7 +68,8 @@ def of_table(
     )
     are_addresses = columns.holds_addresses(found, path, options)
     for line, split, (_, cells) in zip(lines, own, found.rows, strict=True):
-        where, text = f"{name}, {unit} {line}", cell(cells, found.input)
+        where = f"{name}, {unit} {line}"
+        text = cell(cells, found.input)
         label, problem = (
             (labels.label_of(found, cells), labels.problem_of(found, cells)) if labelled else ("", "")
         )

@@ -35,11 +35,14 @@ def reader_of(source: Source) -> Reader:
 def file_rows(listing: Listing, index: int) -> Iterator[Row]:
     """Yields the files of the source at `index`, as its reader's `read` takes them."""
     source = listing.sources[index]
-    base, list_name = source.base(), storage.file_name(source.location)
+    base = source.base()
+    list_name = storage.file_name(source.location)
     for file in listing.files:
         if file.source == index:
             where = f"{file.listed_in or list_name}, line {file.line}" if file.line else ""
-            path, problem, group = urls.whole(file.location(base)), file.problem, file.group
+            path = urls.whole(file.location(base))
+            problem = file.problem
+            group = file.group
             yield Row(
                 path, file.name, file.label, file.size, file.split, "", problem, group, where, ids=file.ids
             )

@@ -22,7 +22,8 @@ def with_namesakes(listed: SourceListing, archive: str, unpacked: str, are_rows:
     members = [m for m in members if m[0].lower().endswith(LIST_SUFFIXES) or not is_side_file(m[0])]
     if not members:
         return listed
-    source, files = listed.source, list(listed.files)
+    source = listed.source
+    files = list(listed.files)
     by_path = {file.location(source.folder): file for file in files} if are_rows else {}
     for name, number, path in members:
         if file := by_path.get(f"{unpacked}/{name}"):

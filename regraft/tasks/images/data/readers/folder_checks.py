@@ -40,9 +40,11 @@ def objections(classes: Collection[str], display_name: str, lists: Sequence[str]
     """Returns why the top folders cannot be classes, given the lists that lie beside them."""
     named = {splits.in_file_name(name): name for name in sorted(classes) if GENERIC.fullmatch(name)}
     if splits.TRAIN in named and len(named.keys() - {""}) > 1:
-        kind, remedy = "splits", f"Name {display_name}/{named[splits.TRAIN]} as the data."
+        kind = "splits"
+        remedy = f"Name {display_name}/{named[splits.TRAIN]} as the data."
     elif len(classes) > 1 and are_no_classes(classes):
-        kind, remedy = "stores of files", "Name the folder whose subfolders are the classes, or a list."
+        kind = "stores of files"
+        remedy = "Name the folder whose subfolders are the classes, or a list."
     else:
         return []
     by_split = {splits.in_file_name(name): f"{display_name}/{name}" for name in reversed(lists)}

@@ -144,7 +144,8 @@ def list_files(data: ImagePath) -> SourceListing:
     problem: str = Reason(f"{NO_CLASS_FOLDER}; move it into one", Code.NO_LABEL)
     labels: Iterable[str]
     if labels := _from_pattern(data, names):
-        about, problem = "a folder with labels in its files' names", name_patterns.NO_MATCH
+        about = "a folder with labels in its files' names"
+        problem = name_patterns.NO_MATCH
         tops = {path[0] for path in paths if path}
         by_split = len(set(map(splits.in_file_name, tops.difference(labels))) - {""}) > 1
     else:
@@ -167,7 +168,8 @@ def list_files(data: ImagePath) -> SourceListing:
     files = Spool[ListedFile]()
     for entry, label in zip(images, labels, strict=True):
         # macOS stores names decomposed; the same word must be the same label.
-        label, split = unicodedata.normalize("NFC", printable(label)), split_of[_folder_of(entry.name)]
+        label = unicodedata.normalize("NFC", printable(label))
+        split = split_of[_folder_of(entry.name)]
         files.append(
             ListedFile(entry.name, label, split, entry.size, entry.version, problem="" if label else problem)
         )

@@ -63,7 +63,7 @@ def read_images(
     positions: Container[int] | None = None,
     tally: Tally | None = None,
 ) -> Iterator[Example]:
-    """Implements `Reader.read` for sources in which each file is one image."""
+    """Yields each row with its bytes, for the sources in which each file is one image."""
 
     def fetch(row: Row) -> Example:
         is_needed = not row.problem and (positions is None or 0 in positions)

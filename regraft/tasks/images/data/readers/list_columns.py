@@ -94,7 +94,8 @@ def columns_of(table: tables.Table, data: ImagePath, options: ImageSettings) -> 
     """Finds the columns of a table of images, or raises if it needs labels and has none."""
     image = InputColumn("image", _IMAGE_HEADERS, IMAGE_CELL, "cat/1.jpg,cat", options.image_column)
     if options.trained:
-        header, rows = table.header, table.rows
+        header = table.header
+        rows = table.rows
         if header is None:
             header, rows, _ = split_header(rows, image, options.label_column)
         options = as_trained(options, header, rows)

@@ -135,7 +135,8 @@ def _unusable(
 def _listed_file(
     columns: Columns, line: int, cells: list[str], located: Located, data: ImagePath
 ) -> ListedFile:
-    name, where = list_columns.name_of(columns, cells, data), f"{data.display_name}, line {line}"
+    name = list_columns.name_of(columns, cells, data)
+    where = f"{data.display_name}, line {line}"
     is_lenient = located.problem or data.ignores_labels
     split = columns.split_of(cells) if is_lenient else columns.split_in(cells, where)
     size, version = (located.entry.size, located.entry.version) if located.entry else (0, "")
@@ -167,7 +168,8 @@ def portable_copy(listing: Listing, index: int) -> dict[str, str | bytes]:
         is_unusable = file.problem and not file.problem.startswith("was not found")
         label: str | list[str] = "" if is_unusable else file.label
         if listing.multi_label:  # where a row needs no label
-            image, label = "" if is_unusable else image, label_sets.members(file.label)
+            image = "" if is_unusable else image
+            label = label_sets.members(file.label)
         row = {image_key: image, label_key: label, "split": file.split, "group": file.group}
         rows.append(
             json.dumps(row | {name: text for name, text in (file.ids or {}).items() if name not in row})

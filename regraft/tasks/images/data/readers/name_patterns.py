@@ -31,7 +31,8 @@ def chosen(options: ImageSettings, paths: Sequence[str]) -> str | None:
     pattern = options.as_trained(["label_pattern"]).label_pattern
     if options.label_pattern or not (pattern and options.trained):
         return pattern
-    sample, known = paths[:: max(1, len(paths) // 10_000)], set(options.trained.labels)
+    sample = paths[:: max(1, len(paths) // 10_000)]
+    known = set(options.trained.labels)
     return (
         pattern if 2 * sum(label in known for label in map(labeller(pattern), sample)) > len(sample) else None
     )

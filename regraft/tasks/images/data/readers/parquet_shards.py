@@ -39,7 +39,7 @@ _NAME_COLUMNS = ("file_name", "filename", "image_file_path", "image_path", "path
 _OF_SETS = ("multi_label", "label_separator", "is_vector", "more_labels")
 
 
-class Layout(Value):
+class ParquetLayout(Value):
     """The columns that matter, in the order of `header`, whose first is the example's name."""
 
     image: str
@@ -67,7 +67,7 @@ def find(data: ImagePath) -> tuple[str, list[str]]:
 
 
 def splits_of(data: ImagePath, folder: str, shards: list[str]) -> tuple[dict[str, str], list[str]]:
-    """Like `parquet.splits_of` for a folder. Files that the user named are all read."""
+    """Sorts a folder's shards into splits. Files that the user named are all read."""
     if data.is_folder and data.ignores_labels:
         shard_files.refuse_broken_sets([f"{folder}/{name}" for name in shards])
     elif data.is_folder:
@@ -120,7 +120,7 @@ def list_files(data: ImagePath) -> SourceListing:
     return SourceListing(source, files, len(data.entries) - len(files) if data.is_folder else 0)
 
 
-def _layout(file: parquet.ParquetFile, data: ImagePath) -> Layout:
+def _layout(file: parquet.ParquetFile, data: ImagePath) -> ParquetLayout:
     options = data.options
     images = {name.removesuffix(".bytes"): name for name in _image_columns(file)}
     if not (options.image_column or options.image_key):
@@ -145,7 +145,7 @@ def _layout(file: parquet.ParquetFile, data: ImagePath) -> Layout:
             "pattern": "",
             "names": None,
         }
-        return Layout.model_validate({"image": images[choices[0]], "header": [name]} | unused)
+        return ParquetLayout.model_validate({"image": images[choices[0]], "header": [name]} | unused)
     # The other images' paths are no labels.
     order = [name, *(n for n in plain if n != name and n.removesuffix(".path") not in images)]
     rows = [(line, [cell(cells, plain.index(n)) if n else "" for n in order]) for line, cells in table.rows]
@@ -158,7 +158,7 @@ def _layout(file: parquet.ParquetFile, data: ImagePath) -> Layout:
     found = list_columns.columns_of(Table(rows, "Parquet", order), data, options)
     used = {0, found.label, found.split, found.group, *found.ids, *found.one_hot, *found.more_labels}
     by_folder = found.derived and found.derived[0] == list_columns.FROM_FOLDER
-    return Layout(
+    return ParquetLayout(
         image=images[choices[0]],
         header=[column if index in used else "" for index, column in enumerate(order)],
         label=found.label,
@@ -179,16 +179,21 @@ def read(
     tally: Tally | None = None,
 ) -> Iterator[Example]:
     """Yields the example in each row, a few rows at a time."""
-    schema = Layout.model_validate(layout)
+    schema = ParquetLayout.model_validate(layout)
     for shard in files:
         with parquet.opened(shard.path, shard.name or shard.path) as file:
             yield from _examples(file, shard, schema, positions, tally or Tally())
 
 
 def _examples(
-    file: parquet.ParquetFile, shard: Row, schema: Layout, positions: Container[int] | None, tally: Tally
+    file: parquet.ParquetFile,
+    shard: Row,
+    schema: ParquetLayout,
+    positions: Container[int] | None,
+    tally: Tally,
 ) -> Iterator[Example]:
-    columns, names = schema.columns(), arrow.class_names(file)
+    columns = schema.columns()
+    names = arrow.class_names(file)
     # A held-out shard may lack its labels.
     wanted = [name for name in schema.header if name and name in arrow.plain_columns(file)]
     label = cell(schema.header, schema.label)
@@ -199,7 +204,8 @@ def _examples(
     rows = file.rows(wanted if positions == () else [schema.image, *wanted])
     for position, row in enumerate(tally.counting(shard.name, rows)):
         cells = arrow.cells_of(row, schema.header, names, named=schema.names is not None)
-        where, is_needed = f"{shard.name}, row {position + 1}", positions is None or position in positions
+        where = f"{shard.name}, row {position + 1}"
+        is_needed = positions is None or position in positions
         image = (arrow.value_of(row, schema.image) or b"") if is_needed else b""
         problem = problem_of(columns, cells) or ("has no image" if is_needed and not image else "")
         number: Any = arrow.value_of(row, label)

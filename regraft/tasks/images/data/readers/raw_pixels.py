@@ -108,7 +108,8 @@ def infer_pixels(
         return None
     shape = [int(dim) for dim in re.findall(r"\d+", options.raw_shape or "")]
     pixels = Pixels(shape=shape, dtype=options.raw_dtype or "")
-    arrays, errors = [], []
+    arrays = []
+    errors = []
     for features in sample:
         try:
             arrays.append(pixels.array(features, key))

@@ -103,7 +103,8 @@ def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
     """Returns a record's example. If it is unusable, the row says why."""
     name = label = split = ""
     try:
-        features, key = tf_example.decode(record), layout.image_key
+        features = tf_example.decode(record)
+        key = layout.image_key
         name = urls.public_name(_label(_text(features, layout.name_key)))
         split = splits.named(_label(_text(features, "split")))
         label, number = layout.labels.read(features)
@@ -153,7 +154,8 @@ def infer_labels(sample: Sequence[Features], data: ImagePath, is_tfds: bool = Fa
     if not key and (selected or not data.unlabelled):
         raise _missing_keys(sample, data, {"label": selected})
     is_vector = label_cells.are_vectors([list(map(str, features.get(key, []))) for features in sample])
-    labels, multi_label = Labels(key=key, text_key="", is_vector=is_vector), data.options.multi_label
+    labels = Labels(key=key, text_key="", is_vector=is_vector)
+    multi_label = data.options.multi_label
     if multi_label is None and not data.unlabelled:
         several = sum(len(set(labels.values(features))) > 1 for features in sample)
         multi_label = label_sets.leave_no_doubt(several, len(sample), data.options.tolerated_share())

@@ -57,7 +57,8 @@ def locate(
     root = base_dir or os.path.dirname(list_path)
     paths = Spool((_as_path(name), split) for name, split in rows if not _URI.match(name))
     climbs = storage.is_bucket(root) and any(path.startswith("../") for path, _ in paths)
-    start, on_disk = f"{root.rstrip('/')}/" if base_dir else list_path, None
+    start = f"{root.rstrip('/')}/" if base_dir else list_path
+    on_disk = None
     if paths and not (storage.is_web(root) or climbs):
         queries = list(dict.fromkeys(paths)) if len(paths) <= _MAX_DEDUPLICATED else paths
         root, on_disk = _on_disk(queries, labels, root, bool(base_dir), display_name)
@@ -80,7 +81,8 @@ def locate_as_written(
         for (name, split), located in found
         if located.entry
     }
-    lookup, results = _PathLookup(), {}
+    lookup = _PathLookup()
+    results = {}
     for name, split in rows:
         paths = {posixpath.join(prefix, _as_path(name)) for other, prefix in prefixes if other == split}
         if storage.is_remote(base):
@@ -156,7 +158,8 @@ class _PathLookup:
     """Finds a path as it is written, or else in another case or with the extension that it lacks."""
 
     def __init__(self) -> None:
-        self._files, self._listed = FilesByName(), set[str]()
+        self._files = FilesByName()
+        self._listed = set[str]()
 
     def _spelt_like(self, folder: str, name: str) -> list[str]:
         if folder not in self._listed:
@@ -231,10 +234,13 @@ def _shared_folders(one: list[str], other: list[str]) -> list[str]:
 
 def _common_prefix(prefixes: Iterable[set[str]], split: str, root: str, display_name: str) -> str | None:
     """Returns the folder to keep to where names recur in several, as in train/1.jpg and test/1.jpg."""
-    counts, rows, recur = collections.Counter[str](), 0, False
+    counts = collections.Counter[str]()
+    rows = 0
+    recur = False
     for choices in prefixes:
         counts.update(choices)
-        rows, recur = rows + 1, recur or len(choices) > 1
+        rows = rows + 1
+        recur = recur or len(choices) > 1
     if not recur:
         return None
     likely = sorted(prefix for prefix, count in counts.items() if 2 * count > rows)

@@ -58,9 +58,11 @@ def list_files(data: ImagePath) -> SourceListing:
     if shards:
         parts, warnings = parquet_shards.splits_of(data, folder, shards)
     else:
-        parts, warnings = _one_for_each_split(data), []
+        parts = _one_for_each_split(data)
+        warnings = []
     files = Spool[ListedFile]()
-    sources, failure = [], None
+    sources = []
+    failure = None
     parts = dict(sorted(parts.items(), key=lambda part: part[1] != splits.TRAIN))
     for name, split in parts.items():
         shown = f"{data.display_name}/{name}" if data.is_folder else f"{folder}/{name}"

@@ -65,9 +65,11 @@ def list_files(data: ImagePath) -> SourceListing:
         shard_files.refuse_broken_sets(files)
     # os.path.commonpath would break a bucket's //.
     folder = data.path if data.is_folder else os.path.dirname(os.path.commonprefix(files))  # noqa: RUF071
-    listed, splits = [], collections.defaultdict(list)
+    listed = []
+    splits = collections.defaultdict(list)
     for file in files:
-        name, entry = file.removeprefix(folder).lstrip("/"), storage.stat(file) or MISSING_FILE
+        name = file.removeprefix(folder).lstrip("/")
+        entry = storage.stat(file) or MISSING_FILE
         listed.append(ListedFile(name, "", in_file_name(name), entry.size, entry.version))
         splits[listed[-1].split].append(file)
     sample = first_records(splits.get(TRAIN) or files, data.display_name)
@@ -126,7 +128,8 @@ def read(
 
 def first_records(files: Sequence[str], display_name: str) -> list[record_schema.Features]:
     """Returns the features of the first few records."""
-    sample, size = [], 0
+    sample = []
+    size = 0
     for record in itertools.islice(itertools.chain.from_iterable(map(read_records, files)), _SAMPLE_RECORDS):
         sample.append(record)
         if (size := size + len(record)) > _SAMPLE_BYTES:

@@ -91,7 +91,8 @@ def _naming(files: Sequence[ListedFile], paths: Sequence[str]) -> list[str]:
         return {word for word in bare if not (word.isdigit() and len(word) < 5)}
 
     words = {path: words_in(path) for path in paths}
-    wanted, found = set().union(*words.values()), set[bytes]()
+    wanted = set().union(*words.values())
+    found = set[bytes]()
     for file in files if wanted else ():
         stem = os.path.splitext(file.name)[0].encode(errors="replace")
         found |= wanted & {stem, stem.rpartition(b"/")[2]}

@@ -45,7 +45,7 @@ _MAX_LABEL_BYTES = 1 << 20
 _MAX_LABEL_LENGTH = 1000
 
 
-class Layout(Value):
+class TarLayout(Value):
     image: str  # the extension of the image; empty for that of any image
     label: str  # the extension of the label's file; empty for shards without labels
     key: str  # the label's, if that file is JSON
@@ -74,12 +74,14 @@ def _label(member: archives.Member, key: str, display_name: str) -> str:
     return arrow.text_of(value)[:_MAX_LABEL_LENGTH]
 
 
-def _infer(path: str, data: ImagePath) -> Layout | None:
+def _infer(path: str, data: ImagePath) -> TarLayout | None:
     """Returns how a tar file is laid out, or None if it is no WebDataset."""
-    options, local = data.options, cache.local_file(path)
+    options = data.options
+    local = cache.local_file(path)
     if not archives.is_archive(local):
         return None
-    extensions, folders = collections.defaultdict(set), set()
+    extensions = collections.defaultdict(set)
+    folders = set()
     keys: dict[str, object] = {}
     for sample, extension, member in itertools.islice(_members(local, path), _SAMPLE_MEMBERS):
         extensions[extension].add(sample)
@@ -113,9 +115,9 @@ def _infer(path: str, data: ImagePath) -> Layout | None:
     if image is None or (image and image not in images):
         raise RegraftError(f"{data.display_name} has images as {join_first(images)}. Give --image-key one.")
     if data.ignores_labels:
-        return Layout(image=image, label="", key="")
+        return TarLayout(image=image, label="", key="")
     label = label or ("json" if key else "")
-    return Layout(image=image, label=label, key=key, multi_label=bool(options.multi_label))
+    return TarLayout(image=image, label=label, key=key, multi_label=bool(options.multi_label))
 
 
 def _first(shards: Sequence[str]) -> str:
@@ -165,7 +167,7 @@ def read(
     tally: Tally | None = None,
 ) -> Iterator[Example]:
     """Yields each sample. A label without an image is a rejected row."""
-    schema = Layout.model_validate(layout)
+    schema = TarLayout.model_validate(layout)
     for shard in files:
         with storage.local_copy(shard.path) as local:
             samples = _samples(local, shard.name or shard.path, schema, positions)
@@ -176,15 +178,17 @@ def read(
                 else:
                     problem = HAS_SEVERAL if SEVERAL in label else problem
                     label = labels.normalised(label.replace(SEVERAL, ", "))
-                problem, where = problem or ("" if label else NO_LABEL), f"{shard.name}, sample {number}"
+                problem = problem or ("" if label else NO_LABEL)
+                where = f"{shard.name}, sample {number}"
                 yield Row("", printable(name), label, 0, shard.split, problem=problem, where=where), image
 
 
 def _samples(
-    local: str, display_name: str, schema: Layout, positions: Container[int] | None
+    local: str, display_name: str, schema: TarLayout, positions: Container[int] | None
 ) -> Iterator[tuple[str, str, bytes, str]]:
     """Reads the labels first: a tar that was made again by hand does not keep a sample's files together."""
-    labels, images = collections.defaultdict(list), 0
+    labels = collections.defaultdict(list)
+    images = 0
     for sample, extension, member in _members(local, display_name):
         images += schema.is_image(extension)
         if extension == schema.label:

@@ -11,7 +11,7 @@ HINT = (
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class QuestionRow:
     """One question as a file holds it.
 
     Attributes:
@@ -32,5 +32,5 @@ class Record:
 @dataclass(frozen=True)
 class Contents:
     about: str  # how the file was read, for the user
-    records: Iterable[Record]  # one for each question, usable or not
+    records: Iterable[QuestionRow]  # one for each question, usable or not
     warnings: Sequence[str] = ()

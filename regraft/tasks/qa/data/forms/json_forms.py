@@ -10,7 +10,7 @@ from regraft.errors import RegraftError
 from regraft.settings import TableOptions
 from regraft.storage.text import decode
 from regraft.tasks.qa.data.forms import names
-from regraft.tasks.qa.data.forms.base import HINT, Contents, Record
+from regraft.tasks.qa.data.forms.base import HINT, Contents, QuestionRow
 
 _INNER = ("data", "paragraphs", "qas")
 _INHERITED = ("context", "document")
@@ -35,7 +35,8 @@ def _as_rows(value: Any, display_name: str) -> list[Any]:
         return [value]
     if value.keys() == {"header"}:  # MRQA's first line
         return []
-    header, rows = value.get("columns"), value.get("data")
+    header = value.get("columns")
+    rows = value.get("data")
     if isinstance(header, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
         return [dict(zip(map(str, header), row, strict=False)) for row in rows]
     kind = type(names.translate(value).get("question"))
@@ -50,7 +51,7 @@ def _as_rows(value: Any, display_name: str) -> list[Any]:
     return [{name: cells[index] for name, cells in columns.items()} for index in first]
 
 
-def _records(value: Any, outer: dict[str, Any], where: str, depth: int) -> Iterator[Record]:
+def _records(value: Any, outer: dict[str, Any], where: str, depth: int) -> Iterator[QuestionRow]:
     if not isinstance(value, dict) or depth > 4:
         raise RegraftError(f"{where} holds {json.dumps(value)[:40]} in place of an object.\n{HINT}")
     task = value.get("data") if "annotations" in value and "question" not in value else None
@@ -62,13 +63,14 @@ def _records(value: Any, outer: dict[str, Any], where: str, depth: int) -> Itera
     fields = outer | fields
     inner = next((key for key in _INNER if key in value), None)
     if inner and "question" not in value:
-        items, inherited = value[inner] or [], {role: fields[role] for role in _INHERITED if role in fields}
+        items = value[inner] or []
+        inherited = {role: fields[role] for role in _INHERITED if role in fields}
         for item in items if isinstance(items, list) else [items]:
             yield from _records(item, inherited, where, depth + 1)
         return
     if "question" in value:  # ids are stored in records, so SQuAD's rows keep to SQuAD's keys for them
         fields["id"] = value.get("id", value.get("qid"))
-    yield Record(fields, list(value))
+    yield QuestionRow(fields, list(value))
 
 
 def _label_studio_answers(annotations: Any) -> dict[str, Any]:

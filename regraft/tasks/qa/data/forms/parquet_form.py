@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from regraft.data import parquet
 from regraft.settings import TableOptions
 from regraft.tasks.qa.data.forms import cells, names
-from regraft.tasks.qa.data.forms.base import Contents, Record
+from regraft.tasks.qa.data.forms.base import Contents, QuestionRow
 
 
 def read(path: str, display_name: str, options: TableOptions) -> Contents:
     return Contents("questions in Parquet", _records(path, display_name))
 
 
-def _records(path: str, display_name: str) -> Iterator[Record]:
+def _records(path: str, display_name: str) -> Iterator[QuestionRow]:
     with parquet.opened(path, display_name) as file:
         header = file.schema.names
         found = names.roles(tuple(header))
@@ -23,4 +23,4 @@ def _records(path: str, display_name: str) -> Iterator[Record]:
             # A data set that was uploaded as CSV keeps its answers as they were printed.
             if isinstance(text := fields.get("answers"), str) and text not in str(fields.get("context")):
                 fields["answers"] = cells.parse(text)
-            yield Record(fields, header)
+            yield QuestionRow(fields, header)

@@ -10,7 +10,7 @@ from regraft.errors import RegraftError, join_first
 from regraft.settings import TableOptions
 from regraft.tasks.qa.data.forms import cells as literals
 from regraft.tasks.qa.data.forms import names
-from regraft.tasks.qa.data.forms.base import Contents, Record
+from regraft.tasks.qa.data.forms.base import Contents, QuestionRow
 
 _TITLE_ROWS = 30
 _MISSING = re.compile(r"|nan|NaN|NULL|null|None|<NA>|NA|#?N/A|\\N")
@@ -49,7 +49,7 @@ def read(path: str, display_name: str, options: TableOptions) -> Contents:
 
 def _record(
     cells: list[str], header: list[str], columns: dict[str, int], place: str, is_sheet: bool
-) -> Record:
+) -> QuestionRow:
     # A batch run's to_label.csv, whose rows start out unanswered.
     is_proposed = HINT_COLUMN in header
     fields: dict[str, Any] = {role: cell(cells, index) for role, index in columns.items()}
@@ -66,8 +66,9 @@ def _record(
         role: literals.parse(fields[role]) for role in ("answer_start", "detected_answers") if role in fields
     }
     if (answer := fields.get("answers")) is None:
-        return Record(fields, header, place, problem)
-    text, start = clean(answer), str(fields.get("answer_start")).strip()
+        return QuestionRow(fields, header, place, problem)
+    text = clean(answer)
+    start = str(fields.get("answer_start")).strip()
     # An answer may itself be "[1]" or "None", but then it is in the passage.
     if _MISSING.fullmatch(text) and not (
         text and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", fields["context"])
@@ -76,8 +77,8 @@ def _record(
             problem = problem or "has an answer's offset, but not its text"
         is_blank = switch is None and start not in ("-1", "-1.0")
         if is_blank and is_proposed:
-            return Record(fields | {"answers": None}, header, place, problem)
-        return Record(fields | {"answers": []}, header, place, problem, is_blank)
+            return QuestionRow(fields | {"answers": None}, header, place, problem)
+        return QuestionRow(fields | {"answers": []}, header, place, problem, is_blank)
     if text == "[]" or text not in fields["context"]:
         fields["answers"] = literals.parse(answer)
-    return Record(fields, header, place, problem)
+    return QuestionRow(fields, header, place, problem)
