@@ -84,7 +84,12 @@ def extract(
 @flags_for(ServingOptions, TaskSettings, only=[*ServingOptions.model_fields, *LOADING_FLAGS])
 def serve(
     model: Annotated[str, typer.Argument(envvar="AIP_STORAGE_URI", help="A model, as for predict.")],
-    port: Annotated[int, typer.Option(envvar="AIP_HTTP_PORT", min=0, max=65535)] = 8080,
+    port: Annotated[
+        int,
+        typer.Option(
+            envvar="AIP_HTTP_PORT", min=0, max=65535, help="The port to listen on. 0 takes any free one."
+        ),
+    ] = 8080,
     host: Annotated[
         str, typer.Option(help="0.0.0.0 lets in other machines. There is no sign-in.")
     ] = "127.0.0.1",
