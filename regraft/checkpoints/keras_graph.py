@@ -56,8 +56,8 @@ class KerasModelReader(CheckpointReader):
         return _scales_input(graph_of(self._model))
 
     def heads(self, weights: list[StoredTensor]) -> Heads:
-        found = None if self._model.name.endswith(_HEADLESS_SUFFIX) else _heads(self._model)
-        reasons, classes = found or ({}, None)
+        head_weights = None if self._model.name.endswith(_HEADLESS_SUFFIX) else _heads(self._model)
+        reasons, classes = head_weights or ({}, None)
         reasons |= {key: HEAD for key, name in self._names.items() if name.startswith(KERNEL_SCOPE)}
         return Heads(self._architecture, {self._names[key]: reasons[key] for key in reasons}, classes)
 
@@ -121,23 +121,23 @@ def _heads(model: keras.Model) -> _HeadWeights | None:
     """Returns the weights of every head and the main one's width, or None if no output ends in a head."""
     reach = _upstream(model)
     weights = {id(variable): variable for variable in model.weights}
-    found = {id(output): head for output in model.outputs if (head := _head_before(output))}
+    head_of = {id(output): head for output in model.outputs if (head := _head_before(output))}
     tasks = [out for out in model.outputs if "aux" not in producer(out)[0].name.lower()] or model.outputs
-    if not (headed := [output for output in tasks if id(output) in found]):
+    if not (headed := [output for output in tasks if id(output) in head_of]):
         return None
     main = max(headed, key=lambda output: len(reach[id(output)]))
     shared = frozenset.intersection(*(reach[id(output)] for output in tasks))
-    own = reach[id(main)] - shared - found[id(main)][0].keys()
+    unshared = reach[id(main)] - shared - head_of[id(main)][0].keys()
     # Outputs that part after the last convolution are tasks on one backbone; an earlier one is auxiliary.
-    if len(tasks) > 1 and not any(len(weights[key].shape) > 2 for key in own & weights.keys()):
+    if len(tasks) > 1 and not any(len(weights[key].shape) > 2 for key in unshared & weights.keys()):
         reasons = {key: HEAD for output in tasks for key in reach[id(output)] - shared if key in weights}
         main = headed[0]
         backbone = shared
     else:
         reasons = {}
         backbone = reach[id(main)]
-    reasons |= found[id(main)][0]
-    return dict.fromkeys(weights.keys() - backbone, AUXILIARY) | reasons, found[id(main)][1]
+    reasons |= head_of[id(main)][0]
+    return dict.fromkeys(weights.keys() - backbone, AUXILIARY) | reasons, head_of[id(main)][1]
 
 
 def _function_of(operation: Any) -> str:
@@ -154,14 +154,14 @@ def _head_before(tensor: Any, scored: bool = False, pooled: bool = False) -> _He
     function = _function_of(operation)
     scored = scored or function in _SCORE_FUNCTIONS
     pooled = pooled or isinstance(operation, _POOLS)
-    own = dict.fromkeys(_weight_ids(operation), HEAD)
-    if has_graph(operation) and own:
+    reasons = dict.fromkeys(_weight_ids(operation), HEAD)
+    if has_graph(operation) and reasons:
         return _heads(operation)
     pointwise = isinstance(operation, keras.layers.Conv2D) and operation.kernel_size == (1, 1)
     if pointwise or isinstance(operation, keras.layers.Dense):
         is_vector = pooled or all(side == 1 for side in tensor.shape[1:-1])
         plain = function == "linear" and (is_vector or HEAD_WORD.fullmatch(operation.name))
-        return (own, int(tensor.shape[-1])) if scored or plain else None
+        return (reasons, int(tensor.shape[-1])) if scored or plain else None
     if isinstance(operation, _MERGES):
         branches = [_head_before(each, scored, pooled) for each in inputs]
         heads = [head for head in branches if head]
@@ -170,12 +170,12 @@ def _head_before(tensor: Any, scored: bool = False, pooled: bool = False) -> _He
         if len(heads) < len(branches) or not is_scored:
             return None
         return {key: reason for head in heads for key, reason in head[0].items()}, int(tensor.shape[-1])
-    if own:
+    if reasons:
         passes = scored and isinstance(operation, keras.layers.BatchNormalization)
     else:
         passes = scored or function in _NEUTRAL or isinstance(operation, _POOLS) or has_graph(operation)
     below = _head_before(inputs[0], scored, pooled) if passes and len(inputs) == 1 else None
-    return below and (below[0] | own, below[1])
+    return below and (below[0] | reasons, below[1])
 
 
 def _cut(model: keras.Model, dropped: set[int]) -> keras.Model | None:

@@ -69,11 +69,11 @@ class Supply:
         """Says how many examples a target needs, and how many there are."""
         needed = self._needed(target)
         rare = sorted((count, name) for name, count in self.per_label.items() if count < needed)
-        found = f"there are {self.examples:,}, with each group counted as one"
+        shortfall = f"there are {self.examples:,}, with each group counted as one"
         if rare and self.examples >= needed:
-            found = f"these have fewer: {join_first(f'{name} ({count:,})' for count, name in rare)}"
+            shortfall = f"these have fewer: {join_first(f'{name} ({count:,})' for count, name in rare)}"
         each = " of each label" if self.per_label else ""
-        return f"even with no mistake, it takes {needed:,} {splits} examples{each}, and {found}"
+        return f"even with no mistake, it takes {needed:,} {splits} examples{each}, and {shortfall}"
 
     def refusal(self, target: float, splits: str) -> RegraftError:
         highest = next((offer for offer in _OFFERS if self.could_show(offer)), 0)
@@ -154,10 +154,10 @@ class Evidence:
         self._validation = validation
         self._labels = objective.thresholded(labels)
         self._has_known = has_known or _KNOWN in validation.groups
-        self._own = self._answers([validation])
+        self._validation_only = self._answers([validation])
         # Each split numbers its groups from 0.
         later = [fold._replace(groups=fold.groups + len(validation.groups)) for fold in folds]
-        self._all = self._answers([validation, *later]) if folds else self._own
+        self._all = self._answers([validation, *later]) if folds else self._validation_only
         self._examples = sum(int((part.groups != _KNOWN).sum()) for part in (validation, *folds))
 
     def _answers(self, parts: Sequence[Part]) -> list[Answers]:
@@ -170,11 +170,11 @@ class Evidence:
 
     def _trusted(self, target: float) -> list[Answers]:
         """Returns each threshold's answers: all, or only the model's own if those refute the rest."""
-        if not self._own:
+        if not self._validation_only:
             return self._all
         return [
-            own if pooled.shows(target) and own.refutes(pooled.choose(target)) else pooled
-            for own, pooled in zip(self._own, self._all, strict=True)
+            validation if pooled.shows(target) and validation.refutes(pooled.choose(target)) else pooled
+            for validation, pooled in zip(self._validation_only, self._all, strict=True)
         ]
 
     def rules(self, target: float) -> list[Abstention]:
@@ -218,7 +218,7 @@ class Evidence:
         elif scale or not trusted:
             needed = _rounded_up(scale * self._examples or answers_needed(target, len(self._labels) or 1))
             cause = f"At this model's rate of mistakes, it takes about {needed:,}."
-            remedy = "Add data" if self._all is not self._own else "Add validation examples"
+            remedy = "Add data" if self._all is not self._validation_only else "Add validation examples"
         else:
             cause = f"Even its surest answers are wrong too often for {_MOST_TIMES} times as many to show it."
             remedy = "Correct any wrong labels, or try a stronger --model"
@@ -251,7 +251,7 @@ def of_head(
 
     A fold's head has fewer examples than the chosen one, and so if anything understates it.
     """
-    own = Part(logits_of(choice.head, validation), validation.labels, validation_groups)
+    validation_part = Part(logits_of(choice.head, validation), validation.labels, validation_groups)
     groups = np.full(len(train.labels), _KNOWN) if train_groups is None else train_groups
     folds = list[Part]()
     room = validation_limit(train.classes) - len(validation.labels)
@@ -264,7 +264,7 @@ def of_head(
                 room -= len(logits)
             progress.advance()
     has_known = train_groups is not None and _KNOWN in train_groups
-    return Evidence(train.objective, labels, own, folds, has_known)
+    return Evidence(train.objective, labels, validation_part, folds, has_known)
 
 
 def coverage(rules: Sequence[Abstention]) -> float:

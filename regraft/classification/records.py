@@ -35,10 +35,10 @@ class RecordFormat:
 
     def encode(self, row: Row, ids: Mapping[str, int], features: Mapping[str, tf_example.Values]) -> bytes:
         """Serialises a row with the task's own features. `ids` has each label's index."""
-        own: dict[str, tf_example.Values] = {self.name: printable(row.name), self.digest: row.digest}
+        common: dict[str, tf_example.Values] = {self.name: printable(row.name), self.digest: row.digest}
         if names := label_sets.members(row.label):
-            own |= {self.label: [ids[name] for name in names], self.label_text: names}
-        return tf_example.encode({**features, **own})
+            common |= {self.label: [ids[name] for name in names], self.label_text: names}
+        return tf_example.encode({**features, **common})
 
     def parse(self, record: bytes, classes: int) -> Record:
         """Parses a record, and raises unless its labels are below `classes`."""

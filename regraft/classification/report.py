@@ -37,11 +37,11 @@ def section(evaluation: str, records: str, audited: str, form: RecordFormat, pre
     wanted |= {(row.split, row.file) for row in doubts}
     for pair in findings.twins if findings else ():
         wanted |= {(pair.split, pair.file), (pair.its_split, pair.like)}
-    found = _read(records, form, wanted)
+    record_of = _read(records, form, wanted)
     heats = {}
     for example in (example for example in shown if example.heat):
         heats[example.file, example.predicted] = preview(
-            found[split, example.file].data, example.heat, gallery
+            record_of[split, example.file].data, example.heat, gallery
         )
     changes = [((split, example.file), example.label, example.predicted) for example in shown]
     changes += [((row.split, row.file), row.label, row.suggested) for row in doubts]
@@ -52,7 +52,7 @@ def section(evaluation: str, records: str, audited: str, form: RecordFormat, pre
         **metrics | values,
         noun=form.noun,
         previews={
-            key: preview(one.data, None, gallery) | {"sha256": one.digest} for key, one in found.items()
+            key: preview(one.data, None, gallery) | {"sha256": one.digest} for key, one in record_of.items()
         },
         heats=heats,
         corrections=_corrections(changes),
@@ -95,8 +95,8 @@ _LAYOUTS = {SINGLE_LABEL: ("classes.html", _of_classes), MULTI_LABEL: ("label_se
 def _corrections(changes: Iterable[tuple[Key, str, str]]) -> dict[Key, dict[str, str]]:
     """Offers to add or remove each label that an example is shown for. Returns the new sets."""
     offers = collections.defaultdict[Key, dict[str, str]](dict)
-    for key, own, label in (change for change in changes if label_sets.is_set(change[1])):
-        names = set(label_sets.members(own))
+    for key, label_set, label in (change for change in changes if label_sets.is_set(change[1])):
+        names = set(label_sets.members(label_set))
         new = label_sets.shown(label_sets.of(names ^ {label})) or label_sets.JOINER
         offers[key][f"{'remove' if label in names else 'add'} {label}"] = new
     return dict(offers)
@@ -135,8 +135,8 @@ def _cells(metrics: dict[str, Any], gallery: Gallery, whole: bool) -> dict[tuple
 def _read(records: str, form: RecordFormat, wanted: set[Key]) -> dict[Key, Record]:
     manifest = Manifest.read(records)
     index = ExampleIndex.read(records)
-    found = dict[Key, Record]()
+    record_of = dict[Key, Record]()
     for split in {split for split, _ in wanted}:
         positions = [n for n, (name, _, _) in enumerate(index.splits[split]) if (split, name) in wanted]
-        found |= {(split, one.name): one for _, one in form.read_at(records, manifest, split, positions)}
-    return found
+        record_of |= {(split, one.name): one for _, one in form.read_at(records, manifest, split, positions)}
+    return record_of

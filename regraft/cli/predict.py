@@ -71,17 +71,17 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
     problems = Problems()
     items = []
     with suppress_library_logs():
-        found = find_model(name, settings)
-        refuse_other_task(settings.task, found.card.task, name)
-        task = task_named(found.card.task)
-        formatter = answers.formatter_for(found.card, settings.threshold, settings.top_k)
-        options = found.card.reading_with(settings.only(task.settings))
+        model = find_model(name, settings)
+        refuse_other_task(settings.task, model.card.task, name)
+        task = task_named(model.card.task)
+        formatter = answers.formatter_for(model.card, settings.threshold, settings.top_k)
+        options = model.card.reading_with(settings.only(task.settings))
         for argument in arguments:
             with problems.collect():
                 items += task.inputs.from_argument(argument, options)
         if not items:
             problems.raise_any()
-        results = answers.predict_each(task.load(found.folder, settings), items, len(items))
+        results = answers.predict_each(task.load(model.folder, settings), items, len(items))
         for item, (given, inferred) in zip(items, results, strict=True):
             if not inferred:
                 problems.messages.append(f"{given.name}: {given.problem}.")

@@ -83,18 +83,19 @@ def verify(
     """Check every file against its checksum, and name each repair."""
     from regraft.registry.verify import verify
 
-    found = verify(registry := _open(address, config, flags))
-    lines = [f"{item.file} {item.problem}.\n  Repair: {item.repair}" for item in found.damaged]
+    registry = _open(address, config, flags)
+    result = verify(registry)
+    lines = [f"{item.file} {item.problem}.\n  Repair: {item.repair}" for item in result.damaged]
     for numbers, note in (
-        (found.without_model, "Versions whose model was removed"),
-        (found.without_checksums, "Versions without checksums, whose files could only be opened"),
+        (result.without_model, "Versions whose model was removed"),
+        (result.without_checksums, "Versions without checksums, whose files could only be opened"),
     ):
         lines += [f"{note}: {join_first(map(str, numbers), 20)}."] if numbers else []
-    if not found.damaged:
-        lines.append(f"Nothing is damaged in {plural(found.versions, 'version')} or the log.")
-    print(json.dumps(dataclasses.asdict(found)) if as_json else printable("\n".join(lines)), flush=True)
-    if found.damaged:
-        raise RegraftError(f"{registry.name} has {plural(len(found.damaged), 'damaged or missing file')}.")
+    if not result.damaged:
+        lines.append(f"Nothing is damaged in {plural(result.versions, 'version')} or the log.")
+    print(json.dumps(dataclasses.asdict(result)) if as_json else printable("\n".join(lines)), flush=True)
+    if result.damaged:
+        raise RegraftError(f"{registry.name} has {plural(len(result.damaged), 'damaged or missing file')}.")
 
 
 @_location_flags

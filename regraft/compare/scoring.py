@@ -70,7 +70,7 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         else:
             folders = list({run.card.made_from.data_fingerprint: run.records() for run in runs}.values())
         rows, examples, left_out, spared = _choose_examples(runs, folders, split)
-        groups = [key for folder, own in rows.items() for key in _group_keys(folder, split, own)]
+        groups = [key for folder, chosen in rows.items() for key in _group_keys(folder, split, chosen)]
         scores = [_score(run, rows, split, scratch, options) for run in runs]
     labels = [label for label, _ in examples]
     first, *others = (paired.Candidate(n, run.card.labels, (), scores[n]) for n, run in enumerate(runs))
@@ -91,8 +91,8 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         validated_on=validated_on,
         notes=notes,
         runs=[
-            RunScore(name=run.name, score=paired.estimate(measure, own), comparison=pair)
-            for run, own, pair in zip(runs, scores, pairs, strict=True)
+            RunScore(name=run.name, score=paired.estimate(measure, run_scores), comparison=pair)
+            for run, run_scores, pair in zip(runs, scores, pairs, strict=True)
         ],
         settings=_differing_settings(runs),
     )
@@ -193,5 +193,5 @@ def _notes(runs: Sequence[Run], examples: int, left_out: int, validated_on: int,
 
 def _differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
     settings = [run.settings() for run in runs]
-    values = {name: [other.get(name) for other in settings] for own in settings for name in own}
+    values = {name: [other.get(name) for other in settings] for stated in settings for name in stated}
     return {name: row for name, row in values.items() if any(value != row[0] for value in row)}

@@ -40,17 +40,17 @@ class LabelWarnings:
     def warnings(self, per_label: Mapping[str, Mapping[str, int]], coverage: bool) -> list[str]:
         """Takes each split's count of each label. `coverage` warns of the labels that a split lacks."""
         counts = sum(map(collections.Counter, per_label.values()), collections.Counter[str]())
-        found = label_checks.find_typos(counts)
+        messages = label_checks.find_typos(counts)
         for text, names in sorted(self._names.items()):
-            found.append(text.format(f"{len(names):,} ({join_first(sorted_on_disk(names), 3)})"))
-        found += self._straddling()
+            messages.append(text.format(f"{len(names):,} ({join_first(sorted_on_disk(names), 3)})"))
+        messages += self._straddling()
         for name, present in per_label.items() if coverage else ():
             if missing := self._labels - present.keys():
-                found.append(f"The {name} split has no examples of: {join_first(sorted(missing), 20)}.")
+                messages.append(f"The {name} split has no examples of: {join_first(sorted(missing), 20)}.")
         if self._leaked:
             leaked = join_first(name for name, _ in itertools.groupby(sorted_on_disk(self._leaked)))
-            found.append(f"Copies in several splits were kept only in the held-out one: {leaked}.")
-        return list(map(printable, found))
+            messages.append(f"Copies in several splits were kept only in the held-out one: {leaked}.")
+        return list(map(printable, messages))
 
     def _straddling(self) -> Iterator[str]:
         for column, keys in itertools.groupby(sorted_on_disk(self._keys), operator.itemgetter(0)):

@@ -48,8 +48,8 @@ class Account:
 
     def verify(self) -> None:
         """Raises unless the written, duplicate and rejected rows add up to those that were counted."""
-        found = self.written + len(self.duplicates) + len(self.rejections)
-        refuse_difference("The data", self.rows, found, "deduplicating and splitting")
+        accounted = self.written + len(self.duplicates) + len(self.rejections)
+        refuse_difference("The data", self.rows, accounted, "deduplicating and splitting")
 
     @property
     def written(self) -> int:

@@ -44,10 +44,10 @@ def read(name: str) -> list[Correction]:
     table = tables.read_table(path, name, TableOptions(), _HEADER_CELL, verbatim=True)
     rows = [(0, table.header), *table.rows] if table.header else table.rows
     headers = ([key(text) for text in cells] for _, cells in rows[:_TITLE_ROWS])
-    found = (
+    candidates = (
         (n, names) for n, names in enumerate(headers) if "label" in names and {"file", "sha256"} & {*names}
     )
-    start, header = next(found, (-1, []))
+    start, header = next(candidates, (-1, []))
     if not header:
         raise RegraftError(
             f'{name} needs a header with the columns "file" and "label". Save it from a report, or write '
@@ -130,15 +130,15 @@ def review(corrections: list[Correction], rows: Iterable[Row]) -> Review:
             given.update(label_sets.members(row.label) if row.digest else ())
         else:
             classes.update(label_sets.members(row.label))
-    found = Review(f"Applied {len(matched):,} of {plural(len(corrections), 'correction')}", [], [])
+    result = Review(f"Applied {len(matched):,} of {plural(len(corrections), 'correction')}", [], [])
     # A hash that matches nothing is of an example that has gone. A name may just be written otherwise.
     if unmatched := [c.file for c in corrections if not c.sha256 and c.file not in matched]:
-        found.objections.append(
+        result.objections.append(
             f"--corrections names files that are not in the data: {join_first(unmatched, 3)}.\n"
             "Name each file as the report does, or remove its line."
         )
     if new := sorted(given - classes):
-        found.warnings.append(
+        result.warnings.append(
             f"Only corrected examples have these labels; check their spelling: {join_first(new)}."
         )
-    return found
+    return result

@@ -36,7 +36,7 @@ class ExampleIndex(Document):
         fields: dict[str, Any]
         if long_lists.is_long(account.written):
             shards = {split: long_lists.write(folder, "examples", rows) for split, rows in entries.items()}
-            listed = {split: [shard.model_dump() for shard in own] for split, own in shards.items()}
+            listed = {split: [shard.model_dump() for shard in written] for split, written in shards.items()}
             fields = {"format_version": 2, "splits": {}, "shards": listed}
         else:
             held = {split: list(rows) for split, rows in entries.items()}

@@ -48,7 +48,7 @@ def splits_of(folder: str, shards: Sequence[str], display_name: str) -> tuple[di
     folders = collections.defaultdict(set)
     for name, split in named.items():
         folders[split].add(os.path.dirname(name))
-    if rivals := next((sorted(found) for split, found in folders.items() if split and len(found) > 1), []):
+    if rivals := next((sorted(paths) for split, paths in folders.items() if split and len(paths) > 1), []):
         raise RegraftError(
             f"{display_name} holds several data sets, or configurations of one: {join_first(rivals)}.\n"
             f"Name one of them, like {display_name}/{rivals[0].partition('/')[0]}."

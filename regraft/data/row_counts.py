@@ -18,13 +18,13 @@ class RowCountError(RegraftError):
         )
 
 
-def refuse_difference(what: str, expected: int, found: int, stage: str, noun: str = "row") -> None:
+def refuse_difference(what: str, expected: int, actual: int, stage: str, noun: str = "row") -> None:
     """Raises unless `what` still has the expected number of rows after a stage, like "reading"."""
-    if found != expected:
-        fate = "lost" if found < expected else "too many"
+    if actual != expected:
+        fate = "lost" if actual < expected else "too many"
         raise RowCountError(
-            f"{what}: {plural(expected, noun)} counted, but {found:,} after {stage} "
-            f"({abs(found - expected):,} {fate})."
+            f"{what}: {plural(expected, noun)} counted, but {actual:,} after {stage} "
+            f"({abs(actual - expected):,} {fate})."
         )
 
 

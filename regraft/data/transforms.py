@@ -116,12 +116,14 @@ class SortRows(beam.PTransform):
 
     def results(self) -> list[SortedBucket]:
         """Returns the same buckets, once the pipeline has run."""
-        found = []
+        buckets = []
         for number in range(self._buckets):
             # One that Beam dropped has no file, and shows later as lost rows.
             with contextlib.suppress(FileNotFoundError):
-                found.append(SortedBucket(*json.loads(storage.read_bytes(f"{self._scratch}/{number}.json"))))
-        return found
+                buckets.append(
+                    SortedBucket(*json.loads(storage.read_bytes(f"{self._scratch}/{number}.json")))
+                )
+        return buckets
 
 
 def _sort(bucket: Bucket, scratch: str, seed: int, keep_duplicates: bool) -> Any:
@@ -144,7 +146,7 @@ def _sort(bucket: Bucket, scratch: str, seed: int, keep_duplicates: bool) -> Any
 
 
 def sorted_rows(buckets: Iterable[SortedBucket]) -> Iterator[Row]:
-    return load_pieces([piece for bucket in buckets for own in bucket.pieces.values() for piece in own])
+    return load_pieces([piece for bucket in buckets for pieces in bucket.pieces.values() for piece in pieces])
 
 
 class ShardPlan(NamedTuple):

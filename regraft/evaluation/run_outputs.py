@@ -49,10 +49,10 @@ def files(model: str, records: str, evaluation: str, findings: str = "") -> dict
 
     All but `evaluation` may be empty.
     """
-    found = {f"model/{name}": f"{model}/{name}" for name in _contents(model)} if model else {}
-    found |= {name: f"{records}/{name}" for name in LISTS if records and storage.is_file(f"{records}/{name}")}
-    found |= {name: f"{evaluation}/{name}" for name in _contents(evaluation) if name not in _ONLY_FOR_STEPS}
-    return found | ({name: f"{findings}/{name}" for name in FINDINGS} if findings else {})
+    paths = {f"model/{name}": f"{model}/{name}" for name in _contents(model)} if model else {}
+    paths |= {name: f"{records}/{name}" for name in LISTS if records and storage.is_file(f"{records}/{name}")}
+    paths |= {name: f"{evaluation}/{name}" for name in _contents(evaluation) if name not in _ONLY_FOR_STEPS}
+    return paths | ({name: f"{findings}/{name}" for name in FINDINGS} if findings else {})
 
 
 def _contents(folder: str) -> list[str]:

@@ -21,25 +21,25 @@ def predict_each(
     """Yields every input in order, without its value, and with its prediction or else a `problem`."""
     waiting = collections.deque[Input]()
 
-    def prepared(found: Input) -> Input:
+    def prepared(item: Input) -> Input:
         try:
-            return found if found.problem else replace(found, value=model.prepare(found.value))
+            return item if item.problem else replace(item, value=model.prepare(item.value))
         except BadInputError as error:
-            return replace(found, problem=str(error))
+            return replace(item, problem=str(error))
 
     def usable() -> Iterator[Any]:
-        for found in ordered_map(prepared, inputs):
-            waiting.append(replace(found, value=None))
-            if found.problem:
+        for item in ordered_map(prepared, inputs):
+            waiting.append(replace(item, value=None))
+            if item.problem:
                 progress.advance(rejected=1)
             else:
-                yield found.value
+                yield item.value
 
     for inferred in model.infer(usable(), expected):
         while waiting[0].problem:
             yield waiting.popleft(), None
         yield waiting.popleft(), inferred
-    yield from ((found, None) for found in waiting)
+    yield from ((item, None) for item in waiting)
 
 
 def formatter_for(card: ModelCard, threshold: float | None = None, top_k: int | None = None) -> Formatter:

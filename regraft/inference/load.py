@@ -49,12 +49,12 @@ def find_model(path: str | os.PathLike[str], options: TaskSettings) -> FoundMode
     """
     scratch = tempfile.mkdtemp(prefix="regraft-")
     try:
-        found = _find(os.fspath(path), options, scratch)
+        model = _find(os.fspath(path), options, scratch)
     except BaseException:
         shutil.rmtree(scratch, ignore_errors=True)
         raise
-    weakref.finalize(found, shutil.rmtree, scratch, ignore_errors=True)
-    return found
+    weakref.finalize(model, shutil.rmtree, scratch, ignore_errors=True)
+    return model
 
 
 def locate_model(path: str | os.PathLike[str], options: TaskSettings) -> FoundModel:
@@ -64,9 +64,9 @@ def locate_model(path: str | os.PathLike[str], options: TaskSettings) -> FoundMo
 
 def model_folder(path: str | os.PathLike[str], options: TaskSettings) -> str:
     """Returns the folder of `find_model`'s copy, and keeps that until the process ends."""
-    found = find_model(path, options)
-    _KEPT.append(found)
-    return found.folder
+    model = find_model(path, options)
+    _KEPT.append(model)
+    return model.folder
 
 
 def _find(name: str, options: TaskSettings, scratch: str) -> FoundModel:
@@ -157,5 +157,5 @@ def _untrained(name: str) -> RegraftError:
 def load(path: str | os.PathLike[str], **options: Any) -> Model:
     """Opens a model folder, a run's output, a registry's current model, or a trained checkpoint."""
     parsed = TaskSettings.among(LOADING_FLAGS, options)
-    found = find_model(path, parsed)
-    return task_named(found.card.task).load(found.folder, parsed)
+    model = find_model(path, parsed)
+    return task_named(model.card.task).load(model.folder, parsed)

@@ -124,7 +124,7 @@ def _per_label(examples: LabelRows, thresholds: Sequence[float | None]) -> list[
     values = _f1_and_precision(rows, np.ones((1, len(rows))))[0]
     resampled = intervals.bootstrap(rows, _f1_and_precision)
     sizes, answers, hits = (matrix.sum(axis=0) for matrix in examples.counts())
-    found = []
+    per_label = []
     for n, label in enumerate(examples.names):
         figures: dict[str, Any] = {"label": label, "examples": int(sizes[n]), "threshold": thresholds[n]}
         figures |= {"misses": int(sizes[n] - hits[n]), "false_alarms": int(answers[n] - hits[n])}
@@ -135,8 +135,8 @@ def _per_label(examples: LabelRows, thresholds: Sequence[float | None]) -> list[
             value = float(values[row, n])
             ends = intervals.widened(value, resampled[:, row, n], sizes[n]) if sizes[n] else None
             figures |= _with_interval(key, value, ends)
-        found.append(figures)
-    return found
+        per_label.append(figures)
+    return per_label
 
 
 def _with_interval(key: str, value: float, ends: tuple[float, float] | None) -> dict[str, float | None]:

@@ -11,25 +11,25 @@ Loss = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 
 def squared_hinge(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
     """Each class against the rest. As in LIBLINEAR, a weight counts for an example's own class alone."""
-    own = np.arange(len(labels)), labels
+    at_label = np.arange(len(labels)), labels
     slack = np.maximum(1 + scores, 0)
-    slack[own] = np.minimum(scores[own] - 1, 0)
+    slack[at_label] = np.minimum(scores[at_label] - 1, 0)
     gradient = 2 * slack
-    gradient[own] *= weights
+    gradient[at_label] *= weights
     if scores.shape[1] == 2:  # the two problems are one
-        gradient[own[0], 1 - labels] *= weights
+        gradient[at_label[0], 1 - labels] *= weights
     return float(np.einsum("ij,ij->i", gradient, slack).sum(dtype=np.float64)) / 2, gradient
 
 
 def cross_entropy(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
-    own = np.arange(len(labels)), labels
+    at_label = np.arange(len(labels)), labels
     scores = scores - scores.max(axis=1, keepdims=True)
     # Numbers that are too small to be normal slow a matrix product a hundredfold.
     gradient = np.exp(np.maximum(scores, -40))
     totals = gradient.sum(axis=1)
     gradient *= (weights / totals)[:, None]
-    gradient[own] -= weights
-    loss = float((weights * (np.log(totals) - scores[own])).sum(dtype=np.float64))
+    gradient[at_label] -= weights
+    loss = float((weights * (np.log(totals) - scores[at_label])).sum(dtype=np.float64))
     # Two scores share what one would give, at half its penalty. Half the loss restores the meaning of C.
     return (loss / 2, gradient / 2) if scores.shape[1] == 2 else (loss, gradient)
 

@@ -135,7 +135,7 @@ class MultiLabelResults(Results):
     def __init__(self, manifest: Manifest, card: ModelCard) -> None:
         super().__init__(manifest, card)
         self._columns = {label: n for n, label in enumerate(self._labels)}
-        self._own = [self._columns[label] for label in card.labels]
+        self._model_columns = [self._columns[label] for label in card.labels]
         self._truth = bytearray()
         self._predicted = bytearray()
         self._probabilities = array.array("f")
@@ -146,8 +146,9 @@ class MultiLabelResults(Results):
         truth, predicted, row = (np.zeros(len(self._labels), kind) for kind in (bool, bool, np.float32))
         truth[[self._columns[self._in_data[n]] for n in labels]] = True
         # A model for one label gives its likeliest.
-        predicted[self._own] = probabilities >= np.array(self._card.thresholds or probabilities.max())
-        row[self._own] = probabilities
+        thresholds = np.array(self._card.thresholds or probabilities.max())
+        predicted[self._model_columns] = probabilities >= thresholds
+        row[self._model_columns] = probabilities
         self._truth += truth.tobytes()
         self._predicted += predicted.tobytes()
         self._probabilities.frombytes(row.tobytes())
@@ -175,18 +176,18 @@ class MultiLabelResults(Results):
         return ("file", "labels", "predicted", *(f"probability_{label}" for label in self._labels)), rows
 
     def _shown(self, positions: Sequence[int]) -> list[tuple[int, GalleryItem]]:
-        found = self._rows(positions)
+        rows = self._rows(positions)
         return [
             (
                 positions[row],
                 GalleryItem(
                     file=self._files[positions[row]],
-                    label=self._set(found.truth[row]),
+                    label=self._set(rows.truth[row]),
                     predicted=self._labels[column],
-                    probability=float(found.probabilities[row, column]),
+                    probability=float(rows.probabilities[row, column]),
                 ),
             )
-            for row, column in _worst_mistakes(found)
+            for row, column in _worst_mistakes(rows)
         ]
 
     def score(self, positions: Sequence[int]) -> Evaluation:

@@ -76,15 +76,15 @@ class ShardReader:
     def _records(self, file: BinaryIO, span: Span) -> Iterator[bytes]:
         file.seek(0)
         path = f"{self._folder}/{span.file}"
-        found = 0
-        for found, record in enumerate(records_in(file, path), start=1):
-            if span.start < found <= span.stop:
+        count = 0
+        for count, record in enumerate(records_in(file, path), start=1):
+            if span.start < count <= span.stop:
                 yield record
-            if found == span.stop < span.records:
+            if count == span.stop < span.records:
                 return
-        if found != span.records:
+        if count != span.records:
             raise RegraftError(
-                f"{path} holds {found:,} records, but the manifest says {span.records:,}.\n"
+                f"{path} holds {count:,} records, but the manifest says {span.records:,}.\n"
                 "Run the step that writes it again."
             )
 

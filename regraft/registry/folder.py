@@ -44,9 +44,9 @@ class Registry:
 
     def exists(self) -> bool:
         """Fails on a registry of a later format. A damaged header holds nothing that the log lacks."""
-        if found := is_registry(self.folder):
+        if is_present := is_registry(self.folder):
             self.has_sound_header()
-        return found
+        return is_present
 
     def has_sound_header(self) -> bool:
         try:

@@ -60,8 +60,8 @@ def build_spec(settings: Settings, work: str, results: str = "", notify: Sequenc
             values[name] = os.path.expanduser(value)
         if isinstance(value, str) and "{{" in value:
             raise RegraftError(f'{name} is {value}, and kfp reads "{{{{" as a placeholder. Rename it.')
-        if settings.on == "kubeflow" and name != "origin" and (found := _EXPANDED.search(str(value))):
-            raise RegraftError(f'{name} is {value}, and Kubernetes would expand "{found[0]}". Rename it.')
+        if settings.on == "kubeflow" and name != "origin" and (match := _EXPANDED.search(str(value))):
+            raise RegraftError(f'{name} is {value}, and Kubernetes would expand "{match[0]}". Rename it.')
     parameters = {
         # kfp cannot carry None, so a switch or a number that may be unset travels as text.
         name: str(value) if declared[name].type == "String" else value

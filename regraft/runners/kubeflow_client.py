@@ -37,8 +37,8 @@ patch_kfp(_Client, "get_kfp_healthz", _ask_health)
 
 def _version(health: dict[str, Any]) -> str:
     """Reads the answer of the API server, or of the web interface before it."""
-    found = re.search(r"\d+\.\d+", str(health.get("tag_name") or health.get("apiServerTagName")))
-    return found[0] if found else "2.15"  # releases up to that one say "unknown"
+    match = re.search(r"\d+\.\d+", str(health.get("tag_name") or health.get("apiServerTagName")))
+    return match[0] if match else "2.15"  # releases up to that one say "unknown"
 
 
 class Connection:

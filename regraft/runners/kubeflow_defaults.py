@@ -37,11 +37,11 @@ def _default_bucket(settings: Settings) -> str:
 
 
 def _steps_endpoint(cloud: Cloud) -> str:
-    own = submitters_endpoint()
-    is_in_cluster = re.match(r"https?://[\w.-]+\.(kubeflow|svc|cluster\.local)(:|/|$)", own)
+    endpoint = submitters_endpoint()
+    is_in_cluster = re.match(r"https?://[\w.-]+\.(kubeflow|svc|cluster\.local)(:|/|$)", endpoint)
     if uses_own_store(cloud) and not is_in_cluster:
         return f"http://{stock_service(cloud)}.kubeflow:9000"
-    return own or "none"
+    return endpoint or "none"
 
 
 def describe_store(cloud: Cloud) -> str:

@@ -35,8 +35,8 @@ class Lookups:
     def may_ask(self, url: str) -> bool:
         """A rehearsal stays on this machine, and Google tells nothing without credentials."""
         if self.stand_in:
-            own = urllib.parse.urlsplit(url).netloc == urllib.parse.urlsplit(self.stand_in).netloc
-            return is_loopback(url) and not own
+            is_stand_in = urllib.parse.urlsplit(url).netloc == urllib.parse.urlsplit(self.stand_in).netloc
+            return is_loopback(url) and not is_stand_in
         return bool(self.google_headers) or not is_google(url)
 
     def headers_for(self, url: str) -> dict[str, str]:

@@ -157,11 +157,11 @@ class PredictionPlan(RunPlan):
 
     def find_trained_model(self) -> FoundModel:
         """Also refuses a model that cannot do what the settings ask."""
-        found = super().find_trained_model()
-        refuse_other_task(self.settings.task, found.card.task, found.name)
+        model = super().find_trained_model()
+        refuse_other_task(self.settings.task, model.card.task, model.name)
         if self.settings.fail_on_drift:
-            batch_output.refuse_without_reference(found.folder)
-        return found
+            batch_output.refuse_without_reference(model.folder)
+        return model
 
 
 def plan_for(settings: Settings) -> RunPlan:

@@ -66,6 +66,6 @@ def _latest(folder: str, dated: bool) -> tuple[str, str]:
     """Returns the folder of the newest results, and their time, which is empty if there are none."""
     if dated and storage.is_folder(folder):
         names = (entry.name for entry in storage.walk(folder))
-        found = (re.fullmatch(rf"(\d{{4}}-[^/]+Z)/{BatchSummary.FILE}", name) for name in names)
-        folder += max((f"/{match[1]}" for match in found if match), default="")
+        matches = (re.fullmatch(rf"(\d{{4}}-[^/]+Z)/{BatchSummary.FILE}", name) for name in names)
+        folder += max((f"/{match[1]}" for match in matches if match), default="")
     return folder, BatchSummary.read(folder).time if BatchSummary.is_in(folder) else ""

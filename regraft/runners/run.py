@@ -80,6 +80,6 @@ def refuse_misplaced(settings: Settings, out: str) -> None:
     if not settings.registry or addresses.is_vertex(settings.registry):
         return
     outputs.refuse_outputs_inside(data, registry := storage.resolve(settings.registry))
-    own = tuple(f"{out}/{name}/" for name in ("work", "model", REFUSED_MODEL))
-    if f"{out}/".startswith(f"{registry}/") or f"{registry}/".startswith(own):
+    run_folders = tuple(f"{out}/{name}/" for name in ("work", "model", REFUSED_MODEL))
+    if f"{out}/".startswith(f"{registry}/") or f"{registry}/".startswith(run_folders):
         raise RegraftError(f"The registry needs a folder of its own. Try --registry {out}/registry.")

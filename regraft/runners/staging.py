@@ -114,11 +114,11 @@ class _Staging:
         if self._run.model_is_unseen():
             return
         settings = self._settings
-        found = self._run.find_trained_model()
-        if locate.is_on_hub(found.name) or is_local(found.name, settings):
-            copy = model_folder(found.folder, settings)
-            files = {name: f"{copy}/{name}" for name in found.files()}
-            self.changes["model"] = self._add(found.folder, files)
+        model = self._run.find_trained_model()
+        if locate.is_on_hub(model.name) or is_local(model.name, settings):
+            copy = model_folder(model.folder, settings)
+            files = {name: f"{copy}/{name}" for name in model.files()}
+            self.changes["model"] = self._add(model.folder, files)
 
     def add_model(self, fetch: bool) -> None:
         settings = self._settings

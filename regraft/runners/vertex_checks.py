@@ -141,14 +141,14 @@ def _check_account(cloud: Cloud, lookups: Lookups) -> None:
     address = (os.environ.get(_IAM_VARIABLE) or "https://iam.googleapis.com").rstrip("/")
     url = f"{address}/v1/projects/{named[1] if named else '-'}/serviceAccounts/"
     url += urllib.parse.quote(account, safe="@")
-    found = lookups.ask(url)
-    if found.status_code == 404:
+    response = lookups.ask(url)
+    if response.status_code == 404:
         raise RegraftError(
             f"The service account {account} does not exist.\n"
             "Check --service-account against: gcloud iam service-accounts list"
         )
     problems = Problems()
-    if found.status_code == 200 and content(found).get("disabled"):
+    if response.status_code == 200 and content(response).get("disabled"):
         problems.messages.append(
             f"The service account {account} is disabled.\n"
             f"Enable it with: gcloud iam service-accounts enable {account}"
@@ -157,7 +157,7 @@ def _check_account(cloud: Cloud, lookups: Lookups) -> None:
         # This needs no permission, so it tells even someone who may not look at the account.
         answer = lookups.ask(f"{url}:testIamPermissions", method="POST", json={"permissions": [_ACT_AS]})
         if _ACT_AS not in content(answer).get("permissions", []):
-            doubt = "" if found.status_code == 200 else ", or it does not exist"
+            doubt = "" if response.status_code == 200 else ", or it does not exist"
             problems.messages.append(
                 f"You may not act as the service account {account}{doubt}.\n"
                 "You need roles/iam.serviceAccountUser on it."

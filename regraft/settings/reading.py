@@ -18,11 +18,11 @@ class Reading(Value):
 
     def names_in_copy(self) -> tuple[str, str]:
         """Returns the columns of images and labels in a rewritten list: their own, for the model to keep."""
-        own = {name for name in self.columns if not name.isdecimal()} - {"split", "group"}
+        named_columns = {name for name in self.columns if not name.isdecimal()} - {"split", "group"}
         image, label = (self.settings.get(f"{role}_column", "") for role in ("image", "label"))
-        if image not in own or image == "label":
+        if image not in named_columns or image == "label":
             return "image", "label"
-        return image, label if label in own and not self.label_is_guess else "label"
+        return image, label if label in named_columns and not self.label_is_guess else "label"
 
 
 class TrainedOptions(Options):
@@ -44,13 +44,13 @@ class TrainedOptions(Options):
 
         return self.model_copy(update={name: value for name, value in unset.items() if is_present(value)})
 
-    def refuse_unread_column(self, setting: str, found: str, subject: str) -> None:
+    def refuse_unread_column(self, setting: str, column: str, subject: str) -> None:
         """Raises if a column was found that the training table had too, but which was not the one read."""
         used = self.trained.settings.get(setting, "") if self.trained else ""
-        if not self.trained or not used or getattr(self, setting) or found.isdecimal():
+        if not self.trained or not used or getattr(self, setting) or column.isdecimal():
             return
-        if found in self.trained.columns and found not in (used, *used.split(",")):
+        if column in self.trained.columns and column not in (used, *used.split(",")):
             raise RegraftError(
-                f'{subject} has no column "{used}", from which the model was trained, and "{found}" was '
+                f'{subject} has no column "{used}", from which the model was trained, and "{column}" was '
                 f"another column of that data.\nAdd the column, or give --{setting.replace('_', '-')}."
             )

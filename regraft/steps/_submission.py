@@ -135,11 +135,11 @@ class PendingVersion:
         objections = self._objections(history)
         update: dict[str, Any] = {}
         if current:
-            found = self._earlier_data(history)
+            earlier = self._earlier_data(history)
             if current.inputs.data != version.inputs.data:
-                objections += self._data_objections(found, verdict)
-            if found and found[0].number == verdict.compared_with:
-                update["changes"] = data_changes.changes(found[1], self._examples)
+                objections += self._data_objections(earlier, verdict)
+            if earlier and earlier[0].number == verdict.compared_with:
+                update["changes"] = data_changes.changes(earlier[1], self._examples)
         if objections:
             update["outcome"] = "refused"
         return verdict.model_copy(update=update | {"reasons": objections + verdict.reasons + choice.warnings})
@@ -163,10 +163,10 @@ class PendingVersion:
                 f"what they were. Restore it from a backup, or check them and run: {by_hand}"
             ]
         (version, before) = earlier
-        found = []
+        objections = []
         corrected = Corrections.beside(self._trained.records)
         if moved := data_changes.mix_up(before, self._examples, version.labels, corrected):
-            found.append(
+            objections.append(
                 f"Since version {version.number}, {moved}. The scores go by the new labels, so they cannot "
                 "show whether classes were swapped. If they were, put the labels back. "
                 f"If you meant it, run: {by_hand}"
@@ -177,29 +177,29 @@ class PendingVersion:
             judged = {row.label for row in pair.classes if row.examples >= (pair.min_class_examples or 0)}
         shrunk = data_changes.shrunk_classes(before, self._examples)
         if unjudged := [text for label, text in shrunk.items() if label not in judged]:
-            found.append(
+            objections.append(
                 "These classes lost most of their training examples, and have too few test examples to show "
                 f"the harm: {join_first(unjudged)}. Restore them or, if you meant it, run: {by_hand}"
             )
-        return found
+        return objections
 
     def _objections(self, history: History) -> list[str]:
         """Returns the reasons to refuse it, however well it scores."""
         current = history.current
         version = self._version
-        found = []
+        objections = []
         if current and version.began and version.began < current.began:
-            found.append(
+            objections.append(
                 f"Version {current.number} comes from a run that began later, and so read newer data."
             )
         for other in history.versions.values():
             is_later = current and other.number > current.number
             same = is_later and other.inputs == version.inputs
             if same and history.was_rolled_back(other.number) and not self._is_damaged(history, other.number):
-                found.append(
+                objections.append(
                     f"It is made of the same inputs as version {other.number}, which was rolled back."
                 )
-        return found
+        return objections
 
     def _is_damaged(self, history: History, number: int) -> bool:
         """A rollback is the repair for a damaged model, and then says nothing against its inputs."""

@@ -34,8 +34,8 @@ def run(
     if results := results and folder_for(storage.resolve(results), dated):
         outputs.refuse_outputs_inside([storage.resolve(data)], results)
         output.refuse_unfit_folder(results)
-    found = find_model(model or location(trained), options)
-    folder, summary, drift = predict_batch(found, [data], location(predictions), options, work)
+    trained_model = find_model(model or location(trained), options)
+    folder, summary, drift = predict_batch(trained_model, [data], location(predictions), options, work)
     storage.copy(f"{folder}/{output.REPORT}", location(report))
     if results:
         output.copy(folder, results)

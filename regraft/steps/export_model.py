@@ -23,10 +23,10 @@ def run(
 ) -> None:
     options = read_settings(ExportOptions, **settings)
     out = location(exported)
-    found = _find(location(model), out, options)
+    trained = _find(location(model), out, options)
     if records:
-        refuse_other_records(found.card.task, Manifest.read(location(records)))
-    card = _export(found, out, options, location(records), split)
+        refuse_other_records(trained.card.task, Manifest.read(location(records)))
+    card = _export(trained, out, options, location(records), split)
     figures = {"size_bytes": card.size_bytes, "latency_ms": card.latency_ms}
     if card.score and card.score.export is not None:
         figures[card.score.measure] = card.score.export
@@ -39,13 +39,14 @@ def run(
 
 def export_with_data(model: str, data: str, out: str, options: ExportOptions) -> ExportCard:
     """Exports a model. With `data`, the export is checked and scored on all of it."""
-    found = _find(model, out := storage.resolve(out), options)
+    out = storage.resolve(out)
+    trained = _find(model, out, options)
     with tempfile.TemporaryDirectory() as records:
         if data:
-            listing = list_for_scoring(found.folder, model, data, options)
+            listing = list_for_scoring(trained.folder, model, data, options)
             outputs.refuse_outputs_inside(listing.locations(), out)
-            write_unsplit(listing, found.folder, records, options, rejects_dir=out)
-        return _export(found, out, options, records if data else "", UNSPLIT)
+            write_unsplit(listing, trained.folder, records, options, rejects_dir=out)
+        return _export(trained, out, options, records if data else "", UNSPLIT)
 
 
 def _find(model: str, out: str, options: ExportOptions) -> FoundModel:
@@ -53,12 +54,13 @@ def _find(model: str, out: str, options: ExportOptions) -> FoundModel:
     FORMATS[options.format].refuse_if_not_installed()
     outputs.refuse_to_overwrite(out, [ExportCard.FILE, FORMATS[options.format].file])
     outputs.refuse_to_replace_another_kind(out, [ExportCard.FILE])
-    refuse_other_task(options.task, (found := find_model(model, options)).card.task, model)
-    return found
+    trained = find_model(model, options)
+    refuse_other_task(options.task, trained.card.task, model)
+    return trained
 
 
-def _export(found: FoundModel, out: str, options: ExportOptions, records: str, split: str) -> ExportCard:
+def _export(trained: FoundModel, out: str, options: ExportOptions, records: str, split: str) -> ExportCard:
     from regraft.inference.export.run import write_export
 
     with outputs.staged(out, ExportCard.FILE) as staging:
-        return write_export(found, staging, options, records, split)
+        return write_export(trained, staging, options, records, split)

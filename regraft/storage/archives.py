@@ -116,8 +116,8 @@ def name_warnings(archive: str) -> list[str]:
 def refuse_incomplete(unpacked: str, archive: str) -> None:
     """Raises unless the unpacked copy has a file for each member. A cleaner of caches may have been at it."""
     entry = Path(unpacked).parent
-    found = sum(len(files) for top in (unpacked, entry / _REPLACED) for _, _, files in os.walk(top))
-    if not (entry / _COUNT).exists() or found < int((entry / _COUNT).read_text()):
+    file_count = sum(len(files) for top in (unpacked, entry / _REPLACED) for _, _, files in os.walk(top))
+    if not (entry / _COUNT).exists() or file_count < int((entry / _COUNT).read_text()):
         raise RegraftError(
             f"Files are missing from the unpacked copy of {archive}. Delete {entry}, and run again."
         )

@@ -78,12 +78,12 @@ class PackReader:
 
     def fetch(self, digests: Sequence[str]) -> tuple[list[int], Future[dict[int, np.ndarray]]]:
         """Returns at once the positions that it lacks, and a promise of the others that are undamaged."""
-        found = last_positions(self._keys, keys_of(digests if len(self) else ["0"] * len(digests)))
-        wanted = sorted((int(self._entries[at]), position) for position, at in enumerate(found) if at >= 0)
+        places = last_positions(self._keys, keys_of(digests if len(self) else ["0"] * len(digests)))
+        wanted = sorted((int(self._entries[at]), position) for position, at in enumerate(places) if at >= 0)
         pool = ThreadPoolExecutor(1)
         vectors = pool.submit(self._read, wanted, digests)
         pool.shutdown(wait=False)
-        return np.flatnonzero(found < 0).tolist(), vectors
+        return np.flatnonzero(places < 0).tolist(), vectors
 
     def _read(self, wanted: list[tuple[int, int]], digests: Sequence[str]) -> dict[int, np.ndarray]:
         size = self._entry_bytes

@@ -250,16 +250,16 @@ def upload(file: BinaryIO, path: str) -> None:
         s3.upload_fileobj(file, **_address(path), Config=_TRANSFER)
 
 
-def _has_only_claim(claims: str, own: str) -> bool:
+def _has_only_claim(claims: str, claim: str) -> bool:
     """Writes a claim, and then looks for others. Of two writers that do so, at least one sees the other."""
-    with request(claims + own) as s3:
-        s3.put_object(**_address(claims + own), Body=b"Regraft is writing the file of this name.\n")
+    with request(claims + claim) as s3:
+        s3.put_object(**_address(claims + claim), Body=b"Regraft is writing the file of this name.\n")
     times = {item["Name"]: item["LastModified"] for item in _list(claims)}
     # The newest is about as old as our own, so only the store's clock counts.
     expired = {name for name in times if max(times.values()) - times[name] > _CLAIM_LIFETIME}
     for name in expired:
         remove(claims + name)
-    return times.keys() - expired <= {own}
+    return times.keys() - expired <= {claim}
 
 
 def create(path: str, data: bytes) -> bool:
@@ -268,12 +268,12 @@ def create(path: str, data: bytes) -> bool:
     claims = f"{folder}/.{name}.claim-"
     pause = 0.05
     while not stat(path):
-        own = uuid.uuid4().hex
+        claim = uuid.uuid4().hex
         try:
-            if _has_only_claim(claims, own) and not stat(path) and _put_unless_present(path, data):
+            if _has_only_claim(claims, claim) and not stat(path) and _put_unless_present(path, data):
                 return True
         finally:
-            remove(claims + own)
+            remove(claims + claim)
         time.sleep(random.uniform(0, pause))
         pause = min(2 * pause, 4)
     return False
@@ -289,8 +289,9 @@ def _put_unless_present(path: str, data: bytes) -> bool:
                 raise
     # It may be our own, from an attempt whose response was lost.
     with contextlib.suppress(FileNotFoundError):
-        download(path, found := io.BytesIO())
-        return found.getvalue() == data
+        stored = io.BytesIO()
+        download(path, stored)
+        return stored.getvalue() == data
     return False
 
 

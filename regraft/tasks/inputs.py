@@ -73,10 +73,10 @@ class InputReader(Protocol):
     def read(self, chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input]:
         """Yields every input of a chunk, bad ones too. Only those at `positions` need their values."""
 
-    def preview(self, found: Input) -> Preview:
+    def preview(self, item: Input) -> Preview:
         """Returns how the report shows an input."""
 
-    def to_label(self, found: Input, folder: str) -> Sequence[str]:
+    def to_label(self, item: Input, folder: str) -> Sequence[str]:
         """Returns an input's cells under `LABEL_COLUMNS`. Copies go into `folder`, under `COPIES`."""
 
 

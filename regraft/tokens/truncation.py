@@ -24,14 +24,14 @@ def encode(texts: Sequence[str], tokenizer: Tokenizer, length: int, prompt: str 
     """
     room = room_in(length, tokenizer)
     characters = _CHARACTERS_PER_TOKEN * (room + _SPARE_TOKENS)
-    found = dict[int, np.ndarray]()
-    while pending := [n for n in range(len(texts)) if n not in found]:
+    ids_of = dict[int, np.ndarray]()
+    while pending := [n for n in range(len(texts)) if n not in ids_of]:
         starts = tokenizer.encode([prompt + texts[n][:characters] for n in pending])
         for number, start in zip(pending, starts, strict=True):
             if len(texts[number]) <= characters or len(start.ids) >= room + _SPARE_TOKENS:
-                found[number] = start.ids[:room]
+                ids_of[number] = start.ids[:room]
         characters *= 4
-    return [found[n] for n in range(len(texts))]
+    return [ids_of[n] for n in range(len(texts))]
 
 
 def padded(

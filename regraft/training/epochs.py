@@ -30,8 +30,8 @@ def record_batches(
     )
     # A worker that never has a row of its own still needs one to repeat.
     records = shuffled(reader, split.spans(start, stop) or split.spans(0, 1), rng)
-    own: list[bytes] = []
+    worker_records: list[bytes] = []
     for count in itertools.chain(itertools.repeat(recipe.batch_size, whole), [rest] if rest else []):
         wanted = len(range(count)[slots.start : slots.stop])
-        own = list(itertools.islice(records, wanted)) or own or [next(records)]
-        yield [own[(row - slots.start) % len(own)] for row in range(count)]
+        worker_records = list(itertools.islice(records, wanted)) or worker_records or [next(records)]
+        yield [worker_records[(row - slots.start) % len(worker_records)] for row in range(count)]

@@ -58,8 +58,9 @@ class Devices:
     def worker_slots(self, recipe: Recipe) -> range:
         """Returns the batch indices that this worker's replicas take."""
         slots = self.replica_indices(recipe)
-        own = slots[self.worker * (size := len(slots) // self.workers) :][:size]
-        return range(own[0].start, own[-1].stop)
+        size = len(slots) // self.workers
+        replicas = slots[self.worker * size :][:size]
+        return range(replicas[0].start, replicas[-1].stop)
 
     def worker_rows(self, recipe: Recipe, count: int) -> list[int]:
         """Returns the rows that this worker uses of a batch of `count`. A job need not prepare others."""

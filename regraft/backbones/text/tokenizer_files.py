@@ -92,8 +92,8 @@ class SavedTokenizer(Tokenizer):
             saved = saved or _byte_level(folder, settings)
             self._saved: dict = saved | {"truncation": None, "padding": None}
             if steps := self._settings[CONFIG].pop(STEPS_KEY, 0):
-                own = self._saved["normalizer"]["normalizers"][steps:]
-                self._saved["normalizer"] = own[0] if own else None
+                normalizers = self._saved["normalizer"]["normalizers"][steps:]
+                self._saved["normalizer"] = normalizers[0] if normalizers else None
             self._tokenizer = build(self._saved)
         except RegraftError:
             raise
@@ -113,9 +113,9 @@ class SavedTokenizer(Tokenizer):
 
     def _id_of(self, token: str | dict, default: int) -> int:
         content = token["content"] if isinstance(token, dict) else token
-        added = (own["id"] for own in self._saved["added_tokens"] if own["content"] == content)
-        found = next(added, self._tokenizer.token_to_id(content))
-        return default if found is None else found
+        added = (entry["id"] for entry in self._saved["added_tokens"] if entry["content"] == content)
+        token_id = next(added, self._tokenizer.token_to_id(content))
+        return default if token_id is None else token_id
 
     def _read_template(self, pad: int, name: str) -> Template:
         pair = self._tokenizer.encode("a", "a")

@@ -108,9 +108,9 @@ def likeliest_missing(vectors: UnitVectors, labels: np.ndarray) -> tuple[np.ndar
     scores = leave_one_out(vectors, MULTI_LABEL.memberships(labels, classes))
     sample = np.linspace(0, count - 1, min(count, validation_limit(classes))).astype(int)
     calibration = label_thresholds.calibrate(scores(sample), labels[sample], MICRO_F1)
-    found = []
+    suggestions = []
     for part in chunks_of(count):
         lacking = np.where(labels[part], 0, special.expit(calibration.apply(scores(part))))
-        found.append((lacking.argmax(axis=1), lacking.max(axis=1)))
-    suggested, probabilities = map(np.concatenate, zip(*found, strict=True))
+        suggestions.append((lacking.argmax(axis=1), lacking.max(axis=1)))
+    suggested, probabilities = map(np.concatenate, zip(*suggestions, strict=True))
     return suggested, probabilities

@@ -120,8 +120,8 @@ def _missing_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) 
     likely = int((probabilities > _LIKELY).sum())
 
     def cells(n: int) -> tuple:
-        own = label_sets.of(names[column] for column in np.flatnonzero(labels[n]))
-        return own, names[suggested[n]] if probabilities[n] else "", round(float(probabilities[n]), 4), None
+        given = label_sets.of(names[column] for column in np.flatnonzero(labels[n]))
+        return given, names[suggested[n]] if probabilities[n] else "", round(float(probabilities[n]), 4), None
 
     return _LabelAudit(
         np.argsort(-probabilities, kind="stable"),

@@ -87,8 +87,8 @@ def _fitted(
     """Yields a calibrated head for each value of C."""
     for c, head in zip(grid, kind.fit(train if joined else train.last_block(), grid), strict=True):
         logits = logits_of(head, validation)
-        found = train.objective.calibrate(logits, validation.labels, train.balanced, measure)
-        yield Choice(Trial(kind, joined, c), head.scaled(found.factor, found.shift), found.score)
+        tuned = train.objective.calibrate(logits, validation.labels, train.balanced, measure)
+        yield Choice(Trial(kind, joined, c), head.scaled(tuned.factor, tuned.shift), tuned.score)
 
 
 def held_out_logits(trial: Trial, train: Problem, validation: Problem, fold: np.ndarray) -> np.ndarray:

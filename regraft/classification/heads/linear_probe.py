@@ -90,10 +90,10 @@ class Linear(HeadKind):
             return total, (gradient * units).ravel()
 
         options = _SOLVER | {"ftol": self.tolerance}
-        found = optimize.minimize(
+        result = optimize.minimize(
             objective, (start / units).ravel(), jac=True, method="L-BFGS-B", options=options
         )
-        return found.x.reshape(start.shape) * units
+        return result.x.reshape(start.shape) * units
 
 
 SVM = Linear(

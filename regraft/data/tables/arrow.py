@@ -39,11 +39,11 @@ def is_bytes(kind: Any) -> bool:
 
 def class_names(file: parquet.ParquetFile) -> dict[str, list[str]]:
     """Returns the names of the classes in each ClassLabel column, or in each list of them."""
-    found = {}
+    by_column = {}
     for column, feature in file.features().items():
         with contextlib.suppress(AttributeError, KeyError, TypeError):
-            found[column] = [str(name) for name in feature.get("feature", feature)["names"]]
-    return found
+            by_column[column] = [str(name) for name in feature.get("feature", feature)["names"]]
+    return by_column
 
 
 def value_of(row: dict[str, Any], column: str) -> Any:

@@ -83,14 +83,16 @@ class Columns:
     def reading(self, input_setting: str, options: ListOptions, usual: Collection[str]) -> Reading:
         """Returns which columns were read. `usual` are the names that leave no doubt of a label."""
         names = list(map(self.name_of, range(len(self.header) or len(self.rows[0][1]))))
-        found = {input_setting: cell(self.header, self.input)}
+        headers = {input_setting: cell(self.header, self.input)}
         if self.label >= 0 and not self.more_labels:
-            found["label_column"] = cell(self.header, self.label)
+            headers["label_column"] = cell(self.header, self.label)
         label = cell(self.header, self.label)
         # In a list without a header, the one column beside the input is the label by convention.
         is_open = self.label >= 0 and bool(label or self.spare) and not options.label_column
         is_guess = is_open and key(label) not in usual
-        return Reading(settings={k: v for k, v in found.items() if v}, columns=names, label_is_guess=is_guess)
+        return Reading(
+            settings={k: v for k, v in headers.items() if v}, columns=names, label_is_guess=is_guess
+        )
 
     def refuse_unread(self, input_setting: str, options: ListOptions, subject: str, labelled: bool) -> None:
         """Raises if a column was taken in place of one that the model was trained on."""

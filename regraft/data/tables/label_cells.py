@@ -79,9 +79,9 @@ def plain_separator(cells: Collection[str]) -> str:
     """Returns a separator only if it leaves no doubt: nearly all that it separates is also a whole cell."""
     for char in "|;,":
         joined = [parts for text in cells if len(parts := split(text, char)) > 1]
-        parts = [part for own in joined for part in own]
+        parts = [part for cell_parts in joined for part in cell_parts]
         # 1,5 and 2,5 are numbers with a decimal comma.
-        varies = len({own[-1] for own in joined}) > 1
+        varies = len({cell_parts[-1] for cell_parts in joined}) > 1
         if varies and sum(part in cells for part in parts) >= 0.8 * len(parts):
             return char
     return ""

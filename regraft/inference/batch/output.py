@@ -58,10 +58,10 @@ def refuse_unfit_folder(out: str) -> None:
     outputs.refuse_unwritable(out)
     written = outputs.written_in(out)
     if any(name.startswith(f"{COPIES}/") for name in written):
-        own = (
+        other_tables = (
             name for name in storage.names_in(out) if name not in written and name.lower().endswith(_TABLES)
         )
-        if names := join_first(own):
+        if names := join_first(other_tables):
             raise RegraftError(
                 f"{out} holds {names}, which may label the images in {COPIES}/, and they would be lost.\n"
                 f"Name another folder for the output, or move that away together with {COPIES}/."

@@ -81,10 +81,10 @@ def read_again(task: Task, picks: Sequence[Picked]) -> Iterator[tuple[int, Input
     for index, picked in enumerate(picks):
         wanted[picked.chunk][picked.position].append(index)
     for chunk, positions in wanted.items():
-        for position, found in enumerate(task.inputs.read(parts.load_chunk(chunk), set(positions))):
+        for position, item in enumerate(task.inputs.read(parts.load_chunk(chunk), set(positions))):
             for index in positions.get(position, ()):
-                if found.digest == picks[index].outcome.digest:  # or it has changed, as in a folder in use
-                    yield index, found
+                if item.digest == picks[index].outcome.digest:  # or it has changed, as in a folder in use
+                    yield index, item
 
 
 def write_to_label(task: Task, cells: Iterable[tuple[Sequence[str], Outcome]], folder: str) -> None:
@@ -99,14 +99,14 @@ def write_to_label(task: Task, cells: Iterable[tuple[Sequence[str], Outcome]], f
     )
     rows = (
         (
-            *own,
+            *input_cells,
             row.answer,
             round(row.confidence, 4),
             _rounded(row.unfamiliarity),
             selection.reason(row),
             row.name,
         )
-        for own, row in cells
+        for input_cells, row in cells
     )
     with storage.open_write(f"{folder}/{output.TO_LABEL}") as file:
         write_csv(file, header, rows, guard=ZERO_WIDTH_SPACE)

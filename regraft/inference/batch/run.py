@@ -162,11 +162,11 @@ def _write_picks(
     picks = [*unfamiliar, *selection.varied(totals.candidates.best_first(), size)]
     previews = {}
     cells = {}
-    for index, found in results.read_again(task, picks):
+    for index, item in results.read_again(task, picks):
         if index < len(unfamiliar) + _SHOWN_TO_LABEL:
-            previews[index] = reader.preview(found), picks[index].outcome
+            previews[index] = reader.preview(item), picks[index].outcome
         if index >= len(unfamiliar):
-            cells[index] = reader.to_label(found, folder), picks[index].outcome
+            cells[index] = reader.to_label(item, folder), picks[index].outcome
     results.write_to_label(task, (cells[index] for index in sorted(cells)), folder)
     return (
         [previews[index] for index in sorted(previews) if index < len(unfamiliar)],

@@ -65,16 +65,16 @@ class _Handler(ModelHandler):
 
         def counted() -> Iterator[Input]:
             nonlocal read
-            for found in task.inputs.read(parts.load_chunk(chunk)):
+            for item in task.inputs.read(parts.load_chunk(chunk)):
                 read += 1
-                yield found
+                yield item
 
-        def outcome(found: Input, inferred: ModelOutput | None) -> Outcome:
+        def outcome(item: Input, inferred: ModelOutput | None) -> Outcome:
             if not inferred:
-                return Outcome(found.name, found.where, found.problem, found.may_pass)
+                return Outcome(item.name, item.where, item.problem, item.may_pass)
             reply = formatter.reply(inferred.prediction)
             scores = inferred.unfamiliarity, _sketch(inferred.features)
-            return Outcome(found.name, found.where, "", False, found.digest, *reply, *scores)
+            return Outcome(item.name, item.where, "", False, item.digest, *reply, *scores)
 
         results = predict_each(model, itertools.islice(counted(), done, None), self._work.expected)
         parts.store(chunk, done, itertools.starmap(outcome, results))

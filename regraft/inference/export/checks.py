@@ -30,14 +30,14 @@ class AgreementTally:
         self._rows = self._same = 0
         self._largest = self._shift = 0.0
 
-    def add(self, expected: np.ndarray, found: np.ndarray) -> None:
-        if found.shape != expected.shape or not np.isfinite(found).all():
+    def add(self, expected: np.ndarray, actual: np.ndarray) -> None:
+        if actual.shape != expected.shape or not np.isfinite(actual).all():
             raise RegraftError(
                 "The export's output is not finite, or not of the model's shape. Try the other --format."
             )
-        differences = np.abs(found - expected)
-        self._rows += len(found)
-        self._same += int((found.argmax(axis=1) == expected.argmax(axis=1)).sum())
+        differences = np.abs(actual - expected)
+        self._rows += len(actual)
+        self._same += int((actual.argmax(axis=1) == expected.argmax(axis=1)).sum())
         self._largest = max(self._largest, float(differences.max()))
         self._shift = self._shift + differences.sum() / 2
 

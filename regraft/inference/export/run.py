@@ -28,13 +28,13 @@ _MAX_BYTES = 2**31 - (1 << 24)
 
 
 def write_export(
-    found: FoundModel, folder: str, options: ExportOptions, records: str, split: str
+    trained: FoundModel, folder: str, options: ExportOptions, records: str, split: str
 ) -> ExportCard:
     """Writes the files in a local folder. With `records`, the export is checked and scored on their split."""
-    task = task_named(found.card.task)
+    task = task_named(trained.card.task)
     chosen = FORMATS[options.format]
     is_quantized = bool(options.quantize)
-    model = task.exportable(found.folder, options)
+    model = task.exportable(trained.folder, options)
     converter = chosen.converter()
     inputs = [
         Tensor(name=name, shape=list(spec.shape), dtype=converter.DTYPES.get(spec.dtype, spec.dtype))
@@ -75,23 +75,23 @@ def write_export(
     if not (is_quantized and records):
         checks.refuse_disagreement(agreement, is_quantized, "built-in inputs")
     if records:
-        measure = task.objective_for(Manifest.read(records)).measure_for(found.card)
-        unseen = Lineage.of_model(found.folder).unseen(list(ExampleIndex.read(records).digests(split)))
+        measure = task.objective_for(Manifest.read(records)).measure_for(trained.card)
+        unseen = Lineage.of_model(trained.folder).unseen(list(ExampleIndex.read(records).digests(split)))
         whole, score = checks.on_records(model, original, exported, records, split, measure, unseen)
         checks.refuse_disagreement(score.agreement, is_quantized, "the data")
         if is_quantized:
             checks.refuse_lower_score(score if unseen else whole, options.max_score_drop)
     model.write_side_files(folder)
     card = ExportCard(
-        format_version=2 if found.card.thresholds else 1,
-        thresholds=found.card.thresholds,
+        format_version=2 if trained.card.thresholds else 1,
+        thresholds=trained.card.thresholds,
         format=options.format,
         file=chosen.file,
         quantize=options.quantize,
-        task=found.card.task,
-        model_version=found.version,
-        labels=found.card.labels,
-        threshold=found.card.abstention.threshold if found.card.abstention else None,
+        task=trained.card.task,
+        model_version=trained.version,
+        labels=trained.card.labels,
+        threshold=trained.card.abstention.threshold if trained.card.abstention else None,
         inputs=inputs,
         outputs=list(model.outputs),
         preprocessing=model.describe(),

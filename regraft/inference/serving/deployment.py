@@ -16,11 +16,11 @@ from regraft.tasks.settings import TaskSettings
 class Deployment:
     """A loaded model. A request keeps the one that it began with, so a change of model never touches it."""
 
-    def __init__(self, found: FoundModel, options: TaskSettings) -> None:
-        self.card = found.card
-        self.version = found.version
-        self.task = task_named(found.card.task)
-        self.model = self.task.load(found.folder, options)
+    def __init__(self, model: FoundModel, options: TaskSettings) -> None:
+        self.card = model.card
+        self.version = model.version
+        self.task = task_named(model.card.task)
+        self.model = self.task.load(model.folder, options)
         self.model.warm_up()
 
     def infer(self, prepared: Sequence[Any]) -> list[ModelOutput]:
@@ -51,7 +51,7 @@ class Current:
     def _refresh(self) -> None:
         followed = registry.existing(self._name)
         if str(followed.proved(followed.history()).number) != self.deployment.version:
-            found = find_model(self._name, self._options)
+            model = find_model(self._name, self._options)
             gc.collect()  # a network is full of cycles, so the one before last may still be in memory
-            self.deployment = Deployment(found, self._options)
+            self.deployment = Deployment(model, self._options)
             progress.note(f"Serving version {self.deployment.version}")

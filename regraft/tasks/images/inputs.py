@@ -102,10 +102,10 @@ def _loose(names: list[str]) -> SourceListing:
 def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
     for index, files in itertools.groupby(listing.files, operator.attrgetter("source")):
         source = listing.sources[index]
-        own = listing.model_copy(update={"files": Spool(files)})
-        rows = readers.file_rows(own, index)
+        source_listing = listing.model_copy(update={"files": Spool(files)})
+        rows = readers.file_rows(source_listing, index)
         rows = uploaded(rows, f"{upload_to}/{index}") if upload_to else rows
-        versions = (file.version for file in own.files)
+        versions = (file.version for file in source_listing.files)
         is_sharded = readers.reader_of(source).SHARDED
         for batch in batched(zip(rows, versions, strict=True), 1 if is_sharded else CHUNK_ROWS):
             yield {
@@ -146,15 +146,15 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
     )
 
 
-def preview(found: Input) -> Preview:
-    return Preview(picture=thumbnails.plain(decoding.normalise(found.value).data))
+def preview(item: Input) -> Preview:
+    return Preview(picture=thumbnails.plain(decoding.normalise(item.value).data))
 
 
-def to_label(found: Input, folder: str) -> Sequence[str]:
+def to_label(item: Input, folder: str) -> Sequence[str]:
     """An image that has no file of its own, or whose path a CSV file cannot or must not hold, is copied."""
-    if found.path.isprintable() and found.path and not urls.has_secret(found.path):
-        return found.path, ""
-    kind = str(decoding.open_header(found.value).format).lower()
-    name = f"{COPIES}/{found.digest[:16]}.{'jp2' if kind == 'jpeg2000' else kind}"
-    storage.write_bytes(f"{folder}/{name}", found.value)
+    if item.path.isprintable() and item.path and not urls.has_secret(item.path):
+        return item.path, ""
+    kind = str(decoding.open_header(item.value).format).lower()
+    name = f"{COPIES}/{item.digest[:16]}.{'jp2' if kind == 'jpeg2000' else kind}"
+    storage.write_bytes(f"{folder}/{name}", item.value)
     return name, ""

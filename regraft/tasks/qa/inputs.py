@@ -28,10 +28,10 @@ def from_argument(argument: Any, options: QuestionSettings) -> list[Input]:
     """Returns the questions of a file or a folder, or the one of --question and --context."""
     if not isinstance(argument, str):
         return [Input("The question", argument)]
-    found = sources.read_path(argument, options)
-    for warning in found.warnings:
+    contents = sources.read_path(argument, options)
+    for warning in contents.warnings:
         progress.note(f"Warning: {warning}")
-    return [Input(f"Question {question.id}", question) for question in found.questions]
+    return [Input(f"Question {question.id}", question) for question in contents.questions]
 
 
 def from_request(instance: Any, index: int) -> Question:
@@ -66,10 +66,12 @@ def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
     """A chunk holds the questions themselves, and each of their passages once."""
     for index, source in enumerate(listing.sources):
         files = {file.location(source.folder): "" for file in listing.files if file.source == index}
-        found = squad.read_set(files, source.location, TableOptions(**source.layout or {}), unique_ids=False)
-        for warning in found.warnings:
+        contents = squad.read_set(
+            files, source.location, TableOptions(**source.layout or {}), unique_ids=False
+        )
+        for warning in contents.warnings:
             progress.note(f"Warning: {warning}")
-        for batch in batched(found.questions, CHUNK_ROWS):
+        for batch in batched(contents.questions, CHUNK_ROWS):
             passages = {text: number for number, text in enumerate(dict.fromkeys(q.context for q in batch))}
             rows = [(q.id, q.question, passages[q.context], q.where, q.problem) for q in batch]
             yield {"passages": list(passages), "questions": rows}
@@ -81,10 +83,10 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
         yield Input(name, question, where, problem, fingerprints.of_values(text, question.context))
 
 
-def preview(found: Input) -> Preview:
-    return Preview(text=f"{excerpt(found.value.question)}\n\n{excerpt(found.value.context)}")
+def preview(item: Input) -> Preview:
+    return Preview(text=f"{excerpt(item.value.question)}\n\n{excerpt(item.value.context)}")
 
 
-def to_label(found: Input, folder: str) -> Sequence[str]:
-    question, context = (LINE_END.sub("\n", text) for text in (found.value.question, found.value.context))
+def to_label(item: Input, folder: str) -> Sequence[str]:
+    question, context = (LINE_END.sub("\n", text) for text in (item.value.question, item.value.context))
     return question, context, "", ""

@@ -40,8 +40,8 @@ def from_argument(argument: Any, options: TextSettings) -> list[Input]:
     listing = list_inputs([argument], options)
     for warning in listing.sources[0].warnings:
         progress.note(f"Warning: {warning}")
-    found = rows.read(listing, 0, labelled=False)
-    return [Input(row.name, text, problem=row.problem) for row, text in found]
+    text_rows = rows.read(listing, 0, labelled=False)
+    return [Input(row.name, text, problem=row.problem) for row, text in text_rows]
 
 
 def from_request(instance: Any, index: int) -> str:
@@ -70,9 +70,9 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
     )
 
 
-def preview(found: Input) -> Preview:
-    return Preview(text=excerpt(found.value))
+def preview(item: Input) -> Preview:
+    return Preview(text=excerpt(item.value))
 
 
-def to_label(found: Input, folder: str) -> Sequence[str]:
-    return found.value, ""
+def to_label(item: Input, folder: str) -> Sequence[str]:
+    return item.value, ""

@@ -100,8 +100,8 @@ def read(folder: str, name: str, width: int, lowers_case: bool) -> tuple[Sentenc
         raise _cannot_follow(name, "it leaves its prompt out of the pooling")
     layers, weights = _read_layers(folder, name, modules, width)
     length = settings.get("max_seq_length") or tokenizer.get("model_max_length")
-    own = int(length) if isinstance(length, int | float) else None
-    return SentenceModel(prompt=prompt, max_seq_length=own, layers=tuple(layers)), weights
+    max_seq_length = int(length) if isinstance(length, int | float) else None
+    return SentenceModel(prompt=prompt, max_seq_length=max_seq_length, layers=tuple(layers)), weights
 
 
 def _cannot_follow(name: str, cause: str) -> RegraftError:

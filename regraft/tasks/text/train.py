@@ -125,7 +125,7 @@ class TextJob(ClassifierJob):
         prompt = self._network.architecture.prompt
         encoded = truncation.encode([record.data for record in records], tokenizer, self._length, prompt)
         kept = (rng.random(len(ids)) >= self.recipe.token_dropout for ids in encoded)
-        texts = [ids[own] if own.any() else ids for ids, own in zip(encoded, kept, strict=True)]
+        texts = [ids[mask] if mask.any() else ids for ids, mask in zip(encoded, kept, strict=True)]
         groups = grouped_by_length(range(len(texts)), list(map(len, texts)), self.recipe.batch_size)
         targets = self._targets(records)
         seeds = rng.integers(2**31, size=len(texts), dtype=np.int32)

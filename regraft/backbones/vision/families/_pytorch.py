@@ -114,8 +114,8 @@ def by_stage(layers: Sequence[Any], pattern: str) -> tuple[list[Any], list[list[
     stages: dict[str, list[Any]] = {"": []}
     current = stages[""]
     for layer in layers:
-        if found := re.match(pattern, layer.name):
-            current = stages.setdefault(found[1], [])
+        if match := re.match(pattern, layer.name):
+            current = stages.setdefault(match[1], [])
         current.append(layer)
     return stages.pop(""), list(stages.values())
 

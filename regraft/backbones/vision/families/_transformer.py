@@ -44,9 +44,9 @@ class TransformerFamily(PyTorchFamily):
         return {k: v for k, v in config.items() if k not in _LABEL_KEYS} | {k: int(config[k]) for k in _SIZES}
 
     def match_config(self, config: dict[str, Any], folder: str, source: str) -> Architecture | None:
-        if (own := self.backbone_config(config)) is None:
+        if (backbone := self.backbone_config(config)) is None:
             return None
-        self.refuse_variants(own, source)
+        self.refuse_variants(backbone, source)
         processor = read_processor(
             folder,
             source,
@@ -55,7 +55,9 @@ class TransformerFamily(PyTorchFamily):
             do_center_crop=self.default_center_crop,
             default_to_square=self.default_to_square,
         )
-        return Architecture(family=self.name, config=own, preprocessing=processor_preprocessing(processor))
+        return Architecture(
+            family=self.name, config=backbone, preprocessing=processor_preprocessing(processor)
+        )
 
     def backbone_arguments(self, config: dict[str, Any]) -> dict[str, Any]:
         return super().backbone_arguments({**self.default_config, **config, **_NO_DROPOUT})

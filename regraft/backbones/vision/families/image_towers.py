@@ -31,8 +31,8 @@ class _ImageTower(TransformerFamily):
             return None
         # Early checkpoints state the tower twice, and the second wins.
         stated = (config.get("vision_config") or config) | (config.get("vision_config_dict") or {})
-        own = {key: stated[key] for key in (*self.default_config, *self.supported) if key in stated}
-        return super().backbone_config({**self.default_config, **own, "model_type": self.name})
+        tower_config = {key: stated[key] for key in (*self.default_config, *self.supported) if key in stated}
+        return super().backbone_config({**self.default_config, **tower_config, "model_type": self.name})
 
     def backbone_arguments(self, config: dict[str, Any]) -> dict[str, Any]:
         return {

@@ -82,9 +82,13 @@ class TransformersResNet(_ResNet):
         if config.get("model_type") != "resnet":
             return None
         self.refuse_variants(config, source)
-        own = {"layer_type": "bottleneck", "depths": [3, 4, 6, 3], "hidden_sizes": [256, 512, 1024, 2048]}
-        own = {key: config.get(key, default) for key, default in own.items()}
-        filters = self.backbone_arguments(own)["stackwise_num_filters"]
+        backbone = {
+            "layer_type": "bottleneck",
+            "depths": [3, 4, 6, 3],
+            "hidden_sizes": [256, 512, 1024, 2048],
+        }
+        backbone = {key: config.get(key, default) for key, default in backbone.items()}
+        filters = self.backbone_arguments(backbone)["stackwise_num_filters"]
         if len(filters) != 4 or filters[0] != 64:  # which keras-hub insists on
             raise ValueError("'hidden_sizes'")
         processor = read_processor(
@@ -95,7 +99,7 @@ class TransformersResNet(_ResNet):
         processor |= {"size": size, "do_center_crop": False}
         update = {"crop": crop if size < _UNCROPPED_SIZE else None}
         preprocessing = processor_preprocessing(processor).model_copy(update=update)
-        return Architecture(family=self.name, config=own, preprocessing=preprocessing)
+        return Architecture(family=self.name, config=backbone, preprocessing=preprocessing)
 
     def backbone_arguments(self, config: dict[str, Any]) -> dict[str, Any]:
         expansion = 4 if config["layer_type"] == "bottleneck" else 1

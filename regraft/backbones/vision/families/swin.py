@@ -50,17 +50,18 @@ class Swin(TransformerFamily):
         return {**self.default_config, **stated} if config.get("model_type") == self.name else None
 
     def match_config(self, config: dict[str, Any], folder: str, source: str) -> Architecture | None:
-        if not (found := super().match_config(config, folder, source)):
+        if not (architecture := super().match_config(config, folder, source)):
             return None
         # Where windows do not tile a stage, keras-hub pads them otherwise than Transformers does.
-        own = found.config
-        size = found.preprocessing.size
-        if size % (step := own["patch_size"] * 2 ** (len(own["depths"]) - 1) * own["window_size"]):
+        backbone = architecture.config
+        size = architecture.preprocessing.size
+        step = backbone["patch_size"] * 2 ** (len(backbone["depths"]) - 1) * backbone["window_size"]
+        if size % step:
             raise RegraftError(
                 f"The model {source} takes {size} px, and its windows fit only a multiple of {step}.\n"
                 f"Use one like {self.listing.example}."
             )
-        return found.model_copy(update={"fixed_size": True})
+        return architecture.model_copy(update={"fixed_size": True})
 
     def num_blocks(self, config: dict[str, Any]) -> int:
         return len(config["depths"])

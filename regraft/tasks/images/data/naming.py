@@ -52,7 +52,7 @@ class Naming(Document):
 
     def supplied(self) -> set[str]:
         """Returns the splits that the data names itself."""
-        return {split for own in self.splits for split in own.values()} - {""}
+        return {split for source_splits in self.splits for split in source_splits.values()} - {""}
 
     def rows(self, unnamed: Unnamed) -> Iterator[Row]:
         """Yields the rows of one piece."""
@@ -108,27 +108,29 @@ def settle(
         raise RegraftError(f"The data has {sum(totals):,} rows, over the limit of {MAX_ROWS:,}. Use a part.")
     pieces = [(chunk.source, piece) for chunk in chunks for piece in chunk.pieces]
     seen = _survey(pieces, sources)
-    kinds = {(split, NO_LABEL if bare else "") for own in seen for split, bare in own.kinds}
+    kinds = {(split, NO_LABEL if bare else "") for survey in seen for split, bare in survey.kinds}
     dropped = unlabelled.splits_without_labels(kinds).keys()
 
     counted = []
     final_splits = []
     labels = []
     repeating = set[int]()
-    for index, (source, own) in enumerate(zip(sources, seen, strict=True)):
-        left_out = collections.Counter({split: n for (split, _), n in own.kinds.items() if split in dropped})
+    for index, (source, survey) in enumerate(zip(sources, seen, strict=True)):
+        left_out = collections.Counter(
+            {split: n for (split, _), n in survey.kinds.items() if split in dropped}
+        )
         warnings = [*source.warnings, *(unlabelled.warning(*pair) for pair in left_out.items())]
         counted.append(
             source.model_copy(update={"rows": totals[index] - left_out.total(), "warnings": warnings})
         )
-        kept = sorted({split for split, _ in own.kinds} - dropped)
+        kept = sorted({split for split, _ in survey.kinds} - dropped)
         # Splits that are named inside the files are beyond the listing's sight.
         becomes = splits.held_out_only(kept) if reader_of(source).SHARDED and not index else kept
         final_splits.append(dict(zip(kept, becomes, strict=True)))
         alike = (other for n, other in enumerate(seen) if sources[n].names == source.names)
         others = {label for other in alike for label, _, _ in other.labels}
-        labels.append(_relabellings({row[:2] for row in own.labels if row[2] in kept}, source, others))
-        repeating.update(_save_repeats((row[:2] for row in own.names if row[2] in kept), pieces))
+        labels.append(_relabellings({row[:2] for row in survey.labels if row[2] in kept}, source, others))
+        repeating.update(_save_repeats((row[:2] for row in survey.names if row[2] in kept), pieces))
     Naming(sources=counted, splits=final_splits, labels=labels).write(scratch)
     return ((number, (index, piece, number in repeating)) for number, (index, piece) in enumerate(pieces))
 
@@ -151,13 +153,13 @@ def _survey(pieces: list[tuple[int, Piece]], sources: Sequence[Source]) -> list[
     seen = [_Seen() for _ in sources]
     rows = load_pieces([piece for _, piece in pieces])
     for number, (index, piece) in enumerate(pieces):
-        own = seen[index]
+        survey = seen[index]
         is_sharded = reader_of(sources[index]).SHARDED
         for row in itertools.islice(rows, piece[3]):
-            own.kinds[row.split, unlabelled.lacks_label(row.problem)] += 1
-            own.labels.add((row.label, row.source_id, row.split))
+            survey.kinds[row.split, unlabelled.lacks_label(row.problem)] += 1
+            survey.labels.add((row.label, row.source_id, row.split))
             if is_sharded and row.name:
-                own.names.append((row.name, number, row.split))
+                survey.names.append((row.name, number, row.split))
     return seen
 
 
@@ -180,6 +182,6 @@ def _save_repeats(names: Iterable[tuple[str, int]], pieces: list[tuple[int, Piec
             if name == following:
                 yield from {(piece, name), (its_piece, name)}
 
-    for number, own in itertools.groupby(sorted_on_disk(repeats()), operator.itemgetter(0)):
-        storage.write_bytes(_repeats(pieces[number][1]), json.dumps(list({n for _, n in own})).encode())
+    for number, group in itertools.groupby(sorted_on_disk(repeats()), operator.itemgetter(0)):
+        storage.write_bytes(_repeats(pieces[number][1]), json.dumps(list({n for _, n in group})).encode())
         yield number

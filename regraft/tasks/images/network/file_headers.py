@@ -125,8 +125,8 @@ def orientation(header: Header) -> tuple[tf.Tensor, tf.Tensor]:
     # Beside broken EXIF, Pillow does not look at XMP either.
     is_in_xmp = tf.strings.regex_full_match(header.xmp, _XMP_ORIENTATION) & (is_tiff | tf.equal(exif, ""))
     digit = tf.where(is_in_xmp, tf.strings.regex_replace(header.xmp, _XMP_ORIENTATION, r"\1"), "1")
-    found = tf.where(is_tagged, tagged, tf.strings.to_number(digit, tf.int64))
-    return tf.where((found >= 1) & (found <= 8), found, 1), is_readable
+    value = tf.where(is_tagged, tagged, tf.strings.to_number(digit, tf.int64))
+    return tf.where((value >= 1) & (value <= 8), value, 1), is_readable
 
 
 def first_problem(*cases: tuple[tf.Tensor, tf.Tensor | str]) -> tf.Tensor:
@@ -150,8 +150,8 @@ def _number(
     if is_little is not None:
         weights = tf.where(is_little, tf.reverse(weights, [0]), weights)
     places = tf.expand_dims(tf.cast(at, tf.int64), -1) + tuple(range(size))
-    found = tf.gather(octets, tf.minimum(places, tf.size(octets, tf.int64) - 1))
-    return tf.reduce_sum(tf.cast(found, tf.int64) * weights, -1)
+    digits = tf.gather(octets, tf.minimum(places, tf.size(octets, tf.int64) - 1))
+    return tf.reduce_sum(tf.cast(digits, tf.int64) * weights, -1)
 
 
 def _walk(
@@ -182,8 +182,8 @@ def _has(parts: tf.Tensor, start: str) -> tf.Tensor:
 
 def _matching(parts: tf.Tensor, start: str) -> tf.Tensor:
     """Returns the parts that begin with a pattern, after an empty one, so that there is always a last."""
-    found = tf.where(tf.strings.regex_full_match(parts, rf"{start}\C*"))
-    return tf.concat([[""], tf.gather_nd(parts, found)], 0)
+    indices = tf.where(tf.strings.regex_full_match(parts, rf"{start}\C*"))
+    return tf.concat([[""], tf.gather_nd(parts, indices)], 0)
 
 
 def _bodies(parts: tf.Tensor, start: str) -> tf.Tensor:

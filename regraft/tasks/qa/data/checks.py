@@ -42,13 +42,13 @@ def account_for(listing: Listing, options: RecordOptions) -> CheckedQuestions:
     counts = []
     sets = []
     for index, source in enumerate(listing.sources):
-        found = list(sources.read_source(listing, index))
-        total = sum(len(part.questions) for _, part in found)
+        parts = list(sources.read_source(listing, index))
+        total = sum(len(part.questions) for _, part in parts)
         counts.append(sources.count(source))
         refuse_difference(source.location, counts[-1], total, "reading")
         warnings += source.warnings
-        warnings += [text for _, part in found for text in (*part.warnings, *part.training_warnings)]
-        sets += [(split, part.questions) for split, part in found]
+        warnings += [text for _, part in parts for text in (*part.warnings, *part.training_warnings)]
+        sets += [(split, part.questions) for split, part in parts]
     for split, originals in sets:
         withheld = all(q.answers is None for q in originals)
         prefix = f"{split}/" if split and len(sets) > 1 else ""

@@ -137,5 +137,5 @@ def read_path(name: str, options: TableOptions) -> QuestionSet:
     if storage.is_file(path := storage.resolve(name)):
         return squad.read_set({path: ""}, name, options)
     named, warnings = parquet.splits_of(path, list(_shards_in(path, name)), name)
-    found = squad.read_set({f"{path}/{shard}": split for shard, split in named.items()}, name, options)
-    return QuestionSet(found.questions, warnings + found.warnings)
+    question_set = squad.read_set({f"{path}/{shard}": split for shard, split in named.items()}, name, options)
+    return QuestionSet(question_set.questions, warnings + question_set.warnings)

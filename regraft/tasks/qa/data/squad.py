@@ -123,8 +123,8 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
 
 def _no_answers(name: str, keys: Iterable[str]) -> str:
     warning = f"{name} has no answers, so its questions can be answered but not learned from or scored."
-    found = names.roles(tuple(keys))
-    if "answers" in found or not (others := [k[:30] for k in keys if k not in found.values()]):
+    name_of = names.roles(tuple(keys))
+    if "answers" in name_of or not (others := [k[:30] for k in keys if k not in name_of.values()]):
         return f'{warning} An answer is text, or an object with "text" and "answer_start".'
     return f'{warning} If they are in one of {join_first(others, 8)}, rename that to "answers".'
 
@@ -171,12 +171,12 @@ def parse_question(row: dict[str, Any], context: Any, default_id: str, where: st
     given = row.get("answers", row.get("answer"))
     items = _items(given, row.get("answer_start"))
     # Haystack's annotation tool says so, and leaves is_impossible false.
-    found = [item for item in items if item.get("answer_category") != "NOT_GIVEN"]
-    answers = None if given is None else _answers(found)
+    answered = [item for item in items if item.get("answer_category") != "NOT_GIVEN"]
+    answers = None if given is None else _answers(answered)
     if detected := _detected(row.get("detected_answers"), passage):
         answers = (*detected, *(a for a in answers or () if a.text not in {d.text for d in detected}))
     impossible = str(row.get("is_impossible")).lower()
-    if impossible in ("true", "1") or (len(found) < len(items) and not answers):
+    if impossible in ("true", "1") or (len(answered) < len(items) and not answers):
         answers = ()
     elif not answers and (impossible in ("false", "0") or any(map(_is_unreadable, items))):
         answers = None  # an answer in an unknown shape is not the lack of one

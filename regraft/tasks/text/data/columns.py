@@ -78,12 +78,14 @@ def _header_row(rows: Rows, selected: set[str]) -> int | None:
                 return None
             continue  # a title, or a row that only lacks its label
         # A cell that recurs below it is a label, even if it reads like a column's name.
-        own = [
+        unrepeated = [
             text for n, text in enumerate(cells) if all(cell(row, n) != text for row in below if row != cells)
         ]
-        if {key(text) for text in own} & (_NAMES | selected):
+        if {key(text) for text in unrepeated} & (_NAMES | selected):
             return number
-        is_new = len(own) >= len(list(filter(None, cells))) and not any(text.isdecimal() for text in cells)
+        is_new = len(unrepeated) >= len(list(filter(None, cells))) and not any(
+            text.isdecimal() for text in cells
+        )
         is_apart = not any(map(PROSE.search, cells)) or _has_closed_column(below, len(cells))
         return number if is_new and is_apart and len(cells) > 1 and prose_columns([], below) else None
     return None
@@ -92,7 +94,7 @@ def _header_row(rows: Rows, selected: set[str]) -> int | None:
 def _has_closed_column(sample: Sample, width: int) -> bool:
     """Tells whether all the values of some column recur so often that a new one can only be its name."""
     counts = (collections.Counter(cell(cells, n) for cells in sample) for n in range(width))
-    return any(min(own.values(), default=0) >= 5 for own in counts)
+    return any(min(counter.values(), default=0) >= 5 for counter in counts)
 
 
 def prose_columns(header: list[str], sample: Sample) -> list[int]:
@@ -113,8 +115,8 @@ def _text_column(header: list[str], sample: Sample, subject: str) -> str:
     filled = [name for n, name in enumerate(names) if any(cell(cells, n) for cells in sample)]
     usual = [names.index(name) for name in TEXT_HEADERS if name in filled]
     sure = [n for n in usual if n in prose or names[n] in _SURE_HEADERS]
-    if found := sure or (prose if len(prose) == 1 else usual):
-        return str(found[0] + 1)
+    if candidates := sure or (prose if len(prose) == 1 else usual):
+        return str(candidates[0] + 1)
     width = max([len(header), *map(len, sample)])
     others = [n for n in range(width) if key(cell(header, n)) not in _LABEL_HEADERS]
     if not prose and len(others) == 1:
@@ -127,22 +129,22 @@ def _text_column(header: list[str], sample: Sample, subject: str) -> str:
 def find(table: Table, name: str, options: TextSettings, labelled: bool) -> Columns:
     """Finds the role of each column. Unless `labelled`, only that of the texts matters."""
     options = as_trained(options, table.header or [], table.rows)
-    found = _find(table, name, options, labelled)
-    found.refuse_unread("text_column", options, name, labelled)
-    return found
+    columns = _find(table, name, options, labelled)
+    columns.refuse_unread("text_column", options, name, labelled)
+    return columns
 
 
-def reading_of(found: Columns, options: TextSettings) -> Reading:
-    return found.reading("text_column", options, _LABEL_HEADERS)
+def reading_of(columns: Columns, options: TextSettings) -> Reading:
+    return columns.reading("text_column", options, _LABEL_HEADERS)
 
 
-def holds_addresses(found: Columns, name: str, options: TextSettings) -> bool:
+def holds_addresses(columns: Columns, name: str, options: TextSettings) -> bool:
     """Returns whether the texts' column names files. Only a flag or Vertex AI's own key says so."""
     if options.text_addresses is not None:
         return options.text_addresses
-    if key(cell(found.header, found.input)) == "textgcsuri":
+    if key(cell(columns.header, columns.input)) == "textgcsuri":
         return True
-    texts = [cell(cells, found.input) for _, cells in found.rows[:SAMPLE]]
+    texts = [cell(cells, columns.input) for _, cells in columns.rows[:SAMPLE]]
     if 2 * sum(bool(TEXT_FILE.fullmatch(text)) for text in texts) > len(texts):
         raise RegraftError(
             f"Most texts in {name} look like the addresses of files.\n"
@@ -178,7 +180,7 @@ def _repeating(columns: Columns, among: Sequence[int]) -> list[int]:
     """Returns the columns whose values recur, as labels do and ids do not."""
     sample = [cells for _, cells in columns.rows[:: max(1, len(columns.rows) // SAMPLE)]]
     values = {n: [text for cells in sample if (text := cell(cells, n))] for n in among}
-    return [n for n, own in values.items() if len(set(own)) <= 0.9 * len(own) and own]
+    return [n for n, texts in values.items() if len(set(texts)) <= 0.9 * len(texts) and texts]
 
 
 def _with_likeliest_label(columns: Columns) -> Columns:
@@ -195,8 +197,8 @@ def _with_likeliest_label(columns: Columns) -> Columns:
     if len(one_hot.flags_among(columns.header, sample, repeating)) > 1 and not named:
         return columns
     is_only = len(among) == 1 and len(sample) < 20
-    found = [n for n in named if n in among][:1] or (among if is_only else repeating)
-    label = found[0] if len(found) == 1 else -1
+    candidates = [n for n in named if n in among][:1] or (among if is_only else repeating)
+    label = candidates[0] if len(candidates) == 1 else -1
     spare = tuple(n for n in among if n != label)
     return replace(columns, label=label, spare=spare, end=columns.end and max(columns.end, len(sample[0])))
 
@@ -214,9 +216,9 @@ class Names(NamedTuple):
     labels: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, found: Columns) -> "Names":
-        own = (cell(found.header, n) for n in found.one_hot or (found.label, *found.more_labels))
-        return cls(cell(found.header, found.input), tuple(filter(None, own)))
+    def of(cls, columns: Columns) -> "Names":
+        headers = (cell(columns.header, n) for n in columns.one_hot or (columns.label, *columns.more_labels))
+        return cls(cell(columns.header, columns.input), tuple(filter(None, headers)))
 
     def lacking_in(self, table: Table) -> str:
         """Returns the column that a held-out table lacks, so that no other is taken for it, or ""."""

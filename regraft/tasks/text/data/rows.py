@@ -51,30 +51,32 @@ def of_table(
 ) -> Iterator[tuple[Row, str]]:
     path = file.location(source.base())
     table = columns.read_table(path, path, options)
-    found = columns.find(table, path, options, labelled)
+    parsed = columns.find(table, path, options, labelled)
     unit = "row" if table.about == "Parquet" else "line"
-    lines = [line for line, _ in found.rows]
+    lines = [line for line, _ in parsed.rows]
     if len(set(lines)) < len(lines):  # JSON on one line
         lines = list(range(1, len(lines) + 1))
         unit = "row"
-    own = [file.split] * len(lines)
+    row_splits = [file.split] * len(lines)
     if has_own_splits and labelled:
-        own = splits.held_out_only([found.split_in(cells, f"{path}, {unit} {n}") for n, cells in found.rows])
+        row_splits = splits.held_out_only(
+            [parsed.split_in(cells, f"{path}, {unit} {n}") for n, cells in parsed.rows]
+        )
     # Two sources may each have a data.csv.
     name = (
         f"{file.split}/{file.name}"
         if file.split and file.split != splits.in_file_name(file.name)
         else file.name
     )
-    are_addresses = columns.holds_addresses(found, path, options)
-    for line, split, (_, cells) in zip(lines, own, found.rows, strict=True):
+    are_addresses = columns.holds_addresses(parsed, path, options)
+    for line, split, (_, cells) in zip(lines, row_splits, parsed.rows, strict=True):
         where = f"{name}, {unit} {line}"
-        text = cell(cells, found.input)
+        text = cell(cells, parsed.input)
         label, problem = (
-            (labels.label_of(found, cells), labels.problem_of(found, cells)) if labelled else ("", "")
+            (labels.label_of(parsed, cells), labels.problem_of(parsed, cells)) if labelled else ("", "")
         )
-        if not labelled and found.end and found.header and any(cells[found.end :]):
-            problem = labels.problem_of(found, cells)
+        if not labelled and parsed.end and parsed.header and any(cells[parsed.end :]):
+            problem = labels.problem_of(parsed, cells)
         row = Row(
             "",
             f"{name}:{line}",
@@ -83,9 +85,9 @@ def of_table(
             split,
             "",
             problem,
-            cell(cells, found.group),
+            cell(cells, parsed.group),
             where,
-            ids=found.ids_of(cells),
+            ids=parsed.ids_of(cells),
         )
         if not are_addresses:
             yield _with_text(row, text)

@@ -148,8 +148,8 @@ def _of_tables(data: DataPath[TextSettings], source: Source, files: list[ListedF
             )
             continue
         try:
-            found = columns.find(table, name, options, labelled)
-            if labelled and file.split and not any(_has_label(found, cells) for _, cells in found.rows):
+            parsed = columns.find(table, name, options, labelled)
+            if labelled and file.split and not any(_has_label(parsed, cells) for _, cells in parsed.rows):
                 raise unlabelled.NoLabelsError
         except unlabelled.NoLabelsError:
             if not file.split:
@@ -157,17 +157,17 @@ def _of_tables(data: DataPath[TextSettings], source: Source, files: list[ListedF
             warnings.append(f"{name} has no labels, so it was left out. {unlabelled.INSTEAD}")
             continue
         if not kept:
-            trained = trained if file.split else Names.of(found)
-            source = source.model_copy(update={"reading": columns.reading_of(found, options)})
-            about = f"{table.about}; {found.describe('text', only_input=not labelled)}"
-            options = labels.following(options, found)
+            trained = trained if file.split else Names.of(parsed)
+            source = source.model_copy(update={"reading": columns.reading_of(parsed, options)})
+            about = f"{table.about}; {parsed.describe('text', only_input=not labelled)}"
+            options = labels.following(options, parsed)
             options = options if labelled else options.model_copy(update={"multi_label": None})
         kept.append(file)
-        rows += len(found.rows)
+        rows += len(parsed.rows)
         warnings += table.warnings()
-        if columns.holds_addresses(found, name, options):
+        if columns.holds_addresses(parsed, name, options):
             # Listed too, so that a change to one of them changes the listing.
-            paths = (address_in(cell(cells, found.input), options) for _, cells in found.rows)
+            paths = (address_in(cell(cells, parsed.input), options) for _, cells in parsed.rows)
             kept += [
                 ListedFile(urls.public_name(address), line=1, path=address) for address in paths if address
             ]
@@ -187,9 +187,9 @@ def _of_tables(data: DataPath[TextSettings], source: Source, files: list[ListedF
     return SourceListing(source, kept, columns=trained)
 
 
-def _has_label(found: Columns, cells: list[str]) -> bool:
+def _has_label(layout: Columns, cells: list[str]) -> bool:
     """Published test sets have -1 for a label that is withheld."""
-    return found.labels_of(cells) not in ([], ["-1"])
+    return layout.labels_of(cells) not in ([], ["-1"])
 
 
 def _names_beside(source: Source, files: list[ListedFile], options: TextSettings) -> str:

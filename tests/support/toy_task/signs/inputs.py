@@ -32,9 +32,9 @@ def read(chunk, positions=None):
     return (Input(number, number, digest=number) for number in chunk)
 
 
-def preview(found):
-    return Preview(text=found.value)
+def preview(item):
+    return Preview(text=item.value)
 
 
-def to_label(found, folder):
-    return found.value, ""
+def to_label(item, folder):
+    return item.value, ""

@@ -64,27 +64,27 @@ def warnings(paths: Sequence[Sequence[str]], display_name: str) -> list[str]:
         below[path[0]] |= set(path[1:2])
     if len(below) < 2:
         return []
-    found = []
+    messages = []
     # "train" may be a vehicle.
     odd = [
         n for n in sorted(below) if _STORE.fullmatch(n) or splits.named(n) in (splits.VALIDATION, splits.TEST)
     ]
     if odd and len(odd) < len(below):
-        found.append(f"These folders may be no classes, but were read as such: {join_first(odd)}.")
+        messages.append(f"These folders may be no classes, but were read as such: {join_first(odd)}.")
     counts = collections.Counter(name for names in below.values() for name in names)
     shared = sorted(name for name, count in counts.items() if count > max(1, 0.6 * len(below)))
     classes = [n for n in shared if not (are_no_classes([n]) or re.fullmatch(_MASK, n.lower()))]
     if len({splits.named(name) for name in shared} - {""}) > 1:
-        found.append(
+        messages.append(
             f"The class folders hold splits of their own ({join_first(shared)}), which were not used. "
             "To keep them, put the splits above the classes, like train/cat/1.jpg."
         )
     elif len(classes) > 1 and 2 * len(shared) > len(counts):
-        found.append(
+        messages.append(
             f"The classes are {join_first(sorted(below))}, but these all hold the same folders: "
             f"{join_first(classes)}. If those are the classes, name {display_name}/{min(below)} as the data."
         )
-    return found
+    return messages
 
 
 def masks(names: Sequence[str]) -> list[str]:

@@ -120,8 +120,8 @@ class FilesByName:
 
     def named(self, scope: str, folded: str) -> list[storage.FileInfo]:
         query = "SELECT name, size, version FROM files WHERE spelling = ? ORDER BY rowid"
-        found = self._database.execute(query, (_bytes(f"{scope}/{folded}"),))
-        return [storage.FileInfo(name.decode(errors="surrogatepass"), *rest) for name, *rest in found]
+        matches = self._database.execute(query, (_bytes(f"{scope}/{folded}"),))
+        return [storage.FileInfo(name.decode(errors="surrogatepass"), *rest) for name, *rest in matches]
 
 
 def _bytes(name: str) -> bytes:

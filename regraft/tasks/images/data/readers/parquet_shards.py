@@ -155,20 +155,28 @@ def _layout(file: parquet.ParquetFile, data: ImagePath) -> ParquetLayout:
     if not options.label_column:
         unsupported.refuse_boxes(data.display_name, [leaf.name for f in file.schema for leaf in f.flatten()])
     options = options.model_copy(update={"image_column": "1"})
-    found = list_columns.columns_of(Table(rows, "Parquet", order), data, options)
-    used = {0, found.label, found.split, found.group, *found.ids, *found.one_hot, *found.more_labels}
-    by_folder = found.derived and found.derived[0] == list_columns.FROM_FOLDER
+    columns = list_columns.columns_of(Table(rows, "Parquet", order), data, options)
+    used = {
+        0,
+        columns.label,
+        columns.split,
+        columns.group,
+        *columns.ids,
+        *columns.one_hot,
+        *columns.more_labels,
+    }
+    by_folder = columns.derived and columns.derived[0] == list_columns.FROM_FOLDER
     return ParquetLayout(
         image=images[choices[0]],
         header=[column if index in used else "" for index, column in enumerate(order)],
-        label=found.label,
-        split=found.split,
-        group=found.group,
-        ids=found.ids,
-        one_hot=found.one_hot,
-        pattern=r"([^/]+)/[^/]+$" if by_folder else (found.derived and options.label_pattern) or "",
-        names=None if options.label_names else arrow.class_names(file).get(cell(order, found.label), []),
-        sets={name: getattr(found, name) for name in _OF_SETS if getattr(found, name)},
+        label=columns.label,
+        split=columns.split,
+        group=columns.group,
+        ids=columns.ids,
+        one_hot=columns.one_hot,
+        pattern=r"([^/]+)/[^/]+$" if by_folder else (columns.derived and options.label_pattern) or "",
+        names=None if options.label_names else arrow.class_names(file).get(cell(order, columns.label), []),
+        sets={name: getattr(columns, name) for name in _OF_SETS if getattr(columns, name)},
     )
 
 

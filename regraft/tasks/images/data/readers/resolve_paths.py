@@ -73,12 +73,12 @@ def locate(
 
 
 def locate_as_written(
-    rows: Sequence[Query], base: str, found: Iterable[tuple[Query, Located]]
+    rows: Sequence[Query], base: str, resolved: Iterable[tuple[Query, Located]]
 ) -> dict[Query, Located]:
-    """Returns those of the rows whose files lie where the `found` ones do, with no part of a path dropped."""
+    """Returns the rows whose files lie where the `resolved` ones do, with no part of a path dropped."""
     prefixes = {
         (split, "/".join(located.path.split("/")[: -len(_as_path(name).split("/"))]))
-        for (name, split), located in found
+        for (name, split), located in resolved
         if located.entry
     }
     lookup = _PathLookup()

@@ -23,13 +23,13 @@ read = read_images
 
 def _in_split_folders(data: ImagePath) -> dict[str, list[str]]:
     """Returns the lists in each folder that is named for a split."""
-    found = collections.defaultdict(list)
+    by_folder = collections.defaultdict(list)
     for entry in data.entries:
         *above, name = entry.name.split("/")
         is_list = name.lower().endswith(LIST_SUFFIXES) and name[0] != "~" and not is_hidden(entry.name)
         if is_list and above and splits.in_file_name(above[-1]):
-            found["/".join(above)].append(entry.name)
-    return found
+            by_folder["/".join(above)].append(entry.name)
+    return by_folder
 
 
 def matches(data: ImagePath) -> bool:

@@ -92,8 +92,8 @@ def _naming(files: Sequence[ListedFile], paths: Sequence[str]) -> list[str]:
 
     words = {path: words_in(path) for path in paths}
     wanted = set().union(*words.values())
-    found = set[bytes]()
+    matched = set[bytes]()
     for file in files if wanted else ():
         stem = os.path.splitext(file.name)[0].encode(errors="replace")
-        found |= wanted & {stem, stem.rpartition(b"/")[2]}
-    return [path for path in paths if len(words[path] & found) >= 5]
+        matched |= wanted & {stem, stem.rpartition(b"/")[2]}
+    return [path for path in paths if len(words[path] & matched) >= 5]

@@ -193,7 +193,7 @@ def _samples(
         images += schema.is_image(extension)
         if extension == schema.label:
             labels[sample].append(_label(member, schema.key, display_name))
-    pictures = (found for found in _members(local, display_name) if schema.is_image(found[1]))
+    pictures = (entry for entry in _members(local, display_name) if schema.is_image(entry[1]))
     count = 0
     for count, (sample, _, member) in enumerate(pictures, start=1):
         label = labels[sample].pop(0) if labels.get(sample) else "" if schema.label else UNLABELLED

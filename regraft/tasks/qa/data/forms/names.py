@@ -38,31 +38,32 @@ _OTHER_SETS = {
 def roles(names: tuple[str, ...]) -> dict[str, str]:
     """Returns, for each of SQuAD's keys, the one of `names` that stands for it."""
     spelled = {key(name): name for name in reversed(names)} | {n: n for n in names if n == key(n)}
-    found = {
+    name_of = {
         role: spelled[known]
         for role, choices in _NAMES.items()
         if (known := next((choice for choice in choices if choice in spelled), ""))
     }
     # Flattened SQuAD calls the answer "text", and Label Studio the passage.
-    if "answer_start" in found and "text" in spelled and found["context"] != spelled["text"]:
-        found.setdefault("answers", spelled["text"])
-    return found
+    if "answer_start" in name_of and "text" in spelled and name_of["context"] != spelled["text"]:
+        name_of.setdefault("answers", spelled["text"])
+    return name_of
 
 
 def translate(row: dict[str, Any]) -> dict[str, Any]:
     """Returns a row's values under SQuAD's keys. What it already has under those keys stays."""
-    found = {role: row[name] for role, name in roles(tuple(row)).items()}
-    return found | {role: row[role] for role in _NAMES if role in row and role != "document"}
+    fields = {role: row[name] for role, name in roles(tuple(row)).items()}
+    return fields | {role: row[role] for role in _NAMES if role in row and role != "document"}
 
 
 def are_of_questions(names: Iterable[str]) -> bool:
     """Returns whether these are the keys or columns of questions, readable or not."""
-    found = roles(given := tuple(dict.fromkeys(names)))
+    given = tuple(dict.fromkeys(names))
+    name_of = roles(given)
     keys = set(map(key, given))
     # A list of images may well have a question and a text beside its labels.
-    if keys & {"label", "class", "category", "target"} and "answers" not in found:
+    if keys & {"label", "class", "category", "target"} and "answers" not in name_of:
         return False
-    return ("question" in found and bool(found.keys() & {"context", "answers"})) or bool(_other_set(keys))
+    return ("question" in name_of and bool(name_of.keys() & {"context", "answers"})) or bool(_other_set(keys))
 
 
 def _other_set(keys: Collection[str]) -> tuple[str, str] | None:

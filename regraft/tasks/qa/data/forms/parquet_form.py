@@ -15,11 +15,11 @@ def read(path: str, display_name: str, options: TableOptions) -> Contents:
 def _records(path: str, display_name: str) -> Iterator[QuestionRow]:
     with parquet.opened(path, display_name) as file:
         header = file.schema.names
-        found = names.roles(tuple(header))
-        if lacking := [role for role in ("question", "context") if role not in found]:
+        name_of = names.roles(tuple(header))
+        if lacking := [role for role in ("question", "context") if role not in name_of]:
             raise names.unreadable(display_name, header, lacking[0])
-        for row in file.rows(list(found.values())):
-            fields = {role: row[name] for role, name in found.items() if row[name] is not None}
+        for row in file.rows(list(name_of.values())):
+            fields = {role: row[name] for role, name in name_of.items() if row[name] is not None}
             # A data set that was uploaded as CSV keeps its answers as they were printed.
             if isinstance(text := fields.get("answers"), str) and text not in str(fields.get("context")):
                 fields["answers"] = cells.parse(text)

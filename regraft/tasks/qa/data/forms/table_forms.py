@@ -31,10 +31,10 @@ def read(path: str, display_name: str, options: TableOptions) -> Contents:
         first = (near or top or [[]])[0]
         raise names.unreadable(display_name, [*filter(None, first)], "context" if near else "question")
     header = top[headers[0]]
-    found = names.roles(tuple(header))
-    if twice := [name for name in found.values() if list(map(key, header)).count(key(name)) > 1]:
+    name_of = names.roles(tuple(header))
+    if twice := [name for name in name_of.values() if list(map(key, header)).count(key(name)) > 1]:
         raise RegraftError(f"{display_name} has several columns named {join_first(twice)}. Keep one.")
-    columns = {role: header.index(name) for role, name in found.items()}
+    columns = {role: header.index(name) for role, name in name_of.items()}
     place = "row" if table.is_sheet else "line"
     records = (
         _record(cells, header, columns, f"{place} {number}", table.is_sheet)
@@ -42,7 +42,7 @@ def read(path: str, display_name: str, options: TableOptions) -> Contents:
         if clean(cells[0]) != header[0] or list(map(clean, cells)) != header  # as files that were joined have
     )
     used = ", ".join(
-        found[role] for role in ("question", "context", "answers", "answer_start") if role in found
+        name_of[role] for role in ("question", "context", "answers", "answer_start") if role in name_of
     )
     return Contents(f"questions in the columns {used}; {table.about}", records, table.warnings())
 
