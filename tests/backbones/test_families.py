@@ -47,6 +47,7 @@ def pixels(network):
     return np.random.default_rng(0).uniform(0, 255, (1, size, size, 3)).astype(np.float32)
 
 
+@pytest.mark.slow
 def test_identifying_any_family_imports_no_tensorflow(stripped):
     code = """
 import sys

@@ -66,6 +66,7 @@ def slim(request, tmp_path_factory):
     return request.param, network_of(save_v2(root / "model.ckpt", slim_tensors(request.param)), root / "out")
 
 
+@pytest.mark.slow
 def test_slim_checkpoints_give_slims_own_features(slim):
     layout, network = slim
     scaled = np.random.RandomState(0).uniform(-1, 1, (2, 13, 13, 3)).repeat(23, 1).repeat(23, 2)

@@ -17,7 +17,7 @@ from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.network.classifier import Network
 
 
-@pytest.mark.parametrize("family", ["vit", "resnet"])
+@pytest.mark.parametrize("family", ["vit", pytest.param("resnet", marks=pytest.mark.slow)])
 def test_ids_labels_and_vectors_stay_together_at_any_batch_size(backbones, ingest, tmp_path, family):
     data, backbone = write_classes(tmp_path / "in", {"blue": 3, "red": 4}), backbones[family]
     ingest(data, tmp_path / "records", split="none", shards=2 if family == "vit" else 8)

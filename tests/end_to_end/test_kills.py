@@ -68,7 +68,11 @@ def assert_whole(root):
 
 
 @pytest.mark.parametrize(
-    "step", [pytest.param(step, marks=[] if step == "promote" else pytest.mark.sweep) for step in STEPS]
+    "step",
+    [
+        pytest.param(step, marks=pytest.mark.slow if step == "promote" else pytest.mark.sweep)
+        for step in STEPS
+    ],
 )
 def test_a_run_that_ends_after_any_step(root, one_layer_backbone, spec, step):
     with pytest.raises(Killed):

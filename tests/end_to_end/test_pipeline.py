@@ -65,7 +65,7 @@ def without_final_gain(tensors):
 
 @pytest.fixture(scope="module")
 def run(photos, program, tmp_path_factory):
-    """A run that is interrupted in training and started again, and then two reruns after changes."""
+    """A run that is interrupted in training and started again."""
     # kfp itself would rewrite "python3" in a path, and Beam would read the brackets as a pattern.
     root = tmp_path_factory.mktemp("run") / "python3 -m [1]"
     data, out = shutil.copytree(photos, root / "my photos"), root / "out"
@@ -80,6 +80,13 @@ def run(photos, program, tmp_path_factory):
     results = shutil.copytree(out, root / "results", ignore=shutil.ignore_patterns("work"))
     log = (out / "work/run.log").read_text()
 
+    return SimpleNamespace(**locals())
+
+
+@pytest.fixture(scope="module")
+def reruns(run):
+    """Two more runs in the same folder, each after a change."""
+    command, data, out = run.command, run.data, run.out
     other_rate = stopped_at([*command, "--learning-rate", 0.001], "fine_tune", signal.SIGKILL)
     (data / "red/000.png").write_bytes(speckled(99, (220, 30, 30)))
     for weights in out.glob("work/steps/*/strip-head/backbone/*.safetensors"):
@@ -155,24 +162,28 @@ def test_predicting_on_a_bad_image_names_it(run):
         regraft.load(run.results).predict([run.data / "red/001.png", run.data / "red/broken.jpg"])
 
 
-def test_another_learning_rate_reuses_the_earlier_steps(run):
-    assert "preprocess: reused" in run.other_rate.printed
-    assert "strip_head: reused" in run.other_rate.printed
-    assert "fit_classifier: reused" in run.other_rate.printed
-    assert "fine_tune: reused" not in run.other_rate.printed
+@pytest.mark.slow
+def test_another_learning_rate_reuses_the_earlier_steps(reruns):
+    assert "preprocess: reused" in reruns.other_rate.printed
+    assert "strip_head: reused" in reruns.other_rate.printed
+    assert "fit_classifier: reused" in reruns.other_rate.printed
+    assert "fine_tune: reused" not in reruns.other_rate.printed
 
 
-def test_kill_9_leaves_no_step_running(run):
-    assert run.other_rate.alive_before
-    assert run.other_rate.alive_after == []
+@pytest.mark.slow
+def test_kill_9_leaves_no_step_running(reruns):
+    assert reruns.other_rate.alive_before
+    assert reruns.other_rate.alive_after == []
 
 
-def test_one_changed_photo_is_not_served_from_the_cache(run):
-    assert "preprocess" in run.changed.printed.splitlines()
+@pytest.mark.slow
+def test_one_changed_photo_is_not_served_from_the_cache(reruns):
+    assert "preprocess" in reruns.changed.printed.splitlines()
 
 
-def test_a_damaged_output_is_made_again(run):
-    assert "strip_head" in run.changed.printed.splitlines()
+@pytest.mark.slow
+def test_a_damaged_output_is_made_again(reruns):
+    assert "strip_head" in reruns.changed.printed.splitlines()
 
 
 @pytest.mark.slow

@@ -148,6 +148,7 @@ def train(ingest, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_scrambled_labels_are_refused_and_not_tried_again(
     train, photos, one_layer_backbone, tmp_path, bucket
 ):
@@ -174,6 +175,7 @@ def test_scrambled_labels_are_refused_and_not_tried_again(
     assert changed("base", "")
 
 
+@pytest.mark.slow
 def test_ancestors_examples_are_left_out_and_the_gate_takes_the_models_measure(
     train, photos, one_layer_backbone, tmp_path
 ):
@@ -194,6 +196,7 @@ def test_ancestors_examples_are_left_out_and_the_gate_takes_the_models_measure(
     assert verdict.left_out == metrics["trained_on"] == len(seen & set(second.digests("test"))) > 0
 
 
+@pytest.mark.slow
 def test_a_late_run_and_a_class_that_is_only_tested_replace_nothing(
     train, photos, one_layer_backbone, tmp_path
 ):

@@ -158,7 +158,7 @@ def run(root, data, model, mode, task="images", **settings):
     return root / "out"
 
 
-@pytest.fixture(scope="module", params=["features", "fine-tune"])
+@pytest.fixture(scope="module", params=["features", pytest.param("fine-tune", marks=pytest.mark.slow)])
 def out(request, overlap, one_layer_backbone, tmp_path_factory):
     return run(
         tmp_path_factory.mktemp("run"), overlap, one_layer_backbone, request.param, target_precision=0.9

@@ -136,7 +136,7 @@ def test_an_export_that_int8_spoils_fails_and_leaves_the_last_one(records, tmp_p
 
 def test_float_may_differ_by_a_thousandth_and_int8_lose_what_is_allowed():
     def agreement(difference):
-        (comparison := checks.Comparison()).add(
+        (comparison := checks.AgreementTally()).add(
             np.array([[0.5, 0.5]]), 0.5 + np.array([[difference, -difference]])
         )
         return comparison.result()

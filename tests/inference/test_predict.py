@@ -26,6 +26,7 @@ def model(colour_model):
     return regraft.load(colour_model)
 
 
+@pytest.mark.slow
 def test_bad_files_are_named_and_cost_no_other_row(colour_model, cli, tmp_path):
     write_files(write_classes(tmp_path / "in", {"blue": 1, "red": 2}), {"green/bad.png": b"junk"})
     done = cli("predict", colour_model, "gone.png", "in", cwd=tmp_path)

@@ -22,7 +22,9 @@ def add(address, outcome="promoted"):
         task="toy", labels=[], network={}, made_from=made_from, history=[], best_epoch=0, measure=""
     )
     card.write(f"{folder}/model")
-    storage.write_bytes(f"{folder}/metrics.json", json.dumps(METRICS | {"task": "images"}).encode())
+    storage.write_bytes(
+        f"{folder}/metrics.json", json.dumps(METRICS | {"task": "images", "split": "test"}).encode()
+    )
     opened.record(
         lambda history: Entry(
             outcome=outcome,

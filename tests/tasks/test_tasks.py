@@ -110,6 +110,7 @@ def test_a_batch_predicts_every_example(trained, tmp_path):
         assert next(csv.reader(file))[:2] == list(trained.task.inputs.LABEL_COLUMNS[:2])
 
 
+@pytest.mark.slow
 def test_its_export_scores_as_the_model_does(trained, tmp_path):
     command("export", trained.out, "--out", tmp_path / "out", "--data", trained.data)
     score = read_json(tmp_path / "out/export.json")["score"]

@@ -162,7 +162,7 @@ def test_only_the_top_block_trains_and_every_saved_form_gives_its_outputs(
     ]
 
 
-@pytest.mark.parametrize("from_head", [False, True])
+@pytest.mark.parametrize("from_head", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_fine_tuning_learns_what_the_frozen_backbone_cannot_see(ingest, tmp_path, from_head):
     # The classes differ only in their blue channel, to which the backbone's weights start at zero.
     files = {
@@ -350,6 +350,7 @@ def test_a_run_cut_within_an_epoch_resumes_with_the_same_examples_and_weights(
     assert np.array_equal(flattened(resumed.state), flattened(whole.state))
 
 
+@pytest.mark.slow
 def test_state_is_resumed_only_for_the_same_data_labels_and_settings(
     photos, records, backbones, ingest, tmp_path, capsys
 ):

@@ -23,6 +23,7 @@ def features(backbones):
     return regraft.feature_extractor(f"{backbones['dinov2']}-source")
 
 
+@pytest.mark.slow
 def test_the_command_and_the_function_agree_row_by_row(photos, backbones, features, tmp_path, capfd):
     arguments = ["extract", str(photos), "--model", f"{backbones['dinov2']}-source", "--out", str(tmp_path)]
     app(arguments, standalone_mode=False)

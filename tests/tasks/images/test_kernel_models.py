@@ -108,6 +108,7 @@ def test_every_saved_form_gives_the_fitted_heads_probabilities(
 
 
 @CASES
+@pytest.mark.slow
 def test_such_a_model_is_a_backbone_like_any_other(
     records, joined_features, kernel_model, tmp_path, family, reads_all
 ):

@@ -96,6 +96,7 @@ def test_hidden_and_side_files_are_neither_classes_nor_rejects(tmp_path, ingest)
     assert (manifest.rows, manifest.rejected, manifest.ignored) == (4, 0, 5)
 
 
+@pytest.mark.slow
 def test_one_ignored_file_is_named_in_the_singular(tmp_path, cli):
     data = write_files(write_classes(tmp_path / "in", {"cat": 2, "dog": 2}), {"LICENSE.txt": b"junk"})
     assert "; 1 other file ignored" in cli("check", data).stdout

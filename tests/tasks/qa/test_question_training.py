@@ -90,6 +90,7 @@ def plain_losses(make_job):
     return first_losses(make_job)
 
 
+@pytest.mark.slow
 def test_gradient_accumulation_takes_the_same_steps(make_job, plain_losses):
     assert first_losses(make_job, accumulation_steps=5) == pytest.approx(plain_losses, abs=1e-4)
 
