@@ -18,6 +18,7 @@ from regraft.tasks.images.network.classifier import Network
 from regraft.tasks.qa import windows
 from regraft.tasks.qa.backbone import SPAN_HEAD
 from regraft.tasks.qa.data.squad import Question
+from regraft.tokens.windows import pad_batch
 
 REAL = json.loads((FIXTURES / "reference_features.json").read_text())
 # test_starting_points.py and test_keras_as_saved.py check the last two.
@@ -74,7 +75,7 @@ def test_the_tokens_and_states_of_a_real_sentence_agree_with_pytorch(hub, tmp_pa
         [Question("", *REAL["pair"])], checkpoint.tokenizer, windows.WindowSizes()
     )
     assert example.windows[0].ids.tolist() == theirs["ids"]
-    padded = windows.pad_batch(example.windows, checkpoint.tokenizer.template, 64, 384)
+    padded = pad_batch(example.windows, checkpoint.tokenizer.template, 64, 384)
     states = Encoder(checkpoint.config, checkpoint.weights()).encode(padded, Dropout(None))[0].numpy()
     print(found := cosine(states[: len(theirs["ids"])].mean(0) - states[0], np.array(theirs["states"])))
     assert found > 0.9999

@@ -114,7 +114,7 @@ def test_a_run_on_vertex_fails_once_and_is_fetched(flag, broken, message, colour
     assert len(labels_in(out)) == 20
 
 
-@pytest.mark.parametrize("platform", ["vertex", pytest.param("kubeflow", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("platform", ["vertex", "kubeflow"])
 @pytest.mark.slow
 def test_a_schedule_takes_each_days_data_and_current_model(platform, colour_model, request, tmp_path):
     if platform == "vertex":

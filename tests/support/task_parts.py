@@ -1,7 +1,6 @@
 """Short ways into the tasks' parts."""
 
 from regraft.tasks import task_named
-from regraft.tasks.images import features
 from regraft.tasks.images.settings import ImageSettings
 
 IMAGES = task_named("images")
@@ -9,6 +8,6 @@ QUESTIONS = task_named("qa")
 
 
 def extract_features(asked, image_size=None, **options):
-    return features.extract_features(
+    return IMAGES.features.extract_features(
         asked, ImageSettings().model_copy(update={"image_size": image_size}), **options
     )

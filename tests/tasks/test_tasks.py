@@ -118,11 +118,22 @@ def test_its_export_scores_as_the_model_does(trained, tmp_path):
     assert score["export"] == score["model"]
 
 
+_PREPROCESS = """
+import sys
+from regraft.tasks import list_data, task_named
+from regraft.tasks.settings import TaskSettings
+name, data, out, backbone = sys.argv[1:]
+task_named(name).preprocess(list_data(name, data, TaskSettings()), out, TaskSettings(), backbone=backbone)
+print("tensorflow" in sys.modules)
+"""
+
+
 @pytest.mark.slow
 def test_its_records_are_written_without_tensorflow(trained, tmp_path):
-    script = "import sys; from regraft.steps.preprocess import *; preprocess_data(*sys.argv[1:3], "
-    script += "TaskSettings(model=sys.argv[3])); print('tensorflow' in sys.modules)"
-    arguments = [sys.executable, "-c", script, trained.data, tmp_path / "out", trained.model]
+    backbone = (
+        trained.run.steps["strip-head"].artifacts["backbone"]["uri"] if trained.task.needs_backbone else ""
+    )
+    arguments = [sys.executable, "-c", _PREPROCESS, trained.name, trained.data, tmp_path / "out", backbone]
     done = subprocess.run(
         arguments, env=os.environ | {"PYTHONPATH": str(TOY)}, capture_output=True, text=True
     )

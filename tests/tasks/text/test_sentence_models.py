@@ -147,7 +147,7 @@ def test_a_prompt_and_dense_modules_hold_through_fitting_fine_tuning_and_the_sav
     backbone, records, features, head, model = (str(tmp_path / name) for name in "brfhm")
     strip_head(str(source), backbone)
     command("preprocess", write_texts(tmp_path / "a.csv", 300), "--model", source, "--out", records)
-    extract_features(Extraction(records, backbone, features))
+    extract_features(Extraction(records, backbone, features), TaskSettings())
     fit_classifier(features, backbone, head, ClassifierOptions(classifier="logistic"), saved_model=False)
     shutil.rmtree(source)
     fine_tune(records, Start(head), model, TaskSettings(epochs=6, learning_rate=0.005))
