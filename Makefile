@@ -73,7 +73,7 @@ lint: install
 	rm -rf build
 	$(INSTALL) --quiet --no-deps --reinstall --target build/installed .
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p regraft
-	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache ../../benchmarks
+	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache ../../benchmarks ../../tests/support/toy_task/signs
 	cd build/installed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
 
 components: install

@@ -110,7 +110,7 @@ def count_of_labels(manifest: Manifest) -> str:
     return (
         f"{plural(count, 'label')}, any number to an example"
         if manifest.multi_label
-        else f"{count:,} classes"
+        else f"{count:,} {'class' if count == 1 else 'classes'}"
     )
 
 

@@ -22,7 +22,10 @@ class Original(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One example, without its bytes. `split` is empty until the user or the hash decides it."""
+    """One example, without its bytes. `split` is empty until the user or the hash decides it.
+
+    `label` is its class, a set from `label_sets.of`, or any kind by which examples are counted.
+    """
 
     path: str
     name: str

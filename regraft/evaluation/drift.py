@@ -23,7 +23,7 @@ _TOLERANCE = 1e-4
 _LEAST_EXPECTED = 5
 NO_REFERENCE = (
     "The model keeps no reference of its training data, so no batch can be checked for drift. "
-    "Train it with regraft run to get one."
+    "regraft run gives one to every model of a task that can tell drift."
 )
 
 

@@ -25,7 +25,7 @@ class Labelled(Protocol):
 
 
 class Objective:
-    """A subclass sets the two attributes. As it stands, it suits `MeanRows`.
+    """A subclass sets the two attributes. It suits `MeanRows`; for `CountRows` there is `CountObjective`.
 
     Attributes:
         measures: What its models can be judged by. The first is the default.

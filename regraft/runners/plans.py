@@ -87,9 +87,7 @@ class TrainingPlan(RunPlan):
 
         settings = self.settings
         task = task_named(self.task())
-        if unused := settings.unused_by(task.name):
-            flags = join_first(unused, 20)
-            raise RegraftError(f"The task is {task.title}, which has no use for {flags}. Leave that out.")
+        settings.refuse_unsuited(task.name)
         if settings.measure:
             task.measure(settings.measure)  # a wrong name fails before anything is submitted
         pipeline = build_pipeline(task.name, settings.mode, bool(settings.registry), steps)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from regraft import components
-from regraft.errors import join_first
+from regraft.errors import RegraftError, join_first
 from regraft.pipelines._resources import Steps
 from regraft.pipelines.training import build_pipeline
 from regraft.settings.base import flag_of
@@ -25,7 +25,9 @@ def unused_settings(settings: Settings, steps: Collection[str]) -> list[str]:
 
 def warnings_before_compiling(settings: Settings, task: str) -> list[str]:
     """Returns what a run would warn of, for regraft check. Settings that it would refuse come first."""
-    if settings.unused_by(task):
+    try:
+        settings.refuse_unsuited(task)
+    except RegraftError:
         return []
     build_pipeline(task, settings.mode, bool(settings.registry), steps := Steps())
     warning = warning_for(settings, steps.resources)

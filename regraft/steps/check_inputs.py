@@ -12,7 +12,7 @@ from regraft.checkpoints import locate, strip
 from regraft.data import accounting
 from regraft.data.accounting import Account
 from regraft.data.listing import Listing
-from regraft.errors import Problems, RegraftError, join_first, plural
+from regraft.errors import Problems, RegraftError, plural
 from regraft.evaluation.run_outputs import forget_verdict
 from regraft.model_card import Lineage, ModelCard
 from regraft.registry import addresses
@@ -163,8 +163,8 @@ def check_data_and_model(settings: Settings) -> CheckReport:
 
                     refuse_too_few_rows(account, target, has_head=settings.mode != "scratch")
     warnings = [*(account.warnings if account else ()), *(model.warnings if model else ())]
-    if unused := settings.unused_by(name):
-        warnings.append(f"A run would refuse {join_first(unused, 20)}, for which {task.title} has no use.")
+    with others.collect():
+        settings.refuse_unsuited(name)
     description = model.description if model else ""
     return CheckReport(listing, account, description, problems.messages + others.messages, warnings)
 

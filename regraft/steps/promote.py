@@ -120,10 +120,11 @@ def promote(
     if last and last.inputs == inputs and (restored := restore(registry, history, last, trained, run)):
         return restored
     previous = history.current or history.latest
+    only_held_out = set(manifest.labels) - set(manifest.split(TRAIN).per_label)
     version = Version(
         task=card.task,
         # A class that is left only in held-out data is one that the model never answers.
-        labels=[label for label in card.labels if label in manifest.split(TRAIN).per_label],
+        labels=[label for label in card.labels if label not in only_held_out],
         ignored=manifest.ignored,
         rejected=manifest.rejected,
         began=began,

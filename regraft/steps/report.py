@@ -107,6 +107,7 @@ def render(
         manifest=Manifest.read(records),
         metrics=metrics,
         verdict=verdict,
+        scored=scored,
         curves=html.training_curves(card) if any(epoch.epoch for epoch in card.history) else None,
         section=part.section(evaluation, records, findings) if part and scored else "",
     )

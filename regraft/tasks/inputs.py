@@ -44,13 +44,11 @@ class Upload(NamedTuple):
 
 
 class InputReader(Protocol):
-    """A task's inputs.py, which reads its inputs whatever their labels are.
+    """A task's inputs.py, which reads its inputs whatever their labels are."""
 
-    Attributes:
-        LABEL_COLUMNS: The first columns of to_label.csv, which `regraft run` reads.
-    """
-
-    LABEL_COLUMNS: Sequence[str]
+    @property
+    def LABEL_COLUMNS(self) -> Sequence[str]:
+        """The first columns of to_label.csv, which `regraft run` reads."""
 
     def from_argument(self, argument: Any, options: Any) -> list[Input]:
         """Returns the inputs that an argument of regraft predict stands for."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Field
 
-from regraft.errors import RegraftError
+from regraft.errors import Problems, RegraftError, join_first
 from regraft.settings import CheckpointOptions, ClassifierOptions, CommonSettings, EncoderOptions, ListOptions
 from regraft.settings.base import SOURCE_TRAITS, PathText, Text, Trait, flag_of, setting
 from regraft.settings.cloud import Cloud, Platform
@@ -146,12 +146,21 @@ class Settings(TaskSettings, RunOptions):
             )
         return self
 
-    def unused_by(self, task: str) -> list[str]:
-        """Returns the flags of the settings that were given, but belong to another task."""
+    def refuse_unsuited(self, task: str) -> None:
+        """Raises for a mode that the task lacks, and for settings that belong to another task."""
         chosen = task_named(task)
-        unused = self.model_dump(exclude_defaults=True).keys() - {"task", *RunOptions.model_fields}
-        unused -= chosen.settings.model_fields.keys()
-        return list(map(flag_of, sorted(unused if self.mode in chosen.defaults else unused | {"mode"})))
+        given = self.model_dump(exclude_defaults=True).keys() - {"task", *RunOptions.model_fields}
+        problems = Problems()
+        if unused := join_first(map(flag_of, sorted(given - chosen.settings.model_fields.keys())), 20):
+            problems.messages.append(
+                f"The task is {chosen.title}, which has no use for {unused}. Leave that out."
+            )
+        if self.mode not in chosen.defaults:
+            modes = " or ".join(chosen.defaults)
+            problems.messages.append(
+                f"The task is {chosen.title}, which has no --mode {self.mode}. Give --mode {modes}."
+            )
+        problems.raise_any()
 
     def with_defaults_of(self, task: str) -> Self:
         """Returns a copy in which the settings that are unset have a task's own defaults."""

@@ -66,7 +66,8 @@ def test_check_says_what_it_could_not_check_without_the_default_vocabulary(quest
 
 
 def test_check_names_the_settings_that_a_run_would_refuse_or_not_use(photos, tmp_path):
-    assert "A run would refuse --doc-stride" in command("check", photos, "--doc-stride", 8)
+    with pytest.raises(RegraftError, match="has no use for --doc-stride"):
+        command("check", photos, "--doc-stride", 8)
     (config := tmp_path / "settings.yaml").write_text("mode: features\nepochs: 3")
     assert "no step of --mode features uses --epochs" in command("check", photos, "--config", config)
 

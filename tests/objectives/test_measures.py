@@ -11,10 +11,12 @@ from sklearn import metrics
 
 from regraft import RegraftError
 from regraft.evaluation import measures, paired
+from regraft.evaluation.metrics import Marks
 from regraft.evaluation.rows import CountRows, MeanRows
 from regraft.objectives import MULTI_LABEL, SINGLE_LABEL
 from regraft.objectives.calibration import calibrate
 from regraft.objectives.class_scores import ACCURACY, BALANCED_ACCURACY, ClassRows
+from regraft.objectives.counted import CountObjective
 from regraft.objectives.label_scores import LabelRows
 from regraft.objectives.single_label import SingleLabel
 from regraft.tasks import task_named
@@ -160,3 +162,14 @@ def test_counts_above_one_give_the_f1_of_all_the_things_and_a_class_can_fall():
         ("place", 80, True),
         ("person", 120, False),
     ]
+
+
+def test_counts_are_stored_whole_for_the_gate(tmp_path):
+    truth, predicted, hits = np.array(
+        [[[2, 0], [0, 0], [1, 3]], [[1, 1], [0, 0], [0, 4]], [[1, 0], [0, 0], [0, 3]]]
+    )
+    rows = CountRows(np.array([0, 1, 0.5]), np.ones(3), ("person", "place"), truth, predicted, hits)
+    CountObjective().to_marks(rows, "micro F1").write(str(tmp_path))
+    again = CountObjective().from_marks(Marks.read(str(tmp_path)))
+    np.testing.assert_array_equal(again.counts(), [truth, predicted, hits])
+    assert (again.names, again.scores.tolist()) == (("person", "place"), [0, 1, 0.5])

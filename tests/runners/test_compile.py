@@ -4,6 +4,7 @@ from kfp import components
 
 import regraft
 from regraft.runners.compile import compile_pipeline
+from regraft.tasks import TASKS, task_named
 
 ALWAYS = {"check-inputs", "preprocess", "count-records", "evaluate", "report"}
 FROZEN = {"strip-head", "extract-features", "audit-data", "fit-classifier"}
@@ -52,7 +53,10 @@ def test_the_command_writes_yaml_that_kfp_loads_with_the_files_settings_and_the_
 
 
 def test_every_setting_reaches_a_step(tmp_path):
-    specs = (compiled(tmp_path, task=name, registry="models") for name in ("images", "qa", "text"))
+    specs = (
+        compiled(tmp_path, task=name, mode=next(iter(task_named(name).defaults)), registry="models")
+        for name in TASKS
+    )
     used = {
         p.get("componentInputParameter", "").removeprefix("pipelinechannel--") or None
         for spec in specs
@@ -81,7 +85,9 @@ def test_questions_go_through_the_same_components_and_refuse_image_settings(tmp_
     assert defaults["model"] == "google-bert/bert-base-uncased"
     assert defaults["do_lower_case"] == "False"
     assert defaults["null_score_diff_threshold"] == "0.0"
-    with pytest.raises(regraft.RegraftError, match="no use for --image-size, --mode"):
+    with pytest.raises(
+        regraft.RegraftError, match=r"no use for --image-size.*\n.*no --mode \w+. Give --mode fine-tune"
+    ):
         compiled(tmp_path, task="qa", image_size=64, mode="features")
 
 

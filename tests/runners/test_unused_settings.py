@@ -10,7 +10,7 @@ from regraft.pipelines.training import build_pipeline
 from regraft.runners.unused_settings import unused_settings
 from regraft.settings import CommonSettings
 from regraft.settings.base import Trait
-from regraft.tasks import TASKS, task_named
+from regraft.tasks import task_named
 
 UNUSED = {
     ("images", "fine-tune"): "",
@@ -29,7 +29,7 @@ def steps_of(task, mode, gated=False):
     return steps.resources
 
 
-@pytest.mark.parametrize(("task", "mode"), [(t, mode) for t in TASKS for mode in task_named(t).defaults])
+@pytest.mark.parametrize(("task", "mode"), UNUSED)
 def test_with_every_setting_given_exactly_those_of_the_absent_steps_are_unused(task, mode):
     names = (CommonSettings.model_fields | task_named(task).settings.model_fields).keys()
     given = Settings.model_construct(**dict.fromkeys(names - {*Settings.names_with(Trait.RUNNER)}, 1))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -74,3 +75,23 @@ def test_a_folder_and_a_line_add_a_task_whose_setting_is_a_flag_and_a_parameter(
     assert [answer["sign"] for answer in answers] == ["negative", "positive"]
     refused = regraft("run", signs(tmp_path)[0], "--out", "other", "--task", "text", "--border", 5)
     assert "has no use for --border" in refused.stderr
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_nothing_imports_a_task_but_the_image_tasks_own_commands(name):
+    sources = (path for top in ("regraft", "components", "pipelines") for path in (ROOT / top).rglob("*.py"))
+    importers = {
+        str(path.relative_to(ROOT))
+        for path in sources
+        if re.search(
+            rf"(from|import) {TASKS[name]}\b|from regraft.tasks import .*\b{name}\b", path.read_text()
+        )
+        and ROOT / "regraft/tasks" / name not in path.parents
+    }
+    own_commands = {
+        "regraft/__init__.py",
+        "regraft/cli/inference.py",
+        "regraft/cli/records.py",
+        "regraft/transforms.py",
+    }
+    assert importers == (own_commands if name == "images" else set())

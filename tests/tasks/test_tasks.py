@@ -1,6 +1,8 @@
 """The contract that every task keeps, the toy one included. A new task needs an entry in SAMPLES."""
 
 import csv
+import html
+import importlib.util
 import json
 import os
 import subprocess
@@ -74,6 +76,13 @@ def test_it_scores_each_test_example_for_the_gate(trained):
     assert metrics["task"] == trained.name
 
 
+def test_its_report_shows_its_score(trained):
+    metrics = read_json(trained.out / "metrics.json")
+    score = f"{metrics['accuracy']:.1%}" if "accuracy" in metrics else f"{metrics.get('f1', -1):.1f}"
+    page = (trained.out / "report.html").read_text()
+    assert score in page or html.escape(metrics["summary"]) in page
+
+
 def test_it_declares_the_files_that_it_leaves(trained):
     shared = {run_outputs.METRICS, run_outputs.REPORT, *run_outputs.LISTS, *run_outputs.FINDINGS}
     left = {path.name for path in trained.out.iterdir() if path.is_file() and path.name[0] != "."}
@@ -110,8 +119,9 @@ def test_a_batch_predicts_every_example(trained, tmp_path):
         assert next(csv.reader(file))[:2] == list(trained.task.inputs.LABEL_COLUMNS[:2])
 
 
-@pytest.mark.slow
 def test_its_export_scores_as_the_model_does(trained, tmp_path):
+    if not importlib.util.find_spec(f"{trained.task.package}.export"):
+        pytest.skip("the task has no export")
     command("export", trained.out, "--out", tmp_path / "out", "--data", trained.data)
     score = read_json(tmp_path / "out/export.json")["score"]
     assert score["examples"] == read_json(trained.out / "metrics.json")["examples"]
@@ -128,7 +138,6 @@ print("tensorflow" in sys.modules)
 """
 
 
-@pytest.mark.slow
 def test_its_records_are_written_without_tensorflow(trained, tmp_path):
     backbone = (
         trained.run.steps["strip-head"].artifacts["backbone"]["uri"] if trained.task.needs_backbone else ""

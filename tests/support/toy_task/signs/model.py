@@ -1,41 +1,46 @@
+from collections.abc import Iterable, Iterator
+from typing import Any
+
 import numpy as np
 from scipy import special
 
 from regraft.errors import BadInputError
-from regraft.evaluation.metrics import Evaluation
+from regraft.evaluation.metrics import Evaluation, Scorer
 from regraft.evaluation.rows import MeanRows
 from regraft.model_card import ModelCard
 from regraft.objectives.formatters import ModelOutput
+from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Model
 
 from .data.examples import read_split
 from .objective import LABELS
+from .settings import SignSettings
 
 
 class SignModel(Model):
-    def __init__(self, folder, options):
+    def __init__(self, folder: str, options: SignSettings) -> None:
         self.card = ModelCard.read(folder)
 
-    def predict(self, inputs):
+    def predict(self, inputs: Any) -> list[float]:
         network = self.card.network
         return special.expit(network["slope"] * (np.array(inputs, float) - network["border"])).tolist()
 
-    def prepare(self, value):
+    def prepare(self, value: Any) -> float:
         try:
             return float(value)
         except (TypeError, ValueError):
             raise BadInputError("it is not a number") from None
 
-    def infer(self, prepared, expected):
+    def infer(self, prepared: Iterable[float], expected: int) -> Iterator[ModelOutput]:
         return map(ModelOutput, self.predict(list(prepared)))
 
-    def evaluate(self, records, split, out, cache):
+    def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
         numbers, labels = read_split(records, split)
         chances = np.array(self.predict(numbers))
         return lambda rows: score(chances[list(rows)], labels[list(rows)])
 
 
-def score(chances, labels):
+def score(chances: np.ndarray, labels: np.ndarray) -> Evaluation:
     commonest = np.bincount(labels).argmax()
     rows = MeanRows(
         scores=1.0 * ((chances > 0.5) == labels),

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from regraft.evaluation.measures import mean_score
-from regraft.objectives.base import Objective
+from regraft.objectives.base import Labelled, Objective
 from regraft.objectives.formatters import Formatter
 
 LABELS = ["negative", "positive"]
@@ -16,7 +16,7 @@ class SignFormatter(Formatter):
 
     answer_key = "sign"
 
-    def best(self, prediction):
+    def best(self, prediction: float) -> tuple[str, float]:
         return LABELS[prediction > 0.5], max(prediction, 1 - prediction)
 
 
@@ -28,5 +28,5 @@ class SignObjective(Objective):
 OBJECTIVES = (SignObjective(),)
 
 
-def objective_for(labelled):
+def objective_for(labelled: Labelled) -> Objective:
     return OBJECTIVES[0]

@@ -1,3 +1,5 @@
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 
 from regraft.data.preprocess import PackedExamples
@@ -6,13 +8,14 @@ from regraft.records.manifest import Manifest
 from regraft.storage import fingerprints
 
 from ..objective import LABELS
+from ..settings import SignSettings
 from .sources import lines_in
 
 
-class SignExamples(PackedExamples):
+class SignExamples(PackedExamples[SignSettings]):
     noun = "number"
 
-    def rows_of(self, source):
+    def rows_of(self, source: int) -> Iterator[tuple[Row, bytes]]:
         (file,) = (file for file in self.listing.files if file.source == source)
         for number, label in map(str.split, lines_in(self.listing.sources[source].location)):
             yield (
@@ -20,10 +23,11 @@ class SignExamples(PackedExamples):
                 number.encode(),
             )
 
-    def record(self, row, value, label_ids):
+    def record(self, row: Row, value: bytes, label_ids: Mapping[str, int]) -> bytes:
         return b"%s %s" % (value, row.label.encode())
 
 
-def read_split(records, split):
+def read_split(records: str, split: str) -> tuple[np.ndarray, np.ndarray]:
     pairs = [record.decode().split() for record in Manifest.read(records).records(records, split)]
-    return np.float32([number for number, _ in pairs]), np.int32([LABELS.index(label) for _, label in pairs])
+    numbers = np.array([number for number, _ in pairs], np.float32)
+    return numbers, np.array([LABELS.index(label) for _, label in pairs], np.int32)
