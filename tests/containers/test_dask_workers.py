@@ -15,9 +15,10 @@ BEAM = "dask tcp://scheduler:8786"
 TOP = "s3://mlpipeline"
 EXTRACT = f"""
 from regraft.classification.extraction import Extraction
-from support.task_parts import extract_features
+from regraft.tasks.images.features import extract_features
+from regraft.tasks.images.settings import ImageSettings
 asked = Extraction("{TOP}/records", "{TOP}/backbone", "{TOP}/features", flags="{BEAM}")
-extract_features(asked, batch_size=32)
+extract_features(asked, ImageSettings(), batch_size=32)
 """
 
 
