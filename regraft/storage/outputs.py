@@ -217,4 +217,4 @@ def _read_file_list(folder: str) -> _FileList:
 
 def _write_file_list(folder: str, names: set[str], hashes: dict[str, str] | None) -> None:
     content = {"format_version": 1, "files": sorted(names), "sha256": hashes or {}}
-    storage.write_bytes(f"{folder}/{_FILE_LIST}", json.dumps(content).encode())
+    storage.write_bytes(f"{folder}/{_FILE_LIST}", json.dumps(content, sort_keys=True).encode())

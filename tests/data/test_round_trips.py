@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -118,6 +119,15 @@ def test_an_edited_file_stops_the_next_output_until_it_is_moved(tmp_path, has_ha
     edited.rename(tmp_path / "corrections.csv")
     publish(tmp_path, "second")
     assert (edited.read_text(), (tmp_path / "corrections.csv").read_text()) == ("second", "mine")
+
+
+def test_the_list_of_written_files_is_in_one_order_in_every_process(tmp_path):
+    names = [f"{letter}.json" for letter in "abcdefghijkl"]
+    with outputs.staged(str(tmp_path), names[0]) as staging:
+        for name in names:
+            Path(staging, name).write_text("{}")
+    listed = json.loads((tmp_path / ".regraft-files.json").read_text())
+    assert listed["files"] == list(listed["sha256"]) == names
 
 
 def test_an_edit_during_a_run_is_kept_too(tmp_path):
