@@ -153,7 +153,7 @@ def test_the_next_run_completes_what_a_failed_one_did_not_send_to_vertex(vertex)
     registry.named(vertex.address, vertex_metrics=vertex_metrics).prepare()
     assert vertex.default()["versionId"] == "2"
     assert len(vertex.evaluations) == 1
-    overrides.roll_back(registry.existing(vertex.short_address))
+    overrides.roll_back(registry.existing(vertex.short_address, vertex_metrics=vertex_metrics))
     assert vertex.default()["versionId"] == "1"
     assert len(vertex.versions) == 2
     assert len(vertex.evaluations) == 2
