@@ -17,7 +17,8 @@ from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.network.classifier import Network
 
 
-@pytest.mark.parametrize("family", ["vit", pytest.param("resnet", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["vit", "resnet"])
 def test_ids_labels_and_vectors_stay_together_at_any_batch_size(backbones, ingest, tmp_path, family):
     data, backbone = write_classes(tmp_path / "in", {"blue": 3, "red": 4}), backbones[family]
     ingest(data, tmp_path / "records", split="none", shards=2 if family == "vit" else 8)
@@ -57,6 +58,7 @@ def test_a_damaged_cache_of_activations_changes_no_feature(records, backbones, t
     np.testing.assert_allclose(extract(), fresh, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_fitted_model_answers_by_name_and_holds_no_pickle(photos, backbones, ingest, tmp_path):
     names = {"red": "1", "green": "2", "blue": "10"}
     for colour, name in names.items():

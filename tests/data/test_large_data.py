@@ -38,6 +38,7 @@ def contents(folder, *left_out):
     return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(left_out)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "options"),
     [

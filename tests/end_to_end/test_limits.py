@@ -68,6 +68,7 @@ def long_line(folder):
     return write_files(folder, {"a.csv": b"x" * (200 << 20)}) / "a.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("write", "message"),
     [

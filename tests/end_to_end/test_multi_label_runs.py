@@ -110,9 +110,8 @@ def test_a_batch_has_a_column_for_each_label_and_drifts_when_their_mix_does(text
     assert any("mix of predicted classes" in reason for reason in summary["reasons"])
 
 
-@pytest.mark.parametrize(
-    "flags", [("onnx",), pytest.param(("litert", "--quantize", "int8"), marks=pytest.mark.slow)], ids=str
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [("onnx",), ("litert", "--quantize", "int8")], ids=str)
 def test_an_export_takes_its_own_tokenizers_ids_and_states_the_thresholds(texts, flags, tmp_path):
     command("export", texts.out, "--format", *flags, "--data", texts.data, "--out", tmp_path)
     encoded = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode("the red hat red")
@@ -143,7 +142,8 @@ def test_a_second_week_is_fine_tuned_and_compared_for_each_label(tmp_path):
     )
 
 
-@pytest.mark.parametrize("mode", ["features", pytest.param("fine-tune", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["features", "fine-tune"])
 def test_images_learn_several_labels_from_the_whole_picture(mode, one_layer_backbone, tmp_path):
     import tensorflow as tf
 

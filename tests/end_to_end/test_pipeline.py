@@ -132,6 +132,7 @@ def test_a_run_ends_with_its_score_and_keeps_library_noise_in_the_log(run):
         assert noise not in run.finished.stderr + run.finished.stdout
 
 
+@pytest.mark.slow
 def test_the_copied_model_predicts_and_says_what_made_it(run, cli, tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -182,7 +182,7 @@ def test_the_registry_lists_its_current_version_where_it_now_lies(files):
     assert [Path(version["folder"]) for version in listed["versions"]] == [files / "registry/versions/1"]
 
 
-@pytest.fixture(scope="module", params=[pytest.param("0.1", marks=pytest.mark.slow), "0.2"])
+@pytest.fixture(scope="module", params=["0.1", "0.2"])
 def verdicts(releases, tmp_path_factory, request):
     """Of two runs of today's pipeline into the released registry, after three pictures were added."""
     out, files = tmp_path_factory.mktemp("retraining"), releases[request.param]
@@ -201,6 +201,7 @@ def verdicts(releases, tmp_path_factory, request):
     return found
 
 
+@pytest.mark.slow
 def test_a_new_model_is_compared_with_the_registrys_current_one(verdicts):
     verdict = verdicts[0]
     assert verdict["compared_with"] == 1
@@ -210,11 +211,13 @@ def test_a_new_model_is_compared_with_the_registrys_current_one(verdicts):
     assert verdict["current"] == 2
 
 
+@pytest.mark.slow
 def test_only_the_new_pictures_count_as_changes_since_the_released_version(verdicts):
     kinds = verdicts[0]["changes"]["kinds"]
     assert {kind: change["count"] for kind, change in kinds.items() if change["count"]} == {"added": 3}
 
 
+@pytest.mark.slow
 def test_an_unchanged_run_into_the_registry_is_no_error(verdicts):
     assert verdicts[1]["outcome"] == "unchanged"
     assert verdicts[1]["current"] == 2

@@ -60,6 +60,7 @@ def wide(records, tmp_path_factory):
     return fitted(str(root / "backbone"), records, root)
 
 
+@pytest.mark.slow
 @each_format
 def test_int8_is_a_third_of_the_size_and_reports_its_own_score(form, wide, tmp_path):
     data = write_classes(tmp_path / "in", {"red": 4, "blue": 3, "grey": 1}, spread=29)

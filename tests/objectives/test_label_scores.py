@@ -159,6 +159,7 @@ def judged(truth, new, old, measure=measures.MACRO_F1, names=NAMES):
     return gate.decide(test, candidates[0], candidates[1:], measure, GateOptions())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measure", MULTI_LABEL.measures, ids=lambda measure: measure.flag)
 def test_the_gate_promotes_a_tie_and_refuses_a_noisier_model_or_a_constant(measure):
     logits, truth = drawn(400, offsets=(0, -1, -2, -3), spread=4)

@@ -103,6 +103,7 @@ def test_one_shard_is_fetched_ahead_and_no_more(site):
     assert set(fetched(site)) == {"0", "2"}
 
 
+@pytest.mark.slow
 def test_training_scoring_and_the_gate_never_open_another_split(
     records, one_layer_backbone, bucket, tmp_path
 ):

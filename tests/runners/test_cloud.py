@@ -237,6 +237,7 @@ def waited_for(make, cloud=None, **changes):
         )
 
 
+@pytest.mark.slow
 def test_local_images_and_a_checkpoint_are_staged_run_through_the_gate_and_fetched(
     settings, photos, bucket, tmp_path, capfd
 ):

@@ -120,6 +120,7 @@ def test_a_float16_overflow_skips_the_step_on_every_replica(records, fitted):
     assert stepper.optimizer.dynamic_scale.numpy() == 2.0**39
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "augmentation"), [("dinov2", "tokens"), sweep("vit", "crop"), sweep("resnet", "crop")]
 )

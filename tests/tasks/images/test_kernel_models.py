@@ -153,6 +153,7 @@ def test_joining_blocks_changes_no_stored_vector_and_needs_no_second_pass(
     np.testing.assert_allclose(in_two_halves, joined, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("classifier", "version"), [("auto", 2), ("svm", 1), (None, 1)])
 def test_only_a_model_with_joined_blocks_or_a_kernel_has_a_later_format(
     backbones, joined_features, tmp_path, classifier, version
