@@ -88,6 +88,7 @@ def test_a_worker_that_is_killed_midway_changes_no_byte(start, one_layer_backbon
     step = start("extract", "python3", "-c", EXTRACT)
     survives_a_kill(step, victim, f"{TOP}/features", lambda name: name[-1].isdigit(), 3000 // 32)
     ours, theirs = files(f"{TOP}/features"), files(tmp_path / "features")
-    # features.json names the versions of Python and of the libraries, which the image may not share.
     assert ours.keys() == theirs.keys()
-    assert all(ours[name] == theirs[name] for name in ours.keys() - {"features.json"})
+    # features.json names library versions, which the image may not share. The file list holds its hash.
+    differing = {name for name in ours if ours[name] != theirs[name]}
+    assert differing <= {"features.json", ".regraft-files.json"}
