@@ -33,3 +33,7 @@ def splits_without_labels(rows: Iterable[tuple[str, str]]) -> dict[str, int]:
 
 def warning(split: str, count: int) -> str:
     return f"The {split} split has no labels, so it was left out ({plural(count, 'example')}). {INSTEAD}"
+
+
+def source_warning(display_name: str) -> str:
+    return f"{display_name} has no labels, so it was left out. {INSTEAD}"

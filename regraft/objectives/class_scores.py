@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from regraft.evaluation.class_tests import ClassFindings, Pairing
+from regraft.evaluation.counts import mean_of_defined, ratio
 from regraft.evaluation.intervals import wilson
 from regraft.evaluation.measures import Measure, effective_size, mean_score
 from regraft.evaluation.rows import ScoredRows
@@ -75,19 +76,14 @@ def _class_totals(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ..
     )
 
 
-def _mean_ratio(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
-    defined = denominators > 0
-    return (numerators / np.where(defined, denominators, 1)).sum(axis=1) / defined.sum(axis=1)
-
-
 def _balanced_accuracy(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     examples, hits, _ = _class_totals(rows, weights)
-    return _mean_ratio(hits, examples)
+    return mean_of_defined(ratio(hits, examples))
 
 
 def _macro_f1(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     examples, hits, predictions = _class_totals(rows, weights)
-    return _mean_ratio(2 * hits, examples + predictions)
+    return mean_of_defined(ratio(2 * hits, examples + predictions))
 
 
 def _size(rows: ClassRows) -> float:

@@ -17,7 +17,7 @@ from regraft.runners.preflight import PLATFORMS
 from regraft.settings import vertex_machines
 from regraft.settings.steps import STEPS, Step
 from regraft.storage import outputs
-from regraft.tasks import list_data, task_named
+from regraft.tasks import task_named
 from regraft.tasks.base import Need
 from regraft.tasks.settings import Settings
 
@@ -115,7 +115,7 @@ def estimate_unread(settings: Settings) -> tuple[RunEstimate | None, str]:
         file = storage.stat(path) if storage.is_remote(path := storage.resolve(settings.data)) else None
         if file and file.size > _MAX_DOWNLOAD_BYTES:
             return None, f"that would take downloading {settings.data}. regraft check does so."
-        listing = list_data(plan_for(settings).task(), settings.data, settings)
+        listing = plan_for(settings).listing()
     except (RegraftError, OSError) as error:
         if settings.on not in PLATFORMS:
             raise

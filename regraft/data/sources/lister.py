@@ -91,7 +91,7 @@ def _without_unlabelled(list_path: PathLister, data: DataPath) -> SourceListing:
     except unlabelled.NoLabelsError:
         if not data.split:
             raise
-        warning = f"{data.display_name} has no labels, so it was left out. {unlabelled.INSTEAD}"
+        warning = unlabelled.source_warning(data.display_name)
         folder = data.path if data.is_folder else os.path.dirname(data.path)
         source = Source(
             location=data.path, folder=folder, about="data without labels", warnings=[warning], rows=0

@@ -66,9 +66,7 @@ def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
     """A chunk holds the questions themselves, and each of their passages once."""
     for index, source in enumerate(listing.sources):
         files = {file.location(source.folder): "" for file in listing.files if file.source == index}
-        contents = squad.read_set(
-            files, source.location, TableOptions(**source.layout or {}), unique_ids=False
-        )
+        contents = squad.read_set(files, source.location, sources.options_of(source), unique_ids=False)
         for warning in contents.warnings:
             progress.note(f"Warning: {warning}")
         for batch in batched(contents.questions, CHUNK_ROWS):

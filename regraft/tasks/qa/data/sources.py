@@ -110,10 +110,10 @@ def count(source: Source) -> int:
     """Returns the number of questions that a source had when it was listed. Older listings do not say."""
     if source.rows is not None:
         return source.rows
-    return sum(1 for _ in forms.read(source.location, source.location, _options(source)).records)
+    return sum(1 for _ in forms.read(source.location, source.location, options_of(source)).records)
 
 
-def _options(source: Source) -> TableOptions:
+def options_of(source: Source) -> TableOptions:
     return TableOptions(**source.layout or {})
 
 
@@ -121,7 +121,7 @@ def read_source(listing: Listing, index: int) -> Iterator[tuple[str, QuestionSet
     """Yields the questions of one listed source, for each split that it has. "" is what is left to split."""
     source = listing.sources[index]
     files = [file for file in listing.files if file.source == index]
-    options = _options(source)
+    options = options_of(source)
     for split in dict.fromkeys(file.split for file in files):
         shards = {
             file.location(source.folder): in_file_name(file.name) for file in files if file.split == split

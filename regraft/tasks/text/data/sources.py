@@ -154,7 +154,7 @@ def _of_tables(data: DataPath[TextSettings], source: Source, files: list[ListedF
         except unlabelled.NoLabelsError:
             if not file.split:
                 raise
-            warnings.append(f"{name} has no labels, so it was left out. {unlabelled.INSTEAD}")
+            warnings.append(unlabelled.source_warning(name))
             continue
         if not kept:
             trained = trained if file.split else Names.of(parsed)
