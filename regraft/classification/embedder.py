@@ -59,8 +59,8 @@ class CachedEmbedder(ABC):
             for batch in batched(records, self.lookup_size):
                 vectors, new = self(batch)
                 writer.put((self.key_of(batch[index]), vectors[index]) for index in new)
-                computed = computed + len(new)
-                total = total + len(batch)
+                computed += len(new)
+                total += len(batch)
                 yield from zip(batch, vectors, strict=True)
         if self.cache.folder:
             log_cache_use(computed, total, self.noun)

@@ -71,7 +71,7 @@ def refuse_broken_sets(files: Sequence[str]) -> None:
         if not (match := _SHARD_NAME.fullmatch(storage.file_name(file))):
             continue
         folder = os.path.dirname(file)
-        (stem, _, count, suffix) = match.groups()
+        stem, _, count, suffix = match.groups()
         total = int(count)
         indices = present[folder, stem, count, suffix]
         first = int(total in indices and 0 not in indices)  # some writers count from 1

@@ -70,7 +70,7 @@ class ShardReader:
             if (size := os.fstat(file.fileno()).st_size) >= self._room or len(self._kept) == _MAX_KEPT:
                 return file
             self._kept[name] = file
-            self._room = self._room - size
+            self._room -= size
         return contextlib.nullcontext(self._kept[name])
 
     def _records(self, file: BinaryIO, span: Span) -> Iterator[bytes]:

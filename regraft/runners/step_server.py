@@ -50,8 +50,8 @@ class StepServers:
 
 class _Server:
     def __init__(self, modules: Sequence[str]) -> None:
-        (asked, asking) = os.pipe()
-        (answered, answering) = os.pipe()
+        asked, asking = os.pipe()
+        answered, answering = os.pipe()
         self.process = os.fork()
         if not self.process:
             os.close(asking)

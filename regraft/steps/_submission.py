@@ -162,7 +162,7 @@ class PendingVersion:
                 f"The current version's {ExampleIndex.FILE} is damaged, so nothing shows that the labels are "
                 f"what they were. Restore it from a backup, or check them and run: {by_hand}"
             ]
-        (version, before) = earlier
+        version, before = earlier
         objections = []
         corrected = Corrections.beside(self._trained.records)
         if moved := data_changes.mix_up(before, self._examples, version.labels, corrected):

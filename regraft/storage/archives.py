@@ -145,8 +145,8 @@ def _unpack(path: str, name: str, folder: Path) -> None:
 
     with _explaining_damage(name):
         for member in stream(path, name):
-            total = total + member.size + 512
-            count = count + 1
+            total += member.size + 512
+            count += 1
             if total > free:
                 raise cache.no_space(name, folder.parent)
             if ".." in (parts := _parts(member.name)):

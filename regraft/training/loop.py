@@ -85,8 +85,8 @@ def _run_epoch(
         loss = stepper(batch)
         wait = arrived - start
         elapsed = time.monotonic() - start
-        total_wait = total_wait + wait
-        total_time = total_time + elapsed
+        total_wait += wait
+        total_time += elapsed
         position.steps += 1
         if not math.isfinite(loss):
             raise _diverged(f"The loss at step {position.steps:,}", job, stepper.scales_loss)

@@ -104,7 +104,7 @@ def audit(folder: str, out: str) -> Findings:
 def _wrong_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _LabelAudit:
     check = check_labels(vectors, labels, len(names))
     figures = np.c_[check.confidence, special.expit(check.log_odds)].round(4)
-    (low, high) = check.interval
+    low, high = check.interval
     estimate = f"{plural(check.wrong, 'label')} to check (an estimate; 95% interval {low:,} to {high:,})"
     return _LabelAudit(
         check.ranking(),

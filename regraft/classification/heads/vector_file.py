@@ -25,7 +25,7 @@ class VectorFile:
         width = 1
         for part in vectors:
             self._file.write(part.astype(np.float32, copy=False).tobytes())
-            values = values + part.size
+            values += part.size
             width = part.shape[-1]
         self._file.flush()
         self.shape = values // width, width

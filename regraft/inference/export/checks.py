@@ -39,7 +39,7 @@ class AgreementTally:
         self._rows += len(actual)
         self._same += int((actual.argmax(axis=1) == expected.argmax(axis=1)).sum())
         self._largest = max(self._largest, float(differences.max()))
-        self._shift = self._shift + differences.sum() / 2
+        self._shift += differences.sum() / 2
 
     def result(self) -> Agreement:
         rows = self._rows

@@ -228,8 +228,8 @@ def _decoded(examples: Iterable[Example], reduce: bool = False) -> Iterator[Exam
     decode = functools.partial(_decode, reduce=reduce)
     for row, data in ordered_map_by_size(decode, examples, lambda example: len(example[1])):
         progress.advance(rejected=bool(row.problem))
-        read = read + 1
-        rejected = rejected + bool(row.problem)
+        read += 1
+        rejected += bool(row.problem)
         yield row, data
     count("rows_read", read)
     count("rows_rejected", rejected)

@@ -29,8 +29,8 @@ def center_crop(data: bytes, spec: Preprocessing) -> np.ndarray:
         start = round(margin) if spec.margin == "round" else math.floor(margin)
         return start * side / scaled, (start + spec.size) * side / scaled
 
-    (left, right) = span(image.width)
-    (top, bottom) = span(image.height)
+    left, right = span(image.width)
+    top, bottom = span(image.height)
     return _resize(image, (left, top, right, bottom), spec)
 
 

@@ -239,7 +239,7 @@ def _common_prefix(prefixes: Iterable[set[str]], split: str, root: str, display_
     recur = False
     for choices in prefixes:
         counts.update(choices)
-        rows = rows + 1
+        rows += 1
         recur = recur or len(choices) > 1
     if not recur:
         return None
