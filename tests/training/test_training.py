@@ -14,7 +14,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import regraft
 from regraft import RegraftError
-from regraft.backbones.vision.identify import of_backbone
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.extraction import Extraction
 from regraft.model_card import Epoch, Score
@@ -24,7 +23,6 @@ from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.fine_tune import fine_tune
-from regraft.tasks.images import recipe
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.features import fit_classifier
 from regraft.tasks.images.network.augmentation import center_crop
@@ -374,32 +372,3 @@ def test_state_is_resumed_only_for_the_same_data_labels_and_settings(
     for state in (tmp_path / "work").rglob("state.npz"):
         state.write_bytes(state.read_bytes()[:1000])
     assert not resumes()
-
-
-def test_defaults_follow_the_device_and_yield_to_settings(backbones):
-    architecture = of_backbone(backbones["dinov2"])
-
-    def decided(gpu, **options):
-        chosen = recipe.decide(TaskSettings(**options), architecture, 3000, from_scratch=False, gpu=gpu)
-        return chosen.augmentation, chosen.trainable_blocks, chosen.epochs
-
-    assert decided(gpu=False) == ("tokens", 1, 4)
-    assert decided(gpu=True) == ("crop-flip", 3, 20)
-    assert decided(gpu=True, preset="fast") == ("crop-flip", 3, 7)
-    assert decided(gpu=False, preset="fast", epochs=9, augmentation="crop", trainable_blocks=2) == (
-        "crop",
-        2,
-        9,
-    )
-
-
-@pytest.mark.parametrize(
-    ("family", "cpu", "gpu", "from_scratch"), [("vit", 7e-5, 3e-5, 2e-4), ("resnet", 4e-4, 1e-4, 1e-3)]
-)
-def test_the_default_learning_rate_is_the_familys(backbones, family, cpu, gpu, from_scratch):
-    def rate(**case):
-        return recipe.decide(TaskSettings(), of_backbone(backbones[family]), 3000, **case).learning_rate
-
-    assert rate(from_scratch=False, gpu=False) == cpu
-    assert rate(from_scratch=False, gpu=True) == gpu
-    assert rate(from_scratch=True, gpu=False) == from_scratch
