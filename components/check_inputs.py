@@ -14,6 +14,7 @@ def check_inputs(
     results: str = "",
     recorded: str = "",
     # From the settings, by `make components`:
+    allow: str = "",
     architecture: str = "",
     augmentation: str = "",
     base_dir: str = "",
@@ -76,6 +77,7 @@ def check_inputs(
         registry: The run's registry. If `model` names it too, the run starts from its current model.
         results: The run's output folder, from which the last run's verdict is removed.
         recorded: Settings for a registry: lines like epochs=3, or only the name of one of these inputs.
+        allow: Go on despite the doubt about the data that an error names, like masks.
         architecture: For bare Keras weights: a keras.applications name, or to_json()'s text in a file.
         augmentation: How training images are augmented. One of: tokens, strong, crop-flip, crop, none.
         base_dir: The folder or archive that holds the images.
@@ -86,7 +88,7 @@ def check_inputs(
         drop: Also drop the tensors of this scope or glob.
         ema: Use averaged (EMA) weights where there are any.
         encoding: The file's encoding, like cp932.
-        group_column: Rows that agree here share a split; or "none".
+        group_column: Rows that agree in this column or key share a split; or "none".
         image_column: The images' column: a name, or a number from 1.
         image_key: In TFRecords or WebDataset: the feature that holds the image.
         image_size: Side of the network's input. Default: the weights' own.
@@ -114,7 +116,7 @@ def check_inputs(
         raw_shape: For raw pixels: height, width and channels, like 28x28x1.
         separator: One character, or comma, semicolon, tab, bar or space.
         sheet: The sheet of a workbook that is the list.
-        split_column: The column that says train, val or test; or "none".
+        split_column: The column or key that says train, val or test; or "none".
         test_data: Test data, in any form of DATA.
         text_addresses: That column holds the addresses of files, which are read. Give "True" or "False".
         text_column: The texts' column: a name, or a number from 1.

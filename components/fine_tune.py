@@ -11,6 +11,8 @@ def fine_tune(
     scratch_model: str = "resnet18",
     work: str = "",
     code: str = "",
+    features: Input[Dataset] = None,
+    backbone: Input[Model] = None,
     # From the settings, by `make components`:
     accumulation_steps: int = 1,
     augmentation: str = "",
@@ -39,6 +41,9 @@ def fine_tune(
         scratch_model: Without `start`: the architecture to train from scratch.
         work: The pipeline's work folder. Without it, there is no resuming and no TensorBoard log.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
+        features: Those that the head of `start` was fitted on. If the records are marked for it, the
+            head is cross-validated and fitted on every example, unless training clearly beats it.
+        backbone: The output of `strip_head`, for that head.
         accumulation_steps: Accumulate gradients over this many parts of each batch, to save memory.
         augmentation: How training images are augmented. One of: tokens, strong, crop-flip, crop, none.
         batch_size: Examples per step, over all devices.

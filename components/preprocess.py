@@ -12,7 +12,9 @@ def preprocess(
     task: str = "",
     code: str = "",
     work: str = "",
+    cross_validate: bool = False,
     # From the settings, by `make components`:
+    allow: str = "",
     beam: str = "",
     compression: str = "none",
     doc_stride: int = 0,
@@ -22,7 +24,7 @@ def preprocess(
     max_seq_length: int = 0,
     records_per_shard: int = 0,
     shards: int = 0,
-    split: str = "80/10/10",
+    split: str = "auto",
     split_seed: int = 0,
 ) -> None:
     """Writes labelled data as sharded TFRecords with a manifest.
@@ -34,6 +36,10 @@ def preprocess(
         task: The task's name. Default: told from the data.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         work: The pipeline's work folder. On Kubeflow, one in a bucket keeps the shards.
+        cross_validate: If `split` is "auto" and the data is small, have `fit_classifier` cross-validate its
+            head and fit it on every example. To fine-tune, give that step `for_fine_tuning`, and give
+            `fine_tune` the `features` and the `backbone`.
+        allow: Go on despite the doubt about the data that an error names, like masks.
         beam: Runs the steps that use Beam on "dataflow", on "dask ADDRESS", or by these Beam options.
         compression: Compression of the shards. One of: none, gzip.
         doc_stride: Tokens between windows. Default: 128.
@@ -43,7 +49,8 @@ def preprocess(
         max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
         records_per_shard: Records in every shard but the last.
         shards: Shards per split. Default: one per 100 MB.
-        split: Train/validation/test percentages, or "none".
+        split: Train/validation/test percentages, or "none". "auto" is 80/10/10, and cross-validates small
+            data.
         split_seed: Salts the split and the order of records.
 
     Returns:

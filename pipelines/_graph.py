@@ -66,7 +66,8 @@ class Graph(contextlib.ExitStack):
     def train(self, task: TaskSpec) -> Outputs | None:
         """Adds every step after check_inputs."""
         backbone = {"backbone": self.strip_head().outputs["backbone"]} if task.needs_backbone else {}
-        records = self.preprocess(**backbone, for_training=True).outputs["records"]
+        has_head = task.frozen_features and self.mode != "scratch"
+        records = self.preprocess(**backbone, for_training=True, cross_validate=has_head).outputs["records"]
         self._continue_if_changed(records)
         counted = self.count_records(records=records)
         if self.mode == "scratch":
@@ -97,7 +98,10 @@ class Graph(contextlib.ExitStack):
             features=features, backbone=backbone, saved_model=not tuning, for_fine_tuning=tuning
         )
         if tuning:
-            trained = self.fine_tune(records=records, start=trained.outputs["model"]).after(counted)
+            start = trained.outputs["model"]
+            trained = self.fine_tune(
+                records=records, start=start, features=features, backbone=backbone
+            ).after(counted)
         return self._finish(trained.outputs["model"], records, findings=findings)
 
     def _finish(self, model: Any, records: Any, **findings: Any) -> Outputs | None:

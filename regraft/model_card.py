@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import Field
@@ -118,7 +118,7 @@ class ModelCard(Document):
 class Lineage(Document):
     """The hashes of the examples that a model and its ancestors were trained or validated on, sorted.
 
-    In version 2, which only a long one has, `shards` holds both lists.
+    In version 2, which only a long one has, `shards` holds the first three lists.
     """
 
     FILE: ClassVar[str] = "trained_on.json"
@@ -129,6 +129,10 @@ class Lineage(Document):
     examples: LongList[str]
     # Those of them that were only validated on. Release 0.1 did not tell them apart.
     validation: LongList[str] = []  # noqa: RUF012
+    # For finding their twins: each one's hash, sketch and label, between spaces. Release 0.2 has none.
+    sketches: LongList[str] | None = None
+    # Those that only a head on frozen features was fitted on, which so leave no trace in the backbone.
+    head_only: list[str] = Field(default=[], exclude_if=lambda digests: not digests)
     shards: dict[str, list[ListShard]] = Field(default={}, exclude_if=lambda shards: not shards)
 
     @classmethod
@@ -138,19 +142,36 @@ class Lineage(Document):
         return lineage.model_copy(update=stored)
 
     def write(self, folder: str) -> None:
-        lists = {"examples": self.examples, "validation": self.validation}
+        lists = {"examples": self.examples, "validation": self.validation, "sketches": self.sketches or []}
         fields: dict[str, Any]
         if long_lists.is_long(len(self.examples)):
             shards = {key: long_lists.write(folder, "trained_on", items) for key, items in lists.items()}
             fields = {"format_version": 2, "examples": [], "shards": shards}
         else:
             fields = {key: list(items) for key, items in lists.items()}
-        storage.write_bytes(f"{folder}/{self.FILE}", type(self)(**fields).to_bytes())
+        storage.write_bytes(
+            f"{folder}/{self.FILE}", type(self)(**fields, head_only=self.head_only).to_bytes()
+        )
 
     @classmethod
     def inherited(cls, folder: str) -> Self:
         """Reads that of a backbone or a starting model. Other checkpoints have an empty one."""
-        return cls.read(folder) if folder and storage.is_file(f"{folder}/{cls.FILE}") else cls(examples=[])
+        if not (folder and storage.is_file(f"{folder}/{cls.FILE}")):
+            return cls(examples=[])
+        return cls.read(folder) if ModelCard.is_in(folder) else cls.read(folder).without_head()
+
+    def without_head(self) -> Self:
+        """Returns what the backbone alone has seen."""
+        if not (dropped := set(self.head_only)):
+            return self
+        examples = Spool(digest for digest in self.examples if digest not in dropped)
+        sketches = Spool(line for line in self.sketches or () if line.partition(" ")[0] not in dropped)
+        return type(self)(examples=examples, validation=self.validation, sketches=sketches)
+
+    def sketched(self) -> Iterator[tuple[str, str, str]]:
+        """Yields each hash that has a sketch, its label and that sketch."""
+        lines = (line.split(" ", 2) for line in self.sketches or ())
+        return ((digest, label, sketch) for digest, sketch, label in lines)
 
     @classmethod
     def of_model(cls, folder: str) -> Self:
@@ -163,17 +184,15 @@ class Lineage(Document):
             )
         return cls.inherited(folder)
 
-    def unseen(self, digests: Sequence[str]) -> list[int]:
-        """Returns the positions of the examples that the model was neither trained nor validated on."""
-        seen = set(digests).intersection(self.examples)
-        return [row for row, digest in enumerate(digests) if digest not in seen]
-
     def trained(self) -> Iterator[str]:
         """Yields the hashes of the examples that were trained on, and not only validated on."""
         marked = heapq.merge(self.examples, self.validation)
         return (digest for digest, same in itertools.groupby(marked) if len(list(same)) == 1)
 
-    def add(self, train: Iterable[str], validation: Iterable[str]) -> Self:
+    def add(
+        self, train: Iterable[str], validation: Iterable[str], sketched: Iterable[tuple[str, str, str]] = ()
+    ) -> Self:
+        """Returns a lineage with more hashes. `sketched` is as that method yields."""
         trained = ((digest, False) for digest in itertools.chain(self.trained(), train))
         validated = ((digest, True) for digest in itertools.chain(self.validation, validation))
         examples = Spool[str]()
@@ -183,4 +202,7 @@ class Lineage(Document):
             examples.append(digest)
             if next(same)[1]:
                 only_validated.append(digest)
-        return type(self)(examples=examples, validation=only_validated)
+        added = (f"{digest} {sketch} {label}" for digest, label, sketch in sketched)
+        lines = sorted_on_disk(itertools.chain(self.sketches or (), added))
+        sketches = Spool(line for line, _ in itertools.groupby(lines))
+        return type(self)(examples=examples, validation=only_validated, sketches=sketches)

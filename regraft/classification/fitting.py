@@ -7,25 +7,51 @@ import numpy as np
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.classification import precision_target
+from regraft.classification import precision_target, small_data
 from regraft.classification.features import Features, FeatureSample, read_sample
+from regraft.classification.heads.cross_validation import assign_folds, cross_validate
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, choose_head, logits_of
 from regraft.classification.heads.problem import Problem
 from regraft.classification.limits import MAX_FITTED_EXAMPLES
 from regraft.data.example_index import ExampleIndex
-from regraft.data.splits import TRAIN, VALIDATION
+from regraft.data.splits import FOLDS, TRAIN, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
+from regraft.evaluation.measures import Measure
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
 from regraft.model_card import Abstention, Epoch, Lineage, ModelCard
 from regraft.objectives import objective_for
 from regraft.objectives.calibration import validation_limit
+from regraft.objectives.folds import Folds
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
 
 
 class StartOptions(ClassifierOptions):
     """For a head that fine-tuning starts from, which may yet show a precision that the head cannot."""
+
+
+class FinalOptions(ClassifierOptions):
+    """For a head that takes the place of a trained network, whose epochs its card still shows."""
+
+    history: list[Epoch]
+
+
+class _Data(NamedTuple):
+    folder: str
+    features: Features
+    examples: ExampleIndex
+    inherited: Lineage
+    joined: list[int]
+    classifier: str
+    measure: Measure
+
+
+class _Fitted(NamedTuple):
+    choice: Choice
+    seen: Observations
+    rules: list[Abstention]
+    folds: Folds | None
 
 
 class Assembled(NamedTuple):
@@ -67,25 +93,19 @@ def fit(
     classifier = options.classifier or "svm"
     # The network joins them even for a head that reads only the last, so that cached vectors serve it.
     joined = features.joined_blocks if classifier == "auto" else []
-    limits = {TRAIN: MAX_FITTED_EXAMPLES, VALIDATION: validation_limit(len(features.labels))}
-    samples = {
-        name: read_sample(features_folder, features, name, n, bool(joined)) for name, n in limits.items()
-    }
-    for name, sample in samples.items():
-        if len(sample.labels) < (total := features.split(name).records):
-            progress.note(
-                f"The head uses a sample of {len(sample.labels):,} of the {total:,} {name} {features.noun}s"
-            )
-    train, validation = (_problem(sample, features, joined, options) for sample in samples.values())
-    if len(np.unique(train.labels, axis=0)) < 2:
-        raise RegraftError("The train split holds only one class. Add examples of at least one more.")
     examples = ExampleIndex.read(features_folder)
-    measure = train.objective.measure(options.measure, options.class_weights)
-    choice = choose_head(classifier, train, validation, _groups(examples, samples), measure)
+    inherited = Lineage.inherited(backbone)
+    is_start = isinstance(options, StartOptions) and small_data.may_fine_tune(
+        features, options.target_precision
+    )
+    is_final = features.cross_validated and not is_start
+    measure = objective_for(features).measure(options.measure, options.class_weights)
+    data = _Data(features_folder, features, examples, inherited, joined, classifier, measure)
+    choice, seen, rules, folds = (_on_every_example if is_final else _on_splits)(data, options)
 
     assembled = assemble(features, choice.head, joined)
     reads = _blocks_read(choice, [*joined, assembled.last_block])
-    progress.note(_describe(choice, reads if joined else "", measure.name))
+    progress.note(_describe(choice, reads if joined else "", measure.name, is_final))
     chosen: dict[str, object] = {
         "classifier": classifier,
         "c": choice.trial.c,
@@ -95,34 +115,73 @@ def fit(
         chosen |= {"head": choice.trial.kind.name, "head_reads": reads}
     settings = made_from.settings | {"fit_classifier": chosen}
     made_from = made_from.model_copy(update={"seed": options.seed, "settings": settings})
-    lineage = Lineage.inherited(backbone)
-    rules: list[Abstention] = []
-    if target := options.target_precision:
-        groups = [
-            precision_target.group_numbers(examples, split, sample.positions, lineage)
-            for split, sample in samples.items()
-        ]
-        # Without their groups, training examples cannot be held out from one another.
-        folded = groups[0] if examples.group_keys(TRAIN) is not None else None
-        evidence = precision_target.of_head(choice, train, validation, features.labels, folded, groups[1])
-        rules = _meet_target(evidence, target, isinstance(options, StartOptions))
-    seen = _observe(choice, train, validation, rules)
+    history = options.history if isinstance(options, FinalOptions) else []
     card = ModelCard.create(
         task=features.task,
         labels=features.labels,
         network=assembled.network,
         made_from=made_from.with_versions(),
-        history=[Epoch(epoch=0, steps=0, train_loss=None, validation=choice.score)],
+        history=history or [Epoch(epoch=0, steps=0, train_loss=None, validation=choice.score)],
         best_epoch=0,
         measure=measure.name,
-        **train.objective.card_fields(rules, seen.thresholds),
+        **objective_for(features).card_fields(rules, seen.thresholds),
     )
     with outputs.staged(out, ModelCard.FILE) as staging:
         assembled.write(card, staging)
-        lineage.add(examples.digests(TRAIN), examples.digests(VALIDATION)).write(staging)
+        examples.lineage_after(inherited, head_only=is_final).write(staging)
         Reference.write(seen, staging)
+        if folds:
+            folds.write(staging)
         card.write(staging)
     return card
+
+
+def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
+    """Fits a head on the train split, and calibrates it on the validation split."""
+    features = data.features
+    limits = {TRAIN: MAX_FITTED_EXAMPLES, VALIDATION: validation_limit(len(features.labels))}
+    samples = {
+        name: read_sample(data.folder, features, name, n, bool(data.joined)) for name, n in limits.items()
+    }
+    for name, sample in samples.items():
+        if len(sample.labels) < (total := features.split(name).records):
+            progress.note(
+                f"The head uses a sample of {len(sample.labels):,} of the {total:,} {name} {features.noun}s"
+            )
+    train, validation = (_problem(sample, features, data.joined, options) for sample in samples.values())
+    if len(np.unique(train.labels, axis=0)) < 2:
+        raise RegraftError("The train split holds only one class. Add examples of at least one more.")
+    choice = choose_head(data.classifier, train, validation, _groups(data.examples, samples), data.measure)
+    rules: list[Abstention] = []
+    if target := options.target_precision:
+        groups = [
+            precision_target.group_numbers(data.examples, split, sample.positions, data.inherited)
+            for split, sample in samples.items()
+        ]
+        # Without their groups, training examples cannot be held out from one another.
+        folded = groups[0] if data.examples.group_keys(TRAIN) is not None else None
+        evidence = precision_target.of_head(choice, train, validation, features.labels, folded, groups[1])
+        rules = _meet_target(evidence, target, isinstance(options, StartOptions))
+    return _Fitted(choice, _observe(choice, train, validation, rules), rules, None)
+
+
+def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
+    """Cross-validates a head, and fits it on all the splits."""
+    features = data.features
+    sample = read_sample(data.folder, features, UNSPLIT, MAX_FITTED_EXAMPLES, bool(data.joined))
+    pool = _problem(sample, features, data.joined, options)
+    folds = assign_folds(pool.objective.strata(pool.labels), small_data.inseparable(data.examples))
+    result = cross_validate(data.classifier, pool, folds, data.measure)
+    groups = precision_target.group_numbers(data.examples, UNSPLIT, sample.positions, data.inherited)
+    rules: list[Abstention] = []
+    if target := options.target_precision:
+        rules = _meet_target(
+            small_data.evidence_of(pool, result.logits, features.labels, groups), target, False
+        )
+    stored = small_data.stored(
+        result, pool, folds, features.labels, groups, list(data.examples.digests()), target
+    )
+    return _Fitted(result.choice, small_data.observe(result, pool, folds, rules), rules, stored)
 
 
 def _problem(
@@ -177,10 +236,11 @@ def _blocks_read(choice: Choice, numbers: list[int]) -> str:
     )
 
 
-def _describe(choice: Choice, blocks: str, measure: str) -> str:
+def _describe(choice: Choice, blocks: str, measure: str, is_final: bool) -> str:
     trial = choice.trial
     reads = f" on {blocks}," if blocks else ""
     folds = f"; cross-validated {choice.cross_validated.value:.4f}" if choice.cross_validated else ""
-    return (
-        f"{trial.kind.name}{reads} with C = {trial.c:g}: validation {measure} {choice.score.value:.4f}{folds}"
-    )
+    head = f"{trial.kind.name}{reads} with C = {trial.c:g}"
+    if is_final:
+        return f"{head}: chosen by {FOLDS}-fold cross-validation, and fitted on every example"
+    return f"{head}: validation {measure} {choice.score.value:.4f}{folds}"

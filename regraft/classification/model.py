@@ -9,11 +9,13 @@ import numpy as np
 from regraft import progress
 from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.records import RecordFormat
+from regraft.data.example_index import ExampleIndex
 from regraft.evaluation.gallery import Gallery, GalleryItem
 from regraft.evaluation.metrics import Scorer
 from regraft.evaluation.reference import Reference
-from regraft.model_card import ModelCard
+from regraft.model_card import Lineage, ModelCard
 from regraft.objectives import objective_for
+from regraft.objectives.folds import Folds
 from regraft.objectives.formatters import ModelOutput
 from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
@@ -26,6 +28,12 @@ class Classifier(ABC):
         self.card = ModelCard.read(folder)
         self.objective = objective_for(self.card)
         self._reference = Reference.read(folder)
+        self._folder = folder
+        self._folds: Folds | None = None
+
+    def use_folds(self) -> None:
+        if Lineage.inherited(self._folder).head_only:
+            self._folds = Folds.read(self._folder)
 
     @property
     def labels(self) -> list[str]:
@@ -49,9 +57,14 @@ class Classifier(ABC):
         manifest = Manifest.read(records)
         count = manifest.split(split).records
         results = objective_for(manifest).results(manifest, self.card)
+        results.groups = list(ExampleIndex.read(records).group_keys(split) or ())
         examples = self.record_format.read_split(records, manifest, split)
         with progress.meter("Scoring", count):
             for record, vector in self._embedder(count, cache).each(examples):
+                if self._folds and record.digest in self._folds.predictions:
+                    results.add(record.name, record.labels, *self._folds.prediction(record.digest))
+                    results.gain = self._folds.gain
+                    continue
                 # One at a time, so that no score's last digits depend on the other examples.
                 (probabilities,) = self.objective.probabilities(self._head_logits(vector[None]))
                 results.add(record.name, record.labels, probabilities)

@@ -12,7 +12,7 @@ from regraft.classification.heads.head_search import Choice, held_out_logits, lo
 from regraft.classification.heads.problem import Problem
 from regraft.data.accounting import Account
 from regraft.data.example_index import ExampleIndex
-from regraft.data.splits import TRAIN, VALIDATION
+from regraft.data.splits import SPLITS, TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first, plural
 from regraft.evaluation.abstention import Answers, answers_needed
 from regraft.model_card import Abstention, Lineage, ModelCard
@@ -49,7 +49,7 @@ def count_groups(groups: np.ndarray) -> int:
 def label_counts(manifest: Manifest, *splits: str) -> dict[str, int]:
     """Returns the examples of each label in some splits, if each label has a threshold of its own."""
     names = objective_for(manifest).thresholded(manifest.labels)
-    return {name: sum(manifest.split(split).per_label.get(name, 0) for split in splits) for name in names}
+    return {name: sum(manifest.splits[split].per_label.get(name, 0) for split in splits) for name in names}
 
 
 @dataclass(frozen=True)
@@ -88,18 +88,25 @@ def refuse_too_few(records: str, target: float, has_head: bool) -> None:
     """Raises if no model could show a target with these records. Only a head can use the train split."""
     manifest = Manifest.read(records)
     examples = ExampleIndex.read(records)
-    splits = [TRAIN, VALIDATION] if has_head else [VALIDATION]
+    splits = _showing(manifest.cross_validated, has_head)
     keys = (key for split in splits for key in examples.group_keys(split) or examples.digests(split))
     _refuse_too_few(target, splits, keys, label_counts(manifest, *splits), len(manifest.labels))
 
 
 def refuse_too_few_rows(account: Account, target: float, has_head: bool) -> None:
     """Raises as `refuse_too_few` would, for data whose records are not written."""
-    splits = [TRAIN, VALIDATION] if has_head else [VALIDATION]
-    keys = (row.group or row.digest for split in splits for row in account.splits[split])
+    splits = _showing(account.cross_validated, has_head)
+    links = account.separation.links
+    keys = (
+        row.group or links.get(row.digest, row.digest) for split in splits for row in account.splits[split]
+    )
     names = objective_for(account).thresholded(account.labels)
     per_label = {name: sum(account.totals[split].per_label[name] for split in splits) for name in names}
     _refuse_too_few(target, splits, keys, per_label, len(account.labels))
+
+
+def _showing(cross_validated: bool, has_head: bool) -> Sequence[str]:
+    return SPLITS if cross_validated else [TRAIN, VALIDATION] if has_head else [VALIDATION]
 
 
 def _refuse_too_few(
@@ -120,7 +127,7 @@ def _refuse_too_few(
             break
     counts = Supply(len(groups), per_label)
     if not counts.could_show(target):
-        raise counts.refusal(target, " and ".join(splits))
+        raise counts.refusal(target, "labelled" if splits == SPLITS else " and ".join(splits))
 
 
 class Part(NamedTuple):
@@ -140,6 +147,7 @@ class Evidence:
         validation: From the model itself.
         folds: From heads that stand in for it, each on the training examples that it was fitted without.
         has_known: Whether training examples were left out, as the starting model was trained on them.
+        is_all_data: Whether `validation` is every example, each predicted from the other folds.
     """
 
     def __init__(
@@ -149,7 +157,9 @@ class Evidence:
         validation: Part,
         folds: Sequence[Part] = (),
         has_known: bool = False,
+        is_all_data: bool = False,
     ) -> None:
+        self._remedy = "Add data" if folds or is_all_data else "Add validation examples"
         self._objective = objective
         self._validation = validation
         self._labels = objective.thresholded(labels)
@@ -218,7 +228,7 @@ class Evidence:
         elif scale or not trusted:
             needed = _rounded_up(scale * self._examples or answers_needed(target, len(self._labels) or 1))
             cause = f"At this model's rate of mistakes, it takes about {needed:,}."
-            remedy = "Add data" if self._all is not self._validation_only else "Add validation examples"
+            remedy = self._remedy
         else:
             cause = f"Even its surest answers are wrong too often for {_MOST_TIMES} times as many to show it."
             remedy = "Correct any wrong labels, or try a stronger --model"

@@ -12,6 +12,8 @@ from regraft.records import tf_example
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import ShardReader, Span
 
+GROUP = "group"
+
 
 @dataclass(frozen=True)
 class Record:
@@ -36,6 +38,8 @@ class RecordFormat:
     def encode(self, row: Row, ids: Mapping[str, int], features: Mapping[str, tf_example.Values]) -> bytes:
         """Serialises a row with the task's own features. `ids` has each label's index."""
         common: dict[str, tf_example.Values] = {self.name: printable(row.name), self.digest: row.digest}
+        if group := (row.original or row).group:
+            common[GROUP] = printable(group)
         if names := label_sets.members(row.label):
             common |= {self.label: [ids[name] for name in names], self.label_text: names}
         return tf_example.encode({**features, **common})

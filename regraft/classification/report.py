@@ -35,7 +35,8 @@ def section(evaluation: str, records: str, audited: str, form: RecordFormat, pre
     wanted = {(split, example.file) for example in shown}
     doubts = findings.doubts if findings else []
     wanted |= {(row.split, row.file) for row in doubts}
-    for pair in findings.twins if findings else ():
+    twins = Manifest.read(records).first_twins or (findings.twins if findings else [])
+    for pair in twins:
         wanted |= {(pair.split, pair.file), (pair.its_split, pair.like)}
     record_of = _read(records, form, wanted)
     heats = {}
@@ -58,6 +59,7 @@ def section(evaluation: str, records: str, audited: str, form: RecordFormat, pre
         corrections=_corrections(changes),
         shown=label_sets.shown,
         findings=findings,
+        twin_pairs=twins,
         earlier_json=json.dumps(earlier),
     )
 
@@ -137,6 +139,6 @@ def _read(records: str, form: RecordFormat, wanted: set[Key]) -> dict[Key, Recor
     index = ExampleIndex.read(records)
     record_of = dict[Key, Record]()
     for split in {split for split, _ in wanted}:
-        positions = [n for n, (name, _, _) in enumerate(index.splits[split]) if (split, name) in wanted]
+        positions = [n for n, one in enumerate(index.examples(split)) if (split, one.name) in wanted]
         record_of |= {(split, one.name): one for _, one in form.read_at(records, manifest, split, positions)}
     return record_of

@@ -92,7 +92,7 @@ def _flag(group: type[Options], name: str) -> inspect.Parameter:
     if Trait.REPEATED in field.metadata:
         kind = list[str]
         text = f"{text} Can be repeated."
-        metavar = "PATTERN"
+        metavar = "TEXT"
     elif field.default not in (None, "") and kind is not bool:
         text += f" Default: {field.default}."
     heading = Options.HEADING if Trait.COMMON in field.metadata else _headings(group)[name]

@@ -15,11 +15,12 @@ from regraft.escaping import printable
 from regraft.evaluation import html, paired
 from regraft.evaluation.rows import ScoredRows
 from regraft.evaluation.verdict import Comparison, Estimate
-from regraft.steps.evaluate import list_for_scoring, write_unsplit
+from regraft.steps.evaluate import allowed_in_scoring, list_for_scoring, write_unsplit
 from regraft.storage import outputs
 from regraft.storage.documents import Document, Value
 from regraft.tasks import task_named
 from regraft.tasks.settings import CompareOptions, TaskSettings
+from regraft.tasks.unseen import unseen_rows
 
 PAGE = "comparison.html"
 _SPLIT_SETTINGS = ("split", "split_seed", "keep_duplicates", "max_rejected")
@@ -63,7 +64,9 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         )
     options = options.model_copy(update={"multi_label": None})  # the models decide
     measure = objective.measure(options.measure or runs[0].card.measure)
-    split = options.on_split or (UNSPLIT if data else VALIDATION)
+    split = options.on_split or (
+        UNSPLIT if data or all(run.lineage.head_only for run in runs) else VALIDATION
+    )
     with tempfile.TemporaryDirectory() as scratch:
         if data:
             folders = [_write_records(runs[0], data, split, f"{scratch}/records", out, options)]
@@ -91,7 +94,9 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         validated_on=validated_on,
         notes=notes,
         runs=[
-            RunScore(name=run.name, score=paired.estimate(measure, run_scores), comparison=pair)
+            RunScore(
+                name=run.name, score=paired.estimate(measure, run_scores.grouped(groups)), comparison=pair
+            )
             for run, run_scores, pair in zip(runs, scores, pairs, strict=True)
         ],
         settings=_differing_settings(runs),
@@ -114,6 +119,7 @@ def _write_records(run: Run, data: str, split: str, folder: str, out: str, optio
     else:
         used = run.card.made_from.settings.get("preprocess", {})
         splitting = TaskSettings(**{name: used[name] for name in _SPLIT_SETTINGS if name in used})
+        splitting = splitting.allowing(*allowed_in_scoring(run.card, options))
         task_named(listing.task).preprocess(listing, folder, splitting, False, out, run.model)
     return folder
 
@@ -135,10 +141,12 @@ def _choose_examples(
     tested = set[str]().union(*tests)
     taken: set[str] = set()
     for folder in reversed(folders):
-        listed = list(ExampleIndex.read(folder).splits.get(split, []))
-        trained = {row[2] for row in listed}.intersection(d for run in runs for d in run.lineage.trained())
+        listed = [one[:3] for one in ExampleIndex.read(folder).examples(split)]
+        fresh = set.intersection(
+            *({*unseen_rows(run.model, folder, split, by_folds=True, count_validated=True)} for run in runs)
+        )
         new = [row for row, (_, _, digest) in enumerate(listed) if digest not in taken]
-        unseen = [row for row in new if listed[row][2] not in trained]
+        unseen = [row for row in new if row in fresh]
         if usable := [row for row in unseen if listed[row][2] not in tested]:
             rows[folder] = usable
         examples += [listed[row][1:] for row in usable]
@@ -169,6 +177,7 @@ def _score(
 ) -> ScoredRows:
     progress.note(f"Scoring {run.name}")
     model = task_named(run.card.task).load(run.model, options)
+    model.use_folds()
     parts = []
     for folder, positions in rows.items():
         score = model.evaluate(folder, split, scratch, run.cache())
@@ -186,6 +195,8 @@ def _notes(runs: Sequence[Run], examples: int, left_out: int, validated_on: int,
         share = "This data" if validated_on == examples else f"{validated_on:,} of these examples"
         last = "" if own_data else " Confirm your last choice with --on-split test."
         notes.append(f"{share} chose a model's head and epoch, which flatters its score a little.{last}")
+    if folded := join_first(run.name for run in runs if run.lineage.head_only):
+        notes.append(f"Where they were fitted on an example, these answer by cross-validation: {folded}.")
     if len({tuple(run.card.labels) for run in runs}) > 1:
         notes.append("The models know different classes. Each difference covers those that both know.")
     return notes

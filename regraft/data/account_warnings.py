@@ -6,7 +6,7 @@ import operator
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
-from regraft.data import label_checks, label_sets
+from regraft.data import label_sets
 from regraft.data.rows import Row
 from regraft.errors import join_first
 from regraft.escaping import printable
@@ -37,10 +37,9 @@ class LabelWarnings:
         if split and row.ids:
             self._keys.extend((column, value, split) for column, value in row.ids.items())
 
-    def warnings(self, per_label: Mapping[str, Mapping[str, int]], coverage: bool) -> list[str]:
+    def messages(self, per_label: Mapping[str, Mapping[str, int]], coverage: bool) -> list[str]:
         """Takes each split's count of each label. `coverage` warns of the labels that a split lacks."""
-        counts = sum(map(collections.Counter, per_label.values()), collections.Counter[str]())
-        messages = label_checks.find_typos(counts)
+        messages = []
         for text, names in sorted(self._names.items()):
             messages.append(text.format(f"{len(names):,} ({join_first(sorted_on_disk(names), 3)})"))
         messages += self._straddling()

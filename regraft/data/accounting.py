@@ -6,17 +6,21 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from regraft.data import deduplication, label_sets
+from regraft.data import deduplication, label_sets, twins
 from regraft.data.account_warnings import LabelWarnings
+from regraft.data.doubts import Doubt
+from regraft.data.label_sets import JOINER
 from regraft.data.listing import Listing
 from regraft.data.reasons import Code, code_of
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
-from regraft.data.splits import SPLITS, TRAIN, UNSPLIT, shares
+from regraft.data.separation import Separation, separate
+from regraft.data.splits import FOLDS, SMALL_DATA, SPLITS, TRAIN, UNSPLIT, shares
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records.manifest import Rejection, format_accounting
 from regraft.settings import RecordOptions
+from regraft.settings.data import AUTO_SPLIT, DoubtKind
 from regraft.spool import Spool, sorted_on_disk
 
 
@@ -38,10 +42,13 @@ class Account:
     rejections: Sequence[Rejection]  # by name
     totals: dict[str, SplitTotals]
     warnings: list[str]
-    # Signs that the labels were misread. They stop a run, and are warnings for any other command.
-    label_errors: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # figures that are always shown
     reasons: collections.Counter[str] = field(default_factory=collections.Counter)  # the rejections' codes
+    separation: Separation = field(default_factory=Separation)
+    cross_validated: bool = False  # as in the manifest
+    faults: Sequence[Rejection] = ()  # the rejections that count towards --max-rejected
+    rejected_per_class: collections.Counter[str] = field(default_factory=collections.Counter)
 
     def __post_init__(self) -> None:
         self.verify()
@@ -83,7 +90,7 @@ class Account:
 
 
 def assign_splits(
-    rows: Sequence[Row], listing: Listing, options: RecordOptions, coverage: bool = True
+    rows: Sequence[Row], listing: Listing, options: RecordOptions, has_classes: bool = True
 ) -> Account:
     """Rejects, deduplicates, splits and orders rows that fit in memory. `data.transforms` does it on Beam.
 
@@ -91,7 +98,7 @@ def assign_splits(
         rows: Each has a digest or a problem.
         listing: The data that they were read from, with the rows of each source counted.
         options: The split's percentages and seed, and whether to keep duplicates.
-        coverage: Whether to warn of the labels that a split lacks.
+        has_classes: Whether the labels are classes, each of which every split should have.
 
     Returns:
         What became of every row.
@@ -107,34 +114,38 @@ def assign_splits(
     for row in itertools.chain.from_iterable(map(deduplication.resolve_copies, copies.values())):
         is_written = not row.problem and (options.keep_duplicates or not row.original)
         decided.append(
-            deduplication.with_split(row, options.split, options.split_seed) if is_written else row
+            deduplication.with_split(row, options.percentages, options.split_seed) if is_written else row
         )
     decided.sort(key=lambda row: deduplication.order(row, options.split_seed))
-    return account_of(decided, supplied, listing, options, coverage)
+    separation = separate(lambda: decided, twins.with_equal_sketches, options)
+    separated = (separation.applied(row, options.keep_duplicates) for row in decided)
+    return account_of(separated, supplied, separation, listing, options, has_classes)
 
 
 def account_of(
     rows: Iterable[Row],
     supplied: Collection[str],
+    separation: Separation,
     listing: Listing,
     options: RecordOptions,
-    coverage: bool = True,
+    has_classes: bool = True,
 ) -> Account:
     """Adds up rows whose fates are decided, in one pass and in bounded memory.
 
     Args:
         rows: Those of each split come in the order of its records.
         supplied: The splits that the data names itself.
-        listing: As for `assign_splits`, like `options` and `coverage`.
+        separation: What was done to them for twins and groups.
+        listing: As for `assign_splits`, like `options` and `has_classes`.
     """
-    expected = {*supplied, *shares(options.split, supplied)}
+    expected = {*supplied, *shares(options.percentages, supplied)}
     splits = {name: Spool[Row]() for name in (*SPLITS, UNSPLIT) if name in expected}
     totals = {name: SplitTotals() for name in splits}
     rejected = Spool[Row]()
     duplicates = Spool[Row]()
-    doubts = LabelWarnings()
+    warnings = LabelWarnings()
     for row in rows:
-        doubts.see(row, split := deduplication.destination(row, options.keep_duplicates))
+        warnings.see(row, split := deduplication.destination(row, options.keep_duplicates))
         if not split:
             (rejected if row.problem else duplicates).append(row)
             continue
@@ -145,15 +156,36 @@ def account_of(
         totals[split].size += row.size
         if row.source_id is not None:  # which a corrected row lacks
             totals[split].source_ids[row.label] = row.source_id
+    faults = Spool(row for row in rejected if code_of(row.problem) != Code.WOULD_LEAK)
+    cross_validated = options.split == AUTO_SPLIT and not supplied and _is_small(splits.values())
+    per_label = {name: split.per_label for name, split in totals.items()}
     return Account(
         listing.rows(),
         dict(splits),
         Spool(_by_name(duplicates)),
         Spool(map(_rejection, _by_name(rejected))),
         totals,
-        doubts.warnings({name: split.per_label for name, split in totals.items()}, coverage),
-        reasons=collections.Counter(code_of(row.problem) for row in rejected),
+        warnings.messages(per_label, has_classes and not cross_validated),
+        [*listing.doubts(), *separation.doubts],
+        separation.leaks.notes(),
+        collections.Counter(code_of(row.problem) for row in faults),
+        separation,
+        cross_validated,
+        Spool(map(_rejection, _by_name(faults))),
+        _per_class(faults if has_classes else ()),
     )
+
+
+def _is_small(splits: Collection[Sequence[Row]]) -> bool:
+    """Tells whether there are too few examples for a test split, and yet enough to fill the folds."""
+    if sum(map(len, splits)) >= SMALL_DATA:
+        return False
+    return len({row.group or row.digest for rows in splits for row in rows}) >= 2 * FOLDS
+
+
+def _per_class(rejected: Iterable[Row]) -> collections.Counter[str]:
+    labelled = (row for row in rejected if row.label and code_of(row.problem) != Code.SEVERAL_LABELS)
+    return collections.Counter(label for row in labelled for label in label_sets.members(row.label))
 
 
 def _by_name(rows: Iterable[Row]) -> Iterable[Row]:
@@ -166,29 +198,50 @@ def _rejection(row: Row) -> Rejection:
 
 
 def refuse_too_many_rejections(account: Account, max_rejected: float, full_list: str) -> None:
-    """Raises if over `max_rejected` of the rows were rejected. `full_list` is a file that lists them."""
-    count = len(account.rejections)
-    rows = account.rows
-    if count > max(1, max_rejected * rows + 1e-9) or count == rows:
-        examples = "".join(f"  {item.line()}\n" for item in account.rejections[:10])
-        first = f". The first is {account.rejections[0].line()}" if count else ""
-        listed = f":\n{examples}All are listed in {full_list}" if full_list else first
-        raise RegraftError(
-            f"{count:,} of {rows:,} rows were rejected, over the limit of {max_rejected * 100:g}%{listed}.\n"
-            f"Fix or remove them, or raise --max-rejected.{_advice_on_labels(account)}"
-        )
+    """Raises if over `max_rejected` of the rows, or of a class, were rejected. `full_list` lists them."""
+
+    def is_over(count: int, rows: int) -> bool:
+        return count > max(1, max_rejected * rows + 1e-9)
+
+    count = len(account.faults)
+    if is_over(count, account.rows) or count == account.rows:
+        what = f"{count:,} of {account.rows:,} rows were rejected"
+        shown = list(account.faults[:10])
+    else:
+        written = sum((totals.per_label for totals in account.totals.values()), collections.Counter[str]())
+        sizes = {label: (lost, lost + written[label]) for label, lost in account.rejected_per_class.items()}
+        if not (classes := {label: size for label, size in sorted(sizes.items()) if is_over(*size)}):
+            return
+        counts = join_first(f'{lost:,} of {rows:,} "{label}"' for label, (lost, rows) in classes.items())
+        what = f"Of some classes, too many rows were rejected: {counts}"
+        theirs = (item for item in account.faults if {item.label, *item.label.split(JOINER)} & {*classes})
+        shown = list(itertools.islice(theirs, 10))
+    examples = "".join(f"  {item.line()}\n" for item in shown)
+    first = f". The first is {shown[0].line()}" if shown else ""
+    listed = f":\n{examples}All are listed in {full_list}" if full_list else first
+    raise RegraftError(
+        f"{what}, over the limit of {max_rejected * 100:g}%{listed}.\n"
+        f"Fix or remove them, or raise --max-rejected.{_advice_on_labels(account)}"
+    )
 
 
 def _advice_on_labels(account: Account) -> str:
     codes = Code.NO_LABEL, Code.SEVERAL_LABELS, Code.CONFLICTING_LABELS
-    is_likely = 2 * sum(account.reasons[code] for code in codes) > len(account.rejections)
+    is_likely = 2 * sum(account.reasons[code] for code in codes) > len(account.faults)
     return f"\n{label_sets.ADVICE}" if is_likely and not account.multi_label else ""
 
 
 def refuse_untrainable(account: Account, options: RecordOptions) -> None:
     """Raises if the train, validation or test split is empty."""
-    if not (empty := [name for name in SPLITS if not account.splits.get(name)]):
+    needed_splits = [TRAIN] if account.cross_validated else SPLITS
+    if not (empty := [name for name in needed_splits if not account.splits.get(name)]):
         return
+    if account.separation.leaks.left_out > len(account.splits[TRAIN]):
+        raise RegraftError(
+            f"The {' and the '.join(empty)} split came out empty, as {account.separation.leaks.left_out:,} "
+            "examples are twins of held-out ones, and were left out.\nGive all the data as DATA, to be split "
+            f"with its twins together. To score on twins all the same, give --allow {DoubtKind.TWINS}."
+        )
     for copy in account.duplicates:
         if (copy.split or TRAIN) in empty and (kept := copy.original) and kept.split not in ("", copy.split):
             raise RegraftError(
@@ -196,22 +249,18 @@ def refuse_untrainable(account: Account, options: RecordOptions) -> None:
                 "in only one split.\nGive it once; a split left out is carved from the training data."
             )
     # With this many, the chance that a split stays empty is under 1%.
-    needed = math.ceil(5 / min(shares(options.split).values()))
+    needed = math.ceil(5 / min(shares(options.percentages).values()))
     cause = f"the {' and the '.join(empty)} split came out empty"
     grouped = (row.group for members in account.splits.values() for row in members if row.group)
     if groups := sum(1 for _ in itertools.groupby(sorted_on_disk(grouped))):
         raise RegraftError(
             f"With {groups:,} groups or passages, {cause}.\n"
-            f"Each goes whole into one split, so --split {options.split} needs about {needed:,}. "
-            "Add data, or try --split 60/20/20 or another --split-seed."
+            f"Each goes whole into one split, so --split {options.percentages} needs about {needed:,}. "
+            "Add data, or try --split 60/20/20 or another --split-seed. If the examples of a group are "
+            "not alike, give --group-column none."
         )
     raise RegraftError(
         f"With {account.written:,} usable examples, {cause}.\n"
-        f"Splits go by a hash of each example, so --split {options.split} needs about "
+        f"Splits go by a hash of each example, so --split {options.percentages} needs about "
         f"{max(needed, 2 * account.written):,}. Add data, or hold out more with --split 60/20/20."
     )
-
-
-def refuse_label_errors(errors: Sequence[str]) -> None:
-    if errors:
-        raise RegraftError(printable("\n".join(errors)))

@@ -1,12 +1,16 @@
 """examples.json: the name, label and hash of every example, in the order of the records."""
 
+import itertools
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from regraft import storage
 from regraft.data.accounting import Account
+from regraft.data.rows import Row
+from regraft.data.splits import TRAIN, UNSPLIT, VALIDATION
 from regraft.escaping import printable
+from regraft.model_card import Lineage
 from regraft.storage import long_lists
 from regraft.storage.documents import Document
 from regraft.storage.long_lists import ListShard, StoredList
@@ -14,25 +18,32 @@ from regraft.storage.long_lists import ListShard, StoredList
 Entry = tuple[str, str, str]
 
 
+class Example(NamedTuple):
+    name: str
+    label: str
+    digest: str
+    group: str = ""
+    sketch: str = ""
+
+
 class ExampleIndex(Document):
-    """In version 2, which only a long index has, `shards` holds the examples, each with its group."""
+    """In version 2, which only a long index has, `shards` holds the examples, each as an `Example`."""
 
     FILE: ClassVar[str] = "examples.json"
     HOLDS: ClassVar[str] = "a list of examples"
     LATEST_VERSION: ClassVar[int] = 2
 
     splits: dict[str, Sequence[Entry]]
-    # The group of each hash that has one. Release 0.1 did not record them.
+    # Each of these three is by hash. Release 0.1 did not record groups, nor 0.2 the other two.
     groups: dict[str, str] | None = None
-    shards: dict[str, list[ListShard]] = {}  # noqa: RUF012  (pydantic copies it)
+    sketches: dict[str, str] = {}  # noqa: RUF012  (pydantic copies it)
+    links: dict[str, str] = {}  # noqa: RUF012  (as in `Separation`)
+    shards: dict[str, list[ListShard]] = {}  # noqa: RUF012
     _folder: str = ""
 
     @classmethod
     def write_for(cls, account: Account, folder: str) -> None:
-        entries = {
-            split: ((printable(row.name), row.label, row.digest, (row.original or row).group) for row in rows)
-            for split, rows in account.splits.items()
-        }
+        entries = {split: map(_example, rows) for split, rows in account.splits.items()}
         fields: dict[str, Any]
         if long_lists.is_long(account.written):
             shards = {split: long_lists.write(folder, "examples", rows) for split, rows in entries.items()}
@@ -40,11 +51,14 @@ class ExampleIndex(Document):
             fields = {"format_version": 2, "splits": {}, "shards": listed}
         else:
             held = {split: list(rows) for split, rows in entries.items()}
+            every = list(itertools.chain(*held.values()))
             fields = {
                 "format_version": 1,
                 "splits": {split: [row[:3] for row in rows] for split, rows in held.items()},
-                "groups": {digest: group for rows in held.values() for *_, digest, group in rows if group},
+                "groups": {row.digest: row.group for row in every if row.group},
+                "sketches": {row.digest: row.sketch for row in every if row.sketch},
             }
+        fields["links"] = dict(sorted(account.separation.links.items()))
         storage.write_bytes(f"{folder}/{cls.FILE}", json.dumps(fields).encode() + b"\n")
 
     @classmethod
@@ -60,13 +74,35 @@ class ExampleIndex(Document):
         names = [*(shard.file for shards in self.shards.values() for shard in shards), self.FILE]
         return {name: f"{self._folder}/{name}" for name in names}
 
-    def digests(self, *splits: str) -> Iterator[str]:
-        """Yields the hash of each example in the named splits, or in all."""
-        return (digest for split in splits or self.splits for _, _, digest in self.splits.get(split, ()))
+    def examples(self, split: str = UNSPLIT) -> Iterator[Example]:
+        """Yields the examples of one split or, by default, of every split in turn."""
+        groups = self.groups or {}
+        for part in self.splits if split == UNSPLIT else [split]:
+            if self.shards:
+                yield from StoredList(self._folder, self.shards.get(part, ()), lambda row: Example(*row))
+                continue
+            for name, label, digest in self.splits.get(part, ()):
+                yield Example(name, label, digest, groups.get(digest, ""), self.sketches.get(digest, ""))
+
+    def digests(self, split: str = UNSPLIT) -> Iterator[str]:
+        return (example.digest for example in self.examples(split))
 
     def group_keys(self, split: str) -> Iterator[str] | None:
-        """Yields a key for each example, the same for copies and within a group. None if that is unknown."""
-        if self.shards:
-            return iter(StoredList(self._folder, self.shards.get(split, ()), lambda row: row[3] or row[2]))
-        groups = self.groups
-        return None if groups is None else (groups.get(digest, digest) for digest in self.digests(split))
+        """Yields a key for each example, the same for copies, twins and a group. None if that is unknown."""
+        if not self.shards and self.groups is None:
+            return None
+        return (one.group or self.links.get(one.digest, one.digest) for one in self.examples(split))
+
+    def lineage_after(self, inherited: Lineage, head_only: bool = False) -> Lineage:
+        """Adds what a model learns from. With `head_only`, that is every example, and only its head does."""
+        splits = [UNSPLIT] if head_only else [TRAIN, VALIDATION]
+        used = (example for split in splits for example in self.examples(split) if example.sketch)
+        sketches = ((one.digest, one.label, one.sketch) for one in used)
+        if not head_only:
+            return inherited.add(self.digests(TRAIN), self.digests(VALIDATION), sketches)
+        new = sorted(set(self.digests()).difference(inherited.examples))
+        return inherited.add(self.digests(), (), sketches).model_copy(update={"head_only": new})
+
+
+def _example(row: Row) -> Example:
+    return Example(printable(row.name), row.label, row.digest, (row.original or row).group, row.sketch)

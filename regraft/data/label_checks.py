@@ -6,9 +6,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
+from regraft.data.doubts import Doubt, of_kind
 from regraft.data.label_sets import ADVICE
 from regraft.data.splits import TEST, TRAIN, VALIDATION
 from regraft.errors import join_first
+from regraft.settings.data import DoubtKind
 
 _MAX_COMPARED = 2_000
 # With fewer examples, a class for each proves nothing.
@@ -24,52 +26,72 @@ def _normalised(label: str) -> str:
     return number[1] if number else label if re.fullmatch(r"[-\d.]+", label) else text
 
 
-def find_typos(counts: Mapping[str, int]) -> list[str]:
-    """Returns warnings about similar labels, given each one's count. They all stay separate classes."""
+def _quoted(labels: Iterable[str], counts: Mapping[str, int]) -> str:
+    return join_first(f'"{label}" ({counts[label]:,})' for label in labels)
+
+
+def find_misspelt(counts: Mapping[str, int]) -> list[Doubt]:
+    """Returns doubts about labels that stand for another, for several or for none, given each one's count."""
     alike = collections.defaultdict(list)
     for label in sorted(counts):
         alike[_normalised(label)].append(label)
-
-    def quoted(labels: list[str]) -> str:
-        return join_first(f'"{label}" ({counts[label]:,})' for label in labels)
-
-    warnings = [
-        "These labels differ only in case, spacing, zeros or a full stop, and are separate classes: "
-        f"{quoted(labels)}."
+    similar = [
+        f"These labels differ only in case, spacing, zeros or a full stop: {_quoted(labels, counts)}. "
+        "Spell them alike, or each is a class."
         for labels in alike.values()
         if len(labels) > 1
     ]
-    if joined := _made_of_others(counts):
-        warnings.append(f"These look like several labels, but each is one class: {quoted(joined)}. {ADVICE}")
     if len(counts) > 1 and (empty := [label for name in _NO_LABEL for label in alike.get(name, [])]):
-        warnings.append(f"This looks like the lack of a label, but is a class: {quoted(empty)}.")
+        similar.append(
+            f"This looks like the lack of a label: {_quoted(empty, counts)}. Move those examples out of the "
+            "data, or it is a class."
+        )
+    doubts = of_kind(DoubtKind.SIMILAR_LABELS, *similar)
+    if joined := [label for label in sorted(counts) if _joins_others(label, counts)]:
+        doubts += of_kind(DoubtKind.JOINED_LABELS, _several(joined, counts))
+    return doubts
+
+
+def find_suspect(counts: Mapping[str, int]) -> list[str]:
+    """Returns warnings about labels that are more likely than not to be what the user meant."""
+    # Tags may never occur alone, but then a few words make up many labels.
+    parts = {label: re.findall(r"[^\s|;,]+", label) for label in sorted(counts)}
+    are_tags = len(counts) >= 2 * len({word for words in parts.values() for word in words})
+    several = [
+        label
+        for label, words in parts.items()
+        if len(words) > 1 and (are_tags or _listed(label) & counts.keys() - {label})
+        if not _joins_others(label, counts)
+    ]
+    warnings = [_several(several, counts)] if several else []
     words = [label for label in sorted(counts) if not re.search(r"\d", label) and len(label) < 100]
     for label in words if len(words) <= _MAX_COMPARED else []:
-        common = [w for w in words if counts[w] >= 10 * counts[label] and w not in alike[_normalised(label)]]
+        common = [
+            w for w in words if counts[w] >= 10 * counts[label] and _normalised(w) != _normalised(label)
+        ]
         if near := difflib.get_close_matches(label, common, n=1, cutoff=0.8):
-            warnings.append(f"The rare label {quoted([label])} may be a misspelling of {quoted(near)}.")
+            warnings.append(
+                f"The rare label {_quoted([label], counts)} may be a misspelling of {_quoted(near, counts)}."
+            )
     return warnings
 
 
-def _made_of_others(counts: Mapping[str, int]) -> list[str]:
-    def is_joined(label: str) -> bool:
-        listed = set(re.split(r"\s*[|;,]\s*", re.sub(r"""[][{}'"]""", "", label)))
-        if len(listed) > 1 and listed & counts.keys():
-            return True
-        # These are common inside one label, as in "hot dog", so every part must be a label.
-        return any(
-            len(parts := set(re.split(between, label))) > 1 and parts <= counts.keys()
-            for between in (r"\s+", r"\s*[+&/]\s*|\s+and\s+", "_")
-        )
-
-    # Tags may never occur alone, but then a few words make up many labels.
-    words = {label: re.findall(r"[^\s|;,]+", label) for label in sorted(counts)}
-    if len(counts) >= 2 * len({word for parts in words.values() for word in parts}):
-        return [label for label, parts in words.items() if len(parts) > 1]
-    return list(filter(is_joined, sorted(counts)))
+def _several(labels: Iterable[str], counts: Mapping[str, int]) -> str:
+    return f"These look like several labels, but each is one class: {_quoted(labels, counts)}. {ADVICE}"
 
 
-def find_impossible(examples: Mapping[tuple[str, str], int]) -> tuple[list[str], list[str]]:
+def _listed(label: str) -> set[str]:
+    return set(re.split(r"\s*[|;,]\s*", re.sub(r"""[][{}'"]""", "", label)))
+
+
+def _joins_others(label: str, counts: Mapping[str, int]) -> bool:
+    """Tells whether every part of a label is a label too. One part may well be, as in "hot dog"."""
+    betweens = r"\s+", r"\s*[+&/]\s*|\s+and\s+", "_"
+    readings = [_listed(label), *(set(re.split(between, label)) for between in betweens)]
+    return any(len(parts) > 1 and parts <= counts.keys() for parts in readings)
+
+
+def find_impossible(examples: Mapping[tuple[str, str], int]) -> tuple[list[Doubt], list[str]]:
     """Judges whether a classifier could learn and be scored, given the examples of each split and label.
 
     Returns:
@@ -83,14 +105,15 @@ def find_impossible(examples: Mapping[tuple[str, str], int]) -> tuple[list[str],
     alone = sum(count == 1 for count in counts.values())
     fractions = sum(count for label, count in counts.items() if _FRACTION.fullmatch(label))
     sizes = f"{total:,} examples have {len(counts):,} labels, like {_some(counts)}"
+    odd = DoubtKind.ODD_CLASSES
     remedy = "Check which column or folder holds the label; --label-column names one."
     if fractions > total / 2 and len(counts) >= _MIN_EXAMPLES:
         finding = f"The labels look like measurements: {sizes}. Regraft predicts classes, not numbers."
         finding += " Sort them into ranges, or name another --label-column."
-        return ([finding], []) if total < 3 * len(counts) else ([], [finding])
+        return (of_kind(odd, finding), []) if total < 3 * len(counts) else ([], [finding])
     if total >= _MIN_EXAMPLES and alone >= 0.7 * total:
         advice = f" {ADVICE}" if any(re.search(r"[\s|;,]", label) for label in counts) else ""
-        return [f"Nearly every example is its own class: {sizes}. {remedy}{advice}"], []
+        return of_kind(odd, f"Nearly every example is its own class: {sizes}. {remedy}{advice}"), []
     strangers = [
         f"The {split} data shares no class with the training data. It has {_some(by_split[split])}, and that "
         f"has {_some(by_split[TRAIN])}.\nSpell the labels alike. If they are numbers, --label-names FILE "
@@ -99,8 +122,8 @@ def find_impossible(examples: Mapping[tuple[str, str], int]) -> tuple[list[str],
         if by_split[split] and by_split[TRAIN] and not by_split[split].keys() & by_split[TRAIN].keys()
     ]
     if total >= _MIN_EXAMPLES and alone >= 0.25 * total:
-        return strangers, [f"{alone:,} classes have only one example: {sizes}. {remedy}"]
-    return strangers, []
+        return of_kind(odd, *strangers), [f"{alone:,} classes have only one example: {sizes}. {remedy}"]
+    return of_kind(odd, *strangers), []
 
 
 def _some(labels: Iterable[str]) -> str:

@@ -9,10 +9,12 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field
 
 from regraft import progress, storage
+from regraft.data.doubts import Doubt, of_kind
 from regraft.data.reasons import Reason
 from regraft.errors import RegraftError, join_first
 from regraft.parallel import ordered_map
 from regraft.settings.base import Options, Trait
+from regraft.settings.data import DoubtKind
 from regraft.settings.reading import Reading
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints, long_lists, urls
@@ -41,8 +43,8 @@ class Source(Value):
     names: dict[str, str] = {}  # noqa: RUF012  (of numeric labels; pydantic copies it)
     names_are_lines: bool = False  # so that it is still open whether they count from 0 or 1
     warnings: list[str] = []  # noqa: RUF012
-    # Signs that the labels were misread. They stop a run, and are warnings for any other command.
-    objections: list[str] = []  # noqa: RUF012
+    doubts: list[Doubt] = Field(default=[], exclude_if=lambda doubts: not doubts)
+    objections: list[str] = []  # noqa: RUF012  (doubts about the classes, as release 0.2 stored them)
     # Counted in the data itself, and never from `Listing.files`. None until then.
     rows: int | None = None
     shards: int | None = None  # the files that were found, where each holds many rows
@@ -127,6 +129,12 @@ class Listing(Document):
 
     def locations(self) -> list[str]:
         return [source.location for source in self.sources]
+
+    def doubts(self) -> list[Doubt]:
+        stored = of_kind(
+            DoubtKind.ODD_CLASSES, *(text for source in self.sources for text in source.objections)
+        )
+        return [*stored, *(doubt for source in self.sources for doubt in source.doubts)]
 
     def rows(self) -> int:
         """Returns the number of rows in all the sources. Raises if one has not been counted."""

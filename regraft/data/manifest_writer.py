@@ -1,9 +1,10 @@
 """Writes the manifest of a folder of records, and the lists of the rows that were left out."""
 
+import heapq
 from typing import BinaryIO
 
 from regraft import progress, storage
-from regraft.data import accounting
+from regraft.data import accounting, doubts
 from regraft.data.accounting import Account
 from regraft.data.example_index import ExampleIndex
 from regraft.data.listing import Listing
@@ -11,12 +12,14 @@ from regraft.data.row_counts import refuse_difference
 from regraft.errors import RegraftError, plural
 from regraft.escaping import write_csv
 from regraft.records.count import count_files
-from regraft.records.manifest import Manifest, Split, format_ignored
+from regraft.records.manifest import Manifest, Split, TwinPair, format_ignored
 from regraft.records.shard_files import plan_shards
 from regraft.settings import RecordOptions
 from regraft.storage import fingerprints, outputs
 
-REJECTED, DUPLICATES, REPAIRED = LISTS = ("rejected.csv", "duplicates.csv", "repaired.csv")
+LISTS = ("rejected.csv", "duplicates.csv", "near_duplicates.csv", "repaired.csv")
+REJECTED, DUPLICATES, NEAR_DUPLICATES, REPAIRED = LISTS
+_REPORTED_TWINS = 12
 # Apart from rejected.csv, which belongs to whatever complete output the folder holds.
 _FAILED_RUN_LIST = "rejected-in-failed-run.csv"
 
@@ -54,6 +57,10 @@ def describe(
     listing: Listing, account: Account, options: RecordOptions, splits: dict[str, Split]
 ) -> Manifest:
     """Returns the manifest of the account's rows, written to the shards in `splits`."""
+    settings = options.only(RecordOptions).model_dump(
+        exclude={"beam"} if options.allow else {"beam", "allow"}
+    )
+    written = (pair for pair in account.separation.pairs if pair.split and pair.its_split)
     contents = {name: ((row.digest, row.label) for row in rows) for name, rows in account.splits.items()}
     return Manifest(
         format_version=2 if account.multi_label else 1,
@@ -69,9 +76,12 @@ def describe(
         fingerprint=fingerprints.of_long_value(contents),
         rows_fingerprint=listing.fingerprint_of_rows(),
         source_ids=account.source_ids,
-        settings=options.only(RecordOptions).model_dump(exclude={"beam"}),
-        warnings=[*account.label_errors, *account.warnings],
+        settings=settings | {"split": options.percentages},
+        warnings=[*doubts.allowed(account.doubts, options), *account.warnings],
         notes=account.notes,
+        cross_validated=account.cross_validated,
+        leaks=account.separation.leaks,
+        first_twins=heapq.nsmallest(_REPORTED_TWINS, written, key=lambda pair: pair.similarity),
         reading=listing.sources[0].reading,
         first_rejections=list(account.rejections[:20]),
     )
@@ -101,6 +111,9 @@ def finish(account: Account, manifest: Manifest, folder: str) -> None:
         _write_rejected(file, account)
     with storage.open_write(f"{folder}/{DUPLICATES}") as file:
         write_csv(file, ("file", "identical_to"), account.copies())
+    with storage.open_write(f"{folder}/{NEAR_DUPLICATES}") as file:
+        pairs = (tuple(pair.model_dump().values()) for pair in account.separation.pairs)
+        write_csv(file, list(TwinPair.model_fields), pairs)
     ExampleIndex.write_for(account, folder)
     manifest.write(folder)
 

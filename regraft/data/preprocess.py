@@ -4,18 +4,18 @@ import itertools
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
 from regraft import progress, storage
-from regraft.data import accounting, corrections, manifest_writer
+from regraft.data import accounting, corrections, doubts, manifest_writer, twins
 from regraft.data.accounting import Account
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
 from regraft.data.sources.paths import SettingsT
-from regraft.errors import RegraftError
+from regraft.errors import Problems, RegraftError
 from regraft.records.manifest import Manifest
 from regraft.records.tfrecord import write_records
 from regraft.settings import CommonSettings
@@ -52,6 +52,13 @@ class Examples(ABC, Generic[SettingsT]):
     def need_shared_folder(cls, listing: Listing, options: Any, out: str) -> bool:
         """Tells whether the records must be staged where `out` is, as other machines write them."""
         return False
+
+    @classmethod
+    def twins_of(
+        cls, records: str, split: str, examples: Sequence[twins.Sketched], known: Iterable[twins.Sketched]
+    ) -> set[int]:
+        """Returns the positions of a split's `examples` that are twins of known ones."""
+        return twins.among_equal(examples, known)
 
     @abstractmethod
     def read(self) -> Account:
@@ -143,13 +150,19 @@ def preprocess(
         rejects_dir: The folder that lists the rejected rows if there are too many. By default, `out`.
     """
     outputs.refuse_outputs_inside(listing.locations(), out)
+    doubts.refuse(listing.doubts(), options)
     with outputs.staged(out, Manifest.FILE, shared=kind.need_shared_folder(listing, options, out)) as staging:
         workspace = Workspace(f"{staging}/scratch", backbone, out)
         examples = kind(listing, options, workspace)
         account = examples.read()
         manifest_writer.refuse_too_many_rejections(account, options, rejects_dir or out)
+        problems = Problems()
+        with problems.collect():
+            doubts.refuse(account.doubts, options)
         if refuse:
-            refuse(account)
+            with problems.collect():
+                refuse(account)
+        problems.raise_any()
         manifest = examples.write(account, staging)
         storage.remove_folder(workspace.scratch)
         if listing.corrections:

@@ -8,6 +8,7 @@ class Code(enum.StrEnum):
     NO_LABEL = "no label"  # it lacks nothing else
     SEVERAL_LABELS = "several labels"
     CONFLICTING_LABELS = "conflicting labels"
+    WOULD_LEAK = "would leak"  # nothing is wrong with it, so no limit counts it
     DENIED = "denied"  # which can pass with no change to the file
 
 

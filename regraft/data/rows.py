@@ -42,7 +42,9 @@ class Row:
     ids: dict[str, str] | None = None  # by their columns: those that may tell which rows belong together
     number: int = 0  # rises through the data, and settles ties alike on every runner
     supplied: str = ""  # the splits that the data names itself, with spaces between
-    reduced: tuple[int, str] | None = None  # the size and hash of a smaller image that `path` holds instead
+    reduced: tuple[int, str] | None = None  # the size and hash of a converted image that `path` holds instead
+    doubt: str = ""  # a problem that --allow blank-images lifts
+    sketch: str = ""  # by which its twins are found; its task says what it holds
     original: Original | None = None
 
     def but(self, **changes: object) -> "Row":

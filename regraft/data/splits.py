@@ -6,11 +6,15 @@ from collections.abc import Collection, Sequence
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 UNSPLIT = "all"
+# Under this many examples, a head is scored by cross-validation in so many folds.
+SMALL_DATA = 1000
+FOLDS = 5
 _WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validate", "validation", "eval", "evaluation", "dev"), VALIDATION),
     **dict.fromkeys(("test", "testing"), TEST),
 }
+_STORE = re.compile(r"(?i)[ _-]?(images|imgs|data|set)$")
 
 
 def named(word: str) -> str:
@@ -21,6 +25,13 @@ def named(word: str) -> str:
 def in_file_name(path: str) -> str:
     """Returns the last split that a path names, as in flowers_validation_00001."""
     return next(filter(None, map(named, reversed(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", path)))), "")
+
+
+def in_folders(path: str, labels: Collection[str]) -> str:
+    """Returns the split that the last such folder of a path is named for, unless that is its label."""
+    folders = (folder for folder in re.split(r"[/\\]", path)[:-1] if folder not in labels)
+    names = [named(_STORE.sub("", folder)) for folder in folders]
+    return next(filter(None, reversed(names)), "")
 
 
 def held_out_only(splits: Sequence[str]) -> list[str]:

@@ -11,6 +11,7 @@ from regraft import storage
 from regraft.data import deduplication, label_sets
 from regraft.data.beam import beam
 from regraft.data.rows import Piece, Row, load_pieces, save_pieces
+from regraft.data.separation import Separation
 from regraft.data.shuffle import MAX_BUCKETS, Bucket, IntoBuckets, rows_of
 from regraft.parallel import batched
 from regraft.records.shard_files import plan_shards
@@ -88,7 +89,7 @@ class AssignSplits(beam.PTransform):
         self._options = RecordOptions(split=split, split_seed=seed)
 
     def expand(self, rows: Any) -> Any:
-        return rows | beam.Map(deduplication.with_split, self._options.split, self._options.split_seed)
+        return rows | beam.Map(deduplication.with_split, self._options.percentages, self._options.split_seed)
 
 
 class SortedBucket(NamedTuple):
@@ -127,10 +128,26 @@ class SortRows(beam.PTransform):
 
 
 def _sort(bucket: Bucket, scratch: str, seed: int, keep_duplicates: bool) -> Any:
+    return _saved(bucket[0], rows_of(bucket), scratch, seed, keep_duplicates)
+
+
+def separated(
+    buckets: list[SortedBucket], separation: Separation, scratch: str, options: RecordOptions
+) -> list[SortedBucket]:
+    """Sorts the buckets again, if any row has moved or is left out. A row's bucket never changes."""
+    keep = options.keep_duplicates
+
+    def changed(bucket: SortedBucket) -> SortedBucket:
+        rows = (separation.applied(row, keep) for row in sorted_rows([bucket]))
+        return _saved(bucket.number, rows, scratch, options.split_seed, keep)
+
+    return list(map(changed, buckets)) if separation.changes else buckets
+
+
+def _saved(number: int, rows: Iterable[Row], scratch: str, seed: int, keep_duplicates: bool) -> SortedBucket:
     splits = collections.defaultdict(list)
-    for row in sorted(rows_of(bucket), key=lambda row: deduplication.order(row, seed)):
+    for row in sorted(rows, key=lambda row: deduplication.order(row, seed)):
         splits[deduplication.destination(row, keep_duplicates)].append(row)
-    number = bucket[0]
     written = {row.label for split, rows in splits.items() if split for row in rows}
     result = SortedBucket(
         number,

@@ -35,5 +35,11 @@ def warning(split: str, count: int) -> str:
     return f"The {split} split has no labels, so it was left out ({plural(count, 'example')}). {INSTEAD}"
 
 
+def named_error(display_name: str, split: str, cause: object = "") -> RegraftError:
+    """Returns the error for held-out data that the user named, which is never left out."""
+    remedy = f"{display_name} has no labels like the training data's. Add them, or leave out --{split}-data."
+    return RegraftError(f"{cause}\n{remedy}".strip())
+
+
 def source_warning(display_name: str) -> str:
     return f"{display_name} has no labels, so it was left out. {INSTEAD}"

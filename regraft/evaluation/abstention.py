@@ -1,5 +1,6 @@
 """The confidence below which a classifier abstains, and what that does to precision and coverage."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -100,16 +101,16 @@ def _earlier_in_group(groups: np.ndarray) -> np.ndarray:
     return counts
 
 
-def measure(abstention: Abstention, confidence: Sequence[float], correct: Sequence[bool]) -> dict[str, Any]:
+def measure(abstention: Abstention, answered: Sequence[bool], correct: Sequence[bool]) -> dict[str, Any]:
     """Returns metrics.json's `abstention`: how the stored threshold does on other examples."""
-    kept = [right for p, right in zip(confidence, correct, strict=True) if p >= abstention.threshold]
+    kept = list(itertools.compress(correct, answered))
     precision = sum(kept) / len(kept) if kept else None
     low, high = (None, None) if precision is None else wilson(precision, len(kept))
     return {
         "target_precision": abstention.target_precision,
         "threshold": abstention.threshold,
         "answered": len(kept),
-        "coverage": len(kept) / len(confidence),
+        "coverage": len(kept) / len(answered),
         "precision": precision,
         "precision_low": low,
         "precision_high": high,

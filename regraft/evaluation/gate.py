@@ -45,6 +45,7 @@ def decide(
     tried: int = 0,
     leads: Mapping[int, float] | None = None,
     groups: Sequence[str] = (),
+    test_share: float = 1,
 ) -> Verdict:
     """Promotes or refuses a new model.
 
@@ -58,6 +59,7 @@ def decide(
         tried: How many versions `earlier` are the survivors of, if there are more.
         leads: For each damaged version, the points by which it last led the first one that has scores.
         groups: A key for each test example, which those of one group share.
+        test_share: If the new model was cross-validated on all the data, the share of it in the test split.
 
     Returns:
         The verdict, whose reasons list the failed checks first.
@@ -68,18 +70,21 @@ def decide(
     rivals = [model for model in earlier if model.rows]
     comparisons = {
         old.number: _compare(
-            test, unseen[new.number] & unseen[old.number], new, old, measure, len(rivals), groups
+            test, unseen[new.number] & unseen[old.number], new, old, measure, len(rivals), groups, test_share
         )
         for old in rivals
     }
     reasons = _Reasons()
     current = next(iter([*rivals, *earlier]), None)
     comparison = comparisons.get(current.number) if current else None
-    for number in (number for number, pair in comparisons.items() if not pair):
-        reasons.failures.append(
-            f"Too few test examples are new to both it and version {number}, so they cannot be compared. "
-            "Give it new test data, or promote it by hand."
+    for old in (old for old in rivals if not comparisons[old.number]):
+        remedy = "Give it new test data, or promote it by hand."
+        if old.split_otherwise:
+            remedy = "An earlier release split that one's data otherwise, so it is judged without that one."
+        finding = (
+            f"Too few test examples are new to both it and version {old.number}, so they cannot be compared."
         )
+        reasons.add(not old.split_otherwise, f"{finding} {remedy}")
     pairs = {number: pair for number, pair in comparisons.items() if pair}
     best = min(pairs, key=lambda number: pairs[number].difference.value, default=None)
     if current and best == current.number:
@@ -92,7 +97,7 @@ def decide(
     if best:
         _check_best(reasons, pairs[best], best, measure, options)
     _check_classes(reasons, pairs, options)
-    _check_alone(reasons, new.rows.take(unseen[new.number]), measure, options)
+    _check_alone(reasons, new.rows.grouped(groups).take(unseen[new.number]), measure, options)
     if earlier:
         _check_labels(reasons, new, earlier[0])
     else:
@@ -107,7 +112,7 @@ def decide(
     if left_out := int(np.sum(~(unseen[new.number] & unseen[(current or new).number]))):
         reasons.notes.append(
             f"{left_out:,} of {len(test):,} test examples were left out, as a model or its ancestor was "
-            "trained or validated on them."
+            "trained or validated on them, or on their twins or groups."
         )
     return Verdict(
         outcome="refused" if reasons.failures else "promoted",
@@ -134,13 +139,14 @@ def _compare(
     measure: Measure,
     tests: int,
     groups: Sequence[str],
+    test_share: float,
 ) -> Comparison | None:
     assert new.rows
     labels = [label for _, label, _ in test]
     pair = paired.compare(labels, unseen, new, old, measure, tests, groups)
     # A small test set is the user's own choice; a small remnant of one is not.
     comparable = new.rows.comparable(labels, set(new.labels) & set(old.labels)).sum()
-    return pair if pair and pair.examples >= min(_MIN_EXAMPLES, comparable / 2) else None
+    return pair if pair and pair.examples >= min(_MIN_EXAMPLES, test_share * comparable / 2) else None
 
 
 def _figures(pair: Comparison, measure: Measure) -> str:
@@ -225,7 +231,10 @@ def _check_classes(reasons: _Reasons, pairs: dict[int, Comparison], options: Gat
 def _check_alone(reasons: _Reasons, unseen: ScoredRows, measure: Measure, options: GateOptions) -> None:
     """Checks the score against the baseline and --min-score."""
     if not unseen:
-        message = "The model or its ancestors were trained on every test example. Give it new test data."
+        message = (
+            "The model or its ancestors were trained on every test example. Give it new test data, or start "
+            "from the first checkpoint."
+        )
         return reasons.add(True, message)
     score, baseline, baseline_points = paired.against_baseline(measure, unseen)
     thresholds = {f"{baseline} ({baseline_points:.1f})": baseline_points}

@@ -36,6 +36,11 @@ def exact(p: float, n: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def raised(value: float, low: float, high: float, gain: float) -> tuple[float, float]:
+    """Moves an interval up by a gain that is only expected: its upper end by all of it, its lower by half."""
+    return min(low + gain / 2, value), min(high + gain, 1)
+
+
 def unseen_share(examples: float) -> float:
     """Returns the share on which two models can differ, although they agree on so many examples."""
     return exact(0, examples)[1]

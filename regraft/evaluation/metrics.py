@@ -69,6 +69,7 @@ class Evaluation:
     rows: ScoredRows | None = None  # None for data without answers
     warning: str = ""
     format_version: int = 1  # the earliest of metrics.json that holds these metrics
+    answered: Sequence[bool] = ()  # whether it gave each example a label, if it may abstain
     # Writes the report's `Gallery` of these examples into a folder. That is too slow for every scoring.
     write_gallery: Callable[[str], None] | None = None
 

@@ -24,22 +24,27 @@ class Candidate:
         labels: Its classes. Empty for a task without any.
         seen: The hashes of the examples that must not count for it.
         rows: Its scores, if it can be scored on these examples.
+        split_otherwise: Whether an earlier release trained it, which did not keep twins and groups together.
     """
 
     number: int
     labels: Sequence[str]
     seen: Collection[str]
     rows: ScoredRows | None
+    split_otherwise: bool = False
 
 
 def estimate(measure: Measure, rows: ScoredRows) -> Estimate:
     """Returns the measure with its exact interval, widened by a bootstrap unless it is a plain mean."""
     value = measure(rows)
-    low, high = intervals.exact(value, measure.size(rows))
+    worth = rows.worth()
+    low, high = intervals.exact(value, worth * measure.size(rows))
     if not measure.is_mean:
         values = intervals.bootstrap(measure.encode(rows), measure.compute)
         # Centred: resampling drops small classes, which shifts a mean over classes.
-        ends = np.quantile(values - values.mean(), [intervals.ALPHA, 1 - intervals.ALPHA]) + value
+        ends = (
+            np.quantile(values - values.mean(), [intervals.ALPHA, 1 - intervals.ALPHA]) / worth**0.5 + value
+        )
         low = min(low, max(ends[0], 0))
         high = max(high, min(ends[1], 1))
     return Estimate.of_shares(value, low, high)
@@ -75,8 +80,8 @@ def compare(
     positions = np.flatnonzero(usable)
     groups = np.unique(group_keys, return_inverse=True)[1][positions] if group_keys else positions
     shared = set(new.labels) & set(old.labels)
-    ours = new.rows.take(positions)
-    theirs = old.rows.take(positions)
+    ours = new.rows.grouped(group_keys).take(positions)
+    theirs = old.rows.grouped(group_keys).take(positions)
     pairing = Pairing([labels[n] for n in positions.tolist()], groups, shared, set(old.labels), tests)
     counted = ours.comparable(pairing.labels, shared)
     if not counted.any():

@@ -20,10 +20,12 @@ class ScoredRows(ABC):
     Attributes:
         scores: Each example's own, from 0 to 1.
         confidence: The model's, in its answer.
+        groups: If it is known, a number that is the same for twins and within a group.
     """
 
     scores: np.ndarray
     confidence: np.ndarray
+    groups: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -34,15 +36,31 @@ class ScoredRows(ABC):
     def _with(self, arrays: dict) -> Self:
         return dataclasses.replace(self, **arrays)
 
+    def grouped(self, keys: Sequence[str]) -> Self:
+        """Returns the rows with a group's key for each, or as they are if there are no keys."""
+        return self._with({"groups": np.unique(keys, return_inverse=True)[1]}) if keys else self
+
+    def worth(self) -> float:
+        """Returns how many independent examples each counts as: 1 over the design effect of its groups."""
+        if self.groups is None or not len(self):
+            return 1
+        errors = self.scores - self.scores.mean()
+        # One more mistake, shared by a whole group, keeps a few groups that agree from proving much.
+        typical_size = np.square(np.bincount(self.groups)).sum() / len(self)
+        together = np.square(np.bincount(self.groups, errors)).sum() + typical_size**2
+        apart = np.square(errors).sum() + typical_size
+        return 1 / float(np.clip(together / apart, 1, typical_size))
+
     def take(self, positions: Sequence[int] | np.ndarray) -> Self:
         """Returns the examples at some positions, or those that a mask chooses."""
         chosen = positions if isinstance(positions, np.ndarray) else np.array(positions, int)
         return self._with({name: array[chosen] for name, array in self._arrays().items()})
 
     def join(self, others: Sequence[Self]) -> Self:
-        """Returns these examples, followed by those of the others."""
-        parts = [part._arrays() for part in (self, *others)]
-        return self._with({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        """Returns these examples, followed by those of the others, without their groups."""
+        parts = [part._with({"groups": None})._arrays() for part in (self, *others)]
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return self._with(joined | {"groups": None})
 
     @abstractmethod
     def baseline(self, measure: str) -> tuple[str, Self]:

@@ -13,10 +13,10 @@ from regraft.storage import outputs
 
 METRICS = "metrics.json"
 REPORT = "report.html"
-MISLABELLED, NEAR_DUPLICATES = FINDINGS = ("mislabelled.csv", "near_duplicates.csv")
+MISLABELLED = "mislabelled.csv"
 _MARKERS = (METRICS, "model/model.json", f"{REFUSED_MODEL}/model.json")
 _ONLY_FOR_STEPS = (Marks.FILE, Gallery.FILE)
-_FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, *FINDINGS)
+_FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, MISLABELLED)
 
 
 def refuse_unfit_folder(out: str, task_files: Iterable[str]) -> None:
@@ -52,7 +52,7 @@ def files(model: str, records: str, evaluation: str, findings: str = "") -> dict
     paths = {f"model/{name}": f"{model}/{name}" for name in _contents(model)} if model else {}
     paths |= {name: f"{records}/{name}" for name in LISTS if records and storage.is_file(f"{records}/{name}")}
     paths |= {name: f"{evaluation}/{name}" for name in _contents(evaluation) if name not in _ONLY_FOR_STEPS}
-    return paths | ({name: f"{findings}/{name}" for name in FINDINGS} if findings else {})
+    return paths | ({MISLABELLED: f"{findings}/{MISLABELLED}"} if findings else {})
 
 
 def _contents(folder: str) -> list[str]:

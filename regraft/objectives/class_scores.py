@@ -11,7 +11,7 @@ from pydantic import Field
 
 from regraft.evaluation.class_tests import ClassFindings, Pairing
 from regraft.evaluation.counts import mean_of_defined, ratio
-from regraft.evaluation.intervals import wilson
+from regraft.evaluation.intervals import raised, wilson
 from regraft.evaluation.measures import Measure, effective_size, mean_score
 from regraft.evaluation.rows import ScoredRows
 from regraft.storage.documents import Value
@@ -130,13 +130,17 @@ class ClassificationScores(Value):
         )
 
 
-def score(truth: Sequence[str], predicted: Sequence[str], labels: list[str]) -> ClassificationScores:
+def score(
+    truth: Sequence[str], predicted: Sequence[str], labels: list[str], worth: float = 1, gain: float = 0
+) -> ClassificationScores:
     """Computes accuracy, each class's metrics and the confusion matrix.
 
     Args:
         truth: Each example's true label.
         predicted: Each example's predicted label.
         labels: Every label, in the order of the matrix.
+        worth: How many independent examples each counts as.
+        gain: By how much the model is expected to beat these predictions, for the interval.
     """
     ids = {label: index for index, label in enumerate(labels)}
     cells = collections.Counter((ids[one], ids[other]) for one, other in zip(truth, predicted, strict=True))
@@ -154,7 +158,7 @@ def score(truth: Sequence[str], predicted: Sequence[str], labels: list[str]) -> 
         for label, (hits, support, guesses) in zip(labels, counts, strict=True)
     ]
     accuracy = sum(hits for hits, _, _ in counts) / len(truth)
-    low, high = wilson(accuracy, len(truth))
+    low, high = raised(accuracy, *wilson(accuracy, worth * len(truth)), gain)
     recalls = [row.recall for row in per_class if row.recall is not None]
     defined = [row.f1 for row in per_class if row.f1 is not None]
     majority = commonest(truth)

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from regraft.data import accounting
 from regraft.data.accounting import Account
-from regraft.errors import Problems
 from regraft.evaluation.measures import MACRO_F1, Measure
 from regraft.evaluation.reference import Observations
 from regraft.model_card import Abstention, ModelCard
@@ -48,12 +46,7 @@ class ClassifierObjective(Objective, ABC):
         return self.measure(card.measure if self.made(card) else MACRO_F1.name)
 
     def refuse_untrainable(self, account: Account, options: RecordOptions) -> None:
-        problems = Problems()
-        with problems.collect():
-            accounting.refuse_label_errors(account.label_errors)
-        with problems.collect():
-            super().refuse_untrainable(account, options)
-        problems.raise_any()
+        super().refuse_untrainable(account, options)
         self._refuse_unlearnable(account)
 
     @abstractmethod

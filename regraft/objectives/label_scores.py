@@ -89,8 +89,11 @@ _KEYS = {
 }
 
 
-def score(rows: LabelRows, thresholds: Sequence[float | None]) -> dict[str, Any]:
-    """Returns the figures, from 0 to 1, with their 95% intervals. One that is undefined is None."""
+def score(rows: LabelRows, thresholds: Sequence[float | None], gain: float = 0) -> dict[str, Any]:
+    """Returns the figures, from 0 to 1, with their 95% intervals. One that is undefined is None.
+
+    `gain` is by how much the model is expected to beat these rows in macro F1, for its interval.
+    """
     metrics: dict[str, Any] = {"examples": len(rows)}
     for key, measure in _KEYS.items():
         points, _, baseline = paired.against_baseline(measure, rows)
@@ -98,7 +101,10 @@ def score(rows: LabelRows, thresholds: Sequence[float | None]) -> dict[str, Any]
         metrics[f"{key}_low"] = points.low / 100
         metrics[f"{key}_high"] = points.high / 100
         metrics[f"{key}_baseline"] = baseline / 100
+    low, high = intervals.raised(metrics["macro_f1"], metrics["macro_f1_low"], metrics["macro_f1_high"], gain)
     return metrics | {
+        "macro_f1_low": low,
+        "macro_f1_high": high,
         "exact_match": float(rows.scores.mean()),
         "labels": list(rows.names),
         "per_label": _per_label(rows, thresholds),
@@ -124,16 +130,17 @@ def _per_label(examples: LabelRows, thresholds: Sequence[float | None]) -> list[
     values = _f1_and_precision(rows, np.ones((1, len(rows))))[0]
     resampled = intervals.bootstrap(rows, _f1_and_precision)
     sizes, answers, hits = (matrix.sum(axis=0) for matrix in examples.counts())
+    worth = examples.worth()
     per_label = []
     for n, label in enumerate(examples.names):
         figures: dict[str, Any] = {"label": label, "examples": int(sizes[n]), "threshold": thresholds[n]}
         figures |= {"misses": int(sizes[n] - hits[n]), "false_alarms": int(answers[n] - hits[n])}
         for key, total in (("precision", answers[n]), ("recall", sizes[n])):
             value = float(ratio(hits[n], total))
-            figures |= _with_interval(key, value, intervals.wilson(value, total) if total else None)
+            figures |= _with_interval(key, value, intervals.wilson(value, worth * total) if total else None)
         for row, key in enumerate(("f1", "average_precision")):
             value = float(values[row, n])
-            ends = intervals.widened(value, resampled[:, row, n], sizes[n]) if sizes[n] else None
+            ends = intervals.widened(value, resampled[:, row, n], worth * sizes[n]) if sizes[n] else None
             figures |= _with_interval(key, value, ends)
         per_label.append(figures)
     return per_label

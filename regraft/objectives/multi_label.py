@@ -50,7 +50,7 @@ class MultiLabel(ClassifierObjective):
     def _refuse_unlearnable(self, account: Account) -> None:
         if all(count == len(account.splits[TRAIN]) for count in account.per_label(TRAIN).values()):
             raise RegraftError("Every training example has the same labels. Check --label-column.")
-        if not account.per_label(TEST):
+        if not (account.per_label(TEST) or account.cross_validated):
             raise RegraftError("No test example has a label. Leave out test data that has not been labelled.")
         refuse_too_many_scores(len(account.splits[TEST]), len(account.labels))
 

@@ -18,6 +18,7 @@ from regraft.evaluation.metrics import Confusion, Evaluation, Scorer
 from regraft.model_card import ModelCard
 from regraft.objectives import class_scores, label_scores
 from regraft.objectives.class_scores import BALANCED_ACCURACY, ClassRows
+from regraft.objectives.folds import Decisions
 from regraft.objectives.label_scores import LabelRows
 from regraft.records.manifest import Manifest
 
@@ -46,7 +47,15 @@ def map_to_model_labels(labels: list[str], card: ModelCard) -> dict[str, str]:
 
 
 class Results(ABC):
-    """The data decides whether an example has one label or any number, so that any two models compare."""
+    """The data decides whether an example has one label or any number, so that any two models compare.
+
+    Attributes:
+        groups: A key for each example, the same for those that may be right or wrong together.
+        gain: How much better the model is expected to be than the heads that stand in for it.
+    """
+
+    groups: Sequence[str] = ()
+    gain = 0.0
 
     def __init__(self, manifest: Manifest, card: ModelCard) -> None:
         names = map_to_model_labels(manifest.labels, card)
@@ -56,8 +65,16 @@ class Results(ABC):
         self._files: list[str] = []
 
     @abstractmethod
-    def add(self, name: str, labels: Sequence[int], probabilities: np.ndarray) -> None:
-        """Takes the next example with its labels' indices, and the probability of each label of the model."""
+    def add(
+        self, name: str, labels: Sequence[int], probabilities: np.ndarray, by: Decisions | None = None
+    ) -> None:
+        """Takes the next example with its labels' indices, and the probability of each label of the model.
+
+        `by` is that of a fold's head, if the probabilities are.
+        """
+
+    def _groups_at(self, positions: Sequence[int]) -> list[str]:
+        return [self.groups[n] for n in positions] if self.groups else []
 
     @abstractmethod
     def score(self, positions: Sequence[int]) -> Evaluation: ...
@@ -95,8 +112,13 @@ class SingleLabelResults(Results):
     def __init__(self, manifest: Manifest, card: ModelCard) -> None:
         super().__init__(manifest, card)
         self._rows: list[tuple[str, str, str, float]] = []
+        self._answered = bytearray()
 
-    def add(self, name: str, labels: Sequence[int], probabilities: np.ndarray) -> None:
+    def add(
+        self, name: str, labels: Sequence[int], probabilities: np.ndarray, by: Decisions | None = None
+    ) -> None:
+        rule = (by or self._card).abstention
+        self._answered.append(bool(rule and probabilities.max() >= rule.threshold))
         best = int(probabilities.argmax())
         truth = self._in_data[labels[0]]
         self._files.append(name)
@@ -118,16 +140,18 @@ class SingleLabelResults(Results):
         measure = self._card.measure
         truth = [row[1] for row in rows]
         predicted = [row[2] for row in rows]
-        scores = class_scores.score(truth, predicted, self._labels)
+        scored = ClassRows.of(truth, predicted, [row[3] for row in rows]).grouped(self._groups_at(positions))
+        scores = class_scores.score(truth, predicted, self._labels, scored.worth(), self.gain)
         wrong = sorted((row for row in rows if row[1] != row[2]), key=lambda row: -row[3])
         mistakes = list(map(self._named, wrong[: gallery.MOST_CONFIDENT]))
         return Evaluation(
             scores.model_dump() | {"confident_mistakes": mistakes},
             scores.summary(balanced=measure == BALANCED_ACCURACY.name),
             Confusion(scores.labels, scores.confusion_matrix) if scores.confusion_matrix else None,
-            ClassRows.of(truth, predicted, [row[3] for row in rows]),
+            scored,
             self._warning(set(truth)),
             format_version=2 if scores.confusion_cells else 1,
+            answered=[bool(self._answered[n]) for n in positions],
         )
 
 
@@ -140,13 +164,15 @@ class MultiLabelResults(Results):
         self._predicted = bytearray()
         self._probabilities = array.array("f")
 
-    def add(self, name: str, labels: Sequence[int], probabilities: np.ndarray) -> None:
+    def add(
+        self, name: str, labels: Sequence[int], probabilities: np.ndarray, by: Decisions | None = None
+    ) -> None:
         self._files.append(name)
         refuse_too_many_scores(len(self._files), len(self._labels))
         truth, predicted, row = (np.zeros(len(self._labels), kind) for kind in (bool, bool, np.float32))
         truth[[self._columns[self._in_data[n]] for n in labels]] = True
         # A model for one label gives its likeliest.
-        thresholds = np.array(self._card.thresholds or probabilities.max())
+        thresholds = np.array((by or self._card).thresholds or probabilities.max())
         predicted[self._model_columns] = probabilities >= thresholds
         row[self._model_columns] = probabilities
         self._truth += truth.tobytes()
@@ -191,9 +217,9 @@ class MultiLabelResults(Results):
         ]
 
     def score(self, positions: Sequence[int]) -> Evaluation:
-        rows = self._rows(positions)
+        rows = self._rows(positions).grouped(self._groups_at(positions))
         thresholds = dict(zip(self._card.labels, self._card.thresholds or (), strict=False))
-        metrics = label_scores.score(rows, [thresholds.get(label) for label in self._labels])
+        metrics = label_scores.score(rows, [thresholds.get(label) for label in self._labels], self.gain)
         warning = self._warning(set(label_sets.members(self._set(rows.truth.sum(axis=0)))))
         return Evaluation(metrics, label_scores.summary(metrics), None, rows, warning, format_version=3)
 

@@ -153,7 +153,7 @@ class SingleLabel(ClassifierObjective):
         metrics["precision_by_coverage"] = abstention.curve(confidence, correct)
         summary = evaluation.summary
         if card.abstention:
-            metrics["abstention"] = abstention.measure(card.abstention, confidence, correct)
+            metrics["abstention"] = abstention.measure(card.abstention, evaluation.answered, correct)
             summary += f"; {abstention.summary(metrics['abstention'])}"
         return replace(evaluation, metrics=metrics, summary=summary)
 

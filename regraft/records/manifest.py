@@ -1,6 +1,7 @@
 """manifest.json: which files make up a set of records, and what became of every input row."""
 
-from collections.abc import Iterator
+import collections
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -23,6 +24,15 @@ class Split(Value):
     shards: list[Shard]
     per_label: dict[str, int]
     examples: int  # fewer than the records if an example takes several
+
+    @classmethod
+    def joined(cls, splits: Sequence["Split"]) -> "Split":
+        return cls(
+            records=sum(split.records for split in splits),
+            shards=[shard for split in splits for shard in split.shards],
+            per_label=sum((collections.Counter(split.per_label) for split in splits), collections.Counter()),
+            examples=sum(split.examples for split in splits),
+        )
 
     def spans(self, start: int = 0, stop: int | None = None) -> list[Span]:
         """Returns where the records from `start` up to `stop` lie. By default, every shard whole."""
@@ -48,8 +58,13 @@ class ShardedDocument(Document):
     labels: list[str]
     splits: dict[str, Split]
     multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
+    # Whether the data is so small that a head is scored by cross-validation, and then fitted on all of it.
+    cross_validated: bool = Field(default=False, exclude_if=lambda cross_validated: not cross_validated)
 
     def split(self, name: str) -> Split:
+        """Returns a split. That called "all" is every split, one after another."""
+        if name == "all" and name not in self.splits:
+            return Split.joined(list(self.splits.values()))
         if name not in self.splits or not self.splits[name].records:
             raise RegraftError(
                 f"The {self.HOLDS} have no {name} examples. Preprocess with a --split that has them."
@@ -76,6 +91,38 @@ class Rejection(Value):
         return f"{where}{self.file}: {self.reason}"
 
 
+class TwinPair(Value):
+    """A row of near_duplicates.csv. An example that was left out has no split."""
+
+    file: str
+    split: str
+    like: str
+    its_split: str
+    similarity: float
+
+
+class Leaks(Value):
+    """What was done to keep twins and groups on one side of every split."""
+
+    twins: int = 0  # the examples that have one
+    sets: int = 0
+    moved: int = 0  # to the split of their twins
+    left_out: int = 0  # as their twins are held out
+    left_out_by_group: int = 0
+
+    def notes(self) -> list[str]:
+        """Says what was found and done."""
+        notes = []
+        if self.twins:
+            done = f"{self.moved:,} moved to their twins' split, {self.left_out:,} left out"
+            notes.append(f"{self.twins:,} twins in {plural(self.sets, 'set')} ({done})")
+        if self.left_out_by_group:
+            notes.append(
+                f"{plural(self.left_out_by_group, 'example')} of held-out groups, left out of training"
+            )
+        return notes
+
+
 class Manifest(ShardedDocument):
     FILE: ClassVar[str] = "manifest.json"
     HOLDS: ClassVar[str] = "records"
@@ -94,6 +141,8 @@ class Manifest(ShardedDocument):
     warnings: list[str]
     first_rejections: list[Rejection]
     notes: list[str] = Field(default=[], exclude_if=lambda notes: not notes)  # for the report
+    leaks: Leaks = Field(default=Leaks(), exclude_if=lambda leaks: leaks == Leaks())
+    first_twins: list[TwinPair] = Field(default=[], exclude_if=lambda pairs: not pairs)  # for the report
     reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())
 
     @classmethod

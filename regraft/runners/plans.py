@@ -111,7 +111,7 @@ class TrainingPlan(RunPlan):
         run_outputs.refuse_unfit_folder(results, output_files())
 
     def refuse_unfit_data(self, listing: Listing) -> None:
-        task_named(listing.task).sources.refuse_unfit(listing)
+        task_named(listing.task).refuse_unfit(listing, self.settings)
 
     def refuse_unschedulable(self) -> None:
         if not (self.settings.data and self.settings.registry):

@@ -45,7 +45,7 @@ class Trait(enum.Enum):
     """What shared code needs to know about a setting."""
 
     COMMON = "comes first in --help"
-    REPEATED = "is a list of patterns, so its flag can be repeated"
+    REPEATED = "is a list, so its flag can be repeated"
     DATA = "is the path of a data set"
     FILE = "is the path of one side file, which is mounted or staged"
     DATA_FOLDER = "is the path of the files that a data set names"

@@ -1,18 +1,37 @@
 """Settings for reading data, splitting it and writing it as records."""
 
+import enum
 import re
 import shlex
 from typing import Any, Literal, Self, TypeVar
 
 import pydantic
 
-from regraft.settings.base import Number, Options, PathText, Seed, Text, Trait, Whole, setting
+from regraft.settings.base import Number, Options, PathText, Patterns, Seed, Text, Trait, Whole, setting
 from regraft.settings.reading import TrainedOptions
 
 DATA_FORMS = "A folder of classes, an archive, a table of images, texts or questions, or shards of them."
 
+AUTO_SPLIT = "auto"
+
 _MAX_REJECTED = 0.01
 _BEAM_SECRET = re.compile(r"(?i)--\w*(password|secret|token|access_key)\w*[= ]|://[^/\s]*@|://[^\s?]*\?")
+
+
+class DoubtKind(enum.StrEnum):
+    """What stops a run, unless --allow names it."""
+
+    BLANK_IMAGES = "blank-images"
+    EMPTY_ANSWERS = "empty-answers"
+    JOINED_LABELS = "joined-labels"
+    MASKS = "masks"
+    ODD_CLASSES = "odd-classes"
+    SHARED_GROUPS = "shared-groups"
+    SIMILAR_LABELS = "similar-labels"
+    TWINS = "twins"
+    UNKNOWN_TOKENS = "unknown-tokens"
+    UNUSED_CORRECTIONS = "unused-corrections"
+    UNUSED_SPLITS = "unused-splits"
 
 
 class HeldOutOptions(Options):
@@ -46,6 +65,13 @@ class TableOptions(EncodingOptions):
         steps=["batch_predict"],
     )
 
+    split_column: Text | None = setting(
+        None, 'The column or key that says train, val or test; or "none".', Trait.LIST
+    )
+    group_column: Text | None = setting(
+        None, 'Rows that agree in this column or key share a split; or "none".', Trait.LIST
+    )
+
     @pydantic.field_validator("separator")
     @classmethod
     def _one_character(cls, separator: str | None) -> str | None:
@@ -77,10 +103,6 @@ class ListOptions(TableOptions):
         Trait.LIST,
         Trait.REMEMBERED,
     )
-    split_column: Text | None = setting(
-        None, 'The column that says train, val or test; or "none".', Trait.LIST
-    )
-    group_column: Text | None = setting(None, 'Rows that agree here share a split; or "none".', Trait.LIST)
     label_names: PathText | None = setting(
         None, "A file that names numeric labels.", Trait.FILE, Trait.SOURCE
     )
@@ -103,7 +125,11 @@ class ListOptions(TableOptions):
 class RecordOptions(Options):
     HEADING = "Splits and records"
 
-    split: str = setting("80/10/10", 'Train/validation/test percentages, or "none".', steps=["preprocess"])
+    split: str = setting(
+        AUTO_SPLIT,
+        'Train/validation/test percentages, or "none". "auto" is 80/10/10, and cross-validates small data.',
+        steps=["preprocess"],
+    )
     split_seed: Seed = setting(0, "Salts the split and the order of records.", steps=["preprocess"])
     records_per_shard: Whole | None = setting(
         None, "Records in every shard but the last.", steps=["preprocess"], unset=0, gt=0
@@ -120,6 +146,12 @@ class RecordOptions(Options):
         ge=0,
         le=1,
     )
+    allow: Patterns | None = setting(
+        None,
+        "Go on despite the doubt about the data that an error names, like masks.",
+        Trait.REPEATED,
+        steps=["check_inputs", "preprocess"],
+    )
     keep_duplicates: bool = setting(False, "Keep identical files, all in one split.", steps=["preprocess"])
     beam: str | None = setting(
         None,
@@ -128,11 +160,32 @@ class RecordOptions(Options):
         steps=["preprocess", "extract_features", "batch_predict"],
     )
 
+    @property
+    def percentages(self) -> str:
+        return "80/10/10" if self.split == AUTO_SPLIT else self.split
+
+    def allows(self, kind: DoubtKind) -> bool:
+        return kind in (self.allow or "").split(",")
+
+    def allowing(self, *kinds: str) -> Self:
+        """Returns a copy that allows more doubts."""
+        return self.model_copy(update={"allow": ",".join(filter(None, (self.allow, *kinds)))})
+
+    @pydantic.field_validator("allow")
+    @classmethod
+    def _known_doubts(cls, allow: str | None) -> str | None:
+        kinds = {kind.strip() for kind in (allow or "").split(",")} - {""}
+        if not kinds <= set(DoubtKind):
+            raise ValueError(f"should be among {', '.join(DoubtKind)}")
+        return ",".join(sorted(kinds)) or None
+
     @pydantic.field_validator("split")
     @classmethod
     def _three_percentages(cls, split: str) -> str:
         well_formed = re.fullmatch(r"\d+(\.\d+)?(/\d+(\.\d+)?){2}", split)
-        if split != "none" and not (well_formed and abs(sum(map(float, split.split("/"))) - 100) < 1e-6):
+        if split not in ("none", AUTO_SPLIT) and not (
+            well_formed and abs(sum(map(float, split.split("/"))) - 100) < 1e-6
+        ):
             raise ValueError('should be three percentages that add up to 100, like 80/10/10, or "none"')
         return split
 

@@ -1,18 +1,20 @@
 """Chooses the versions that a new model is judged against, and scores them on today's test data."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from regraft import progress, storage
 from regraft.errors import DamagedError, RegraftError
 from regraft.evaluation.paired import Candidate
-from regraft.model_card import Lineage
+from regraft.model_card import Lineage, ModelCard
+from regraft.records.manifest import Manifest
 from regraft.registry import Registry, integrity
 from regraft.registry.history import History
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import task_named
 from regraft.tasks.settings import TaskSettings
+from regraft.tasks.unseen import unseen_rows
 
 
 class CannotJudgeError(RegraftError):
@@ -28,13 +30,18 @@ class Rivals:
     warnings: list[str] = field(default_factory=list)
 
 
+def seen_digests(model: str, records: str, split: str, tested: Sequence[str]) -> set[str]:
+    """Returns those of a split's hashes on which a model cannot be judged."""
+    return set(tested).difference(tested[row] for row in unseen_rows(model, records, split, by_folds=True))
+
+
 class EarlierVersions:
     def __init__(
         self,
         registry: Registry,
         records: str,
         split: str,
-        tested: set[str],
+        tested: Sequence[str],
         cache: FeatureCache,
         new: Candidate,
         results: Mapping[str, str],
@@ -109,20 +116,28 @@ class EarlierVersions:
             self._scored[number] = replace(self._new, number=number)
             return
         try:
-            seen = self._tested.intersection(Lineage.of_model(model).examples)
+            seen = seen_digests(model, self._records, self._split, self._tested)
             rows = None
             if not self._new.labels or set(version.labels) & set(self._new.labels):
                 progress.note(f"Scoring version {number} on the same examples")
                 assert self._new.rows
                 with tempfile.TemporaryDirectory() as scratch:
                     loaded = task_named(version.task).load(model, TaskSettings())
+                    loaded.use_folds()
                     score = loaded.evaluate(self._records, self._split, scratch, self._cache)
                 rows = score(range(len(self._new.rows))).rows
         except storage.StorageError:
             raise
         except RegraftError as error:
             raise self._cannot_judge(history, number, error) from None
-        self._scored[number] = Candidate(number, version.labels, seen, rows)
+        self._scored[number] = Candidate(number, version.labels, seen, rows, self._split_otherwise(model))
+
+    def _split_otherwise(self, model: str) -> bool:
+        """Tells whether a model's split differs from today's by no choice of the user's."""
+        before = ModelCard.read(model).made_from.settings.get("preprocess", {})
+        now = Manifest.read(self._records).settings
+        is_alike = all(before.get(name) == now.get(name) for name in ("split", "split_seed"))
+        return is_alike and Lineage.of_model(model).sketches is None
 
     def _cannot_judge(self, history: History, number: int, cause: object) -> CannotJudgeError:
         remedy = f"Restore it from a backup, or remove {self._registry.folder_of(number)}/model."

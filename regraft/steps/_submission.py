@@ -8,18 +8,19 @@ from typing import Any
 from regraft import storage
 from regraft.data.corrections import Corrections
 from regraft.data.example_index import ExampleIndex
+from regraft.data.splits import TEST, UNSPLIT
 from regraft.errors import DamagedError, RegraftError, join_first
 from regraft.evaluation import data_changes, gate, run_outputs
 from regraft.evaluation.metrics import Marks, Metrics, RecordsAddress, subject_of
 from regraft.evaluation.paired import Candidate
 from regraft.evaluation.verdict import Verdict
-from regraft.model_card import Lineage, ModelCard
+from regraft.model_card import ModelCard
 from regraft.registry import Registry, integrity
 from regraft.registry.entries import Entry, Version, now
 from regraft.registry.history import History
 from regraft.settings import GateOptions
 from regraft.steps import report
-from regraft.steps._earlier_versions import CannotJudgeError, EarlierVersions
+from regraft.steps._earlier_versions import CannotJudgeError, EarlierVersions, seen_digests
 from regraft.storage import fingerprints
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import task_named
@@ -62,7 +63,7 @@ class PendingVersion:
         self._run = run
         self._examples = ExampleIndex.read(trained.records)
         split = Metrics.read(trained.evaluation).split
-        self._test = list(self._examples.splits.get(split, []))
+        self._test = [one[:3] for one in self._examples.examples(split)]
         self._groups = list(self._examples.group_keys(split) or ())
         has_marks = storage.is_file(f"{trained.evaluation}/{Marks.FILE}")
         marks = Marks.read(trained.evaluation) if has_marks else None
@@ -74,8 +75,11 @@ class PendingVersion:
         scored_as = marks or ModelCard.read(trained.model)
         objective = task_named(version.task).objective_for(scored_as)
         self._measure = objective.measure(scored_as.measure)
-        tested = {digest for _, _, digest in self._test}
-        seen = tested.intersection(Lineage.of_model(trained.model).examples)
+        tested = [digest for _, _, digest in self._test]
+        seen = seen_digests(trained.model, trained.records, split, tested)
+        self._test_share = (
+            sum(1 for _ in self._examples.digests(TEST)) / len(tested) if split == UNSPLIT else 1
+        )
 
         self._version = registry.reserve(version)
         self.folder = registry.folder_of(self._version.number)
@@ -130,7 +134,7 @@ class PendingVersion:
                 f"The new model is kept as version {version.number}. To make it current unjudged: {by_hand}"
             )
             return Verdict(outcome="stopped", reasons=[str(error), kept])
-        rules = self._measure, self._options, history.tried, choice.leads, self._groups
+        rules = self._measure, self._options, history.tried, choice.leads, self._groups, self._test_share
         verdict = gate.decide(self._test, self._new, choice.earlier, *rules)
         objections = self._objections(history)
         update: dict[str, Any] = {}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from regraft import progress, storage
 from regraft import registry as registries
 from regraft.checkpoints import locate, strip
-from regraft.data import accounting
+from regraft.data import accounting, doubts
 from regraft.data.accounting import Account
 from regraft.data.listing import Listing
 from regraft.errors import Problems, RegraftError, plural
@@ -78,7 +78,7 @@ def check_inputs(
     with problems.collect():
         listing = list_data(task, data, options)
         outputs.refuse_outputs_inside(listing.locations(), work)
-        chosen.sources.refuse_unfit(listing)
+        chosen.refuse_unfit(listing, options)
     with problems.collect(), tempfile.TemporaryDirectory() as backbone:
         model, base = _warm_start(model, registry)
         checked = _check_model(chosen, model, options, backbone)
@@ -156,13 +156,16 @@ def check_data_and_model(settings: Settings) -> CheckReport:
             account = _account_for(task, listing, scratch, settings, backbone if model else "")
             with problems.collect():
                 accounting.refuse_too_many_rejections(account, settings.max_rejected, "")
+            with problems.collect():
+                doubts.refuse(account.doubts, settings)
             if account.written:
                 task.objective_for(account).refuse_untrainable(account, settings)
                 if target := settings.target_precision:
                     from regraft.classification.precision_target import refuse_too_few_rows
 
                     refuse_too_few_rows(account, target, has_head=settings.mode != "scratch")
-    warnings = [*(account.warnings if account else ()), *(model.warnings if model else ())]
+    warnings = [*doubts.allowed(account.doubts, settings), *account.warnings] if account else []
+    warnings += model.warnings if model else ()
     with others.collect():
         settings.refuse_unsuited(name)
     description = model.description if model else ""
@@ -171,14 +174,15 @@ def check_data_and_model(settings: Settings) -> CheckReport:
 
 def _account_for(task: Task, listing: Listing, scratch: str, settings: Settings, backbone: str) -> Account:
     """Reads all the data, with the vocabulary that a run would use if the task needs one."""
+    has_head = settings.mode != "scratch"
     if backbone or not task.needs_backbone:
-        return task.account_for(listing, scratch, settings, backbone)
+        return task.account_for(listing, scratch, settings, backbone, has_head)
     from regraft.tokens.encoders import download_vocabulary
 
     if not (settings.model or settings.vocab_file or settings.bert_config_file):
         with contextlib.suppress(RegraftError, OSError):
             backbone = download_vocabulary(task.defaults["fine-tune"]["model"])
-    account = task.account_for(listing, scratch, settings, backbone)
+    account = task.account_for(listing, scratch, settings, backbone, has_head)
     if backbone:
         return account
     unchecked = (

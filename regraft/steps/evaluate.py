@@ -6,16 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from regraft import progress, storage
+from regraft.data import doubts
 from regraft.data.example_index import ExampleIndex
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
-from regraft.data.splits import TEST, TRAIN, UNSPLIT, VALIDATION
+from regraft.data.splits import FOLDS, TEST, TRAIN, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.evaluation import paired, run_outputs
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.metrics import Evaluation, Metrics, RecordsAddress, Scorer, left_out, subject_of
 from regraft.inference.load import model_folder
 from regraft.model_card import Lineage, ModelCard
+from regraft.objectives.folds import Folds
 from regraft.records.manifest import Manifest
 from regraft.registry.entries import Origin
 from regraft.steps._artifacts import Artifact, local_copy, location, work_beside, write_metadata
@@ -25,6 +27,7 @@ from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import DEFAULT_TASK, detect_task, refuse_other_task, task_named
 from regraft.tasks.settings import EvaluateOptions, TaskSettings
+from regraft.tasks.unseen import unseen_rows
 
 
 @step
@@ -62,7 +65,8 @@ def evaluate(
     """Scores the model as it was saved, not as it stood in memory.
 
     The scores leave out what the model or an ancestor was trained or validated on. Those of the train or
-    the validation split, which are asked for on purpose, cover every example.
+    the validation split, which are asked for on purpose, cover every example. A head that was
+    cross-validated on these records has no test split, and is scored on all of them by its folds.
 
     Args:
         model: A local model folder.
@@ -76,31 +80,36 @@ def evaluate(
     task = (card := ModelCard.read(model)).task
     refuse_other_records(task, manifest := Manifest.read(records))
     examples = ExampleIndex.read(records)
-    digests = list(examples.digests(split))
-    refuse_difference(f"The {split} split", manifest.split(split).examples, len(digests), "indexing")
-    unseen_rows = Lineage.of_model(model).unseen(digests)
+    is_own_data = card.made_from.data_fingerprint == manifest.fingerprint
+    by_folds = split == TEST and is_own_data and Folds.is_in(model)
+    scored = UNSPLIT if by_folds else split
+    count = sum(1 for _ in examples.digests(scored))
+    refuse_difference(f"The {scored} split", manifest.split(scored).examples, count, "indexing")
+    unseen = unseen_rows(model, records, scored, by_folds)
     objective = task_named(task).objective_for(manifest)
     measure = objective.measure_for(card)
     with outputs.staged(out, Metrics.FILE) as staging:
-        scorer = (
-            task_named(task).load(model, options or TaskSettings()).evaluate(records, split, staging, cache)
-        )
+        loaded = task_named(task).load(model, options or TaskSettings())
+        if by_folds:
+            loaded.use_folds()
+        scorer = loaded.evaluate(records, scored, staging, cache)
 
         def score(rows: Sequence[int]) -> Evaluation:
             return objective.with_confidence(scorer(rows), card)
 
-        whole = score(range(len(digests)))
+        whole = score(range(count))
         if whole.rows:
             marks = objective.to_marks(whole.rows, measure.name)
             marks.model_copy(update={"subject": subject_of(model, records)}).write(staging)
-        result = _against_baseline(_account_for_seen(whole, score, unseen_rows, task, split), measure)
+        result = _against_baseline(_account_for_seen(whole, score, unseen, task, split), measure)
+        result = _with_method(result, manifest, split, by_folds)
         if split == TEST:
             _refuse_wrong_guess(result, card)
         if result.write_gallery:
             result.write_gallery(staging)
         if records_address:
             RecordsAddress(address=records_address).write(staging)
-        _document(result, task, split).write(staging)
+        _document(result, task, scored).write(staging)
     if cache:
         cache.trim(examples.digests())
     if whole.warning:
@@ -139,6 +148,16 @@ def _account_for_seen(whole: Evaluation, score: Scorer, rows: list[int], task: s
     return replace(
         unseen, metrics=unseen.metrics | fields, summary=f"{unseen.summary}; {left_out(seen, total)}"
     )
+
+
+def _with_method(result: Evaluation, manifest: Manifest, split: str, by_folds: bool) -> Evaluation:
+    """Adds how the score was come by, and what was done about twins and groups."""
+    fields: dict[str, Any] = {"twins": manifest.leaks.model_dump()}
+    if split == TEST:
+        fields["method"] = "cross-validation" if by_folds else "test-split"
+    method = [f"by {FOLDS}-fold cross-validation, then fitted on all"] if by_folds else []
+    summary = "; ".join([result.summary, *method, *manifest.leaks.notes()])
+    return replace(result, metrics=result.metrics | fields, summary=summary)
 
 
 def _against_baseline(result: Evaluation, measure: Measure) -> Evaluation:
@@ -199,11 +218,17 @@ def list_for_scoring(folder: str, model: str, data: str, options: EvaluateOption
     return task_named(name).list_data(data, "", "", card.reading_with(options))
 
 
+def allowed_in_scoring(card: ModelCard, options: EvaluateOptions) -> list[str]:
+    """Returns the doubts that the user allows, or did in training, and those that cannot spoil a score."""
+    in_training = card.made_from.settings.get("preprocess", {}).get("allow")
+    return [*filter(None, (options.allow, in_training)), *doubts.ABOUT_TRAINING]
+
+
 def write_unsplit(listing: Listing, model: str, out: str, options: EvaluateOptions, rejects_dir: str) -> None:
     """Writes records of all the data as one split, for the model in the folder `model`."""
     unsplit = TaskSettings(
         split="none", max_rejected=options.max_rejected, keep_duplicates=options.keep_duplicates
-    )
+    ).allowing(*allowed_in_scoring(ModelCard.read(model), options))
     task_named(listing.task).preprocess(
         listing.held_out(), out, unsplit, for_training=False, rejects_dir=rejects_dir, backbone=model
     )

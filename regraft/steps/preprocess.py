@@ -25,6 +25,7 @@ def run(
     for_training: bool,
     task: str,
     work: str = "",
+    cross_validate: bool = False,
     **settings: Any,
 ) -> None:
     options = read_settings(TaskSettings, **settings)
@@ -34,7 +35,9 @@ def run(
         has_room = outputs.has_room_for(work, 2 * listing.size())
         work = work if has_room and not dask_cluster.is_named_in(options.beam) else bucket
     with folder_for_shards(records, work, Manifest.FILE) as out:
-        chosen.preprocess(listing, out, options, for_training, backbone=location(backbone))
+        chosen.preprocess(
+            listing, out, options, for_training, backbone=location(backbone), cross_validate=cross_validate
+        )
 
 
 def find_listing(data: str, task: str) -> Listing:

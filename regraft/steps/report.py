@@ -87,7 +87,7 @@ def write_report(
         return
     context = RunContext.of_version(Version.read(decision.folder))
     storage.write_bytes(path, render(model, records, evaluation, findings, decision, context))
-    added = {name: f"{findings}/{name}" for name in run_outputs.FINDINGS}
+    added = {run_outputs.MISLABELLED: f"{findings}/{run_outputs.MISLABELLED}"}
     integrity.amend(decision.folder, {run_outputs.REPORT: path, **added})
 
 

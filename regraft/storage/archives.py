@@ -26,6 +26,7 @@ MAX_FILES = 2_000_000
 # Photos and weights hardly compress, so only a zip bomb comes near this.
 MAX_EXPANSION = 200
 _MIN_SIZE_LIMIT = 256 << 20
+_MAX_PADDING_BYTES = 64 << 20
 _MAX_HEADER_BYTES = 1 << 20
 # Beside the unpacked tree: a folder for the members whose names were taken, and the number of all members.
 _REPLACED = "replaced"
@@ -182,16 +183,23 @@ def _link(folder: Path, target: Path, parts: list[str]) -> None:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a damaged header for the end of the archive, and reads a long name of any length."""
+    """tarfile takes a damaged header for the end of the archive, and reads a long name of any length.
+
+    It also stops at a block of zeros, which archives that were joined with cat have between them.
+    """
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":
-                raise
-            raise tarfile.ReadError("it is cut short or damaged") from None
+        for zeros in range(_MAX_PADDING_BYTES // tarfile.BLOCKSIZE):
+            try:
+                return super().fromtarfile(archive)
+            except tarfile.HeaderError as error:
+                kind = type(error).__name__
+                if zeros and kind in ("EmptyHeaderError", "TruncatedHeaderError"):
+                    return None
+                if kind != "EOFHeaderError":
+                    break
+        raise tarfile.ReadError("it is cut short or damaged")
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         if self.size > _MAX_HEADER_BYTES and not self.isfile():
@@ -215,7 +223,6 @@ def _members(path: str) -> Iterator[Member]:
                 parent = posixpath.dirname(member.name) if member.issym() else ""
                 yield Member(member.name, link=posixpath.join(parent, member.linkname))
             archive.members.clear()  # type: ignore[attr-defined]
-        stream.read(_MAX_HEADER_BYTES)  # verifies the compressed stream's checksum
 
 
 def _utf8_name(entry: zipfile.ZipInfo) -> str:

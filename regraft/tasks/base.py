@@ -79,7 +79,7 @@ class Sources(Protocol):
     def list_path(self, data: DataPath) -> SourceListing:
         """Lists the files at one path, and counts their rows."""
 
-    def refuse_unfit(self, listing: Listing) -> None:
+    def refuse_unfit(self, listing: Listing, options: Any) -> None:
         """Raises if a quick look shows that the data cannot be trained on."""
 
 
@@ -122,6 +122,10 @@ class Model(ABC):
     @abstractmethod
     def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
         """Predicts a split, and writes each example's prediction into `out`. Returns what scores them."""
+
+    def use_folds(self) -> None:
+        """Has `evaluate` give the fold's prediction for an example that the model was cross-validated on."""
+        return None
 
     def warm_up(self) -> None:
         """Readies it for serving, so that no request waits for it to be traced or compiled."""

@@ -17,6 +17,7 @@ from regraft.tasks.exportable import Exportable
 if TYPE_CHECKING:
     from regraft.data.accounting import Account
     from regraft.data.listing import Listing
+    from regraft.data.preprocess import Examples
     from regraft.evaluation.measures import Measure
     from regraft.objectives.base import Labelled, Objective
     from regraft.records.manifest import Manifest
@@ -49,6 +50,12 @@ class Task(TaskSpec):
     @property
     def sources(self) -> base.Sources:
         return self._part("data.sources")
+
+    @property
+    def examples(self) -> type[Examples]:
+        from regraft.data.preprocess import Examples
+
+        return self._class_in("data.examples", Examples)
 
     @property
     def backbone(self) -> base.Backbones:
@@ -100,12 +107,34 @@ class Task(TaskSpec):
             progress.note(f"Reading {source.location} as {source.about}")
         return listing
 
-    def account_for(self, listing: Listing, scratch: str, options: Options, backbone: str = "") -> Account:
-        """Reads every row and decides what becomes of it, as `preprocess` would, but writes nothing."""
-        from regraft.data.preprocess import Examples, Workspace
+    def refuse_unfit(self, listing: Listing, options: Options) -> None:
+        """Raises if a quick look shows that the data is misread, or cannot be trained on."""
+        from regraft.data import doubts
 
-        kind = self._class_in("data.examples", Examples)
-        return kind(listing, options.only(self.settings), Workspace(scratch, backbone)).read()
+        settings = options.only(self.settings)
+        doubts.refuse(listing.doubts(), settings)
+        self.sources.refuse_unfit(listing, settings)
+
+    def _for_records(self, options: Options, cross_validate: bool) -> Any:
+        """Returns its own settings, with `split` as percentages unless a head may be cross-validated."""
+        settings = options.only(self.settings)
+        if cross_validate and self.frozen_features:
+            return settings
+        return settings.model_copy(update={"split": settings.percentages})
+
+    def account_for(
+        self,
+        listing: Listing,
+        scratch: str,
+        options: Options,
+        backbone: str = "",
+        cross_validate: bool = False,
+    ) -> Account:
+        """Reads every row and decides what becomes of it, as `preprocess` would, but writes nothing."""
+        from regraft.data.preprocess import Workspace
+
+        settings = self._for_records(options, cross_validate)
+        return self.examples(listing, settings, Workspace(scratch, backbone)).read()
 
     def preprocess(
         self,
@@ -115,23 +144,26 @@ class Task(TaskSpec):
         for_training: bool = False,
         rejects_dir: str = "",
         backbone: str = "",
+        cross_validate: bool = False,
     ) -> Manifest:
-        """Writes the records. `for_training` refuses data that cannot give a model and an honest score."""
-        from regraft.data.preprocess import Examples, preprocess
+        """Writes the records.
+
+        `for_training` refuses data that cannot give a model and an honest score. `cross_validate` marks small
+        data without a split of the user's, so that a head is cross-validated on it.
+        """
+        from regraft.data.preprocess import preprocess
 
         if self.needs_backbone and not backbone:
             raise RegraftError(
                 f"For {self.title}, preprocess needs a model's vocabulary. Give it a backbone."
             )
-        settings = options.only(self.settings)
+        settings = self._for_records(options, cross_validate)
 
         def refuse_untrainable(account: Account) -> None:
             self.objective_for(account).refuse_untrainable(account, settings)
 
-        kind = self._class_in("data.examples", Examples)
-        return preprocess(
-            kind, listing, out, settings, backbone, refuse_untrainable if for_training else None, rejects_dir
-        )
+        refuse = refuse_untrainable if for_training else None
+        return preprocess(self.examples, listing, out, settings, backbone, refuse, rejects_dir)
 
     def job(self, records: str, start: Start, options: Options, devices: Devices, work: str) -> Job:
         """Builds the network and its batches, for the training loop."""

@@ -71,7 +71,7 @@ class EvaluateOptions(TaskSettings):
 
     @classmethod
     def flags(cls) -> Collection[str]:
-        return [*SOURCE_FLAGS, *LOADING_FLAGS, "max_rejected", "keep_duplicates"]
+        return [*SOURCE_FLAGS, *LOADING_FLAGS, "max_rejected", "keep_duplicates", "allow"]
 
 
 class ExportOptions(EvaluateOptions, ConversionOptions):
@@ -138,7 +138,7 @@ class Settings(TaskSettings, RunOptions):
 
     @pydantic.model_validator(mode="after")
     def _has_every_split(self) -> Self:
-        shares = [0.0] * 3 if self.split == "none" else [float(part) for part in self.split.split("/")]
+        shares = [0.0] * 3 if self.split == "none" else [float(part) for part in self.percentages.split("/")]
         train, validation, test = shares
         if not (train and (validation or self.validation_data) and (test or self.test_data)):
             raise ValueError(

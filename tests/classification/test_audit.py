@@ -99,6 +99,7 @@ def section(findings):
     """Returns the text of the report's part on wrong labels."""
     previews = defaultdict(lambda: defaultdict(str))
     values = {"previews": previews, "heats": {}, "corrections": {}, "labels_json": "", "earlier_json": ""}
+    values["twin_pairs"] = []
     page = html.render(
         "regraft.classification", "findings.html", findings=findings, noun="image", shown=str, **values
     )

@@ -149,13 +149,9 @@ def test_a_head_that_is_fitted_on_a_sample_says_so(features, one_layer_backbone,
     assert len(Lineage.read(str(tmp_path)).examples) == 206 - splits["test"].records
 
 
-def test_the_audit_is_the_same_in_small_blocks_and_says_when_it_samples(features, tmp_path, monkeypatch):
+def test_the_audit_says_when_it_samples(features, tmp_path, monkeypatch):
     whole = audit.audit(features, str(tmp_path / "whole"))
-    monkeypatch.setattr(audit, "_BLOCK", 7)
-    in_blocks = audit.audit(features, str(tmp_path / "blocks"))
     assert (whole.images, whole.sampled_from) == (206, None)
-    assert in_blocks.twinned == pytest.approx(whole.twinned, abs=2)  # ties may fall either way
-    assert [twin.similarity for twin in in_blocks.twins] == [twin.similarity for twin in whole.twins]
     monkeypatch.setattr(audit, "MAX_AUDITED_EXAMPLES", 103)
     assert "of the 206 images" in notes(audit.audit, features, str(tmp_path / "sample"))[0]
     assert 100 < len((tmp_path / "sample/mislabelled.csv").read_text().splitlines()) <= 104

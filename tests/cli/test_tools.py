@@ -41,7 +41,13 @@ def listed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shards(listed, ingest, tmp_path_factory):
-    ingest(listed, out := tmp_path_factory.mktemp("shards"), compression="gzip", records_per_shard=3)
+    ingest(
+        listed,
+        out := tmp_path_factory.mktemp("shards"),
+        compression="gzip",
+        records_per_shard=3,
+        allow="similar-labels",
+    )
     return out
 
 
@@ -119,7 +125,7 @@ def test_check_reports_every_problem_at_once(listed):
     assert "4           0           0  Cat" in result.stdout
     assert "line 11: 9.png: not an image" in result.stdout
     assert "8.png is identical to 0.png" in result.stdout
-    assert '"Cat" (4), "cat" (4)' in result.stdout
+    assert '"Cat" (4), "cat" (4)' in str(result.exception)
     assert isinstance(result.exception, RegraftError)
     assert "came out empty" in str(result.exception)
     assert "missing.ckpt was not found" in str(result.exception)

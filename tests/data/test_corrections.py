@@ -38,7 +38,7 @@ def labels_of(records):
 @pytest.fixture
 def data(tmp_path):
     return write_files(
-        write_classes(tmp_path / "in", {"red": 2, "blue": 2}, spread=20), {"red/stray.png": STRAY}
+        write_classes(tmp_path / "in", {"red": 2, "blue": 2}, size=(41, 32)), {"red/stray.png": STRAY}
     )
 
 
@@ -79,7 +79,9 @@ def test_a_shards_rows_are_corrected_and_its_classes_keep_their_numbers(ingest, 
 
 def test_a_correction_that_matches_nothing_stops_a_run_and_a_new_class_is_named(data, ingest, tmp_path):
     path = write(tmp_path, "file,label\nstray.png,blue\nred/000.png,'=bleu\n")
-    warnings = " ".join(ingest(data, tmp_path / "out", split="none", corrections=path).warnings)
+    warnings = " ".join(
+        ingest(data, tmp_path / "out", split="none", corrections=path, allow="unused-corrections").warnings
+    )
     assert "check their spelling: =bleu." in warnings
     with pytest.raises(RegraftError, match=r"names files that are not in the data: stray\.png\."):
         ingest(data, tmp_path / "out", for_training=True, corrections=path)

@@ -105,8 +105,8 @@ def test_labels_in_one_cell_stay_one_class_until_the_flag_is_given(folder, form)
     assert listed(path, multi_label=True)[1] == SETS
 
 
-def test_the_warning_about_joined_labels_names_the_flag(folder, tmp_path):
-    assert any("--multi-label" in text for text in account_of(joined("|")(folder), tmp_path).warnings)
+def test_the_doubt_about_joined_labels_names_the_flag(folder, tmp_path):
+    assert any("--multi-label" in doubt.text for doubt in account_of(joined("|")(folder), tmp_path).doubts)
 
 
 def test_a_space_inside_a_label_separates_nothing(folder):

@@ -80,7 +80,7 @@ def model_with_epochs(model, tmp_path):
 
 
 def evaluate_and_report(model, data, ingest, folder):
-    ingest(data, folder / "records", split="none")
+    ingest(data, folder / "records", split="none", allow="odd-classes")
     evaluate(model, str(folder / "records"), str(folder / "evaluation"), split="all")
     write_report(model, str(folder / "records"), str(folder / "evaluation"), str(folder / "report.html"))
     metrics = json.loads((folder / "evaluation/metrics.json").read_text())
@@ -101,7 +101,7 @@ class Page(HTMLParser):
 
 
 def test_labels_are_matched_by_name_when_the_data_has_only_one_class(model, ingest, tmp_path):
-    data = write_classes(tmp_path / "in", {"red": 5}, spread=29)
+    data = write_classes(tmp_path / "in", {"red": 5}, size=(41, 32))
     metrics, page = evaluate_and_report(model, data, ingest, tmp_path)
     assert metrics["accuracy"] == 1
     assert metrics["macro_f1"] == 1
@@ -113,7 +113,7 @@ def test_the_report_is_self_contained_and_shows_mistakes_as_text_and_thumbnails(
     model_with_epochs, ingest, tmp_path
 ):
     data = write_files(
-        write_classes(tmp_path / "in", {"red": 3}, spread=29),
+        write_classes(tmp_path / "in", {"red": 3}, size=(41, 32)),
         {f"{HOSTILE}/{HOSTILE}.png": speckled(0, COLOURS["blue"])},
     )
     metrics, page = evaluate_and_report(model_with_epochs, data, ingest, tmp_path)

@@ -18,7 +18,7 @@ from regraft.registry.verify import verify
 
 WORSE = 20
 RESULTS = ["version.json", "verdict.json", "metrics.json", "examples.json", "report.html"]
-RESULTS += ["rejected.csv", "duplicates.csv"]
+RESULTS += ["rejected.csv", "duplicates.csv", "near_duplicates.csv"]
 FILES = [
     "registry.json",
     *(f"{log}/0000000{number}.json" for log in ("log", "log-copy") for number in (1, 2)),

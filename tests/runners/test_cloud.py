@@ -114,7 +114,12 @@ def test_account_network_key_and_labels_reach_the_pipeline_the_custom_job_and_da
     }
     assert chief["container_spec"]["image_uri"] == f"my-registry/regraft:{VERSION}-gpu"
     assert {"name": "REGRAFT_GPUS", "value": "2"} in chief["container_spec"]["env"]
-    assert set(pipeline.root.dag.tasks["fine-tune"].inputs.artifacts) == {"records", "start"}
+    assert set(pipeline.root.dag.tasks["fine-tune"].inputs.artifacts) == {
+        "records",
+        "start",
+        "features",
+        "backbone",
+    }
     assert (
         containers["extract-features"].resources.accelerator.count,
         containers["fit-classifier"].resources.cpu_limit,

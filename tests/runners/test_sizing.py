@@ -43,9 +43,9 @@ def test_too_little_memory_or_disk_is_refused_by_the_step_and_the_setting():
     small = {"fit_classifier": {"machine_type": "n1-highmem-2"}, "evaluate": {"memory_gb": 2}}
     problems = on_vertex(shards(3, 60 * 10**9), 20_000_000, **small).problems
     assert len(problems) == 2
-    assert problems[0].startswith("preprocess needs about 160 GB of disk, and its machine has 100 GB")
+    assert problems[0].startswith("preprocess needs about 210 GB of disk, and its machine has 100 GB")
     assert "cloud.steps.evaluate" in problems[1]
-    assert on_vertex(shards(3, 60 * 10**9), 20_000_000, preprocess={"disk_gb": 200}).problems == []
+    assert on_vertex(shards(3, 60 * 10**9), 20_000_000, preprocess={"disk_gb": 250}).problems == []
 
 
 def test_data_that_outgrows_this_machines_disk_is_refused(tmp_path):

@@ -37,3 +37,11 @@ def write_classes(folder, sizes, **style):
         for index in range(count)
     }
     return write_files(folder, files)
+
+
+def scene(seed, tint=(128, 128, 128), size=(160, 120)):
+    """Returns a picture with detail at every scale, as a photo has."""
+    rng = np.random.default_rng(seed)
+    layers = (Image.fromarray(rng.normal(0, 22, (side, side)).astype(np.float32)) for side in (4, 8, 16, 32))
+    detail = sum(np.asarray(layer.resize(size, Image.Resampling.BICUBIC)) for layer in layers)
+    return Image.fromarray((detail[..., None] + np.array(tint)).clip(0, 255).astype(np.uint8))

@@ -3,16 +3,11 @@
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
+from regraft.records.manifest import TwinPair
 from regraft.storage.documents import Document, Value
 
 
-class _Row(Value):
-    @classmethod
-    def of(cls, cells: Sequence[object]) -> Self:
-        return cls.model_validate(dict(zip(cls.model_fields, cells, strict=True)))
-
-
-class LabelIssue(_Row):
+class LabelIssue(Value):
     file: str
     split: str
     label: str
@@ -20,13 +15,9 @@ class LabelIssue(_Row):
     probability: float  # of the suggestion
     error_probability: float | None = None  # that the label is wrong; release 0.1 has none
 
-
-class NearDuplicate(_Row):
-    file: str
-    split: str
-    like: str
-    its_split: str
-    similarity: float
+    @classmethod
+    def of(cls, cells: Sequence[object]) -> Self:
+        return cls.model_validate(dict(zip(cls.model_fields, cells, strict=True)))
 
 
 class Findings(Document):
@@ -43,10 +34,11 @@ class Findings(Document):
     doubted_interval: tuple[int, int] | None = None
     countable: bool = True  # whether the features say enough about the labels for an estimate
     doubts: list[LabelIssue]
-    held_out: int
-    compared: int
-    twinned: int
-    twins: list[NearDuplicate]
+    # Up to release 0.2, the audit looked for twins too, and left them where they were.
+    held_out: int = 0
+    compared: int = 0
+    twinned: int = 0
+    twins: list[TwinPair] = []  # noqa: RUF012  (pydantic copies it)
 
     @property
     def are_missing_labels(self) -> bool:

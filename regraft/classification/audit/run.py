@@ -1,4 +1,4 @@
-"""The audit_data step: finds label issues and near-duplicates from frozen features. Training ignores it."""
+"""The audit_data step: finds label issues from frozen features. Training ignores it."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -8,25 +8,20 @@ import numpy as np
 from scipy import special
 
 from regraft import progress, storage
-from regraft.classification.audit.findings import Findings, LabelIssue, NearDuplicate
+from regraft.classification.audit.findings import Findings, LabelIssue
 from regraft.classification.audit.labels import check_labels, likeliest_missing
 from regraft.classification.features import Features, read_rows
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.classification.limits import MAX_AUDITED_EXAMPLES
 from regraft.data import label_sets
-from regraft.data.splits import TRAIN
 from regraft.errors import plural
-from regraft.escaping import csv_bytes, write_csv
-from regraft.evaluation.run_outputs import MISLABELLED, NEAR_DUPLICATES
+from regraft.escaping import write_csv
+from regraft.evaluation.run_outputs import MISLABELLED
 from regraft.objectives import MULTI_LABEL, SINGLE_LABEL, objective_for
 from regraft.spool import Spool
 from regraft.storage import outputs
 
-_BLOCK = 2048
 _MAX_REPORTED = 12
-_MIN_SIMILARITY = 0.9
-# Past this many pairs of examples, only the first held-out ones are compared. Their order is random.
-_MAX_PAIRS = 4 * 10**9
 # With several labels, the audit holds a byte for each example and label.
 _MAX_TARGET_BYTES = 200_000_000
 _LIKELY = 0.5
@@ -74,30 +69,18 @@ def audit(folder: str, out: str) -> Findings:
         return ((files[n], split_names[splits[n]], *doubts.cells(n)) for n in doubts.ranking)
 
     issues = list(itertools.islice((row for row in ranked() if row[2] != row[3]), doubts.shown))
-    held_out = np.flatnonzero(np.array([name != TRAIN for name in split_names])[splits])
-    compared = held_out[: _MAX_PAIRS // len(files)]
-    pairs = [
-        (files[one], split_names[splits[one]], files[other], split_names[splits[other]], round(similarity, 4))
-        for similarity, one, other in _near_duplicates(vectors, splits, compared)
-    ]
     findings = Findings(
         images=len(files),
         sampled_from=total if len(files) < total else None,
         **doubts.counts,
         doubts=[LabelIssue.of(row) for row in issues],
-        held_out=len(held_out),
-        compared=len(compared),
-        twinned=len(pairs),
-        twins=[NearDuplicate.of(row) for row in pairs[:_MAX_REPORTED]],
     )
     rows = ((*row[:2], label_sets.shown(row[2]), *row[3:]) for row in ranked())
     with outputs.staged(out, Findings.FILE) as staging:
         with storage.open_write(f"{staging}/{MISLABELLED}") as file:
             write_csv(file, list(LabelIssue.model_fields), rows)
-        duplicates_csv = csv_bytes(list(NearDuplicate.model_fields), pairs)
-        storage.write_bytes(f"{staging}/{NEAR_DUPLICATES}", duplicates_csv)
         findings.write(staging)
-    progress.note(f"{doubts.summary}; {plural(len(pairs), 'near-duplicate')} across splits")
+    progress.note(doubts.summary)
     return findings
 
 
@@ -133,25 +116,3 @@ def _missing_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) 
 
 
 _LABEL_AUDITS = {SINGLE_LABEL: _wrong_labels, MULTI_LABEL: _missing_labels}
-
-
-def _near_duplicates(vectors: UnitVectors, splits: np.ndarray, queries: np.ndarray) -> list[tuple]:
-    """Pairs each example in `queries` with a near-duplicate in another split, the most similar first."""
-    pairs = {}
-    for part in (queries[start : start + _BLOCK] for start in range(0, len(queries), _BLOCK)):
-        asked = vectors[part]
-        best = np.full(len(part), -1.0)
-        nearest = np.zeros(len(part), int)
-        for start in range(0, len(vectors), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            similarity = asked @ vectors[block].T
-            for split in np.intersect1d(splits[part], splits[block]):
-                similarity[np.ix_(splits[part] == split, splits[block] == split)] = -1
-            closest = similarity.argmax(axis=1)
-            values = similarity[np.arange(len(part)), closest]
-            nearest = np.where(values > best, start + closest, nearest)
-            best = np.maximum(values, best)
-        for one, other, value in zip(part.tolist(), nearest.tolist(), best.tolist(), strict=True):
-            if value >= _MIN_SIMILARITY:
-                pairs[frozenset((one, other))] = (min(value, 1.0), one, other)
-    return sorted(pairs.values(), reverse=True)

@@ -61,7 +61,7 @@ def choose_head(
             Without them, nothing is cross-validated.
         measure: What the heads are judged by.
     """
-    sets = [False, True] if classifier == "auto" and train.vectors.shape[1] > train.block_width else [False]
+    sets = feature_sets(classifier, train)
     fitted = functools.partial(_fitted, train, validation, measure)
     if classifier == "auto" and groups and len(set(groups)) > 1 and len(validation.labels) < ENOUGH_EXAMPLES:
         trial, score = _cross_validate(train, validation, groups, sets, measure)
@@ -79,6 +79,13 @@ def choose_head(
             choices.append(_best(tried))
             progress.advance(len(kind.grid))
     return _best(choices)
+
+
+def feature_sets(classifier: str, problem: Problem) -> list[bool]:
+    """Returns the values of `Trial.joined` that are tried."""
+    return (
+        [False, True] if classifier == "auto" and problem.vectors.shape[1] > problem.block_width else [False]
+    )
 
 
 def _fitted(

@@ -1,12 +1,12 @@
 """Lists a data set with a task's reader: the training data, any held-out data, or inputs to predict."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from regraft import storage
 from regraft.data import corrections, label_names, unlabelled
 from regraft.data.listing import Correction, ListedFile, Listing, Source
+from regraft.data.sources import paths_as_columns
 from regraft.data.sources.paths import DataPath, SourceListing
 from regraft.data.splits import TEST, VALIDATION, held_out_only
 from regraft.data.tables import labels
@@ -47,7 +47,8 @@ def list_data(
     for split, name in names.items():
         with problems.collect():
             path = DataPath(given[split], name, options, accept_unlabelled, split, False, given, training)
-            listed = _with_final_splits(_without_unlabelled(list_path, path), split)
+            listed = paths_as_columns.with_splits(_without_unlabelled(list_path, path), path)
+            listed = _with_final_splits(paths_as_columns.with_groups(listed, path), split)
             if isinstance(options, ListOptions):
                 listed = listed._replace(source=_with_label_names(listed.source, options, training))
                 options = options if split else labels.following(options, listed.source)
@@ -88,15 +89,10 @@ def _without_unlabelled(list_path: PathLister, data: DataPath) -> SourceListing:
     """Lists a path, without its held-out splits that have no labels. They count as ignored."""
     try:
         listed = list_path(data)
-    except unlabelled.NoLabelsError:
+    except unlabelled.NoLabelsError as error:
         if not data.split:
             raise
-        warning = unlabelled.source_warning(data.display_name)
-        folder = data.path if data.is_folder else os.path.dirname(data.path)
-        source = Source(
-            location=data.path, folder=folder, about="data without labels", warnings=[warning], rows=0
-        )
-        return SourceListing(source, [])
+        raise unlabelled.named_error(data.display_name, data.split, error) from None
     counts = unlabelled.splits_without_labels((file.split, file.problem) for file in listed.files)
     if not counts:
         return listed

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from regraft.data import splits
+from regraft.data import split_columns
 from regraft.data.label_sets import ADVICE, SEVERAL
 from regraft.data.tables import Table, label_cells, one_hot
 from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell, split_header
@@ -16,10 +16,6 @@ from regraft.settings.data import ListOptionsT
 from regraft.settings.reading import Reading
 from regraft.spool import Spool
 
-_VERTEX_SPLIT = "dataitemresourcelabelsaiplatformgoogleapiscommluse"
-_SPLIT = (_VERTEX_SPLIT, "mluse", "split", "subset", "partition", "set", "isvalid")
-_GROUP = ("group", "groupid")
-_UNASSIGNED = ("", "unassigned")
 _ID_HEADER = re.compile(
     r"(?i:(^|[\W_])u?id|^(patient|subject|lesion|case|study|series|video|session|person|participant|speaker"
     r"|slide|scene|specimen|user|author|document)[\W_]?(id|no|number|name)?)$|[a-z]U?I[Dd]$"
@@ -130,19 +126,23 @@ class Columns:
 
     def split_of(self, cells: list[str]) -> str | None:
         """Returns a row's split: "" if it has none, and None if the word is unknown."""
-        word = key(cell(cells, self.split))
-        if self.split >= 0 and key(cell(self.header, self.split)) == "isvalid":  # as fastai writes it
-            word = {"true": "valid", "1": "valid", "false": "train", "0": "train"}.get(word, word)
-        return "" if word in _UNASSIGNED else splits.named(word) or None
+        return split_columns.split_of(cell(self.header, self.split), cell(cells, self.split))
 
     def split_in(self, cells: list[str], where: str) -> str:
         """Returns a row's split, and raises if its word for that is unknown."""
-        if (split := self.split_of(cells)) is None:
-            raise RegraftError(
-                f'{where}: the split "{cell(cells, self.split)}" is none of train, validation, test and '
-                "unassigned.\nChange it, or pass --split-column none."
-            )
-        return split
+        return split_columns.split_in(cell(self.header, self.split), cell(cells, self.split), where)
+
+    def with_default_group(self) -> "Columns":
+        """Groups by the id of a patient or the like, if there is one and no other column gives groups."""
+        ids = {self.header[index]: index for index in self.ids if index != self.label}
+        if self.group >= 0 or not (name := split_columns.recognised_id(ids)):
+            return self
+        group = ids.pop(name)
+        spare = tuple(index for index in self.spare if index != group)
+        return replace(self, group=group, ids=tuple(ids.values()), spare=spare)
+
+    def group_warnings(self, options: ListOptions) -> list[str]:
+        return split_columns.warnings(cell(self.header, self.group), options)
 
 
 def as_trained(options: ListOptionsT, header: list[str], rows: Rows) -> ListOptionsT:
@@ -231,17 +231,26 @@ def find_columns(
     matching = [p for p in unused() if 2 * sum(1 for v in values[p] if pattern.search(v)) > len(values[p])]
     match_header("input", column.headers, matching or unused())
     if chosen["label"] is None:
-        classes = one_hot.find(header, sample, [p for p in unused() if cell(names, p) != "isvalid"])
+        classes = one_hot.find(
+            header, sample, [p for p in unused() if not split_columns.is_flag(cell(header, p))]
+        )
         chosen |= {"label": -1} if classes else {}
     match_header("label", LABEL_HEADERS, unused() + [index for index in range(width) if not values[index]])
-    possible_splits = [p for p in unused() if cell(names, p) != "set" or _holds_splits(values[p])]
-    match_header("split", _SPLIT, possible_splits)
+    possible_splits = [
+        p for p in unused() if cell(names, p) != "set" or split_columns.holds_splits(values[p])
+    ]
+    match_header("split", split_columns.SPLIT_NAMES, possible_splits)
     if chosen["split"] is None and len(unused()) > [chosen["input"], chosen["label"]].count(None):
-        chosen["split"] = next((index for index in unused() if _holds_splits(values[index])), None)
+        flag = split_columns.flag_among([cell(header, p) for p in unused()], display_name)
+        chosen["split"] = header.index(flag) if flag else None
+    if chosen["split"] is None and len(unused()) > [chosen["input"], chosen["label"]].count(None):
+        chosen["split"] = next(
+            (index for index in unused() if split_columns.holds_splits(values[index])), None
+        )
     if chosen["input"] is None:
         chosen["input"] = next((p for p in (matching or unused()) if p in unused()), None)
     if len(unused()) > (chosen["label"] is None):
-        match_header("group", _GROUP, unused())
+        match_header("group", split_columns.GROUP_NAMES, unused())
     # A row number, as pandas writes one, is no label.
     spare = [p for p in unused() if not _are_row_numbers([cell(row, p) for _, row in rows[:SAMPLE]])]
     if chosen["label"] is None:
@@ -299,16 +308,15 @@ def _non_empty(rows: Iterable[list[str]], index: int) -> list[str]:
     return list(itertools.islice(filter(None, (cell(cells, index) for cells in rows)), 100 * SAMPLE))
 
 
-def _holds_splits(values: list[str]) -> bool:
-    return sum(bool(splits.named(v)) or v.lower() in _UNASSIGNED for v in values) > 0.6 * len(values)
-
-
 def _are_row_numbers(values: list[str]) -> bool:
     return len(values) > 2 and all(map(str.isdecimal, values)) and len(set(values)) == len(values)
 
 
 def _align_rows(rows: Rows, pattern: re.Pattern[str]) -> Rows:
     """Adds an empty split to the rows that lack one, as AutoML's leading split is optional in each row."""
-    if not any(len(cells) > 1 and _holds_splits(cells[:1]) and pattern.search(cells[1]) for _, cells in rows):
+    if not any(
+        len(cells) > 1 and split_columns.holds_splits(cells[:1]) and pattern.search(cells[1])
+        for _, cells in rows
+    ):
         return rows
     return Spool((line, ["", *cells] if pattern.search(cells[0]) else cells) for line, cells in rows)

@@ -16,6 +16,7 @@ LABEL_HEADERS = (
 )
 SAMPLE = 1000
 _TITLE_ROWS = 30
+_NUMBER = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ def split_header(rows: Rows, column: InputColumn, label_column: str | None) -> t
     best = max(above, key=lambda n: (score(n), n), default=None)
     if best is not None and not score(best) and (is_comment(top[best][1]) or _shares_a_label(rows, best)):
         best = None
+    if best is None and first is None and top and not is_comment(top[0][1]) and _heads_numbers(rows):
+        best = 0
     header = [] if best is None else top[best][1]
     commented = Spool(
         row for row in rows if row[1] != header and is_comment(row[1]) and looks_like_row(row[1])
@@ -99,6 +102,17 @@ def split_header(rows: Rows, column: InputColumn, label_column: str | None) -> t
 
 def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
+
+
+def _heads_numbers(rows: Rows) -> bool:
+    """Returns whether the first row has a word above each column of numbers, and there is such a column."""
+    first, *below = (cells for _, cells in rows[:SAMPLE])
+
+    def holds_numbers(index: int) -> bool:
+        return sum(bool(_NUMBER.fullmatch(cell(cells, index))) for cells in below) > 0.95 * len(below)
+
+    heads = [text for index, text in enumerate(first) if holds_numbers(index)]
+    return len(below) > 2 and any(heads) and not any(map(_NUMBER.fullmatch, heads))
 
 
 def _shares_a_label(rows: Rows, index: int) -> bool:

@@ -32,6 +32,7 @@ def with_labels(columns: Columns, options: ListOptions, guess: bool, guess_in_ce
         guess: Whether the data may decide, where the user has not.
         guess_in_cells: Whether a cell like cat|dog may decide it. For images, that is one class.
     """
+    columns = columns.with_default_group()
     sample = [cells for _, cells in columns.rows[:_SAMPLE_ROWS]]
     if options.multi_label is False or columns.derived:
         return _with_vectors(replace(columns, multi_label=bool(options.multi_label)), sample)

@@ -10,18 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from regraft import progress
-from regraft.data.example_index import ExampleIndex
 from regraft.errors import RegraftError
 from regraft.inference.export import checks
 from regraft.inference.export.description import ExportCard, Tensor
 from regraft.inference.export.formats import FORMATS
 from regraft.inference.load import FoundModel
-from regraft.model_card import Lineage
 from regraft.parallel import cores
 from regraft.records.manifest import Manifest
 from regraft.tasks import task_named
 from regraft.tasks.exportable import Arrays, Exportable
 from regraft.tasks.settings import ExportOptions
+from regraft.tasks.unseen import unseen_rows
 
 # Both formats are one protocol buffer or flatbuffer, which holds at most this.
 _MAX_BYTES = 2**31 - (1 << 24)
@@ -76,7 +75,7 @@ def write_export(
         checks.refuse_disagreement(agreement, is_quantized, "built-in inputs")
     if records:
         measure = task.objective_for(Manifest.read(records)).measure_for(trained.card)
-        unseen = Lineage.of_model(trained.folder).unseen(list(ExampleIndex.read(records).digests(split)))
+        unseen = unseen_rows(trained.folder, records, split)
         whole, score = checks.on_records(model, original, exported, records, split, measure, unseen)
         checks.refuse_disagreement(score.agreement, is_quantized, "the data")
         if is_quantized:

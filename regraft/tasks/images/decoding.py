@@ -12,6 +12,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pi_heif
@@ -45,6 +46,9 @@ _STRIP_PIXELS = 2_000_000
 # An image counts as flattened if conversion leaves it fewer of the 256 levels than this.
 _FEW_LEVELS = 16
 _DEEP_COLOUR = "regraft_deep_colour"
+_DRAFT_BOX = "regraft_draft_box"
+MINIATURE_SIDE = 32
+_DRAFT_SIDE = 28
 
 pi_heif.register_heif_opener()
 # MAX_PIXELS is the limit, and Pillow would warn below it.
@@ -96,12 +100,14 @@ def open_header(data: bytes) -> ImageFile.ImageFile:
 def decode(data: bytes, draft: bool = False) -> Image.Image:
     """Decodes the whole file, so that a truncated one fails here and not during training.
 
-    `draft` decodes a JPEG at an eighth of its size, which still reads every coefficient.
+    `draft` decodes a JPEG in grey, and just large enough for `miniature`. That still reads all of it.
     """
     image = open_header(data)
     with _explaining():
-        if draft:
-            image.draft(None, (1, 1))
+        # Scaling a tiny one as it is decoded would round its faint detail away.
+        side = _DRAFT_SIDE if min(image.size) >= 4 * _DRAFT_SIDE else min(image.size)
+        if draft and (drafted := image.draft("L", (side, side))):
+            image.info[_DRAFT_BOX] = drafted[1]
         # Pillow keeps only the upper byte of 16-bit colour, and once loaded has no trace of it.
         image.info[_DEEP_COLOUR] = any(re.search(";16[BLN]", str(tile.args)) for tile in image.tile)
         with _memory_for(image):
@@ -136,13 +142,43 @@ def _memory_for(image: Image.Image) -> Iterator[None]:
         ) from None
 
 
-def warning_for(image: Image.Image, name: str) -> str:
-    """Returns a warning about a readable image, or "". In it, {} stands for the affected files."""
+def miniature(image: Image.Image) -> bytes:
+    """Returns a decoded image as a tiny grey square with its contrast stretched. It may be mirrored."""
+    is_turned = _orientation(image) > 4
+    box = image.info.get(_DRAFT_BOX)
+    if image.mode not in ("RGB", "L") or image.has_transparency_data or min(image.size) > MAX_SHORT_SIDE:
+        with _memory_for(image):
+            image = _to_small_rgb(image)
+        box = None
+    small = image.convert("F").resize((MINIATURE_SIDE, MINIATURE_SIDE), Image.Resampling.BICUBIC, box)
+    low, high = cast(tuple[float, float], small.getextrema())
+    scale = 255 / max(high - low, 0.01)
+    small = small.point(lambda value: value * scale + (0.5 - low * scale)).convert("L")
+    return (small.transpose(Image.Transpose.TRANSPOSE) if is_turned else small).tobytes()
+
+
+def why_blank(image: Image.Image) -> str:
+    """Says why little is left of a readable image once it is in 8-bit RGB, or returns ""."""
     if _is_flattened(image):
         return (
-            "16-bit, 32-bit or floating-point images lose most of their contrast in 8 bits, as their values "
-            "lie in a narrow band or below 0; rescale them to 8 bits yourself: {}."
+            "is a 16-bit, 32-bit or floating-point image whose values lie in a narrow band or below 0, so it "
+            "loses most of its contrast; rescale it to 8 bits"
         )
+    if image.has_transparency_data and not _is_deep_grey(image):
+        sample = _sample(image)
+        shown = np.asarray(_to_rgb(sample, 255))
+        opacity = np.asarray(sample.convert("RGBA").getchannel("A"))
+        if shown.min() > 255 - _FEW_LEVELS and np.ptp(opacity) >= _FEW_LEVELS:
+            return "is white on transparency, so it is blank once laid over white; give it a background"
+    return ""
+
+
+def _sample(image: Image.Image) -> Image.Image:
+    return image.resize((min(image.width, 256), min(image.height, 256)), Image.Resampling.NEAREST)
+
+
+def warning_for(image: Image.Image, name: str) -> str:
+    """Returns a warning about a readable image, or "". In it, {} stands for the affected files."""
     claimed = Image.registered_extensions().get(os.path.splitext(name)[1].lower(), image.format)
     if len({_SAME_FORMAT.get(kind or "", kind) for kind in (claimed, image.format)}) > 1:
         return "Files named for one format but holding another were read by content: {}."
@@ -152,7 +188,7 @@ def warning_for(image: Image.Image, name: str) -> str:
 def _is_flattened(image: Image.Image) -> bool:
     if not (_is_deep_grey(image) or image.info.get(_DEEP_COLOUR)):
         return False
-    sample = image.resize((min(image.width, 256), min(image.height, 256)), Image.Resampling.NEAREST)
+    sample = _sample(image)
     if not _is_deep_grey(image):
         low, high = np.percentile(np.asarray(sample.convert("RGB")), (0, 100))
         return bool(high - low < _FEW_LEVELS)

@@ -20,6 +20,7 @@ from regraft.parallel import batched
 from regraft.records.count import verify
 from regraft.records.manifest import Manifest
 from regraft.settings import CheckpointOptions
+from regraft.settings.data import DoubtKind
 from regraft.spool import Spool
 from regraft.storage import outputs
 from regraft.tasks.images.data import sources
@@ -51,7 +52,9 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
         with outputs.staged(out, Features.FILE, shared=shared) as staging:
             if listing:
                 records = f"{staging}/scratch/records"
-                preprocess(ImageExamples, listing, records, options, rejects_dir=out)
+                # Nothing is learnt or scored, so no doubt about the data is a reason to stop.
+                reading = options.allowing(*DoubtKind).model_copy(update={"split": options.percentages})
+                preprocess(ImageExamples, listing, records, reading, rejects_dir=out)
             return _export(records, backbone, staging, options)
 
 

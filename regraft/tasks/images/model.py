@@ -1,5 +1,6 @@
 """A trained image classifier, as `regraft.load` returns it."""
 
+import itertools
 import math
 import os
 import sys
@@ -14,7 +15,7 @@ from regraft import progress, storage
 from regraft.classification.model import Classifier
 from regraft.data import label_sets
 from regraft.errors import RegraftError
-from regraft.evaluation.gallery import Gallery, GalleryItem
+from regraft.evaluation.gallery import MOST_CONFIDENT, Gallery, GalleryItem
 from regraft.objectives.formatters import ModelOutput
 from regraft.parallel import batched, ordered_map
 from regraft.records.manifest import Manifest
@@ -111,6 +112,8 @@ class ImageModel(Classifier, Model):
         for index, (position, item) in enumerate(shown):
             if item.predicted not in label_sets.members(item.label):
                 wrong.setdefault(position, []).append(index)
+        if self._folds:  # which has ten times the mistakes of a test split
+            wrong = dict(itertools.islice(wrong.items(), MOST_CONFIDENT))
         with progress.meter("Drawing heat maps", len(wrong)):
             for position, record in FORMAT.read_at(records, Manifest.read(records), split, wrong):
                 for index in wrong[position]:

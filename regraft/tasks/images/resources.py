@@ -18,8 +18,8 @@ _TYPICAL_IMAGE_BYTES = 100_000
 # Images that are this large on average are mostly reduced, and then lie in a pack and in a shard.
 _LARGE_PHOTO_BYTES = 2_000_000
 _REDUCED_PHOTO_BYTES = 1_000_000
-# The files of rows in the scratch folder, and their copies on the launcher.
-_DISK_PER_ROW = 2000
+# The files of rows and of miniatures in the scratch folder, and their copies on the launcher.
+_DISK_PER_ROW = 4500
 # The shards that a step holds while it streams them from a bucket.
 _STREAMING_DISK = 0.5 * _GB
 _TENSORFLOW_MEMORY = 1.2 * _GB
@@ -48,7 +48,7 @@ def size_of(listing: Listing) -> DataSize:
 
 def needs(data: DataSize, settings: ImageSettings, in_bucket: bool) -> dict[Step, Need]:
     """Returns each step's needs, with a network the size of the default. `in_bucket` is about the outputs."""
-    shares = [float(part) / 100 for part in settings.split.split("/")]
+    shares = [float(part) / 100 for part in settings.percentages.split("/")]
     train = round(data.rows * shares[0])
     test = round(data.rows * shares[2])
     is_fast = settings.preset == "fast"
@@ -114,6 +114,12 @@ def portable_list(listing: Listing, index: int, options: ImageSettings) -> Porta
         settings["image_column"] = image_column
     if options.label_column:
         settings["label_column"] = label_column
+    # The copy has these columns, but its paths would otherwise stand in for empty ones.
+    settings |= {
+        f"{role}_column": "none"
+        for role in ("split", "group")
+        if getattr(options, f"{role}_column") == "none"
+    }
     if listing.multi_label:  # its labels are now JSON lists
         settings |= {"multi_label": True, "label_separator": "none"}
     return PortableList(files, settings)

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 from support.pictures import encoded, write_files
 
-from regraft.tasks.images.decoding import decode, normalise, warning_for
+from regraft.tasks.images.decoding import decode, normalise, why_blank
 
 
 def ramp(low, high, dtype, stray=None):
@@ -60,9 +60,9 @@ KEPT = {
 
 
 @pytest.mark.parametrize("case", [*FLATTENED, *KEPT])
-def test_only_an_image_that_conversion_flattens_is_warned_of(case):
-    warning = warning_for(decode((FLATTENED | KEPT)[case], draft=True), "image")
-    assert "lose most of their contrast" in warning if case in FLATTENED else not warning
+def test_only_an_image_that_conversion_flattens_counts_as_blank(case):
+    reason = why_blank(decode((FLATTENED | KEPT)[case], draft=True))
+    assert "loses most of its contrast" in reason if case in FLATTENED else not reason
 
 
 def test_a_narrow_band_is_not_stretched():

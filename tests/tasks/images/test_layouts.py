@@ -9,7 +9,6 @@ from support.pictures import speckled, write_files
 
 from regraft import RegraftError, Settings
 from regraft.data import label_checks
-from regraft.objectives import SINGLE_LABEL
 from regraft.records.manifest import Manifest
 from regraft.tasks import list_data, task_named
 from regraft.tasks.images.data.count import reconcile
@@ -75,7 +74,7 @@ def test_labels_that_no_classifier_could_learn_are_told_from_hard_ones(examples,
     for found, expected in zip(
         label_checks.find_impossible(collections.Counter(examples)), (stop, warning), strict=True
     ):
-        assert [expected in text for text in found] == ([True] if expected else [])
+        assert [expected in str(finding) for finding in found] == ([True] if expected else [])
 
 
 @pytest.mark.parametrize(
@@ -88,22 +87,26 @@ def test_labels_that_no_classifier_could_learn_are_told_from_hard_ones(examples,
         (["dog", "hot dog", "hot pot", "sea lion", "lion"], ""),
     ],
 )
-def test_a_label_made_of_others_is_warned_of(names, joined):
-    found = [text for text in label_checks.find_typos(dict.fromkeys(names, 1)) if "several labels" in text]
-    assert [joined in text for text in found] == ([True] if joined else [])
+def test_a_label_made_of_other_labels_is_doubted_and_one_of_tags_warned_of(names, joined):
+    counts = dict.fromkeys(names, 1)
+    stops = [doubt.text for doubt in label_checks.find_misspelt(counts)]
+    assert [joined in text for text in stops + label_checks.find_suspect(counts)] == (
+        [True] if joined else []
+    )
+    assert bool(stops) == (len(names) == 3)
 
 
-def test_only_a_run_and_check_stop_over_impossible_labels(lay, tmp_path):
+def test_impossible_labels_stop_the_work_unless_they_are_allowed(lay, tmp_path):
     lay([f"{n}.png" for n in range(24)], {"l.csv": "".join(f"{n}.png,{n}\n" for n in range(24))})
     listing, options = listed("d/l.csv"), TaskSettings(split="40/30/30")
     for stop in (
-        lambda: IMAGES.sources.refuse_unfit(listing),
-        lambda: SINGLE_LABEL.refuse_untrainable(IMAGES.account_for(listing, str(tmp_path), options), options),
+        lambda: IMAGES.refuse_unfit(listing, options),
+        lambda: IMAGES.preprocess(listing, str(tmp_path / "out"), options),
         lambda: IMAGES.preprocess(listing, str(tmp_path / "out"), options, for_training=True),
     ):
         with pytest.raises(RegraftError, match="its own class"):
             stop()
-    manifest = IMAGES.preprocess(listing, str(tmp_path / "out"), options, for_training=False)
+    manifest = IMAGES.preprocess(listing, str(tmp_path / "out"), options.allowing("odd-classes"))
     assert manifest.written == 24
     assert "its own class" in manifest.warnings[0]
 
@@ -126,16 +129,13 @@ def test_a_held_out_split_with_one_of_the_classes_is_kept(lay):
 
 
 @pytest.mark.parametrize("test_data", ["d/flat", "d/ids.csv", "d/blank.csv"])
-def test_test_data_without_labels_is_left_out(lay, tmp_path, test_data):
+def test_test_data_without_labels_is_refused(lay, test_data):
     lay(
         [*under("c"), "flat/8.png", "flat/9.png"],
         {"ids.csv": "image\n8.png\n9.png", "blank.csv": "image,label\n8.png,"},
     )
-    manifest = IMAGES.preprocess(
-        listed("d/c", test_data=test_data), str(tmp_path / "out"), TaskSettings(), False
-    )
-    assert manifest.rows == 4
-    assert any(f"{test_data} has no labels, so it was left out" in text for text in manifest.warnings)
+    with pytest.raises(RegraftError, match=f"{test_data} has no labels .* leave out --test-data"):
+        listed("d/c", test_data=test_data)
 
 
 def test_a_lists_blank_test_rows_are_left_out_and_still_reconcile(lay, ingest, tmp_path):
@@ -163,8 +163,9 @@ def test_a_lists_blank_test_rows_are_left_out_and_still_reconcile(lay, ingest, t
 def test_folders_that_are_no_classes_stop_a_run_unless_the_user_insists(lay, names, texts, message):
     lay(names, texts)
     with pytest.raises(RegraftError, match=f"(?s){message}"):
-        IMAGES.sources.refuse_unfit(listed())
-    IMAGES.sources.refuse_unfit(listing := listed(label_pattern="^/([^/]+)/"))
+        IMAGES.refuse_unfit(listed(), TaskSettings())
+    IMAGES.refuse_unfit(listed(), TaskSettings(allow="odd-classes,masks"))
+    IMAGES.refuse_unfit(listing := listed(label_pattern="^/([^/]+)/"), TaskSettings(allow="masks"))
     assert labels(listing) == sorted(pairs(name.split("/")[0] for name in names))
 
 
@@ -176,22 +177,23 @@ def test_folders_that_are_no_classes_stop_a_run_unless_the_user_insists(lay, nam
             {},
             "all hold the same folders: hen, owl. If those are the classes, name d/colour",
         ),
-        (under("owl", "hen", names=["train/1.png", "val/2.png"]), {}, "splits of their own (train, val)"),
-        ([*CLASSES, "test/9.png"], {}, "may be no classes, but were read as such: test"),
+        ([*CLASSES, "test/9.png"], {}, "look like no classes: test"),
         (under("owl", "hen", names=["images/1.jpg", "masks/1.png"]), {}, "2 files look like masks"),
         ([*CLASSES, "owl/1_mask.png", "hen/3_seg.png"], {}, "as hen/3_seg.png of hen/3.png"),
-        (under("images"), {"meta/test.txt": "owl/1"}, "were not read: d/meta/test.txt"),
-        (CLASSES, {"train_test_split.txt": "1 1"}, "were not read: d/train_test_split.txt"),
+        (under("images"), {"meta/test.txt": "owl/1"}, "be trained on: d/meta/test.txt"),
+        (CLASSES, {"train_test_split.txt": "1 1"}, "be trained on: d/train_test_split.txt"),
         (under("Images"), {"Notes/owl/1": "<xml>"}, "hold no images, and were ignored: Notes"),
         (["mask/1.png", "no_mask/1.png", "train/1.png", "class_1/1.png"], {"README.txt": ""}, ""),
         (under("owl", "hen", names=["images/1.png"]), {"owl/classes.txt": ""}, ""),
         (under("train", "val"), {}, ""),
     ],
 )
-def test_a_doubtful_folder_gets_one_warning_and_a_plain_one_none(lay, names, texts, warning):
+def test_a_doubtful_folder_gets_one_finding_and_a_plain_one_none(lay, names, texts, warning):
     lay(names, texts)
-    IMAGES.sources.refuse_unfit(listing := listed())
-    assert [warning in text for text in listing.sources[0].warnings] == ([True] if warning else [])
+    (source,) = listed().sources
+    findings = [*(doubt.text for doubt in source.doubts), *source.warnings]
+    assert [warning in text for text in findings] == ([True] if warning else [])
+    assert bool(source.doubts) == bool(warning and "ignored" not in warning)
 
 
 def test_a_neighbour_is_named_only_if_it_names_the_images_or_another_split(lay):
@@ -211,15 +213,15 @@ def test_a_neighbour_is_named_only_if_it_names_the_images_or_another_split(lay):
 
 def test_an_id_that_straddles_the_splits_is_warned_of_until_the_user_decides(lay, ingest, tmp_path):
     lines = "".join(f"{n},{n}.png,{'ab'[n % 2]},{n % 2},P{n // 4}\n" for n in range(24))
-    lay([f"{n}.png" for n in range(24)], {"l.csv": "id,image,label,class_id,PatientID\n" + lines})
+    lay([f"{n}.png" for n in range(24)], {"l.csv": "id,image,label,class_id,CameraID\n" + lines})
 
     def said(**options):
         manifest = ingest("d/l.csv", tmp_path / "out", **{"split": "40/30/30"} | options)
         return [text for text in manifest.warnings if "several splits" in text]
 
     (warning,) = said()
-    assert "--group-column PatientID;" in warning
-    assert said(group_column="PatientID") == said(group_column="none") == said(split="none") == []
+    assert "--group-column CameraID;" in warning
+    assert said(group_column="CameraID") == said(group_column="none") == said(split="none") == []
 
 
 @pytest.mark.parametrize(
@@ -256,7 +258,7 @@ def test_a_cell_that_is_neither_0_nor_1_costs_only_its_row(lay):
 
 
 def test_a_label_with_a_full_stop_is_told_from_the_one_without():
-    assert '"owl" (1), "owl." (1)' in label_checks.find_typos({"owl": 1, "owl.": 1})[0]
+    assert '"owl" (1), "owl." (1)' in label_checks.find_misspelt({"owl": 1, "owl.": 1})[0].text
 
 
 def test_flags_beside_a_label_column_are_not_the_label(lay):
@@ -302,9 +304,10 @@ def test_each_split_is_read_by_its_own_list(lay):
     assert len(list_images("d", unlabelled=True).files) == 4
 
 
-def test_a_list_whose_paths_name_splits_that_it_does_not_is_warned_of(lay):
+def test_a_list_whose_paths_name_splits_that_it_does_not_has_them(lay):
     lay(["train/1.png", "test/2.png"], {"metadata.csv": "file_name,label\ntrain/1.png,a\ntest/2.png,b"})
-    assert "it has no split column" in warnings(listed())
+    assert labels(listed()) == [("", "a"), ("test", "b")]
+    assert labels(listed(split_column="none")) == pairs("ab")
 
 
 @pytest.mark.parametrize("form", ["{}.{}.png", "{}_{}.png", "{} ({}).png", "{1}_{0}.png"])

@@ -97,15 +97,18 @@ def test_awkward_paths_are_read_from_anywhere_and_a_missing_file_names_its_line(
     )
 
 
-def test_labels_are_text_and_similar_ones_are_warned_of(tmp_path, ingest):
+def test_labels_are_text_and_similar_ones_are_warned_of_if_allowed(tmp_path, ingest):
     labels = ["NA", "None", "007", "7", "cat", "Cat", "sunflwer", *["sunflower"] * 10]
     files = {f"{n}.png": speckled(n) for n in range(len(labels))}
     text = "".join(f"{n}.png,{label}\n" for n, label in enumerate(labels))
     manifest = ingest(
-        write_files(tmp_path, files | {"l.csv": text.encode()}) / "l.csv", tmp_path / "out", split="none"
+        write_files(tmp_path, files | {"l.csv": text.encode()}) / "l.csv",
+        tmp_path / "out",
+        split="none",
+        allow="similar-labels",
     )
     assert manifest.labels == sorted(set(labels))
-    assert [warning.partition('"')[2] for warning in manifest.warnings] == [
+    assert [warning.partition('"')[2].partition(" Spell")[0] for warning in manifest.warnings] == [
         '007" (1), "7" (1).',
         'Cat" (1), "cat" (1).',
         'sunflwer" (1) may be a misspelling of "sunflower" (10).',
@@ -178,14 +181,6 @@ def test_a_missing_file_is_never_taken_from_another_class(tmp_path):
     text = b"D:\\old\\cat\\1.jpg,cat\nD:\\old\\dog\\1.jpg,dog\nD:\\old\\dog\\2.jpg,dog\n"
     write_files(tmp_path, {"new/dog/1.jpg": b"", "new/dog/2.jpg": b"", "l.csv": text})
     assert [bool(file.problem) for file in list_images(str(tmp_path / "l.csv")).files] == [True, False, False]
-
-
-def test_a_group_never_straddles_splits(tmp_path, ingest):
-    files = {f"{n}.png": speckled(n, size=(4, 4)) for n in range(120)}
-    text = "file,label,patient\n" + "".join(f"{n}.png,{n // 4},p{n // 4}\n" for n in range(120))
-    write_files(tmp_path, files | {"l.csv": text.encode()})
-    splits = ingest(tmp_path / "l.csv", tmp_path / "out", split="40/30/30", group_column="patient").splits
-    assert [set(split.per_label.values()) for split in splits.values()] == [{4}] * 3
 
 
 @pytest.mark.parametrize(

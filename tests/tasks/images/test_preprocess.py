@@ -5,11 +5,9 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
-from support.pictures import RED_HEIC, encoded, speckled, write_classes, write_files
+from support.pictures import RED_HEIC, speckled, write_classes, write_files
 from support.task_parts import IMAGES
 
 from regraft import RegraftError
@@ -68,13 +66,6 @@ def test_files_are_read_by_content_and_wrong_extensions_are_counted(tmp_path, in
     assert manifest.labels == ["a", "b", "c"]
     assert manifest.written == 5
     assert manifest.warnings[0].endswith("read by content: 2 (a/a.jpg, a/b.JPG).")
-
-
-def test_a_scan_that_uses_only_twelve_bits_is_warned_of(tmp_path, ingest):
-    ramps = {top: np.linspace(0, top, 16, dtype=np.uint16).reshape(4, 4) for top in (4095, 60000)}
-    scans = {f"a/{top}.png": encoded(Image.fromarray(ramp)) for top, ramp in ramps.items()}
-    (warning,) = ingest(write_files(tmp_path / "in", scans), tmp_path / "out", split="none").warnings
-    assert warning.endswith("rescale them to 8 bits yourself: 1 (a/4095.png).")
 
 
 def test_one_reject_is_allowed_but_more_fail_and_leave_the_earlier_output(tmp_path, ingest):

@@ -11,6 +11,7 @@ from regraft import RegraftError
 from regraft.data.listing import Listing
 from regraft.tasks.images.data import readers, sources
 from regraft.tasks.images.data.readers.base import ImagePath
+from regraft.tasks.images.settings import ImageSettings
 from regraft.tasks.settings import TaskSettings
 
 
@@ -53,7 +54,7 @@ def test_a_reader_is_sharded_exactly_if_its_listing_lacks_the_labels(name, tmp_p
     listing = sources.list_images(str(SAMPLES[name](tmp_path / "in", EXAMPLES)))
     expected = {""} if readers.READERS[name].SHARDED else {"cat", "dog"}
     assert {file.label for file in listing.files} == expected
-    sources.refuse_unfit(listing)
+    sources.refuse_unfit(listing, ImageSettings())
 
 
 def test_preprocess_counts_an_unreadable_image_as_rejected(name, ingest, tmp_path):

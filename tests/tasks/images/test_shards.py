@@ -79,7 +79,7 @@ def test_a_pandas_table_with_a_split_and_a_patient_is_read_as_a_list_would_be(re
                 (1.0, "train", 7),
                 (2.0, "train", 8),
                 (float("nan"), "train", 9),
-                (1.0, "test", 7),
+                (1.0, "test", 6),
                 (1.0, "test", 5),
             ]
         )
@@ -89,7 +89,7 @@ def test_a_pandas_table_with_a_split_and_a_patient_is_read_as_a_list_would_be(re
     assert [(r.where, r.reason) for r in manifest.first_rejections] == [
         ("scans.parquet, row 3", "has no label")
     ]
-    assert any('same "patient_id" lie in several splits' in warning for warning in manifest.warnings)
+    assert any('same "patient_id" are kept in one split' in warning for warning in manifest.warnings)
 
 
 def test_paths_in_place_of_bytes_lead_to_the_files(read, tmp_path):

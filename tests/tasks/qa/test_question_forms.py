@@ -90,7 +90,7 @@ def test_an_answer_that_looks_like_a_list_or_a_missing_value_is_kept_if_the_pass
     lines = ["context,question,answer", "see [1] now,a?,[1]", "None came,b?,None", "in finance,c?,nan"]
     found = read(write_text(tmp_path / "q.csv", "\n".join(lines)))
     assert [q.answers for q in found.questions] == [(Answer("[1]", 4),), (Answer("None", 0),), ()]
-    assert "1 questions with an empty answer were taken as unanswerable: line 4" in found.account.warnings[0]
+    assert "1 questions have an empty answer: line 4" in found.account.doubts[0].text
 
 
 def test_each_bad_row_of_a_table_is_rejected_with_its_line(tmp_path):
@@ -231,7 +231,6 @@ def test_what_is_not_read_is_refused_as_questions_with_a_remedy(content, message
         ("question,context,reply\nb?,a,a", 'one of reply, rename that to "answers"'),
         ('{"question": "b?", "context": "a", "answers": [{"span": "a"}]}', 'an object with "text"'),
         ("question,context,answer,is_impossible\nb?,a,,1", "If the answers are withheld"),
-        ("question,context,answer,split\nb?,a,a,train\nc?,a,a,dev", "names a split in each row"),
     ],
 )
 def test_what_lies_unused_is_warned_of(content, warning, tmp_path):

@@ -201,22 +201,22 @@ def test_a_folder_of_splits_keeps_them_and_leaves_out_one_without_labels(tmp_pat
 
 
 @pytest.mark.parametrize("options", [{}, {"label_column": "mood"}])
-@pytest.mark.parametrize("apart", [False, True])
 @pytest.mark.parametrize(
     ("header", "rows"),
     [
         (("text", "is_retweet"), [(f"{text}!", n % 2) for n, (text, _) in enumerate(ROWS)]),
         (("text", "mood"), [(f"{text}!", -1) for text, _ in ROWS]),
-        (("id", "mood"), [(n, label) for n, (_, label) in enumerate(ROWS)]),
     ],
-    ids=["another column", "withheld", "no texts"],
+    ids=["another column", "withheld"],
 )
-def test_a_competitions_test_table_is_left_out(header, rows, apart, options, tmp_path):
+def test_a_competitions_test_table_is_left_out_unless_the_user_names_it(header, rows, options, tmp_path):
     train, test = (
         write_csv(tmp_path / "train.csv", ROWS, ("text", "mood")),
         write_csv(tmp_path / "test.csv", rows, header),
     )
-    account, found = read(train, test, **options) if apart else read(tmp_path, **options)
+    with pytest.raises(RegraftError, match="leave out --test-data"):
+        read(train, test, **options)
+    account, found = read(tmp_path, **options)
     assert [row[:2] for row in found] == ROWS
     assert any("so it was left out" in text for text in account.warnings)
 

@@ -49,7 +49,17 @@ def test_check_reports_cut_texts_and_unknown_tokens_and_suggests_a_multilingual_
     data = write_csv(tmp_path / "a.csv", rows)
     found = json.loads(
         command(
-            "check", data, "--model", root / "bert", "--max-seq-length", 16, "--split", "50/25/25", "--json"
+            "check",
+            data,
+            "--model",
+            root / "bert",
+            "--max-seq-length",
+            16,
+            "--split",
+            "50/25/25",
+            "--json",
+            "--allow",
+            "unknown-tokens",
         )
     )
     assert found["notes"] == ["25.0% of the texts are cut short at 16 tokens, and 25.0% have unknown tokens"]

@@ -5,6 +5,9 @@ the shards. Only references pass between them, so no pixels are shuffled and bad
 written.
 """
 
+import functools
+from collections.abc import Iterable, Sequence
+
 from regraft import progress, storage
 from regraft.data import accounting, corrections, dask_cluster, label_review, manifest_writer, transforms
 from regraft.data.accounting import Account
@@ -12,9 +15,13 @@ from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.listing import Listing
 from regraft.data.preprocess import Examples
 from regraft.data.rows import Row
+from regraft.data.separation import separate
 from regraft.data.transforms import AssignSplits, FindDuplicates, SortedBucket, SortRows
+from regraft.data.twins import Sketched
 from regraft.records.manifest import Manifest
+from regraft.settings.data import DoubtKind
 from regraft.storage import outputs
+from regraft.tasks.images.data import twins
 from regraft.tasks.images.data.scan import Packing, ReadListedImages, metering
 from regraft.tasks.images.data.writing import WritePlannedShards
 from regraft.tasks.images.settings import ImageSettings
@@ -24,6 +31,12 @@ class ImageExamples(Examples[ImageSettings]):
     @classmethod
     def need_shared_folder(cls, listing: Listing, options: ImageSettings, out: str) -> bool:
         return is_shared(options.beam, out) or (storage.is_bucket(out) and not _has_room(listing, out))
+
+    @classmethod
+    def twins_of(
+        cls, records: str, split: str, examples: Sequence[Sketched], known: Iterable[Sketched]
+    ) -> set[int]:
+        return twins.in_records(records, split, examples, known)
 
     def read(self) -> Account:
         out = self.workspace.out
@@ -58,6 +71,7 @@ def _sort(
     sorting = SortRows(f"{scratch}/sorted", options, buckets := reading.buckets)
     with metering(listing), pipeline(options.beam) as running:
         images, unreadable = running | "ReadImages" >> reading
+        images |= "Doubt" >> beam.Map(_judged, options.allows(DoubtKind.BLANK_IMAGES))
         if listing.corrections:
             changes = corrections.by_key(listing.corrections)
             whole = corrections.with_bars(file.label for file in listing.files)
@@ -65,18 +79,29 @@ def _sort(
         if options.split == "none":
             images |= "IgnoreSplits" >> beam.Map(_without_split)
         unique, duplicates, conflicting = images | FindDuplicates(f"{scratch}/copies", buckets)
-        unique |= AssignSplits(options.split, options.split_seed)
+        unique |= AssignSplits(options.percentages, options.split_seed)
         if options.keep_duplicates:
-            duplicates |= "KeepDuplicates" >> AssignSplits(options.split, options.split_seed)
+            duplicates |= "KeepDuplicates" >> AssignSplits(options.percentages, options.split_seed)
         _ = (unique, duplicates, unreadable, conflicting) | sorting
 
     naming = reading.naming()
-    results = sorting.results()
+    hashed = sorting.results()
+    find_twins = functools.partial(twins.among_rows, files=reading.miniature_files())
+    separation = separate(lambda: transforms.sorted_rows(hashed), find_twins, options)
+    results = transforms.separated(hashed, separation, f"{scratch}/separated", options)
     sources = naming.sources
     supplied = set() if options.split == "none" else naming.supplied()
     counted = listing.model_copy(update={"sources": sources})
-    account = accounting.account_of(transforms.sorted_rows(results), supplied, counted, options)
+    account = accounting.account_of(transforms.sorted_rows(results), supplied, separation, counted, options)
     return label_review.reviewed(account, counted, lambda: transforms.sorted_rows(results)), results
+
+
+def _judged(row: Row, is_allowed: bool) -> Row:
+    if not row.doubt:
+        return row
+    if is_allowed:
+        return row.but(warning=f"Each of {{}} {row.doubt}.")
+    return row.but(problem=f"{row.doubt}, or give --allow {DoubtKind.BLANK_IMAGES}")
 
 
 def _without_split(row: Row) -> Row:

@@ -119,6 +119,8 @@ def settle(
         left_out = collections.Counter(
             {split: n for (split, _), n in survey.kinds.items() if split in dropped}
         )
+        if index and left_out:
+            raise unlabelled.named_error(source.location, min(left_out))
         warnings = [*source.warnings, *(unlabelled.warning(*pair) for pair in left_out.items())]
         counted.append(
             source.model_copy(update={"rows": totals[index] - left_out.total(), "warnings": warnings})

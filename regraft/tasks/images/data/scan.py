@@ -13,7 +13,7 @@ import math
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 from regraft import progress, storage
 from regraft.data.beam import beam, count, pipeline
@@ -27,6 +27,7 @@ from regraft.parallel import batched, ordered_map, ordered_map_by_size
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints
 from regraft.tasks.images import decoding
+from regraft.tasks.images.data import sketches
 from regraft.tasks.images.data.naming import Naming, ScannedChunk, settle
 from regraft.tasks.images.data.readers import file_rows, reader_of
 from regraft.tasks.images.data.readers.image_files import Example, read_images
@@ -40,6 +41,9 @@ _SMALLEST_IMAGE = 100
 
 # Which images go into packs: none, those that are dear to read again, or a bucket's files too.
 Packing = Literal["none", "needed", "remote"]
+# A row, its encoded image and its miniature.
+_Decoded = tuple[Row, bytes, bytes]
+_NO_MINIATURE = bytes(decoding.MINIATURE_SIDE**2)
 
 
 class Images(NamedTuple):
@@ -96,6 +100,10 @@ class ReadListedImages(beam.PTransform):
     def expand(self, begin: Any) -> Any:
         spread = Spread(self.buckets if self.buckets > len(self._chunks) else 0)
         return _divided(self.scan(begin) | spread | "Load" >> beam.FlatMap(_named_rows, self._scratch))
+
+    def miniature_files(self) -> list[str]:
+        """Returns each chunk's file with the miniatures of its rows, once the pipeline has run."""
+        return [f"{path}.miniatures" for _, (_, path) in self._chunks]
 
     def naming(self) -> Naming:
         """Returns what was learnt of the data as a whole, once the pipeline has run."""
@@ -183,22 +191,32 @@ def _scan(chunk: tuple[int, tuple[int, str]], sources: list[Source], packing: Pa
     identities = Spool[str]()
     is_far = storage.is_remote if packing == "remote" else storage.is_web
 
-    def rows(pack: Callable[[Row, bytes], Row]) -> Iterator[Row]:
+    def rows(pack: Callable[[Row, bytes], Row]) -> Iterator[tuple[Row, bytes]]:
         examples = _decoded(reader.read(files, sources[index].layout, tally=tally), reduce=packing != "none")
-        for position, (row, data) in enumerate(examples):
+        for position, (row, data, miniature) in enumerate(examples):
             if packing != "none" and row.digest and (reader.SHARDED or row.reduced or is_far(row.path)):
                 row = pack(row, data)
             identities.append(row.where if reader.SHARDED else row.name)
-            yield row.but(number=(number << 32) + position)
+            yield row.but(number=(number << 32) + position), miniature
 
-    with _packing(f"{path}.pack") as pack:
-        pieces = save_pieces(f"{path}.rows", batched(rows(pack), _ROWS_PER_PIECE))
+    with _packing(f"{path}.pack") as pack, storage.open_write(f"{path}.miniatures") as file:
+        pieces = save_pieces(f"{path}.rows", batched(_sketched(rows(pack), file), _ROWS_PER_PIECE))
     if reader.SHARDED:
         places = itertools.pairwise(sorted_on_disk(filter(None, identities)))
         doubled: Iterable[str] = (place for place, following in places if place == following)
     else:
         doubled = collections.Counter(identities) - collections.Counter(file.name for file in files)
     return ScannedChunk(number, index, pieces, tally.by_file, list(itertools.islice(doubled, 5)))
+
+
+def _sketched(rows: Iterable[tuple[Row, bytes]], file: BinaryIO) -> Iterator[Row]:
+    """Gives each row the sketch of its miniature, and writes that to a file."""
+    for batch in batched(rows, _ROWS_PER_CHUNK):
+        miniatures = [miniature for _, miniature in batch]
+        file.write(b"".join(miniatures))
+        yield from (
+            row.but(sketch=text) for (row, _), text in zip(batch, sketches.sketch(miniatures), strict=True)
+        )
 
 
 @contextlib.contextmanager
@@ -219,33 +237,40 @@ def _packing(path: str) -> Iterator[Callable[[Row, bytes], Row]]:
 
 def _decode_files(rows: list[Row]) -> Iterator[Row]:
     files = [row if storage.is_web(row.path) else row.but(path=storage.resolve(row.path)) for row in rows]
-    return (row for row, _ in _decoded(read_images(files, None)))
+    return (row for row, *_ in _decoded(read_images([row.but(digest="") for row in files], None)))
 
 
-def _decoded(examples: Iterable[Example], reduce: bool = False) -> Iterator[Example]:
+def _decoded(examples: Iterable[Example], reduce: bool = False) -> Iterator[_Decoded]:
     read = 0
     rejected = 0
     decode = functools.partial(_decode, reduce=reduce)
-    for row, data in ordered_map_by_size(decode, examples, lambda example: len(example[1])):
+    for row, data, miniature in ordered_map_by_size(decode, examples, lambda example: len(example[1])):
         progress.advance(rejected=bool(row.problem))
         read += 1
         rejected += bool(row.problem)
-        yield row, data
+        yield row, data, miniature
     count("rows_read", read)
     count("rows_rejected", rejected)
 
 
-def _decode(example: Example, reduce: bool) -> Example:
+def _decode(example: Example, reduce: bool) -> _Decoded:
     row, data = example
     if row.problem:
-        return example
+        return row, data, _NO_MINIATURE
     photo = decoding.reduce_photo(data) if reduce else None
+    stored = photo[1].data if photo else data
     try:
-        image = photo[0] if photo else decoding.decode(data, draft=True)
+        image = decoding.decode(stored, draft=True)
     except decoding.UnreadableImageError as error:
-        return row.but(problem=str(error)), b""
-    warning = decoding.warning_for(image, storage.file_name(row.path))
-    row = row.but(digest=fingerprints.of_bytes(data), size=len(data), warning=warning)
-    if not photo:
-        return row, data
-    return row.but(reduced=(len(photo[1].data), fingerprints.of_bytes(photo[1].data))), photo[1].data
+        return row.but(problem=str(error), digest=""), b"", _NO_MINIATURE
+    own_digest = fingerprints.of_bytes(data)
+    # A record may say which image it was converted from, and that is the one by which it is known.
+    digest = row.digest or own_digest
+    row = row.but(
+        digest=digest,
+        size=len(data),
+        warning=decoding.warning_for(photo[0] if photo else image, storage.file_name(row.path)),
+        doubt=decoding.why_blank(image),
+        reduced=(len(stored), fingerprints.of_bytes(stored)) if photo or digest != own_digest else None,
+    )
+    return row, stored, decoding.miniature(image)

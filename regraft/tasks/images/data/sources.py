@@ -11,7 +11,7 @@ import re
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data import accounting, label_checks, label_sets
+from regraft.data import doubts, label_checks, label_sets
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.sources import lister, paths
@@ -131,7 +131,7 @@ def list_path(given: DataPath) -> SourceListing:
     used = {*data.given.values(), *listed.lists}
     is_held_out = data.split or in_file_name(storage.file_name(location)) in (VALIDATION, TEST)
     looks_beside = not (is_held_out or READERS[reader].SHARDED or data.ignores_labels)
-    warnings = unused_files.warnings(data, listed.files, used) if looks_beside else []
+    unused, warnings = unused_files.find(data, listed.files, used) if looks_beside else ([], [])
     for path, top in unpacked.items():
         listed = archive_members.with_namesakes(listed, path, top, are_rows=reader == "folder")
         warnings += archives.name_warnings(path)
@@ -143,6 +143,7 @@ def list_path(given: DataPath) -> SourceListing:
     refuse_difference(location, counted, len(files), "listing", noun)
     warnings = source.warnings + warnings
     update: dict[str, object] = {"location": location, "reader": reader, "warnings": warnings}
+    update["doubts"] = source.doubts + unused
     if options.multi_label and not data.ignores_labels and not source.multi_label:
         # A file that lies in several class folders has the labels of all.
         update["multi_label"] = True
@@ -181,9 +182,8 @@ def _content_folder(folder: str) -> str:
         folder = subfolders[0]
 
 
-def refuse_unfit(listing: Listing) -> None:
+def refuse_unfit(listing: Listing, options: ImageSettings) -> None:
     """Raises if the listing alone shows that a classifier cannot be trained on it."""
-    accounting.refuse_label_errors([text for source in listing.sources for text in source.objections])
     if listing.multi_label or any(reader_of(source).SHARDED for source in listing.sources):
         return
     if len(labels := {file.label for file in listing.files if file.label}) < 2:
@@ -194,4 +194,4 @@ def refuse_unfit(listing: Listing) -> None:
         )
     if not any(source.names for source in listing.sources):  # which are put in later
         usable = collections.Counter((file.split, file.label) for file in listing.files if not file.problem)
-        accounting.refuse_label_errors(label_checks.find_impossible(usable)[0])
+        doubts.refuse(label_checks.find_impossible(usable)[0], options)

@@ -1,21 +1,23 @@
 """Checks questions and their answers' offsets, and assigns them to splits."""
 
+import collections
 import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from regraft.data import accounting
+from regraft.data import accounting, split_columns, twins
 from regraft.data.accounting import Account
+from regraft.data.doubts import Doubt
 from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
 from regraft.errors import join_first
 from regraft.escaping import printable
-from regraft.settings import RecordOptions
 from regraft.storage import fingerprints
-from regraft.tasks.qa.data import sources
+from regraft.tasks.qa.data import grouping, sources
 from regraft.tasks.qa.data.squad import ANSWERABLE, UNANSWERABLE, WITHHELD, Answer, Question
+from regraft.tasks.qa.settings import QuestionSettings
 
 _MAX_SHIFT = 20
 _MAX_MATCHES = 1000
@@ -33,52 +35,69 @@ class CheckedQuestions:
     repairs: list[tuple]
 
 
-def account_for(listing: Listing, options: RecordOptions) -> CheckedQuestions:
+def account_for(listing: Listing, options: QuestionSettings) -> CheckedQuestions:
     """Checks every question, finds duplicates, and assigns whole passages to splits."""
+    warnings = []
+    doubts = list[Doubt]()
+    counts = []
+    sets = collections.defaultdict[tuple[int, str], list[tuple[Question, str]]](list)
+    # A step is not given the flags that say how to read data, so they come with the listing.
+    reading = sources.options_of(listing.sources[0])
+    for index, source in enumerate(listing.sources):
+        parts = list(sources.read_source(listing, index))
+        counts.append(sources.count(source))
+        refuse_difference(source.location, counts[-1], sum(len(p.questions) for _, p in parts), "reading")
+        warnings += source.warnings
+        for split, part in parts:
+            column = grouping.group_column(part, reading, source.location)
+            warnings += [*part.warnings, *part.training_warnings, *split_columns.warnings(column, reading)]
+            doubts += part.doubts
+            own = (
+                [split] * len(part.questions) if split else grouping.splits_of(part, reading, source.location)
+            )
+            for question, its_split, cells in zip(part.questions, own, part.cells, strict=True):
+                sets[index, its_split].append((question, cells.get(column, "")))
     rows: list[Row] = []
     questions: list[Question] = []
     repairs: list[tuple] = []
-    warnings = []
-    counts = []
-    sets = []
-    for index, source in enumerate(listing.sources):
-        parts = list(sources.read_source(listing, index))
-        total = sum(len(part.questions) for _, part in parts)
-        counts.append(sources.count(source))
-        refuse_difference(source.location, counts[-1], total, "reading")
-        warnings += source.warnings
-        warnings += [text for _, part in parts for text in (*part.warnings, *part.training_warnings)]
-        sets += [(split, part.questions) for split, part in parts]
-    for split, originals in sets:
-        withheld = all(q.answers is None for q in originals)
+    for (_, split), members in sets.items():
         prefix = f"{split}/" if split and len(sets) > 1 else ""
-        digests = set()
-        for original in originals:
-            question = original if original.problem or withheld else _align(original, bool(split), repairs)
-            passage = " ".join(question.context.split())
-            texts = {a.text for a in question.answers or ()}
-            digest = fingerprints.of_values(passage, question.question, sorted(texts))
-            if digest in digests and (split or withheld):  # each id of a held-out file needs its answer
-                digest = fingerprints.of_values(digest, question.id)
-            digests.add(digest)
-            rows.append(
-                Row(
-                    path="",
-                    name=prefix + question.id,
-                    label=WITHHELD if withheld else ANSWERABLE if question.answers else UNANSWERABLE,
-                    size=2 * len(question.context),
-                    split=split,
-                    digest=digest,
-                    problem=question.problem,
-                    group=f'"{passage[:30]}" ({fingerprints.of_values(passage)[:16]})',
-                    where=question.where,
-                    offset=len(questions),
-                )
-            )
+        for row, question in _rows([question for question, _ in members], split, repairs):
+            rows.append(row.but(name=prefix + row.name, offset=len(questions)))
             questions.append(question)
-    account = accounting.assign_splits(rows, listing.with_rows(counts), options, coverage=False)
-    warnings = [*map(printable, warnings), *account.warnings, *_warnings(questions, repairs)]
-    return CheckedQuestions(replace(account, warnings=warnings), questions, repairs)
+    if reading.group_column != split_columns.NONE:
+        groups = grouping.groups_of(questions, [group for members in sets.values() for _, group in members])
+        rows = [row.but(group=group) for row, group in zip(rows, groups, strict=True)]
+    account = accounting.assign_splits(rows, listing.with_rows(counts), options, has_classes=False)
+    warnings = [*map(printable, dict.fromkeys(warnings)), *account.warnings, *_warnings(questions, repairs)]
+    account = replace(account, warnings=warnings, doubts=account.doubts + doubts)
+    return CheckedQuestions(account, questions, repairs)
+
+
+def _rows(originals: list[Question], split: str, repairs: list[tuple]) -> Iterator[tuple[Row, Question]]:
+    """Yields the row of each question of one split, and the question with its answers aligned."""
+    withheld = all(question.answers is None for question in originals)
+    digests = set()
+    for original in originals:
+        question = original if original.problem or withheld else _align(original, bool(split), repairs)
+        passage = " ".join(question.context.split())
+        texts = {answer.text for answer in question.answers or ()}
+        digest = fingerprints.of_values(passage, question.question, sorted(texts))
+        if digest in digests and (split or withheld):  # each id of a held-out file needs its answer
+            digest = fingerprints.of_values(digest, question.id)
+        digests.add(digest)
+        row = Row(
+            path="",
+            name=question.id,
+            label=WITHHELD if withheld else ANSWERABLE if question.answers else UNANSWERABLE,
+            size=2 * len(question.context),
+            split=split,
+            digest=digest,
+            problem=question.problem,
+            where=question.where,
+            sketch=twins.sketch_of_text(question.context, question.question),
+        )
+        yield row, question
 
 
 def _warnings(questions: list[Question], repairs: list[tuple]) -> Iterator[str]:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from regraft import progress
 from regraft.backbones.text.tokenizer import Tokenizer
+from regraft.data.doubts import Doubt
 from regraft.parallel import batched
 from regraft.tasks.qa import windows
 from regraft.tasks.qa.data.squad import Question
 from regraft.tasks.qa.windows import Example, WindowSizes
+from regraft.tokens.coverage import unreadable
 
 _MAX_UNKNOWN = 0.05
 _BATCH = 500
@@ -16,12 +18,15 @@ _BATCH = 500
 
 def counts_of(example: Example, tokenizer: Tokenizer) -> dict[str, int]:
     aligned = any(answer.start >= 0 for answer in example.question.answers or ())
+    unknown = int((example.passage.ids == tokenizer.unknown).sum())
     return {
+        "questions": 1,
+        "unreadable": int(2 * unknown > len(example.passage.ids)),
         "unreachable": int(aligned and not any(window.start for window in example.windows)),
         "cut": int(example.is_cut),
         "windows": len(example.windows),
         "tokens": len(example.passage.ids),
-        "unknown": int((example.passage.ids == tokenizer.unknown).sum()),
+        "unknown": unknown,
     }
 
 
@@ -38,6 +43,10 @@ def measure(questions: Sequence[Question], tokenizer: Tokenizer, sizes: WindowSi
 
 def unknown_share(totals: Counter[str]) -> float:
     return totals["unknown"] / max(totals["tokens"], 1)
+
+
+def doubts(totals: Counter[str]) -> list[Doubt]:
+    return unreadable(totals["unreadable"], totals["questions"], "questions' passages")
 
 
 def warnings(totals: Counter[str], sizes: WindowSizes) -> Iterator[str]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from regraft import storage
 from regraft.backbones.text.weights import EncoderCheckpoint
-from regraft.data import manifest_writer
+from regraft.data import doubts, manifest_writer
 from regraft.data.accounting import Account
 from regraft.data.beam import check_workers, is_shared
 from regraft.data.listing import Listing
@@ -38,12 +38,14 @@ class QuestionExamples(Examples[QuestionSettings]):
         if self.workspace.out or not backbone:  # writing tokenises them anyway
             return account
         totals = coverage.measure(list(self._kept.values()), self._tokenizer, self._sizes)
-        return replace(account, warnings=[*account.warnings, *coverage.warnings(totals, self._sizes)])
+        warnings = [*account.warnings, *coverage.warnings(totals, self._sizes)]
+        return replace(account, warnings=warnings, doubts=account.doubts + coverage.doubts(totals))
 
     def write(self, account: Account, folder: str) -> Manifest:
         splits, self._totals = writing.write_shards(
             self._kept, account, self._tokenizer, self._sizes, self.options, self.workspace.scratch, folder
         )
+        doubts.refuse(coverage.doubts(self._totals), self.options)
         repairs = csv_bytes(("id", "answer", "given", "found"), self._repairs)
         storage.write_bytes(f"{folder}/{manifest_writer.REPAIRED}", repairs)
         rows = (row for members in account.splits.values() for row in members)

@@ -46,7 +46,7 @@ def _match_table(start: TableStart) -> Match:
     return Match.ALL_COLUMNS if "qas" in keys or any(map(names.are_of_questions, headers)) else Match.NO
 
 
-def refuse_unfit(listing: Listing) -> None:
+def refuse_unfit(listing: Listing, options: QuestionSettings) -> None:
     """Reads all the questions, which is quick, and raises whatever that does."""
     for index in range(len(listing.sources)):
         list(read_source(listing, index))

@@ -1,6 +1,7 @@
 """Questions and answers in SQuAD's terms, which every form of file is read into."""
 
 import collections
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Sequence
@@ -8,10 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from regraft import storage
-from regraft.data import splits
+from regraft.data import split_columns
+from regraft.data.doubts import Doubt, of_kind
+from regraft.data.tables import arrow
 from regraft.data.tables.table import MAX_BYTES, key
 from regraft.errors import RegraftError, join_first
 from regraft.settings import TableOptions
+from regraft.settings.data import DoubtKind
 from regraft.tasks.qa.data import forms
 from regraft.tasks.qa.data.forms import names
 from regraft.tasks.qa.data.forms.base import HINT
@@ -47,6 +51,9 @@ class QuestionSet(NamedTuple):
     questions: list[Question]
     warnings: list[str]
     training_warnings: Sequence[str] = ()  # of no concern to prediction
+    doubts: Sequence[Doubt] = ()  # likewise
+    names: Sequence[str] = ()  # the file's keys or columns
+    cells: Sequence[dict[str, str]] = ()  # for each question, those that may give its split or its group
 
 
 def read(path: str, name: str, options: TableOptions | None = None) -> list[Question]:
@@ -67,7 +74,8 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
     warnings: list[str] = []
     documents = []
     blank = []
-    named_splits = set()
+    cells = []
+    may_matter = functools.cache(lambda name: split_columns.may_matter(name, options))
     passages: dict[str, str] = {}  # a table repeats a passage for each of its questions
     keys: dict[str, None] = {}
     size = 0
@@ -83,10 +91,13 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
             context = passages.setdefault(question.context, question.context)
             questions.append(replace(question, context=context, problem=record.problem or question.problem))
             documents.append(_text(row.get("document")) or split)
-            blank += [record.place] * (record.is_blank and not questions[-1].problem)
-            named_splits.add(splits.named(_text(row.get("split"))))
+            is_blank = record.is_blank or (_is_blank(row.get("answers")) and "is_impossible" not in row)
+            blank += [record.place or f"question {number}"] * (is_blank and not questions[-1].problem)
+            cells.append(
+                {name: arrow.text_of(value) for name, value in record.cells.items() if may_matter(name)}
+            )
             is_marked |= "is_impossible" in row
-            keys = keys or dict.fromkeys(filter(None, record.names))
+            keys = keys or dict.fromkeys(filter(None, record.cells))
             if len(questions) > MAX_QUESTIONS or size > MAX_BYTES:
                 raise RegraftError(
                     f"{name} is over the limit of {MAX_QUESTIONS:,} questions or {MAX_BYTES >> 20} MB of "
@@ -98,6 +109,7 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
         if not any(getattr(question, part).strip() for question in questions):
             raise names.unreadable(name, keys, part)
     about_answers = []
+    doubts = []
     if not any(q.answers or (is_marked and q.answers is not None) for q in questions):
         # A test set with its answers withheld, not one where nothing has an answer.
         questions = [replace(question, answers=None) for question in questions]
@@ -108,17 +120,17 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
             "If the answers are withheld, remove that key or column."
         )
     elif blank:
-        about_answers.append(
-            f"In {name}, {len(blank):,} questions with an empty answer were taken as unanswerable: "
-            f"{join_first(blank, 3)}. If so, add a column is_impossible; if they are unfinished, remove them."
-        )
-    if len(named_splits - {""}) > 1:
-        about_answers.append(
-            f"{name} names a split in each row, which is not used. To keep those splits, save each as a "
-            "file, and give --validation-data and --test-data."
+        doubts = of_kind(
+            DoubtKind.EMPTY_ANSWERS,
+            f"In {name}, {len(blank):,} questions have an empty answer: {join_first(blank, 3)}. If they are "
+            "unanswerable, add a column is_impossible; if they are unfinished, remove them.",
         )
     unique = _with_unique_ids(questions, documents, name) if unique_ids else QuestionSet(questions, [])
-    return QuestionSet(unique.questions, warnings + unique.warnings, about_answers)
+    return QuestionSet(unique.questions, warnings + unique.warnings, about_answers, doubts, list(keys), cells)
+
+
+def _is_blank(answer: Any) -> bool:
+    return isinstance(answer, str) and not answer.strip()
 
 
 def _no_answers(name: str, keys: Iterable[str]) -> str:

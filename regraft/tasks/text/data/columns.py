@@ -214,11 +214,25 @@ class Names(NamedTuple):
 
     text: str = ""
     labels: tuple[str, ...] = ()
+    values: frozenset[str] = frozenset()  # some of its labels
 
     @classmethod
     def of(cls, columns: Columns) -> "Names":
         headers = (cell(columns.header, n) for n in columns.one_hot or (columns.label, *columns.more_labels))
-        return cls(cell(columns.header, columns.input), tuple(filter(None, headers)))
+        values = {
+            cell(cells, columns.label) for _, cells in columns.rows[:: max(1, len(columns.rows) // SAMPLE)]
+        }
+        return cls(
+            cell(columns.header, columns.input), tuple(filter(None, headers)), frozenset(values - {""})
+        )
+
+    def has_labels_in(self, table: Table) -> bool:
+        """Tells whether some column of a held-out table holds mostly these labels, whatever its name."""
+        sample = [cells for _, cells in table.rows[:SAMPLE]]
+        counts = collections.Counter(
+            n for cells in sample for n, text in enumerate(cells) if text in self.values
+        )
+        return 2 * max(counts.values(), default=0) > len(sample)
 
     def lacking_in(self, table: Table) -> str:
         """Returns the column that a held-out table lacks, so that no other is taken for it, or ""."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from regraft.data import corrections, label_names, label_review
+from regraft.data import corrections, label_names, label_review, twins
 from regraft.data.accounting import Account
 from regraft.data.preprocess import PackedExamples
 from regraft.data.rows import Row
@@ -36,8 +36,9 @@ class TextExamples(PackedExamples[TextSettings]):
 
     def rows_of(self, source: int) -> Iterator[tuple[Row, bytes]]:
         for row, text in rows.read(self.listing, source):
+            digest, sketch = ("", "") if row.problem else (digest_of(text), twins.sketch_of_text(text))
             # Its name says where it is.
-            yield row.but(where="", digest="" if row.problem else digest_of(text)), text.encode()
+            yield row.but(where="", digest=digest, sketch=sketch), text.encode()
 
     def account_for(self, by_source: Sequence[list[Row]]) -> Account:
         """Puts names for numeric labels and applies corrections first, and reviews the labels afterwards."""

@@ -35,9 +35,8 @@ def read(listing: Listing, index: int, labelled: bool = True) -> Iterator[tuple[
     def read_file(file: ListedFile) -> tuple[Row, str]:
         # Names from separate sources could clash, so those of a held-out one get its split as a prefix.
         name = f"{file.split}/{file.name}" if index and file.split else file.name
-        return _with_file(
-            Row("", name, file.label, split=file.split, problem=file.problem), file.location(base), options
-        )
+        row = Row("", name, file.label, split=file.split, problem=file.problem, group=file.group)
+        return _with_file(row, file.location(base), options)
 
     yield from (
         ordered_map(read_file, files, storage.CONNECTIONS)

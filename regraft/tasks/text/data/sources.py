@@ -10,6 +10,7 @@ from regraft import storage
 from regraft.data import label_names, label_sets, unlabelled
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.preprocess import MAX_PACKED_ROWS, refuse_too_many_rows
+from regraft.data.sources import paths_as_columns
 from regraft.data.sources.folders import choose_tables, is_side_file, tables_among
 from regraft.data.sources.paths import DataPath, SourceListing, unpack
 from regraft.data.sources.sample import MAX_SAMPLE_ROWS, Match, Sample
@@ -54,7 +55,7 @@ def _match_table(table: Table) -> Match:
     return Match.COLUMN_NAME if names & set(columns.TEXT_HEADERS) else Match.VALUES
 
 
-def refuse_unfit(listing: Listing) -> None:
+def refuse_unfit(listing: Listing, options: TextSettings) -> None:
     refuse_too_many_rows(listing, "text")
 
 
@@ -119,7 +120,9 @@ def _of_files(data: DataPath[TextSettings], source: Source, files: list[ListedFi
             f"{source.location} holds no table, and no text files{place}.\n"
             "Name a CSV, TSV, JSONL, Parquet or .xlsx file, or a folder with files like spam/1.txt."
         )
+    doubts = paths_as_columns.refuse_flags(data)
     update = {
+        "doubts": doubts,
         "about": "text files, each one text",
         "reader": FILES,
         "rows": len(files),
@@ -143,16 +146,18 @@ def _of_tables(data: DataPath[TextSettings], source: Source, files: list[ListedF
         name = path if source.location == path else file.name
         table = columns.read_table(path, name, options)
         if file.split and (lacking := trained.lacking_in(table)):
-            warnings.append(
-                f'{name} has no column "{printable(lacking)}", so it was left out. {unlabelled.INSTEAD}'
-            )
+            finding = f'{name} has no column "{printable(lacking)}"'
+            if data.split or trained.has_labels_in(table):
+                remedy = f"leave out --{data.split}-data" if data.split else "name the training file alone"
+                raise RegraftError(f"{finding}, as the training data has. Rename its column, or {remedy}.")
+            warnings.append(f"{finding}, so it was left out. {unlabelled.INSTEAD}")
             continue
         try:
             parsed = columns.find(table, name, options, labelled)
             if labelled and file.split and not any(_has_label(parsed, cells) for _, cells in parsed.rows):
                 raise unlabelled.NoLabelsError
         except unlabelled.NoLabelsError:
-            if not file.split:
+            if data.split or not file.split:
                 raise
             warnings.append(unlabelled.source_warning(name))
             continue
@@ -160,6 +165,7 @@ def _of_tables(data: DataPath[TextSettings], source: Source, files: list[ListedF
             trained = trained if file.split else Names.of(parsed)
             source = source.model_copy(update={"reading": columns.reading_of(parsed, options)})
             about = f"{table.about}; {parsed.describe('text', only_input=not labelled)}"
+            warnings += parsed.group_warnings(options)
             options = labels.following(options, parsed)
             options = options if labelled else options.model_copy(update={"multi_label": None})
         kept.append(file)

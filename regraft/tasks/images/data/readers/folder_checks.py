@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from regraft.data import splits
-from regraft.data.listing import ListedFile
 from regraft.errors import join_first
 from regraft.spool import HashedSet, Spool
 from regraft.tasks.images.data.readers.image_files import IMAGE_NAME
@@ -25,7 +24,6 @@ _MASK = r"masks?|seg|segs|segmentations?|trimaps?|gt|ground[ _-]?truth|annotatio
 # A folder of masks, or the end of a mask's name; and the folder that their images are in.
 _MASK_PART = re.compile(rf"(?<=/)([^/]*[ _-])?({_MASK})/|[ _.-]({_MASK})([ _-]?\d)?$")
 _IMAGE_PART = re.compile(r"(?<=/)([^/]*[ _-])?(images?|imgs?)/")
-_OTHERWISE = "If they are the classes, give --label-pattern '^/([^/]+)/'."
 
 
 def are_no_classes(names: Collection[str]) -> bool:
@@ -36,7 +34,7 @@ def are_no_classes(names: Collection[str]) -> bool:
     return all(not name or GENERIC.fullmatch(name) or _STORE.fullmatch(name) for name in names)
 
 
-def objections(classes: Collection[str], display_name: str, lists: Sequence[str]) -> list[str]:
+def why_no_classes(classes: Collection[str], display_name: str, lists: Sequence[str]) -> list[str]:
     """Returns why the top folders cannot be classes, given the lists that lie beside them."""
     named = {splits.in_file_name(name): name for name in sorted(classes) if GENERIC.fullmatch(name)}
     if splits.TRAIN in named and len(named.keys() - {""}) > 1:
@@ -53,11 +51,11 @@ def objections(classes: Collection[str], display_name: str, lists: Sequence[str]
         remedy = f"Name {train} as the data" + (f", and {test} with --test-data." if test else ".")
     return [
         f"The folders of {display_name} look like {kind}, not classes: {join_first(sorted(classes))}.\n"
-        f"{remedy} {_OTHERWISE}"
+        f"{remedy}"
     ]
 
 
-def warnings(paths: Sequence[Sequence[str]], display_name: str) -> list[str]:
+def odd_classes(paths: Sequence[Sequence[str]], display_name: str) -> list[str]:
     """Returns doubts about the classes, given each image's folders from its class's down."""
     below: dict[str, set[str]] = collections.defaultdict(set)
     for path in filter(None, paths):
@@ -70,16 +68,12 @@ def warnings(paths: Sequence[Sequence[str]], display_name: str) -> list[str]:
         n for n in sorted(below) if _STORE.fullmatch(n) or splits.named(n) in (splits.VALIDATION, splits.TEST)
     ]
     if odd and len(odd) < len(below):
-        messages.append(f"These folders may be no classes, but were read as such: {join_first(odd)}.")
+        messages.append(f"These folders look like no classes: {join_first(odd)}. Move them out of the data.")
     counts = collections.Counter(name for names in below.values() for name in names)
     shared = sorted(name for name, count in counts.items() if count > max(1, 0.6 * len(below)))
     classes = [n for n in shared if not (are_no_classes([n]) or re.fullmatch(_MASK, n.lower()))]
-    if len({splits.named(name) for name in shared} - {""}) > 1:
-        messages.append(
-            f"The class folders hold splits of their own ({join_first(shared)}), which were not used. "
-            "To keep them, put the splits above the classes, like train/cat/1.jpg."
-        )
-    elif len(classes) > 1 and 2 * len(shared) > len(counts):
+    classes = [name for name in classes if not splits.named(name)]
+    if len(classes) > 1 and 2 * len(shared) > len(counts):
         messages.append(
             f"The classes are {join_first(sorted(below))}, but these all hold the same folders: "
             f"{join_first(classes)}. If those are the classes, name {display_name}/{min(below)} as the data."
@@ -88,7 +82,7 @@ def warnings(paths: Sequence[Sequence[str]], display_name: str) -> list[str]:
 
 
 def masks(names: Sequence[str]) -> list[str]:
-    """Returns a warning if files mirror others, as masks/1.png or 1_mask.png do images/1.jpg."""
+    """Returns a doubt if files mirror others, as masks/1.png or 1_mask.png do images/1.jpg."""
 
     def stems(marked: bool) -> Iterator[tuple[str, str]]:
         """Yields the masks or the other files, each with the stem that the two would share."""
@@ -105,18 +99,6 @@ def masks(names: Sequence[str]) -> list[str]:
     mask, shared = paired[0]
     image = next(name for name, stem in stems(marked=False) if stem == shared)
     return [
-        f"{len(paired):,} files look like masks of others, as {mask} of {image}, but were read "
-        "as examples. Move the masks out of the data, or give a list of the images."
-    ]
-
-
-def unused_split_folders(files: Sequence[ListedFile]) -> list[str]:
-    """Returns a warning if a list names no splits, though its paths do."""
-    tops = {file.name.partition("/")[0] for file in files if "/" in file.name} - {f.label for f in files}
-    named = sorted(filter(splits.named, tops))
-    if len(set(map(splits.named, named))) < 2 or any(file.split for file in files):
-        return []
-    return [
-        f"The list's images lie in {join_first(named)}, but it has no split column, so they were split "
-        'anew. To keep those splits, add a column named "split".'
+        f"{len(paired):,} files look like masks of others, as {mask} of {image}, and not like "
+        "examples. Move the masks out of the data, or give a list of the images."
     ]

@@ -7,12 +7,15 @@ from collections.abc import Iterable, Sequence
 
 from regraft import storage
 from regraft.data import splits
+from regraft.data.doubts import of_kind
 from regraft.data.listing import ListedFile, Source
 from regraft.data.reasons import NO_CLASS_FOLDER, Code, Reason
+from regraft.data.sources import paths_as_columns
 from regraft.data.sources.paths import SourceListing
 from regraft.data.unlabelled import NoLabelsError
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
+from regraft.settings.data import DoubtKind
 from regraft.spool import Spool
 from regraft.tasks.images.data.readers import folder_checks, name_patterns, unsupported
 from regraft.tasks.images.data.readers.base import ImagePath
@@ -140,7 +143,7 @@ def list_files(data: ImagePath) -> SourceListing:
     paths = list(folders.values())
     warnings = [f"These folders hold no images, and were ignored: {join_first(skipped)}."] if skipped else []
     about = "a folder of classes"
-    objections = []
+    odd = []
     problem: str = Reason(f"{NO_CLASS_FOLDER}; move it into one", Code.NO_LABEL)
     labels: Iterable[str]
     if labels := _from_pattern(data, names):
@@ -156,9 +159,8 @@ def list_files(data: ImagePath) -> SourceListing:
         label_of = {folder: path[0] if path else bare for folder, path in zip(folders, below, strict=True)}
         labels = (label_of[_folder_of(name)] for name in names)
         classes = set(label_of.values()) - {""}
-        objections = folder_checks.objections(classes, data.display_name, lists_in(data))
-        if not objections:
-            warnings += folder_checks.warnings(below, data.display_name)
+        if not (odd := folder_checks.why_no_classes(classes, data.display_name, lists_in(data))):
+            odd = folder_checks.odd_classes(below, data.display_name)
             for name in lists_in(data)[:1]:
                 warnings.append(f"The labels are the folders' names. To go by {name}, give that as the data.")
     split_of = {
@@ -177,8 +179,12 @@ def list_files(data: ImagePath) -> SourceListing:
         location=data.path,
         folder=data.path,
         about=about,
-        warnings=[*warnings, *folder_checks.masks(names)],
-        objections=objections,
+        warnings=warnings,
+        doubts=[
+            *paths_as_columns.refuse_flags(data),
+            *of_kind(DoubtKind.ODD_CLASSES, *odd),
+            *of_kind(DoubtKind.MASKS, *folder_checks.masks(names)),
+        ],
         rows=len(images),
     )
     return SourceListing(source, files, len(data.entries) - len(images))

@@ -100,6 +100,8 @@ def columns_of(table: tables.Table, data: ImagePath, options: ImageSettings) -> 
             header, rows, _ = split_header(rows, image, options.label_column)
         options = as_trained(options, header, rows)
         image = dataclasses.replace(image, selected=options.image_column)
+    if data.ignores_labels:
+        options = options.model_copy(update=dict.fromkeys(("split_column", "group_column"), "none"))
     columns = find_columns(table, data.display_name, image, options, unlabelled=True)
     columns.refuse_unread("image_column", options, data.display_name, not data.ignores_labels)
     if data.ignores_labels:

@@ -17,7 +17,7 @@ from regraft.data.unlabelled import NoLabelsError
 from regraft.errors import RegraftError, join_first
 from regraft.spool import HashedSet, Spool
 from regraft.storage import urls
-from regraft.tasks.images.data.readers import folder_checks, folders, list_columns, unsupported
+from regraft.tasks.images.data.readers import folders, list_columns, unsupported
 from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, read_images, walk
 from regraft.tasks.images.data.readers.list_columns import label_of
@@ -90,7 +90,7 @@ def list_rows(data: ImagePath, warnings: list[str]) -> SourceListing:
         about += f"; files under {base}"
     if usable.version and usable.path:
         about += f'; "{usable.name}" is {usable.path}'
-    warnings = [*warnings, *table.warnings(sorted(labels)), *folder_checks.unused_split_folders(files)]
+    warnings = [*warnings, *table.warnings(sorted(labels)), *columns.group_warnings(data.options)]
     source = Source(
         location=data.path,
         folder=base,

@@ -112,7 +112,7 @@ def list_files(data: ImagePath) -> SourceListing:
         folder=folder,
         about=f"Parquet in {plural(len(files), 'file')}; {roles.describe('image')}",
         layout=layout.model_dump(),
-        warnings=warnings,
+        warnings=[*warnings, *roles.group_warnings(data.options)],
         shards=len(parts),
         multi_label=roles.multi_label,
         label_separator=roles.label_separator,

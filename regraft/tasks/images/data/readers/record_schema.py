@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import Field
 
-from regraft.data import label_sets, splits
+from regraft.data import label_sets, split_columns
 from regraft.data.reasons import HAS_SEVERAL, NO_LABEL, problem_in
 from regraft.data.rows import Row
-from regraft.data.tables import label_cells
+from regraft.data.tables import arrow, label_cells
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records import tf_example
@@ -82,12 +82,16 @@ class Layout(Value):
     labels: Labels
     name_key: str
     pixels: raw_pixels.Pixels | None  # None for JPEG, PNG and the like
+    split_key: str = "split"
+    group_key: str = ""
+    digest_key: str = ""  # in Regraft's own records: the hash of the image as it first came
 
     def describe(self) -> str:
         kind = "any number of labels" if self.labels.multi_label else "label"
         label = self.labels.key and f', {kind} from "{self.labels.key}"'
         text = self.labels.text_key and f' and "{self.labels.text_key}"'
-        return f'{"raw pixels" if self.pixels else "image"} from "{self.image_key}"{label}{text}'
+        group = "" if self.digest_key else self.group_key and f', group from "{self.group_key}"'
+        return f'{"raw pixels" if self.pixels else "image"} from "{self.image_key}"{label}{text}{group}'
 
 
 def _text(features: Features, key: str) -> bytes:
@@ -95,18 +99,23 @@ def _text(features: Features, key: str) -> bytes:
     return values[0] if len(values) == 1 and isinstance(values[0], bytes) else b""
 
 
+def _cell(features: Features, key: str) -> str:
+    """Returns a feature of any type as text."""
+    return " ".join(_label(v) if isinstance(v, bytes) else arrow.text_of(v) for v in features.get(key, []))
+
+
 def _label(text: bytes) -> str:
     return unicodedata.normalize("NFC", printable(text.decode(errors="backslashreplace").strip()))
 
 
 def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
-    """Returns a record's example. If it is unusable, the row says why."""
+    """Returns a record's example, with its split as written. If it is unusable, the row says why."""
     name = label = split = ""
     try:
         features = tf_example.decode(record)
         key = layout.image_key
         name = urls.public_name(_label(_text(features, layout.name_key)))
-        split = splits.named(_label(_text(features, "split")))
+        split = _cell(features, layout.split_key)
         label, number = layout.labels.read(features)
         image = b""
         if with_image:
@@ -115,7 +124,8 @@ def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
                 raise ValueError(f'has no image in "{key}"')
     except (ValueError, UnreadableImageError) as error:
         return Row("", name, label, 0, split, problem=problem_in(error)), b""
-    return Row("", name, label, 0, split, source_id=number), image
+    digest, group = (_cell(features, key) for key in (layout.digest_key, layout.group_key))
+    return Row("", name, label, 0, split, digest, group=group, source_id=number), image
 
 
 def _list_keys(sample: Sequence[Features]) -> str:
@@ -181,4 +191,15 @@ def infer_layout(sample: Sequence[Features], data: ImagePath, is_tfds: bool) -> 
     if not raw_pixels.are_encoded(sample, image_key):
         options = options.as_trained(["raw_shape", "raw_dtype"])
     pixels = raw_pixels.infer_pixels(sample, image_key, data.display_name, options)
-    return Layout(image_key=image_key, labels=labels, name_key=_key(sample, None, _NAME), pixels=pixels)
+    layout = Layout(image_key=image_key, labels=labels, name_key=_key(sample, None, _NAME), pixels=pixels)
+    if data.ignores_labels:
+        return layout.model_copy(update={"split_key": ""})
+    used = {image_key, labels.key, labels.text_key}
+    cells = split_columns.by_key(
+        {key: _cell(features, key) if split_columns.may_matter(key, options) else "?" for key in features}
+        for features in sample
+    )
+    others = {key: values for key, values in cells.items() if key not in used}
+    split_key = "" if data.split else split_columns.split_among(others, options, data.display_name)
+    group_key = split_columns.group_among(others, options, data.display_name)
+    return layout.model_copy(update={"split_key": split_key, "group_key": group_key})

@@ -7,7 +7,8 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data import label_names
+from regraft.classification.records import GROUP
+from regraft.data import label_names, split_columns
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally
 from regraft.data.rows import Row
@@ -22,6 +23,7 @@ from regraft.storage import urls
 from regraft.tasks.images.data.readers import record_schema, unsupported
 from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, Example
+from regraft.tasks.images.data.records import FORMAT
 
 SHARDED = True
 
@@ -75,7 +77,11 @@ def list_files(data: ImagePath) -> SourceListing:
     sample = first_records(splits.get(TRAIN) or files, data.display_name)
     first_folder = os.path.dirname(files[0])
     layout = record_schema.infer_layout(sample, data, is_tfds=_TFDS_INFO in storage.names_in(first_folder))
-    warnings = []
+    warnings = split_columns.warnings(layout.group_key, data.options)
+    if Manifest.is_in(first_folder) and layout.image_key == FORMAT.data:
+        # Only some of its records may have a group.
+        group_key = layout.group_key if data.options.group_column else GROUP
+        layout = layout.model_copy(update={"digest_key": FORMAT.digest, "group_key": group_key})
     for split, members in splits.items():
         sets = shard_files.shard_sets(members)
         if split and not any(next(read_records(file), None) is not None for file in members):
@@ -123,7 +129,9 @@ def read(
         records = enumerate((tally or Tally()).counting(file.name, read_records(path)))
         examples = ordered_map(parse, records) if positions is None else map(parse, records)
         for number, (row, image) in enumerate(examples, start=1):
-            yield replace(row, split=file.split or row.split, where=f"{file.name}, record {number}"), image
+            where = f"{file.name}, record {number}"
+            split = file.split or split_columns.split_in(schema.split_key, row.split, where)
+            yield row.but(split=split, where=where), image
 
 
 def first_records(files: Sequence[str], display_name: str) -> list[record_schema.Features]:

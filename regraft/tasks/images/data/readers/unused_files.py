@@ -3,12 +3,15 @@
 import contextlib
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from regraft import storage
 from regraft.data import splits
+from regraft.data.doubts import Doubt, of_kind
 from regraft.data.listing import ListedFile
 from regraft.errors import RegraftError, join_first
+from regraft.settings.data import DoubtKind
+from regraft.tasks.images.data.readers import folders
 from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.image_files import LIST_SUFFIXES, is_hidden
 
@@ -20,21 +23,49 @@ _MAX_OPENED = 20
 _MAX_IN_A_FOLDER = 12
 
 
-def warnings(data: ImagePath, files: Sequence[ListedFile], used: Collection[str]) -> list[str]:
-    """Returns a warning that names such files. `used` holds the paths of everything that was read."""
-    paths = list(_inside(data)) if data.is_folder else []
+def find(
+    data: ImagePath, files: Sequence[ListedFile], used: Collection[str]
+) -> tuple[list[Doubt], list[str]]:
+    """Returns a doubt about files that hold out some of these very images, and a warning of any others.
+
+    `used` holds the paths of everything that was read.
+    """
+    inside = list(_inside(data)) if data.is_folder else []
+    others = list[str]()
+    naming = list[str]()
     # A bucket's keys, or a folder's owner, may keep the neighbours from view.
     with contextlib.suppress(OSError, RegraftError):
-        paths += _other_splits(data.path)
-        paths += _naming(files, _beside(data.path)) if data.is_folder else []
+        others = list(_other_splits(data.path))
+        at_top = [f"{data.path}/{name}" for name in folders.lists_in(data)] if data.is_folder else []
+        near = [*inside, *at_top, *_beside(data.path)]
+        near = sorted({*near} - {*used}, key=lambda path: (not _holds_out(path), path))
+        naming = _naming(files, near[:_MAX_OPENED])
+        others += [path for path in naming if data.is_folder and path not in at_top]
+    # Such a file may give its images by number, and so is told by its name alone.
+    suspects = [*naming, *(path for path in inside if _SPLIT_WORDS.search(os.path.basename(path)))]
+    is_train = splits.in_file_name(storage.file_name(data.path)) == splits.TRAIN
+    is_split = is_train or splits.TEST in data.given or any(file.split == splits.TEST for file in files)
+    held_out = {path for path in suspects if _holds_out(path) and path not in used and not is_split}
     top = os.path.dirname(data.path)
-    unused = sorted({path.removeprefix(f"{top}/") for path in paths if path not in used})
-    if not unused:
-        return []
-    return [
-        f"These lie beside the data and may hold its splits or labels, but were not read: "
-        f"{join_first(unused, 8)}. To go by them, give them as the data, --validation-data and --test-data."
-    ]
+
+    def listed(paths: Iterable[str]) -> str:
+        return join_first(sorted(path.removeprefix(f"{top}/") for path in paths), 8)
+
+    remedy = "To go by them, give them as the data, --validation-data and --test-data."
+    if held_out:
+        finding = f"These hold out some of the data's images, which would be trained on: {listed(held_out)}."
+        return of_kind(DoubtKind.UNUSED_SPLITS, f"{finding} {remedy}"), []
+    if not (unused := {*inside, *others} - {*used}):
+        return [], []
+    finding = "These lie beside the data and may hold its splits or labels, but were not read"
+    return [], [f"{finding}: {listed(unused)}. {remedy}"]
+
+
+def _holds_out(path: str) -> bool:
+    name = os.path.basename(path)
+    return _names_a_split(name) and (
+        splits.in_file_name(name) != splits.TRAIN or bool(_SPLIT_WORDS.search(name))
+    )
 
 
 def _names_a_split(name: str) -> bool:
@@ -72,13 +103,13 @@ def _other_splits(path: str) -> Iterator[str]:
 
 
 def _beside(path: str) -> list[str]:
-    folders = [parent := os.path.dirname(path)]
+    if storage.is_web(path):
+        return []
+    places = [parent := os.path.dirname(path)]
     if not storage.is_remote(parent):
-        folders += [
-            f"{parent}/{name}" for name in sorted(os.listdir(parent)) if _META_FOLDERS.fullmatch(name)
-        ]
-    names = (f"{folder}/{name}" for folder in folders for name in storage.names_in(folder))
-    return [name for name in names if name.lower().endswith(_SUFFIXES)][:_MAX_OPENED]
+        places += [f"{parent}/{name}" for name in sorted(os.listdir(parent)) if _META_FOLDERS.fullmatch(name)]
+    names = (f"{folder}/{name}" for folder in places for name in storage.names_in(folder))
+    return [name for name in names if name.lower().endswith(_SUFFIXES)]
 
 
 def _naming(files: Sequence[ListedFile], paths: Sequence[str]) -> list[str]:
@@ -96,4 +127,4 @@ def _naming(files: Sequence[ListedFile], paths: Sequence[str]) -> list[str]:
     for file in files if wanted else ():
         stem = os.path.splitext(file.name)[0].encode(errors="replace")
         matched |= wanted & {stem, stem.rpartition(b"/")[2]}
-    return [path for path in paths if len(words[path] & matched) >= 5]
+    return [path for path in paths if len(words[path] & matched) >= (1 if _holds_out(path) else 5)]

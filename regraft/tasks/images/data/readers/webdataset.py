@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator, Sequence
 from pydantic import Field
 
 from regraft import storage
-from regraft.data import label_names, label_sets, splits
+from regraft.data import label_names, label_sets, split_columns, splits
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.reasons import HAS_SEVERAL, NO_LABEL
 from regraft.data.row_counts import Tally, refuse_difference
@@ -50,6 +50,10 @@ class TarLayout(Value):
     label: str  # the extension of the label's file; empty for shards without labels
     key: str  # the label's, if that file is JSON
     multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
+    # Each is the extension of a sample's file, or a key of its JSON file.
+    split: str = ""
+    group: str = ""
+    splits_by_folder: bool = False
 
     def is_image(self, extension: str) -> bool:
         return extension == self.image if self.image else bool(re.fullmatch(SUFFIXES, extension))
@@ -64,10 +68,14 @@ def _members(local: str, display_name: str) -> Iterator[tuple[str, str, archives
             yield os.path.join(folder, stem), extension.lower(), member
 
 
-def _label(member: archives.Member, key: str, display_name: str) -> str:
-    content = archives.read(member, display_name) if member.size <= _MAX_LABEL_BYTES else b""
+def _small(member: archives.Member, display_name: str) -> bytes:
+    return archives.read(member, display_name) if member.size <= _MAX_LABEL_BYTES else b""
+
+
+def _cell(content: bytes, key: str) -> str:
+    """Returns what a small file says, or with a key, what it says there as JSON."""
     try:
-        text = decode(content, member.name).text
+        text = decode(content, "it").text
         value = arrow.value_of(json.loads(text), key) if key else text.strip().splitlines()
     except (RegraftError, ValueError, AttributeError, TypeError, RecursionError):
         return ""
@@ -83,12 +91,17 @@ def _infer(path: str, data: ImagePath) -> TarLayout | None:
     extensions = collections.defaultdict(set)
     folders = set()
     keys: dict[str, object] = {}
+    cells = []
     for sample, extension, member in itertools.islice(_members(local, path), _SAMPLE_MEMBERS):
         extensions[extension].add(sample)
         folders.add(os.path.dirname(sample))
-        if extension == "json" and member.size <= _MAX_LABEL_BYTES and not keys:
+        if extension == "json":
             with contextlib.suppress(ValueError, TypeError, RecursionError):
-                keys = dict(json.loads(archives.read(member, path)))
+                fields = dict(json.loads(_small(member, path)))
+                keys = keys or fields
+                cells.append({name: arrow.text_of(value) for name, value in fields.items()})
+        elif split_columns.may_matter(extension, options):
+            cells.append({extension: _cell(_small(member, path), "")})
     images = [name for name in extensions if IMAGE_NAME.search(f".{name}")]
     options = options.as_trained(["image_key"], images)
     if not (options.label_key or options.label_column):
@@ -117,7 +130,18 @@ def _infer(path: str, data: ImagePath) -> TarLayout | None:
     if data.ignores_labels:
         return TarLayout(image=image, label="", key="")
     label = label or ("json" if key else "")
-    return TarLayout(image=image, label=label, key=key, multi_label=bool(options.multi_label))
+    others = {
+        name: values for name, values in split_columns.by_key(cells).items() if name not in (label, key)
+    }
+    return TarLayout(
+        image=image,
+        label=label,
+        key=key,
+        multi_label=bool(options.multi_label),
+        split="" if data.split else split_columns.split_among(others, options, data.display_name),
+        group=split_columns.group_among(others, options, data.display_name),
+        splits_by_folder=not options.split_column,
+    )
 
 
 def _first(shards: Sequence[str]) -> str:
@@ -153,6 +177,7 @@ def list_files(data: ImagePath) -> SourceListing:
         folder=folder,
         about=f"WebDataset in {plural(len(files), 'file')}{label}",
         layout=layout.model_dump(),
+        warnings=split_columns.warnings(layout.group, data.options),
         shards=len(shards),
     )
     if not data.options.label_names and (names_file := label_names.file_beside(folder, layout.key)):
@@ -172,7 +197,7 @@ def read(
         with storage.local_copy(shard.path) as local:
             samples = _samples(local, shard.name or shard.path, schema, positions)
             counted = (tally or Tally()).counting(shard.name, samples)
-            for number, (name, label, image, problem) in enumerate(counted, start=1):
+            for number, (name, (label, split, group), image, problem) in enumerate(counted, start=1):
                 if schema.multi_label:
                     label = label_sets.of(map(labels.normalised, label_cells.split(label, "")))
                 else:
@@ -180,19 +205,32 @@ def read(
                     label = labels.normalised(label.replace(SEVERAL, ", "))
                 problem = problem or ("" if label else NO_LABEL)
                 where = f"{shard.name}, sample {number}"
-                yield Row("", printable(name), label, 0, shard.split, problem=problem, where=where), image
+                split = shard.split or split_columns.split_in(schema.split, split, where)
+                if schema.splits_by_folder:
+                    split = split or splits.in_folders(name, label_sets.members(label))
+                yield Row("", printable(name), label, 0, split, "", problem, group, where), image
 
 
 def _samples(
     local: str, display_name: str, schema: TarLayout, positions: Container[int] | None
-) -> Iterator[tuple[str, str, bytes, str]]:
-    """Reads the labels first: a tar that was made again by hand does not keep a sample's files together."""
+) -> Iterator[tuple[str, tuple[str, str, str], bytes, str]]:
+    """Yields each sample's name, its label, split and group, its image and its problem.
+
+    The images come in a second pass: a tar that was made by hand need not keep a sample's files together.
+    """
     labels = collections.defaultdict(list)
+    cells = collections.defaultdict[tuple[str, str], list[str]](list)
+    wanted = {schema.split, schema.group} - {""}
     images = 0
     for sample, extension, member in _members(local, display_name):
         images += schema.is_image(extension)
+        if extension not in (schema.label, *wanted) and not (wanted and extension == "json"):
+            continue
+        content = _small(member, display_name)
         if extension == schema.label:
-            labels[sample].append(_label(member, schema.key, display_name))
+            labels[sample].append(_cell(content, schema.key))
+        for name in wanted if extension == "json" else wanted & {extension}:
+            cells[sample, name] += filter(None, [_cell(content, name if extension == "json" else "")])
     pictures = (entry for entry in _members(local, display_name) if schema.is_image(entry[1]))
     count = 0
     for count, (sample, _, member) in enumerate(pictures, start=1):
@@ -202,7 +240,9 @@ def _samples(
             problem = f"over the limit of {decoding.MAX_FILE_BYTES >> 20} MB; save a smaller copy"
         is_needed = label and not problem and (positions is None or count - 1 in positions)
         image = archives.read(member, display_name) if is_needed else b""
-        yield member.name.removeprefix("./"), "" if label == "-1" else label, image, problem
+        said = {name: cells[sample, name].pop(0) for name in wanted if cells.get((sample, name))}
+        fields = "" if label == "-1" else label, said.get(schema.split, ""), said.get(schema.group, "")
+        yield member.name.removeprefix("./"), fields, image, problem
     refuse_difference(display_name, images, count, "reading")
     for sample, left in labels.items():
-        yield from ((f"{sample}.{schema.label}", label, b"", "has no image") for label in left)
+        yield from ((f"{sample}.{schema.label}", (label, "", ""), b"", "has no image") for label in left)

@@ -1,6 +1,6 @@
 """What the reader of each form of file returns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +16,14 @@ class QuestionRow:
 
     Attributes:
         fields: Its values, under SQuAD's keys.
-        names: The file's own keys or columns, for messages.
+        cells: Its values under the file's own keys or columns, with those of the objects around it.
         place: Its line or row, in a table.
         problem: Why it is unusable, where the form shows that.
         is_blank: Its answer's cell is empty, which may mean that it has none or that nobody looked.
     """
 
     fields: dict[str, Any]
-    names: Sequence[str]
+    cells: Mapping[str, Any]
     place: str = ""
     problem: str = ""
     is_blank: bool = False

@@ -22,7 +22,7 @@ def read(path: str, display_name: str, options: TableOptions) -> Contents:
         record
         for line, value in json_lines.objects(decoded.text, display_name, json.JSONDecoder(strict=False))
         for row in _as_rows(value, display_name)
-        for record in _records(row, {}, f"{display_name}, line {line}", 0)
+        for record in _records(row, {}, {}, f"{display_name}, line {line}", 0)
     )
     is_mrqa = '"detected_answers"' in decoded.text
     warnings = [*decoded.warnings(), *json_lines.comment_warnings(decoded.text, display_name)]
@@ -51,7 +51,10 @@ def _as_rows(value: Any, display_name: str) -> list[Any]:
     return [{name: cells[index] for name, cells in columns.items()} for index in first]
 
 
-def _records(value: Any, outer: dict[str, Any], where: str, depth: int) -> Iterator[QuestionRow]:
+def _records(
+    value: Any, outer: dict[str, Any], around: dict[str, Any], where: str, depth: int
+) -> Iterator[QuestionRow]:
+    """Yields the questions in an object. It inherits the fields `outer`, and the plain values `around`."""
     if not isinstance(value, dict) or depth > 4:
         raise RegraftError(f"{where} holds {json.dumps(value)[:40]} in place of an object.\n{HINT}")
     task = value.get("data") if "annotations" in value and "question" not in value else None
@@ -65,12 +68,13 @@ def _records(value: Any, outer: dict[str, Any], where: str, depth: int) -> Itera
     if inner and "question" not in value:
         items = value[inner] or []
         inherited = {role: fields[role] for role in _INHERITED if role in fields}
+        around = around | {name: cell for name, cell in value.items() if isinstance(cell, str | int)}
         for item in items if isinstance(items, list) else [items]:
-            yield from _records(item, inherited, where, depth + 1)
+            yield from _records(item, inherited, around, where, depth + 1)
         return
     if "question" in value:  # ids are stored in records, so SQuAD's rows keep to SQuAD's keys for them
         fields["id"] = value.get("id", value.get("qid"))
-    yield QuestionRow(fields, list(value))
+    yield QuestionRow(fields, value | {name: cell for name, cell in around.items() if name not in value})
 
 
 def _label_studio_answers(annotations: Any) -> dict[str, Any]:

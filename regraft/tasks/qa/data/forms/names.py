@@ -19,7 +19,6 @@ _NAMES = {
     "is_impossible": ("isimpossible", "impossible", "unanswerable"),
     "detected_answers": ("detectedanswers",),
     "document": ("documentid", "docid", "contextid", "passageid", "paragraphid"),
-    "split": ("split", "subset", "set"),
 }
 QUESTION_CELL = re.compile(r"(?i)^\W*(question|query)([\W_]?text)?\W*$")
 

@@ -54,6 +54,7 @@ def _record(
     is_proposed = HINT_COLUMN in header
     fields: dict[str, Any] = {role: cell(cells, index) for role, index in columns.items()}
     fields |= {role: clean(fields[role]) for role in ("id", "document") if role in fields}
+    named = dict(zip(header, cells, strict=False))
     problem = ""
     spilled = any(
         clean(text) and not cell(header, n) for n, text in enumerate(cells) if n > max(columns.values())
@@ -66,7 +67,7 @@ def _record(
         role: literals.parse(fields[role]) for role in ("answer_start", "detected_answers") if role in fields
     }
     if (answer := fields.get("answers")) is None:
-        return QuestionRow(fields, header, place, problem)
+        return QuestionRow(fields, named, place, problem)
     text = clean(answer)
     start = str(fields.get("answer_start")).strip()
     # An answer may itself be "[1]" or "None", but then it is in the passage.
@@ -77,8 +78,8 @@ def _record(
             problem = problem or "has an answer's offset, but not its text"
         is_blank = switch is None and start not in ("-1", "-1.0")
         if is_blank and is_proposed:
-            return QuestionRow(fields | {"answers": None}, header, place, problem)
-        return QuestionRow(fields | {"answers": []}, header, place, problem, is_blank)
+            return QuestionRow(fields | {"answers": None}, named, place, problem)
+        return QuestionRow(fields | {"answers": []}, named, place, problem, is_blank)
     if text == "[]" or text not in fields["context"]:
         fields["answers"] = literals.parse(answer)
-    return QuestionRow(fields, header, place, problem)
+    return QuestionRow(fields, named, place, problem)

@@ -23,5 +23,5 @@ def list_path(data: DataPath[SignSettings]) -> SourceListing:
     return SourceListing(source, [ListedFile(name, version=fingerprints.of_file(data.path))])
 
 
-def refuse_unfit(listing: Listing) -> None:
+def refuse_unfit(listing: Listing, options: SignSettings) -> None:
     """Refuses nothing."""

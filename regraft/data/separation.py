@@ -1,0 +1,166 @@
+"""Keeps each set of twins, and each group, on one side of every split.
+
+Twins that may move go where the first of them by hash would go alone. The user's held-out rows never move,
+and a group moves only whole, so a row that would leak into either is left out.
+"""
+
+import collections
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from regraft.data import deduplication, twins
+from regraft.data.doubts import Doubt, of_kind
+from regraft.data.reasons import Code, Reason
+from regraft.data.rows import Row
+from regraft.data.splits import TEST, VALIDATION
+from regraft.errors import join_first
+from regraft.escaping import printable
+from regraft.records.manifest import Leaks, TwinPair
+from regraft.settings import RecordOptions
+from regraft.settings.data import DoubtKind
+
+
+class _Place(NamedTuple):
+    """Where a row is, and whether it is held there."""
+
+    name: str
+    split: str
+    group: str
+    is_named: bool  # whether the user gave it that split
+    problem: str = ""
+
+    @classmethod
+    def of(cls, row: Row) -> "_Place":
+        return cls(row.name, row.split, row.group, row.split in row.supplied.split())
+
+    def rank(self) -> tuple[bool, bool, bool, bool]:
+        """Sorts first the row that its twins must yield to."""
+        is_fixed = self.is_named or bool(self.group)
+        return (
+            not self.is_named,
+            not is_fixed,
+            is_fixed and self.split != TEST,
+            is_fixed and self.split != VALIDATION,
+        )
+
+
+@dataclass(frozen=True)
+class Separation:
+    """What was done. Rows are known by their hashes.
+
+    Attributes:
+        changes: The new place of each row that moved or was left out.
+        links: For each twin, a key that its set shares. For a row left out for its group, that group.
+        pairs: Enough twins to join every set.
+    """
+
+    changes: dict[str, _Place] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    pairs: Sequence[TwinPair] = ()
+    leaks: Leaks = field(default_factory=Leaks)
+    doubts: Sequence[Doubt] = ()
+
+    def applied(self, row: Row, keep_duplicates: bool) -> Row:
+        place = self.changes.get(row.digest)
+        if not place or not deduplication.destination(row, keep_duplicates):
+            return row
+        original = row.original and row.original._replace(group=place.group)
+        return row.but(split=place.split, group=place.group, problem=place.problem, original=original)
+
+
+def separate(
+    rows: Callable[[], Iterable[Row]],
+    find_twins: Callable[[Iterable[Row]], Iterable[twins.Pair]],
+    options: RecordOptions,
+) -> Separation:
+    """Decides which rows must move or be left out.
+
+    Args:
+        rows: Gives every row, with its split by the user or by its hash.
+        find_twins: The task's.
+        options: What the user allows.
+    """
+
+    def unique() -> Iterable[Row]:
+        return (row for row in rows() if not (row.problem or row.original))
+
+    strays, doubts = ({}, []) if options.allows(DoubtKind.SHARED_GROUPS) else _in_held_out_groups(unique)
+    kept = (row for row in unique() if row.digest not in strays)
+    sets = twins.DisjointSets[str]()
+    found = () if options.allows(DoubtKind.TWINS) else find_twins(kept)
+    pairs = [pair for pair in found if sets.join(pair.one, pair.other)]
+    links = {digest: sets.leader(digest) for pair in pairs for digest in pair[:2]}
+    before = {row.digest: _Place.of(row) for row in unique() if row.digest in links} if links else {}
+    members = collections.defaultdict(list)
+    for digest in sorted(links):
+        members[links[digest]].append(digest)
+    after = dict[str, _Place]()
+    for digests in members.values():
+        after |= zip(digests, _together([before[digest] for digest in digests]), strict=True)
+    listed = sorted((_listed(pair, after) for pair in pairs), key=lambda pair: (pair.file, pair.like))
+    leaks = Leaks(
+        twins=len(links),
+        sets=len(members),
+        moved=sum(after[digest].split != place.split for digest, place in before.items()),
+        left_out=sum(bool(place.problem) for place in after.values()),
+        left_out_by_group=len(strays),
+    )
+    changes = {digest: place for digest, place in after.items() if place != before[digest]}
+    links |= {digest: place.group for digest, place in strays.items()}
+    return Separation(changes | strays, links, listed, leaks, doubts)
+
+
+def _in_held_out_groups(rows: Callable[[], Iterable[Row]]) -> tuple[dict[str, _Place], list[Doubt]]:
+    """Leaves out the other rows of each group that the user holds out, unless those are most of the rest."""
+    held = dict[str, str]()
+    others = 0
+    for row in rows():
+        if not row.supplied:
+            return {}, []
+        place = _Place.of(row)
+        others += not (place.is_named and row.split == TEST)
+        if place.is_named and row.group and held.get(row.group) != TEST:
+            held[row.group] = row.split
+    strays = {
+        row.digest: _left_out(_Place.of(row), f'is of the group "{row.group}", which is in the {split} data')
+        for row in (rows() if held else ())
+        if (split := held.get(row.group, row.split)) != row.split
+    }
+    if 2 * len(strays) <= others:
+        return strays, []
+    shared = join_first(sorted({place.group for place in strays.values()}))
+    finding = (
+        f"{len(strays):,} of the {others:,} examples to learn from are of groups or passages that are in "
+        f"your held-out data too: {shared}. Its score would not hold for new ones.\n"
+        "Split the data by group, or let Regraft split it: give it all as DATA, with --split-column none."
+    )
+    return {}, of_kind(DoubtKind.SHARED_GROUPS, finding)
+
+
+def _together(places: Sequence[_Place]) -> Iterable[_Place]:
+    """Yields the new place of each twin of one set. They come in the order of their hashes."""
+    leader = min(places, key=_Place.rank)
+    for place in places:
+        is_free = not (place.group or place.is_named or leader.is_named)
+        if is_free:
+            yield place._replace(split=leader.split, group=leader.group)
+        elif place.split == leader.split:
+            yield place
+        else:
+            yield _left_out(place, f"is a twin of {leader.name}, which is in the {leader.split} split")
+
+
+def _left_out(place: _Place, reason: str) -> _Place:
+    return place._replace(problem=Reason(reason, Code.WOULD_LEAK))
+
+
+def _listed(pair: twins.Pair, places: dict[str, _Place]) -> TwinPair:
+    one, other = sorted((places[pair.one], places[pair.other]))
+    return TwinPair(
+        file=printable(one.name),
+        split="" if one.problem else one.split,
+        like=printable(other.name),
+        its_split="" if other.problem else other.split,
+        similarity=round(pair.similarity, 2),
+    )
