@@ -9,7 +9,7 @@ from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification import precision_target, small_data
 from regraft.classification.features import Features, FeatureSample, read_sample
-from regraft.classification.heads.cross_validation import assign_folds, cross_validate
+from regraft.classification.heads.cross_validation import cross_validate
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, choose_head, logits_of
 from regraft.classification.heads.problem import Problem
@@ -170,18 +170,15 @@ def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
     features = data.features
     sample = read_sample(data.folder, features, UNSPLIT, MAX_FITTED_EXAMPLES, bool(data.joined))
     pool = _problem(sample, features, data.joined, options)
-    folds = assign_folds(pool.objective.strata(pool.labels), small_data.inseparable(data.examples))
-    result = cross_validate(data.classifier, pool, folds, data.measure)
+    result = cross_validate(data.classifier, pool, small_data.inseparable(data.examples), data.measure)
     groups = precision_target.group_numbers(data.examples, UNSPLIT, sample.positions, data.inherited)
     rules: list[Abstention] = []
     if target := options.target_precision:
         rules = _meet_target(
             small_data.evidence_of(pool, result.logits, features.labels, groups), target, False
         )
-    stored = small_data.stored(
-        result, pool, folds, features.labels, groups, list(data.examples.digests()), target
-    )
-    return _Fitted(result.choice, small_data.observe(result, pool, folds, rules), rules, stored)
+    stored = small_data.stored(result, pool, features.labels, groups, list(data.examples.digests()), target)
+    return _Fitted(result.choice, small_data.observe(result, pool, rules), rules, stored)
 
 
 def _problem(

@@ -42,10 +42,9 @@ def evidence_of(pool: Problem, logits: np.ndarray, labels: Sequence[str], groups
     return Evidence(pool.objective, labels, Part(logits, pool.labels, groups), is_all_data=True)
 
 
-def observe(
-    result: CrossValidated, pool: Problem, folds: np.ndarray, rules: Sequence[Abstention]
-) -> Observations:
+def observe(result: CrossValidated, pool: Problem, rules: Sequence[Abstention]) -> Observations:
     """Keeps one fold out of the reference, to show how unfamiliar a new example is."""
+    folds = result.fold_of
     vectors = pool.last_block().vectors[:]
     order = np.argsort(folds, kind="stable")
     features = vectors[folds > 0], vectors[folds == 0]
@@ -55,7 +54,6 @@ def observe(
 def stored(
     result: CrossValidated,
     pool: Problem,
-    folds: np.ndarray,
     labels: Sequence[str],
     groups: np.ndarray,
     digests: Sequence[str],
@@ -65,7 +63,7 @@ def stored(
     decisions = []
     predictions = dict[str, tuple[int, str]]()
     for number, fold in enumerate(result.folds):
-        rest = folds != number
+        rest = result.fold_of != number
         decisions.append(
             _decisions(fold, replace(pool, labels=pool.labels[rest]), labels, groups[rest], target)
         )

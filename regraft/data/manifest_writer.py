@@ -1,6 +1,7 @@
 """Writes the manifest of a folder of records, and the lists of the rows that were left out."""
 
 import heapq
+import operator
 from typing import BinaryIO
 
 from regraft import progress, storage
@@ -112,8 +113,9 @@ def finish(account: Account, manifest: Manifest, folder: str) -> None:
     with storage.open_write(f"{folder}/{DUPLICATES}") as file:
         write_csv(file, ("file", "identical_to"), account.copies())
     with storage.open_write(f"{folder}/{NEAR_DUPLICATES}") as file:
-        pairs = (tuple(pair.model_dump().values()) for pair in account.separation.pairs)
-        write_csv(file, list(TwinPair.model_fields), pairs)
+        write_csv(
+            file, TwinPair.__slots__, map(operator.attrgetter(*TwinPair.__slots__), account.separation.pairs)
+        )
     ExampleIndex.write_for(account, folder)
     manifest.write(folder)
 

@@ -5,6 +5,9 @@ and a group moves only whole, so a row that would leak into either is left out.
 """
 
 import collections
+import itertools
+import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,6 +22,7 @@ from regraft.escaping import printable
 from regraft.records.manifest import Leaks, TwinPair
 from regraft.settings import RecordOptions
 from regraft.settings.data import DoubtKind
+from regraft.spool import Spool, sorted_on_disk
 
 
 class _Place(NamedTuple):
@@ -32,7 +36,7 @@ class _Place(NamedTuple):
 
     @classmethod
     def of(cls, row: Row) -> "_Place":
-        return cls(row.name, row.split, row.group, row.split in row.supplied.split())
+        return cls(row.name, sys.intern(row.split), row.group, row.split in row.supplied.split())
 
     def rank(self) -> tuple[bool, bool, bool, bool]:
         """Sorts first the row that its twins must yield to."""
@@ -89,24 +93,24 @@ def separate(
     kept = (row for row in unique() if row.digest not in strays)
     sets = twins.DisjointSets[str]()
     found = () if options.allows(DoubtKind.TWINS) else find_twins(kept)
-    pairs = [pair for pair in found if sets.join(pair.one, pair.other)]
+    pairs = Spool(pair for pair in found if sets.join(pair.one, pair.other))
     links = {digest: sets.leader(digest) for pair in pairs for digest in pair[:2]}
-    before = {row.digest: _Place.of(row) for row in unique() if row.digest in links} if links else {}
-    members = collections.defaultdict(list)
-    for digest in sorted(links):
-        members[links[digest]].append(digest)
-    after = dict[str, _Place]()
-    for digests in members.values():
-        after |= zip(digests, _together([before[digest] for digest in digests]), strict=True)
-    listed = sorted((_listed(pair, after) for pair in pairs), key=lambda pair: (pair.file, pair.like))
-    leaks = Leaks(
-        twins=len(links),
-        sets=len(members),
-        moved=sum(after[digest].split != place.split for digest, place in before.items()),
-        left_out=sum(bool(place.problem) for place in after.values()),
-        left_out_by_group=len(strays),
-    )
-    changes = {digest: place for digest, place in after.items() if place != before[digest]}
+    twinned = (row for row in (unique() if links else ()) if row.digest in links)
+    by_set = sorted_on_disk((links[row.digest], row.digest, _Place.of(row)) for row in twinned)
+    changes = dict[str, _Place]()
+    written = dict[str, tuple[str, str]]()  # each twin's name, and its split unless it is left out
+    counts = collections.Counter[str]()
+    for _, members in itertools.groupby(by_set, operator.itemgetter(0)):
+        _, digests, places = zip(*members, strict=True)
+        counts["sets"] += 1
+        for digest, old, new in zip(digests, places, _together(places), strict=True):
+            counts.update(moved=new.split != old.split, left_out=bool(new.problem))
+            written[digest] = printable(new.name), "" if new.problem else new.split
+            if new != old:
+                changes[digest] = new
+    ordered = sorted_on_disk((*sorted((written[one], written[other])), alike) for one, other, alike in pairs)
+    listed = Spool(TwinPair(*one, *other, round(alike, 2)) for one, other, alike in ordered)
+    leaks = Leaks(twins=len(links), **counts, left_out_by_group=len(strays))
     links |= {digest: place.group for digest, place in strays.items()}
     return Separation(changes | strays, links, listed, leaks, doubts)
 
@@ -153,14 +157,3 @@ def _together(places: Sequence[_Place]) -> Iterable[_Place]:
 
 def _left_out(place: _Place, reason: str) -> _Place:
     return place._replace(problem=Reason(reason, Code.WOULD_LEAK))
-
-
-def _listed(pair: twins.Pair, places: dict[str, _Place]) -> TwinPair:
-    one, other = sorted((places[pair.one], places[pair.other]))
-    return TwinPair(
-        file=printable(one.name),
-        split="" if one.problem else one.split,
-        like=printable(other.name),
-        its_split="" if other.problem else other.split,
-        similarity=round(pair.similarity, 2),
-    )

@@ -36,9 +36,10 @@ def exact(p: float, n: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def raised(value: float, low: float, high: float, gain: float) -> tuple[float, float]:
-    """Moves an interval up by a gain that is only expected: its upper end by all of it, its lower by half."""
-    return min(low + gain / 2, value), min(high + gain, 1)
+def shifted(value: float, low: float, high: float, gain: float) -> tuple[float, float]:
+    """Moves an interval by a gain that is only expected: the leading end by all of it, the other by half."""
+    least, most = sorted((gain, gain / 2))
+    return float(np.clip(low + least, 0, value)), float(np.clip(high + most, value, 1))
 
 
 def unseen_share(examples: float) -> float:

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from regraft.evaluation.class_tests import ClassFindings, Pairing
 from regraft.evaluation.counts import mean_of_defined, ratio
-from regraft.evaluation.intervals import raised, wilson
+from regraft.evaluation.intervals import shifted, wilson
 from regraft.evaluation.measures import Measure, effective_size, mean_score
 from regraft.evaluation.rows import ScoredRows
 from regraft.storage.documents import Value
@@ -158,7 +158,7 @@ def score(
         for label, (hits, support, guesses) in zip(labels, counts, strict=True)
     ]
     accuracy = sum(hits for hits, _, _ in counts) / len(truth)
-    low, high = raised(accuracy, *wilson(accuracy, worth * len(truth)), gain)
+    low, high = shifted(accuracy, *wilson(accuracy, worth * len(truth)), gain)
     recalls = [row.recall for row in per_class if row.recall is not None]
     defined = [row.f1 for row in per_class if row.f1 is not None]
     majority = commonest(truth)

@@ -101,7 +101,9 @@ def score(rows: LabelRows, thresholds: Sequence[float | None], gain: float = 0) 
         metrics[f"{key}_low"] = points.low / 100
         metrics[f"{key}_high"] = points.high / 100
         metrics[f"{key}_baseline"] = baseline / 100
-    low, high = intervals.raised(metrics["macro_f1"], metrics["macro_f1_low"], metrics["macro_f1_high"], gain)
+    low, high = intervals.shifted(
+        metrics["macro_f1"], metrics["macro_f1_low"], metrics["macro_f1_high"], gain
+    )
     return metrics | {
         "macro_f1_low": low,
         "macro_f1_high": high,

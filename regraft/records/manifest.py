@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -91,7 +92,8 @@ class Rejection(Value):
         return f"{where}{self.file}: {self.reason}"
 
 
-class TwinPair(Value):
+@dataclass(frozen=True, slots=True)
+class TwinPair:
     """A row of near_duplicates.csv. An example that was left out has no split."""
 
     file: str

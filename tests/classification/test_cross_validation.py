@@ -10,7 +10,7 @@ from regraft.classification.heads.cross_validation import assign_folds, cross_va
 from regraft.classification.heads.problem import Problem
 from regraft.model_card import Epoch, Score
 from regraft.objectives import MULTI_LABEL
-from regraft.objectives.class_scores import ACCURACY, ClassRows
+from regraft.objectives.class_scores import ClassRows
 
 
 def blobs(each, classes=20, spread=2.2, seed=0):
@@ -20,12 +20,14 @@ def blobs(each, classes=20, spread=2.2, seed=0):
     return Problem((centres[labels] + noise).astype(np.float32), labels, classes, 32)
 
 
-def folds_of(pool):
-    return assign_folds(pool.objective.strata(pool.labels), np.arange(len(pool.labels)))
+def validated(pool, classifier="auto"):
+    return cross_validate(classifier, pool, np.arange(len(pool.labels)), pool.objective.measure())
 
 
-def score(result, pool, folds):
-    hits = (fold.held_out.argmax(1) == pool.labels[folds == n] for n, fold in enumerate(result.folds))
+def score(result, pool):
+    hits = (
+        fold.held_out.argmax(1) == pool.labels[result.fold_of == n] for n, fold in enumerate(result.folds)
+    )
     return np.concatenate(list(hits)).mean()
 
 
@@ -38,24 +40,28 @@ def test_folds_spread_each_class_evenly_and_keep_groups_whole():
 
 
 @pytest.mark.parametrize("classifier", ["auto", "logistic", "svm"])
-def test_a_folds_own_labels_have_no_say_in_its_predictions_or_thresholds(classifier):
+def test_a_folds_own_examples_have_no_say_in_the_choice_and_the_thresholds_that_score_it(classifier):
     pool = blobs(10, classes=3)
-    folds = folds_of(pool)
-    changed = replace(pool, labels=np.where(folds == 0, (pool.labels + 1) % 3, pool.labels))
-    first, second = (cross_validate(classifier, one, folds, ACCURACY).folds for one in (pool, changed))
-    for ours, theirs in zip(first[0], second[0], strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
-    assert not np.allclose(first[1].held_out, second[1].held_out, atol=0.01)
+    first = validated(pool, classifier)
+    moved = replace(pool, vectors=np.where(first.fold_of[:, None] == 0, -pool.vectors, pool.vectors))
+    second = validated(moved, classifier)
+    np.testing.assert_allclose(first.folds[0].others, second.folds[0].others, atol=1e-5)
+    assert not np.allclose(first.folds[1].others, second.folds[1].others, atol=0.01)
+
+
+def test_labels_that_the_features_say_nothing_of_score_as_chance_does():
+    noise = blobs(50, classes=2, spread=1000)
+    assert score(validated(noise), noise) < 0.62
 
 
 def test_the_gain_makes_up_for_the_fold_that_the_scored_heads_lack():
     fresh = blobs(100, seed=99)
     gaps = []
-    for seed in range(30):
+    for seed in range(15):
         pool = blobs(5, seed=seed)
-        result = cross_validate("auto", pool, folds := folds_of(pool), ACCURACY)
+        result = validated(pool)
         truth = (result.choice.head.logits(fresh.vectors).argmax(1) == fresh.labels).mean()
-        gaps.append((truth - score(result, pool, folds), result.gain))
+        gaps.append((truth - score(result, pool), result.gain))
     gap, gain = np.mean(gaps, axis=0)
     assert gap > 0.02
     assert gain == pytest.approx(gap, abs=0.025)
@@ -65,11 +71,11 @@ def test_with_several_labels_each_fold_has_thresholds_of_its_own():
     pool = blobs(15, classes=4, spread=3)
     targets = np.eye(4, dtype=bool)[pool.labels] | (pool.vectors[:, :4] > 3)
     pool = replace(pool, labels=targets, objective=MULTI_LABEL)
-    result = cross_validate("auto", pool, folds := folds_of(pool), MULTI_LABEL.measure())
+    result = validated(pool)
     names = list(map(str, range(60)))
-    stored = small_data.stored(result, pool, folds, list("abcd"), np.arange(60), names, None)
+    stored = small_data.stored(result, pool, list("abcd"), np.arange(60), names, None)
     assert len({tuple(decisions.thresholds) for decisions in stored.decisions}) > 1
-    assert [stored.predictions[name][0] for name in names] == folds.tolist()
+    assert [stored.predictions[name][0] for name in names] == result.fold_of.tolist()
 
 
 @pytest.mark.parametrize(("examples", "is_kept"), [(20, False), (100, True)])

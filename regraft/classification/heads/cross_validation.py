@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 
 from regraft import progress
 from regraft.classification.heads.head_search import (
@@ -30,8 +31,13 @@ from regraft.objectives.calibration import Calibration
 
 # As in `choose_head`, ridge stands in for logistic regression, which takes ten times as long.
 _KINDS: dict[str, Sequence[HeadKind]] = {"svm": [SVM], "logistic": [LOGISTIC], "auto": [RIDGE, KERNEL]}
+_OMITTED = [*itertools.combinations(range(FOLDS), 1), *itertools.combinations(range(FOLDS), 2)]
+# The chosen head is scored on so many deals into folds, which takes the luck of one deal out of the interval.
+_DEALS = 4
 # Each trial's logits, with a row for every example. Those of the examples that it was fitted on are 0.
 _Logits = dict[Trial, np.ndarray]
+# Kinds of head, each with `Trial.joined` and its values of C.
+_Trials = Sequence[tuple[HeadKind, bool, Sequence[float]]]
 
 
 class Fold(NamedTuple):
@@ -48,12 +54,14 @@ class CrossValidated:
     Attributes:
         choice: That head. Its score is from the folds, and flatters it a little, as they chose it.
         logits: Each example's, from that kind of head fitted without its fold.
+        fold_of: Each example's fold.
         folds: What the whole procedure predicts for each fold without it.
-        gain: What the last fold's examples are expected to add to the objective's first measure.
+        gain: How much better the head is expected to be than that, by the objective's first measure.
     """
 
     choice: Choice
     logits: np.ndarray
+    fold_of: np.ndarray
     folds: Sequence[Fold]
     gain: float
 
@@ -73,56 +81,92 @@ def assign_folds(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return folds
 
 
-def cross_validate(classifier: str, pool: Problem, folds: np.ndarray, measure: Measure) -> CrossValidated:
-    """Chooses and fits a head on all of `pool`, given each example's fold."""
-    omitted = [*itertools.combinations(range(FOLDS), 1), *itertools.combinations(range(FOLDS), 2)]
-    fits = {}
-    with progress.meter("Cross-validating heads", len(omitted)):
-        for numbers in omitted:
-            fits[frozenset(numbers)] = _without(classifier, pool, np.isin(folds, numbers))
-            progress.advance()
+class _Fits:
+    """Some trials' heads, fitted without each fold and without each pair of folds."""
 
-    def predicted(besides: Sequence[int]) -> _Logits:
+    def __init__(self, pool: Problem, folds: np.ndarray, trials: _Trials) -> None:
+        self._pool = pool
+        self._folds = folds
+        self._logits = {
+            frozenset(omitted): self._without(np.isin(folds, omitted), trials) for omitted in _OMITTED
+        }
+
+    def _without(self, held_out: np.ndarray, trials: _Trials) -> _Logits:
+        train = self._pool.only(~held_out)
+        rest = self._pool.only(held_out)
+        logits = {}
+        for kind, joined, grid in trials:
+            heads = kind.fit(train if joined else train.last_block(), grid)
+            for c, head in zip(grid, heads, strict=True):
+                values = logits[Trial(kind, joined, c)] = np.zeros((len(held_out), train.classes), np.float32)
+                values[held_out] = logits_of(head, rest)
+        progress.advance()
+        return logits
+
+    def predicted(self, *besides: int) -> _Logits:
         """Joins the fits that each lack one fold and those `besides`, whose own rows mean nothing."""
-        parts = [fits[frozenset([n, *besides])] for n in range(FOLDS) if n not in besides]
+        parts = [self._logits[frozenset([n, *besides])] for n in range(FOLDS) if n not in besides]
         return {trial: np.sum([part[trial] for part in parts], axis=0) for trial in parts[0]}
 
-    def calibrated(logits: np.ndarray, rows: np.ndarray, by: Measure = measure) -> Calibration:
-        return pool.objective.calibrate(logits[rows], pool.labels[rows], pool.balanced, by)
+    def calibrated(self, logits: np.ndarray, measure: Measure, *besides: int) -> Calibration:
+        rows = ~np.isin(self._folds, besides)
+        return self._pool.objective.calibrate(
+            logits[rows], self._pool.labels[rows], self._pool.balanced, measure
+        )
 
-    def chosen(logits: _Logits, rows: np.ndarray) -> tuple[Trial, Calibration]:
-        tuned = {trial: calibrated(values, rows) for trial, values in logits.items()}
-        trial, _ = one_standard_error_rule([(trial, one.score) for trial, one in tuned.items()], rows.sum())
-        return trial, tuned[trial]
+    def chosen(self, measure: Measure, *besides: int) -> tuple[Trial, Calibration, np.ndarray]:
+        """Returns the best trial, with its calibration and logits, by all the folds but those `besides`."""
+        logits = self.predicted(*besides)
+        tuned = {trial: self.calibrated(values, measure, *besides) for trial, values in logits.items()}
+        examples = int((~np.isin(self._folds, besides)).sum())
+        trial, _ = one_standard_error_rule([(trial, one.score) for trial, one in tuned.items()], examples)
+        return trial, tuned[trial], logits[trial]
 
-    outer = predicted([])
-    everything = np.ones(len(folds), bool)
-    best, tuning = chosen(outer, everything)
-    headline = pool.objective.measure()
-    results = []
-    with_fewer = []
-    for number in range(FOLDS):
-        inner = predicted([number])
-        rest = folds != number
-        trial, calibration = chosen(inner, rest)
-        results.append(Fold(calibration.apply(outer[trial][~rest]), calibration.apply(inner[trial][rest])))
-        with_fewer.append(calibrated(inner[best], rest, headline).score.value)
-    # Scores rise about evenly with the logarithm of the examples, so the last step foretells the next.
-    step = calibrated(outer[best], everything, headline).score.value - float(np.mean(with_fewer))
-    gain = max(step, 0) * math.log(FOLDS / (FOLDS - 1)) / math.log((FOLDS - 1) / (FOLDS - 2))
+    def scores(self, trial: Trial) -> tuple[float, float]:
+        """Returns the objective's first measure, for a trial fitted without one fold and without two."""
+        measure = self._pool.objective.measure()
+
+        def score(*besides: int) -> float:
+            return self.calibrated(self.predicted(*besides)[trial], measure, *besides).score.value
+
+        return score(), float(np.mean([score(number) for number in range(FOLDS)]))
+
+
+def cross_validate(classifier: str, pool: Problem, groups: np.ndarray, measure: Measure) -> CrossValidated:
+    """Chooses and fits a head on all of `pool`. Examples with one number in `groups` share a fold."""
+    strata = pool.objective.strata(pool.labels)
+    folds = assign_folds(strata, groups)
+    trials = [
+        (kind, joined, kind.grid) for joined in feature_sets(classifier, pool) for kind in _KINDS[classifier]
+    ]
+    rng = np.random.default_rng(pool.seed)
+    # On matrices this small, NumPy's and SciPy's threads mostly wait for each other: eight times as long.
+    with threadpoolctl.threadpool_limits(1), progress.meter("Cross-validating", len(_OMITTED) * _DEALS):
+        fits = _Fits(pool, folds, trials)
+        best, tuning, logits = fits.chosen(measure)
+        only_best = [(best.kind, best.joined, [best.c])]
+        scores = [fits.scores(best)]
+        for _ in range(_DEALS - 1):
+            dealt = assign_folds(strata, rng.permutation(groups.max() + 1)[groups])
+            scores.append(_Fits(pool, dealt, only_best).scores(best))
+        results = _nested(fits, folds, measure)
     (head,) = best.kind.fit(pool if best.joined else pool.last_block(), [best.c])
     choice = Choice(best, head.scaled(tuning.factor, tuning.shift), tuning.score)
-    return CrossValidated(choice, tuning.apply(outer[best]), results, gain)
+    return CrossValidated(choice, tuning.apply(logits), folds, results, _extrapolated(scores) - scores[0][0])
 
 
-def _without(classifier: str, pool: Problem, held_out: np.ndarray) -> _Logits:
-    train = pool.only(~held_out)
-    rest = pool.only(held_out)
-    logits = {}
-    for joined, kind in itertools.product(feature_sets(classifier, pool), _KINDS[classifier]):
-        for c, head in zip(
-            kind.grid, kind.fit(train if joined else train.last_block(), kind.grid), strict=True
-        ):
-            values = logits[Trial(kind, joined, c)] = np.zeros((len(held_out), pool.classes), np.float32)
-            values[held_out] = logits_of(head, rest)
-    return logits
+def _nested(fits: _Fits, folds: np.ndarray, measure: Measure) -> list[Fold]:
+    outer = fits.predicted()
+    results = []
+    for number in range(FOLDS):
+        trial, tuning, inner = fits.chosen(measure, number)
+        own = folds == number
+        results.append(Fold(tuning.apply(outer[trial][own]), tuning.apply(inner[~own])))
+    return results
+
+
+def _extrapolated(scores: Sequence[tuple[float, float]]) -> float:
+    """Returns the score to expect with every fold. It rises about evenly with the examples' logarithm."""
+    without_one, without_two = np.mean(scores, axis=0).tolist()
+    steps = math.log(FOLDS / (FOLDS - 1)) / math.log((FOLDS - 1) / (FOLDS - 2))
+    return without_one + steps * max(without_one - without_two, 0)

@@ -12,7 +12,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 import pi_heif
@@ -100,7 +99,7 @@ def open_header(data: bytes) -> ImageFile.ImageFile:
 def decode(data: bytes, draft: bool = False) -> Image.Image:
     """Decodes the whole file, so that a truncated one fails here and not during training.
 
-    `draft` decodes a JPEG in grey, and just large enough for `miniature`. That still reads all of it.
+    `draft` decodes a JPEG in grey, and just large enough for `tiny_square`. That still reads all of it.
     """
     image = open_header(data)
     with _explaining():
@@ -142,8 +141,8 @@ def _memory_for(image: Image.Image) -> Iterator[None]:
         ) from None
 
 
-def miniature(image: Image.Image) -> bytes:
-    """Returns a decoded image as a tiny grey square with its contrast stretched. It may be mirrored."""
+def tiny_square(image: Image.Image) -> bytes:
+    """Returns a decoded image as a tiny grey square of float32. It may be mirrored."""
     is_turned = _orientation(image) > 4
     box = image.info.get(_DRAFT_BOX)
     if image.mode not in ("RGB", "L") or image.has_transparency_data or min(image.size) > MAX_SHORT_SIDE:
@@ -151,9 +150,6 @@ def miniature(image: Image.Image) -> bytes:
             image = _to_small_rgb(image)
         box = None
     small = image.convert("F").resize((MINIATURE_SIDE, MINIATURE_SIDE), Image.Resampling.BICUBIC, box)
-    low, high = cast(tuple[float, float], small.getextrema())
-    scale = 255 / max(high - low, 0.01)
-    small = small.point(lambda value: value * scale + (0.5 - low * scale)).convert("L")
     return (small.transpose(Image.Transpose.TRANSPOSE) if is_turned else small).tobytes()
 
 

@@ -41,9 +41,9 @@ _SMALLEST_IMAGE = 100
 
 # Which images go into packs: none, those that are dear to read again, or a bucket's files too.
 Packing = Literal["none", "needed", "remote"]
-# A row, its encoded image and its miniature.
+# A row, its encoded image and its `tiny_square`.
 _Decoded = tuple[Row, bytes, bytes]
-_NO_MINIATURE = bytes(decoding.MINIATURE_SIDE**2)
+_NO_SQUARE = bytes(4 * decoding.MINIATURE_SIDE**2)
 
 
 class Images(NamedTuple):
@@ -193,11 +193,11 @@ def _scan(chunk: tuple[int, tuple[int, str]], sources: list[Source], packing: Pa
 
     def rows(pack: Callable[[Row, bytes], Row]) -> Iterator[tuple[Row, bytes]]:
         examples = _decoded(reader.read(files, sources[index].layout, tally=tally), reduce=packing != "none")
-        for position, (row, data, miniature) in enumerate(examples):
+        for position, (row, data, square) in enumerate(examples):
             if packing != "none" and row.digest and (reader.SHARDED or row.reduced or is_far(row.path)):
                 row = pack(row, data)
             identities.append(row.where if reader.SHARDED else row.name)
-            yield row.but(number=(number << 32) + position), miniature
+            yield row.but(number=(number << 32) + position), square
 
     with _packing(f"{path}.pack") as pack, storage.open_write(f"{path}.miniatures") as file:
         pieces = save_pieces(f"{path}.rows", batched(_sketched(rows(pack), file), _ROWS_PER_PIECE))
@@ -210,10 +210,10 @@ def _scan(chunk: tuple[int, tuple[int, str]], sources: list[Source], packing: Pa
 
 
 def _sketched(rows: Iterable[tuple[Row, bytes]], file: BinaryIO) -> Iterator[Row]:
-    """Gives each row the sketch of its miniature, and writes that to a file."""
+    """Takes each row with its `tiny_square`. Gives it a sketch, and writes its miniature to a file."""
     for batch in batched(rows, _ROWS_PER_CHUNK):
-        miniatures = [miniature for _, miniature in batch]
-        file.write(b"".join(miniatures))
+        miniatures = sketches.miniatures_of([square for _, square in batch])
+        file.write(miniatures.tobytes())
         yield from (
             row.but(sketch=text) for (row, _), text in zip(batch, sketches.sketch(miniatures), strict=True)
         )
@@ -244,11 +244,11 @@ def _decoded(examples: Iterable[Example], reduce: bool = False) -> Iterator[_Dec
     read = 0
     rejected = 0
     decode = functools.partial(_decode, reduce=reduce)
-    for row, data, miniature in ordered_map_by_size(decode, examples, lambda example: len(example[1])):
+    for row, data, square in ordered_map_by_size(decode, examples, lambda example: len(example[1])):
         progress.advance(rejected=bool(row.problem))
         read += 1
         rejected += bool(row.problem)
-        yield row, data, miniature
+        yield row, data, square
     count("rows_read", read)
     count("rows_rejected", rejected)
 
@@ -256,13 +256,13 @@ def _decoded(examples: Iterable[Example], reduce: bool = False) -> Iterator[_Dec
 def _decode(example: Example, reduce: bool) -> _Decoded:
     row, data = example
     if row.problem:
-        return row, data, _NO_MINIATURE
+        return row, data, _NO_SQUARE
     photo = decoding.reduce_photo(data) if reduce else None
     stored = photo[1].data if photo else data
     try:
         image = decoding.decode(stored, draft=True)
     except decoding.UnreadableImageError as error:
-        return row.but(problem=str(error), digest=""), b"", _NO_MINIATURE
+        return row.but(problem=str(error), digest=""), b"", _NO_SQUARE
     own_digest = fingerprints.of_bytes(data)
     # A record may say which image it was converted from, and that is the one by which it is known.
     digest = row.digest or own_digest
@@ -273,4 +273,4 @@ def _decode(example: Example, reduce: bool) -> _Decoded:
         doubt=decoding.why_blank(image),
         reduced=(len(stored), fingerprints.of_bytes(stored)) if photo or digest != own_digest else None,
     )
-    return row, stored, decoding.miniature(image)
+    return row, stored, decoding.tiny_square(image)

@@ -20,8 +20,8 @@ _AT_ONCE = 512
 # plainness is the mean of two things: the share of its contrast that is coarse, and how well the best sketch
 # of the cell of this rank agrees. A set of twins fills only a cell or two.
 _CROWD_RANK = 5
-_PLAINNESS = (0.35, 0.45, 0.55)
-_LEAST_AGREEMENT = (0.63, 0.86, 0.963)
+_PLAINNESS = (0.35, 0.4, 0.45, 0.55)
+_LEAST_AGREEMENT = (0.5, 0.75, 0.87, 0.961)
 # Fewer sketches say little of how alike such images are.
 _FEW_SKETCHES = 100
 _CROWDING_OF_FEW = 0.55

@@ -56,6 +56,14 @@ class Sketches(NamedTuple):
         return np.unpackbits(self.bits[rows], axis=1).reshape(-1, FINE, FINE).astype(np.float32) * 2 - 1
 
 
+def miniatures_of(squares: Sequence[bytes]) -> np.ndarray:
+    """Returns a row of bytes for each `tiny_square`, in which faint detail counts beside a bright spot."""
+    values = np.frombuffer(b"".join(squares), np.float32).reshape(len(squares), -1)
+    values = values - np.median(values[:, ::7], axis=1, keepdims=True)
+    values = np.arcsinh(values / np.maximum(abs(values).mean(axis=1, keepdims=True), 0.01))
+    return (128.5 + 127 * values / np.maximum(abs(values).max(axis=1, keepdims=True), 1)).astype(np.uint8)
+
+
 def pixels_of(miniatures: np.ndarray) -> np.ndarray:
     pixels = miniatures.reshape(-1, MINIATURE_SIDE, MINIATURE_SIDE).astype(np.float32)
     return pixels - pixels.mean(axis=(1, 2), keepdims=True)
@@ -77,9 +85,9 @@ def layouts(spectra: np.ndarray) -> np.ndarray:
     return lowest / np.maximum(np.linalg.norm(lowest, axis=(1, 2), keepdims=True), 1e-6)
 
 
-def sketch(miniatures: Sequence[bytes]) -> list[str]:
+def sketch(miniatures: np.ndarray) -> list[str]:
     """Returns each miniature's sketch. One of a single colour has none."""
-    spectra = frequencies(pixels_of(np.frombuffer(b"".join(miniatures), np.uint8)))
+    spectra = frequencies(pixels_of(miniatures))
     # Rounded, so that a frequency which symmetry makes 0 has the same sign on every machine.
     bits = np.packbits(spectra.reshape(len(spectra), -1) > 1e-2, axis=1)
     coarse = (127 * layouts(spectra)).round().astype(np.int8).reshape(len(spectra), -1).view(np.uint8)

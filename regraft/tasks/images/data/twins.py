@@ -18,7 +18,7 @@ from regraft.spool import sorted_on_disk
 from regraft.tasks.images import decoding
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.data.sketch_index import SketchIndex
-from regraft.tasks.images.data.sketches import Sketches
+from regraft.tasks.images.data.sketches import Sketches, miniatures_of
 
 MINIATURE_BYTES = decoding.MINIATURE_SIDE**2
 _SEARCHED_AT_ONCE = 2048
@@ -92,8 +92,8 @@ def in_records(records: str, split: str, examples: Sequence[Sketched], known: It
     images = (record.data for record in FORMAT.read_split(records, Manifest.read(records), split))
     miniatures = np.empty((len(examples), MINIATURE_BYTES), np.uint8)
     with progress.meter("Looking for twins", len(examples)):
-        for position, data in enumerate(ordered_map_by_size(_miniature, images, len)):
-            miniatures[position] = np.frombuffer(data, np.uint8)
+        for position, miniature in enumerate(ordered_map_by_size(_miniature, images, len)):
+            miniatures[position] = miniature
             progress.advance()
     found = set[int]()
     for name, texts in sketches.items():
@@ -104,5 +104,5 @@ def in_records(records: str, split: str, examples: Sequence[Sketched], known: It
     return found
 
 
-def _miniature(data: bytes) -> bytes:
-    return decoding.miniature(decoding.decode(data, draft=True))
+def _miniature(data: bytes) -> np.ndarray:
+    return miniatures_of([decoding.tiny_square(decoding.decode(data, draft=True))])[0]
