@@ -20,8 +20,11 @@ _AT_ONCE = 512
 # plainness is the mean of two things: the share of its contrast that is coarse, and how well the best sketch
 # of the cell of this rank agrees. A set of twins fills only a cell or two.
 _CROWD_RANK = 5
-_PLAINNESS = (0.35, 0.4, 0.45, 0.55)
-_LEAST_AGREEMENT = (0.5, 0.75, 0.87, 0.961)
+_PLAINNESS = (0.35, 0.45, 0.48, 0.55)
+_LEAST_AGREEMENT = (0.45, 0.78, 0.9, 0.961)
+# Only a faint image may have a twin that agrees poorly.
+_CLARITY = (0.25, 1)
+_LEAST_FOR_CLARITY = (0.45, 0.87)
 # Fewer sketches say little of how alike such images are.
 _FEW_SKETCHES = 100
 _CROWDING_OF_FEW = 0.55
@@ -87,7 +90,11 @@ class SketchIndex:
         for part in _parts(len(images)):
             signs = self._stored(rows[part]) * MIRRORS[mirrors[part]]
             agreement[part] = sketches.agreement(sketches.pixels_of(miniatures[images[part]]), signs)
-        are_twins = agreement >= np.interp(plainness[images], _PLAINNESS, _LEAST_AGREEMENT)
+        least = np.maximum(
+            np.interp(plainness, _PLAINNESS, _LEAST_AGREEMENT),
+            np.interp(sketches.clarity(miniatures), _CLARITY, _LEAST_FOR_CLARITY),
+        )
+        are_twins = agreement >= least[images]
         return Matches(images[are_twins], rows[are_twins], agreement[are_twins])
 
     def _probe(self, spectra: np.ndarray, own: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, ...]:

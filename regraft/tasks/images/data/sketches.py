@@ -17,6 +17,8 @@ from regraft.tasks.images.decoding import MINIATURE_SIDE
 FINE = 16
 COARSE = 8
 _LAYOUT = 4
+# In grey levels.
+_CLEAR_SPREAD = 8
 _MARGIN = 0.12
 _TRIED_MARGINS = np.arange(0, 0.23, 0.015)
 # Photos have less contrast in higher frequencies. This evens that out, and ignores the mean.
@@ -60,8 +62,15 @@ def miniatures_of(squares: Sequence[bytes]) -> np.ndarray:
     """Returns a row of bytes for each `tiny_square`, in which faint detail counts beside a bright spot."""
     values = np.frombuffer(b"".join(squares), np.float32).reshape(len(squares), -1)
     values = values - np.median(values[:, ::7], axis=1, keepdims=True)
-    values = np.arcsinh(values / np.maximum(abs(values).mean(axis=1, keepdims=True), 0.01))
-    return (128.5 + 127 * values / np.maximum(abs(values).max(axis=1, keepdims=True), 1)).astype(np.uint8)
+    spread = np.maximum(abs(values).mean(axis=1, keepdims=True), 0.01)
+    values = np.arcsinh(values / spread)
+    values /= np.maximum(abs(values).max(axis=1, keepdims=True), 1)
+    return (128.5 + 127 * np.clip(spread / _CLEAR_SPREAD, 0.25, 1) * values).astype(np.uint8)
+
+
+def clarity(miniatures: np.ndarray) -> np.ndarray:
+    """Returns 1 for an ordinary image, and down to 0.25 for one so faint that saving it again changes it."""
+    return abs(miniatures.astype(np.int16) - 128).max(axis=1) / 127
 
 
 def pixels_of(miniatures: np.ndarray) -> np.ndarray:

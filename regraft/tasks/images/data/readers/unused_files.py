@@ -41,8 +41,9 @@ def find(
         near = sorted({*near} - {*used}, key=lambda path: (not _holds_out(path), path))
         naming = _naming(files, near[:_MAX_OPENED])
         others += [path for path in naming if data.is_folder and path not in at_top]
-    # Such a file may give its images by number, and so is told by its name alone.
-    suspects = [*naming, *(path for path in inside if _SPLIT_WORDS.search(os.path.basename(path)))]
+    # These may give their images by number, or not as text, and so are told by their names alone.
+    opaque = (path for path in inside if path.endswith(".mat") or _SPLIT_WORDS.search(os.path.basename(path)))
+    suspects = [*naming, *opaque]
     is_train = splits.in_file_name(storage.file_name(data.path)) == splits.TRAIN
     is_split = is_train or splits.TEST in data.given or any(file.split == splits.TEST for file in files)
     held_out = {path for path in suspects if _holds_out(path) and path not in used and not is_split}
@@ -126,5 +127,6 @@ def _naming(files: Sequence[ListedFile], paths: Sequence[str]) -> list[str]:
     matched = set[bytes]()
     for file in files if wanted else ():
         stem = os.path.splitext(file.name)[0].encode(errors="replace")
-        matched |= wanted & {stem, stem.rpartition(b"/")[2]}
+        parts = stem.split(b"/")
+        matched |= wanted & {b"/".join(parts[start:]) for start in range(len(parts))}
     return [path for path in paths if len(words[path] & matched) >= (1 if _holds_out(path) else 5)]
