@@ -18,12 +18,14 @@ test: install
 test-slow: install
 	$(BIN)/python -m pytest -m 'slow and not (parity or sweep)'
 
-test-parity: install .venv-torch/.installed
-	REGRAFT_TEST_HUB=1 $(BIN)/python -m pytest -m parity
+# With SAMPLE=N, these two run only N cases, which the commit chooses.
+SAMPLED = $(if $(SAMPLE),--sample $(SAMPLE) --sample-seed "$$(git rev-parse HEAD)")
 
-# With SAMPLE=N, only N cases, which the commit chooses.
+test-parity: install .venv-torch/.installed
+	REGRAFT_TEST_HUB=1 $(BIN)/python -m pytest -m parity $(SAMPLED)
+
 test-sweep: install
-	$(BIN)/python -m pytest -m sweep $(if $(SAMPLE),--sample $(SAMPLE) --sample-seed "$$(git rev-parse HEAD)")
+	$(BIN)/python -m pytest -m sweep $(SAMPLED)
 
 test-families: install
 	$(BIN)/python -m pytest -m sweep --dist load tests/backbones tests/inference/test_export.py

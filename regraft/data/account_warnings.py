@@ -7,9 +7,11 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
 from regraft.data import label_sets
+from regraft.data.doubts import Doubt, of_kind
 from regraft.data.rows import Row
-from regraft.errors import join_first
+from regraft.errors import join_first, plural
 from regraft.escaping import printable
+from regraft.settings.data import DoubtKind
 from regraft.spool import Spool, sorted_on_disk
 
 _GROUP = ""  # stands for the group among the columns of ids
@@ -22,12 +24,17 @@ class LabelWarnings:
         self._names: dict[str, Spool[str]] = collections.defaultdict(Spool)  # by their warning
         self._keys: Spool[tuple[str, str, str]] = Spool()  # a column, its value, and the row's split
         self._leaked: Spool[str] = Spool()
+        self._blank: Spool[tuple[str, str]] = Spool()  # a name, and why
+        self._blank_per_label = collections.Counter[str]()
         self._labels: set[str] = set()
 
     def see(self, row: Row, split: str) -> None:
         """`split` is empty for a row that is left out."""
         if row.warning:
             self._names[row.warning].append(row.name)
+        if split and row.blank:
+            self._blank.append((row.name, row.blank))
+            self._blank_per_label.update(label_sets.members(row.label))
         if row.original and row.original.leaked:
             self._leaked.append(row.original.name)
         if row.label and row.digest:
@@ -36,6 +43,16 @@ class LabelWarnings:
             self._keys.append((_GROUP, row.group, split))
         if split and row.ids:
             self._keys.extend((column, value, split) for column, value in row.ids.items())
+
+    def blank(self, per_label: Mapping[str, int], share: float) -> tuple[list[Doubt], list[str]]:
+        """Returns a doubt if over a share of some label's examples come out blank, or else any warning."""
+        if not self._blank:
+            return [], []
+        name, reason = min(self._blank)
+        text = f"{plural(len(self._blank), 'image')} would come out blank or flat. {name} {reason}."
+        if any(count > max(1, share * per_label[label]) for label, count in self._blank_per_label.items()):
+            return of_kind(DoubtKind.BLANK_IMAGES, text), []
+        return [], [printable(text)]
 
     def messages(self, per_label: Mapping[str, Mapping[str, int]], coverage: bool) -> list[str]:
         """Takes each split's count of each label. `coverage` warns of the labels that a split lacks."""

@@ -159,14 +159,16 @@ def account_of(
     faults = Spool(row for row in rejected if code_of(row.problem) != Code.WOULD_LEAK)
     cross_validated = options.split == AUTO_SPLIT and not supplied and _is_small(splits.values())
     per_label = {name: split.per_label for name, split in totals.items()}
+    in_all = sum(per_label.values(), collections.Counter[str]())
+    blank_doubts, blank_warnings = warnings.blank(in_all, options.max_rejected)
     return Account(
         listing.rows(),
         dict(splits),
         Spool(_by_name(duplicates)),
         Spool(map(_rejection, _by_name(rejected))),
         totals,
-        warnings.messages(per_label, has_classes and not cross_validated),
-        [*listing.doubts(), *separation.doubts],
+        [*blank_warnings, *warnings.messages(per_label, has_classes and not cross_validated)],
+        [*listing.doubts(), *separation.doubts, *blank_doubts],
         separation.leaks.notes(),
         collections.Counter(code_of(row.problem) for row in faults),
         separation,

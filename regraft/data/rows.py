@@ -43,7 +43,7 @@ class Row:
     number: int = 0  # rises through the data, and settles ties alike on every runner
     supplied: str = ""  # the splits that the data names itself, with spaces between
     reduced: tuple[int, str] | None = None  # the size and hash of a converted image that `path` holds instead
-    doubt: str = ""  # a problem that --allow blank-images lifts
+    blank: str = ""  # why little is left of it once it is decoded
     sketch: str = ""  # by which its twins are found; its task says what it holds
     original: Original | None = None
 

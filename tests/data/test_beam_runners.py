@@ -16,7 +16,7 @@ from regraft.tasks.settings import TaskSettings
 SUBPROCESS = "--direct_running_mode=multi_processing"
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_several_processes_write_the_bytes_that_one_does(photos, records, bucket, ingest, tmp_path):
     archive = shutil.make_archive(tmp_path / "photos", "zip", photos)
     ingest(archive, f"{bucket}/out", split="60/20/20", shards=2, beam=f"{SUBPROCESS} --direct_num_workers=2")

@@ -73,7 +73,7 @@ def test_a_workers_error_reaches_the_user_in_its_own_words(beam, records, s3_buc
         ingest(f"{s3_bucket}/a.tfrecord", f"{s3_bucket}/out", beam=beam)
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_two_workers_extract_the_same_features_and_fill_the_cache(
     beam, records, one_layer_backbone, s3_bucket, tmp_path
 ):

@@ -91,12 +91,11 @@ def test_an_unknown_kind_is_refused_with_the_known_ones():
         TaskSettings(allow="mask")
 
 
-def test_dark_drawings_on_transparency_are_read_and_one_blank_image_is_only_rejected(ingest, tmp_path):
+def test_dark_drawings_on_transparency_are_read_and_one_blank_image_is_only_warned_of(ingest, tmp_path):
     data = two_classes(tmp_path / "data", lambda seed: drawing(seed, "black" if seed else "white"))
     manifest = ingest(data, tmp_path / "out", split="none")
-    assert [(item.file, item.reason[:24]) for item in manifest.first_rejections] == [
-        ("a/0.png", "is white on transparency")
-    ]
+    (warning,) = manifest.warnings
+    assert warning.startswith("1 image would come out blank or flat. a/0.png is white on transparency")
 
 
 def test_the_limit_on_rejected_rows_holds_for_each_class(ingest, tmp_path):

@@ -186,9 +186,9 @@ def test_ancestors_examples_are_left_out_and_the_gate_takes_the_models_measure(
     )
     submit = train("second", photos, models, {"measure": "macro-f1"}, split_seed=1)
     first, second = (ExampleIndex.read(str(tmp_path / name / "records")) for name in ("first", "second"))
-    seen = set(first.digests("train", "validation"))
+    seen = {*first.digests("train"), *first.digests("validation")}
     lineage = Lineage.of_model(str(tmp_path / "second/model"))
-    assert set(lineage.examples) == seen | set(second.digests("train", "validation"))
+    assert set(lineage.examples) == seen | {*second.digests("train"), *second.digests("validation")}
     assert set(lineage.trained()) == {*first.digests("train"), *second.digests("train")}
     metrics = json.loads((tmp_path / "second/scores/metrics.json").read_text())
     verdict = submit(models)

@@ -63,7 +63,7 @@ def wide(records, tmp_path_factory):
 @pytest.mark.slow
 @each_format
 def test_int8_is_a_third_of_the_size_and_reports_its_own_score(form, wide, tmp_path):
-    data = write_classes(tmp_path / "in", {"red": 4, "blue": 3, "grey": 1}, spread=29)
+    data = write_classes(tmp_path / "in", {"red": 4, "blue": 3, "grey": 1}, size=(41, 32))
     flags = "--format", form, "--quantize", "int8", "--data", data
     assert "accuracy 87.50, where the model has 87.50" in command(
         "export", wide, *flags, "--out", tmp_path / "out"

@@ -181,7 +181,7 @@ def test_folders_that_are_no_classes_stop_a_run_unless_the_user_insists(lay, nam
         (under("owl", "hen", names=["images/1.jpg", "masks/1.png"]), {}, "2 files look like masks"),
         ([*CLASSES, "owl/1_mask.png", "hen/3_seg.png"], {}, "as hen/3_seg.png of hen/3.png"),
         (under("images"), {"meta/test.txt": "owl/1"}, "be trained on: d/meta/test.txt"),
-        (under("images"), {"lists/test_list.mat": "MATLAB"}, "be trained on: d/lists/test_list.mat"),
+        (under("images"), {"test_list.mat": "MATLAB"}, "be trained on: d/test_list.mat"),
         (CLASSES, {"train_test_split.txt": "1 1"}, "be trained on: d/train_test_split.txt"),
         (under("Images"), {"Notes/owl/1": "<xml>"}, "hold no images, and were ignored: Notes"),
         (["mask/1.png", "no_mask/1.png", "train/1.png", "class_1/1.png"], {"README.txt": ""}, ""),

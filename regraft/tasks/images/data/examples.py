@@ -19,7 +19,6 @@ from regraft.data.separation import separate
 from regraft.data.transforms import AssignSplits, FindDuplicates, SortedBucket, SortRows
 from regraft.data.twins import Sketched
 from regraft.records.manifest import Manifest
-from regraft.settings.data import DoubtKind
 from regraft.storage import outputs
 from regraft.tasks.images.data import twins
 from regraft.tasks.images.data.scan import Packing, ReadListedImages, metering
@@ -71,7 +70,6 @@ def _sort(
     sorting = SortRows(f"{scratch}/sorted", options, buckets := reading.buckets)
     with metering(listing), pipeline(options.beam) as running:
         images, unreadable = running | "ReadImages" >> reading
-        images |= "Doubt" >> beam.Map(_judged, options.allows(DoubtKind.BLANK_IMAGES))
         if listing.corrections:
             changes = corrections.by_key(listing.corrections)
             whole = corrections.with_bars(file.label for file in listing.files)
@@ -94,14 +92,6 @@ def _sort(
     counted = listing.model_copy(update={"sources": sources})
     account = accounting.account_of(transforms.sorted_rows(results), supplied, separation, counted, options)
     return label_review.reviewed(account, counted, lambda: transforms.sorted_rows(results)), results
-
-
-def _judged(row: Row, is_allowed: bool) -> Row:
-    if not row.doubt:
-        return row
-    if is_allowed:
-        return row.but(warning=f"Each of {{}} {row.doubt}.")
-    return row.but(problem=f"{row.doubt}, or give --allow {DoubtKind.BLANK_IMAGES}")
 
 
 def _without_split(row: Row) -> Row:

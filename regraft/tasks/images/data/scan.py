@@ -270,7 +270,7 @@ def _decode(example: Example, reduce: bool) -> _Decoded:
         digest=digest,
         size=len(data),
         warning=decoding.warning_for(photo[0] if photo else image, storage.file_name(row.path)),
-        doubt=decoding.why_blank(image),
+        blank=decoding.why_blank(image),
         reduced=(len(stored), fingerprints.of_bytes(stored)) if photo or digest != own_digest else None,
     )
     return row, stored, decoding.tiny_square(image)
