@@ -11,6 +11,7 @@ from regraft.data.rows import Row
 from regraft.data.splits import TRAIN, UNSPLIT, VALIDATION
 from regraft.escaping import printable
 from regraft.model_card import Lineage
+from regraft.parallel import batched
 from regraft.storage import long_lists
 from regraft.storage.documents import Document
 from regraft.storage.long_lists import ListShard, StoredList
@@ -59,7 +60,11 @@ class ExampleIndex(Document):
                 "sketches": {row.digest: row.sketch for row in every if row.sketch},
             }
         fields["links"] = dict(sorted(account.separation.links.items()))
-        storage.write_bytes(f"{folder}/{cls.FILE}", json.dumps(fields).encode() + b"\n")
+        with storage.open_write(f"{folder}/{cls.FILE}") as file:
+            # In parts, since the whole would take as much memory again, twice.
+            for parts in batched(json.JSONEncoder().iterencode(fields), 10_000):
+                file.write("".join(parts).encode())
+            file.write(b"\n")
 
     @classmethod
     def read(cls, folder: str, name: str = "") -> Self:

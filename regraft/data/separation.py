@@ -91,10 +91,7 @@ def separate(
 
     strays, doubts = ({}, []) if options.allows(DoubtKind.SHARED_GROUPS) else _in_held_out_groups(unique)
     kept = (row for row in unique() if row.digest not in strays)
-    sets = twins.DisjointSets[str]()
-    found = () if options.allows(DoubtKind.TWINS) else find_twins(kept)
-    pairs = Spool(pair for pair in found if sets.join(pair.one, pair.other))
-    links = {digest: sets.leader(digest) for pair in pairs for digest in pair[:2]}
+    pairs, links = _linked(() if options.allows(DoubtKind.TWINS) else find_twins(kept))
     twinned = (row for row in (unique() if links else ()) if row.digest in links)
     by_set = sorted_on_disk((links[row.digest], row.digest, _Place.of(row)) for row in twinned)
     changes = dict[str, _Place]()
@@ -105,6 +102,7 @@ def separate(
         counts["sets"] += 1
         for digest, old, new in zip(digests, places, _together(places), strict=True):
             counts.update(moved=new.split != old.split, left_out=bool(new.problem))
+            digest = sys.intern(digest)
             written[digest] = printable(new.name), "" if new.problem else new.split
             if new != old:
                 changes[digest] = new
@@ -113,6 +111,13 @@ def separate(
     leaks = Leaks(twins=len(links), **counts, left_out_by_group=len(strays))
     links |= {digest: place.group for digest, place in strays.items()}
     return Separation(changes | strays, links, listed, leaks, doubts)
+
+
+def _linked(found: Iterable[twins.Pair]) -> tuple[Sequence[twins.Pair], dict[str, str]]:
+    """Returns the pairs that join two sets, and each twin's leader. Interning keeps one copy of a hash."""
+    sets = twins.DisjointSets[str]()
+    pairs = Spool(pair for pair in found if sets.join(sys.intern(pair.one), sys.intern(pair.other)))
+    return pairs, {digest: sets.leader(digest) for pair in pairs for digest in map(sys.intern, pair[:2])}
 
 
 def _in_held_out_groups(rows: Callable[[], Iterable[Row]]) -> tuple[dict[str, _Place], list[Doubt]]:

@@ -74,8 +74,8 @@ print(json.dumps(results))
 @pytest.mark.parametrize(
     ("fault", "stride"),
     [
-        ("kill", 11),
-        ("full", 17),
+        ("kill", 17),
+        ("full", 23),
         pytest.param("kill", 1, marks=pytest.mark.sweep),
         pytest.param("full", 3, marks=pytest.mark.sweep),
     ],

@@ -48,14 +48,23 @@ class Sketches(NamedTuple):
     bits: np.ndarray  # the signs, packed
     layouts: np.ndarray  # the very lowest frequencies in bytes, by which an index sorts them
 
-    @classmethod
-    def parse(cls, texts: Sequence[str]) -> "Sketches":
-        rows = np.frombuffer(b"".join(map(base64.b64decode, texts)), np.uint8).reshape(len(texts), -1)
-        bits, layouts = np.hsplit(rows, [FINE**2 // 8])
-        return cls(bits, layouts.view(np.int8).reshape(-1, _LAYOUT, _LAYOUT))
-
     def signs(self, rows: np.ndarray) -> np.ndarray:
         return np.unpackbits(self.bits[rows], axis=1).reshape(-1, FINE, FINE).astype(np.float32) * 2 - 1
+
+
+class SketchList:
+    """Gathers sketches in as little memory as they need."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+
+    def append(self, text: str) -> None:
+        self._data += base64.b64decode(text)
+
+    def arrays(self) -> Sketches:
+        rows = np.frombuffer(self._data, np.uint8).reshape(-1, FINE**2 // 8 + _LAYOUT**2)
+        bits, layouts = np.hsplit(rows, [FINE**2 // 8])
+        return Sketches(bits, layouts.view(np.int8).reshape(-1, _LAYOUT, _LAYOUT))
 
 
 def miniatures_of(squares: Sequence[bytes]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Finds the twins among images: class by class, since twins share a label."""
 
+import array
 import collections
 import itertools
 import operator
@@ -18,10 +19,11 @@ from regraft.spool import sorted_on_disk
 from regraft.tasks.images import decoding
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.data.sketch_index import SketchIndex
-from regraft.tasks.images.data.sketches import Sketches, miniatures_of
+from regraft.tasks.images.data.sketches import Sketches, SketchList, miniatures_of
 
 MINIATURE_BYTES = decoding.MINIATURE_SIDE**2
 _SEARCHED_AT_ONCE = 2048
+_ASKING_AGAIN = 3
 
 
 def among_rows(rows: Iterable[Row], files: Sequence[str]) -> Iterator[Pair]:
@@ -50,15 +52,22 @@ def among_rows(rows: Iterable[Row], files: Sequence[str]) -> Iterator[Pair]:
             for name in classes_of(row.label)
         )
         for _, members in itertools.groupby(keyed, operator.itemgetter(0)):
-            _, digests, sketches, offsets = zip(*members, strict=True)
-            for one, other, agreement in _within(Sketches.parse(sketches), np.array(offsets), read):
-                yield Pair(digests[one], digests[other], agreement)
+            digests = bytearray()
+            offsets = array.array("q")
+            known = SketchList()
+            for _, digest, sketch, offset in members:
+                digests += bytes.fromhex(digest)
+                offsets.append(offset)
+                known.append(sketch)
+            hashes = np.frombuffer(digests, np.uint8).reshape(len(offsets), -1)
+            for one, other, agreement in _within(known.arrays(), np.array(offsets), read):
+                yield Pair(hashes[one].tobytes().hex(), hashes[other].tobytes().hex(), agreement)
 
 
 def _within(
     known: Sketches, offsets: np.ndarray, read: Callable[[np.ndarray], np.ndarray]
 ) -> Iterator[tuple[int, int, float]]:
-    """Joins twins in rounds. In each, an image that has found one looks for another outside its set."""
+    """Joins twins in rounds. After the first, a few of each set that has grown look for more outside it."""
     index = SketchIndex(known)
     sets = DisjointSets[int]()
     leaders = np.arange(len(offsets))
@@ -74,7 +83,8 @@ def _within(
                 if sets.join(one, other):
                     yield one, other, agreement
         leaders = np.array(list(map(sets.leader, range(len(offsets))))) if found else leaders
-        asking = sorted(found)
+        by_set = itertools.groupby(sorted(sorted(found), key=sets.leader), sets.leader)
+        asking = [image for _, members in by_set for image in itertools.islice(members, _ASKING_AGAIN)]
 
 
 def in_records(records: str, split: str, examples: Sequence[Sketched], known: Iterable[Sketched]) -> set[int]:
@@ -83,7 +93,7 @@ def in_records(records: str, split: str, examples: Sequence[Sketched], known: It
     for position, example in enumerate(examples):
         for name in classes_of(example.label):
             positions[name].append(position)
-    sketches = collections.defaultdict(list)
+    sketches = collections.defaultdict[str, SketchList](SketchList)
     for label, sketch in known:
         for name in positions.keys() & classes_of(label):
             sketches[name].append(sketch)
@@ -96,10 +106,10 @@ def in_records(records: str, split: str, examples: Sequence[Sketched], known: It
             miniatures[position] = miniature
             progress.advance()
     found = set[int]()
-    for name, texts in sketches.items():
-        index = SketchIndex(Sketches.parse(texts))
+    for name, listed in sketches.items():
+        index = SketchIndex(stored := listed.arrays())
         for batch in map(np.array, batched(positions[name], _SEARCHED_AT_ONCE)):
-            matches = index.search(miniatures[batch], np.ones(len(batch)), np.zeros(len(texts)))
+            matches = index.search(miniatures[batch], np.ones(len(batch)), np.zeros(len(stored.bits)))
             found.update(batch[matches.images].tolist())
     return found
 
