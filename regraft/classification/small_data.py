@@ -8,9 +8,9 @@ import numpy as np
 from regraft.classification.heads.cross_validation import CrossValidated, Fold
 from regraft.classification.heads.problem import Problem
 from regraft.classification.precision_target import Evidence, Part
+from regraft.data import separation
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import SPLITS
-from regraft.data.twins import DisjointSets
 from regraft.evaluation.intervals import wilson
 from regraft.evaluation.reference import Observations
 from regraft.model_card import Abstention, Epoch
@@ -31,11 +31,8 @@ def beats_the_head(history: Sequence[Epoch], best_epoch: int, examples: int) -> 
 
 def inseparable(examples: ExampleIndex) -> np.ndarray:
     """Numbers the examples, alike where a group or a twin ties them."""
-    sets = DisjointSets[str]()
-    for one in examples.examples():
-        for key in filter(None, (one.group, examples.links.get(one.digest))):
-            sets.join(one.digest, key)
-    return np.unique([sets.leader(digest) for digest in examples.digests()], return_inverse=True)[1]
+    keys = separation.inseparable(((one.digest, one.group) for one in examples.examples()), examples.links)
+    return np.unique(keys, return_inverse=True)[1]
 
 
 def evidence_of(pool: Problem, logits: np.ndarray, labels: Sequence[str], groups: np.ndarray) -> Evidence:

@@ -14,7 +14,7 @@ from regraft.data.listing import Listing
 from regraft.data.reasons import Code, code_of
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
-from regraft.data.separation import Separation, separate
+from regraft.data.separation import Separation, inseparable, separate
 from regraft.data.splits import FOLDS, SMALL_DATA, SPLITS, TRAIN, UNSPLIT, shares
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
@@ -157,7 +157,7 @@ def account_of(
         if row.source_id is not None:  # which a corrected row lacks
             totals[split].source_ids[row.label] = row.source_id
     faults = Spool(row for row in rejected if code_of(row.problem) != Code.WOULD_LEAK)
-    cross_validated = options.split == AUTO_SPLIT and not supplied and _is_small(splits.values())
+    cross_validated = options.split == AUTO_SPLIT and not supplied and _is_small(splits.values(), separation)
     per_label = {name: split.per_label for name, split in totals.items()}
     in_all = sum(per_label.values(), collections.Counter[str]())
     blank_doubts, blank_warnings = warnings.blank(in_all, options.max_rejected)
@@ -178,11 +178,13 @@ def account_of(
     )
 
 
-def _is_small(splits: Collection[Sequence[Row]]) -> bool:
+def _is_small(splits: Collection[Sequence[Row]], separation: Separation) -> bool:
     """Tells whether there are too few examples for a test split, and yet enough to fill the folds."""
     if sum(map(len, splits)) >= SMALL_DATA:
         return False
-    return len({row.group or row.digest for rows in splits for row in rows}) >= 2 * FOLDS
+    examples = ((row.digest, (row.original or row).group) for rows in splits for row in rows)
+    sizes = collections.Counter(inseparable(examples, separation.links))
+    return len(sizes) >= 2 * FOLDS and max(sizes.values()) * FOLDS <= 2 * sizes.total()
 
 
 def _per_class(rejected: Iterable[Row]) -> collections.Counter[str]:

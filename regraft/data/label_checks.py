@@ -20,7 +20,7 @@ _NO_LABEL = ("unlabeled", "unlabelled", "nolabel")
 
 
 def _normalised(label: str) -> str:
-    text = re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", label).casefold()).rstrip(".")
+    text = re.sub(r"[\s_]+|(?<=\w)-+(?=\w)", "", unicodedata.normalize("NFKC", label).casefold()).rstrip(".")
     # "7", "007" and "7.0" are what spreadsheets make of one number.
     number = re.fullmatch(r"0*(\d+?)(\.0+)?", label.strip())
     return number[1] if number else label if re.fullmatch(r"[-\d.]+", label) else text

@@ -8,7 +8,7 @@ import collections
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,8 +16,7 @@ from regraft.data import deduplication, twins
 from regraft.data.doubts import Doubt, of_kind
 from regraft.data.reasons import Code, Reason
 from regraft.data.rows import Row
-from regraft.data.splits import TEST, VALIDATION
-from regraft.errors import join_first
+from regraft.data.splits import TEST, TRAIN, VALIDATION
 from regraft.escaping import printable
 from regraft.records.manifest import Leaks, TwinPair
 from regraft.settings import RecordOptions
@@ -37,6 +36,9 @@ class _Place(NamedTuple):
     @classmethod
     def of(cls, row: Row) -> "_Place":
         return cls(row.name, sys.intern(row.split), row.group, row.split in row.supplied.split())
+
+    def source(self) -> str:
+        return self.split if self.is_named else TRAIN
 
     def rank(self) -> tuple[bool, bool, bool, bool]:
         """Sorts first the row that its twins must yield to."""
@@ -71,6 +73,17 @@ class Separation:
             return row
         original = row.original and row.original._replace(group=place.group)
         return row.but(split=place.split, group=place.group, problem=place.problem, original=original)
+
+
+def inseparable(examples: Iterable[tuple[str, str]], links: Mapping[str, str]) -> list[str]:
+    """Takes hashes with their groups. Returns a key for each, the same where groups and twins tie them."""
+    sets = twins.DisjointSets[str]()
+    digests = []
+    for digest, group in examples:
+        digests.append(digest)
+        for key in filter(None, (group, links.get(digest))):
+            sets.join(digest, key)
+    return list(map(sets.leader, digests))
 
 
 def separate(
@@ -121,14 +134,15 @@ def _linked(found: Iterable[twins.Pair]) -> tuple[Sequence[twins.Pair], dict[str
 
 
 def _in_held_out_groups(rows: Callable[[], Iterable[Row]]) -> tuple[dict[str, _Place], list[Doubt]]:
-    """Leaves out the other rows of each group that the user holds out, unless those are most of the rest."""
+    """Leaves out the other rows of each group that the user holds out, unless that is most of a split."""
     held = dict[str, str]()
-    others = 0
+    # By the split that the user named. The rest count as train.
+    sizes = collections.Counter[str]()
     for row in rows():
         if not row.supplied:
             return {}, []
         place = _Place.of(row)
-        others += not (place.is_named and row.split == TEST)
+        sizes[place.source()] += 1
         if place.is_named and row.group and held.get(row.group) != TEST:
             held[row.group] = row.split
     strays = {
@@ -136,15 +150,16 @@ def _in_held_out_groups(rows: Callable[[], Iterable[Row]]) -> tuple[dict[str, _P
         for row in (rows() if held else ())
         if (split := held.get(row.group, row.split)) != row.split
     }
-    if 2 * len(strays) <= others:
-        return strays, []
-    shared = join_first(sorted({place.group for place in strays.values()}))
-    finding = (
-        f"{len(strays):,} of the {others:,} examples to learn from are of groups or passages that are in "
-        f"your held-out data too: {shared}. Its score would not hold for new ones.\n"
-        "Split the data by group, or let Regraft split it: give it all as DATA, with --split-column none."
-    )
-    return {}, of_kind(DoubtKind.SHARED_GROUPS, finding)
+    lost = collections.Counter(place.source() for place in strays.values())
+    findings = [
+        f"{count:,} of the {sizes[split]:,} {split} examples share a group or a passage with other "
+        f"held-out data, like {next(p.group for p in strays.values() if p.source() == split)}. The score "
+        "would not hold for new ones.\n"
+        "Split the data by group, or give it all as DATA, with --split-column none."
+        for split, count in sorted(lost.items())
+        if 2 * count > sizes[split]
+    ]
+    return {} if findings else strays, of_kind(DoubtKind.SHARED_GROUPS, *findings)
 
 
 def _together(places: Sequence[_Place]) -> Iterable[_Place]:

@@ -40,9 +40,10 @@ _SUBJECTS = (
     "lesion",
 )
 _IDS = (
-    *(f"{word}{suffix}" for word in _SUBJECTS for suffix in ("id", "uid", "no", "number", "name")),
-    *("patient", "participant", "video"),
+    *(f"{word}{suffix}" for word in _SUBJECTS for suffix in ("id", "uid", "no", "number")),
+    *("patient", "patientname", "videoname"),
 )
+_NO_ID = ("na", "nan", "null", "none", "unknown")
 
 
 def _word(name: str) -> str:
@@ -69,11 +70,11 @@ def holds_splits(values: Collection[str]) -> bool:
 
 
 def flag_among(names: Collection[str], subject: str) -> str:
-    """Returns the column like is_test, or "". Raises if two such columns each hold examples out."""
-    held_out = {_FLAGS[_word(name)][0]: name for name in names if is_flag(name)}
-    if {splits.TEST, splits.VALIDATION} <= held_out.keys():
+    """Returns the column like is_test, or "". Raises if several name different splits."""
+    flags = {_FLAGS[_word(name)][0]: name for name in names if is_flag(name)}
+    if len(flags) > 1:
         raise RegraftError(
-            f"{subject} gives its splits in several columns: {join_first(held_out.values())}.\n"
+            f"{subject} gives its splits in several columns: {join_first(flags.values())}.\n"
             'Put them into one column "split", or name one with --split-column.'
         )
     return _first(list(_FLAGS), names)
@@ -115,6 +116,11 @@ def warnings(group: str, options: TableOptions) -> list[str]:
     return [
         f'Rows with the same "{group}" are kept in one split. If they are unalike, give --group-column none.'
     ]
+
+
+def group_of(column: str, value: str) -> str:
+    """Returns the group that a cell gives. Patients whose id is NA are not one patient."""
+    return "" if key(value) in _NO_ID and _word(column) in _IDS else value
 
 
 def split_of(column: str, value: str) -> str | None:

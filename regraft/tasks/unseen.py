@@ -55,10 +55,13 @@ class _Data:
     def seen_by(self, lineage: Lineage, count_validated: bool) -> set[int]:
         known = HashedSet(lineage.trained() if count_validated else lineage.examples)
         # Twins that are both in the data were linked as it was read, so only the others need a search.
-        present = HashedSet(itertools.chain(self._index.digests(), self._index.links))
+        links = self._index.links
+        present = HashedSet(
+            itertools.chain(self._index.digests(), (one for one in links if links[one] in links))
+        )
         absent = (row for row in lineage.sketched() if row[0] not in present and row[0] in known)
         twins = self._twins_of(Sketched(label, sketch) for _, label, sketch in absent)
-        left_out = (Example("", "", digest) for digest in self._index.links)
+        left_out = (Example("", "", digest) for digest in links)
         used = (one for one in itertools.chain(self._index.examples(), left_out) if one.digest in known)
         seen = itertools.chain(used, (self.scored[row] for row in twins))
         wanted = set[str]().union(*map(self._keys, self.scored))

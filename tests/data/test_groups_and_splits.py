@@ -151,6 +151,8 @@ def test_a_patient_groups_by_default_unless_the_user_says_no(read):
     assert are_whole(splits_by_number(account))
     assert any("--group-column none" in text for text in account.warnings)
     assert not are_whole(splits_by_number(read(patient, group_column="none")))
+    unknown = read(lambda n: {"patient_id": "NA" if n >= 10 else f"p{n // 5}"})
+    assert len(set(splits_by_number(unknown)[10:])) == 3
 
 
 @pytest.mark.parametrize(
@@ -167,6 +169,11 @@ def test_its_own_test_split_is_used(read, column, values, flags):
     assert splits[50:] == ["test"] * 10
 
 
+def test_splits_in_several_columns_are_asked_about(read):
+    with pytest.raises(RegraftError, match="several columns"):
+        read(lambda n: {"is_train": int(n < 40), "is_val": int(40 <= n < 50)})
+
+
 def test_a_group_that_is_held_out_is_not_trained_on_and_too_many_such_stop(read):
     def sharing(groups):
         return lambda n: {
@@ -178,6 +185,10 @@ def test_a_group_that_is_held_out_is_not_trained_on_and_too_many_such_stop(read)
     assert (account.written, len(account.splits["test"]), len(account.faults)) == (50, 10, 0)
     assert account.notes[0] == "10 examples of held-out groups, left out of training"
     assert [doubt.kind for doubt in read(sharing(10)).doubts] == ["shared-groups"]
+    only_held_out = read(
+        lambda n: {"split": ("train", "train", "val", "test")[n // 15], "video_id": min(n, 30)}
+    )
+    assert "15 of the 15 validation examples" in only_held_out.doubts[0].text
     assert read(sharing(2), allow="shared-groups").written == COUNT
 
 
@@ -212,6 +223,20 @@ def test_a_patient_in_the_paths_groups_a_folder(read_folder):
 
     assert are_whole(read_folder(name))
     assert not are_whole(read_folder(name, group_column="none"))
+
+
+def test_test_data_changes_nothing_of_what_the_paths_say(tmp_path):
+    names = (f"{label(n)}/{'val' if n >= 48 else 'train'}/patient{n // 4}_{n}.png" for n in range(COUNT))
+    data = write_files(tmp_path / "data", {name: image(n) for n, name in enumerate(names)})
+    test = write_files(tmp_path / "more", {f"{label(n)}/patient{n}_x.png": image(100 + n) for n in range(2)})
+    account = account_of("images", data, tmp_path / "scratch", test_data=test)
+    assert [len(rows) for rows in account.splits.values()] == [40, 12, 2]
+
+
+def test_the_questions_on_a_passage_stay_together_whatever_the_flag(tmp_path):
+    rows = [row(str(n), f"Thing {n // 5} is red.", "red", question=f"What is {n}?") for n in range(COUNT)]
+    account = account_of("qa", write_rows(tmp_path / "q.jsonl", rows), tmp_path, group_column="none")
+    assert are_whole(splits_by_number(account))
 
 
 def test_groups_and_the_identity_of_converted_images_survive_records(ingest, tmp_path):

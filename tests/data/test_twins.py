@@ -136,3 +136,12 @@ def test_passages_that_are_twins_are_one_group(tmp_path):
     ]
     splits = splits_of(account_of(write_table(tmp_path / "q.csv", rows), tmp_path, "qa"))
     assert [splits[str(n)] for n in range(1, 41, 2)] == [splits[str(n)] for n in range(2, 41, 2)]
+
+
+@pytest.mark.parametrize(("sets", "is_cross_validated"), [(4, False), (12, True)])
+def test_too_few_sets_of_twins_cannot_fill_the_folds(sets, is_cross_validated, tmp_path):
+    rows = [(f"this is text {n % sets}" + "!" * n, "ab"[n % 2]) for n in range(48)]
+    options = TaskSettings()
+    listing = list_data("text", str(write_csv(tmp_path / "t.csv", rows)), options)
+    account = task_named("text").account_for(listing, str(tmp_path), options, cross_validate=True)
+    assert account.cross_validated == is_cross_validated

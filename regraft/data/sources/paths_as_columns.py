@@ -37,7 +37,7 @@ def with_splits(listed: SourceListing, data: DataPath) -> SourceListing:
     """Gives each file the split that one of its folders is named for, as in cat/test/1.jpg."""
     # A file like train.csv may have been split anew since its images were sorted.
     is_one_split = data.split or (data.is_file and splits.in_file_name(storage.file_name(data.path)))
-    is_settled = splits.TEST in data.given or any(file.split for file in listed.files)
+    is_settled = any(file.split for file in listed.files)
     if is_one_split or is_settled or data.options.only(TableOptions).split_column or not listed.files:
         return listed
     ends = [extreme(file.name for file in listed.files) for extreme in (min, max)]
@@ -61,8 +61,12 @@ def with_groups(listed: SourceListing, data: DataPath) -> SourceListing:
         return listed
     sizes = collections.Counter(map(_group_of, listed.files))
     del sizes[""]
-    # Otherwise the numbers only count the files.
-    if not sizes or 2 * sum(size for size in sizes.values() if size > 1) < sizes.total():
+    # Numbers that do not repeat only count the files, unless the training data has shown otherwise.
+    do_repeat = len(sizes) > 1 and 2 * sum(size for size in sizes.values() if size > 1) >= sizes.total()
+    follows = data.training and any(
+        file.group and file.group == _group_of(file) for file in data.training.files
+    )
+    if not (sizes and (do_repeat or follows)):
         return listed
     warning = (
         f'Files whose paths share an id, like "{min(sizes)}", are kept in one split. If they are not alike, '

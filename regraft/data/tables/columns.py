@@ -132,6 +132,9 @@ class Columns:
         """Returns a row's split, and raises if its word for that is unknown."""
         return split_columns.split_in(cell(self.header, self.split), cell(cells, self.split), where)
 
+    def group_of(self, cells: list[str]) -> str:
+        return split_columns.group_of(cell(self.header, self.group), cell(cells, self.group))
+
     def with_default_group(self) -> "Columns":
         """Groups by the id of a patient or the like, if there is one and no other column gives groups."""
         ids = {self.header[index]: index for index in self.ids if index != self.label}

@@ -260,6 +260,7 @@ def test_a_cell_that_is_neither_0_nor_1_costs_only_its_row(lay):
 
 def test_a_label_with_a_full_stop_is_told_from_the_one_without():
     assert '"owl" (1), "owl." (1)' in label_checks.find_misspelt({"owl": 1, "owl.": 1})[0].text
+    assert not label_checks.find_misspelt(dict.fromkeys(("A", "A-", "A+"), 1))
 
 
 def test_flags_beside_a_label_column_are_not_the_label(lay):

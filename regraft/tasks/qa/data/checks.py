@@ -56,7 +56,9 @@ def account_for(listing: Listing, options: QuestionSettings) -> CheckedQuestions
                 [split] * len(part.questions) if split else grouping.splits_of(part, reading, source.location)
             )
             for question, its_split, cells in zip(part.questions, own, part.cells, strict=True):
-                sets[index, its_split].append((question, cells.get(column, "")))
+                sets[index, its_split].append(
+                    (question, split_columns.group_of(column, cells.get(column, "")))
+                )
     rows: list[Row] = []
     questions: list[Question] = []
     repairs: list[tuple] = []
@@ -65,9 +67,8 @@ def account_for(listing: Listing, options: QuestionSettings) -> CheckedQuestions
         for row, question in _rows([question for question, _ in members], split, repairs):
             rows.append(row.but(name=prefix + row.name, offset=len(questions)))
             questions.append(question)
-    if reading.group_column != split_columns.NONE:
-        groups = grouping.groups_of(questions, [group for members in sets.values() for _, group in members])
-        rows = [row.but(group=group) for row, group in zip(rows, groups, strict=True)]
+    groups = grouping.groups_of(questions, [group for members in sets.values() for _, group in members])
+    rows = [row.but(group=group) for row, group in zip(rows, groups, strict=True)]
     account = accounting.assign_splits(rows, listing.with_rows(counts), options, has_classes=False)
     warnings = [*map(printable, dict.fromkeys(warnings)), *account.warnings, *_warnings(questions, repairs)]
     account = replace(account, warnings=warnings, doubts=account.doubts + doubts)

@@ -84,7 +84,7 @@ def of_table(
             split,
             "",
             problem,
-            cell(cells, parsed.group),
+            parsed.group_of(cells),
             where,
             ids=parsed.ids_of(cells),
         )

@@ -143,7 +143,7 @@ def _listed_file(
     return ListedFile(
         *(name, label_of(columns, cells), split or "", size, version),
         path="" if located.path == name else located.path,
-        group=cell(cells, columns.group),
+        group=columns.group_of(cells),
         line=line,
         problem=("" if data.ignores_labels else problem_of(columns, cells)) or located.problem,
         ids=columns.ids_of(cells),

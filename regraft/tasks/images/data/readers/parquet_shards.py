@@ -222,7 +222,7 @@ def _examples(
                 *("", urls.public_name(printable(cells[0])), list_columns.label_of(columns, cells), 0),
                 split=shard.split or columns.split_in(cells, where),
                 problem=problem,
-                group=cell(cells, columns.group),
+                group=columns.group_of(cells),
                 where=where,
                 source_id=number if is_numbered and isinstance(number, int) and not problem else None,
                 ids=columns.ids_of(cells),

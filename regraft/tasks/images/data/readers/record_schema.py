@@ -124,7 +124,8 @@ def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
                 raise ValueError(f'has no image in "{key}"')
     except (ValueError, UnreadableImageError) as error:
         return Row("", name, label, 0, split, problem=problem_in(error)), b""
-    digest, group = (_cell(features, key) for key in (layout.digest_key, layout.group_key))
+    digest = _cell(features, layout.digest_key)
+    group = split_columns.group_of(layout.group_key, _cell(features, layout.group_key))
     return Row("", name, label, 0, split, digest, group=group, source_id=number), image
 
 

@@ -241,7 +241,8 @@ def _samples(
         is_needed = label and not problem and (positions is None or count - 1 in positions)
         image = archives.read(member, display_name) if is_needed else b""
         said = {name: cells[sample, name].pop(0) for name in wanted if cells.get((sample, name))}
-        fields = "" if label == "-1" else label, said.get(schema.split, ""), said.get(schema.group, "")
+        group = split_columns.group_of(schema.group, said.get(schema.group, ""))
+        fields = "" if label == "-1" else label, said.get(schema.split, ""), group
         yield member.name.removeprefix("./"), fields, image, problem
     refuse_difference(display_name, images, count, "reading")
     for sample, left in labels.items():
