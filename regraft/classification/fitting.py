@@ -35,6 +35,7 @@ class FinalOptions(ClassifierOptions):
     """For a head that takes the place of a trained network, whose epochs its card still shows."""
 
     history: list[Epoch]
+    training: dict[str, dict[str, Any]]  # its settings, by step
 
 
 class _Data(NamedTuple):
@@ -113,9 +114,9 @@ def fit(
     }
     if classifier == "auto":
         chosen |= {"head": choice.trial.kind.name, "head_reads": reads}
-    settings = made_from.settings | {"fit_classifier": chosen}
+    history, training = (options.history, options.training) if isinstance(options, FinalOptions) else ([], {})
+    settings = made_from.settings | training | {"fit_classifier": chosen}
     made_from = made_from.model_copy(update={"seed": options.seed, "settings": settings})
-    history = options.history if isinstance(options, FinalOptions) else []
     card = ModelCard.create(
         task=features.task,
         labels=features.labels,

@@ -89,7 +89,7 @@ def _train(
     manifest = Manifest.read(records)
     if frozen and not small_data.may_fine_tune(manifest, options.target_precision):
         progress.note("No fine-tuning: the data is too small to hold enough of it out")
-        card = None if devices.worker else _fit_head(frozen, start, out, options, [])
+        card = None if devices.worker else _fit_head(frozen, start, out, options, [], {})
         from_chief(devices, [0.0])
         return card or ModelCard.read(out)
     # Caches, logs and locks need a disk. A machine other than the first keeps its own apart.
@@ -124,7 +124,7 @@ def _train(
                 progress.note(
                     f"Keeping a head: no epoch clearly beat it on {validated:,} validation examples"
                 )
-                card = _fit_head(frozen, start, out, options, position.history)
+                card = _fit_head(frozen, start, out, options, position.history, job.made_from.settings)
             else:
                 with outputs.staged(out, ModelCard.FILE) as staging:
                     ExampleIndex.read(records).lineage_after(Lineage.inherited(start.folder)).write(staging)
@@ -141,13 +141,19 @@ def _train(
 
 
 def _fit_head(
-    frozen: Frozen, start: Start, out: str, options: TaskSettings, history: list[Epoch]
+    frozen: Frozen,
+    start: Start,
+    out: str,
+    options: TaskSettings,
+    history: list[Epoch],
+    training: dict[str, Any],
 ) -> ModelCard:
     """Cross-validates the starting model's kind of head, and fits it on every example."""
     from regraft.classification.fitting import FinalOptions
 
     card = ModelCard.read(start.folder)
-    fitted = {"classifier": card.made_from.settings["fit_classifier"]["classifier"], "history": history}
+    classifier = card.made_from.settings["fit_classifier"]["classifier"]
+    fitted = {"classifier": classifier, "history": history, "training": training}
     final = FinalOptions(**dict(options.only(ClassifierOptions)) | fitted)
     task_named(card.task).features.fit_classifier(*frozen, out, final, True)
     return ModelCard.read(out)

@@ -147,6 +147,7 @@ def test_fine_tuning_that_does_not_clearly_gain_leaves_a_cross_validated_head(en
     assert (metrics["method"], metrics["examples"]) == ("cross-validation", 60)
     card = read_json(out / "model/model.json")
     assert ([epoch["epoch"] for epoch in card["history"]], card["best_epoch"]) == ([0, 1], 0)
+    assert card["made_from"]["settings"]["fine_tune"]["epochs"] == 1
     assert (out / "model/saved_model/saved_model.pb").exists()
     shouted = [(text.upper() + "!", labels[0]) for text, labels in labelled(60)[:9]]
     new = write_csv(tmp_path / "new.csv", [*shouted, ("red is the old red dog dog dog dog dog dog", "red")])
