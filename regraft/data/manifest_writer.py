@@ -5,7 +5,7 @@ import operator
 from typing import BinaryIO
 
 from regraft import progress, storage
-from regraft.data import accounting, doubts
+from regraft.data import doubts, refusals
 from regraft.data.accounting import Account
 from regraft.data.example_index import ExampleIndex
 from regraft.data.listing import Listing
@@ -33,7 +33,7 @@ def _write_rejected(file: BinaryIO, account: Account) -> None:
 def refuse_too_many_rejections(account: Account, options: RecordOptions, folder: str) -> None:
     """Raises if too many rows were rejected, after writing a list of them to the folder."""
     try:
-        accounting.refuse_too_many_rejections(account, options.max_rejected, f"{folder}/{_FAILED_RUN_LIST}")
+        refusals.refuse_too_many_rejections(account, options.max_rejected, f"{folder}/{_FAILED_RUN_LIST}")
     except RegraftError:
         with outputs.adding_file(folder, _FAILED_RUN_LIST) as file:
             _write_rejected(file, account)

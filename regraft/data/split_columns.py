@@ -113,9 +113,8 @@ def warnings(group: str, options: TableOptions) -> list[str]:
     """Says so if rows are grouped by an id that the user did not name."""
     if options.group_column or _word(group) not in _IDS:
         return []
-    return [
-        f'Rows with the same "{group}" are kept in one split. If they are unalike, give --group-column none.'
-    ]
+    remedy = "If they are not alike, give --group-column none."
+    return [f'Rows with the same "{group}" are kept in one split. {remedy}']
 
 
 def group_of(column: str, value: str) -> str:

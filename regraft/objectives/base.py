@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from regraft.data import accounting
+from regraft.data import refusals
 from regraft.data.accounting import Account
 from regraft.evaluation import intervals
 from regraft.evaluation.measures import Measure, named
@@ -45,7 +45,7 @@ class Objective:
 
     def refuse_untrainable(self, account: Account, options: RecordOptions) -> None:
         """Raises unless the splits can give a model and an honest score."""
-        accounting.refuse_untrainable(account, options)
+        refusals.refuse_untrainable(account, options)
 
     def with_confidence(self, evaluation: Evaluation, card: ModelCard) -> Evaluation:
         """Adds to the metrics how well the model knows when it is right."""

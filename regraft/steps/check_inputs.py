@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from regraft import progress, storage
 from regraft import registry as registries
 from regraft.checkpoints import locate, strip
-from regraft.data import accounting, doubts
+from regraft.data import doubts, refusals
 from regraft.data.accounting import Account
 from regraft.data.listing import Listing
 from regraft.errors import Problems, RegraftError, plural
@@ -155,7 +155,7 @@ def check_data_and_model(settings: Settings) -> CheckReport:
             listing = list_data(name, settings.data, settings)
             account = _account_for(task, listing, scratch, settings, backbone if model else "")
             with problems.collect():
-                accounting.refuse_too_many_rejections(account, settings.max_rejected, "")
+                refusals.refuse_too_many_rejections(account, settings.max_rejected, "")
             with problems.collect():
                 doubts.refuse(account.doubts, settings)
             if account.written:

@@ -11,7 +11,7 @@ from support.tiny_texts import write_csv
 
 from regraft import RegraftError
 from regraft.data import label_sets
-from regraft.data.accounting import refuse_too_many_rejections
+from regraft.data.refusals import refuse_too_many_rejections
 from regraft.objectives.results import refuse_too_many_scores
 from regraft.records import tf_example
 from regraft.records.tfrecord import write_records

@@ -35,20 +35,19 @@ def among_rows(rows: Iterable[Row], files: Sequence[str]) -> Iterator[Pair]:
             store.write(data)
         store.flush()
 
+        def offset_of(row: Row) -> int:
+            chunk, position = divmod(row.number, 1 << 32)
+            return starts[chunk] + position * MINIATURE_BYTES
+
         def read(offsets: np.ndarray) -> np.ndarray:
             data = b"".join(os.pread(store.fileno(), MINIATURE_BYTES, offset) for offset in offsets.tolist())
             return np.frombuffer(data, np.uint8).reshape(-1, MINIATURE_BYTES)
 
         # By hash, so that neither the files' names nor their order changes what is found.
+        sketched = (row for row in rows if row.sketch)
         keyed = sorted_on_disk(
-            (
-                name,
-                row.digest,
-                row.sketch,
-                starts[row.number >> 32] + (row.number & 0xFFFFFFFF) * MINIATURE_BYTES,
-            )
-            for row in rows
-            if row.sketch
+            (name, row.digest, row.sketch, offset_of(row))
+            for row in sketched
             for name in classes_of(row.label)
         )
         for _, members in itertools.groupby(keyed, operator.itemgetter(0)):
