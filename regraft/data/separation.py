@@ -119,8 +119,8 @@ def separate(
             written[digest] = printable(new.name), "" if new.problem else new.split
             if new != old:
                 changes[digest] = new
-    ordered = sorted_on_disk((*sorted((written[one], written[other])), alike) for one, other, alike in pairs)
-    listed = Spool(TwinPair(*one, *other, round(alike, 2)) for one, other, alike in ordered)
+    ordered = sorted_on_disk((sorted((written[one], written[other])), alike) for one, other, alike in pairs)
+    listed = Spool(TwinPair(*one, *other, round(alike, 2)) for (one, other), alike in ordered)
     leaks = Leaks(twins=len(links), **counts, left_out_by_group=len(strays))
     links |= {digest: place.group for digest, place in strays.items()}
     return Separation(changes | strays, links, listed, leaks, doubts)
