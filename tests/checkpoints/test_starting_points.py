@@ -162,7 +162,7 @@ def test_many_classes_are_scored_and_reported_from_an_earlier_transformer(
     many = write_files(
         tmp_path / "many", {f"class {n % classes}/{n}.png": speckled(n) for n in range(max(classes, 93))}
     )
-    ingest(many, tmp_path / "records")
+    ingest(many, tmp_path / "records", allow="odd-classes")
     model = fit(str(tmp_path / "records"), str(tmp_path / "again"), "model")
     evaluate(model, str(tmp_path / "records"), str(tmp_path / "scores"))
     write_report(model, str(tmp_path / "records"), str(tmp_path / "scores"), str(tmp_path / "report.html"))
