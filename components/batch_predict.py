@@ -17,6 +17,7 @@ def batch_predict(
     # From the settings, by `make components`:
     base_dir: str = "",
     beam: str = "",
+    data_format: str = "",
     dated: bool = False,
     doc_stride: int = 0,
     encoding: str = "",
@@ -28,6 +29,7 @@ def batch_predict(
     max_answer_length: int = 0,
     max_query_length: int = 0,
     max_seq_length: int = 0,
+    max_tokens: int = 0,
     multi_label: str = "",
     n_best_size: int = 0,
     null_score_diff_threshold: str = "",
@@ -38,6 +40,7 @@ def batch_predict(
     sheet: str = "",
     text_addresses: str = "",
     text_column: str = "",
+    text_pair: str = "",
     threshold: str = "",
     to_label: int = 100,
     top_k: int = 0,
@@ -53,6 +56,8 @@ def batch_predict(
         task: Fail unless the model is for this task.
         base_dir: The folder or archive that holds the images.
         beam: Runs the steps that use Beam on "dataflow", on "dask ADDRESS", or by these Beam options.
+        data_format: The form of the texts, in place of detection. One of: table, lines, label-first,
+            fasttext, rasa, prodigy, doccano, spacy, label-studio, class-files, parallel.
         dated: With --out: write into a new subfolder, named by the time.
         doc_stride: Tokens between windows. Default: 128.
         encoding: The file's encoding, like cp932.
@@ -63,7 +68,9 @@ def batch_predict(
         label_key: In TFRecords or WebDataset: the feature that holds the label.
         max_answer_length: The longest answer, in tokens. Default: 30.
         max_query_length: Longer questions are cut. Default: 64.
-        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
+        max_seq_length: Tokens in one window of a text or a passage. Default: the model's, or 384 for
+            questions.
+        max_tokens: Tokens that are read of a text, in windows. Default: 16,384, or the model's.
         multi_label: An example has any number of labels. Default: only if the data leaves no doubt. Give
             "True" or "False".
         n_best_size: Answers to list. Default: 20.
@@ -75,7 +82,9 @@ def batch_predict(
         separator: One character, or comma, semicolon, tab, bar or space.
         sheet: The sheet of a workbook that is the list.
         text_addresses: That column holds the addresses of files, which are read. Give "True" or "False".
-        text_column: The texts' column: a name, or a number from 1.
+        text_column: The texts' column: a name, or a number from 1. For a document's parts or a pair, like
+            a,b.
+        text_pair: The two columns are a pair of texts, and not one document. Give "True" or "False".
         threshold: Abstain below this confidence. Default: the model's own, if any. Give it as text.
         to_label: With --out: how many inputs to_label.csv proposes.
         top_k: List this many of the likeliest answers.

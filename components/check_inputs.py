@@ -20,6 +20,7 @@ def check_inputs(
     base_dir: str = "",
     bert_config_file: str = "",
     corrections: str = "",
+    data_format: str = "",
     do_lower_case: str = "",
     doc_stride: int = 0,
     drop: str = "",
@@ -39,7 +40,9 @@ def check_inputs(
     max_answer_length: int = 0,
     max_query_length: int = 0,
     max_seq_length: int = 0,
+    max_tokens: int = 0,
     measure: str = "",
+    missing_labels: str = "",
     multi_label: str = "",
     n_best_size: int = 0,
     null_score_diff_threshold: str = "",
@@ -52,6 +55,7 @@ def check_inputs(
     test_data: str = "",
     text_addresses: str = "",
     text_column: str = "",
+    text_pair: str = "",
     trainable_blocks: int = 0,
     validation_data: str = "",
     vocab_file: str = "",
@@ -83,6 +87,8 @@ def check_inputs(
         base_dir: The folder or archive that holds the images.
         bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
         corrections: A file of corrected labels, as a report saves it.
+        data_format: The form of the texts, in place of detection. One of: table, lines, label-first,
+            fasttext, rasa, prodigy, doccano, spacy, label-studio, class-files, parallel.
         do_lower_case: BERT's casing. It must suit the vocabulary. Give "True" or "False".
         doc_stride: Tokens between windows. Default: 128.
         drop: Also drop the tensors of this scope or glob.
@@ -102,10 +108,14 @@ def check_inputs(
         label_separator: Between the labels in a cell: a character, comma, semicolon, bar, space or none.
         max_answer_length: The longest answer, in tokens. Default: 30.
         max_query_length: Longer questions are cut. Default: 64.
-        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
+        max_seq_length: Tokens in one window of a text or a passage. Default: the model's, or 384 for
+            questions.
+        max_tokens: Tokens that are read of a text, in windows. Default: 16,384, or the model's.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
             with --class-weights and one label, balanced-accuracy; for questions, f1.
+        missing_labels: Values that stand for no label, like "-1,NONE". An empty cell among 0 and 1 is
+            "blank".
         multi_label: An example has any number of labels. Default: only if the data leaves no doubt. Give
             "True" or "False".
         n_best_size: Answers to list. Default: 20.
@@ -119,7 +129,9 @@ def check_inputs(
         split_column: The column or key that says train, val or test; or "none".
         test_data: Test data, in any form of DATA.
         text_addresses: That column holds the addresses of files, which are read. Give "True" or "False".
-        text_column: The texts' column: a name, or a number from 1.
+        text_column: The texts' column: a name, or a number from 1. For a document's parts or a pair, like
+            a,b.
+        text_pair: The two columns are a pair of texts, and not one document. Give "True" or "False".
         trainable_blocks: Train only this many blocks, counted from the top.
         validation_data: Validation data, in any form of DATA.
         vocab_file: BERT's vocab.txt, if not beside the checkpoint.

@@ -22,6 +22,7 @@ def preprocess(
     max_query_length: int = 0,
     max_rejected: float = 0.01,
     max_seq_length: int = 0,
+    max_tokens: int = 0,
     records_per_shard: int = 0,
     shards: int = 0,
     split: str = "auto",
@@ -46,7 +47,9 @@ def preprocess(
         keep_duplicates: Keep identical files, all in one split.
         max_query_length: Longer questions are cut. Default: 64.
         max_rejected: Share of rows that may be rejected. One is always allowed.
-        max_seq_length: Tokens in a question's window, or kept of a text. Default: 384, or the model's.
+        max_seq_length: Tokens in one window of a text or a passage. Default: the model's, or 384 for
+            questions.
+        max_tokens: Tokens that are read of a text, in windows. Default: 16,384, or the model's.
         records_per_shard: Records in every shard but the last.
         shards: Shards per split. Default: one per 100 MB.
         split: Train/validation/test percentages, or "none". "auto" is 80/10/10, and cross-validates small

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from regraft.errors import RegraftError
+    from regraft.inference.feature_extractor import feature_extractor
     from regraft.inference.load import load
     from regraft.runners.run import Result, run
-    from regraft.tasks.images.tf_data import feature_extractor
     from regraft.tasks.settings import Settings
 
 __all__ = ["RegraftError", "Result", "Settings", "feature_extractor", "load", "run"]
@@ -23,7 +23,7 @@ _MODULE_OF = {
     "RegraftError": "regraft.errors",
     "Result": "regraft.runners.run",
     "Settings": "regraft.tasks.settings",
-    "feature_extractor": "regraft.tasks.images.tf_data",
+    "feature_extractor": "regraft.inference.feature_extractor",
     "load": "regraft.inference.load",
     "run": "regraft.runners.run",
 }

@@ -102,3 +102,20 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(itertools.islice(iterator, size)):
         yield batch
+
+
+def batched_by_size(
+    items: Iterable[T], size_of: Callable[[T], int], size: int, most: int = sys.maxsize
+) -> Iterator[list[T]]:
+    """Yields lists that end once their items' sizes add up to `size`, or at `most` items."""
+    batch = list[T]()
+    total = 0
+    for item in items:
+        batch.append(item)
+        total += size_of(item)
+        if total >= size or len(batch) == most:
+            yield batch
+            batch = []
+            total = 0
+    if batch:
+        yield batch

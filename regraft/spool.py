@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, TypeVar
 T = TypeVar("T")
 
 BLOCK_ITEMS = 2048
+BLOCK_BYTES = 4 << 20
 SORTED_AT_ONCE = 50_000
 # Merging holds a block of every run.
 _MERGED_BLOCK_ITEMS = 256
@@ -26,6 +27,7 @@ class Blocks(Sequence[T]):
 
     _ends: list[int]  # the index that follows each block
     _loaded: tuple[int, list[T]] = (-1, [])
+    _size_of: Callable[[T], int] | None = None
 
     @abstractmethod
     def _block(self, number: int) -> list[T]: ...
@@ -45,7 +47,7 @@ class Blocks(Sequence[T]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Spool(map(self.__getitem__, range(len(self))[index]))
+            return Spool(map(self.__getitem__, range(len(self))[index]), size_of=self._size_of)
         index = range(len(self))[index]
         number = bisect.bisect_right(self._ends, index)
         loaded = self._loaded
@@ -61,9 +63,16 @@ class Blocks(Sequence[T]):
 
 
 class Spool(Blocks[T]):
-    """A list of items of one type that only grows. All but its last block lie in a temporary file."""
+    """A list of items of one type that only grows. All but its last block lie in a temporary file.
 
-    def __init__(self, items: Iterable[T] = (), block_items: int = 0) -> None:
+    Items that may be large need `size_of`, which gives about their bytes.
+    """
+
+    def __init__(
+        self, items: Iterable[T] = (), block_items: int = 0, size_of: Callable[[T], int] | None = None
+    ) -> None:
+        self._size_of = size_of
+        self._bytes = 0
         self._block_items = block_items or BLOCK_ITEMS
         self._ends = [0]
         self._offsets = [0]
@@ -72,8 +81,10 @@ class Spool(Blocks[T]):
         self.extend(items)
 
     def append(self, item: T) -> None:
-        if len(self._last) == self._block_items:
+        if len(self._last) == self._block_items or self._bytes > BLOCK_BYTES:
             self._spill()
+        if self._size_of:
+            self._bytes += self._size_of(item)
         self._last.append(item)
         self._ends[-1] += 1
 
@@ -96,6 +107,7 @@ class Spool(Blocks[T]):
         self._offsets.append(self._file.tell())
         self._ends.append(len(self))
         self._last = []
+        self._bytes = 0
 
     def _block(self, number: int) -> list[T]:
         if not self._file or number == len(self._ends) - 1:

@@ -96,7 +96,8 @@ def extract(
     total = sum(split.records for split in selected.values())
     shards = [span for split in selected.values() for span in split.spans()]
     result = Features(
-        **manifest.model_dump(include=ShardedDocument.model_fields.keys() - {"splits"}),
+        **manifest.model_dump(include=ShardedDocument.model_fields.keys() - {"splits", "format_version"}),
+        format_version=2 if manifest.multi_label else 1,
         splits=selected,
         architecture=architecture,
         made_from=provenance(manifest, StrippedCheckpoint.read(backbone), seed=0).with_versions(),

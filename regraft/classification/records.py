@@ -1,6 +1,6 @@
 """Encodes and parses the records of a classifier's examples."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,10 @@ class RecordFormat:
     label: str
     label_text: str
     digest: str
-    decode: Callable[[bytes], Any] = bytes
+
+    def data_in(self, features: Mapping[str, Any]) -> Any:
+        """Returns a record's input."""
+        return features[self.data][0]
 
     def encode(self, row: Row, ids: Mapping[str, int], features: Mapping[str, tf_example.Values]) -> bytes:
         """Serialises a row with the task's own features. `ids` has each label's index."""
@@ -55,7 +58,7 @@ class RecordFormat:
                 f"The record of {name} has label {wrong[0]}, but the manifest lists {classes} classes "
                 f"(0 to {classes - 1}).\nRun preprocess again."
             )
-        return Record(name, labels, self.decode(features[self.data][0]), features[self.digest][0].decode())
+        return Record(name, labels, self.data_in(features), features[self.digest][0].decode())
 
     def read_split(self, folder: str, manifest: Manifest, split: str) -> Iterator[Record]:
         """Yields the records of one split, in order."""

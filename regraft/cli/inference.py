@@ -11,9 +11,7 @@ from regraft.cli.flags import explicit, flags_for
 from regraft.escaping import printable
 from regraft.settings.data import DATA_FORMS
 from regraft.settings.inference import ServingOptions
-from regraft.tasks import naming_other_task, refuse_other_task
-from regraft.tasks.images.settings import ExtractOptions
-from regraft.tasks.settings import LOADING_FLAGS, EvaluateOptions, ExportOptions, TaskSettings
+from regraft.tasks.settings import LOADING_FLAGS, EvaluateOptions, ExportOptions, ExtractOptions, TaskSettings
 
 ModelArgument = Annotated[
     str,
@@ -72,13 +70,12 @@ def extract(
 ) -> None:
     """Write a frozen backbone's features, as TFRecords and for NumPy."""
     options = ExtractOptions(**explicit(flags))
-    refuse_other_task(options.task, "images", "regraft extract")
-    with suppress_library_logs(), naming_other_task("images", data):
-        from regraft.tasks.images.export_npz import ARRAYS, export_features
+    with suppress_library_logs():
+        from regraft.steps.extract import ARRAYS, export_features
 
         features = export_features(data, out, options)
     count = sum(split.records for split in features.splits.values())
-    print(printable(f"Wrote the features of {count:,} images to {os.path.join(out, ARRAYS)}"))
+    print(printable(f"Wrote the features of {count:,} {features.noun}s to {os.path.join(out, ARRAYS)}"))
 
 
 @flags_for(ServingOptions, TaskSettings, only=[*ServingOptions.model_fields, *LOADING_FLAGS])

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from regraft import progress
 from regraft.cli.console import show_progress, suppress_library_logs
 from regraft.cli.flags import Config, explicit, flags_for, prediction_settings_from
 from regraft.cli.inference import ModelArgument
@@ -88,9 +89,11 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
                 continue
             key, shown = formatter.identify(item.value, inferred.prediction)
             if as_json:
-                print(json.dumps({key: shown} | formatter.fields(inferred.prediction)))
+                print(json.dumps({key: shown} | formatter.fields(inferred.prediction) | inferred.caveats()))
             else:
                 print(printable(_line(shown, formatter.printed(inferred.prediction))))
+            if inferred.truncated:
+                progress.note(f"Warning: {given.name} was cut short, as it is too long. Raise --max-tokens.")
     sys.stdout.flush()
     problems.raise_any()
 

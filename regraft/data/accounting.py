@@ -1,20 +1,18 @@
 """The account of every input row: written to a split, a duplicate, or rejected."""
 
 import collections
-import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from regraft.data import deduplication, label_sets, twins
+from regraft.data import deduplication, label_sets
 from regraft.data.account_warnings import LabelWarnings
 from regraft.data.doubts import Doubt
 from regraft.data.listing import Listing
-from regraft.data.reasons import Code, code_of
+from regraft.data.reasons import BLAMELESS, Code, code_of
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
-from regraft.data.separation import Separation, inseparable, separate
+from regraft.data.separation import Separation, inseparable
 from regraft.data.splits import FOLDS, SMALL_DATA, SPLITS, UNSPLIT, shares
-from regraft.errors import join_first
 from regraft.escaping import printable
 from regraft.records.manifest import Rejection, format_accounting
 from regraft.settings import RecordOptions
@@ -26,6 +24,7 @@ from regraft.spool import Spool, sorted_on_disk
 class SplitTotals:
     per_label: collections.Counter[str] = field(default_factory=collections.Counter)
     size: int = 0  # in bytes
+    records: int = 0
     source_ids: dict[str, int] = field(default_factory=dict)  # of each label's last row that has one
     multi_label: bool = False
 
@@ -87,39 +86,6 @@ class Account:
         return ((row.name, row.original.name) for row in self.duplicates if row.original)
 
 
-def assign_splits(
-    rows: Sequence[Row], listing: Listing, options: RecordOptions, has_classes: bool = True
-) -> Account:
-    """Rejects, deduplicates, splits and orders rows that fit in memory. `data.transforms` does it on Beam.
-
-    Args:
-        rows: Each has a digest or a problem.
-        listing: The data that they were read from, with the rows of each source counted.
-        options: The split's percentages and seed, and whether to keep duplicates.
-        has_classes: Whether the labels are classes, each of which every split should have.
-
-    Returns:
-        What became of every row.
-    """
-    refuse_difference(join_first(listing.locations()), listing.rows(), len(rows), "reading")
-    supplied = set() if options.split == "none" else {row.split for row in rows} - {""}
-    named = " ".join(supplied)
-    decided = list[Row]()
-    copies = collections.defaultdict[str, list[Row]](list)
-    for number, row in enumerate(rows):
-        row = row.but(number=number, supplied=named, split=row.split if supplied else "")
-        (decided if row.problem else copies[row.digest]).append(row)
-    for row in itertools.chain.from_iterable(map(deduplication.resolve_copies, copies.values())):
-        is_written = not row.problem and (options.keep_duplicates or not row.original)
-        decided.append(
-            deduplication.with_split(row, options.percentages, options.split_seed) if is_written else row
-        )
-    decided.sort(key=lambda row: deduplication.order(row, options.split_seed))
-    separation = separate(lambda: decided, twins.with_equal_sketches, options)
-    separated = (separation.applied(row, options.keep_duplicates) for row in decided)
-    return account_of(separated, supplied, separation, listing, options, has_classes)
-
-
 def account_of(
     rows: Iterable[Row],
     supplied: Collection[str],
@@ -134,7 +100,9 @@ def account_of(
         rows: Those of each split come in the order of its records.
         supplied: The splits that the data names itself.
         separation: What was done to them for twins and groups.
-        listing: As for `assign_splits`, like `options` and `has_classes`.
+        listing: The data that they were read from, with the rows of each source counted.
+        options: The split's percentages, and whether to keep duplicates.
+        has_classes: Whether the labels are classes, each of which every split should have.
     """
     expected = {*supplied, *shares(options.percentages, supplied)}
     splits = {name: Spool[Row]() for name in (*SPLITS, UNSPLIT) if name in expected}
@@ -152,9 +120,10 @@ def account_of(
             totals[split].per_label[label] += 1
         totals[split].multi_label |= label_sets.is_set(row.label)
         totals[split].size += row.size
+        totals[split].records += row.records
         if row.source_id is not None:  # which a corrected row lacks
             totals[split].source_ids[row.label] = row.source_id
-    faults = Spool(row for row in rejected if code_of(row.problem) != Code.WOULD_LEAK)
+    faults = Spool(row for row in rejected if code_of(row.problem) not in BLAMELESS)
     cross_validated = options.split == AUTO_SPLIT and not supplied and _is_small(splits.values(), separation)
     per_label = {name: split.per_label for name, split in totals.items()}
     in_all = sum(per_label.values(), collections.Counter[str]())

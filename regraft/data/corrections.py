@@ -41,7 +41,8 @@ def read(name: str) -> list[Correction]:
     if not storage.is_file(path := storage.resolve(name)):
         raise RegraftError(f"--corrections {name} was not found. Check the path.")
     # The separator and the sheet that the user gave are the data's.
-    table = tables.read_table(path, name, TableOptions(), _HEADER_CELL, verbatim=True)
+    table = tables.read_prose(path, name, TableOptions(), _HEADER_CELL)
+    table.refuse_odd(name)
     rows = [(0, table.header), *table.rows] if table.header else table.rows
     headers = ([key(text) for text in cells] for _, cells in rows[:_TITLE_ROWS])
     candidates = (

@@ -3,6 +3,8 @@
 import collections
 import difflib
 import re
+import shlex
+import statistics
 import unicodedata
 from collections.abc import Iterable, Mapping
 
@@ -17,6 +19,8 @@ _MAX_COMPARED = 2_000
 _MIN_EXAMPLES = 20
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*(e-?\d+)?", re.IGNORECASE)
 _NO_LABEL = ("unlabeled", "unlabelled", "nolabel")
+# What people write for the lack of a label, though each can be a class too.
+MARK = re.compile(r"(?i)[-\u2013\u2014?_.]+|-1(\.0)?|none|null|nil|nan|<?na>?|#?n/a|\\N|unsure|skip(ped)?")
 
 
 def _normalised(label: str) -> str:
@@ -41,15 +45,27 @@ def find_misspelt(counts: Mapping[str, int]) -> list[Doubt]:
         for labels in alike.values()
         if len(labels) > 1
     ]
-    if len(counts) > 1 and (empty := [label for name in _NO_LABEL for label in alike.get(name, [])]):
+    empty = [*(label for name in _NO_LABEL for label in alike.get(name, [])), *_rare_marks(counts)]
+    if len(counts) > 1 and empty:
         similar.append(
             f"This looks like the lack of a label: {_quoted(empty, counts)}. Move those examples out of the "
-            "data, or it is a class."
+            f"data, or for a table give --missing-labels={shlex.quote(','.join(empty))}; or it is a class."
         )
     doubts = of_kind(DoubtKind.SIMILAR_LABELS, *similar)
     if joined := [label for label in sorted(counts) if _joins_others(label, counts)]:
         doubts += of_kind(DoubtKind.JOINED_LABELS, _several(joined, counts))
     return doubts
+
+
+def _rare_marks(counts: Mapping[str, int]) -> list[str]:
+    """Returns the marks that are too rare to be a class, or that are mere signs among words."""
+    others = {label: count for label, count in counts.items() if not MARK.fullmatch(label)}
+    if len(others) < 2:
+        return []
+    usual = statistics.median(others.values())
+    are_words = all(re.search(r"[^\W\d]", label) for label in others)
+    marks = sorted(counts.keys() - others.keys())
+    return [m for m in marks if 4 * counts[m] < usual or (are_words and not re.search(r"[^\W\d_]", m))]
 
 
 def find_suspect(counts: Mapping[str, int]) -> list[str]:
@@ -81,7 +97,7 @@ def _several(labels: Iterable[str], counts: Mapping[str, int]) -> str:
 
 
 def _listed(label: str) -> set[str]:
-    return set(re.split(r"\s*[|;,]\s*", re.sub(r"""[][{}'"]""", "", label)))
+    return set(re.split(r"\s*[|;,#]\s*", re.sub(r"""[][{}'"]""", "", label)))
 
 
 def _joins_others(label: str, counts: Mapping[str, int]) -> bool:

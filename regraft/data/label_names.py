@@ -3,7 +3,7 @@
 import collections
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from regraft import storage
@@ -17,7 +17,7 @@ from regraft.storage.text import decode, encoding_of
 
 _MAX_BYTES = 16 << 20
 _FILE = re.compile(
-    r"(labels?|classes|(class|label)[_-]?names|label[_-]?map)\.(txt|pbtxt|json)|.*[.-]labels\.txt",
+    r"(labels?|classes|(class|label)[_-]?names|label[_-]?map|mapping)\.(txt|pbtxt|json)|.*[.-]labels\.txt",
     re.IGNORECASE,
 )
 _NUMBER_FIRST = re.compile(r"(?P<number>-?\d{1,18})(\s*[:,;]\s*|\s+)(?P<name>.+)")
@@ -26,16 +26,20 @@ _TFRECORDER = "transform_fn/assets/vocab_compute_and_apply_vocabulary_vocabulary
 _NUMBER = re.compile(r"(-?\d{1,18})(\.0*)?")
 
 
+def is_names_file(name: str) -> bool:
+    return bool(_FILE.fullmatch(name))
+
+
 def files_beside(folder: str) -> list[str]:
     """Returns the relative names of the files that may name the labels."""
-    names = [name for name in storage.names_in(folder) if _FILE.fullmatch(name)]
+    names = [name for name in storage.names_in(folder) if is_names_file(name)]
     has_vocabulary = not names and not storage.is_web(folder) and storage.is_file(f"{folder}/{_TFRECORDER}")
     return [_TFRECORDER] if has_vocabulary else names
 
 
-def file_beside(folder: str, label_key: str) -> str:
+def file_beside(folder: str, label_key: str, data_files: Collection[str] = ()) -> str:
     """Returns the path of the folder's one labels file, or ""."""
-    names = files_beside(folder)
+    names = [name for name in files_beside(folder) if name not in data_files]
     # TFDS writes one for each feature that has names.
     names = [name for name in names if name[: -len(".labels.txt")] == label_key] or names
     if len(names) > 1:

@@ -13,7 +13,7 @@ from regraft.data.doubts import Doubt, of_kind
 from regraft.data.reasons import Reason
 from regraft.errors import RegraftError, join_first
 from regraft.parallel import ordered_map
-from regraft.settings.base import Options, Trait
+from regraft.settings.base import Options
 from regraft.settings.data import DoubtKind
 from regraft.settings.reading import Reading
 from regraft.spool import Spool, sorted_on_disk
@@ -22,6 +22,8 @@ from regraft.storage.documents import Document, Value
 from regraft.storage.long_lists import ListShard, LongList, StoredList
 
 MAX_ROWS = 20_000_000
+# Of texts and questions, which one process parses.
+MAX_PACKED_ROWS = 2_000_000
 # Beside the listings, which share the shards that are alike.
 _SHARDS = "shards"
 # Beside a listing: the secrets of its sources, for a pipeline whose runner does not pass them on.
@@ -50,6 +52,7 @@ class Source(Value):
     shards: int | None = None  # the files that were found, where each holds many rows
     # Whether an example may have any number of labels, and what separates those in one cell.
     multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
+    unlabelled: bool = Field(default=False, exclude_if=lambda unlabelled: not unlabelled)  # and yet accepted
     label_separator: str = Field(default="", exclude_if=lambda separator: not separator)
     reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())
 
@@ -152,8 +155,7 @@ class Listing(Document):
     def read_with(self, options: Options) -> Self:
         """Returns a copy whose training source has the settings that were given, beside those it found."""
         first, *others = self.sources
-        given = options.model_dump(include=set(options.names_with(Trait.REMEMBERED)), exclude_none=True)
-        reading = first.reading.model_copy(update={"settings": given | first.reading.settings})
+        reading = first.reading.model_copy(update={"settings": options.remembered() | first.reading.settings})
         return self.model_copy(update={"sources": [first.model_copy(update={"reading": reading}), *others]})
 
     def with_rows(self, counts: Sequence[int]) -> Self:
@@ -224,3 +226,10 @@ class Listing(Document):
     @classmethod
     def is_in(cls, folder: str, name: str = "") -> bool:
         return os.path.basename(os.path.dirname(folder)) == "listings" and super().is_in(folder, name)
+
+
+def refuse_too_many_rows(listing: Listing, noun: str) -> None:
+    if listing.rows() > MAX_PACKED_ROWS:
+        raise RegraftError(
+            f"The data has {listing.rows():,} {noun}s, over the limit of {MAX_PACKED_ROWS:,}. Use a part."
+        )

@@ -41,23 +41,16 @@ def refuse_too_many_rejections(account: Account, options: RecordOptions, folder:
 
 
 def plan(listing: Listing, account: Account, options: RecordOptions) -> Manifest:
-    """Returns the manifest for a task that writes one record for each row."""
+    """Returns the manifest of the account's rows."""
     splits = {
         name: Split(
-            records=len(rows),
+            records=account.totals[name].records,
             examples=len(rows),
-            shards=plan_shards(name, len(rows), account.totals[name].size, options),
+            shards=plan_shards(name, account.totals[name].records, account.totals[name].size, options),
             per_label=account.per_label(name),
         )
         for name, rows in account.splits.items()
     }
-    return describe(listing, account, options, splits)
-
-
-def describe(
-    listing: Listing, account: Account, options: RecordOptions, splits: dict[str, Split]
-) -> Manifest:
-    """Returns the manifest of the account's rows, written to the shards in `splits`."""
     settings = options.only(RecordOptions).model_dump(
         exclude={"beam"} if options.allow else {"beam", "allow"}
     )

@@ -75,6 +75,7 @@ class ParquetFile:
         self._file = file
         self._name = display_name
         self.schema = file.schema_arrow
+        self.count: int = file.metadata.num_rows
 
     def features(self) -> dict[str, Any]:
         """Returns Hugging Face's description of each column, where the file has one."""
@@ -96,7 +97,7 @@ class ParquetFile:
             for batch in self._file.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False):
                 count += batch.num_rows
                 yield from batch.to_pylist()
-        refuse_difference(self._name, self._file.metadata.num_rows, count, "reading")
+        refuse_difference(self._name, self.count, count, "reading")
 
     def _refuse_large_pages(self, columns: Sequence[str]) -> None:
         prefixes = tuple(f"{name}." for name in columns)

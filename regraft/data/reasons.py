@@ -8,8 +8,13 @@ class Code(enum.StrEnum):
     NO_LABEL = "no label"  # it lacks nothing else
     SEVERAL_LABELS = "several labels"
     CONFLICTING_LABELS = "conflicting labels"
-    WOULD_LEAK = "would leak"  # nothing is wrong with it, so no limit counts it
+    WOULD_LEAK = "would leak"
+    SET_ASIDE = "set aside"  # by the user, or by whoever labelled it
     DENIED = "denied"  # which can pass with no change to the file
+
+
+# Nothing is wrong with such a row, so no limit counts it.
+BLAMELESS = (Code.WOULD_LEAK, Code.SET_ASIDE)
 
 
 class Reason(str):

@@ -45,6 +45,7 @@ class Row:
     reduced: tuple[int, str] | None = None  # the size and hash of a converted image that `path` holds instead
     blank: str = ""  # why little is left of it once it is decoded
     sketch: str = ""  # by which its twins are found; its task says what it holds
+    records: int = 1  # how many it is written as
     original: Original | None = None
 
     def but(self, **changes: object) -> "Row":
@@ -58,7 +59,7 @@ class Row:
 _FIELDS = operator.attrgetter(*Row.__slots__)
 _POSITIONS = {name: position for position, name in enumerate(Row.__slots__)}
 
-# Some rows within a file: its path, their offset, their size in bytes, and their number.
+# Some rows within a file: its path, their offset, their size in bytes, and the number of their records.
 Piece = tuple[str, int, int, int]
 
 
@@ -88,7 +89,10 @@ def load_rows(path: str) -> list[Row]:
 def save_pieces(path: str, groups: Iterable[Sequence[Row]]) -> list[Piece]:
     """Writes groups of rows to one file, from which each can be read alone."""
     with storage.open_write(path) as file:
-        return [(path, file.tell(), file.write(_encode(rows)), len(rows)) for rows in groups]
+        return [
+            (path, file.tell(), file.write(_encode(rows)), sum(row.records for row in rows))
+            for rows in groups
+        ]
 
 
 def load_pieces(pieces: Sequence[Piece]) -> Iterator[Row]:

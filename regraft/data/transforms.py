@@ -172,15 +172,23 @@ class ShardPlan(NamedTuple):
     file: str
     records: int
     pieces: list[Piece]
-    skipped: int  # the rows of the first piece that belong to the shard before
+    skipped: int  # the records of the first piece that belong to the shard before
     labels: list[str]  # of the whole data set
 
     @classmethod
     def read(cls, path: str) -> "ShardPlan":
         return cls(*json.loads(storage.read_bytes(path)))
 
+    def parts(self) -> Iterator[tuple[Row, int]]:
+        """Yields each record's row, and its number among that row's records."""
+        parts = ((row, number) for row in load_pieces(self.pieces) for number in range(row.records))
+        return itertools.islice(parts, self.skipped, self.skipped + self.records)
+
     def rows(self) -> Iterator[Row]:
-        return itertools.islice(load_pieces(self.pieces), self.skipped, self.skipped + self.records)
+        return (row for row, _ in self.parts())
+
+    def label_ids(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.labels)}
 
 
 def save_plans(buckets: Iterable[SortedBucket], scratch: str, options: RecordOptions) -> list[str]:

@@ -1,6 +1,8 @@
 """Twins: examples that share a label, and differ only as two copies of one example do."""
 
 import functools
+import itertools
+import operator
 import string
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from regraft.data import label_sets
 from regraft.data.rows import Row
+from regraft.spool import sorted_on_disk
 from regraft.storage import fingerprints
 
 Key = TypeVar("Key", str, int)
@@ -70,11 +73,15 @@ def sketch_of_text(*parts: str) -> str:
 
 def with_equal_sketches(rows: Iterable[Row]) -> Iterator[Pair]:
     """Pairs each row with the first that has its sketch and a label of its own."""
-    first = dict[tuple[str, str], str]()
-    for row in rows:
-        for name in classes_of(row.label) if row.sketch else ():
-            if (earlier := first.setdefault((name, row.sketch), row.digest)) != row.digest:
-                yield Pair(row.digest, earlier, 1.0)
+    keyed = (
+        (row.sketch, name, position, row.digest)
+        for position, row in enumerate(rows)
+        for name in (classes_of(row.label) if row.sketch else ())
+    )
+    for _, same in itertools.groupby(sorted_on_disk(keyed), operator.itemgetter(0, 1)):
+        digests = (digest for *_, digest in same)
+        first = next(digests)
+        yield from (Pair(digest, first, 1.0) for digest in digests if digest != first)
 
 
 def among_equal(examples: Sequence[Sketched], known: Iterable[Sketched]) -> set[int]:

@@ -7,6 +7,8 @@ from regraft.data.reasons import Code, code_of
 from regraft.data.splits import TEST, VALIDATION
 from regraft.errors import RegraftError, plural
 
+# The one class of examples that are accepted without labels.
+UNLABELLED = "unlabelled"
 INSTEAD = "A run holds out some of the training data in its place."
 
 

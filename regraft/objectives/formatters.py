@@ -23,6 +23,15 @@ class ModelOutput(NamedTuple):
     unfamiliarity: float | None = None
     features: np.ndarray | None = None
 
+    @property
+    def truncated(self) -> bool:
+        """Whether the input was too long to be read to its end."""
+        return getattr(self.prediction, "truncated", False)
+
+    def caveats(self) -> dict[str, bool]:
+        """Returns what JSON says besides the prediction, which is usually nothing."""
+        return {"truncated": True} if self.truncated else {}
+
 
 class Reply(NamedTuple):
     """A prediction, in the terms that every task shares."""

@@ -30,6 +30,7 @@ class MultiLabelPrediction:
     labels: list[str]  # those that reach their thresholds, the likeliest first
     probabilities: dict[str, float]
     unfamiliarity: float | None = None
+    truncated: bool = False
 
 
 class MultiLabel(ClassifierObjective):

@@ -35,6 +35,7 @@ class Prediction:
     probability: float  # of the likeliest class
     probabilities: dict[str, float]
     unfamiliarity: float | None = None  # None if the model has no reference
+    truncated: bool = False  # whether the input was too long to be read to its end
 
 
 class SingleLabel(ClassifierObjective):

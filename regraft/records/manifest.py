@@ -50,10 +50,10 @@ class Split(Value):
 class ShardedDocument(Document):
     """Describes a folder of shards. Readers go by this list and never by a pattern.
 
-    In version 2, an example may have any number of labels.
+    In version 2, an example may have any number of labels. In version 3, it is a pair of texts.
     """
 
-    LATEST_VERSION: ClassVar[int] = 2
+    LATEST_VERSION: ClassVar[int] = 3
 
     task: str
     labels: list[str]
@@ -143,6 +143,7 @@ class Manifest(ShardedDocument):
     warnings: list[str]
     first_rejections: list[Rejection]
     notes: list[str] = Field(default=[], exclude_if=lambda notes: not notes)  # for the report
+    counts: dict[str, int] = Field(default={}, exclude_if=lambda counts: not counts)  # the task's own
     leaks: Leaks = Field(default=Leaks(), exclude_if=lambda leaks: leaks == Leaks())
     first_twins: list[TwinPair] = Field(default=[], exclude_if=lambda pairs: not pairs)  # for the report
     reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())

@@ -142,6 +142,10 @@ class Options(pydantic.BaseModel):
         values = {name: value for name, value in self if name in group.model_fields}
         return group.model_construct(self.model_fields_set & values.keys(), **values)
 
+    def remembered(self) -> dict[str, str]:
+        """Returns the given settings that a model keeps for the data that it meets later."""
+        return self.model_dump(include=set(self.names_with(Trait.REMEMBERED)), exclude_none=True)
+
     @classmethod
     def flags(cls) -> Collection[str]:
         """Returns the settings that a command which takes this group offers."""

@@ -103,6 +103,12 @@ class ListOptions(TableOptions):
         Trait.LIST,
         Trait.REMEMBERED,
     )
+    missing_labels: Patterns | None = setting(
+        None,
+        'Values that stand for no label, like "-1,NONE". An empty cell among 0 and 1 is "blank".',
+        Trait.LIST,
+        Trait.REMEMBERED,
+    )
     label_names: PathText | None = setting(
         None, "A file that names numeric labels.", Trait.FILE, Trait.SOURCE
     )

@@ -89,7 +89,7 @@ class EncoderOptions(BertFileOptions):
 
     max_seq_length: Whole | None = setting(
         None,
-        "Tokens in a question's window, or kept of a text. Default: 384, or the model's.",
+        "Tokens in one window of a text or a passage. Default: the model's, or 384 for questions.",
         Trait.LOADING,
         steps=["check_inputs", "preprocess", "batch_predict"],
         unset=0,

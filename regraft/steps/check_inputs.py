@@ -76,7 +76,7 @@ def check_inputs(
     problems = Problems()
     listing = None
     with problems.collect():
-        listing = list_data(task, data, options)
+        listing = list_data(task, data, _as_last_trained(options, task, registry))
         outputs.refuse_outputs_inside(listing.locations(), work)
         chosen.refuse_unfit(listing, options)
     with problems.collect(), tempfile.TemporaryDirectory() as backbone:
@@ -101,6 +101,21 @@ def check_inputs(
         base=base or checked.fingerprint or model,
         began=began,
     )
+
+
+def _as_last_trained(options: TaskSettings, task: str, address: str) -> TaskSettings:
+    """Has the data read as that of the registry's current model was, wherever the user does not say."""
+    # A registry that is new or damaged is a later step's concern.
+    with contextlib.suppress(RegraftError, OSError):
+        if address:
+            registry = registries.named(address, vertex_metrics=vertex_metrics)
+            card = ModelCard.read(f"{registry.folder_of(registry.current_version().number)}/model")
+            return (
+                options.model_copy(update={"trained": card.made_from.reading})
+                if card.task == task
+                else options
+            )
+    return options
 
 
 def _warm_start(model: str, address: str) -> tuple[str, str]:

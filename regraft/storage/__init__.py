@@ -134,20 +134,20 @@ def open_read(path: str) -> BinaryIO:
 
 
 @contextlib.contextmanager
-def local_copy(path: str) -> Iterator[str]:
+def local_copy(path: str, limit: int | None = None) -> Iterator[str]:
     """Yields a local path as it is, or that of a download that is removed afterwards."""
     if not is_remote(path):
         yield path
         return
     with tempfile.TemporaryDirectory() as scratch:
         with open(f"{scratch}/download", "w+b") as file:
-            download(path, file)
+            download(path, file, limit)
         yield file.name
 
 
-def download(path: str, file: BinaryIO) -> None:
-    """Writes a remote file's content to an open file."""
-    _backend(path).download(path, file)
+def download(path: str, file: BinaryIO, limit: int | None = None) -> None:
+    """Writes a remote file's content to an open file. Raises TooLargeError past `limit` bytes."""
+    _backend(path).download(path, file if limit is None else _Limited(file, path, limit))
 
 
 def read_bytes(path: str, limit: int | None = None) -> bytes:
@@ -157,20 +157,25 @@ def read_bytes(path: str, limit: int | None = None) -> bytes:
             if limit is not None and os.fstat(file.fileno()).st_size > limit:
                 raise TooLargeError(path, limit)
             return file.read()
-    buffer = _LimitedBuffer(path, limit)
-    download(path, buffer)
+    download(path, buffer := io.BytesIO(), limit)
     return buffer.getvalue()
 
 
-class _LimitedBuffer(io.BytesIO):
-    def __init__(self, path: str, limit: int | None) -> None:
+class _Limited:
+    """A file that is being downloaded to, and takes only so many bytes."""
+
+    def __init__(self, file: BinaryIO, path: str, limit: int) -> None:
+        self._file = file
         self._path = path
         self._limit = limit
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
     def write(self, data: Any) -> int:
-        if self._limit is not None and self.tell() + len(data) > self._limit:
+        if self._file.tell() + len(data) > self._limit:
             raise TooLargeError(urls.public_name(self._path), self._limit)
-        return super().write(data)
+        return self._file.write(data)
 
 
 def read_part(path: str, start: int, size: int) -> bytes:

@@ -36,9 +36,12 @@ def of_values(*values: object) -> str:
     return of_bytes(json.dumps(values, sort_keys=True).encode())
 
 
-def of_long_value(value: Iterator[object] | Mapping[str, Iterator[object]]) -> str:
-    """Hashes a list, or a dictionary of lists, an item at a time and as `of_values` would."""
-    digest = hashlib.sha256(b"[")
+def of_long_value(value: Iterator[object] | Mapping[str, Iterator[object]], after: str = "") -> str:
+    """Hashes a list, or a dictionary of lists, an item at a time and as `of_values` would.
+
+    `after` is a value that comes before it.
+    """
+    digest = hashlib.sha256(f"[{json.dumps(after)}, ".encode() if after else b"[")
     for text in _json_of(value):
         digest.update(text.encode())
     digest.update(b"]")

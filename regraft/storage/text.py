@@ -43,11 +43,11 @@ def encoding_of(data: bytes) -> str:
     return guess["encoding"] or "utf-8"
 
 
-def decode(data: bytes, display_name: str, encoding: str | None = None) -> Decoded:
+def decode(data: bytes, display_name: str, encoding: str | None = None, errors: str = "strict") -> Decoded:
     """Returns a file's text, without a byte order mark. `encoding` is the one that the user named."""
     name = encoding or encoding_of(data)
     try:
-        text = data.decode(name).lstrip("\ufeff").rstrip("\x00\x1a")
+        text = data.decode(name, errors).lstrip("\ufeff").rstrip("\x00\x1a")
     except LookupError:
         raise RegraftError(f'There is no encoding "{name}". Try one like utf-8, cp1252 or cp932.') from None
     except UnicodeDecodeError as error:

@@ -14,7 +14,7 @@ own class of settings.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -53,6 +53,7 @@ class TaskSpec:
         needs_backbone: Whether strip_head runs before preprocess, which needs the vocabulary.
         frozen_features: Whether extract_features, audit_data and fit_classifier run, with `features`.
         reads_data_folder: Whether steps open files beside the listed ones, so that a container needs all.
+        truncates: Whether a prediction can be `truncated`, which a batch then has a column for.
         preloaded: Slow imports of its later steps, which a local run makes once for all of them.
     """
 
@@ -67,6 +68,7 @@ class TaskSpec:
     needs_backbone: bool = False
     frozen_features: bool = False
     reads_data_folder: bool = False
+    truncates: bool = False
     preloaded: Sequence[str] = ()
 
 
@@ -150,6 +152,9 @@ class FrozenFeatures(Protocol):
 
     def extract_features(self, asked: Extraction, options: Any) -> object:
         """Writes the frozen features of records."""
+
+    def extractor(self, backbone: str, options: Any) -> Callable[[Any], Any]:
+        """Returns a function for tf.data, from one input or a batch to their features."""
 
     def fit_classifier(
         self, features: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool

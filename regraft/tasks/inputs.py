@@ -46,9 +46,8 @@ class Upload(NamedTuple):
 class InputReader(Protocol):
     """A task's inputs.py, which reads its inputs whatever their labels are."""
 
-    @property
-    def LABEL_COLUMNS(self) -> Sequence[str]:
-        """The first columns of to_label.csv, which `regraft run` reads."""
+    def label_columns(self, listing: Listing) -> Sequence[str]:
+        """Returns the first columns of to_label.csv, which `regraft run` reads."""
 
     def from_argument(self, argument: Any, options: Any) -> list[Input]:
         """Returns the inputs that an argument of regraft predict stands for."""
@@ -75,7 +74,7 @@ class InputReader(Protocol):
         """Returns how the report shows an input."""
 
     def to_label(self, item: Input, folder: str) -> Sequence[str]:
-        """Returns an input's cells under `LABEL_COLUMNS`. Copies go into `folder`, under `COPIES`."""
+        """Returns an input's cells under `label_columns`. Copies go into `folder`, under `COPIES`."""
 
 
 def refuse_table(inputs: object, example: str) -> None:

@@ -91,6 +91,12 @@ class CompareOptions(EvaluateOptions):
         return [*super().flags(), "on_split", "measure"]
 
 
+class ExtractOptions(TaskSettings):
+    @classmethod
+    def flags(cls) -> Collection[str]:
+        return ["model", "image_size", *cls.read_by("strip_head", "preprocess"), *SOURCE_FLAGS]
+
+
 class RunOptions(RegistryOptions):
     """What a run has besides its task's settings."""
 

@@ -1,14 +1,14 @@
 """Measures how much of the texts a model sees: how many are cut short, and how well its vocabulary fits."""
 
 import collections
+import math
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.data.accounting import Account
 from regraft.data.doubts import Doubt, of_kind
-from regraft.parallel import batched
 from regraft.settings.data import DoubtKind
 from regraft.tokens import truncation
 
@@ -20,57 +20,84 @@ _MOST_UNREADABLE = 0.05
 # English words take 1.1 tokens of an English vocabulary, French ones 1.8 and Russian ones 6.
 _MOST_TOKENS_PER_WORD = 1.6
 _MULTILINGUAL_VOCABULARY = 100_000
-_SAMPLED_WORDS = 20_000
+_SAMPLED_TEXTS = 1000
 # Of the scripts that put spaces between words.
 _WORD = re.compile(r"[^\W\d_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]+")
 
 
-def with_coverage(
-    account: Account, texts: Iterable[str], tokenizer: Tokenizer, vocabulary: int, length: int, prompt: str
-) -> Account:
-    """Adds a note of the figures to the account, and a warning or a doubt where they are bad."""
-    totals = collections.Counter[str]()
-    words = list[str]()
-    for batch in batched(texts, 1000):
-        # One token more than fits shows that a text is cut.
-        for ids in truncation.encode(batch, tokenizer, length + 1, prompt):
-            unknown = int((ids == tokenizer.unknown).sum())
-            totals.update(texts=1, tokens=len(ids), unknown=unknown, with_unknown=bool(unknown))
-            totals["unreadable"] += 2 * unknown > len(ids)
-            totals["cut"] += len(ids) > truncation.room_in(length, tokenizer)
-        if len(words) < _SAMPLED_WORDS:
-            words += [word for text in batch for word in _WORD.findall(text[:200])]
-    cut, with_unknown = (totals[name] / max(totals["texts"], 1) for name in ("cut", "with_unknown"))
-    note = (
-        f"{cut:.1%} of the texts are cut short at {length} tokens, and {with_unknown:.1%} have unknown tokens"
-    )
-    warnings = []
-    if cut > _MOST_CUT:
-        warnings.append(
-            f"The model sees only the first {length} tokens of {cut:.0%} of the texts. If the rest matters, "
-            "raise --max-seq-length, which takes longer."
+@dataclass(frozen=True)
+class Coverage:
+    """How a model reads texts.
+
+    Attributes:
+        vocabulary: The number of its tokens.
+        length: The most tokens in a window.
+        reach: The most that it reads of a text.
+    """
+
+    tokenizer: Tokenizer
+    vocabulary: int
+    length: int
+    reach: int
+    prompt: str
+
+    def count(self, texts: Sequence[Sequence[str]], counts: collections.Counter[str]) -> None:
+        """Adds the figures of some examples, each of one or two texts. Any machine can count a part."""
+        for parts, truncated in truncation.encode(texts, self.tokenizer, self.reach, self.prompt):
+            tokens = sum(map(len, parts))
+            unknown = sum(int((ids == self.tokenizer.unknown).sum()) for ids in parts)
+            counts["tokens"] += tokens
+            counts["unknown"] += unknown
+            counts["with_unknown"] += bool(unknown)
+            counts["unreadable"] += 2 * unknown > tokens
+            counts["cut"] += truncated
+            room = truncation.room_in(self.length, self.tokenizer.template, len(parts))
+            counts["long"] += tokens > room
+            counts["windows"] += max(math.ceil(tokens / room), 1)
+        sampled = texts[:_SAMPLED_TEXTS]
+        words = [f" {word}" for parts in sampled for word in _WORD.findall(parts[-1][:200])]
+        pieces = sum(len(encoding.ids) for encoding in self.tokenizer.encode(words))
+        counts.update(texts=len(texts), sampled=len(sampled), words=len(words), pieces=pieces)
+
+    def added_to(self, account: Account, counts: collections.Counter[str]) -> Account:
+        """Adds a note of the figures to the account, and a warning or a doubt where they are bad."""
+        cut, long, with_unknown = (
+            counts[name] / max(counts["texts"], 1) for name in ("cut", "long", "with_unknown")
         )
-    pieces = sum(len(encoding.ids) for encoding in tokenizer.encode([f" {word}" for word in words]))
-    per_word = pieces / max(len(words), 1)
-    unknown_share = totals["unknown"] / max(totals["tokens"], 1)
-    is_split = per_word > _MOST_TOKENS_PER_WORD and 2 * len(words) > min(totals["texts"], _SAMPLED_WORDS)
-    doubts = unreadable(totals["unreadable"], totals["texts"], "texts")
-    if not doubts and vocabulary < _MULTILINGUAL_VOCABULARY and (unknown_share > _MOST_UNKNOWN or is_split):
-        sign = (
-            f"a word takes {per_word:.1f} tokens"
-            if is_split
-            else f"{unknown_share:.0%} of their tokens are unknown"
+        note = f"{cut:.1%} of the texts are cut short at {self.reach:,} tokens"
+        note += f", and {with_unknown:.1%} have unknown tokens"
+        if long and self.reach > self.length:
+            note += f"; {long:.1%} are read in several windows of {self.length}"
+        warnings = []
+        if cut > _MOST_CUT:
+            warnings.append(
+                f"The model sees only the first {self.reach:,} tokens of {cut:.0%} of the texts. If the rest "
+                "matters, raise --max-tokens, which takes longer."
+            )
+        per_word = counts["pieces"] / max(counts["words"], 1)
+        unknown_share = counts["unknown"] / max(counts["tokens"], 1)
+        is_split = per_word > _MOST_TOKENS_PER_WORD and 2 * counts["words"] > counts["sampled"]
+        doubts = unreadable(counts["unreadable"], counts["texts"], "texts")
+        if (
+            not doubts
+            and self.vocabulary < _MULTILINGUAL_VOCABULARY
+            and (unknown_share > _MOST_UNKNOWN or is_split)
+        ):
+            sign = (
+                f"a word takes {per_word:.1f} tokens"
+                if is_split
+                else f"{unknown_share:.0%} of their tokens are unknown"
+            )
+            warnings.append(
+                f"The model's vocabulary does not fit these texts: {sign}. Unless they are in the model's "
+                f"language, try --model {MULTILINGUAL_TEXT_MODEL}."
+            )
+        return replace(
+            account,
+            notes=[*account.notes, note],
+            warnings=[*account.warnings, *warnings],
+            doubts=account.doubts + doubts,
         )
-        warnings.append(
-            f"The model's vocabulary does not fit these texts: {sign}. Unless they are in the model's "
-            f"language, try --model {MULTILINGUAL_TEXT_MODEL}."
-        )
-    return replace(
-        account,
-        notes=[*account.notes, note],
-        warnings=[*account.warnings, *warnings],
-        doubts=account.doubts + doubts,
-    )
 
 
 def unreadable(count: int, total: int, noun: str) -> list[Doubt]:

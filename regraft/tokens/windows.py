@@ -1,4 +1,4 @@
-"""Cuts a long text into overlapping windows that each fit the network, after a prefix such as a question."""
+"""Cuts a passage into overlapping windows that each fit the network, after a prefix such as a question."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

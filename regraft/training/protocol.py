@@ -81,6 +81,7 @@ class Job(ABC):
             best, the lowest loss is to decide. With 0, it decides only ties.
         xla: Whether to compile the gradients with XLA.
         variable_length: The arrays of a batch whose second dimension differs from batch to batch.
+        usual_length: If set, a batch that is longer than this is taken in parts, to need no more memory.
         trainable: The variables that the optimizer updates.
         state: Every variable that training changes, BatchNorm statistics included.
     """
@@ -96,6 +97,7 @@ class Job(ABC):
     scored_examples = 0
     xla = False
     variable_length: Sequence[str] = ()
+    usual_length = 0
 
     @abstractmethod
     def optimizer(self, steps: int) -> Any:

@@ -80,12 +80,21 @@ class Stepper:
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
 
     def _accumulated(self, batch: Batch, sample_weight: tf.Tensor) -> _LossAndGradients:
-        if (parts := self._job.recipe.accumulation_steps) == 1:
+        job = self._job
+        parts = job.recipe.accumulation_steps
+        if parts == 1 and not job.usual_length:
             return self._gradients(batch, sample_weight)
-        size = sample_weight.shape[0] // parts
+        count = sample_weight.shape[0]
+        size = count // parts
+        if job.usual_length:
+            length = tf.shape(batch[job.variable_length[0]])[1]
+            size = tf.clip_by_value(size * job.usual_length // length, 1, size)
+            parts = (count + size - 1) // size
 
         def add(part: tf.Tensor, totals: Any) -> tuple[tf.Tensor, Any]:
-            indices = part * size + tf.range(size)
+            indices = part * size + tf.range(
+                tf.minimum(size, count - part * size) if job.usual_length else size
+            )
             micro_batch = tf.nest.map_structure(lambda rows: tf.gather(rows, indices), (batch, sample_weight))
             return part + 1, tf.nest.map_structure(tf.add, totals, self._gradients(*micro_batch))
 

@@ -18,8 +18,9 @@ from regraft.checkpoints.strip import strip_head
 from regraft.inference.load import model_folder
 from regraft.tasks.settings import TaskSettings
 from regraft.tasks.text.checkpoint import TextCheckpoint
-from regraft.tasks.text.data.rows import tidied
+from regraft.tasks.text.value import tidied
 from regraft.tokens import truncation
+from regraft.tokens.padding import pad
 
 UNKNOWN, CAT = TOKENS.index("[UNK]"), TOKENS.index("cat")
 
@@ -103,8 +104,8 @@ def test_a_tokenizer_json_that_is_the_whole_tokenizer_is_followed(bert):
 
 def test_words_after_a_long_stretch_without_tokens_are_read(bert):
     texts = ["cat" + " " * 50_000 + "cat", "x" * 50_000 + " cat"]
-    found = truncation.encode(texts, TextCheckpoint(str(bert)).tokenizer, 16)
-    assert [ids.tolist() for ids in found] == [[CAT, CAT], [UNKNOWN, CAT]]
+    found = truncation.encode([[text] for text in texts], TextCheckpoint(str(bert)).tokenizer, 16)
+    assert [one.parts[0].tolist() for one in found] == [[CAT, CAT], [UNKNOWN, CAT]]
 
 
 @pytest.mark.parametrize("prompt", ["", "the cat: "])
@@ -113,11 +114,12 @@ def test_a_models_tokenizer_json_alone_gives_regrafts_tokens(save, prompt, tmp_p
     write_modules(tmp_path / "tiny", 8, max_seq_length=14, prompts={"classification": prompt})
     source = TextCheckpoint(str(tmp_path / "tiny")).tokenizer
     whole = source.encode([prompt + tidied(text) for text in AWKWARD])
-    expected = truncation.padded([encoding.ids[:12] for encoding in whole], source, 14)
+    wrapped = [truncation.Tokens([encoding.ids[:12]]).wrapped(source.template) for encoding in whole]
+    ids, mask = pad(wrapped, source.template.pad, 1, 14)
     model = write_model(tmp_path / "tiny", tmp_path / "model")
     found = tokenizers.Tokenizer.from_file(str(model / "tokenizer.json")).encode_batch(AWKWARD)
-    assert [one.ids for one in found] == expected["input_ids"].tolist()
-    assert [one.attention_mask for one in found] == expected["attention_mask"].tolist()
+    assert [one.ids for one in found] == ids.tolist()
+    assert [one.attention_mask for one in found] == mask.tolist()
     # So that a model finds the features that were cached for its backbone.
     assert TextCheckpoint(str(model)).tokenizer.whole_fingerprint() == source.whole_fingerprint()
 

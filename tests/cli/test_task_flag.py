@@ -81,9 +81,9 @@ def test_the_flag_overrides_what_the_data_looks_like(tmp_path):
     assert command("preprocess", data, "--task", "images", "--out", tmp_path / "out").startswith("Wrote 4 ")
 
 
-@pytest.mark.parametrize("name", ["extract", "show"])
-def test_a_command_for_images_says_so(name, questions, tmp_path):
-    with pytest.raises(RegraftError, match=f"--task qa does not suit regraft {name}, which is for image"):
+@pytest.mark.parametrize(("name", "said"), [("extract", "has no features"), ("show", "which is for image")])
+def test_a_command_that_is_not_for_questions_says_so(name, said, questions, tmp_path):
+    with pytest.raises(RegraftError, match=said):
         command(name, questions, "--task", "qa", "--out", tmp_path / "out.png")
 
 

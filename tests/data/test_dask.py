@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 from support.dask_servers import dask_cluster
+from support.release_files import command
 from support.servers import free_port
 from support.shards import files
 from support.small_limits import shrink
 from support.standins import Kubeflow
+from support.task_samples import SAMPLES
 
 import regraft
 from regraft import RegraftError, storage
@@ -177,3 +179,14 @@ def test_a_scheduler_without_workers_is_explained(photos, ingest, tmp_path, monk
 def test_a_scheduler_that_does_not_answer_is_explained(photos, ingest, tmp_path):
     with pytest.raises(RegraftError, match="No Dask scheduler answers at tcp://"):
         ingest(photos, tmp_path, beam=f"dask tcp://127.0.0.1:{free_port()} --dask_connection_timeout=1")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["text", "qa"])
+def test_workers_write_texts_and_questions_as_one_process_does(task, beam, s3_bucket, tmp_path, monkeypatch):
+    data, model, *_ = SAMPLES[task](tmp_path)
+    flags = "--model", model, "--split", "60/20/20", "--records-per-shard", 7
+    command("preprocess", data, *flags, "--out", tmp_path / "out")
+    shrink(monkeypatch)
+    command("preprocess", data, *flags, "--out", f"{s3_bucket}/out", "--beam", beam)
+    assert files(f"{s3_bucket}/out") == files(tmp_path / "out")

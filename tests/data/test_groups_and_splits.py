@@ -15,7 +15,8 @@ from regraft.records.tfrecord import write_records
 from regraft.tasks import TASKS, list_data, task_named
 from regraft.tasks.images.data.readers import READERS
 from regraft.tasks.settings import TaskSettings
-from regraft.tasks.text.data.rows import FILES, TABLES
+from regraft.tasks.text.data.formats import TABLE
+from regraft.tasks.text.data.rows import FILES
 
 COUNT = 60
 
@@ -87,10 +88,10 @@ SOURCES = {
     ("images", "webdataset", "files"): lambda folder, extras: image_tar(
         folder, extras, lambda n, extra: [(f"{n}.{key}", str(value).encode()) for key, value in extra.items()]
     ),
-    ("text", TABLES, "csv"): lambda folder, x: write_table(folder / "t.csv", texts(x)),
-    ("text", TABLES, "xlsx"): lambda folder, x: write_table(folder / "t.xlsx", texts(x)),
-    ("text", TABLES, "jsonl"): lambda folder, x: write_rows(folder / "t.jsonl", texts(x)),
-    ("text", TABLES, "parquet"): lambda folder, x: write_parquet(folder / "t.parquet", texts(x)),
+    ("text", TABLE, "csv"): lambda folder, x: write_table(folder / "t.csv", texts(x)),
+    ("text", TABLE, "xlsx"): lambda folder, x: write_table(folder / "t.xlsx", texts(x)),
+    ("text", TABLE, "jsonl"): lambda folder, x: write_rows(folder / "t.jsonl", texts(x)),
+    ("text", TABLE, "parquet"): lambda folder, x: write_parquet(folder / "t.parquet", texts(x)),
     ("qa", "", "csv"): lambda folder, x: write_table(folder / "q.csv", flat_questions(x)),
     ("qa", "", "jsonl"): lambda folder, x: write_rows(folder / "q.jsonl", questions(x)),
     ("qa", "", "parquet"): lambda folder, x: write_parquet(folder / "q.parquet", questions(x)),
@@ -122,7 +123,7 @@ def read(request, tmp_path):
 
 
 def test_these_are_all_the_sources():
-    expected = {("qa", ""), ("text", TABLES), ("text", FILES), *(("images", name) for name in READERS)}
+    expected = {("qa", ""), ("text", TABLE), ("text", FILES), *(("images", name) for name in READERS)}
     assert {source[:2] for source in (*SOURCES, *FOLDERS)} == expected
     assert {task for task, _ in expected} == TASKS.keys()
 

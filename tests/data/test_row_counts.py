@@ -10,7 +10,7 @@ import numpy as np
 import openpyxl
 import pytest
 from support.image_sources import SAMPLES as READER_SAMPLES
-from support.pictures import speckled, write_files
+from support.pictures import speckled
 from support.task_samples import SAMPLES as TASK_SAMPLES
 from support.tiny_bert import colour_rows, write_rows
 from support.toy_weeks import TOY
@@ -22,13 +22,13 @@ from regraft.classification.extraction import Extraction
 from regraft.cli import app
 from regraft.data import accounting, manifest_writer
 from regraft.data.listing import Listing
+from regraft.data.separation import Separation
 from regraft.model_card import ModelCard, Provenance
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import ShardReader, shuffled
 from regraft.records.tfrecord import read_records, write_records
 from regraft.tasks import TASKS, list_data, task_named
 from regraft.tasks.images.data import readers, sources
-from regraft.tasks.qa.data import writing
 from regraft.tasks.settings import TaskSettings
 
 OPTIONS = TaskSettings(split="none")
@@ -189,7 +189,7 @@ def test_every_task_is_held_to_the_count_in_its_listing(prepared, counted, fate,
 
 def test_a_task_that_counts_nothing_gets_no_account(prepared):
     with pytest.raises(RegraftError, match="did not count the rows"):
-        accounting.assign_splits(prepared.account.splits["all"], prepared.listing.with_rows([None]), OPTIONS)
+        accounting.account_of([], (), Separation(), prepared.listing.with_rows([None]), OPTIONS)
 
 
 def test_an_account_cannot_lose_a_row(prepared):
@@ -235,12 +235,4 @@ def test_a_file_that_loses_a_question_after_it_was_listed_is_named(write, short,
     listing = task_named("qa").list_data(*(str(write(path, rows)) for path in paths), TaskSettings())
     write(paths[short], rows[1:])
     with pytest.raises(RegraftError, match=f"{short}.json: 4 rows counted, but 3 after reading"):
-        task_named("qa").account_for(listing, "", OPTIONS)
-
-
-@pytest.mark.parametrize("spans", [[[[0, 9]]], [[[0, 9]], []], None])
-def test_a_question_that_comes_back_from_beam_without_a_window_is_caught(spans, tmp_path):
-    if spans:
-        write_files(tmp_path, {"chunk.index": json.dumps([spans, {}]).encode()})
-    with pytest.raises(RegraftError, match=r"2 rows counted, but . after tokenising"):
-        writing._collect([str(tmp_path / "chunk")], [0, 1])
+        task_named("qa").account_for(listing, str(tmp_path / "scratch"), OPTIONS)

@@ -61,7 +61,7 @@ def test_the_scores_are_those_of_the_predictions_and_the_gate_promotes_by_them(t
     )
     assert metrics["macro_f1"] == pytest.approx(f1_score(truth, predicted, average="macro"))
     assert metrics["macro_f1"] > 0.9
-    assert (metrics["format_version"], read_json(texts.out / "model/model.json")["format_version"]) == (3, 4)
+    assert (metrics["format_version"], read_json(texts.out / "model/model.json")["format_version"]) == (3, 6)
     verdict = read_json(texts.out / "verdict.json")
     assert (verdict["outcome"], verdict["measure"]) == ("promoted", "macro F1")
 
@@ -103,6 +103,7 @@ def test_a_batch_has_a_column_for_each_label_and_drifts_when_their_mix_does(text
         "unfamiliarity",
         *(f"probability_{x}" for x in sorted(LABELS)),
         "where",
+        "truncated",
     ]
     assert [row["input"] for row in rows] == [text for text, _ in usual]
     red = write_csv(tmp_path / "b.csv", [row for row in labelled(300, seed=2) if row[1] == ["red"]])

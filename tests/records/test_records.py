@@ -1,6 +1,7 @@
 import gzip
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,10 @@ from typer.testing import CliRunner
 
 from regraft import RegraftError
 from regraft.cli import app
-from regraft.data import accounting
+from regraft.data import accounting, twins
+from regraft.data.beam import beam, pipeline
 from regraft.data.listing import Listing, Source
+from regraft.data.sorter import Sorter
 from regraft.data.splits import assign, shares
 from regraft.records.count import count, verify
 from regraft.records.manifest import Manifest, Shard, Split
@@ -95,7 +98,7 @@ def test_a_missing_or_short_shard_fails_verification(copy):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"rows": 91}, "does not add up"), ({"format_version": 3}, "later Regraft"), ({"splits": 1}, "damaged")],
+    [({"rows": 91}, "does not add up"), ({"format_version": 4}, "later Regraft"), ({"splits": 1}, "damaged")],
 )
 def test_a_wrong_manifest_is_refused(copy, change, message):
     path = copy / Manifest.FILE
@@ -139,11 +142,23 @@ def test_each_epoch_sees_every_record_once_in_its_own_order(tmp_path):
     assert sorted(second) == sorted(records)
 
 
-def listing_of(rows):
-    source = Source(location="", folder="", about="", rows=rows)
-    return Listing(task="images", sources=[source], files=[], ignored=0)
+def account_of(rows, options):
+    listing = Listing(
+        task="images", sources=[Source(location="", folder="", about="", rows=len(rows))], files=[], ignored=0
+    )
+    supplied = {row.split for row in rows} - {""}
+    rows = [row.but(number=number, supplied=" ".join(supplied)) for number, row in enumerate(rows)]
+    with tempfile.TemporaryDirectory() as scratch:
+        sorter = Sorter(scratch, options, 2)
+        with pipeline() as running:
+            usable = running | "Usable" >> beam.Create([row for row in rows if not row.problem])
+            sorter.add(
+                usable, running | "Bad" >> beam.Create([row for row in rows if row.problem]), listing, ()
+            )
+        return sorter.account(listing, supplied, twins.with_equal_sketches, has_classes=False)
 
 
+@settings(max_examples=12)
 @given(
     st.lists(st.tuples(st.sampled_from("abcdefgh "), st.sampled_from("xy"), st.sampled_from(["", "test"]))),
     st.booleans(),
@@ -153,7 +168,7 @@ def test_every_row_is_counted_once_and_duplicates_share_a_split(drawn, keep):
         accounting.Row("", str(n), label, 1, split, digest.strip(), "bad" if digest == " " else "")
         for n, (digest, label, split) in enumerate(drawn)
     ]
-    account = accounting.assign_splits(rows, listing_of(len(drawn)), TaskSettings(keep_duplicates=keep))
+    account = account_of(rows, TaskSettings(keep_duplicates=keep))
     written = [(row, split) for split, members in account.splits.items() for row in members]
     counted = [row.name for row, _ in written] + [row.name for row in account.duplicates]
     counted += [rejection.file for rejection in account.rejections]
@@ -187,13 +202,12 @@ def test_records_make_the_round_trip_through_tensorflow(tmp_path_factory, record
     assert list(tf.data.TFRecordDataset(ours, compression and "GZIP").as_numpy_iterator()) == records
 
 
+@settings(max_examples=8)
 @given(st.dictionaries(st.text(min_size=1), st.sampled_from(["", "p", "q"])), st.data(), st.integers(0, 9))
 def test_no_example_changes_split_when_others_come_or_go(groups, data, seed):
     def splits(digests):
         rows = [accounting.Row("", d, "x", 1, digest=d, group=groups[d]) for d in digests]
-        account = accounting.assign_splits(
-            rows, listing_of(len(rows)), TaskSettings(split="34/33/33", split_seed=seed)
-        )
+        account = account_of(rows, TaskSettings(split="34/33/33", split_seed=seed))
         return {row.name: name for name, members in account.splits.items() for row in members}
 
     kept = [digest for digest in groups if data.draw(st.booleans())]

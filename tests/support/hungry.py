@@ -24,6 +24,7 @@ class HungryJob:
     """Fits one weight to 32 numbers, in batches of 8, with memory for `fits` of them at a time."""
 
     examples, measure, validate_first, trial_epochs, variable_length = 32, "accuracy", False, 0, ()
+    usual_length = 0
     scored_examples = 0
 
     def __init__(self, devices, fits=8, xla=False, **recipe):

@@ -1,7 +1,7 @@
 """Lowers the sizes at which data is spilled and sharded, so that a few rows take a large data set's path."""
 
 from regraft import spool
-from regraft.data import shuffle, transforms
+from regraft.data import packed, shuffle, transforms
 from regraft.storage import long_lists
 from regraft.tasks.images.data import scan
 
@@ -15,6 +15,7 @@ def shrink(monkeypatch):
         (shuffle, "MAX_BUCKETS", 7),
         (shuffle, "_ROWS_PER_SPILL", 17),
         (transforms, "_ROWS_PER_PIECE", 3),
+        (packed, "_ROWS_PER_CHUNK", 11),
         (scan, "_ROWS_PER_CHUNK", 11),
         (scan, "_ROWS_PER_PIECE", 5),
     ):

@@ -11,11 +11,12 @@ from regraft.tasks.text.checkpoint import TextCheckpoint, weights_of
 from regraft.tasks.text.network import feature_width
 
 
-def write_model(source, out, classes=3, kernel_head=False, spread=1.0):
+def write_model(source, out, classes=3, kernel_head=False, spread=1.0, **sizes):
     """Writes a model folder with a seeded head, as fit_classifier would, without its data."""
     strip_head(str(source), backbone := f"{out}-backbone")
     checkpoint, rng = TextCheckpoint(backbone), np.random.default_rng(0)
     weights, architecture = checkpoint.feature_weights(), checkpoint.architecture(None)
+    architecture = architecture.model_copy(update=sizes)
     width = feature_width(checkpoint.config, weights)
     weights |= weights_of(Head(rng.normal(0, spread, (width, classes)), rng.normal(0, 1, classes)))
     if kernel_head:

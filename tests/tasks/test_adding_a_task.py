@@ -89,8 +89,6 @@ def test_nothing_imports_a_task_but_the_image_tasks_own_commands(name):
         and ROOT / "regraft/tasks" / name not in path.parents
     }
     own_commands = {
-        "regraft/__init__.py",
-        "regraft/cli/inference.py",
         "regraft/cli/records.py",
         "regraft/transforms.py",
     }

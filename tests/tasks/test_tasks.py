@@ -116,7 +116,8 @@ def test_a_batch_predicts_every_example(trained, tmp_path):
     summary = json.loads(command("predict", trained.out, trained.data, "--out", tmp_path / "out", "--json"))
     assert (summary["predicted"], summary["rejected"]) == (EXAMPLES, 0)
     with open(tmp_path / "out/to_label.csv", encoding="utf-8-sig") as file:
-        assert next(csv.reader(file))[:2] == list(trained.task.inputs.LABEL_COLUMNS[:2])
+        listing = list_data(trained.name, str(trained.data), TaskSettings())
+        assert next(csv.reader(file))[:2] == list(trained.task.inputs.label_columns(listing)[:2])
 
 
 def test_its_export_scores_as_the_model_does(trained, tmp_path):

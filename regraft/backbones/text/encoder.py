@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from regraft.backbones.text.config import EncoderConfig
+from regraft.backbones.text.tokenizer import Template
 from regraft.backbones.text.weights import Weights
 
 INPUTS = ("input_ids", "input_mask", "segment_ids")
@@ -30,6 +31,14 @@ class Dropout:
         if self._seed is None or not rate:
             return x
         return tf.nn.experimental.stateless_dropout(x, rate, tf.stack([self._seed, next(self._calls)]))
+
+
+def segments_of(ids: tf.Tensor, mask: tf.Tensor, template: Template) -> tf.Tensor:
+    """Returns each token's type, which follows from the separators, as no text can spell one."""
+    separators = tf.cast(tf.equal(ids, template.closing), tf.float32)
+    is_second = tf.cumsum(separators, axis=1) - separators >= len(template.between)
+    # Not by multiplying, as LiteRT folds a product with 0 into a constant of no size.
+    return tf.minimum(tf.cast(is_second, tf.int32) * mask, template.second_segment)
 
 
 def _transpose(name: str, value: np.ndarray) -> np.ndarray:

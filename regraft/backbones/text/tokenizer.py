@@ -10,6 +10,7 @@ import numpy as np
 import tokenizers
 
 from regraft.errors import RegraftError
+from regraft.parallel import batched_by_size
 from regraft.storage import fingerprints
 
 SAVED = "tokenizer.json"
@@ -21,6 +22,7 @@ AS_SAVED = "PreTrainedTokenizerFast"
 STEPS_KEY = "regraft_normalizers"
 # A log probability below that of any way to spell a special token's name from other pieces.
 _NEVER = -200.0
+_CHARACTERS_AT_ONCE = 1 << 19
 # No text holds this, as Unicode keeps it for a program's own use.
 _NONCHARACTER = "\ufdd0"
 
@@ -63,7 +65,11 @@ class Tokenizer(ABC):
     def encode(self, texts: Sequence[str]) -> list[Encoding]:
         """Tokenizes the texts, without special tokens. A repeated text is tokenized once."""
         unique = list(dict.fromkeys(texts))
-        encoded = self._tokenizer.encode_batch(unique, add_special_tokens=False)
+        # The library's own results take some hundred bytes a token, so few are held at once.
+        batches = batched_by_size(unique, len, _CHARACTERS_AT_ONCE)
+        encoded = (
+            one for batch in batches for one in self._tokenizer.encode_batch(batch, add_special_tokens=False)
+        )
         encodings = {
             text: Encoding(np.array(tokens.ids, np.int32), np.array(tokens.offsets, np.int32).reshape(-1, 2))
             for text, tokens in zip(unique, encoded, strict=True)

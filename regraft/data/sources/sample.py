@@ -14,6 +14,7 @@ from regraft import storage
 from regraft.data import parquet, tables
 from regraft.data.sources.folders import tables_among
 from regraft.data.tables import Table, arrow, json_lines, prose, xlsx
+from regraft.data.tables.text_file import MAX_ROW_CHARACTERS, TextFile
 from regraft.errors import RegraftError
 from regraft.storage import archives
 from regraft.storage.text import skim
@@ -74,7 +75,7 @@ class Sample:
     def start_of(self, name: str, size: int) -> str:
         """Returns the first bytes of one of `names`, as text."""
         with contextlib.suppress(RegraftError, OSError):
-            return skim(storage.read_part(self._path_of(name), 0, size))
+            return skim(tables.read_start(self._path_of(name))[:size])
         return ""
 
     def _path_of(self, name: str) -> str:
@@ -112,8 +113,9 @@ def _table_start(path: str) -> TableStart:
     keys = list(json_lines.keys_in(values))
     # Until a key comes again, one passage or one column of a data frame may hide all the others.
     if len(start) == tables.START_BYTES and len(set(keys)) == len(keys):
-        values = json_lines.first_values(skim(tables.read_uncompressed(path)), MAX_SAMPLE_ROWS)
+        with TextFile(path, path, None).opened() as stream:
+            values = json_lines.first_values(stream.read(4 * MAX_ROW_CHARACTERS), MAX_SAMPLE_ROWS)
     try:
         return TableStart(values=values, parsed=[json_lines.table_of(enumerate(values, start=1), path)])
-    except RegraftError:  # it is not one object for each row
+    except RegraftError:  # it has too many keys
         return TableStart(values=values)

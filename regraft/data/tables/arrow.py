@@ -5,11 +5,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from regraft import storage
 from regraft.data import parquet
 from regraft.data.label_sets import SEVERAL
 from regraft.data.tables.header import LABEL_HEADERS
-from regraft.data.tables.table import MAX_ROWS, Table, clean, key, too_many_rows
-from regraft.spool import Spool
+from regraft.data.tables.table import MAX_ROWS, Table, clean, key, spooled, too_many_rows
+from regraft.data.tables.text_file import MAX_BYTES
 
 
 def plain_columns(file: parquet.ParquetFile) -> list[str]:
@@ -66,15 +67,27 @@ def text_of(value: Any, names: Sequence[str] | None = None) -> str:
     return str(value).lower() if isinstance(value, bool) else clean(str(value))
 
 
-def read(file: parquet.ParquetFile, display_name: str, named: bool, limit: int | None = None) -> Table:
+def read(
+    file: parquet.ParquetFile,
+    display_name: str,
+    named: bool,
+    limit: int | None = None,
+    max_rows: int = MAX_ROWS,
+) -> Table:
     """Reads the plain columns of all rows, or of the first `limit`. `named` puts names for class numbers."""
+    if limit is None and file.count > max_rows:
+        raise too_many_rows(display_name, max_rows)
     header = plain_columns(file)
     names = class_names(file)
-    rows = Spool[tuple[int, list[str]]]()
+    rows = spooled()
+    size = 0
     for number, row in enumerate(itertools.islice(file.rows(header), limit), start=1):
-        if number > MAX_ROWS:
-            raise too_many_rows(display_name)
-        rows.append((number, cells_of(row, header, names, named)))
+        cells = cells_of(row, header, names, named)
+        # A small file can repeat one long value in every row.
+        size += sum(map(len, cells))
+        if size > MAX_BYTES:
+            raise storage.TooLargeError(display_name, MAX_BYTES)
+        rows.append((number, cells))
     return Table(rows, "Parquet", header)
 
 

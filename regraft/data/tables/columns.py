@@ -1,6 +1,7 @@
 """Finds which column of a list holds the input, the label, the split and the group."""
 
 import itertools
+import json
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +9,12 @@ from dataclasses import dataclass, replace
 from regraft.data import split_columns
 from regraft.data.label_sets import ADVICE, SEVERAL
 from regraft.data.tables import Table, label_cells, one_hot
-from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell, split_header
-from regraft.data.tables.table import Rows, key
+from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell, split_header, spread_rows
+from regraft.data.tables.table import Rows, key, spooled
 from regraft.errors import RegraftError, join_first
 from regraft.settings import ListOptions
 from regraft.settings.data import ListOptionsT
 from regraft.settings.reading import Reading
-from regraft.spool import Spool
 
 _ID_HEADER = re.compile(
     r"(?i:(^|[\W_])u?id|^(patient|subject|lesion|case|study|series|video|session|person|participant|speaker"
@@ -44,6 +44,13 @@ class Columns:
     label_separator: str = ""  # between the labels in one cell
     is_vector: bool = False  # whether that cell has a 0 or a 1 for each label
     more_labels: tuple[int, ...] = ()  # the further columns that --label-column names
+    more_inputs: tuple[int, ...] = ()  # likewise, for the input
+    missing: frozenset[str] = frozenset()  # the values that stand for no label
+    unsure: frozenset[str] = frozenset()  # the marks in `one_hot` that may or may not mean 0
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return self.input, *self.more_inputs
 
     @property
     def has_label(self) -> bool:
@@ -53,17 +60,19 @@ class Columns:
         def name(index: int) -> str:
             return f'"{self.header[index]}"' if cell(self.header, index) else f"column {index + 1}"
 
+        roles = f"{input_role} from {' and '.join(map(name, self.inputs))}"
         if only_input:
-            return f"{input_role} from {name(self.input)}"
-        indices = {input_role: self.input, "label": self.label, "split": self.split, "group": self.group}
-        indices |= {"label": -1} if self.multi_label else {}
-        roles = ", ".join(f"{role} from {name(index)}" for role, index in indices.items() if index >= 0)
+            return roles
+        indices = {"label": -1 if self.multi_label else self.label, "split": self.split, "group": self.group}
+        roles += "".join(f", {role} from {name(index)}" for role, index in indices.items() if index >= 0)
         if self.multi_label:
             roles += f", {self._describe_labels(name)}"
         elif self.one_hot:
             roles += f", label from the 1 among {join_first(map(name, self.one_hot), 3)}"
         if self.derived and not self.multi_label:
             roles += f", label from {self.derived[0]}"
+        if self.missing:
+            roles += f"; no label: {join_first(map(json.dumps, sorted(self.missing)))}"
         return roles if self.header else f"no header; {roles}"
 
     def _describe_labels(self, name: Callable[[int], str]) -> str:
@@ -80,6 +89,8 @@ class Columns:
         """Returns which columns were read. `usual` are the names that leave no doubt of a label."""
         names = list(map(self.name_of, range(len(self.header) or len(self.rows[0][1]))))
         headers = {input_setting: cell(self.header, self.input)}
+        if self.more_inputs:
+            headers[input_setting] = ",".join(map(self.name_of, self.inputs))
         if self.label >= 0 and not self.more_labels:
             headers["label_column"] = cell(self.header, self.label)
         label = cell(self.header, self.label)
@@ -108,7 +119,9 @@ class Columns:
             return list(map(self.name_of, one_hot.marked(cells, self.one_hot)))
         texts = [*(cell(cells, n) for n in (self.label, *self.more_labels)), *self.extra_cells(cells)]
         values = [value for text in texts for value in label_cells.split(text, self.label_separator)]
-        return label_cells.positions(values) if self.is_vector else values
+        return (
+            label_cells.positions(values) if self.is_vector else [v for v in values if v not in self.missing]
+        )
 
     def label_of(self, cells: list[str]) -> str:
         """Returns a row's label. Several are joined by SEVERAL."""
@@ -157,6 +170,7 @@ def as_trained(options: ListOptionsT, header: list[str], rows: Rows) -> ListOpti
     is_alike = (header or numbers) == options.trained.columns
     present = {*header, *numbers} if is_alike else set(header)
     chosen = options.as_trained(("text_column", "image_column", "label_column"), present)
+    chosen = chosen.as_trained(["missing_labels"])
     return chosen.as_trained(["label_separator"]) if chosen.label_column != options.label_column else chosen
 
 
@@ -195,7 +209,7 @@ def find_columns(
     ):
         header = ["", *header]  # R gives its row numbers no name
     names = [key(name) for name in header]
-    sample = [cells for _, cells in rows[:: max(1, len(rows) // SAMPLE)]]
+    sample = list(spread_rows(rows))
     width = max(len(header), *map(len, sample))
     # A column that the sample finds empty may still say "test" on a few rows.
     values = [
@@ -216,6 +230,7 @@ def find_columns(
 
     label_column, *more_names = _named_labels(options, header, display_name)
     more_labels = tuple(resolve("label", name) or 0 for name in more_names)
+    more_inputs = tuple(resolve(column.role, name) or 0 for name in column.more)
     chosen = {"input": resolve(column.role, column.selected), "label": resolve("label", label_column)}
     for role in ("split", "group"):
         chosen[role] = resolve(role, getattr(options, f"{role}_column"))
@@ -224,7 +239,7 @@ def find_columns(
 
     def unused() -> list[int]:
         row_numbers = names[:1] in ([""], ["unnamed0"]) and _are_row_numbers(values[0])
-        taken = {*chosen.values(), *classes, *more_labels}
+        taken = {*chosen.values(), *classes, *more_labels, *more_inputs}
         return [p for p in range(1 if row_numbers else 0, width) if values[p] and p not in taken]
 
     def match_header(role: str, usual: tuple[str, ...], among: list[int]) -> None:
@@ -272,7 +287,7 @@ def find_columns(
     columns = Columns(
         header, rows, input_index, label, split, group, end, commented, tuple(spare), (), classes
     )
-    columns = replace(columns, more_labels=more_labels)
+    columns = replace(columns, more_labels=more_labels, more_inputs=more_inputs)
     if options.group_column == "none":
         return columns
     ids = (p for p in unused() if _ID_HEADER.search(cell(header, p)) and _varies_in_a_class(columns, p))
@@ -322,4 +337,4 @@ def _align_rows(rows: Rows, pattern: re.Pattern[str]) -> Rows:
         for _, cells in rows
     ):
         return rows
-    return Spool((line, ["", *cells] if pattern.search(cells[0]) else cells) for line, cells in rows)
+    return spooled((line, ["", *cells] if pattern.search(cells[0]) else cells) for line, cells in rows)

@@ -6,13 +6,15 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from regraft.data.tables.table import Rows, Table, clean, split_lines
+from regraft.data.tables.table import MAX_ROWS, Rows, Table, clean, too_many_rows
+from regraft.data.tables.text_file import TextFile
 from regraft.errors import RegraftError
 from regraft.spool import Spool
 
 # In the order that settles a tie: a comma is the likeliest to be part of a cell.
 _NAMES = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space"}
 _SAMPLE_LINES = 200
+_MAX_LINE = 100_000
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*\n', re.IGNORECASE)
 # A CSV opened under another locale and saved again: each whole line has become one quoted cell.
 _WRAPPED = re.compile(r'"((?:[^"]|"")*+)";*\n')
@@ -20,10 +22,8 @@ _SPLIT = re.compile(r"(?i)train(ing)?|val(id|idation)?|test")
 _QUOTED = re.compile(r"""="(.*)"|'(.+)'""")  # the first is how Excel is made to keep leading zeros
 
 
-def read(
-    text: str, display_name: str, encoding: str, separator: str | None, key_cell: re.Pattern[str]
-) -> Table:
-    lines = Spool(split_lines(text, display_name))
+def read(file: TextFile, separator: str | None, key_cell: re.Pattern[str]) -> Table:
+    lines = Spool(_lines(file))
     separator = {name: char for char, name in _NAMES.items()}.get(separator or "", separator)
     if lines and (hint := _SEP_LINE.fullmatch(lines[0])):
         separator = separator or hint[1]
@@ -33,9 +33,23 @@ def read(
         lines = Spool(m[1].replace('""', '"') + "\n" if (m := _WRAPPED.fullmatch(x)) else x for x in lines)
     sample = _sample(lines)
     separator = separator or max(_NAMES, key=lambda char: _score(sample, char, key_cell))
-    rows = _parse_spaced(lines, key_cell) if separator == " " else _parse_csv(lines, separator, display_name)
+    rows = _parse_spaced(lines, key_cell) if separator == " " else _parse_csv(lines, separator, file.name)
     name = f"{_NAMES[separator]}s" if separator in _NAMES else repr(separator)
-    return Table(Spool(row for row in rows if any(row[1])), f"{encoding}, separated by {name}")
+    return Table(Spool(row for row in rows if any(row[1])), f"{file.decoded.encoding}, separated by {name}")
+
+
+def _lines(file: TextFile) -> Iterator[str]:
+    if next(itertools.islice(file.lines(), MAX_ROWS + 100, None), None):
+        raise too_many_rows(file.name)
+    for number, line in enumerate(file.lines(), start=1):
+        if problem := file.problem_in(line):
+            raise RegraftError(f"{file.name}, line {number} {problem}.")
+        if len(text := line.rstrip("\r\n")) > _MAX_LINE:
+            raise RegraftError(
+                f"{file.name}, line {number} is over the limit of {_MAX_LINE:,} characters.\n"
+                "Check that this is a list with one example on each line."
+            )
+        yield text + "\n"
 
 
 def _sample(lines: Sequence[str]) -> list[str]:

@@ -2,7 +2,9 @@
 
 import collections
 import itertools
+import random
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from regraft.data.tables.table import Rows, key
@@ -14,7 +16,10 @@ LABEL_HEADERS = (
     *("classname", "categoryname", "label", "labels", "class", "classes", "category", "target", "classlabel"),
     *("tag", "tags", "labelid", "classid", "categoryid", "breed", "species", "diagnosis"),
 )
+# The columns that annotation tools add of their own.
+BOOKKEEPING = {"id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
 SAMPLE = 1000
+_SAMPLED_CHARACTERS = 20_000
 _TITLE_ROWS = 30
 _NUMBER = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
 
@@ -29,6 +34,7 @@ class InputColumn:
         pattern: Matches most of its cells, and no header.
         example: A row to show to the user.
         selected: The name or number that the user gave, if any.
+        more: Those of any further columns that the input is made of.
     """
 
     role: str
@@ -36,6 +42,7 @@ class InputColumn:
     pattern: re.Pattern[str]
     example: str
     selected: str | None
+    more: tuple[str, ...] = ()
 
 
 def cell(cells: list[str], index: int) -> str:
@@ -120,3 +127,15 @@ def _shares_a_label(rows: Rows, index: int) -> bool:
     cells = rows[index][1]
     below = (other for _, other in itertools.islice(rows, index + 1, None) if other != cells)
     return any(text and cell(other, n) == text for other in below for n, text in enumerate(cells))
+
+
+def first_rows(rows: Rows) -> list[list[str]]:
+    """Returns the cells of the first rows, of which very long ones are cut short."""
+    return [[text[:_SAMPLED_CHARACTERS] for text in cells] for _, cells in itertools.islice(rows, SAMPLE)]
+
+
+def spread_rows(rows: Rows, count: int = SAMPLE) -> Iterator[list[str]]:
+    """Yields rows from all over a table, likewise. A fixed step could miss alternating classes."""
+    chosen = set(random.Random(0).sample(range(len(rows)), min(count, len(rows))))
+    picked = (cells for position, (_, cells) in enumerate(rows) if position in chosen)
+    return ([text[:_SAMPLED_CHARACTERS] for text in cells] for cells in picked)

@@ -1,8 +1,8 @@
 """Reads JSON objects, one on each line or in one array. Nested keys become columns named like a.b."""
 
-import collections
 import contextlib
 import dataclasses
+import heapq
 import itertools
 import json
 import re
@@ -16,15 +16,20 @@ from regraft.data.tables.table import (
     LINE_END,
     MAX_COLUMNS,
     MAX_ROWS,
+    MAX_WHOLE_BYTES,
     Table,
     clean,
-    split_lines,
+    spooled,
     too_many_rows,
 )
+from regraft.data.tables.text_file import MAX_ROW_CHARACTERS, TextFile
 from regraft.errors import RegraftError, join_first
 from regraft.spool import Spool
 
-_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e]+|(?:#|//|```)[^\r\n]*)*+")
+_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e\x1a\0]+|(?:#|//|```)[^\r\n]*)*+")
+_LINE_START = re.compile(r"[\r\n][ \t]*\Z")
+_OWN_LINE = re.compile(r"(?P<row>[^\r\n]*+)\s*+(\{[^\r\n]*+\s*+|\]?\s*+\Z)")
+_READ_AHEAD = 1 << 16
 _NUMBERS_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _CONTROLS_AS_SPACES = dict.fromkeys(range(32), " ")
 _COMMENTED_OBJECT = re.compile(r"""(?:#|//)[ \t]*\{[ \t]*["'\r\n]""")
@@ -36,22 +41,96 @@ def is_json(text: str) -> bool:
     return bool(start and re.match(r'\{\s*["}\']', text[start.end() :][:100]))
 
 
-def objects(text: str, display_name: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
-    """Yields each top-level value with the line that it starts on."""
-    position = 0
-    line = 1
-    while (between := _BETWEEN.match(text, position)) and between.end() < len(text):
-        line += len(LINE_END.findall(between[0]))
+class Objects:
+    """The top-level values of a file, each with the line that it starts on.
+
+    Attributes:
+        odd: The lines so far that hold a broken value of their own, each with its problem.
+    """
+
+    def __init__(self, file: TextFile, decoder: json.JSONDecoder = _NUMBERS_AS_TEXT) -> None:
+        self._file = file
+        self._decoder = decoder
+        self.odd = Spool[tuple[int, str]]()
+        self._commented = Spool[str]()
+
+    def refuse_over(self, max_rows: int) -> None:
+        """Raises at once for too many JSON lines, which would take long to parse."""
+        starts = (line for line in self._file.lines() if line[:1] == "{")
+        if next(itertools.islice(starts, max_rows, None), None):
+            raise too_many_rows(self._file.name, max_rows)
+
+    def warnings(self) -> list[str]:
+        """Returns a warning if some of the comments that were skipped look like rows."""
+        if not self._commented:
+            return []
+        return [
+            f"Lines of {self._file.name} that look like rows were skipped, as they are comments: "
+            f'{join_first(self._commented)}. To have one read, remove its "#" or "//".'
+        ]
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        text = ""
+        position = 0
+        line = 1
+        wanted = _READ_AHEAD
+        is_whole = False
+        with self._file.opened() as stream:
+            while True:
+                if not is_whole and len(text) - position < wanted:
+                    more = stream.read(2 * wanted)
+                    is_whole = len(more) < 2 * wanted
+                    text = text[position:] + more
+                    position = 0
+                start = _BETWEEN.match(text, position).end()  # type: ignore[union-attr]
+                if is_whole and start == len(text):
+                    self._pass(text[position:], line)
+                    return
+                first = line + len(LINE_END.findall(text, position, start))
+                begins_line = _LINE_START.search(text, position, start) or (first, start) == (1, 0)
+                parsed = self._parse(text, start, first, bool(begins_line), is_whole)
+                if not parsed:
+                    wanted = self._more_than(len(text) - position, first)
+                    continue
+                value, end, problem = parsed
+                self._pass(text[position:start], line)
+                if problem := problem or self._file.problem_in(text[start:end]):
+                    self.odd.append((first, problem))
+                else:
+                    yield first, value
+                line = first + len(LINE_END.findall(text, start, end))
+                position = end
+                wanted = _READ_AHEAD
+
+    def _pass(self, between: str, line: int) -> None:
+        for match in _COMMENTED_OBJECT.finditer(between):
+            self._commented.append(str(line + len(LINE_END.findall(between, 0, match.start()))))
+
+    def _parse(
+        self, text: str, start: int, line: int, begins_line: bool, is_whole: bool
+    ) -> tuple[Any, int, str] | None:
+        """Returns a value or else its line's problem, and where it ends. None asks for more of the text."""
         try:
-            value, position = decoder.raw_decode(text, between.end())
+            return *self._decoder.raw_decode(text, start), ""
         except (ValueError, RecursionError) as error:
-            line += len(LINE_END.findall(text, between.end(), getattr(error, "pos", 0)))
-            cause = getattr(error, "msg", "it is nested too deeply")
+            at = getattr(error, "pos", start)
+            problem = f"is not valid JSON: {getattr(error, 'msg', 'it is nested too deeply')}"
+        own = begins_line and _OWN_LINE.match(text, start)
+        # It is a row of its own if the next line begins another, and the parser got no further than that.
+        if own and at <= own.end() and (is_whole or own.end() < len(text)):
+            return None, own.end("row"), problem
+        if not is_whole:
+            return None
+        line += len(LINE_END.findall(text, start, at))
+        raise RegraftError(f"{self._file.name}, line {line} {problem}. Fix or remove it.")
+
+    def _more_than(self, tried: int, line: int) -> int:
+        if tried > MAX_ROW_CHARACTERS and self._file.size > MAX_WHOLE_BYTES:
             raise RegraftError(
-                f"{display_name}, line {line} is not valid JSON: {cause}. Fix or remove it."
-            ) from None
-        yield line, value
-        line += len(LINE_END.findall(text, between.end(), position))
+                f"{self._file.name}, line {line} is not valid JSON, or begins one value of a file over "
+                f"{MAX_WHOLE_BYTES >> 20} MB, the limit for that. Write one object on each line."
+            )
+        return 2 * tried
 
 
 def first_values(start: str, limit: int) -> list[Any]:
@@ -82,42 +161,23 @@ def keys_in(value: Any) -> Iterator[str]:
             pending += item
 
 
-def comment_warnings(text: str, display_name: str) -> list[str]:
-    """Returns a warning if some of the comments that `objects` skips look like rows."""
-    lines = []
-    line = 1
-    position = 0
-    for match in _COMMENTED_OBJECT.finditer(text):
-        # Anything else before it on its line means that it is inside a value.
-        before = text[max(match.start() - 100, 0) : match.start()].rstrip("#/ \t")
-        if before[-1:] in "\r\n":
-            line += len(LINE_END.findall(text, position, position := match.start()))
-            lines.append(str(line))
-    if not lines:
-        return []
-    return [
-        f"Lines of {display_name} that look like rows were skipped, as they are comments: "
-        f'{join_first(lines)}. To have one read, remove its "#" or "//".'
-    ]
+def read(file: TextFile, max_rows: int) -> Table:
+    objects = Objects(file)
+    objects.refuse_over(max_rows)
+    table = table_of(iter(objects), file.name, max_rows)
+    odd = Spool(heapq.merge(objects.odd, table.odd))
+    return dataclasses.replace(table, decoded=file.decoded, skipped=tuple(objects.warnings()), odd=odd)
 
 
-def read(text: str, display_name: str) -> Table:
-    # An array may lie on one line, so there only the file's size is limited.
-    if not text.lstrip().startswith("[") and "\n" in text.strip():
-        collections.deque(split_lines(text, display_name), maxlen=0)
-    table = table_of(objects(text, display_name, _NUMBERS_AS_TEXT), display_name)
-    return dataclasses.replace(table, skipped=tuple(comment_warnings(text, display_name)))
-
-
-def table_of(values: Iterator[tuple[int, Any]], display_name: str) -> Table:
+def table_of(values: Iterator[tuple[int, Any]], display_name: str, max_rows: int = MAX_ROWS) -> Table:
     """Flattens objects, each given with its line, into rows."""
     columns: dict[str, int] = {}
-    rows = Spool[tuple[int, list[str]]]()
+    rows = spooled()
+    odd = Spool[tuple[int, str]]()
     for line, value in _unwrapped(values):
         if not isinstance(value, dict):
-            raise RegraftError(
-                f'{display_name}, line {line} is not an object like {{"id": "1", "label": "cat"}}.'
-            )
+            odd.append((line, 'is not an object like {"id": "1", "label": "cat"}'))
+            continue
         cells: dict[int, list[str]] = {}
         for name, leaf in _leaves(value, "", 0):
             cells.setdefault(columns.setdefault(name, len(columns)), []).append(leaf)
@@ -126,10 +186,12 @@ def table_of(values: Iterator[tuple[int, Any]], display_name: str) -> Table:
                 f"{display_name} has over {MAX_COLUMNS:,} keys ({join_first(columns, 3)}). "
                 "Write one object for each example."
             )
-        rows.append((line, [SEVERAL.join(cells.get(n, ())) for n in range(max(cells, default=-1) + 1)]))
-        if len(rows) > MAX_ROWS:
-            raise too_many_rows(display_name)
-    return Table(Spool(row for row in rows if any(row[1])), "JSON", list(columns))
+        row = [SEVERAL.join(cells.get(n, ())) for n in range(max(cells, default=-1) + 1)]
+        if any(row):
+            rows.append((line, row))
+        if len(rows) > max_rows:
+            raise too_many_rows(display_name, max_rows)
+    return Table(rows, "JSON", list(columns), odd=odd)
 
 
 def _unwrapped(values: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:

@@ -33,7 +33,9 @@ def split(text: str, separator: str) -> list[str]:
 
 def _items(text: str) -> list[str]:
     with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(items := json.loads(text, parse_int=str, parse_float=str), list):
+        items = json.loads(text, parse_int=str, parse_float=str)
+        items = items.get("choices") if isinstance(items, dict) else items  # as in Label Studio's CSV
+        if isinstance(items, list):
             return list(map(str, items))
     inner = text.removeprefix("set")[1:-1]
     if re.search("['\"]", inner) or re.fullmatch(r"[\d\s.]*", inner):
@@ -72,12 +74,12 @@ def likeliest_separator(cells: Collection[str], rows_repeat: bool) -> str:
         needs_proof = char == " " or (char == "," and rows_repeat)
         if joined and (not needs_proof or 2 * recurring > len(joined)):
             return char
-    return ""
+    return plain_separator(cells, "#/+&")
 
 
-def plain_separator(cells: Collection[str]) -> str:
+def plain_separator(cells: Collection[str], choices: str = "|;,#") -> str:
     """Returns a separator only if it leaves no doubt: nearly all that it separates is also a whole cell."""
-    for char in "|;,":
+    for char in choices:
         joined = [parts for text in cells if len(parts := split(text, char)) > 1]
         parts = [part for cell_parts in joined for part in cell_parts]
         # 1,5 and 2,5 are numbers with a decimal comma.

@@ -9,9 +9,9 @@ from regraft.data import label_sets
 from regraft.data.label_sets import SEVERAL
 from regraft.data.listing import Source
 from regraft.data.reasons import HAS_SEVERAL, NO_LABEL, Code, Reason
-from regraft.data.tables import label_cells, one_hot
+from regraft.data.tables import label_cells, marks, one_hot
 from regraft.data.tables.columns import Columns
-from regraft.data.tables.header import SAMPLE, cell
+from regraft.data.tables.header import SAMPLE, cell, spread_rows
 from regraft.data.tables.table import HINT_COLUMN
 from regraft.escaping import printable
 from regraft.settings import ListOptions
@@ -33,7 +33,21 @@ def with_labels(columns: Columns, options: ListOptions, guess: bool, guess_in_ce
         guess_in_cells: Whether a cell like cat|dog may decide it. For images, that is one class.
     """
     columns = columns.with_default_group()
-    sample = [cells for _, cells in columns.rows[:_SAMPLE_ROWS]]
+    sample = [_without_prose(columns, cells) for cells in spread_rows(columns.rows, _SAMPLE_ROWS)]
+    columns = _with_kind(columns, sample, options, guess, guess_in_cells)
+    return marks.with_marks(columns, sample, options.missing_labels)
+
+
+def _without_prose(columns: Columns, cells: list[str]) -> list[str]:
+    """Shortens the cells that only need telling apart, so that a sample of documents stays small."""
+    return [
+        text if n == columns.label or len(text) < 200 else str(hash(text)) for n, text in enumerate(cells)
+    ]
+
+
+def _with_kind(
+    columns: Columns, sample: Sample, options: ListOptions, guess: bool, guess_in_cells: bool
+) -> Columns:
     if options.multi_label is False or columns.derived:
         return _with_vectors(replace(columns, multi_label=bool(options.multi_label)), sample)
     if options.multi_label or options.label_separator or columns.more_labels:
@@ -67,8 +81,18 @@ def _as_told(columns: Columns, sample: Sample, options: ListOptions) -> Columns:
     else:
         pairs = {(cell(cells, columns.input), cell(cells, columns.label)) for cells in sample}
         rows_repeat = len(dict(pairs)) < 0.95 * len(pairs)
-        separator = label_cells.likeliest_separator({cell(row, columns.label) for row in sample}, rows_repeat)
+        separator = label_cells.likeliest_separator(_distinct_labels(columns), rows_repeat)
     return _with_vectors(replace(several, label_separator=separator), sample)
+
+
+def _distinct_labels(columns: Columns) -> set[str]:
+    """Returns the first label cells that differ. The few with several labels may all come last."""
+    texts = set[str]()
+    for _, cells in columns.rows:
+        texts.add(cell(cells, columns.label))
+        if len(texts) == _SAMPLE_ROWS:
+            break
+    return texts
 
 
 def _as_found(columns: Columns, sample: Sample, in_cells: bool) -> Columns:
@@ -86,7 +110,8 @@ def _as_found(columns: Columns, sample: Sample, in_cells: bool) -> Columns:
         # As AutoML's lists have them. A further column, or a comma in a label, looks otherwise.
         is_ragged = not all(map(columns.extra_cells, sample))
         return several if is_ragged and 2 * sum(text in texts for text in extras) > len(extras) else doubtful
-    if any(SEVERAL in text for text in texts) or (in_cells and all(map(label_cells.is_list, texts - {""}))):
+    are_lists = all(map(label_cells.is_list, texts - {""})) or any(t.startswith('{"choices"') for t in texts)
+    if any(SEVERAL in text for text in texts) or (in_cells and are_lists):
         return _with_vectors(several, sample)
     separator = label_cells.plain_separator(texts) if in_cells else ""
     return replace(several, label_separator=separator) if separator else doubtful
@@ -123,6 +148,8 @@ def problem_of(columns: Columns, cells: list[str]) -> str:
     extra = columns.extra_cells(cells)
     if columns.end and columns.header and any(cells[columns.end :]):
         return "has more cells than the header; put a cell that holds the separator in quotes"
+    if marked := marks.problem_of(columns, cells):
+        return marked
     is_number = (
         _FRACTION.fullmatch if columns.multi_label else lambda text: text.replace(".", "", 1).isdecimal()
     )

@@ -11,12 +11,12 @@ _WORDS = {"": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
 
 @functools.lru_cache(maxsize=256)
 def flag(text: str) -> bool | None:
-    """Reads 0 or 1, also with an exponent or a decimal comma, or as a spreadsheet's TRUE, yes or x."""
+    """Reads 0 or 1, also with an exponent or a decimal comma, or as TRUE, yes or x. -1 is 0."""
     try:
         number = _WORDS[text.lower()] if text.lower() in _WORDS else float(text.replace(",", "."))
     except ValueError:
         return None
-    return {0.0: False, 1.0: True}.get(number)
+    return {-1.0: False, 0.0: False, 1.0: True}.get(number)
 
 
 def marked(cells: list[str], columns: Sequence[int]) -> list[int]:

@@ -2,15 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from regraft.data.listing import MAX_ROWS
 from regraft.errors import RegraftError
+from regraft.spool import Spool
 from regraft.storage.text import Decoded
 
-MAX_BYTES = 512 << 20
-MAX_LINE = 100_000
+# For what cannot be streamed: a workbook, or one value of JSON.
+MAX_WHOLE_BYTES = 512 << 20
 MAX_COLUMNS = 2_000
 # The column by which a reader knows to_label.csv.
 HINT_COLUMN = "model_says"
@@ -18,7 +19,8 @@ HINT_COLUMN = "model_says"
 _BLANKS = " \t\r\n\xa0\u3000\u200b\u200e\u200f\u202a\u202c\ufeff\x1a\0"
 LINE_END = re.compile(r"\r\n|\r|\n")
 
-Rows = Sequence[tuple[int, list[str]]]
+Line = tuple[int, list[str]]
+Rows = Sequence[Line]
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,24 @@ class Table:
     rows: Rows  # each with its line number; none is blank
     about: str  # how it was read, for the user
     header: list[str] | None = None  # where the format itself has one
+    separator: str = ""  # of CSV whose cells are kept as they were written
     is_sheet: bool = False  # so cells beside the table are notes, not the spill of an unquoted separator
     decoded: Decoded | None = None  # for the formats that are text
     skipped: tuple[str, ...] = ()  # warnings about lines that are not in `rows`
+    odd: Sequence[tuple[int, str]] = ()  # the lines that hold no row that can be read, each with its problem
 
     def warnings(self, samples: Iterable[str] = ()) -> list[str]:
         """Returns the warnings about how it was read. `samples` are its labels, to show a guess at work."""
         return [*(self.decoded.warnings(samples) if self.decoded else ()), *self.skipped]
+
+    def refuse_odd(self, display_name: str) -> None:
+        for line, problem in self.odd:
+            raise RegraftError(f"{display_name}, line {line} {problem}.")
+
+
+def spooled(rows: Iterable[Line] = ()) -> Spool[Line]:
+    """Keeps rows on disk, however long their cells are."""
+    return Spool(rows, size_of=lambda row: sum(map(len, row[1])))
 
 
 def clean(cell: str) -> str:
@@ -45,23 +58,5 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def too_many_rows(display_name: str) -> RegraftError:
-    return RegraftError(f"{display_name} has over {MAX_ROWS:,} rows, which is the limit. Use a part of it.")
-
-
-def split_lines(text: str, display_name: str) -> Iterator[str]:
-    """Yields lines split only at CR and LF: str.splitlines also splits at characters that labels hold."""
-    if max(text.count("\n"), text.count("\r\n") or text.count("\r")) > MAX_ROWS + 100:
-        raise too_many_rows(display_name)
-    start = number = 0
-    while start < len(text):
-        number += 1
-        match = LINE_END.search(text, start, start + MAX_LINE + 2)
-        end = match.start() if match else len(text)
-        if end - start > MAX_LINE:
-            raise RegraftError(
-                f"{display_name}, line {number} is over the limit of {MAX_LINE:,} characters.\n"
-                "Check that this is a list with one example on each line."
-            )
-        yield text[start:end] + "\n"
-        start = match.end() if match else end
+def too_many_rows(display_name: str, limit: int = MAX_ROWS) -> RegraftError:
+    return RegraftError(f"{display_name} has over {limit:,} rows, which is the limit. Use a part of it.")

@@ -8,12 +8,21 @@ import warnings
 import zipfile
 from typing import Any
 
-from regraft.data.tables.table import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Rows, Table, clean, key, too_many_rows
+from regraft.data.tables.table import (
+    MAX_COLUMNS,
+    MAX_ROWS,
+    MAX_WHOLE_BYTES,
+    Rows,
+    Table,
+    clean,
+    key,
+    too_many_rows,
+)
 from regraft.errors import RegraftError, join_first
 from regraft.settings import TableOptions
 
 MAGIC_NUMBER = b"PK\x03\x04"
-# With the blanks between them. A workbook within MAX_BYTES has no room to fill this many.
+# With the blanks between them. A workbook within MAX_WHOLE_BYTES has no room to fill this many.
 _MAX_CELLS = 100_000_000
 
 
@@ -61,8 +70,8 @@ def _sheets(data: bytes, display_name: str, title: str | None, limit: int | None
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as zipped:
             size = sum(entry.file_size for entry in zipped.infolist() if "media/" not in entry.filename)
-        if size > MAX_BYTES:
-            raise RegraftError(f"{display_name} unpacks to over {MAX_BYTES >> 20} MB. Save it as CSV.")
+        if size > MAX_WHOLE_BYTES:
+            raise RegraftError(f"{display_name} unpacks to over {MAX_WHOLE_BYTES >> 20} MB. Save it as CSV.")
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             sheets = [

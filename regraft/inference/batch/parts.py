@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     ranked: Any = ()  # pairs of an answer and its confidence
     unfamiliarity: float | None = None
     sketch: str = ""  # a few bytes of its features, in hexadecimal
+    truncated: bool = False
 
 
 def save_chunk(folder: str, number: int, chunk: Any) -> str:

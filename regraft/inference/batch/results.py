@@ -37,6 +37,7 @@ class Totals:
     per_label: collections.Counter[str] = field(default_factory=collections.Counter)
     rejected: Spool[tuple[str, str, str]] = field(default_factory=Spool)
     abstained: int = 0
+    truncated: int = 0
 
     def drift(self, baseline: DriftReference | None, labels: list[str]) -> drift.Drift:
         counts = [self.per_label[label] for label in labels]
@@ -45,7 +46,9 @@ class Totals:
         )
 
 
-def write_predictions(outcomes: Iterable[Picked], formatter: Formatter, to_label: int, folder: str) -> Totals:
+def write_predictions(
+    task: Task, outcomes: Iterable[Picked], formatter: Formatter, to_label: int, folder: str
+) -> Totals:
     """Writes predictions.csv and rejected.csv."""
     totals = Totals(Highest(selection.CANDIDATES_PER_PICK * to_label, selection.worth))
 
@@ -62,10 +65,12 @@ def write_predictions(outcomes: Iterable[Picked], formatter: Formatter, to_label
             if row.unfamiliarity is not None:
                 totals.unfamiliarity.append(row.unfamiliarity)
                 totals.unfamiliar.offer(picked)
-            yield row.name, *formatter.cells(reply, _rounded(row.unfamiliarity)), row.where
+            totals.truncated += row.truncated
+            caveats = [str(row.truncated).lower()] * task.truncates
+            yield row.name, *formatter.cells(reply, _rounded(row.unfamiliarity)), row.where, *caveats
 
     with storage.open_write(f"{folder}/{output.PREDICTIONS}") as file:
-        write_csv(file, ("input", *formatter.columns(), "where"), rows())
+        write_csv(file, ("input", *formatter.columns(), "where", *["truncated"] * task.truncates), rows())
     with storage.open_write(f"{folder}/{output.REJECTED}") as file:
         write_csv(file, ("input", "reason", "where"), totals.rejected)
     return totals
@@ -87,10 +92,12 @@ def read_again(task: Task, picks: Sequence[Picked]) -> Iterator[tuple[int, Input
                     yield index, item
 
 
-def write_to_label(task: Task, cells: Iterable[tuple[Sequence[str], Outcome]], folder: str) -> None:
-    """The columns after the task's own have names that no reader takes for a label, an id or a split."""
+def write_to_label(
+    columns: Sequence[str], cells: Iterable[tuple[Sequence[str], Outcome]], folder: str
+) -> None:
+    """Those after the task's `columns` have names that no reader takes for a label, an id or a split."""
     header = (
-        *task.inputs.LABEL_COLUMNS,
+        *columns,
         HINT_COLUMN,
         "confidence",
         "unfamiliarity",

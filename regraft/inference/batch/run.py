@@ -80,14 +80,16 @@ def predict_batch(
     ):
         chunks = _predict(model, listing.with_versions(), resume, top_k, settings)
         outcomes = itertools.starmap(Picked, parts.gather(chunks))
-        totals = results.write_predictions(outcomes, formatter, settings.to_label, staging)
+        totals = results.write_predictions(task, outcomes, formatter, settings.to_label, staging)
         rows = len(totals.confidence) + len(totals.rejected)
         if all(source.rows is not None for source in listing.sources):  # a shard's are counted as it is read
             refuse_difference("The inputs", listing.rows(), rows, "predicting")
         if not totals.confidence:
             storage.remove_folder(resume)
             raise results.nothing_was_read(totals, paths)
-        unfamiliar, to_label = _write_picks(task, totals, settings.to_label, staging)
+        if totals.truncated:
+            progress.note(f"Warning: {totals.truncated:,} of the inputs were too long, and were cut short.")
+        unfamiliar, to_label = _write_picks(task, listing, totals, settings.to_label, staging)
         summary = BatchSummary(
             task=model.card.task,
             model=model.name,
@@ -154,7 +156,7 @@ def _predict(
 
 
 def _write_picks(
-    task: Task, totals: results.Totals, size: int, folder: str
+    task: Task, listing: Listing, totals: results.Totals, size: int, folder: str
 ) -> tuple[report.Shown, report.Shown]:
     """Writes to_label.csv. Returns the most unfamiliar inputs and the first to label, for the report."""
     reader = task.inputs
@@ -167,7 +169,7 @@ def _write_picks(
             previews[index] = reader.preview(item), picks[index].outcome
         if index >= len(unfamiliar):
             cells[index] = reader.to_label(item, folder), picks[index].outcome
-    results.write_to_label(task, (cells[index] for index in sorted(cells)), folder)
+    results.write_to_label(reader.label_columns(listing), (cells[index] for index in sorted(cells)), folder)
     return (
         [previews[index] for index in sorted(previews) if index < len(unfamiliar)],
         [previews[index] for index in sorted(previews) if index >= len(unfamiliar)],

@@ -74,7 +74,7 @@ class _Handler(ModelHandler):
                 return Outcome(item.name, item.where, item.problem, item.may_pass)
             reply = formatter.reply(inferred.prediction)
             scores = inferred.unfamiliarity, _sketch(inferred.features)
-            return Outcome(item.name, item.where, "", False, item.digest, *reply, *scores)
+            return Outcome(item.name, item.where, "", False, item.digest, *reply, *scores, inferred.truncated)
 
         results = predict_each(model, itertools.islice(counted(), done, None), self._work.expected)
         parts.store(chunk, done, itertools.starmap(outcome, results))

@@ -192,7 +192,9 @@ def describe(
     # Vertex AI's clients send 0 for what they leave unset.
     formatter = answers.formatter_for(deployment.card, given or threshold)
     key, name = formatter.identify(None, inferred.prediction)
-    fields = ({} if name is None else {key: name}) | formatter.fields(inferred.prediction)
+    fields = (
+        ({} if name is None else {key: name}) | formatter.fields(inferred.prediction) | inferred.caveats()
+    )
     if inferred.unfamiliarity is not None:
         fields["unfamiliarity"] = inferred.unfamiliarity
     if parameters.max_predictions is not None or given is not None:

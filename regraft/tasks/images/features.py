@@ -20,6 +20,9 @@ from regraft.tasks.images.network import files
 from regraft.tasks.images.network.classifier import Network
 from regraft.tasks.images.network.embedder import frozen_embedder
 from regraft.tasks.images.settings import ImageSettings
+from regraft.tasks.images.tf_data import extractor
+
+__all__ = ["extract_features", "extractor", "fit_classifier"]
 
 # At the end of a run, the other workers wait for the last batch.
 _BATCH_SIZE = 256

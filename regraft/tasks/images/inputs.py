@@ -27,8 +27,6 @@ from regraft.tasks.images.data.scan import uploaded
 from regraft.tasks.images.settings import ImageSettings
 from regraft.tasks.inputs import CHUNK_ROWS, COPIES, Input, Preview, Upload
 
-LABEL_COLUMNS: Sequence[str] = ("image", "label")
-
 
 def from_argument(argument: Any, options: ImageSettings) -> list[Input]:
     if not isinstance(argument, str):
@@ -148,6 +146,10 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
 
 def preview(item: Input) -> Preview:
     return Preview(picture=thumbnails.plain(decoding.normalise(item.value).data))
+
+
+def label_columns(listing: Listing) -> Sequence[str]:
+    return ("image", "label")
 
 
 def to_label(item: Input, folder: str) -> Sequence[str]:

@@ -1,13 +1,12 @@
 """Settings of image classification."""
 
 import re
-from collections.abc import Collection
 from typing import Literal
 
 import pydantic
 
 from regraft.settings import ClassifierOptions, CommonSettings, KerasOptions, ListOptions
-from regraft.settings.base import SOURCE_TRAITS, PathText, Text, Trait, Whole, setting
+from regraft.settings.base import PathText, Text, Trait, Whole, setting
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 
@@ -93,17 +92,3 @@ class ImageSettings(ListOptions, ClassifierOptions, KerasOptions, CommonSettings
         if shape is not None and not re.fullmatch(r"[1-9]\d{0,5}[x,][1-9]\d{0,5}[x,][134]", shape):
             raise ValueError("should be height, width and 1, 3 or 4 channels, like 28x28x1")
         return shape
-
-
-class ExtractOptions(ImageSettings):
-    """For regraft extract."""
-
-    HEADING = "Options"
-
-    model: PathText = setting(DEFAULT_MODEL, "Any checkpoint that regraft run takes.")
-    task: str | None = setting(None, "What the data is for. This command takes only images.")
-
-    @classmethod
-    def flags(cls) -> Collection[str]:
-        steps = cls.read_by("strip_head", "preprocess")
-        return ["model", "task", "image_size", *steps, *cls.names_with(*SOURCE_TRAITS)]

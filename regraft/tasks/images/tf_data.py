@@ -1,7 +1,5 @@
 """A frozen backbone as a function for tf.data."""
 
-import os
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -9,38 +7,25 @@ import numpy as np
 import tensorflow as tf
 
 from regraft.backbones.vision import identify
-from regraft.checkpoints.strip import strip_head
 from regraft.errors import RegraftError
-from regraft.settings import CheckpointOptions
 from regraft.tasks.images import decoding
 from regraft.tasks.images.network import graph_decoding
 from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.network.classifier import Network
-from regraft.tasks.images.settings import DEFAULT_MODEL, ImageSettings
+from regraft.tasks.images.settings import ImageSettings
 
 
-def feature_extractor(
-    model: str | os.PathLike[str] = DEFAULT_MODEL, image_size: int | None = None, **options: Any
-) -> Callable[..., Any]:
-    """Returns a function from images to feature vectors, which `tf.data.Dataset.map` takes as it is.
-
-    An image is a file's bytes, or RGB pixels from 0 to 255 of any size; one, or a batch. Further
-    arguments, such as labels, are passed through. `options` are the checkpoint settings of `regraft run`.
-    """
-    size = ImageSettings(image_size=image_size).image_size
-    with tempfile.TemporaryDirectory() as backbone:
-        strip_head(
-            os.fspath(model), backbone, CheckpointOptions(**options), check_config=identify.check_config
-        )
-        architecture = identify.of_backbone(backbone).at_size(size)
-        network = Network.pretrained(architecture, backbone, classes=1)
+def extractor(backbone: str, options: ImageSettings) -> Callable[[Any], Any]:
+    """An image is a file's bytes, or RGB pixels from 0 to 255 of any size; one, or a batch."""
+    architecture = identify.of_backbone(backbone).at_size(options.image_size)
+    network = Network.pretrained(architecture, backbone, classes=1)
     spec = architecture.preprocessing
     shape = (spec.size, spec.size, 3)
 
     def decode(files: np.ndarray) -> np.ndarray:
         return np.array([center_crop(decoding.normalise(data).data, spec) for data in files], np.float32)
 
-    def extract(images: Any, *rest: Any) -> Any:
+    def extract(images: Any) -> Any:
         images = tf.convert_to_tensor(images)
         if images.dtype == tf.string:
             batch = tf.shape(images)
@@ -62,7 +47,6 @@ def feature_extractor(
         vectors = network.features(tf.ensure_shape(views, (None, *shape)), training=False)
         width = vectors.shape[-1]
         vectors = tf.reshape(vectors, tf.concat([batch, [width]], 0))
-        vectors = tf.ensure_shape(vectors, outer.concatenate(width))
-        return (vectors, *rest) if rest else vectors
+        return tf.ensure_shape(vectors, outer.concatenate(width))
 
-    return tf.autograph.experimental.do_not_convert(extract)
+    return extract

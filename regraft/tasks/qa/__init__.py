@@ -23,7 +23,15 @@ TASK = TaskSpec(
 )
 
 if TYPE_CHECKING:
-    from regraft.tasks.qa import backbone, importing, inputs, objective, report
+    from regraft.tasks.qa import backbone, importing, inputs, objective, report, resources
     from regraft.tasks.qa.data import sources
 
-    check_parts(sources, backbone, inputs, objective=objective, report=report, importing=importing)
+    check_parts(
+        sources,
+        backbone,
+        inputs,
+        objective=objective,
+        report=report,
+        importing=importing,
+        resources=resources,
+    )

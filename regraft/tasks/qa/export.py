@@ -8,6 +8,7 @@ import tensorflow as tf
 from scipy import special
 
 from regraft import progress
+from regraft.backbones.text.encoder import segments_of
 from regraft.backbones.text.tokenizer import SAVED
 from regraft.evaluation.metrics import Evaluation
 from regraft.parallel import batched
@@ -43,10 +44,7 @@ class QuestionExportable(Exportable):
         ids, mask = (tf.cast(tensor, tf.int32) for tensor in inputs)
         # The passage begins after the first separators, so the caller need not say where.
         template = self._model.tokenizer.template
-        separators = tf.cast(tf.equal(ids, template.closing), tf.float32)
-        in_passage = tf.cumsum(separators, axis=1) - separators >= len(template.between)
-        # Not by multiplying, as LiteRT folds a product with 0 into a constant of no size.
-        segments = tf.minimum(tf.cast(in_passage, tf.int32) * mask, template.second_segment)
+        segments = segments_of(ids, mask, template)
         logits = self._model.network({"input_ids": ids, "input_mask": mask, "segment_ids": segments})
         return [logits[0], logits[1]]
 

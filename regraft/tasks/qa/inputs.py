@@ -21,8 +21,6 @@ from regraft.tasks.qa.data.squad import Question
 from regraft.tasks.qa.settings import QuestionSettings
 from regraft.tokens.encoders import excerpt
 
-LABEL_COLUMNS: Sequence[str] = ("question", "context", "answer", "is_impossible")
-
 
 def from_argument(argument: Any, options: QuestionSettings) -> list[Input]:
     """Returns the questions of a file or a folder, or the one of --question and --context."""
@@ -55,7 +53,7 @@ def from_upload(upload: Upload, limit: int) -> list[Question]:
         options = TableOptions(encoding="utf-8")
         if next(itertools.islice(forms.read(path, "it", options).records, limit, None), None):
             raise RegraftError(f"it holds over {limit} questions. Send fewer.")
-        return squad.read_set({path: ""}, "it", options, unique_ids=False).questions
+        return list(squad.read_set({path: ""}, "it", options, unique_ids=False).questions)
 
 
 def list_inputs(paths: Sequence[str], options: QuestionSettings) -> Listing:
@@ -83,6 +81,10 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
 
 def preview(item: Input) -> Preview:
     return Preview(text=f"{excerpt(item.value.question)}\n\n{excerpt(item.value.context)}")
+
+
+def label_columns(listing: Listing) -> Sequence[str]:
+    return ("question", "context", "answer", "is_impossible")
 
 
 def to_label(item: Input, folder: str) -> Sequence[str]:

@@ -46,3 +46,7 @@ class QuestionSettings(TableOptions, EncoderOptions, CommonSettings):
         Trait.LOADING,
         steps=["fine_tune", "batch_predict"],
     )
+
+    @property
+    def epochs_or_default(self) -> int:
+        return self.epochs or (1 if self.preset == "fast" else 2)

@@ -60,7 +60,7 @@ class QuestionJob(Job):
         sizes = WindowSizes.model_validate(manifest.settings)
         self._config = with_options(AnswerConfig(sizes=sizes), options)
         self.examples = len(self._windows)
-        epochs = options.epochs or (1 if options.preset == "fast" else 2)
+        epochs = options.epochs_or_default
         self.recipe = Recipe.from_options(
             options,
             epochs=epochs,

@@ -16,7 +16,7 @@ TASK = TaskSpec(
         "features": {"model": _MODEL, "classifier": "auto"},
     },
     gpu_defaults={"fine-tune": {"model": "FacebookAI/roberta-base"}},
-    selecting_flags=("text_column",),
+    selecting_flags=("text_column", "text_pair", "data_format"),
     output_files=(
         "predictions.csv",
         "model/model.safetensors",
@@ -27,11 +27,14 @@ TASK = TaskSpec(
     needs_backbone=True,
     frozen_features=True,
     reads_data_folder=True,
+    truncates=True,
     preloaded=("regraft.tasks.text.train",),
 )
 
 if TYPE_CHECKING:
-    from regraft.tasks.text import backbone, features, importing, inputs, report
+    from regraft.tasks.text import backbone, features, importing, inputs, report, resources
     from regraft.tasks.text.data import sources
 
-    check_parts(sources, backbone, inputs, features=features, report=report, importing=importing)
+    check_parts(
+        sources, backbone, inputs, features=features, report=report, importing=importing, resources=resources
+    )

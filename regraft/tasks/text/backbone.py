@@ -4,7 +4,7 @@ from regraft.backbones.text.config import read_config
 from regraft.errors import RegraftError
 from regraft.tasks.base import ModelSummary
 from regraft.tasks.text.checkpoint import TextCheckpoint
-from regraft.tasks.text.settings import TextSettings
+from regraft.tasks.text.settings import DEFAULT_MAX_TOKENS, TextSettings
 from regraft.tokens.encoders import refuse_too_many_blocks
 
 
@@ -17,8 +17,11 @@ def check(backbone: str, name: str, options: TextSettings) -> ModelSummary:
         raise RegraftError("Text classification needs a pretrained model. Leave out --mode scratch.")
     checkpoint = TextCheckpoint(backbone, name)
     refuse_too_many_blocks(checkpoint.config, options.trainable_blocks)
-    network = checkpoint.architecture(options.max_seq_length)
+    network = checkpoint.resized(
+        checkpoint.architecture(options.max_seq_length), None, options.max_tokens or DEFAULT_MAX_TOKENS
+    )
     checkpoint.encoder_weights()
     prompt = f', the prompt "{network.prompt}"' if network.prompt else ""
     parts = f"{checkpoint.config.num_hidden_layers} layers, {network.pooling} pooling{prompt}"
-    return ModelSummary(f"({parts}) at up to {network.max_seq_length} tokens")
+    windows = f", in windows of {network.max_seq_length}" if network.max_tokens else ""
+    return ModelSummary(f"({parts}) at up to {network.reach:,} tokens{windows}")

@@ -16,6 +16,7 @@ from regraft.errors import RegraftError
 from regraft.storage.documents import Value
 from regraft.tasks.text import sentence_model, shipped_tokenizer, transformers_format
 from regraft.tasks.text.sentence_model import Layer, Pooling, SentenceModel
+from regraft.tasks.text.settings import DEFAULT_LENGTH
 from regraft.tasks.text.transformers_format import POOLING_KEY, SCALE_KEY
 from regraft.tokens import truncation
 
@@ -23,7 +24,6 @@ HEAD_FILE = "head.safetensors"
 ENCODER_SCOPES = ("embeddings.", "encoder.")
 # In config.json: a model folder's `SentenceModel` and pooling, so that it can be a backbone in its turn.
 _SENTENCE_KEY = "regraft_sentence_model"
-_DEFAULT_LENGTH = 256
 _CLASSIFIER = re.compile(r"(pre_)?classifier\.")
 
 
@@ -31,6 +31,9 @@ class TextArchitecture(Value):
     """What a card says of the network, besides the encoder's own config.json.
 
     Attributes:
+        max_seq_length: The most tokens in a window.
+        max_tokens: The most that are read of a text, in several windows. With 0, only the first is.
+        text_pair: Whether it was trained on pairs of texts.
         hidden: What lies between the features and the last layer: a kernel's similarities, or the dense
             layer of a head that Transformers trained. Features are layer-normalised unless it is that.
         prompt: What is put before each text.
@@ -39,9 +42,29 @@ class TextArchitecture(Value):
 
     pooling: Pooling
     max_seq_length: int
+    max_tokens: int = Field(default=0, exclude_if=lambda max_tokens: not max_tokens)
+    text_pair: bool = Field(default=False, exclude_if=lambda text_pair: not text_pair)
     hidden: Literal["none", "kernel", "tanh", "relu"] = "none"
-    prompt: str = Field("", exclude_if=lambda prompt: not prompt)
-    sentence_layers: list[Layer] = Field([], exclude_if=lambda layers: not layers)
+    prompt: str = Field(default="", exclude_if=lambda prompt: not prompt)
+    sentence_layers: list[Layer] = Field(default=[], exclude_if=lambda layers: not layers)
+
+    @property
+    def reach(self) -> int:
+        """The number of tokens past which a text is truncated."""
+        return self.max_tokens or self.max_seq_length
+
+    @property
+    def takes_pairs(self) -> bool:
+        """Transformers does not record whether one of its classifiers was trained on pairs."""
+        return self.text_pair or not self.normalises
+
+    def sized(self, length: int, max_tokens: int) -> "TextArchitecture":
+        """Returns one with other windows."""
+        sizes = {
+            "max_seq_length": min(length, max_tokens or length),
+            "max_tokens": max_tokens * (max_tokens > length),
+        }
+        return self.model_copy(update=sizes)
 
     @property
     def normalises(self) -> bool:
@@ -96,13 +119,13 @@ class TextCheckpoint(EncoderCheckpoint):
         return stored or sentence_model.read_pooling(self._folder, self._name) or default
 
     def length(self, wanted: int | None) -> int:
-        """Returns how many tokens of a text are kept, given --max-seq-length."""
+        """Returns how many tokens a window holds, given --max-seq-length."""
         if (wanted or 0) > (most := self.config.max_tokens):
             raise RegraftError(f"This model takes at most {most} tokens. Lower --max-seq-length.")
         model = self._sentence[0]
-        length = wanted or min(model.max_seq_length or _DEFAULT_LENGTH, most)
+        length = wanted or min(model.max_seq_length or DEFAULT_LENGTH, most)
         (prompt,) = self.tokenizer.encode([model.prompt])
-        if len(prompt.ids) >= truncation.room_in(length, self.tokenizer):
+        if len(prompt.ids) >= truncation.room_in(length, self.tokenizer.template):
             raise RegraftError(
                 f"{self._name} has no room for a text in {length} tokens. Raise --max-seq-length."
             )
@@ -118,6 +141,23 @@ class TextCheckpoint(EncoderCheckpoint):
             prompt=model.prompt,
             sentence_layers=list(model.layers),
         )
+
+    def resized(
+        self, architecture: TextArchitecture, length: int | None, max_tokens: int | None
+    ) -> TextArchitecture:
+        """Applies --max-seq-length and --max-tokens, where they are given."""
+        resized = architecture.sized(
+            self.length(length or architecture.max_seq_length), max_tokens or architecture.max_tokens
+        )
+        (prompt,) = self.tokenizer.encode([architecture.prompt])
+        parts = 1 + architecture.text_pair
+        if truncation.room_in(resized.max_seq_length, self.tokenizer.template, parts) < parts * (
+            len(prompt.ids) + 1
+        ):
+            raise RegraftError(
+                f"{self._name} has no room for the text. Raise --max-seq-length or --max-tokens."
+            )
+        return resized
 
     def encoder_weights(self, tensors: Weights | None = None) -> Weights:
         block = self.stored_name(f"encoder.layer.{self.config.num_hidden_layers}.") if self._pooled_by else ()
@@ -165,4 +205,9 @@ class TextCheckpoint(EncoderCheckpoint):
         safetensors.numpy.save_file(head, f"{folder}/{HEAD_FILE}")
         if layers:
             safetensors.numpy.save_file(layers, f"{folder}/{locate.SENTENCE_LAYERS}")
-        shipped_tokenizer.write(self.tokenizer, architecture.max_seq_length, architecture.prompt, folder)
+        self.write_tokenizer(architecture, folder)
+
+    def write_tokenizer(self, architecture: TextArchitecture, folder: str) -> None:
+        has_segments = architecture.takes_pairs and self.config.family.segment_embeddings
+        sizes = architecture.max_seq_length, architecture.reach
+        shipped_tokenizer.write(self.tokenizer, *sizes, architecture.prompt, has_segments, folder)

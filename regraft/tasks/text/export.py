@@ -13,7 +13,7 @@ from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.model import TextModel
 from regraft.tasks.text.network import SIGNATURE
 from regraft.tasks.text.settings import TextSettings
-from regraft.tokens import truncation
+from regraft.tasks.text.value import JOINER, Text, TextPair
 
 _TEXTS = (
     "My parcel was due on Monday, and it has still not come. Can you tell me where it is? ",
@@ -30,12 +30,13 @@ class TextExportable(ClassifierExport, Exportable):
     def __init__(self, folder: str, options: TextSettings) -> None:
         super().__init__(folder)
         self._model = TextModel(folder, options, "float32")
-        self._length = self._model.network.architecture.max_seq_length
-        self._prompt = self._model.network.architecture.prompt
-        shipped_tokenizer.refuse_differences(self._model.tokenizer, self._prompt, "this model")
+        self._network = self._model.network
+        shipped_tokenizer.refuse_differences(
+            self._network.tokenizer, self._network.architecture.prompt, "this model"
+        )
 
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
-        network = self._model.network
+        network = self._network
         features = network.features({k: tf.cast(x, tf.int32) for k, x in zip(SIGNATURE, inputs, strict=True)})
         if not for_int8:
             return [self.objective.activation(network.classify(features))]
@@ -43,21 +44,38 @@ class TextExportable(ClassifierExport, Exportable):
         return [self.exact_probabilities(network.head_input(features), kernel, bias)]
 
     def describe(self) -> dict[str, Any]:
+        architecture = self._network.architecture
+        columns = self._model.columns
+        if architecture.text_pair:
+            first = "Each input is a pair of texts, in the order of columns."
+        elif len(columns) > 1:
+            first = "Strip the texts of the columns, and put the joiner between those that are not empty."
+        else:
+            first = "Each input is a text, or a pair if it was trained on those." * architecture.takes_pairs
         return {
-            "steps": f"Encode the texts as they are with {SAVED}. It tidies them, adds any prompt and the "
-            "special tokens, truncates to max_seq_length tokens, and pads.",
+            "steps": (
+                f"{first} Encode the inputs as they are with {SAVED}. It tidies them, adds any prompt and "
+                "the special tokens, truncates to max_tokens tokens, and pads. The network cuts what is "
+                "longer than max_seq_length into windows. Every row of a batch costs as much as the longest."
+            ).lstrip(),
             "tokenizer": SAVED,
-            "max_seq_length": self._length,
+            "max_seq_length": architecture.max_seq_length,
+            "max_tokens": architecture.reach,
+            "text_pair": architecture.text_pair,
+            "columns": list(filter(None, columns)),
+            "joiner": JOINER,
         }
 
     def write_side_files(self, folder: str) -> None:
-        shipped_tokenizer.write(self._model.tokenizer, self._length, self._prompt, folder)
+        self._model.checkpoint.write_tokenizer(self._network.architecture, folder)
 
     def probes(self) -> Iterator[Arrays]:
-        for count, repeats in ((1, 1), (3, 1), (4, 2), (4, 12)):
-            yield self.arrays([text * repeats for text in _TEXTS[:count]])
+        architecture = self._network.architecture
+        # The last are over a window long.
+        for count, repeats in ((1, 1), (3, 1), (4, 2), (2, architecture.max_seq_length // 15)):
+            texts = [text * max(repeats, 1) for text in _TEXTS[:count]]
+            is_pair = architecture.text_pair or (architecture.takes_pairs and count == 3)
+            yield self.arrays([TextPair(_TEXTS[-1], text) if is_pair else text for text in texts])
 
-    def arrays(self, texts: Sequence[str]) -> Arrays:
-        tokenizer = self._model.tokenizer
-        encoded = truncation.encode(texts, tokenizer, self._length, self._prompt)
-        return truncation.padded(encoded, tokenizer, self._length)
+    def arrays(self, texts: Sequence[Text]) -> Arrays:
+        return self._network.padded(self._network.tokens_of(texts))

@@ -8,20 +8,21 @@ from regraft import progress, storage
 from regraft.data.listing import Listing
 from regraft.data.sources import lister
 from regraft.errors import RegraftError
-from regraft.parallel import batched
+from regraft.parallel import batched_by_size
 from regraft.tasks.inputs import CHUNK_ROWS, Input, Preview, Upload
+from regraft.tasks.text import value
 from regraft.tasks.text.data import rows, sources
 from regraft.tasks.text.data.records import digest_of
 from regraft.tasks.text.settings import TextSettings
 from regraft.tasks.text.uploads import text_in
-from regraft.tokens.encoders import excerpt
+from regraft.tasks.text.value import shown
 
-LABEL_COLUMNS: Sequence[str] = ("text", "label")
 # What a user would not type as a text to classify.
 _PATH = re.compile(r"(?i)\S*/\S*|.*\.(txt|[ct]sv|jsonl?|parquet|xlsx|zip|gz|tgz)")
 _LONGEST_PATH = 255
 # Workers sort a chunk by length, and longer ones leave less padding.
 _CHUNK_TEXTS = 4 * CHUNK_ROWS
+_CHUNK_CHARACTERS = 1 << 20
 
 
 def list_inputs(paths: Sequence[str], options: TextSettings) -> Listing:
@@ -44,11 +45,18 @@ def from_argument(argument: Any, options: TextSettings) -> list[Input]:
     return [Input(row.name, text, problem=row.problem) for row, text in text_rows]
 
 
-def from_request(instance: Any, index: int) -> str:
-    text = instance.get("text", instance.get("content")) if isinstance(instance, dict) else instance
-    if not isinstance(text, str):
+def from_request(instance: Any, index: int) -> Any:
+    """The model tells whether it has all the texts that it reads."""
+    values = (
+        instance.values()
+        if isinstance(instance, dict)
+        else instance
+        if isinstance(instance, list)
+        else [instance]
+    )
+    if not any(isinstance(text, str) for text in values):
         raise RegraftError('it is neither a string nor like {"text": "..."}.')
-    return text
+    return instance
 
 
 def from_upload(upload: Upload, limit: int) -> list[str]:
@@ -58,21 +66,32 @@ def from_upload(upload: Upload, limit: int) -> list[str]:
 def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
     """A chunk holds the texts themselves. A table's row is called by its text, and a file by its name."""
     for index in range(len(listing.sources)):
-        for batch in batched(rows.read(listing, index, labelled=False), _CHUNK_TEXTS):
-            yield [
-                ("" if row.where and text else row.name, text, row.where, row.problem) for row, text in batch
-            ]
+        named = (
+            ("" if row.where and any(value.parts_of(text)) else row.name, text, row.where, row.problem)
+            for row, text in rows.read(listing, index, labelled=False)
+        )
+        yield from batched_by_size(
+            named, lambda entry: value.size_of(entry[1]), _CHUNK_CHARACTERS, _CHUNK_TEXTS
+        )
 
 
 def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input]:
-    return (
-        Input(name or text, text, where, problem, digest_of(text)) for name, text, where, problem in chunk
-    )
+    for name, stored, where, problem in chunk:
+        text = value.from_json(stored)
+        yield Input(name or str(text), text, where, problem, digest_of(text))
 
 
 def preview(item: Input) -> Preview:
-    return Preview(text=excerpt(item.value))
+    return Preview(text=shown(item.value))
+
+
+def label_columns(listing: Listing) -> Sequence[str]:
+    return (
+        ("text", "text_pair", "label")
+        if listing.sources[0].reading.settings.get("text_pair")
+        else ("text", "label")
+    )
 
 
 def to_label(item: Input, folder: str) -> Sequence[str]:
-    return item.value, ""
+    return *value.parts_of(item.value), ""

@@ -1,24 +1,27 @@
 """A trained text classifier, as `regraft.load` returns it."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from regraft.classification.model import Classifier
-from regraft.errors import BadInputError, RegraftError
+from regraft.errors import BadInputError, RegraftError, join_first
 from regraft.objectives.formatters import ModelOutput
-from regraft.parallel import batched
+from regraft.parallel import batched_by_size
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Model
 from regraft.tasks.inputs import refuse_table
+from regraft.tasks.text import value
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
 from regraft.tasks.text.data.records import FORMAT
-from regraft.tasks.text.data.rows import tidied
-from regraft.tasks.text.embedder import TextEmbedder
+from regraft.tasks.text.embedder import SORTED_CHARACTERS, TextEmbedder
 from regraft.tasks.text.network import TextNetwork
 from regraft.tasks.text.settings import TextSettings
+from regraft.tasks.text.value import Text
 from regraft.tokens.encoders import reading_model_folder
 from regraft.training.memory import allocating_weights
 from regraft.training.precision import inference_precision
@@ -36,22 +39,26 @@ class TextModel(Classifier, Model):
         with reading_model_folder():
             checkpoint = TextCheckpoint(folder)
             weights = checkpoint.model_weights()
-        length = checkpoint.length(options.max_seq_length or self.card.network["max_seq_length"])
-        architecture = TextArchitecture.model_validate(self.card.network | {"max_seq_length": length})
+        trained = TextArchitecture.model_validate(self.card.network)
+        architecture = checkpoint.resized(trained, options.max_seq_length, options.max_tokens)
         with allocating_weights():
-            self.network = TextNetwork(
-                checkpoint.config, weights, architecture, precision or inference_precision()
-            )
-        self.tokenizer = checkpoint.tokenizer
-        self._uncached = TextEmbedder(self.network, self.tokenizer)
+            self.network = TextNetwork(checkpoint, weights, architecture, precision or inference_precision())
+        self.checkpoint = checkpoint
+        columns = self.card.made_from.reading.settings.get("text_column", "")
+        self.columns = [columns] if columns in self.card.made_from.reading.columns else columns.split(",")
+        self._uncached = TextEmbedder(self.network)
         vectors = tf.TensorSpec((None, self.network.width))
         self._logits = tf.function(self.network.classify, [vectors], autograph=False)
 
-    def predict(self, inputs: str | Iterable[str]) -> list[Any]:
-        """Predicts the labels of each text. A string is never taken for a path."""
+    def predict(self, inputs: Any) -> list[Any]:
+        """Predicts the labels of each example. A string is never taken for a path.
+
+        An example is a string. For a model of several columns, it is a tuple or a dictionary of their texts.
+        """
         refuse_table(inputs, 'model.predict(frame["text"])')
-        texts = list[str]()
-        is_one = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
+        texts = list[Text]()
+        is_pair = self.network.architecture.text_pair and isinstance(inputs, tuple) and _are_texts(inputs)
+        is_one = is_pair or isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
         for number, given in enumerate([inputs] if is_one else inputs, start=1):
             try:
                 texts.append(self.prepare(given))
@@ -59,25 +66,56 @@ class TextModel(Classifier, Model):
                 raise RegraftError(f"Text {number}: {error}.") from None
         return [inferred.prediction for inferred in self.infer(texts, len(texts))]
 
-    def prepare(self, given: object) -> str:
-        if not isinstance(given, str):
-            raise BadInputError(f"it is of type {type(given).__name__}, and the model takes strings")
-        if not (text := tidied(given)):
-            raise BadInputError("it is empty")
+    def prepare(self, given: object) -> Text:
+        architecture = self.network.architecture
+        parts = self._parts_in(given)
+        if architecture.text_pair and len(parts) != 2:
+            raise BadInputError(
+                'the model reads pairs, like ["first text", "second text"] or a table of two columns'
+            )
+        is_pair = architecture.takes_pairs and len(parts) == 2
+        if len(parts) not in (1, len(self.columns)) and not is_pair:
+            raise BadInputError(f"it has {len(parts)} texts, and the model reads {len(self.columns)}")
+        text = value.of_parts(parts, is_pair)
+        if problem := value.problem_of(text):
+            raise BadInputError(f"it {problem}" if is_pair else "it is empty")
         return text
 
-    def infer(self, texts: Iterable[str], expected: int) -> Iterator[ModelOutput]:
-        for batch in batched(texts, _AT_ONCE):
-            features = self._uncached.vectors(batch)
-            yield from self._answers(self._head_logits(features), features)
+    def _parts_in(self, given: object) -> Sequence[str]:
+        parts: Any = [given] if isinstance(given, str) else given
+        if isinstance(given, Mapping):
+            choices = self.columns, ["text", "text_pair"], ["text"], ["content"]
+            if not (names := next((names for names in choices if set(names) <= given.keys()), None)):
+                raise BadInputError(
+                    f"it lacks {join_first(json.dumps(name or 'text') for name in self.columns)}"
+                )
+            if unread := [name for name in self.columns if name in given and name not in names]:
+                raise BadInputError(f'it has "{unread[0]}", but not all of {join_first(self.columns)}')
+            parts = ["" if given[name] is None and len(names) > 1 else given[name] for name in names]
+        if not (isinstance(parts, list | tuple) and _are_texts(parts)):
+            raise BadInputError(f"it is of type {type(given).__name__}, and the model takes strings")
+        return parts
+
+    def infer(self, texts: Iterable[Text], expected: int) -> Iterator[ModelOutput]:
+        for batch in batched_by_size(texts, value.size_of, SORTED_CHARACTERS, _AT_ONCE):
+            examples = self.network.tokens_of(batch)
+            features = self._uncached.of_tokens(examples)
+            for tokens, output in zip(
+                examples, self._answers(self._head_logits(features), features), strict=True
+            ):
+                yield output._replace(prediction=replace(output.prediction, truncated=tokens.truncated))
 
     def warm_up(self) -> None:
-        self.predict("Ready?")
+        self.predict([("Ready?", "Yes.") if self.network.architecture.text_pair else "Ready?"])
 
     def _embedder(self, count: int, cache: FeatureCache) -> TextEmbedder:
-        return TextEmbedder(self.network, self.tokenizer, count, cache)
+        return TextEmbedder(self.network, count, cache)
 
     def _head_logits(self, vectors: np.ndarray) -> np.ndarray:
         if not np.isfinite(logits := self._logits(vectors).numpy()).all():
             raise RegraftError("The model's output is not finite. Check its weights.")
         return logits
+
+
+def _are_texts(parts: Sequence[object]) -> bool:
+    return bool(parts) and all(isinstance(part, str) for part in parts)

@@ -1,16 +1,22 @@
 """An encoder with pooling and a head, which scores a whole text."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from regraft.backbones.text.config import EncoderConfig
-from regraft.backbones.text.encoder import Dropout, Encoder
+from regraft.backbones.text.encoder import Dropout, Encoder, segments_of
 from regraft.backbones.text.weights import Weights
 from regraft.objectives.classifier import ClassifierObjective
-from regraft.tasks.text.checkpoint import TextArchitecture
+from regraft.tasks.text import windows
+from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
 from regraft.tasks.text.sentence_model import SCOPE
+from regraft.tasks.text.value import JOINER, Text, parts_of
+from regraft.tokens import truncation
+from regraft.tokens.padding import pad
+from regraft.tokens.truncation import Tokens
 
 SIGNATURE = {name: tf.TensorSpec((None, None), tf.int32, name) for name in ("input_ids", "attention_mask")}
 # Training leaves these alone. Most words are in no batch, and would only lose their place among the others.
@@ -35,14 +41,32 @@ class TextNetwork(Encoder):
 
     def __init__(
         self,
-        config: EncoderConfig,
+        checkpoint: TextCheckpoint,
         weights: Weights,
         architecture: TextArchitecture,
         precision: str = "float32",
     ) -> None:
-        super().__init__(config, weights, precision)
+        super().__init__(checkpoint.config, weights, precision)
         self.architecture = architecture
-        self.width = feature_width(config, weights)
+        self.tokenizer = checkpoint.tokenizer
+        self.width = feature_width(checkpoint.config, weights)
+        self._prompt_tokens = len(self.tokenizer.encode([architecture.prompt.rstrip()])[0].ids)
+
+    def tokens_of(self, texts: Sequence[Text]) -> list[Tokens]:
+        """Tokenizes examples. A model of single texts reads a pair as one document."""
+        architecture = self.architecture
+        if not architecture.takes_pairs:
+            texts = [JOINER.join(parts_of(text)) for text in texts]
+        return truncation.encode(
+            list(map(parts_of, texts)), self.tokenizer, architecture.reach, architecture.prompt
+        )
+
+    def padded(self, examples: Sequence[Tokens], multiple: int = 1) -> dict[str, np.ndarray]:
+        """Returns the arrays of `SIGNATURE`. Rounding up to a multiple adds no window."""
+        template = self.tokenizer.template
+        sequences = [tokens.wrapped(template) for tokens in examples]
+        limit = max(self.architecture.max_seq_length, *map(len, sequences))
+        return dict(zip(SIGNATURE, pad(sequences, template.pad, multiple, limit), strict=True))
 
     def trainable_variables(self, top_blocks: int | None) -> list[Any]:
         frozen = {id(variable) for name, variable in self.variables.items() if name.startswith(_FROZEN)}
@@ -54,15 +78,17 @@ class TextNetwork(Encoder):
         """Takes an array for each key of `SIGNATURE`. A seed turns dropout on."""
         ids = inputs["input_ids"]
         mask = inputs["attention_mask"]
-        # Not by multiplying, as LiteRT folds a product with 0 into a constant of no size.
-        encoded = {"input_ids": ids, "input_mask": mask, "segment_ids": tf.minimum(mask, 0)}
-        hidden, _, shape = self.encode(encoded, Dropout(seed))
-        states = tf.reshape(tf.cast(hidden, tf.float32), (*shape, self.config.hidden_size))
-        if self.architecture.pooling == "cls":
-            pooled = tf.gather(states, 0, axis=1)
+        architecture = self.architecture
+        if architecture.max_tokens:
+            sizes = architecture.max_seq_length, self._prompt_tokens
+            ids, mask, shares = windows.cut(
+                ids, mask, self.tokenizer.template, *sizes, architecture.takes_pairs
+            )
+            each = self._pooled(ids, mask, seed)
+            each = tf.reshape(each, (tf.shape(shares)[0], tf.shape(shares)[1], self.config.hidden_size))
+            pooled = tf.reduce_sum(each * shares, axis=1)
         else:
-            weights = tf.expand_dims(tf.cast(mask, tf.float32), -1)
-            pooled = tf.reduce_sum(states * weights, axis=1) / tf.reduce_sum(weights, axis=1)
+            pooled = self._pooled(ids, mask, seed)
         for number, layer in enumerate(self.architecture.sentence_layers):
             if layer == "Normalize":
                 pooled = tf.math.l2_normalize(pooled, axis=-1)
@@ -72,6 +98,17 @@ class TextNetwork(Encoder):
             return pooled
         pooled -= tf.reduce_mean(pooled, -1, keepdims=True)
         return pooled * tf.math.rsqrt(tf.reduce_mean(tf.square(pooled), -1, keepdims=True) + 1e-12)
+
+    def _pooled(self, ids: tf.Tensor, mask: tf.Tensor, seed: tf.Tensor | None) -> tf.Tensor:
+        segments = segments_of(ids, mask, self.tokenizer.template)
+        hidden, _, shape = self.encode(
+            {"input_ids": ids, "input_mask": mask, "segment_ids": segments}, Dropout(seed)
+        )
+        states = tf.reshape(tf.cast(hidden, tf.float32), (*shape, self.config.hidden_size))
+        if self.architecture.pooling == "cls":
+            return tf.gather(states, 0, axis=1)
+        weights = tf.expand_dims(tf.cast(mask, tf.float32), -1)
+        return tf.reduce_sum(states * weights, axis=1) / tf.reduce_sum(weights, axis=1)
 
     def head_input(self, features: tf.Tensor) -> tf.Tensor:
         if (hidden := self.architecture.hidden) == "kernel":

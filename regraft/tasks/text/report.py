@@ -2,8 +2,8 @@
 
 from regraft.classification import report
 from regraft.tasks.text.data.records import FORMAT
-from regraft.tokens.encoders import excerpt
+from regraft.tasks.text.value import shown
 
 
 def section(evaluation: str, records: str, findings: str) -> str:
-    return report.section(evaluation, records, findings, FORMAT, lambda text, *_: {"text": excerpt(text)})
+    return report.section(evaluation, records, findings, FORMAT, lambda text, *_: {"text": shown(text)})

@@ -1,17 +1,44 @@
 """Settings of text classification."""
 
+from typing import Literal
+
 from regraft.settings import ClassifierOptions, CommonSettings, EncoderOptions, ListOptions
-from regraft.settings.base import Text, Trait, setting
+from regraft.settings.base import Text, Trait, Whole, setting
+
+DataFormat = Literal[
+    "table",
+    "lines",
+    "label-first",
+    "fasttext",
+    "rasa",
+    "prodigy",
+    "doccano",
+    "spacy",
+    "label-studio",
+    "class-files",
+    "parallel",
+]
+DEFAULT_LENGTH = 256
+DEFAULT_MAX_TOKENS = 16_384
 
 
 class TextSettings(ListOptions, ClassifierOptions, EncoderOptions, CommonSettings):
     HEADING = "Text classification"
 
+    data_format: DataFormat | None = setting(
+        None, "The form of the texts, in place of detection.", Trait.SOURCE, steps=["batch_predict"]
+    )
     text_column: Text | None = setting(
         None,
-        "The texts' column: a name, or a number from 1.",
+        "The texts' column: a name, or a number from 1. For a document's parts or a pair, like a,b.",
         Trait.LIST,
         Trait.REMEMBERED,
+        steps=["batch_predict"],
+    )
+    text_pair: bool | None = setting(
+        None,
+        "The two columns are a pair of texts, and not one document.",
+        Trait.SOURCE,
         steps=["batch_predict"],
     )
     text_addresses: bool | None = setting(
@@ -19,4 +46,13 @@ class TextSettings(ListOptions, ClassifierOptions, EncoderOptions, CommonSetting
         "That column holds the addresses of files, which are read.",
         Trait.SOURCE,
         steps=["batch_predict"],
+    )
+    max_tokens: Whole | None = setting(
+        None,
+        f"Tokens that are read of a text, in windows. Default: {DEFAULT_MAX_TOKENS:,}, or the model's.",
+        Trait.LOADING,
+        steps=["check_inputs", "preprocess", "batch_predict"],
+        unset=0,
+        ge=8,
+        le=1 << 17,
     )

@@ -9,20 +9,25 @@ from regraft.backbones.text.tokenizer import AS_SAVED, CONFIG, SAVED, SPECIAL_NA
 from regraft.checkpoints import locate
 from regraft.data.tables.table import clean
 from regraft.errors import RegraftError
-from regraft.tasks.text.data.rows import tidied
+from regraft.tasks.text.value import tidied
 
 # Kept for those who take vocab.txt and BERT's own tokenizer.
 _CASING_KEYS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
 
 
-def write(tokenizer: Tokenizer, length: int, prompt: str, folder: str) -> None:
-    """Writes tokenizer.json, and the settings with which Transformers runs it unchanged."""
+def write(
+    tokenizer: Tokenizer, length: int, reach: int, prompt: str, has_segments: bool, folder: str
+) -> None:
+    """Writes tokenizer.json, and the settings with which Transformers runs it unchanged.
+
+    The file truncates at `reach`, for networks that cut their own windows. Transformers does at `length`.
+    """
     tokenizer.write(folder)
     # It would override the names below.
     Path(folder, SPECIAL_NAMES).unlink(missing_ok=True)
     steps = _steps(prompt)
     whole = tokenizer.standalone(steps)
-    whole.enable_truncation(length)
+    whole.enable_truncation(reach)
     whole.save(f"{folder}/{SAVED}", pretty=False)
     template = tokenizer.template
     special = {
@@ -34,7 +39,7 @@ def write(tokenizer: Tokenizer, length: int, prompt: str, folder: str) -> None:
     settings = {
         "tokenizer_class": AS_SAVED,
         "model_max_length": length,
-        "model_input_names": ["input_ids", "attention_mask"],
+        "model_input_names": ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"],
         "split_special_tokens": True,
         **{f"{use}_token": tokenizer.name_of(token) for use, token in special.items() if token >= 0},
         **{key: value for key, value in locate.read_json(folder, CONFIG).items() if key in _CASING_KEYS},

@@ -1,7 +1,6 @@
 """Fine-tunes a text classifier: the `Job` that the shared training loop runs."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from regraft.backbones.text.config import EncoderConfig
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification.features import continued, provenance
 from regraft.classification.heads.head import Head
@@ -24,45 +22,13 @@ from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORT_BUFFER, TextEmbedder
 from regraft.tasks.text.features import architecture_for
 from regraft.tasks.text.network import SIGNATURE, TextNetwork, feature_width, write_saved_model
+from regraft.tasks.text.recipe import TextRecipe, decide
 from regraft.tasks.text.settings import TextSettings
-from regraft.tokens import truncation
 from regraft.tokens.batching import SORTED_BATCHES, grouped_by_length
+from regraft.tokens.truncation import Tokens
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
-from regraft.training.protocol import Batch, Devices, Recipe, Start
-
-# The default number of epochs is what gives about so many steps, within these bounds.
-_STEPS = 2250
-_MIN_EPOCHS = 2
-_MIN_GPU_EPOCHS = 3
-_MAX_EPOCHS = 10
-_TOKEN_DROPOUT = 0.1
-
-
-class TextRecipe(Recipe):
-    trainable_blocks: int
-    token_dropout: float  # the share of a text's tokens that each epoch leaves out
-    class_weights: bool
-
-
-def decide(options: TextSettings, config: EncoderConfig, examples: int, gpu: bool) -> TextRecipe:
-    """Fills in the settings that the user left out. docs/text.md gives the reasons."""
-    batch_size = min(options.batch_size or 32, examples)
-    epochs = round(_STEPS / math.ceil(examples / batch_size))
-    epochs = min(max(epochs, _MIN_GPU_EPOCHS if gpu else _MIN_EPOCHS), _MAX_EPOCHS)
-    epochs = options.epochs or (math.ceil(epochs / 3) if options.preset == "fast" else epochs)
-    return TextRecipe.from_options(
-        options,
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=1e-4 if config.hidden_size <= 384 else 3e-5 if config.hidden_size <= 768 else 1.5e-5,
-        weight_decay=0.01,
-        patience=max(3, epochs // 2),
-        trainable_blocks=options.trainable_blocks or config.num_hidden_layers,
-        # It costs a little signal, which pays only where each text is seen several times.
-        token_dropout=_TOKEN_DROPOUT if epochs > _MIN_EPOCHS else 0,
-        class_weights=options.class_weights,
-    )
+from regraft.training.protocol import Batch, Devices, Start
 
 
 class TextJob(ClassifierJob):
@@ -89,21 +55,23 @@ class TextJob(ClassifierJob):
             weights = checkpoint.feature_weights()
             kernel = np.zeros((feature_width(checkpoint.config, weights), len(self._manifest.labels)))
             weights |= weights_of(Head(kernel, kernel[0]))
-        self.recipe = decide(options, checkpoint.config, self.examples, devices.gpu)
+        counts = self._manifest.counts
+        windows = counts["windows"] / counts["texts"] if counts and architecture.max_tokens else 1
+        self.recipe = decide(options, checkpoint.config, self.examples, devices.gpu, windows)
         settings = made_from.settings | {"fine_tune": self.recipe.model_dump()}
         self.made_from = made_from.model_copy(update={"settings": settings}).with_versions()
         with devices.strategy.scope(), allocating_weights():
-            self._network = TextNetwork(checkpoint.config, weights, architecture, devices.precision)
+            self._network = TextNetwork(checkpoint, weights, architecture, devices.precision)
         self._network.scale_logits(self._objective.initial_logit_scale)
         self.trainable: Sequence[keras.Variable] = self._network.trainable_variables(
             self.recipe.trainable_blocks
         )
         self.state: Sequence[keras.Variable] = self.trainable
         # XLA compiles for each length, so on a GPU there are only a few.
-        self.xla = devices.gpu
-        self._multiple = 32 if devices.gpu else 1
-        self._embedder = TextEmbedder(self._network, checkpoint.tokenizer)
-        self._length = architecture.max_seq_length
+        self.xla = devices.gpu and windows == 1
+        self._multiple = 32 if self.xla else 1
+        self.usual_length = architecture.max_seq_length if windows > 1 else 0
+        self._embedder = TextEmbedder(self._network)
 
     def optimizer(self, steps: int) -> keras.Optimizer:
         return adamw(self.recipe, steps, self.trainable, decay="linear", epsilon=1e-6)
@@ -121,24 +89,31 @@ class TextJob(ClassifierJob):
 
     def _cut(self, pool: list[bytes], rng: np.random.Generator) -> Iterator[Batch]:
         records = list(map(self._parse, pool))
-        tokenizer = self._checkpoint.tokenizer
-        prompt = self._network.architecture.prompt
-        encoded = truncation.encode([record.data for record in records], tokenizer, self._length, prompt)
-        kept = (rng.random(len(ids)) >= self.recipe.token_dropout for ids in encoded)
-        texts = [ids[mask] if mask.any() else ids for ids, mask in zip(encoded, kept, strict=True)]
-        groups = grouped_by_length(range(len(texts)), list(map(len, texts)), self.recipe.batch_size)
+
+        def thinned(ids: np.ndarray) -> np.ndarray:
+            kept = rng.random(len(ids)) >= self.recipe.token_dropout
+            return ids[kept] if kept.any() else ids
+
+        encoded = self._network.tokens_of([record.data for record in records])
+        texts = [Tokens(list(map(thinned, tokens.parts))) for tokens in encoded]
+        lengths = [sum(map(len, tokens.parts)) for tokens in texts]
+        groups = grouped_by_length(range(len(texts)), lengths, self.recipe.batch_size)
         targets = self._targets(records)
         seeds = rng.integers(2**31, size=len(texts), dtype=np.int32)
         for rows in (groups[number] for number in rng.permutation(len(groups))):
-            inputs = truncation.padded([texts[n] for n in rows], tokenizer, self._length, self._multiple)
+            inputs = self._network.padded([texts[n] for n in rows], self._multiple)
             yield inputs | {"labels": targets[rows], "seeds": seeds[rows]}
 
     def losses(self, batch: Batch) -> tf.Tensor:
-        logits = self._network.classify(self._network.features(batch, seed=batch["seeds"][0]))
+        inputs = {name: batch[name] for name in SIGNATURE}
+        if self.usual_length:  # a part of a batch may be far shorter than the whole
+            longest = tf.reduce_max(tf.reduce_sum(batch["attention_mask"], axis=1))
+            inputs = {name: rows[:, :longest] for name, rows in inputs.items()}
+        logits = self._network.classify(self._network.features(inputs, seed=batch["seeds"][0]))
         return self._objective.losses(logits, batch["labels"], self._class_weights)
 
     def infer(self, records: Sequence[Record]) -> np.ndarray:
-        features = self._embedder.vectors([record.data for record in records])
+        features = np.stack(list(self._embedder.compute(record.data for record in records)))
         return np.c_[self._network.classify(tf.constant(features)).numpy(), features]
 
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
@@ -146,7 +121,7 @@ class TextJob(ClassifierJob):
         architecture = self._network.architecture
         calibration, _ = self._calibrated()
         # A copy in float32 and outside any strategy, so that the files load on any machine.
-        copy = TextNetwork(self._checkpoint.config, self._network.weights(), architecture)
+        copy = TextNetwork(self._checkpoint, self._network.weights(), architecture)
         copy.scale_logits(calibration.factor, calibration.shift)
         self._checkpoint.write_model(
             copy.weights(), architecture, labels, self._objective.problem_type, folder

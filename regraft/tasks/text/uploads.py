@@ -7,7 +7,7 @@ from regraft.data.tables import prose
 from regraft.errors import RegraftError
 from regraft.storage.text import decode
 from regraft.tasks.inputs import Upload
-from regraft.tasks.text.data.columns import HEADER_CELL
+from regraft.tasks.text.data.headers import HEADER_CELL
 
 _TABLES = ("text/csv", "text/tab-separated-values")
 _JSON_START = re.compile(r"""\s*('?\{|\[\s*["'{\[])""")

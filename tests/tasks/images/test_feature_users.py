@@ -14,8 +14,8 @@ from support.doc_examples import first_example
 
 import regraft
 from regraft.cli import app
-from regraft.tasks.images.export_npz import export_features
-from regraft.tasks.images.settings import ExtractOptions
+from regraft.steps.extract import export_features
+from regraft.tasks.settings import ExtractOptions
 
 
 @pytest.fixture(scope="module")

@@ -193,7 +193,7 @@ def test_a_missing_file_is_never_taken_from_another_class(tmp_path):
         ('a.jpg,cat\nb.jpg,"dog\nc.jpg,cat\n', "line 2: a quote is opened and not closed"),
         ("split,image,label\nholdout,a.jpg,cat\n", 'line 2: the split "holdout"'),
         ("filename,class,xmin\na.jpg,cat,3\n", "lists boxes"),
-        ('{"image": "a.jpg", "label": "x"}\n{"image": \n', "line 3 is not valid JSON"),
+        ('{"image": "a.jpg", "label": "x"}\n{"image": \n', "line 2 is not valid JSON"),
         pytest.param('{"a":' * 5000, "nested too deeply", id="nested"),
         ("<!DOCTYPE html>\n<a>1.jpg,cat", "is a web page"),
         (b"\xd0\xcf\x11\xe0", "Save it as .xlsx or CSV"),

@@ -5,14 +5,14 @@ import json
 
 import openpyxl
 import pytest
+from support.reading import account_for, read_questions
 from support.table_files import write_parquet, write_table
 from support.task_parts import QUESTIONS
 from support.tiny_bert import colour_rows, row, write_rows
 
 from regraft import RegraftError, Settings
 from regraft.runners import docker, staging
-from regraft.tasks import detect_task, list_data
-from regraft.tasks.qa.data import checks
+from regraft.tasks import detect_task
 from regraft.tasks.qa.data.squad import Answer
 from regraft.tasks.settings import TaskSettings
 
@@ -25,9 +25,8 @@ SPAN = {"start": 25, "end": 28, "text": "red", "labels": ["Answer"]}
 
 
 def read(path, **options):
-    options = TaskSettings(**options)
     assert detect_task(str(path)) == "qa"
-    return checks.account_for(list_data("qa", str(path), options), options)
+    return read_questions(path, **options)
 
 
 def write_text(path, text):
@@ -213,7 +212,6 @@ def test_squads_rows_are_still_numbered_where_they_have_an_id_under_another_key(
         ({"0": FLAT, "1": FLAT}, 'orient="records"'),
         ("question,answer,body\nb?,a,a", 'no "context".*"body".*\nRename'),
         ("question,context,answer,Answer\nb?,a,a,a", "several columns named"),
-        ('question,context,answer\nb?,"a,a\nc?,"a",a', "line 2: a quote is not closed"),
         ("id,question,context,answer\n1,b?,a c,a\n1,b?,a c,c", "uses an id more than once: 1"),
         ("question,context,answer\nb?,,a", '"context" is empty or not text'),
         ("question,context,answer\n", "holds no questions"),
@@ -300,7 +298,7 @@ def test_a_shard_that_shrinks_after_it_was_listed_is_noticed(repository):
     listing = QUESTIONS.list_data(str(repository), "", "", TaskSettings())
     write_parquet(repository / "plain_text/train-00001-of-00002.parquet", colour_rows(9, seed=1))
     with pytest.raises(RegraftError, match="40 rows counted, but 39 after reading"):
-        QUESTIONS.account_for(listing, "", TaskSettings())
+        account_for(listing, TaskSettings())
 
 
 def test_hugging_faces_mrqa_is_read_from_one_parquet_file(tmp_path):

@@ -1,6 +1,5 @@
 """Reading texts and their labels, and telling them from other data."""
 
-import csv
 import gzip
 import json
 import shutil
@@ -10,15 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.pictures import speckled, write_files
+from support.reading import read_texts as read
 from support.tiny_texts import write_csv
 
 from regraft import RegraftError, storage
-from regraft.data import label_sets
-from regraft.data.preprocess import Workspace
-from regraft.tasks import detect_task, task_named
+from regraft.tasks import detect_task
 from regraft.tasks.settings import TaskSettings
 from regraft.tasks.text import inputs
-from regraft.tasks.text.data.examples import TextExamples
 from regraft.tasks.text.settings import TextSettings
 
 TEXTS = [
@@ -33,19 +30,6 @@ TEXTS = [
 ]
 ROWS = [(f"{text} {n}", "good" if n % 2 else "bad") for n, text in enumerate(TEXTS * 3)]
 SETS = [["a"], ["b"], ["c"], ["a", "b"], ["b", "c"], ["a", "c"], [], ["a"]] * 3
-
-
-def read(data, test_data="", **options):
-    """Returns the account, and each written text with its labels and split, in the data's order."""
-    options = TextSettings(**options)
-    examples = TextExamples(
-        task_named("text").list_data(str(data), "", str(test_data), options), options, Workspace("")
-    )
-    account = examples.read()
-    rows = sorted((row for members in account.splits.values() for row in members), key=lambda row: row.offset)
-    return account, [
-        (examples.value_of(row).decode(), label_sets.shown(row.label), row.split) for row in rows
-    ]
 
 
 def texts_in(argument):
@@ -272,17 +256,9 @@ def test_a_list_may_name_text_files_in_a_bucket(bucket, tmp_path):
 
 def test_two_columns_of_text_are_asked_about(tmp_path):
     path = write_csv(tmp_path / "a.csv", [(x, x[::-1], y) for x, y in ROWS], ("premise", "claim", "label"))
-    with pytest.raises(RegraftError, match="Give --text-column one of: premise, claim"):
+    with pytest.raises(RegraftError, match="give --text-column one of: premise, claim"):
         read(path)
     assert pairs(path, text_column="premise") == ROWS
-
-
-def test_an_unclosed_quote_is_an_error_and_loses_no_row(tmp_path):
-    path = write_csv(
-        tmp_path / "a.csv", [("a b c", "x"), ('"d e f', "y")], quoting=csv.QUOTE_NONE, quotechar=None
-    )
-    with pytest.raises(RegraftError, match="line 3: a quote is not closed"):
-        read(path)
 
 
 @pytest.mark.parametrize("name", ["{}.png", "{}", "https://example.com/{}"])

@@ -27,7 +27,6 @@ from regraft.tasks.settings import Settings, TaskSettings
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.embedder import frozen_embedder
 from regraft.tasks.text.train import TextJob
-from regraft.tokens import truncation
 from regraft.training.devices import visible_devices
 from regraft.training.loop import replaces_best
 from regraft.training.protocol import Start
@@ -53,7 +52,7 @@ def test_check_reports_cut_texts_and_unknown_tokens_and_suggests_a_multilingual_
             data,
             "--model",
             root / "bert",
-            "--max-seq-length",
+            "--max-tokens",
             16,
             "--split",
             "50/25/25",
@@ -104,7 +103,7 @@ def test_fine_tuning_learns_and_the_saved_model_agrees(root, tmp_path):
     model = regraft.load(tmp_path)
     predictions = model.predict(texts)
     assert np.mean([[one.label] == own for one, own in zip(predictions, labels, strict=True)]) > 0.9
-    batch = truncation.padded(truncation.encode(texts, model.tokenizer, 64), model.tokenizer, 64)
+    batch = model.network.padded(model.network.tokens_of(texts))
     served = tf.saved_model.load(str(tmp_path / "saved_model")).signatures["serving_default"](**batch)
     np.testing.assert_allclose(served["probability"], [one.probability for one in predictions], atol=1e-5)
     with pytest.raises(RegraftError, match="Text 2: it is empty"):
@@ -140,8 +139,8 @@ def test_a_model_folder_is_a_plain_classifier_to_transformers(save, tiny, tensor
     )
     (out / "head.safetensors").unlink()
     expected, template = [], checkpoint.tokenizer.template
-    for ids in truncation.encode(texts, checkpoint.tokenizer, 12):
-        ids = np.r_[template.opening, ids, template.closing]
+    for encoding in checkpoint.tokenizer.encode(texts):
+        ids = np.r_[template.opening, encoding.ids, template.closing]
         states = reference_states(tiny, tensors, ids, 0 * ids)
         pooled = states.mean(axis=0) if pooling == "mean" else states[0]
         expected.append((pooled - pooled.mean()) / pooled.std())

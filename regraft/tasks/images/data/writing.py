@@ -85,7 +85,7 @@ class WritePlannedShards(beam.PTransform):
 
 def _write_shard(path: str, out: str) -> tuple[str, int]:
     plan = ShardPlan.read(path)
-    ids = {label: index for index, label in enumerate(plan.labels)}
+    ids = plan.label_ids()
 
     def to_record(row: Row) -> bytes:
         record = records.encode(row, ids, image_of(row))

@@ -1,123 +1,118 @@
-"""Checks questions and their answers' offsets, and assigns them to splits."""
+"""Checks questions and their answers' offsets, and gives each its row."""
 
 import collections
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from regraft.data import accounting, split_columns, twins
-from regraft.data.accounting import Account
+from regraft.data import split_columns
 from regraft.data.doubts import Doubt
-from regraft.data.listing import Listing
-from regraft.data.row_counts import refuse_difference
+from regraft.data.listing import Listing, refuse_too_many_rows
 from regraft.data.rows import Row
 from regraft.errors import join_first
 from regraft.escaping import printable
+from regraft.spool import Spool
 from regraft.storage import fingerprints
 from regraft.tasks.qa.data import grouping, sources
 from regraft.tasks.qa.data.squad import ANSWERABLE, UNANSWERABLE, WITHHELD, Answer, Question
-from regraft.tasks.qa.settings import QuestionSettings
 
 _MAX_SHIFT = 20
 _MAX_MATCHES = 1000
 
 
-@dataclass(frozen=True)
 class CheckedQuestions:
-    """Holds the questions with their answers aligned. A row's `offset` is its index in `questions`.
+    """Sorts a listing's questions, on disk, by their source and the split that the data gives them.
 
-    Each repair is a question's id, the answer, its offset in the file, and its true offset or "none".
+    Attributes:
+        listing: With the rows of each source counted.
+        repairs: Those so far. Each is a question's id, the answer, its offset in the file, and its true
+            offset or "none".
     """
 
-    account: Account
-    questions: list[Question]
-    repairs: list[tuple]
+    def __init__(self, listing: Listing) -> None:
+        self.doubts = list[Doubt]()
+        self.repairs = Spool[tuple]()
+        self._spanless = Spool[str]()
+        self._sets = collections.defaultdict[tuple[int, str], Spool[tuple[Question, str]]](
+            lambda: Spool(size_of=lambda member: member[0].size())
+        )
+        warnings = list[str]()
+        counts = [sources.count(source) for source in listing.sources]
+        self.listing = listing.with_rows(counts)
+        refuse_too_many_rows(self.listing, "question")
+        # A step is not given the flags that say how to read data, so they come with the listing.
+        reading = sources.options_of(listing.sources[0])
+        for index, source in enumerate(listing.sources):
+            warnings += source.warnings
+            for split, part in sources.read_source(listing, index):
+                column = grouping.group_column(part, reading, source.location)
+                warnings += [
+                    *part.warnings,
+                    *part.training_warnings,
+                    *split_columns.warnings(column, reading),
+                ]
+                self.doubts += part.doubts
+                own = itertools.repeat(split) if split else grouping.splits_of(part, reading, source.location)
+                for question, its_split, cells in zip(part.questions, own, part.cells, strict=False):
+                    group = split_columns.group_of(column, cells.get(column, ""))
+                    self._sets[index, its_split].append((question, grouping.group_of(question, group)))
+        self.file_warnings = list(map(printable, dict.fromkeys(warnings)))
+        self._groups = grouping.joined_by_passage(itertools.chain(*self._sets.values()))
 
+    def rows_of(self, source: int) -> Iterator[tuple[Row, Question]]:
+        """Yields the row of each question of a source, and the question with its answers aligned."""
+        for (index, split), members in self._sets.items():
+            if index == source:
+                yield from self._rows(members, split)
 
-def account_for(listing: Listing, options: QuestionSettings) -> CheckedQuestions:
-    """Checks every question, finds duplicates, and assigns whole passages to splits."""
-    warnings = []
-    doubts = list[Doubt]()
-    counts = []
-    sets = collections.defaultdict[tuple[int, str], list[tuple[Question, str]]](list)
-    # A step is not given the flags that say how to read data, so they come with the listing.
-    reading = sources.options_of(listing.sources[0])
-    for index, source in enumerate(listing.sources):
-        parts = list(sources.read_source(listing, index))
-        counts.append(sources.count(source))
-        refuse_difference(source.location, counts[-1], sum(len(p.questions) for _, p in parts), "reading")
-        warnings += source.warnings
-        for split, part in parts:
-            column = grouping.group_column(part, reading, source.location)
-            warnings += [*part.warnings, *part.training_warnings, *split_columns.warnings(column, reading)]
-            doubts += part.doubts
-            own = (
-                [split] * len(part.questions) if split else grouping.splits_of(part, reading, source.location)
+    def _rows(self, members: Sequence[tuple[Question, str]], split: str) -> Iterator[tuple[Row, Question]]:
+        prefix = f"{split}/" if split and len(self._sets) > 1 else ""
+        withheld = all(question.answers is None for question, _ in members)
+        digests = set()
+        for question, group in members:
+            if not (question.problem or withheld):
+                question = _align(question, bool(split), self.repairs)
+            if question.answers and not question.problem and not _has_span(question):
+                self._spanless.append(question.id)
+            passage = " ".join(question.context.split())
+            texts = {answer.text for answer in question.answers or ()}
+            digest = fingerprints.of_values(passage, question.question, sorted(texts))
+            if split or withheld:  # each id of a held-out file needs its answer
+                digest = fingerprints.of_values(digest, question.id) if digest in digests else digest
+                digests.add(digest)
+            row = Row(
+                path="",
+                name=prefix + question.id,
+                label=WITHHELD if withheld else ANSWERABLE if question.answers else UNANSWERABLE,
+                split=split,
+                digest=digest,
+                problem=question.problem,
+                group=self._groups.leader(group),
+                where=question.where,
             )
-            for question, its_split, cells in zip(part.questions, own, part.cells, strict=True):
-                sets[index, its_split].append(
-                    (question, split_columns.group_of(column, cells.get(column, "")))
-                )
-    rows: list[Row] = []
-    questions: list[Question] = []
-    repairs: list[tuple] = []
-    for (_, split), members in sets.items():
-        prefix = f"{split}/" if split and len(sets) > 1 else ""
-        for row, question in _rows([question for question, _ in members], split, repairs):
-            rows.append(row.but(name=prefix + row.name, offset=len(questions)))
-            questions.append(question)
-    groups = grouping.groups_of(questions, [group for members in sets.values() for _, group in members])
-    rows = [row.but(group=group) for row, group in zip(rows, groups, strict=True)]
-    account = accounting.assign_splits(rows, listing.with_rows(counts), options, has_classes=False)
-    warnings = [*map(printable, dict.fromkeys(warnings)), *account.warnings, *_warnings(questions, repairs)]
-    account = replace(account, warnings=warnings, doubts=account.doubts + doubts)
-    return CheckedQuestions(account, questions, repairs)
+            yield row, question
 
-
-def _rows(originals: list[Question], split: str, repairs: list[tuple]) -> Iterator[tuple[Row, Question]]:
-    """Yields the row of each question of one split, and the question with its answers aligned."""
-    withheld = all(question.answers is None for question in originals)
-    digests = set()
-    for original in originals:
-        question = original if original.problem or withheld else _align(original, bool(split), repairs)
-        passage = " ".join(question.context.split())
-        texts = {answer.text for answer in question.answers or ()}
-        digest = fingerprints.of_values(passage, question.question, sorted(texts))
-        if digest in digests and (split or withheld):  # each id of a held-out file needs its answer
-            digest = fingerprints.of_values(digest, question.id)
-        digests.add(digest)
-        row = Row(
-            path="",
-            name=question.id,
-            label=WITHHELD if withheld else ANSWERABLE if question.answers else UNANSWERABLE,
-            size=2 * len(question.context),
-            split=split,
-            digest=digest,
-            problem=question.problem,
-            where=question.where,
-            sketch=twins.sketch_of_text(question.context, question.question),
-        )
-        yield row, question
-
-
-def _warnings(questions: list[Question], repairs: list[tuple]) -> Iterator[str]:
-    if ids := list(dict.fromkeys(repair[0] for repair in repairs)):
-        yield (
-            f"Answers were not at their offsets in {len(ids):,} questions that were kept: {join_first(ids)}."
-        )
-    if ids := [q.id for q in questions if q.answers and not q.problem and not _has_span(q)]:
-        yield (
-            f"No answer is in its passage in {len(ids):,} held-out questions, which lowers the scores: "
-            f"{join_first(ids)}. A model can answer only with a part of the passage."
-        )
+    def answer_warnings(self) -> Iterator[str]:
+        """Yields those about the rows that were read."""
+        if ids := Spool(name for name, _ in itertools.groupby(repair[0] for repair in self.repairs)):
+            yield (
+                f"Answers were not at their offsets in {len(ids):,} questions that were kept: "
+                f"{join_first(ids)}."
+            )
+        if self._spanless:
+            yield (
+                f"No answer is in its passage in {len(self._spanless):,} held-out questions, which lowers "
+                f"the scores: {join_first(self._spanless)}. A model answers only with a part of the passage."
+            )
 
 
 def _has_span(question: Question) -> bool:
     return any(a.start >= 0 or _matches(a.text.strip(), question.context) for a in question.answers or ())
 
 
-def _align(question: Question, held_out: bool, repairs: list[tuple]) -> Question:
+def _align(question: Question, held_out: bool, repairs: Spool[tuple]) -> Question:
     """Aligns a question's answers, and adds to `repairs`.
 
     Scores go by text, so a held-out question stays even if no answer can be aligned.
@@ -139,7 +134,7 @@ def _align(question: Question, held_out: bool, repairs: list[tuple]) -> Question
         answers.append(aligned)
     if answers and not held_out and all(answer.start < 0 for answer in answers):
         return replace(question, problem=problem)
-    repairs += changes
+    repairs.extend(changes)
     return replace(question, answers=tuple(answers))
 
 

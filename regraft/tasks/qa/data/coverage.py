@@ -1,19 +1,14 @@
 """Counts what a model's vocabulary and windows lose of the questions, and warns of it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from regraft import progress
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.data.doubts import Doubt
-from regraft.parallel import batched
-from regraft.tasks.qa import windows
-from regraft.tasks.qa.data.squad import Question
 from regraft.tasks.qa.windows import Example, WindowSizes
 from regraft.tokens.coverage import unreadable
 
 _MAX_UNKNOWN = 0.05
-_BATCH = 500
 
 
 def counts_of(example: Example, tokenizer: Tokenizer) -> dict[str, int]:
@@ -24,21 +19,9 @@ def counts_of(example: Example, tokenizer: Tokenizer) -> dict[str, int]:
         "unreadable": int(2 * unknown > len(example.passage.ids)),
         "unreachable": int(aligned and not any(window.start for window in example.windows)),
         "cut": int(example.is_cut),
-        "windows": len(example.windows),
         "tokens": len(example.passage.ids),
         "unknown": unknown,
     }
-
-
-def measure(questions: Sequence[Question], tokenizer: Tokenizer, sizes: WindowSizes) -> Counter[str]:
-    """Adds up the counts of all the questions, in this process and without writing their records."""
-    totals = Counter[str]()
-    with progress.meter("Tokenising", len(questions)):
-        for group in batched(questions, _BATCH):
-            for example in windows.make_examples(group, tokenizer, sizes):
-                totals.update(counts_of(example, tokenizer))
-            progress.advance(len(group))
-    return totals
 
 
 def unknown_share(totals: Counter[str]) -> float:

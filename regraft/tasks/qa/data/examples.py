@@ -1,68 +1,107 @@
 """Reads a listing's questions, and writes their windows."""
 
+import collections
+import functools
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from regraft import storage
+from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.backbones.text.weights import EncoderCheckpoint
-from regraft.data import doubts, manifest_writer
+from regraft.data import manifest_writer, twins
 from regraft.data.accounting import Account
-from regraft.data.beam import check_workers, is_shared
-from regraft.data.listing import Listing
-from regraft.data.preprocess import Examples
-from regraft.escaping import csv_bytes
+from regraft.data.packed import PackedExamples, Prepare
+from regraft.data.rows import Row
+from regraft.escaping import write_csv
 from regraft.records.manifest import Manifest
+from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import cache, fingerprints
+from regraft.tasks.qa import windows
 from regraft.tasks.qa.backbone import SPAN_HEAD
-from regraft.tasks.qa.data import checks, coverage, writing
+from regraft.tasks.qa.data import coverage, records
+from regraft.tasks.qa.data.checks import CheckedQuestions
+from regraft.tasks.qa.data.squad import Answer, Question
 from regraft.tasks.qa.settings import QuestionSettings
-from regraft.tasks.qa.windows import choose_sizes
+from regraft.tasks.qa.windows import WindowSizes, choose_sizes
 
 
-class QuestionExamples(Examples[QuestionSettings]):
-    @classmethod
-    def need_shared_folder(cls, listing: Listing, options: QuestionSettings, out: str) -> bool:
-        return is_shared(options.beam, out)
+class QuestionExamples(PackedExamples[QuestionSettings]):
+    noun = "question"
+    has_classes = False
 
     def read(self) -> Account:
+        self._tokenizer = None
+        self._sizes = WindowSizes()
         if backbone := self.workspace.backbone:
             checkpoint = EncoderCheckpoint(cache.local_folder(backbone), head=SPAN_HEAD)
             self._tokenizer = checkpoint.tokenizer
             self._sizes = choose_sizes(self.options, checkpoint.config)
-        if self.workspace.out:
-            check_workers(self.options.beam, self.workspace.scratch)
-        checked = checks.account_for(self.listing, self.options)
-        account = checked.account
-        offsets = sorted(row.offset for rows in account.splits.values() for row in rows)
-        self._kept = {offset: checked.questions[offset] for offset in offsets}
-        self._repairs = checked.repairs
-        if self.workspace.out or not backbone:  # writing tokenises them anyway
-            return account
-        totals = coverage.measure(list(self._kept.values()), self._tokenizer, self._sizes)
-        warnings = [*account.warnings, *coverage.warnings(totals, self._sizes)]
-        return replace(account, warnings=warnings, doubts=account.doubts + coverage.doubts(totals))
+        self._checked = CheckedQuestions(self.listing)
+        self.listing = self._checked.listing
+        self._starts = Spool[list[int]]()  # of each row's answers
+        account = super().read()
+        warnings = [
+            *self._checked.file_warnings,
+            *account.warnings,
+            *self._checked.answer_warnings(),
+            *coverage.warnings(self.counts, self._sizes),
+        ]
+        doubts = [*account.doubts, *self._checked.doubts, *coverage.doubts(self.counts)]
+        return replace(account, warnings=warnings, doubts=doubts)
+
+    def rows_of(self, source: int) -> Iterator[tuple[Row, Any]]:
+        for row, question in self._checked.rows_of(source):
+            answers = question.answers and [(answer.text, answer.start) for answer in question.answers]
+            self._starts.append([answer.start for answer in question.answers or ()])
+            yield row, (question.id, question.question, question.context, answers)
+
+    def preparer(self) -> Prepare:
+        return functools.partial(_prepare, self._tokenizer, self._sizes)
 
     def write(self, account: Account, folder: str) -> Manifest:
-        splits, self._totals = writing.write_shards(
-            self._kept, account, self._tokenizer, self._sizes, self.options, self.workspace.scratch, folder
-        )
-        doubts.refuse(coverage.doubts(self._totals), self.options)
-        repairs = csv_bytes(("id", "answer", "given", "found"), self._repairs)
-        storage.write_bytes(f"{folder}/{manifest_writer.REPAIRED}", repairs)
-        rows = (row for members in account.splits.values() for row in members)
-        starts = [
-            (row.digest, [answer.start for answer in self._kept[row.offset].answers or ()]) for row in rows
-        ]
-        manifest = manifest_writer.describe(self.listing, account, self.options, splits)
+        assert self._tokenizer
+        manifest = super().write(account, folder)
+        with storage.open_write(f"{folder}/{manifest_writer.REPAIRED}") as file:
+            write_csv(file, ("id", "answer", "given", "found"), self._checked.repairs)
+        # A corrected offset changes what is learned, but not which question it is.
+        starts = sorted_on_disk(self._written_starts(account))
+        settings = self._sizes.model_dump() | {"vocabulary": self._tokenizer.fingerprint}
         update = {
-            # A corrected offset changes what is learned, but not which question it is.
-            "fingerprint": fingerprints.of_values(manifest.fingerprint, sorted(starts)),
-            "settings": manifest.settings
-            | self._sizes.model_dump()
-            | {"vocabulary": self._tokenizer.fingerprint},
-            "warnings": [*manifest.warnings, *coverage.warnings(self._totals, self._sizes)],
+            "fingerprint": fingerprints.of_long_value(starts, after=manifest.fingerprint),
+            "settings": manifest.settings | settings,
         }
         return manifest.model_copy(update=update)
 
+    def _written_starts(self, account: Account) -> Iterator[tuple[str, list[int]]]:
+        written = ((row.number, row.digest) for rows in account.splits.values() for row in rows)
+        starts = enumerate(self._starts)
+        for number, digest in sorted_on_disk(written):
+            yield digest, next(offsets for position, offsets in starts if position == number)
+
     def summary(self, manifest: Manifest) -> str:
-        unknown = coverage.unknown_share(self._totals)
-        return f"{self._totals['windows']:,} windows, {unknown:.2%} of tokens unknown"
+        count = sum(split.records for split in manifest.splits.values())
+        return f"{count:,} windows, {coverage.unknown_share(self.counts):.2%} of tokens unknown"
+
+
+def _prepare(
+    tokenizer: Tokenizer | None,
+    sizes: WindowSizes,
+    rows: list[Row],
+    values: list[Any],
+    counts: collections.Counter[str],
+) -> Iterator[tuple[Row, list[bytes]]]:
+    """Cuts the questions' windows. Without a tokenizer, nothing is to be written."""
+    questions = [
+        Question(name, text, context, None if answers is None else tuple(itertools.starmap(Answer, answers)))
+        for name, text, context, answers in values
+    ]
+    pairs = zip(rows, questions, strict=True)
+    sketched = [row.but(sketch=twins.sketch_of_text(one.context, one.question)) for row, one in pairs]
+    if not tokenizer:
+        yield from ((row, [one.context.encode()]) for row, one in zip(sketched, questions, strict=True))
+        return
+    for row, example in zip(sketched, windows.make_examples(questions, tokenizer, sizes), strict=True):
+        counts.update(coverage.counts_of(example, tokenizer))
+        yield row, list(records.encode(example))

@@ -1,6 +1,5 @@
 """Questions and answers in SQuAD's terms, which every form of file is read into."""
 
-import collections
 import functools
 import itertools
 import re
@@ -11,17 +10,18 @@ from typing import Any, NamedTuple
 from regraft import storage
 from regraft.data import split_columns
 from regraft.data.doubts import Doubt, of_kind
+from regraft.data.listing import MAX_PACKED_ROWS
 from regraft.data.tables import arrow
-from regraft.data.tables.table import MAX_BYTES, key
+from regraft.data.tables.table import key, too_many_rows
 from regraft.errors import RegraftError, join_first
 from regraft.settings import TableOptions
 from regraft.settings.data import DoubtKind
+from regraft.spool import HashedSet, Spool, sorted_on_disk
 from regraft.tasks.qa.data import forms
 from regraft.tasks.qa.data.forms import names
 from regraft.tasks.qa.data.forms.base import HINT
 
 MAX_PASSAGE = 1_000_000
-MAX_QUESTIONS = 2_000_000
 # The labels under which questions are counted.
 ANSWERABLE = "answerable"
 UNANSWERABLE = "unanswerable"
@@ -46,9 +46,17 @@ class Question:
     where: str = ""
     problem: str = ""
 
+    def size(self) -> int:
+        return len(self.question) + len(self.context)
+
+
+def spooled(questions: Iterable[Question] = ()) -> Spool[Question]:
+    """Keeps questions on disk, however long their passages are."""
+    return Spool(questions, size_of=Question.size)
+
 
 class QuestionSet(NamedTuple):
-    questions: list[Question]
+    questions: Sequence[Question]
     warnings: list[str]
     training_warnings: Sequence[str] = ()  # of no concern to prediction
     doubts: Sequence[Doubt] = ()  # likewise
@@ -58,7 +66,7 @@ class QuestionSet(NamedTuple):
 
 def read(path: str, name: str, options: TableOptions | None = None) -> list[Question]:
     """Reads one file, which messages call `name`."""
-    return read_set({path: ""}, name, options or TableOptions()).questions
+    return list(read_set({path: ""}, name, options or TableOptions()).questions)
 
 
 def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids: bool = True) -> QuestionSet:
@@ -70,39 +78,33 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
         options: Their encoding, separator and sheet, where the user gave those.
         unique_ids: False leaves the ids as they are, for a caller that goes by the rows' order.
     """
-    questions: list[Question] = []
+    questions = spooled()
     warnings: list[str] = []
-    documents = []
-    blank = []
-    cells = []
+    documents = Spool[str]()
+    blank = Spool[str]()
+    cells = Spool[dict[str, str]]()
     may_matter = functools.cache(lambda name: split_columns.may_matter(name, options))
-    passages: dict[str, str] = {}  # a table repeats a passage for each of its questions
     keys: dict[str, None] = {}
-    size = 0
     is_marked = False
     for path, split in files.items():
         contents = forms.read(path, name if len(files) == 1 else path, options)
-        warnings += contents.warnings
         for number, record in enumerate(contents.records, start=1):
             row = record.fields
             where = f"{storage.file_name(path)}, {record.place or f'question {number}'}"
             question = parse_question(row, row.get("context"), str(len(questions) + 1), where)
-            size += len(question.question) + (question.context not in passages) * len(question.context)
-            context = passages.setdefault(question.context, question.context)
-            questions.append(replace(question, context=context, problem=record.problem or question.problem))
+            questions.append(replace(question, problem=record.problem) if record.problem else question)
             documents.append(_text(row.get("document")) or split)
             is_blank = record.is_blank or (_is_blank(row.get("answers")) and "is_impossible" not in row)
-            blank += [record.place or f"question {number}"] * (is_blank and not questions[-1].problem)
+            if is_blank and not (record.problem or question.problem):
+                blank.append(record.place or f"question {number}")
             cells.append(
                 {name: arrow.text_of(value) for name, value in record.cells.items() if may_matter(name)}
             )
             is_marked |= "is_impossible" in row
             keys = keys or dict.fromkeys(filter(None, record.cells))
-            if len(questions) > MAX_QUESTIONS or size > MAX_BYTES:
-                raise RegraftError(
-                    f"{name} is over the limit of {MAX_QUESTIONS:,} questions or {MAX_BYTES >> 20} MB of "
-                    "text. Use a part."
-                )
+            if len(questions) > MAX_PACKED_ROWS:
+                raise too_many_rows(name, MAX_PACKED_ROWS)
+        warnings += contents.warnings()
     if not questions:
         raise RegraftError(f"{name} holds no questions.\n{HINT}")
     for part in ("question", "context"):
@@ -112,7 +114,7 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
     doubts = []
     if not any(q.answers or (is_marked and q.answers is not None) for q in questions):
         # A test set with its answers withheld, not one where nothing has an answer.
-        questions = [replace(question, answers=None) for question in questions]
+        questions = spooled(replace(question, answers=None) for question in questions)
         about_answers.append(_no_answers(name, keys))
     elif not any(question.answers for question in questions):
         about_answers.append(
@@ -141,24 +143,26 @@ def _no_answers(name: str, keys: Iterable[str]) -> str:
     return f'{warning} If they are in one of {join_first(others, 8)}, rename that to "answers".'
 
 
-def _repeated(questions: list[Question]) -> dict[str, None]:
-    return {text: None for text, count in collections.Counter(q.id for q in questions).items() if count > 1}
+def _repeated(questions: Iterable[Question]) -> Sequence[str]:
+    runs = itertools.groupby(sorted_on_disk(question.id for question in questions))
+    return Spool(name for name, same in runs if sum(1 for _ in same) > 1)
 
 
-def _with_unique_ids(questions: list[Question], documents: list[str], name: str) -> QuestionSet:
+def _with_unique_ids(questions: Sequence[Question], documents: Sequence[str], name: str) -> QuestionSet:
     """Annotation tools give one id to a question that is asked of many documents."""
-    if not (shared := _repeated(questions)):
+    if not (names := _repeated(questions)):
         return QuestionSet(questions, [])
+    shared = HashedSet(names)
     pairs = zip(questions, documents, strict=True)
-    renamed = [
+    renamed = spooled(
         replace(q, id=f"{q.id}@{document}") if document and q.id in shared else q for q, document in pairs
-    ]
+    )
     if repeated := _repeated(renamed):
         raise RegraftError(
             f"{name} uses an id more than once: {join_first(repeated)}.\n"
             "Give each question one row, with all its answers and a unique id; or remove the ids."
         )
-    example = next(new.id for new, old in zip(renamed, questions, strict=True) if new is not old)
+    example = next(new.id for new, old in zip(renamed, questions, strict=True) if new.id != old.id)
     warning = f"In {name}, ids that repeat were told apart by their document or split, like {example}."
     return QuestionSet(renamed, [warning])
 

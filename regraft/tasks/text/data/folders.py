@@ -8,7 +8,7 @@ from regraft import storage
 from regraft.data import label_sets, splits
 from regraft.data.listing import ListedFile
 from regraft.data.reasons import NO_CLASS_FOLDER
-from regraft.data.sources.folders import is_side_file
+from regraft.data.sources.folders import is_side_file, tables_among
 from regraft.data.tables.labels import normalised
 from regraft.errors import join_first
 
@@ -18,6 +18,16 @@ _UNLABELLED = re.compile(r"(?i)unsup(ervised)?|unlabell?ed")
 
 def is_text_file(name: str) -> bool:
     return bool(_TEXT_FILE.search(name)) and not is_side_file(name)
+
+
+def has_classes(names: Sequence[str]) -> bool:
+    """Tells whether a folder is one of documents in subfolders."""
+    return sum("/" in name and is_text_file(name) for name in names) > 2
+
+
+def tables_in(names: Sequence[str]) -> list[str]:
+    """Returns the tables that a folder stands for, or none if it is one of documents."""
+    return [] if has_classes(names) else tables_among(names)
 
 
 def labelled(entries: Sequence[storage.FileInfo], multi_label: bool) -> tuple[list[ListedFile], list[str]]:

@@ -9,8 +9,6 @@ from regraft.tasks.inputs import CHUNK_ROWS, Input, Preview, Upload
 from .data import sources
 from .settings import SignSettings
 
-LABEL_COLUMNS = ("number", "label")
-
 
 def from_argument(argument: Any, options: SignSettings) -> list[Input]:
     return [Input(argument, argument)]
@@ -39,6 +37,10 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
 
 def preview(item: Input) -> Preview:
     return Preview(text=item.value)
+
+
+def label_columns(listing: Listing) -> Sequence[str]:
+    return ("number", "label")
 
 
 def to_label(item: Input, folder: str) -> Sequence[str]:

@@ -12,7 +12,7 @@ from regraft.data.listing import ListedFile, Source
 from regraft.data.reasons import NO_CLASS_FOLDER, Code, Reason
 from regraft.data.sources import paths_as_columns
 from regraft.data.sources.paths import SourceListing
-from regraft.data.unlabelled import NoLabelsError
+from regraft.data.unlabelled import UNLABELLED, NoLabelsError
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
 from regraft.settings.data import DoubtKind
@@ -20,7 +20,7 @@ from regraft.spool import Spool
 from regraft.tasks.images.data.readers import folder_checks, name_patterns, unsupported
 from regraft.tasks.images.data.readers.base import ImagePath
 from regraft.tasks.images.data.readers.folder_checks import GENERIC
-from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, LIST_SUFFIXES, UNLABELLED, read_images
+from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, LIST_SUFFIXES, read_images
 
 SHARDED = False
 read = read_images

@@ -22,7 +22,6 @@ from regraft.tasks.images import decoding
 # A row and its encoded image, which is empty if it is unreadable or was not asked for.
 Example = tuple[Row, bytes]
 
-UNLABELLED = "unlabelled"
 LIST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 
 SUFFIXES = r"jpe?g|jpe|jfif|mpo|a?png|webp|gif|bmp|tiff?|avif|hei[cf]|p[pgb]m|jp2"

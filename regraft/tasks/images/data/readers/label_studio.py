@@ -6,14 +6,13 @@ import re
 from dataclasses import replace
 
 from regraft.data.tables import SEVERAL, Table
-from regraft.data.tables.header import cell
+from regraft.data.tables.header import BOOKKEEPING, cell
 from regraft.data.tables.table import key
 from regraft.errors import RegraftError, join_first
 from regraft.spool import Spool
 from regraft.tasks.images.data.readers.image_files import IMAGE_CELL
 from regraft.tasks.images.settings import ImageSettings
 
-_BOOKKEEPING = {"id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
 _FULL_EXPORT = "annotations.result."
 _CHOICES = (f"{_FULL_EXPORT}value.choices", f"{_FULL_EXPORT}value.taxonomy")
 _REGIONS = re.compile(r"(rectangle|polygon|brush|keypoint|ellipse)labels")
@@ -42,7 +41,7 @@ def _label_column(header: list[str], sample: list[list[str]], display_name: str)
     def holds(index: int, pattern: re.Pattern[str]) -> bool:
         return any(pattern.search(cell(cells, index)) for cells in sample)
 
-    others = [(n, name) for n, name in enumerate(header) if name and key(name) not in _BOOKKEEPING]
+    others = [(n, name) for n, name in enumerate(header) if name and key(name) not in BOOKKEEPING]
     drawn = [name for n, name in others if _REGIONS.search(name) or holds(n, _REGIONS)]
     names = [name.removesuffix(".choices") for n, name in others if not holds(n, IMAGE_CELL)]
     if "choice" in names or (len(set(names)) == 1 and not drawn):

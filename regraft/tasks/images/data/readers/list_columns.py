@@ -11,13 +11,13 @@ from regraft.data.tables import arrow, labels
 from regraft.data.tables.columns import Columns, as_trained, find_columns, why_no_label
 from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell, split_header
 from regraft.data.tables.table import key
-from regraft.data.unlabelled import NoLabelsError
+from regraft.data.unlabelled import UNLABELLED, NoLabelsError
 from regraft.errors import RegraftError, join_first
 from regraft.spool import Spool
 from regraft.storage import urls
 from regraft.tasks.images.data.readers import folder_checks, label_studio, name_patterns, unsupported
 from regraft.tasks.images.data.readers.base import ImagePath
-from regraft.tasks.images.data.readers.image_files import IMAGE_CELL, UNLABELLED
+from regraft.tasks.images.data.readers.image_files import IMAGE_CELL
 from regraft.tasks.images.data.readers.resolve_paths import locate
 from regraft.tasks.images.settings import ImageSettings
 

@@ -10,6 +10,7 @@ from regraft.data import label_sets, split_columns
 from regraft.data.reasons import HAS_SEVERAL, NO_LABEL, problem_in
 from regraft.data.rows import Row
 from regraft.data.tables import arrow, label_cells
+from regraft.data.unlabelled import UNLABELLED
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records import tf_example
@@ -17,7 +18,7 @@ from regraft.storage import urls
 from regraft.storage.documents import Value
 from regraft.tasks.images.data.readers import raw_pixels
 from regraft.tasks.images.data.readers.base import ImagePath
-from regraft.tasks.images.data.readers.image_files import UNLABELLED, Example
+from regraft.tasks.images.data.readers.image_files import Example
 from regraft.tasks.images.data.readers.raw_pixels import Features
 from regraft.tasks.images.decoding import UnreadableImageError
 

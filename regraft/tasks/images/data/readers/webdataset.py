@@ -20,6 +20,7 @@ from regraft.data.sources.paths import SourceListing
 from regraft.data.tables import SEVERAL, arrow, label_cells, labels
 from regraft.data.tables.header import LABEL_HEADERS
 from regraft.data.tables.table import key as normalised
+from regraft.data.unlabelled import UNLABELLED
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
 from regraft.records import shard_files
@@ -32,7 +33,6 @@ from regraft.tasks.images.data.readers.image_files import (
     IMAGE_NAME,
     LIST_SUFFIXES,
     SUFFIXES,
-    UNLABELLED,
     Example,
 )
 

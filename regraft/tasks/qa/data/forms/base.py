@@ -1,6 +1,6 @@
 """What the reader of each form of file returns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,4 +33,9 @@ class QuestionRow:
 class Contents:
     about: str  # how the file was read, for the user
     records: Iterable[QuestionRow]  # one for each question, usable or not
-    warnings: Sequence[str] = ()
+    warnings: Callable[[], Sequence[str]] = list  # whole once the records are read
+
+
+def odd_rows(odd: Iterable[tuple[int, str]]) -> Iterable[QuestionRow]:
+    """Returns a row for each line that could not be read."""
+    return (QuestionRow({}, {}, f"line {line}", problem) for line, problem in odd)

@@ -4,29 +4,35 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from regraft.data import tables
-from regraft.data.tables import json_lines
+from regraft.data.listing import MAX_PACKED_ROWS
+from regraft.data.tables import Table, json_lines
+from regraft.data.tables.text_file import TextFile
 from regraft.errors import RegraftError
 from regraft.settings import TableOptions
-from regraft.storage.text import decode
 from regraft.tasks.qa.data.forms import names
-from regraft.tasks.qa.data.forms.base import HINT, Contents, QuestionRow
+from regraft.tasks.qa.data.forms.base import HINT, Contents, QuestionRow, odd_rows
 
 _INNER = ("data", "paragraphs", "qas")
 _INHERITED = ("context", "document")
 
 
 def read(path: str, display_name: str, options: TableOptions) -> Contents:
-    decoded = decode(tables.read_uncompressed(path), display_name, options.encoding)
-    records = (
-        record
-        for line, value in json_lines.objects(decoded.text, display_name, json.JSONDecoder(strict=False))
-        for row in _as_rows(value, display_name)
-        for record in _records(row, {}, {}, f"{display_name}, line {line}", 0)
-    )
-    is_mrqa = '"detected_answers"' in decoded.text
-    warnings = [*decoded.warnings(), *json_lines.comment_warnings(decoded.text, display_name)]
-    return Contents("MRQA" if is_mrqa else "SQuAD", records, warnings)
+    file = TextFile(path, display_name, options.encoding)
+    objects = json_lines.Objects(file, json.JSONDecoder(strict=False))
+    objects.refuse_over(MAX_PACKED_ROWS)
+
+    def records() -> Iterator[QuestionRow]:
+        count = 0
+        for line, value in objects:
+            count += 1
+            for row in _as_rows(value, display_name):
+                yield from _records(row, {}, {}, f"{display_name}, line {line}", 0)
+        if len(objects.odd) > count:
+            Table([], "", odd=objects.odd).refuse_odd(display_name)
+        yield from odd_rows(objects.odd)
+
+    about = "MRQA" if '"detected_answers"' in file.start else "SQuAD"
+    return Contents(about, records(), lambda: [*file.decoded.warnings(), *objects.warnings()])
 
 
 def _as_rows(value: Any, display_name: str) -> list[Any]:

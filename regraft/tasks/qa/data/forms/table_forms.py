@@ -1,5 +1,6 @@
 """Reads questions from CSV, TSV and .xlsx, one in each row under a header."""
 
+import itertools
 import re
 from typing import Any
 
@@ -10,7 +11,7 @@ from regraft.errors import RegraftError, join_first
 from regraft.settings import TableOptions
 from regraft.tasks.qa.data.forms import cells as literals
 from regraft.tasks.qa.data.forms import names
-from regraft.tasks.qa.data.forms.base import Contents, QuestionRow
+from regraft.tasks.qa.data.forms.base import Contents, QuestionRow, odd_rows
 
 _TITLE_ROWS = 30
 _MISSING = re.compile(r"|nan|NaN|NULL|null|None|<NA>|NA|#?N/A|\\N")
@@ -21,7 +22,7 @@ _SWITCH = {
 
 
 def read(path: str, display_name: str, options: TableOptions) -> Contents:
-    table = tables.read_table(path, display_name, options, names.QUESTION_CELL, verbatim=True)
+    table = tables.read_prose(path, display_name, options, names.QUESTION_CELL)
     top = [list(map(clean, cells)) for _, cells in table.rows[:_TITLE_ROWS]]
     headers = [
         n for n, cells in enumerate(top) if {"question", "context"} <= names.roles(tuple(cells)).keys()
@@ -38,13 +39,14 @@ def read(path: str, display_name: str, options: TableOptions) -> Contents:
     place = "row" if table.is_sheet else "line"
     records = (
         _record(cells, header, columns, f"{place} {number}", table.is_sheet)
-        for number, cells in table.rows[headers[0] + 1 :]
+        for number, cells in itertools.islice(table.rows, headers[0] + 1, None)
         if clean(cells[0]) != header[0] or list(map(clean, cells)) != header  # as files that were joined have
     )
     used = ", ".join(
         name_of[role] for role in ("question", "context", "answers", "answer_start") if role in name_of
     )
-    return Contents(f"questions in the columns {used}; {table.about}", records, table.warnings())
+    about = f"questions in the columns {used}; {table.about}"
+    return Contents(about, itertools.chain(records, odd_rows(table.odd)), table.warnings)
 
 
 def _record(

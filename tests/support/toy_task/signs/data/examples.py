@@ -2,7 +2,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from regraft.data.preprocess import PackedExamples
+from regraft.data.packed import PackedExamples, Prepare
 from regraft.data.rows import Row
 from regraft.records.manifest import Manifest
 from regraft.storage import fingerprints
@@ -15,16 +15,22 @@ from .sources import lines_in
 class SignExamples(PackedExamples[SignSettings]):
     noun = "number"
 
-    def rows_of(self, source: int) -> Iterator[tuple[Row, bytes]]:
+    def rows_of(self, source: int) -> Iterator[tuple[Row, str]]:
         (file,) = (file for file in self.listing.files if file.source == source)
         for number, label in map(str.split, lines_in(self.listing.sources[source].location)):
-            yield (
-                Row("", number, label, split=file.split, digest=fingerprints.of_values(number)),
-                number.encode(),
-            )
+            yield Row("", number, label, split=file.split), number
 
-    def record(self, row: Row, value: bytes, label_ids: Mapping[str, int]) -> bytes:
-        return b"%s %s" % (value, row.label.encode())
+    def preparer(self) -> Prepare:
+        return _prepare
+
+    @staticmethod
+    def record(row: Row, part: bytes, label_ids: Mapping[str, int]) -> bytes:
+        return b"%s %s" % (part, row.label.encode())
+
+
+def _prepare(rows: list[Row], numbers: list[str], counts: object) -> Iterator[tuple[Row, list[bytes]]]:
+    for row, number in zip(rows, numbers, strict=True):
+        yield row.but(digest=fingerprints.of_values(number)), [number.encode()]
 
 
 def read_split(records: str, split: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""regraft extract: writes any checkpoint's features of images, as TFRecords and for NumPy."""
+"""regraft extract: writes any checkpoint's features of images or texts, as TFRecords and for NumPy."""
 
 import tempfile
 import zipfile
@@ -7,14 +7,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from regraft import storage
-from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.extraction import Extraction
 from regraft.classification.features import Features, read_rows
 from regraft.data.beam import is_shared
 from regraft.data.manifest_writer import LISTS
-from regraft.data.preprocess import preprocess
-from regraft.errors import Problems
+from regraft.data.sources import lister
+from regraft.errors import Problems, RegraftError
 from regraft.objectives import objective_for
 from regraft.parallel import batched
 from regraft.records.count import verify
@@ -23,9 +22,9 @@ from regraft.settings import CheckpointOptions
 from regraft.settings.data import DoubtKind
 from regraft.spool import Spool
 from regraft.storage import outputs
-from regraft.tasks.images.data import sources
-from regraft.tasks.images.data.examples import ImageExamples
-from regraft.tasks.images.settings import ExtractOptions
+from regraft.tasks import detect_task, naming_other_task, refuse_other_task, task_named
+from regraft.tasks.loading import Task
+from regraft.tasks.settings import ExtractOptions
 
 ARRAYS = "features.npz"
 
@@ -37,15 +36,25 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
     outputs.refuse_outputs_inside([records], out)
     is_records = Manifest.is_in(records)
     outputs.refuse_to_overwrite(out, [Features.FILE])
+    task = task_named(
+        Manifest.read(records).task if is_records else options.task or detect_task(data, options)
+    )
+    refuse_other_task(options.task, task.name, data)
+    if not task.frozen_features:
+        raise RegraftError(f"{data} was taken for {task.title}, which has no features. Give --task.")
+    model = options.model or task.defaults["features"]["model"]
+    settings = options.only(task.settings)
     with tempfile.TemporaryDirectory() as backbone:
         problems = Problems()
-        with problems.collect():
-            listing = None if is_records else sources.list_images(data, options=options, unlabelled=True)
+        listing = None
+        with problems.collect(), naming_other_task(task.name, data):
+            if not is_records:
+                listing = lister.list_data(task.name, task.sources.list_path, data, "", "", settings, True)
         with problems.collect():
             strip_head(
-                options.model, backbone, options.only(CheckpointOptions), check_config=identify.check_config
+                model, backbone, options.only(CheckpointOptions), check_config=task.backbone.check_config
             )
-            identify.of_backbone(backbone).at_size(options.image_size)
+            task.backbone.check(backbone, model, settings)
         problems.raise_any()
         has_room = not listing or outputs.has_room_for(out, 2 * listing.size())
         shared = is_shared(options.beam, out) or (storage.is_bucket(out) and not has_room)
@@ -53,18 +62,18 @@ def export_features(data: str, out: str, options: ExtractOptions) -> Features:
             if listing:
                 records = f"{staging}/scratch/records"
                 # Nothing is learnt or scored, so no doubt about the data is a reason to stop.
-                reading = options.allowing(*DoubtKind).model_copy(update={"split": options.percentages})
-                preprocess(ImageExamples, listing, records, reading, rejects_dir=out)
-            return _export(records, backbone, staging, options)
+                task.preprocess(
+                    listing, records, options.allowing(*DoubtKind), rejects_dir=out, backbone=backbone
+                )
+            return _export(task, records, backbone, staging, options)
 
 
-def _export(records: str, backbone: str, staging: str, options: ExtractOptions) -> Features:
+def _export(task: Task, records: str, backbone: str, staging: str, options: ExtractOptions) -> Features:
     verify(records)
-
-    from regraft.tasks.images.features import extract_features
-
     folder = f"{staging}/scratch/features"
-    features = extract_features(Extraction(records, backbone, folder, flags=options.beam), options)
+    asked = Extraction(records, backbone, folder, flags=options.beam)
+    task.features.extract_features(asked, options.only(task.settings))
+    features = Features.read(folder)
     _write_arrays(folder, features, f"{staging}/{ARRAYS}")
     for name in (Features.FILE, *(shard.file for shard in features.shards())):
         storage.move_in(f"{folder}/{name}", f"{staging}/{name}")
