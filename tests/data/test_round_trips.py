@@ -21,13 +21,14 @@ from regraft.escaping import csv_bytes, unescape_cell
 from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.results import write_to_label
 from regraft.storage import outputs
-from regraft.tasks import list_data, task_named
+from regraft.tasks import list_data
 from regraft.tasks.settings import TaskSettings
 from regraft.tasks.text.data import rows as text_rows
+from regraft.tasks.text.value import tidied
 
 PIECES = [*"=+-@'\"\\|,;[]\t\n a1é", "x08", "x5c", "\x08", "\x1b", "\x85", "-1"]
 CELLS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
-TEXTS = CELLS.map(text_rows.tidied).filter(bool)
+TEXTS = CELLS.map(tidied).filter(bool)
 LABELS = TEXTS.map(normalised).filter(lambda label: not label_cells.is_list(label))
 
 
@@ -45,7 +46,7 @@ def test_any_cell_comes_back_and_none_is_a_formula(cells):
 def proposed(folder, texts, hint):
     """Writes to_label.csv as a batch does, and returns its rows."""
     cells = [((text, ""), Outcome(text, "", answer=hint, confidence=0.5)) for text in texts]
-    write_to_label(task_named("text"), cells, str(folder))
+    write_to_label(("text", "label"), cells, str(folder))
     return parsed((folder / "to_label.csv").read_bytes())
 
 

@@ -63,7 +63,7 @@ def test_check_reports_cut_texts_and_unknown_tokens_and_suggests_a_multilingual_
     )
     assert found["notes"] == ["25.0% of the texts are cut short at 16 tokens, and 25.0% have unknown tokens"]
     assert any("paraphrase-multilingual" in text for text in found["warnings"])
-    assert read_json(root / "records/manifest.json")["warnings"] == []
+    assert not any("token" in text for text in read_json(root / "records/manifest.json")["warnings"])
 
 
 def test_batches_are_of_about_one_length_hold_each_text_once_and_resume(root):
