@@ -186,7 +186,7 @@ def test_a_scheduler_that_does_not_answer_is_explained(photos, ingest, tmp_path)
 def test_workers_write_texts_and_questions_as_one_process_does(task, beam, s3_bucket, tmp_path, monkeypatch):
     data, model, *_ = SAMPLES[task](tmp_path)
     flags = "--model", model, "--split", "60/20/20", "--records-per-shard", 7
-    command("preprocess", data, *flags, "--out", tmp_path / "out")
     shrink(monkeypatch)
+    command("preprocess", data, *flags, "--out", tmp_path / "out")
     command("preprocess", data, *flags, "--out", f"{s3_bucket}/out", "--beam", beam)
     assert files(f"{s3_bucket}/out") == files(tmp_path / "out")

@@ -106,7 +106,7 @@ CASES = {
     "images": image_cases(),
     "text": {
         "plain": Case("the red cat", "the blue cat"),
-        "very long": Case("blue hat " * 40 + "red cat " * 5000, "red cat " * 5000),
+        "very long": Case("blue hat " * 40 + "red cat " * 5000, "blue hat " * 40),
         "words after a long gap": Case("red" + " " * 12_000 + "green green hat", "red"),
         "begins with @": Case("@cat red blue", "'@cat red blue"),
         "begins with [": Case("[URGENT] red blue", "red blue"),

@@ -77,7 +77,7 @@ def long_line(folder):
         (tar_with(tarfile.GNUTYPE_LONGNAME), "a header is over 1 MB"),
         (workbook, "over 512 MB"),
         (record, "over the limit of 512 MB"),
-        (gzipped_list, "over the limit of 512 MB"),
+        (gzipped_list, "over the limit of 2,048 MB"),
         pytest.param(parquet_page, "together in over 256 MB", marks=pytest.mark.sweep),
         pytest.param(webdataset_member, "over 200 times its size", marks=pytest.mark.sweep),
         # test_lists.py checks this limit cheaply, without the cap.

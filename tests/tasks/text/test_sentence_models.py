@@ -152,7 +152,7 @@ def test_a_prompt_and_dense_modules_hold_through_fitting_fine_tuning_and_the_sav
     shutil.rmtree(source)
     fine_tune(records, Start(head), model, TaskSettings(epochs=6, learning_rate=0.005))
     card = read_json(f"{model}/model.json")
-    assert (card["format_version"], card["network"]["prompt"]) == (5, "the cat ")
+    assert (card["format_version"], card["network"]["prompt"]) == (6, "the cat ")
     assert np.abs(TextCheckpoint(model).feature_weights()["sentence.0.weight"] - kernel).max() > 0.01
     texts, labels = zip(*labelled(30, seed=1), strict=True)
     assert np.mean([[one.label] for one in regraft.load(model).predict(texts)] == np.array(labels)) > 0.9
