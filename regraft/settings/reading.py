@@ -49,7 +49,12 @@ class TrainedOptions(Options):
         used = self.trained.settings.get(setting, "") if self.trained else ""
         if not self.trained or not used or getattr(self, setting) or column.isdecimal():
             return
-        if column in self.trained.columns and column not in (used, *used.split(",")):
+        if column != used and column in used.split(","):
+            raise RegraftError(
+                f'{subject} has "{column}", but the model was trained from "{used}".\n'
+                f"Add the other columns, though they may be empty, or give --{setting.replace('_', '-')}."
+            )
+        if column in self.trained.columns and column != used:
             raise RegraftError(
                 f'{subject} has no column "{used}", from which the model was trained, and "{column}" was '
                 f"another column of that data.\nAdd the column, or give --{setting.replace('_', '-')}."

@@ -105,7 +105,7 @@ def _table_start(path: str) -> TableStart:
             return TableStart()
         return TableStart(parsed=xlsx.first_rows(tables.read_uncompressed(path), path, MAX_SAMPLE_ROWS))
     text = skim(start)
-    if "\0" in text.rstrip("\0"):
+    if 100 * text.rstrip("\0").count("\0") > len(text):
         return TableStart()
     if not json_lines.is_json(text):
         return TableStart(text)

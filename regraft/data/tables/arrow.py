@@ -88,7 +88,7 @@ def read(
         if size > MAX_BYTES:
             raise storage.TooLargeError(display_name, MAX_BYTES)
         rows.append((number, cells))
-    return Table(rows, "Parquet", header)
+    return Table(rows, "Parquet", header, unit="row")
 
 
 def cells_of(

@@ -103,7 +103,7 @@ class Columns:
 
     def refuse_unread(self, input_setting: str, options: ListOptions, subject: str, labelled: bool) -> None:
         """Raises if a column was taken in place of one that the model was trained on."""
-        options.refuse_unread_column(input_setting, self.name_of(self.input), subject)
+        options.refuse_unread_column(input_setting, ",".join(map(self.name_of, self.inputs)), subject)
         if labelled and self.label >= 0:
             options.refuse_unread_column("label_column", self.name_of(self.label), subject)
 

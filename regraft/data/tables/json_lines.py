@@ -29,6 +29,7 @@ from regraft.spool import Spool
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1e\x1a\0]+|(?:#|//|```)[^\r\n]*)*+")
 _LINE_START = re.compile(r"[\r\n][ \t]*\Z")
 _OWN_LINE = re.compile(r"(?P<row>[^\r\n]*+)\s*+(\{[^\r\n]*+\s*+|\]?\s*+\Z)")
+_AFTER_ODD_LINE = re.compile(r'\s*+[^\r\n]++(\s++\{"[^\r\n]*\}(?=[\r\n])){2}')
 _READ_AHEAD = 1 << 16
 _NUMBERS_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _CONTROLS_AS_SPACES = dict.fromkeys(range(32), " ")
@@ -36,9 +37,10 @@ _COMMENTED_OBJECT = re.compile(r"""(?:#|//)[ \t]*\{[ \t]*["'\r\n]""")
 
 
 def is_json(text: str) -> bool:
-    """Returns whether the text starts with a JSON object, alone or in an array."""
+    """Returns whether the text starts with a JSON object, alone, in an array or after one odd line."""
     start = _BETWEEN.match(text)
-    return bool(start and re.match(r'\{\s*["}\']', text[start.end() :][:100]))
+    is_first = start and re.match(r'\{\s*["}\']', text[start.end() :][:100])
+    return bool(is_first or _AFTER_ODD_LINE.match(text) or re.match(r'\s*\[\s*\[\s*["\d]', text))
 
 
 class Objects:
@@ -141,6 +143,9 @@ def first_values(start: str, limit: int) -> list[Any]:
         try:
             value, position = _NUMBERS_AS_TEXT.raw_decode(start, between.end())
         except (ValueError, RecursionError):
+            if (own := _OWN_LINE.match(start, between.end())) and own[2].startswith("{"):
+                position = own.end("row")
+                continue
             with contextlib.suppress(ValueError):
                 rest = start[between.end() :].translate(_CONTROLS_AS_SPACES)
                 values.append(pydantic_core.from_json(rest, allow_partial="trailing-strings"))

@@ -84,6 +84,7 @@ def plain_separator(cells: Collection[str], choices: str = "|;,#") -> str:
         parts = [part for cell_parts in joined for part in cell_parts]
         # 1,5 and 2,5 are numbers with a decimal comma.
         varies = len({cell_parts[-1] for cell_parts in joined}) > 1
-        if varies and sum(part in cells for part in parts) >= 0.8 * len(parts):
+        is_told_apart = varies or not all(map(str.isdecimal, parts))
+        if is_told_apart and sum(part in cells for part in parts) >= 0.8 * len(parts):
             return char
     return ""

@@ -13,7 +13,7 @@ from regraft.data.tables.header import cell
 from regraft.escaping import printable
 
 # How --missing-labels names an empty cell.
-_BLANK = "blank"
+BLANK = "blank"
 _MINUS_ONE = re.compile(r"-1([.,]0*)?")
 # The share of a table's marks for "no" that shows that it writes them so.
 _USUAL = 0.02
@@ -27,7 +27,7 @@ def with_marks(columns: Columns, sample: Sequence[list[str]], missing_labels: st
     counts = collections.Counter(_kind(cell(cells, index)) for cells in sample for index in flags)
     del counts[""]
     usual = "0" if counts["0"] > _USUAL * counts.total() else max(counts, key=counts.__getitem__, default="")
-    unsure = {"-1", _BLANK} - {usual} - missing if flags else set()
+    unsure = {"-1", BLANK} - {usual} - missing if flags else set()
     return replace(columns, missing=frozenset(missing), unsure=frozenset(unsure))
 
 
@@ -35,7 +35,7 @@ def _kind(text: str) -> str:
     """Tells how a cell says "no", or returns "" if it does not."""
     if one_hot.flag(text) is not False:
         return ""
-    return "-1" if _MINUS_ONE.fullmatch(text) else "0" if text else _BLANK
+    return "-1" if _MINUS_ONE.fullmatch(text) else "0" if text else BLANK
 
 
 def _fillers(columns: Columns, sample: Sequence[list[str]]) -> set[str]:
@@ -55,10 +55,12 @@ def problem_of(columns: Columns, cells: list[str]) -> str:
     """Returns why a row's marks leave it out, or ""."""
     if not columns.multi_label and (label := cell(cells, columns.label)) in columns.missing:
         return Reason(f'is marked "{printable(label)}", which stands for no label', Code.SET_ASIDE)
+    if "-1" in columns.unsure and all(_kind(cell(cells, index)) == "-1" for index in columns.one_hot):
+        return Reason("has -1 for every label, so it was never labelled", Code.SET_ASIDE)
     for index in columns.one_hot if columns.unsure else ():
         if (kind := _kind(cell(cells, index))) in columns.unsure:
             return (
-                f'has {"nothing" if kind == _BLANK else kind} in "{printable(columns.name_of(index))}", '
+                f'has {"nothing" if kind == BLANK else kind} in "{printable(columns.name_of(index))}", '
                 f"which may mean unsure; if that counts as absent, give --missing-labels={kind}"
             )
     return ""

@@ -33,6 +33,7 @@ class Table:
     decoded: Decoded | None = None  # for the formats that are text
     skipped: tuple[str, ...] = ()  # warnings about lines that are not in `rows`
     odd: Sequence[tuple[int, str]] = ()  # the lines that hold no row that can be read, each with its problem
+    unit: str = "line"  # what its rows' numbers count
 
     def warnings(self, samples: Iterable[str] = ()) -> list[str]:
         """Returns the warnings about how it was read. `samples` are its labels, to show a guess at work."""

@@ -60,7 +60,9 @@ def extractor(backbone: str, options: TextSettings) -> Callable[[Any], Any]:
     def extract(texts: Any) -> Any:
         columns = list(map(tf.convert_to_tensor, texts if isinstance(texts, tuple) else [texts]))
         if any(column.dtype != tf.string for column in columns) or (options.text_pair and len(columns) != 2):
-            raise RegraftError("This model reads texts. Give it strings, or with text_pair a tuple of two.")
+            raise RegraftError(
+                "This model reads texts. Give it strings, or for pairs (first_texts, second_texts)."
+            )
         flat = [tf.reshape(column, [-1]) for column in columns]
         features = tf.numpy_function(vectors, flat, tf.float32, stateful=False)
         features = tf.reshape(features, tf.concat([tf.shape(columns[0]), [embedder.width]], 0))

@@ -86,14 +86,16 @@ class TextModel(Classifier, Model):
         if isinstance(given, Mapping):
             choices = self.columns, ["text", "text_pair"], ["text"], ["content"]
             if not (names := next((names for names in choices if set(names) <= given.keys()), None)):
-                raise BadInputError(
-                    f"it lacks {join_first(json.dumps(name or 'text') for name in self.columns)}"
-                )
+                lacking = (json.dumps(name or "text") for name in self.columns if name not in given)
+                raise BadInputError(f"it lacks {join_first(lacking)}")
             if unread := [name for name in self.columns if name in given and name not in names]:
                 raise BadInputError(f'it has "{unread[0]}", but not all of {join_first(self.columns)}')
-            parts = ["" if given[name] is None and len(names) > 1 else given[name] for name in names]
-        if not (isinstance(parts, list | tuple) and _are_texts(parts)):
-            raise BadInputError(f"it is of type {type(given).__name__}, and the model takes strings")
+            parts = [given[name] for name in names]
+        if not isinstance(parts, list | tuple):
+            parts = [parts]
+        parts = ["" if part is None and len(parts) > 1 else part for part in parts]
+        if odd := [type(part).__name__ for part in parts if not isinstance(part, str)]:
+            raise BadInputError(f"it is of type {odd[0]}, and the model takes strings")
         return parts
 
     def infer(self, texts: Iterable[Text], expected: int) -> Iterator[ModelOutput]:

@@ -12,7 +12,8 @@ from support.tiny_texts import write_csv
 from regraft import RegraftError
 from regraft.data.tables import text_file
 from regraft.settings.data import DoubtKind
-from regraft.tasks import list_data
+from regraft.settings.reading import Reading
+from regraft.tasks import detect_task, list_data
 from regraft.tasks.settings import TaskSettings
 from regraft.tasks.text import inputs
 from regraft.tasks.text.settings import TextSettings
@@ -224,3 +225,109 @@ def test_dates_are_no_prose(tmp_path):
     rows = [(label, f"Mon Apr 06 22:{n:02}:45 PDT 2009", text) for n, (text, label) in enumerate(ROWS)]
     account, found = read_texts(write_csv(tmp_path / "a.csv", rows, None), label_column="1")
     assert ([row[:2] for row in found], [w for w in account.warnings if "more text" in w]) == (ROWS, [])
+
+
+@pytest.mark.parametrize("odd", ['is cut off", "label": "a"}', "null"])
+def test_an_odd_first_line_leaves_the_file_json(odd, tmp_path):
+    data = written(tmp_path / "a.jsonl", [odd, *(json.dumps({"text": t, "label": c}) for t, c in ROWS)])
+    account, found = read_texts(data)
+    assert (detect_task(str(data)), [row[:2] for row in found], list(rejected(account))) == (
+        "text",
+        ROWS,
+        ["1"],
+    )
+
+
+def test_a_first_row_with_a_stray_comma_is_no_header(tmp_path):
+    account, found = read_texts(written(tmp_path / "a.csv", ["hello, where,z", *map(",".join, ROWS)]))
+    assert (account.rows, [row[:2] for row in found][-30:]) == (31, ROWS)
+
+
+def test_one_nul_does_not_make_texts_a_list_of_images(tmp_path):
+    assert (
+        detect_task(str(written(tmp_path / "a.csv", ["text,label", *map(",".join, ROWS), "a\0b,a"])))
+        == "text"
+    )
+
+
+def test_a_line_without_its_leading_label_is_rejected(tmp_path):
+    lines = [f"topic_{label} {text}" for text, label in ROWS]
+    account, _ = read_texts(written(tmp_path / "a.txt", [*lines, "Where is my card?"]))
+    assert (len(account.labels), rejected(account)) == (3, {"31": "has no label"})
+
+
+def test_a_row_of_only_minus_ones_was_never_labelled(tmp_path):
+    account, found = read_texts(flag_table(tmp_path / "a.csv", [(1, 0), (1, 1), (-1, -1)]), multi_label=True)
+    assert (len(found), len(account.rejections), len(account.faults)) == (20, 10, 0)
+
+
+def test_a_category_that_spacy_lacks_is_unknown(tmp_path):
+    cats = [{"a": 1, "b": 1}, {"a": 1, "b": 0}, {"a": 1}]
+    data = written(
+        tmp_path / "a.jsonl", (json.dumps({"text": t, "cats": cats[n % 3]}) for n, t in enumerate(TEXTS))
+    )
+    assert labels_in(data)[:3] == ["a|b", "a", "a|b"]
+    assert labels_in(data, missing_labels="blank")[:3] == ["a|b", "a", "a"]
+
+
+def test_a_skipped_task_in_json_of_one_line_is_named_by_its_own_place(tmp_path):
+    def task(number, text, label):
+        result = [{"from_name": "topic", "value": {"choices": [label]}}]
+        return {"data": {"text": text}, "annotations": [{"result": result, "was_cancelled": number == 3}]}
+
+    tasks = [task(number, *row) for number, row in enumerate(ROWS, start=1)]
+    assert list(rejected(read_texts(written(tmp_path / "a.json", [json.dumps(tasks)]))[0])) == ["3"]
+
+
+@pytest.mark.parametrize("line", ["{}\t{}", "{};{}", "{} .@{}", "__label__{1} {0}"])
+def test_files_of_labelled_lines_are_not_classes(line, tmp_path):
+    for month in ("january", "february"):
+        written(tmp_path / f"{month}.txt", (line.format(*row) for row in ROWS))
+    with pytest.raises(RegraftError, match=r"holds several tables: .* Name one"):
+        read_texts(tmp_path)
+
+
+def test_an_unusual_separator_before_the_labels_is_named(tmp_path):
+    with pytest.raises(RegraftError, match="give --separator @"):
+        read_texts(written(tmp_path / "a.txt", map(" .@".join, ROWS)))
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {"a": TEXTS[:15], "b": TEXTS[15:]},
+        {"train": ROWS},
+        {"text": dict(enumerate(TEXTS)), "label": dict(enumerate("abc" * 10))},
+    ],
+)
+def test_one_object_of_many_texts_is_told_which_table_to_write(whole, tmp_path):
+    with pytest.raises(
+        RegraftError, match=r"in one JSON object.*\nWrite a CSV file with the header text,label"
+    ):
+        read_texts(written(tmp_path / "a.json", [json.dumps(whole)]))
+
+
+def test_questions_that_are_answered_by_yes_or_no_are_pairs_to_classify(tmp_path):
+    rows = (
+        {"question": f"is order {n} late", "passage": t, "answer": n % 2 > 0} for n, t in enumerate(TEXTS)
+    )
+    assert detect_task(str(data := written(tmp_path / "a.jsonl", map(json.dumps, rows)))) == "text"
+    assert read_texts(data, text_pair=True)[0].labels == ["false", "true"]
+
+
+def test_one_joined_label_is_split_when_told(tmp_path):
+    data = write_csv(tmp_path / "a.csv", [*ROWS, ("two things at once", "a#b")])
+    assert labels_in(data, multi_label=True)[-1] == "a|b"
+
+
+def test_a_models_columns_are_not_taken_blindly(tmp_path):
+    def predicted(data, columns, settings):
+        trained = Reading(settings=settings, columns=columns)
+        return inputs.from_argument(str(data), TextSettings(trained=trained))
+
+    moved = write_csv(tmp_path / "a.csv", [(text, f"{text} or so", "2024-01-01") for text in TEXTS], None)
+    with pytest.raises(RegraftError, match="like --text-column 1,2"):
+        predicted(moved, ["1", "2", "3"], {"text_column": "2,3", "text_pair": "true"})
+    titles = write_csv(tmp_path / "b.csv", [(text,) for text in TEXTS], ("title",))
+    with pytest.raises(RegraftError, match='trained from "title,body"'):
+        predicted(titles, ["title", "body", "label"], {"text_column": "title,body"})

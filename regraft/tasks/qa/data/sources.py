@@ -8,9 +8,10 @@ from regraft.data import parquet
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.sources.folders import choose_tables, tables_among
 from regraft.data.sources.paths import DataPath, SourceListing
-from regraft.data.sources.sample import Match, Sample, TableStart
+from regraft.data.sources.sample import MAX_SAMPLE_ROWS, Match, Sample, TableStart
 from regraft.data.splits import in_file_name
-from regraft.data.tables import json_lines
+from regraft.data.tables import Table, json_lines
+from regraft.data.tables.header import cell
 from regraft.data.tables.table import clean
 from regraft.errors import RegraftError, join_first
 from regraft.settings import TableOptions
@@ -31,6 +32,8 @@ def _match_table(start: TableStart) -> Match:
     keys = list(json_lines.keys_in(start.values))
     if {"context", "paragraphs"} & {*keys} and {"question", "qas"} & {*keys}:
         return Match.CERTAIN
+    if any(map(_has_yes_or_no, start.tables(names.QUESTION_CELL))):
+        return Match.NO
     headers = [keys]
     for value in start.values[:1]:  # a data frame that was written with orient="split"
         if isinstance(value, dict) and isinstance(value.get("columns"), list):
@@ -44,6 +47,15 @@ def _match_table(start: TableStart) -> Match:
         )
         headers += [[name.partition(".")[0] for name in table.header or ()]]
     return Match.ALL_COLUMNS if "qas" in keys or any(map(names.are_of_questions, headers)) else Match.NO
+
+
+def _has_yes_or_no(table: Table) -> bool:
+    """Tells whether every answer is a class, and no span of a passage."""
+    rows = [list(map(clean, cells)) for _, cells in table.rows[:MAX_SAMPLE_ROWS]]
+    header = table.header or (rows.pop(0) if rows else [])
+    column = names.roles(tuple(header)).get("answers")
+    answers = {cell(cells, header.index(column)).lower() for cells in rows} if column else set()
+    return answers - {""} in ({"true", "false"}, {"yes", "no"})
 
 
 def refuse_unfit(listing: Listing, options: QuestionSettings) -> None:

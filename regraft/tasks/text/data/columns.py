@@ -1,30 +1,35 @@
 """Finds the texts and the labels in a table that has its header."""
 
 import collections
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from regraft.data import splits
+from regraft.data.label_sets import SEVERAL
 from regraft.data.tables import Table, labels, one_hot
 from regraft.data.tables.columns import Columns, as_trained, find_columns, why_no_label
 from regraft.data.tables.header import BOOKKEEPING, LABEL_HEADERS, InputColumn, cell, first_rows, spread_rows
-from regraft.data.tables.table import key
+from regraft.data.tables.table import HINT_COLUMN, key
 from regraft.data.unlabelled import NoLabelsError
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.settings.reading import Reading
 from regraft.tasks.text.data import other_data, text_columns
+from regraft.tasks.text.data.formats import lines
 from regraft.tasks.text.data.headers import (
     PROSE,
     TEXT_FILE,
     TEXT_HEADERS,
     TEXT_LABEL_HEADERS,
     Sample,
+    is_prose,
     prose_columns,
 )
 from regraft.tasks.text.settings import TextSettings
 
+_MOST_PARTS = 5
 WRITE_A_TABLE = "Write a CSV file with the header text,label and a row for each text"
 
 
@@ -49,9 +54,15 @@ class Found(NamedTuple):
 
 def find(table: Table, name: str, options: TextSettings, labelled: bool) -> Found:
     """Finds the role of each column. Unless `labelled`, only that of the texts matters."""
-    options = as_trained(options, table.header or [], table.rows)
+    header = table.header or []
+    is_own_choice = bool(options.text_column)
+    options = as_trained(options, header, table.rows)
     was_pair = bool(options.trained and options.trained.settings.get("text_pair"))
-    if was_pair and options.text_pair is None:
+    # Without a header, a table of the same width may have its texts in other columns.
+    if options.text_column and not (is_own_choice or any(header)):
+        text_columns.refuse_other_places(first_rows(table.rows), name, options.text_column)
+    is_to_label = {HINT_COLUMN, "text_pair"} <= set(header)
+    if (was_pair or is_to_label) and options.text_pair is None:
         options = options.model_copy(update={"text_pair": True})
     columns = _find(table, name, options, labelled)
     columns.refuse_unread("text_column", options, name, labelled)
@@ -85,6 +96,12 @@ def _find(table: Table, name: str, options: TextSettings, labelled: bool) -> Col
         raise RegraftError(f"{name} holds no texts{' that were kept' * bool(table.odd)}. {WRITE_A_TABLE}.")
     sample = first_rows(table.rows)
     other_data.refuse_pixels(header, sample, subject)
+    if table.about == "JSON" and len(sample) == 1 and _holds_several_texts(sample[0]):
+        keys = join_first(dict.fromkeys(printable(name.partition(".")[0]) for name in header))
+        raise RegraftError(
+            f"{name} has all its texts in one JSON object, with the keys {keys}.\n"
+            f'{WRITE_A_TABLE}. From pandas, JSON with orient="records" will do too.'
+        )
     has_own_label = options.label_column or "label" in map(key, header)
     if labelled and not has_own_label and other_data.has_token_tags(header, sample):
         raise other_data.spans_error(subject)
@@ -106,12 +123,21 @@ def _find(table: Table, name: str, options: TextSettings, labelled: bool) -> Col
         return columns
     width = max([len(header), *map(len, sample)])
     if width == 1:
+        sign = lines.separator_before_labels([cells[0] for cells in sample])
+        told = f"ends with its label, give --separator {shlex.quote(sign)}"
+        told = told if sign else "begins with its label, give --data-format label-first"
         raise NoLabelsError(
-            f'{subject} has no obvious label column: it has lines like "{printable(sample[0][0][:60])}".\n'
-            f"{WRITE_A_TABLE}. If each line begins with its label, give --data-format label-first."
+            f'{name} has no obvious label column: it has lines like "{printable(sample[0][0][:60])}".\n'
+            f"{WRITE_A_TABLE}. If each line {told}."
         )
     message = why_no_label(subject, header, width, column.role, options)
     raise (RegraftError if _repeating(columns, columns.spare) else NoLabelsError)(message)
+
+
+def _holds_several_texts(cells: list[str]) -> bool:
+    """Tells whether one object has a list of texts, or more of them than one example could."""
+    counts = [sum(map(is_prose, text.split(SEVERAL))) for text in cells]
+    return max(counts, default=0) > 1 or sum(counts) > _MOST_PARTS
 
 
 def _repeating(columns: Columns, among: Sequence[int]) -> list[int]:

@@ -10,7 +10,8 @@ from regraft.data.sources.folders import choose_tables, is_side_file
 from regraft.data.sources.paths import DataPath
 from regraft.data.splits import TRAIN, in_file_name
 from regraft.tasks.text.data import folders, formats
-from regraft.tasks.text.data.formats import file_sets, rasa
+from regraft.tasks.text.data.formats import file_sets, lines, rasa
+from regraft.tasks.text.data.formats.base import Start
 from regraft.tasks.text.data.headers import is_prose
 from regraft.tasks.text.settings import TextSettings
 
@@ -38,6 +39,8 @@ def chosen_files(
             return "rasa", *_with_chosen_splits(data, [ListedFile(n, split=in_file_name(n)) for n in intents])
         has_documents = folders.has_classes(plain) and not told
         tables = [] if has_documents else file_sets.named_for_splits(plain) or (plain if told else [])
+        if not (tables or has_documents or data.ignores_labels):
+            tables = [name for name in plain if _has_own_labels(formats.start_of(f"{folder}/{name}"))]
         files = file_sets.by_class([name for name in plain if not label_names.is_names_file(name)])
         if not (tables or data.ignores_labels or data.unlabelled) and _are_classes(folder, files):
             return "class-files", *_with_chosen_splits(data, files)
@@ -49,6 +52,15 @@ def _is_rasa(folder: str, name: str) -> bool:
     return name.endswith((".yml", ".yaml")) and rasa.matches(formats.start_of(f"{folder}/{name}"))
 
 
+def _has_own_labels(start: Start) -> bool:
+    """Tells a file of labelled lines, whose name is then no class."""
+    if len(start.lines) < _FEWEST_LINES:
+        return False
+    has_columns = 2 * sum("\t" in line for line in start.lines) > len(start.lines)
+    is_told = formats.told_by(start) != formats.TABLE
+    return has_columns or is_told or bool(lines.separator_before_labels(start.lines))
+
+
 def _are_classes(folder: str, files: list[ListedFile]) -> bool:
     """Tells files of lines from documents, which have numbers for names, or paragraphs, or few lines."""
     labels = {file.label for file in files}
@@ -57,7 +69,6 @@ def _are_classes(folder: str, files: list[ListedFile]) -> bool:
     starts = (formats.start_of(f"{folder}/{file.name}") for file in files)
     return all(
         len(start.lines) >= max(_FEWEST_LINES, 0.9 * len(start.text.strip().splitlines()))
-        and formats.told_by(start) == formats.TABLE
         and sum(map(is_prose, start.lines)) > len(start.lines) / 2
         and not re.match(r"\s*[<{]", start.text)
         for start in starts

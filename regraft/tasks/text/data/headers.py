@@ -105,7 +105,8 @@ def _header_row(sample: Sample, selected: set[str]) -> int | None:
             text.isdecimal() for text in cells
         )
         is_apart = not any(map(PROSE.search, cells)) or _has_closed_column(below, len(cells))
-        return number if is_new and is_apart and len(cells) > 1 and prose_columns([], below) else None
+        fits = 1 < len(cells) <= max(map(len, below), default=0)
+        return number if is_new and is_apart and fits and prose_columns([], below) else None
     return None
 
 

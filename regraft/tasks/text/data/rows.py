@@ -65,7 +65,7 @@ def of_table(table: Table, asked: Asked, has_own_splits: bool) -> Iterator[tuple
         return heapq.merge(parsed.rows, table.odd, key=operator.itemgetter(0))
 
     is_one_line = any(one[0] == other[0] for one, other in itertools.pairwise(entries()))  # as JSON may be
-    unit = "row" if is_one_line or table.about == "Parquet" else "line"
+    unit = "row" if is_one_line else table.unit
 
     def numbered() -> Iterator[tuple[int, list[str] | str]]:
         return enumerate((entry for _, entry in entries()), start=1) if is_one_line else entries()

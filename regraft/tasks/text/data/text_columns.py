@@ -50,6 +50,18 @@ def chosen(header: list[str], sample: Sample, subject: str, options: TextSetting
     raise RegraftError(f"{subject} has no obvious column of text.\nGive --text-column one of: {choices}.")
 
 
+def refuse_other_places(sample: Sample, name: str, trained: str) -> None:
+    """Raises if a table without a header has prose in other columns than those that the model read."""
+    read = {int(number) - 1 for number in trained.split(",")}
+    wordy = set(_wordy([], sample))
+    if read - wordy and wordy - read:
+        found = ",".join(str(index + 1) for index in sorted(wordy))
+        raise RegraftError(
+            f"{name} has no header, and has its texts in other columns than the model's {trained}.\n"
+            f"Name them, like --text-column {found}."
+        )
+
+
 def _wordy(header: list[str], sample: Sample) -> list[int]:
     """Returns the columns of prose, even if it repeats or is often missing."""
 

@@ -3,12 +3,13 @@
 import collections
 import dataclasses
 import heapq
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from regraft.data.listing import MAX_PACKED_ROWS
 from regraft.data.reasons import Code, Reason
-from regraft.data.tables import Table, json_lines, one_hot
+from regraft.data.tables import Table, json_lines, marks, one_hot
 from regraft.spool import Spool
 from regraft.tasks.text.data.formats.base import Asked, Start
 from regraft.tasks.text.data.other_data import spans_error
@@ -25,9 +26,11 @@ def _read(asked: Asked, convert: Convert) -> Table:
     objects = json_lines.Objects(asked.text)
     objects.refuse_over(MAX_PACKED_ROWS)
     left_out = Spool[tuple[int, str]]()
+    first = [line for line, _ in itertools.islice(json_lines.Objects(asked.text), 2)]
+    is_one_line = len(set(first)) < len(first)
 
     def kept() -> Iterator[tuple[int, Any]]:
-        for line, value in objects:
+        for line, value in enumerate((value for _, value in objects), start=1) if is_one_line else objects:
             row, reason = convert(value) if isinstance(value, dict) else (value, "")
             if reason and asked.labelled:
                 left_out.append((line, reason))
@@ -36,7 +39,8 @@ def _read(asked: Asked, convert: Convert) -> Table:
 
     table = json_lines.table_of(kept(), asked.name, MAX_PACKED_ROWS)
     odd = Spool(heapq.merge(objects.odd, table.odd, left_out))
-    return dataclasses.replace(table, odd=odd, decoded=asked.text.decoded, skipped=tuple(objects.warnings()))
+    table = dataclasses.replace(table, odd=odd, unit="row" if is_one_line else "line")
+    return dataclasses.replace(table, decoded=asked.text.decoded, skipped=tuple(objects.warnings()))
 
 
 def _set_aside(how: str) -> Reason:
@@ -110,9 +114,25 @@ def is_spacy(start: Start) -> bool:
     return start.mostly(_scores)
 
 
+def _needed_categories(asked: Asked) -> set[str]:
+    """Returns all the categories, if a text can have several and the file writes 0 for one that is absent."""
+    names = set[str]()
+    has_several = bool(asked.options.multi_label)
+    has_zeros = False
+    for _, value in json_lines.Objects(asked.text):
+        scores = _scores(value) if isinstance(value, dict) else {}
+        flags = [one_hot.flag(str(score)) for score in scores.values()]
+        names.update(scores)
+        has_several |= flags.count(True) > 1
+        has_zeros |= False in flags
+    is_told = marks.BLANK in (asked.options.missing_labels or "").split(",")
+    return names if has_several and has_zeros and not is_told else set()
+
+
 def read_spacy(asked: Asked) -> Table:
     """Each category has 0 or 1. With only one, 0 is the other class."""
     is_binary = len(_distinct(asked, _scores)) == 1
+    needed = _needed_categories(asked)
 
     def convert(value: Object) -> tuple[Object, str]:
         flags = {name: one_hot.flag(str(score)) for name, score in _scores(value).items()}
@@ -121,6 +141,8 @@ def read_spacy(asked: Asked) -> Table:
         unsure = next(
             (f'has neither 0 nor 1 for "{name}"' for name, flag in flags.items() if flag is None), ""
         )
+        if unknown := min(needed - flags.keys(), default=""):
+            unsure = f'lacks "{unknown}", which may mean unsure; if it is absent, give --missing-labels=blank'
         return row | {"label": labels}, unsure if flags else _set_aside("skipped")
 
     return _read(asked, convert)
