@@ -14,6 +14,7 @@ def resolve_copies(copies: Sequence[Row]) -> Iterator[Row]:
     """Takes all the rows with one hash. Marks all but one as copies, or all as rejected if labels differ.
 
     Where an example may have several labels, it gets those of all its copies in the split that wins.
+    A copy with another annotation than the one that is kept is rejected.
     """
     if len(copies) == 1:
         yield copies[0]
@@ -21,6 +22,10 @@ def resolve_copies(copies: Sequence[Row]) -> Iterator[Row]:
     copies = sorted(copies, key=lambda row: row.number)
     # The held-out copy wins, so that the user's test set stays whole.
     ranked = sorted(copies, key=lambda row: (row.split != splits.TEST, not row.split, row.name))
+    reason = Reason(f"identical to {ranked[0].name}, which is marked otherwise", Code.CONFLICTING_LABELS)
+    yield from (row.but(problem=reason) for row in ranked if row.annotation != ranked[0].annotation)
+    ranked = [row for row in ranked if row.annotation == ranked[0].annotation]
+    copies = [row for row in copies if row.annotation == ranked[0].annotation]
     if label_sets.is_set(copies[0].label):
         merged = label_sets.union(row.label for row in copies if row.split == ranked[0].split)
         ranked = [row.but(label=merged) for row in ranked]

@@ -46,6 +46,7 @@ class Row:
     blank: str = ""  # why little is left of it once it is decoded
     sketch: str = ""  # by which its twins are found; its task says what it holds
     records: int = 1  # how many it is written as
+    annotation: str = ""  # a hash of what is marked in it besides its label, such as spans
     original: Original | None = None
 
     def but(self, **changes: object) -> "Row":
