@@ -12,7 +12,8 @@ FOLDS = 5
 _WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validate", "validation", "eval", "evaluation", "dev"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), TEST),
+    **dict.fromkeys(("devel", "testa"), VALIDATION),
+    **dict.fromkeys(("test", "testing", "testb"), TEST),
 }
 _STORE = re.compile(r"(?i)[ _-]?(images|imgs|data|set)$")
 

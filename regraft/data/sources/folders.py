@@ -1,9 +1,12 @@
 """Chooses among the tables in a folder, by the splits that their names give."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from regraft.data import parquet, splits
+from regraft.data.listing import ListedFile
 from regraft.data.sources.paths import DataPath
 from regraft.errors import RegraftError, join_first
 
@@ -13,6 +16,13 @@ _SIDE_FILE = re.compile(r"(?i)(^|/)(\.|__MACOSX/|(readme|licen[cs]e|copying|noti
 
 def is_side_file(name: str) -> bool:
     return bool(_SIDE_FILE.search(name))
+
+
+def content_folder(folder: str) -> str:
+    """Steps into the one folder that most archives wrap their content in."""
+    children = [child for child in os.scandir(folder) if not is_side_file(child.name)]
+    children = [child for child in children if child.name != "__MACOSX"]
+    return content_folder(children[0].path) if len(children) == 1 and children[0].is_dir() else folder
 
 
 def tables_among(names: Sequence[str]) -> list[str]:
@@ -58,6 +68,14 @@ def choose_tables(
     ]
     kept = {name: split for name, split in named.items() if split not in reasons}
     return dict(zip(kept, splits.held_out_only(list(kept.values())), strict=True)), warnings
+
+
+def with_chosen_splits(data: DataPath, files: Sequence[ListedFile]) -> tuple[list[ListedFile], list[str]]:
+    """Chooses among the splits that some files are named for, as among tables. The others are train."""
+    stand_ins = sorted({file.split or splits.TRAIN for file in files})
+    chosen, warnings = choose_tables(data, "", stand_ins)
+    kept = (file for file in files if (file.split or splits.TRAIN) in chosen)
+    return [replace(file, split=chosen[file.split or splits.TRAIN]) for file in kept], warnings
 
 
 def _of_split(named: dict[str, str], wanted: str) -> Iterable[str]:

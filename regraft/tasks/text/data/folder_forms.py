@@ -2,13 +2,12 @@
 
 import functools
 import re
-from dataclasses import replace
 
 from regraft.data import label_names
 from regraft.data.listing import ListedFile
-from regraft.data.sources.folders import choose_tables, is_side_file
+from regraft.data.sources.folders import choose_tables, is_side_file, with_chosen_splits
 from regraft.data.sources.paths import DataPath
-from regraft.data.splits import TRAIN, in_file_name
+from regraft.data.splits import in_file_name
 from regraft.tasks.text.data import folders, formats
 from regraft.tasks.text.data.formats import file_sets, lines, rasa
 from regraft.tasks.text.data.formats.base import Start
@@ -30,20 +29,20 @@ def chosen_files(
     tables = folders.tables_in(names)
     may_pair = told == "parallel" or (is_small and not (told or tables))
     if may_pair and (files := file_sets.parallel(plain)):
-        return "parallel", *_with_chosen_splits(data, files)
+        return "parallel", *with_chosen_splits(data, files)
     if told == "class-files":
-        return told, *_with_chosen_splits(data, file_sets.by_class(plain))
+        return told, *with_chosen_splits(data, file_sets.by_class(plain))
     if not tables and (told or is_small) and told != "parallel":
         is_rasa = functools.partial(_is_rasa, folder)
         if intents := list(filter(is_rasa, plain)):
-            return "rasa", *_with_chosen_splits(data, [ListedFile(n, split=in_file_name(n)) for n in intents])
+            return "rasa", *with_chosen_splits(data, [ListedFile(n, split=in_file_name(n)) for n in intents])
         has_documents = folders.has_classes(plain) and not told
         tables = [] if has_documents else file_sets.named_for_splits(plain) or (plain if told else [])
         if not (tables or has_documents or data.ignores_labels):
             tables = [name for name in plain if _has_own_labels(formats.start_of(f"{folder}/{name}"))]
         files = file_sets.by_class([name for name in plain if not label_names.is_names_file(name)])
         if not (tables or data.ignores_labels or data.unlabelled) and _are_classes(folder, files):
-            return "class-files", *_with_chosen_splits(data, files)
+            return "class-files", *with_chosen_splits(data, files)
     chosen, warnings = choose_tables(data, folder, tables) if tables else ({}, [])
     return "", [ListedFile(name, split=split) for name, split in chosen.items()], warnings
 
@@ -73,13 +72,3 @@ def _are_classes(folder: str, files: list[ListedFile]) -> bool:
         and not re.match(r"\s*[<{]", start.text)
         for start in starts
     )
-
-
-def _with_chosen_splits(
-    data: DataPath[TextSettings], files: list[ListedFile]
-) -> tuple[list[ListedFile], list[str]]:
-    """Chooses among the splits that some files are named for, as among tables. The others are train."""
-    stand_ins = sorted({file.split or TRAIN for file in files})
-    chosen, warnings = choose_tables(data, "", stand_ins)
-    kept = (file for file in files if (file.split or TRAIN) in chosen)
-    return [replace(file, split=chosen[file.split or TRAIN]) for file in kept], warnings

@@ -8,7 +8,7 @@ from regraft import storage
 from regraft.data import label_names, label_sets, unlabelled
 from regraft.data.listing import MAX_PACKED_ROWS, ListedFile, Listing, Source, refuse_too_many_rows
 from regraft.data.sources import paths_as_columns
-from regraft.data.sources.folders import is_side_file
+from regraft.data.sources.folders import content_folder
 from regraft.data.sources.paths import DataPath, SourceListing, unpack
 from regraft.data.tables import labels
 from regraft.data.tables.columns import Columns
@@ -39,7 +39,7 @@ def list_path(data: DataPath[TextSettings]) -> SourceListing:
     """Lists one path, and counts its rows."""
     if data.is_archive:
         top = unpack(data.path)
-        return _of_folder(data, _content_folder(top)).in_archive(data.path, top)
+        return _of_folder(data, content_folder(top)).in_archive(data.path, top)
     if data.is_folder:
         return _of_folder(data, data.path)
     if not (entry := storage.stat(data.path)):
@@ -52,13 +52,6 @@ def list_path(data: DataPath[TextSettings]) -> SourceListing:
     if data.ignores_labels and is_plain and formats.detect(asked) == formats.TABLE:
         return _of_files(data, source, [replace(file, name=data.display_name)])
     return _of_tables(data, source, [file])
-
-
-def _content_folder(folder: str) -> str:
-    """Steps into the one folder that most archives wrap their content in."""
-    children = [child for child in os.scandir(folder) if not is_side_file(child.name)]
-    children = [child for child in children if child.name != "__MACOSX"]
-    return _content_folder(children[0].path) if len(children) == 1 and children[0].is_dir() else folder
 
 
 def _of_folder(data: DataPath[TextSettings], folder: str) -> SourceListing:
