@@ -4,7 +4,14 @@ Flags, settings files and the components' parameters all follow from these decla
 """
 
 from regraft.settings.classifier import ClassifierOptions
-from regraft.settings.data import EncodingOptions, HeldOutOptions, ListOptions, RecordOptions, TableOptions
+from regraft.settings.data import (
+    EncodingOptions,
+    HeldOutOptions,
+    ListOptions,
+    RecordOptions,
+    TableOptions,
+    TextColumnOptions,
+)
 from regraft.settings.gate import GateOptions
 from regraft.settings.model import CheckpointOptions, EncoderOptions, KerasOptions, ModelOptions, StripOptions
 from regraft.settings.training import LoopOptions
@@ -20,6 +27,7 @@ __all__ = [
     "LoopOptions",
     "RecordOptions",
     "TableOptions",
+    "TextColumnOptions",
 ]
 
 

@@ -81,6 +81,16 @@ class TableOptions(EncodingOptions):
         return separator
 
 
+class TextColumnOptions(TableOptions):
+    text_column: Text | None = setting(
+        None,
+        "The texts' column: a name, or a number from 1. For a document's parts or a pair, like a,b.",
+        Trait.LIST,
+        Trait.REMEMBERED,
+        steps=["batch_predict"],
+    )
+
+
 class ListOptions(TableOptions):
     """For data with labels. Each is needed only where the data leaves it open."""
 

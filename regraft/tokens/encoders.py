@@ -1,11 +1,13 @@
 """Checks, opens and imports the encoder of a task that reads text."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from regraft import storage
 from regraft.backbones.text import wordpiece
-from regraft.backbones.text.config import EncoderConfig
+from regraft.backbones.text.config import BERT_CONFIG, EncoderConfig
 from regraft.backbones.text.tokenizer import CONFIG
 from regraft.checkpoints import hub, locate
 from regraft.checkpoints.types import Checkpoint
@@ -67,6 +69,15 @@ def imported(task: str, source: Checkpoint, options: CheckpointOptions, write: C
 
     key = task, source.reference, source.fingerprint, options.model_dump(), fingerprints.of_code()
     return cache.get_or_create(cache.path_for("models-1", *key), fill)
+
+
+def gather(source: str, options: CheckpointOptions, folder: str) -> None:
+    """Fills a folder with the files that the options name, and links to the checkpoint's others."""
+    for file, path in ((wordpiece.VOCAB, options.vocab_file), (BERT_CONFIG, options.bert_config_file)):
+        if path:
+            storage.write_bytes(f"{folder}/{file}", storage.read_bytes(storage.resolve(path)))
+    for file in set(os.listdir(source)) - set(os.listdir(folder)):
+        os.symlink(os.path.abspath(f"{source}/{file}"), f"{folder}/{file}")
 
 
 def excerpt(text: str) -> str:

@@ -5,10 +5,7 @@ import tempfile
 
 import numpy as np
 
-from regraft import storage
-from regraft.backbones.text.config import BERT_CONFIG
 from regraft.backbones.text.tokenizer import CONFIG as TOKENIZER_CONFIG
-from regraft.backbones.text.wordpiece import VOCAB
 from regraft.checkpoints import locate
 from regraft.checkpoints.strip import Inspection
 from regraft.data.tables.labels import normalised
@@ -25,7 +22,7 @@ def import_checkpoint(inspection: Inspection, name: str, options: CheckpointOpti
 
     def write(folder: str) -> dict:
         with tempfile.TemporaryDirectory() as stored:
-            _gather(locate.folder_of(source), options, stored)
+            encoders.gather(locate.folder_of(source), options, stored)
             checkpoint = TextCheckpoint(stored, name, whole=True, lower_case=options.do_lower_case)
             config = locate.read_json(stored, locate.CONFIG)
             tensors = checkpoint.tensors()
@@ -68,15 +65,6 @@ def import_checkpoint(inspection: Inspection, name: str, options: CheckpointOpti
         return fields | objective.card_fields([], [0.5] * count)
 
     return encoders.imported("text", source, options, write)
-
-
-def _gather(source: str, options: CheckpointOptions, folder: str) -> None:
-    """Fills a folder with the files that the options name, and links to the checkpoint's others."""
-    for file, path in ((VOCAB, options.vocab_file), (BERT_CONFIG, options.bert_config_file)):
-        if path:
-            storage.write_bytes(f"{folder}/{file}", storage.read_bytes(storage.resolve(path)))
-    for file in set(os.listdir(source)) - set(os.listdir(folder)):
-        os.symlink(os.path.abspath(f"{source}/{file}"), f"{folder}/{file}")
 
 
 def _length(folder: str, name: str, most: int) -> int:

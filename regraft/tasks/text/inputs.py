@@ -1,25 +1,22 @@
 """Reads texts in any form for prediction. Labels and splits play no part."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from regraft import progress, storage
+from regraft import progress
 from regraft.data.listing import Listing
 from regraft.data.sources import lister
 from regraft.errors import RegraftError
 from regraft.parallel import batched_by_size
 from regraft.tasks.inputs import CHUNK_ROWS, Input, Preview, Upload
+from regraft.tasks.plain_texts import is_path, text_in
 from regraft.tasks.text import value
 from regraft.tasks.text.data import rows, sources
+from regraft.tasks.text.data.headers import HEADER_CELL
 from regraft.tasks.text.data.records import digest_of
 from regraft.tasks.text.settings import TextSettings
-from regraft.tasks.text.uploads import text_in
 from regraft.tasks.text.value import shown
 
-# What a user would not type as a text to classify.
-_PATH = re.compile(r"(?i)\S*/\S*|.*\.(txt|[ct]sv|jsonl?|parquet|xlsx|zip|gz|tgz)")
-_LONGEST_PATH = 255
 # Workers sort a chunk by length, and longer ones leave less padding.
 _CHUNK_TEXTS = 4 * CHUNK_ROWS
 _CHUNK_CHARACTERS = 1 << 20
@@ -31,12 +28,7 @@ def list_inputs(paths: Sequence[str], options: TextSettings) -> Listing:
 
 def from_argument(argument: Any, options: TextSettings) -> list[Input]:
     """Returns the texts that a command's argument names, or else the argument itself."""
-    if not isinstance(argument, str):
-        raise RegraftError("This model labels texts, and answers no questions. Give a text, or a file.")
-    is_short = len(argument.encode(errors="replace")) <= _LONGEST_PATH and "\n" not in argument
-    is_plain = is_short and argument.strip() and "://" not in argument and not argument.startswith("~")
-    exists = is_plain and (storage.is_file(path := storage.resolve(argument)) or storage.is_folder(path))
-    if not (exists or _PATH.fullmatch(argument)):
+    if not is_path(argument):
         return [Input("The text", argument)]
     listing = list_inputs([argument], options)
     for warning in listing.sources[0].warnings:
@@ -60,7 +52,7 @@ def from_request(instance: Any, index: int) -> Any:
 
 
 def from_upload(upload: Upload, limit: int) -> list[str]:
-    return [text_in(upload)]
+    return [text_in(upload, HEADER_CELL)]
 
 
 def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from regraft.settings import ClassifierOptions, CommonSettings, EncoderOptions, ListOptions
-from regraft.settings.base import Text, Trait, Whole, setting
+from regraft.settings import ClassifierOptions, CommonSettings, EncoderOptions, ListOptions, TextColumnOptions
+from regraft.settings.base import Trait, Whole, setting
 
 DataFormat = Literal[
     "table",
@@ -22,18 +22,11 @@ DEFAULT_LENGTH = 256
 DEFAULT_MAX_TOKENS = 16_384
 
 
-class TextSettings(ListOptions, ClassifierOptions, EncoderOptions, CommonSettings):
+class TextSettings(TextColumnOptions, ListOptions, ClassifierOptions, EncoderOptions, CommonSettings):
     HEADING = "Text classification"
 
     data_format: DataFormat | None = setting(
         None, "The form of the texts, in place of detection.", Trait.SOURCE, steps=["batch_predict"]
-    )
-    text_column: Text | None = setting(
-        None,
-        "The texts' column: a name, or a number from 1. For a document's parts or a pair, like a,b.",
-        Trait.LIST,
-        Trait.REMEMBERED,
-        steps=["batch_predict"],
     )
     text_pair: bool | None = setting(
         None,
