@@ -4,15 +4,18 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from regraft import storage
 from regraft.backbones.text import wordpiece
 from regraft.backbones.text.config import BERT_CONFIG, EncoderConfig
 from regraft.backbones.text.tokenizer import CONFIG
 from regraft.checkpoints import hub, locate
+from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.checkpoints.types import Checkpoint
 from regraft.errors import DamagedError, RegraftError, describe
 from regraft.model_card import ModelCard, Provenance
+from regraft.records.manifest import Manifest
 from regraft.settings import CheckpointOptions
 from regraft.storage import cache, fingerprints
 
@@ -69,6 +72,28 @@ def imported(task: str, source: Checkpoint, options: CheckpointOptions, write: C
 
     key = task, source.reference, source.fingerprint, options.model_dump(), fingerprints.of_code()
     return cache.get_or_create(cache.path_for("models-1", *key), fill)
+
+
+def provenance(start: str, manifest: Manifest, training: dict[str, Any]) -> Provenance:
+    """Records what made a model that was trained from a backbone or an earlier model, with these settings."""
+    if StrippedCheckpoint.is_in(start):
+        backbone = StrippedCheckpoint.read(start)
+        source = backbone.source
+        fingerprint = backbone.fingerprint
+        settings = backbone.settings()
+    else:
+        earlier = ModelCard.read(start).made_from
+        source = earlier.checkpoint
+        fingerprint = earlier.checkpoint_fingerprint
+        settings = {}
+    return Provenance(
+        data_fingerprint=manifest.fingerprint,
+        checkpoint=source,
+        checkpoint_fingerprint=fingerprint,
+        seed=training["seed"],
+        settings={"preprocess": manifest.settings, **settings, "fine_tune": training},
+        reading=manifest.reading,
+    ).with_versions()
 
 
 def gather(source: str, options: CheckpointOptions, folder: str) -> None:

@@ -12,11 +12,10 @@ from scipy.special import log_softmax
 from regraft import progress
 from regraft.backbones.text.encoder import INPUTS
 from regraft.backbones.text.weights import EncoderCheckpoint
-from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.errors import RegraftError
 from regraft.evaluation.reference import Observations
-from regraft.model_card import ModelCard, Provenance, Score
+from regraft.model_card import Score
 from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.storage import fingerprints
@@ -30,6 +29,7 @@ from regraft.tasks.qa.network import SpanNetwork, new_head, write_saved_model
 from regraft.tasks.qa.settings import QuestionSettings
 from regraft.tasks.qa.windows import WindowSizes
 from regraft.tokens.batching import SORTED_BATCHES, grouped_by_length
+from regraft.tokens.encoders import provenance
 from regraft.tokens.windows import pad_batch
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
@@ -69,7 +69,8 @@ class QuestionJob(Job):
             weight_decay=0.01,
             patience=max(3, epochs // 2),
         )
-        self.made_from = _provenance(start, manifest, self.recipe, self._config)
+        training = self.recipe.model_dump() | self._config.model_dump(exclude={"sizes"})
+        self.made_from = provenance(start.folder, manifest, training)
 
         encoder = self._checkpoint.config
         weights = self._checkpoint.weights()
@@ -155,24 +156,3 @@ class QuestionJob(Job):
         # A copy in float32 and outside any strategy, so that it loads on any machine.
         write_saved_model(SpanNetwork(self._checkpoint.config, weights), folder)
         return [], self._config.with_threshold(self._validate()[1]).model_dump()
-
-
-def _provenance(start: Start, manifest: Manifest, recipe: Recipe, config: AnswerConfig) -> Provenance:
-    if StrippedCheckpoint.is_in(start.folder):
-        backbone = StrippedCheckpoint.read(start.folder)
-        source = backbone.source
-        fingerprint = backbone.fingerprint
-        settings = backbone.settings()
-    else:
-        earlier = ModelCard.read(start.folder).made_from
-        source = earlier.checkpoint
-        fingerprint = earlier.checkpoint_fingerprint
-        settings = {}
-    training = recipe.model_dump() | config.model_dump(exclude={"sizes"})
-    return Provenance(
-        data_fingerprint=manifest.fingerprint,
-        checkpoint=source,
-        checkpoint_fingerprint=fingerprint,
-        seed=recipe.seed,
-        settings={"preprocess": manifest.settings, **settings, "fine_tune": training},
-    ).with_versions()
