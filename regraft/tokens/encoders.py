@@ -9,7 +9,7 @@ from typing import Any
 from regraft import storage
 from regraft.backbones.text import wordpiece
 from regraft.backbones.text.config import BERT_CONFIG, EncoderConfig
-from regraft.backbones.text.tokenizer import CONFIG
+from regraft.backbones.text.tokenizer import CONFIG, SAVED
 from regraft.checkpoints import hub, locate
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.checkpoints.types import Checkpoint
@@ -27,7 +27,7 @@ def download_vocabulary(model: str) -> str:
     from huggingface_hub.utils import disable_progress_bars
 
     disable_progress_bars()
-    return hub.download(model, None, [locate.CONFIG, wordpiece.VOCAB, CONFIG])
+    return hub.download(model, None, [locate.CONFIG, wordpiece.VOCAB, SAVED, CONFIG])
 
 
 def refuse_too_many_blocks(config: EncoderConfig, trainable_blocks: int | None) -> None:
