@@ -30,6 +30,7 @@ def check_inputs(
     image_column: str = "",
     image_key: str = "",
     image_size: int = 0,
+    inclusive_ends: str = "",
     input_scaling: str = "",
     keep: str = "",
     label_column: str = "",
@@ -46,12 +47,15 @@ def check_inputs(
     multi_label: str = "",
     n_best_size: int = 0,
     null_score_diff_threshold: str = "",
+    offsets: str = "",
     preset: str = "default",
     raw_dtype: str = "",
     raw_shape: str = "",
     separator: str = "",
     sheet: str = "",
     split_column: str = "",
+    tag_column: str = "",
+    tag_names: str = "",
     test_data: str = "",
     text_addresses: str = "",
     text_column: str = "",
@@ -98,6 +102,7 @@ def check_inputs(
         image_column: The images' column: a name, or a number from 1.
         image_key: In TFRecords or WebDataset: the feature that holds the image.
         image_size: Side of the network's input. Default: the weights' own.
+        inclusive_ends: A span's end is its last character, and not the one after. Give "True" or "False".
         input_scaling: What a Keras model expects, where its file does not say. One of: minus-one-to-one,
             zero-to-one, imagenet, caffe, none.
         keep: Keep these, though they look like a head.
@@ -121,12 +126,16 @@ def check_inputs(
         n_best_size: Answers to list. Default: 20.
         null_score_diff_threshold: Abstain above these odds. Default: tuned on validation data. Give it as
             text.
+        offsets: What a span's offsets count. lf is characters, with CR LF as one. One of: characters, utf-16,
+            bytes, lf.
         preset: fast: smaller input, fewer epochs. One of: default, fast.
         raw_dtype: For raw pixels: their type. One of: uint8, uint16, int32, int64, float16, float32, float64.
         raw_shape: For raw pixels: height, width and channels, like 28x28x1.
         separator: One character, or comma, semicolon, tab, bar or space.
         sheet: The sheet of a workbook that is the list.
         split_column: The column or key that says train, val or test; or "none".
+        tag_column: The key of the tags or spans; in CoNLL, the column's number from 1.
+        tag_names: Names for tags that are numbers, from 0, like O,B-PER,I-PER.
         test_data: Test data, in any form of DATA.
         text_addresses: That column holds the addresses of files, which are read. Give "True" or "False".
         text_column: The texts' column: a name, or a number from 1. For a document's parts or a pair, like

@@ -19,6 +19,7 @@ TASKS = {
     "images": "regraft.tasks.images",
     "qa": "regraft.tasks.qa",
     "text": "regraft.tasks.text",
+    "entities": "regraft.tasks.entities",
 }
 # Takes the data that no task recognises.
 DEFAULT_TASK = "images"

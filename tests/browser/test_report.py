@@ -13,6 +13,7 @@ from support.csv_files import read_rows
 from support.pictures import COLOURS, speckled, write_files
 from support.release_files import command
 from support.task_parts import extract_features
+from support.tiny_entities import sentences, spans_in, write_objects, write_token_classifier
 
 from regraft import registry
 from regraft.classification.audit.run import audit
@@ -32,6 +33,9 @@ MEASURE = """<script>onload = () => {
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     images: images.length, broken: images.filter(image => !image.naturalWidth).length,
     headings: [...page.querySelectorAll("th")].map(cell => cell.textContent),
+    marks: Object.fromEntries([...page.querySelectorAll("section[id]")].map(
+      part => [part.id, [...new Set([...part.querySelectorAll("mark")].map(mark => mark.className))]]
+    )),
   });
 }</script>"""
 
@@ -112,6 +116,19 @@ def test_the_page_fits_its_pictures_load_and_labels_stay_text(pages, name, width
     assert set(ODD_LABELS) <= set(layout["headings"]) or (
         name.startswith("batch") and len(layout["headings"]) > 30
     )
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_a_report_on_entities_fits_and_marks_each_kind_of_mistake(width, tmp_path):
+    model = write_token_classifier(tmp_path / "ner", ["O", *(f"B-{label}" for label in ODD_LABELS)])
+    texts = [f"{text} <i>{'x' * 300}" for text in sentences(30)]
+    rows = ({"text": t, "label": [(a, b, ODD_LABELS[a % 4]) for a, b, _ in spans_in(t)]} for t in texts)
+    command("evaluate", model, write_objects(tmp_path / "a.jsonl", rows), "--out", tmp_path / "out")
+    layout = title_after(MEASURE, tmp_path / "out/report.html", width)
+    assert (layout["overflow"], layout["images"]) == (0, 0)
+    assert set(ODD_LABELS) <= set(layout["headings"])
+    assert layout["marks"]["invented"] == ["wrong"]
+    assert layout["marks"]["mistyped"] == layout["marks"]["wrong_edges"] == ["right", "wrong"]
 
 
 def test_a_cell_opens_and_its_corrections_are_saved_as_a_file_that_the_next_run_applies(

@@ -21,8 +21,8 @@ from regraft.tasks.settings import Settings
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
-# The first shows parts of Regraft's own source. test_doors.py and test_transforms.py run the others'.
-NOT_RUN_HERE = ("development.md", "export.md", "scaling.md")
+# The first shows parts of Regraft's own source. The tests of their subjects run the others'.
+NOT_RUN_HERE = ("development.md", "entities.md", "export.md", "scaling.md")
 PROGRAM = typer.main.get_command(app)
 
 

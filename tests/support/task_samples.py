@@ -4,6 +4,7 @@ import base64
 
 from support.pictures import write_classes
 from support.tiny_bert import colour_rows, write_one_block, write_rows
+from support.tiny_entities import write_entities
 from support.tiny_models import write_checkpoint
 from support.tiny_texts import write_encoder, write_texts
 
@@ -32,6 +33,11 @@ def texts(root):
     )
 
 
+def entities(root):
+    data = write_entities(root / "a.jsonl", EXAMPLES)
+    return data, write_encoder(root / "bert"), "fine-tune", "a red hat", "a red hat"
+
+
 def signs(root):
     numbers = [n - EXAMPLES / 2 + 0.5 for n in range(EXAMPLES)]
     (root / "a.numbers").write_text("".join(f"{n} {'positive' if n > 0 else 'negative'}\n" for n in numbers))
@@ -39,4 +45,4 @@ def signs(root):
 
 
 # Each gives data, a model, a mode, and one input both as a command's argument and as a request's instance.
-SAMPLES = {"images": images, "qa": questions, "text": texts, "signs": signs}
+SAMPLES = {"images": images, "qa": questions, "text": texts, "entities": entities, "signs": signs}

@@ -96,7 +96,8 @@ def test_a_command_and_the_server_give_the_same_prediction(trained):
         (served,) = client.post("/predict", json={"instances": [trained.instance]}).json()["predictions"]
     formatter = formatter_for(ModelCard.read(str(trained.out / "model")))
     assert served[formatter.answer_key] == printed[formatter.answer_key]
-    assert served[formatter.confidence_key] == pytest.approx(printed[formatter.confidence_key], abs=1e-4)
+    confidence = formatter.confidence_key  # entities each have their own
+    assert served.get(confidence) == pytest.approx(printed.get(confidence), abs=1e-4)
 
 
 def test_the_gate_finds_that_a_model_ties_with_itself(trained, tmp_path):

@@ -1,0 +1,1 @@
+"""Reads texts with their spans, and writes them as records."""

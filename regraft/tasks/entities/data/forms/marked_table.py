@@ -1,0 +1,85 @@
+"""Reads a table of texts, each with a copy in which its entities are marked like [Ann](PER)."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from regraft.data import tables
+from regraft.data.reasons import NO_LABEL
+from regraft.data.tables.header import cell
+from regraft.data.tables.table import LINE_END, clean, key
+from regraft.errors import RegraftError, join_first
+from regraft.tasks.entities.data.documents import Span
+from regraft.tasks.entities.data.forms.base import HINT, Asked, Entry
+from regraft.tasks.entities.data.forms.objects import TEXT_KEYS
+
+COLUMNS = ("text", "marked")
+HEADER_CELL = re.compile(rf"(?i)^\W*({'|'.join(TEXT_KEYS)})\W*$")
+_CLOSING = re.compile(r"\]\(([^()\n]+)\)")
+
+
+def marked_up(text: str, spans: Iterable[Span]) -> str:
+    parts = []
+    done = 0
+    for span in spans:
+        parts += [text[done : span.start], f"[{text[span.start : span.end]}]({span.label})"]
+        done = span.end
+    return "".join([*parts, text[done:]])
+
+
+def spans_in(marked: str, text: str) -> list[Span] | None:
+    """Undoes `marked_up`. Returns None unless the rest is the text, which may have brackets of its own."""
+    spans = []
+    start = None
+    at = 0
+    position = 0
+    while at < len(marked):
+        closing = start is not None and _CLOSING.match(marked, at)
+        if closing and start is not None and not text.startswith(closing[0], position):
+            spans.append(Span(start, position, closing[1].strip()))
+            start = None
+            at = closing.end()
+        elif text.startswith(marked[at], position):
+            at += 1
+            position += 1
+        elif marked[at] == "[" and start is None:
+            start = position
+            at += 1
+        else:
+            return None
+    return spans if position == len(text) and start is None else None
+
+
+def read(asked: Asked) -> Iterator[Entry]:
+    table = tables.read_prose(asked.path, asked.name, asked.options, HEADER_CELL)
+    rows = iter(table.rows)
+    header = list(map(clean, next(rows, (0, []))[1]))
+    names = list(map(key, header))
+    options = asked.options.as_trained(["text_column"], header)
+    wanted = [options.text_column] if options.text_column else TEXT_KEYS
+    column = next((names.index(key(name)) for name in wanted if key(name) in names), None)
+    if asked.labelled and (column is None or COLUMNS[1] not in names):
+        raise RegraftError(
+            f"{asked.name} has no entities in a form that Regraft reads.\n{HINT}, or CoNLL's form."
+        )
+    if column is None:
+        raise RegraftError(
+            f"{asked.name} has no column of texts. Give it a header, and --text-column one of: "
+            f"{join_first(header, 20)}."
+        )
+    for line, cells in rows:
+        fields = dict(zip(header, map(clean, cells), strict=False))
+        if any(map(clean, cells[len(header) :])):
+            yield Entry(
+                line, problem="has more cells than the header; put a cell that holds the separator in quotes"
+            )
+        elif not asked.labelled:
+            yield Entry(line, cell(cells, column))
+        else:
+            text, marked = (
+                LINE_END.sub("\n", clean(cell(cells, n))) for n in (column, names.index(COLUMNS[1]))
+            )
+            spans = spans_in(marked, text)
+            problem = 'is not its text with marks like [Ann](PER) under "marked"' if marked else NO_LABEL
+            yield Entry(line, text, spans or (), problem=problem if spans is None else "", fields=fields)
+    for line, problem in table.odd:
+        yield Entry(line, problem=problem)

@@ -1,0 +1,201 @@
+"""Tells entities from other data, and lists them: a file, or a folder or an archive of files."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from regraft import storage
+from regraft.data import parquet, split_columns, splits
+from regraft.data.listing import MAX_PACKED_ROWS, ListedFile, Listing, Source, refuse_too_many_rows
+from regraft.data.sources.folders import choose_tables, content_folder, is_side_file, with_chosen_splits
+from regraft.data.sources.paths import DataPath, SourceListing, unpack
+from regraft.data.sources.sample import MAX_SAMPLE_ROWS, Match, Sample, TableStart
+from regraft.data.tables import START_BYTES, json_lines
+from regraft.data.tables.table import key, too_many_rows
+from regraft.errors import RegraftError, join_first
+from regraft.escaping import printable
+from regraft.settings.base import SOURCE_TRAITS
+from regraft.settings.reading import Reading
+from regraft.tasks.entities.data import forms, offsets
+from regraft.tasks.entities.data.forms import brat, conll, containers, marked_table, objects
+from regraft.tasks.entities.data.forms.base import HINT, Asked, Entry
+from regraft.tasks.entities.data.rows import Layout, entries_of
+from regraft.tasks.entities.settings import EntitySettings
+
+_SAMPLED_FILES = 5
+_CLASS_KEYS = ("label", "intent", "cats", "accept", "category", "class", "sentiment")
+_READING = {*EntitySettings.names_with(*SOURCE_TRAITS), "trained"}
+
+
+def match(sample: Sample) -> Match:
+    """Says how sure it is that the data marks entities."""
+    names = [name for name in sample.names() if not is_side_file(name)]
+    if any(name.endswith(brat.SUFFIX) for name in names):
+        return Match.CERTAIN
+    starts = (TableStart(sample.start_of(name, START_BYTES)) for name in names[:_SAMPLED_FILES])
+    return max(map(_match_start, [*sample.table_starts, *starts]), default=Match.NO)
+
+
+def _match_start(start: TableStart) -> Match:
+    values = (
+        json_lines.first_values(start.text, MAX_SAMPLE_ROWS) if forms.is_json(start.text) else start.values
+    )
+    rows = [row for _, row in containers.unwrapped(enumerate(values)) if isinstance(row, dict)]
+    if any(map(objects.has_entities, rows)):
+        # Where whole texts have labels too, the data is as likely meant for those.
+        return Match.VALUES if 2 * sum(map(_has_class, rows)) > len(rows) else Match.CERTAIN
+    if not values and conll.matches(start.text):
+        return Match.ALL_COLUMNS
+    for table in () if values else start.tables(marked_table.HEADER_CELL):
+        header = table.header or next((cells for _, cells in table.rows), [])
+        has_tags = {*header} & {*objects.WORD_KEYS} and {*header} & {*objects.TAG_KEYS} - {"label"}
+        has_spans = {*header} & {"entities", "spans", "ents"} and not {*header} & {*_CLASS_KEYS}
+        if (table.header and (has_tags or has_spans)) or set(map(key, header)) >= {*marked_table.COLUMNS}:
+            return Match.ALL_COLUMNS
+    return Match.NO
+
+
+def _has_class(row: dict[str, Any]) -> bool:
+    values = (row.get(name) for name in _CLASS_KEYS)
+    firsts = (value[0] if isinstance(value, list) else value for value in values if value)
+    has_tags = objects.first_of(row, objects.WORD_KEYS, list) and isinstance(row.get("label"), list)
+    return not has_tags and (any(isinstance(value, str) for value in firsts) or bool(row.get("cats")))
+
+
+def refuse_unfit(listing: Listing, options: EntitySettings) -> None:
+    refuse_too_many_rows(listing, "document")
+
+
+def list_path(data: DataPath[EntitySettings]) -> SourceListing:
+    """Lists one path. It reads every document, to count them and to find what their offsets count."""
+    if data.is_archive:
+        top = unpack(data.path)
+        return _of_folder(data, content_folder(top)).in_archive(data.path, top)
+    if data.is_folder:
+        return _of_folder(data, data.path)
+    if not (entry := storage.stat(data.path)):
+        raise RegraftError(f"The data {data.display_name} was not found. Check the path.")
+    form = (
+        "conll"
+        if data.options.tag_column and data.options.tag_column.isdecimal()
+        else forms.of_file(data.path)
+    )
+    if form == forms.FILES and not data.ignores_labels:
+        raise RegraftError(
+            f"{data.display_name} has no entities in a form that Regraft reads.\n{HINT}, or CoNLL's form. "
+            "For brat, name the folder."
+        )
+    file = ListedFile(storage.file_name(data.path), "", data.split, entry.size, entry.version, path=data.path)
+    return _read(data, os.path.dirname(data.path), form, [file], [])
+
+
+def _of_folder(data: DataPath[EntitySettings], folder: str) -> SourceListing:
+    entries = {entry.name: entry for entry in itertools.islice(storage.walk(folder), 2 * MAX_PACKED_ROWS + 1)}
+    if len(entries) > 2 * MAX_PACKED_ROWS:
+        raise too_many_rows(data.display_name, MAX_PACKED_ROWS)
+    form, files, warnings = _chosen_files(data, folder, sorted(n for n in entries if not is_side_file(n)))
+    if not files:
+        raise RegraftError(
+            f"{data.display_name} has no entities in a form that Regraft reads. It has: "
+            f"{printable(join_first(entries)) or 'nothing'}.\n{HINT}, or CoNLL's form, or brat's .ann files."
+        )
+    if form == forms.FILES and not data.ignores_labels:
+        # Listed too, so that a change to one of them changes the listing.
+        files += [ListedFile(name, line=1) for f in files if (name := brat.annotations_of(f.name)) in entries]
+    stated = [(file, entries.get(file.name)) for file in files]
+    files = [
+        replace(file, size=entry.size, version=entry.version) if entry else file for file, entry in stated
+    ]
+    return _read(data, folder, form, files, warnings)._replace(ignored=max(len(entries) - len(files), 0))
+
+
+def _chosen_files(
+    data: DataPath[EntitySettings], folder: str, names: list[str]
+) -> tuple[str, list[ListedFile], list[str]]:
+    """Returns a folder's form, the files in that form with their splits, and warnings."""
+    texts = {name for name in names if name.lower().endswith(".txt")}
+    if annotated := {name.removesuffix(brat.SUFFIX) + ".txt" for name in names if name.endswith(brat.SUFFIX)}:
+        files = [ListedFile(name, split=splits.in_folders(name, ())) for name in sorted(texts | annotated)]
+        return forms.FILES, *with_chosen_splits(data, files)
+    if shards := parquet.shards_among(names):
+        found = dict.fromkeys(shards, "parquet")
+    else:
+        found = {
+            name: forms.of_file(f"{folder}/{name}")
+            for name in names
+            if not name.endswith((".md", "info.json"))
+        }
+    if not (tables := [name for name, form in found.items() if form != forms.FILES]):
+        return forms.FILES, [ListedFile(name) for name in sorted(texts) if data.ignores_labels], []
+    if any(map(splits.in_file_name, tables)):
+        chosen, warnings = choose_tables(data, folder, tables)
+    else:
+        chosen, warnings = dict.fromkeys(tables, data.split), []
+    if len(kinds := {found[name] for name in chosen}) > 1:
+        raise RegraftError(
+            f"{data.display_name} holds files of several forms: {join_first(chosen)}. Name one."
+        )
+    return kinds.pop(), [ListedFile(name, split=split) for name, split in chosen.items()], warnings
+
+
+def _read(
+    data: DataPath[EntitySettings], folder: str, form: str, files: list[ListedFile], warnings: list[str]
+) -> SourceListing:
+    options = data.options
+    if data.training and not options.trained:
+        options = options.model_copy(update={"trained": data.training.source.reading})
+    documents = [file for file in files if not file.line]
+    layouts = {}
+    rows = 0
+    # brat's documents are too short to be judged one by one.
+    for name, group in {"": documents}.items() if form == forms.FILES else ((f.name, [f]) for f in documents):
+        subject = data.display_name if data.is_file or not name else name
+        asked = (Asked(file.location(folder), subject, options, not data.ignores_labels) for file in group)
+        entries = itertools.chain.from_iterable(entries_of(form, one) for one in asked)
+        takes_splits = not (data.split or group[0].split)
+        layouts[name], count = _layout(entries, subject, options, takes_splits, not data.ignores_labels)
+        rows += count
+        warnings += split_columns.warnings(layouts[name].group, options)
+    if not rows:
+        raise RegraftError(f"{data.display_name} holds no texts. {HINT}.")
+    readings = "".join(dict.fromkeys(layout.offsets.describe() for layout in layouts.values()))
+    source = Source(
+        location=data.path,
+        folder=folder,
+        about=("brat's form" if form == forms.FILES and not data.ignores_labels else forms.FORMS[form].title)
+        + readings,
+        reader=form,
+        layout={
+            "options": options.model_dump(include=_READING),
+            "files": {name: layout.model_dump() for name, layout in layouts.items()},
+        },
+        warnings=list(dict.fromkeys(warnings)),
+        rows=rows,
+        reading=Reading(
+            settings=(options.trained.settings if options.trained else {}) | options.remembered()
+        ),
+    )
+    return SourceListing(source, files)
+
+
+def _layout(
+    entries: Iterator[Entry], subject: str, options: EntitySettings, takes_splits: bool, labelled: bool
+) -> tuple[Layout, int]:
+    """Returns how to read some documents, and their number."""
+    first = list(itertools.islice(entries, MAX_SAMPLE_ROWS))
+    sample = split_columns.by_key(entry.fields for entry in first)
+    split = split_columns.split_among(sample, options, subject) if labelled and takes_splits else ""
+    group = split_columns.group_among(sample, options, subject) if labelled else ""
+    tally = offsets.Tally(options)
+    named = dict[str, str]()
+    count = 0
+    for count, entry in enumerate(itertools.chain(first, entries), start=1):
+        if count > MAX_PACKED_ROWS:
+            raise too_many_rows(subject, MAX_PACKED_ROWS)
+        tally.add(entry)
+        if split and not entry.problem and (word := entry.fields.get(split, "")) not in named:
+            named[word] = split_columns.split_in(split, word, f"{subject}, line {entry.line}")
+    final = dict(zip(named, splits.held_out_only(list(named.values())), strict=True))
+    return Layout(offsets=tally.choose(subject), split=split, splits=final, group=group), count

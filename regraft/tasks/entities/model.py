@@ -1,0 +1,101 @@
+"""An entity tagger, as `regraft.load` returns it."""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from regraft import progress, storage
+from regraft.data.example_index import ExampleIndex
+from regraft.errors import BadInputError, RegraftError, join_first
+from regraft.evaluation.metrics import Scorer
+from regraft.evaluation.reference import Reference
+from regraft.model_card import ModelCard
+from regraft.objectives.formatters import ModelOutput
+from regraft.records.manifest import Manifest
+from regraft.storage.feature_cache import FeatureCache
+from regraft.tasks.base import Model
+from regraft.tasks.entities import scoring
+from regraft.tasks.entities.backbone import TaggerCheckpoint, window_length
+from regraft.tasks.entities.data.records import read_documents
+from regraft.tasks.entities.decoding import TaggedText, Tagging
+from regraft.tasks.entities.network import TagNetwork, runner
+from regraft.tasks.entities.objective import entity_fields
+from regraft.tasks.entities.settings import EntitySettings
+from regraft.tasks.entities.tagger import Tagger
+from regraft.tasks.inputs import refuse_table
+from regraft.tokens.encoders import reading_model_folder
+from regraft.training.memory import allocating_weights
+from regraft.training.precision import inference_precision
+
+
+class EntityModel(Model):
+    def __init__(self, folder: str, options: EntitySettings, precision: str | None = None) -> None:
+        """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
+        self.card = ModelCard.read(folder)
+        trained = Tagging.model_validate(self.card.network)
+        with reading_model_folder():
+            checkpoint = TaggerCheckpoint(folder)
+            weights = checkpoint.model_weights(len(trained.tags))
+        length = window_length(checkpoint.config, options.max_seq_length, trained.max_seq_length)
+        self.tagger = Tagger(checkpoint.tokenizer, trained.model_copy(update={"max_seq_length": length}))
+        with allocating_weights():
+            self.network = TagNetwork(checkpoint.config, weights, precision or inference_precision())
+        self._run = runner(self.network, self.tagger)
+        self._reference = Reference.read(folder)
+
+    def predict(self, inputs: Any) -> list[TaggedText]:
+        """Finds the entities in a string, or in each of several. A string is never taken for a path."""
+        refuse_table(inputs, 'model.predict(frame["text"])')
+        is_one = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
+        texts = []
+        for number, given in enumerate([inputs] if is_one else inputs, start=1):
+            try:
+                texts.append(self.prepare(given))
+            except BadInputError as error:
+                raise RegraftError(f"Text {number}: {error}.") from None
+        return [inferred.prediction for inferred in self.infer(texts, len(texts))]
+
+    def prepare(self, value: Any) -> str:
+        text = value.get("text", value.get("content")) if isinstance(value, Mapping) else value
+        if not isinstance(text, str):
+            raise BadInputError(f"it is of type {type(text).__name__}, and the model takes strings")
+        if not text.strip():
+            raise BadInputError("it is empty")
+        return text
+
+    def infer(self, texts: Iterable[str], expected: int) -> Iterator[ModelOutput]:
+        try:
+            for prediction, _, _, features in self.tagger.tag(texts, self._run):
+                score = float(self._reference.unfamiliarity(features[None])[0]) if self._reference else None
+                yield ModelOutput(dataclasses.replace(prediction, unfamiliarity=score), score, features)
+        except FloatingPointError:
+            raise RegraftError("The model's output is not finite. Check its weights.") from None
+
+    def warm_up(self) -> None:
+        self.predict("Ready?")
+
+    def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
+        listed = Manifest.read(records).split(split)
+        if listed.per_label and listed.per_label.keys().isdisjoint(self.card.labels):
+            raise RegraftError(
+                f"The data's types are {join_first(listed.per_label)}, and the model's are "
+                f"{join_first(self.card.labels)}. Spell them alike."
+            )
+        results = scoring.Results(self.card.labels, list(ExampleIndex.read(records).group_keys(split) or ()))
+        documents, copies = itertools.tee(read_documents(records, split))
+        outputs = self.infer((copy.text for copy in copies), listed.examples)
+        with (
+            progress.meter("Scoring", listed.examples),
+            storage.open_write(f"{out}/predictions.jsonl") as file,
+        ):
+            for document, (prediction, *_) in zip(documents, outputs, strict=True):
+                results.add(document.spans, prediction)
+                fields = {
+                    "name": document.name,
+                    "input": document.text,
+                    "entities": entity_fields(prediction.entities),
+                }
+                file.write(json.dumps(fields, ensure_ascii=False).encode() + b"\n")
+        return results.score
