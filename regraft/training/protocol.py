@@ -80,6 +80,8 @@ class Job(ABC):
         scored_examples: How many examples `validate` scores, if among epochs within a standard error of the
             best, the lowest loss is to decide. With 0, it decides only ties.
         xla: Whether to compile the gradients with XLA.
+        xla_update: Whether to compile the optimizer's update too, where there is one replica. That pays on a
+            CPU if the network is large and its batches are small.
         variable_length: The arrays of a batch whose second dimension differs from batch to batch.
         usual_length: If set, a batch that is longer than this is taken in parts, to need no more memory.
         trainable: The variables that the optimizer updates.
@@ -96,6 +98,7 @@ class Job(ABC):
     trial_epochs = 0
     scored_examples = 0
     xla = False
+    xla_update = False
     variable_length: Sequence[str] = ()
     usual_length = 0
 

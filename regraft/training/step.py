@@ -39,6 +39,12 @@ class Stepper:
             self.optimizer.build(job.trainable)
         # XLA cannot compile across replicas, so it gets the gradients alone.
         self._gradients = tf.function(self._compute_gradients, jit_compile=job.xla, autograph=False)
+        is_fused = job.xla_update and len(self._slots) == 1
+        self._apply = (
+            tf.function(self._clip_and_apply, jit_compile=True, autograph=False)
+            if is_fused
+            else self._clip_and_apply
+        )
         self._run: Any = None
 
     def __call__(self, batch: Batch) -> float:
@@ -105,7 +111,9 @@ class Stepper:
     def _update(self, batch: Batch, sample_weight: tf.Tensor) -> tf.Tensor:
         loss, gradients = self._accumulated(batch, sample_weight)
         # Summed first, so that every replica clips, and sees an overflow, alike.
-        gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
+        self._apply(tf.distribute.get_replica_context().all_reduce("SUM", gradients))
+        return loss
+
+    def _clip_and_apply(self, gradients: list[tf.Tensor]) -> None:
         gradients, _ = tf.clip_by_global_norm(gradients, self.optimizer.scale_loss(tf.constant(_CLIP_NORM)))
         self.optimizer.apply(gradients, self._job.trainable)
-        return loss
