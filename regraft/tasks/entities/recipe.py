@@ -5,7 +5,7 @@ import math
 from regraft.tasks.entities.settings import EntitySettings
 
 # The default number of epochs is what trains on about so many tokens, within these bounds.
-_TOKENS = 500_000
+_TOKENS = 700_000
 _GPU_TOKENS = 2_000_000
 _MIN_EPOCHS = 3
 _MAX_EPOCHS = 15

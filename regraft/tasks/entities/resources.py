@@ -9,7 +9,7 @@ from regraft.tasks.packed_resources import GB, portable_list, side_files, size_o
 
 __all__ = ["needs", "portable_list", "side_files", "size_of"]
 
-_CORE_SECONDS_PER_TOKEN = 0.0018
+_CORE_SECONDS_PER_TOKEN = 0.0012
 # The optimizer's state and a batch's activations.
 _TRAINING_MEMORY = 2 * GB
 # A file has a token's text, and its tag or its share of the spans.

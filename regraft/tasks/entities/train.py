@@ -102,6 +102,7 @@ class EntityJob(Job):
         self.state: Sequence[keras.Variable] = self.trainable
         # XLA compiles for each length, so on a GPU there are only a few.
         self.xla = devices.gpu
+        self.xla_update = not devices.gpu
         self._multiple = 32 if devices.gpu else 1
         self._run = runner(self._network, self._tagger)
         self._validated: dict[str, tuple[Score, Observations]] = {}
