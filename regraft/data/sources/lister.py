@@ -10,7 +10,7 @@ from regraft.data.sources import paths_as_columns
 from regraft.data.sources.paths import DataPath, SourceListing
 from regraft.data.splits import TEST, VALIDATION, held_out_only
 from regraft.data.tables import labels
-from regraft.errors import Problems
+from regraft.errors import Problems, RegraftError
 from regraft.settings import CommonSettings, ListOptions
 from regraft.spool import Spool
 
@@ -87,6 +87,8 @@ def joined(task: str, listings: Sequence[SourceListing]) -> Listing:
 
 def _without_unlabelled(list_path: PathLister, data: DataPath) -> SourceListing:
     """Lists a path, without its held-out splits that have no labels. They count as ignored."""
+    if not storage.is_remote(data.path) and (entry := storage.stat(data.path)) and not entry.size:
+        raise RegraftError(f"{data.display_name} is empty. Check the path, or export the data again.")
     try:
         listed = list_path(data)
     except unlabelled.NoLabelsError as error:

@@ -331,3 +331,9 @@ def test_a_models_columns_are_not_taken_blindly(tmp_path):
     titles = write_csv(tmp_path / "b.csv", [(text,) for text in TEXTS], ("title",))
     with pytest.raises(RegraftError, match='trained from "title,body"'):
         predicted(titles, ["title", "body", "label"], {"text_column": "title,body"})
+
+
+def test_an_empty_file_is_called_empty_whatever_the_task(tmp_path):
+    data = str(written(tmp_path / "a.jsonl", []))
+    with pytest.raises(RegraftError, match=r"a\.jsonl is empty"):
+        list_data(detect_task(data), data, TaskSettings())
