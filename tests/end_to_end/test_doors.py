@@ -344,6 +344,7 @@ class Door(NamedTuple):
     refuses: tuple[str, ...] = ()  # these cases, and no others
     tolerance: float = TOLERANCE
     marks: tuple = ()
+    reads_one_window: bool = False
 
 
 DOORS = {
@@ -361,6 +362,7 @@ DOORS = {
             tasks=("text",),
             tolerance=tolerance,
             marks=(pytest.mark.parity,),
+            reads_one_window=True,
         )
         for dtype, tolerance in {"float32": TOLERANCE, "float16": 0.01, "bfloat16": 0.07}.items()
     },
@@ -381,8 +383,11 @@ def test_the_model_answers_otherwise_for_each_input_misread(task, model_for):
 )
 def test_a_door_answers_as_python_does_or_refuses(task, name, model_for):
     model, door, cases = model_for(task), DOORS[name], CASES[task]
-    answers = door.ask(model, [case.given for case in cases.values()])
-    rows = list(zip(cases, answers, model.expected, strict=True))
+    answers, expected = door.ask(model, given := [case.given for case in cases.values()]), model.expected
+    if door.reads_one_window:
+        cut = regraft.load(model.folder, max_tokens=model.loaded.network.architecture.max_seq_length)
+        expected = in_python(SimpleNamespace(**vars(model) | {"loaded": cut}), given)
+    rows = list(zip(cases, answers, expected, strict=True))
     assert {case for case, found, _ in rows if found is None} == cases.keys() & door.refuses
     assert [row for row in rows if row[1] and not row[1].agrees_with(row[2], door.tolerance)] == []
 
