@@ -337,3 +337,9 @@ def test_an_empty_file_is_called_empty_whatever_the_task(tmp_path):
     data = str(written(tmp_path / "a.jsonl", []))
     with pytest.raises(RegraftError, match=r"a\.jsonl is empty"):
         list_data(detect_task(data), data, TaskSettings())
+
+
+@pytest.mark.parametrize("header", [("text", "label"), None])
+def test_a_table_whose_texts_begin_with_a_few_names_is_still_a_table(header, tmp_path):
+    rows = [(f"{['ann', 'bo'][n % 2]} says {text}", label) for n, (text, label) in enumerate(ROWS)]
+    assert [row[:2] for row in read_texts(write_csv(tmp_path / "a.csv", rows, header))[1]] == rows

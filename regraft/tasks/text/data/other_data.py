@@ -69,5 +69,6 @@ def refuse_spans(columns: Columns, sample: Sample, subject: str) -> None:
 def spans_error(subject: str) -> RegraftError:
     return RegraftError(
         f"{subject} marks entities or other spans in its texts, and text classification labels whole texts.\n"
-        "Write a table with the columns text and label, or name such a column with --label-column."
+        "To tag them, give --task entities. Otherwise write a table with the columns text and label, or name "
+        "such a column with --label-column."
     )

@@ -63,13 +63,15 @@ def has_label_first(start: Start, known: Collection[str] = ()) -> bool:
     if any("\t" in line for line in start.lines) or 2 * sum(is_prose(row[-1]) for row in rows) <= len(rows):
         return False
     signed = sum(count for word, count in firsts.items() if re.search(r'[,;|"(]', word))
-    if signed > (1 - _NEARLY_ALL) * len(rows) or HEADER_CELL.search(start.lines[0]):
+    has_header = any(map(HEADER_CELL.search, re.split(r"[,;|]", start.lines[0])))
+    if signed > (1 - _NEARLY_ALL) * len(rows) or has_header or separator_before_labels(start.lines):
         return False
     if known and sum(firsts[label] for label in known) <= 0.5 * len(rows):
         return False
     ordinary = [word for word in firsts if _ORDINARY_WORD.fullmatch(word) and not word.isupper()]
     opening = sum(row[0] in ordinary and row[0].istitle() and row[-1][0].islower() for row in rows)
-    recur = sum(count for count in firsts.values() if count > 2) > _NEARLY_ALL * len(rows) and len(firsts) > 1
+    recurring = [count for count in firsts.values() if count > 2]
+    recur = sum(recurring) > _NEARLY_ALL * len(rows) and len(recurring) > 1
     openers = sum(firsts[word] for word in ordinary if _OPENERS.fullmatch(word))
     return (recur or bool(known)) and 2 * opening < len(rows) and openers <= (1 - _NEARLY_ALL) * len(rows)
 
