@@ -99,14 +99,19 @@ def _differences(
     truth: Collection[Span], predicted: Collection[Span]
 ) -> Iterator[tuple[str, Span | None, Span | None]]:
     """Yields the kind of each mistake, with the expected span and the one that was given."""
-    unmet = sorted(set(truth) - set(predicted))
+    later = sorted(set(truth) - set(predicted), reverse=True)
+    unmet = list[Span]()
     for given in sorted(set(predicted) - set(truth)):
+        while later and later[-1].start < given.end:
+            unmet.append(later.pop())
+        yield from (("missed", span, None) for span in unmet if span.end <= given.start)
+        unmet = [span for span in unmet if span.end > given.start]
         near = [span for span in unmet if span.overlaps(given)]
         same_place = [span for span in near if span._replace(label=given.label) == given]
         if expected := next(iter(same_place or near), None):
             unmet.remove(expected)
         yield "mistyped" if same_place else "wrong_edges" if near else "invented", expected, given
-    yield from (("missed", span, None) for span in unmet)
+    yield from (("missed", span, None) for span in (*unmet, *later))
 
 
 def _figures(rows: CountRows) -> dict[str, Any]:

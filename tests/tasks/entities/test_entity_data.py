@@ -1,5 +1,8 @@
 """Every form gives the same texts and spans, and no span is lost or moved in silence."""
 
+import contextlib
+import csv
+import io
 import json
 
 import pyarrow as pa
@@ -28,6 +31,8 @@ SCHEMES = {
     "IOB2": ["O", "B-PER", "I-PER", "B-PER", "O", "B-LOC", *REST],
     "IOB1": ["O", "I-PER", "I-PER", "B-PER", "O", "I-LOC", *REST],
     "IOBES": ["O", "B-PER", "E-PER", "S-PER", "O", "S-LOC", *REST],
+    "BMES": ["O", "B-PER", "M-PER", "B-PER", "O", "S-LOC", *REST],
+    "suffixes": ["O", "PER-B", "PER-I", "PER-B", "O", "LOC-B", *REST],
     "BILOU": ["O", "B-PER", "L-PER", "U-PER", "O", "U-LOC", *REST],
 }
 TAGS = SCHEMES["IOB2"]
@@ -76,6 +81,11 @@ def ann(text):
     )
 
 
+def as_csv(table):
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(table)
+    return text.getvalue()
+
+
 def spacy_2(words):
     tokens = [{"orth": word, "ner": tag} for word, tag in zip(words, SCHEMES["BILOU"], strict=True)]
     return {"id": 0, "paragraphs": [{"sentences": [{"tokens": tokens}]}]}
@@ -87,6 +97,13 @@ FILES = {
         "eng.txt": "-DOCSTART- -X- -X- O\n\n" + conll(TAGS, "{word} NNP B-NP {tag}").replace("NP O", "VP O")
     },
     "numbered": {"a.tsv": conll(TAGS, "{number}\t{word}\t{tag}\tO", "# source = a page\n")},
+    "tag first": {"a.bio": conll(TAGS, "{tag}\t{word}")},
+    "ids first": {"a.conll": conll(TAGS, "doc/1 0 {number} {word} {tag}", "# text = I saw it so\n")},
+    "label studio csv": {
+        "a.csv": as_csv(
+            [("text", "label"), *((t, json.dumps(named("start", "end", "labels"))) for t in TEXTS)]
+        )
+    },
     "datasets": {
         "a.jsonl": lines(lambda text: {"tokens": text.split(), "pos_tags": [1] * 11, "ner_tags": TAGS})
     },
@@ -138,8 +155,13 @@ def test_a_form_is_detected_and_read_however_it_was_saved(form, saving, tmp_path
 
 
 def test_bare_types_are_the_scheme_io(tmp_path):
-    (data := tmp_path / "a.tsv").write_text(conll([tag[2:] or tag for tag in TAGS]))
-    assert read(data)[0] == (TEXTS[0], [("Ann Lee Bo", "PER"), ("Zürich", "LOC")])
+    (data := tmp_path / "a.tsv").write_text(
+        "word\ttag\n#Bath\tLOC\n\n" + conll([tag[2:] or tag for tag in TAGS])
+    )
+    assert read(data)[:2] == [
+        ("#Bath", [("#Bath", "LOC")]),
+        (TEXTS[0], [("Ann Lee Bo", "PER"), ("Zürich", "LOC")]),
+    ]
 
 
 def test_several_docstart_lines_make_documents_of_the_sentences(tmp_path):
@@ -227,18 +249,42 @@ def test_what_offsets_count_is_recognised_for_the_whole_file(length, about, is_i
 
 def test_offsets_that_fit_in_two_ways_or_in_none_are_asked_about(tmp_path):
     data = write_objects(tmp_path / "a.jsonl", [{"text": "😀他住在北京市", "label": [[5, 7, "LOC"]]}])
-    with pytest.raises(RegraftError, match="--offsets characters or --offsets utf-16"):
+    with pytest.raises(RegraftError, match="two ways"):
         read(data)
-    assert read(data, offsets="utf-16")[0][1] == [("北京", "LOC")]
+    assert read(data, offsets="utf-16", inclusive_ends=False)[0][1] == [("北京", "LOC")]
     write_objects(data, ({"text": text, "label": [[21, 22, "LOC"]]} for text in TEXTS))
     with pytest.raises(RegraftError, match="6 of the 6 spans"):
         read(data)
 
 
+@pytest.mark.parametrize("odd", [[2, 99, "PER"], [2, 2, "PER"], [2, 4, "PER"]])
+def test_one_careless_span_never_shifts_the_others_where_words_have_no_spaces(odd, tmp_path):
+    given = [{"text": f"今天张三丰去了北京大学上第{n}节课", "label": [[2, 5, "PER"]]} for n in range(30)]
+    with contextlib.suppress(RegraftError):
+        assert read(write_objects(tmp_path / "a.jsonl", [*given, given[0] | {"label": [odd]}]))[0][1] == [
+            ("张三丰", "PER")
+        ]
+    assert read(tmp_path / "a.jsonl", offsets="characters", inclusive_ends=False)[0][1] == [("张三丰", "PER")]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"entities": [{"name": "Ann"}], "label": "a"},
+        {"tokens": ["Ann", "left"], "labels": ["news", "people"]},
+        {"spans": [[0, 3, "PER"]], "topic": "people"},
+    ],
+)
+def test_data_for_classifying_is_not_claimed(more, tmp_path):
+    assert (
+        detect_task(str(write_objects(tmp_path / "a.jsonl", ({"text": t} | more for t in TEXTS)))) == "text"
+    )
+
+
 @pytest.mark.parametrize(
     ("span", "problem"),
     [
-        ([2, 99, "PER"], "has a span from 2 to 99, which is not inside its text"),
+        ([2, 99, "PER"], "has a span from 2 to 99, which is not between characters of its text"),
         (
             {"start": 2, "end": 5, "label": "PER", "text": "Eve"},
             'has a span from 2 to 5 that should be "Eve", and is "Ann"',
@@ -298,6 +344,7 @@ def test_a_copy_with_other_spans_is_rejected_and_a_changed_span_changes_the_data
 def test_marks_are_told_from_a_texts_own_brackets(tmp_path):
     text = "see [this](link) by Ann [1]"
     assert spans_in("see [this](link) by [Ann [1]](PER)", text) == [Span(20, 27, "PER")]
+    assert spans_in("[[Ann]](PER)", "[Ann]") == [Span(0, 5, "PER")]
     data = write_csv(
         tmp_path / "a.csv", [(text, text), (text, "by [Ann](PER)"), (text, "")], ("text", "marked")
     )

@@ -18,6 +18,8 @@ from regraft.tasks.entities.settings import EntitySettings, OffsetUnit
 # Careless marking explains this share of spans that miss their words, and no more.
 _MOST_MISFITS = 0.25
 _FEWEST_MISFITS = 3
+# A reading is taken over the usual one if it mends this share of the spans that it moves.
+_LEAST_MENDED = 0.25
 # For each unit, the characters that do not count as 1, and what they count as.
 _WIDTHS: dict[str, tuple[re.Pattern[str], Callable[[str], int]]] = {
     "utf-16": (re.compile(r"[\U00010000-\U0010ffff]"), lambda character: 2),
@@ -45,13 +47,18 @@ class Offsets(NamedTuple):
     is_inclusive: bool = False
 
     def span_in(self, text: str, given: Span) -> Span | None:
-        """Returns a span with Python's offsets, or None if it does not lie in the text."""
+        """Returns a span with Python's offsets, or None unless both lie between the text's characters."""
         positions = _positions(text, self.unit)
         last = given.end + self.is_inclusive
         if not 0 <= given.start <= last <= positions[-1]:
             return None
         end = bisect.bisect_left(positions, last)
-        return given._replace(start=min(bisect.bisect_right(positions, given.start) - 1, end), end=end)
+        start = bisect.bisect_right(positions, given.start) - 1
+        is_exact = (positions[start], positions[end]) == (given.start, last)
+        return given._replace(start=min(start, end), end=end) if is_exact else None
+
+    def flags(self) -> str:
+        return f"--offsets {self.unit} --{'no-' * (not self.is_inclusive)}inclusive-ends"
 
     def describe(self) -> str:
         parts = [f"offsets in {self.unit}"] * (self.unit != "characters") + [
@@ -86,20 +93,27 @@ class Tally:
         self._spans = 0
         self._misfits = collections.Counter[Offsets]()
         self._examples = dict[Offsets, str]()
+        self._moved = collections.Counter[Offsets]()  # from where the first reading has them
         self._hashes = dict.fromkeys(self._readings, 0)  # equal for readings that give the same spans
+        self._is_unspaced = False
 
     def add(self, entry: Entry) -> None:
         for given, stated in entry.marked() if entry.has_offsets and not entry.problem else ():
             self._spans += 1
-            for reading in self._readings:
-                span = reading.span_in(entry.text, given)
+            spans = [reading.span_in(entry.text, given) for reading in self._readings]
+            for reading, span in zip(self._readings, spans, strict=True):
                 self._hashes[reading] = hash((self._hashes[reading], span))
+                self._moved[reading] += span != spans[0]
                 if not _fits(entry.text, span, stated):
                     self._misfits[reading] += 1
                     self._examples.setdefault(reading, entry.text[given.start : given.end][:40])
+                elif (
+                    span and entry.text[span.end - 1 : span.end + 1].isalpha() and span.end < len(entry.text)
+                ):
+                    self._is_unspaced = True
 
     def choose(self, name: str) -> Offsets:
-        """Returns the reading that fits best. Raises if none fits, or if two units fit alike and differ."""
+        """Returns the reading that fits best. Raises if none fits, or if another might be as right."""
         best = min(self._readings, key=self._misfits.__getitem__)
         misfits = self._misfits[best]
         if not self._is_told and misfits >= _FEWEST_MISFITS and misfits > _MOST_MISFITS * self._spans:
@@ -107,15 +121,19 @@ class Tally:
                 f"{misfits:,} of the {self._spans:,} spans in {name} do not lie on their words, like "
                 f'"{printable(self._examples[best])}", whatever their offsets count.\n'
                 "Check that the texts are those that were marked. If the spans are right as they are, give "
-                f"--offsets {best.unit}."
+                f"{best.flags()}."
             )
-        for other in self._readings:
-            # Where words have no spaces between them, every reading fits, and bytes would tie with any.
-            is_rival = other.is_inclusive == best.is_inclusive and other.unit != "bytes"
-            if is_rival and self._misfits[other] == misfits and self._hashes[other] != self._hashes[best]:
-                raise RegraftError(
-                    f"The offsets in {name} fit both as {best.unit} and as {other.unit}, with different "
-                    f"spans.\nGive --offsets {best.unit} or --offsets {other.unit}. JavaScript and Java "
-                    "count in utf-16."
-                )
+        if rival := next((other for other in self._readings if self._rivals(other, best)), None):
+            raise RegraftError(
+                f"The offsets in {name} can be read in two ways, which give different spans.\n"
+                f"Give {best.flags()}, or {rival.flags()}. JavaScript and Java count in utf-16."
+            )
         return best
+
+    def _rivals(self, other: Offsets, best: Offsets) -> bool:
+        lead = self._misfits[other] - self._misfits[best]
+        if other == self._readings[0]:
+            return lead < _LEAST_MENDED * self._moved[best]
+        # Between spaces, an inclusive end fits as well only by taking in a full stop.
+        is_open = other.is_inclusive == best.is_inclusive or self._is_unspaced
+        return is_open and not lead and self._hashes[other] != self._hashes[best]

@@ -71,7 +71,7 @@ def _spans(entry: Entry, offsets: Offsets) -> tuple[list[Span], str]:
         span = offsets.span_in(entry.text, given) if entry.has_offsets else given
         place = f"has a span from {given.start} to {given.end}"
         if not span:
-            return [], f"{place}, which is not inside its text"
+            return [], f"{place}, which is not between characters of its text"
         if not holds(entry.text, span, stated):
             found = entry.text[span.start : span.end]
             return [], printable(f'{place} that should be "{str(stated)[:40]}", and is "{found[:40]}"')

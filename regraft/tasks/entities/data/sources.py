@@ -2,9 +2,9 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from regraft import storage
 from regraft.data import parquet, split_columns, splits
@@ -13,26 +13,28 @@ from regraft.data.sources.folders import choose_tables, content_folder, is_side_
 from regraft.data.sources.paths import DataPath, SourceListing, unpack
 from regraft.data.sources.sample import MAX_SAMPLE_ROWS, Match, Sample, TableStart
 from regraft.data.tables import START_BYTES, json_lines
-from regraft.data.tables.table import key, too_many_rows
+from regraft.data.tables.table import HINT_COLUMN, Table, too_many_rows
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.settings.base import SOURCE_TRAITS
 from regraft.settings.reading import Reading
 from regraft.tasks.entities.data import forms, offsets
-from regraft.tasks.entities.data.forms import brat, conll, containers, marked_table, objects
+from regraft.tasks.entities.data.forms import brat, conll_columns, containers, marked_table, objects
 from regraft.tasks.entities.data.forms.base import HINT, Asked, Entry
 from regraft.tasks.entities.data.rows import Layout, entries_of
 from regraft.tasks.entities.settings import EntitySettings
 
 _SAMPLED_FILES = 5
-_CLASS_KEYS = ("label", "intent", "cats", "accept", "category", "class", "sentiment")
+# In a table's cell: a list of spans, as JSON or from Parquet, or a text with marks.
+_SPANS = re.compile(r"""\[?\s*\{[^{}]*["']start\w*["']:""")
+_MARKS = re.compile(r"\]\([^()\n]+\)")
 _READING = {*EntitySettings.names_with(*SOURCE_TRAITS), "trained"}
 
 
 def match(sample: Sample) -> Match:
     """Says how sure it is that the data marks entities."""
     names = [name for name in sample.names() if not is_side_file(name)]
-    if any(name.endswith(brat.SUFFIX) for name in names):
+    if {brat.annotations_of(name) for name in names if name.endswith(".txt")} & {*names}:
         return Match.CERTAIN
     starts = (TableStart(sample.start_of(name, START_BYTES)) for name in names[:_SAMPLED_FILES])
     return max(map(_match_start, [*sample.table_starts, *starts]), default=Match.NO)
@@ -43,25 +45,26 @@ def _match_start(start: TableStart) -> Match:
         json_lines.first_values(start.text, MAX_SAMPLE_ROWS) if forms.is_json(start.text) else start.values
     )
     rows = [row for _, row in containers.unwrapped(enumerate(values)) if isinstance(row, dict)]
-    if any(map(objects.has_entities, rows)):
+    if any(map(objects.has_spans, rows)) or 2 * sum(map(objects.has_tags, rows)) > len(rows):
         # Where whole texts have labels too, the data is as likely meant for those.
-        return Match.VALUES if 2 * sum(map(_has_class, rows)) > len(rows) else Match.CERTAIN
-    if not values and conll.matches(start.text):
-        return Match.ALL_COLUMNS
-    for table in () if values else start.tables(marked_table.HEADER_CELL):
-        header = table.header or next((cells for _, cells in table.rows), [])
-        has_tags = {*header} & {*objects.WORD_KEYS} and {*header} & {*objects.TAG_KEYS} - {"label"}
-        has_spans = {*header} & {"entities", "spans", "ents"} and not {*header} & {*_CLASS_KEYS}
-        if (table.header and (has_tags or has_spans)) or set(map(key, header)) >= {*marked_table.COLUMNS}:
-            return Match.ALL_COLUMNS
-    return Match.NO
+        return Match.VALUES if 2 * sum(map(objects.has_class, rows)) > len(rows) else Match.CERTAIN
+    if values:
+        return Match.NO
+    is_own = conll_columns.matches(start.text) or any(
+        map(_has_entities, start.tables(marked_table.HEADER_CELL))
+    )
+    return Match.ALL_COLUMNS if is_own else Match.NO
 
 
-def _has_class(row: dict[str, Any]) -> bool:
-    values = (row.get(name) for name in _CLASS_KEYS)
-    firsts = (value[0] if isinstance(value, list) else value for value in values if value)
-    has_tags = objects.first_of(row, objects.WORD_KEYS, list) and isinstance(row.get("label"), list)
-    return not has_tags and (any(isinstance(value, str) for value in firsts) or bool(row.get("cats")))
+def _has_entities(table: Table) -> bool:
+    rows = [cells for _, cells in table.rows[:MAX_SAMPLE_ROWS]]
+    header = table.header or (rows.pop(0) if rows else [])
+    columns = dict(zip(header, itertools.zip_longest(*rows, fillvalue=""), strict=False))
+    if {*marked_table.COLUMNS} <= columns.keys():
+        return HINT_COLUMN in columns or any(map(_MARKS.search, columns[marked_table.COLUMNS[1]]))
+    spans = {name for name, texts in columns.items() if any(map(_SPANS.match, texts))}
+    has_tags = table.header and {*header} & {*objects.WORD_KEYS} and {*header} & {*objects.TAG_KEYS[:3]}
+    return bool(spans or has_tags) and not {*header} & {*objects.CLASS_KEYS} - spans
 
 
 def refuse_unfit(listing: Listing, options: EntitySettings) -> None:

@@ -1,4 +1,4 @@
-"""Reads a tag for each word as spans, in IO, IOB1, IOB2, IOBES or BILOU."""
+"""Reads a tag for each word as spans, in IO, IOB1, IOB2, IOBES, BILOU or BMES."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from regraft.tasks.entities.data.documents import Span
 
 OUTSIDE = "O"
-PREFIXED = re.compile(r"([BIESLU])[-_](.+)|([BIESLU])")
+_PREFIXED = re.compile(r"(?P<prefix>[BIESLUM]|[bi](?=-))(?:[-_](?P<type>.+))?")
+_SUFFIXED = re.compile(r"(?P<type>.+)-(?P<prefix>[BIESLU])")
 # The type in data whose tags are only B, I and O.
 _UNTYPED = "ENTITY"
 
@@ -15,8 +16,13 @@ def parse(tag: str) -> tuple[str, str]:
     """Returns a tag's prefix and its type. Outside an entity, both are empty."""
     if tag == OUTSIDE:
         return "", ""
-    found = PREFIXED.fullmatch(tag)
-    return (found[1] or found[3], found[2] or _UNTYPED) if found else ("I", tag)
+    found = _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag)
+    return (found["prefix"].upper().replace("M", "I"), found["type"] or _UNTYPED) if found else ("I", tag)
+
+
+def is_plain(tag: str) -> bool:
+    """Tells whether a value can be nothing but a tag, unlike a bare type."""
+    return parse(tag) != ("I", tag)
 
 
 def spans_of(tags: Iterable[str]) -> list[Span]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from regraft.data import parquet, tables
 from regraft.data.tables import json_lines, xlsx
 from regraft.storage.text import skim
-from regraft.tasks.entities.data.forms import brat, conll, containers, marked_table
+from regraft.tasks.entities.data.forms import brat, conll, conll_columns, containers, marked_table
 from regraft.tasks.entities.data.forms.base import Asked, Entry
 
 FILES = "files"
@@ -43,4 +43,4 @@ def of_file(path: str) -> str:
     start = "" if data.startswith(xlsx.MAGIC_NUMBER) else skim(data)
     if is_json(start):
         return "json"
-    return "conll" if conll.matches(start) else TABLE if _TABLE_NAME.search(path) else FILES
+    return "conll" if conll_columns.matches(start) else TABLE if _TABLE_NAME.search(path) else FILES

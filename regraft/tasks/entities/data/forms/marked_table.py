@@ -1,7 +1,10 @@
-"""Reads a table of texts, each with a copy in which its entities are marked like [Ann](PER)."""
+"""Reads a table of texts, with their spans as JSON or as marks like [Ann](PER) in a copy of each."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from regraft.data import tables
 from regraft.data.reasons import NO_LABEL
@@ -9,6 +12,7 @@ from regraft.data.tables.header import cell
 from regraft.data.tables.table import LINE_END, clean, key
 from regraft.errors import RegraftError, join_first
 from regraft.tasks.entities.data.documents import Span
+from regraft.tasks.entities.data.forms import objects
 from regraft.tasks.entities.data.forms.base import HINT, Asked, Entry
 from regraft.tasks.entities.data.forms.objects import TEXT_KEYS
 
@@ -35,6 +39,10 @@ def spans_in(marked: str, text: str) -> list[Span] | None:
     while at < len(marked):
         closing = start is not None and _CLOSING.match(marked, at)
         if closing and start is not None and not text.startswith(closing[0], position):
+            # The entity's own opening bracket may have been taken for the text's.
+            start -= text[start - 1 : start] == "[" and text.count("]", start, position) > text.count(
+                "[", start, position
+            )
             spans.append(Span(start, position, closing[1].strip()))
             start = None
             at = closing.end()
@@ -49,6 +57,14 @@ def spans_in(marked: str, text: str) -> list[Span] | None:
     return spans if position == len(text) and start is None else None
 
 
+def _parsed(header: list[str], cells: list[str]) -> dict[str, Any]:
+    row: dict[str, Any] = dict(zip(header, cells, strict=False))
+    for name, text in row.items():
+        with contextlib.suppress(ValueError, RecursionError):
+            row[name] = json.loads(text) if text.startswith("[") else text
+    return row
+
+
 def read(asked: Asked) -> Iterator[Entry]:
     table = tables.read_prose(asked.path, asked.name, asked.options, HEADER_CELL)
     rows = iter(table.rows)
@@ -57,7 +73,10 @@ def read(asked: Asked) -> Iterator[Entry]:
     options = asked.options.as_trained(["text_column"], header)
     wanted = [options.text_column] if options.text_column else TEXT_KEYS
     column = next((names.index(key(name)) for name in wanted if key(name) in names), None)
-    if asked.labelled and (column is None or COLUMNS[1] not in names):
+    is_marked = COLUMNS[1] in names or any(
+        objects.has_spans(_parsed(header, cells)) for _, cells in table.rows
+    )
+    if asked.labelled and (column is None or not is_marked):
         raise RegraftError(
             f"{asked.name} has no entities in a form that Regraft reads.\n{HINT}, or CoNLL's form."
         )
@@ -74,6 +93,8 @@ def read(asked: Asked) -> Iterator[Entry]:
             )
         elif not asked.labelled:
             yield Entry(line, cell(cells, column))
+        elif COLUMNS[1] not in names:
+            yield objects.entry_of(_parsed(header, cells) | {"text": cell(cells, column)}, line, asked)
         else:
             text, marked = (
                 LINE_END.sub("\n", clean(cell(cells, n))) for n in (column, names.index(COLUMNS[1]))

@@ -1,6 +1,7 @@
 """Reads one object of JSON or row of Parquet: words with tags, or a text with spans."""
 
 import collections
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,15 +20,17 @@ WORD_KEYS = ("tokens", "words")
 TAG_KEYS = ("ner_tags", "ner", "tags", "labels", "label")
 _SPAN_KEYS = (
     *("entities", "ents", "spans", "textSegmentAnnotations", "text_segment_annotations"),
-    *("label", "labels", "ner"),
+    *("label", "labels", "ner", "annotations", "Entities"),
 )
-_STARTS = ("start", "start_offset", "startOffset", "start_char", "begin")
-_ENDS = ("end", "end_offset", "endOffset", "end_char")
-_TYPES = ("label", "labels", "displayName", "display_name", "type", "entity", "tag")
+CLASS_KEYS = ("label", "intent", "cats", "accept", "category", "class", "sentiment", "topic", "emotion")
+_NUMBER = re.compile(r"(\d+)(\.0)?")
+_STARTS = ("start", "start_offset", "startOffset", "start_char", "begin", "begin_offset", "BeginOffset")
+_ENDS = ("end", "end_offset", "endOffset", "end_char", "EndOffset")
+_TYPES = ("label", "labels", "displayName", "display_name", "type", "entity", "tag", "Type")
 
 
 def first_of(row: Object, keys: Sequence[str], kind: type) -> Any:
-    return next((row[key] for key in keys if isinstance(row.get(key), kind)), None)
+    return next((row[key] for key in keys if row.get(key) is not None and isinstance(row[key], kind)), None)
 
 
 def objects_in(value: Any) -> list[Object]:
@@ -41,7 +44,7 @@ def _span(item: Any) -> tuple[Span, str | None]:
         stated = item.get("text") if isinstance(item.get("text"), str) else None
         start, end, label = (first_of(item, keys, object) for keys in (_STARTS, _ENDS, _TYPES))
         # Vertex AI leaves out an offset of 0.
-        start = 0 if start is None and {"endOffset", "end_offset"} & item.keys() else start
+        start = 0 if start is None and {"displayName", "display_name"} & item.keys() else start
         item = [start, end, label[0] if isinstance(label, list) and len(label) == 1 else label]
     try:
         start, end, label = item[:3] if isinstance(item, list) else []
@@ -71,16 +74,39 @@ def _annotations(task: Object) -> list[Object] | None:
 def _regions(annotation: Object) -> list[Object]:
     """Returns a span for each label of each region."""
     values = objects_in([result.get("value") for result in objects_in(annotation.get("result"))])
-    regions = (value for value in values if "start" in value and isinstance(value.get("labels"), list))
-    return [region | {"labels": label} for region in regions for label in region["labels"]]
+    return [
+        value | {"labels": "/".join(map(str, label)) if isinstance(label, list) else label}
+        for value in values
+        for label in (first_of(value, ("labels", "taxonomy"), list) or () if "start" in value else ())
+    ]
 
 
-def has_entities(row: Object) -> bool:
-    """Tells whether an object plainly marks parts of its text."""
-    words = first_of(row, WORD_KEYS, list) or []
-    are_tags = (key for key in TAG_KEYS if isinstance(row.get(key), list) and len(row[key]) == len(words) > 1)
+def has_spans(row: Object) -> bool:
     lists = [*(row.get(key) for key in _SPAN_KEYS), *map(_regions, _annotations(row) or ())]
-    return any(are_tags) or any(isinstance(items, list) and any(map(_is_span, items[:1])) for items in lists)
+    return any(isinstance(items, list) and any(map(_is_span, items[:1])) for items in lists)
+
+
+def has_tags(row: Object) -> bool:
+    """Tells whether an object has words, and as many tags or numbers."""
+    tagged = list(map(str, _likeliest_tags(row, TAG_KEYS) or ()))
+    are_tags = any(tags.is_plain(tag) or _NUMBER.fullmatch(tag) for tag in tagged)
+    return are_tags and len(tagged) == len(first_of(row, WORD_KEYS, list) or ())
+
+
+def has_class(row: Object) -> bool:
+    """Tells whether an object's whole text has a label."""
+    results = (result for one in _annotations(row) or () for result in objects_in(one.get("result")))
+    values = (row.get(name) for name in CLASS_KEYS if not (name == "label" and has_tags(row)))
+    firsts = (value[0] if isinstance(value, list) else value for value in values if value)
+    has_choice = any(result.get("type") == "choices" for result in results)
+    return has_choice or bool(row.get("cats")) or any(isinstance(value, str | int) for value in firsts)
+
+
+def _likeliest_tags(row: Object, keys: Sequence[str]) -> list[Any] | None:
+    """Returns the first list that has tags like O and B-PER, or else the first."""
+    lists = [row[key] for key in keys if isinstance(row.get(key), list)]
+    plain = (items for items in lists if any(isinstance(tag, str) and tags.is_plain(tag) for tag in items))
+    return next(plain, lists[0] if lists else None)
 
 
 def _set_aside(how: str) -> BadInputError:
@@ -110,8 +136,9 @@ def _marks(row: Object, asked: Asked) -> list[Any]:
     else:
         # A list of words under "label" is the class of the whole text.
         lists = [row[key] for key in _SPAN_KEYS if isinstance(row.get(key), list)]
-        lists = [items for items in lists if not any(isinstance(item, str) for item in items)]
-    if not lists and row.get("answer") != "accept":
+        lists = [items for items in lists if not (items and all(isinstance(item, str) for item in items))]
+    # Prodigy, and Label Studio's short exports, leave out an empty list.
+    if not (lists or row.get("answer") == "accept" or row.get("annotation_id")):
         raise BadInputError(NO_LABEL)
     return next(filter(None, lists), [])
 
@@ -119,13 +146,13 @@ def _marks(row: Object, asked: Asked) -> list[Any]:
 def _tags(row: Object, count: int, asked: Asked) -> list[str] | None:
     """Returns the tags beside some words, or None if there are none."""
     options = asked.options.as_trained(["tag_column"], row).as_trained(["tag_names"])
-    given = first_of(row, [options.tag_column] if options.tag_column else TAG_KEYS, list)
+    given = _likeliest_tags(row, [options.tag_column] if options.tag_column else TAG_KEYS)
     if given is None or any(isinstance(tag, list | dict) for tag in given):
         return None
     if len(given) != count:
         raise BadInputError(f"has {count} words and {len(given)} tags")
-    given = list(map(str, given))
-    if any(tag.isdecimal() for tag in given) and not options.tag_names:
+    given = [found[1] if (found := _NUMBER.fullmatch(tag)) else tag for tag in map(str, given)]
+    if all(map(str.isdecimal, given)) and not options.tag_names:
         raise RegraftError(
             f"The tags in {asked.name} are numbers. Name them from 0, like --tag-names O,B-PER,I-PER."
         )
@@ -160,9 +187,8 @@ def entry_of(row: Any, line: int, asked: Asked) -> Entry:
             return replace(entry, text=text, spans=spans)
         # Beside words alone, the offsets of spans would count words.
         if not asked.labelled or text is None:
-            return replace(
-                entry, text=text or " ".join(words), problem=NO_LABEL if asked.labelled and words else ""
-            )
+            problem = "has words, but neither a tag for each nor a text" if asked.labelled and words else ""
+            return replace(entry, text=text or " ".join(words), problem=problem)
         marked = list(map(_span, _marks(row, asked)))
     except BadInputError as error:
         return replace(entry, problem=error.args[0])
