@@ -32,10 +32,11 @@ class Match(enum.IntEnum):
     VALUES = 1  # some values could be its inputs
     ADDRESSES = 2  # some values could name its inputs
     COLUMN_NAME = 3  # a column has a usual name for its input
-    FILE_COLUMN = 4  # a column's name or ids lead to files of its kind
-    ALL_COLUMNS = 5  # every column that it needs is there by name
-    FILE_NAMES = 6  # cells name or hold files of its kind
-    CERTAIN = 7  # the format or the files are its alone, so no later task is asked
+    ANNOTATIONS = 4  # it has marks of the task's kind, which may be only a part of other data
+    FILE_COLUMN = 5  # a column's name or ids lead to files of its kind
+    ALL_COLUMNS = 6  # every column that it needs is there by name
+    FILE_NAMES = 7  # cells name or hold files of its kind
+    CERTAIN = 8  # the format or the files are its alone, so no later task is asked
 
 
 @dataclass(frozen=True)
