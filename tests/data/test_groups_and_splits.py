@@ -52,6 +52,11 @@ def texts(extras):
     return [{"text": f"this is text number {n}", "label": label(n), **x} for n, x in enumerate(extras)]
 
 
+def spans(extras):
+    marked = {"entities": [{"start": 0, "end": 3, "label": "PER"}]}
+    return [{"text": f"Ann is number {n}", **marked, **extra} for n, extra in enumerate(extras)]
+
+
 def questions(extras):
     return [row(str(n), f"Thing {n} is red.", "red") | extra for n, extra in enumerate(extras)]
 
@@ -96,7 +101,15 @@ SOURCES = {
     ("qa", "", "jsonl"): lambda folder, x: write_rows(folder / "q.jsonl", questions(x)),
     ("qa", "", "parquet"): lambda folder, x: write_parquet(folder / "q.parquet", questions(x)),
     ("qa", "", "squad"): nested_questions,
+    ("entities", "", "jsonl"): lambda folder, x: write_rows(folder / "e.jsonl", spans(x)),
+    ("entities", "", "parquet"): lambda folder, x: write_parquet(folder / "e.parquet", spans(x)),
+    ("entities", "", "csv"): lambda folder, x: write_table(
+        folder / "e.csv",
+        [{"text": f"Ann {n}", "marked": f"[Ann](PER) {n}", **one} for n, one in enumerate(x)],
+    ),
 }
+# Their rows take the same way as those of JSON lines, once they are parsed.
+_LIKE_JSON_LINES = ("csv", "xlsx", "parquet")
 # These have no columns. For each task, a file's extension and its content.
 FOLDERS = {("images", "folder"): ("png", image), ("text", FILES): ("txt", lambda n: b"text number %d" % n)}
 
@@ -112,7 +125,10 @@ def splits_by_number(account):
     return [row.split for row in rows]
 
 
-@pytest.fixture(params=SOURCES, ids=lambda source: "-".join(filter(None, source)))
+@pytest.fixture(
+    params=[pytest.param(s, marks=[pytest.mark.sweep] * (s[2] in _LIKE_JSON_LINES)) for s in SOURCES],
+    ids=lambda source: "-".join(filter(None, source)),
+)
 def read(request, tmp_path):
     def run(extra, **flags):
         (folder := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
@@ -123,7 +139,13 @@ def read(request, tmp_path):
 
 
 def test_these_are_all_the_sources():
-    expected = {("qa", ""), ("text", TABLE), ("text", FILES), *(("images", name) for name in READERS)}
+    expected = {
+        ("qa", ""),
+        ("entities", ""),
+        ("text", TABLE),
+        ("text", FILES),
+        *(("images", name) for name in READERS),
+    }
     assert {source[:2] for source in (*SOURCES, *FOLDERS)} == expected
     assert {task for task, _ in expected} == TASKS.keys()
 

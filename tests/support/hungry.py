@@ -25,6 +25,7 @@ class HungryJob:
 
     examples, measure, validate_first, trial_epochs, variable_length = 32, "accuracy", False, 0, ()
     usual_length = 0
+    xla_update = False
     scored_examples = 0
 
     def __init__(self, devices, fits=8, xla=False, **recipe):

@@ -186,7 +186,7 @@ def test_a_missing_file_is_never_taken_from_another_class(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "lists no images"),
+        ("", "is empty"),
         ("image,label\n", "lists no images"),
         ("x/1.jpg,cat\nx/2.jpg,dog\n", r'(?s)line 1: "x/1.jpg" was not found \(looked in .*--base-dir'),
         ("image,age,size\na.jpg,1,2\n", r"(?s)Its columns are: image, age, size.*--label-column"),

@@ -198,7 +198,7 @@ OTHER_DATA = [
 @pytest.mark.parametrize(("name", "content", "said"), OTHER_DATA, ids=range(len(OTHER_DATA)))
 def test_what_is_not_texts_with_labels_is_named_and_never_trained_on(name, content, said, tmp_path):
     data = write(tmp_path, {name: content})
-    assert detect_task(str(data)) == "text"
+    assert detect_task(str(data)) == ("entities" if "entities" in said else "text")
     with pytest.raises(RegraftError, match=said):
         pairs(data)
 

@@ -47,13 +47,12 @@ def _match_start(start: TableStart) -> Match:
     rows = [row for _, row in containers.unwrapped(enumerate(values)) if isinstance(row, dict)]
     if any(map(objects.has_spans, rows)) or 2 * sum(map(objects.has_tags, rows)) > len(rows):
         # Where whole texts have labels too, the data is as likely meant for those.
-        return Match.VALUES if 2 * sum(map(objects.has_class, rows)) > len(rows) else Match.CERTAIN
+        return Match.VALUES if 2 * sum(map(objects.has_class, rows)) > len(rows) else Match.ANNOTATIONS
     if values:
         return Match.NO
-    is_own = conll_columns.matches(start.text) or any(
-        map(_has_entities, start.tables(marked_table.HEADER_CELL))
-    )
-    return Match.ALL_COLUMNS if is_own else Match.NO
+    if conll_columns.matches(start.text):
+        return Match.ALL_COLUMNS
+    return Match.ANNOTATIONS if any(map(_has_entities, start.tables(marked_table.HEADER_CELL))) else Match.NO
 
 
 def _has_entities(table: Table) -> bool:
