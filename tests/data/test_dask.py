@@ -112,7 +112,7 @@ def test_a_local_run_keeps_its_shards_and_cache_in_the_bucket(beam, photos, one_
     assert again.metrics["examples"] == result.metrics["examples"]
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_a_run_on_kubeflow_sends_both_steps_to_the_cluster(beam, photos, one_layer_backbone, tmp_path):
     import distributed
 

@@ -187,7 +187,7 @@ def test_a_damaged_output_is_made_again(reruns):
     assert "strip_head" in reruns.changed.printed.splitlines()
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_a_run_squad_command_line_trains_a_model_that_answers(cli, tmp_path):
     held_out = colour_rows(20, seed=1)
     write_rows(tmp_path / "train.json", colour_rows(400))

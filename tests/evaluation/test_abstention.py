@@ -246,7 +246,9 @@ def test_a_trained_network_that_cannot_show_the_target_gives_no_model_yet(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("split", "epochs"), [("80/10/10", 0), ("50/40/10", 1)])
+@pytest.mark.parametrize(
+    ("split", "epochs"), [("80/10/10", 0), pytest.param("50/40/10", 1, marks=pytest.mark.sweep)]
+)
 def test_a_head_for_several_labels_is_kept_as_it_was_shown_unless_training_can_show_more(
     split, epochs, tmp_path
 ):
