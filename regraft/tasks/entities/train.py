@@ -1,8 +1,6 @@
 """Gives the training loop its batches, loss, validation and export for entity tagging."""
 
-import bisect
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,7 +20,7 @@ from regraft.records.manifest import Manifest
 from regraft.storage import fingerprints
 from regraft.tasks.entities import recipe, scoring
 from regraft.tasks.entities.backbone import DEFAULT_LENGTH, HEAD, TaggerCheckpoint, window_length
-from regraft.tasks.entities.data import repairs, tags
+from regraft.tasks.entities.data import tags
 from regraft.tasks.entities.data.documents import Document
 from regraft.tasks.entities.data.records import read_documents
 from regraft.tasks.entities.decoding import Tagging
@@ -30,24 +28,16 @@ from regraft.tasks.entities.network import TagNetwork, runner, write_saved_model
 from regraft.tasks.entities.objective import objective_for, times_predicted
 from regraft.tasks.entities.settings import EntitySettings
 from regraft.tasks.entities.tagger import INPUTS, Tagged, Tagger
-from regraft.tasks.entities.words import token_tags, words_of
+from regraft.tasks.entities.targets import IGNORED, tagged_windows, token_tags
 from regraft.tokens.batching import SORTED_BATCHES, grouped_by_length
 from regraft.tokens.encoders import provenance
 from regraft.tokens.padding import pad
-from regraft.tokens.windows import Window
 from regraft.training.memory import allocating_weights
 from regraft.training.optimizer import adamw
 from regraft.training.protocol import Batch, Devices, Job, Recipe, Start
 
 # Of the training texts, for the model's reference.
 _OBSERVED_TEXTS = 300
-_IGNORED = -1
-_TOKENIZED_AT_ONCE = 1000
-# The spaces that splitting a text into words adds around its punctuation.
-_ADDED_SPACE = re.compile(
-    r"(?<=\S) (?=[.,;:!?%)\]](?!\w)|'s\b|n't\b|[-/] \w)|(?<=[(\[]) (?=\S)|(?<=\S [-/]) (?=\w)"
-)
-_RESPACED_SHARE = 3
 
 
 class EntityJob(Job):
@@ -65,17 +55,14 @@ class EntityJob(Job):
         self.measure = self._measure.name
         self._checkpoint = TaggerCheckpoint(start.folder)
         config = self._checkpoint.config
-        earlier = (
-            Tagging.model_validate(ModelCard.read(start.folder).network)
-            if ModelCard.is_in(start.folder)
-            else None
-        )
+        card = ModelCard.read(start.folder) if ModelCard.is_in(start.folder) else None
+        earlier = Tagging.model_validate(card.network) if card and card.task == manifest.task else None
         length = window_length(
             config, options.max_seq_length, earlier.max_seq_length if earlier else DEFAULT_LENGTH
         )
         tagging = Tagging(tags=tags.iob2(self._labels), max_seq_length=length, viterbi=True)
         self._tagger = Tagger(self._checkpoint.tokenizer, tagging)
-        self._windows = list(self._training_windows())
+        self._windows = list(tagged_windows(read_documents(folder, TRAIN), self._tagger, self._labels))
         self.examples = len(self._windows)
         tokens = sum(len(window.ids) for window, _ in self._windows)
         epochs = recipe.epochs_for(options, tokens, devices.gpu)
@@ -125,20 +112,6 @@ class EntityJob(Job):
             head[name][own.index(tag)] = weights[name][earlier.tags.index(tag)]
         return weights | head
 
-    def _training_windows(self) -> Iterator[tuple[Window, np.ndarray]]:
-        """Yields each window with the tags of its ids."""
-        documents = enumerate(read_documents(self._folder, TRAIN))
-        varied = (one if number % _RESPACED_SHARE else respaced(one) for number, one in documents)
-        for group in batched(varied, _TOKENIZED_AT_ONCE):
-            for document, tokens in zip(
-                group, self._tagger.tokenizer.encode([d.text for d in group]), strict=True
-            ):
-                spans, _ = repairs.targets(document.text, document.spans)
-                numbers = token_tags(words_of(document.text, tokens), len(tokens.ids), spans, self._labels)
-                for window in self._tagger.windows_of(tokens.ids):
-                    own = numbers[window.first : window.first + window.length]
-                    yield window, np.pad(own, (window.offset, 1), constant_values=_IGNORED)
-
     def optimizer(self, steps: int) -> keras.Optimizer:
         return adamw(self.recipe, steps, self.trainable, decay="linear", epsilon=1e-6)
 
@@ -152,12 +125,12 @@ class EntityJob(Job):
         for number in rng.permutation(len(groups))[skip:]:
             windows, numbers = zip(*(self._windows[index] for index in groups[number]), strict=True)
             inputs = self._tagger.padded(windows, self._multiple)
-            padded, _ = pad(numbers, _IGNORED, self._multiple, self._tagger.tagging.max_seq_length)
+            padded, _ = pad(numbers, IGNORED, self._multiple, self._tagger.tagging.max_seq_length)
             yield inputs | {"tags": padded, "seeds": seeds[groups[number]]}
 
     def losses(self, batch: Batch) -> tf.Tensor:
         logits, _ = self._network(batch, seed=batch["seeds"][0])
-        counted = tf.cast(batch["tags"] != _IGNORED, tf.float32)
+        counted = tf.cast(batch["tags"] != IGNORED, tf.float32)
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(batch["tags"], 0), logits)
         return tf.reduce_sum(losses * counted, axis=1) / tf.maximum(tf.reduce_sum(counted, axis=1), 1)
 
@@ -175,10 +148,7 @@ class EntityJob(Job):
         with progress.meter("Validating", Manifest.read(self._folder).split(VALIDATION).examples):
             for document, tagged in self._tagged(VALIDATION):
                 results.add(document.spans, tagged.prediction)
-                known = [span for span in document.spans if span.label in self._labels]
-                numbers = token_tags(
-                    tagged.words, len(tagged.logits), repairs.targets(document.text, known)[0], self._labels
-                )
+                numbers = token_tags(document, tagged.words, len(tagged.logits), self._labels)
                 losses.append(-special.log_softmax(tagged.logits, axis=1)[np.arange(len(numbers)), numbers])
                 observed += [tagged] if len(observed) < MAX_VALIDATION_VECTORS else []
         score = Score(value=self._measure(results.rows()), loss=float(np.concatenate(losses).mean()))
@@ -205,14 +175,3 @@ class EntityJob(Job):
         # A copy in float32 and outside any strategy, so that it loads on any machine.
         write_saved_model(TagNetwork(self._checkpoint.config, weights), folder)
         return self._labels, self._tagger.tagging.model_dump()
-
-
-def respaced(document: Document) -> Document:
-    """Spaces punctuation as people write it. Data in words has "Paris ," and new texts do not."""
-    gone = [found.start() for found in _ADDED_SPACE.finditer(document.text)]
-
-    def moved(offset: int) -> int:
-        return offset - bisect.bisect_left(gone, offset)
-
-    spans = [span._replace(start=moved(span.start), end=moved(span.end)) for span in document.spans]
-    return Document(document.name, _ADDED_SPACE.sub("", document.text), spans)

@@ -1,13 +1,9 @@
 """Joins a text's tokens into words, which are what a model tags."""
 
-import bisect
-from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from regraft.backbones.text.tokenizer import Encoding
-from regraft.tasks.entities.data.documents import Span, trimmed, widened
+from regraft.tasks.entities.data.documents import trimmed, widened
 
 
 class Word(NamedTuple):
@@ -32,16 +28,3 @@ def words_of(text: str, tokens: Encoding) -> list[Word]:
         else:
             words.append(Word(*widened(text, start, end), number, number))
     return words
-
-
-def token_tags(words: Sequence[Word], count: int, spans: Iterable[Span], labels: Sequence[str]) -> np.ndarray:
-    """Returns the number of each of `count` tokens' tags, in the order of `tags.iob2`."""
-    numbers = np.zeros(count, np.int32)
-    for span in spans:
-        first = bisect.bisect_right(words, span.start, key=lambda word: word.end)
-        last = bisect.bisect_left(words, span.end, key=lambda word: word.start) - 1
-        if first <= last:
-            begin = 1 + 2 * labels.index(span.label)
-            numbers[words[first].first : words[last].last + 1] = begin + 1
-            numbers[words[first].first] = begin
-    return numbers

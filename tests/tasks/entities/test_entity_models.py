@@ -24,7 +24,7 @@ from regraft.steps.report import write_report
 from regraft.tasks import list_data
 from regraft.tasks.entities.data import rows
 from regraft.tasks.entities.data.documents import Document, Span, cuts_word
-from regraft.tasks.entities.train import respaced
+from regraft.tasks.entities.targets import respaced
 from regraft.tasks.settings import EvaluateOptions, TaskSettings
 from regraft.training.protocol import Start
 
