@@ -1,20 +1,22 @@
-"""Measures entity tagging: default runs, and an imported model against Transformers.
+"""Measures entity tagging: default runs, and an imported model and training against Transformers.
 
     python benchmarks/entities.py DIR SCRATCH_DIR [CASE ...]
 
-DIR holds ncbi_disease and wnut17. The cases are the functions in CASES, and by default all run. `imported`
-needs PyTorch: make .venv-torch/.installed
+DIR holds ncbi_disease and wnut17. The cases are the functions in CASES, and by default all run. The last
+two need PyTorch: make .venv-torch/.installed
 """
 
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from measuring import REGRAFT, measure
 
 TORCH = Path(__file__).parents[1] / ".venv-torch/bin/python"
 IMPORTED = "dslim/bert-base-NER"
+SAMPLED_SENTENCES = 1200
 PIPELINE = """
 import json, sys
 from transformers import pipeline
@@ -53,7 +55,42 @@ def imported(data: Path, scratch: Path) -> None:
     print(f"| {IMPORTED} | The same entities in {same:,} of {len(ours):,} sentences |")
 
 
-CASES = {case.__name__: case for case in (ncbi, wnut, imported)}
+def speed(data: Path, scratch: Path) -> None:
+    """One epoch on NCBI's first sentences, timed after its first step, and scored on validation data."""
+    from regraft.checkpoints.strip import strip_head
+    from regraft.tasks import task_named
+    from regraft.tasks.settings import TaskSettings
+    from regraft.training.devices import visible_devices
+    from regraft.training.protocol import Start
+    from regraft.training.step import Stepper
+
+    source = data / "ncbi_disease/conll"
+    sample = scratch / "sample.tsv"
+    sample.write_text("\n\n".join((source / "train.tsv").read_text().split("\n\n")[:SAMPLED_SENTENCES]))
+    task = task_named("entities")
+    model = task.defaults["fine-tune"]["model"]
+    baseline = Path(__file__).parent / "baselines/torch_entities.py"
+    theirs = measure(TORCH, baseline, model, sample, source / "devel.tsv").result()
+
+    backbone, records = (str(scratch / name) for name in ("backbone", "records"))
+    strip_head(model, backbone)
+    flags = "--validation-data", source / "devel.tsv", "--split", "100/0/0", "--model", backbone
+    measure(REGRAFT, "preprocess", sample, *flags, "--out", records)
+    job = task.job(records, Start(backbone), TaskSettings(epochs=1), visible_devices(), "")
+    first, *batches = job.batches(0, 0)
+    step = Stepper(job, visible_devices(), 1 + len(batches))
+    step(first)
+    began = time.monotonic()
+    for batch in batches:
+        step(batch)
+    seconds = time.monotonic() - began
+    ours = f"{seconds:.0f} s, F1 {job.validate().value:.1%}"
+    print(
+        f"| {ours} | {theirs['seconds']:.0f} s, F1 {theirs['f1']:.1%} | {theirs['seconds'] / seconds:.2f} |"
+    )
+
+
+CASES = {case.__name__: case for case in (ncbi, wnut, imported, speed)}
 
 if __name__ == "__main__":
     folder, work = map(Path, sys.argv[1:3])
