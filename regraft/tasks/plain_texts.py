@@ -1,11 +1,13 @@
-"""Takes one text from a command's argument or from a file that was sent, for any task that reads texts."""
+"""Takes texts from a command's argument, from Python or from a file that was sent, for any task."""
 
 import json
 import re
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from regraft import storage
 from regraft.data.tables import prose
-from regraft.errors import RegraftError
+from regraft.errors import BadInputError, RegraftError
 from regraft.storage.text import decode
 from regraft.tasks.inputs import Upload
 
@@ -17,6 +19,8 @@ _JSON_START = re.compile(r"""\s*('?\{|\[\s*["'{\[])""")
 _FORM_FIELDS = re.compile(r"[\w.-]+=")
 _REMEDY = "If it is one text, send it with Content-Type: text/plain"
 
+Prepared = TypeVar("Prepared")
+
 
 def is_path(argument: object) -> bool:
     """Tells whether an argument of regraft predict names data, and is not the text itself."""
@@ -26,6 +30,17 @@ def is_path(argument: object) -> bool:
     is_plain = is_short and argument.strip() and "://" not in argument and not argument.startswith("~")
     exists = is_plain and (storage.is_file(path := storage.resolve(argument)) or storage.is_folder(path))
     return bool(exists or _PATH.fullmatch(argument))
+
+
+def prepared(inputs: Iterable[object], prepare: Callable[[object], Prepared]) -> list[Prepared]:
+    """Prepares the texts that were given in Python. Raises with the number of the first bad one."""
+    texts = []
+    for number, given in enumerate(inputs, start=1):
+        try:
+            texts.append(prepare(given))
+        except BadInputError as error:
+            raise RegraftError(f"Text {number}: {error}.") from None
+    return texts
 
 
 def text_in(upload: Upload, header_cell: re.Pattern[str]) -> str:

@@ -80,13 +80,12 @@ def read_prose(
     display_name: str,
     options: TableOptions,
     header_cell: re.Pattern[str],
-    file: TextFile | None = None,
 ) -> Table:
     """Reads a table as `read_table` does, but keeps each cell's blanks and line breaks, and its odd lines.
 
-    `header_cell` matches a cell of its header. `file` spares opening it again.
+    `header_cell` matches a cell of its header.
     """
-    file = file or open_table(path, display_name, options)
+    file = open_table(path, display_name, options)
     if not file:
         table = xlsx.read(read_uncompressed(path), display_name, options, header_cell, verbatim=True)
     elif json_lines.is_json(file.start):

@@ -25,6 +25,7 @@ from regraft.tasks.entities.objective import entity_fields
 from regraft.tasks.entities.settings import EntitySettings
 from regraft.tasks.entities.tagger import Tagger
 from regraft.tasks.inputs import refuse_table
+from regraft.tasks.plain_texts import prepared
 from regraft.tokens.encoders import reading_model_folder
 from regraft.training.memory import allocating_weights
 from regraft.training.precision import inference_precision
@@ -49,12 +50,7 @@ class EntityModel(Model):
         """Finds the entities in a string, or in each of several. A string is never taken for a path."""
         refuse_table(inputs, 'model.predict(frame["text"])')
         is_one = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
-        texts = []
-        for number, given in enumerate([inputs] if is_one else inputs, start=1):
-            try:
-                texts.append(self.prepare(given))
-            except BadInputError as error:
-                raise RegraftError(f"Text {number}: {error}.") from None
+        texts = prepared([inputs] if is_one else inputs, self.prepare)
         return [inferred.prediction for inferred in self.infer(texts, len(texts))]
 
     def prepare(self, value: Any) -> str:

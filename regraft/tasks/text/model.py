@@ -15,6 +15,7 @@ from regraft.parallel import batched_by_size
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Model
 from regraft.tasks.inputs import refuse_table
+from regraft.tasks.plain_texts import prepared
 from regraft.tasks.text import value
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
 from regraft.tasks.text.data.records import FORMAT
@@ -56,14 +57,9 @@ class TextModel(Classifier, Model):
         An example is a string. For a model of several columns, it is a tuple or a dictionary of their texts.
         """
         refuse_table(inputs, 'model.predict(frame["text"])')
-        texts = list[Text]()
         is_pair = self.network.architecture.text_pair and isinstance(inputs, tuple) and _are_texts(inputs)
         is_one = is_pair or isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
-        for number, given in enumerate([inputs] if is_one else inputs, start=1):
-            try:
-                texts.append(self.prepare(given))
-            except BadInputError as error:
-                raise RegraftError(f"Text {number}: {error}.") from None
+        texts = prepared([inputs] if is_one else inputs, self.prepare)
         return [inferred.prediction for inferred in self.infer(texts, len(texts))]
 
     def prepare(self, given: object) -> Text:

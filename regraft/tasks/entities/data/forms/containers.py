@@ -7,13 +7,14 @@ from typing import Any
 
 from regraft import storage
 from regraft.data import parquet
+from regraft.data.annotations import objects_in
 from regraft.data.listing import MAX_PACKED_ROWS
 from regraft.data.tables import arrow, json_lines
 from regraft.data.tables.table import too_many_rows
 from regraft.data.tables.text_file import MAX_ROW_CHARACTERS, TextFile
 from regraft.storage.text import decode
 from regraft.tasks.entities.data.forms.base import Asked, Entry
-from regraft.tasks.entities.data.forms.objects import entry_of, objects_in
+from regraft.tasks.entities.data.forms.objects import entry_of
 
 Numbered = Iterable[tuple[int, Any]]
 

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from regraft.data.reasons import NO_LABEL, Code, Reason
+from regraft.data.annotations import Object, counted, objects_in, set_aside
+from regraft.data.reasons import NO_LABEL
 from regraft.errors import BadInputError, RegraftError
 from regraft.tasks.entities.data import tags
 from regraft.tasks.entities.data.documents import Span
 from regraft.tasks.entities.data.forms.base import Asked, Entry
-
-Object = dict[str, Any]
 
 # Each in order of preference.
 TEXT_KEYS = ("text", "textContent", "text_content", "content", "sentence", "data")
@@ -31,10 +30,6 @@ _TYPES = ("label", "labels", "displayName", "display_name", "type", "entity", "t
 
 def first_of(row: Object, keys: Sequence[str], kind: type) -> Any:
     return next((row[key] for key in keys if row.get(key) is not None and isinstance(row[key], kind)), None)
-
-
-def objects_in(value: Any) -> list[Object]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _span(item: Any) -> tuple[Span, str | None]:
@@ -109,20 +104,15 @@ def _likeliest_tags(row: Object, keys: Sequence[str]) -> list[Any] | None:
     return next(plain, lists[0] if lists else None)
 
 
-def _set_aside(how: str) -> BadInputError:
-    return BadInputError(Reason(f"was {how} when it was labelled", Code.SET_ASIDE))
-
-
 def _agreed(annotations: list[Object]) -> list[Object]:
     """The ground truth decides among annotations, or else over half of them."""
-    done = [one for one in annotations if not (one.get("was_cancelled") or one.get("skipped"))]
-    done = [one for one in done if one.get("ground_truth")] or done
+    done = counted(annotations)
     if not done:
-        raise _set_aside("skipped")
+        raise BadInputError(set_aside("skipped"))
     keys = [frozenset(_span(region)[0] for region in _regions(one)) for one in done]
     ((chosen, votes),) = collections.Counter(keys).most_common(1)
     if 2 * votes <= len(done):
-        raise _set_aside("left undecided")
+        raise BadInputError(set_aside("left undecided"))
     return _regions(done[keys.index(chosen)])
 
 
@@ -130,7 +120,7 @@ def _marks(row: Object, asked: Asked) -> list[Any]:
     if (annotations := _annotations(row)) is not None:
         return _agreed(annotations)
     if row.get("answer") in ("reject", "ignore"):
-        raise _set_aside("rejected" if row["answer"] == "reject" else "skipped")
+        raise BadInputError(set_aside("rejected" if row["answer"] == "reject" else "skipped"))
     if named := asked.options.as_trained(["tag_column"], row).tag_column:
         lists = [row[named]] if isinstance(row.get(named), list) else []
     else:

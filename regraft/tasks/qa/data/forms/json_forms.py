@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from regraft.data.annotations import objects_in
 from regraft.data.listing import MAX_PACKED_ROWS
 from regraft.data.tables import Table, json_lines
 from regraft.data.tables.text_file import TextFile
@@ -87,13 +88,9 @@ def _label_studio_answers(annotations: Any) -> dict[str, Any]:
     """Collects the marked spans. A task without one may be unanswerable or unfinished, so it gets no key."""
     spans = [
         result["value"]
-        for annotation in _objects(annotations)
+        for annotation in objects_in(annotations)
         if not annotation.get("was_cancelled")
-        for result in _objects(annotation.get("result"))
+        for result in objects_in(annotation.get("result"))
         if isinstance(result.get("value"), dict) and "start" in result["value"]
     ]
     return {"answers": spans} if spans else {}
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

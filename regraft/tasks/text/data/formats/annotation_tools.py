@@ -7,14 +7,13 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from regraft.data.annotations import Object, counted, objects_in, set_aside
 from regraft.data.listing import MAX_PACKED_ROWS
-from regraft.data.reasons import Code, Reason
 from regraft.data.tables import Table, json_lines, marks, one_hot
 from regraft.spool import Spool
 from regraft.tasks.text.data.formats.base import Asked, Start
 from regraft.tasks.text.data.other_data import spans_error
 
-Object = dict[str, Any]
 # Gives an object with only the columns that matter, and why its row is left out, or "".
 Convert = Callable[[Object], tuple[Object, str]]
 
@@ -41,14 +40,6 @@ def _read(asked: Asked, convert: Convert) -> Table:
     odd = Spool(heapq.merge(objects.odd, table.odd, left_out))
     table = dataclasses.replace(table, odd=odd, unit="row" if is_one_line else "line")
     return dataclasses.replace(table, decoded=asked.text.decoded, skipped=tuple(objects.warnings()))
-
-
-def _set_aside(how: str) -> Reason:
-    return Reason(f"was {how} when it was labelled", Code.SET_ASIDE)
-
-
-def _objects(value: Any) -> list[Object]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _distinct(asked: Asked, names_in: Callable[[Object], Any]) -> set[str]:
@@ -78,7 +69,7 @@ def read_prodigy(asked: Asked) -> Table:
         if answer == "reject" and is_binary:
             return row | {"label": f"not {value.get('label')}"}, ""
         how = "rejected" if answer == "reject" else "skipped"
-        return row, "" if answer == "accept" else _set_aside(how)
+        return row, "" if answer == "accept" else set_aside(how)
 
     return _read(asked, convert)
 
@@ -101,7 +92,7 @@ def read_doccano(asked: Asked) -> Table:
             for name, item in value.items()
             if name not in ("cats", "labels", "entities", "Comments")
         }
-        return row | {"label": labels}, "" if labels or asked.options.multi_label else _set_aside("skipped")
+        return row | {"label": labels}, "" if labels or asked.options.multi_label else set_aside("skipped")
 
     return _read(asked, convert)
 
@@ -143,14 +134,14 @@ def read_spacy(asked: Asked) -> Table:
         )
         if unknown := min(needed - flags.keys(), default=""):
             unsure = f'lacks "{unknown}", which may mean unsure; if it is absent, give --missing-labels=blank'
-        return row | {"label": labels}, unsure if flags else _set_aside("skipped")
+        return row | {"label": labels}, unsure if flags else set_aside("skipped")
 
     return _read(asked, convert)
 
 
 def is_label_studio(start: Start) -> bool:
     def is_task(row: Object) -> bool:
-        annotations = _objects(row.get("annotations", row.get("completions")))
+        annotations = objects_in(row.get("annotations", row.get("completions")))
         return any("result" in annotation for annotation in annotations)
 
     return any(isinstance(row, dict) and is_task(row) for row in start.values)
@@ -161,18 +152,17 @@ def read_label_studio(asked: Asked) -> Table:
 
     def convert(task: Object) -> tuple[Object, str]:
         row = {"data": task.get("data"), "meta": task.get("meta") or {}}
-        annotations = _objects(task.get("annotations", task.get("completions")))
-        done = [one for one in annotations if not (one.get("was_cancelled") or one.get("skipped"))]
-        done = [one for one in done if one.get("ground_truth")] or done
+        annotations = objects_in(task.get("annotations", task.get("completions")))
+        done = counted(annotations)
         votes = collections.Counter(filter(None, map(_choices, done)))
         if not votes:
-            results = (result for one in done for result in _objects(one.get("result")))
+            results = (result for one in done for result in objects_in(one.get("result")))
             if asked.labelled and any(result.get("type") == "labels" for result in results):
                 raise spans_error(asked.name)
-            return row, "" if done and asked.options.multi_label else _set_aside("skipped")
+            return row, "" if done and asked.options.multi_label else set_aside("skipped")
         ((chosen, count),) = votes.most_common(1)
         row |= {control: list(labels) for control, labels in chosen}
-        return row, "" if 2 * count > votes.total() else _set_aside("left undecided")
+        return row, "" if 2 * count > votes.total() else set_aside("left undecided")
 
     return _read(asked, convert)
 
@@ -180,7 +170,7 @@ def read_label_studio(asked: Asked) -> Table:
 def _choices(annotation: Object) -> tuple[tuple[str, tuple[str, ...]], ...]:
     """Returns what an annotation chose, under the name of each control."""
     chosen = []
-    for result in _objects(annotation.get("result")):
+    for result in objects_in(annotation.get("result")):
         value = result["value"] if isinstance(result.get("value"), dict) else {}
         labels = value.get("choices") or value.get("taxonomy") or [value.get("rating")]
         if isinstance(labels, list) and any(labels) and "start" not in value:
