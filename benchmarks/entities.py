@@ -7,6 +7,7 @@ two need PyTorch: make .venv-torch/.installed
 """
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -17,6 +18,12 @@ from measuring import REGRAFT, measure
 TORCH = Path(__file__).parents[1] / ".venv-torch/bin/python"
 IMPORTED = "dslim/bert-base-NER"
 SAMPLED_SENTENCES = 1200
+EPOCHS_IN_EQUAL_TIME = {
+    "distilbert/distilroberta-base": 2,
+    "distilbert/distilbert-base-cased": 2,
+    "FacebookAI/roberta-base": 1,
+    "sentence-transformers/all-MiniLM-L12-v2": 3,
+}
 PIPELINE = """
 import json, sys
 from transformers import pipeline
@@ -55,8 +62,14 @@ def imported(data: Path, scratch: Path) -> None:
     print(f"| {IMPORTED} | The same entities in {same:,} of {len(ours):,} sentences |")
 
 
-def speed(data: Path, scratch: Path) -> None:
-    """One epoch on NCBI's first sentences, timed after its first step, and scored on validation data."""
+def _sample(source: Path, sample: Path) -> Path:
+    sentences = re.split(r"\n\s*\n", source.read_text())
+    sample.write_text("\n\n".join(sentences[:SAMPLED_SENTENCES]))
+    return sample
+
+
+def _trained(model: str, sample: Path, validation: Path, epochs: int, seed: int = 0) -> tuple[float, float]:
+    """Returns the seconds of training after its first step, and the F1 on the validation data."""
     from regraft.checkpoints.strip import strip_head
     from regraft.tasks import task_named
     from regraft.tasks.settings import TaskSettings
@@ -64,33 +77,52 @@ def speed(data: Path, scratch: Path) -> None:
     from regraft.training.protocol import Start
     from regraft.training.step import Stepper
 
-    source = data / "ncbi_disease/conll"
-    sample = scratch / "sample.tsv"
-    sample.write_text("\n\n".join((source / "train.tsv").read_text().split("\n\n")[:SAMPLED_SENTENCES]))
-    task = task_named("entities")
-    model = task.defaults["fine-tune"]["model"]
-    baseline = Path(__file__).parent / "baselines/torch_entities.py"
-    theirs = measure(TORCH, baseline, model, sample, source / "devel.tsv").result()
-
-    backbone, records = (str(scratch / name) for name in ("backbone", "records"))
-    strip_head(model, backbone)
-    flags = "--validation-data", source / "devel.tsv", "--split", "100/0/0", "--model", backbone
-    measure(REGRAFT, "preprocess", sample, *flags, "--out", records)
-    job = task.job(records, Start(backbone), TaskSettings(epochs=1), visible_devices(), "")
-    first, *batches = job.batches(0, 0)
+    folder = sample.with_suffix("") / model
+    backbone, records = (str(folder / name) for name in ("backbone", "records"))
+    if not folder.exists():
+        strip_head(model, backbone)
+        flags = "--validation-data", validation, "--split", "100/0/0", "--model", backbone
+        measure(REGRAFT, "preprocess", sample, *flags, "--out", records)
+    options = TaskSettings(epochs=epochs, seed=seed)
+    job = task_named("entities").job(records, Start(backbone), options, visible_devices(), "")
+    first, *batches = (batch for epoch in range(epochs) for batch in job.batches(epoch, 0))
     step = Stepper(job, visible_devices(), 1 + len(batches))
     step(first)
     began = time.monotonic()
     for batch in batches:
         step(batch)
-    seconds = time.monotonic() - began
-    ours = f"{seconds:.0f} s, F1 {job.validate().value:.1%}"
-    print(
-        f"| {ours} | {theirs['seconds']:.0f} s, F1 {theirs['f1']:.1%} | {theirs['seconds'] / seconds:.2f} |"
-    )
+    return time.monotonic() - began, job.validate().value
 
 
-CASES = {case.__name__: case for case in (ncbi, wnut, imported, speed)}
+def models(data: Path, scratch: Path) -> None:
+    """Each model on the first sentences of each set, for about the same time."""
+    sets = {
+        "ncbi": ("ncbi_disease/conll/train.tsv", "ncbi_disease/conll/devel.tsv"),
+        "wnut": ("wnut17/wnut17train.conll", "wnut17/emerging.dev.conll"),
+    }
+    for model, epochs in EPOCHS_IN_EQUAL_TIME.items():
+        for name, (source, validation) in sets.items():
+            sample = _sample(data / source, scratch / f"{name}-sample.conll")
+            seconds, f1 = _trained(model, sample, data / validation, epochs)
+            print(f"| {model} | {name} | {epochs} | {seconds:.0f} s | {f1:.1%} |", flush=True)
+
+
+def speed(data: Path, scratch: Path) -> None:
+    """One epoch on NCBI's first sentences with each of three seeds."""
+    from regraft.tasks import task_named
+
+    validation = data / "ncbi_disease/conll/devel.tsv"
+    sample = _sample(validation.with_name("train.tsv"), scratch / "ncbi-sample.conll")
+    model = task_named("entities").defaults["fine-tune"]["model"]
+    baseline = Path(__file__).parent / "baselines/torch_entities.py"
+    for seed in range(3):
+        theirs = measure(TORCH, baseline, model, sample, validation, str(seed)).result()
+        seconds, f1 = _trained(model, sample, validation, 1, seed)
+        cells = f"{seconds:.0f} s, F1 {f1:.1%} | {theirs['seconds']:.0f} s, F1 {theirs['f1']:.1%}"
+        print(f"| {seed} | {cells} | {theirs['seconds'] / seconds:.2f} |", flush=True)
+
+
+CASES = {case.__name__: case for case in (ncbi, wnut, models, imported, speed)}
 
 if __name__ == "__main__":
     folder, work = map(Path, sys.argv[1:3])

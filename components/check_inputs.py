@@ -118,7 +118,7 @@ def check_inputs(
         max_tokens: Tokens that are read of a text, in windows. Default: 16,384, or the model's.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
-            with --class-weights and one label, balanced-accuracy; for questions, f1.
+            with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.
         missing_labels: Values that stand for no label, like "-1,NONE". An empty cell among 0 and 1 is
             "blank".
         multi_label: An example has any number of labels. Default: only if the data leaves no doubt. Give

@@ -54,7 +54,7 @@ def fine_tune(
         max_answer_length: The longest answer, in tokens. Default: 30.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
-            with --class-weights and one label, balanced-accuracy; for questions, f1.
+            with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.
         n_best_size: Answers to list. Default: 20.
         null_score_diff_threshold: Abstain above these odds. Default: tuned on validation data. Give it as
             text.

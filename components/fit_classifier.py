@@ -30,7 +30,7 @@ def fit_classifier(
         class_weights: Weigh each class equally, however rare.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
-            with --class-weights and one label, balanced-accuracy; for questions, f1.
+            with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.
         seed: Seeds initial weights, example order and augmentation.
         target_precision: Abstain where needed to be right this often, like 0.99.
 

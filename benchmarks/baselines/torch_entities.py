@@ -2,7 +2,7 @@
 
 Like Regraft, it leaves the word embeddings frozen, and has batches of 16 and the same learning rate.
 
-Usage: python torch_entities.py MODEL TRAIN.tsv VALIDATION.tsv
+Usage: python torch_entities.py MODEL TRAIN.tsv VALIDATION.tsv SEED
 """
 
 import json
@@ -30,7 +30,7 @@ def encoded(sentence: list[list[str]]) -> dict[str, Any]:
     return dict(tokens, labels=[-100 if word is None else tags.index(sentence[word][1]) for word in firsts])
 
 
-torch.manual_seed(0)
+torch.manual_seed(int(sys.argv[4]))
 name = sys.argv[1]
 train, validation = map(sentences, sys.argv[2:4])
 tags = sorted({tag for sentence in train for _, tag in sentence})

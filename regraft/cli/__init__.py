@@ -28,7 +28,7 @@ from regraft.settings import aliases
 from regraft.steps._context import reduce_gc_overhead
 
 app = typer.Typer(
-    help="Turn labelled images or questions and a pretrained checkpoint into a fine-tuned, evaluated model.",
+    help="Turn labelled images or texts and a pretrained checkpoint into a fine-tuned, evaluated model.",
     epilog="Example: regraft run photos --out runs/photos",
     no_args_is_help=True,
     add_completion=False,

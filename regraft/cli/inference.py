@@ -15,9 +15,7 @@ from regraft.tasks.settings import LOADING_FLAGS, EvaluateOptions, ExportOptions
 
 ModelArgument = Annotated[
     str,
-    typer.Argument(
-        help="A model folder, a registry, or a checkpoint that classifies text or answers questions."
-    ),
+    typer.Argument(help="A model folder, a registry, or a trained checkpoint of Transformers for texts."),
 ]
 
 

@@ -48,7 +48,7 @@ def predict(
     ] = False,
     **flags: Any,
 ) -> None:
-    """Label images or texts, or answer questions, with a trained model."""
+    """Give a trained model's labels, entities or answers for new inputs."""
     if (question is None) != (context is None) or bool(inputs) == (question is not None):
         raise typer.BadParameter("give INPUT, or else both --question and --context")
     if out is None:

@@ -73,7 +73,7 @@ class ParquetFile:
 
     def __init__(self, file: Any, display_name: str) -> None:
         self._file = file
-        self._name = display_name
+        self.name = display_name
         self.schema = file.schema_arrow
         self.count: int = file.metadata.num_rows
 
@@ -87,7 +87,7 @@ class ParquetFile:
         """Yields each row, with all the columns or some, and checks their number against the footer's."""
         if missing := [name for name in columns or () if name.partition(".")[0] not in self.schema.names]:
             raise RegraftError(
-                f"{self._name} has no column {join_first(missing)}, unlike the files read with it. "
+                f"{self.name} has no column {join_first(missing)}, unlike the files read with it. "
                 "Give it apart from them."
             )
         self._refuse_large_pages(columns or self.schema.names)
@@ -97,7 +97,7 @@ class ParquetFile:
             for batch in self._file.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False):
                 count += batch.num_rows
                 yield from batch.to_pylist()
-        refuse_difference(self._name, self.count, count, "reading")
+        refuse_difference(self.name, self.count, count, "reading")
 
     def _refuse_large_pages(self, columns: Sequence[str]) -> None:
         prefixes = tuple(f"{name}." for name in columns)
@@ -108,7 +108,7 @@ class ParquetFile:
             )
             if size * min(1, _PAGE_ROWS / max(group.num_rows, 1)) > MAX_PAGE_BYTES:
                 raise RegraftError(
-                    f"{self._name} keeps rows together in over {MAX_PAGE_BYTES >> 20} MB, the limit.\n"
+                    f"{self.name} keeps rows together in over {MAX_PAGE_BYTES >> 20} MB, the limit.\n"
                     "Write it again with smaller row groups, like row_group_size=100."
                 )
 

@@ -10,7 +10,7 @@ import pydantic
 from regraft.settings.base import Number, Options, PathText, Patterns, Seed, Text, Trait, Whole, setting
 from regraft.settings.reading import TrainedOptions
 
-DATA_FORMS = "A folder of classes, an archive, a table of images, texts or questions, or shards of them."
+DATA_FORMS = "A folder of classes, an archive, a table, annotated texts, questions, or shards of them."
 
 AUTO_SPLIT = "auto"
 

@@ -85,7 +85,7 @@ class BertFileOptions(Options):
 class EncoderOptions(BertFileOptions):
     """For a task that reads text."""
 
-    HEADING = "Text and questions"
+    HEADING = "Models that read text"
 
     max_seq_length: Whole | None = setting(
         None,

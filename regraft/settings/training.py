@@ -17,7 +17,7 @@ class FitOptions(Options):
         None,
         "Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or macro-f1; "
         "with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first; with "
-        "--class-weights and one label, balanced-accuracy; for questions, f1.",
+        "--class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.",
         steps=["check_inputs", "fit_classifier", "fine_tune"],
     )
 

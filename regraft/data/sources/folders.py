@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from regraft import storage
 from regraft.data import parquet, splits
 from regraft.data.listing import ListedFile
-from regraft.data.sources.paths import DataPath
+from regraft.data.sources.paths import DataPath, SettingsT, SourceListing, unpack
 from regraft.errors import RegraftError, join_first
 
 _TABLE = re.compile(r"(?i)\.(jsonl?|ndjson|[ct]sv|xlsx)(\.gz)?$")
@@ -23,6 +24,23 @@ def content_folder(folder: str) -> str:
     children = [child for child in os.scandir(folder) if not is_side_file(child.name)]
     children = [child for child in children if child.name != "__MACOSX"]
     return content_folder(children[0].path) if len(children) == 1 and children[0].is_dir() else folder
+
+
+def list_file_or_folder(
+    data: DataPath[SettingsT],
+    of_file: Callable[[DataPath[SettingsT], ListedFile], SourceListing],
+    of_folder: Callable[[DataPath[SettingsT], str], SourceListing],
+) -> SourceListing:
+    """Lists a path with one of two readers. An archive is read as the folder that it holds."""
+    if data.is_archive:
+        top = unpack(data.path)
+        return of_folder(data, content_folder(top)).in_archive(data.path, top)
+    if data.is_folder:
+        return of_folder(data, data.path)
+    if not (entry := storage.stat(data.path)):
+        raise RegraftError(f"The data {data.display_name} was not found. Check the path.")
+    name = storage.file_name(data.path)
+    return of_file(data, ListedFile(name, "", data.split, entry.size, entry.version, path=data.path))
 
 
 def tables_among(names: Sequence[str]) -> list[str]:

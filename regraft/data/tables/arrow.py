@@ -75,20 +75,26 @@ def read(
     max_rows: int = MAX_ROWS,
 ) -> Table:
     """Reads the plain columns of all rows, or of the first `limit`. `named` puts names for class numbers."""
-    if limit is None and file.count > max_rows:
-        raise too_many_rows(display_name, max_rows)
     header = plain_columns(file)
     names = class_names(file)
-    rows = spooled()
-    size = 0
-    for number, row in enumerate(itertools.islice(file.rows(header), limit), start=1):
-        cells = cells_of(row, header, names, named)
-        # A small file can repeat one long value in every row.
-        size += sum(map(len, cells))
-        if size > MAX_BYTES:
-            raise storage.TooLargeError(display_name, MAX_BYTES)
-        rows.append((number, cells))
+    given = itertools.islice(bounded_rows(file, header, file.count if limit else max_rows), limit)
+    rows = spooled(enumerate((cells_of(row, header, names, named) for row in given), start=1))
     return Table(rows, "Parquet", header, unit="row")
+
+
+def bounded_rows(
+    file: parquet.ParquetFile, columns: Sequence[str] | None, max_rows: int
+) -> Iterator[dict[str, Any]]:
+    """Yields the rows of a file that is within the limits on a table."""
+    if file.count > max_rows:
+        raise too_many_rows(file.name, max_rows)
+    size = 0
+    for row in file.rows(columns):
+        # A small file can repeat one long value in every row.
+        size += sum(len(str(value)) for value in row.values())
+        if size > MAX_BYTES:
+            raise storage.TooLargeError(file.name, MAX_BYTES)
+        yield row
 
 
 def cells_of(

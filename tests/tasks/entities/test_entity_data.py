@@ -99,6 +99,17 @@ FILES = {
     "numbered": {"a.tsv": conll(TAGS, "{number}\t{word}\t{tag}\tO", "# source = a page\n")},
     "tag first": {"a.bio": conll(TAGS, "{tag}\t{word}")},
     "ids first": {"a.conll": conll(TAGS, "doc/1 0 {number} {word} {tag}", "# text = I saw it so\n")},
+    "wikiann": {"train": conll(TAGS, "en:{word}\t{tag}")},
+    "a row for each word": {
+        "a.csv": as_csv(
+            [("Sentence #", "Word", "POS", "Tag")]
+            + [
+                ("" if place else f"Sentence: {number}", word, "NN", TAGS[place])
+                for number, words in enumerate(WORDS)
+                for place, word in enumerate(words)
+            ]
+        )
+    },
     "label studio csv": {
         "a.csv": as_csv(
             [("text", "label"), *((t, json.dumps(named("start", "end", "labels"))) for t in TEXTS)]
@@ -152,6 +163,20 @@ def test_a_form_is_detected_and_read_however_it_was_saved(form, saving, tmp_path
     data = write_files(tmp_path / "data", files) / (min(files) if len(files) == 1 else "")
     assert detect_task(str(data)) == "entities"
     assert read(data) == EXPECTED
+
+
+@pytest.mark.parametrize("form", ["IOB2", "doccano", "label studio csv", "brat"])
+def test_a_guessed_encoding_is_shown_once(form, tmp_path):
+    for name, text in FILES[form].items():
+        write_files(tmp_path, {name: text.replace("😀", "é").encode("cp1252")})
+    (warning,) = list_data("entities", str(tmp_path), TaskSettings()).sources[0].warnings
+    assert "its encoding was guessed" in warning
+
+
+def test_a_row_that_is_commented_out_is_mentioned(tmp_path):
+    (tmp_path / "a.jsonl").write_text("# " + FILES["doccano"]["a.jsonl"], "utf-8")
+    (warning,) = list_data("entities", str(tmp_path), TaskSettings()).sources[0].warnings
+    assert "skipped, as they are comments: 1." in warning
 
 
 def test_bare_types_are_the_scheme_io(tmp_path):

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from support.pytorch import in_pytorch
 
+from regraft.evaluation import gate
 from regraft.evaluation.measures import MICRO_F1
+from regraft.evaluation.paired import Candidate
+from regraft.settings import GateOptions
 from regraft.tasks import list_data
 from regraft.tasks.entities import scoring
 from regraft.tasks.entities.data import rows, tags
@@ -15,13 +18,17 @@ from regraft.tasks.entities.decoding import Entity, TaggedText, likeliest_valid
 from regraft.tasks.settings import TaskSettings
 
 
-def scored(*documents):
+def results_of(*documents):
     results = scoring.Results(["LOC", "PER"])
     for truth, given in documents:
         results.add(
             [Span(*span) for span in truth], TaggedText("", [Entity(*span, "", 0.9) for span in given], 0.9)
         )
-    return results.score(range(len(documents))).metrics
+    return results
+
+
+def scored(*documents):
+    return results_of(*documents).score(range(len(documents))).metrics
 
 
 def test_only_the_exact_span_and_type_is_right_and_each_mistake_has_one_kind():
@@ -48,6 +55,20 @@ def test_the_interval_resamples_documents():
     widths = [metrics["f1_high"] - metrics["f1_low"] for metrics in (by_document, by_entity)]
     assert by_document["f1"] == by_entity["f1"]
     assert widths[0] > 4 * widths[1]
+
+
+@pytest.mark.parametrize(("places_found", "outcome"), [(20, "promoted"), (2, "refused")])
+def test_the_gate_refuses_a_collapsed_type_though_the_whole_gains(places_found, outcome):
+    def model(number, people, places):
+        documents = [([(0, 3, "PER")], [(0, 3, "PER")] * (n < people)) for n in range(300)]
+        documents += [([(0, 3, "LOC")], [(0, 3, "LOC")] * (n < places)) for n in range(20)]
+        return Candidate(number, ["LOC", "PER"], (), results_of(*documents).rows())
+
+    test = [(str(n), "", str(n)) for n in range(320)]
+    verdict = gate.decide(test, model(2, 290, places_found), [model(1, 240, 20)], MICRO_F1, GateOptions())
+    assert verdict.comparison.difference.low > 0
+    assert verdict.outcome == outcome
+    assert ("worse on a class: LOC" in verdict.reasons[0]) == (outcome == "refused")
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -9,8 +9,8 @@ from dataclasses import replace
 from regraft import storage
 from regraft.data import parquet, split_columns, splits
 from regraft.data.listing import MAX_PACKED_ROWS, ListedFile, Listing, Source, refuse_too_many_rows
-from regraft.data.sources.folders import choose_tables, content_folder, is_side_file, with_chosen_splits
-from regraft.data.sources.paths import DataPath, SourceListing, unpack
+from regraft.data.sources.folders import choose_tables, is_side_file, list_file_or_folder, with_chosen_splits
+from regraft.data.sources.paths import DataPath, SourceListing
 from regraft.data.sources.sample import MAX_SAMPLE_ROWS, Match, Sample, TableStart
 from regraft.data.tables import START_BYTES, json_lines
 from regraft.data.tables.table import HINT_COLUMN, Table, too_many_rows
@@ -18,8 +18,15 @@ from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.settings.base import SOURCE_TRAITS
 from regraft.settings.reading import Reading
-from regraft.tasks.entities.data import forms, offsets
-from regraft.tasks.entities.data.forms import brat, conll_columns, containers, marked_table, objects
+from regraft.tasks.entities.data import forms, offsets, tags
+from regraft.tasks.entities.data.forms import (
+    brat,
+    conll_columns,
+    containers,
+    marked_table,
+    objects,
+    words_table,
+)
 from regraft.tasks.entities.data.forms.base import HINT, Asked, Entry
 from regraft.tasks.entities.data.rows import Layout, entries_of
 from regraft.tasks.entities.settings import EntitySettings
@@ -61,6 +68,8 @@ def _has_entities(table: Table) -> bool:
     columns = dict(zip(header, itertools.zip_longest(*rows, fillvalue=""), strict=False))
     if {*marked_table.COLUMNS} <= columns.keys():
         return HINT_COLUMN in columns or any(map(_MARKS.search, columns[marked_table.COLUMNS[1]]))
+    if found := words_table.columns_in(header):
+        return any(map(tags.is_plain, columns.get(header[found[-1]], ())))
     spans = {name for name, texts in columns.items() if any(map(_SPANS.match, texts))}
     has_tags = table.header and {*header} & {*objects.WORD_KEYS} and {*header} & {*objects.TAG_KEYS[:3]}
     return bool(spans or has_tags) and not {*header} & {*objects.CLASS_KEYS} - spans
@@ -72,13 +81,10 @@ def refuse_unfit(listing: Listing, options: EntitySettings) -> None:
 
 def list_path(data: DataPath[EntitySettings]) -> SourceListing:
     """Lists one path. It reads every document, to count them and to find what their offsets count."""
-    if data.is_archive:
-        top = unpack(data.path)
-        return _of_folder(data, content_folder(top)).in_archive(data.path, top)
-    if data.is_folder:
-        return _of_folder(data, data.path)
-    if not (entry := storage.stat(data.path)):
-        raise RegraftError(f"The data {data.display_name} was not found. Check the path.")
+    return list_file_or_folder(data, _of_file, _of_folder)
+
+
+def _of_file(data: DataPath[EntitySettings], file: ListedFile) -> SourceListing:
     form = (
         "conll"
         if data.options.tag_column and data.options.tag_column.isdecimal()
@@ -89,7 +95,6 @@ def list_path(data: DataPath[EntitySettings]) -> SourceListing:
             f"{data.display_name} has no entities in a form that Regraft reads.\n{HINT}, or CoNLL's form. "
             "For brat, name the folder."
         )
-    file = ListedFile(storage.file_name(data.path), "", data.split, entry.size, entry.version, path=data.path)
     return _read(data, os.path.dirname(data.path), form, [file], [])
 
 
@@ -154,12 +159,13 @@ def _read(
     # brat's documents are too short to be judged one by one.
     for name, group in {"": documents}.items() if form == forms.FILES else ((f.name, [f]) for f in documents):
         subject = data.display_name if data.is_file or not name else name
-        asked = (Asked(file.location(folder), subject, options, not data.ignores_labels) for file in group)
+        noted = list[str]()
+        asked = (Asked(f.location(folder), subject, options, not data.ignores_labels, noted) for f in group)
         entries = itertools.chain.from_iterable(entries_of(form, one) for one in asked)
         takes_splits = not (data.split or group[0].split)
         layouts[name], count = _layout(entries, subject, options, takes_splits, not data.ignores_labels)
         rows += count
-        warnings += split_columns.warnings(layouts[name].group, options)
+        warnings += [*noted, *split_columns.warnings(layouts[name].group, options)]
     if not rows:
         raise RegraftError(f"{data.display_name} holds no texts. {HINT}.")
     readings = "".join(dict.fromkeys(layout.offsets.describe() for layout in layouts.values()))

@@ -8,8 +8,8 @@ from regraft import storage
 from regraft.data import label_names, label_sets, unlabelled
 from regraft.data.listing import MAX_PACKED_ROWS, ListedFile, Listing, Source, refuse_too_many_rows
 from regraft.data.sources import paths_as_columns
-from regraft.data.sources.folders import content_folder
-from regraft.data.sources.paths import DataPath, SourceListing, unpack
+from regraft.data.sources.folders import list_file_or_folder
+from regraft.data.sources.paths import DataPath, SourceListing
 from regraft.data.tables import labels
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import cell
@@ -37,15 +37,11 @@ def refuse_unfit(listing: Listing, options: TextSettings) -> None:
 
 def list_path(data: DataPath[TextSettings]) -> SourceListing:
     """Lists one path, and counts its rows."""
-    if data.is_archive:
-        top = unpack(data.path)
-        return _of_folder(data, content_folder(top)).in_archive(data.path, top)
-    if data.is_folder:
-        return _of_folder(data, data.path)
-    if not (entry := storage.stat(data.path)):
-        raise RegraftError(f"The data {data.display_name} was not found. Check the path.")
+    return list_file_or_folder(data, _of_file, _of_folder)
+
+
+def _of_file(data: DataPath[TextSettings], file: ListedFile) -> SourceListing:
     source = Source(location=data.path, folder=os.path.dirname(data.path), about="")
-    file = ListedFile(storage.file_name(data.path), "", data.split, entry.size, entry.version, path=data.path)
     options = data.options
     is_plain = file.name.lower().endswith(".txt") and not (options.text_column or options.data_format)
     asked = Asked(file, source.folder, data.path, options, labelled=False)

@@ -18,6 +18,7 @@ class Asked:
     name: str  # in messages
     options: EntitySettings
     labelled: bool
+    warnings: list[str] = field(default_factory=list)  # which its reader adds to
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,11 @@ def read(asked: Asked) -> Iterator[Entry]:
     """Relations, events and notes are no entities, and are passed over."""
 
     def content(path: str) -> str:
-        return decode(storage.read_bytes(path, MAX_ROW_CHARACTERS), "it", asked.options.encoding).text
+        data = storage.read_bytes(path, MAX_ROW_CHARACTERS)
+        decoded = decode(data, storage.file_name(path), asked.options.encoding)
+        # One is enough, as there may be thousands of files.
+        asked.warnings.extend([] if asked.warnings else decoded.warnings())
+        return decoded.text
 
     if asked.labelled and not storage.is_file(annotations_of(asked.path)):
         yield Entry(0, problem=Reason(f"has no {SUFFIX} file", Code.NO_LABEL))

@@ -23,13 +23,14 @@ def read(asked: Asked) -> Iterator[Entry]:
     """Yields sentences, or whole documents where several -DOCSTART- lines tell them apart."""
     file = TextFile(asked.path, asked.name, asked.options.encoding)
     columns = conll_columns.find(file.lines(), asked)
+    asked.warnings.extend(file.decoded.warnings())
 
     def sentence(lines: list[Line]) -> Entry:
         for number, cells in lines:
             lacks_tag = asked.labelled and not columns.has_tag(cells)
             if problem := file.problem_in("".join(cells)) or "has no tag" * lacks_tag:
                 return Entry(lines[0][0], problem=f"line {number} {problem}")
-        words = [cell(cells, columns.word) for _, cells in lines]
+        words = [cell(cells, columns.word).removeprefix(columns.language) for _, cells in lines]
         return Entry(
             lines[0][0], *tags.joined(words, (cells[columns.tag] for _, cells in lines if asked.labelled))
         )

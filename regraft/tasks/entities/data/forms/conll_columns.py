@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ _SAMPLED_LINES = 20_000
 _NEARLY_ALL = 0.9
 _PHRASES = {"NP", "VP"}
 _MOST_BARE_TYPES = 100
+_LANGUAGE = re.compile(r"[a-z-]+:")
 
 Rows = Sequence[list[str]]
 
@@ -25,6 +27,7 @@ class Columns(NamedTuple):
     tag: int
     width: int  # of most lines
     is_bare: bool  # whether the tags are types without prefixes
+    language: str  # what begins every word, as "en:" does in WikiANN
 
     def has_tag(self, cells: list[str]) -> bool:
         tag = cell(cells, self.tag)
@@ -114,4 +117,7 @@ def find(lines: Iterable[str], asked: Asked) -> Columns:
     if word is None:
         raise RegraftError(f"{asked.name} has no obvious column of words. Give its number to --text-column.")
     entities = [value for cells in rows if (value := cell(cells, tag)) != tags.OUTSIDE]
-    return Columns(word, tag, width, 2 * sum(map(tags.is_plain, entities)) < len(entities))
+    is_bare = 2 * sum(map(tags.is_plain, entities)) < len(entities)
+    language = _LANGUAGE.match(cell(rows[0], word)) if rows else None
+    is_shared = language and all(cell(cells, word).startswith(language[0]) for cells in rows)
+    return Columns(word, tag, width, is_bare, language[0] if language and is_shared else "")

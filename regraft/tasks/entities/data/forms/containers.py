@@ -10,7 +10,6 @@ from regraft.data import parquet
 from regraft.data.annotations import objects_in
 from regraft.data.listing import MAX_PACKED_ROWS
 from regraft.data.tables import arrow, json_lines
-from regraft.data.tables.table import too_many_rows
 from regraft.data.tables.text_file import MAX_ROW_CHARACTERS, TextFile
 from regraft.storage.text import decode
 from regraft.tasks.entities.data.forms.base import Asked, Entry
@@ -43,7 +42,8 @@ def unwrapped(values: Numbered) -> Iterator[tuple[int, Any]]:
 
 
 def read_json(asked: Asked) -> Iterator[Entry]:
-    objects = json_lines.Objects(TextFile(asked.path, asked.name, asked.options.encoding))
+    file = TextFile(asked.path, asked.name, asked.options.encoding)
+    objects = json_lines.Objects(file)
     objects.refuse_over(MAX_PACKED_ROWS)
     last = 0
     for number, (line, value) in enumerate(unwrapped(objects), start=1):
@@ -51,6 +51,7 @@ def read_json(asked: Asked) -> Iterator[Entry]:
         last = line if line > last else max(number, last + 1)
         yield entry_of(_with_fetched_text(value, asked), last, asked)
     yield from itertools.starmap(lambda line, problem: Entry(line, problem=problem), objects.odd)
+    asked.warnings.extend([*file.decoded.warnings(), *objects.warnings()])
 
 
 def _with_fetched_text(row: Any, asked: Asked) -> Any:
@@ -66,10 +67,8 @@ def _with_fetched_text(row: Any, asked: Asked) -> Any:
 def read_parquet(asked: Asked) -> Iterator[Entry]:
     """Puts Hugging Face's own names for tags that are numbers."""
     with parquet.opened(asked.path, asked.name) as file:
-        if file.count > MAX_PACKED_ROWS:
-            raise too_many_rows(asked.name, MAX_PACKED_ROWS)
         names = {} if asked.options.tag_names else arrow.class_names(file)
-        for number, row in enumerate(file.rows(), start=1):
+        for number, row in enumerate(arrow.bounded_rows(file, None, MAX_PACKED_ROWS), start=1):
             lists = (key for key in names if isinstance(row.get(key), list))
             named = {key: [arrow.text_of(tag, names[key]) for tag in row[key]] for key in lists}
             yield entry_of(row | named, number, asked)

@@ -12,12 +12,12 @@ from regraft.data.tables.header import cell
 from regraft.data.tables.table import LINE_END, clean, key
 from regraft.errors import RegraftError, join_first
 from regraft.tasks.entities.data.documents import Span
-from regraft.tasks.entities.data.forms import objects
+from regraft.tasks.entities.data.forms import objects, words_table
 from regraft.tasks.entities.data.forms.base import HINT, Asked, Entry
 from regraft.tasks.entities.data.forms.objects import TEXT_KEYS
 
 COLUMNS = ("text", "marked")
-HEADER_CELL = re.compile(rf"(?i)^\W*({'|'.join(TEXT_KEYS)})\W*$")
+HEADER_CELL = re.compile(rf"(?i)^\W*({'|'.join(TEXT_KEYS)}|word|token)\W*$")
 _CLOSING = re.compile(r"\]\(([^()\n]+)\)")
 
 
@@ -69,6 +69,11 @@ def read(asked: Asked) -> Iterator[Entry]:
     table = tables.read_prose(asked.path, asked.name, asked.options, HEADER_CELL)
     rows = iter(table.rows)
     header = list(map(clean, next(rows, (0, []))[1]))
+    asked.warnings.extend(table.warnings())
+    if columns := words_table.columns_in(header):
+        table.refuse_odd(asked.name)
+        yield from words_table.sentences(rows, columns, asked.labelled)
+        return
     names = list(map(key, header))
     options = asked.options.as_trained(["text_column"], header)
     wanted = [options.text_column] if options.text_column else TEXT_KEYS

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from regraft import storage
 from regraft.data import parquet, split_columns
 from regraft.data.listing import MAX_PACKED_ROWS
-from regraft.data.tables.table import too_many_rows
-from regraft.data.tables.text_file import MAX_BYTES
+from regraft.data.tables import arrow
 from regraft.settings import TableOptions
 from regraft.tasks.qa.data.forms import cells, names
 from regraft.tasks.qa.data.forms.base import Contents, QuestionRow
@@ -18,9 +16,6 @@ def read(path: str, display_name: str, options: TableOptions) -> Contents:
 
 def _records(path: str, display_name: str, options: TableOptions) -> Iterator[QuestionRow]:
     with parquet.opened(path, display_name) as file:
-        if file.count > MAX_PACKED_ROWS:
-            raise too_many_rows(display_name, MAX_PACKED_ROWS)
-        size = 0
         header = file.schema.names
         name_of = names.roles(tuple(header))
         if lacking := [role for role in ("question", "context") if role not in name_of]:
@@ -28,11 +23,8 @@ def _records(path: str, display_name: str, options: TableOptions) -> Iterator[Qu
         wanted = [
             name for name in header if name in name_of.values() or split_columns.may_matter(name, options)
         ]
-        for row in file.rows(wanted):
+        for row in arrow.bounded_rows(file, wanted, MAX_PACKED_ROWS):
             fields = {role: row[name] for role, name in name_of.items() if row[name] is not None}
-            size += len(str(fields.get("context")))
-            if size > MAX_BYTES:
-                raise storage.TooLargeError(display_name, MAX_BYTES)
             # A data set that was uploaded as CSV keeps its answers as they were printed.
             if isinstance(text := fields.get("answers"), str) and text not in str(fields.get("context")):
                 fields["answers"] = cells.parse(text)
