@@ -19,6 +19,7 @@ def check_inputs(
     augmentation: str = "",
     base_dir: str = "",
     bert_config_file: str = "",
+    classifier: str = "",
     corrections: str = "",
     data_format: str = "",
     do_lower_case: str = "",
@@ -51,6 +52,7 @@ def check_inputs(
     preset: str = "default",
     raw_dtype: str = "",
     raw_shape: str = "",
+    search: str = "",
     separator: str = "",
     sheet: str = "",
     split_column: str = "",
@@ -60,7 +62,9 @@ def check_inputs(
     text_addresses: str = "",
     text_column: str = "",
     text_pair: str = "",
+    time_limit: str = "",
     trainable_blocks: int = 0,
+    transformers_compatible: bool = False,
     validation_data: str = "",
     vocab_file: str = "",
 ) -> NamedTuple(  # type: ignore[valid-type]
@@ -90,6 +94,8 @@ def check_inputs(
         augmentation: How training images are augmented. One of: tokens, strong, crop-flip, crop, none.
         base_dir: The folder or archive that holds the images.
         bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
+        classifier: Head fitted on frozen features. Default: auto, the best of linear and kernel heads. One
+            of: auto, svm, logistic.
         corrections: A file of corrected labels, as a report saves it.
         data_format: The form of the texts, in place of detection. One of: table, lines, label-first,
             fasttext, rasa, prodigy, doccano, spacy, label-studio, class-files, parallel.
@@ -131,6 +137,8 @@ def check_inputs(
         preset: fast: smaller input, fewer epochs. One of: default, fast.
         raw_dtype: For raw pixels: their type. One of: uint8, uint16, int32, int64, float16, float32, float64.
         raw_shape: For raw pixels: height, width and channels, like 28x28x1.
+        search: What a run chooses by measuring: none, or some of model,mode,ngrams,size,view. A run's default
+            is whatever no flag names.
         separator: One character, or comma, semicolon, tab, bar or space.
         sheet: The sheet of a workbook that is the list.
         split_column: The column or key that says train, val or test; or "none".
@@ -141,7 +149,10 @@ def check_inputs(
         text_column: The texts' column: a name, or a number from 1. For a document's parts or a pair, like
             a,b.
         text_pair: The two columns are a pair of texts, and not one document. Give "True" or "False".
+        time_limit: End the whole run within this time, like 90s, 10m or 2h. Downloads and a cloud's queue are
+            apart.
         trainable_blocks: Train only this many blocks, counted from the top.
+        transformers_compatible: Choose only among the models that Transformers can run with the same answers.
         validation_data: Validation data, in any form of DATA.
         vocab_file: BERT's vocab.txt, if not beside the checkpoint.
 

@@ -12,11 +12,14 @@ def extract_features(
     work: str = "",
     for_fine_tuning: bool = False,
     code: str = "",
+    registry: str = "",
     # From the settings, by `make components`:
     beam: str = "",
     classifier: str = "",
     feature_cache_gb: float = 5.0,
     image_size: int = 0,
+    search: str = "",
+    time_limit: str = "",
 ) -> None:
     """Passes records of images or texts through the frozen backbone.
 
@@ -26,12 +29,17 @@ def extract_features(
         splits: Like "train,test". Default: all.
         work: The pipeline's work folder, which holds the feature cache.
         for_fine_tuning: Also cache the activations that `fine_tune` can reuse.
+        registry: A search starts from what its current model chose.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         beam: Runs the steps that use Beam on "dataflow", on "dask ADDRESS", or by these Beam options.
         classifier: Head fitted on frozen features. Default: auto, the best of linear and kernel heads. One
             of: auto, svm, logistic.
         feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
         image_size: Side of the network's input. Default: the weights' own.
+        search: What a run chooses by measuring: none, or some of model,mode,ngrams,size,view. A run's default
+            is whatever no flag names.
+        time_limit: End the whole run within this time, like 90s, 10m or 2h. Downloads and a cloud's queue are
+            apart.
 
     Returns:
         features: TFRecords of `id`, `label` and `vector`, listed in features.json.

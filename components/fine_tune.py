@@ -13,6 +13,7 @@ def fine_tune(
     code: str = "",
     features: Input[Dataset] = None,
     backbone: Input[Model] = None,
+    registry: str = "",
     # From the settings, by `make components`:
     accumulation_steps: int = 1,
     augmentation: str = "",
@@ -27,8 +28,10 @@ def fine_tune(
     null_score_diff_threshold: str = "",
     patience: int = 0,
     preset: str = "default",
+    search: str = "",
     seed: int = 0,
     target_precision: float = 0.0,
+    time_limit: str = "",
     trainable_blocks: int = 0,
     warmup_proportion: float = 0.1,
     weight_decay: float = -1.0,
@@ -40,10 +43,11 @@ def fine_tune(
         start: A model or a backbone to start from.
         scratch_model: Without `start`: the architecture to train from scratch.
         work: The pipeline's work folder. Without it, there is no resuming and no TensorBoard log.
+        registry: If one is given, a time limit leaves room for its gate.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
-        features: Those that the head of `start` was fitted on. If the records are marked for it, the
-            head is cross-validated and fitted on every example, unless training clearly beats it.
-        backbone: The output of `strip_head`, for that head.
+        features: Those that the head of `start` was fitted on. A search needs them. If the records are
+            marked for it, a head is cross-validated and fitted on every example, unless clearly beaten.
+        backbone: The output of `strip_head`, for those heads.
         accumulation_steps: Accumulate gradients over this many parts of each batch, to save memory.
         augmentation: How training images are augmented. One of: tokens, strong, crop-flip, crop, none.
         batch_size: Examples per step, over all devices.
@@ -60,8 +64,12 @@ def fine_tune(
             text.
         patience: Stop early only after this many epochs without a gain.
         preset: fast: smaller input, fewer epochs. One of: default, fast.
+        search: What a run chooses by measuring: none, or some of model,mode,ngrams,size,view. A run's default
+            is whatever no flag names.
         seed: Seeds initial weights, example order and augmentation.
         target_precision: Abstain where needed to be right this often, like 0.99.
+        time_limit: End the whole run within this time, like 90s, 10m or 2h. Downloads and a cloud's queue are
+            apart.
         trainable_blocks: Train only this many blocks, counted from the top.
         warmup_proportion: Share of the steps spent on warm-up.
         weight_decay: AdamW's weight decay, which skips biases and norms. -1 leaves it unset.

@@ -12,11 +12,14 @@ def fit_classifier(
     saved_model: bool = True,
     code: str = "",
     for_fine_tuning: bool = False,
+    work: str = "",
     # From the settings, by `make components`:
     class_weights: bool = False,
     measure: str = "",
+    search: str = "",
     seed: int = 0,
     target_precision: float = 0.0,
+    time_limit: str = "",
 ) -> None:
     """Fits a tuned, calibrated head on features, and joins it to the backbone.
 
@@ -25,14 +28,19 @@ def fit_classifier(
         backbone: The output of `strip_head`.
         classifier: "svm", "logistic", or "auto" for the best of linear and kernel heads.
         saved_model: Also export a SavedModel, which a start for `fine_tune` does not need.
+        work: The pipeline's work folder, where a time limit is counted.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         for_fine_tuning: Go on short of `target_precision`, if `fine_tune` may yet show it.
         class_weights: Weigh each class equally, however rare.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
             with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.
+        search: What a run chooses by measuring: none, or some of model,mode,ngrams,size,view. A run's default
+            is whatever no flag names.
         seed: Seeds initial weights, example order and augmentation.
         target_precision: Abstain where needed to be right this often, like 0.99.
+        time_limit: End the whole run within this time, like 90s, 10m or 2h. Downloads and a cloud's queue are
+            apart.
 
     Returns:
         model: A model folder.

@@ -13,6 +13,7 @@ def preprocess(
     code: str = "",
     work: str = "",
     cross_validate: bool = False,
+    search: str = "",
     # From the settings, by `make components`:
     allow: str = "",
     beam: str = "",
@@ -35,6 +36,7 @@ def preprocess(
         backbone: The output of `strip_head`. Questions and texts need it, for its vocabulary.
         for_training: Fail unless every split can be used for training and scoring.
         task: The task's name. Default: told from the data.
+        search: If it names "model", texts that the vocabulary does not fit are no reason to stop.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         work: The pipeline's work folder. On Kubeflow, one in a bucket keeps the shards.
         cross_validate: If `split` is "auto" and the data is small, have `fit_classifier` cross-validate its

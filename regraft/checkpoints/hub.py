@@ -3,6 +3,7 @@
 import os
 import re
 
+from regraft import clock
 from regraft.errors import RegraftError
 
 NAME = re.compile(r"(?:hf://|https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+(?:/[\w.-]+)*))?/?")
@@ -19,7 +20,8 @@ def download(name: str, revision: str | None, patterns: list[str]) -> str:
     # A program may have imported the client before Regraft set the variable.
     constants.HF_HUB_DISABLE_TELEMETRY |= os.environ.get("HF_HUB_DISABLE_TELEMETRY") == "1"
     try:
-        return str(snapshot_download(name, revision=revision, allow_patterns=patterns))
+        with clock.downloading():
+            return str(snapshot_download(name, revision=revision, allow_patterns=patterns))
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError) as error:
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         refused = getattr(response, "status_code", 0) in (401, 403, 404)

@@ -53,6 +53,10 @@ class StrippedCheckpoint(Document):
         """Returns the settings that a model's provenance records."""
         return {"strip_head": self.model_dump(include={"architecture", "kept", "averaged", "input_scaling"})}
 
+    def short_name(self) -> str:
+        """Returns the source without its owner, its commit or its folders."""
+        return self.source.partition("@")[0].removesuffix("/model").rpartition("/")[2] or self.architecture
+
     def summary(self) -> str:
         head = f" with {self.classes:,} classes" if self.classes else ""
         averaged = f" ({self.averaged:,} from averaged weights)" if self.averaged else ""

@@ -35,6 +35,15 @@ class CachedEmbedder(ABC):
         """Returns the hash under which a record's vector is cached."""
         return record.digest
 
+    def ngrams_of(self, inputs: Sequence[Any]) -> Sequence[np.ndarray | None]:
+        """Returns the buckets of each input's n-grams, if it was asked for those."""
+        return [None] * len(inputs)
+
+    def missing_share(self, records: Sequence[Record]) -> float:
+        """Looks at the cache afresh. Returns the share of some records that it lacks."""
+        self._cached = self.cache.reader()
+        return len(self._cached.fetch(list(map(self.key_of, records)))[0]) / len(records)
+
     def __call__(self, records: Sequence[Record]) -> tuple[np.ndarray, list[int]]:
         """Returns the vectors, and the positions of those that were not in the cache."""
 

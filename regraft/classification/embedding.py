@@ -27,6 +27,7 @@ class Embedded:
     vectors: np.ndarray
     computed: dict[int, str]  # the hash of each record that was not in the cache, by its position
     cache: EmbeddingCache
+    ngrams: Sequence[np.ndarray | None]
 
 
 class EmbedBatches(beam.PTransform):
@@ -69,7 +70,9 @@ class _Handler(ModelHandler):
             )
         count(f"{model.noun}s_computed", len(computed))
         hashes = {index: model.key_of(records[index]) for index in computed}
-        return [Embedded(key, vectors, hashes, model.cache)]
+        return [
+            Embedded(key, vectors, hashes, model.cache, model.ngrams_of([record.data for record in records]))
+        ]
 
     def get_num_bytes(self, batches: Sequence[Batch]) -> int:
         return sum(len(record.data) for _, records in batches for record in records)

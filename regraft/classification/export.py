@@ -30,10 +30,9 @@ class ClassifierExport(ABC):
     def arrays(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
         """Returns the export's inputs for the data of some records."""
 
-    def exact_probabilities(self, head_input: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    def exact_logits(self, head_input: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
         """Applies the head without a matrix product: its weights cancel out, which rounding would undo."""
-        terms = tf.expand_dims(head_input, 1) * tf.transpose(kernel)
-        return self.objective.activation(tf.reduce_sum(terms, axis=-1) + bias)
+        return tf.reduce_sum(tf.expand_dims(head_input, 1) * tf.transpose(kernel), axis=-1) + bias
 
     def probabilities(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
         return self.objective.distributions(outputs["probabilities"])

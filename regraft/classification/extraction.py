@@ -3,8 +3,8 @@
 import itertools
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from regraft import progress, storage
@@ -14,13 +14,16 @@ from regraft.classification.embedder import log_cache_use
 from regraft.classification.embedding import Batch, EmbedBatches, Embedded, EmbedderFactory
 from regraft.classification.features import Features, provenance
 from regraft.classification.records import RecordFormat
+from regraft.clock import Clock
 from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.example_index import ExampleIndex
+from regraft.model_card import ModelCard
 from regraft.parallel import batched, ordered_map
 from regraft.records.count import verify_files
 from regraft.records.manifest import Manifest, ShardedDocument, Split
 from regraft.records.streaming import ShardReader, Span
 from regraft.records.tfrecord import read_records, write_records
+from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
 
@@ -50,6 +53,9 @@ class Extraction:
         for_fine_tuning: Whether to keep what fine-tuning could reuse.
         flags: Beam's pipeline options.
         join_blocks: Whether a head may read lower blocks' features too.
+        search: What may be chosen in place of the backbone as it is given.
+        clock: The run's.
+        last_winner: The card of a registry's current model.
     """
 
     records_folder: str
@@ -60,34 +66,66 @@ class Extraction:
     for_fine_tuning: bool = False
     flags: str | None = None
     join_blocks: bool = False
+    search: ClassifierOptions | None = None
+    clock: Clock = field(default_factory=Clock)
+    last_winner: ModelCard | None = None
 
     def selected(self, manifest: Manifest) -> dict[str, Split]:
         return {name: manifest.split(name) for name in self.splits} or manifest.splits
 
 
+@dataclass(frozen=True)
+class View:
+    """One way of turning examples into features.
+
+    Attributes:
+        name: What the leaderboard calls it.
+        backbone: The output of strip_head.
+        factory: Builds the task's embedder.
+        architecture: The task's description of that network.
+        batch_size: How many records are looked up in the cache at once. That is the smallest job.
+        operations: About how many an example takes, in floating point.
+        size_of: Takes an example's data. The time that it takes is in proportion to the result.
+        joined: The lower blocks whose features begin each vector.
+        ngrams: About how many an example has, if they are kept.
+        ngrams_only: Whether it runs no network.
+    """
+
+    name: str
+    backbone: str
+    factory: EmbedderFactory
+    architecture: dict[str, Any]
+    batch_size: int
+    operations: float
+    size_of: Callable[[Any], float] = lambda data: 1
+    joined: Sequence[int] = ()
+    ngrams: int = 0
+    ngrams_only: bool = False
+
+
 def extract(
     asked: Extraction,
     record_format: RecordFormat,
-    factory: EmbedderFactory,
-    architecture: dict[str, Any],
-    batch_size: int,
-    joined: Sequence[int] = (),
+    view: View,
+    settings: dict[str, Any] | None = None,
+    add_files: Callable[[str], None] = lambda folder: None,
 ) -> Features:
     """Writes the features of records, shard for shard.
 
     Args:
         asked: The step's inputs.
         record_format: That of the task's records.
-        factory: Builds the task's embedder.
-        architecture: The task's description of that network.
-        batch_size: How many records are looked up in the cache at once. That is the smallest job.
-        joined: The lower blocks whose features begin each vector.
+        view: How features are made.
+        settings: What a search chose, for the provenance.
+        add_files: Takes the unfinished folder, once it has the features.
 
     Returns:
         The description of what was written.
     """
+    joined = view.joined
+    batch_size = view.batch_size
     records_folder = asked.records_folder
-    backbone = asked.backbone
+    backbone = view.backbone
     out = asked.out
     cache = asked.cache
     flags = asked.flags
@@ -95,14 +133,18 @@ def extract(
     selected = asked.selected(manifest)
     total = sum(split.records for split in selected.values())
     shards = [span for split in selected.values() for span in split.spans()]
+    made_from = provenance(manifest, StrippedCheckpoint.read(backbone), seed=0).with_versions()
+    made_from.settings.update({"extract_features": settings} if settings else {})
     result = Features(
         **manifest.model_dump(include=ShardedDocument.model_fields.keys() - {"splits", "format_version"}),
         format_version=2 if manifest.multi_label else 1,
         splits=selected,
-        architecture=architecture,
-        made_from=provenance(manifest, StrippedCheckpoint.read(backbone), seed=0).with_versions(),
+        architecture=view.architecture,
+        made_from=made_from,
         joined_blocks=list(joined),
         noun=record_format.noun,
+        ngrams=view.ngrams,
+        ngrams_only=view.ngrams_only,
     )
     has_room = outputs.has_room_for(out, 2 * total * (1 + len(joined)) * _BYTES_PER_VECTOR)
     shared = is_shared(flags, out) or (storage.is_bucket(out) and not has_room)
@@ -118,7 +160,7 @@ def extract(
                 | beam.Create(jobs)
                 | "ReadRecords"
                 >> beam.FlatMap(_read, record_format, records_folder, len(manifest.labels), batch_size)
-                | "Embed" >> EmbedBatches(factory, backbone, total, cache)
+                | "Embed" >> EmbedBatches(view.factory, backbone, total, cache)
                 | "Encode" >> beam.Map(_write_part, scratch, len(joined))
                 | beam.GroupByKey()
                 | "WriteShards" >> beam.Map(_join_parts, [shard.file for shard in shards], staging, scratch)
@@ -132,8 +174,12 @@ def extract(
         storage.remove_folder(scratch)
         for name, path in (examples := ExampleIndex.read(records_folder)).files().items():
             storage.copy(path, f"{staging}/{name}")
+        if view.backbone != asked.backbone:
+            storage.copy_folder(view.backbone, f"{staging}/{features.BACKBONE}")
+        add_files(staging)
         result.write(staging)
-    log_cache_use(computed, total, record_format.noun)
+    if not view.ngrams_only:
+        log_cache_use(computed, total, record_format.noun)
     cache.trim(examples.digests())
     return result
 
@@ -163,8 +209,11 @@ def _write_part(batch: Embedded, scratch: str, joined_blocks: int) -> Part:
     number, start, rows = batch.key
     if not number and not start:
         batch.cache.mark_used()
-    pairs = zip(rows, batch.vectors, strict=True)
-    encoded = (features.encode(name, labels, vector, joined_blocks) for (name, labels), vector in pairs)
+    parts = zip(rows, batch.vectors, batch.ngrams, strict=True)
+    encoded = (
+        features.encode(name, labels, vector, joined_blocks, ngrams)
+        for (name, labels), vector, ngrams in parts
+    )
     write_records(path := f"{scratch}/{number}-{start}", encoded)
     return number, (start, path, len(batch.computed))
 

@@ -6,8 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
+from scipy import sparse
 
 from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.classification.heads.head import ngram_rows
 from regraft.classification.heads.vector_file import Vectors, collect
 from regraft.data.splits import TRAIN
 from regraft.errors import RegraftError, join_first
@@ -15,6 +17,10 @@ from regraft.model_card import ModelCard, Provenance
 from regraft.objectives import objective_for
 from regraft.records import tf_example
 from regraft.records.manifest import Manifest, ShardedDocument
+from regraft.storage.cache import local_folder
+
+# The folder among the features for a backbone that a search chose.
+BACKBONE = "backbone"
 
 
 class Features(ShardedDocument):
@@ -26,12 +32,23 @@ class Features(ShardedDocument):
     # The blocks whose features each record holds as `lower_vectors`, one after another.
     joined_blocks: list[int] = Field([], exclude_if=lambda blocks: not blocks)
     noun: str = Field("image", exclude_if=lambda noun: noun == "image")  # what users call one example
+    # About how many n-grams an example has, if each record holds their buckets as `ngrams`.
+    ngrams: int = Field(0, exclude_if=lambda count: not count)
+    # Whether no network made the vectors, which then only tell what is familiar.
+    ngrams_only: bool = Field(False, exclude_if=lambda only: not only)
+
+
+def backbone_of(features_folder: str, given: str) -> str:
+    """Returns the local backbone from which features came: the given one, unless a search chose another."""
+    chosen = f"{features_folder}/{BACKBONE}"
+    return local_folder(chosen) if StrippedCheckpoint.is_in(chosen) else given
 
 
 class FeatureRow(NamedTuple):
     name: str
     labels: Sequence[int]
     vector: np.ndarray
+    ngrams: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,7 @@ class FeatureSample:
     vectors: Vectors
     labels: np.ndarray  # an objective's targets
     positions: list[int]  # in the split
+    ngrams: sparse.csr_array | None = None
 
 
 def provenance(manifest: Manifest, stripped: StrippedCheckpoint | None, seed: int) -> Provenance:
@@ -54,10 +72,17 @@ def provenance(manifest: Manifest, stripped: StrippedCheckpoint | None, seed: in
     )
 
 
-def encode(name: str, labels: Sequence[int], vector: np.ndarray, joined_blocks: int = 0) -> bytes:
+def encode(
+    name: str,
+    labels: Sequence[int],
+    vector: np.ndarray,
+    joined_blocks: int = 0,
+    ngrams: np.ndarray | None = None,
+) -> bytes:
     """Encodes a record, given a vector that begins with the features of so many lower blocks."""
     lower, last = np.split(vector, [len(vector) * joined_blocks // (joined_blocks + 1)])
     extra = {"lower_vectors": lower.astype("<f4").tobytes()} if joined_blocks else {}
+    extra |= {} if ngrams is None else {"ngrams": ngrams.astype("<i4").tobytes()}
     labelled = {"label": list(labels)} if labels else {}
     return tf_example.encode({"id": name, "vector": last.tolist(), **labelled, **extra})
 
@@ -67,7 +92,8 @@ def read_rows(folder: str, features: Features, split: str, joined: bool = False)
     for record in features.records(folder, split):
         row = tf_example.decode(record, packed=True)
         vector = np.frombuffer((row["lower_vectors"][0] if joined else b"") + row["vector"][0], "<f4")
-        yield FeatureRow(row["id"][0].decode(), row.get("label", []), vector)
+        ngrams = np.frombuffer(row["ngrams"][0] if features.ngrams else b"", "<i4")
+        yield FeatureRow(row["id"][0].decode(), row.get("label", []), vector, ngrams)
 
 
 def read_sample(
@@ -82,6 +108,7 @@ def read_sample(
     size = min(total, limit) if quotas is None else int(quotas.sum())
     labels = list[Sequence[int]]()
     positions = []
+    ngrams = []
 
     def chosen() -> Iterator[np.ndarray]:
         # The rows' order is random, so each class's first are a sample of it.
@@ -90,11 +117,14 @@ def read_sample(
                 room[row.labels] -= 1
                 labels.append(row.labels)
                 positions.append(position)
+                ngrams.append(row.ngrams)
                 yield row.vector
             if len(labels) == size < total:
                 break
 
-    return FeatureSample(collect(chosen()), objective.targets(labels, len(room)), positions)
+    vectors = collect(chosen())
+    targets = objective.targets(labels, len(room))
+    return FeatureSample(vectors, targets, positions, ngram_rows(ngrams) if features.ngrams else None)
 
 
 def continued(card: ModelCard, manifest: Manifest, seed: int) -> Provenance:

@@ -1,5 +1,6 @@
 """The fit_classifier step: fits a head on features, and writes it with its backbone as a model folder."""
 
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,16 +8,21 @@ import numpy as np
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.classification import precision_target, small_data
-from regraft.classification.features import Features, FeatureSample, read_sample
+from regraft.classification import precision_target, small_data, timing
+from regraft.classification.features import Features, FeatureSample, backbone_of, read_sample
+from regraft.classification.heads import ladder
+from regraft.classification.heads.blending import NGRAM_TRIAL, Rung, Trial
 from regraft.classification.heads.cross_validation import cross_validate
 from regraft.classification.heads.head import Head
-from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, choose_head, logits_of
+from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, logits_of
 from regraft.classification.heads.problem import Problem
-from regraft.classification.limits import MAX_FITTED_EXAMPLES
+from regraft.classification.judging import HeldOut
+from regraft.classification.limits import MAX_FITTED_EXAMPLES, MAX_NGRAMS
+from regraft.classification.timing import Extracted
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import FOLDS, TRAIN, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
+from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
 from regraft.model_card import Abstention, Epoch, Lineage, ModelCard
@@ -31,11 +37,16 @@ class StartOptions(ClassifierOptions):
     """For a head that fine-tuning starts from, which may yet show a precision that the head cannot."""
 
 
+class InnerOptions(StartOptions):
+    """For a head that fine_tune fits, to train with or to offer. Only that step reports it as a candidate."""
+
+
 class FinalOptions(ClassifierOptions):
     """For a head that takes the place of a trained network, whose epochs its card still shows."""
 
     history: list[Epoch]
     training: dict[str, dict[str, Any]]  # its settings, by step
+    board: Leaderboard = Leaderboard()  # how it did, or why it was passed over
 
 
 class _Data(NamedTuple):
@@ -46,6 +57,7 @@ class _Data(NamedTuple):
     joined: list[int]
     classifier: str
     measure: Measure
+    extracted: Extracted
 
 
 class _Fitted(NamedTuple):
@@ -53,6 +65,8 @@ class _Fitted(NamedTuple):
     seen: Observations
     rules: list[Abstention]
     folds: Folds | None
+    candidates: list[Candidate]
+    validation: HeldOut | None = None
 
 
 class Assembled(NamedTuple):
@@ -63,8 +77,8 @@ class Assembled(NamedTuple):
     write: Callable[[ModelCard, str], None]  # takes the folder
 
 
-# Takes the features, the head, and the lower blocks whose features the network must join.
-Assembler = Callable[[Features, Head, list[int]], Assembled]
+# Takes the backbone, the features, the head, whether that reads only n-grams, and the lower blocks to join.
+Assembler = Callable[[str, Features, Head, bool, list[int]], Assembled]
 
 
 def fit(
@@ -83,6 +97,9 @@ def fit(
         The model's card.
     """
     features = Features.read(features_folder)
+    if not options.searches("ngrams"):
+        features = features.model_copy(update={"ngrams": features.ngrams * features.ngrams_only})
+    backbone = backbone_of(features_folder, backbone)
     stripped = StrippedCheckpoint.read(backbone)
     made_from = features.made_from
     stripped_alike = stripped.settings().items() <= made_from.settings.items()
@@ -93,7 +110,7 @@ def fit(
         )
     classifier = options.classifier or "svm"
     # The network joins them even for a head that reads only the last, so that cached vectors serve it.
-    joined = features.joined_blocks if classifier == "auto" else []
+    joined = features.joined_blocks if classifier == "auto" or isinstance(options, InnerOptions) else []
     examples = ExampleIndex.read(features_folder)
     inherited = Lineage.inherited(backbone)
     is_start = isinstance(options, StartOptions) and small_data.may_fine_tune(
@@ -101,11 +118,20 @@ def fit(
     )
     is_final = features.cross_validated and not is_start
     measure = objective_for(features).measure(options.measure, options.class_weights)
-    data = _Data(features_folder, features, examples, inherited, joined, classifier, measure)
-    choice, seen, rules, folds = (_on_every_example if is_final else _on_splits)(data, options)
+    extracted = Extracted.beside(features_folder)
+    kinds = "" if features.ngrams_only else classifier
+    data = _Data(features_folder, features, examples, inherited, joined, kinds, measure, extracted)
+    choice, seen, rules, folds, candidates, held_out = (_on_every_example if is_final else _on_splits)(
+        data, options
+    )
 
-    assembled = assemble(features, choice.head, joined)
+    ngrams_only = choice.trial == NGRAM_TRIAL
+    assembled = assemble(backbone, features, choice.head, ngrams_only, joined)
     reads = _blocks_read(choice, [*joined, assembled.last_block])
+    tried = options.board if isinstance(options, FinalOptions) else extracted.board
+    board = (
+        Leaderboard(candidates=candidates) if isinstance(options, InnerOptions) else tried.plus(candidates)
+    )
     progress.note(_describe(choice, reads if joined else "", measure.name, is_final))
     chosen: dict[str, object] = {
         "classifier": classifier,
@@ -113,7 +139,9 @@ def fit(
         "class_weights": options.class_weights,
     }
     if classifier == "auto":
-        chosen |= {"head": choice.trial.kind.name, "head_reads": reads}
+        chosen |= {"head": choice.trial.kind.name, "head_reads": "n-grams" if ngrams_only else reads}
+    if choice.trial.ngram_share:
+        chosen["ngram_share"] = choice.trial.ngram_share
     history, training = (options.history, options.training) if isinstance(options, FinalOptions) else ([], {})
     settings = made_from.settings | training | {"fit_classifier": chosen}
     made_from = made_from.model_copy(update={"seed": options.seed, "settings": settings})
@@ -133,6 +161,9 @@ def fit(
         Reference.write(seen, staging)
         if folds:
             folds.write(staging)
+        if held_out and isinstance(options, StartOptions):
+            held_out.write(staging)
+        board.write(staging)
         card.write(staging)
     return card
 
@@ -140,7 +171,12 @@ def fit(
 def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
     """Fits a head on the train split, and calibrates it on the validation split."""
     features = data.features
-    limits = {TRAIN: MAX_FITTED_EXAMPLES, VALIDATION: validation_limit(len(features.labels))}
+    seconds = options.seconds - timing.to_finish(data.extracted.build_seconds, False)
+    affordable = seconds / timing.SECONDS_PER_FITTED_EXAMPLE
+    most = min(
+        MAX_FITTED_EXAMPLES, MAX_NGRAMS // max(features.ngrams, 1), max(affordable, timing.FEWEST_FITTED)
+    )
+    limits = {TRAIN: int(most), VALIDATION: validation_limit(len(features.labels))}
     samples = {
         name: read_sample(data.folder, features, name, n, bool(data.joined)) for name, n in limits.items()
     }
@@ -152,18 +188,34 @@ def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
     train, validation = (_problem(sample, features, data.joined, options) for sample in samples.values())
     if len(np.unique(train.labels, axis=0)) < 2:
         raise RegraftError("The train split holds only one class. Add examples of at least one more.")
-    choice = choose_head(data.classifier, train, validation, _groups(data.examples, samples), data.measure)
+    use_folds = affordable > 4 * len(train.labels)
+    groups = _groups(data, samples)
+    climbed = ladder.climb(
+        data.classifier, train, validation, groups, data.measure, _may_drop_backbone(options), use_folds
+    )
+    choice = climbed.choice
+    costs = {
+        trial: (one.score.value, one.head.megabytes(), climbed.seconds[trial])
+        for trial, one in climbed.choices.items()
+    }
+    validated = f"{len(validation.labels):,} validation examples"
+    candidates = _candidates(data, climbed.rungs, costs, validated, climbed.judged)
     rules: list[Abstention] = []
     if target := options.target_precision:
-        groups = [
+        numbers = [
             precision_target.group_numbers(data.examples, split, sample.positions, data.inherited)
             for split, sample in samples.items()
         ]
         # Without their groups, training examples cannot be held out from one another.
-        folded = groups[0] if data.examples.group_keys(TRAIN) is not None else None
-        evidence = precision_target.of_head(choice, train, validation, features.labels, folded, groups[1])
+        folded = numbers[0] if data.examples.group_keys(TRAIN) is not None else None
+        evidence = precision_target.of_head(choice, train, validation, features.labels, folded, numbers[1])
         rules = _meet_target(evidence, target, isinstance(options, StartOptions))
-    return _Fitted(choice, _observe(choice, train, validation, rules), rules, None)
+    held_out = HeldOut(logits_of(choice.head, validation), validation.labels)
+    if choice.trial == NGRAM_TRIAL:
+        train, validation = train.sketched(), validation.sketched()
+    return _Fitted(
+        choice, _observe(train, validation, held_out.logits, rules), rules, None, candidates, held_out
+    )
 
 
 def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
@@ -171,15 +223,61 @@ def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
     features = data.features
     sample = read_sample(data.folder, features, UNSPLIT, MAX_FITTED_EXAMPLES, bool(data.joined))
     pool = _problem(sample, features, data.joined, options)
-    result = cross_validate(data.classifier, pool, small_data.inseparable(data.examples), data.measure)
+    began = time.monotonic()
+    inseparable = small_data.inseparable(data.examples)
+    result = cross_validate(data.classifier, pool, inseparable, data.measure, _may_drop_backbone(options))
+    # The heads are fitted together, and only the winner on every example.
+    shares = result.choice.head.megabytes(), (time.monotonic() - began) / len(result.rungs)
+    costs = {rung.trial: (rung.calibration.score.value, *shares) for rung in result.rungs}
+    count = len(pool.labels)
+    candidates = _candidates(data, result.rungs, costs, f"{FOLDS} folds of {count:,} {features.noun}s", count)
     groups = precision_target.group_numbers(data.examples, UNSPLIT, sample.positions, data.inherited)
     rules: list[Abstention] = []
     if target := options.target_precision:
         rules = _meet_target(
             small_data.evidence_of(pool, result.logits, features.labels, groups), target, False
         )
+    pool = pool.sketched() if result.choice.trial == NGRAM_TRIAL else pool
     stored = small_data.stored(result, pool, features.labels, groups, list(data.examples.digests()), target)
-    return _Fitted(result.choice, small_data.observe(result, pool, rules), rules, stored)
+    return _Fitted(result.choice, small_data.observe(result, pool, rules), rules, stored, candidates)
+
+
+def _may_drop_backbone(options: ClassifierOptions) -> bool:
+    return options.searches("model", "mode")
+
+
+def _candidates(
+    data: _Data,
+    rungs: list[Rung],
+    costs: dict[Trial, tuple[float, float, float]],
+    scored_on: str,
+    judged: int,
+) -> list[Candidate]:
+    """`costs` has each rung's score, and its head's megabytes and seconds."""
+    extracted = data.extracted
+    unpaid = extracted.cost.seconds
+    candidates = []
+    for rung in rungs:
+        score, megabytes, seconds = costs[rung.trial]
+        parts = [part for part, _ in rung.trial.parts()]
+        is_dense = parts[0] != NGRAM_TRIAL
+        # Extraction counts towards the first that needs it.
+        pays = is_dense or data.features.ngrams_only
+        name = f"{extracted.name}, frozen{', with n-grams' * (len(parts) > 1)}" if is_dense else "n-grams"
+        candidates.append(
+            Candidate(
+                candidate=name,
+                score=score,
+                scored_on=scored_on,
+                seconds=seconds + unpaid * pays,
+                size_mb=megabytes + extracted.cost.size_mb * is_dense,
+                latency_ms=extracted.cost.latency_ms * is_dense + extracted.ngram_ms * (NGRAM_TRIAL in parts),
+                outcome=f"{rung.gain.describe()} on {judged:,} held out" if rung.gain else "",
+                chosen=rung.wins,
+            )
+        )
+        unpaid *= not pays
+    return candidates
 
 
 def _problem(
@@ -193,6 +291,7 @@ def _problem(
         balanced=options.class_weights,
         seed=options.seed,
         objective=objective_for(features),
+        ngrams=sample.ngrams,
     )
 
 
@@ -208,20 +307,27 @@ def _meet_target(evidence: precision_target.Evidence, target: float, is_start: b
     return evidence.rules(highest) if highest else []
 
 
-def _observe(choice: Choice, train: Problem, validation: Problem, rules: list[Abstention]) -> Observations:
+def _observe(
+    train: Problem, validation: Problem, logits: np.ndarray, rules: list[Abstention]
+) -> Observations:
     features = (
         train.vectors[: reference_size(train.classes)][:, -train.block_width :],
         validation.vectors[:MAX_VALIDATION_VECTORS][:, -train.block_width :],
     )
-    logits = logits_of(choice.head, validation)
     return train.objective.observe(features, logits, validation.labels, rules)
 
 
-def _groups(examples: ExampleIndex, samples: dict[str, FeatureSample]) -> list[str] | None:
-    """Returns a key for each sampled example, if cross-validation may need them."""
+def _groups(data: _Data, samples: dict[str, FeatureSample]) -> list[str] | None:
+    """Returns a key for each sampled example, if cross-validation may need them and can be trusted.
+
+    It cannot where the backbone was trained on most of them.
+    """
+    if len(samples[VALIDATION].labels) >= ENOUGH_EXAMPLES:
+        return None
+    known = precision_target.group_numbers(data.examples, TRAIN, samples[TRAIN].positions, data.inherited) < 0
     groups = []
     for split, sample in samples.items():
-        if len(samples[VALIDATION].labels) >= ENOUGH_EXAMPLES or (keys := examples.group_keys(split)) is None:
+        if known.mean() > 0.5 or (keys := data.examples.group_keys(split)) is None:
             return None
         wanted = set(sample.positions)
         groups += [key for position, key in enumerate(keys) if position in wanted]
@@ -238,7 +344,8 @@ def _describe(choice: Choice, blocks: str, measure: str, is_final: bool) -> str:
     trial = choice.trial
     reads = f" on {blocks}," if blocks else ""
     folds = f"; cross-validated {choice.cross_validated.value:.4f}" if choice.cross_validated else ""
-    head = f"{trial.kind.name}{reads} with C = {trial.c:g}"
+    blend = f", and n-grams for {trial.ngram_share:.0%}" if trial.ngram_share else ""
+    head = f"{trial.kind.name}{reads} with C = {trial.c:g}{blend}"
     if is_final:
         return f"{head}: chosen by {FOLDS}-fold cross-validation, and fitted on every example"
     return f"{head}: validation {measure} {choice.score.value:.4f}{folds}"

@@ -6,3 +6,5 @@ MAX_JOINED_EXAMPLES = 100_000
 MAX_FITTED_EXAMPLES = 200_000
 # Their vectors lie on the disk, and their names in memory.
 MAX_AUDITED_EXAMPLES = 1_500_000
+# Those of all the examples that a head is fitted on, or audited, are held in memory a few times over.
+MAX_NGRAMS = 20_000_000

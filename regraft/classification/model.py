@@ -3,6 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,8 @@ class Classifier(ABC):
     def _embedder(self, count: int, cache: FeatureCache) -> CachedEmbedder: ...
 
     @abstractmethod
-    def _head_logits(self, vectors: np.ndarray) -> np.ndarray: ...
+    def _logits_of(self, vector: np.ndarray, data: Any) -> np.ndarray:
+        """Returns a row of logits, given an example's features and its record's data."""
 
     def _answers(self, logits: np.ndarray, features: np.ndarray) -> Iterator[ModelOutput]:
         """Yields each input's prediction, unfamiliarity and features, and advances the progress meter."""
@@ -66,7 +68,7 @@ class Classifier(ABC):
                     results.gain = self._folds.gain
                     continue
                 # One at a time, so that no score's last digits depend on the other examples.
-                (probabilities,) = self.objective.probabilities(self._head_logits(vector[None]))
+                (probabilities,) = self.objective.probabilities(self._logits_of(vector, record.data))
                 results.add(record.name, record.labels, probabilities)
         results.write(out)
         return results.scorer(functools.partial(self.write_gallery, records, split))

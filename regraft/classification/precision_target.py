@@ -269,7 +269,7 @@ def of_head(
         for number in range(_FOLDS):
             fold = (groups != _KNOWN) & (groups % _FOLDS == number)
             if room > 0 and 0 < fold.sum() < len(fold):
-                logits = held_out_logits(choice.trial, train, validation, fold)
+                logits = held_out_logits(choice, train, validation, fold)
                 folds.append(Part(logits[:room], train.labels[fold][:room], groups[fold][:room]))
                 room -= len(logits)
             progress.advance()

@@ -52,7 +52,9 @@ def compare(
 def _lines(result: "RunComparison") -> Iterator[str]:
     split = "" if result.split == "all" else f"{result.split} "
     yield f"By {result.measure}, on the same {result.examples:,} {split}examples, with 95% intervals:"
-    yield from _table([(run.name, str(run.score)) for run in result.runs])
+    yield from _table(
+        [(run.name, str(run.score), run.cost.describe() if run.cost else "") for run in result.runs]
+    )
     yield from result.notes
     first, *others = result.runs
     for run in others:

@@ -13,6 +13,7 @@ from regraft.data.splits import TEST, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.evaluation import html, paired
+from regraft.evaluation.leaderboard import Cost, Leaderboard
 from regraft.evaluation.rows import ScoredRows
 from regraft.evaluation.verdict import Comparison, Estimate
 from regraft.steps.evaluate import allowed_in_scoring, list_for_scoring, write_unsplit
@@ -30,6 +31,7 @@ class RunScore(Value):
     name: str
     score: Estimate
     comparison: Comparison | None  # with the first run, which it calls `current`
+    cost: Cost | None = None  # as the run measured it; its seconds are those of all its candidates
 
 
 class RunComparison(Document):
@@ -95,7 +97,10 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         notes=notes,
         runs=[
             RunScore(
-                name=run.name, score=paired.estimate(measure, run_scores.grouped(groups)), comparison=pair
+                name=run.name,
+                score=paired.estimate(measure, run_scores.grouped(groups)),
+                comparison=pair,
+                cost=Leaderboard.beside(run.model).cost(),
             )
             for run, run_scores, pair in zip(runs, scores, pairs, strict=True)
         ],

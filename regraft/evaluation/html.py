@@ -4,12 +4,15 @@ import base64
 import hashlib
 import importlib.resources
 import io
+import itertools
 import re
 from collections.abc import Iterable, Sized
 from typing import Any
 
 import jinja2
 
+from regraft import progress
+from regraft.evaluation.leaderboard import Leaderboard
 from regraft.model_card import ModelCard
 from regraft.storage.documents import shipped_name
 
@@ -47,7 +50,7 @@ def render(package: str, template: str, **values: Any) -> str:
     environment.filters["number"] = "{:,}".format
     environment.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1%}"
     environment.filters |= {"shortened": _shortened, "note_if_shortened": _note_if_shortened}
-    environment.filters["without_folders"] = _without_folders
+    environment.filters |= {"without_folders": _without_folders, "duration": progress.duration}
     # A page's policy lets this one script run, and no other.
     script = importlib.resources.files("regraft.evaluation").joinpath("review.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -80,6 +83,38 @@ def training_curves(card: ModelCard) -> str:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.spines[["top", "right"]].set_visible(False)
     loss.legend(frameon=False)
+    return _as_png(figure)
+
+
+def score_against_time(board: Leaderboard, measure: str) -> str:
+    """Returns each candidate's score, at the time by which it was made, as a data URI."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    figure = Figure(figsize=(9.6, 3), layout="constrained")
+    axes = figure.subplots()
+    times = list(itertools.accumulate(one.seconds for one in board.candidates))
+    # Those that were scored on the same examples share a colour.
+    for scored_on in dict.fromkeys(one.scored_on for one in board.candidates):
+        points = [
+            (t, one.score)
+            for t, one in zip(times, board.candidates, strict=True)
+            if one.scored_on == scored_on
+        ]
+        axes.plot(*zip(*points, strict=True), "o", label=f"on {scored_on}")
+    for number, (time, one) in enumerate(zip(times, board.candidates, strict=True), start=1):
+        axes.annotate(str(number), (time, one.score), (6, 4), textcoords="offset points")
+        if one.chosen:
+            axes.plot(time, one.score, "o", markersize=13, fillstyle="none", color="#15803d", label="chosen")
+    axes.margins(y=0.2)
+    axes.set(xlabel="seconds spent on candidates", ylabel=measure, xlim=(0, 1.05 * times[-1] + 1e-3))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(frameon=False, loc="outside upper center", ncols=3)
+    return _as_png(figure)
+
+
+def _as_png(figure: Any) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
     return data_uri(buffer.getvalue(), "image/png")

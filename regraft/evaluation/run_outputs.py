@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 
 from regraft import storage
 from regraft.data.manifest_writer import LISTS
+from regraft.evaluation import leaderboard
 from regraft.evaluation.gallery import Gallery
 from regraft.evaluation.metrics import Marks, RecordsAddress
 from regraft.evaluation.verdict import Verdict
@@ -16,7 +17,7 @@ REPORT = "report.html"
 MISLABELLED = "mislabelled.csv"
 _MARKERS = (METRICS, "model/model.json", f"{REFUSED_MODEL}/model.json")
 _ONLY_FOR_STEPS = (Marks.FILE, Gallery.FILE)
-_FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, MISLABELLED)
+_FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, MISLABELLED, leaderboard.TABLE)
 
 
 def refuse_unfit_folder(out: str, task_files: Iterable[str]) -> None:

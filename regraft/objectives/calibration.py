@@ -1,4 +1,4 @@
-"""Temperature scaling: one factor that calibrates the probabilities and changes no prediction."""
+"""Temperature scaling, and the shift towards rare classes that a measure over classes rewards."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,8 @@ from regraft.objectives.class_scores import ACCURACY, ClassRows
 MAX_VALIDATION_EXAMPLES = 50_000
 _MAX_SCORES = 2**24
 _LEAST_EXAMPLES = 2500
+# How far probabilities may be divided by the classes' shares. At 1, every class is taken to be as common.
+_POWERS = (0, 0.25, 0.5, 0.75, 1)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def weights_for_counts(counts: np.ndarray) -> np.ndarray:
 def calibrate(
     logits: np.ndarray, labels: np.ndarray, balanced: bool = False, measure: Measure = ACCURACY
 ) -> Calibration:
-    """Fits the inverse temperature on validation data.
+    """Fits the inverse temperature on validation data, and then the shift that does best by the measure.
 
     Args:
         logits: A row for each example. FloatingPointError is raised unless all are finite.
@@ -65,7 +67,19 @@ def calibrate(
         return log_loss, (1 - smoothing) * log_loss + smoothing * float(neg_log_probs.mean())
 
     best = optimize.minimize_scalar(lambda x: losses(x)[1], bounds=(-7, 7), method="bounded").x
-    truth, predicted = (list(map(str, ids.tolist())) for ids in (labels, logits.argmax(axis=1)))
-    value = measure(ClassRows.of(truth, predicted))
+    factor = float(np.exp(best))
+    # With weights for the classes, the head has allowed for their sizes already.
+    powers = _POWERS[:1] if measure.is_mean or balanced else _POWERS
+    rarity = -np.log(np.bincount(labels, minlength=classes) + 1.0)
+    rarity -= rarity.mean()
     # Rounded, so that equal scores tie whatever the order of their sums.
-    return Calibration(float(np.exp(best)), Score(value=round(value, 12), loss=losses(best)[0]))
+    values = [round(measure(rows_of(factor * logits + power * rarity, labels)), 12) for power in powers]
+    power = powers[int(np.argmax(values))]
+    return Calibration(
+        factor, Score(value=max(values), loss=losses(best)[0]), power * rarity if power else 0.0
+    )
+
+
+def rows_of(logits: np.ndarray, labels: np.ndarray) -> ClassRows:
+    truth, predicted = (list(map(str, ids.tolist())) for ids in (labels, logits.argmax(axis=1)))
+    return ClassRows.of(truth, predicted)

@@ -10,6 +10,7 @@ from scipy import sparse
 from regraft.data.accounting import Account
 from regraft.evaluation.measures import MACRO_F1, Measure
 from regraft.evaluation.reference import Observations
+from regraft.evaluation.rows import ScoredRows
 from regraft.model_card import Abstention, ModelCard
 from regraft.objectives.base import Objective
 from regraft.objectives.calibration import Calibration
@@ -94,6 +95,10 @@ class ClassifierObjective(Objective, ABC):
         self, logits: np.ndarray, targets: np.ndarray, balanced: bool, measure: Measure
     ) -> Calibration:
         """Fits the logits' scale on validation data, and scores them. Raises FloatingPointError."""
+
+    @abstractmethod
+    def scored(self, logits: np.ndarray, targets: np.ndarray) -> tuple[ScoredRows, np.ndarray]:
+        """Takes calibrated logits. Returns the rows that a measure takes, and each example's log loss."""
 
     @abstractmethod
     def observe(

@@ -33,14 +33,19 @@ def calibrate(logits: np.ndarray, truth: np.ndarray, measure: Measure) -> Calibr
     factor, shift = _platt(scaled, targets, np.tile([1.0, 0.0], (truth.shape[1], 1)), _OWN_PRIOR).T
     factor = factor.clip(0.1)
     calibrated = scaled * factor + shift
-    predicted = special.expit(calibrated) >= by_f1(calibrated, truth)
-    # Logits rank the examples as probabilities would, and do not round to a tie.
-    value = measure(LabelRows.of([""] * truth.shape[1], truth, predicted, calibrated))
-    score = Score(value=round(value, 12), loss=float(_log_losses(calibrated, truth).mean()))
+    value = measure(rows_of(calibrated, truth))
+    score = Score(value=round(value, 12), loss=float(log_losses(calibrated, truth).mean()))
     return Calibration(slope * factor, score, shared[1] * factor + shift)
 
 
-def _log_losses(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def rows_of(logits: np.ndarray, truth: np.ndarray) -> LabelRows:
+    """Takes calibrated logits, and decides by the thresholds that suit them."""
+    predicted = special.expit(logits) >= by_f1(logits, truth)
+    # Logits rank the examples as probabilities would, and do not round to a tie.
+    return LabelRows.of([""] * truth.shape[1], truth, predicted, logits)
+
+
+def log_losses(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.logaddexp(0, logits) - targets * logits
 
 
@@ -49,7 +54,7 @@ def _platt(x: np.ndarray, targets: np.ndarray, prior: np.ndarray, firmness: floa
 
     def losses(fit: np.ndarray) -> np.ndarray:
         penalty = firmness / 2 * np.square(fit - prior).sum(axis=1)
-        return _log_losses(x * fit[:, 0] + fit[:, 1], targets).sum(axis=0) + penalty
+        return log_losses(x * fit[:, 0] + fit[:, 1], targets).sum(axis=0) + penalty
 
     fit = prior
     steps = np.ones((len(prior), 1))

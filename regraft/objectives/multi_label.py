@@ -96,6 +96,11 @@ class MultiLabel(ClassifierObjective):
     ) -> Calibration:
         return label_thresholds.calibrate(logits, targets, measure)
 
+    def scored(self, logits: np.ndarray, targets: np.ndarray) -> tuple[LabelRows, np.ndarray]:
+        return label_thresholds.rows_of(logits, targets), label_thresholds.log_losses(logits, targets).mean(
+            axis=1
+        )
+
     def observe(
         self,
         features: tuple[np.ndarray, np.ndarray],

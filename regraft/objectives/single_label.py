@@ -105,6 +105,10 @@ class SingleLabel(ClassifierObjective):
     ) -> Calibration:
         return calibration.calibrate(logits, targets, balanced, measure)
 
+    def scored(self, logits: np.ndarray, targets: np.ndarray) -> tuple[ScoredRows, np.ndarray]:
+        losses = -special.log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
+        return calibration.rows_of(logits, targets), losses
+
     def observe(
         self,
         features: tuple[np.ndarray, np.ndarray],

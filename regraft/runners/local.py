@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from regraft import progress, storage
+from regraft import clock, progress, storage
 from regraft.errors import RegraftError
 from regraft.evaluation import run_outputs
 from regraft.progress import Event
@@ -26,7 +26,9 @@ _EVENTS = "events.jsonl"
 _LOG = "run.log"
 
 
-def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None, Path]:
+def run(
+    settings: Settings, show: Callable[[Event], None], running: clock.Clock | None = None
+) -> tuple[Path | None, Path]:
     """Returns the folder of the records, if the pipeline names it and it is here, and the log."""
     work = Path(outputs.local_dir(settings.out), "work")
     if work.exists() and not (work / ".regraft-lock").exists() and (work.is_file() or any(work.iterdir())):
@@ -60,7 +62,8 @@ def run(settings: Settings, show: Callable[[Event], None]) -> tuple[Path | None,
                 arguments = docker.run_arguments(settings, pipeline, work, environment)
             stack.callback(docker.stop_all, work)
         storage.write_bytes(str(work / kfp_local.DOCKER_FILE), json.dumps(arguments).encode())
-        _execute(work, task_named(pipeline.task).preloaded, environment, show)
+        with clock.on_one_machine(str(work), running or clock.Clock()):
+            _execute(work, task_named(pipeline.task).preloaded, environment, show)
         paths = json.loads((work / kfp_local.OUTPUTS_FILE).read_bytes())
     is_here = paths and not ShardsAddress.is_in(paths["records"])
     return Path(paths["records"]) if is_here else None, work / _LOG

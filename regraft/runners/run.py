@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft import progress, storage
+from regraft.clock import Clock
 from regraft.errors import RegraftError
 from regraft.evaluation import run_outputs
 from regraft.evaluation.verdict import Verdict
@@ -46,6 +47,7 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
         raise RegraftError(
             "A run needs data and an output folder, like: regraft run photos --out runs/photos"
         )
+    running = Clock(settings.seconds)
     out = storage.resolve(settings.out)
     refuse_misplaced(settings, out)
     settings = settings.model_copy(update={"out": out})
@@ -59,7 +61,7 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
             finished = wait
         else:
             run_outputs.refuse_unfit_folder(out, output_files())
-            records, log = local.run(settings, show)
+            records, log = local.run(settings, show, running)
     metrics = _read_json(f"{out}/{run_outputs.METRICS}") if finished else {}
     verdict = _read_json(f"{out}/{Verdict.FILE}") if finished else {}
     as_path = str if storage.is_remote(out) else Path

@@ -122,7 +122,8 @@ class _Staging:
 
     def add_model(self, fetch: bool) -> None:
         settings = self._settings
-        model = settings.parameters(str(self.changes.get("task") or self._run.task()))["model"]
+        parameters = settings.parameters(str(self.changes.get("task") or self._run.task()))
+        model = parameters["model"]
         on_hub = locate.is_on_hub(model)
         is_here = locate.is_on_disk(model) and is_local(model, settings)
         if settings.mode == "scratch" or not (fetch if on_hub or urls.has_secret(model) else is_here):
@@ -149,4 +150,7 @@ class _Staging:
             place = fingerprints.of_values(socket.gethostname(), checkpoint.reference)[:16]
             name = f"{place}/{os.path.basename(folder)}"
         staged = self._add(checkpoint.reference, files, name)
+        # The copy of a default model is still not one that the user named.
+        if search := parameters.get("search"):
+            self.changes["search"] = search
         self.changes["model"] = staged + checkpoint.path.removeprefix(folder)

@@ -33,3 +33,12 @@ __all__ = [
 
 class CommonSettings(StripOptions, EncodingOptions, RecordOptions, HeldOutOptions, ModelOptions, LoopOptions):
     """The settings that every task has. A task's class derives from this, after any other group."""
+
+    def following_defaults(self) -> dict[str, object]:
+        """Returns the defaults that follow from which other settings were given."""
+        return {}
+
+    def unnamed(self) -> set[str]:
+        """Returns which of "model" and "mode" the user left to the run."""
+        named = {"model": self.model, "mode": "mode" in self.model_fields_set or self.names_recipe()}
+        return {choice for choice, is_named in named.items() if not is_named}

@@ -2,8 +2,16 @@
 
 from typing import Literal
 
-from regraft.settings.base import Number, Trait, setting
+import pydantic
+
+from regraft.settings.base import Number, Patterns, Trait, setting
 from regraft.settings.training import FitOptions
+
+SEARCHED = ("model", "mode", "ngrams", "size", "view")
+
+
+def search_of(choices: set[str]) -> str:
+    return ",".join(choice for choice in SEARCHED if choice in choices) or "none"
 
 
 class ClassifierOptions(FitOptions):
@@ -23,7 +31,13 @@ class ClassifierOptions(FitOptions):
     classifier: Literal["auto", "svm", "logistic"] | None = setting(
         None,
         "Head fitted on frozen features. Default: auto, the best of linear and kernel heads.",
-        steps=["extract_features", "fit_classifier"],
+        steps=["check_inputs", "extract_features", "fit_classifier"],
+    )
+    search: Patterns | None = setting(
+        None,
+        f"What a run chooses by measuring: none, or some of {','.join(SEARCHED)}. A run's default is "
+        "whatever no flag names.",
+        steps=["check_inputs", "extract_features", "fit_classifier", "fine_tune"],
     )
     feature_cache_gb: Number = setting(
         5,
@@ -32,3 +46,13 @@ class ClassifierOptions(FitOptions):
         steps=["extract_features", "evaluate", "promote"],
         ge=0,
     )
+
+    @pydantic.field_validator("search")
+    @classmethod
+    def _names_choices(cls, search: str | None) -> str | None:
+        if search not in (None, "none") and not set(str(search).split(",")) <= set(SEARCHED):
+            raise ValueError(f"should be none, or some of {','.join(SEARCHED)}")
+        return search
+
+    def searches(self, *choices: str) -> bool:
+        return set(choices) <= set((self.search or "").split(","))

@@ -2,7 +2,13 @@
 
 from typing import Literal
 
-from regraft.settings.base import Number, Options, Seed, Trait, Whole, setting
+import pydantic
+
+from regraft import clock
+from regraft.settings.base import Number, Options, Seed, Text, Trait, Whole, setting
+
+# Whoever gives one of these wants the network trained, and as they say.
+RECIPE_SETTINGS = ("epochs", "batch_size", "learning_rate", "weight_decay", "patience", "trainable_blocks")
 
 
 class FitOptions(Options):
@@ -20,6 +26,23 @@ class FitOptions(Options):
         "--class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.",
         steps=["check_inputs", "fit_classifier", "fine_tune"],
     )
+    time_limit: Text | None = setting(
+        None,
+        "End the whole run within this time, like 90s, 10m or 2h. Downloads and a cloud's queue are apart.",
+        Trait.COMMON,
+        steps=["check_inputs", "extract_features", "fit_classifier", "fine_tune"],
+    )
+
+    @pydantic.field_validator("time_limit")
+    @classmethod
+    def _is_a_duration(cls, duration: str | None) -> str | None:
+        if not clock.seconds_in(duration):
+            raise ValueError("should be a time with its unit, like 90s, 10m or 2h")
+        return duration
+
+    @property
+    def seconds(self) -> float:
+        return clock.seconds_in(self.time_limit)
 
 
 class LoopOptions(FitOptions):
@@ -62,3 +85,6 @@ class LoopOptions(FitOptions):
         gt=0,
         le=1000,
     )
+
+    def names_recipe(self) -> bool:
+        return any(getattr(self, name) is not None for name in RECIPE_SETTINGS)

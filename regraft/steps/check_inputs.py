@@ -6,7 +6,7 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from regraft import progress, storage
+from regraft import clock, progress, storage
 from regraft import registry as registries
 from regraft.checkpoints import locate, strip
 from regraft.data import doubts, refusals
@@ -61,7 +61,9 @@ def run(
 ) -> CheckedInputs:
     forget_failure()
     forget_verdict(results)
-    checked = check_inputs(task, data, model, work, read_settings(TaskSettings, **settings), registry)
+    options = read_settings(TaskSettings, **settings)
+    with clock.of_step(work, options.seconds, is_first=True):
+        checked = check_inputs(task, data, model, work, options, registry)
     lines = (line if "=" in line else f"{line}={settings[line]}" for line in recorded.split("\n") if line)
     return checked._replace(settings="\n".join(line.replace("\n", "\\n") for line in lines))
 
@@ -105,17 +107,19 @@ def check_inputs(
 
 def _as_last_trained(options: TaskSettings, task: str, address: str) -> TaskSettings:
     """Has the data read as that of the registry's current model was, wherever the user does not say."""
-    # A registry that is new or damaged is a later step's concern.
+    card = current_card(address, task)
+    return options.model_copy(update={"trained": card.made_from.reading}) if card else options
+
+
+def current_card(address: str, task: str) -> ModelCard | None:
+    """Returns that of a registry's current model, if there is one for this task."""
+    # A registry that is new or damaged is another step's concern.
     with contextlib.suppress(RegraftError, OSError):
         if address:
             registry = registries.named(address, vertex_metrics=vertex_metrics)
             card = ModelCard.read(f"{registry.folder_of(registry.current_version().number)}/model")
-            return (
-                options.model_copy(update={"trained": card.made_from.reading})
-                if card.task == task
-                else options
-            )
-    return options
+            return card if card.task == task else None
+    return None
 
 
 def _warm_start(model: str, address: str) -> tuple[str, str]:
@@ -190,6 +194,7 @@ def check_data_and_model(settings: Settings) -> CheckReport:
 def _account_for(task: Task, listing: Listing, scratch: str, settings: Settings, backbone: str) -> Account:
     """Reads all the data, with the vocabulary that a run would use if the task needs one."""
     has_head = settings.mode != "scratch"
+    settings = settings.model_copy(update={"search": settings.with_defaults_of(task.name).search})
     if backbone or not task.needs_backbone:
         return task.account_for(listing, scratch, settings, backbone, has_head)
     from regraft.tokens.encoders import download_vocabulary

@@ -13,6 +13,7 @@ from regraft.data.row_counts import refuse_difference
 from regraft.data.splits import FOLDS, TEST, TRAIN, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.evaluation import paired, run_outputs
+from regraft.evaluation.leaderboard import Leaderboard
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.metrics import Evaluation, Metrics, RecordsAddress, Scorer, left_out, subject_of
 from regraft.inference.load import model_folder
@@ -107,6 +108,8 @@ def evaluate(
             _refuse_wrong_guess(result, card)
         if result.write_gallery:
             result.write_gallery(staging)
+        if is_own_data and split == TEST and (board := Leaderboard.beside(model)).candidates:
+            board.write_table(staging)
         if records_address:
             RecordsAddress(address=records_address).write(staging)
         _document(result, task, scored).write(staging)

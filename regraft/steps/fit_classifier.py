@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from regraft import clock
 from regraft.settings import ClassifierOptions
 from regraft.steps._artifacts import Artifact, local_copy, location
 from regraft.steps._context import read_settings, step
@@ -15,6 +16,7 @@ def run(
     model: Artifact,
     saved_model: bool,
     for_fine_tuning: bool = False,
+    work: str = "",
     **settings: Any,
 ) -> None:
     from regraft.classification.features import Features
@@ -22,6 +24,12 @@ def run(
 
     options = read_settings(StartOptions if for_fine_tuning else ClassifierOptions, **settings)
     task = task_named(Features.read(location(features)).task)
-    task.features.fit_classifier(
-        location(features), local_copy(backbone), location(model), options, saved_model
-    )
+    # While a search goes on, the run holds a finished model.
+    saved_model = saved_model or options.searches("mode")
+    with clock.of_step(work, options.seconds) as running:
+        left = options.model_copy(
+            update={"time_limit": options.time_limit and f"{max(running.left(), 1):.0f}s"}
+        )
+        task.features.fit_classifier(
+            location(features), local_copy(backbone), location(model), left, saved_model
+        )

@@ -4,7 +4,7 @@ import os
 import tempfile
 from typing import Any
 
-from regraft import storage
+from regraft import clock, storage
 from regraft.checkpoints import strip
 from regraft.data import dask_cluster
 from regraft.data.listing import Listing
@@ -31,10 +31,11 @@ def run(
     options = read_settings(TaskSettings, **settings)
     listing = find_listing(data, task)
     chosen = task_named(listing.task)
+    timed = clock.of_step(work, None)
     if bucket := os.environ.get(BUCKET_WORK_VARIABLE):
         has_room = outputs.has_room_for(work, 2 * listing.size())
         work = work if has_room and not dask_cluster.is_named_in(options.beam) else bucket
-    with folder_for_shards(records, work, Manifest.FILE) as out:
+    with timed, folder_for_shards(records, work, Manifest.FILE) as out:
         chosen.preprocess(
             listing, out, options, for_training, backbone=location(backbone), cross_validate=cross_validate
         )

@@ -7,6 +7,7 @@ from typing import Self
 from regraft import storage
 from regraft.escaping import printable
 from regraft.evaluation import html, run_outputs
+from regraft.evaluation.leaderboard import Leaderboard
 from regraft.evaluation.metrics import Metrics
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import ModelCard
@@ -98,6 +99,7 @@ def render(
     metrics = Metrics.read(evaluation)
     scored = (metrics.model_extra or {}).get("examples") != 0
     part = task_named(card.task).report
+    board = Leaderboard.beside(model)
     page = html.render(
         "regraft.evaluation",
         "report.html",
@@ -109,6 +111,8 @@ def render(
         verdict=verdict,
         scored=scored,
         curves=html.training_curves(card) if any(epoch.epoch for epoch in card.history) else None,
+        board=board,
+        board_plot=html.score_against_time(board, card.measure) if len(board.candidates) > 1 else None,
         section=part.section(evaluation, records, findings) if part and scored else "",
     )
     return printable(page).encode()

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from regraft import progress, storage
+from regraft import clock, progress, storage
 from regraft.errors import RegraftError
 from regraft.parallel import ordered_map
 from regraft.storage import fingerprints
@@ -68,7 +68,8 @@ def _download(source: str, files: list[tuple[str, str, storage.FileInfo]]) -> st
         if size > shutil.disk_usage(folder).free:
             raise no_space(source, folder)
         progress.note(f"Downloading {source} ({size / 1e6:,.0f} MB)")
-        list(ordered_map(fetch, files, workers=8))
+        with clock.downloading():
+            list(ordered_map(fetch, files, workers=8))
 
     versions = [(name, entry.size, entry.version) for _, name, entry in files]
     return get_or_create(path_for("downloads-1", source, versions), fill)

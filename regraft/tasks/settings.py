@@ -170,7 +170,8 @@ class Settings(TaskSettings, RunOptions):
 
     def with_defaults_of(self, task: str) -> Self:
         """Returns a copy in which the settings that are unset have a task's own defaults."""
-        defaults = dict(task_named(task).defaults.get(self.mode, {}))
+        defaults: dict[str, object] = dict(task_named(task).defaults.get(self.mode, {}))
+        defaults |= self.only(task_named(task).settings).following_defaults()
         with contextlib.suppress(RegraftError):  # a faulty machine is reported with the other problems
             if self.on != "local" and self.cloud.machine("fine_tune", self.on).gpus:
                 defaults |= task_named(task).gpu_defaults.get(self.mode, {})

@@ -13,6 +13,9 @@ from regraft.settings.data import DoubtKind
 from regraft.tokens import truncation
 
 MULTILINGUAL_TEXT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# In a manifest's counts, where a search may choose another model: its vocabulary fits badly, or not at all.
+MISFIT = "misfit"
+UNREADABLE = "mostly_unknown"
 _MOST_CUT = 0.05
 _MOST_UNKNOWN = 0.02
 # The share of the texts of which the model may know under half the tokens.
@@ -59,7 +62,23 @@ class Coverage:
         pieces = sum(len(encoding.ids) for encoding in self.tokenizer.encode(words))
         counts.update(texts=len(texts), sampled=len(sampled), words=len(words), pieces=pieces)
 
-    def added_to(self, account: Account, counts: collections.Counter[str]) -> Account:
+    def misfit(self, counts: collections.Counter[str]) -> str:
+        """Returns the sign that a multilingual vocabulary would fit the texts better, if there is one."""
+        per_word = counts["pieces"] / max(counts["words"], 1)
+        unknown_share = counts["unknown"] / max(counts["tokens"], 1)
+        if self.vocabulary >= _MULTILINGUAL_VOCABULARY:
+            return ""
+        if per_word > _MOST_TOKENS_PER_WORD and 2 * counts["words"] > counts["sampled"]:
+            return f"a word takes {per_word:.1f} tokens"
+        return f"{unknown_share:.0%} of their tokens are unknown" if unknown_share > _MOST_UNKNOWN else ""
+
+    def for_search(self, counts: collections.Counter[str]) -> dict[str, int]:
+        """Returns what a search among models needs to know of the vocabulary."""
+        is_unreadable = bool(unreadable(counts["unreadable"], counts["texts"], "texts"))
+        found = {MISFIT: is_unreadable or self.misfit(counts), UNREADABLE: is_unreadable}
+        return {name: 1 for name, applies in found.items() if applies}
+
+    def added_to(self, account: Account, counts: collections.Counter[str], may_change_model: bool) -> Account:
         """Adds a note of the figures to the account, and a warning or a doubt where they are bad."""
         cut, long, with_unknown = (
             counts[name] / max(counts["texts"], 1) for name in ("cut", "long", "with_unknown")
@@ -74,20 +93,12 @@ class Coverage:
                 f"The model sees only the first {self.reach:,} tokens of {cut:.0%} of the texts. If the rest "
                 "matters, raise --max-tokens, which takes longer."
             )
-        per_word = counts["pieces"] / max(counts["words"], 1)
-        unknown_share = counts["unknown"] / max(counts["tokens"], 1)
-        is_split = per_word > _MOST_TOKENS_PER_WORD and 2 * counts["words"] > counts["sampled"]
         doubts = unreadable(counts["unreadable"], counts["texts"], "texts")
-        if (
-            not doubts
-            and self.vocabulary < _MULTILINGUAL_VOCABULARY
-            and (unknown_share > _MOST_UNKNOWN or is_split)
-        ):
-            sign = (
-                f"a word takes {per_word:.1f} tokens"
-                if is_split
-                else f"{unknown_share:.0%} of their tokens are unknown"
-            )
+        sign = self.misfit(counts)
+        if may_change_model and (doubts or sign):
+            note += "; the vocabulary does not fit them, so a multilingual model is a candidate"
+            doubts = []
+        elif sign and not doubts:
             warnings.append(
                 f"The model's vocabulary does not fit these texts: {sign}. Unless they are in the model's "
                 f"language, try --model {MULTILINGUAL_TEXT_MODEL}."

@@ -3,22 +3,36 @@
 import contextlib
 import math
 import time
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from regraft import progress
 from regraft.errors import RegraftError
 from regraft.model_card import Epoch, Score
 from regraft.training.devices import from_chief
+from regraft.training.pacing import Budget, Pace
 from regraft.training.protocol import Devices, Job
 from regraft.training.resume import Position, ResumeState
 from regraft.training.step import Stepper
 from regraft.training.summaries import Summaries
 
-# By how much the trial epochs must lower the starting model's validation loss, for training to go on.
-_LEAST_GAIN = 0.01
+
+class Trial(NamedTuple):
+    """A short, whole schedule before the rest. At a high rate, even a run that will end well looks bad."""
+
+    share: float  # of the steps
+    goes_on: Callable[[Sequence[Epoch]], bool]  # takes the history at its end
 
 
-def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_every: float = 60) -> Position:
+def train(
+    job: Job,
+    devices: Devices,
+    state_folder: str,
+    log_folder: str,
+    save_every: float = 60,
+    budget: Budget | None = None,
+    trial: Trial | None = None,
+) -> Position:
     """Trains a job, resuming from any saved state, and restores the best epoch's weights.
 
     Args:
@@ -27,110 +41,150 @@ def train(job: Job, devices: Devices, state_folder: str, log_folder: str, save_e
         state_folder: Where the state for resuming is saved, after each epoch and within long ones.
         log_folder: Where TensorBoard's events are written.
         save_every: The seconds between saves within an epoch.
+        budget: The time, to which the schedule is fitted.
+        trial: Decides early whether to go on.
 
     Returns:
         The number of steps taken, the history and the best epoch.
     """
-    per_epoch = math.ceil(job.examples / job.recipe.batch_size)
-    total = per_epoch * job.recipe.epochs
-    if not total:
-        raise RegraftError("There is nothing to train on: that makes zero steps. Check the train split.")
-    stepper = Stepper(job, devices, total)
-    state = ResumeState(state_folder, [*job.state, *stepper.optimizer.variables], writes=not devices.worker)
-    state.restore()
-    position = state.position
     with contextlib.closing(Summaries("" if devices.worker else log_folder)) as logs:
-        if job.validate_first and not position.history:
-            _end_epoch(job, devices, state, logs, per_epoch)
-        with progress.meter("Training steps", total, position.steps, announce=True):
-            while position.steps < total and not (reason := _reason_to_stop(job, devices, state, per_epoch)):
-                idle = _run_epoch(job, stepper, state, logs, per_epoch, save_every)
-                hint = ", so more CPUs would help" if devices.gpu and idle > 0.2 else ""
-                suffix = f"; {idle:.0%} of the time waiting for input{hint}"
-                _end_epoch(job, devices, state, logs, per_epoch, suffix)
-    if position.steps < total:
-        progress.note(f"Stopped early: {reason}")
-    _assign(job, state.best)
-    return position
+        return _Loop(job, devices, state_folder, logs, save_every, budget or Budget(), trial).run()
 
 
-def _reason_to_stop(job: Job, devices: Devices, state: ResumeState, per_epoch: int) -> str:
-    position = state.position
-    if epochs_without_gain(position.history) >= job.recipe.patience:
-        return f"no gain in the last {job.recipe.patience} epochs"
-    trial_ends = 0 < position.steps == job.trial_epochs * per_epoch
-    if trial_ends and position.best_epoch == 0 and not _shows_promise(job, devices, state):
-        return "training is not improving on the starting model. To train on regardless, give --patience"
-    return ""
+class _Loop:
+    def __init__(
+        self,
+        job: Job,
+        devices: Devices,
+        state_folder: str,
+        logs: Summaries,
+        save_every: float,
+        budget: Budget,
+        trial: Trial | None,
+    ) -> None:
+        self._job = job
+        self._devices = devices
+        self._logs = logs
+        self._save_every = save_every
+        self._per_epoch = math.ceil(job.examples / job.recipe.batch_size)
+        self._total = self._per_epoch * job.recipe.epochs
+        if not self._total:
+            raise RegraftError("There is nothing to train on: that makes zero steps. Check the train split.")
+        self._trial = trial
+        self._trial_steps = math.ceil(trial.share * self._total) if trial else 0
+        self._pace = Pace(budget, self._per_epoch)
+        self._stepper = Stepper(job, devices, self._total)
+        variables = [*job.state, *self._stepper.optimizer.variables]
+        self._state = ResumeState(state_folder, variables, writes=not devices.worker)
+        self._state.restore()
+        self._position = self._state.position
+        self._position.planned = self._position.planned or self._total
 
+    def run(self) -> Position:
+        position = self._position
+        if self._job.validate_first and not position.history:
+            self._end_epoch()
+        with progress.meter("Training steps", self._total, position.steps, announce=True):
+            while position.steps < position.planned and not (reason := self._reason_to_stop()):
+                idle = self._run_epoch()
+                hint = ", so more CPUs would help" if self._devices.gpu and idle > 0.2 else ""
+                self._end_epoch(f"; {idle:.0%} of the time waiting for input{hint}")
+        if position.steps < position.planned:
+            progress.note(f"Stopped early: {reason}")
+        elif position.steps < self._total:
+            progress.note(f"The schedule was fitted to the time: {position.steps:,} of {self._total:,} steps")
+        for variable, value in zip(self._job.state, self._state.best, strict=True):
+            variable.assign(value)
+        return position
 
-def _assign(job: Job, values: list[Any]) -> None:
-    for variable, value in zip(job.state, values, strict=True):
-        variable.assign(value)
+    def _reason_to_stop(self) -> str:
+        history = self._position.history
+        patience = self._job.recipe.patience
+        if epochs_without_gain([epoch for epoch in history if epoch.steps > self._trial_steps]) >= patience:
+            return f"no gain in the last {patience} epochs"
+        if self._trial and self._position.steps == self._trial_steps and not self._trial.goes_on(history):
+            return "the trial does not promise a gain. To train on regardless, give --mode fine-tune"
+        return ""
 
+    def _span(self) -> tuple[int, int]:
+        """Returns the first and last step of the schedule that is under way."""
+        is_trial = self._position.steps < self._trial_steps
+        return (0, self._trial_steps) if is_trial else (self._trial_steps, self._position.planned)
 
-def _run_epoch(
-    job: Job, stepper: Stepper, state: ResumeState, logs: Summaries, per_epoch: int, save_every: float
-) -> float:
-    """Runs the rest of an epoch. Returns the fraction of its time spent waiting for input."""
-    position = state.position
-    saved_at = time.monotonic()
-    save_time = 0.0
-    epoch, skip = divmod(position.steps, per_epoch)
-    total_wait = 0.0
-    total_time = 0.0
-    start = time.monotonic()
-    for batch in job.batches(epoch, skip):
-        arrived = time.monotonic()
-        loss = stepper(batch)
-        wait = arrived - start
-        elapsed = time.monotonic() - start
-        total_wait += wait
-        total_time += elapsed
-        position.steps += 1
-        if not math.isfinite(loss):
-            raise _diverged(f"The loss at step {position.steps:,}", job, stepper.scales_loss)
-        position.loss_sum += loss
-        rate = stepper.optimizer.learning_rate
-        logs.write(
-            position.steps,
-            "train",
-            {"loss": loss, "learning_rate": rate, "waiting_for_input": wait / elapsed},
+    def _fit_to_time(self) -> None:
+        position = self._position
+        if self._pace.is_known:
+            if self._devices.workers == 1:
+                self._pace.refuse_too_little(position.steps, self._total)
+            (left,) = from_chief(self._devices, [self._pace.steps_left()])
+            position.planned = min(position.steps + int(left), self._total)
+            self._stepper.schedule.span(*self._span())
+
+    def _run_epoch(self) -> float:
+        """Runs the rest of an epoch. Returns the fraction of its time spent waiting for input."""
+        job = self._job
+        position = self._position
+        self._stepper.schedule.span(*self._span())
+        saved_at = time.monotonic()
+        save_time = 0.0
+        total_wait = 0.0
+        start = began = time.monotonic()
+        for batch in job.batches(position.epochs(), position.steps_in_epoch()):
+            wait = time.monotonic() - start
+            loss = self._stepper(batch)
+            elapsed = time.monotonic() - start
+            total_wait += wait
+            position.steps += 1
+            if not math.isfinite(loss):
+                raise _diverged(f"The loss at step {position.steps:,}", job, self._stepper.scales_loss)
+            position.loss_sum += loss
+            rate = self._stepper.optimizer.learning_rate
+            values = {"loss": loss, "learning_rate": rate, "waiting_for_input": wait / elapsed}
+            self._logs.write(position.steps, "train", values)
+            progress.advance()
+            self._pace.add_step(time.monotonic() - start)
+            self._fit_to_time()
+            # An epoch's last step is saved together with its validation.
+            is_last = position.steps_in_epoch() == self._per_epoch
+            if not is_last and position.steps in (self._trial_steps, position.planned):
+                break
+            if not is_last and time.monotonic() - saved_at > max(self._save_every, 10 * save_time):
+                saving = time.monotonic()
+                self._state.save()
+                saved_at = time.monotonic()
+                # Uploading a large state must not dominate the run.
+                save_time = saved_at - saving if self._save_every else 0
+            start = time.monotonic()
+        else:
+            if position.steps_in_epoch() != self._per_epoch:
+                raise RegraftError(
+                    "The train split does not hold the records that its manifest lists. Run preprocess again."
+                )
+        return total_wait / (time.monotonic() - began)
+
+    def _end_epoch(self, suffix: str = "") -> None:
+        """Validates, keeps the weights if they are the best so far, and saves the state."""
+        job = self._job
+        position = self._position
+        began = time.monotonic()
+        score = _validate(job, self._devices, position)
+        steps = position.steps_in_epoch()
+        number = position.epochs() + bool(steps)
+        if replaces_best(score, position, job.scored_examples):
+            position.best_epoch = number
+            self._state.best = [variable.numpy() for variable in job.state]
+        train_loss = position.loss_sum / steps if steps else None
+        position.history.append(
+            Epoch(epoch=number, steps=position.steps, train_loss=train_loss, validation=score)
         )
-        progress.advance()
-        # An epoch's last step is saved together with its validation.
-        if position.steps % per_epoch and time.monotonic() - saved_at > max(save_every, 10 * save_time):
-            began = time.monotonic()
-            state.save()
-            saved_at = time.monotonic()
-            # Uploading a large state must not dominate the run.
-            save_time = saved_at - began if save_every else 0
-        start = time.monotonic()
-    if position.steps != (epoch + 1) * per_epoch:
-        raise RegraftError(
-            "The train split does not hold the records that its manifest lists. Run preprocess again."
-        )
-    return total_wait / total_time
-
-
-def _end_epoch(
-    job: Job, devices: Devices, state: ResumeState, logs: Summaries, per_epoch: int, suffix: str = ""
-) -> None:
-    """Validates, keeps the weights if they are the best so far, and saves the state."""
-    position = state.position
-    score = _validate(job, devices, position)
-    number = position.steps // per_epoch
-    train_loss = position.loss_sum / per_epoch if number else None
-    if replaces_best(score, position, job.scored_examples):
-        position.best_epoch = number
-        state.best = [variable.numpy() for variable in job.state]
-    epoch = Epoch(epoch=number, steps=position.steps, train_loss=train_loss, validation=score)
-    position.history.append(epoch)
-    position.loss_sum = 0.0
-    logs.write(position.steps, "validation", {"loss": score.loss, job.measure: score.value})
-    state.save()
-    name = f"Epoch {number}/{job.recipe.epochs}" if number else "Before training"
-    progress.note(f"{name}: validation {job.measure} {score.value:.4f}, loss {score.loss:.4f}{suffix}")
+        position.loss_sum = 0.0
+        self._logs.write(position.steps, "validation", {"loss": score.loss, job.measure: score.value})
+        position.validation_seconds = time.monotonic() - began
+        self._state.save()
+        self._pace.validation_seconds = time.monotonic() - began
+        epochs = number + math.ceil((position.planned - position.steps) / self._per_epoch)
+        name = f"Epoch {number}/{epochs}" if number else "Before training"
+        progress.note(f"{name}: validation {job.measure} {score.value:.4f}, loss {score.loss:.4f}{suffix}")
 
 
 def replaces_best(score: Score, position: Position, examples: int) -> bool:
@@ -149,23 +203,6 @@ def _validate(job: Job, devices: Devices, position: Position) -> Score:
     # Workers with different scores would stop at different epochs.
     value, loss = from_chief(devices, [score.value, score.loss])
     return Score(value=value, loss=loss)
-
-
-def _shows_promise(job: Job, devices: Devices, state: ResumeState) -> bool:
-    """Tells whether training is heading for a better model than its start, which no epoch has beaten.
-
-    At a high learning rate, even a run that will end well scores worse than its start. The weights halfway
-    between the two have the same direction and far less of that noise.
-    """
-    start, *epochs = (epoch.validation.loss for epoch in state.position.history)
-    if min(epochs) < start - _LEAST_GAIN:
-        return True
-    now = [variable.numpy() for variable in job.state]
-    _assign(job, [(a + b) / 2 if a.dtype.kind == "f" else a for a, b in zip(now, state.best, strict=True)])
-    halfway = _validate(job, devices, state.position)
-    _assign(job, now)
-    progress.note(f"Halfway back to the start: validation loss {halfway.loss:.4f}, against {start:.4f}")
-    return halfway.loss < start - _LEAST_GAIN
 
 
 def epochs_without_gain(history: list[Epoch]) -> int:

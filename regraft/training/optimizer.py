@@ -14,20 +14,27 @@ from regraft.training.protocol import Recipe
 _KERNEL = re.compile(r"(\w+_)?kernel|lora_kernel_[ab]")
 
 
-class _WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):
+class WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):
+    """Its first and last step are variables, so that the loop can fit it to the time, or begin it again."""
+
     def __init__(self, recipe: Recipe, steps: int, decay: str) -> None:
         self._peak = recipe.learning_rate
-        self._steps = steps
+        self._proportion = recipe.warmup_proportion
         self._decay = decay
-        self._warmup = max(1, round(recipe.warmup_proportion * steps))
+        self._span = keras.Variable([0.0, float(steps)], trainable=False)
+
+    def span(self, first: int, last: int) -> None:
+        self._span.assign([float(first), float(last)])
 
     def __call__(self, step: Any) -> Any:
-        step = ops.cast(step, "float32")
+        first, last = ops.unstack(ops.convert_to_tensor(self._span), 2)
+        step = ops.cast(step, "float32") - first
+        warmup = ops.maximum(ops.round(self._proportion * (last - first)), 1.0)
         # Not from zero, which would waste the first step, and all of a run of one step.
-        ramp = (1 + step * (self._warmup - 1) / self._warmup) / self._warmup
-        done = ops.minimum((step - self._warmup) / max(1, self._steps - self._warmup), 1.0)
+        ramp = (1 + step * (warmup - 1) / warmup) / warmup
+        done = ops.minimum((step - warmup) / ops.maximum(last - first - warmup, 1.0), 1.0)
         decayed = 1 - done if self._decay == "linear" else (1 + ops.cos(math.pi * done)) / 2
-        return self._peak * ops.where(step < self._warmup, ramp, decayed)
+        return self._peak * ops.where(step < warmup, ramp, decayed)
 
 
 def adamw(
@@ -37,7 +44,7 @@ def adamw(
     decay: Literal["cosine", "linear"] = "cosine",
     epsilon: float = 1e-7,
 ) -> keras.Optimizer:
-    """Builds AdamW with a linear warm-up. Weight decay applies to kernels only.
+    """Builds AdamW, whose `schedule` is a `WarmupDecay`. Weight decay applies to kernels only.
 
     Args:
         recipe: Gives the peak learning rate, the warm-up proportion and the weight decay.
@@ -46,7 +53,8 @@ def adamw(
         decay: How the learning rate falls to zero after the warm-up.
         epsilon: Adam's epsilon.
     """
-    schedule = _WarmupDecay(recipe, steps, decay)
+    schedule = WarmupDecay(recipe, steps, decay)
     optimizer = keras.optimizers.AdamW(schedule, weight_decay=recipe.weight_decay, epsilon=epsilon)
     optimizer.exclude_from_weight_decay(var_list=[v for v in variables if not _KERNEL.fullmatch(v.name)])
+    optimizer.schedule = schedule
     return optimizer

@@ -76,7 +76,6 @@ class Job(ABC):
         made_from: What the model's card says of its origin.
         measure: The name of the validation metric, which is `Score.value`.
         validate_first: Whether the starting weights may be kept as the best, as with a fitted head.
-        trial_epochs: After so many epochs, training stops if it is not improving on those. 0 is never.
         scored_examples: How many examples `validate` scores, if among epochs within a standard error of the
             best, the lowest loss is to decide. With 0, it decides only ties.
         xla: Whether to compile the gradients with XLA.
@@ -95,7 +94,6 @@ class Job(ABC):
     trainable: Sequence[Any]
     state: Sequence[Any]
     validate_first = False
-    trial_epochs = 0
     scored_examples = 0
     xla = False
     xla_update = False
@@ -104,7 +102,7 @@ class Job(ABC):
 
     @abstractmethod
     def optimizer(self, steps: int) -> Any:
-        """Returns a Keras optimizer, with its schedule for so many steps."""
+        """Returns an optimizer from `adamw`, with its schedule for so many steps."""
 
     @abstractmethod
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:

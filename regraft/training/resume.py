@@ -22,6 +22,15 @@ class Position(pydantic.BaseModel):
     loss_sum: float = 0.0
     history: list[Epoch] = []
     best_epoch: int | None = None
+    planned: int = 0  # the step at which training ends, as last foreseen
+    validation_seconds: float = 0  # of the last
+
+    def epochs(self) -> int:
+        """Counts those that have ended. A trial, or the time, may end one before the data does."""
+        return self.history[-1].epoch if self.history else 0
+
+    def steps_in_epoch(self) -> int:
+        return self.steps - (self.history[-1].steps if self.history else 0)
 
 
 class ResumeState:

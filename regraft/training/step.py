@@ -33,6 +33,7 @@ class Stepper:
         self._advice = training_advice(len(self._slots[0]), job.recipe.accumulation_steps)
         with self._strategy.scope(), explaining_out_of_memory(_OPTIMIZER_TOO_LARGE):
             self.optimizer = job.optimizer(steps)
+            self.schedule = self.optimizer.schedule
             keras_internals.skip_gradient_sum(self.optimizer)  # `_update` has summed them already
             if self.scales_loss:
                 self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)

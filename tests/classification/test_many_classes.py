@@ -145,7 +145,7 @@ def test_a_head_that_is_fitted_on_a_sample_says_so(features, one_layer_backbone,
     said = notes(fit_classifier, features, one_layer_backbone, str(tmp_path), options, saved_model=False)
     assert said[0].endswith(f"of the {splits['train'].records} train images")
     assert said[1].endswith(f"of the {splits['validation'].records} validation images")
-    assert "validation accuracy 1.0000" in said[2]
+    assert "validation accuracy 1.0000" in said[3]
     assert len(Lineage.read(str(tmp_path)).examples) == 206 - splits["test"].records
 
 

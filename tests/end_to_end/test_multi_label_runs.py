@@ -61,7 +61,7 @@ def test_the_scores_are_those_of_the_predictions_and_the_gate_promotes_by_them(t
     )
     assert metrics["macro_f1"] == pytest.approx(f1_score(truth, predicted, average="macro"))
     assert metrics["macro_f1"] > 0.9
-    assert (metrics["format_version"], read_json(texts.out / "model/model.json")["format_version"]) == (3, 6)
+    assert (metrics["format_version"], read_json(texts.out / "model/model.json")["format_version"]) == (3, 7)
     verdict = read_json(texts.out / "verdict.json")
     assert (verdict["outcome"], verdict["measure"]) == ("promoted", "macro F1")
 

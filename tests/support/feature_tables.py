@@ -9,7 +9,7 @@ from regraft.classification.features import Features, read_rows
 
 
 def read_table(folder, split, joined=False):
-    ids, labels, vectors = zip(*read_rows(folder, Features.read(folder), split, joined), strict=True)
+    ids, labels, vectors, _ = zip(*read_rows(folder, Features.read(folder), split, joined), strict=True)
     return SimpleNamespace(ids=list(ids), labels=np.array(labels)[:, 0], vectors=np.stack(vectors))
 
 

@@ -23,7 +23,7 @@ def hunger(rows, fits, xla=False):
 class HungryJob:
     """Fits one weight to 32 numbers, in batches of 8, with memory for `fits` of them at a time."""
 
-    examples, measure, validate_first, trial_epochs, variable_length = 32, "accuracy", False, 0, ()
+    examples, measure, validate_first, variable_length = 32, "accuracy", False, ()
     usual_length = 0
     xla_update = False
     scored_examples = 0

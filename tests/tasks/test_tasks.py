@@ -84,7 +84,13 @@ def test_its_report_shows_its_score(trained):
 
 
 def test_it_declares_the_files_that_it_leaves(trained):
-    shared = {run_outputs.METRICS, run_outputs.REPORT, *run_outputs.LISTS, run_outputs.MISLABELLED}
+    shared = {
+        run_outputs.METRICS,
+        run_outputs.REPORT,
+        *run_outputs.LISTS,
+        run_outputs.MISLABELLED,
+        "leaderboard.csv",
+    }
     left = {path.name for path in trained.out.iterdir() if path.is_file() and path.name[0] != "."}
     assert left - shared <= set(trained.task.output_files)
     assert [name for name in trained.task.output_files if not (trained.out / name).exists()] == []

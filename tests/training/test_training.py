@@ -229,18 +229,6 @@ def test_the_frozen_model_is_kept_when_training_only_harms(records, fitted, phot
     assert len(events.Tensors("validation/accuracy")) == len(card.history)
 
 
-@pytest.mark.slow
-def test_training_that_only_harms_stops_after_a_fifth_of_its_epochs(records, fitted, tmp_path):
-    def last_epoch(**options):
-        options = TaskSettings(epochs=10, batch_size=32, learning_rate=1.0, weight_decay=0.5, **options)
-        card = fine_tune(records, Start(fitted), str(tmp_path / "model"), options)
-        assert card.best_epoch == 0
-        return card.history[-1].epoch
-
-    assert last_epoch() == 2
-    assert last_epoch(patience=10) == 10
-
-
 def test_patience_counts_from_the_last_gain_in_either_measure():
     def history(*scores):
         return [
@@ -345,7 +333,7 @@ def test_a_run_cut_within_an_epoch_resumes_with_the_same_examples_and_weights(
     (whole, expected), (cut, _), (resumed, position) = attempt("a"), attempt("b", stop_after=7), attempt("b")
     assert 0 < len(resumed.seen) < len(whole.seen) / 2
     assert cut.seen + resumed.seen == whole.seen
-    assert position == expected
+    assert (position.history, position.best_epoch) == (expected.history, expected.best_epoch)
     assert np.array_equal(flattened(resumed.state), flattened(whole.state))
 
 

@@ -67,6 +67,11 @@ class EncoderConfig(Value):
         """Returns a token's share of the largest tensor: the attention scores, or the feed-forward layer."""
         return max(self.num_attention_heads * length, self.intermediate_size)
 
+    def operations(self, length: float) -> float:
+        """Returns a token's share of the floating-point operations, in a sequence of this length."""
+        width = self.hidden_size
+        return 4 * self.num_hidden_layers * width * (2 * width + self.intermediate_size + length)
+
     def to_transformers(self, head: HeadSpec | None) -> dict[str, object]:
         """Returns the content of config.json."""
         keys = _keys(self.family, head)

@@ -51,6 +51,8 @@ class Architecture(Value):
     # The lower blocks, counted from 1, whose pooled outputs come before the last block's in a feature vector.
     joined_blocks: list[int] = Field(default=[], exclude_if=lambda blocks: not blocks)
     kernel: KernelShape | None = Field(default=None, exclude_if=lambda shape: not shape)
+    # Whether the features are the mean of an image's and its mirror image's.
+    flips: bool = Field(default=False, exclude_if=lambda flips: not flips)
 
     @property
     def traits(self) -> "Family":
@@ -88,9 +90,8 @@ class Architecture(Value):
         """
         native = self.preprocessing.size
         step = self.traits.patch_size(self.config)
-        if not size and preset == "fast" and native and not self.fixed_size:
-            share = _FAST_FROZEN_SIZE if frozen else _FAST_SIZE
-            size = max(max(2, round(native * share / step)) * step, self.smallest_size)
+        if not size and preset == "fast" and native:
+            size = self.reduced_size(_FAST_FROZEN_SIZE if frozen else _FAST_SIZE)
         size = size or native
         if not size:
             raise RegraftError("This model takes any size. Give --image-size the one that it was trained at.")
@@ -106,6 +107,17 @@ class Architecture(Value):
                 f"Use {below} or {below + step}."
             )
         return self.model_copy(update={"preprocessing": self.preprocessing.model_copy(update={"size": size})})
+
+    def reduced_size(self, share: float) -> int:
+        """Returns the side that it can take which is nearest to a share of its present one."""
+        side = self.preprocessing.size
+        step = self.traits.patch_size(self.config)
+        return side if self.fixed_size else max(max(2, round(side * share / step)) * step, self.smallest_size)
+
+    def operations(self, parameters: float) -> float:
+        """Estimates those of one image. A convolution's weights serve about as often as a transformer's."""
+        places = (self.preprocessing.size / max(self.traits.patch_size(self.config), 14)) ** 2
+        return 2 * parameters * places * (1 + self.flips)
 
     def uncropped(self) -> "Architecture":
         """Returns this network with the whole image squeezed in: one of several labels may lie at an edge."""

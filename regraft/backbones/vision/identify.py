@@ -12,7 +12,9 @@ def of_backbone(folder: str) -> Architecture:
     """Describes the network in a folder that strip_head wrote."""
     stripped = StrippedCheckpoint.read(folder)
     if stripped.network:  # an earlier Regraft model
-        architecture = Architecture.model_validate(stripped.network | {"joined_blocks": [], "kernel": None})
+        architecture = Architecture.model_validate(
+            stripped.network | {"joined_blocks": [], "kernel": None, "flips": False}
+        )
         if not architecture.traits.resizable_after_training:
             architecture = architecture.model_copy(update={"fixed_size": True})
     else:

@@ -1,5 +1,6 @@
 """Judges each example's labels by all the other examples: which are wrong, and which are missing."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,6 +8,9 @@ import numpy as np
 from scipy import sparse, special
 
 from regraft.classification.audit.label_noise import MAX_RATE, fit_noise
+from regraft.classification.heads.head_search import logits_of
+from regraft.classification.heads.ngram_ridge import NGRAMS
+from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.evaluation.measures import MICRO_F1
 from regraft.objectives import MULTI_LABEL, SINGLE_LABEL, label_thresholds
@@ -19,6 +23,9 @@ _MAX_FITTED = 4096
 _MAX_COUNTABLE_RATE = 0.8 * MAX_RATE
 # Among many classes, features that agree with fewer labels than this give a narrow but false interval.
 _MIN_AGREEMENT = 1 / 3
+# Features that agree with more labels than this are not worth the time that n-grams take.
+_STRONG_AGREEMENT = 0.8
+_FOLDS = 5
 
 Selection = slice | np.ndarray
 
@@ -37,12 +44,15 @@ class LabelCheck:
         return np.argsort(-self.log_odds, kind="stable")
 
 
-def check_labels(vectors: UnitVectors, labels: np.ndarray, classes: int) -> LabelCheck:
+def check_labels(
+    vectors: UnitVectors, labels: np.ndarray, classes: int, ngrams: sparse.csr_array | None = None
+) -> LabelCheck:
     """Checks the labels of centred vectors of unit length, in time linear in their number."""
     count = len(labels)
     if classes < 2:
         return LabelCheck(labels, np.ones(count), np.full(count, -np.inf), 0, (0, 0), countable=True)
     scores = leave_one_out(vectors, SINGLE_LABEL.memberships(labels, classes))
+    scores = scores if ngrams is None else _with_ngrams(scores, ngrams, labels, classes)
     sizes = np.bincount(labels, minlength=classes)
     # Nothing can vouch for the only example of a class, so it is no evidence and gets the average odds.
     alone = sizes[labels] == 1
@@ -65,6 +75,28 @@ def check_labels(vectors: UnitVectors, labels: np.ndarray, classes: int) -> Labe
     interval = (min(int(low * count), wrong), max(round(high * count), wrong))
     countable = high < _MAX_COUNTABLE_RATE and (suggested == labels)[~alone].mean() >= _MIN_AGREEMENT
     return LabelCheck(suggested, confidence, log_odds, wrong, interval, bool(countable))
+
+
+def _with_ngrams(
+    scores: Callable[[Selection], np.ndarray], ngrams: sparse.csr_array, labels: np.ndarray, classes: int
+) -> Callable[[Selection], np.ndarray]:
+    """Where the features are weak, blends their scores with those of n-grams fitted without each fold."""
+    count = len(labels)
+    first = slice(_MAX_FITTED)
+    if count < _FOLDS or (scores(first).argmax(axis=1) == labels[first]).mean() > _STRONG_AGREEMENT:
+        return scores
+    problem = Problem(np.zeros((count, 1), np.float32), labels, classes, 1, ngrams=ngrams)
+    others = np.empty((count, classes), np.float32)
+    for number in range(_FOLDS):
+        fold = np.arange(count) % _FOLDS == number
+        (head,) = NGRAMS.fit(problem.only(~fold), NGRAMS.grid)
+        others[fold] = logits_of(head, problem.only(fold))
+
+    def blend(share: float, part: Selection) -> np.ndarray:
+        return share * others[part] + (1 - share) * scores(part)
+
+    best = min((0, 0.5, 0.75, 1), key=lambda share: calibrate(blend(share, first), labels[first]).score.loss)
+    return functools.partial(blend, best)
 
 
 def chunks_of(count: int) -> list[slice]:

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from regraft import progress, storage
 from regraft.classification.audit.findings import Findings, LabelIssue
 from regraft.classification.audit.labels import check_labels, likeliest_missing
 from regraft.classification.features import Features, read_rows
+from regraft.classification.heads.head import ngram_rows
 from regraft.classification.heads.vector_file import UnitVectors
-from regraft.classification.limits import MAX_AUDITED_EXAMPLES
+from regraft.classification.limits import MAX_AUDITED_EXAMPLES, MAX_NGRAMS
 from regraft.data import label_sets
 from regraft.errors import plural
 from regraft.escaping import write_csv
@@ -49,6 +50,8 @@ def audit(folder: str, out: str) -> Findings:
     splits = np.repeat(np.arange(len(sizes), dtype=np.int8), list(sizes.values()))
     files = list[str]()
     own_labels = Spool[Sequence[int]]()
+    ngrams = list[np.ndarray]()
+    keeps_ngrams = 0 < features.ngrams * len(splits) <= MAX_NGRAMS and len(splits) * len(names) <= MAX_NGRAMS
     if len(splits) < total:
         progress.note(f"The audit covers a sample of {len(splits):,} of the {total:,} {features.noun}s")
 
@@ -58,12 +61,13 @@ def audit(folder: str, out: str) -> Findings:
             for row in itertools.islice(rows, sizes[split]):
                 own_labels.append(row.labels)
                 files.append(row.name)
+                ngrams.extend([row.ngrams] * keeps_ngrams)
                 yield row.vector
             next(rows, None)  # so that the last shard's count is checked too
 
     vectors = UnitVectors(read())
     labels = objective.targets(own_labels, len(names))
-    doubts = _LABEL_AUDITS[objective](vectors, labels, names)
+    doubts = _LABEL_AUDITS[objective](vectors, labels, names, ngram_rows(ngrams) if ngrams else None)
 
     def ranked() -> Iterator[tuple]:
         return ((files[n], split_names[splits[n]], *doubts.cells(n)) for n in doubts.ranking)
@@ -84,8 +88,10 @@ def audit(folder: str, out: str) -> Findings:
     return findings
 
 
-def _wrong_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _LabelAudit:
-    check = check_labels(vectors, labels, len(names))
+def _wrong_labels(
+    vectors: UnitVectors, labels: np.ndarray, names: list[str], ngrams: sparse.csr_array | None
+) -> _LabelAudit:
+    check = check_labels(vectors, labels, len(names), ngrams)
     figures = np.c_[check.confidence, special.expit(check.log_odds)].round(4)
     low, high = check.interval
     estimate = f"{plural(check.wrong, 'label')} to check (an estimate; 95% interval {low:,} to {high:,})"
@@ -98,7 +104,9 @@ def _wrong_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) ->
     )
 
 
-def _missing_labels(vectors: UnitVectors, labels: np.ndarray, names: list[str]) -> _LabelAudit:
+def _missing_labels(
+    vectors: UnitVectors, labels: np.ndarray, names: list[str], ngrams: sparse.csr_array | None
+) -> _LabelAudit:
     suggested, probabilities = likeliest_missing(vectors, labels)
     likely = int((probabilities > _LIKELY).sum())
 

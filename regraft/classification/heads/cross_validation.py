@@ -5,6 +5,7 @@ for both, which halves the work.
 """
 
 import collections
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -15,9 +16,11 @@ import numpy as np
 import threadpoolctl
 
 from regraft import progress
+from regraft.classification.heads import blending
+from regraft.classification.heads.blending import NGRAM_TRIAL, Rung, Trial
+from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import (
     Choice,
-    Trial,
     feature_sets,
     logits_of,
     one_standard_error_rule,
@@ -25,12 +28,18 @@ from regraft.classification.heads.head_search import (
 from regraft.classification.heads.linear_probe import LOGISTIC, SVM
 from regraft.classification.heads.problem import HeadKind, Problem
 from regraft.classification.heads.ridge import KERNEL, RIDGE
+from regraft.classification.judging import Judge
 from regraft.data.splits import FOLDS
 from regraft.evaluation.measures import Measure
 from regraft.objectives.calibration import Calibration
 
 # As in `choose_head`, ridge stands in for logistic regression, which takes ten times as long.
-_KINDS: dict[str, Sequence[HeadKind]] = {"svm": [SVM], "logistic": [LOGISTIC], "auto": [RIDGE, KERNEL]}
+_KINDS: dict[str, Sequence[HeadKind]] = {
+    "svm": [SVM],
+    "logistic": [LOGISTIC],
+    "auto": [RIDGE, KERNEL],
+    "": [],
+}
 _OMITTED = [*itertools.combinations(range(FOLDS), 1), *itertools.combinations(range(FOLDS), 2)]
 # The chosen head is scored on so many deals into folds, which takes the luck of one deal out of the interval.
 _DEALS = 4
@@ -57,6 +66,7 @@ class CrossValidated:
         fold_of: Each example's fold.
         folds: What the whole procedure predicts for each fold without it.
         gain: How much better the head is expected to be than that, by the objective's first measure.
+        rungs: The candidates that the head was chosen among.
     """
 
     choice: Choice
@@ -64,6 +74,25 @@ class CrossValidated:
     fold_of: np.ndarray
     folds: Sequence[Fold]
     gain: float
+    rungs: list[Rung]
+
+
+class _Chosen(NamedTuple):
+    rungs: list[Rung]
+    calibrations: dict[Trial, Calibration]  # of the plain trials that they are made of
+
+    def logits(self, plain: _Logits) -> np.ndarray:
+        trial, calibration, _ = blending.winner(self.rungs)
+        parts = {part: tuned.apply(plain[part]) for part, tuned in self.calibrations.items()}
+        return calibration.apply(blending.blended(trial, parts))
+
+    def head(self, pool: Problem) -> Head:
+        trial, calibration, _ = blending.winner(self.rungs)
+        heads = {}
+        for part, _ in trial.parts():
+            (head,) = part.kind.fit(pool if part.joined else pool.last_block(), [part.c])
+            heads[part] = head.scaled(self.calibrations[part].factor, self.calibrations[part].shift)
+        return blending.blended_head(trial, heads).scaled(calibration.factor, calibration.shift)
 
 
 def assign_folds(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -114,13 +143,18 @@ class _Fits:
             logits[rows], self._pool.labels[rows], self._pool.balanced, measure
         )
 
-    def chosen(self, measure: Measure, *besides: int) -> tuple[Trial, Calibration, np.ndarray]:
-        """Returns the best trial, with its calibration and logits, by all the folds but those `besides`."""
+    def chosen(self, measure: Measure, groups: np.ndarray, ngrams_alone: bool, *besides: int) -> _Chosen:
+        """Chooses by all the folds but those `besides`."""
+        pool = self._pool
         logits = self.predicted(*besides)
         tuned = {trial: self.calibrated(values, measure, *besides) for trial, values in logits.items()}
-        examples = int((~np.isin(self._folds, besides)).sum())
-        trial, _ = one_standard_error_rule([(trial, one.score) for trial, one in tuned.items()], examples)
-        return trial, tuned[trial], logits[trial]
+        rows = ~np.isin(self._folds, besides)
+        dense = [(trial, one.score) for trial, one in tuned.items() if trial != NGRAM_TRIAL]
+        best = one_standard_error_rule(dense, int(rows.sum()))[0] if dense else NGRAM_TRIAL
+        tuned = {trial: one for trial, one in tuned.items() if trial in (best, NGRAM_TRIAL)}
+        judge = Judge(pool.objective, measure, pool.labels[rows], groups[rows])
+        held_out = {trial: one.apply(logits[trial][rows]) for trial, one in tuned.items()}
+        return _Chosen(blending.climb(held_out, judge, pool.balanced, ngrams_alone), tuned)
 
     def scores(self, trial: Trial) -> tuple[float, float]:
         """Returns the objective's first measure, for a trial fitted without one fold and without two."""
@@ -132,37 +166,46 @@ class _Fits:
         return score(), float(np.mean([score(number) for number in range(FOLDS)]))
 
 
-def cross_validate(classifier: str, pool: Problem, groups: np.ndarray, measure: Measure) -> CrossValidated:
-    """Chooses and fits a head on all of `pool`. Examples with one number in `groups` share a fold."""
+def cross_validate(
+    classifier: str, pool: Problem, groups: np.ndarray, measure: Measure, ngrams_alone: bool = False
+) -> CrossValidated:
+    """Chooses and fits a head on all of `pool`.
+
+    Args:
+        classifier: The value of --classifier, or "" to read only the n-grams.
+        pool: The examples.
+        groups: Examples with one number share a fold.
+        measure: What the heads are judged by.
+        ngrams_alone: Whether any n-grams may stand without the features.
+    """
     strata = pool.objective.strata(pool.labels)
     folds = assign_folds(strata, groups)
     trials = [
         (kind, joined, kind.grid) for joined in feature_sets(classifier, pool) for kind in _KINDS[classifier]
     ]
+    trials += [] if pool.ngrams is None else [(NGRAM_TRIAL.kind, False, [NGRAM_TRIAL.c])]
     rng = np.random.default_rng(pool.seed)
     # On matrices this small, NumPy's and SciPy's threads mostly wait for each other: eight times as long.
     with threadpoolctl.threadpool_limits(1), progress.meter("Cross-validating", len(_OMITTED) * _DEALS):
         fits = _Fits(pool, folds, trials)
-        best, tuning, logits = fits.chosen(measure)
-        only_best = [(best.kind, best.joined, [best.c])]
-        scores = [fits.scores(best)]
+        choose = functools.partial(fits.chosen, measure, groups, ngrams_alone)
+        chosen = choose()
+        best = blending.winner(chosen.rungs)
+        # The larger part of a blend stands for it.
+        main, _ = max(best.trial.parts(), key=lambda pair: pair[1])
+        scores = [fits.scores(main)]
         for _ in range(_DEALS - 1):
             dealt = assign_folds(strata, rng.permutation(groups.max() + 1)[groups])
-            scores.append(_Fits(pool, dealt, only_best).scores(best))
-        results = _nested(fits, folds, measure)
-    (head,) = best.kind.fit(pool if best.joined else pool.last_block(), [best.c])
-    choice = Choice(best, head.scaled(tuning.factor, tuning.shift), tuning.score)
-    return CrossValidated(choice, tuning.apply(logits), folds, results, _extrapolated(scores) - scores[0][0])
-
-
-def _nested(fits: _Fits, folds: np.ndarray, measure: Measure) -> list[Fold]:
-    outer = fits.predicted()
-    results = []
-    for number in range(FOLDS):
-        trial, tuning, inner = fits.chosen(measure, number)
-        own = folds == number
-        results.append(Fold(tuning.apply(outer[trial][own]), tuning.apply(inner[~own])))
-    return results
+            scores.append(_Fits(pool, dealt, [(main.kind, main.joined, [main.c])]).scores(main))
+        outer = fits.predicted()
+        results = []
+        for number in range(FOLDS):
+            inner = choose(number)
+            own = folds == number
+            results.append(Fold(inner.logits(outer)[own], inner.logits(fits.predicted(number))[~own]))
+    choice = Choice(best.trial, chosen.head(pool), best.calibration.score)
+    gain = _extrapolated(scores) - scores[0][0]
+    return CrossValidated(choice, chosen.logits(outer), folds, results, gain, chosen.rungs)
 
 
 def _extrapolated(scores: Sequence[tuple[float, float]]) -> float:

@@ -1,8 +1,15 @@
 """A fitted head, as arrays. It needs no TensorFlow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
+
+# How many buckets an input's n-grams are hashed into. It is a prime.
+BUCKETS = 2_097_143
+SKETCH_WIDTH = 512
+_MOST_TOKENS = 260_000
 
 
 @dataclass(frozen=True)
@@ -22,21 +29,70 @@ class Centres:
 
 
 @dataclass(frozen=True)
+class Ngrams:
+    """A dense layer on a vector of unit length, in which each n-gram that is present has its own weight."""
+
+    buckets: np.ndarray  # those that have a row below, sorted
+    squares: np.ndarray  # of their weights
+    kernel: np.ndarray  # times their weights
+
+    def logits(self, ngrams: sparse.csr_array) -> np.ndarray:
+        known = columns_of(ngrams, self.buckets)
+        return known @ self.kernel / np.sqrt(known @ self.squares + 1e-12)[:, None]
+
+
+@dataclass(frozen=True)
 class Head:
-    """A dense layer, on the features themselves or on their similarities to some centres."""
+    """A dense layer on the features or on their similarities to some centres, and one on any n-grams."""
 
     kernel: np.ndarray
     bias: np.ndarray
     centres: Centres | None = None
+    ngrams: Ngrams | None = None
 
-    def logits(self, vectors: np.ndarray) -> np.ndarray:
+    def logits(self, vectors: np.ndarray, ngrams: sparse.csr_array | None = None) -> np.ndarray:
         inputs = self.centres.similarities(vectors) if self.centres else vectors[:, -len(self.kernel) :]
-        return inputs @ self.kernel + self.bias
+        return inputs @ self.kernel + self.bias + (self.ngrams.logits(ngrams) if self.ngrams else 0)
 
     def scaled(self, factor: float | np.ndarray, shift: float | np.ndarray = 0.0) -> "Head":
-        kernel = self.kernel * factor
-        bias = self.bias * factor + shift
-        return replace(self, kernel=kernel.astype(self.kernel.dtype), bias=bias.astype(self.bias.dtype))
+        kernel = (self.kernel * factor).astype(self.kernel.dtype)
+        bias = (self.bias * factor + shift).astype(self.bias.dtype)
+        ngrams = self.ngrams and replace(self.ngrams, kernel=(self.ngrams.kernel * factor).astype(np.float32))
+        return replace(self, kernel=kernel, bias=bias, ngrams=ngrams)
+
+    def plus(self, other: "Head") -> "Head":
+        """Adds the logits of a head that reads only n-grams."""
+        return replace(self, bias=self.bias + other.bias, ngrams=other.ngrams)
+
+    def megabytes(self) -> float:
+        values = self.kernel.size + (self.centres.directions.size if self.centres else 0)
+        return 4 * (values + (self.ngrams.kernel.size + BUCKETS if self.ngrams else 0)) / 1e6
+
+
+def ngram_rows(examples: Sequence[np.ndarray]) -> sparse.csr_array:
+    """Takes each example's distinct buckets. Returns a row for each, with a 1 in those columns."""
+    starts = np.cumsum([0, *map(len, examples)], dtype=np.int32)
+    ones = np.ones(starts[-1], np.float32)
+    return sparse.csr_array((ones, np.concatenate(examples), starts), (len(examples), BUCKETS))
+
+
+def sketch_of(buckets: np.ndarray) -> np.ndarray:
+    """Returns features for a model without an encoder: their cosine is about the share of common tokens."""
+    # A lone token's bucket is its id plus one. The few longer runs that fall among those do no harm.
+    mixed = buckets[buckets <= _MOST_TOKENS].astype(np.int64) * 2_654_435_761 % 2**32
+    vector = np.bincount((mixed >> 23) % SKETCH_WIDTH, (mixed >> 12) % 2 * 2 - 1, SKETCH_WIDTH)
+    return (vector / max(float(np.linalg.norm(vector)), 1)).astype(np.float32)
+
+
+def columns_of(ngrams: sparse.csr_array, buckets: np.ndarray) -> sparse.csr_array:
+    """Returns some sorted columns. SciPy's indexing passes over every column, however few the rows are."""
+    if ngrams.nnz > BUCKETS // 100:
+        return ngrams[:, buckets]
+    places = np.searchsorted(buckets, ngrams.indices).clip(0, len(buckets) - 1)
+    present = (buckets[places] == ngrams.indices).astype(np.float32)
+    known = sparse.csr_array((present, places, ngrams.indptr.copy()), (ngrams.shape[0], len(buckets)))
+    known.eliminate_zeros()
+    return known
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from regraft import progress
+from regraft.classification.heads.blending import Trial, blended_head
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.linear_probe import LOGISTIC, SVM
 from regraft.classification.heads.problem import HeadKind, Problem
@@ -30,18 +32,12 @@ _KINDS: dict[str, Sequence[HeadKind]] = {
 
 
 @dataclass(frozen=True)
-class Trial:
-    kind: HeadKind
-    joined: bool  # whether it reads every block's features, or only the last one's
-    c: float
-
-
-@dataclass(frozen=True)
 class Choice:
     trial: Trial
     head: Head  # its activation gives calibrated probabilities
     score: Score  # on validation data
     cross_validated: Score | None = None  # if that is how it was chosen
+    measure: Measure = ACCURACY  # which its calibration follows
 
 
 def choose_head(
@@ -93,16 +89,36 @@ def _fitted(
 ) -> Iterator[Choice]:
     """Yields a calibrated head for each value of C."""
     for c, head in zip(grid, kind.fit(train if joined else train.last_block(), grid), strict=True):
-        logits = logits_of(head, validation)
-        tuned = train.objective.calibrate(logits, validation.labels, train.balanced, measure)
-        yield Choice(Trial(kind, joined, c), head.scaled(tuned.factor, tuned.shift), tuned.score)
+        yield _calibrated(Trial(kind, joined, c), head, validation, measure)
 
 
-def held_out_logits(trial: Trial, train: Problem, validation: Problem, fold: np.ndarray) -> np.ndarray:
+def fit_trial(trial: Trial, train: Problem, validation: Problem, measure: Measure) -> Choice:
+    """Fits and calibrates the head of one trial, which may be a blend."""
+    choices = {
+        part: next(_fitted(train, validation, measure, part.kind, part.joined, [part.c]))
+        for part, _ in trial.parts()
+    }
+    return choice_of(trial, choices, validation, measure)
+
+
+def choice_of(trial: Trial, parts: Mapping[Trial, Choice], validation: Problem, measure: Measure) -> Choice:
+    """Returns a trial's head, given those of its parts."""
+    if trial in parts:
+        return parts[trial]
+    head = blended_head(trial, {part: choice.head for part, choice in parts.items()})
+    return _calibrated(trial, head, validation, measure)
+
+
+def _calibrated(trial: Trial, head: Head, validation: Problem, measure: Measure) -> Choice:
+    logits = logits_of(head, validation)
+    tuned = validation.objective.calibrate(logits, validation.labels, validation.balanced, measure)
+    return Choice(trial, head.scaled(tuned.factor, tuned.shift), tuned.score, measure=measure)
+
+
+def held_out_logits(choice: Choice, train: Problem, validation: Problem, fold: np.ndarray) -> np.ndarray:
     """Returns some training examples' logits, from a head that is made like the chosen one without them."""
-    measure = train.objective.measure()  # it changes neither the weights nor the calibration
-    (choice,) = _fitted(train.only(~fold), validation, measure, trial.kind, trial.joined, [trial.c])
-    return logits_of(choice.head, train.only(fold))
+    head = fit_trial(choice.trial, train.only(~fold), validation, choice.measure).head
+    return logits_of(head, train.only(fold))
 
 
 def _best(choices: Sequence[Choice]) -> Choice:
@@ -121,8 +137,13 @@ def _is_overfitting(scores: Sequence[Score]) -> bool:
 
 
 def logits_of(head: Head, problem: Problem) -> np.ndarray:
-    starts = range(0, len(problem.labels), _SCORED_AT_ONCE)
-    return np.concatenate([head.logits(problem.vectors[start : start + _SCORED_AT_ONCE]) for start in starts])
+    parts = (
+        slice(start, start + _SCORED_AT_ONCE) for start in range(0, len(problem.labels), _SCORED_AT_ONCE)
+    )
+    ngrams: Any = problem.ngrams
+    return np.concatenate(
+        [head.logits(problem.vectors[rows], ngrams[rows] if head.ngrams else None) for rows in parts]
+    )
 
 
 def _cross_validate(
@@ -132,22 +153,28 @@ def _cross_validate(
     # Both splits are in the order of their hashes, so the first rows are a random sample.
     count = min(len(train.labels), ENOUGH_EXAMPLES - len(validation.labels))
     labels = np.r_[train.labels[:count], validation.labels]
-    pool = replace(train, vectors=np.r_[train.vectors[:count], validation.vectors[:]], labels=labels)
+    pool = replace(
+        train, vectors=np.r_[train.vectors[:count], validation.vectors[:]], labels=labels, ngrams=None
+    )
     numbers = np.unique([*groups[:count], *groups[len(train.labels) :]], return_inverse=True)[1]
-    scores: list[tuple[Trial, Score]] = []
+    return leave_groups_out(pool, numbers, sets, measure)[:2]
+
+
+def leave_groups_out(
+    pool: Problem, groups: np.ndarray, sets: Sequence[bool], measure: Measure
+) -> tuple[Trial, Score, np.ndarray]:
+    """Returns the best head with a closed form, and its score and calibrated logits without each group."""
+    tried: dict[Trial, tuple[Score, np.ndarray]] = {}
     with progress.meter("Cross-validating heads", len(sets) * (len(RIDGE.grid) + len(KERNEL.grid))):
         for joined in sets:
             products = inner_products(pool if joined else pool.last_block())
             for kind in (RIDGE, KERNEL):
-                for c, logits in zip(kind.grid, kind.cross_validate(pool, products, numbers), strict=True):
-                    scores.append(
-                        (
-                            Trial(kind, joined, c),
-                            pool.objective.calibrate(logits, labels, pool.balanced, measure).score,
-                        )
-                    )
+                for c, logits in zip(kind.grid, kind.cross_validate(pool, products, groups), strict=True):
+                    tuned = pool.objective.calibrate(logits, pool.labels, pool.balanced, measure)
+                    tried[Trial(kind, joined, c)] = tuned.score, tuned.apply(logits).astype(np.float32)
                     progress.advance()
-    return one_standard_error_rule(scores, len(labels))
+    trial, _ = one_standard_error_rule([(trial, score) for trial, (score, _) in tried.items()], len(groups))
+    return trial, *tried[trial]
 
 
 def one_standard_error_rule(scores: Sequence[tuple[Trial, Score]], examples: int) -> tuple[Trial, Score]:

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from regraft.classification.heads.head import Head
+from regraft.classification.heads.head import Head, sketch_of
 from regraft.classification.heads.vector_file import Vectors, chunks, collect
 from regraft.objectives import SINGLE_LABEL
 from regraft.objectives.calibration import weights_for_counts
@@ -23,6 +23,7 @@ class Problem:
     balanced: bool = False
     seed: int = 0
     objective: ClassifierObjective = SINGLE_LABEL
+    ngrams: sparse.csr_array | None = None  # from `ngram_rows`
 
     def memberships(self) -> sparse.csr_array:
         return self.objective.memberships(self.labels, self.classes)
@@ -35,7 +36,14 @@ class Problem:
     def only(self, chosen: np.ndarray) -> "Problem":
         """Returns the examples for which `chosen` is true."""
         parts = (self.vectors[rows][chosen[rows]] for rows in chunks(self.vectors))
-        return replace(self, vectors=collect(parts), labels=self.labels[chosen])
+        ngrams = None if self.ngrams is None else self.ngrams[np.flatnonzero(chosen)]
+        return replace(self, vectors=collect(parts), labels=self.labels[chosen], ngrams=ngrams)
+
+    def sketched(self) -> "Problem":
+        """Returns the examples with the features that a model of their n-grams alone has."""
+        assert self.ngrams is not None
+        vectors = collect(map(sketch_of, np.split(self.ngrams.indices, self.ngrams.indptr[1:-1])))
+        return replace(self, vectors=vectors, block_width=vectors.shape[1])
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Vectors:
         """Returns a function of the vectors, which must treat each row alone."""

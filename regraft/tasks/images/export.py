@@ -30,7 +30,8 @@ class ImageExportable(ClassifierExport, Exportable):
         if not for_int8:
             return [self.objective.activation(network.classify(features))]
         head = network.head
-        return [self.exact_probabilities(network.head_input(features), head.kernel.value, head.bias.value)]
+        logits = self.exact_logits(network.head_input(features), head.kernel.value, head.bias.value)
+        return [self.objective.activation(logits)]
 
     def describe(self) -> dict[str, Any]:
         spec = self._spec

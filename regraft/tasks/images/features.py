@@ -5,16 +5,19 @@ import functools
 from regraft import progress, storage
 from regraft.backbones.vision import identify
 from regraft.backbones.vision.base import Architecture, KernelShape
-from regraft.classification.extraction import Extraction, extract
+from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.classification.extraction import Extraction, View
 from regraft.classification.features import Features
 from regraft.classification.fitting import Assembled, fit
 from regraft.classification.heads.head import Head
 from regraft.classification.limits import MAX_JOINED_EXAMPLES
+from regraft.classification.view_search import Choices, Space, extract_best
 from regraft.model_card import ModelCard
 from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions
 from regraft.storage.cache import local_folder
+from regraft.tasks.images import candidates
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network import files
 from regraft.tasks.images.network.classifier import Network
@@ -31,29 +34,45 @@ _BATCH_SIZE = 256
 def extract_features(asked: Extraction, options: ImageSettings, batch_size: int = _BATCH_SIZE) -> Features:
     """Writes the features of image records."""
     manifest = Manifest.read(asked.records_folder)
-    architecture = identify.of_backbone(local_folder(asked.backbone)).at_size(options.image_size)
-    architecture = architecture.uncropped() if objective_for(manifest).needs_whole_input else architecture
     # Activations are worth keeping only where fine-tuning will find them.
     work = asked.cache.work if asked.for_fine_tuning and not asked.flags else ""
     activations = storage.resolve(work) if work and not storage.is_remote(work) else ""
-    joined = architecture.joinable_blocks if asked.join_blocks else []
-    if joined and sum(split.records for split in asked.selected(manifest).values()) > MAX_JOINED_EXAMPLES:
+    is_too_many = sum(split.records for split in asked.selected(manifest).values()) > MAX_JOINED_EXAMPLES
+    if asked.join_blocks and is_too_many:
         progress.note(f"Past {MAX_JOINED_EXAMPLES:,} images, only the last block's features are kept")
-        joined = []
-    network = architecture.model_copy(update={"joined_blocks": joined})
-    factory = functools.partial(frozen_embedder, network, activations=activations)
-    return extract(asked, FORMAT, factory, architecture.model_dump(), batch_size, joined)
+
+    def view_of(backbone: str, choices: Choices) -> View:
+        architecture = identify.of_backbone(folder := local_folder(backbone)).at_size(options.image_size)
+        if "scale" in choices:
+            architecture = architecture.at_size(architecture.reduced_size(choices["scale"]))
+        if choices.get("whole") or objective_for(manifest).needs_whole_input:
+            architecture = architecture.uncropped()
+        architecture = architecture.model_copy(update={"flips": "flips" in choices})
+        joined = architecture.joinable_blocks if asked.join_blocks and not is_too_many else []
+        network = architecture.model_copy(update={"joined_blocks": joined})
+        name = f"{StrippedCheckpoint.read(backbone).short_name()} at {architecture.preprocessing.size} px"
+        return View(
+            name + ", uncropped" * ("whole" in choices) + ", with flips" * architecture.flips,
+            backbone,
+            functools.partial(frozen_embedder, network, activations=activations),
+            architecture.model_dump(),
+            batch_size,
+            architecture.operations(sum(entry.size for entry in storage.walk(folder)) / 4),
+            joined=joined,
+        )
+
+    return extract_best(asked, FORMAT, Space(view_of, candidates.CHANGES, candidates.FALLBACKS))
 
 
 def fit_classifier(
     features_folder: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool = True
 ) -> ModelCard:
     """Fits a head, and writes a model folder. A SavedModel is of no use if fine-tuning follows."""
-    return fit(features_folder, backbone, out, options, functools.partial(_assemble, backbone, saved_model))
+    return fit(features_folder, backbone, out, options, functools.partial(_assemble, saved_model))
 
 
 def _assemble(
-    backbone: str, saved_model: bool, features: Features, head: Head, joined: list[int]
+    saved_model: bool, backbone: str, features: Features, head: Head, ngrams_only: bool, joined: list[int]
 ) -> Assembled:
     centres = head.centres
     kernel = centres and KernelShape(inputs=len(centres.mean), centres=centres.directions.shape[1])

@@ -129,5 +129,5 @@ class ImageModel(Classifier, Model):
     def _embedder(self, count: int, cache: FeatureCache) -> ImageEmbedder:
         return ImageEmbedder(self.network, count, cache)
 
-    def _head_logits(self, vectors: np.ndarray) -> np.ndarray:
-        return self._head.logits(vectors)
+    def _logits_of(self, vector: np.ndarray, data: bytes) -> np.ndarray:
+        return self._head.logits(vector[None])

@@ -7,6 +7,7 @@ import pydantic
 
 from regraft.settings import ClassifierOptions, CommonSettings, KerasOptions, ListOptions
 from regraft.settings.base import PathText, Text, Trait, Whole, setting
+from regraft.settings.classifier import search_of
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 
@@ -75,6 +76,17 @@ class ImageSettings(ListOptions, ClassifierOptions, KerasOptions, CommonSettings
     augmentation: Augmentation | None = setting(
         None, "How training images are augmented.", steps=["fine_tune"]
     )
+
+    def names_recipe(self) -> bool:
+        return super().names_recipe() or bool(self.augmentation)
+
+    def following_defaults(self) -> dict[str, object]:
+        if self.mode == "scratch":
+            return {}
+        sizes = set() if self.image_size else {"size"}
+        return {
+            "search": search_of(self.unnamed() | sizes | ({"view"} if self.preset == "default" else set()))
+        }
 
     @pydantic.field_validator("label_pattern")
     @classmethod

@@ -37,8 +37,6 @@ from regraft.training.protocol import Batch, Devices, Start
 
 _MAX_CHECKED_RECORDS = 50_000
 _MAX_PATCH_TOKENS = 64
-# Twice the warm-up.
-_TRIAL_SHARE = 1 / 5
 _MIN_AREA = 0.5
 # Where a label may be anywhere in the image, a smaller crop would often lose it.
 _NEARLY_WHOLE_AREA = 0.85
@@ -66,7 +64,6 @@ class ImageJob(ClassifierJob):
         settings = made_from.settings | {"fine_tune": self.recipe.model_dump()}
         self.made_from = made_from.model_copy(update={"settings": settings}).with_versions()
         self.validate_first = has_head(start)
-        self.trial_epochs = 0 if options.patience else math.ceil(self.recipe.epochs * _TRIAL_SHARE)
         self.xla = uses_xla(architecture, self.examples, training=True)
 
         if from_scratch:
@@ -178,7 +175,10 @@ def build(
         card = ModelCard.read(start.folder)
         made_from = continued(card, manifest, options.seed)
         network = files.read_network(start.folder, card, precision)
-        if options.image_size not in (None, size := network.architecture.preprocessing.size):
+        if network.architecture.flips:  # which would double the work of training
+            network = network.without_flips()
+        size = network.architecture.preprocessing.size
+        if options.image_size not in (None, size) and "extract_features" not in made_from.settings:
             raise RegraftError(
                 f"The starting model takes {size} px, not {options.image_size}. Give every step one size."
             )

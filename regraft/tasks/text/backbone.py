@@ -3,7 +3,7 @@
 from regraft.backbones.text.config import read_config
 from regraft.errors import RegraftError
 from regraft.tasks.base import ModelSummary
-from regraft.tasks.text.checkpoint import TextCheckpoint
+from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
 from regraft.tasks.text.settings import DEFAULT_MAX_TOKENS, TextSettings
 from regraft.tokens.encoders import refuse_too_many_blocks
 
@@ -21,7 +21,22 @@ def check(backbone: str, name: str, options: TextSettings) -> ModelSummary:
         checkpoint.architecture(options.max_seq_length), None, options.max_tokens or DEFAULT_MAX_TOKENS
     )
     checkpoint.encoder_weights()
+    if options.transformers_compatible:
+        _refuse_incompatible(network, name, options)
     prompt = f', the prompt "{network.prompt}"' if network.prompt else ""
     parts = f"{checkpoint.config.num_hidden_layers} layers, {network.pooling} pooling{prompt}"
     windows = f", in windows of {network.max_seq_length}" if network.max_tokens else ""
     return ModelSummary(f"({parts}) at up to {network.reach:,} tokens{windows}")
+
+
+def _refuse_incompatible(network: TextArchitecture, name: str, options: TextSettings) -> None:
+    causes = {
+        f"the Dense modules of {name}": bool(network.sentence_layers),
+        "a kernel head, which --classifier auto may choose": options.classifier == "auto",
+        "the n-grams that --search names": options.searches("ngrams"),
+        "more than one window, which --max-tokens asks for": bool(options.max_tokens and network.max_tokens),
+    }
+    if found := [cause for cause, applies in causes.items() if applies]:
+        raise RegraftError(
+            f"Transformers cannot run {found[0]}. Leave out that or --transformers-compatible."
+        )

@@ -1,6 +1,7 @@
 """Reads a backbone or a model folder for text classification, and writes the latter."""
 
 import functools
+import json
 import re
 from typing import Literal
 
@@ -8,11 +9,13 @@ import numpy as np
 import safetensors.numpy
 from pydantic import Field
 
-from regraft.backbones.text.config import classifies_text
+from regraft import storage
+from regraft.backbones.text.config import CLASSIFIER_SUFFIX, classifies_text
 from regraft.backbones.text.weights import EncoderCheckpoint, Weights
 from regraft.checkpoints import locate, safetensors_format
-from regraft.classification.heads.head import Head
+from regraft.classification.heads.head import Head, Ngrams
 from regraft.errors import RegraftError
+from regraft.model_card import ModelCard
 from regraft.storage.documents import Value
 from regraft.tasks.text import sentence_model, shipped_tokenizer, transformers_format
 from regraft.tasks.text.sentence_model import Layer, Pooling, SentenceModel
@@ -21,9 +24,12 @@ from regraft.tasks.text.transformers_format import POOLING_KEY, SCALE_KEY
 from regraft.tokens import truncation
 
 HEAD_FILE = "head.safetensors"
+NGRAMS = "ngrams."
 ENCODER_SCOPES = ("embeddings.", "encoder.")
 # In config.json: a model folder's `SentenceModel` and pooling, so that it can be a backbone in its turn.
 _SENTENCE_KEY = "regraft_sentence_model"
+# In config.json: the folder has only the vocabulary of the encoder that it describes.
+_NO_ENCODER_KEY = "regraft_ngrams_only"
 _CLASSIFIER = re.compile(r"(pre_)?classifier\.")
 
 
@@ -38,6 +44,8 @@ class TextArchitecture(Value):
             layer of a head that Transformers trained. Features are layer-normalised unless it is that.
         prompt: What is put before each text.
         sentence_layers: The modules of Sentence Transformers that follow the pooling.
+        ngrams: Whether a layer on the n-grams of the tokens adds to the logits.
+        encoder: Whether it has one. If not, the n-grams alone give the logits.
     """
 
     pooling: Pooling
@@ -47,6 +55,8 @@ class TextArchitecture(Value):
     hidden: Literal["none", "kernel", "tanh", "relu"] = "none"
     prompt: str = Field(default="", exclude_if=lambda prompt: not prompt)
     sentence_layers: list[Layer] = Field(default=[], exclude_if=lambda layers: not layers)
+    ngrams: bool = Field(default=False, exclude_if=lambda ngrams: not ngrams)
+    encoder: bool = Field(default=True, exclude_if=lambda encoder: encoder)
 
     @property
     def reach(self) -> int:
@@ -73,7 +83,7 @@ class TextArchitecture(Value):
     @property
     def fits_transformers(self) -> bool:
         """Tells whether the layers of Transformers' own classifiers can hold all that follows the encoder."""
-        return self.hidden == "none" and not self.sentence_layers
+        return self.hidden == "none" and not (self.sentence_layers or self.ngrams)
 
 
 def weights_of(head: Head) -> Weights:
@@ -82,7 +92,15 @@ def weights_of(head: Head) -> Weights:
     if centres := head.centres:
         weights |= {"centres.weight": centres.directions.T, "centres.mean": centres.mean}
         weights |= {"centres.scale": centres.scale}
+    if ngrams := head.ngrams:
+        # As floats, like every other weight. They are too small to be rounded.
+        weights |= {f"{NGRAMS}{name}": value for name, value in vars(ngrams).items()}
     return {name: value.astype(np.float32) for name, value in weights.items()}
+
+
+def ngrams_in(weights: Weights) -> Ngrams:
+    buckets, squares, kernel = (weights[f"{NGRAMS}{name}"] for name in ("buckets", "squares", "kernel"))
+    return Ngrams(buckets.astype(np.int32), squares, kernel)
 
 
 class TextCheckpoint(EncoderCheckpoint):
@@ -93,6 +111,10 @@ class TextCheckpoint(EncoderCheckpoint):
     ) -> None:
         super().__init__(folder, name, lower_case=lower_case)
         self._stored = locate.read_json(folder, locate.CONFIG)
+        if self._stored.get(_NO_ENCODER_KEY) and not ModelCard.is_in(folder):
+            raise RegraftError(
+                f"{self._name} is a model of n-grams, with no encoder to start from. Leave out --model."
+            )
         self._pooled_by = None if whole else self._stored.get(POOLING_KEY)
         if self._pooled_by:
             self.config = self.config.model_copy(
@@ -172,7 +194,8 @@ class TextCheckpoint(EncoderCheckpoint):
 
     def model_weights(self) -> Weights:
         """Reads a model folder's whole network."""
-        return self.feature_weights() | safetensors_format.read_tensors([f"{self._folder}/{HEAD_FILE}"])
+        features = {} if self._stored.get(_NO_ENCODER_KEY) else self.feature_weights()
+        return features | safetensors_format.read_tensors([f"{self._folder}/{HEAD_FILE}"])
 
     def write_model(
         self,
@@ -188,20 +211,27 @@ class TextCheckpoint(EncoderCheckpoint):
         layers = {name: value for name, value in rest.items() if name.startswith(sentence_model.SCOPE)}
         head = {name: value for name, value in rest.items() if name not in layers}
         config = self.config.to_transformers(None)
-        if architecture.normalises and not architecture.sentence_layers:
+        if architecture.normalises and architecture.encoder and not architecture.sentence_layers:
             encoder, config = transformers_format.with_pooling(self.config, encoder, architecture.pooling)
         if architecture.fits_transformers:
             encoder |= transformers_format.classifier(self.config, head)
             config |= transformers_format.described(self.config, labels, problem_type)
         else:
             encoder |= transformers_format.no_classifier(self.config)
+            # Or a pipeline would load it as a bare encoder, and fail only on the first text.
+            config["architectures"] = [self.config.family.class_prefix + CLASSIFIER_SUFFIX]
         config[_SENTENCE_KEY] = {
             "pooling": architecture.pooling,
             "prompt": architecture.prompt,
             "max_seq_length": architecture.max_seq_length,
             "layers": architecture.sentence_layers,
         }
-        self.write(encoder, folder, config)
+        if architecture.encoder:
+            self.write(encoder, folder, config)
+        else:
+            # Without its file of weights, Transformers refuses the folder.
+            described = json.dumps(config | {_NO_ENCODER_KEY: True}, indent=2)
+            storage.write_bytes(f"{folder}/{locate.CONFIG}", described.encode())
         safetensors.numpy.save_file(head, f"{folder}/{HEAD_FILE}")
         if layers:
             safetensors.numpy.save_file(layers, f"{folder}/{locate.SENTENCE_LAYERS}")

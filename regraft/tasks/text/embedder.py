@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from regraft.classification.embedder import CachedEmbedder
+from regraft.classification.heads.head import sketch_of
 from regraft.classification.records import Record
 from regraft.parallel import batched_by_size
 from regraft.storage import fingerprints
@@ -30,8 +31,16 @@ class TextEmbedder(CachedEmbedder):
     noun = "text"
     lookup_size = SORT_BUFFER
 
-    def __init__(self, network: TextNetwork, texts: int = 0, cache: FeatureCache = FeatureCache()) -> None:
+    def __init__(
+        self,
+        network: TextNetwork,
+        texts: int = 0,
+        cache: FeatureCache = FeatureCache(),
+        with_ngrams: bool = False,
+    ) -> None:
         """`texts` is how many will be asked for, which decides how many of them the cache holds."""
+        cache = cache if network.architecture.encoder else FeatureCache()
+        self._with_ngrams = with_ngrams
         super().__init__(cache.for_network(_key(network) if cache else "", network.width, texts))
         self._network = network
         self.width = network.width
@@ -42,6 +51,14 @@ class TextEmbedder(CachedEmbedder):
         """Hashes the text as it is. Its digest ignores spacing, which some tokenizers do not."""
         return fingerprints.of_values(record.data)
 
+    def ngrams_of(self, texts: Sequence[Text]) -> Sequence[np.ndarray | None]:
+        if not self._with_ngrams:
+            return super().ngrams_of(texts)
+        groups = batched_by_size(texts, size_of, SORTED_CHARACTERS, SORT_BUFFER)
+        return [
+            one for group in groups for one in self._network.ngram_buckets(self._network.tokens_of(group))
+        ]
+
     def compute(self, texts: Iterable[Text]) -> Iterator[np.ndarray]:
         for group in batched_by_size(texts, size_of, SORTED_CHARACTERS, SORT_BUFFER):
             yield from self.vectors(group)
@@ -50,6 +67,9 @@ class TextEmbedder(CachedEmbedder):
         return self.of_tokens(self._network.tokens_of(texts))
 
     def of_tokens(self, examples: Sequence[Tokens]) -> np.ndarray:
+        if not self._network.architecture.encoder:
+            return np.stack([sketch_of(buckets) for buckets in self._network.ngram_buckets(examples)])
+
         def run(chosen: list[int], room: int) -> list[np.ndarray]:
             return list(self._runner.forward(self._network.padded([examples[n] for n in chosen]))[0])
 
@@ -63,7 +83,7 @@ def _key(network: TextNetwork) -> str:
     return fingerprints.of_values(
         fingerprints.of_weights(network.variables[name] for name in names),
         network.config.model_dump(exclude={"head_dropout"}),
-        network.architecture.model_dump(exclude={"hidden"}),
+        network.architecture.model_dump(exclude={"hidden", "ngrams"}),
         network.architecture.normalises,
         network.tokenizer.whole_fingerprint(),
         network.precision,
@@ -72,10 +92,11 @@ def _key(network: TextNetwork) -> str:
 
 
 def frozen_embedder(
-    architecture: TextArchitecture, backbone: str, texts: int, cache: FeatureCache
+    architecture: TextArchitecture, backbone: str, texts: int, cache: FeatureCache, with_ngrams: bool = False
 ) -> TextEmbedder:
     """Builds the embedder of a local backbone, in the precision that suits this machine."""
     checkpoint = TextCheckpoint(backbone)
+    weights = checkpoint.feature_weights() if architecture.encoder else {}
     with allocating_weights():
-        network = TextNetwork(checkpoint, checkpoint.feature_weights(), architecture, inference_precision())
-    return TextEmbedder(network, texts, cache)
+        network = TextNetwork(checkpoint, weights, architecture, inference_precision())
+    return TextEmbedder(network, texts, cache, with_ngrams)

@@ -37,11 +37,13 @@ class TextExportable(ClassifierExport, Exportable):
 
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
         network = self._network
-        features = network.features({k: tf.cast(x, tf.int32) for k, x in zip(SIGNATURE, inputs, strict=True)})
-        if not for_int8:
-            return [self.objective.activation(network.classify(features))]
-        kernel, bias = (network.variables[f"head.{part}"].value for part in ("weight", "bias"))
-        return [self.exact_probabilities(network.head_input(features), kernel, bias)]
+
+        def exactly(features: tf.Tensor) -> tf.Tensor:
+            kernel, bias = (network.variables[f"head.{part}"].value for part in ("weight", "bias"))
+            return self.exact_logits(network.head_input(features), kernel, bias)
+
+        arrays = {name: tf.cast(rows, tf.int32) for name, rows in zip(SIGNATURE, inputs, strict=True)}
+        return [self.objective.activation(network.logits(arrays, exactly if for_int8 else None))]
 
     def describe(self) -> dict[str, Any]:
         architecture = self._network.architecture

@@ -2,16 +2,19 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from regraft import progress
-from regraft.classification.extraction import Extraction, extract
+from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.classification.extraction import Extraction, View
 from regraft.classification.features import Features
 from regraft.classification.fitting import Assembled, fit
-from regraft.classification.heads.head import Head
+from regraft.classification.heads.head import SKETCH_WIDTH, Head
+from regraft.classification.view_search import Choices, Space, extract_best
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard
 from regraft.objectives import objective_for
@@ -19,12 +22,13 @@ from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions
 from regraft.storage.cache import local_folder
 from regraft.storage.feature_cache import FeatureCache
-from regraft.tasks.text import value
+from regraft.tasks.text import candidates, value
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORT_BUFFER, frozen_embedder
 from regraft.tasks.text.network import TextNetwork, write_saved_model
 from regraft.tasks.text.settings import DEFAULT_MAX_TOKENS, TextSettings
+from regraft.tokens.coverage import UNREADABLE
 
 
 def architecture_for(checkpoint: TextCheckpoint, manifest: Manifest) -> TextArchitecture:
@@ -36,11 +40,31 @@ def architecture_for(checkpoint: TextCheckpoint, manifest: Manifest) -> TextArch
 
 
 def extract_features(asked: Extraction, options: TextSettings) -> Features:
-    architecture = architecture_for(
-        TextCheckpoint(local_folder(asked.backbone)), Manifest.read(asked.records_folder)
-    )
-    factory = functools.partial(frozen_embedder, architecture)
-    return extract(asked, FORMAT, factory, architecture.model_dump(), SORT_BUFFER)
+    manifest = Manifest.read(asked.records_folder)
+    # Records of an earlier release have no such count.
+    tokens = manifest.counts.get("tokens", 100 * manifest.written) / max(manifest.written, 1) + 2
+    with_ngrams = bool(asked.search and asked.search.searches("ngrams"))
+
+    def view_of(backbone: str, choices: Choices) -> View:
+        checkpoint = TextCheckpoint(local_folder(backbone))
+        has_encoder = choices.get("encoder", True)
+        architecture = architecture_for(checkpoint, manifest).model_copy(update={"encoder": has_encoder})
+        return View(
+            StrippedCheckpoint.read(backbone).short_name() if has_encoder else "n-grams",
+            backbone,
+            functools.partial(frozen_embedder, architecture, with_ngrams=with_ngrams),
+            architecture.model_dump(),
+            SORT_BUFFER,
+            operations=has_encoder
+            * tokens
+            * checkpoint.config.operations(min(tokens, architecture.max_seq_length)),
+            size_of=value.size_of,
+            ngrams=with_ngrams * round(3 * tokens),
+            ngrams_only=not has_encoder,
+        )
+
+    required = candidates.MULTILINGUAL.choices if manifest.counts.get(UNREADABLE) else {}
+    return extract_best(asked, FORMAT, Space(view_of, candidates.CHANGES, candidates.FALLBACKS, required))
 
 
 def extractor(backbone: str, options: TextSettings) -> Callable[[Any], Any]:
@@ -76,22 +100,27 @@ def fit_classifier(
 ) -> ModelCard:
     """Fits a head, and writes a model folder. A SavedModel is of no use if fine-tuning follows."""
 
-    def assemble(features: Features, head: Head, joined: list[int]) -> Assembled:
+    def assemble(
+        backbone: str, features: Features, head: Head, ngrams_only: bool, joined: list[int]
+    ) -> Assembled:
         checkpoint = TextCheckpoint(backbone)
-        hidden = "kernel" if head.centres else "none"
-        architecture = TextArchitecture.model_validate(features.architecture | {"hidden": hidden})
+        parts = {"hidden": "kernel" if head.centres else "none", "ngrams": bool(head.ngrams)}
+        architecture = TextArchitecture.model_validate(features.architecture | parts)
+        if ngrams_only:
+            architecture = architecture.model_copy(update={"encoder": False, "sentence_layers": []})
+            head = replace(head, kernel=np.zeros((SKETCH_WIDTH, len(head.bias)), np.float32))
 
         def write(card: ModelCard, folder: str) -> None:
-            weights = checkpoint.feature_weights() | weights_of(head)
+            weights = ({} if ngrams_only else checkpoint.feature_weights()) | weights_of(head)
             checkpoint.write_model(
                 weights, architecture, card.labels, objective_for(card).problem_type, folder
             )
             if saved_model:
                 network = TextNetwork(checkpoint, weights, architecture)
                 write_saved_model(network, objective_for(card), card.labels, card.thresholds, folder)
-            if head.centres and not architecture.sentence_layers:
+            if not (architecture.fits_transformers or architecture.sentence_layers):
                 progress.note(
-                    "Transformers has no kernel head. For one that it loads, give --classifier logistic"
+                    "Transformers cannot run this head. For one that it can, give --transformers-compatible"
                 )
 
         return Assembled(architecture.model_dump(), checkpoint.config.num_hidden_layers, write)

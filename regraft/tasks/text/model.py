@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from regraft.classification.heads.head import ngram_rows
 from regraft.classification.model import Classifier
 from regraft.errors import BadInputError, RegraftError, join_first
 from regraft.objectives.formatters import ModelOutput
@@ -24,6 +25,7 @@ from regraft.tasks.text.network import TextNetwork
 from regraft.tasks.text.settings import TextSettings
 from regraft.tasks.text.value import Text
 from regraft.tokens.encoders import reading_model_folder
+from regraft.tokens.truncation import Tokens
 from regraft.training.memory import allocating_weights
 from regraft.training.precision import inference_precision
 
@@ -99,7 +101,7 @@ class TextModel(Classifier, Model):
             examples = self.network.tokens_of(batch)
             features = self._uncached.of_tokens(examples)
             for tokens, output in zip(
-                examples, self._answers(self._head_logits(features), features), strict=True
+                examples, self._answers(self._head_logits(features, examples), features), strict=True
             ):
                 yield output._replace(prediction=replace(output.prediction, truncated=tokens.truncated))
 
@@ -109,8 +111,14 @@ class TextModel(Classifier, Model):
     def _embedder(self, count: int, cache: FeatureCache) -> TextEmbedder:
         return TextEmbedder(self.network, count, cache)
 
-    def _head_logits(self, vectors: np.ndarray) -> np.ndarray:
-        if not np.isfinite(logits := self._logits(vectors).numpy()).all():
+    def _logits_of(self, vector: np.ndarray, data: Text) -> np.ndarray:
+        return self._head_logits(vector[None], self.network.tokens_of([data]) if self.network.ngrams else [])
+
+    def _head_logits(self, vectors: np.ndarray, examples: Sequence[Tokens]) -> np.ndarray:
+        logits = self._logits(vectors).numpy()
+        if ngrams := self.network.ngrams:
+            logits += ngrams.logits(ngram_rows(self.network.ngram_buckets(examples)))
+        if not np.isfinite(logits).all():
             raise RegraftError("The model's output is not finite. Check its weights.")
         return logits
 

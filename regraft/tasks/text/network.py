@@ -1,6 +1,6 @@
 """An encoder with pooling and a head, which scores a whole text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ import tensorflow as tf
 from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.encoder import Dropout, Encoder, segments_of
 from regraft.backbones.text.weights import Weights
+from regraft.classification.heads.head import SKETCH_WIDTH
 from regraft.objectives.classifier import ClassifierObjective
-from regraft.tasks.text import windows
-from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
+from regraft.tasks.text import ngrams, windows
+from regraft.tasks.text.checkpoint import NGRAMS, TextArchitecture, TextCheckpoint, ngrams_in
 from regraft.tasks.text.sentence_model import SCOPE
 from regraft.tasks.text.value import JOINER, Text, parts_of
 from regraft.tokens import truncation
@@ -46,10 +47,12 @@ class TextNetwork(Encoder):
         architecture: TextArchitecture,
         precision: str = "float32",
     ) -> None:
-        super().__init__(checkpoint.config, weights, precision)
+        trained = {name: value for name, value in weights.items() if not name.startswith(NGRAMS)}
+        super().__init__(checkpoint.config, trained, precision)
+        self.ngrams = ngrams_in(weights) if architecture.ngrams else None
         self.architecture = architecture
         self.tokenizer = checkpoint.tokenizer
-        self.width = feature_width(checkpoint.config, weights)
+        self.width = feature_width(checkpoint.config, weights) if architecture.encoder else SKETCH_WIDTH
         self._prompt_tokens = len(self.tokenizer.encode([architecture.prompt.rstrip()])[0].ids)
 
     def tokens_of(self, texts: Sequence[Text]) -> list[Tokens]:
@@ -123,6 +126,21 @@ class TextNetwork(Encoder):
     def classify(self, features: tf.Tensor) -> tf.Tensor:
         return self.in_float32().dense("head", self.head_input(features))
 
+    def ngram_buckets(self, examples: Sequence[Tokens]) -> list[np.ndarray]:
+        return [ngrams.buckets_in(tokens.wrapped(self.tokenizer.template)) for tokens in examples]
+
+    def logits(
+        self, inputs: dict[str, tf.Tensor], head: Callable[[tf.Tensor], tf.Tensor] | None = None
+    ) -> tf.Tensor:
+        """Runs the whole network in one graph. `head` takes the features, in place of `classify`."""
+        if self.architecture.encoder:
+            logits = (head or self.classify)(self.features(inputs))
+        else:
+            logits = self.variables["head.bias"].value
+        if not self.ngrams:
+            return logits
+        return logits + ngrams.logits_in_graph(inputs["input_ids"], inputs["attention_mask"], self.ngrams)
+
     def scale_logits(self, factor: Any, shift: Any = 0.0) -> None:
         kernel = self.variables["head.weight"]
         bias = self.variables["head.bias"]
@@ -140,7 +158,7 @@ def write_saved_model(
 
     @tf.function(input_signature=list(SIGNATURE.values()), autograph=False)
     def serve(input_ids: tf.Tensor, attention_mask: tf.Tensor) -> dict[str, tf.Tensor]:
-        features = network.features({"input_ids": input_ids, "attention_mask": attention_mask})
-        return objective.served(objective.activation(network.classify(features)), labels, thresholds)
+        logits = network.logits({"input_ids": input_ids, "attention_mask": attention_mask})
+        return objective.served(objective.activation(logits), labels, thresholds)
 
     network.save(serve, folder)

@@ -4,6 +4,7 @@ from typing import Literal
 
 from regraft.settings import ClassifierOptions, CommonSettings, EncoderOptions, ListOptions, TextColumnOptions
 from regraft.settings.base import Trait, Whole, setting
+from regraft.settings.classifier import search_of
 
 DataFormat = Literal[
     "table",
@@ -49,3 +50,19 @@ class TextSettings(TextColumnOptions, ListOptions, ClassifierOptions, EncoderOpt
         ge=8,
         le=1 << 17,
     )
+    transformers_compatible: bool = setting(
+        False,
+        "Choose only among the models that Transformers can run with the same answers.",
+        steps=["check_inputs"],
+    )
+
+    def following_defaults(self) -> dict[str, object]:
+        choices = self.unnamed()
+        if self.transformers_compatible:
+            # Transformers reads one window.
+            window = self.max_seq_length or DEFAULT_LENGTH
+            return {"search": search_of(choices), "classifier": "logistic", "max_tokens": window}
+        if "mode" not in choices and self.mode != "features":
+            return {"search": search_of(choices)}
+        ngrams = {"ngrams"} if self.classifier in (None, "auto") else set()
+        return {"search": search_of(choices | ngrams), "classifier": "auto"}

@@ -48,6 +48,9 @@ class TextJob(ClassifierJob):
         if self.validate_first:
             made_from = continued(card := ModelCard.read(start.folder), self._manifest, options.seed)
             architecture = TextArchitecture.model_validate(card.network)
+            if not architecture.encoder:
+                raise RegraftError("The starting model has only n-grams. Start from the backbone.")
+            architecture = architecture.model_copy(update={"ngrams": False})
             weights = checkpoint.model_weights()
         else:
             made_from = provenance(self._manifest, StrippedCheckpoint.read(start.folder), options.seed)

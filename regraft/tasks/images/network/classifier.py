@@ -42,12 +42,16 @@ class Network:
         self._kernel = _kernel_layers(architecture.kernel) if architecture.kernel else []
         self.head = keras.layers.Dense(classes, kernel_initializer="zeros", name="head")
         pixels = keras.Input((spec.size, spec.size, 3), name="pixels")
-        if architecture.joined_blocks:
-            features = self._run_to_end(self._run_stem(self._scaled(pixels)), 0, [])
-        else:
-            features = self.pool(self._run_backbone(pixels))
+        features = self._features_of(pixels)
+        if architecture.flips:
+            features = (features + self._features_of(ops.flip(pixels, axis=2))) / 2
         self.features = keras.Model(pixels, features, name="features")
         self.model = keras.Model(pixels, self.classify(features), name="classifier")
+
+    def _features_of(self, pixels: Any) -> Any:
+        if self.architecture.joined_blocks:
+            return self._run_to_end(self._run_stem(self._scaled(pixels)), 0, [])
+        return self.pool(self._run_backbone(pixels))
 
     @classmethod
     def pretrained(
@@ -59,12 +63,20 @@ class Network:
         path = f"{backbone}/{stripped.checkpoint}"
         if stripped.network:
             # An earlier Regraft model. Its file holds the scaling and pooling too, in its own layout.
-            joined = Architecture.model_validate(stripped.network).joined_blocks
-            stored = architecture.model_copy(update={"joined_blocks": joined})
+            earlier = Architecture.model_validate(stripped.network)
+            stored = architecture.model_copy(
+                update={"joined_blocks": earlier.joined_blocks, "flips": earlier.flips}
+            )
             load_keras_weights(cls(stored, classes, precision, network.backbone).features, path)
         else:
             architecture.traits.load_weights(network.backbone, architecture, path)
         return network
+
+    def without_flips(self) -> "Network":
+        architecture = self.architecture.model_copy(update={"flips": False})
+        single = Network(architecture, self.head.units, self.precision, self.backbone)
+        single.set_head(self.get_head())
+        return single
 
     def float32_copy(self) -> "Network":
         copy = Network(self.architecture, self.head.units)

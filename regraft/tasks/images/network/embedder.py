@@ -37,7 +37,7 @@ class ImageEmbedder(CachedEmbedder):
         self._spec = architecture.preprocessing
         key = fingerprints.of_values(
             fingerprints.of_weights(network.features.weights if cache else ()),
-            architecture.model_dump(include={"family", "config", "preprocessing", "joined_blocks"}),
+            architecture.model_dump(include={"family", "config", "preprocessing", "joined_blocks", "flips"}),
             # Precisions differ in the third digit, and a result must not depend on who filled the cache.
             network.precision,
             fingerprints.of_code(*_SOURCE_FOLDERS),
@@ -45,7 +45,7 @@ class ImageEmbedder(CachedEmbedder):
         super().__init__(cache.for_network(key, network.features.output_shape[-1], images))
         xla = uses_xla(architecture, images - len(self._cached))
         self._activations: ActivationCache | None = None
-        if activations and architecture.traits.caches_activations and not has_gpu():
+        if activations and architecture.traits.caches_activations and not (has_gpu() or architecture.flips):
             blocks = architecture.default_top_blocks
             self._activations = ActivationCache(network, blocks, activations, images, xla)
             self._forward = Forward(network, lambda network, x: network.run_top_blocks(x, blocks), xla)

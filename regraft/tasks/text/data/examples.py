@@ -37,7 +37,9 @@ class TextExamples(PackedExamples[TextSettings]):
         self._coverage = self._coverage_for(self.workspace.backbone) if self.workspace.backbone else None
         account = super().read()
         account = replace(account, warnings=[*account.warnings, *_naming_warnings(self.counts)])
-        return self._coverage.added_to(account, self.counts) if self._coverage else account
+        if not self._coverage:
+            return account
+        return self._coverage.added_to(account, self.counts, self.options.searches("model"))
 
     def _coverage_for(self, backbone: str) -> Coverage:
         checkpoint = TextCheckpoint(folder := cache.local_folder(backbone))
@@ -86,9 +88,11 @@ class TextExamples(PackedExamples[TextSettings]):
         assert self._coverage
         manifest = super().write(account, folder)
         settings = {"max_seq_length": self._coverage.length, "max_tokens": self._coverage.reach}
+        counts = {name: self.counts[name] for name in ("texts", "windows", "tokens")}
+        counts |= self._coverage.for_search(self.counts) if self.options.searches("model") else {}
         update = {
             "settings": manifest.settings | settings | ({"text_pair": True} if self._is_pair else {}),
-            "counts": {name: self.counts[name] for name in ("texts", "windows")},
+            "counts": counts,
             # An earlier release would read only half of a pair.
             "format_version": 3 if self._is_pair else manifest.format_version,
         }

@@ -1,0 +1,359 @@
+"""Chooses how examples become features: each candidate is tried on a sample, and only the winner on all."""
+
+import contextlib
+import functools
+import itertools
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regraft import progress, storage
+from regraft.checkpoints.strip import StrippedCheckpoint, strip_head
+from regraft.classification import timing
+from regraft.classification.embedder import CachedEmbedder
+from regraft.classification.embedding import EmbedderFactory
+from regraft.classification.extraction import Extraction, View, extract
+from regraft.classification.features import Features
+from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, feature_sets, leave_groups_out
+from regraft.classification.heads.problem import Problem
+from regraft.classification.judging import Judge
+from regraft.classification.records import Record, RecordFormat
+from regraft.data.example_index import ExampleIndex
+from regraft.data.splits import TEST, TRAIN
+from regraft.errors import RegraftError, describe
+from regraft.evaluation.leaderboard import Candidate, Cost, Leaderboard
+from regraft.objectives import objective_for
+from regraft.records.manifest import Manifest
+from regraft.records.streaming import ShardReader
+from regraft.storage.cache import local_folder
+
+# How a view differs from the backbone as it is given. "model" names another, and the rest are the task's.
+Choices = Mapping[str, Any]
+# Takes a backbone.
+ViewOf = Callable[[str, Choices], View]
+
+_TERMS = "chosen_for"
+_PROBED = 128
+_FEWEST_SAMPLED = 300
+# A sample is this share of the data, or with a limit what takes this share of the time.
+_SAMPLED_SHARE = 1 / 8
+# A dearer view may take so much of the time, if fine-tuning is to have the rest.
+_FROZEN_SHARE = 0.6
+_MARGIN = 1.12
+
+
+class Change(NamedTuple):
+    """A candidate, as a change to the view that is held.
+
+    Attributes:
+        name: What messages call it.
+        needs: The choices of --search that it is one of.
+        when: Tells whether it may help, given the manifest, a few records and the view that is held.
+        needs_time: Whether it is tried only with --time-limit.
+        megabytes: Of another model's download.
+        cost: That model's work, over the default's.
+        is_safe: Whether small data gets it untried, as no choice may rest on the labels that score it.
+    """
+
+    name: str
+    needs: tuple[str, ...]
+    choices: Choices
+    when: Callable[[Manifest, Sequence[Record], View], bool] = lambda manifest, records, view: True
+    needs_time: bool = False
+    megabytes: int = 0
+    cost: float = 1
+    is_safe: bool = False
+
+
+class Space(NamedTuple):
+    """What a task can choose among.
+
+    Attributes:
+        changes: In the order in which they are tried.
+        fallbacks: For too little time, from dear to cheap.
+        required: Choices without which the data cannot be read.
+    """
+
+    view_of: ViewOf
+    changes: Sequence[Change]
+    fallbacks: Sequence[Change]
+    required: Choices | None = None
+
+
+@dataclass
+class _Built:
+    choices: Choices
+    view: View
+    embedder: CachedEmbedder
+    build_seconds: float
+    seconds_for_each: float
+    uncached: float  # the share of the examples
+    logits: np.ndarray | None = None  # on the sample
+
+    def cost(self, seconds: float) -> Cost:
+        size = 0 if self.view.ngrams_only else sum(entry.size for entry in storage.walk(self.view.backbone))
+        return Cost(seconds=seconds, size_mb=size / 1e6, latency_ms=1000 * self.seconds_for_each)
+
+
+# Lets extraction in this process use the network that was timed.
+_BUILT: dict[str, CachedEmbedder] = {}
+
+
+def _built_or_new(key: str, factory: EmbedderFactory, *arguments: Any) -> CachedEmbedder:
+    return _BUILT.get(key) or factory(*arguments)
+
+
+def extract_best(asked: Extraction, record_format: RecordFormat, space: Space) -> Features:
+    """Writes the features of the best view that --search and the time allow."""
+    if not asked.search:
+        return extract(asked, record_format, space.view_of(asked.backbone, {}))
+    key = uuid.uuid4().hex
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        search = _Search(asked, record_format, space, scratch)
+        best = search.run()
+        best.embedder.missing_share(search.probed)  # so that it finds the sample's vectors
+        _BUILT[key] = best.embedder
+        stack.callback(_BUILT.pop, key)
+        began = time.monotonic()
+        best.embedder.ngrams_of([record.data for record in search.probed])
+        ngram_ms = 1000 * (time.monotonic() - began) / len(search.probed)
+
+        def add_files(folder: str) -> None:
+            timing.Extracted(
+                name=best.view.name,
+                cost=best.cost(time.monotonic() - began),
+                ngram_ms=ngram_ms,
+                build_seconds=best.build_seconds,
+                board=search.board,
+            ).write(folder)
+
+        view = replace(best.view, factory=functools.partial(_built_or_new, key, best.view.factory))
+        settings = {**best.choices, _TERMS: search.terms} if best.choices else None
+        return extract(asked, record_format, view, settings, add_files)
+
+
+class _Search:
+    def __init__(self, asked: Extraction, record_format: RecordFormat, space: Space, scratch: str) -> None:
+        assert asked.search
+        self._asked = asked
+        self._options = asked.search
+        self._clock = asked.clock
+        self._format = record_format
+        self._space = space
+        self._scratch = scratch
+        self._manifest = Manifest.read(asked.records_folder)
+        splits = {name: split for name, split in asked.selected(self._manifest).items() if split.records}
+        self._total = sum(split.records for split in splits.values())
+        # A gate scores earlier versions too.
+        self._rescored = 2 * splits[TEST].records if asked.last_winner and TEST in splits else 0
+        # Of the last split, which a killed run is the least likely to have cached.
+        self.probed = list(self._records(list(splits)[-1], _PROBED))
+        self._can_measure = (
+            TRAIN in splits
+            and splits[TRAIN].records >= _FEWEST_SAMPLED
+            and not self._manifest.cross_validated
+        )
+        self._backbones = {"": asked.backbone}
+        self._rate = 0.0
+        self._build_seconds = 0.0
+        self._sampled = 0
+        self.board = Leaderboard()
+        # An earlier run's choices hold only for the same backbone and time.
+        fingerprint = StrippedCheckpoint.read(asked.backbone).fingerprint[:12]
+        self.terms = f"{fingerprint}, {self._options.time_limit or 'no limit'}"
+
+    def _records(self, split: str, count: int) -> Iterator[Record]:
+        """Yields a split's first records, whose order is random."""
+        raw = ShardReader(self._asked.records_folder).read(self._manifest.split(split).spans(0, count))
+        return (self._format.parse(record, len(self._manifest.labels)) for record in raw)
+
+    def _allowed(self, changes: Sequence[Change]) -> list[Change]:
+        return [change for change in changes if self._options.searches(*change.needs)]
+
+    def run(self) -> _Built:
+        held = self._first()
+        tried = set[str]()
+        for change in self._allowed(self._space.changes) if self._can_measure else ():
+            is_new = not change.choices.items() <= held.choices.items() and change.name not in tried
+            has_time = self._clock.is_limited or not change.needs_time
+            if is_new and has_time and not held.view.ngrams_only and self._applies(change, held.view):
+                if not self._is_affordable(change, held):
+                    continue
+                tried.add(change.name)
+                try:
+                    held = self._better(held, change)
+                except (RegraftError, MemoryError) as error:
+                    self._failed(change.name, error)
+        return held
+
+    def _applies(self, change: Change, view: View) -> bool:
+        return change.when(self._manifest, self.probed, view)
+
+    def _failed(self, name: str, error: Exception) -> None:
+        self.board = self.board.passing_over(name, describe(error).splitlines()[0].rstrip("."))
+
+    def _first(self) -> _Built:
+        """Builds the last winner, or else the given backbone."""
+        given = self._space.view_of(self._asked.backbone, {})
+        allowed = self._allowed([*self._space.changes, *self._space.fallbacks])
+        card = self._asked.last_winner
+        choices = dict(card.made_from.settings.get("extract_features", {})) if card else {}
+        is_like = choices.pop(_TERMS, None) == self.terms
+        if not (is_like and choices.keys() <= {key for change in allowed for key in change.choices}):
+            choices = {}
+        for change in allowed:
+            if change.is_safe and not self._can_measure and self._applies(change, given):
+                choices |= change.choices
+        if model := choices.get("model"):
+            try:
+                self._backbone(model)
+            except RegraftError as error:
+                self._failed(model, error)
+                choices = {}
+        return self._that_fits({**choices, **(self._space.required or {})})
+
+    def _that_fits(self, choices: Choices) -> _Built:
+        """Builds a view, or the dearest of its fallbacks that leaves time for the other steps."""
+        *dearer, cheapest = (
+            choices,
+            *({**choices, **one.choices} for one in self._allowed(self._space.fallbacks)),
+        )
+        for own in dearer:
+            # The last winner's vectors may be cached.
+            if (own is choices and self._asked.last_winner) or self._foretold(
+                self._view(own)
+            ) < self._spare():
+                built = self._build(own)
+                if self._to_extract(built) < self._spare():
+                    return built
+        built = self._build(cheapest)
+        if (lacking := self._to_extract(built) - self._spare()) > 0:
+            took = progress.duration(self._to_extract(built))
+            why = f"{built.view.name} takes about {took} for the {self._format.noun}s, and other steps follow"
+            raise self._clock.too_short(self._clock.left() + lacking, why)
+        return built
+
+    def _spare(self) -> float:
+        """Returns the time that extraction may take."""
+        fitting = timing.SECONDS_PER_FITTED_EXAMPLE * min(self._total, 2 * timing.FEWEST_FITTED)
+        return (
+            self._clock.left()
+            - fitting
+            - timing.to_finish(self._build_seconds, bool(self._asked.last_winner))
+        )
+
+    def _foretold(self, view: View, cost: float = 1) -> float:
+        """Returns the time to build a view and extract it, by its operations."""
+        if not self._clock.is_limited:
+            return 0
+        each = cost * view.operations / (self._rate or timing.operations_per_second())
+        # Until one has been built, a network is taken to be slow to build, and so to finish with.
+        return _MARGIN * each * (self._total + self._rescored) + (self._build_seconds or 10)
+
+    def _to_extract(self, built: _Built) -> float:
+        return _MARGIN * built.seconds_for_each * (self._total * built.uncached + self._rescored)
+
+    def _is_affordable(self, change: Change, held: _Built) -> bool:
+        """Tells whether there is time to try a change on the sample, and then to extract either view."""
+        choices = {**held.choices, **change.choices}
+        # Another model is not downloaded until it will be tried.
+        known = choices | {"model": ""} if change.megabytes else choices
+        new = self._foretold(self._view(known), change.cost)
+        old = self._to_extract(held)
+        share = self._sample_size(held) / self._total
+        needed = max(new + old * share * (held.logits is None), old + new * share)
+        is_dear = change.needs_time and self._asked.for_fine_tuning
+        if needed < self._spare() * (_FROZEN_SHARE if is_dear else 1):
+            return True
+        if change is [one for one in self._space.changes if one.name == change.name][-1]:
+            self.board = self.board.passing_over(
+                change.name, f"it would take about {progress.duration(needed)}"
+            )
+        return False
+
+    def _sample_size(self, held: _Built) -> int:
+        if not self._sampled:
+            affordable = self._spare() / held.seconds_for_each if self._clock.is_limited else self._total
+            size = max(int(_SAMPLED_SHARE * affordable), _FEWEST_SAMPLED)
+            self._sampled = min(size, ENOUGH_EXAMPLES, self._manifest.split(TRAIN).records)
+        return self._sampled
+
+    def _backbone(self, model: str) -> str:
+        if model not in self._backbones:
+            size = next(
+                (one.megabytes for one in self._space.changes if one.choices.get("model") == model), 0
+            )
+            progress.note(f"Fetching {model} ({size:,} MB), unless it is cached")
+            strip_head(model, folder := f"{self._scratch}/{len(self._backbones)}")
+            self._backbones[model] = folder
+        return self._backbones[model]
+
+    def _view(self, choices: Choices) -> View:
+        return self._space.view_of(self._backbone(choices.get("model", "")), choices)
+
+    def _build(self, choices: Choices) -> _Built:
+        view = self._view(choices)
+        began = time.monotonic()
+        embedder = view.factory(local_folder(view.backbone), self._total, self._asked.cache)
+        list(embedder.compute(record.data for record in self.probed[:2]))
+        self._build_seconds = time.monotonic() - began
+        each = timing.seconds_for_each(embedder, view.size_of, self.probed)
+        self._rate = view.operations / each
+        return _Built(choices, view, embedder, self._build_seconds, each, embedder.missing_share(self.probed))
+
+    def _better(self, held: _Built, change: Change) -> _Built:
+        """On a tie, the one with less work wins, or else the one that is held."""
+        view = self._view(choices := {**held.choices, **change.choices})
+        if (view.backbone, view.architecture) == (held.view.backbone, held.view.architecture):
+            return held
+        if held.logits is None:
+            self.board = self.board.plus([self._on_sample(held)])
+        new = self._build(choices)
+        candidate = self._on_sample(new)
+        assert held.logits is not None and new.logits is not None
+        gain = self._judge.gain(new.logits, held.logits)
+        is_cheaper = view.operations < held.view.operations
+        wins = not self._judge.gain(held.logits, new.logits).is_clear if is_cheaper else gain.is_clear
+        wins = wins and self._to_extract(new) * (1 - self._sampled / self._total) < self._spare()
+        outcome = f"{gain.describe()}, so {'taken' if wins else 'left'}"
+        self.board = self.board.plus([candidate.model_copy(update={"outcome": outcome})])
+        return new if wins else held
+
+    @functools.cached_property
+    def _judge(self) -> Judge:
+        objective = objective_for(self._manifest)
+        labels = [record.labels for record in self._records(TRAIN, self._sampled)]
+        keys = ExampleIndex.read(self._asked.records_folder).group_keys(TRAIN) or itertools.count()
+        groups = np.unique(list(itertools.islice(keys, self._sampled)), return_inverse=True)[1]
+        measure = objective.measure(self._options.measure, self._options.class_weights)
+        return Judge(objective, measure, objective.targets(labels, len(self._manifest.labels)), groups)
+
+    def _on_sample(self, built: _Built) -> Candidate:
+        """Scores a view by heads that each leave out one example of the sample, or its group."""
+        began = time.monotonic()
+        judge = self._judge
+        with progress.meter(f"Trying {built.view.name}", self._sampled):
+            vectors = np.stack(
+                [vector for _, vector in built.embedder.each(self._records(TRAIN, self._sampled))]
+            )
+        if not np.isfinite(vectors).all():
+            raise RegraftError("Its features are not finite.")
+        width = vectors.shape[1] // (len(built.view.joined) + 1)
+        classes = len(self._manifest.labels)
+        pool = Problem(
+            vectors, judge.targets, classes, width, self._options.class_weights, 0, judge.objective
+        )
+        _, score, built.logits = leave_groups_out(
+            pool, judge.groups, feature_sets("auto", pool), judge.measure
+        )
+        return Candidate(
+            **dict(built.cost(built.build_seconds + time.monotonic() - began)),
+            candidate=f"{built.view.name}, on a sample",
+            score=score.value,
+            scored_on=f"a sample of {self._sampled:,} training {self._format.noun}s",
+        )
