@@ -27,7 +27,7 @@ def fit_classifier(
         features: The output of `extract_features`.
         backbone: The output of `strip_head`.
         classifier: "svm", "logistic", or "auto" for the best of linear and kernel heads.
-        saved_model: Also export a SavedModel, which a start for `fine_tune` does not need.
+        saved_model: Also export a SavedModel. With one, `fine_tune` need only copy a start that it keeps.
         work: The pipeline's work folder, where a time limit is counted.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         for_fine_tuning: Go on short of `target_precision`, if `fine_tune` may yet show it.

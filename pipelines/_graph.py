@@ -94,9 +94,7 @@ class Graph(contextlib.ExitStack):
         extracted = self.extract_features(records=records, backbone=backbone, for_fine_tuning=tuning)
         features = extracted.after(counted).outputs["features"]
         findings = self.audit_data(features=features).outputs["findings"]
-        trained = self.fit_classifier(
-            features=features, backbone=backbone, saved_model=not tuning, for_fine_tuning=tuning
-        )
+        trained = self.fit_classifier(features=features, backbone=backbone, for_fine_tuning=tuning)
         if tuning:
             start = trained.outputs["model"]
             trained = self.fine_tune(

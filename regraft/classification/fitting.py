@@ -8,10 +8,10 @@ import numpy as np
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.classification import precision_target, small_data, timing
+from regraft.classification import head_candidates, precision_target, small_data, timing
 from regraft.classification.features import Features, FeatureSample, backbone_of, read_sample
 from regraft.classification.heads import ladder
-from regraft.classification.heads.blending import NGRAM_TRIAL, Rung, Trial
+from regraft.classification.heads.blending import NGRAM_TRIAL
 from regraft.classification.heads.cross_validation import cross_validate
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, logits_of
@@ -194,12 +194,7 @@ def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
         data.classifier, train, validation, groups, data.measure, _may_drop_backbone(options), use_folds
     )
     choice = climbed.choice
-    costs = {
-        trial: (one.score.value, one.head.megabytes(), climbed.seconds[trial])
-        for trial, one in climbed.choices.items()
-    }
-    validated = f"{len(validation.labels):,} validation examples"
-    candidates = _candidates(data, climbed.rungs, costs, validated, climbed.judged)
+    candidates = head_candidates.on_splits(data.extracted, climbed, len(validation.labels))
     rules: list[Abstention] = []
     if target := options.target_precision:
         numbers = [
@@ -226,11 +221,7 @@ def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
     began = time.monotonic()
     inseparable = small_data.inseparable(data.examples)
     result = cross_validate(data.classifier, pool, inseparable, data.measure, _may_drop_backbone(options))
-    # The heads are fitted together, and only the winner on every example.
-    shares = result.choice.head.megabytes(), (time.monotonic() - began) / len(result.rungs)
-    costs = {rung.trial: (rung.calibration.score.value, *shares) for rung in result.rungs}
-    count = len(pool.labels)
-    candidates = _candidates(data, result.rungs, costs, f"{FOLDS} folds of {count:,} {features.noun}s", count)
+    candidates = head_candidates.on_folds(data.extracted, result, time.monotonic() - began)
     groups = precision_target.group_numbers(data.examples, UNSPLIT, sample.positions, data.inherited)
     rules: list[Abstention] = []
     if target := options.target_precision:
@@ -244,40 +235,6 @@ def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
 
 def _may_drop_backbone(options: ClassifierOptions) -> bool:
     return options.searches("model", "mode")
-
-
-def _candidates(
-    data: _Data,
-    rungs: list[Rung],
-    costs: dict[Trial, tuple[float, float, float]],
-    scored_on: str,
-    judged: int,
-) -> list[Candidate]:
-    """`costs` has each rung's score, and its head's megabytes and seconds."""
-    extracted = data.extracted
-    unpaid = extracted.cost.seconds
-    candidates = []
-    for rung in rungs:
-        score, megabytes, seconds = costs[rung.trial]
-        parts = [part for part, _ in rung.trial.parts()]
-        is_dense = parts[0] != NGRAM_TRIAL
-        # Extraction counts towards the first that needs it.
-        pays = is_dense or data.features.ngrams_only
-        name = f"{extracted.name}, frozen{', with n-grams' * (len(parts) > 1)}" if is_dense else "n-grams"
-        candidates.append(
-            Candidate(
-                candidate=name,
-                score=score,
-                scored_on=scored_on,
-                seconds=seconds + unpaid * pays,
-                size_mb=megabytes + extracted.cost.size_mb * is_dense,
-                latency_ms=extracted.cost.latency_ms * is_dense + extracted.ngram_ms * (NGRAM_TRIAL in parts),
-                outcome=f"{rung.gain.describe()} on {judged:,} held out" if rung.gain else "",
-                chosen=rung.wins,
-            )
-        )
-        unpaid *= not pays
-    return candidates
 
 
 def _problem(

@@ -14,7 +14,7 @@ from regraft.classification.judging import HeldOut
 from regraft.classification.records import Record, RecordFormat
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
-from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
+from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, reference_size
 from regraft.model_card import Abstention, Lineage, ModelCard, Score
 from regraft.objectives import objective_for
 from regraft.objectives.calibration import Calibration, validation_limit, weights_for_counts
@@ -75,8 +75,6 @@ class ClassifierJob(Job):
         self._start_rules: list[Abstention] = []
         self._start_weights: list[np.ndarray] = []
         self._groups = np.zeros(0, int)
-        # The vectors of the starting model's reference, by its weights' hash.
-        self._start_reference = dict[str, np.ndarray]()
 
     @abstractmethod
     def infer(self, records: Sequence[Record]) -> np.ndarray:
@@ -131,9 +129,7 @@ class ClassifierJob(Job):
         if not self._observed or self._observed[0] != key:
             calibration, (logits, targets, validation) = self._calibrated()
             count = min(self.examples, reference_size(len(names)))
-            train = self._start_reference.get(key)
-            if train is None:
-                train = self._outputs(self._train.spans(0, count), "Keeping a reference", count).features
+            train = self._outputs(self._train.spans(0, count), "Keeping a reference", count).features
             held_out = calibration.apply(logits), targets, self.rules
             self._observed = key, self._objective.observe((train, validation), *held_out)
         return self._observed[1]
@@ -146,17 +142,9 @@ class ClassifierJob(Job):
 
         A trained network has only the validation split to show the target. A fitted head has more.
         """
-        card = ModelCard.read(start.folder) if has_head(start) else None
-        is_same_data = card and card.made_from.data_fingerprint == self._manifest.fingerprint
-        if (
-            card
-            and is_same_data
-            and "flips" not in card.network
-            and (reference := Reference.read(start.folder))
-        ):
-            self._start_reference[fingerprints.of_weights(self.state)] = reference.vectors
         if not (target := self._options.target_precision):
             return True
+        card = ModelCard.read(start.folder) if has_head(start) else None
         shown = precision_target.shown_by(card, self._manifest) if card else []
         self._start_rules = shown
         self._start_weights = [variable.numpy() for variable in self.state] if shown else []

@@ -28,6 +28,7 @@ class Extracted(Document):
     name: str = "the backbone"
     cost: Cost = Cost()
     ngram_ms: float = 0  # for an example's n-grams
+    relative_work: float = 1  # of a backbone that the search chose, over the given one's
     build_seconds: float = 0  # to build and trace the network
     board: Leaderboard = Leaderboard()
 

@@ -6,9 +6,9 @@ import itertools
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, feature_se
 from regraft.classification.heads.problem import Problem
 from regraft.classification.judging import Judge
 from regraft.classification.records import Record, RecordFormat
+from regraft.classification.search_space import Change, Choices, Space
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TEST, TRAIN
 from regraft.errors import RegraftError, describe
@@ -32,11 +33,6 @@ from regraft.records.manifest import Manifest
 from regraft.records.streaming import ShardReader
 from regraft.storage.cache import local_folder
 
-# How a view differs from the backbone as it is given. "model" names another, and the rest are the task's.
-Choices = Mapping[str, Any]
-# Takes a backbone.
-ViewOf = Callable[[str, Choices], View]
-
 _TERMS = "chosen_for"
 _PROBED = 128
 _FEWEST_SAMPLED = 300
@@ -45,44 +41,6 @@ _SAMPLED_SHARE = 1 / 8
 # A dearer view may take so much of the time, if fine-tuning is to have the rest.
 _FROZEN_SHARE = 0.6
 _MARGIN = 1.12
-
-
-class Change(NamedTuple):
-    """A candidate, as a change to the view that is held.
-
-    Attributes:
-        name: What messages call it.
-        needs: The choices of --search that it is one of.
-        when: Tells whether it may help, given the manifest, a few records and the view that is held.
-        needs_time: Whether it is tried only with --time-limit.
-        megabytes: Of another model's download.
-        cost: That model's work, over the default's.
-        is_safe: Whether small data gets it untried, as no choice may rest on the labels that score it.
-    """
-
-    name: str
-    needs: tuple[str, ...]
-    choices: Choices
-    when: Callable[[Manifest, Sequence[Record], View], bool] = lambda manifest, records, view: True
-    needs_time: bool = False
-    megabytes: int = 0
-    cost: float = 1
-    is_safe: bool = False
-
-
-class Space(NamedTuple):
-    """What a task can choose among.
-
-    Attributes:
-        changes: In the order in which they are tried.
-        fallbacks: For too little time, from dear to cheap.
-        required: Choices without which the data cannot be read.
-    """
-
-    view_of: ViewOf
-    changes: Sequence[Change]
-    fallbacks: Sequence[Change]
-    required: Choices | None = None
 
 
 @dataclass
@@ -128,6 +86,10 @@ def extract_best(asked: Extraction, record_format: RecordFormat, space: Space) -
                 name=best.view.name,
                 cost=best.cost(time.monotonic() - began),
                 ngram_ms=ngram_ms,
+                relative_work=max(
+                    (one.cost for one in space.changes if one.choices.items() <= best.choices.items()),
+                    default=1,
+                ),
                 build_seconds=best.build_seconds,
                 board=search.board,
             ).write(folder)
@@ -353,7 +315,7 @@ class _Search:
         )
         return Candidate(
             **dict(built.cost(built.build_seconds + time.monotonic() - began)),
-            candidate=f"{built.view.name}, on a sample",
+            candidate=f"{built.view.name}, sampled",
             score=score.value,
             scored_on=f"a sample of {self._sampled:,} training {self._format.noun}s",
         )

@@ -59,7 +59,6 @@ class DriftReference(Document):
 
 class Reference:
     def __init__(self, vectors: np.ndarray, baseline: DriftReference) -> None:
-        self.vectors = vectors
         self.baseline = baseline
         self._mean = vectors.mean(axis=0, dtype=np.float32)
         self._directions = self.directions(vectors)

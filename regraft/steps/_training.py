@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from regraft import progress, storage
 from regraft.classification import timing
+from regraft.classification.head_candidates import FROZEN
+from regraft.classification.job import ClassifierJob
+from regraft.classification.judging import HELD_OUT
 from regraft.clock import Clock
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TEST, TRAIN, VALIDATION
@@ -52,6 +55,13 @@ class Setup:
         reference = min(manifest.split(TRAIN).examples, reference_size(len(manifest.labels)))
         test = manifest.splits[TEST].examples if TEST in manifest.splits else 0
         return reference + test * (3 if self.is_gated else 1)
+
+
+def copy_model(source: str, folder: str) -> None:
+    """Copies a model folder, but for its card and what only a search needs."""
+    for entry in storage.walk(source):
+        if entry.name not in (HELD_OUT, ModelCard.FILE, Leaderboard.FILE) and not entry.name.startswith("."):
+            storage.copy(f"{source}/{entry.name}", f"{folder}/{entry.name}")
 
 
 class Training:
@@ -126,7 +136,7 @@ class Training:
         validated = self._manifest.split(VALIDATION).examples
         weights = sum(variable.numpy().nbytes for variable in self.job.state)
         return Candidate(
-            candidate=like[0].candidate.partition(", frozen")[0] + f", {name}" if like else name,
+            candidate=like[0].candidate.partition(FROZEN)[0] + f", {name}" if like else name,
             score=next(one.validation.value for one in self.position.history if one.epoch == epoch),
             scored_on=f"{validated:,} validation examples",
             seconds=time.monotonic() - self._began,
@@ -134,9 +144,24 @@ class Training:
             latency_ms=like[0].latency_ms if like else 1000 * self.position.validation_seconds / validated,
         )
 
+    def _finished_start(self) -> ModelCard | None:
+        """Returns the card of a starting classifier that was made for these records and settings."""
+        job = self.job
+        if not (isinstance(job, ClassifierJob) and os.path.isdir(f"{self._start.folder}/saved_model")):
+            return None
+        card = ModelCard.read(self._start.folder)
+        rules = [card.abstention] if card.abstention else card.label_targets
+        found = card.made_from.data_fingerprint, card.measure, rules
+        return card if found == (self._manifest.fingerprint, job.measure, job.rules) else None
+
     def export(self, folder: str, best: int) -> ModelCard:
         """Writes the network as it stands, which is that of the epoch `best`."""
         job = self.job
+        if not best and (start := self._finished_start()):
+            copy_model(self._start.folder, folder)
+            update = {"history": self.position.history, "made_from": job.made_from}
+            (card := start.model_copy(update=update)).write(folder)
+            return card
         ExampleIndex.read(self._setup.records).lineage_after(Lineage.inherited(self._start.folder)).write(
             folder
         )

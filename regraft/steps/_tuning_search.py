@@ -18,8 +18,9 @@ from regraft.classification import precision_target, small_data, timing
 from regraft.classification.extraction import Extraction
 from regraft.classification.features import Features
 from regraft.classification.fitting import InnerOptions
+from regraft.classification.head_candidates import FROZEN
 from regraft.classification.job import ClassifierJob
-from regraft.classification.judging import CLEAR_IN_MEASURE, HELD_OUT, HeldOut, Judge
+from regraft.classification.judging import CLEAR_IN_MEASURE, HeldOut, Judge
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import VALIDATION
 from regraft.errors import RegraftError, describe
@@ -27,7 +28,7 @@ from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.model_card import Epoch, ModelCard
 from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
-from regraft.steps._training import Setup, Training
+from regraft.steps._training import Setup, Training, copy_model
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import task_named
 from regraft.training.devices import from_chief
@@ -41,6 +42,8 @@ _FEWEST_MISTAKES = 20
 # Training seldom makes up for a start that is wrong so many times as often as the model that is held.
 _HOPELESS = 1.5
 _TRIAL_SHARE = 0.15
+# Without a limit, the whole search takes about what the recipe would with the backbone that was given.
+_RECIPE_SHARE = 0.9
 # The most of the time that is kept back for a new head.
 _REFIT_SHARE = 0.25
 # With time to pass fewer examples than this through the network, training would only have begun.
@@ -139,7 +142,8 @@ class TuningSearch:
             return ""
         refitting = self._refit_seconds()
         training = Training(setup, Start(linear), began)
-        trial = None if setup.clock.is_limited else Trial(_TRIAL_SHARE, self._is_promising)
+        most = min(_RECIPE_SHARE / self._extracted.relative_work, 1)
+        trial = None if setup.clock.is_limited else Trial(_TRIAL_SHARE, self._is_promising, most)
         stack.enter_context(training.fitted(trial, refitting))
         position = training.position
         self.history = position.history
@@ -228,9 +232,7 @@ class TuningSearch:
         self._task.features.fit_classifier(features, backbone, model, fitted, True)
         winner = Leaderboard.read(model).winner()
         assert winner
-        name = winner.candidate.replace("tuned", self._extracted.name, 1).replace(
-            ", frozen", ", fine-tuned, new head"
-        )
+        name = f"{self._extracted.name}, fine-tuned, new head{winner.candidate.partition(FROZEN)[2]}"
         candidate = winner.model_copy(update={"candidate": name, "seconds": time.monotonic() - began})
         trained = ModelCard.read(tuned)
         card = ModelCard.read(model)
@@ -240,11 +242,8 @@ class TuningSearch:
         logits = HeldOut.read(model).logits
         self._add(self._judged(candidate, logits), logits, model, card.model_copy(update=update))
 
-    def write(self, folder: str) -> ModelCard:
+    def write(self, folder: str) -> None:
         """Copies the winner, with the leaderboard."""
-        for entry in storage.walk(self._folder):
-            if entry.name != HELD_OUT and not entry.name.startswith("."):
-                storage.copy(f"{self._folder}/{entry.name}", f"{folder}/{entry.name}")
+        copy_model(self._folder, folder)
         self.board.write(folder)
         self._card.write(folder)
-        return self._card

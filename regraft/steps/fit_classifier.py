@@ -24,8 +24,6 @@ def run(
 
     options = read_settings(StartOptions if for_fine_tuning else ClassifierOptions, **settings)
     task = task_named(Features.read(location(features)).task)
-    # While a search goes on, the run holds a finished model.
-    saved_model = saved_model or options.searches("mode")
     with clock.of_step(work, options.seconds) as running:
         left = options.model_copy(
             update={"time_limit": options.time_limit and f"{max(running.left(), 1):.0f}s"}

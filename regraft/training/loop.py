@@ -22,6 +22,7 @@ class Trial(NamedTuple):
 
     share: float  # of the steps
     goes_on: Callable[[Sequence[Epoch]], bool]  # takes the history at its end
+    most: float = 1  # the share of the recipe's steps that there are in all
 
 
 def train(
@@ -67,7 +68,7 @@ class _Loop:
         self._logs = logs
         self._save_every = save_every
         self._per_epoch = math.ceil(job.examples / job.recipe.batch_size)
-        self._total = self._per_epoch * job.recipe.epochs
+        self._total = math.ceil(self._per_epoch * job.recipe.epochs * (trial.most if trial else 1))
         if not self._total:
             raise RegraftError("There is nothing to train on: that makes zero steps. Check the train split.")
         self._trial = trial

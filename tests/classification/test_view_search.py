@@ -17,8 +17,9 @@ from regraft import RegraftError
 from regraft.checkpoints.strip import strip_head
 from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.extraction import Extraction, View
+from regraft.classification.search_space import Change, Space
 from regraft.classification.timing import Extracted
-from regraft.classification.view_search import Change, Space, extract_best
+from regraft.classification.view_search import extract_best
 from regraft.clock import Clock
 from regraft.model_card import ModelCard
 from regraft.settings import ClassifierOptions

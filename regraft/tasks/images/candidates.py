@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from regraft.classification.extraction import View
 from regraft.classification.records import Record
-from regraft.classification.view_search import Change
+from regraft.classification.search_space import Change
 from regraft.records.manifest import Manifest
 from regraft.tasks.images import decoding
 

@@ -11,7 +11,8 @@ from regraft.classification.features import Features
 from regraft.classification.fitting import Assembled, fit
 from regraft.classification.heads.head import Head
 from regraft.classification.limits import MAX_JOINED_EXAMPLES
-from regraft.classification.view_search import Choices, Space, extract_best
+from regraft.classification.search_space import Choices, Space
+from regraft.classification.view_search import extract_best
 from regraft.model_card import ModelCard
 from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
@@ -67,7 +68,7 @@ def extract_features(asked: Extraction, options: ImageSettings, batch_size: int 
 def fit_classifier(
     features_folder: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool = True
 ) -> ModelCard:
-    """Fits a head, and writes a model folder. A SavedModel is of no use if fine-tuning follows."""
+    """Fits a head, and writes a model folder."""
     return fit(features_folder, backbone, out, options, functools.partial(_assemble, saved_model))
 
 

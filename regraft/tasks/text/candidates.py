@@ -1,6 +1,6 @@
 """The encoders that a search tries in place of the default."""
 
-from regraft.classification.view_search import Change
+from regraft.classification.search_space import Change
 from regraft.tokens.coverage import MISFIT, MULTILINGUAL_TEXT_MODEL
 
 _LARGER = "intfloat/e5-base-v2"

@@ -14,12 +14,14 @@ from regraft.classification.extraction import Extraction, View
 from regraft.classification.features import Features
 from regraft.classification.fitting import Assembled, fit
 from regraft.classification.heads.head import SKETCH_WIDTH, Head
-from regraft.classification.view_search import Choices, Space, extract_best
+from regraft.classification.search_space import Choices, Space
+from regraft.classification.view_search import extract_best
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard
 from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions
+from regraft.settings.data import DoubtKind
 from regraft.storage.cache import local_folder
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.text import candidates, value
@@ -63,7 +65,8 @@ def extract_features(asked: Extraction, options: TextSettings) -> Features:
             ngrams_only=not has_encoder,
         )
 
-    required = candidates.MULTILINGUAL.choices if manifest.counts.get(UNREADABLE) else {}
+    is_allowed = DoubtKind.UNKNOWN_TOKENS in (manifest.settings.get("allow") or "")
+    required = candidates.MULTILINGUAL.choices if UNREADABLE in manifest.counts and not is_allowed else {}
     return extract_best(asked, FORMAT, Space(view_of, candidates.CHANGES, candidates.FALLBACKS, required))
 
 
@@ -98,7 +101,7 @@ def extractor(backbone: str, options: TextSettings) -> Callable[[Any], Any]:
 def fit_classifier(
     features_folder: str, backbone: str, out: str, options: ClassifierOptions, saved_model: bool = True
 ) -> ModelCard:
-    """Fits a head, and writes a model folder. A SavedModel is of no use if fine-tuning follows."""
+    """Fits a head, and writes a model folder."""
 
     def assemble(
         backbone: str, features: Features, head: Head, ngrams_only: bool, joined: list[int]

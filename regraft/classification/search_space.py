@@ -1,0 +1,51 @@
+"""What a task lists for the search among views of its examples."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from regraft.classification.extraction import View
+from regraft.classification.records import Record
+from regraft.records.manifest import Manifest
+
+# How a view differs from the backbone as it is given. "model" names another, and the rest are the task's.
+Choices = Mapping[str, Any]
+# Takes a backbone.
+ViewOf = Callable[[str, Choices], View]
+
+
+class Change(NamedTuple):
+    """A candidate, as a change to the view that is held.
+
+    Attributes:
+        name: What messages call it.
+        needs: The choices of --search that it is one of.
+        when: Tells whether it may help, given the manifest, a few records and the view that is held.
+        needs_time: Whether it is tried only with --time-limit.
+        megabytes: Of another model's download.
+        cost: That model's work, over the default's.
+        is_safe: Whether small data gets it untried, as no choice may rest on the labels that score it.
+    """
+
+    name: str
+    needs: tuple[str, ...]
+    choices: Choices
+    when: Callable[[Manifest, Sequence[Record], View], bool] = lambda manifest, records, view: True
+    needs_time: bool = False
+    megabytes: int = 0
+    cost: float = 1
+    is_safe: bool = False
+
+
+class Space(NamedTuple):
+    """What a task can choose among.
+
+    Attributes:
+        changes: In the order in which they are tried.
+        fallbacks: For too little time, from dear to cheap.
+        required: Choices without which the data cannot be read.
+    """
+
+    view_of: ViewOf
+    changes: Sequence[Change]
+    fallbacks: Sequence[Change]
+    required: Choices | None = None
