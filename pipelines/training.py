@@ -9,6 +9,7 @@ from regraft import components
 from regraft.pipelines._graph import Graph, Outputs
 from regraft.pipelines._resources import Steps
 from regraft.settings.base import Trait
+from regraft.settings.classifier import search_of
 from regraft.settings.model import Mode
 from regraft.tasks import task_named
 from regraft.tasks.settings import RunOptions, Settings
@@ -29,6 +30,9 @@ def build_pipeline(task: str, mode: Mode, gated: bool, steps: Steps | None = Non
         name: fields[name].description for name in fields if name not in left_out and name in taken
     }
     defaults = Settings(mode=mode).parameters(task)
+    if search := defaults.get("search"):
+        # Whoever runs the pipeline may name these, which no step could tell from their defaults.
+        defaults["search"] = search_of(set(search.split(",")) - {"model", "size"})
     parameters = [_parameter(name, defaults) for name in descriptions]
     parameters.sort(key=lambda parameter: parameter.default is not parameter.empty)
 

@@ -150,7 +150,9 @@ def extract(
     shared = is_shared(flags, out) or (storage.is_bucket(out) and not has_room)
     with outputs.staged(out, Features.FILE, shared=shared) as staging:
         check_workers(flags, scratch := f"{staging}/scratch", [f"{records_folder}/{Manifest.FILE}"])
-        if is_shared(flags, out) and not storage.is_remote(backbone):
+        # One that a search chose lies in this machine's temporary folder.
+        is_unseen = is_shared(flags, out) or (flags and backbone != asked.backbone)
+        if is_unseen and not storage.is_remote(backbone):
             storage.copy_folder(backbone, f"{scratch}/backbone")
             backbone = f"{scratch}/backbone"
         jobs = _jobs(shards, batch_size) if flags else [list(enumerate(shards))]

@@ -11,6 +11,7 @@ from scipy import sparse
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification.heads.head import ngram_rows
 from regraft.classification.heads.vector_file import Vectors, collect
+from regraft.classification.limits import MAX_NGRAMS
 from regraft.data.splits import TRAIN
 from regraft.errors import RegraftError, join_first
 from regraft.model_card import ModelCard, Provenance
@@ -36,6 +37,10 @@ class Features(ShardedDocument):
     ngrams: int = Field(0, exclude_if=lambda count: not count)
     # Whether no network made the vectors, which then only tell what is familiar.
     ngrams_only: bool = Field(False, exclude_if=lambda only: not only)
+
+    def most_with_ngrams(self) -> int:
+        """Returns of how many training examples the n-grams are read. Later ones are given none."""
+        return MAX_NGRAMS // max(self.ngrams, 1)
 
 
 def backbone_of(features_folder: str, given: str) -> str:
@@ -108,7 +113,8 @@ def read_sample(
     size = min(total, limit) if quotas is None else int(quotas.sum())
     labels = list[Sequence[int]]()
     positions = []
-    ngrams = []
+    ngrams = list[np.ndarray]()
+    with_ngrams = features.most_with_ngrams() if split == TRAIN else total
 
     def chosen() -> Iterator[np.ndarray]:
         # The rows' order is random, so each class's first are a sample of it.
@@ -117,7 +123,7 @@ def read_sample(
                 room[row.labels] -= 1
                 labels.append(row.labels)
                 positions.append(position)
-                ngrams.append(row.ngrams)
+                ngrams.append(row.ngrams if len(ngrams) < with_ngrams else row.ngrams[:0].copy())
                 yield row.vector
             if len(labels) == size < total:
                 break

@@ -17,7 +17,7 @@ from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, logits_of
 from regraft.classification.heads.problem import Problem
 from regraft.classification.judging import HeldOut
-from regraft.classification.limits import MAX_FITTED_EXAMPLES, MAX_NGRAMS
+from regraft.classification.limits import MAX_FITTED_EXAMPLES
 from regraft.classification.timing import Extracted
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import FOLDS, TRAIN, UNSPLIT, VALIDATION
@@ -173,9 +173,7 @@ def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
     features = data.features
     seconds = options.seconds - timing.to_finish(data.extracted.build_seconds, False)
     affordable = seconds / timing.SECONDS_PER_FITTED_EXAMPLE
-    most = min(
-        MAX_FITTED_EXAMPLES, MAX_NGRAMS // max(features.ngrams, 1), max(affordable, timing.FEWEST_FITTED)
-    )
+    most = min(MAX_FITTED_EXAMPLES, max(affordable, timing.FEWEST_FITTED))
     limits = {TRAIN: int(most), VALIDATION: validation_limit(len(features.labels))}
     samples = {
         name: read_sample(data.folder, features, name, n, bool(data.joined)) for name, n in limits.items()
@@ -188,7 +186,9 @@ def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
     train, validation = (_problem(sample, features, data.joined, options) for sample in samples.values())
     if len(np.unique(train.labels, axis=0)) < 2:
         raise RegraftError("The train split holds only one class. Add examples of at least one more.")
-    use_folds = affordable > 4 * len(train.labels)
+    # A fold whose examples lack their n-grams would misjudge any head that reads them.
+    can_fold = len(train.labels) <= features.most_with_ngrams()
+    use_folds = can_fold and affordable > 4 * len(train.labels)
     groups = _groups(data, samples)
     climbed = ladder.climb(
         data.classifier, train, validation, groups, data.measure, _may_drop_backbone(options), use_folds
@@ -202,9 +202,9 @@ def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
             for split, sample in samples.items()
         ]
         # Without their groups, training examples cannot be held out from one another.
-        folded = numbers[0] if data.examples.group_keys(TRAIN) is not None else None
+        folded = numbers[0] if can_fold and data.examples.group_keys(TRAIN) is not None else None
         evidence = precision_target.of_head(choice, train, validation, features.labels, folded, numbers[1])
-        rules = _meet_target(evidence, target, isinstance(options, StartOptions))
+        rules = _meet_target(evidence, target, isinstance(options, StartOptions) and not features.ngrams_only)
     held_out = HeldOut(logits_of(choice.head, validation), validation.labels)
     if choice.trial == NGRAM_TRIAL:
         train, validation = train.sketched(), validation.sketched()

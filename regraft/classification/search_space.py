@@ -1,6 +1,6 @@
 """What a task lists for the search among views of its examples."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from regraft.classification.extraction import View
@@ -29,7 +29,7 @@ class Change(NamedTuple):
     name: str
     needs: tuple[str, ...]
     choices: Choices
-    when: Callable[[Manifest, Sequence[Record], View], bool] = lambda manifest, records, view: True
+    when: Callable[[Manifest, Iterable[Record], View], bool] = lambda manifest, records, view: True
     needs_time: bool = False
     megabytes: int = 0
     cost: float = 1

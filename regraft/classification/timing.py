@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.records import Record
 from regraft.evaluation.leaderboard import Cost, Leaderboard
+from regraft.records.manifest import ShardedDocument
 from regraft.storage.documents import Document
 
 # A network reaches about this share of the rate of plain matrix products.
@@ -15,6 +16,7 @@ _EFFICIENCY = 0.7
 _PROBE_SECONDS = 0.4
 # Fitting the heads, and the audit.
 SECONDS_PER_FITTED_EXAMPLE = 0.0015
+_SECONDS_PER_FOLDED_EXAMPLE = 0.025
 # With less time, the heads are fitted on a sample, but of at least so many.
 FEWEST_FITTED = 2000
 
@@ -43,6 +45,12 @@ def to_finish(build_seconds: float, is_gated: bool) -> float:
     Most of it is tracing, so it follows the time that building the network took on this machine.
     """
     return 6 + build_seconds * (5 if is_gated else 3)
+
+
+def to_cross_validate(data: ShardedDocument, build_seconds: float) -> float:
+    """Returns the time for small data's last head."""
+    examples = sum(split.records for split in data.splits.values())
+    return (build_seconds + examples * _SECONDS_PER_FOLDED_EXAMPLE) * data.cross_validated
 
 
 @functools.cache

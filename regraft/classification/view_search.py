@@ -115,6 +115,7 @@ class _Search:
         self._rescored = 2 * splits[TEST].records if asked.last_winner and TEST in splits else 0
         # Of the last split, which a killed run is the least likely to have cached.
         self.probed = list(self._records(list(splits)[-1], _PROBED))
+        self._first_split = next(iter(splits))
         self._can_measure = (
             TRAIN in splits
             and splits[TRAIN].records >= _FEWEST_SAMPLED
@@ -154,44 +155,52 @@ class _Search:
         return held
 
     def _applies(self, change: Change, view: View) -> bool:
-        return change.when(self._manifest, self.probed, view)
+        return change.when(self._manifest, self._records(self._first_split, _PROBED), view)
 
     def _failed(self, name: str, error: Exception) -> None:
         self.board = self.board.passing_over(name, describe(error).splitlines()[0].rstrip("."))
 
     def _first(self) -> _Built:
-        """Builds the last winner, or else the given backbone."""
+        """Builds the first that there is time for: the last winner, the given backbone, or a fallback."""
         given = self._space.view_of(self._asked.backbone, {})
-        allowed = self._allowed([*self._space.changes, *self._space.fallbacks])
+        safe = (one for one in self._allowed(self._space.changes) if one.is_safe and not self._can_measure)
+        untried = {
+            key: value for one in safe if self._applies(one, given) for key, value in one.choices.items()
+        }
+        usual = {**self._if_fetched(untried), **(self._space.required or {})}
+        # Its vectors may be cached, so it is built whatever it is foretold to cost.
+        if last := self._if_fetched(self._last_choices()):
+            built = self._build({**usual, **last})
+            if self._to_extract(built) < self._spare():
+                return built
+        return self._that_fits(usual)
+
+    def _last_choices(self) -> Choices:
         card = self._asked.last_winner
         choices = dict(card.made_from.settings.get("extract_features", {})) if card else {}
+        allowed = self._allowed([*self._space.changes, *self._space.fallbacks])
         is_like = choices.pop(_TERMS, None) == self.terms
-        if not (is_like and choices.keys() <= {key for change in allowed for key in change.choices}):
-            choices = {}
-        for change in allowed:
-            if change.is_safe and not self._can_measure and self._applies(change, given):
-                choices |= change.choices
-        if model := choices.get("model"):
-            try:
-                self._backbone(model)
-            except RegraftError as error:
-                self._failed(model, error)
-                choices = {}
-        return self._that_fits({**choices, **(self._space.required or {})})
+        return (
+            choices if is_like and choices.keys() <= {key for one in allowed for key in one.choices} else {}
+        )
+
+    def _if_fetched(self, choices: Choices) -> Choices:
+        try:
+            self._backbone(choices.get("model", ""))
+        except RegraftError as error:
+            self._failed(choices["model"], error)
+            return {}
+        return choices
 
     def _that_fits(self, choices: Choices) -> _Built:
-        """Builds a view, or the dearest of its fallbacks that leaves time for the other steps."""
-        *dearer, cheapest = (
-            choices,
-            *({**choices, **one.choices} for one in self._allowed(self._space.fallbacks)),
-        )
+        fallbacks = ({**choices, **one.choices} for one in self._allowed(self._space.fallbacks))
+        *dearer, cheapest = choices, *fallbacks
+        share = _FROZEN_SHARE if self._asked.for_fine_tuning and not self._options.searches("mode") else 1
         for own in dearer:
-            # The last winner's vectors may be cached.
-            if (own is choices and self._asked.last_winner) or self._foretold(
-                self._view(own)
-            ) < self._spare():
+            may_be_cached = own is choices and self._asked.last_winner
+            if may_be_cached or self._foretold(self._view(own)) < share * self._spare():
                 built = self._build(own)
-                if self._to_extract(built) < self._spare():
+                if self._to_extract(built) < share * self._spare():
                     return built
         built = self._build(cheapest)
         if (lacking := self._to_extract(built) - self._spare()) > 0:
@@ -203,6 +212,7 @@ class _Search:
     def _spare(self) -> float:
         """Returns the time that extraction may take."""
         fitting = timing.SECONDS_PER_FITTED_EXAMPLE * min(self._total, 2 * timing.FEWEST_FITTED)
+        fitting += timing.to_cross_validate(self._manifest, self._build_seconds)
         return (
             self._clock.left()
             - fitting

@@ -103,7 +103,9 @@ def score_against_time(board: Leaderboard, measure: str) -> str:
         ]
         axes.plot(*zip(*points, strict=True), "o", label=f"on {scored_on}")
     for number, (time, one) in enumerate(zip(times, board.candidates, strict=True), start=1):
-        axes.annotate(str(number), (time, one.score), (6, 4), textcoords="offset points")
+        axes.annotate(
+            str(number), (time, one.score), (7, 5 if number % 2 else -12), textcoords="offset points"
+        )
         if one.chosen:
             axes.plot(time, one.score, "o", markersize=13, fillstyle="none", color="#15803d", label="chosen")
     axes.margins(y=0.2)

@@ -1,6 +1,6 @@
 """Settings of the training loop. Those left unset come from the recipe for the model and the device."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import pydantic
 
@@ -43,6 +43,10 @@ class FitOptions(Options):
     @property
     def seconds(self) -> float:
         return clock.seconds_in(self.time_limit)
+
+    def within(self, seconds: float) -> Self:
+        """Returns a copy for a part of the run, which has only so much of any limit."""
+        return self.model_copy(update={"time_limit": self.time_limit and f"{max(seconds, 1):.0f}s"})
 
 
 class LoopOptions(FitOptions):

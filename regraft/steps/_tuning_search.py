@@ -74,6 +74,15 @@ class TuningSearch:
         groups = np.unique(list(itertools.islice(keys, len(targets))), return_inverse=True)[1]
         objective = objective_for(manifest)
         self._judge = Judge(objective, objective.measure_for(self._card), targets, groups)
+        options = setup.options
+        self._held_rules = precision_target.shown_by(self._card, manifest)
+        # Where the start cannot show the target precision, it is no model to fall back on.
+        self._is_required = options.target_precision not in (
+            None,
+            *(one.target_precision for one in self._held_rules),
+        )
+        self._is_asked = self._is_required or options.names_recipe() or not options.searches("mode")
+        self._is_training = False
         self._folder = start
         self.is_tuned = False
         self.board = Leaderboard.beside(start)
@@ -98,12 +107,16 @@ class TuningSearch:
             yield
         except (RegraftError, MemoryError) as error:
             # Other workers would wait for this one, and a store may be back for a rerun, which then resumes.
-            if self._setup.devices.workers > 1 or isinstance(error, storage.StorageError):
+            is_awaited = self._is_training and self._setup.devices.workers > 1
+            if self._is_required or is_awaited or isinstance(error, storage.StorageError):
                 raise
             self.board = self.board.passing_over(name, describe(error).splitlines()[0].rstrip("."))
 
     def _seconds_for(self, examples: int) -> float:
         return examples * self._extracted.cost.latency_ms / 1000
+
+    def _to_cross_validate(self) -> float:
+        return timing.to_cross_validate(self._manifest, self._extracted.build_seconds)
 
     def _spare(self) -> float:
         """Returns the time for training, which is the same on every worker."""
@@ -111,14 +124,16 @@ class TuningSearch:
         # Building the start and the job, and compiling its step, take as long again as finishing.
         fixed = 2 * timing.to_finish(self._extracted.build_seconds, setup.is_gated)
         examples = setup.examples_after_training(self._manifest) + 2 * len(self._held)
-        spare = setup.clock.left() - fixed - self._seconds_for(examples)
+        spare = setup.clock.left() - fixed - self._to_cross_validate() - self._seconds_for(examples)
         return from_chief(setup.devices, [spare])[0] if setup.clock.is_limited else spare
 
     def _why_not(self) -> str:
+        if self._is_required:
+            return ""
         mistakes = self._judge.mistakes(self._held)
         if Features.read(self._features).ngrams_only or self._spare() < self._seconds_for(_FEWEST_PASSES):
             return "there is no time for it"
-        if mistakes < (3 if self._setup.clock.is_limited else _FEWEST_MISTAKES):
+        if not self._is_asked and mistakes < (3 if self._setup.clock.is_limited else _FEWEST_MISTAKES):
             return (
                 f"the frozen model gets only {mistakes} of {len(self._held):,} validation examples wrong, "
                 "so no gain could be shown"
@@ -131,10 +146,13 @@ class TuningSearch:
         options = setup.options
         began = time.monotonic()
         linear = f"{self._scratch}/linear"
-        fitted = options.only(InnerOptions).model_copy(update={"classifier": "logistic", "search": "none"})
+        spare = self._spare()
+        update = {"classifier": "logistic", "search": "none"}
+        fitted = options.only(InnerOptions).model_copy(update=update).within(spare / 4)
         self._task.features.fit_classifier(self._features, self._backbone, linear, fitted, False)
         errors = [1 - self._judge.score(logits) for logits in (HeldOut.read(linear).logits, self._held)]
-        if not setup.clock.is_limited and errors[0] > _HOPELESS * errors[1]:
+        may_give_up = not (setup.clock.is_limited or self._is_asked)
+        if may_give_up and errors[0] > _HOPELESS * errors[1]:
             why = (
                 f"it would start from {1 - errors[0]:.4f}, too far below the {1 - errors[1]:.4f} that is held"
             )
@@ -143,25 +161,27 @@ class TuningSearch:
         refitting = self._refit_seconds()
         training = Training(setup, Start(linear), began)
         most = min(_RECIPE_SHARE / self._extracted.relative_work, 1)
-        trial = None if setup.clock.is_limited else Trial(_TRIAL_SHARE, self._is_promising, most)
-        stack.enter_context(training.fitted(trial, refitting))
+        trial = Trial(_TRIAL_SHARE, self._is_promising, most) if may_give_up else None
+        self._is_training = True
+        stack.enter_context(training.fitted(trial, refitting + self._to_cross_validate()))
+        self._is_training = False
         position = training.position
         self.history = position.history
         self.settings = training.job.made_from.settings
-        if setup.devices.worker or len(position.history) < 2:
+        if setup.devices.worker or (len(position.history) < 2 and not self._is_required):
             return ""
         job = training.job
         assert isinstance(job, ClassifierJob)
         was_trial = trial and position.steps <= math.ceil(trial.share * position.planned)
         name = "fine-tuned briefly" if was_trial else "fine-tuned"
-        if not (best := job.keep(position.best_epoch or 0)):
+        best = job.keep(position.best_epoch or 0)
+        if not (best or self._is_required):
             last = training.candidate(name, position.history[-1].epoch)
             self.board = self.board.plus([last.model_copy(update={"outcome": "no better than its start"})])
             return ""
         tuned = f"{self._scratch}/tuned"
         # With a target, it must also answer as often.
-        held_rules = precision_target.shown_by(self._card, self._manifest)
-        answers = precision_target.coverage(job.rules) >= precision_target.coverage(held_rules)
+        answers = precision_target.coverage(job.rules) >= precision_target.coverage(self._held_rules)
         if self._manifest.cross_validated:
             # It would cost the model the held-out examples, which a head learns from too.
             answers = small_data.beats_the_head(
@@ -187,7 +207,9 @@ class TuningSearch:
 
     def _judged(self, candidate: Candidate, logits: np.ndarray, may_win: bool = True) -> Candidate:
         gain = self._judge.gain(logits, self._held)
-        return candidate.model_copy(update={"outcome": gain.describe(), "chosen": gain.is_clear and may_win})
+        return candidate.model_copy(
+            update={"outcome": gain.describe(), "chosen": self._is_required or (gain.is_clear and may_win)}
+        )
 
     def _add(self, candidate: Candidate, logits: np.ndarray, folder: str, card: ModelCard | None) -> None:
         self.board = self.board.plus([candidate])

@@ -75,7 +75,7 @@ def fine_tune(
             progress.note("No fine-tuning: the data is too small to hold enough of it out")
             if not setup.devices.worker:
                 _fit_head(frozen, start, out, options, [], {}, Leaderboard.beside(start.folder))
-        elif frozen and _is_search(start, manifest, options):
+        elif frozen and _is_search(start, options):
             _search(setup, start, frozen, out, scratch)
         else:
             _train(setup, start, frozen if manifest.cross_validated else None, out)
@@ -84,17 +84,15 @@ def fine_tune(
     return ModelCard.read(out)
 
 
-def _is_search(start: Start, manifest: Manifest, options: TaskSettings) -> bool:
-    """Tells whether training is only a candidate, against a start that could be the run's model."""
-    from regraft.classification import precision_target
+def _is_search(start: Start, options: TaskSettings) -> bool:
+    """Tells whether the start is held as a candidate, while training goes on from a linear head."""
     from regraft.classification.judging import HELD_OUT
 
-    if options.names_recipe() or not (
-        options.searches("mode") and os.path.isfile(f"{start.folder}/{HELD_OUT}")
-    ):
+    if not os.path.isfile(f"{start.folder}/{HELD_OUT}"):
         return False
-    rules = precision_target.shown_by(ModelCard.read(start.folder), manifest)
-    return options.target_precision in (None, *(rule.target_precision for rule in rules))
+    # Training would drop these.
+    has_extras = ModelCard.read(start.folder).network.keys() & {"ngrams", "flips"}
+    return bool(options.searches("mode") or options.time_limit or has_extras)
 
 
 def _search(setup: "Setup", start: Start, frozen: Frozen, out: str, scratch: str) -> None:

@@ -25,9 +25,7 @@ def run(
     options = read_settings(StartOptions if for_fine_tuning else ClassifierOptions, **settings)
     task = task_named(Features.read(location(features)).task)
     with clock.of_step(work, options.seconds) as running:
-        left = options.model_copy(
-            update={"time_limit": options.time_limit and f"{max(running.left(), 1):.0f}s"}
-        )
+        left = options.within(running.left())
         task.features.fit_classifier(
             location(features), local_copy(backbone), location(model), left, saved_model
         )

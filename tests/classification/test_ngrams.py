@@ -1,6 +1,7 @@
 """N-grams as a head: alone, beside the features, and through every door."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,12 +17,14 @@ from support.tiny_texts import AWKWARD, write_csv, write_encoder
 from tokenizers import Tokenizer
 
 import regraft
+from regraft.classification.audit.labels import check_labels
 from regraft.classification.heads import ladder
 from regraft.classification.heads.blending import NGRAM_TRIAL
 from regraft.classification.heads.cross_validation import cross_validate
 from regraft.classification.heads.head import ngram_rows
 from regraft.classification.heads.ngram_ridge import NGRAMS
 from regraft.classification.heads.problem import Problem
+from regraft.classification.heads.vector_file import UnitVectors
 from regraft.objectives.class_scores import ACCURACY
 from regraft.tasks.text.ngrams import buckets_in, logits_in_graph
 
@@ -157,3 +160,18 @@ def test_a_model_without_an_encoder_cannot_be_started_from(out, tmp_path):
     else:
         with pytest.raises(regraft.RegraftError, match="a model of n-grams, with no encoder"):
             command("preprocess", out.parent / "a.csv", *flags)
+
+
+def test_examples_whose_ngrams_were_not_read_play_no_part():
+    given = problem(60, 0, 0.5)
+    rows = np.split(given.ngrams.indices, given.ngrams.indptr[1:-1])
+    cut = replace(given, ngrams=ngram_rows([row[: 99 * (n < 40)] for n, row in enumerate(rows)]))
+    (found,), (expected,) = (NGRAMS.fit(one, [4]) for one in (cut, given.only(np.arange(60) < 40)))
+    np.testing.assert_array_equal(found.ngrams.kernel, expected.ngrams.kernel)
+
+
+def test_the_audit_does_not_count_weak_features_mistakes_where_ngrams_are_right():
+    given = problem(1000, 1, 0.9)
+    vectors = UnitVectors([given.vectors])
+    assert check_labels(vectors, given.labels, 2).wrong > 40
+    assert check_labels(vectors, given.labels, 2, given.ngrams).wrong < 10

@@ -8,6 +8,7 @@ import pytest
 from support.pictures import speckled, write_files
 from support.release_files import command, read_json
 from support.spec_runner import compiled, execute
+from support.tiny_bert import WIDTH
 from support.tiny_texts import write_encoder, write_modules, write_texts
 
 import regraft
@@ -24,7 +25,7 @@ from regraft.tasks.settings import Settings
         ("text", {"learning_rate": 1e-5}, "model", "logistic"),
         ("text", {"classifier": "svm"}, "model,mode", "svm"),
         ("text", {"transformers_compatible": True}, "model,mode", "logistic"),
-        ("text", {"search": "none"}, "none", "auto"),
+        ("text", {"search": "none"}, "none", "logistic"),
         ("images", {}, "model,mode,size,view", "auto"),
         ("images", {"image_size": 112, "augmentation": "crop"}, "model,view", "auto"),
         ("images", {"mode": "scratch"}, None, "logistic"),
@@ -37,7 +38,7 @@ def test_a_run_searches_whatever_no_flag_names(task, flags, search, classifier):
 
 
 def test_what_transformers_cannot_run_is_refused_with_its_flag(tmp_path):
-    write_modules(write_encoder(tmp_path / "bert"), 16, layers=[("Tanh", 4)])
+    write_modules(write_encoder(tmp_path / "bert"), WIDTH, layers=[("Tanh", 4)])
     with pytest.raises(regraft.RegraftError, match="Transformers cannot run the Dense modules"):
         command(
             "check",
@@ -68,7 +69,11 @@ def run(root, out, **parameters):
     values = {"data": root / "photos", "model": root / "m.keras", "work": out / "work", "results": out}
     values |= {"split": "50/35/15", "search": "mode", "allow": "twins"} | parameters
     pipeline = regraft.pipelines.image_classification()
-    execute(compiled(pipeline), out / "steps", {name: str(value) for name, value in values.items()})
+    execute(
+        compiled(pipeline),
+        out / "steps",
+        {name: value if isinstance(value, float) else str(value) for name, value in values.items()},
+    )
     rows = csv.DictReader((out / "leaderboard.csv").read_text().splitlines())
     return {row["candidate"].partition(", ")[2]: row for row in rows}, read_json(out / "model/model.json")
 
@@ -91,3 +96,16 @@ def test_a_model_that_makes_no_mistakes_is_not_fine_tuned(root, photos, one_laye
     assert (list(rows), len(card["history"])) == (["frozen"], 1)
     assert "so no gain could be shown" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "model/saved_model/saved_model.pb").exists()
+
+
+def test_fine_tuning_must_win_where_the_frozen_model_cannot_show_the_target(root, tmp_path):
+    rows, card = run(root, tmp_path, target_precision=0.96)
+    assert {name: row["chosen"] for name, row in rows.items()} == {"frozen": "false", "fine-tuned": "true"}
+    assert card["abstention"]["target_precision"] == 0.96
+    assert card["abstention"]["answered"] > 0.9 * card["abstention"]["examples"]
+
+
+def test_a_candidate_that_diverges_leaves_the_frozen_model(root, tmp_path):
+    rows, card = run(root, tmp_path, learning_rate=1e38)
+    assert (list(rows), card["best_epoch"]) == (["frozen"], 0)
+    assert "is not finite" in read_json(tmp_path / "model/leaderboard.json")["passed_over"][0]

@@ -13,7 +13,7 @@ from regraft.classification.audit.labels import check_labels, likeliest_missing
 from regraft.classification.features import Features, read_rows
 from regraft.classification.heads.head import ngram_rows
 from regraft.classification.heads.vector_file import UnitVectors
-from regraft.classification.limits import MAX_AUDITED_EXAMPLES, MAX_NGRAMS
+from regraft.classification.limits import MAX_AUDITED_EXAMPLES
 from regraft.data import label_sets
 from regraft.errors import plural
 from regraft.escaping import write_csv
@@ -26,6 +26,9 @@ _MAX_REPORTED = 12
 # With several labels, the audit holds a byte for each example and label.
 _MAX_TARGET_BYTES = 200_000_000
 _LIKELY = 0.5
+_UNCOUNTED = "Cannot tell how many are mislabelled"
+# N-grams times classes. Their folds then take about ten seconds.
+_MAX_NGRAM_WORK = 60_000_000
 
 
 class _LabelAudit(NamedTuple):
@@ -51,7 +54,7 @@ def audit(folder: str, out: str) -> Findings:
     files = list[str]()
     own_labels = Spool[Sequence[int]]()
     ngrams = list[np.ndarray]()
-    keeps_ngrams = 0 < features.ngrams * len(splits) <= MAX_NGRAMS and len(splits) * len(names) <= MAX_NGRAMS
+    keeps_ngrams = 0 < features.ngrams * len(splits) * max(len(names), 3) <= _MAX_NGRAM_WORK
     if len(splits) < total:
         progress.note(f"The audit covers a sample of {len(splits):,} of the {total:,} {features.noun}s")
 
@@ -68,6 +71,8 @@ def audit(folder: str, out: str) -> Findings:
     vectors = UnitVectors(read())
     labels = objective.targets(own_labels, len(names))
     doubts = _LABEL_AUDITS[objective](vectors, labels, names, ngram_rows(ngrams) if ngrams else None)
+    if features.ngrams_only and not ngrams and objective is SINGLE_LABEL:
+        doubts = doubts._replace(counts=doubts.counts | {"countable": False}, summary=_UNCOUNTED)
 
     def ranked() -> Iterator[tuple]:
         return ((files[n], split_names[splits[n]], *doubts.cells(n)) for n in doubts.ranking)
@@ -100,7 +105,7 @@ def _wrong_labels(
         lambda n: (names[labels[n]], names[check.suggested[n]], *figures[n].tolist()),
         min(high, _MAX_REPORTED),
         {"doubted": check.wrong, "doubted_interval": check.interval, "countable": check.countable},
-        estimate if check.countable else "Cannot tell how many are mislabelled",
+        estimate if check.countable else _UNCOUNTED,
     )
 
 

@@ -22,6 +22,9 @@ class NgramRidge(HeadKind):
 
     def fit(self, problem: Problem, grid: Sequence[float]) -> Iterator[Head]:
         assert problem.ngrams is not None
+        if not (is_read := np.diff(problem.ngrams.indptr) > 0).all():
+            yield from self.fit(problem.only(is_read), grid)
+            return
         count = len(problem.labels)
         totals = np.bincount(problem.ngrams.indices, minlength=BUCKETS)
         buckets = np.flatnonzero(totals >= min(2, totals.max()))

@@ -1,7 +1,7 @@
 """The sizes, views and backbones that a search tries in place of the default."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from regraft.classification.extraction import View
 from regraft.classification.records import Record
@@ -12,7 +12,7 @@ from regraft.tasks.images import decoding
 _LARGER = "facebook/dinov2-base"
 
 
-def _are_blown_up(manifest: Manifest, records: Sequence[Record], view: View) -> bool:
+def _are_blown_up(manifest: Manifest, records: Iterable[Record], view: View) -> bool:
     """Tells whether half the input's size would still hold every pixel of a usual image."""
     side = statistics.median(max(decoding.open_header(record.data).size) for record in records)
     return 2 * side <= view.architecture["preprocessing"]["size"]

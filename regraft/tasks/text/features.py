@@ -14,11 +14,14 @@ from regraft.classification.extraction import Extraction, View
 from regraft.classification.features import Features
 from regraft.classification.fitting import Assembled, fit
 from regraft.classification.heads.head import SKETCH_WIDTH, Head
+from regraft.classification.limits import MAX_NGRAMS
 from regraft.classification.search_space import Choices, Space
 from regraft.classification.view_search import extract_best
+from regraft.data.splits import VALIDATION
 from regraft.errors import RegraftError
 from regraft.model_card import ModelCard
 from regraft.objectives import objective_for
+from regraft.objectives.calibration import MAX_VALIDATION_EXAMPLES
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions
 from regraft.settings.data import DoubtKind
@@ -45,11 +48,20 @@ def extract_features(asked: Extraction, options: TextSettings) -> Features:
     manifest = Manifest.read(asked.records_folder)
     # Records of an earlier release have no such count.
     tokens = manifest.counts.get("tokens", 100 * manifest.written) / max(manifest.written, 1) + 2
-    with_ngrams = bool(asked.search and asked.search.searches("ngrams"))
+    # Those of the whole validation split are held in memory.
+    validated = (
+        min(manifest.splits[VALIDATION].records, MAX_VALIDATION_EXAMPLES)
+        if VALIDATION in manifest.splits
+        else 0
+    )
+    wants_ngrams = (
+        bool(asked.search and asked.search.searches("ngrams")) and 3 * tokens * validated < MAX_NGRAMS
+    )
 
     def view_of(backbone: str, choices: Choices) -> View:
         checkpoint = TextCheckpoint(local_folder(backbone))
         has_encoder = choices.get("encoder", True)
+        with_ngrams = wants_ngrams or not has_encoder
         architecture = architecture_for(checkpoint, manifest).model_copy(update={"encoder": has_encoder})
         return View(
             StrippedCheckpoint.read(backbone).short_name() if has_encoder else "n-grams",
@@ -65,8 +77,13 @@ def extract_features(asked: Extraction, options: TextSettings) -> Features:
             ngrams_only=not has_encoder,
         )
 
+    may_change = asked.search and asked.search.searches("model")
     is_allowed = DoubtKind.UNKNOWN_TOKENS in (manifest.settings.get("allow") or "")
-    required = candidates.MULTILINGUAL.choices if UNREADABLE in manifest.counts and not is_allowed else {}
+    required = (
+        candidates.MULTILINGUAL.choices
+        if may_change and UNREADABLE in manifest.counts and not is_allowed
+        else {}
+    )
     return extract_best(asked, FORMAT, Space(view_of, candidates.CHANGES, candidates.FALLBACKS, required))
 
 

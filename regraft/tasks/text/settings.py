@@ -57,7 +57,7 @@ class TextSettings(TextColumnOptions, ListOptions, ClassifierOptions, EncoderOpt
     )
 
     def following_defaults(self) -> dict[str, object]:
-        choices = self.unnamed()
+        choices = set(self.search.split(",")) if self.search else self.unnamed()
         if self.transformers_compatible:
             # Transformers reads one window.
             window = self.max_seq_length or DEFAULT_LENGTH
