@@ -235,12 +235,12 @@ def _whole_run(bench: Bench, name: str, data: str, *flags: str) -> None:
 
 
 def banking77(bench: Bench) -> None:
-    _whole_run(bench, "Banking77, frozen", "banking77", "--mode", "features")
-    _whole_run(bench, "Banking77, no flag", "banking77")
+    _whole_run(bench, "Banking77, frozen", "banking77", "--mode", "features", "--search", "none")
+    _whole_run(bench, "Banking77, fine-tuned", "banking77", "--mode", "fine-tune")
 
 
 def goemotions(bench: Bench) -> None:
-    _whole_run(bench, "GoEmotions, no flag", "goemotions")
+    _whole_run(bench, "GoEmotions, fine-tuned", "goemotions", "--mode", "fine-tune")
 
 
 def coffee_leaves(bench: Bench) -> None:

@@ -34,7 +34,7 @@ def report(name: str, run: Measured, result: str = "") -> None:
 
 
 def train(name: str, data: Path, out: Path, *flags: object) -> None:
-    run = measure(REGRAFT, "run", data, "--out", out, *flags)
+    run = measure(REGRAFT, "run", data, "--out", out, "--search", "none", *flags)
     scores = json.loads((out / "metrics.json").read_text())
     interval = f"{100 * scores['accuracy_low']:.1f} to {100 * scores['accuracy_high']:.1f}"
     report(name, run, f"{scores['accuracy']:.1%} ({interval}) on {scores['examples']}")

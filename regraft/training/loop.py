@@ -73,6 +73,7 @@ class _Loop:
             raise RegraftError("There is nothing to train on: that makes zero steps. Check the train split.")
         self._trial = trial
         self._trial_steps = math.ceil(trial.share * self._total) if trial else 0
+        self._is_timed = budget.clock.is_limited
         self._pace = Pace(budget, self._per_epoch)
         self._stepper = Stepper(job, devices, self._total)
         variables = [*job.state, *self._stepper.optimizer.variables]
@@ -85,7 +86,7 @@ class _Loop:
         position = self._position
         if self._job.validate_first and not position.history:
             self._end_epoch()
-        with progress.meter("Training steps", self._total, position.steps, announce=True):
+        with progress.meter("Training steps", self._total, position.steps, announce=not self._is_timed):
             while position.steps < position.planned and not (reason := self._reason_to_stop()):
                 idle = self._run_epoch()
                 hint = ", so more CPUs would help" if self._devices.gpu and idle > 0.2 else ""
