@@ -28,6 +28,7 @@ def preprocess(
     shards: int = 0,
     split: str = "auto",
     split_seed: int = 0,
+    transformers_compatible: bool = False,
 ) -> None:
     """Writes labelled data as sharded TFRecords with a manifest.
 
@@ -57,6 +58,7 @@ def preprocess(
         split: Train/validation/test percentages, or "none". "auto" is 80/10/10, and cross-validates small
             data.
         split_seed: Salts the split and the order of records.
+        transformers_compatible: Choose only among the models that Transformers can run with the same answers.
 
     Returns:
         records: The shards, their manifest, and lists of the rows left out.

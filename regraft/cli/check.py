@@ -20,14 +20,7 @@ if TYPE_CHECKING:
 
 @flags_for(
     TaskSettings,
-    only=[
-        *RECORD_FLAGS,
-        *TaskSettings.read_by("strip_head"),
-        "model",
-        "mode",
-        "target_precision",
-        "transformers_compatible",
-    ],
+    only=[*RECORD_FLAGS, *TaskSettings.read_by("strip_head"), "model", "mode", "target_precision"],
 )
 def check(
     data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,

@@ -49,6 +49,12 @@ def test_what_transformers_cannot_run_is_refused_with_its_flag(tmp_path):
         )
 
 
+def test_a_model_for_transformers_reads_one_window_of_its_own_length(tmp_path):
+    write_modules(write_encoder(tmp_path / "bert"), WIDTH, max_seq_length=12)
+    flags = write_texts(tmp_path / "a.csv", 60), "--model", tmp_path / "bert", "--transformers-compatible"
+    assert "cut short at 12 tokens" in command("check", *flags)
+
+
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     """The label is how red an image is. The backbone's one feature is mostly how blue it is."""

@@ -4,7 +4,7 @@ from regraft.backbones.text.config import read_config
 from regraft.errors import RegraftError
 from regraft.tasks.base import ModelSummary
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
-from regraft.tasks.text.settings import DEFAULT_MAX_TOKENS, TextSettings
+from regraft.tasks.text.settings import TextSettings
 from regraft.tokens.encoders import refuse_too_many_blocks
 
 
@@ -17,9 +17,8 @@ def check(backbone: str, name: str, options: TextSettings) -> ModelSummary:
         raise RegraftError("Text classification needs a pretrained model. Leave out --mode scratch.")
     checkpoint = TextCheckpoint(backbone, name)
     refuse_too_many_blocks(checkpoint.config, options.trainable_blocks)
-    network = checkpoint.resized(
-        checkpoint.architecture(options.max_seq_length), None, options.max_tokens or DEFAULT_MAX_TOKENS
-    )
+    usual = checkpoint.architecture(options.max_seq_length)
+    network = checkpoint.resized(usual, None, options.tokens_read(usual.max_seq_length))
     checkpoint.encoder_weights()
     if options.transformers_compatible:
         _refuse_incompatible(network, name, options)
@@ -34,7 +33,7 @@ def _refuse_incompatible(network: TextArchitecture, name: str, options: TextSett
         f"the Dense modules of {name}": bool(network.sentence_layers),
         "a kernel head, which --classifier auto may choose": options.classifier == "auto",
         "the n-grams that --search names": options.searches("ngrams"),
-        "more than one window, which --max-tokens asks for": bool(options.max_tokens and network.max_tokens),
+        "more than one window, which --max-tokens asks for": bool(network.max_tokens),
     }
     if found := [cause for cause, applies in causes.items() if applies]:
         raise RegraftError(

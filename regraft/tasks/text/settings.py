@@ -53,16 +53,18 @@ class TextSettings(TextColumnOptions, ListOptions, ClassifierOptions, EncoderOpt
     transformers_compatible: bool = setting(
         False,
         "Choose only among the models that Transformers can run with the same answers.",
-        steps=["check_inputs"],
+        steps=["check_inputs", "preprocess"],
     )
 
     def following_defaults(self) -> dict[str, object]:
         choices = set(self.search.split(",")) if self.search else self.unnamed()
         if self.transformers_compatible:
-            # Transformers reads one window.
-            window = self.max_seq_length or DEFAULT_LENGTH
-            return {"search": search_of(choices), "classifier": "logistic", "max_tokens": window}
+            return {"search": search_of(choices), "classifier": "logistic"}
         if "mode" not in choices and self.mode != "features":
             return {"search": search_of(choices)}
         ngrams = {"ngrams"} if self.classifier in (None, "auto") else set()
         return {"search": search_of(choices | ngrams), "classifier": "auto"}
+
+    def tokens_read(self, window: int) -> int:
+        """Returns how many tokens of a text a new model reads. Transformers reads one window."""
+        return self.max_tokens or (window if self.transformers_compatible else DEFAULT_MAX_TOKENS)

@@ -20,7 +20,7 @@ from regraft.tasks.text import value
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
 from regraft.tasks.text.data import rows
 from regraft.tasks.text.data.records import FORMAT, digest_of
-from regraft.tasks.text.settings import DEFAULT_MAX_TOKENS, TextSettings
+from regraft.tasks.text.settings import TextSettings
 from regraft.tasks.text.value import Text, TextPair
 from regraft.tokens.coverage import Coverage
 
@@ -50,7 +50,7 @@ class TextExamples(PackedExamples[TextSettings]):
             usual = TextArchitecture(
                 pooling="mean",
                 max_seq_length=length,
-                max_tokens=DEFAULT_MAX_TOKENS,
+                max_tokens=self.options.tokens_read(length),
                 text_pair=self._is_pair,
                 prompt=checkpoint.prompt(),
             )
