@@ -97,7 +97,7 @@ def fit(
         The model's card.
     """
     features = Features.read(features_folder)
-    if not options.searches("ngrams"):
+    if not options.tries_ngrams():
         features = features.model_copy(update={"ngrams": features.ngrams * features.ngrams_only})
     backbone = backbone_of(features_folder, backbone)
     stripped = StrippedCheckpoint.read(backbone)

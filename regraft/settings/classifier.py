@@ -56,3 +56,7 @@ class ClassifierOptions(FitOptions):
 
     def searches(self, *choices: str) -> bool:
         return set(choices) <= set((self.search or "").split(","))
+
+    def tries_ngrams(self) -> bool:
+        """Tells whether a head may read them, which one that the user named does not."""
+        return self.searches("ngrams") and self.classifier == "auto"

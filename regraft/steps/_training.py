@@ -160,7 +160,7 @@ class Training:
         if not best and (start := self._finished_start()):
             copy_model(self._start.folder, folder)
             update = {"history": self.position.history, "made_from": job.made_from}
-            (card := start.model_copy(update=update)).write(folder)
+            (card := ModelCard.create(**dict(start) | update)).write(folder)
             return card
         ExampleIndex.read(self._setup.records).lineage_after(Lineage.inherited(self._start.folder)).write(
             folder

@@ -70,6 +70,7 @@ def test_the_fitted_model_answers_by_name_and_holds_no_pickle(photos, backbones,
     predictions = regraft.load(model).predict([photos / colour / "000.png" for colour in names])
     assert [prediction.label for prediction in predictions] == ["1", "2", "10"]
     assert sorted(file.name for file in model.glob("[!.]*")) == [
+        "leaderboard.json",
         "model.json",
         "model.keras",
         "reference.json",

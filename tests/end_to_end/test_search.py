@@ -97,6 +97,7 @@ def test_fine_tuning_that_clearly_gains_wins_and_a_new_head_that_ties_does_not(r
     assert "MB, " in command("compare", tmp_path, tmp_path / "model", "--data", root / "photos")
 
 
+@pytest.mark.slow
 def test_a_model_that_makes_no_mistakes_is_not_fine_tuned(root, photos, one_layer_backbone, tmp_path):
     rows, card = run(root, tmp_path, data=photos, model=one_layer_backbone)
     assert (list(rows), len(card["history"])) == (["frozen"], 1)
@@ -104,6 +105,7 @@ def test_a_model_that_makes_no_mistakes_is_not_fine_tuned(root, photos, one_laye
     assert (tmp_path / "model/saved_model/saved_model.pb").exists()
 
 
+@pytest.mark.slow
 def test_fine_tuning_must_win_where_the_frozen_model_cannot_show_the_target(root, tmp_path):
     rows, card = run(root, tmp_path, target_precision=0.96)
     assert {name: row["chosen"] for name, row in rows.items()} == {"frozen": "false", "fine-tuned": "true"}
@@ -111,6 +113,7 @@ def test_fine_tuning_must_win_where_the_frozen_model_cannot_show_the_target(root
     assert card["abstention"]["answered"] > 0.9 * card["abstention"]["examples"]
 
 
+@pytest.mark.slow
 def test_a_candidate_that_diverges_leaves_the_frozen_model(root, tmp_path):
     rows, card = run(root, tmp_path, learning_rate=1e38)
     assert (list(rows), card["best_epoch"]) == (["frozen"], 0)

@@ -139,6 +139,7 @@ def encoder(root):
     return write_encoder(root / "encoder")
 
 
+@pytest.mark.slow
 def test_fine_tuning_that_does_not_clearly_gain_leaves_a_cross_validated_head(encoder, tmp_path):
     data = write_texts(tmp_path / "t.csv", 60)
     metrics = run(

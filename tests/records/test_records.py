@@ -202,6 +202,7 @@ def test_records_make_the_round_trip_through_tensorflow(tmp_path_factory, record
     assert list(tf.data.TFRecordDataset(ours, compression and "GZIP").as_numpy_iterator()) == records
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.dictionaries(st.text(min_size=1), st.sampled_from(["", "p", "q"])), st.data(), st.integers(0, 9))
 def test_no_example_changes_split_when_others_come_or_go(groups, data, seed):

@@ -54,9 +54,7 @@ def extract_features(asked: Extraction, options: TextSettings) -> Features:
         if VALIDATION in manifest.splits
         else 0
     )
-    wants_ngrams = (
-        bool(asked.search and asked.search.searches("ngrams")) and 3 * tokens * validated < MAX_NGRAMS
-    )
+    wants_ngrams = bool(asked.search and asked.search.tries_ngrams()) and 3 * tokens * validated < MAX_NGRAMS
 
     def view_of(backbone: str, choices: Choices) -> View:
         checkpoint = TextCheckpoint(local_folder(backbone))
