@@ -50,6 +50,8 @@ class Network:
 
     def _features_of(self, pixels: Any) -> Any:
         if self.architecture.joined_blocks:
+            # Keras names a process's first such operation "layer_norm", which is a layer of CLIP's too.
+            ops.layer_normalization(keras.Input((1,)))
             return self._run_to_end(self._run_stem(self._scaled(pixels)), 0, [])
         return self.pool(self._run_backbone(pixels))
 
