@@ -99,7 +99,7 @@ def _table_start(path: str) -> TableStart:
         with parquet.opened(path, path, in_part=True) as file:
             if any(arrow.is_bytes(leaf.type) for field in file.schema for leaf in field.flatten()):
                 return TableStart(has_bytes=True)
-            return TableStart(parsed=[arrow.read(file, path, named=True, limit=MAX_SAMPLE_ROWS)])
+            return TableStart(parsed=[arrow.read(file, named=True, limit=MAX_SAMPLE_ROWS)])
     start = tables.read_start(path)
     if start.startswith(xlsx.MAGIC_NUMBER):
         if not storage.file_name(path).lower().endswith((".xlsx", ".xlsm")):  # any zip file begins so

@@ -69,7 +69,6 @@ def text_of(value: Any, names: Sequence[str] | None = None) -> str:
 
 def read(
     file: parquet.ParquetFile,
-    display_name: str,
     named: bool,
     limit: int | None = None,
     max_rows: int = MAX_ROWS,

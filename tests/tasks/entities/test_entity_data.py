@@ -173,6 +173,34 @@ def test_a_guessed_encoding_is_shown_once(form, tmp_path):
     assert "its encoding was guessed" in warning
 
 
+def test_brat_files_show_each_encoding_that_was_guessed(tmp_path):
+    texts = {
+        "cp1252": "Ann a quitté Zürich à la fin de l'été.",
+        "cp1251": "Ann уехала из Москвы в конце лета.",
+    }
+    for encoding, text in texts.items():
+        write_files(tmp_path, {f"{encoding}.txt": (text * 3).encode(encoding), f"{encoding}.ann": b""})
+    warnings = list_data("entities", str(tmp_path), TaskSettings()).sources[0].warnings
+    assert ["уехала" in one for one in warnings] == [True, False]
+
+
+def test_a_table_of_words_follows_the_column_flags_and_gives_splits_and_groups(tmp_path):
+    (data := tmp_path / "a.csv").write_text(
+        "sentence_id,word,lemma,tag,gold,split,author\n"
+        "1,Anns,Ann,O,B-PER,train,x\n1,left,leave,O,O,train,x\n"
+        "2,Bo,Bo,B-LOC,B-PER,test,y\n"
+        "3,1,000,1000,O,O,train,x\n"
+    )
+    flags = {"text_column": "lemma", "tag_column": "gold", "group_column": "author"}
+    *good, bad = read(data, **flags)
+    assert good == [("Ann leave", [("Ann", "PER")]), ("Bo", [("Bo", "PER")])]
+    assert bad.startswith("line 5 has more cells than the header")
+    listed = rows.read(list_data("entities", str(data), TaskSettings(**flags)), 0)
+    assert [(row.split, row.group) for row, _ in listed][:2] == [("", "x"), ("test", "y")]
+    with pytest.raises(RegraftError, match='no column "silver"'):
+        read(data, tag_column="silver")
+
+
 def test_a_row_that_is_commented_out_is_mentioned(tmp_path):
     (tmp_path / "a.jsonl").write_text("# " + FILES["doccano"]["a.jsonl"], "utf-8")
     (warning,) = list_data("entities", str(tmp_path), TaskSettings()).sources[0].warnings

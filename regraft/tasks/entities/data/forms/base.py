@@ -8,6 +8,7 @@ from regraft.tasks.entities.data.documents import Span
 from regraft.tasks.entities.settings import EntitySettings
 
 HINT = 'Write JSON lines like {"text": "Ann left", "entities": [{"start": 0, "end": 3, "label": "PER"}]}'
+TOO_MANY_CELLS = "has more cells than the header; put a cell that holds the separator in quotes"
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,9 @@ def read(asked: Asked) -> Iterator[Entry]:
     def content(path: str) -> str:
         data = storage.read_bytes(path, MAX_ROW_CHARACTERS)
         decoded = decode(data, storage.file_name(path), asked.options.encoding)
-        # One is enough, as there may be thousands of files.
-        asked.warnings.extend([] if asked.warnings else decoded.warnings())
+        # One for each encoding, as there may be thousands of files.
+        if not any(decoded.encoding in warning for warning in asked.warnings):
+            asked.warnings.extend(decoded.warnings())
         return decoded.text
 
     if asked.labelled and not storage.is_file(annotations_of(asked.path)):

@@ -13,7 +13,7 @@ from regraft.data.tables.table import LINE_END, clean, key
 from regraft.errors import RegraftError, join_first
 from regraft.tasks.entities.data.documents import Span
 from regraft.tasks.entities.data.forms import objects, words_table
-from regraft.tasks.entities.data.forms.base import HINT, Asked, Entry
+from regraft.tasks.entities.data.forms.base import HINT, TOO_MANY_CELLS, Asked, Entry
 from regraft.tasks.entities.data.forms.objects import TEXT_KEYS
 
 COLUMNS = ("text", "marked")
@@ -70,9 +70,9 @@ def read(asked: Asked) -> Iterator[Entry]:
     rows = iter(table.rows)
     header = list(map(clean, next(rows, (0, []))[1]))
     asked.warnings.extend(table.warnings())
-    if columns := words_table.columns_in(header):
+    if columns := words_table.columns_in(header, asked):
         table.refuse_odd(asked.name)
-        yield from words_table.sentences(rows, columns, asked.labelled)
+        yield from words_table.sentences(rows, header, columns, asked.labelled)
         return
     names = list(map(key, header))
     options = asked.options.as_trained(["text_column"], header)
@@ -93,9 +93,7 @@ def read(asked: Asked) -> Iterator[Entry]:
     for line, cells in rows:
         fields = dict(zip(header, map(clean, cells), strict=False))
         if any(map(clean, cells[len(header) :])):
-            yield Entry(
-                line, problem="has more cells than the header; put a cell that holds the separator in quotes"
-            )
+            yield Entry(line, problem=TOO_MANY_CELLS)
         elif not asked.labelled:
             yield Entry(line, cell(cells, column))
         elif COLUMNS[1] not in names:

@@ -34,7 +34,7 @@ def read_columns(data: ImagePath) -> tuple[Columns, tables.Table]:
     options = data.options
     if parquet.is_parquet(data.path):
         with parquet.opened(data.path, data.display_name) as file:
-            table = arrow.read(file, data.display_name, named=not options.label_names)
+            table = arrow.read(file, named=not options.label_names)
             options = options if data.ignores_labels else with_class_column(file, data.display_name, options)
             return columns_of(table, data, options), table
     table = tables.read_table(data.path, data.display_name, options, IMAGE_CELL)

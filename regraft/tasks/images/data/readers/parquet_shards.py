@@ -132,7 +132,7 @@ def _layout(file: parquet.ParquetFile, data: ImagePath) -> ParquetLayout:
         raise RegraftError(
             f"{data.display_name} has images in {join_first(images)}. Give --image-column one of these."
         )
-    table = arrow.read(file, data.display_name, named=not options.label_names, limit=_SAMPLE_ROWS)
+    table = arrow.read(file, named=not options.label_names, limit=_SAMPLE_ROWS)
     plain = table.header or []
     name = next((n for n in (f"{choices[0]}.path", *_NAME_COLUMNS) if n in plain), "")
     if data.ignores_labels:

@@ -19,7 +19,7 @@ def _read_table(asked: Asked) -> Table:
             tables.read_prose(asked.path, asked.name, asked.options, HEADER_CELL), asked.options
         )
     with parquet.opened(asked.path, asked.name) as file:
-        return arrow.read(file, asked.name, not asked.options.label_names, max_rows=MAX_PACKED_ROWS)
+        return arrow.read(file, not asked.options.label_names, max_rows=MAX_PACKED_ROWS)
 
 
 # By the names that --data-format takes and listings store. The first match wins.
