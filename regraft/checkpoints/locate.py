@@ -38,6 +38,8 @@ SIDE_FILES = (
     Lineage.FILE,
 )
 _INDEX = "model.safetensors.index.json"
+_HUB_CONFIGS = [CONFIG, PREPROCESSOR, "bert_config.json"]
+_HUB_WEIGHTS = [WEIGHTS, "model-*.safetensors"]
 # Naming one of these means the folder that holds it.
 _FOLDER_FILES = (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES)
 _BUNDLE_PART = re.compile(r"(.+)\.(?:index|meta|data-\d+-of-(\d+))")
@@ -67,10 +69,10 @@ def locate(model: str, check_config: ConfigCheck | None = None) -> Checkpoint:
     match = hub.NAME.fullmatch(model)
     if match and not model.endswith(_WEIGHT_SUFFIXES):
         if check_config:
-            folder = hub.download(match[1], match[2], [CONFIG, PREPROCESSOR, "bert_config.json"])
+            folder = hub.download(match[1], match[2], _HUB_CONFIGS)
             if os.path.isfile(f"{folder}/{CONFIG}"):
                 check_config(folder, model)
-        folder = hub.download(match[1], match[2], [*SIDE_FILES, _INDEX, WEIGHTS, "model-*.safetensors"])
+        folder = hub.download(match[1], match[2], [*SIDE_FILES, _INDEX, *_HUB_WEIGHTS])
         if not (download := _transformers_folder(folder)):
             raise RegraftError(
                 f"The model {model} has no safetensors weights on the Hub, and pickles are refused.\n"
@@ -83,6 +85,15 @@ def locate(model: str, check_config: ConfigCheck | None = None) -> Checkpoint:
         "Name a checkpoint on disk, a Hugging Face model like facebook/dinov2-small, "
         "or one of keras.applications like InceptionV3."
     )
+
+
+def outline(model: str) -> tuple[str, int]:
+    """Returns a folder with a model's configuration, and its weights' bytes. The Hub's are not downloaded."""
+    if (match := hub.NAME.fullmatch(model)) and is_on_hub(model):
+        size = hub.size_of(match[1], match[2], _HUB_WEIGHTS)
+        return hub.download(match[1], match[2], _HUB_CONFIGS), size
+    checkpoint = locate(model)
+    return folder_of(checkpoint), sum(map(os.path.getsize, checkpoint.files))
 
 
 def is_on_hub(model: str) -> bool:

@@ -46,7 +46,8 @@ def check(
         from regraft.runners import sizing
 
         size = sum(totals.size for totals in report.account.totals.values())
-        needs = sizing.estimate(report.listing, settings, (report.account.written, size))
+        with suppress_library_logs():
+            needs = sizing.estimate(report.listing, settings, (report.account.written, size))
         report = dataclasses.replace(report, problems=report.problems + (needs.problems if needs else []))
     if as_json:
         print(json.dumps(_as_json(report) | {"needs": needs and needs.as_json()}), flush=True)

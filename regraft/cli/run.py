@@ -1,5 +1,6 @@
 """regraft run, demo and compile."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -12,7 +13,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from regraft import storage
-from regraft.cli.console import headline
+from regraft.cli.console import headline, suppress_library_logs
 from regraft.cli.flags import Config, cloud_from, explicit, flags_for, settings_from
 from regraft.errors import RegraftError
 from regraft.escaping import printable
@@ -85,7 +86,8 @@ def _show_needs(settings: Settings, fields: dict[str, Any], lines: list[str], as
     """Prints a plan, given as JSON's fields and as lines, with an estimate after it."""
     from regraft.runners import sizing
 
-    needs, why_not = sizing.estimate_unread(settings)
+    with suppress_library_logs() if settings.model else contextlib.nullcontext():
+        needs, why_not = sizing.estimate_unread(settings)
     if as_json:
         print(json.dumps(fields | {"needs": needs and needs.as_json()}), flush=True)
     else:

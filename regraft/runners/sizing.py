@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft import progress, storage
+from regraft.checkpoints import locate
 from regraft.data.listing import Listing
 from regraft.errors import RegraftError, describe
 from regraft.parallel import cores
@@ -18,7 +19,7 @@ from regraft.settings import vertex_machines
 from regraft.settings.steps import STEPS, Step
 from regraft.storage import outputs
 from regraft.tasks import task_named
-from regraft.tasks.base import Need
+from regraft.tasks.base import Need, Resources
 from regraft.tasks.settings import Settings
 
 _VERTEX_DISK_GB = 100
@@ -73,13 +74,17 @@ def estimate(
     size = replace(size, rows=counted[0], bytes=counted[1]) if counted else size
     in_bucket = in_cloud or (storage.is_bucket(out) and not outputs.has_room_for(out, 2 * size.bytes))
     needs = resources.needs(size, settings.with_defaults_of(task.name).only(task.settings), in_bucket)
+    work, network = _network(resources, settings)
     steps = []
     problems = []
     for step, need in needs.items():
         capacity = _cloud_capacity(settings, step) if in_cloud else _own_capacity(out)
         memory = need.memory / 1e9
         disk = need.disk / 1e9
-        steps.append(StepEstimate(step, round(memory, 1), round(disk, 1), round(_seconds(need, capacity))))
+        seconds = _seconds(need, capacity) * (work if STEPS[step].runs_network else 1)
+        steps.append(
+            StepEstimate(step, round(memory, 1), round(disk, 1), round(seconds + STEPS[step].fixed_seconds))
+        )
         if capacity.memory_gb and memory > capacity.memory_gb:
             remedy = f"Raise it under cloud.steps.{step}." if in_cloud else "Use a larger one, or less data."
             problems.append(
@@ -102,11 +107,25 @@ def estimate(
         )
     about = f"for {'about ' if not counted and size.largest_shard else ''}{size.rows:,} examples in "
     about += f"{size.bytes / 1e9:,.1f} GB" if size.bytes >= 1e9 else f"{math.ceil(size.bytes / 1e6)} MB"
-    about += " and a network the size of the default"
+    about += f" and {network}"
+    if settings.time_limit:
+        about += ", without --time-limit"
+    elif "fine_tune" in needs and "mode" in (settings.with_defaults_of(task.name).search or ""):
+        about += ", if fine-tuning runs to its end"
     if settings.beam:
         on_beam = " and ".join(step for step in needs if STEPS[step].on_beam)
         about += f"; --beam's workers share the time of {on_beam}"
     return RunEstimate(about, steps, problems)
+
+
+def _network(resources: Resources, settings: Settings) -> tuple[float, str]:
+    """Returns the work of the run's network over the default's, and what it is."""
+    # A model that cannot be read is reported by the check of the model.
+    with contextlib.suppress(RegraftError, OSError):
+        model = settings.model
+        if model and settings.mode != "scratch" and (locate.is_on_hub(model) or locate.is_on_disk(model)):
+            return resources.relative_work(*locate.outline(model)), model
+    return 1, "a network the size of the default"
 
 
 def estimate_unread(settings: Settings) -> tuple[RunEstimate | None, str]:

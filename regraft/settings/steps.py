@@ -31,6 +31,7 @@ class StepTraits(NamedTuple):
         is_cached: Whether kfp may reuse its outputs. Not if it reads or writes more than its artifacts.
         is_retried: False for one that fails on purpose.
         starts_early: Whether a local run starts it without waiting for TensorFlow's import.
+        fixed_seconds: What it takes with any data, to build, trace and save its network.
     """
 
     runs_network: bool = False
@@ -38,6 +39,7 @@ class StepTraits(NamedTuple):
     is_cached: bool = True
     is_retried: bool = True
     starts_early: bool = False
+    fixed_seconds: int = 2
 
 
 STEPS: dict[str, StepTraits] = {
@@ -46,11 +48,11 @@ STEPS: dict[str, StepTraits] = {
     "count_records": StepTraits(starts_early=True),
     "check_changes": StepTraits(is_cached=False, starts_early=True),
     "strip_head": StepTraits(starts_early=True),
-    "extract_features": StepTraits(runs_network=True, on_beam=True),
+    "extract_features": StepTraits(runs_network=True, on_beam=True, fixed_seconds=15),
     "audit_data": StepTraits(),
-    "fit_classifier": StepTraits(),
-    "fine_tune": StepTraits(runs_network=True),
-    "evaluate": StepTraits(runs_network=True),
+    "fit_classifier": StepTraits(fixed_seconds=12),
+    "fine_tune": StepTraits(runs_network=True, fixed_seconds=30),
+    "evaluate": StepTraits(runs_network=True, fixed_seconds=8),
     "promote": StepTraits(runs_network=True, is_cached=False),
     "report": StepTraits(is_cached=False),
     "conclude": StepTraits(is_cached=False, is_retried=False, starts_early=True),

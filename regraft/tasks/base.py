@@ -211,6 +211,9 @@ class Resources(Protocol):
     def needs(self, data: DataSize, options: Any, in_bucket: bool) -> Mapping[Step, Need]:
         """Estimates what each step takes. `in_bucket` says that the steps' outputs go to one."""
 
+    def relative_work(self, folder: str, size: int) -> float:
+        """Takes a model's configuration and the bytes of its weights. Returns its work over the default's."""
+
     def side_files(self, folder: str) -> list[str]:
         """Returns the names of the files in a folder that must be staged with the data files in it."""
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from regraft.backbones.text.config import read_config
 from regraft.data.label_names import files_beside
 from regraft.data.listing import Listing
 from regraft.settings import CommonSettings
@@ -18,6 +19,8 @@ _SECONDS_PER_ROW = 0.0003
 _BYTES_PER_CORE_SECOND = 2e6
 # An assumption, like docs/performance.md's.
 _GPU_SPEEDUP = 300
+_OPERATIONS_PER_CORE_SECOND = 60e9
+_USUAL_LENGTH = 64
 
 
 class EncoderCost(NamedTuple):
@@ -34,6 +37,12 @@ class EncoderCost(NamedTuple):
         """A step takes about three forward passes."""
         seconds = 3 * tokens * self.core_seconds_per_token
         return Need(_TENSORFLOW_MEMORY + self.training_memory, 0, 0, seconds, seconds / _GPU_SPEEDUP)
+
+
+def relative_work(core_seconds_per_token: float, folder: str, size: int) -> float:
+    """Goes by the layers, since most of a small encoder's weights may be its vocabulary."""
+    operations = read_config(folder, folder).operations(_USUAL_LENGTH)
+    return operations / _OPERATIONS_PER_CORE_SECOND / core_seconds_per_token
 
 
 def size_of(listing: Listing) -> DataSize:

@@ -3,14 +3,17 @@
 import json
 import re
 
+import numpy as np
 import pytest
 import yaml
+from safetensors.numpy import save_file
 from typer.testing import CliRunner
 
 from regraft import RegraftError, storage
 from regraft.cli import app
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.runners.sizing import estimate
+from regraft.tasks import task_named
 from regraft.tasks.settings import Settings
 
 CLOUD = {
@@ -65,7 +68,29 @@ def test_time_falls_with_cores_and_with_smaller_images():
         settings = Settings(on="kubeflow", cloud={"steps": {"extract_features": {"cpus": cpus}}}, **options)
         return estimate(shards(1, 10**8), settings).steps[1].seconds
 
-    assert [seconds(2), seconds(4), seconds(2, image_size=112)] == [90, 45, 22]
+    assert [seconds(2), seconds(4), seconds(2, image_size=112)] == [15 + 90, 15 + 45, 15 + 23]
+
+
+def test_time_follows_the_size_of_a_named_model(tmp_path):
+    def extraction(megabytes):
+        (folder := tmp_path / str(megabytes)).mkdir()
+        save_file({"w": np.zeros(megabytes * 10**6, np.uint8)}, folder / "model.safetensors")
+        found = estimate(shards(1, 10**9), Settings(on="kubeflow", model=str(folder)))
+        assert str(folder) in found.about
+        return found.steps[1].seconds - 15
+
+    # 10,000 images on four cores take 450 s with the default's 88 MB.
+    assert [extraction(11), extraction(22)] == [56, 113]
+
+
+def test_an_encoders_time_follows_its_layers(tmp_path):
+    def training(layers):
+        config = {"model_type": "bert", "vocab_size": 30522, "hidden_size": 384, "num_attention_heads": 12}
+        config |= {"num_hidden_layers": layers, "intermediate_size": 1536, "max_position_embeddings": 512}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return task_named("text").resources.relative_work(str(tmp_path), 0)
+
+    assert [training(6), training(12)] == pytest.approx([1, 2], rel=0.05)
 
 
 def invoke(*arguments):

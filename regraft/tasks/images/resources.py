@@ -10,7 +10,7 @@ from regraft.tasks.images.data.readers import lists, reader_of
 from regraft.tasks.images.data.readers.tfrecords import side_files
 from regraft.tasks.images.settings import DEFAULT_MODEL, ImageSettings
 
-__all__ = ["needs", "portable_list", "side_files", "size_of"]
+__all__ = ["needs", "portable_list", "relative_work", "side_files", "size_of"]
 
 _GB = 1e9
 # What an image in a shard or on the web is taken to weigh, until it has been read.
@@ -26,6 +26,7 @@ _TENSORFLOW_MEMORY = 1.2 * _GB
 _SECONDS_PER_ROW = 0.0004
 _BYTES_PER_CORE_SECOND = 15e6
 # The default backbone at 224 px, on one core; and its trained top blocks, on cached activations.
+_DEFAULT_BYTES = 88e6
 _CORE_SECONDS_PER_IMAGE = 0.18
 _CORE_SECONDS_PER_TRAINED_IMAGE = 0.06
 # An assumption, like docs/performance.md's. Training the whole network takes three times as long.
@@ -44,6 +45,10 @@ def size_of(listing: Listing) -> DataSize:
     rows = max(size // _TYPICAL_IMAGE_BYTES, 1) if any(sharded) else len(listing.files)
     archived = any(source.archive for source in listing.sources)
     return DataSize(rows, size, largest, archived)
+
+
+def relative_work(folder: str, size: int) -> float:
+    return size / _DEFAULT_BYTES
 
 
 def needs(data: DataSize, settings: ImageSettings, in_bucket: bool) -> dict[Step, Need]:

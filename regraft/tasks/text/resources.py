@@ -1,5 +1,7 @@
 """What each step of a text run takes, with a network the size of the default."""
 
+import functools
+
 from regraft.classification import limits
 from regraft.settings.steps import Step
 from regraft.tasks import packed_resources as shared
@@ -8,13 +10,15 @@ from regraft.tasks.packed_resources import GB, portable_list, side_files, size_o
 from regraft.tasks.text.recipe import epochs_for
 from regraft.tasks.text.settings import DEFAULT_LENGTH, DEFAULT_MAX_TOKENS, TextSettings
 
-__all__ = ["needs", "portable_list", "side_files", "size_of"]
+__all__ = ["needs", "portable_list", "relative_work", "side_files", "size_of"]
 
 _CORE_SECONDS_PER_TOKEN = 0.00035
 # For a full batch of whole windows.
 _ACTIVATIONS = 4 * GB
 _VECTOR_BYTES = 4 * 384
 _SECONDS_PER_VECTOR = 0.0004
+
+relative_work = functools.partial(shared.relative_work, _CORE_SECONDS_PER_TOKEN)
 
 
 def needs(data: DataSize, settings: TextSettings, in_bucket: bool) -> dict[Step, Need]:
