@@ -91,7 +91,8 @@ def check_inputs(
         recorded: Settings for a registry: lines like epochs=3, or only the name of one of these inputs.
         allow: Go on despite the doubt about the data that an error names, like masks.
         architecture: For bare Keras weights: a keras.applications name, or to_json()'s text in a file.
-        augmentation: How training images are augmented. One of: tokens, strong, crop-flip, crop, none.
+        augmentation: How training images are augmented. One of: tokens, patches, strong, crop-flip, crop,
+            none.
         base_dir: The folder or archive that holds the images.
         bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
         classifier: Head fitted on frozen features. Default: auto, the best of linear and kernel heads. One

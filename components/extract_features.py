@@ -15,9 +15,11 @@ def extract_features(
     registry: str = "",
     # From the settings, by `make components`:
     beam: str = "",
+    class_weights: bool = False,
     classifier: str = "",
     feature_cache_gb: float = 5.0,
     image_size: int = 0,
+    measure: str = "",
     search: str = "",
     time_limit: str = "",
 ) -> None:
@@ -32,10 +34,14 @@ def extract_features(
         registry: A search starts from what its current model chose.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         beam: Runs the steps that use Beam on "dataflow", on "dask ADDRESS", or by these Beam options.
+        class_weights: Weigh each class equally, however rare.
         classifier: Head fitted on frozen features. Default: auto, the best of linear and kernel heads. One
             of: auto, svm, logistic.
         feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
         image_size: Side of the network's input. Default: the weights' own.
+        measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
+            macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
+            with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.
         search: What a run chooses by measuring: none, or some of model,mode,ngrams,size,view. A run's default
             is whatever no flag names.
         time_limit: End the whole run within this time, like 90s, 10m or 2h. Downloads and a cloud's queue are

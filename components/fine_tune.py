@@ -49,7 +49,8 @@ def fine_tune(
             marked for it, a head is cross-validated and fitted on every example, unless clearly beaten.
         backbone: The output of `strip_head`, for those heads.
         accumulation_steps: Accumulate gradients over this many parts of each batch, to save memory.
-        augmentation: How training images are augmented. One of: tokens, strong, crop-flip, crop, none.
+        augmentation: How training images are augmented. One of: tokens, patches, strong, crop-flip, crop,
+            none.
         batch_size: Examples per step, over all devices.
         class_weights: Weigh each class equally, however rare.
         epochs: The most epochs to train for.

@@ -74,7 +74,7 @@ class Abstention(Value):
 class ModelCard(Document):
     FILE: ClassVar[str] = "model.json"
     HOLDS: ClassVar[str] = "a Regraft model"
-    LATEST_VERSION: ClassVar[int] = 7
+    LATEST_VERSION: ClassVar[int] = 8
 
     task: str
     labels: list[str]
@@ -106,6 +106,8 @@ class ModelCard(Document):
         return card.model_copy(update={"format_version": card._earliest_format()})
 
     def _earliest_format(self) -> int:
+        if self.network.get("kernel", {}).get("lower"):
+            return 8
         if self.network.keys() & {"ngrams", "flips"}:
             return 7
         if self.network.keys() & {"max_tokens", "text_pair"}:

@@ -39,9 +39,11 @@ class CachedEmbedder(ABC):
         """Returns the buckets of each input's n-grams, if it was asked for those."""
         return [None] * len(inputs)
 
-    def missing_share(self, records: Sequence[Record]) -> float:
-        """Looks at the cache afresh. Returns the share of some records that it lacks."""
+    def reopen_cache(self) -> None:
         self._cached = self.cache.reader()
+
+    def missing_share(self, records: Sequence[Record]) -> float:
+        """Returns the share of some records that the cache lacks."""
         return len(self._cached.fetch(list(map(self.key_of, records)))[0]) / len(records)
 
     def __call__(self, records: Sequence[Record]) -> tuple[np.ndarray, list[int]]:

@@ -38,7 +38,7 @@ class StartOptions(ClassifierOptions):
 
 
 class InnerOptions(StartOptions):
-    """For a head that fine_tune fits, to train with or to offer. Only that step reports it as a candidate."""
+    """For a head that fine_tune fits to train with, which is no candidate."""
 
 
 class FinalOptions(ClassifierOptions):
@@ -168,27 +168,37 @@ def fit(
     return card
 
 
+def _affordable(folder: str, options: ClassifierOptions) -> float:
+    """Returns how many examples there is time to fit heads on."""
+    seconds = options.seconds - timing.to_finish(Extracted.beside(folder).build_seconds, False)
+    return seconds / timing.SECONDS_PER_FITTED_EXAMPLE
+
+
+def read_problems(
+    folder: str, features: Features, joined: list[int], options: ClassifierOptions
+) -> tuple[dict[str, FeatureSample], tuple[Problem, Problem]]:
+    """Reads as much of the train and validation splits as there is time and room for."""
+    most = min(MAX_FITTED_EXAMPLES, max(_affordable(folder, options), timing.FEWEST_FITTED))
+    limits = {TRAIN: int(most), VALIDATION: validation_limit(len(features.labels))}
+    samples = {name: read_sample(folder, features, name, n, bool(joined)) for name, n in limits.items()}
+    train, validation = (_problem(sample, features, joined, options) for sample in samples.values())
+    return samples, (train, validation)
+
+
 def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
     """Fits a head on the train split, and calibrates it on the validation split."""
     features = data.features
-    seconds = options.seconds - timing.to_finish(data.extracted.build_seconds, False)
-    affordable = seconds / timing.SECONDS_PER_FITTED_EXAMPLE
-    most = min(MAX_FITTED_EXAMPLES, max(affordable, timing.FEWEST_FITTED))
-    limits = {TRAIN: int(most), VALIDATION: validation_limit(len(features.labels))}
-    samples = {
-        name: read_sample(data.folder, features, name, n, bool(data.joined)) for name, n in limits.items()
-    }
+    samples, (train, validation) = read_problems(data.folder, features, data.joined, options)
     for name, sample in samples.items():
         if len(sample.labels) < (total := features.split(name).records):
             progress.note(
                 f"The head uses a sample of {len(sample.labels):,} of the {total:,} {name} {features.noun}s"
             )
-    train, validation = (_problem(sample, features, data.joined, options) for sample in samples.values())
     if len(np.unique(train.labels, axis=0)) < 2:
         raise RegraftError("The train split holds only one class. Add examples of at least one more.")
     # A fold whose examples lack their n-grams would misjudge any head that reads them.
     can_fold = len(train.labels) <= features.most_with_ngrams()
-    use_folds = can_fold and affordable > 4 * len(train.labels)
+    use_folds = can_fold and _affordable(data.folder, options) > 4 * len(train.labels)
     groups = _groups(data, samples)
     climbed = ladder.climb(
         data.classifier, train, validation, groups, data.measure, _may_drop_backbone(options), use_folds

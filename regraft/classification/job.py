@@ -2,14 +2,17 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification import precision_target
+from regraft.classification.heads.blending import SHARES
+from regraft.classification.heads.head import Head
 from regraft.classification.judging import HeldOut
 from regraft.classification.records import Record, RecordFormat
 from regraft.data.example_index import ExampleIndex
@@ -30,6 +33,15 @@ class Outputs(NamedTuple):
     logits: np.ndarray
     labels: np.ndarray  # the objective's targets
     features: np.ndarray  # the last block's, of the first examples
+    side: np.ndarray  # the logits of `ClassifierJob.side`, if there is one
+
+
+class Blend(NamedTuple):
+    """The network as it stands, with a side head's logits added to its own."""
+
+    side: Head  # scaled to its share
+    calibration: Calibration
+    outputs: Outputs
 
 
 def has_head(start: Start) -> bool:
@@ -42,9 +54,17 @@ class ClassifierJob(Job):
     Attributes:
         inference_chunk: How many records `infer` is given at once.
         rules: The thresholds that show the target precision, once `keep` has found them.
+        frozen_blocks: How many of the network's blocks are not trained.
+        block_width: The length of the last block's features.
+        deeper: The settings of a dearer recipe, if there is one that a search with time may try next.
+        side: A head that `blend` may add. It must be set before training, so that validation runs it too.
     """
 
     inference_chunk: int
+    frozen_blocks: int
+    block_width: int
+    deeper: Mapping[str, Any] = {}
+    side: Head | None = None
 
     def __init__(self, folder: str, record_format: RecordFormat, options: ClassifierOptions) -> None:
         self._manifest = Manifest.read(folder)
@@ -60,6 +80,7 @@ class ClassifierJob(Job):
         if self._validated < validation.records:
             sample = f"{self._validated:,} of {validation.records:,} {record_format.noun}s"
             progress.note(f"Validating on a sample of {sample}")
+        self.scored_examples = self._validated
         # The records' order is random.
         self._validation = validation.spans(0, self._validated)
         self._measure = self._objective.measure(options.measure, options.class_weights)
@@ -70,6 +91,7 @@ class ClassifierJob(Job):
         # The best epoch's, and the weights' hash, so that export need not validate it again.
         self._best: tuple[str, Calibration, Outputs] | None = None
         self._observed: tuple[str, Observations] | None = None
+        self._added: Head | None = None
         self.rules: list[Abstention] = []
         # For a target precision: the start's thresholds and weights, and the validation examples' groups.
         self._start_rules: list[Abstention] = []
@@ -78,7 +100,11 @@ class ClassifierJob(Job):
 
     @abstractmethod
     def infer(self, records: Sequence[Record]) -> np.ndarray:
-        """Returns a row for each record: its logits, and then its last block's features."""
+        """Returns a row for each record: its logits, and then its features."""
+
+    def ngrams_of(self, records: Sequence[Record]) -> sparse.csr_array | None:
+        """Returns what a head of n-grams takes, if the task has those."""
+        return None
 
     def _parse(self, record: bytes) -> Record:
         return self._format.parse(record, len(self._manifest.labels))
@@ -92,15 +118,18 @@ class ClassifierJob(Job):
         logits = []
         labels = []
         features = []
+        side = []
         with progress.meter(text, sum(span.stop - span.start for span in spans)):
             for records in batched(map(self._parse, self._shards.read(spans)), self.inference_chunk):
                 outputs = self.infer(records)
                 logits.append(outputs[:, :classes].copy())
-                features.append(outputs[: max(vectors, 0), classes:].copy())
+                features.append(outputs[: max(vectors, 0), -self.block_width :].copy())
+                if self.side and spans is self._validation:
+                    side.append(self.side.logits(outputs[:, classes:], self.ngrams_of(records)))
                 labels.append(self._targets(records))
                 vectors -= len(records)
                 progress.advance(len(records))
-        return Outputs(*map(np.concatenate, (logits, labels, features)))
+        return Outputs(*map(np.concatenate, (logits, labels, features, side or [[]])))
 
     def validation_logits(self) -> Outputs:
         return self._outputs(self._validation, "Validating", MAX_VALIDATION_VECTORS)
@@ -122,12 +151,35 @@ class ClassifierJob(Job):
         calibration, outputs = self._calibrated()
         return HeldOut(calibration.apply(outputs.logits), outputs.labels)
 
+    def blend(self) -> Blend:
+        """Gives the side head the share that has the lowest loss."""
+        own, outputs = self._calibrated()
+
+        def with_share(share: float) -> Blend:
+            assert self.side
+            weight = share / (1 - share) / float(np.mean(own.factor))
+            blended = outputs._replace(logits=outputs.logits + weight * outputs.side)
+            calibration = self._objective.calibrate(*blended[:2], self._options.class_weights, self._measure)
+            return Blend(self.side.scaled(weight), calibration, blended)
+
+        return min(map(with_share, SHARES), key=lambda blend: blend.calibration.score.loss)
+
+    def adopt(self, blend: Blend) -> None:
+        """Has `export` write a blend. No more training may follow."""
+        self._added = blend.side
+        self._best = fingerprints.of_weights(self.state), blend.calibration, blend.outputs
+
+    def _finished(self, head: Head) -> Head:
+        """Takes the network's head. Returns it calibrated, with any side head that was adopted."""
+        calibration, _ = self._calibrated()
+        return (head.plus(self._added) if self._added else head).scaled(calibration.factor, calibration.shift)
+
     def observe(self) -> Observations:
         """It is kept, since the exported files and the card both need its thresholds."""
         key = fingerprints.of_weights(self.state)
         names = self._manifest.labels
         if not self._observed or self._observed[0] != key:
-            calibration, (logits, targets, validation) = self._calibrated()
+            calibration, (logits, targets, validation, _) = self._calibrated()
             count = min(self.examples, reference_size(len(names)))
             train = self._outputs(self._train.spans(0, count), "Keeping a reference", count).features
             held_out = calibration.apply(logits), targets, self.rules
@@ -170,7 +222,7 @@ class ClassifierJob(Job):
         if not (target := self._options.target_precision):
             return epoch
         if epoch or not self._start_shows(target):
-            calibration, (logits, targets, _) = self._calibrated()
+            calibration, (logits, targets, *_) = self._calibrated()
             held_out = precision_target.Part(calibration.apply(logits), targets, self._groups)
             evidence = precision_target.Evidence(self._objective, self._manifest.labels, held_out)
             self.rules = evidence.rules(target)

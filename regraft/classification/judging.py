@@ -1,11 +1,13 @@
 """Decides whether one candidate is better than another on the same held-out examples."""
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from regraft import storage
+from regraft.data.example_index import ExampleIndex
 from regraft.evaluation.measures import Measure
 from regraft.objectives.classifier import ClassifierObjective
 
@@ -38,12 +40,19 @@ class Gain(NamedTuple):
     value: float  # in the measure
     error: float  # its standard error
     is_clear: bool
+    fall: float = 0  # in the mean log loss
 
     def describe(self) -> str:
         figures = f"{100 * self.value:+.1f} points (standard error {100 * self.error:.1f})"
         if abs(self.value) > CLEAR_IN_MEASURE * self.error:
             return f"{'better' if self.is_clear else 'worse'}, {figures}"
         return f"{'better in log loss' if self.is_clear else 'a tie'}, {figures}"
+
+
+def groups_of(examples: ExampleIndex, split: str, count: int) -> np.ndarray:
+    """Numbers the groups of a split's first examples, from 0."""
+    keys = examples.group_keys(split) or itertools.count()
+    return np.unique(list(itertools.islice(keys, count)), return_inverse=True)[1]
 
 
 @dataclass(frozen=True)
@@ -82,4 +91,5 @@ class Judge:
         error = float(np.hypot(np.std(gains), 1 / count))
         falls = np.bincount(groups, held_losses - new_losses)
         is_lower = count >= _FEWEST_GROUPS and falls.mean() > _CLEAR_IN_LOSS * falls.std() / count**0.5
-        return Gain(value, error, value > 0 and bool(value > CLEAR_IN_MEASURE * error or is_lower))
+        is_clear = value > 0 and bool(value > CLEAR_IN_MEASURE * error or is_lower)
+        return Gain(value, error, is_clear, float(np.mean(held_losses - new_losses)))

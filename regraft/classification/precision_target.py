@@ -12,7 +12,7 @@ from regraft.classification.heads.head_search import Choice, held_out_logits, lo
 from regraft.classification.heads.problem import Problem
 from regraft.data.accounting import Account
 from regraft.data.example_index import ExampleIndex
-from regraft.data.splits import SPLITS, TRAIN, VALIDATION
+from regraft.data.splits import FOLDS, SPLITS, TRAIN, VALIDATION
 from regraft.errors import RegraftError, join_first, plural
 from regraft.evaluation.abstention import Answers, answers_needed
 from regraft.model_card import Abstention, Lineage, ModelCard
@@ -21,7 +21,6 @@ from regraft.objectives.calibration import validation_limit
 from regraft.objectives.classifier import ClassifierObjective
 from regraft.records.manifest import Manifest
 
-_FOLDS = 5
 # A refusal estimates the examples needed, up to so many times those that there are.
 _MOST_TIMES = 20
 # The group of an example that the starting model was trained on, and which so shows nothing.
@@ -265,9 +264,9 @@ def of_head(
     groups = np.full(len(train.labels), _KNOWN) if train_groups is None else train_groups
     folds = list[Part]()
     room = validation_limit(train.classes) - len(validation.labels)
-    with progress.meter("Holding out folds", _FOLDS):
-        for number in range(_FOLDS):
-            fold = (groups != _KNOWN) & (groups % _FOLDS == number)
+    with progress.meter("Holding out folds", FOLDS):
+        for number in range(FOLDS):
+            fold = (groups != _KNOWN) & (groups % FOLDS == number)
             if room > 0 and 0 < fold.sum() < len(fold):
                 logits = held_out_logits(choice, train, validation, fold)
                 folds.append(Part(logits[:room], train.labels[fold][:room], groups[fold][:room]))

@@ -24,6 +24,7 @@ class Change(NamedTuple):
         megabytes: Of another model's download.
         cost: That model's work, over the default's.
         is_safe: Whether small data gets it untried, as no choice may rest on the labels that score it.
+        can_be_tuned: If not, it is left out where fine-tuning follows, which would drop it.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Change(NamedTuple):
     megabytes: int = 0
     cost: float = 1
     is_safe: bool = False
+    can_be_tuned: bool = True
 
 
 class Space(NamedTuple):

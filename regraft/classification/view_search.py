@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import tempfile
 import time
 import uuid
@@ -21,7 +20,7 @@ from regraft.classification.extraction import Extraction, View, extract
 from regraft.classification.features import Features
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, feature_sets, leave_groups_out
 from regraft.classification.heads.problem import Problem
-from regraft.classification.judging import Judge
+from regraft.classification.judging import Judge, groups_of
 from regraft.classification.records import Record, RecordFormat
 from regraft.classification.search_space import Change, Choices, Space
 from regraft.data.example_index import ExampleIndex
@@ -74,7 +73,7 @@ def extract_best(asked: Extraction, record_format: RecordFormat, space: Space) -
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         search = _Search(asked, record_format, space, scratch)
         best = search.run()
-        best.embedder.missing_share(search.probed)  # so that it finds the sample's vectors
+        best.embedder.reopen_cache()  # so that it finds the sample's vectors
         _BUILT[key] = best.embedder
         stack.callback(_BUILT.pop, key)
         began = time.monotonic()
@@ -136,7 +135,8 @@ class _Search:
         return (self._format.parse(record, len(self._manifest.labels)) for record in raw)
 
     def _allowed(self, changes: Sequence[Change]) -> list[Change]:
-        return [change for change in changes if self._options.searches(*change.needs)]
+        fitting = (one for one in changes if one.can_be_tuned or not self._asked.for_fine_tuning)
+        return [change for change in fitting if self._options.searches(*change.needs)]
 
     def run(self) -> _Built:
         held = self._first()
@@ -300,8 +300,7 @@ class _Search:
     def _judge(self) -> Judge:
         objective = objective_for(self._manifest)
         labels = [record.labels for record in self._records(TRAIN, self._sampled)]
-        keys = ExampleIndex.read(self._asked.records_folder).group_keys(TRAIN) or itertools.count()
-        groups = np.unique(list(itertools.islice(keys, self._sampled)), return_inverse=True)[1]
+        groups = groups_of(ExampleIndex.read(self._asked.records_folder), TRAIN, self._sampled)
         measure = objective.measure(self._options.measure, self._options.class_weights)
         return Judge(objective, measure, objective.targets(labels, len(self._manifest.labels)), groups)
 

@@ -18,7 +18,9 @@ class ClassifierOptions(FitOptions):
     HEADING = "Classification"
 
     class_weights: bool = setting(
-        False, "Weigh each class equally, however rare.", steps=["fit_classifier", "fine_tune"]
+        False,
+        "Weigh each class equally, however rare.",
+        steps=["extract_features", "fit_classifier", "fine_tune"],
     )
     target_precision: Number | None = setting(
         None,

@@ -24,7 +24,7 @@ class FitOptions(Options):
         "Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or macro-f1; "
         "with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first; with "
         "--class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.",
-        steps=["check_inputs", "fit_classifier", "fine_tune"],
+        steps=["check_inputs", "extract_features", "fit_classifier", "fine_tune"],
     )
     time_limit: Text | None = setting(
         None,

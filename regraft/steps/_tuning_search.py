@@ -1,26 +1,22 @@
-"""The dear end of a classifier's ladder: fine-tuning, and then a new head on the tuned features.
+"""The dear end of a classifier's ladder: fine-tuning, alone and in a blend with a side head.
 
 It starts with the frozen model that fit_classifier finished, and holds that until another is clearly better.
 """
 
 import contextlib
-import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from regraft import storage
-from regraft.checkpoints.strip import strip_head
-from regraft.classification import precision_target, small_data, timing
-from regraft.classification.extraction import Extraction
+from regraft.classification import precision_target, side_head, small_data, timing
 from regraft.classification.features import Features
 from regraft.classification.fitting import InnerOptions
-from regraft.classification.head_candidates import FROZEN
 from regraft.classification.job import ClassifierJob
-from regraft.classification.judging import CLEAR_IN_MEASURE, HeldOut, Judge
+from regraft.classification.judging import CLEAR_IN_MEASURE, HeldOut, Judge, groups_of
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import VALIDATION
 from regraft.errors import RegraftError, describe
@@ -28,15 +24,16 @@ from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.model_card import Epoch, ModelCard
 from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
+from regraft.settings import ClassifierOptions
 from regraft.steps._training import Setup, Training, copy_model
-from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import task_named
 from regraft.training.devices import from_chief
 from regraft.training.loop import Trial
 from regraft.training.protocol import Start
 
 _TUNING = "fine-tuning"
-_REFITTING = "a new head on the tuned features"
+_DEEPER = "fine-tuning every block"
+_BLENDING = "a blend with the tuned network"
 # Mending a quarter of fewer mistakes than this could not be told from luck.
 _FEWEST_MISTAKES = 20
 # Training seldom makes up for a start that is wrong so many times as often as the model that is held.
@@ -44,10 +41,12 @@ _HOPELESS = 1.5
 _TRIAL_SHARE = 0.15
 # Without a limit, the whole search takes about what the recipe would with the backbone that was given.
 _RECIPE_SHARE = 0.9
-# The most of the time that is kept back for a new head.
-_REFIT_SHARE = 0.25
+# A model counts as smaller below this share of another's size.
+_SMALLER = 0.95
 # With time to pass fewer examples than this through the network, training would only have begun.
 _FEWEST_PASSES = 2000
+# Likewise for a dearer recipe, and for each training example. That is two or three epochs.
+_FEWEST_DEEPER_PASSES = 5
 
 
 class TuningSearch:
@@ -69,9 +68,9 @@ class TuningSearch:
         self._task = task_named(manifest.task)
         self._extracted = timing.Extracted.beside(features)
         self._card = ModelCard.read(start)
+        self._is_auto = self._card.made_from.settings["fit_classifier"]["classifier"] == "auto"
         self._held, targets = HeldOut.read(start)
-        keys = ExampleIndex.read(setup.records).group_keys(VALIDATION) or itertools.count()
-        groups = np.unique(list(itertools.islice(keys, len(targets))), return_inverse=True)[1]
+        groups = groups_of(ExampleIndex.read(setup.records), VALIDATION, len(targets))
         objective = objective_for(manifest)
         self._judge = Judge(objective, objective.measure_for(self._card), targets, groups)
         options = setup.options
@@ -84,6 +83,7 @@ class TuningSearch:
         self._is_asked = self._is_required or options.names_recipe() or not options.searches("mode")
         self._is_training = False
         self._folder = start
+        self._winner: tuple[Training, int] | None = None  # with its epoch
         self.is_tuned = False
         self.board = Leaderboard.beside(start)
         self.history = list[Epoch]()
@@ -96,9 +96,9 @@ class TuningSearch:
             with self._trying(_TUNING):
                 if reason := self._why_not():
                     self.board = self.board.passing_over(_TUNING, reason)
-                elif tuned := self._tune(stack):
-                    with self._trying(_REFITTING):
-                        self._refit(tuned)
+                else:
+                    self._tune(stack)
+            self._export()
             yield
 
     @contextlib.contextmanager
@@ -106,10 +106,13 @@ class TuningSearch:
         try:
             yield
         except (RegraftError, MemoryError) as error:
+            setup = self._setup
+            is_optional = setup.options.searches("mode") or setup.clock.is_limited
             # Other workers would wait for this one, and a store may be back for a rerun, which then resumes.
-            is_awaited = self._is_training and self._setup.devices.workers > 1
-            if self._is_required or is_awaited or isinstance(error, storage.StorageError):
+            is_fatal = self._is_training and (setup.devices.workers > 1 or not is_optional)
+            if self._is_required or is_fatal or isinstance(error, storage.StorageError):
                 raise
+            self._is_training = False
             self.board = self.board.passing_over(name, describe(error).splitlines()[0].rstrip("."))
 
     def _seconds_for(self, examples: int) -> float:
@@ -140,16 +143,20 @@ class TuningSearch:
             )
         return ""
 
-    def _tune(self, stack: contextlib.ExitStack) -> str:
-        """Returns the folder of a tuned model that is worth a new head, if there is one."""
-        setup = self._setup
-        options = setup.options
-        began = time.monotonic()
-        linear = f"{self._scratch}/linear"
-        spare = self._spare()
+    def _linear_start(self) -> str:
+        """Returns a model with a linear head. Through a kernel, training's first epoch loses many points."""
+        if not self._is_auto:
+            return self._folder
         update = {"classifier": "logistic", "search": "none"}
-        fitted = options.only(InnerOptions).model_copy(update=update).within(spare / 4)
-        self._task.features.fit_classifier(self._features, self._backbone, linear, fitted, False)
+        options = self._setup.options.only(InnerOptions).model_copy(update=update).within(self._spare() / 4)
+        linear = f"{self._scratch}/linear"
+        self._task.features.fit_classifier(self._features, self._backbone, linear, options, False)
+        return linear
+
+    def _tune(self, stack: contextlib.ExitStack) -> None:
+        setup = self._setup
+        began = time.monotonic()
+        linear = self._linear_start()
         errors = [1 - self._judge.score(logits) for logits in (HeldOut.read(linear).logits, self._held)]
         may_give_up = not (setup.clock.is_limited or self._is_asked)
         if may_give_up and errors[0] > _HOPELESS * errors[1]:
@@ -157,45 +164,41 @@ class TuningSearch:
                 f"it would start from {1 - errors[0]:.4f}, too far below the {1 - errors[1]:.4f} that is held"
             )
             self.board = self.board.passing_over(_TUNING, why)
-            return ""
-        refitting = self._refit_seconds()
+            return
         training = Training(setup, Start(linear), began)
-        most = min(_RECIPE_SHARE / self._extracted.relative_work, 1)
-        trial = Trial(_TRIAL_SHARE, self._is_promising, most) if may_give_up else None
-        self._is_training = True
-        stack.enter_context(training.fitted(trial, refitting + self._to_cross_validate()))
-        self._is_training = False
-        position = training.position
-        self.history = position.history
-        self.settings = training.job.made_from.settings
-        if setup.devices.worker or (len(position.history) < 2 and not self._is_required):
-            return ""
         job = training.job
         assert isinstance(job, ClassifierJob)
-        was_trial = trial and position.steps <= math.ceil(trial.share * position.planned)
-        name = "fine-tuned briefly" if was_trial else "fine-tuned"
-        best = job.keep(position.best_epoch or 0)
-        if not (best or self._is_required):
-            last = training.candidate(name, position.history[-1].epoch)
-            self.board = self.board.plus([last.model_copy(update={"outcome": "no better than its start"})])
-            return ""
-        tuned = f"{self._scratch}/tuned"
-        # With a target, it must also answer as often.
-        answers = precision_target.coverage(job.rules) >= precision_target.coverage(self._held_rules)
-        if self._manifest.cross_validated:
-            # It would cost the model the held-out examples, which a head learns from too.
-            answers = small_data.beats_the_head(
-                [self._card.history[0], position.history[best]], best, len(self._held)
-            )
-        logits = job.held_out().logits
-        candidate = self._judged(training.candidate(name, best), logits, answers)
-        is_refitted = bool(refitting) and not was_trial
-        card = None
-        if candidate.chosen or is_refitted:
-            storage.make_private(tuned)
-            card = training.export(tuned, best)
-        self._add(candidate, logits, tuned, card)
-        return tuned if is_refitted else ""
+        # A target precision and small data rest on the plain network's answers.
+        if self._is_auto and not (setup.options.target_precision or self._manifest.cross_validated):
+            with self._trying(_BLENDING):
+                options = setup.options.only(ClassifierOptions).within(self._spare() / 8)
+                job.side = side_head.fit(self._features, job.frozen_blocks, options, self._judge.measure)
+        most = min(_RECIPE_SHARE / self._extracted.relative_work, 1)
+        trial = Trial(_TRIAL_SHARE, self._is_promising, most) if may_give_up else None
+        self._train(stack, training, "fine-tuned", trial)
+        if job.deeper and setup.clock.is_limited and not self._is_required:
+            with self._trying(_DEEPER):
+                self._tune_deeper(stack, linear, job)
+
+    def _tune_deeper(self, stack: contextlib.ExitStack, linear: str, job: ClassifierJob) -> None:
+        if self._spare() < self._seconds_for(_FEWEST_DEEPER_PASSES * job.examples):
+            self.board = self.board.passing_over(_DEEPER, "there is no time for it")
+            return
+        setup = replace(self._setup, options=self._setup.options.model_copy(update=job.deeper))
+        self._train(stack, Training(setup, Start(linear)), "fine-tuned in every block")
+
+    def _train(
+        self, stack: contextlib.ExitStack, training: Training, name: str, trial: Trial | None = None
+    ) -> None:
+        self._is_training = True
+        stack.enter_context(training.fitted(trial, self._to_cross_validate()))
+        self._is_training = False
+        position = training.position
+        self.history = [self._card.history[0], *position.history[1:]]
+        self.settings = {"fine_tune": training.job.recipe.model_dump()}
+        if not self._setup.devices.worker and (len(position.history) > 1 or self._is_required):
+            was_trial = trial and position.steps <= math.ceil(trial.share * position.planned)
+            self._offer(training, f"{name} briefly" if was_trial else name)
 
     def _is_promising(self, history: Sequence[Epoch]) -> bool:
         start, *_, last = (epoch.validation.value for epoch in history)
@@ -205,67 +208,79 @@ class TuningSearch:
         # The rest is expected to gain as much again as the trial surely did.
         return last + (last - start - error) > held + CLEAR_IN_MEASURE * error
 
-    def _judged(self, candidate: Candidate, logits: np.ndarray, may_win: bool = True) -> Candidate:
-        gain = self._judge.gain(logits, self._held)
-        return candidate.model_copy(
-            update={"outcome": gain.describe(), "chosen": self._is_required or (gain.is_clear and may_win)}
-        )
+    def _offer(self, training: Training, name: str) -> None:
+        """Judges a trained network, and then its blend."""
+        job = training.job
+        assert isinstance(job, ClassifierJob)
+        history = training.position.history
+        best = job.keep(training.position.best_epoch or 0)
+        if not (best or self._is_required):
+            last = training.candidate(name, history[-1].epoch)
+            self.board = self.board.plus([last.model_copy(update={"outcome": "no better than its start"})])
+            return
+        # With a target, it must also answer as often.
+        may_win = precision_target.coverage(job.rules) >= precision_target.coverage(self._held_rules)
+        if self._manifest.cross_validated:
+            # It would cost the model the held-out examples, which a head learns from too.
+            may_win = small_data.beats_the_head([self._card.history[0], history[best]], best, len(self._held))
+        tuned = training.candidate(name, best)
+        if self._wins(tuned, job.held_out().logits, may_win):
+            self._winner = training, best
+        if job.side:
+            blend = job.blend()
+            logits = blend.calibration.apply(blend.outputs.logits)
+            described = {
+                "candidate": f"{tuned.candidate}, with {'n-grams' if job.side.ngrams else 'lower blocks'}",
+                "score": blend.calibration.score.value,
+                "seconds": 0,
+                "size_mb": tuned.size_mb + job.side.megabytes(),
+                "latency_ms": tuned.latency_ms + self._extracted.ngram_ms * bool(job.side.ngrams),
+            }
+            if self._wins(tuned.model_copy(update=described), logits):
+                job.adopt(blend)
+                self._winner = training, best
 
-    def _add(self, candidate: Candidate, logits: np.ndarray, folder: str, card: ModelCard | None) -> None:
-        self.board = self.board.plus([candidate])
-        if candidate.chosen and card:
-            self._held = logits
-            self._card = card
+    def _export(self) -> None:
+        """Writes a trained winner. If that fails, the frozen model is still whole."""
+        if not self._winner:
+            return
+        training, best = self._winner
+        judged = self.board
+        self.board = Leaderboard.beside(self._folder)
+        with self._trying(_TUNING):
+            storage.make_private(folder := f"{self._scratch}/tuned")
+            self._card = training.export(folder, best)
             self._folder = folder
+            self.board = judged
             self.is_tuned = True
 
-    def _refit_seconds(self) -> float:
-        """Returns the time that a new head would take, or 0 if there is to be none."""
-        setup = self._setup
-        is_auto = self._card.made_from.settings["fit_classifier"]["classifier"] == "auto"
-        # A head on features that were trained on its examples could not show a target by its folds.
-        if (
-            not is_auto
-            or setup.options.target_precision
-            or self._manifest.cross_validated
-            or setup.devices.workers > 1
-        ):
-            return 0
-        total = self._manifest.written
-        seconds = self._seconds_for(total) + 3 * total * timing.SECONDS_PER_FITTED_EXAMPLE
-        seconds += timing.to_finish(self._extracted.build_seconds, False)
-        return seconds if seconds < _REFIT_SHARE * self._spare() else 0
-
-    def _refit(self, tuned: str) -> None:
-        setup = self._setup
-        began = time.monotonic()
-        backbone, features, model = (
-            f"{self._scratch}/{name}" for name in ("backbone", "features", "refitted")
+    def _wins(self, candidate: Candidate, logits: np.ndarray, may_win: bool = True) -> bool:
+        """Adds a candidate to the board. A lead that may be luck does for a smaller one, or one asked for."""
+        gain = self._judge.gain(logits, self._held)
+        held = self.board.winner()
+        is_smaller = held and candidate.size_mb < _SMALLER * held.size_mb
+        is_cheaper = held and is_smaller and candidate.latency_ms <= held.latency_ms
+        is_wanted = self._is_asked and not self._winner
+        wins = (
+            gain.is_clear
+            or (is_wanted and (gain.value, gain.fall) > (0, 0))
+            or (is_cheaper and gain.value >= 0 < gain.fall)
         )
-        strip_head(tuned, backbone)
-        search = "ngrams" if setup.options.searches("ngrams") else "none"
-        update: dict[str, Any] = {"classifier": "auto", "search": search, "time_limit": None}
-        fitted = setup.options.only(InnerOptions).model_copy(update=update)
-        # The cache saves evaluate from passing the test split through the network again.
-        cache = FeatureCache(setup.work, setup.options.feature_cache_gb)
-        asked = Extraction(setup.records, backbone, features, cache=cache, join_blocks=True, search=fitted)
-        own = setup.options.model_copy(update={"image_size": None}).only(self._task.settings)
-        self._task.features.extract_features(asked, own)
-        self._task.features.fit_classifier(features, backbone, model, fitted, True)
-        winner = Leaderboard.read(model).winner()
-        assert winner
-        name = f"{self._extracted.name}, fine-tuned, new head{winner.candidate.partition(FROZEN)[2]}"
-        candidate = winner.model_copy(update={"candidate": name, "seconds": time.monotonic() - began})
-        trained = ModelCard.read(tuned)
-        card = ModelCard.read(model)
-        settings = trained.made_from.settings | {"fit_classifier": card.made_from.settings["fit_classifier"]}
-        update = {key: getattr(trained, key) for key in ("history", "best_epoch", "trained_on")}
-        update["made_from"] = trained.made_from.model_copy(update={"settings": settings})
-        logits = HeldOut.read(model).logits
-        self._add(self._judged(candidate, logits), logits, model, card.model_copy(update=update))
+        chosen = self._is_required or bool(wins and may_win)
+        self.board = self.board.plus(
+            [candidate.model_copy(update={"outcome": gain.describe(), "chosen": chosen})]
+        )
+        self._held = logits if chosen else self._held
+        return chosen
 
     def write(self, folder: str) -> None:
-        """Copies the winner, with the leaderboard."""
+        """Copies the winner, with the leaderboard. A frozen one's card shows any training that it beat."""
         copy_model(self._folder, folder)
         self.board.write(folder)
-        self._card.write(folder)
+        card = self._card
+        if self.history and not self.is_tuned:
+            made_from = card.made_from.model_copy(
+                update={"settings": card.made_from.settings | self.settings}
+            )
+            card = card.model_copy(update={"history": self.history, "made_from": made_from})
+        card.write(folder)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from regraft import clock, progress, storage
 from regraft.clock import Clock
-from regraft.data.splits import VALIDATION
 from regraft.evaluation.leaderboard import Leaderboard
 from regraft.model_card import Epoch, ModelCard
 from regraft.records.manifest import Manifest
@@ -64,6 +63,7 @@ def fine_tune(
     """Trains and writes a model folder. Resume state and logs go to `work`; without it they are not kept."""
     running = running or Clock(options.seconds)
     from regraft.classification import small_data
+    from regraft.classification.judging import HELD_OUT
     from regraft.steps._training import Setup
     from regraft.training.devices import aborting_if_peer_lost, from_chief, visible_devices
 
@@ -75,24 +75,13 @@ def fine_tune(
             progress.note("No fine-tuning: the data is too small to hold enough of it out")
             if not setup.devices.worker:
                 _fit_head(frozen, start, out, options, [], {}, Leaderboard.beside(start.folder))
-        elif frozen and _is_search(start, options):
+        elif frozen and os.path.isfile(f"{start.folder}/{HELD_OUT}"):
             _search(setup, start, frozen, out, scratch)
         else:
-            _train(setup, start, frozen if manifest.cross_validated else None, out)
+            _train(setup, start, out)
         # The other workers wait for the model.
         from_chief(setup.devices, [0.0])
     return ModelCard.read(out)
-
-
-def _is_search(start: Start, options: TaskSettings) -> bool:
-    """Tells whether the start is held as a candidate, while training goes on from a linear head."""
-    from regraft.classification.judging import HELD_OUT
-
-    if not os.path.isfile(f"{start.folder}/{HELD_OUT}"):
-        return False
-    # Training would drop these.
-    has_extras = ModelCard.read(start.folder).network.keys() & {"ngrams", "flips"}
-    return bool(options.searches("mode") or options.time_limit or has_extras)
 
 
 def _search(setup: "Setup", start: Start, frozen: Frozen, out: str, scratch: str) -> None:
@@ -109,31 +98,22 @@ def _search(setup: "Setup", start: Start, frozen: Frozen, out: str, scratch: str
                 search.write(staging)
 
 
-def _train(setup: "Setup", start: Start, frozen: Frozen | None, out: str) -> None:
-    """Trains as the settings say. With `frozen`, a head on every example stays unless clearly beaten."""
-    from regraft.classification import small_data
+def _train(setup: "Setup", start: Start, out: str) -> None:
+    """Trains as the settings say, where there is no frozen model to hold."""
     from regraft.steps._training import Training
 
-    manifest = Manifest.read(setup.records)
     training = Training(setup, start)
     with training.fitted():
         if setup.devices.worker:
             return
         history = training.position.history
-        best = training.position.best_epoch or 0
-        validated = manifest.split(VALIDATION).examples
-        keeps_head = frozen and not small_data.beats_the_head(history, best, validated)
-        best = best if keeps_head else training.job.keep(best)
+        best = training.job.keep(training.position.best_epoch or 0)
         board = Leaderboard.beside(start.folder)
-        if task_named(manifest.task).frozen_features and history[-1].epoch:
+        if task_named(Manifest.read(setup.records).task).frozen_features and history[-1].epoch:
             tuned = training.candidate(
                 "fine-tuned" if start.folder else "from scratch", best or history[-1].epoch
             )
-            board = board.plus([tuned.model_copy(update={"chosen": bool(best) and not keeps_head})])
-        if frozen and keeps_head:
-            progress.note(f"Keeping a head: no epoch clearly beat it on {validated:,} validation examples")
-            _fit_head(frozen, start, out, setup.options, history, training.job.made_from.settings, board)
-            return
+            board = board.plus([tuned.model_copy(update={"chosen": bool(best)})])
         cause = ": no epoch beat it" if len(history) > 1 else ""
         progress.note(f"Keeping epoch {best}" if best else f"Keeping the starting model{cause}")
         with outputs.staged(out, ModelCard.FILE) as staging:
@@ -157,7 +137,7 @@ def _fit_head(
     card = ModelCard.read(start.folder)
     classifier = card.made_from.settings["fit_classifier"]["classifier"]
     # The heads are tried again, on folds.
-    tuned = [one for one in board.candidates if "fine-tuned" in one.candidate]
+    tuned = board.candidates[len(Leaderboard.beside(start.folder).candidates) :]
     fitted = {"classifier": classifier, "history": history, "training": training}
     fitted["board"] = board.model_copy(update={"candidates": tuned})
     final = FinalOptions(**dict(options.only(ClassifierOptions)) | fitted)

@@ -12,8 +12,7 @@ from support.pytorch import in_pytorch
 from support.release_files import command, read_json
 from support.spec_runner import compiled, execute
 from support.text_models import probabilities
-from support.tiny_bert import COLOURS, THINGS
-from support.tiny_texts import AWKWARD, write_csv, write_encoder
+from support.tiny_texts import AWKWARD, ordered_texts, write_csv, write_encoder
 from tokenizers import Tokenizer
 
 import regraft
@@ -77,21 +76,10 @@ def test_the_cheapest_of_the_best_is_chosen(in_features, in_ngrams, alone, expec
     assert kind(cross_validate("logistic", train, np.arange(400), ACCURACY, alone).choice.trial) == expected
 
 
-def ordered(count):
-    """The label is whether "old" comes just before "cat", which the mean of the tokens hardly shows."""
-    rng, rows = np.random.default_rng(0), {}
-    while len(rows) < count:
-        words = list(rng.choice([*COLOURS, "the", "is", "what", *THINGS[1:]], 7))
-        label = ["before", "after"][len(rows) % 2]
-        words.insert(rng.integers(8), "old cat" if label == "before" else "cat old")
-        rows[" ".join(words)] = label
-    return list(rows.items())
-
-
 @pytest.fixture(scope="module", params=["model,mode,ngrams", "ngrams"])
 def out(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("ngrams")
-    values = {"data": write_csv(root / "a.csv", ordered(240)), "model": write_encoder(root / "bert")}
+    values = {"data": write_csv(root / "a.csv", ordered_texts(240)), "model": write_encoder(root / "bert")}
     values |= {"work": root / "work", "results": root / "out", "split": "60/20/20", "search": request.param}
     pipeline = regraft.pipelines.text_classification("features")
     execute(compiled(pipeline), root / "steps", {name: str(value) for name, value in values.items()})

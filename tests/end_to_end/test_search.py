@@ -84,13 +84,9 @@ def run(root, out, **parameters):
     return {row["candidate"].partition(", ")[2]: row for row in rows}, read_json(out / "model/model.json")
 
 
-def test_fine_tuning_that_clearly_gains_wins_and_a_new_head_that_ties_does_not(root, tmp_path):
+def test_fine_tuning_that_clearly_gains_wins(root, tmp_path):
     rows, card = run(root, tmp_path)
-    assert {name: row["chosen"] for name, row in rows.items()} == {
-        "frozen": "false",
-        "fine-tuned": "true",
-        "fine-tuned, new head": "false",
-    }
+    assert {name: row["chosen"] for name, row in rows.items()} == {"frozen": "false", "fine-tuned": "true"}
     assert float(rows["frozen"]["score"]) < 0.8 < 0.95 < read_json(tmp_path / "metrics.json")["accuracy"]
     assert card["best_epoch"] > 0
     assert not list(tmp_path.glob("model/*.npz")) + list(tmp_path.glob("work/resume/*/*.npz"))
@@ -118,3 +114,15 @@ def test_a_candidate_that_diverges_leaves_the_frozen_model(root, tmp_path):
     rows, card = run(root, tmp_path, learning_rate=1e38)
     assert (list(rows), card["best_epoch"]) == (["frozen"], 0)
     assert "is not finite" in read_json(tmp_path / "model/leaderboard.json")["passed_over"][0]
+
+
+@pytest.mark.slow
+def test_with_time_a_transformer_is_tuned_at_its_top_and_then_in_every_block(root, backbones, tmp_path):
+    files = {
+        f"{'ab'[n % 2]}/{n}.png": speckled(n, (124 + 4 * (n % 2), 128, 128), (32, 32)) for n in range(160)
+    }
+    data = write_files(tmp_path / "photos", files)
+    rows, _ = run(root, tmp_path / "out", data=data, model=backbones["dinov2"], time_limit="1h")
+    assert list(rows)[:2] == ["frozen", "fine-tuned"]
+    assert list(rows)[-1] == "fine-tuned in every block"
+    assert [row["chosen"] for row in rows.values()].count("true") == 1

@@ -20,6 +20,17 @@ def labelled(count, several=False, seed=0):
     return list(rows.items())
 
 
+def ordered_texts(count):
+    """The label is whether "old" comes just before "cat", which the mean of the tokens hardly shows."""
+    rng, rows = np.random.default_rng(0), {}
+    while len(rows) < count:
+        words = list(rng.choice([*COLOURS, "the", "is", "what", *THINGS[1:]], 7))
+        label = ["before", "after"][len(rows) % 2]
+        words.insert(rng.integers(8), "old cat" if label == "before" else "cat old")
+        rows[" ".join(words)] = label
+    return list(rows.items())
+
+
 def write_csv(path, rows, header=("text", "label"), **dialect):
     with open(path, "w", newline="", encoding="utf-8") as file:
         csv.writer(file, **dialect).writerows([header, *rows] if header else rows)

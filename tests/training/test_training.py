@@ -120,7 +120,8 @@ def test_a_float16_overflow_skips_the_step_on_every_replica(records, fitted):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "augmentation"), [("dinov2", "tokens"), sweep("vit", "crop"), sweep("resnet", "crop")]
+    ("family", "augmentation"),
+    [("dinov2", "tokens"), sweep("dinov2", "patches"), sweep("vit", "crop"), sweep("resnet", "crop")],
 )
 def test_only_the_top_block_trains_and_every_saved_form_gives_its_outputs(
     records, backbones, tmp_path, family, augmentation
@@ -316,7 +317,9 @@ class InterruptedJob:
             yield batch
 
 
-@pytest.mark.parametrize(("family", "augmentation"), [sweep("dinov2", "tokens"), ("keras", "crop-flip")])
+@pytest.mark.parametrize(
+    ("family", "augmentation"), [sweep("dinov2", "tokens"), sweep("vit", "patches"), ("keras", "crop-flip")]
+)
 def test_a_run_cut_within_an_epoch_resumes_with_the_same_examples_and_weights(
     records, fit, tmp_path, family, augmentation
 ):

@@ -38,6 +38,8 @@ class KernelShape(Value):
 
     inputs: int  # how many values it reads, from the end of a feature vector
     centres: int
+    # Whether it reads them from the start instead, and the last layer reads the features too.
+    lower: bool = Field(default=False, exclude_if=lambda lower: not lower)
 
 
 class Architecture(Value):

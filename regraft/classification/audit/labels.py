@@ -12,6 +12,7 @@ from regraft.classification.heads.head_search import logits_of
 from regraft.classification.heads.ngram_ridge import NGRAMS
 from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.vector_file import UnitVectors
+from regraft.data.splits import FOLDS
 from regraft.evaluation.measures import MICRO_F1
 from regraft.objectives import MULTI_LABEL, SINGLE_LABEL, label_thresholds
 from regraft.objectives.calibration import calibrate, validation_limit
@@ -25,7 +26,6 @@ _MAX_COUNTABLE_RATE = 0.8 * MAX_RATE
 _MIN_AGREEMENT = 1 / 3
 # Features that agree with more labels than this are not worth the time that n-grams take.
 _STRONG_AGREEMENT = 0.8
-_FOLDS = 5
 
 Selection = slice | np.ndarray
 
@@ -83,12 +83,12 @@ def _with_ngrams(
     """Where the features are weak, blends their scores with those of n-grams fitted without each fold."""
     count = len(labels)
     first = slice(_MAX_FITTED)
-    if count < _FOLDS or (scores(first).argmax(axis=1) == labels[first]).mean() > _STRONG_AGREEMENT:
+    if count < FOLDS or (scores(first).argmax(axis=1) == labels[first]).mean() > _STRONG_AGREEMENT:
         return scores
     problem = Problem(np.zeros((count, 1), np.float32), labels, classes, 1, ngrams=ngrams)
     others = np.empty((count, classes), np.float32)
-    for number in range(_FOLDS):
-        fold = np.arange(count) % _FOLDS == number
+    for number in range(FOLDS):
+        fold = np.arange(count) % FOLDS == number
         (head,) = NGRAMS.fit(problem.only(~fold), NGRAMS.grid)
         others[fold] = logits_of(head, problem.only(fold))
 

@@ -13,7 +13,8 @@ from regraft.classification.heads.problem import HeadKind
 from regraft.classification.judging import Gain, Judge
 from regraft.objectives.calibration import Calibration
 
-_NGRAM_SHARES = (0.2, 0.35, 0.5, 0.65, 0.8)
+# Of a blend's calibrated logits, that may come from its second head.
+SHARES = (0.2, 0.35, 0.5, 0.65, 0.8)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def climb(logits: Mapping[Trial, np.ndarray], judge: Judge, balanced: bool, ngra
     trials = [calibrated(NGRAM_TRIAL)] if NGRAM_TRIAL in logits and (ngrams_alone or not dense) else []
     trials += map(calibrated, dense)
     if len(logits) > 1:
-        blends = (calibrated(replace(dense[0], ngram_share=share)) for share in _NGRAM_SHARES)
+        blends = (calibrated(replace(dense[0], ngram_share=share)) for share in SHARES)
         trials.append(min(blends, key=lambda pair: pair[1].score.loss))
     rungs = []
     held = None

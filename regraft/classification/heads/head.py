@@ -16,16 +16,17 @@ _MOST_TOKENS = 260_000
 class Centres:
     """The centres of an RBF kernel: exp(cos - 1) of standardised features, which is exp(-distance² / 2).
 
-    They may cover only the end of a feature vector, which is the last block's part.
+    They may cover only the end of a feature vector, which is the last block's part, or if `lower` its start.
     """
 
     mean: np.ndarray
     scale: np.ndarray
     directions: np.ndarray  # a column of unit length for each centre
+    lower: bool = False
 
     def similarities(self, vectors: np.ndarray) -> np.ndarray:
-        standard = (vectors[:, -len(self.mean) :] - self.mean) / self.scale
-        return np.exp(unit_rows(standard) @ self.directions - 1)
+        read = vectors[:, : len(self.mean)] if self.lower else vectors[:, -len(self.mean) :]
+        return np.exp(unit_rows((read - self.mean) / self.scale) @ self.directions - 1)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Ngrams:
 
 @dataclass(frozen=True)
 class Head:
-    """A dense layer on the features or on their similarities to some centres, and one on any n-grams."""
+    """A dense layer on the features, their similarities to some centres, or both; and one on any n-grams."""
 
     kernel: np.ndarray
     bias: np.ndarray
@@ -51,8 +52,10 @@ class Head:
     ngrams: Ngrams | None = None
 
     def logits(self, vectors: np.ndarray, ngrams: sparse.csr_array | None = None) -> np.ndarray:
-        inputs = self.centres.similarities(vectors) if self.centres else vectors[:, -len(self.kernel) :]
-        return inputs @ self.kernel + self.bias + (self.ngrams.logits(ngrams) if self.ngrams else 0)
+        # The layer reads the end of these, as far back as it is wide.
+        inputs = np.c_[vectors, self.centres.similarities(vectors)] if self.centres else vectors
+        dense = inputs[:, -len(self.kernel) :] @ self.kernel + self.bias
+        return dense + (self.ngrams.logits(ngrams) if self.ngrams else 0)
 
     def scaled(self, factor: float | np.ndarray, shift: float | np.ndarray = 0.0) -> "Head":
         kernel = (self.kernel * factor).astype(self.kernel.dtype)
@@ -61,7 +64,9 @@ class Head:
         return replace(self, kernel=kernel, bias=bias, ngrams=ngrams)
 
     def plus(self, other: "Head") -> "Head":
-        """Adds the logits of a head that reads only n-grams."""
+        """Adds the logits of a head that reads only n-grams, or to a linear head those of a kernel head."""
+        if other.centres:
+            return Head(np.r_[self.kernel, other.kernel], self.bias + other.bias, other.centres)
         return replace(self, bias=self.bias + other.bias, ngrams=other.ngrams)
 
     def megabytes(self) -> float:

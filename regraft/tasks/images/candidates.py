@@ -31,7 +31,7 @@ CHANGES = (
         megabytes=346,
         cost=3.6,
     ),
-    Change("flips", ("view",), {"flips": True}, needs_time=True),
+    Change("flips", ("view",), {"flips": True}, needs_time=True, can_be_tuned=False),
 )
 FALLBACKS = tuple(
     Change("a smaller size", ("size",), {"scale": n / 16}) for n in (14, 12, 10, 8, 7, 6, 5, 4, 3)

@@ -4,7 +4,7 @@ import functools
 
 from regraft import progress, storage
 from regraft.backbones.vision import identify
-from regraft.backbones.vision.base import Architecture, KernelShape
+from regraft.backbones.vision.base import Architecture
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification.extraction import Extraction, View
 from regraft.classification.features import Features
@@ -21,7 +21,7 @@ from regraft.storage.cache import local_folder
 from regraft.tasks.images import candidates
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network import files
-from regraft.tasks.images.network.classifier import Network
+from regraft.tasks.images.network.classifier import Network, kernel_shape
 from regraft.tasks.images.network.embedder import frozen_embedder
 from regraft.tasks.images.settings import ImageSettings
 from regraft.tasks.images.tf_data import extractor
@@ -75,10 +75,8 @@ def fit_classifier(
 def _assemble(
     saved_model: bool, backbone: str, features: Features, head: Head, ngrams_only: bool, joined: list[int]
 ) -> Assembled:
-    centres = head.centres
-    kernel = centres and KernelShape(inputs=len(centres.mean), centres=centres.directions.shape[1])
     extracted = Architecture.model_validate(features.architecture)
-    architecture = extracted.model_copy(update={"joined_blocks": joined, "kernel": kernel})
+    architecture = extracted.model_copy(update={"joined_blocks": joined, "kernel": kernel_shape(head)})
     network = Network.pretrained(architecture, backbone, len(features.labels))
     network.set_head(head)
 

@@ -10,6 +10,10 @@ from regraft.training.protocol import Recipe
 # A small data set gets more epochs, up to this many, so that there are enough steps to learn from.
 _MIN_STEPS = 300
 _MAX_EPOCHS = 20
+# With the time for it, a transformer then trains all its blocks on real crops. The clock cuts the epochs.
+DEEPER = {"augmentation": "patches", "epochs": _MAX_EPOCHS}
+# Of the rate for the top blocks alone.
+_ALL_BLOCKS_RATE = 0.3
 
 
 class ImageRecipe(Recipe):
@@ -21,8 +25,10 @@ class ImageRecipe(Recipe):
 
 
 def check_options(options: ImageSettings, architecture: Architecture, from_scratch: bool) -> None:
-    if options.augmentation == "tokens" and not architecture.traits.caches_activations:
-        raise RegraftError("--augmentation tokens needs a transformer like ViT or DINOv2. Use crop-flip.")
+    if options.augmentation in ("tokens", "patches") and not architecture.traits.caches_activations:
+        raise RegraftError(
+            f"--augmentation {options.augmentation} needs a transformer like ViT or DINOv2. Use crop-flip."
+        )
     if options.trainable_blocks and from_scratch:
         raise RegraftError("From scratch, every block must be trained. Leave out --trainable-blocks.")
     if (options.trainable_blocks or 0) > architecture.blocks:
@@ -30,7 +36,8 @@ def check_options(options: ImageSettings, architecture: Architecture, from_scrat
 
 
 def _batch_size(options: ImageSettings, examples: int, gpu: bool) -> int:
-    return min(options.batch_size or (64 if gpu else 32), max(examples, 1))
+    usual = 64 if gpu else 16 if options.augmentation == "patches" else 32
+    return min(options.batch_size or usual, max(examples, 1))
 
 
 def epochs_for(options: ImageSettings, examples: int, from_scratch: bool, gpu: bool) -> int:
@@ -50,10 +57,12 @@ def decide(
     """Fills in the settings that the user left out, for training on so many examples."""
     check_options(options, architecture, from_scratch)
     family = architecture.traits
-    use_cache = family.caches_activations and not gpu
+    on_patches = options.augmentation == "patches"
+    use_cache = family.caches_activations and not (gpu or on_patches)
     batch_size = _batch_size(options, examples, gpu)
     epochs = epochs_for(options, examples, from_scratch, gpu)
-    tuning_rate = family.gpu_learning_rate if gpu else family.cpu_learning_rate
+    cpu_rate = family.cpu_learning_rate * (_ALL_BLOCKS_RATE if on_patches else 1)
+    tuning_rate = family.gpu_learning_rate if gpu else cpu_rate
     learning_rate = family.scratch_learning_rate if from_scratch else tuning_rate
     return ImageRecipe.from_options(
         options,

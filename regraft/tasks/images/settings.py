@@ -11,7 +11,7 @@ from regraft.settings.classifier import search_of
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 
-Augmentation = Literal["tokens", "strong", "crop-flip", "crop", "none"]
+Augmentation = Literal["tokens", "patches", "strong", "crop-flip", "crop", "none"]
 RawType = Literal["uint8", "uint16", "int32", "int64", "float16", "float32", "float64"]
 
 

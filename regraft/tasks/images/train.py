@@ -37,6 +37,7 @@ from regraft.training.protocol import Batch, Devices, Start
 
 _MAX_CHECKED_RECORDS = 50_000
 _MAX_PATCH_TOKENS = 64
+_MAX_CROPPED_PATCHES = 128
 _MIN_AREA = 0.5
 # Where a label may be anywhere in the image, a smaller crop would often lose it.
 _NEARLY_WHOLE_AREA = 0.85
@@ -74,10 +75,13 @@ class ImageJob(ClassifierJob):
         else:
             self.network.freeze_for_fine_tuning(self.recipe.trainable_blocks)
             self.network.scale_logits(self._objective.initial_logit_scale)
+        self.frozen_blocks = architecture.blocks - self.recipe.trainable_blocks
+        self.block_width = self.network.features.output_shape[-1] // (len(architecture.joined_blocks) + 1)
         model = self.network.model
         self.trainable: Sequence[keras.Variable] = model.trainable_variables
         self.state = model.variables if architecture.traits.stateful else self.trainable
 
+        self.deeper = recipe.DEEPER if self.frozen_blocks and not options.names_recipe() else {}
         self._activations: ActivationCache | None = None
         if self.recipe.augmentation == "tokens":
             blocks = self.recipe.trainable_blocks
@@ -97,6 +101,10 @@ class ImageJob(ClassifierJob):
             rng = np.random.default_rng([self.recipe.seed, epoch, 1 + step, self._devices.worker])
             inputs = self._augmented([row.data for row in rows], rng)
             arrays = {"inputs": inputs, "labels": self._targets(rows)}
+            if self.recipe.augmentation == "patches":
+                architecture = self.network.architecture
+                shape = len(rows), architecture.traits.token_shape(architecture)[0]
+                arrays["kept"] = _some_tokens(shape, architecture.prefix_tokens, _MAX_CROPPED_PATCHES, rng)
             if len(local) == len(raw):
                 return arrays
             # Other machines' rows are never looked at, so any will do in their place.
@@ -118,9 +126,9 @@ class ImageJob(ClassifierJob):
         spec = self._spec
         if kind == "strong":
             return np.stack([augmentation.strongly_augmented_view(data, spec, rng) for data in images])
-        if kind in ("crop", "crop-flip"):
-            flip = kind == "crop-flip"
-            area = _NEARLY_WHOLE_AREA if self._objective.needs_whole_input else _MIN_AREA
+        if kind in ("crop", "crop-flip", "patches"):
+            flip = kind != "crop"
+            area = _NEARLY_WHOLE_AREA if self._objective.needs_whole_input or kind == "patches" else _MIN_AREA
             return np.stack(
                 [augmentation.random_resized_crop(data, spec, rng, flip, area) for data in images]
             )
@@ -130,10 +138,8 @@ class ImageJob(ClassifierJob):
         # Patch dropout: the prefix tokens and a sample of the patches, so each epoch sees a new, cheap view.
         pooled = self.network.pooled_rows(self.recipe.trainable_blocks)
         prefix = pooled + self.network.architecture.prefix_tokens
-        draws = rng.random(inputs.shape[:2])
-        draws[:, :prefix] = np.arange(-prefix, 0)
         patches = min(_MAX_PATCH_TOKENS, max(1, int((inputs.shape[1] - pooled) * self.recipe.patch_share)))
-        kept = draws.argsort(axis=1)[:, : prefix + patches]
+        kept = _some_tokens(inputs.shape[:2], prefix, patches, rng)
         return np.take_along_axis(inputs, kept[..., None], axis=1)
 
     def _features(self, network: Network, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
@@ -143,10 +149,13 @@ class ImageJob(ClassifierJob):
 
     def _logits_and_features(self, network: Network, inputs: tf.Tensor) -> tf.Tensor:
         features = self._features(network, inputs)
-        return tf.concat([network.classify(features), network.last_block(features)], axis=1)
+        return tf.concat([network.classify(features), features], axis=1)
 
     def losses(self, batch: Batch) -> tf.Tensor:
-        features = self._features(self.network, batch["inputs"], training=True)
+        if "kept" in batch:
+            features = self.network.run_on_patches(tf.cast(batch["inputs"], tf.float32), batch["kept"])
+        else:
+            features = self._features(self.network, batch["inputs"], training=True)
         return self._objective.losses(self.network.classify(features), batch["labels"], self._class_weights)
 
     def infer(self, records: Sequence[Record]) -> np.ndarray:
@@ -160,11 +169,16 @@ class ImageJob(ClassifierJob):
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
         # A copy in float32 and outside any strategy, so that the files load on any machine.
         labels = self._manifest.labels
-        copy = self.network.float32_copy()
-        calibration = self._calibrated()[0]
-        copy.scale_logits(calibration.factor, calibration.shift)
+        copy = self.network.float32_copy().with_head(self._finished(self.network.get_head()))
         files.write_network(copy, labels, folder, True, self._objective, self.observe().thresholds)
         return labels, copy.architecture.model_dump()
+
+
+def _some_tokens(shape: Sequence[int], prefix: int, patches: int, rng: np.random.Generator) -> np.ndarray:
+    """Takes the numbers of images and of tokens. Returns each image's prefix, and a sample of its patches."""
+    draws = rng.random(shape)
+    draws[:, :prefix] = np.arange(-prefix, 0)
+    return draws.argsort(axis=1)[:, : prefix + patches].astype(np.int32)
 
 
 def build(

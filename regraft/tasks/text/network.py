@@ -141,11 +141,9 @@ class TextNetwork(Encoder):
             return logits
         return logits + ngrams.logits_in_graph(inputs["input_ids"], inputs["attention_mask"], self.ngrams)
 
-    def scale_logits(self, factor: Any, shift: Any = 0.0) -> None:
-        kernel = self.variables["head.weight"]
-        bias = self.variables["head.bias"]
-        kernel.assign((kernel.numpy() * factor).astype(np.float32))
-        bias.assign((bias.numpy() * factor + shift).astype(np.float32))
+    def scale_logits(self, factor: float) -> None:
+        for name in ("head.weight", "head.bias"):
+            self.variables[name].assign(self.variables[name].numpy() * factor)
 
 
 def write_saved_model(

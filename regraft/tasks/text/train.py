@@ -7,10 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification.features import continued, provenance
-from regraft.classification.heads.head import Head
+from regraft.classification.heads.head import Head, ngram_rows
 from regraft.classification.job import ClassifierJob, has_head
 from regraft.classification.records import Record
 from regraft.errors import RegraftError
@@ -42,7 +43,6 @@ class TextJob(ClassifierJob):
         if not start.folder:
             raise RegraftError("Text classification needs a pretrained model. Give fine_tune a `start`.")
         super().__init__(folder, FORMAT, options)
-        self.scored_examples = self._validated
         self._checkpoint = checkpoint = TextCheckpoint(start.folder)
         self.validate_first = has_head(start)
         if self.validate_first:
@@ -75,6 +75,8 @@ class TextJob(ClassifierJob):
         self._multiple = 32 if self.xla else 1
         self.usual_length = architecture.max_seq_length if windows > 1 else 0
         self._embedder = TextEmbedder(self._network)
+        self.frozen_blocks = checkpoint.config.num_hidden_layers - self.recipe.trainable_blocks
+        self.block_width = self._network.width
 
     def optimizer(self, steps: int) -> keras.Optimizer:
         return adamw(self.recipe, steps, self.trainable, decay="linear", epsilon=1e-6)
@@ -119,15 +121,18 @@ class TextJob(ClassifierJob):
         features = np.stack(list(self._embedder.compute(record.data for record in records)))
         return np.c_[self._network.classify(tf.constant(features)).numpy(), features]
 
+    def ngrams_of(self, records: Sequence[Record]) -> sparse.csr_array:
+        tokens = self._network.tokens_of([record.data for record in records])
+        return ngram_rows(self._network.ngram_buckets(tokens))
+
     def export(self, folder: str) -> tuple[list[str], dict[str, Any]]:
         labels = self._manifest.labels
-        architecture = self._network.architecture
-        calibration, _ = self._calibrated()
+        weights = self._network.weights()
+        head = self._finished(Head(weights["head.weight"].T, weights["head.bias"]))
+        weights |= weights_of(head)
+        architecture = self._network.architecture.model_copy(update={"ngrams": bool(head.ngrams)})
         # A copy in float32 and outside any strategy, so that the files load on any machine.
-        copy = TextNetwork(self._checkpoint, self._network.weights(), architecture)
-        copy.scale_logits(calibration.factor, calibration.shift)
-        self._checkpoint.write_model(
-            copy.weights(), architecture, labels, self._objective.problem_type, folder
-        )
+        copy = TextNetwork(self._checkpoint, weights, architecture)
+        self._checkpoint.write_model(weights, architecture, labels, self._objective.problem_type, folder)
         write_saved_model(copy, self._objective, labels, self.observe().thresholds, folder)
         return labels, architecture.model_dump()

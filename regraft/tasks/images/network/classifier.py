@@ -80,6 +80,14 @@ class Network:
         single.set_head(self.get_head())
         return single
 
+    def with_head(self, head: Head) -> "Network":
+        """Returns a network with this backbone and a head of any shape."""
+        architecture = self.architecture.model_copy(update={"kernel": kernel_shape(head)})
+        is_alike = architecture == self.architecture
+        network = self if is_alike else Network(architecture, self.head.units, self.precision, self.backbone)
+        network.set_head(head)
+        return network
+
     def float32_copy(self) -> "Network":
         copy = Network(self.architecture, self.head.units)
         copy.model.set_weights(self.model.get_weights())
@@ -93,12 +101,15 @@ class Network:
         return self.head(self.head_input(features))
 
     def head_input(self, features: Any) -> Any:
-        """Computes what the last layer takes: the features, or their similarities to a kernel's centres."""
-        if (shape := self.architecture.kernel) and shape.inputs < features.shape[-1]:
-            features = features[:, -shape.inputs :]
+        """Computes what the last layer takes: the features, their similarities to some centres, or both."""
+        if not (shape := self.architecture.kernel):
+            return features
+        read = features
+        if shape.inputs < features.shape[-1]:
+            read = features[:, : shape.inputs] if shape.lower else features[:, -shape.inputs :]
         for layer in self._kernel:
-            features = layer(features)
-        return features
+            read = layer(read)
+        return ops.concatenate([features, read], axis=-1) if shape.lower else read
 
     def last_block(self, features: Any) -> Any:
         """Returns the last block's part of a batch of features."""
@@ -106,10 +117,10 @@ class Network:
 
     def get_head(self) -> Head:
         kernel, bias = self.head.get_weights()
-        if not self._kernel:
+        if not (shape := self.architecture.kernel):
             return Head(kernel, bias)
         (mean, variance), _, (directions, _) = (layer.get_weights() for layer in self._kernel)
-        return Head(kernel, bias, Centres(mean, np.sqrt(variance), directions))
+        return Head(kernel, bias, Centres(mean, np.sqrt(variance), directions, shape.lower))
 
     def set_head(self, head: Head) -> None:
         """Sets the head's weights. Its centres, if any, must be of the architecture's shape."""
@@ -189,9 +200,13 @@ class Network:
         pooled = [tf.reshape(rows[:, :count], (-1, count * rows.shape[-1]))] if count else []
         return self._run_to_end(rows[:, count:], self.architecture.blocks - top_blocks, pooled)
 
-    def scale_logits(self, factor: Any, shift: Any = 0.0) -> None:
-        kernel, bias = self.head.get_weights()
-        self.head.set_weights([kernel * factor, bias * factor + shift])
+    def run_on_patches(self, pixels: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+        """Computes features from only some tokens of each image, whose numbers `kept` has."""
+        tokens = self._run_stem(self._scaled(pixels))
+        return self._run_to_end(tf.gather(tokens, kept, batch_dims=1), 0, [])
+
+    def scale_logits(self, factor: float) -> None:
+        self.head.set_weights([weight * factor for weight in self.head.get_weights()])
 
     def batch_norms(self) -> list[keras.Layer]:
         layers = self.backbone.model._flatten_layers()
@@ -205,6 +220,13 @@ class Network:
         """
         for layer in [*self.lower_layers(top_blocks), *self.batch_norms()]:
             layer.trainable = False
+
+
+def kernel_shape(head: Head) -> KernelShape | None:
+    centres = head.centres
+    return centres and KernelShape(
+        inputs=len(centres.mean), centres=centres.directions.shape[1], lower=centres.lower
+    )
 
 
 def _kernel_layers(shape: KernelShape) -> list[keras.Layer]:
