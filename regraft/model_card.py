@@ -106,7 +106,7 @@ class ModelCard(Document):
         return card.model_copy(update={"format_version": card._earliest_format()})
 
     def _earliest_format(self) -> int:
-        if self.network.get("kernel", {}).get("lower"):
+        if self.network.get("kernel", {}).get("lower") or "long_texts" in self.network:
             return 8
         if self.network.keys() & {"ngrams", "flips"}:
             return 7

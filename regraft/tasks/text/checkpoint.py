@@ -39,6 +39,7 @@ class TextArchitecture(Value):
     Attributes:
         max_seq_length: The most tokens in a window.
         max_tokens: The most that are read of a text, in several windows. With 0, only the first is.
+        long_texts: Whether some of its own data took several windows, of which Transformers would read one.
         text_pair: Whether it was trained on pairs of texts.
         hidden: What lies between the features and the last layer: a kernel's similarities, or the dense
             layer of a head that Transformers trained. Features are layer-normalised unless it is that.
@@ -51,6 +52,7 @@ class TextArchitecture(Value):
     pooling: Pooling
     max_seq_length: int
     max_tokens: int = Field(default=0, exclude_if=lambda max_tokens: not max_tokens)
+    long_texts: bool = Field(default=False, exclude_if=lambda long_texts: not long_texts)
     text_pair: bool = Field(default=False, exclude_if=lambda text_pair: not text_pair)
     hidden: Literal["none", "kernel", "tanh", "relu"] = "none"
     prompt: str = Field(default="", exclude_if=lambda prompt: not prompt)
@@ -82,8 +84,8 @@ class TextArchitecture(Value):
 
     @property
     def fits_transformers(self) -> bool:
-        """Tells whether the layers of Transformers' own classifiers can hold all that follows the encoder."""
-        return self.hidden == "none" and not (self.sentence_layers or self.ngrams)
+        """Tells whether Transformers' own classifiers can give its answers."""
+        return self.hidden == "none" and not (self.sentence_layers or self.ngrams or self.long_texts)
 
 
 def weights_of(head: Head) -> Weights:

@@ -83,7 +83,7 @@ def _key(network: TextNetwork) -> str:
     return fingerprints.of_values(
         fingerprints.of_weights(network.variables[name] for name in names),
         network.config.model_dump(exclude={"head_dropout"}),
-        network.architecture.model_dump(exclude={"hidden", "ngrams"}),
+        network.architecture.model_dump(exclude={"hidden", "ngrams", "long_texts"}),
         network.architecture.normalises,
         network.tokenizer.whole_fingerprint(),
         network.precision,

@@ -41,7 +41,9 @@ def architecture_for(checkpoint: TextCheckpoint, manifest: Manifest) -> TextArch
     settings = manifest.settings
     architecture = checkpoint.architecture(settings["max_seq_length"])
     architecture = architecture.model_copy(update={"text_pair": settings.get("text_pair", False)})
-    return checkpoint.resized(architecture, None, settings.get("max_tokens"))
+    architecture = checkpoint.resized(architecture, None, settings.get("max_tokens"))
+    is_long = manifest.counts.get("windows", 0) > manifest.counts.get("texts", 0)
+    return architecture.model_copy(update={"long_texts": is_long and bool(architecture.max_tokens)})
 
 
 def extract_features(asked: Extraction, options: TextSettings) -> Features:
@@ -138,7 +140,7 @@ def fit_classifier(
                 write_saved_model(network, objective_for(card), card.labels, card.thresholds, folder)
             if not (architecture.fits_transformers or architecture.sentence_layers):
                 progress.note(
-                    "Transformers cannot run this head. For one that it can, give --transformers-compatible"
+                    "Transformers cannot run this model. For one that it can, give --transformers-compatible"
                 )
 
         return Assembled(architecture.model_dump(), checkpoint.config.num_hidden_layers, write)

@@ -132,6 +132,8 @@ def accuracy(model, inputs, labels):
 def test_fine_tuning_learns_an_answer_from_the_last_tenth_of_a_document(bert, tmp_path):
     rows = [(f"{words(20 + n % 30, n)} {LABELS[n % 3]} {LABELS[n % 3]}", LABELS[n % 3]) for n in range(360)]
     model = trained(bert, write_csv(tmp_path / "a.csv", rows[:300]), tmp_path)
+    # Transformers would read only the first window, so it gets no classifier that it could load.
+    assert read_json(tmp_path / "model/config.json").keys().isdisjoint({"id2label", "problem_type"})
     texts, labels = zip(*rows[300:], strict=True)
     assert accuracy(model, texts, labels) > 0.9
     encoded = tokenizers.Tokenizer.from_file(str(tmp_path / "model/tokenizer.json")).encode_batch(list(texts))
