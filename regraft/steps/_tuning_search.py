@@ -39,6 +39,8 @@ _FEWEST_MISTAKES = 20
 # Training seldom makes up for a start that is wrong so many times as often as the model that is held.
 _HOPELESS = 1.5
 _TRIAL_SHARE = 0.15
+# A shorter trial shows only the dip with which training begins.
+_FEWEST_TRIAL_STEPS = 100
 # Without a limit, the whole search takes about what the recipe would with the backbone that was given.
 _RECIPE_SHARE = 0.9
 # A model counts as smaller below this share of another's size.
@@ -144,7 +146,7 @@ class TuningSearch:
         return ""
 
     def _linear_start(self) -> str:
-        """Returns a model with a linear head. Through a kernel, training's first epoch loses many points."""
+        """Returns a model with a linear head, since a kernel's centres stay put while the features move."""
         if not self._is_auto:
             return self._folder
         update = {"classifier": "logistic", "search": "none"}
@@ -174,7 +176,9 @@ class TuningSearch:
                 options = setup.options.only(ClassifierOptions).within(self._spare() / 8)
                 job.side = side_head.fit(self._features, job.frozen_blocks, options, self._judge.measure)
         most = min(_RECIPE_SHARE / self._extracted.relative_work, 1)
-        trial = Trial(_TRIAL_SHARE, self._is_promising, most) if may_give_up else None
+        steps = most * job.recipe.epochs * job.examples / job.recipe.batch_size
+        share = _TRIAL_SHARE if _TRIAL_SHARE * steps >= _FEWEST_TRIAL_STEPS else 0
+        trial = Trial(share, self._is_promising, most) if may_give_up else None
         self._train(stack, training, "fine-tuned", trial)
         if job.deeper and setup.clock.is_limited and not self._is_required:
             with self._trying(_DEEPER):

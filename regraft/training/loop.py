@@ -20,7 +20,7 @@ from regraft.training.summaries import Summaries
 class Trial(NamedTuple):
     """A short, whole schedule before the rest. At a high rate, even a run that will end well looks bad."""
 
-    share: float  # of the steps
+    share: float  # of the steps. With 0, there is none.
     goes_on: Callable[[Sequence[Epoch]], bool]  # takes the history at its end
     most: float = 1  # the share of the recipe's steps that there are in all
 
@@ -104,7 +104,7 @@ class _Loop:
         patience = self._job.recipe.patience
         if epochs_without_gain([epoch for epoch in history if epoch.steps > self._trial_steps]) >= patience:
             return f"no gain in the last {patience} epochs"
-        if self._trial and self._position.steps == self._trial_steps and not self._trial.goes_on(history):
+        if self._trial and 0 < self._position.steps == self._trial_steps and not self._trial.goes_on(history):
             return "the trial does not promise a gain. To train on regardless, give --mode fine-tune"
         return ""
 

@@ -70,8 +70,8 @@ def decide(
         batch_size=batch_size,
         learning_rate=learning_rate,
         weight_decay=0.05,
-        # Scores swing while the rate is high, the more so from scratch.
-        patience=max(3, epochs // (2 if from_scratch else 4)),
+        # Scores swing while the rate is high, and most of fine-tuning's gain comes as it falls.
+        patience=max(3, epochs // 2 if from_scratch else epochs),
         image_size=architecture.preprocessing.size,
         trainable_blocks=options.trainable_blocks
         or (architecture.default_top_blocks if use_cache else architecture.blocks),
