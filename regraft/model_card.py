@@ -94,6 +94,11 @@ class ModelCard(Document):
     def multi_label(self) -> bool:
         return bool(self.thresholds)
 
+    @property
+    def rules(self) -> list[Abstention]:
+        """The thresholds that a target precision rests on: one, or one for each label."""
+        return [self.abstention] if self.abstention else self.label_targets
+
     def reading_with(self, options: Group) -> Group:
         """Returns options that read data as the training data was, wherever the user does not say."""
         trained = self.made_from.reading.model_copy(update={"labels": self.labels})

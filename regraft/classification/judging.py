@@ -17,6 +17,8 @@ CLEAR_IN_MEASURE = 1.645
 _CLEAR_IN_LOSS = 2.33
 # Fewer groups than this say too little about the spread of the losses.
 _FEWEST_GROUPS = 30
+# A model counts as smaller below this share of another's size.
+_SMALLER = 0.95
 _RESAMPLES = (10, 20)  # batches, and their size
 
 
@@ -40,7 +42,16 @@ class Gain(NamedTuple):
     value: float  # in the measure
     error: float  # its standard error
     is_clear: bool
-    fall: float = 0  # in the mean log loss
+    fall: float = 0  # in the log loss, in standard errors
+
+    def suffices(self, size: float, latency: float) -> bool:
+        """Tells whether a model wins, given its size and latency as shares of those of the one that is held.
+
+        A dearer one needs a clear gain. For a like one a likely gain does, and for a smaller one any.
+        """
+        if size > 1 or latency > 1:
+            return self.is_clear
+        return self.is_clear or (self.value >= 0 and self.fall > (0 if size < _SMALLER else CLEAR_IN_MEASURE))
 
     def describe(self) -> str:
         figures = f"{100 * self.value:+.1f} points (standard error {100 * self.error:.1f})"
@@ -90,6 +101,7 @@ class Judge:
         # One answer more, since resampling trusts a few examples too much.
         error = float(np.hypot(np.std(gains), 1 / count))
         falls = np.bincount(groups, held_losses - new_losses)
-        is_lower = count >= _FEWEST_GROUPS and falls.mean() > _CLEAR_IN_LOSS * falls.std() / count**0.5
+        fall = float(falls.mean() * count**0.5 / max(falls.std(), 1e-12))
+        is_lower = count >= _FEWEST_GROUPS and fall > _CLEAR_IN_LOSS
         is_clear = value > 0 and bool(value > CLEAR_IN_MEASURE * error or is_lower)
-        return Gain(value, error, is_clear, float(np.mean(held_losses - new_losses)))
+        return Gain(value, error, is_clear, fall)

@@ -283,6 +283,5 @@ def coverage(rules: Sequence[Abstention]) -> float:
 
 def shown_by(card: ModelCard, manifest: Manifest) -> list[Abstention]:
     """Returns a model's thresholds, if they were shown to hold on these very records."""
-    rules = [card.abstention] if card.abstention else card.label_targets
     is_same_data = card.made_from.data_fingerprint == manifest.fingerprint
-    return rules if is_same_data and all(rule.is_floor for rule in rules) else []
+    return card.rules if is_same_data and all(rule.is_floor for rule in card.rules) else []

@@ -23,7 +23,7 @@ from regraft.tasks import task_named
 from regraft.tasks.settings import TaskSettings
 from regraft.training import resume
 from regraft.training.devices import describe, from_chief
-from regraft.training.loop import Trial, train
+from regraft.training.loop import TrialRun, train
 from regraft.training.pacing import Budget
 from regraft.training.protocol import Devices, Start
 
@@ -92,7 +92,7 @@ class Training:
         self.position = resume.Position()
 
     @contextlib.contextmanager
-    def fitted(self, trial: Trial | None = None, reserved: float = 0) -> Iterator[None]:
+    def fitted(self, trial: TrialRun | None = None, reserved: float = 0) -> Iterator[None]:
         """Trains, leaving `reserved` seconds besides those for finishing. The state is kept to the end."""
         setup = self._setup
         state = f"{setup.work}/resume/{self._key}"
@@ -150,8 +150,7 @@ class Training:
         if not (isinstance(job, ClassifierJob) and os.path.isdir(f"{self._start.folder}/saved_model")):
             return None
         card = ModelCard.read(self._start.folder)
-        rules = [card.abstention] if card.abstention else card.label_targets
-        found = card.made_from.data_fingerprint, card.measure, rules
+        found = card.made_from.data_fingerprint, card.measure, card.rules
         return card if found == (self._manifest.fingerprint, job.measure, job.rules) else None
 
     def export(self, folder: str, best: int) -> ModelCard:

@@ -28,7 +28,7 @@ from regraft.settings import ClassifierOptions
 from regraft.steps._training import Setup, Training, copy_model
 from regraft.tasks import task_named
 from regraft.training.devices import from_chief
-from regraft.training.loop import Trial
+from regraft.training.loop import TrialRun
 from regraft.training.protocol import Start
 
 _TUNING = "fine-tuning"
@@ -43,8 +43,6 @@ _TRIAL_SHARE = 0.15
 _FEWEST_TRIAL_STEPS = 100
 # Without a limit, the whole search takes about what the recipe would with the backbone that was given.
 _RECIPE_SHARE = 0.9
-# A model counts as smaller below this share of another's size.
-_SMALLER = 0.95
 # With time to pass fewer examples than this through the network, training would only have begun.
 _FEWEST_PASSES = 2000
 # Likewise for a dearer recipe, and for each training example. That is two or three epochs.
@@ -178,7 +176,7 @@ class TuningSearch:
         most = min(_RECIPE_SHARE / self._extracted.relative_work, 1)
         steps = most * job.recipe.epochs * job.examples / job.recipe.batch_size
         share = _TRIAL_SHARE if _TRIAL_SHARE * steps >= _FEWEST_TRIAL_STEPS else 0
-        trial = Trial(share, self._is_promising, most) if may_give_up else None
+        trial = TrialRun(share, self._is_promising, most) if may_give_up else None
         self._train(stack, training, "fine-tuned", trial)
         if job.deeper and setup.clock.is_limited and not self._is_required:
             with self._trying(_DEEPER):
@@ -192,7 +190,7 @@ class TuningSearch:
         self._train(stack, Training(setup, Start(linear)), "fine-tuned in every block")
 
     def _train(
-        self, stack: contextlib.ExitStack, training: Training, name: str, trial: Trial | None = None
+        self, stack: contextlib.ExitStack, training: Training, name: str, trial: TrialRun | None = None
     ) -> None:
         self._is_training = True
         stack.enter_context(training.fitted(trial, self._to_cross_validate()))
@@ -230,6 +228,7 @@ class TuningSearch:
         tuned = training.candidate(name, best)
         if self._wins(tuned, job.held_out().logits, may_win):
             self._winner = training, best
+            self._held_rules = job.rules
         if job.side:
             blend = job.blend()
             logits = blend.calibration.apply(blend.outputs.logits)
@@ -259,18 +258,13 @@ class TuningSearch:
             self.is_tuned = True
 
     def _wins(self, candidate: Candidate, logits: np.ndarray, may_win: bool = True) -> bool:
-        """Adds a candidate to the board. A lead that may be luck does for a smaller one, or one asked for."""
+        """Adds a candidate to the board. Where fine-tuning was asked for, any gain beats the frozen model."""
         gain = self._judge.gain(logits, self._held)
         held = self.board.winner()
-        is_smaller = held and candidate.size_mb < _SMALLER * held.size_mb
-        is_cheaper = held and is_smaller and candidate.latency_ms <= held.latency_ms
-        is_wanted = self._is_asked and not self._winner
-        wins = (
-            gain.is_clear
-            or (is_wanted and (gain.value, gain.fall) > (0, 0))
-            or (is_cheaper and gain.value >= 0 < gain.fall)
-        )
-        chosen = self._is_required or bool(wins and may_win)
+        assert held
+        shares = candidate.size_mb / held.size_mb, candidate.latency_ms / max(held.latency_ms, 1e-9)
+        is_wanted = self._is_asked and not self._winner and (gain.value, gain.fall) > (0, 0)
+        chosen = self._is_required or (may_win and (is_wanted or gain.suffices(*shares)))
         self.board = self.board.plus(
             [candidate.model_copy(update={"outcome": gain.describe(), "chosen": chosen})]
         )

@@ -17,7 +17,7 @@ from regraft.training.step import Stepper
 from regraft.training.summaries import Summaries
 
 
-class Trial(NamedTuple):
+class TrialRun(NamedTuple):
     """A short, whole schedule before the rest. At a high rate, even a run that will end well looks bad."""
 
     share: float  # of the steps. With 0, there is none.
@@ -32,7 +32,7 @@ def train(
     log_folder: str,
     save_every: float = 60,
     budget: Budget | None = None,
-    trial: Trial | None = None,
+    trial: TrialRun | None = None,
 ) -> Position:
     """Trains a job, resuming from any saved state, and restores the best epoch's weights.
 
@@ -61,7 +61,7 @@ class _Loop:
         logs: Summaries,
         save_every: float,
         budget: Budget,
-        trial: Trial | None,
+        trial: TrialRun | None,
     ) -> None:
         self._job = job
         self._devices = devices

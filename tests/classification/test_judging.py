@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from regraft.classification.judging import Judge
+from regraft.classification.judging import Gain, Judge
 from regraft.evaluation.measures import MACRO_F1
 from regraft.objectives import MULTI_LABEL, SINGLE_LABEL
 from regraft.objectives.calibration import calibrate
@@ -51,3 +51,14 @@ def test_a_measure_over_classes_moves_the_decision_towards_a_rare_class():
     assert calibrate(given, labels, measure=ACCURACY).shift == 0
     # The best that any threshold can do is the normal distribution's value at 0.75.
     assert calibrate(given, labels, measure=BALANCED_ACCURACY).score.value == pytest.approx(0.773, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("value", "fall", "wins"),
+    [(0.01, 0.5, "smaller"), (0, 2, "smaller like"), (-0.01, 2, ""), (0.01, -0.5, "")],
+)
+def test_the_dearer_a_model_is_the_more_it_must_show(value, fall, wins):
+    costs = {"smaller": (0.8, 1), "like": (1, 1), "larger": (1.1, 1), "slower": (0.8, 1.1)}
+    gain = Gain(value, 0.02, False, fall)
+    assert [name for name, shares in costs.items() if gain.suffices(*shares)] == wins.split()
+    assert all(gain._replace(is_clear=True).suffices(*shares) for shares in costs.values())

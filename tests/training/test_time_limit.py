@@ -12,7 +12,7 @@ from tensorflow import make_ndarray
 from regraft import RegraftError, clock
 from regraft.clock import Clock
 from regraft.tasks.settings import Settings
-from regraft.training.loop import Trial, train
+from regraft.training.loop import TrialRun, train
 from regraft.training.pacing import Budget, Pace
 
 
@@ -81,7 +81,7 @@ def test_too_little_time_to_train_is_said_after_three_steps(tmp_path):
 
 @pytest.mark.parametrize(("goes_on", "ends"), [(False, [4, 6]), (True, [4, 6, 10, 14, 18, 20])])
 def test_a_trial_is_a_whole_schedule_and_so_is_the_rest(goes_on, ends, tmp_path):
-    trial = Trial(0.3, lambda history: goes_on)
+    trial = TrialRun(0.3, lambda history: goes_on)
     position = train(HungryJob(ONE_DEVICE, epochs=5), ONE_DEVICE, str(tmp_path), str(tmp_path), trial=trial)
     assert [epoch.steps for epoch in position.history] == ends
     # Each is logged after its step, and so is the next one's.
