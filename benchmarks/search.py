@@ -26,14 +26,17 @@ CASES = {
 }
 
 
+def arguments(data: Path, name: str) -> list[Path | str]:
+    return [data / word[1:] if word[0] == "/" else word for word in CASES[name].split()]
+
+
 def run(data: Path, scratch: Path, case: str) -> None:
     asked = re.fullmatch(r"(\w+)(?::(\w+))?(?:@(\d+))?", case)
     assert asked
     name, limit, seed = asked.groups()
-    words = [data / word[1:] if word[0] == "/" else word for word in CASES[name].split()]
     out = scratch / f"{name}-{limit or 'default'}"
     flags = ["--time-limit", limit] * bool(limit) + ["--split-seed", seed] * bool(seed)
-    measured = measure(REGRAFT, "run", *words, *flags, "--out", out)
+    measured = measure(REGRAFT, "run", *arguments(data, name), *flags, "--out", out)
     (scratch / f"{case}.log").write_text(measured.log)
     table = out / "leaderboard.csv"
     rows = csv.DictReader(table.read_text().splitlines() if table.exists() else [])

@@ -129,7 +129,7 @@ class ClassifierJob(Job):
                 labels.append(self._targets(records))
                 vectors -= len(records)
                 progress.advance(len(records))
-        return Outputs(*map(np.concatenate, (logits, labels, features, side or [[]])))
+        return Outputs(*map(np.concatenate, (logits, labels, features, side or [np.zeros(0)])))
 
     def validation_logits(self) -> Outputs:
         return self._outputs(self._validation, "Validating", MAX_VALIDATION_VECTORS)

@@ -223,10 +223,9 @@ class Network:
 
 
 def kernel_shape(head: Head) -> KernelShape | None:
-    centres = head.centres
-    return centres and KernelShape(
-        inputs=len(centres.mean), centres=centres.directions.shape[1], lower=centres.lower
-    )
+    if not (centres := head.centres):
+        return None
+    return KernelShape(inputs=len(centres.mean), centres=centres.directions.shape[1], lower=centres.lower)
 
 
 def _kernel_layers(shape: KernelShape) -> list[keras.Layer]:
