@@ -102,8 +102,9 @@ class _Meter:
         self._emitted = 0.0
         self._printed = time.monotonic()
 
-    def advance(self, count: int, rejected: int) -> None:
+    def advance(self, count: int, rejected: int, total: int) -> None:
         with self._lock:
+            self._total = total or self._total
             now = time.monotonic()
             self._done += count
             self._rejected += rejected
@@ -153,7 +154,7 @@ def meter(text: str, total: int, done: int = 0, announce: bool = False) -> Itera
         yield
 
 
-def advance(count: int = 1, rejected: int = 0) -> None:
-    """Advances the innermost meter. Does nothing if none is open, as on a remote Beam worker."""
+def advance(count: int = 1, rejected: int = 0, total: int = 0) -> None:
+    """Advances the innermost meter, and gives it any new total. A remote Beam worker has none open."""
     if _meters:
-        _meters[-1].advance(count, rejected)
+        _meters[-1].advance(count, rejected, total)

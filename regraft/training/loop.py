@@ -143,9 +143,9 @@ class _Loop:
             rate = self._stepper.optimizer.learning_rate
             values = {"loss": loss, "learning_rate": rate, "waiting_for_input": wait / elapsed}
             self._logs.write(position.steps, "train", values)
-            progress.advance()
             self._pace.add_step(time.monotonic() - start)
             self._fit_to_time()
+            progress.advance(total=position.planned)
             # An epoch's last step is saved together with its validation.
             is_last = position.steps_in_epoch() == self._per_epoch
             if not is_last and position.steps in (self._trial_steps, position.planned):

@@ -9,7 +9,7 @@ from support.image_jobs import ONE_DEVICE
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorflow import make_ndarray
 
-from regraft import RegraftError, clock
+from regraft import RegraftError, clock, progress
 from regraft.clock import Clock
 from regraft.tasks.settings import Settings
 from regraft.training.loop import TrialRun, train
@@ -65,10 +65,15 @@ def test_the_schedule_ends_when_the_time_does(tmp_path):
     # What must follow leaves no time once 30 steps are done, however long they took.
     asked = itertools.count()
     budget = Budget(Clock(3600), 0.1, lambda validation: 0 if next(asked) < 2 * 28 - 1 else 3600)
-    position = train(
-        HungryJob(ONE_DEVICE, epochs=100), ONE_DEVICE, str(tmp_path), str(tmp_path), budget=budget
-    )
+    events = []
+    with progress.redirect_events(events.append):
+        position = train(
+            HungryJob(ONE_DEVICE, epochs=100), ONE_DEVICE, str(tmp_path), str(tmp_path), budget=budget
+        )
     assert position.steps == position.planned == 30
+    assert [event.line() for event in events if event.kind == "progress"][-1].startswith(
+        "Training steps: 30/30"
+    )
     assert [epoch.steps for epoch in position.history[-2:]] == [28, 30]
 
 
