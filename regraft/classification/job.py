@@ -106,6 +106,9 @@ class ClassifierJob(Job):
         """Returns what a head of n-grams takes, if the task has those."""
         return None
 
+    def adapt_augmentation(self) -> None:
+        """Has training use those changes to an input that do not trouble the start, if the task has any."""
+
     def _parse(self, record: bytes) -> Record:
         return self._format.parse(record, len(self._manifest.labels))
 

@@ -187,7 +187,10 @@ class TuningSearch:
             self.board = self.board.passing_over(_DEEPER, "there is no time for it")
             return
         setup = replace(self._setup, options=self._setup.options.model_copy(update=job.deeper))
-        self._train(stack, Training(setup, Start(linear)), "fine-tuned in every block")
+        training = Training(setup, Start(linear))
+        assert isinstance(training.job, ClassifierJob)
+        training.job.adapt_augmentation()
+        self._train(stack, training, "fine-tuned in every block")
 
     def _train(
         self, stack: contextlib.ExitStack, training: Training, name: str, trial: TrialRun | None = None

@@ -12,6 +12,7 @@ from regraft.tasks.images import in_memory
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network.augmentation import center_crop, random_resized_crop
 from regraft.tasks.images.network.files import read_network
+from regraft.tasks.images.network.symmetries import MIRRORED
 from regraft.tasks.images.settings import ImageSettings
 
 
@@ -63,7 +64,9 @@ class ImageExportable(ClassifierExport, Exportable):
         photos = list(map(in_memory.as_file, load_sample_images().images))
         rng = np.random.default_rng(0)
         for size in (1, 3, BATCH, BATCH, BATCH):
-            views = [random_resized_crop(photos[n % 2], self._spec, rng, True, 0.05) for n in range(size)]
+            views = [
+                random_resized_crop(photos[n % 2], self._spec, rng, [MIRRORED], 0.05) for n in range(size)
+            ]
             yield {"pixels": np.array(views, np.float32)}
 
     def arrays(self, inputs: Sequence[bytes]) -> Arrays:

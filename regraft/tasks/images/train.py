@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from regraft import storage
+from regraft import progress, storage
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification.features import continued, provenance
@@ -25,7 +25,7 @@ from regraft.records.manifest import Manifest
 from regraft.records.streaming import Span
 from regraft.tasks.images import recipe
 from regraft.tasks.images.data.records import FORMAT
-from regraft.tasks.images.network import augmentation, files
+from regraft.tasks.images.network import augmentation, files, symmetries
 from regraft.tasks.images.network.activation_cache import ActivationCache
 from regraft.tasks.images.network.classifier import Network
 from regraft.tasks.images.network.forward import Forward, uses_xla
@@ -38,6 +38,7 @@ from regraft.training.protocol import Batch, Devices, Start
 _MAX_CHECKED_RECORDS = 50_000
 _MAX_PATCH_TOKENS = 64
 _MAX_CROPPED_PATCHES = 128
+_MAX_MIRRORED_IMAGES = 160
 _MIN_AREA = 0.5
 # Where a label may be anywhere in the image, a smaller crop would often lose it.
 _NEARLY_WHOLE_AREA = 0.85
@@ -82,12 +83,25 @@ class ImageJob(ClassifierJob):
         self.state = model.variables if architecture.traits.stateful else self.trainable
 
         self.deeper = recipe.DEEPER if self.frozen_blocks and not options.names_recipe() else {}
+        self._mirrors = [] if self.recipe.augmentation == "crop" else [symmetries.MIRRORED]
         self._activations: ActivationCache | None = None
         if self.recipe.augmentation == "tokens":
             blocks = self.recipe.trainable_blocks
             images = self.examples + self._validated
             self._activations = ActivationCache(self.network, blocks, work, images, self.xla)
         self._infer = Forward(self.network, self._logits_and_features, uses_xla(architecture, self.examples))
+
+    def adapt_augmentation(self) -> None:
+        spans = self._manifest.split(VALIDATION).spans(0, min(self._validated, _MAX_MIRRORED_IMAGES))
+        records = list(map(self._parse, self._shards.read(spans)))
+
+        def losses_of(pixels: np.ndarray) -> np.ndarray:
+            logits = self._infer(pixels)[:, : len(self._manifest.labels)]
+            calibrated = logits / self._objective.initial_logit_scale
+            return self._objective.scored(calibrated, self._targets(records))[1]
+
+        self._mirrors = symmetries.harmless(self._unaugmented([one.data for one in records]), losses_of)
+        progress.note(f"Mirror images that keep their labels: {', '.join(self._mirrors) or 'none'}")
 
     def optimizer(self, steps: int) -> keras.Optimizer:
         return adamw(self.recipe, steps, self.trainable)
@@ -127,10 +141,9 @@ class ImageJob(ClassifierJob):
         if kind == "strong":
             return np.stack([augmentation.strongly_augmented_view(data, spec, rng) for data in images])
         if kind in ("crop", "crop-flip", "patches"):
-            flip = kind != "crop"
             area = _NEARLY_WHOLE_AREA if self._objective.needs_whole_input or kind == "patches" else _MIN_AREA
             return np.stack(
-                [augmentation.random_resized_crop(data, spec, rng, flip, area) for data in images]
+                [augmentation.random_resized_crop(data, spec, rng, self._mirrors, area) for data in images]
             )
         inputs = self._unaugmented(images)
         if kind == "none":

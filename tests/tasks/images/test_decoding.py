@@ -13,6 +13,7 @@ from regraft.backbones.vision.spec import Preprocessing
 from regraft.tasks.images.decoding import UnreadableImageError, normalise
 from regraft.tasks.images.network import graph_decoding
 from regraft.tasks.images.network.augmentation import center_crop, random_resized_crop
+from regraft.tasks.images.network.symmetries import MIRRORED
 
 SPEC = Preprocessing(size=32, crop=0.8, interpolation="bicubic", mean=[0] * 3, std=[1] * 3)
 
@@ -108,13 +109,15 @@ def test_the_centre_view_equals_a_resize_and_then_a_crop():
 def test_any_shape_gives_a_square_view(size):
     data = speckled(0, size=size)
     assert center_crop(data, SPEC).shape == (32, 32, 3)
-    assert random_resized_crop(data, SPEC, np.random.default_rng(0), flip=True).shape == (32, 32, 3)
+    assert random_resized_crop(data, SPEC, np.random.default_rng(0), [MIRRORED]).shape == (32, 32, 3)
 
 
 @pytest.mark.parametrize("flip", [False, True])
 def test_random_views_vary_and_are_mirrored_only_on_request(flip):
     data = encoded(Image.fromarray(np.arange(0, 256, 4, dtype=np.uint8)[None].repeat(64, 0)))
-    views = [random_resized_crop(data, SPEC, np.random.default_rng(seed), flip) for seed in range(12)]
+    views = [
+        random_resized_crop(data, SPEC, np.random.default_rng(seed), [MIRRORED] * flip) for seed in range(12)
+    ]
     assert len({view.tobytes() for view in views}) > 9
     assert any(view[0, 0, 0] > view[0, -1, 0] for view in views) == flip
 

@@ -2,11 +2,13 @@
 
 import io
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageEnhance
 
 from regraft.backbones.vision.spec import Preprocessing
+from regraft.tasks.images.network import symmetries
 
 
 def _open(data: bytes) -> Image.Image:
@@ -35,9 +37,9 @@ def center_crop(data: bytes, spec: Preprocessing) -> np.ndarray:
 
 
 def random_resized_crop(
-    data: bytes, spec: Preprocessing, rng: np.random.Generator, flip: bool, min_area: float = 0.5
+    data: bytes, spec: Preprocessing, rng: np.random.Generator, mirrors: Sequence[str], min_area: float = 0.5
 ) -> np.ndarray:
-    """Takes a random resized crop of at least `min_area` of the largest view. `flip` allows mirroring."""
+    """Takes a random resized crop of at least `min_area` of the largest view, in some of the `mirrors`."""
     image = _open(data)
     full = image.size if spec.crop is None or spec.squeezed else (min(image.size),) * 2
     zoom = math.sqrt(rng.uniform(min_area, 1))
@@ -47,12 +49,12 @@ def random_resized_crop(
     left = rng.uniform(0, image.width - width)
     top = rng.uniform(0, image.height - height)
     view = _resize(image, (left, top, min(left + width, image.width), min(top + height, image.height)), spec)
-    return view[:, ::-1] if flip and rng.random() < 0.5 else view
+    return symmetries.some_of(mirrors, view, rng)
 
 
 def strongly_augmented_view(data: bytes, spec: Preprocessing, rng: np.random.Generator) -> np.ndarray:
     """Applies a smaller random crop, a random flip, colour jitter and random erasing."""
-    image = Image.fromarray(random_resized_crop(data, spec, rng, flip=True, min_area=0.3))
+    image = Image.fromarray(random_resized_crop(data, spec, rng, [symmetries.MIRRORED], min_area=0.3))
     for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
         image = enhancer(image).enhance(rng.uniform(0.7, 1.3))
     view = np.array(image)
