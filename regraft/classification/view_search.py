@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,9 @@ _SAMPLED_SHARE = 1 / 8
 # A dearer view may take so much of the time, if fine-tuning is to have the rest.
 _FROZEN_SHARE = 0.6
 _MARGIN = 1.12
+# On a part of the sample, a view is left below the first and taken above the second fall in loss.
+_PROMISING = 0.5
+_SETTLED = 3
 
 
 @dataclass
@@ -50,7 +54,8 @@ class _Built:
     build_seconds: float
     seconds_for_each: float
     uncached: float  # the share of the examples
-    logits: np.ndarray | None = None  # on the sample
+    vectors: list[np.ndarray] = field(default_factory=list)  # of as much of the sample as was needed
+    scored: dict[int, tuple[Candidate, np.ndarray]] = field(default_factory=dict)  # with logits, by count
 
     def cost(self, seconds: float) -> Cost:
         size = 0 if self.view.ngrams_only else sum(entry.size for entry in storage.walk(self.view.backbone))
@@ -238,7 +243,7 @@ class _Search:
         new = self._foretold(self._view(known), change.cost)
         old = self._to_extract(held)
         share = self._sample_size(held) / self._total
-        needed = max(new + old * share * (held.logits is None), old + new * share)
+        needed = max(new + old * share * (not held.scored), old + new * share)
         is_dear = change.needs_time and self._asked.for_fine_tuning
         if needed < self._spare() * (_FROZEN_SHARE if is_dear else 1):
             return True
@@ -283,35 +288,44 @@ class _Search:
         view = self._view(choices := {**held.choices, **change.choices})
         if (view.backbone, view.architecture) == (held.view.backbone, held.view.architecture):
             return held
-        if held.logits is None:
-            self.board = self.board.plus([self._on_sample(held)])
+        is_listed = bool(held.scored)
         new = self._build(choices)
-        candidate = self._on_sample(new)
-        assert held.logits is not None and new.logits is not None
-        gain = self._judge.gain(new.logits, held.logits)
         is_cheaper = view.operations < held.view.operations
-        wins = not self._judge.gain(held.logits, new.logits).is_clear if is_cheaper else gain.is_clear
-        wins = wins and self._to_extract(new) * (1 - self._sampled / self._total) < self._spare()
+        # A part of the sample can settle a gain, but a tie on it would say little.
+        parts = () if is_cheaper else (self._sampled // 4, self._sampled // 2)
+        for count in (*(part for part in parts if part >= _FEWEST_SAMPLED), self._sampled):
+            judge = self._judge(count)
+            first, old = self._on_sample(held, judge)
+            if not is_listed:
+                self.board = self.board.plus([first])
+                is_listed = True
+            candidate, logits = self._on_sample(new, judge)
+            gain = judge.gain(logits, old)
+            if gain.fall > _SETTLED if gain.is_clear else gain.fall < _PROMISING:
+                break
+        wins = not judge.gain(old, logits).is_clear if is_cheaper else gain.is_clear
+        wins = wins and self._to_extract(new) * (1 - count / self._total) < self._spare()
         outcome = f"{gain.describe()}, so {'taken' if wins else 'left'}"
         self.board = self.board.plus([candidate.model_copy(update={"outcome": outcome})])
         return new if wins else held
 
-    @functools.cached_property
-    def _judge(self) -> Judge:
+    def _judge(self, count: int) -> Judge:
         objective = objective_for(self._manifest)
-        labels = [record.labels for record in self._records(TRAIN, self._sampled)]
-        groups = groups_of(ExampleIndex.read(self._asked.records_folder), TRAIN, self._sampled)
+        labels = [record.labels for record in self._records(TRAIN, count)]
+        groups = groups_of(ExampleIndex.read(self._asked.records_folder), TRAIN, count)
         measure = objective.measure(self._options.measure, self._options.class_weights)
         return Judge(objective, measure, objective.targets(labels, len(self._manifest.labels)), groups)
 
-    def _on_sample(self, built: _Built) -> Candidate:
-        """Scores a view by heads that each leave out one example of the sample, or its group."""
+    def _on_sample(self, built: _Built, judge: Judge) -> tuple[Candidate, np.ndarray]:
+        """Scores a view by heads that each leave out one of the judge's examples, or its group."""
+        if (count := len(judge.targets)) in built.scored:
+            return built.scored[count]
         began = time.monotonic()
-        judge = self._judge
-        with progress.meter(f"Trying {built.view.name}", self._sampled):
-            vectors = np.stack(
-                [vector for _, vector in built.embedder.each(self._records(TRAIN, self._sampled))]
-            )
+        if (done := len(built.vectors)) < count:
+            records = itertools.islice(self._records(TRAIN, count), done, None)
+            with progress.meter(f"Trying {built.view.name}", count, done):
+                built.vectors += (vector for _, vector in built.embedder.each(records))
+        vectors = np.stack(built.vectors[:count])
         if not np.isfinite(vectors).all():
             raise RegraftError("Its features are not finite.")
         width = vectors.shape[1] // (len(built.view.joined) + 1)
@@ -319,12 +333,13 @@ class _Search:
         pool = Problem(
             vectors, judge.targets, classes, width, self._options.class_weights, 0, judge.objective
         )
-        _, score, built.logits = leave_groups_out(
-            pool, judge.groups, feature_sets("auto", pool), judge.measure
-        )
-        return Candidate(
-            **dict(built.cost(built.build_seconds + time.monotonic() - began)),
+        _, score, logits = leave_groups_out(pool, judge.groups, feature_sets("auto", pool), judge.measure)
+        spent = max((one.seconds for one, _ in built.scored.values()), default=built.build_seconds)
+        candidate = Candidate(
+            **dict(built.cost(spent + time.monotonic() - began)),
             candidate=f"{built.view.name}, sampled",
             score=score.value,
-            scored_on=f"a sample of {self._sampled:,} training {self._format.noun}s",
+            scored_on=f"a sample of {count:,} training {self._format.noun}s",
         )
+        built.scored[count] = candidate, logits
+        return candidate, logits

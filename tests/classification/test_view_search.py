@@ -90,6 +90,18 @@ def test_a_clear_gain_wins_and_a_tie_goes_to_less_work(root, tmp_path, capsys):
     assert "150 of 450 texts passed through the network" in capsys.readouterr().err
 
 
+def test_a_part_of_a_large_sample_settles_a_plain_case_and_never_a_tie_for_less_work(root, tmp_path):
+    (tmp_path / "backbone").symlink_to(root / "backbone")
+    flags = "--model", root / "bert", "--split", "90/5/5", "--allow", "twins"
+    command("preprocess", write_texts(tmp_path / "a.csv", 1500), *flags, "--out", tmp_path / "records")
+    changes = change("no better", work=2), change("better", signal=3), change("cheaper", work=0.5)
+    found, board = search(tmp_path, tmp_path / "out", *changes, limit="1h")
+    assert found.architecture == {"signal": 3, "work": 0.5}
+    *parts, whole = (int(one.scored_on.split()[3].replace(",", "")) for one in board.candidates)
+    assert whole > 1200
+    assert parts == [whole // 4] * 3
+
+
 def test_what_the_user_named_is_not_searched(root, tmp_path):
     found, board = search(root, tmp_path, change("better", signal=3), searched="model")
     assert (found.architecture, board.candidates) == ({}, [])
