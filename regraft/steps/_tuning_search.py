@@ -4,6 +4,7 @@ It starts with the frozen model that fit_classifier finished, and holds that unt
 """
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -176,7 +177,7 @@ class TuningSearch:
         most = min(_RECIPE_SHARE / self._extracted.relative_work, 1)
         steps = most * job.recipe.epochs * job.examples / job.recipe.batch_size
         share = _TRIAL_SHARE if _TRIAL_SHARE * steps >= _FEWEST_TRIAL_STEPS else 0
-        trial = TrialRun(share, self._is_promising, most) if may_give_up else None
+        trial = TrialRun(share, functools.partial(self._is_promising, job), most) if may_give_up else None
         self._train(stack, training, "fine-tuned", trial)
         if job.deeper and setup.clock.is_limited and not self._is_required:
             with self._trying(_DEEPER):
@@ -205,13 +206,16 @@ class TuningSearch:
             was_trial = trial and position.steps <= math.ceil(trial.share * position.planned)
             self._offer(training, f"{name} briefly" if was_trial else name)
 
-    def _is_promising(self, history: Sequence[Epoch]) -> bool:
+    def _is_promising(self, job: ClassifierJob, history: Sequence[Epoch]) -> bool:
         start, *_, last = (epoch.validation.value for epoch in history)
         held = self._judge.score(self._held)
         # The standard error of a paired gain, where the two differ on about half as many as one gets wrong.
         error = ((1 - held) / 2 / len(self._held)) ** 0.5
+        devices = self._setup.devices
+        blended = job.blend().calibration.score.value if job.side and not devices.worker else last
+        (reached,) = from_chief(devices, [max(last, blended)])
         # The rest is expected to gain as much again as the trial surely did.
-        return last + (last - start - error) > held + CLEAR_IN_MEASURE * error
+        return reached + (last - start - error) > held + CLEAR_IN_MEASURE * error
 
     def _offer(self, training: Training, name: str) -> None:
         """Judges a trained network, and then its blend."""
