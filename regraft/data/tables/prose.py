@@ -14,7 +14,7 @@ from regraft.data.tables.text_file import MAX_ROW_CHARACTERS, START_CHARACTERS, 
 from regraft.spool import Spool
 
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": " "}
-_TITLE_LINES = 30
+TITLE_LINES = 30
 _MOST_ROWS = 0.75
 _NEARLY_ALL = 0.9
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
@@ -34,7 +34,7 @@ def find_header(text: str, key_cell: re.Pattern[str], separator: str | None = No
     choices = [_SEPARATORS.get(separator, separator)] if separator else list("\t;,|")
     if not separator and (not lines or (key_cell.search(lines[0]) and not set(choices) & set(lines[0]))):
         return "\t", []  # one column, whose commas belong to the text
-    for number, line in enumerate(lines[:_TITLE_LINES]):
+    for number, line in enumerate(lines[:TITLE_LINES]):
         # Prose is full of commas, so the header tells the separator best.
         for char in sorted(choices, key=line.count, reverse=True):
             cells = line.split(char)
@@ -121,7 +121,7 @@ def _table(file: TextFile, about: str, records: Iterable[Record], max_rows: int)
         else:
             continue
         count += 1
-        if count > max_rows + _TITLE_LINES:
+        if count > max_rows + TITLE_LINES:
             raise too_many_rows(file.name, max_rows)
     return Table(rows, f"{file.decoded.encoding}, {about}", decoded=file.decoded, odd=odd)
 

@@ -165,6 +165,14 @@ def test_a_form_is_detected_and_read_however_it_was_saved(form, saving, tmp_path
     assert read(data) == EXPECTED
 
 
+@pytest.mark.parametrize("above", ["sep=,\n", "Notes of May,,\n,,\n"])
+@pytest.mark.parametrize("form", ["a row for each word", "label studio csv", "marked"])
+def test_lines_above_a_header_are_passed_over(form, above, tmp_path):
+    data = write_files(tmp_path, {"a.csv": (above + FILES[form]["a.csv"]).encode()}) / "a.csv"
+    assert detect_task(str(data)) == "entities"
+    assert read(data) == EXPECTED
+
+
 @pytest.mark.parametrize("form", ["IOB2", "doccano", "label studio csv", "brat"])
 def test_a_guessed_encoding_is_shown_once(form, tmp_path):
     for name, text in FILES[form].items():

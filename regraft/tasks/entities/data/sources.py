@@ -63,7 +63,8 @@ def _match_start(start: TableStart) -> Match:
 
 
 def _has_entities(table: Table) -> bool:
-    rows = [cells for _, cells in table.rows[:MAX_SAMPLE_ROWS]]
+    titles = 0 if table.header else marked_table.titles_in(table.rows)
+    rows = [cells for _, cells in table.rows[titles:MAX_SAMPLE_ROWS]]
     header = table.header or (rows.pop(0) if rows else [])
     columns = dict(zip(header, itertools.zip_longest(*rows, fillvalue=""), strict=False))
     if {*marked_table.COLUMNS} <= columns.keys():

@@ -1,6 +1,7 @@
 """Reads a table of texts, with their spans as JSON or as marks like [Ann](PER) in a copy of each."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,8 @@ from typing import Any
 from regraft.data import tables
 from regraft.data.reasons import NO_LABEL
 from regraft.data.tables.header import cell
-from regraft.data.tables.table import LINE_END, clean, key
+from regraft.data.tables.prose import TITLE_LINES
+from regraft.data.tables.table import LINE_END, Line, clean, key
 from regraft.errors import RegraftError, join_first
 from regraft.tasks.entities.data.documents import Span
 from regraft.tasks.entities.data.forms import objects, words_table
@@ -65,9 +67,20 @@ def _parsed(header: list[str], cells: list[str]) -> dict[str, Any]:
     return row
 
 
+def titles_in(rows: Iterable[Line]) -> int:
+    """Counts the rows above the header, which have fewer cells than it."""
+    widest = 0
+    for number, (_, cells) in enumerate(itertools.islice(rows, TITLE_LINES)):
+        filled = [one for one in map(clean, cells) if one]
+        if len(filled) > widest and any(map(HEADER_CELL.search, filled)):
+            return number
+        widest = max(widest, len(filled))
+    return 0
+
+
 def read(asked: Asked) -> Iterator[Entry]:
     table = tables.read_prose(asked.path, asked.name, asked.options, HEADER_CELL)
-    rows = iter(table.rows)
+    rows = itertools.islice(table.rows, titles_in(table.rows), None)
     header = list(map(clean, next(rows, (0, []))[1]))
     asked.warnings.extend(table.warnings())
     if columns := words_table.columns_in(header, asked):
