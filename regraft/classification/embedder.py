@@ -62,7 +62,7 @@ class CachedEmbedder(ABC):
         vectors.update(computed(damaged))
         return np.array([vectors[index] for index in range(len(records))]), missing + damaged
 
-    def each(self, records: Iterable[Record]) -> Iterator[tuple[Record, np.ndarray]]:
+    def each(self, records: Iterable[Record], logs: bool = True) -> Iterator[tuple[Record, np.ndarray]]:
         """Yields each record with its vector, and stores the new ones."""
         computed = total = 0
         self.cache.mark_used()
@@ -73,7 +73,7 @@ class CachedEmbedder(ABC):
                 computed += len(new)
                 total += len(batch)
                 yield from zip(batch, vectors, strict=True)
-        if self.cache.folder:
+        if self.cache.folder and logs:
             log_cache_use(computed, total, self.noun)
 
 

@@ -2,64 +2,38 @@
 
 import contextlib
 import functools
-import itertools
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from regraft import progress, storage
+from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint, strip_head
 from regraft.classification import timing
 from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.embedding import EmbedderFactory
 from regraft.classification.extraction import Extraction, View, extract
 from regraft.classification.features import Features
-from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, feature_sets, leave_groups_out
-from regraft.classification.heads.problem import Problem
-from regraft.classification.judging import Judge, groups_of
+from regraft.classification.heads.head_search import ENOUGH_EXAMPLES
 from regraft.classification.records import Record, RecordFormat
 from regraft.classification.search_space import Change, Choices, Space
-from regraft.data.example_index import ExampleIndex
+from regraft.classification.view_sample import FEWEST_SAMPLED, Built, Sample
 from regraft.data.splits import TEST, TRAIN
 from regraft.errors import RegraftError, describe
-from regraft.evaluation.leaderboard import Candidate, Cost, Leaderboard
-from regraft.objectives import objective_for
+from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import ShardReader
 from regraft.storage.cache import local_folder
 
 _TERMS = "chosen_for"
 _PROBED = 128
-_FEWEST_SAMPLED = 300
 # A sample is this share of the data, or with a limit what takes this share of the time.
 _SAMPLED_SHARE = 1 / 8
 # A dearer view may take so much of the time, if fine-tuning is to have the rest.
 _FROZEN_SHARE = 0.6
 _MARGIN = 1.12
-# On a part of the sample, a view is left below the first and taken above the second fall in loss.
-_PROMISING = 0.5
-_SETTLED = 3
-
-
-@dataclass
-class _Built:
-    choices: Choices
-    view: View
-    embedder: CachedEmbedder
-    build_seconds: float
-    seconds_for_each: float
-    uncached: float  # the share of the examples
-    vectors: list[np.ndarray] = field(default_factory=list)  # of as much of the sample as was needed
-    scored: dict[int, tuple[Candidate, np.ndarray]] = field(default_factory=dict)  # with logits, by count
-
-    def cost(self, seconds: float) -> Cost:
-        size = 0 if self.view.ngrams_only else sum(entry.size for entry in storage.walk(self.view.backbone))
-        return Cost(seconds=seconds, size_mb=size / 1e6, latency_ms=1000 * self.seconds_for_each)
 
 
 # Lets extraction in this process use the network that was timed.
@@ -121,9 +95,7 @@ class _Search:
         self.probed = list(self._records(list(splits)[-1], _PROBED))
         self._first_split = next(iter(splits))
         self._can_measure = (
-            TRAIN in splits
-            and splits[TRAIN].records >= _FEWEST_SAMPLED
-            and not self._manifest.cross_validated
+            TRAIN in splits and splits[TRAIN].records >= FEWEST_SAMPLED and not self._manifest.cross_validated
         )
         self._backbones = {"": asked.backbone}
         self._rate = 0.0
@@ -143,7 +115,7 @@ class _Search:
         fitting = (one for one in changes if one.can_be_tuned or not self._asked.for_fine_tuning)
         return [change for change in fitting if self._options.searches(*change.needs)]
 
-    def run(self) -> _Built:
+    def run(self) -> Built:
         held = self._first()
         tried = set[str]()
         for change in self._allowed(self._space.changes) if self._can_measure else ():
@@ -165,7 +137,7 @@ class _Search:
     def _failed(self, name: str, error: Exception) -> None:
         self.board = self.board.passing_over(name, describe(error).splitlines()[0].rstrip("."))
 
-    def _first(self) -> _Built:
+    def _first(self) -> Built:
         """Builds the first that there is time for: the last winner, the given backbone, or a fallback."""
         given = self._space.view_of(self._asked.backbone, {})
         safe = (one for one in self._allowed(self._space.changes) if one.is_safe and not self._can_measure)
@@ -197,7 +169,7 @@ class _Search:
             return {}
         return choices
 
-    def _that_fits(self, choices: Choices) -> _Built:
+    def _that_fits(self, choices: Choices) -> Built:
         fallbacks = ({**choices, **one.choices} for one in self._allowed(self._space.fallbacks))
         *dearer, cheapest = choices, *fallbacks
         share = _FROZEN_SHARE if self._asked.for_fine_tuning and not self._options.searches("mode") else 1
@@ -232,10 +204,10 @@ class _Search:
         # Until one has been built, a network is taken to be slow to build, and so to finish with.
         return _MARGIN * each * (self._total + self._rescored) + (self._build_seconds or 10)
 
-    def _to_extract(self, built: _Built) -> float:
+    def _to_extract(self, built: Built) -> float:
         return _MARGIN * built.seconds_for_each * (self._total * built.uncached + self._rescored)
 
-    def _is_affordable(self, change: Change, held: _Built) -> bool:
+    def _is_affordable(self, change: Change, held: Built) -> bool:
         """Tells whether there is time to try a change on the sample, and then to extract either view."""
         choices = {**held.choices, **change.choices}
         # Another model is not downloaded until it will be tried.
@@ -243,7 +215,7 @@ class _Search:
         new = self._foretold(self._view(known), change.cost)
         old = self._to_extract(held)
         share = self._sample_size(held) / self._total
-        needed = max(new + old * share * (not held.scored), old + new * share)
+        needed = max(new + old * share * (not held.vectors), old + new * share)
         is_dear = change.needs_time and self._asked.for_fine_tuning
         if needed < self._spare() * (_FROZEN_SHARE if is_dear else 1):
             return True
@@ -253,10 +225,10 @@ class _Search:
             )
         return False
 
-    def _sample_size(self, held: _Built) -> int:
+    def _sample_size(self, held: Built) -> int:
         if not self._sampled:
             affordable = self._spare() / held.seconds_for_each if self._clock.is_limited else self._total
-            size = max(int(_SAMPLED_SHARE * affordable), _FEWEST_SAMPLED)
+            size = max(int(_SAMPLED_SHARE * affordable), FEWEST_SAMPLED)
             self._sampled = min(size, ENOUGH_EXAMPLES, self._manifest.split(TRAIN).records)
         return self._sampled
 
@@ -273,7 +245,7 @@ class _Search:
     def _view(self, choices: Choices) -> View:
         return self._space.view_of(self._backbone(choices.get("model", "")), choices)
 
-    def _build(self, choices: Choices) -> _Built:
+    def _build(self, choices: Choices) -> Built:
         view = self._view(choices)
         began = time.monotonic()
         embedder = view.factory(local_folder(view.backbone), self._total, self._asked.cache)
@@ -281,65 +253,30 @@ class _Search:
         self._build_seconds = time.monotonic() - began
         each = timing.seconds_for_each(embedder, view.size_of, self.probed)
         self._rate = view.operations / each
-        return _Built(choices, view, embedder, self._build_seconds, each, embedder.missing_share(self.probed))
+        uncached = embedder.missing_share(self.probed)
+        return Built(
+            choices, view, embedder, self._build_seconds, each, uncached, seconds=self._build_seconds
+        )
 
-    def _better(self, held: _Built, change: Change) -> _Built:
-        """On a tie, the one with less work wins, or else the one that is held."""
+    def _better(self, held: Built, change: Change) -> Built:
         view = self._view(choices := {**held.choices, **change.choices})
         if (view.backbone, view.architecture) == (held.view.backbone, held.view.architecture):
             return held
-        is_listed = bool(held.scored)
         new = self._build(choices)
-        is_cheaper = view.operations < held.view.operations
-        # A part of the sample can settle a gain, but a tie on it would say little.
-        parts = () if is_cheaper else (self._sampled // 4, self._sampled // 2)
-        for count in (*(part for part in parts if part >= _FEWEST_SAMPLED), self._sampled):
-            judge = self._judge(count)
-            first, old = self._on_sample(held, judge)
-            if not is_listed:
-                self.board = self.board.plus([first])
-                is_listed = True
-            candidate, logits = self._on_sample(new, judge)
-            gain = judge.gain(logits, old)
-            if gain.fall > _SETTLED if gain.is_clear else gain.fall < _PROMISING:
-                break
-        wins = not judge.gain(old, logits).is_clear if is_cheaper else gain.is_clear
+        first = functools.partial(self._records, TRAIN)
+        sample = Sample(self._asked.records_folder, self._manifest, self._options, first)
+        wins, gain, count, scores = sample.compare(held, new, self._sampled)
         wins = wins and self._to_extract(new) * (1 - count / self._total) < self._spare()
-        outcome = f"{gain.describe()}, so {'taken' if wins else 'left'}"
-        self.board = self.board.plus([candidate.model_copy(update={"outcome": outcome})])
+        self._show(held, scores[0], count)
+        self._show(new, scores[1], count, f"{gain.describe()}, so {'taken' if wins else 'left'}")
         return new if wins else held
 
-    def _judge(self, count: int) -> Judge:
-        objective = objective_for(self._manifest)
-        labels = [record.labels for record in self._records(TRAIN, count)]
-        groups = groups_of(ExampleIndex.read(self._asked.records_folder), TRAIN, count)
-        measure = objective.measure(self._options.measure, self._options.class_weights)
-        return Judge(objective, measure, objective.targets(labels, len(self._manifest.labels)), groups)
-
-    def _on_sample(self, built: _Built, judge: Judge) -> tuple[Candidate, np.ndarray]:
-        """Scores a view by heads that each leave out one of the judge's examples, or its group."""
-        if (count := len(judge.targets)) in built.scored:
-            return built.scored[count]
-        began = time.monotonic()
-        if (done := len(built.vectors)) < count:
-            records = itertools.islice(self._records(TRAIN, count), done, None)
-            with progress.meter(f"Trying {built.view.name}", count, done):
-                built.vectors += (vector for _, vector in built.embedder.each(records))
-        vectors = np.stack(built.vectors[:count])
-        if not np.isfinite(vectors).all():
-            raise RegraftError("Its features are not finite.")
-        width = vectors.shape[1] // (len(built.view.joined) + 1)
-        classes = len(self._manifest.labels)
-        pool = Problem(
-            vectors, judge.targets, classes, width, self._options.class_weights, 0, judge.objective
-        )
-        _, score, logits = leave_groups_out(pool, judge.groups, feature_sets("auto", pool), judge.measure)
-        spent = max((one.seconds for one, _ in built.scored.values()), default=built.build_seconds)
-        candidate = Candidate(
-            **dict(built.cost(spent + time.monotonic() - began)),
-            candidate=f"{built.view.name}, sampled",
-            score=score.value,
-            scored_on=f"a sample of {count:,} training {self._format.noun}s",
-        )
-        built.scored[count] = candidate, logits
-        return candidate, logits
+    def _show(self, built: Built, score: float, count: int, outcome: str = "") -> None:
+        """Puts a view on the board, once for each part of the sample on which a choice was made."""
+        name = f"{built.view.name}, sampled"
+        scored_on = f"a sample of {count:,} training {self._format.noun}s"
+        if (name, scored_on) not in ((one.candidate, one.scored_on) for one in self.board.candidates):
+            cost = dict(built.cost(built.seconds))
+            row = Candidate(**cost, candidate=name, score=score, scored_on=scored_on, outcome=outcome)
+            self.board = self.board.plus([row])
+            built.seconds = 0

@@ -97,9 +97,11 @@ def test_a_part_of_a_large_sample_settles_a_plain_case_and_never_a_tie_for_less_
     changes = change("no better", work=2), change("better", signal=3), change("cheaper", work=0.5)
     found, board = search(tmp_path, tmp_path / "out", *changes, limit="1h")
     assert found.architecture == {"signal": 3, "work": 0.5}
-    *parts, whole = (int(one.scored_on.split()[3].replace(",", "")) for one in board.candidates)
+    *sizes, whole = (int(one.scored_on.split()[3].replace(",", "")) for one in board.candidates)
     assert whole > 1200
-    assert parts == [whole // 4] * 3
+    # The view that is held has a row beside its rival's, on the same examples.
+    assert sizes == [whole // 4] * 3 + [whole]
+    assert board.candidates[2].candidate == board.candidates[3].candidate
 
 
 def test_what_the_user_named_is_not_searched(root, tmp_path):
