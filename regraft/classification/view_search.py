@@ -33,6 +33,9 @@ _PROBED = 128
 _SAMPLED_SHARE = 1 / 8
 # A dearer view may take so much of the time, if fine-tuning is to have the rest.
 _FROZEN_SHARE = 0.6
+# One that leaves no time for so many passes must mend as many of the mistakes as training would at least.
+_TRAINING_PASSES = 20
+_TRAINING_MENDS = 1 / 7
 _MARGIN = 1.12
 
 
@@ -266,10 +269,14 @@ class _Search:
         first = functools.partial(self._records, TRAIN)
         sample = Sample(self._asked.records_folder, self._manifest, self._options, first)
         wins, gain, count, scores = sample.compare(held, new, self._sampled)
-        wins = wins and self._to_extract(new) * (1 - count / self._total) < self._spare()
+        pays = self._to_extract(new) * (1 - count / self._total) < self._spare()
+        slows_training = self._spare() < _TRAINING_PASSES * self._total * new.seconds_for_each
+        if change.needs_time and self._asked.for_fine_tuning and slows_training:
+            pays = pays and gain.value > _TRAINING_MENDS * (1 - scores[0])
         self._show(held, scores[0], count)
-        self._show(new, scores[1], count, f"{gain.describe()}, so {'taken' if wins else 'left'}")
-        return new if wins else held
+        verdict = "so left" if not wins else "so taken" if pays else "but too slow"
+        self._show(new, scores[1], count, f"{gain.describe()}, {verdict}")
+        return new if wins and pays else held
 
     def _show(self, built: Built, score: float, count: int, outcome: str = "") -> None:
         """Puts a view on the board, once for each part of the sample on which a choice was made."""

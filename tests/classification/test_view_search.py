@@ -136,6 +136,28 @@ def test_another_model_is_fetched_only_with_time_to_try_it_and_then_lies_with_th
     assert (tmp_path / "long/backbone/model.safetensors").exists()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("signal", "limit", "tuned", "taken"),
+    [
+        (1.15, "35s", True, False),
+        (1.15, "1h", True, True),
+        (1.15, "35s", False, True),
+        (3, "35s", True, True),
+    ],
+)
+def test_a_slower_view_must_gain_what_the_training_that_it_displaces_would(
+    signal, limit, tuned, taken, root, tmp_path
+):
+    slower = Change("slower", ("view",), {"signal": signal, "seconds": 0.004}, needs_time=True)
+    found, board = search(
+        root, tmp_path, slower, given={"seconds": 0.001}, limit=limit, for_fine_tuning=tuned
+    )
+    assert board.candidates[1].outcome.startswith("better")
+    assert board.candidates[1].outcome.endswith("so taken" if taken else "but too slow")
+    assert ("signal" in found.architecture) == taken
+
+
 def test_too_little_time_takes_the_dearest_fallback_that_fits_or_names_the_time_that_would_do(root, tmp_path):
     fallbacks = change("slow", seconds=50), change("quick", seconds=0, work=2), change("quicker", seconds=0)
     found, _ = search(root, tmp_path / "out", fallbacks=fallbacks, given={"seconds": 100}, limit="10m")
