@@ -15,6 +15,8 @@ HELD_OUT = "held_out.npz"
 # In standard errors: luck gives the first once in twenty times, and the second once in a hundred.
 CLEAR_IN_MEASURE = 1.645
 _CLEAR_IN_LOSS = 2.33
+# Mending a quarter of fewer mistakes than this could not be told from luck.
+FEWEST_MISTAKES = 20
 # Fewer groups than this say too little about the spread of the losses.
 _FEWEST_GROUPS = 30
 # A model counts as smaller below this share of another's size.

@@ -24,7 +24,7 @@ class Change(NamedTuple):
         megabytes: Of another model's download.
         cost: That model's work, over the default's.
         is_safe: Whether small data gets it untried, as no choice may rest on the labels that score it.
-        can_be_tuned: If not, it is left out where fine-tuning follows, which would drop it.
+        can_be_tuned: If not, it is left out where fine-tuning is likely to win, which would drop it.
     """
 
     name: str

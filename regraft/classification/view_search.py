@@ -17,10 +17,11 @@ from regraft.classification.embedding import EmbedderFactory
 from regraft.classification.extraction import Extraction, View, extract
 from regraft.classification.features import Features
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES
+from regraft.classification.judging import FEWEST_MISTAKES
 from regraft.classification.records import Record, RecordFormat
 from regraft.classification.search_space import Change, Choices, Space
 from regraft.classification.view_sample import FEWEST_SAMPLED, Built, Sample
-from regraft.data.splits import TEST, TRAIN
+from regraft.data.splits import TEST, TRAIN, VALIDATION
 from regraft.errors import RegraftError, describe
 from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.records.manifest import Manifest
@@ -115,8 +116,16 @@ class _Search:
         return (self._format.parse(record, len(self._manifest.labels)) for record in raw)
 
     def _allowed(self, changes: Sequence[Change]) -> list[Change]:
-        fitting = (one for one in changes if one.can_be_tuned or not self._asked.for_fine_tuning)
+        may_stay_frozen = self._options.searches("mode") or not self._asked.for_fine_tuning
+        fitting = (one for one in changes if one.can_be_tuned or may_stay_frozen)
         return [change for change in fitting if self._options.searches(*change.needs)]
+
+    def _training_may_win(self) -> bool:
+        """Near the ceiling the validation split could hardly show a gain, so the time goes to the views."""
+        if not (self._asked.for_fine_tuning and self._options.searches("mode") and self.board.candidates):
+            return self._asked.for_fine_tuning
+        error = 1 - max(one.score for one in self.board.candidates)
+        return error * self._manifest.split(VALIDATION).records >= FEWEST_MISTAKES
 
     def run(self) -> Built:
         held = self._first()
@@ -124,6 +133,7 @@ class _Search:
         for change in self._allowed(self._space.changes) if self._can_measure else ():
             is_new = not change.choices.items() <= held.choices.items() and change.name not in tried
             has_time = self._clock.is_limited or not change.needs_time
+            has_time &= change.can_be_tuned or not self._training_may_win()
             if is_new and has_time and not held.view.ngrams_only and self._applies(change, held.view):
                 if not self._is_affordable(change, held):
                     continue
@@ -219,7 +229,7 @@ class _Search:
         old = self._to_extract(held)
         share = self._sample_size(held) / self._total
         needed = max(new + old * share * (not held.vectors), old + new * share)
-        is_dear = change.needs_time and self._asked.for_fine_tuning
+        is_dear = change.needs_time and self._training_may_win()
         if needed < self._spare() * (_FROZEN_SHARE if is_dear else 1):
             return True
         if change is [one for one in self._space.changes if one.name == change.name][-1]:
@@ -271,7 +281,7 @@ class _Search:
         wins, gain, count, scores = sample.compare(held, new, self._sampled)
         pays = self._to_extract(new) * (1 - count / self._total) < self._spare()
         slows_training = self._spare() < _TRAINING_PASSES * self._total * new.seconds_for_each
-        if change.needs_time and self._asked.for_fine_tuning and slows_training:
+        if change.needs_time and self._training_may_win() and slows_training:
             pays = pays and gain.value > _TRAINING_MENDS * (1 - scores[0])
         self._show(held, scores[0], count)
         verdict = "so left" if not wins else "so taken" if pays else "but too slow"

@@ -17,7 +17,7 @@ from regraft.classification import precision_target, side_head, small_data, timi
 from regraft.classification.features import Features
 from regraft.classification.fitting import InnerOptions
 from regraft.classification.job import ClassifierJob
-from regraft.classification.judging import CLEAR_IN_MEASURE, HeldOut, Judge, groups_of
+from regraft.classification.judging import CLEAR_IN_MEASURE, FEWEST_MISTAKES, HeldOut, Judge, groups_of
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import VALIDATION
 from regraft.errors import RegraftError, describe
@@ -35,8 +35,6 @@ from regraft.training.protocol import Start
 _TUNING = "fine-tuning"
 _DEEPER = "fine-tuning every block"
 _BLENDING = "a blend with the tuned network"
-# Mending a quarter of fewer mistakes than this could not be told from luck.
-_FEWEST_MISTAKES = 20
 # Training seldom makes up for a start that is wrong so many times as often as the model that is held.
 _HOPELESS = 1.5
 _TRIAL_SHARE = 0.15
@@ -137,7 +135,9 @@ class TuningSearch:
         mistakes = self._judge.mistakes(self._held)
         if Features.read(self._features).ngrams_only or self._spare() < self._seconds_for(_FEWEST_PASSES):
             return "there is no time for it"
-        if not self._is_asked and mistakes < (3 if self._setup.clock.is_limited else _FEWEST_MISTAKES):
+        if not self._is_asked and "flips" in self._card.network:
+            return "it would give up the averaging over mirror images"
+        if not self._is_asked and mistakes < (3 if self._setup.clock.is_limited else FEWEST_MISTAKES):
             return (
                 f"the frozen model gets only {mistakes} of {len(self._held):,} validation examples wrong, "
                 "so no gain could be shown"

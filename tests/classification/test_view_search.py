@@ -158,6 +158,19 @@ def test_a_slower_view_must_gain_what_the_training_that_it_displaces_would(
     assert ("signal" in found.architecture) == taken
 
 
+@pytest.mark.parametrize(
+    ("signal", "searched", "taken"),
+    [(2.5, "view,mode", True), (0.2, "view,mode", False), (2.5, "view", False)],
+)
+def test_a_view_that_training_would_drop_is_tried_only_near_the_ceiling(
+    signal, searched, taken, root, tmp_path
+):
+    changes = change("dearer", work=2), change("averaged", signal=9)._replace(can_be_tuned=False)
+    given = {"signal": signal}
+    found, _ = search(root, tmp_path, *changes, given=given, searched=searched, for_fine_tuning=True)
+    assert found.architecture == {"signal": 9 if taken else signal}
+
+
 def test_too_little_time_takes_the_dearest_fallback_that_fits_or_names_the_time_that_would_do(root, tmp_path):
     fallbacks = change("slow", seconds=50), change("quick", seconds=0, work=2), change("quicker", seconds=0)
     found, _ = search(root, tmp_path / "out", fallbacks=fallbacks, given={"seconds": 100}, limit="10m")
