@@ -126,7 +126,12 @@ def splits_by_number(account):
 
 
 @pytest.fixture(
-    params=[pytest.param(s, marks=[pytest.mark.sweep] * (s[2] in _LIKE_JSON_LINES)) for s in SOURCES],
+    params=[
+        pytest.param(
+            s, marks=[pytest.mark.sweep] * (s[2] in _LIKE_JSON_LINES) + [pytest.mark.slow] * (s[0] != "text")
+        )
+        for s in SOURCES
+    ],
     ids=lambda source: "-".join(filter(None, source)),
 )
 def read(request, tmp_path):

@@ -16,6 +16,8 @@ from regraft.settings import GateOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.promote import promote
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def weeks(tmp_path, monkeypatch):

@@ -16,6 +16,8 @@ from regraft.model_card import ModelCard
 from regraft.registry import integrity, overrides
 from regraft.registry.verify import verify
 
+pytestmark = pytest.mark.slow
+
 WORSE = 20
 RESULTS = ["version.json", "verdict.json", "metrics.json", "examples.json", "report.html"]
 RESULTS += ["rejected.csv", "duplicates.csv", "near_duplicates.csv"]
