@@ -33,7 +33,6 @@ class Outputs(NamedTuple):
     logits: np.ndarray
     labels: np.ndarray  # the objective's targets
     features: np.ndarray  # the last block's, of the first examples
-    side: np.ndarray  # the logits of `ClassifierJob.side`, if there is one
 
 
 class Blend(NamedTuple):
@@ -92,6 +91,7 @@ class ClassifierJob(Job):
         self._best: tuple[str, Calibration, Outputs] | None = None
         self._observed: tuple[str, Observations] | None = None
         self._added: Head | None = None
+        self._side_logits = list[np.ndarray]()  # on validation data, which no training changes
         self.rules: list[Abstention] = []
         # For a target precision: the start's thresholds and weights, and the validation examples' groups.
         self._start_rules: list[Abstention] = []
@@ -121,18 +121,18 @@ class ClassifierJob(Job):
         logits = []
         labels = []
         features = []
-        side = []
+        needs_side = spans is self._validation and not self._side_logits
         with progress.meter(text, sum(span.stop - span.start for span in spans)):
             for records in batched(map(self._parse, self._shards.read(spans)), self.inference_chunk):
                 outputs = self.infer(records)
                 logits.append(outputs[:, :classes].copy())
                 features.append(outputs[: max(vectors, 0), -self.block_width :].copy())
-                if self.side and spans is self._validation:
-                    side.append(self.side.logits(outputs[:, classes:], self.ngrams_of(records)))
+                if self.side and needs_side:
+                    self._side_logits.append(self.side.logits(outputs[:, classes:], self.ngrams_of(records)))
                 labels.append(self._targets(records))
                 vectors -= len(records)
                 progress.advance(len(records))
-        return Outputs(*map(np.concatenate, (logits, labels, features, side or [np.zeros(0)])))
+        return Outputs(*map(np.concatenate, (logits, labels, features)))
 
     def validation_logits(self) -> Outputs:
         return self._outputs(self._validation, "Validating", MAX_VALIDATION_VECTORS)
@@ -157,11 +157,12 @@ class ClassifierJob(Job):
     def blend(self) -> Blend:
         """Gives the side head the share that has the lowest loss."""
         own, outputs = self._calibrated()
+        side = np.concatenate(self._side_logits)
 
         def with_share(share: float) -> Blend:
             assert self.side
             weight = share / (1 - share) / float(np.mean(own.factor))
-            blended = outputs._replace(logits=outputs.logits + weight * outputs.side)
+            blended = outputs._replace(logits=outputs.logits + weight * side)
             calibration = self._objective.calibrate(*blended[:2], self._options.class_weights, self._measure)
             return Blend(self.side.scaled(weight), calibration, blended)
 
@@ -182,7 +183,7 @@ class ClassifierJob(Job):
         key = fingerprints.of_weights(self.state)
         names = self._manifest.labels
         if not self._observed or self._observed[0] != key:
-            calibration, (logits, targets, validation, _) = self._calibrated()
+            calibration, (logits, targets, validation) = self._calibrated()
             count = min(self.examples, reference_size(len(names)))
             train = self._outputs(self._train.spans(0, count), "Keeping a reference", count).features
             held_out = calibration.apply(logits), targets, self.rules

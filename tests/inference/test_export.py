@@ -208,7 +208,8 @@ def test_the_docs_example_for_texts_gives_predicts_probabilities(tmp_path, monke
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "model_type", ["bert", *(pytest.param(n, marks=pytest.mark.sweep) for n in ("roberta", "xlm-roberta"))]
+    "model_type",
+    ["bert", *(pytest.param(n, marks=pytest.mark.sweep) for n in ("roberta", "xlm-roberta", "mpnet"))],
 )
 def test_the_docs_example_for_questions_gives_predicts_answers(tensors, save, tmp_path, monkeypatch):
     tensors |= {f"qa_outputs.{part}": tensors.pop(f"probe.{part}")[:2] for part in ("weight", "bias")}

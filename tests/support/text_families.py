@@ -49,6 +49,7 @@ class Tiny:
     block_dropout: tuple[float, ...]  # the rates, in the order in which a block applies them
     first_position: int = 0
     write_tokenizer: Any = write_wordpiece
+    distance_bias: str = ""  # the name of that weight, if it has one
 
     def layer_names(self, number):
         return [f"{self.prefix}.{self.block}.{number}.{layer}" for layer in self.layers.split()]
@@ -102,6 +103,17 @@ TINY["roberta"] = replace(
 TINY["xlm-roberta"] = replace(
     TINY["roberta"], model_class="XLMRobertaForProbing", write_tokenizer=write_unigram
 )
+TINY["mpnet"] = replace(
+    TINY["roberta"],
+    model_class="MPNetForProbing",
+    prefix="mpnet",
+    layers="attention.attn.q attention.attn.k attention.attn.v attention.attn.o attention.LayerNorm "
+    "intermediate.dense output.dense output.LayerNorm",
+    segment_embeddings=False,
+    distance_bias="mpnet.encoder.relative_attention_bias.weight",
+)
+# Those whose pooling Transformers' classifiers can hold.
+POOLED = [name for name, tiny in TINY.items() if not tiny.distance_bias]
 
 
 @pytest.fixture(params=FAMILIES)
@@ -127,6 +139,8 @@ def tensors(tiny):
     shapes = {f"{tiny.prefix}.embeddings.{name}_embeddings.weight": (n, WIDTH) for name, n in tables.items()}
     for name, shape in layers.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    if tiny.distance_bias:
+        shapes[tiny.distance_bias] = 32, HEADS
     rng = np.random.default_rng(0)
     return {name: rng.normal(0, 0.7, shape).astype(np.float32) for name, shape in shapes.items()}
 
@@ -172,10 +186,15 @@ def reference_states(tiny, tensors, ids, segments):
     if tiny.segment_embeddings:
         x += table("token_type")[segments]
     x = norm(f"{tiny.prefix}.embeddings.LayerNorm", x)
+    # Up to 7 tokens apart, each distance has a bucket. Those of later keys begin at 16.
+    ahead = np.arange(len(ids)) - np.arange(len(ids))[:, None]
+    bias = tensors[tiny.distance_bias].T[:, abs(ahead) + 16 * (ahead > 0)] if tiny.distance_bias else 0
     for number in range(BLOCKS):
         *projections, output, first_norm, up, down, second_norm = tiny.layer_names(number)
         query, key, value = (dense(name, x).reshape(len(ids), HEADS, -1) for name in projections)
-        probs = special.softmax(np.einsum("qhd,khd->hqk", query, key) / np.sqrt(WIDTH / HEADS), axis=-1)
+        probs = special.softmax(
+            np.einsum("qhd,khd->hqk", query, key) / np.sqrt(WIDTH / HEADS) + bias, axis=-1
+        )
         x = norm(first_norm, x + dense(output, np.einsum("hqk,khd->qhd", probs, value).reshape(x.shape)))
         inner = dense(up, x)
         x = norm(second_norm, x + dense(down, inner * special.ndtr(inner)))

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.tokenizer import Template
-from regraft.backbones.text.weights import Weights
+from regraft.backbones.text.weights import DISTANCE_BIAS, DISTANCE_BUCKETS, Weights
 
 INPUTS = ("input_ids", "input_mask", "segment_ids")
 _MASKED = -1e4
@@ -39,6 +39,14 @@ def segments_of(ids: tf.Tensor, mask: tf.Tensor, template: Template) -> tf.Tenso
     is_second = tf.cumsum(separators, axis=1) - separators >= len(template.between)
     # Not by multiplying, as LiteRT folds a product with 0 into a constant of no size.
     return tf.minimum(tf.cast(is_second, tf.int32) * mask, template.second_segment)
+
+
+def _bucket_of(offsets: np.ndarray) -> np.ndarray:
+    """Takes keys' positions less the query's. From a distance of 8 on, two buckets span a doubling."""
+    distances = abs(offsets)
+    half = DISTANCE_BUCKETS // 2
+    far = np.minimum(2 + np.log2(np.maximum(distances, 1) ** 2).astype(int), half - 1)
+    return (np.where(distances < 8, distances, far) + half * (offsets > 0)).astype(np.int32)
 
 
 def _transpose(name: str, value: np.ndarray) -> np.ndarray:
@@ -87,7 +95,9 @@ class Encoder:
     def trainable_variables(self, top_blocks: int | None) -> list[keras.Variable]:
         """Lists the variables of the head and the top blocks. The embeddings go with the lowest block."""
         count = self.config.num_hidden_layers - top_blocks if top_blocks else 0
-        frozen = ("embeddings.", *(f"encoder.layer.{n}." for n in range(count))) if count else ()
+        frozen = (
+            ("embeddings.", DISTANCE_BIAS, *(f"encoder.layer.{n}." for n in range(count))) if count else ()
+        )
         return [variable for name, variable in self.variables.items() if not name.startswith(frozen)]
 
     def encode(self, inputs: dict[str, tf.Tensor], dropout: Dropout) -> tuple[tf.Tensor, tf.Tensor, tuple]:
@@ -107,8 +117,12 @@ class Encoder:
         x = self._layer_norm("embeddings.LayerNorm", tf.reshape(x, (-1, config.hidden_size)))
         x = dropout(x, config.hidden_dropout_prob)
         mask = _MASKED * (1 - tf.cast(inputs["input_mask"], tf.float32))
+        # Not by indexing, which LiteRT cannot convert when two sizes are open.
+        bias = tf.expand_dims(tf.expand_dims(mask, 1), 1)
+        if config.family.relative_positions:
+            bias += self._distance_bias(length)
         for number in range(config.num_hidden_layers):
-            x = self._attention(f"encoder.layer.{number}.attention", x, mask, dropout)
+            x = self._attention(f"encoder.layer.{number}.attention", x, bias, (rows, length), dropout)
             x = self._feed_forward(f"encoder.layer.{number}", x, dropout)
         return x, mask, (rows, length)
 
@@ -129,17 +143,26 @@ class Encoder:
         weight, bias = self._layer(name)
         return tf.cast(x * scale * weight + bias, self._dtype)
 
-    def _attention(self, name: str, x: tf.Tensor, mask: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+    def _distance_bias(self, length: tf.Tensor) -> tf.Tensor:
+        """Returns what is added to the attention's scores, of shape (heads, length, length)."""
+        reach = self.config.max_tokens
+        positions = tf.range(length)
+        offsets = tf.expand_dims(positions, 0) - tf.expand_dims(positions, 1)
+        buckets = tf.gather(_bucket_of(np.arange(-reach, reach)), offsets + reach)
+        return tf.gather(self.variables[DISTANCE_BIAS].value, buckets, axis=1)
+
+    def _attention(
+        self, name: str, x: tf.Tensor, bias: tf.Tensor, shape: tuple, dropout: Dropout
+    ) -> tf.Tensor:
         config = self.config
         head_size = config.hidden_size // config.num_attention_heads
-        by_head = (tf.shape(mask)[0], tf.shape(mask)[1], config.num_attention_heads, head_size)
+        by_head = (*shape, config.num_attention_heads, head_size)
         query, key, value = (
             tf.transpose(tf.reshape(self.dense(f"{name}.self.{part}", x), by_head), (0, 2, 1, 3))
             for part in ("query", "key", "value")
         )
         scores = tf.cast(tf.matmul(query * head_size**-0.5, key, transpose_b=True), tf.float32)
-        # Not by indexing, which LiteRT cannot convert when two sizes are open.
-        probs = tf.cast(tf.nn.softmax(scores + tf.expand_dims(tf.expand_dims(mask, 1), 1)), self._dtype)
+        probs = tf.cast(tf.nn.softmax(scores + bias), self._dtype)
         y = tf.matmul(dropout(probs, config.attention_probs_dropout_prob), value)
         y = tf.reshape(tf.transpose(y, (0, 2, 1, 3)), (-1, config.hidden_size))
         y = self.dense(f"{name}.output.dense", y)

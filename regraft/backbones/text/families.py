@@ -19,6 +19,7 @@ class EncoderFamily:
         segment_embeddings: Whether token type embeddings are added to the words'.
         attention_output_dropout: Whether dropout follows the attention's output layer.
         positions_follow_padding: Whether positions are counted from the padding token's id plus one.
+        relative_positions: Whether every block's attention has a bias for the distance between two tokens.
         classifier: Transformers' head for a whole text: a dense layer's name, its activation, and the name
             of the last layer.
     """
@@ -32,6 +33,7 @@ class EncoderFamily:
     segment_embeddings: bool = True
     attention_output_dropout: bool = True
     positions_follow_padding: bool = False
+    relative_positions: bool = False
     classifier: tuple[str, str, str] = ("pooler.dense", "tanh", "classifier")
 
 
@@ -88,7 +90,7 @@ FAMILIES = {
             124,
             "MIT",
             "English, more accurately than BERT",
-            "roberta|deberta|modernbert|mpnet|longformer|bart",
+            "roberta|deberta|modernbert|longformer|bart",
         ),
         class_prefix="Roberta",
         weight_prefix="roberta",
@@ -109,6 +111,30 @@ FAMILIES = {
         weight_prefix="roberta",
         config_defaults={"pad_token_id": 1},
         positions_follow_padding=True,
+        classifier=_ROBERTA_CLASSIFIER,
+    ),
+    "mpnet": EncoderFamily(
+        FamilyListing(
+            "MPNet",
+            "sentence-transformers/all-mpnet-base-v2",
+            109,
+            "Apache-2.0",
+            "English intents and topics, while frozen",
+            "mpnet",
+        ),
+        class_prefix="MPNet",
+        weight_prefix="mpnet",
+        config_defaults={"vocab_size": 30527, "pad_token_id": 1},
+        weight_names=(
+            ("attention.self.query", "attention.attn.q"),
+            ("attention.self.key", "attention.attn.k"),
+            ("attention.self.value", "attention.attn.v"),
+            ("attention.output.dense", "attention.attn.o"),
+            ("attention.output.LayerNorm", "attention.LayerNorm"),
+        ),
+        segment_embeddings=False,
+        positions_follow_padding=True,
+        relative_positions=True,
         classifier=_ROBERTA_CLASSIFIER,
     ),
 }

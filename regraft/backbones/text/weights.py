@@ -18,6 +18,10 @@ from regraft.errors import RegraftError, join_first
 
 Weights = dict[str, np.ndarray]
 
+# With relative positions: each head's bias for each bucket of distances.
+DISTANCE_BIAS = "encoder.relative_attention_bias.weight"
+DISTANCE_BUCKETS = 32
+
 _PREFIX = re.compile(rf"^(.*/)?({'|'.join(family.weight_prefix for family in FAMILIES.values())})[/.]")
 _UNUSED = re.compile(r"pooler\.|embeddings\.(position|token_type)_ids$")
 _TASK_HEADS = ("classifier.", "qa_outputs.")
@@ -39,8 +43,10 @@ def _shapes(config: EncoderConfig, head: HeadSpec | None) -> dict[str, tuple[int
     }
     layers = {f"encoder.layer.{n}.{k}": block[k] for n in range(config.num_hidden_layers) for k in block}
     layers |= {"embeddings.LayerNorm": (width,)} | ({head.name: (head.units, width)} if head else {})
+    bias = {DISTANCE_BIAS: (DISTANCE_BUCKETS, config.num_attention_heads)}
     return (
         {f"embeddings.{name}_embeddings.weight": (rows, width) for name, rows in tables.items()}
+        | (bias if config.family.relative_positions else {})
         | {f"{name}.weight": shape for name, shape in layers.items()}
         | {f"{name}.bias": shape[:1] for name, shape in layers.items()}
     )

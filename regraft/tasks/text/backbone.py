@@ -21,16 +21,19 @@ def check(backbone: str, name: str, options: TextSettings) -> ModelSummary:
     network = checkpoint.resized(usual, None, options.tokens_read(usual.max_seq_length))
     checkpoint.encoder_weights()
     if options.transformers_compatible:
-        _refuse_incompatible(network, name, options)
+        _refuse_incompatible(checkpoint, network, name, options)
     prompt = f', the prompt "{network.prompt}"' if network.prompt else ""
     parts = f"{checkpoint.config.num_hidden_layers} layers, {network.pooling} pooling{prompt}"
     windows = f", in windows of {network.max_seq_length}" if network.max_tokens else ""
     return ModelSummary(f"({parts}) at up to {network.reach:,} tokens{windows}")
 
 
-def _refuse_incompatible(network: TextArchitecture, name: str, options: TextSettings) -> None:
+def _refuse_incompatible(
+    checkpoint: TextCheckpoint, network: TextArchitecture, name: str, options: TextSettings
+) -> None:
     causes = {
         f"the Dense modules of {name}": bool(network.sentence_layers),
+        f"the pooling of {name} in a classifier": checkpoint.config.family.relative_positions,
         "a kernel head, which --classifier auto may choose": options.classifier == "auto",
         "the n-grams that --search names": options.searches("ngrams"),
         "more than one window, which --max-tokens asks for": bool(network.max_tokens),

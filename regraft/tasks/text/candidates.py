@@ -3,8 +3,6 @@
 from regraft.classification.search_space import Change
 from regraft.tokens.coverage import MISFIT, MULTILINGUAL_TEXT_MODEL
 
-_LARGER = "intfloat/e5-base-v2"
-
 MULTILINGUAL = Change(
     MULTILINGUAL_TEXT_MODEL,
     ("model",),
@@ -15,16 +13,24 @@ MULTILINGUAL = Change(
     cost=1.4,
     is_safe=True,
 )
-CHANGES = (
-    MULTILINGUAL,
-    Change(
-        _LARGER,
-        ("model",),
-        {"model": _LARGER},
+
+
+def _larger(model: str, *needs: str) -> Change:
+    return Change(
+        model,
+        ("model", *needs),
+        {"model": model},
         when=lambda manifest, records, view: MISFIT not in manifest.counts,
         needs_time=True,
         megabytes=438,
         cost=7.5,
-    ),
+    )
+
+
+CHANGES = (
+    MULTILINGUAL,
+    # Transformers cannot run its classifier, so it is left out wherever n-grams are.
+    _larger("sentence-transformers/all-mpnet-base-v2", "ngrams"),
+    _larger("intfloat/e5-base-v2"),
 )
 FALLBACKS = (Change("n-grams", ("model", "mode", "ngrams"), {"encoder": False}),)

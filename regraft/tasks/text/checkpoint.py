@@ -82,11 +82,6 @@ class TextArchitecture(Value):
     def normalises(self) -> bool:
         return self.hidden in ("none", "kernel")
 
-    @property
-    def fits_transformers(self) -> bool:
-        """Tells whether Transformers' own classifiers can give its answers."""
-        return self.hidden == "none" and not (self.sentence_layers or self.ngrams or self.long_texts)
-
 
 def weights_of(head: Head) -> Weights:
     """Names a fitted head's arrays, with kernels laid out as in PyTorch."""
@@ -199,6 +194,16 @@ class TextCheckpoint(EncoderCheckpoint):
         features = {} if self._stored.get(_NO_ENCODER_KEY) else self.feature_weights()
         return features | safetensors_format.read_tensors([f"{self._folder}/{HEAD_FILE}"])
 
+    def _pools_in_a_block(self, architecture: TextArchitecture) -> bool:
+        """Tells whether one more block can give the features. It needs attention that is even."""
+        is_plain = architecture.normalises and architecture.encoder and not architecture.sentence_layers
+        return is_plain and not self.config.family.relative_positions
+
+    def fits_transformers(self, architecture: TextArchitecture) -> bool:
+        """Tells whether Transformers' own classifiers can give a network's answers."""
+        is_linear = architecture.hidden == "none" and not (architecture.ngrams or architecture.long_texts)
+        return is_linear and self._pools_in_a_block(architecture)
+
     def write_model(
         self,
         weights: Weights,
@@ -213,9 +218,9 @@ class TextCheckpoint(EncoderCheckpoint):
         layers = {name: value for name, value in rest.items() if name.startswith(sentence_model.SCOPE)}
         head = {name: value for name, value in rest.items() if name not in layers}
         config = self.config.to_transformers(None)
-        if architecture.normalises and architecture.encoder and not architecture.sentence_layers:
+        if self._pools_in_a_block(architecture):
             encoder, config = transformers_format.with_pooling(self.config, encoder, architecture.pooling)
-        if architecture.fits_transformers:
+        if self.fits_transformers(architecture):
             encoder |= transformers_format.classifier(self.config, head)
             config |= transformers_format.described(self.config, labels, problem_type)
         else:

@@ -138,7 +138,7 @@ def fit_classifier(
             if saved_model:
                 network = TextNetwork(checkpoint, weights, architecture)
                 write_saved_model(network, objective_for(card), card.labels, card.thresholds, folder)
-            if not (architecture.fits_transformers or architecture.sentence_layers):
+            if not (checkpoint.fits_transformers(architecture) or architecture.sentence_layers):
                 progress.note(
                     "Transformers cannot run this model. For one that it can, give --transformers-compatible"
                 )

@@ -194,8 +194,9 @@ def test_tiny_models_give_the_librarys_embeddings_also_as_it_saves_them(tmp_path
 
 
 @pytest.mark.parity
-def test_minilm_and_e5_give_the_librarys_embeddings(hub, tmp_path):
+def test_minilm_e5_and_mpnet_give_the_librarys_embeddings(hub, tmp_path):
     prompts = {"sentence-transformers/all-MiniLM-L6-v2": None, "intfloat/e5-small-v2": "query: "}
+    prompts["sentence-transformers/all-mpnet-base-v2"] = None
     texts = ["Where is my card?", " ".join(f"Payment {number} was late." for number in range(150))]
     models = [(locate.locate(name).path, prompt) for name, prompt in prompts.items()]
     for name, embeddings in zip(prompts, in_pytorch(ENCODE, {"models": models, "texts": texts}), strict=True):

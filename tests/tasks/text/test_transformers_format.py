@@ -8,6 +8,7 @@ from safetensors.numpy import load_file, save_file
 from support.pytorch import in_pytorch
 from support.release_files import read_json
 from support.text_families import (
+    POOLED,
     TINY,
     WIDTH,
 )
@@ -38,6 +39,7 @@ def assert_right_in_transformers(models, texts):
             np.testing.assert_allclose(theirs, expected, atol=tolerance, err_msg=f"{model.name} in {dtype}")
 
 
+@pytest.mark.parametrize("model_type", POOLED)
 @pytest.mark.parametrize("classes", [3, 7])
 def test_the_folder_states_its_dtype_and_nothing_in_it_can_overflow_float16(save, tiny, classes, tmp_path):
     model = write_model(save(), tmp_path / "model", classes, spread=100)
@@ -74,6 +76,8 @@ def write_family(model_type, folder):
     for name, shape in layers.items():
         stored[f"{name}.weight"] = rng.normal(len(shape) == 1, 0.2, shape)
         stored[f"{name}.bias"] = rng.normal(0, 0.1, shape[:1])
+    if own.distance_bias:
+        stored[own.distance_bias] = rng.normal(0, 1, (32, 4))
     folder.mkdir()
     save_file({name: value.astype("float32") for name, value in stored.items()}, folder / "model.safetensors")
     sizes = {
@@ -89,7 +93,7 @@ def write_family(model_type, folder):
 @pytest.mark.parity
 def test_every_family_and_pooling_is_right_in_each_precision(tmp_path):
     models = []
-    for family in FAMILIES:
+    for family in POOLED:
         for pooling, classes, prompt in (("mean", 3, "is "), ("cls", 3, ""), ("mean", 20, "")):
             source = write_family(family, tmp_path / f"{family}-{pooling}-{classes}-source")
             write_modules(source, 32, pooling, max_seq_length=14, prompts={"classification": prompt})
@@ -101,10 +105,11 @@ def test_every_family_and_pooling_is_right_in_each_precision(tmp_path):
 
 @pytest.mark.parity
 def test_a_head_that_transformers_cannot_hold_does_not_load_as_a_random_one(tmp_path):
-    sources = [write_family(family, tmp_path / f"{family}-source") for family in FAMILIES]
+    sources = [write_family(family, tmp_path / f"{family}-source") for family in POOLED]
     models = [write_model(source, tmp_path / str(n), 2, kernel_head=True) for n, source in enumerate(sources)]
     write_modules(dense := write_encoder(tmp_path / "dense-source"), 32, layers=[("Tanh", 8)])
     models.append(write_model(dense, tmp_path / "dense"))
+    models.append(write_model(write_family("mpnet", tmp_path / "mpnet-source"), tmp_path / "mpnet"))
     code = """
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
@@ -125,7 +130,7 @@ for folder in given:
 """
     errors, first_tokens = zip(*in_pytorch(code, models), strict=True)
     assert all("mismatch" in loading and "logits" in calling for loading, calling in errors), errors
-    for model, features in zip(models[:-1], first_tokens, strict=False):
+    for model, features in zip(models[:-2], first_tokens, strict=False):
         (inferred,) = regraft.load(model).infer(["the cat"], 1)
         np.testing.assert_allclose(features, inferred.features, atol=1e-3)
 
