@@ -66,10 +66,10 @@ class Series:
 
 
 def refused_by_total_alone(old: np.ndarray, new: np.ndarray) -> bool:
-    """The baseline: a gate that compares only the total with the current model's, by a plain bootstrap."""
+    """The baseline: a gate that compares only the total with the current model's, and allows 1 point."""
     gains = 100.0 * new - 100.0 * old
     high = np.quantile(intervals.bootstrap(gains[:, None], ACCURACY.compute), 0.975)
-    return bool(high < 0 or gains.mean() < -OPTIONS.max_drop - 1e-9)
+    return bool(high < 0 or gains.mean() < -1 - 1e-9)
 
 
 def decline(rng: np.random.Generator, size: int, classes: int) -> tuple[float, ...]:

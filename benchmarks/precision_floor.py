@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regraft.classification import precision_target
+from regraft.classification import head_evidence, precision_target
+from regraft.classification.evidence import Evidence, Part
 from regraft.classification.heads.head_search import choose_head
 from regraft.classification.heads.problem import Problem
-from regraft.classification.precision_target import Evidence, Part
 from regraft.objectives.single_label import SingleLabel
 
 TARGETS = (0.95, 0.99)
@@ -82,7 +82,7 @@ def fitted(rng: np.random.Generator, classifier: str, kind: str) -> Model:
     (train, train_groups), (validation, groups) = draw(TRAIN, size), draw(VALIDATION, size)
     keys = list(map(str, [*train_groups, *(groups + TRAIN)]))
     choice = choose_head(classifier, train, validation, keys, train.objective.measure(None, train.balanced))
-    evidence = precision_target.of_head(choice, train, validation, NAMES, train_groups, groups)
+    evidence = head_evidence.of_head(choice, train, validation, NAMES, train_groups, groups)
     new = draw(POPULATION, 1)[0]
     logits = np.concatenate([choice.head.logits(part) for part in np.split(new.vectors[:], 50)])
     return Model(evidence, *train.objective.answers(logits, new.labels))

@@ -22,8 +22,10 @@ def batch_predict(
     doc_stride: int = 0,
     encoding: str = "",
     fail_on_drift: bool = False,
+    id_column: str = "",
     image_column: str = "",
     image_key: str = "",
+    keep_columns: str = "",
     label_column: str = "",
     label_key: str = "",
     max_answer_length: int = 0,
@@ -38,6 +40,7 @@ def batch_predict(
     raw_shape: str = "",
     separator: str = "",
     sheet: str = "",
+    slice_by: str = "",
     text_addresses: str = "",
     text_column: str = "",
     text_pair: str = "",
@@ -62,8 +65,11 @@ def batch_predict(
         doc_stride: Tokens between windows. Default: 128.
         encoding: The file's encoding, like cp932.
         fail_on_drift: With --out: once all is written, fail unless no drift is found.
+        id_column: The column that names each row, which the results keep; or "none". Default: one that
+            plainly does.
         image_column: The images' column: a name, or a number from 1.
         image_key: In TFRecords or WebDataset: the feature that holds the image.
+        keep_columns: Further columns that the results keep, like a,b.
         label_column: The labels' column: a name, or a number from 1. For several labels, like a,b,c.
         label_key: In TFRecords or WebDataset: the feature that holds the label.
         max_answer_length: The longest answer, in tokens. Default: 30.
@@ -81,6 +87,7 @@ def batch_predict(
         raw_shape: For raw pixels: height, width and channels, like 28x28x1.
         separator: One character, or comma, semicolon, tab, bar or space.
         sheet: The sheet of a workbook that is the list.
+        slice_by: Columns for each value of which scores and drift are told, like camera,site.
         text_addresses: That column holds the addresses of files, which are read. Give "True" or "False".
         text_column: The texts' column: a name, or a number from 1. For a document's parts or a pair, like
             a,b.

@@ -19,6 +19,7 @@ def check_inputs(
     augmentation: str = "",
     base_dir: str = "",
     bert_config_file: str = "",
+    class_precision: str = "",
     classifier: str = "",
     corrections: str = "",
     data_format: str = "",
@@ -28,14 +29,17 @@ def check_inputs(
     ema: bool = True,
     encoding: str = "",
     group_column: str = "",
+    id_column: str = "",
     image_column: str = "",
     image_key: str = "",
     image_size: int = 0,
     inclusive_ends: str = "",
     input_scaling: str = "",
     keep: str = "",
+    keep_columns: str = "",
     label_column: str = "",
     label_key: str = "",
+    label_map: str = "",
     label_names: str = "",
     label_pattern: str = "",
     label_separator: str = "",
@@ -47,6 +51,7 @@ def check_inputs(
     missing_labels: str = "",
     multi_label: str = "",
     n_best_size: int = 0,
+    none_label: str = "",
     null_score_diff_threshold: str = "",
     offsets: str = "",
     preset: str = "default",
@@ -55,6 +60,7 @@ def check_inputs(
     search: str = "",
     separator: str = "",
     sheet: str = "",
+    slice_by: str = "",
     split_column: str = "",
     tag_column: str = "",
     tag_names: str = "",
@@ -95,6 +101,7 @@ def check_inputs(
             none.
         base_dir: The folder or archive that holds the images.
         bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
+        class_precision: A target of its own for one class's answers, like fraud=0.99.
         classifier: Head fitted on frozen features. Default: auto, the best of linear and kernel heads. One
             of: auto, svm, logistic.
         corrections: A file of corrected labels, as a report saves it.
@@ -106,6 +113,8 @@ def check_inputs(
         ema: Use averaged (EMA) weights where there are any.
         encoding: The file's encoding, like cp932.
         group_column: Rows that agree in this column or key share a split; or "none".
+        id_column: The column that names each row, which the results keep; or "none". Default: one that
+            plainly does.
         image_column: The images' column: a name, or a number from 1.
         image_key: In TFRecords or WebDataset: the feature that holds the image.
         image_size: Side of the network's input. Default: the weights' own.
@@ -113,8 +122,10 @@ def check_inputs(
         input_scaling: What a Keras model expects, where its file does not say. One of: minus-one-to-one,
             zero-to-one, imagenet, caffe, none.
         keep: Keep these, though they look like a head.
+        keep_columns: Further columns that the results keep, like a,b.
         label_column: The labels' column: a name, or a number from 1. For several labels, like a,b,c.
         label_key: In TFRecords or WebDataset: the feature that holds the label.
+        label_map: A YAML file that renames, merges or drops classes, with lines like old: new, or old: null.
         label_names: A file that names numeric labels.
         label_pattern: For labels in file names: a regular expression whose first group is the label.
         label_separator: Between the labels in a cell: a character, comma, semicolon, bar, space or none.
@@ -131,6 +142,7 @@ def check_inputs(
         multi_label: An example has any number of labels. Default: only if the data leaves no doubt. Give
             "True" or "False".
         n_best_size: Answers to list. Default: 20.
+        none_label: The label of examples that are out of scope, on which the model should abstain.
         null_score_diff_threshold: Abstain above these odds. Default: tuned on validation data. Give it as
             text.
         offsets: What a span's offsets count. lf is characters, with CR LF as one. One of: characters, utf-16,
@@ -142,6 +154,7 @@ def check_inputs(
             is whatever no flag names.
         separator: One character, or comma, semicolon, tab, bar or space.
         sheet: The sheet of a workbook that is the list.
+        slice_by: Columns for each value of which scores and drift are told, like camera,site.
         split_column: The column or key that says train, val or test; or "none".
         tag_column: The key of the tags or spans; in CoNLL, the column's number from 1.
         tag_names: Names for tags that are numbers, from 0, like O,B-PER,I-PER.

@@ -10,6 +10,7 @@ def count_records(
     code: str = "",
     target_precision: float = 0.0,
     mode: str = "fine-tune",
+    class_precision: str = "",
 ) -> int:
     """Verifies every shard's checksums and count against the manifest.
 
@@ -18,6 +19,7 @@ def count_records(
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         target_precision: Fails if the records are too few to show this precision.
         mode: With "scratch", only the validation split can show it.
+        class_precision: Likewise for the classes that have a target of their own, like fraud=0.99.
 
     Returns:
         counts: The number of records in each split.

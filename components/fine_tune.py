@@ -18,6 +18,7 @@ def fine_tune(
     accumulation_steps: int = 1,
     augmentation: str = "",
     batch_size: int = 0,
+    class_precision: str = "",
     class_weights: bool = False,
     epochs: int = 0,
     image_size: int = 0,
@@ -52,6 +53,7 @@ def fine_tune(
         augmentation: How training images are augmented. One of: tokens, patches, strong, crop-flip, crop,
             none.
         batch_size: Examples per step, over all devices.
+        class_precision: A target of its own for one class's answers, like fraud=0.99.
         class_weights: Weigh each class equally, however rare.
         epochs: The most epochs to train for.
         image_size: Side of the network's input. Default: the weights' own.

@@ -14,6 +14,7 @@ def fit_classifier(
     for_fine_tuning: bool = False,
     work: str = "",
     # From the settings, by `make components`:
+    class_precision: str = "",
     class_weights: bool = False,
     measure: str = "",
     search: str = "",
@@ -31,6 +32,7 @@ def fit_classifier(
         work: The pipeline's work folder, where a time limit is counted.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         for_fine_tuning: Go on short of `target_precision`, if `fine_tune` may yet show it.
+        class_precision: A target of its own for one class's answers, like fraud=0.99.
         class_weights: Weigh each class equally, however rare.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;

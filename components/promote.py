@@ -24,7 +24,7 @@ def promote(
     origin: str = "",
     # From the settings, by `make components`:
     feature_cache_gb: float = 5.0,
-    max_drop: float = 1.0,
+    max_drop: float = -1.0,
     min_score: float = 0.0,
 ) -> None:
     """Adds the model to the registry, and makes it current if it passes the gate.
@@ -50,6 +50,7 @@ def promote(
         origin: Where the data came from, if it is a copy.
         feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
         max_drop: With --registry: points by which a new model may be worse; twice that, than the best.
+            Default: 1, or up to 3 where the test data is small. -1 leaves it unset.
         min_score: With --registry: a floor for --measure, in points.
 
     Returns:

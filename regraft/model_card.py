@@ -9,7 +9,7 @@ from pydantic import Field
 
 from regraft import storage
 from regraft.errors import DamagedError
-from regraft.settings.reading import Reading, TrainedOptions
+from regraft.settings.reading import LabelMap, Reading, TrainedOptions
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import fingerprints, long_lists
 from regraft.storage.documents import Document, ShippedName, Value
@@ -50,6 +50,7 @@ class Provenance(Value):
     settings: dict[str, dict[str, Any]]  # by step, with every default filled in
     source_ids: dict[str, int] = {}  # noqa: RUF012  (as in the manifest)
     reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())
+    calibrated_on: str = Field(default="", exclude_if=lambda data: not data)  # that data's fingerprint
     code_fingerprint: str = ""
     versions: dict[str, str] = {}  # noqa: RUF012  (pydantic copies it)
 
@@ -62,7 +63,8 @@ class Provenance(Value):
 class Abstention(Value):
     """A classifier gives no label below `threshold`. The counts are of the examples that set it."""
 
-    target_precision: float
+    label: str = Field(default="", exclude_if=lambda label: not label)  # if it is for one class's answers
+    target_precision: float | None  # None if it only keeps out strangers, or follows the F1
     threshold: float
     is_shown: bool  # false in a stored model whose threshold only lies above every mistake
     is_floor: bool = False  # whether an exact test showed the target, or it was only estimated
@@ -71,10 +73,35 @@ class Abstention(Value):
     mistakes: int
 
 
-class ModelCard(Document):
+class Decisions(Value):
+    """When a classifier gives a label."""
+
+    abstention: Abstention | None = Field(default=None, exclude_if=lambda chosen: not chosen)
+    # Where an example may have any number of labels: the probability from which each is given.
+    thresholds: list[float] | None = Field(default=None, exclude_if=lambda thresholds: not thresholds)
+    # With a target precision: what each of those rests on. With one label, the classes that have their own.
+    label_targets: list[Abstention] = Field(default=[], exclude_if=lambda targets: not targets)
+
+    @property
+    def rules(self) -> list[Abstention]:
+        return [self.abstention, *self.label_targets] if self.abstention else self.label_targets
+
+    @property
+    def class_thresholds(self) -> dict[str, float]:
+        """Those that take the place of `abstention`'s, for the answers of some classes."""
+        return {rule.label: rule.threshold for rule in self.label_targets} if self.abstention else {}
+
+    def abstains(self, label: str, probability: float) -> bool:
+        """Takes the likeliest class of a model that gives one."""
+        return bool(
+            self.abstention and probability < self.class_thresholds.get(label, self.abstention.threshold)
+        )
+
+
+class ModelCard(Decisions, Document):
     FILE: ClassVar[str] = "model.json"
     HOLDS: ClassVar[str] = "a Regraft model"
-    LATEST_VERSION: ClassVar[int] = 8
+    LATEST_VERSION: ClassVar[int] = 9
 
     task: str
     labels: list[str]
@@ -84,25 +111,22 @@ class ModelCard(Document):
     best_epoch: int
     measure: str  # the name of the validation scores in `history`
     trained_on: str = ""  # the devices, if it was fine-tuned
-    abstention: Abstention | None = Field(default=None, exclude_if=lambda chosen: not chosen)
-    # Where an example may have any number of labels: the probability from which each is given.
-    thresholds: list[float] | None = Field(default=None, exclude_if=lambda thresholds: not thresholds)
-    # With a target precision: what each of those rests on.
-    label_targets: list[Abstention] = Field(default=[], exclude_if=lambda targets: not targets)
+    scoped: bool = Field(default=False, exclude_if=lambda scoped: not scoped)  # whether it has a `Scope`
 
     @property
     def multi_label(self) -> bool:
         return bool(self.thresholds)
 
-    @property
-    def rules(self) -> list[Abstention]:
-        """The thresholds that a target precision rests on: one, or one for each label."""
-        return [self.abstention] if self.abstention else self.label_targets
+    def reading(self) -> Reading:
+        return self.made_from.reading.model_copy(update={"labels": self.labels})
 
     def reading_with(self, options: Group) -> Group:
         """Returns options that read data as the training data was, wherever the user does not say."""
-        trained = self.made_from.reading.model_copy(update={"labels": self.labels})
-        return options.model_copy(update={"trained": trained})
+        return options.model_copy(update={"trained": self.reading()})
+
+    def renamed(self, label_map: LabelMap) -> Self:
+        """Returns a copy with today's names for its answers. Two may be one, and a dropped one stays."""
+        return self.model_copy(update={"labels": [label_map.get(label) or label for label in self.labels]})
 
     @classmethod
     def create(cls, **fields: Any) -> Self:
@@ -111,6 +135,8 @@ class ModelCard(Document):
         return card.model_copy(update={"format_version": card._earliest_format()})
 
     def _earliest_format(self) -> int:
+        if self.scoped or any(rule.label for rule in self.rules):
+            return 9
         if self.network.get("kernel", {}).get("lower") or "long_texts" in self.network:
             return 8
         if self.network.keys() & {"ngrams", "flips"}:

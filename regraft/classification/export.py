@@ -10,6 +10,7 @@ import tensorflow as tf
 from regraft import progress
 from regraft.classification.records import RecordFormat
 from regraft.evaluation.metrics import Evaluation
+from regraft.evaluation.scope import Scope
 from regraft.model_card import ModelCard
 from regraft.objectives import objective_for
 from regraft.parallel import batched, ordered_map
@@ -25,6 +26,7 @@ class ClassifierExport(ABC):
     def __init__(self, folder: str) -> None:
         self.card = ModelCard.read(folder)
         self.objective = objective_for(self.card)
+        self.scope = Scope.beside(self.card, folder)
 
     @abstractmethod
     def arrays(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:

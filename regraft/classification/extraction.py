@@ -20,7 +20,7 @@ from regraft.data.example_index import ExampleIndex
 from regraft.model_card import ModelCard
 from regraft.parallel import batched, ordered_map
 from regraft.records.count import verify_files
-from regraft.records.manifest import Manifest, ShardedDocument, Split
+from regraft.records.manifest import NONE_SPLITS, Manifest, ShardedDocument, Split
 from regraft.records.streaming import ShardReader, Span
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions
@@ -137,7 +137,7 @@ def extract(
     made_from.settings.update({"extract_features": settings} if settings else {})
     result = Features(
         **manifest.model_dump(include=ShardedDocument.model_fields.keys() - {"splits", "format_version"}),
-        format_version=2 if manifest.multi_label else 1,
+        format_version=4 if selected.keys() & NONE_SPLITS else 2 if manifest.multi_label else 1,
         splits=selected,
         architecture=view.architecture,
         made_from=made_from,

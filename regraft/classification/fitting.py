@@ -8,7 +8,8 @@ import numpy as np
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.classification import head_candidates, precision_target, small_data, timing
+from regraft.classification import head_candidates, head_evidence, precision_target, small_data, timing
+from regraft.classification.evidence import Evidence, Strangers
 from regraft.classification.features import Features, FeatureSample, backbone_of, read_sample
 from regraft.classification.heads import ladder
 from regraft.classification.heads.blending import NGRAM_TRIAL
@@ -18,6 +19,7 @@ from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, lo
 from regraft.classification.heads.problem import Problem
 from regraft.classification.judging import HeldOut
 from regraft.classification.limits import MAX_FITTED_EXAMPLES
+from regraft.classification.precision_target import Targets
 from regraft.classification.timing import Extracted
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import FOLDS, TRAIN, UNSPLIT, VALIDATION
@@ -25,10 +27,12 @@ from regraft.errors import RegraftError, join_first
 from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
+from regraft.evaluation.scope import Scope
 from regraft.model_card import Abstention, Epoch, Lineage, ModelCard
 from regraft.objectives import objective_for
 from regraft.objectives.calibration import validation_limit
 from regraft.objectives.folds import Folds
+from regraft.records.manifest import NONE_VALIDATION
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
 
@@ -74,7 +78,7 @@ class Assembled(NamedTuple):
 
     network: dict[str, Any]  # its description, for the card
     last_block: int
-    write: Callable[[ModelCard, str], None]  # takes the folder
+    write: Callable[[ModelCard, Scope | None, str], None]  # the last is the folder
 
 
 # Takes the backbone, the features, the head, whether that reads only n-grams, and the lower blocks to join.
@@ -113,9 +117,7 @@ def fit(
     joined = features.joined_blocks if classifier == "auto" or isinstance(options, InnerOptions) else []
     examples = ExampleIndex.read(features_folder)
     inherited = Lineage.inherited(backbone)
-    is_start = isinstance(options, StartOptions) and small_data.may_fine_tune(
-        features, options.target_precision
-    )
+    is_start = isinstance(options, StartOptions) and small_data.may_fine_tune(features, options)
     is_final = features.cross_validated and not is_start
     measure = objective_for(features).measure(options.measure, options.class_weights)
     extracted = Extracted.beside(features_folder)
@@ -154,9 +156,10 @@ def fit(
         best_epoch=0,
         measure=measure.name,
         **objective_for(features).card_fields(rules, seen.thresholds),
+        scoped=bool(seen.scope),
     )
     with outputs.staged(out, ModelCard.FILE) as staging:
-        assembled.write(card, staging)
+        assembled.write(card, seen.scope, staging)
         examples.lineage_after(inherited, head_only=is_final).write(staging)
         Reference.write(seen, staging)
         if folds:
@@ -206,21 +209,36 @@ def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
     choice = climbed.choice
     candidates = head_candidates.on_splits(data.extracted, climbed, len(validation.labels))
     rules: list[Abstention] = []
-    if target := options.target_precision:
+    scope = None
+    if targets := Targets.of(options, features):
         numbers = [
             precision_target.group_numbers(data.examples, split, sample.positions, data.inherited)
             for split, sample in samples.items()
         ]
         # Without their groups, training examples cannot be held out from one another.
         folded = numbers[0] if can_fold and data.examples.group_keys(TRAIN) is not None else None
-        evidence = precision_target.of_head(choice, train, validation, features.labels, folded, numbers[1])
-        rules = _meet_target(evidence, target, isinstance(options, StartOptions) and not features.ngrams_only)
+        held_apart = folded, numbers[1], targets.by_class, _strangers(data, choice, options)
+        evidence = head_evidence.of_head(choice, train, validation, features.labels, *held_apart)
+        rules = _meet_target(
+            evidence, targets, isinstance(options, StartOptions) and not features.ngrams_only
+        )
+        scope = evidence.scope if rules else None
     held_out = HeldOut(logits_of(choice.head, validation), validation.labels)
     if choice.trial == NGRAM_TRIAL:
         train, validation = train.sketched(), validation.sketched()
-    return _Fitted(
-        choice, _observe(train, validation, held_out.logits, rules), rules, None, candidates, held_out
-    )
+    seen = _observe(train, validation, held_out.logits, rules).scoped(scope, held_out.logits)
+    return _Fitted(choice, seen, rules, None, candidates, held_out)
+
+
+def _strangers(data: _Data, choice: Choice, options: ClassifierOptions) -> Strangers | None:
+    features = data.features
+    if NONE_VALIDATION not in features.splits:
+        return None
+    limit = validation_limit(len(features.labels))
+    sample = read_sample(data.folder, features, NONE_VALIDATION, limit, bool(data.joined))
+    problem = _problem(sample, features, data.joined, options)
+    seen = head_evidence.as_seen(problem, choice).vectors[:]
+    return Strangers(logits_of(choice.head, problem), seen, precision_target.share_of_strangers(features))
 
 
 def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
@@ -233,14 +251,11 @@ def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
     result = cross_validate(data.classifier, pool, inseparable, data.measure, _may_drop_backbone(options))
     candidates = head_candidates.on_folds(data.extracted, result, time.monotonic() - began)
     groups = precision_target.group_numbers(data.examples, UNSPLIT, sample.positions, data.inherited)
-    rules: list[Abstention] = []
-    if target := options.target_precision:
-        rules = _meet_target(
-            small_data.evidence_of(pool, result.logits, features.labels, groups), target, False
-        )
-    pool = pool.sketched() if result.choice.trial == NGRAM_TRIAL else pool
-    stored = small_data.stored(result, pool, features.labels, groups, list(data.examples.digests()), target)
-    return _Fitted(result.choice, small_data.observe(result, pool, rules), rules, stored, candidates)
+    folded = small_data.Folded(result, pool, features.labels, groups, Targets.of(options, features))
+    evidence = folded.evidence()
+    rules = _meet_target(evidence, folded.targets, False) if evidence and folded.targets else []
+    seen = folded.observe(rules, evidence.scope if evidence else None)
+    return _Fitted(result.choice, seen, rules, folded.stored(list(data.examples.digests())), candidates)
 
 
 def _may_drop_backbone(options: ClassifierOptions) -> bool:
@@ -262,14 +277,15 @@ def _problem(
     )
 
 
-def _meet_target(evidence: precision_target.Evidence, target: float, is_start: bool) -> list[Abstention]:
+def _meet_target(evidence: Evidence, targets: Targets, is_start: bool) -> list[Abstention]:
     """Returns the head's thresholds. A start that is short of the target has those of its highest one."""
+    target = targets.overall
     if rules := evidence.rules(target):
         progress.note(evidence.describe(rules))
         return rules
     if not (is_start and evidence.validation_could_show(target)):
         raise evidence.refusal(target)
-    progress.note(f"The head alone cannot show a precision of {target:g}, so fine-tuning must")
+    progress.note(f"The head alone cannot show a precision of {targets.highest:g}, so fine-tuning must")
     highest = evidence.highest(target)
     return evidence.rules(highest) if highest else []
 

@@ -11,18 +11,21 @@ from scipy import sparse
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification import precision_target
+from regraft.classification.evidence import Evidence, Part, Strangers
 from regraft.classification.heads.blending import SHARES
 from regraft.classification.heads.head import Head
 from regraft.classification.judging import HeldOut
 from regraft.classification.records import Record, RecordFormat
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN, VALIDATION
+from regraft.evaluation import scope
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, reference_size
+from regraft.evaluation.scope import Scope, Subspaces
 from regraft.model_card import Abstention, Lineage, ModelCard, Score
 from regraft.objectives import objective_for
 from regraft.objectives.calibration import Calibration, validation_limit, weights_for_counts
 from regraft.parallel import batched
-from regraft.records.manifest import Manifest
+from regraft.records.manifest import NONE_VALIDATION, Manifest
 from regraft.records.streaming import ShardReader, Span
 from regraft.settings import ClassifierOptions
 from regraft.storage import fingerprints
@@ -41,6 +44,14 @@ class Blend(NamedTuple):
     side: Head  # scaled to its share
     calibration: Calibration
     outputs: Outputs
+
+
+class _Start(NamedTuple):
+    """What it takes to go back to a start whose thresholds were shown on these records."""
+
+    rules: list[Abstention]
+    scope: Scope | None
+    weights: list[np.ndarray]
 
 
 def has_head(start: Start) -> bool:
@@ -89,14 +100,14 @@ class ClassifierJob(Job):
         self._class_weights = weights.astype(np.float32)
         # The best epoch's, and the weights' hash, so that export need not validate it again.
         self._best: tuple[str, Calibration, Outputs] | None = None
-        self._observed: tuple[str, Observations] | None = None
+        self._sampled: tuple[str, Outputs] | None = None
         self._added: Head | None = None
         self._side_logits = list[np.ndarray]()  # on validation data, which no training changes
         self.rules: list[Abstention] = []
-        # For a target precision: the start's thresholds and weights, and the validation examples' groups.
-        self._start_rules: list[Abstention] = []
-        self._start_weights: list[np.ndarray] = []
-        self._groups = np.zeros(0, int)
+        self._scope: Scope | None = None
+        self._wanted = precision_target.Targets.of(options, self._manifest)
+        self._start = _Start([], None, [])
+        self._groups = np.zeros(0, int)  # of the validation examples
 
     @abstractmethod
     def infer(self, records: Sequence[Record]) -> np.ndarray:
@@ -135,7 +146,9 @@ class ClassifierJob(Job):
         return Outputs(*map(np.concatenate, (logits, labels, features)))
 
     def validation_logits(self) -> Outputs:
-        return self._outputs(self._validation, "Validating", MAX_VALIDATION_VECTORS)
+        return self._outputs(
+            self._validation, "Validating", self._validated if self._wanted else MAX_VALIDATION_VECTORS
+        )
 
     def _calibrated(self) -> tuple[Calibration, Outputs]:
         key = fingerprints.of_weights(self.state)
@@ -178,73 +191,98 @@ class ClassifierJob(Job):
         calibration, _ = self._calibrated()
         return (head.plus(self._added) if self._added else head).scaled(calibration.factor, calibration.shift)
 
-    def observe(self) -> Observations:
-        """It is kept, since the exported files and the card both need its thresholds."""
+    def _sample(self) -> Outputs:
+        """Runs the network as it stands on the training examples that its reference and its scope sum up."""
         key = fingerprints.of_weights(self.state)
-        names = self._manifest.labels
-        if not self._observed or self._observed[0] != key:
-            calibration, (logits, targets, validation) = self._calibrated()
-            count = min(self.examples, reference_size(len(names)))
-            train = self._outputs(self._train.spans(0, count), "Keeping a reference", count).features
-            held_out = calibration.apply(logits), targets, self.rules
-            self._observed = key, self._objective.observe((train, validation), *held_out)
-        return self._observed[1]
+        if not self._sampled or self._sampled[0] != key:
+            size = scope.sample_size if self._wanted and self._objective.has_scope else reference_size
+            count = min(self.examples, size(len(self._manifest.labels)))
+            self._sampled = key, self._outputs(self._train.spans(0, count), "Keeping a reference", count)
+        return self._sampled[1]
+
+    def observe(self) -> Observations:
+        calibration, (logits, targets, validation) = self._calibrated()
+        logits = calibration.apply(logits)
+        features = (
+            self._sample().features[: reference_size(len(self._manifest.labels))],
+            validation[:MAX_VALIDATION_VECTORS],
+        )
+        return self._objective.observe(features, logits, targets, self.rules).scoped(self._scope, logits)
 
     def card_fields(self) -> dict[str, Any]:
-        return self._objective.card_fields(self.rules, self.observe().thresholds)
+        decisions = self._objective.card_fields(self.rules, self.observe().thresholds)
+        return decisions | {"scoped": bool(self._scope)}
 
     def can_gain(self, records: str, start: Start) -> bool:
         """Prepares for any target precision, and tells whether a trained network could show it.
 
         A trained network has only the validation split to show the target. A fitted head has more.
         """
-        if not (target := self._options.target_precision):
+        if not self._wanted:
             return True
         card = ModelCard.read(start.folder) if has_head(start) else None
-        shown = precision_target.shown_by(card, self._manifest) if card else []
-        self._start_rules = shown
-        self._start_weights = [variable.numpy() for variable in self.state] if shown else []
+        if card and (shown := precision_target.shown_by(card, self._manifest)):
+            weights = [variable.numpy() for variable in self.state]
+            self._start = _Start(shown, Scope.beside(card, start.folder), weights)
         examples = ExampleIndex.read(records)
         lineage = Lineage.inherited(start.folder)
         self._groups = precision_target.group_numbers(examples, VALIDATION, range(self._validated), lineage)
         per_label = precision_target.label_counts(self._manifest, VALIDATION)
         counts = precision_target.Supply(precision_target.count_groups(self._groups), per_label)
-        if counts.could_show(target):
+        if not (target := self._wanted.overall) or counts.could_show(target):
             return True
-        if not self._start_shows(target):
+        if not self._wanted.are_shown_by(self._start.rules):
             raise counts.refusal(target, VALIDATION)
         progress.note(
             f"No fine-tuning, as only the head can show the target: {counts.lack(target, VALIDATION)}"
         )
         return False
 
-    def _start_shows(self, target: float) -> bool:
-        return bool(self._start_rules) and self._start_rules[0].target_precision == target
+    def _evidence(self, by_class: Mapping[str, float]) -> Evidence:
+        calibration, (logits, targets, features) = self._calibrated()
+        labels = self._manifest.labels
+        held_out = Part(calibration.apply(logits), targets, self._groups)
+        if not self._objective.has_scope:
+            return Evidence(self._objective, labels, held_out, by_class=by_class)
+        subspaces = Subspaces.of(self._sample().features, self._sample().labels, len(labels))
+        strangers = None
+        if split := self._manifest.splits.get(NONE_VALIDATION):
+            count = min(split.records, self._validated)
+            theirs = self._outputs(split.spans(0, count), "Reading what is out of scope", count)
+            share = precision_target.share_of_strangers(self._manifest)
+            strangers = Strangers(calibration.apply(theirs.logits), theirs.features, share)
+        held_out = held_out._replace(distances=subspaces.distances(features, targets))
+        return Evidence(
+            self._objective, labels, held_out, by_class=by_class, subspaces=subspaces, strangers=strangers
+        )
 
     def keep(self, epoch: int) -> int:
         """Sets `rules`, and goes back to the start if that answers more. Returns the epoch that is kept."""
-        if not (target := self._options.target_precision):
+        if not (wanted := self._wanted):
             return epoch
-        if epoch or not self._start_shows(target):
-            calibration, (logits, targets, *_) = self._calibrated()
-            held_out = precision_target.Part(calibration.apply(logits), targets, self._groups)
-            evidence = precision_target.Evidence(self._objective, self._manifest.labels, held_out)
-            self.rules = evidence.rules(target)
-            if not (self.rules or self._start_shows(target)):
-                lower = self._start_rules[0].target_precision if self._start_rules else 0
-                raise evidence.refusal(target, lower)
-            to_beat = precision_target.coverage(self._start_rules) if self._start_shows(target) else 0
-            if precision_target.coverage(self.rules) >= to_beat:
+        start = self._start
+        start_shows = wanted.are_shown_by(start.rules)
+        if epoch or not start_shows:
+            evidence = self._evidence(wanted.by_class)
+            self.rules = evidence.rules(wanted.overall)
+            self._scope = evidence.scope
+            if not (self.rules or start_shows):
+                raise evidence.refusal(
+                    wanted.overall, (start.rules[0].target_precision or 0) if start.rules else 0
+                )
+            to_beat = precision_target.coverage(start.rules) if start_shows else 0
+            if self.rules and precision_target.coverage(self.rules) >= to_beat:
                 progress.note(evidence.describe(self.rules))
                 return epoch
             progress.note(
-                f"At a precision of {target:g}, the head is shown to answer more than epoch {epoch}"
+                f"At a precision of {wanted.highest:g}, the head is shown to answer more than epoch {epoch}"
             )
-        for variable, value in zip(self.state, self._start_weights, strict=True):
+        for variable, value in zip(self.state, start.weights, strict=True):
             variable.assign(value)
         calibration, outputs = self._calibrated()
         # Its thresholds hold for its own calibration, which a second fit would move.
         original = Calibration(1 / self._objective.initial_logit_scale, calibration.score)
         self._best = fingerprints.of_weights(self.state), original, outputs
-        self.rules = self._start_rules
+        self.rules = start.rules
+        self._scope = start.scope
         return 0

@@ -1,26 +1,32 @@
 """Small data: a head is scored by cross-validation, and then fitted on every example."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from regraft.classification.heads.cross_validation import CrossValidated, Fold
+from regraft.classification import head_evidence
+from regraft.classification.evidence import Evidence, Part
+from regraft.classification.heads.cross_validation import CrossValidated
 from regraft.classification.heads.problem import Problem
-from regraft.classification.precision_target import Evidence, Part
+from regraft.classification.precision_target import Targets
 from regraft.data import separation
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import SPLITS
 from regraft.evaluation.intervals import wilson
 from regraft.evaluation.reference import Observations
-from regraft.model_card import Abstention, Epoch
-from regraft.objectives.folds import Decisions, Folds
+from regraft.evaluation.scope import Scope
+from regraft.model_card import Abstention, Decisions, Epoch
+from regraft.objectives.folds import Folds
 from regraft.records.manifest import ShardedDocument
+from regraft.settings.classifier import TargetOptions
 
 
-def may_fine_tune(data: ShardedDocument, target: float | None) -> bool:
+def may_fine_tune(data: ShardedDocument, options: TargetOptions) -> bool:
     """Tells whether the splits could choose and score a trained network, and show any target precision."""
-    return not (data.cross_validated and (target or not all(data.splits[name].records for name in SPLITS)))
+    return not (
+        data.cross_validated
+        and (Targets.of(options, data) or not all(data.splits[name].records for name in SPLITS))
+    )
 
 
 def beats_the_head(history: Sequence[Epoch], best_epoch: int, examples: int) -> bool:
@@ -35,47 +41,74 @@ def inseparable(examples: ExampleIndex) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def evidence_of(pool: Problem, logits: np.ndarray, labels: Sequence[str], groups: np.ndarray) -> Evidence:
-    return Evidence(pool.objective, labels, Part(logits, pool.labels, groups), is_all_data=True)
+class Folded:
+    """The thresholds and the reference of a head that was cross-validated, and its folds' predictions.
 
+    Attributes:
+        targets: What the thresholds are to show, if it is to have any.
+    """
 
-def observe(result: CrossValidated, pool: Problem, rules: Sequence[Abstention]) -> Observations:
-    """Keeps one fold out of the reference, to show how unfamiliar a new example is."""
-    folds = result.fold_of
-    vectors = pool.last_block().vectors[:]
-    order = np.argsort(folds, kind="stable")
-    features = vectors[folds > 0], vectors[folds == 0]
-    return pool.objective.observe(features, result.logits[order], pool.labels[order], rules)
+    def __init__(
+        self,
+        result: CrossValidated,
+        pool: Problem,
+        labels: Sequence[str],
+        groups: np.ndarray,
+        targets: Targets | None,
+    ) -> None:
+        self._result = result
+        self._seen = head_evidence.as_seen(pool, result.choice)
+        self._labels = labels
+        self.targets = targets
+        self._subspaces = head_evidence.subspaces_of(self._seen) if targets else None
+        distances = head_evidence.distances_by_folds(self._seen, result.fold_of) if targets else None
+        self._every = Part(result.logits, pool.labels, groups, distances)
 
-
-def stored(
-    result: CrossValidated,
-    pool: Problem,
-    labels: Sequence[str],
-    groups: np.ndarray,
-    digests: Sequence[str],
-    target: float | None,
-) -> Folds:
-    """Returns each fold's predictions, with thresholds that were chosen without it."""
-    decisions = []
-    predictions = dict[str, tuple[int, str]]()
-    for number, fold in enumerate(result.folds):
-        rest = result.fold_of != number
-        decisions.append(
-            _decisions(fold, replace(pool, labels=pool.labels[rest]), labels, groups[rest], target)
+    def evidence(self, part: Part | None = None) -> Evidence | None:
+        if not self.targets:
+            return None
+        return Evidence(
+            self._seen.objective,
+            self._labels,
+            part or self._every,
+            is_all_data=True,
+            by_class=self.targets.by_class,
+            subspaces=self._subspaces,
         )
-        rows = zip(np.flatnonzero(~rest).tolist(), pool.objective.probabilities(fold.held_out), strict=True)
-        predictions |= {digests[position]: (number, Folds.packed(row)) for position, row in rows}
-    return Folds(decisions=decisions, gain=result.gain, predictions=dict(sorted(predictions.items())))
 
+    def observe(self, rules: Sequence[Abstention], scope: Scope | None) -> Observations:
+        """Keeps one fold out of the reference, to show how unfamiliar a new example is."""
+        folds = self._result.fold_of
+        vectors = self._seen.vectors[:]
+        logits, targets, _, distances = self._every.only(np.argsort(folds, kind="stable"))
+        features = vectors[folds > 0], vectors[folds == 0]
+        return self._seen.objective.observe(features, logits, targets, rules).scoped(scope, logits, distances)
 
-def _decisions(
-    fold: Fold, rest: Problem, labels: Sequence[str], groups: np.ndarray, target: float | None
-) -> Decisions:
-    rules = list[Abstention]()
-    if target:
-        # With fewer examples than the model has, a fold may show only a lower target.
-        evidence = evidence_of(rest, fold.others, labels, groups)
-        rules = evidence.rules(target) or evidence.rules(evidence.highest(target) or target)
-    seen = rest.objective.observe((np.zeros(0), np.zeros(0)), fold.others, rest.labels, rules)
-    return Decisions.model_validate(rest.objective.card_fields(rules, seen.thresholds))
+    def stored(self, digests: Sequence[str]) -> Folds:
+        """Returns each fold's predictions, with thresholds that were chosen without it."""
+        decisions = []
+        predictions = dict[str, tuple[int, str]]()
+        for number, fold in enumerate(self._result.folds):
+            own = self._result.fold_of == number
+            decided, scope = self._decide(self._every.only(~own)._replace(logits=fold.others))
+            decisions.append(decided)
+            probabilities = self._seen.objective.probabilities(fold.held_out)
+            if scope:
+                held_out = self._every.only(own)._replace(logits=fold.held_out)
+                probabilities *= scope.chance(held_out.signals())[:, None]
+            rows = zip(np.flatnonzero(own).tolist(), probabilities, strict=True)
+            predictions |= {digests[position]: (number, Folds.packed(row)) for position, row in rows}
+        return Folds(
+            decisions=decisions, gain=self._result.gain, predictions=dict(sorted(predictions.items()))
+        )
+
+    def _decide(self, rest: Part) -> tuple[Decisions, Scope | None]:
+        rules = list[Abstention]()
+        if (evidence := self.evidence(rest)) and self.targets:
+            # With fewer examples than the model has, a fold may show only a lower target.
+            target = self.targets.overall
+            rules = evidence.rules(target) or evidence.rules(evidence.highest(target) or target)
+        objective = self._seen.objective
+        seen = objective.observe((np.zeros(0), np.zeros(0)), rest.logits, rest.targets, rules)
+        decisions = Decisions.model_validate(objective.card_fields(rules, seen.thresholds))
+        return decisions, evidence.scope if evidence else None

@@ -95,6 +95,7 @@ class _Search:
         self._total = sum(split.records for split in splits.values())
         # A gate scores earlier versions too.
         self._rescored = 2 * splits[TEST].records if asked.last_winner and TEST in splits else 0
+        splits = {name: split for name, split in splits.items() if name in self._manifest.in_scope} or splits
         # Of the last split, which a killed run is the least likely to have cached.
         self.probed = list(self._records(list(splits)[-1], _PROBED))
         self._first_split = next(iter(splits))

@@ -64,6 +64,7 @@ _add_commands(
         run.run: "run photos --out runs/photos --preset fast",
         check.check: "check photos.csv --model facebook/dinov2-small",
         inference.evaluate: "evaluate runs/photos/model holdout.csv --out scores",
+        inference.calibrate: "calibrate runs/photos/model last-week.csv --out calibrated",
         compare.compare: "compare runs/photos runs/photos-fast --out comparison",
         predict.predict: "predict runs/photos/model new-photos --out predictions",
         inference.export: "export runs/photos/model --format onnx --out exported --data holdout.csv",

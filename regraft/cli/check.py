@@ -20,7 +20,14 @@ if TYPE_CHECKING:
 
 @flags_for(
     TaskSettings,
-    only=[*RECORD_FLAGS, *TaskSettings.read_by("strip_head"), "model", "mode", "target_precision"],
+    only=[
+        *RECORD_FLAGS,
+        *TaskSettings.read_by("strip_head"),
+        "model",
+        "mode",
+        "target_precision",
+        "class_precision",
+    ],
 )
 def check(
     data: Annotated[str | None, typer.Argument(help=DATA_FORMS)] = None,

@@ -14,7 +14,7 @@ from regraft.tasks.settings import CompareOptions
 
 if TYPE_CHECKING:
     from regraft.compare.scoring import RunComparison
-    from regraft.evaluation.verdict import ClassComparison, Comparison
+    from regraft.evaluation.verdict import ClassComparison
 
 _MAX_CLASSES = 20
 
@@ -64,7 +64,9 @@ def _lines(result: "RunComparison") -> Iterator[str]:
             continue
         yield f"{run.name} against {first.name}: {pair.finding()}, {pair.difference.as_gain()}."
         yield f"The smallest difference that this data could have shown is {pair.smallest_loss:.1f} points."
-        yield from _classes(pair, run.name, first.name)
+        yield from _parts(pair.classes, ("class", "classes"), run.name, first.name)
+        if pair.slices:
+            yield from _parts(pair.slices, ("slice", "slices"), run.name, first.name)
     yield ""
     if not result.settings:
         yield "No settings differ."
@@ -74,7 +76,7 @@ def _lines(result: "RunComparison") -> Iterator[str]:
     yield from _table([("", *(run.name for run in result.runs)), *rows])
 
 
-def _classes(pair: "Comparison", new: str, old: str) -> Iterator[str]:
+def _parts(parts: list["ClassComparison"], nouns: tuple[str, str], new: str, old: str) -> Iterator[str]:
     def cells(row: "ClassComparison") -> tuple[str, ...]:
         start = row.label, f"{row.examples:,}", f"{row.new.value:.1f}"
         if not (row.current and (gain := row.difference)):
@@ -82,13 +84,13 @@ def _classes(pair: "Comparison", new: str, old: str) -> Iterator[str]:
         change = f"{gain.value:+.1f} ({gain.low:+.1f} to {gain.high:+.1f})"
         return *start, f"{row.current.value:.1f}", f"{change}, a significant fall" if row.fell else change
 
-    rows = pair.classes
-    hidden = len(pair.classes) - _MAX_CLASSES
+    rows = parts
+    hidden = len(parts) - _MAX_CLASSES
     if hidden > 0:  # they are in order, so these are the largest falls and gains
         rows = rows[: _MAX_CLASSES // 2] + rows[-_MAX_CLASSES // 2 :]
-    yield from _table([("class", "examples", new, old, "difference"), *map(cells, rows)])
+    yield from _table([(nouns[0], "examples", new, old, "difference"), *map(cells, rows)])
     if hidden > 0:
-        yield f"  The page and --json also have the {hidden:,} classes that changed less."
+        yield f"  The page and --json also have the {hidden:,} {nouns[1]} that changed less."
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

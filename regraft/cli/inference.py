@@ -1,4 +1,4 @@
-"""regraft evaluate, export, extract and serve."""
+"""regraft evaluate, calibrate, export, extract and serve."""
 
 import json
 import os
@@ -11,7 +11,14 @@ from regraft.cli.flags import explicit, flags_for
 from regraft.escaping import printable
 from regraft.settings.data import DATA_FORMS
 from regraft.settings.inference import ServingOptions
-from regraft.tasks.settings import LOADING_FLAGS, EvaluateOptions, ExportOptions, ExtractOptions, TaskSettings
+from regraft.tasks.settings import (
+    LOADING_FLAGS,
+    CalibrateOptions,
+    EvaluateOptions,
+    ExportOptions,
+    ExtractOptions,
+    TaskSettings,
+)
 
 ModelArgument = Annotated[
     str,
@@ -39,6 +46,22 @@ def evaluate(
     else:
         scored = headline(evaluation.metrics | {"summary": evaluation.summary}, "Scored:")
         print(printable(f"{scored}\nReport: {os.path.join(out, REPORT)}"))
+
+
+@flags_for(CalibrateOptions)
+def calibrate(
+    model: ModelArgument,
+    data: Annotated[str, typer.Argument(help="Recent labelled data, in any form that run takes.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Folder for the new model.")],
+    **flags: Any,
+) -> None:
+    """Fit a classifier's confidence and its rule for abstaining again, without training."""
+    options = CalibrateOptions(**explicit(flags))
+    with suppress_library_logs():
+        from regraft.steps import calibrate as step
+
+        step.calibrate(model, data, out, options)
+    print(printable(f"Model: {out}"))
 
 
 @flags_for(ExportOptions)

@@ -66,6 +66,7 @@ def predict(
 
 
 def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSettings, as_json: bool) -> None:
+    from regraft.data import kept_columns
     from regraft.inference import answers
     from regraft.inference.load import find_model
 
@@ -89,7 +90,8 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
                 continue
             key, shown = formatter.identify(item.value, inferred.prediction)
             if as_json:
-                print(json.dumps({key: shown} | formatter.fields(inferred.prediction) | inferred.caveats()))
+                fields = {key: shown} | formatter.fields(inferred.prediction) | inferred.caveats()
+                print(json.dumps(kept_columns.beside(fields, given.kept)))
             else:
                 print(printable(_line(shown, formatter.printed(inferred.prediction))))
             if inferred.truncated:
@@ -129,7 +131,9 @@ def _write_folder(settings: PredictionSettings, paths: Sequence[str], wait: bool
     lines = output.summary_lines(summary, drift)
     lines += [f"Predictions: {folder}/{output.PREDICTIONS}", f"Report: {folder}/{output.REPORT}"]
     fields = (
-        {"out": folder} | summary.model_dump() | drift.model_dump(include={"drifted", "verdict", "reasons"})
+        {"out": folder}
+        | summary.model_dump()
+        | drift.model_dump(include={"drifted", "verdict", "reasons", "slices"})
     )
     print(json.dumps(fields) if as_json else printable("\n".join(lines)), flush=True)
     output.refuse_results(folder, settings.fail_on_drift, settings.max_rejected)

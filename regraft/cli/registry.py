@@ -38,7 +38,7 @@ def list_models(
     """Show the versions, which of them is current, and how the last runs ended."""
     registry = _open(address, config, flags)
     history = registry.history()
-    for warning in registry.warnings(history):
+    for warning in registry.warnings(history) + registry.alarm(history.refusals_in_a_row):
         print(printable(warning), file=sys.stderr)
     if as_json:
         versions = [

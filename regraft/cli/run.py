@@ -8,7 +8,7 @@ import shlex
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -22,6 +22,9 @@ from regraft.settings.base import flag_of
 from regraft.settings.cloud import Cloud
 from regraft.settings.data import DATA_FORMS
 from regraft.tasks.settings import Settings
+
+if TYPE_CHECKING:
+    from regraft.runners.run import Result
 
 
 def _cloud_option(flag: str, text: str) -> Any:
@@ -111,12 +114,13 @@ def demo(
 
 
 def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> None:
+    from regraft.evaluation.verdict import Verdict
     from regraft.runners import preflight
     from regraft.runners import run as runner
 
     start = time.monotonic()
     try:
-        result = runner.run(settings, wait=wait)
+        result = runner.to_the_end(settings, wait=wait)
     except KeyboardInterrupt:
         in_cloud = "Stopped watching. If the run was submitted, it goes on: cancel it on its page."
         local = "Stopped. Run the same command again to go on from here."
@@ -124,13 +128,19 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
         raise typer.Exit(130) from None
     if as_json:
         print(json.dumps(dataclasses.asdict(result), default=str))
-        return
-    if not result.metrics and not result.verdict:
+    elif not result.metrics and not result.verdict:
         print(printable(f"Follow it at {result.log}\nThe model will be {result.model}"))
-        return
+    else:
+        _print_result(result, settings, sample, time.monotonic() - start)
+    if settings.fail_on_refusal and result.verdict:
+        sys.stdout.flush()
+        Verdict(**result.verdict).raise_if_refused(with_reasons=as_json)
+
+
+def _print_result(result: "Result", settings: Settings, sample: str, seconds: float) -> None:
     on_path = os.path.dirname(sys.argv[0]) in os.get_exec_path()
     program = "regraft" if on_path else _shell_path(Path(sys.argv[0]))
-    print(f"\nFinished in {duration(time.monotonic() - start)}")
+    print(f"\nFinished in {duration(seconds)}")
     if result.metrics:
         print(printable(headline(result.metrics, "Test")))
     if verdict := result.verdict:

@@ -8,6 +8,7 @@ import numpy as np
 
 from regraft import progress, storage
 from regraft.compare.runs import Run, open_run
+from regraft.data import kept_columns, label_map
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TEST, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
@@ -16,6 +17,8 @@ from regraft.evaluation import html, paired
 from regraft.evaluation.leaderboard import Cost, Leaderboard
 from regraft.evaluation.rows import ScoredRows
 from regraft.evaluation.verdict import Comparison, Estimate
+from regraft.records.manifest import Manifest
+from regraft.settings.reading import names_in
 from regraft.steps.evaluate import allowed_in_scoring, list_for_scoring, write_unsplit
 from regraft.storage import outputs
 from regraft.storage.documents import Document, Value
@@ -76,11 +79,16 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
             folders = list({run.card.made_from.data_fingerprint: run.records() for run in runs}.values())
         rows, examples, left_out, spared = _choose_examples(runs, folders, split)
         groups = [key for folder, chosen in rows.items() for key in _group_keys(folder, split, chosen)]
+        slices = _slices(rows, split, options)
+        new_names = Manifest.read(folders[-1]).reading.label_map
         scores = [_score(run, rows, split, scratch, options) for run in runs]
     labels = [label for label, _ in examples]
-    first, *others = (paired.Candidate(n, run.card.labels, (), scores[n]) for n, run in enumerate(runs))
+    first, *others = (
+        paired.Candidate(n, label_map.classes(run.card.labels, new_names), (), scores[n])
+        for n, run in enumerate(runs)
+    )
     usable = np.ones(len(labels), bool)
-    rules = measure, len(others), groups
+    rules = measure, len(others), groups, slices
     pairs = [None, *(paired.compare(labels, usable, other, first, *rules) for other in others)]
     scored = {digest for _, digest in examples}
     validated = scored.intersection(digest for run in runs for digest in run.lineage.validation)
@@ -175,6 +183,23 @@ def _group_keys(folder: str, split: str, rows: list[int]) -> list[str]:
     examples = ExampleIndex.read(folder)
     keys = list(examples.group_keys(split) or examples.digests(split))
     return [keys[row] for row in rows]
+
+
+def _slices(rows: dict[str, list[int]], split: str, options: CompareOptions) -> dict[str, list[str]]:
+    """Returns the chosen examples' values in the columns of --slice-by, or else in the runs' own."""
+    manifests = list(map(Manifest.read, rows))
+    kept = set.intersection(*(set(manifest.kept) for manifest in manifests))
+    columns = names_in(options.slice_by) or [name for name in manifests[0].slice_by if name in kept]
+    if lacking := join_first(name for name in columns if name not in kept):
+        raise RegraftError(
+            f"The runs' records lack {lacking}. Give their data too: --data DATA --on-split {split}"
+        )
+    slices: dict[str, list[str]] = {column: [] for column in columns}
+    for folder, positions in rows.items():
+        for column, values in ExampleIndex.read(folder).slices(split, columns).items():
+            slices[column] += [values[n] for n in positions]
+            kept_columns.refuse_many_slices(column, set(slices[column]))
+    return slices
 
 
 def _score(

@@ -11,6 +11,7 @@ from regraft.data.doubts import Doubt, of_kind
 from regraft.data.rows import Row
 from regraft.errors import join_first, plural
 from regraft.escaping import printable
+from regraft.records.manifest import NONE_SPLITS
 from regraft.settings.data import DoubtKind
 from regraft.spool import Spool, sorted_on_disk
 
@@ -39,6 +40,8 @@ class LabelWarnings:
             self._leaked.append(row.original.name)
         if row.label and row.digest:
             self._labels.update(label_sets.members(row.label))
+        if split in NONE_SPLITS:
+            return
         if split and row.group:
             self._keys.append((_GROUP, row.group, split))
         if split and row.ids:

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from regraft.data import deduplication, label_sets
+from regraft.data import deduplication, kept_columns, label_sets
 from regraft.data.account_warnings import LabelWarnings
 from regraft.data.doubts import Doubt
 from regraft.data.listing import Listing
@@ -14,7 +14,7 @@ from regraft.data.rows import Row
 from regraft.data.separation import Separation, inseparable
 from regraft.data.splits import FOLDS, SMALL_DATA, SPLITS, UNSPLIT, shares
 from regraft.escaping import printable
-from regraft.records.manifest import Rejection, format_accounting
+from regraft.records.manifest import NONE_SPLITS, Rejection, format_accounting
 from regraft.settings import RecordOptions
 from regraft.settings.data import AUTO_SPLIT
 from regraft.spool import Spool, sorted_on_disk
@@ -46,6 +46,7 @@ class Account:
     cross_validated: bool = False  # as in the manifest
     faults: Sequence[Rejection] = ()  # the rejections that count towards --max-rejected
     rejected_per_class: collections.Counter[str] = field(default_factory=collections.Counter)
+    kept: list[str] = field(default_factory=list)  # as in the manifest
 
     def __post_init__(self) -> None:
         self.verify()
@@ -104,13 +105,17 @@ def account_of(
         options: The split's percentages, and whether to keep duplicates.
         has_classes: Whether the labels are classes, each of which every split should have.
     """
-    expected = {*supplied, *shares(options.percentages, supplied)}
-    splits = {name: Spool[Row]() for name in (*SPLITS, UNSPLIT) if name in expected}
+    expected = {*supplied, *shares(options.percentages, supplied), *NONE_SPLITS}
+    splits = {name: Spool[Row]() for name in (*SPLITS, UNSPLIT, *NONE_SPLITS) if name in expected}
     totals = {name: SplitTotals() for name in splits}
     rejected = Spool[Row]()
     duplicates = Spool[Row]()
     warnings = LabelWarnings()
+    slices = {column: set[str]() for column in listing.reading.names("slice_by")}
     for row in rows:
+        for column, values in slices.items():
+            values.add((row.kept or {}).get(column, ""))
+            kept_columns.refuse_many_slices(column, values)
         warnings.see(row, split := deduplication.destination(row, options.keep_duplicates))
         if not split:
             (rejected if row.problem else duplicates).append(row)
@@ -123,9 +128,12 @@ def account_of(
         totals[split].records += row.records
         if row.source_id is not None:  # which a corrected row lacks
             totals[split].source_ids[row.label] = row.source_id
+    for name in (name for name in NONE_SPLITS if not splits[name]):
+        del splits[name], totals[name]
     faults = Spool(row for row in rejected if code_of(row.problem) not in BLAMELESS)
-    cross_validated = options.split == AUTO_SPLIT and not supplied and _is_small(splits.values(), separation)
-    per_label = {name: split.per_label for name, split in totals.items()}
+    may_fold = options.split == AUTO_SPLIT and not supplied and splits.keys().isdisjoint(NONE_SPLITS)
+    cross_validated = may_fold and _is_small(splits.values(), separation)
+    per_label = {name: split.per_label for name, split in totals.items() if name not in NONE_SPLITS}
     in_all = sum(per_label.values(), collections.Counter[str]())
     blank_doubts, blank_warnings = warnings.blank(in_all, options.max_rejected)
     return Account(
@@ -142,6 +150,7 @@ def account_of(
         cross_validated=cross_validated,
         faults=Spool(map(_rejection, _by_name(faults))),
         rejected_per_class=_per_class(faults if has_classes else ()),
+        kept=listing.kept,
     )
 
 
@@ -165,4 +174,4 @@ def _by_name(rows: Iterable[Row]) -> Iterable[Row]:
 
 def _rejection(row: Row) -> Rejection:
     file, reason, where = map(printable, (row.name, row.problem, row.where))
-    return Rejection(file=file, label=label_sets.shown(row.label), reason=reason, where=where)
+    return Rejection(file=file, label=label_sets.shown(row.label), reason=reason, where=where, kept=row.kept)

@@ -12,6 +12,7 @@ ABOUT_TRAINING = (
     DoubtKind.JOINED_LABELS,
     DoubtKind.ODD_CLASSES,
     DoubtKind.SIMILAR_LABELS,
+    DoubtKind.UNKNOWN_NAMES,
     DoubtKind.UNKNOWN_TOKENS,
     DoubtKind.UNUSED_CORRECTIONS,
     DoubtKind.UNUSED_SPLITS,

@@ -12,6 +12,7 @@ from regraft.data.splits import TRAIN, UNSPLIT, VALIDATION
 from regraft.escaping import printable
 from regraft.model_card import Lineage
 from regraft.parallel import batched
+from regraft.records.manifest import NONE_SPLITS, NONE_VALIDATION
 from regraft.storage import long_lists
 from regraft.storage.documents import Document
 from regraft.storage.long_lists import ListShard, StoredList
@@ -25,14 +26,18 @@ class Example(NamedTuple):
     digest: str
     group: str = ""
     sketch: str = ""
+    kept: dict[str, str] | None = None
 
 
 class ExampleIndex(Document):
-    """In version 2, which only a long index has, `shards` holds the examples, each as an `Example`."""
+    """In version 2, which only a long index has, `shards` holds the examples, each as an `Example`.
+
+    In version 3 those have `kept`.
+    """
 
     FILE: ClassVar[str] = "examples.json"
     HOLDS: ClassVar[str] = "a list of examples"
-    LATEST_VERSION: ClassVar[int] = 2
+    LATEST_VERSION: ClassVar[int] = 3
 
     splits: dict[str, Sequence[Entry]]
     # Each of these three is by hash. Release 0.1 did not record groups, nor 0.2 the other two.
@@ -40,6 +45,7 @@ class ExampleIndex(Document):
     sketches: dict[str, str] = {}  # noqa: RUF012  (pydantic copies it)
     links: dict[str, str] = {}  # noqa: RUF012  (as in `Separation`)
     shards: dict[str, list[ListShard]] = {}  # noqa: RUF012
+    kept: dict[str, list[dict[str, str] | None]] = {}  # noqa: RUF012  (by split, as in `Row`)
     _folder: str = ""
 
     @classmethod
@@ -47,9 +53,13 @@ class ExampleIndex(Document):
         entries = {split: map(_example, rows) for split, rows in account.splits.items()}
         fields: dict[str, Any]
         if long_lists.is_long(account.written):
-            shards = {split: long_lists.write(folder, "examples", rows) for split, rows in entries.items()}
+            width = None if account.kept else -1
+            shards = {
+                split: long_lists.write(folder, "examples", (row[:width] for row in rows))
+                for split, rows in entries.items()
+            }
             listed = {split: [shard.model_dump() for shard in written] for split, written in shards.items()}
-            fields = {"format_version": 2, "splits": {}, "shards": listed}
+            fields = {"format_version": 3 if account.kept else 2, "splits": {}, "shards": listed}
         else:
             held = {split: list(rows) for split, rows in entries.items()}
             every = list(itertools.chain(*held.values()))
@@ -59,6 +69,8 @@ class ExampleIndex(Document):
                 "groups": {row.digest: row.group for row in every if row.group},
                 "sketches": {row.digest: row.sketch for row in every if row.sketch},
             }
+            if account.kept:
+                fields["kept"] = {split: [row.kept for row in rows] for split, rows in held.items()}
         fields["links"] = dict(sorted(account.separation.links.items()))
         with storage.open_write(f"{folder}/{cls.FILE}") as file:
             # In parts, since the whole would take as much memory again, twice.
@@ -80,14 +92,22 @@ class ExampleIndex(Document):
         return {name: f"{self._folder}/{name}" for name in names}
 
     def examples(self, split: str = UNSPLIT) -> Iterator[Example]:
-        """Yields the examples of one split or, by default, of every split in turn."""
+        """Yields the examples of one split or, by default, of every split in scope in turn."""
         groups = self.groups or {}
-        for part in self.splits if split == UNSPLIT else [split]:
+        in_scope = [name for name in self.splits if name not in NONE_SPLITS]
+        for part in in_scope if split == UNSPLIT else [split]:
             if self.shards:
                 yield from StoredList(self._folder, self.shards.get(part, ()), lambda row: Example(*row))
                 continue
-            for name, label, digest in self.splits.get(part, ()):
-                yield Example(name, label, digest, groups.get(digest, ""), self.sketches.get(digest, ""))
+            cells = self.kept.get(part) or itertools.repeat(None)
+            for (name, label, digest), kept in zip(self.splits.get(part, ()), cells, strict=False):
+                yield Example(
+                    name, label, digest, groups.get(digest, ""), self.sketches.get(digest, ""), kept
+                )
+
+    def slices(self, split: str, columns: Sequence[str]) -> dict[str, list[str]]:
+        """Returns each example's cell in some of the kept columns."""
+        return {name: [(one.kept or {}).get(name, "") for one in self.examples(split)] for name in columns}
 
     def digests(self, split: str = UNSPLIT) -> Iterator[str]:
         return (example.digest for example in self.examples(split))
@@ -104,10 +124,13 @@ class ExampleIndex(Document):
         used = (example for split in splits for example in self.examples(split) if example.sketch)
         sketches = ((one.digest, one.label, one.sketch) for one in used)
         if not head_only:
-            return inherited.add(self.digests(TRAIN), self.digests(VALIDATION), sketches)
+            validated = itertools.chain(self.digests(VALIDATION), self.digests(NONE_VALIDATION))
+            return inherited.add(self.digests(TRAIN), validated, sketches)
         new = sorted(set(self.digests()).difference(inherited.examples))
         return inherited.add(self.digests(), (), sketches).model_copy(update={"head_only": new})
 
 
 def _example(row: Row) -> Example:
-    return Example(printable(row.name), row.label, row.digest, (row.original or row).group, row.sketch)
+    return Example(
+        printable(row.name), row.label, row.digest, (row.original or row).group, row.sketch, row.kept
+    )

@@ -5,15 +5,35 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from regraft import progress
-from regraft.data import corrections, label_checks
+from regraft.data import corrections, label_checks, label_sets
 from regraft.data.accounting import Account
 from regraft.data.doubts import of_kind
 from regraft.data.listing import Listing
 from regraft.data.rows import Row
+from regraft.errors import join_first
 from regraft.escaping import printable
+from regraft.records.manifest import NONE_SPLITS
 from regraft.settings.data import DoubtKind
 
 _FEW = 20
+
+
+def with_unknown_names(account: Account, listing: Listing, rows: Callable[[], Iterable[Row]]) -> Account:
+    """Adds a doubt for each class that a flag names and that no row has, which may be misspelt."""
+    if not listing.named_labels:
+        return account
+    given = {label for row in rows() for label in (row.label, row.former_label)}
+    present = set(label_sets.members(label_sets.union(given)))
+    if NONE_SPLITS & account.splits.keys():
+        present.add(listing.reading.settings["none_label"])
+    findings = (
+        f'{flag} names "{name}", which no example has. The labels are: {join_first(account.labels, 20)}.'
+        for name, flag in listing.named_labels.items()
+        if name not in present
+    )
+    return dataclasses.replace(
+        account, doubts=[*account.doubts, *of_kind(DoubtKind.UNKNOWN_NAMES, *findings)]
+    )
 
 
 def reviewed(account: Account, listing: Listing, rows: Callable[[], Iterable[Row]]) -> Account:

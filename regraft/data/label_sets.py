@@ -25,8 +25,8 @@ def is_set(label: str) -> bool:
 
 
 def members(label: str) -> list[str]:
-    """Returns the labels in a set. Anything else is one label."""
-    return [name for name in label.split(SEVERAL) if name] if is_set(label) else [label]
+    """Returns the labels in a set. Anything else is one label, unless it is empty."""
+    return [name for name in (label.split(SEVERAL) if is_set(label) else [label]) if name]
 
 
 def union(labels: Iterable[str]) -> str:

@@ -55,6 +55,7 @@ class Source(Value):
     unlabelled: bool = Field(default=False, exclude_if=lambda unlabelled: not unlabelled)  # and yet accepted
     label_separator: str = Field(default="", exclude_if=lambda separator: not separator)
     reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())
+    kept: list[str] = Field(default=[], exclude_if=lambda kept: not kept)  # the columns that results carry
 
     def base(self) -> str:
         """Returns the path of `folder` on this machine, unpacking the archive if there is one."""
@@ -86,6 +87,7 @@ class ListedFile:
     listed_in: str = ""  # the list that names it, where the source has several
     # That of its problem, which JSON would otherwise lose.
     code: Annotated[str, Field(exclude_if=lambda code: not code)] = ""
+    kept: Annotated[dict[str, str] | None, Field(exclude_if=lambda kept: not kept)] = None  # as in `Row`
 
     def __post_init__(self) -> None:
         if isinstance(self.problem, Reason):
@@ -125,6 +127,16 @@ class Listing(Document):
     ignored: int
     shards: list[ListShard] = Field(default=[], exclude_if=lambda shards: not shards)
     corrections: list[Correction] = Field(default=[], exclude_if=lambda corrections: not corrections)
+    # The classes that the user's flags name, and that no earlier model vouches for. Each has its flag.
+    named_labels: dict[str, str] = Field(default={}, exclude_if=lambda named: not named)
+
+    @property
+    def reading(self) -> Reading:
+        return self.sources[0].reading
+
+    @property
+    def kept(self) -> list[str]:
+        return list(dict.fromkeys(name for source in self.sources for name in source.kept))
 
     @property
     def multi_label(self) -> bool:
@@ -154,8 +166,11 @@ class Listing(Document):
 
     def read_with(self, options: Options) -> Self:
         """Returns a copy whose training source has the settings that were given, beside those it found."""
+        return self.with_reading(settings=options.remembered() | self.reading.settings)
+
+    def with_reading(self, **fields: object) -> Self:
         first, *others = self.sources
-        reading = first.reading.model_copy(update={"settings": options.remembered() | first.reading.settings})
+        reading = first.reading.model_copy(update=fields)
         return self.model_copy(update={"sources": [first.model_copy(update={"reading": reading}), *others]})
 
     def with_rows(self, counts: Sequence[int]) -> Self:

@@ -5,7 +5,7 @@ import operator
 from typing import BinaryIO
 
 from regraft import progress, storage
-from regraft.data import doubts, refusals
+from regraft.data import doubts, kept_columns, refusals
 from regraft.data.accounting import Account
 from regraft.data.example_index import ExampleIndex
 from regraft.data.listing import Listing
@@ -13,7 +13,7 @@ from regraft.data.row_counts import refuse_difference
 from regraft.errors import RegraftError, plural
 from regraft.escaping import write_csv
 from regraft.records.count import count_files
-from regraft.records.manifest import Manifest, Split, TwinPair, format_ignored
+from regraft.records.manifest import NONE_SPLITS, Manifest, Split, TwinPair, format_ignored
 from regraft.records.shard_files import plan_shards
 from regraft.settings import RecordOptions
 from regraft.storage import fingerprints, outputs
@@ -26,8 +26,8 @@ _FAILED_RUN_LIST = "rejected-in-failed-run.csv"
 
 
 def _write_rejected(file: BinaryIO, account: Account) -> None:
-    rows = ((item.file, item.label, item.reason, item.where) for item in account.rejections)
-    write_csv(file, ("file", "label", "reason", "where"), rows)
+    rows = (((item.file, item.label, item.reason, item.where), item.kept) for item in account.rejections)
+    write_csv(file, *kept_columns.table(("file", "label", "reason", "where"), rows, account.kept))
 
 
 def refuse_too_many_rejections(account: Account, options: RecordOptions, folder: str) -> None:
@@ -57,7 +57,8 @@ def plan(listing: Listing, account: Account, options: RecordOptions) -> Manifest
     written = (pair for pair in account.separation.pairs if pair.split and pair.its_split)
     contents = {name: ((row.digest, row.label) for row in rows) for name, rows in account.splits.items()}
     return Manifest(
-        format_version=2 if account.multi_label else 1,
+        format_version=4 if splits.keys() & NONE_SPLITS else 2 if account.multi_label else 1,
+        kept=account.kept,
         task=listing.task,
         multi_label=account.multi_label,
         labels=account.labels,
@@ -76,7 +77,7 @@ def plan(listing: Listing, account: Account, options: RecordOptions) -> Manifest
         cross_validated=account.cross_validated,
         leaks=account.separation.leaks,
         first_twins=heapq.nsmallest(_REPORTED_TWINS, written, key=lambda pair: pair.similarity),
-        reading=listing.sources[0].reading,
+        reading=listing.reading,
         first_rejections=list(account.rejections[:20]),
     )
 
@@ -104,7 +105,8 @@ def finish(account: Account, manifest: Manifest, folder: str) -> None:
     with storage.open_write(f"{folder}/{REJECTED}") as file:
         _write_rejected(file, account)
     with storage.open_write(f"{folder}/{DUPLICATES}") as file:
-        write_csv(file, ("file", "identical_to"), account.copies())
+        copies = zip(account.copies(), (row.kept for row in account.duplicates), strict=True)
+        write_csv(file, *kept_columns.table(("file", "identical_to"), copies, account.kept))
     with storage.open_write(f"{folder}/{NEAR_DUPLICATES}") as file:
         write_csv(
             file, TwinPair.__slots__, map(operator.attrgetter(*TwinPair.__slots__), account.separation.pairs)

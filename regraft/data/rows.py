@@ -47,6 +47,8 @@ class Row:
     sketch: str = ""  # by which its twins are found; its task says what it holds
     records: int = 1  # how many it is written as
     annotation: str = ""  # a hash of what is marked in it besides its label, such as spans
+    kept: dict[str, str] | None = None  # by their columns: the cells that the results carry
+    former_label: str = ""  # if the label map has changed it
     original: Original | None = None
 
     def but(self, **changes: object) -> "Row":

@@ -4,14 +4,13 @@ import collections
 import contextlib
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from regraft import storage
 from regraft.data import deduplication, label_sets
 from regraft.data.beam import beam
 from regraft.data.rows import Piece, Row, load_pieces, save_pieces
-from regraft.data.separation import Separation
 from regraft.data.shuffle import MAX_BUCKETS, Bucket, IntoBuckets, rows_of
 from regraft.parallel import batched
 from regraft.records.shard_files import plan_shards
@@ -131,17 +130,16 @@ def _sort(bucket: Bucket, scratch: str, seed: int, keep_duplicates: bool) -> Any
     return _saved(bucket[0], rows_of(bucket), scratch, seed, keep_duplicates)
 
 
-def separated(
-    buckets: list[SortedBucket], separation: Separation, scratch: str, options: RecordOptions
+def sorted_again(
+    buckets: list[SortedBucket], change: Callable[[Row], Row], scratch: str, options: RecordOptions
 ) -> list[SortedBucket]:
-    """Sorts the buckets again, if any row has moved or is left out. A row's bucket never changes."""
-    keep = options.keep_duplicates
-
-    def changed(bucket: SortedBucket) -> SortedBucket:
-        rows = (separation.applied(row, keep) for row in sorted_rows([bucket]))
-        return _saved(bucket.number, rows, scratch, options.split_seed, keep)
-
-    return list(map(changed, buckets)) if separation.changes else buckets
+    """Sorts the buckets again, after a change that may move a row or leave it out. Its bucket stays."""
+    return [
+        _saved(
+            one.number, map(change, sorted_rows([one])), scratch, options.split_seed, options.keep_duplicates
+        )
+        for one in buckets
+    ]
 
 
 def _saved(number: int, rows: Iterable[Row], scratch: str, seed: int, keep_duplicates: bool) -> SortedBucket:

@@ -1,20 +1,20 @@
 """The confidence below which a classifier abstains, and what that does to precision and coverage."""
 
-import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from regraft.evaluation.intervals import wilson
-from regraft.model_card import Abstention
+from regraft.model_card import Abstention, Decisions
 
 # Every threshold is tried, so the one that first shows the target must pass a stricter test than the rest.
 _SEARCH_LEVEL = 0.01
 _WALK_LEVEL = 0.025
 _CURVE_POINTS = 100
+_LEAST_SURE = 0.01
 
 
 class Answers:
@@ -52,32 +52,50 @@ class Answers:
         """Tells whether some threshold shows a precision, or would with `scale` times these answers."""
         return bool((self._p_values(target, scale) <= _SEARCH_LEVEL).any())
 
-    def choose(self, target: float) -> Abstention:
+    def choose(self, target: float, least: float = 0) -> Abstention:
         """Finds the lowest threshold that `shows` a target, and lowers it for as long as that still holds."""
         p_values = self._p_values(target)
         start = np.flatnonzero(p_values <= _SEARCH_LEVEL)[-1]
         cut = start + np.argmax(np.r_[p_values[start + 1 :], 1] > _WALK_LEVEL)
         # Half-way to the next example, so that another machine's last digits move none across.
         below = np.r_[self._levels, self._levels[-1] * (1 - 1e-3)][cut + 1]
+        return self.at(max(float(self._levels[cut] + below) / 2, least), target)
+
+    def at(self, threshold: float, target: float | None = None) -> Abstention:
+        """Counts the answers at a threshold, which has shown any `target`."""
+        cuts = np.count_nonzero(self._levels >= threshold)
         return Abstention(
             target_precision=target,
-            threshold=float(self._levels[cut] + below) / 2,
+            threshold=threshold,
             is_shown=True,
             is_floor=True,
             examples=int(self._answered[-1]),
-            answered=int(self._answered[cut]),
-            mistakes=int(self._mistakes[cut]),
+            answered=int(np.r_[0, self._answered][cuts]),
+            mistakes=int(np.r_[0, self._mistakes][cuts]),
         )
 
     def refutes(self, chosen: Abstention) -> bool:
         """Tells whether these answers fall significantly short of the target, at a threshold from others."""
         cut = np.count_nonzero(self._levels >= chosen.threshold) - 1
-        if cut < 0 or not self._mistakes[cut]:
+        if cut < 0 or not (self._mistakes[cut] and chosen.target_precision):
             return False
         wrong = self._mistakes[cut] * self._worth[cut]
         right = self._answered[cut] * self._worth[cut] - wrong
         chance = special.betainc(wrong, right + 1, 1 - chosen.target_precision)
         return bool(chance * self._tests <= _WALK_LEVEL)
+
+
+def against_strangers(known: np.ndarray, strangers: np.ndarray, share: float) -> float:
+    """Returns the threshold that errs least in telling two kinds of input apart, by their confidence.
+
+    `share` is that of the strangers. It is never below the least sure hundredth of the known ones.
+    """
+    levels = np.unique(np.r_[known, strangers])
+    refused = np.searchsorted(np.sort(known), levels) / len(known)
+    answered = 1 - np.searchsorted(np.sort(strangers), levels) / len(strangers)
+    best = int(np.argmin((1 - share) * refused + share * answered))
+    halfway = levels[max(best - 1, 0) : best + 1].mean()
+    return float(max(halfway, np.quantile(known, _LEAST_SURE, method="lower")) * (1 - 1e-3))
 
 
 def answers_needed(target: float, tests: int = 1) -> int:
@@ -101,20 +119,47 @@ def _earlier_in_group(groups: np.ndarray) -> np.ndarray:
     return counts
 
 
-def measure(abstention: Abstention, answered: Sequence[bool], correct: Sequence[bool]) -> dict[str, Any]:
-    """Returns metrics.json's `abstention`: how the stored threshold does on other examples."""
-    kept = list(itertools.compress(correct, answered))
-    precision = sum(kept) / len(kept) if kept else None
-    low, high = (None, None) if precision is None else wilson(precision, len(kept))
-    return {
-        "target_precision": abstention.target_precision,
-        "threshold": abstention.threshold,
-        "answered": len(kept),
-        "coverage": len(kept) / len(answered),
-        "precision": precision,
-        "precision_low": low,
-        "precision_high": high,
-    }
+class Given(NamedTuple):
+    """What a model made of one labelled example."""
+
+    label: str  # its likeliest class
+    confidence: float
+    is_right: bool
+    is_answered: bool
+
+
+def measure(rules: Decisions, known: Sequence[Given], strangers: Sequence[Given]) -> dict[str, Any]:
+    """Returns metrics.json's `abstention`: how the stored thresholds do on other examples."""
+
+    def precision_of(rule: Abstention, given: Iterable[Given]) -> dict[str, Any]:
+        kept = [one.is_right for one in given if one.is_answered]
+        precision = sum(kept) / len(kept) if kept else None
+        low, high = (None, None) if precision is None else wilson(precision, len(kept))
+        figures = {
+            "answered": len(kept),
+            "precision": precision,
+            "precision_low": low,
+            "precision_high": high,
+        }
+        return rule.model_dump(include={"target_precision", "threshold"}) | figures
+
+    assert rules.abstention
+    every = [*known, *strangers]
+    measured = precision_of(rules.abstention, every)
+    measured["coverage"] = sum(one.is_answered for one in known) / len(known)
+    if rules.label_targets:
+        measured["per_class"] = {
+            rule.label: precision_of(rule, (one for one in every if one.label == rule.label))
+            for rule in rules.label_targets
+        }
+    return measured
+
+
+def recall_of(strangers: Sequence[Given]) -> dict[str, Any]:
+    """Returns metrics.json's `none`: on how many of the examples that are out of scope the model abstains."""
+    recall = sum(not one.is_answered for one in strangers) / len(strangers)
+    low, high = wilson(recall, len(strangers))
+    return {"examples": len(strangers), "recall": recall, "recall_low": low, "recall_high": high}
 
 
 def summary(measured: dict[str, Any]) -> str:

@@ -6,13 +6,14 @@ import itertools
 import operator
 from collections.abc import Collection, Iterator
 
-from regraft.data import corrections, label_sets
+from regraft.data import corrections, label_map, label_sets
 from regraft.data.corrections import Corrections
 from regraft.data.example_index import ExampleIndex
 from regraft.data.rows import Row
 from regraft.data.splits import TRAIN
 from regraft.errors import join_first
 from regraft.evaluation.verdict import Change, Changes
+from regraft.settings.reading import LabelMap
 from regraft.spool import Spool, sorted_on_disk
 
 _MAX_NAMES = 10
@@ -43,6 +44,30 @@ def changes(before: ExampleIndex, now: ExampleIndex) -> Changes:
         kinds={k: Change(count=len(v), first=heapq.nsmallest(_MAX_NAMES, v)) for k, v in names.items()},
         per_label={label: (a, b) for label, (a, b) in counts.items() if a != b},
     )
+
+
+def renamed(before: ExampleIndex, new_names: LabelMap) -> ExampleIndex:
+    """Returns the examples by today's names for their classes."""
+    splits = {
+        split: Spool((name, label_map.renamed(label, new_names), digest) for name, label, digest in entries)
+        for split, entries in (before.splits if new_names else {}).items()
+    }
+    return before.model_copy(update={"splits": splits}) if splits else before
+
+
+def likely_map(before: ExampleIndex, now: ExampleIndex, lost: Collection[str]) -> LabelMap:
+    """Maps each class that is gone to the one that holds most of its examples, or to None if none does."""
+    sizes = collections.Counter[str]()
+    moves = {name: collections.Counter[str]() for name in sorted(lost)}
+    for _, old, new in _matched(before, now):
+        had, has = (set(label_sets.members(row.label)) if row else set() for row in (old, new))
+        for name in had.intersection(lost):
+            sizes[name] += bool(new)
+            moves[name].update(has - had)
+    heirs = {name: targets.most_common(1) for name, targets in moves.items()}
+    return {
+        name: next((heir for heir, count in heirs[name] if 2 * count > sizes[name]), None) for name in moves
+    }
 
 
 def mix_up(before: ExampleIndex, now: ExampleIndex, classes: Collection[str], corrected: Corrections) -> str:

@@ -1,10 +1,10 @@
 """Tells whether a batch of inputs differs from a model's validation data, by more than luck and by enough."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
-from pydantic import computed_field
+from pydantic import Field, computed_field
 from scipy import stats
 
 from regraft.errors import join_first, plural
@@ -38,9 +38,16 @@ class Check(Value):
     def passes_margin(self) -> bool:
         return self.observed >= self.expected + self.margin
 
-    @property
-    def fails(self) -> bool:
-        return self.p_value < _SIGNIFICANCE and self.passes_margin
+    def fails(self, batches: int = 1) -> bool:
+        """Takes how many batches are checked at once, which share the risk of a false alarm."""
+        return self.p_value * batches < _SIGNIFICANCE and self.passes_margin
+
+
+class SliceDrift(Value):
+    inputs: int
+    drifted: bool | None
+    verdict: str
+    reasons: list[str]
 
 
 class Drift(Document):
@@ -50,6 +57,8 @@ class Drift(Document):
     drifted: bool | None  # None where the checks cannot tell
     reasons: list[str]  # why it has drifted, or why they cannot tell
     checks: list[Check] = []  # noqa: RUF012  (pydantic copies it)
+    # By column and by value.
+    slices: dict[str, dict[str, SliceDrift]] = Field(default={}, exclude_if=lambda slices: not slices)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -79,7 +88,7 @@ def _unfamiliar(batch: np.ndarray, held_out: np.ndarray) -> Check:
 def _would_find_drift(inputs: int, held_out: np.ndarray) -> bool:
     """Tells whether a batch of this size would count as drifted, were a fifth of it unfamiliar."""
     size = min(inputs, 10_000)  # a larger one shows no more
-    return _unfamiliar(np.where(np.arange(size) < _PLAIN_SHARE * size, np.inf, 0), held_out).fails
+    return _unfamiliar(np.where(np.arange(size) < _PLAIN_SHARE * size, np.inf, 0), held_out).fails()
 
 
 def _doubts(checks: Sequence[Check], inputs: int, held_out: np.ndarray) -> list[str]:
@@ -128,6 +137,7 @@ def detect(
     confidence: np.ndarray,
     predicted: Sequence[int] = (),
     labels: Sequence[str] = (),
+    batches: int = 1,
 ) -> Drift:
     """Takes each input's unfamiliarity and confidence, and for a classifier how often each class won."""
     if not baseline:
@@ -152,14 +162,16 @@ def detect(
         ),
     ]
     reasons = [
-        f"{text}, where {check.expected:.1%} would be usual." for check, text in findings if check.fails
+        f"{text}, where {check.expected:.1%} would be usual."
+        for check, text in findings
+        if check.fails(batches)
     ]
     checks = [far, shifted, unsure]
-    if baseline.predicted:
+    if baseline.predicted and len(predicted):
         now = np.array(predicted)
         before = np.array(baseline.predicted)
         checks.append(_class_mix(now, before))
-        if checks[-1].fails:
+        if checks[-1].fails(batches):
             now = now / now.sum()
             before = before / before.sum()
             moved = np.argsort(-abs(now - before), kind="stable")[:3]
@@ -169,3 +181,26 @@ def detect(
         return Drift(drifted=True, reasons=reasons, checks=checks)
     doubts = _doubts(checks, len(unfamiliarity), usual)
     return Drift(drifted=None if doubts else False, reasons=doubts, checks=checks)
+
+
+def with_slices(
+    whole: Drift,
+    baseline: DriftReference,
+    unfamiliarity: np.ndarray,
+    confidence: np.ndarray,
+    slices: Mapping[str, Mapping[str, Sequence[int]]],
+) -> Drift:
+    """Adds each slice's verdict, given its inputs' positions. A slice may have its own mix of classes."""
+    batches = sum(map(len, slices.values()))
+
+    def of_slice(positions: np.ndarray) -> SliceDrift:
+        found = detect(baseline, unfamiliarity[positions], confidence[positions], batches=batches)
+        return SliceDrift(
+            inputs=len(positions), **found.model_dump(include={"drifted", "verdict", "reasons"})
+        )
+
+    sliced = {
+        column: {value: of_slice(np.asarray(values[value])) for value in sorted(values)}
+        for column, values in slices.items()
+    }
+    return whole.model_copy(update={"slices": sliced})

@@ -3,7 +3,8 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,18 @@ from regraft.settings import GateOptions
 _MIN_EXAMPLES = 30
 # The loss against the best version may be this many times --max-drop, as the best is partly luck.
 _BEST_ALLOWANCE = 2
+# Without --max-drop: the points allowed at least and at most. Between them, what luck costs an equal model
+# once in so many times.
+_USUAL_DROP = 1
+_MOST_DROP = 3
+_UNLUCKY = 0.1
 
 Example = tuple[str, str, str]  # its name, label and hash
+
+
+class _Limit(NamedTuple):
+    points: float  # that a new model may lose
+    source: str  # follows them in a message
 
 
 @dataclass
@@ -46,6 +57,7 @@ def decide(
     leads: Mapping[int, float] | None = None,
     groups: Sequence[str] = (),
     test_share: float = 1,
+    slices: Mapping[str, Sequence[str]] | None = None,
 ) -> Verdict:
     """Promotes or refuses a new model.
 
@@ -60,6 +72,7 @@ def decide(
         leads: For each damaged version, the points by which it last led the first one that has scores.
         groups: A key for each test example, which those of one group share.
         test_share: If the new model was cross-validated on all the data, the share of it in the test split.
+        slices: By column, each test example's value.
 
     Returns:
         The verdict, whose reasons list the failed checks first.
@@ -68,11 +81,25 @@ def decide(
         return Verdict(outcome="refused", reasons=["The test data has no answers to judge the model by."])
     unseen = {model.number: _unseen(test, model) for model in (new, *earlier)}
     rivals = [model for model in earlier if model.rows]
-    comparisons = {
-        old.number: _compare(
-            test, unseen[new.number] & unseen[old.number], new, old, measure, len(rivals), groups, test_share
-        )
+    tried = max(tried, len(earlier))
+    labels = [label for _, label, _ in test]
+
+    def compare(old: Candidate) -> Comparison | None:
+        usable = unseen[new.number] & unseen[old.number]
+        pair = paired.compare(labels, usable, new, old, measure, len(rivals), groups, slices)
+        return pair if pair and pair.examples >= _fewest(labels, new, old, test_share) else None
+
+    comparisons = {old.number: compare(old) for old in rivals}
+    # As if they had known the new classes, and missed every example of them.
+    in_full = {
+        old.number: compare(replace(old, labels=[*old.labels, *new.labels]))
         for old in rivals
+        if set(new.labels) > set(old.labels)
+    }
+    credits = {
+        number: pair.difference.value
+        for number, pair in in_full.items()
+        if pair and pair.difference.low > 0 and options.max_drop is None
     }
     reasons = _Reasons()
     current = next(iter([*rivals, *earlier]), None)
@@ -90,13 +117,24 @@ def decide(
     if current and best == current.number:
         best = None
     if current and comparison:
-        _check_current(reasons, comparison, current.number, measure, options)
+        if whole := in_full.get(current.number):
+            reasons.add(
+                False, f"With its new classes, against version {current.number}: {_figures(whole, measure)}"
+            )
+        if current.number in credits:
+            reasons.add(
+                False,
+                f"That outweighs any loss on the classes that both know: {_figures(comparison, measure)}",
+            )
+        else:
+            _check_current(reasons, comparison, current.number, measure, _limit(comparison, options))
         for number, lead in (leads or {}).items():
-            allowed = options.max_drop * (1 if number == earlier[0].number else _BEST_ALLOWANCE)
-            _check_damaged(reasons, comparison.difference.value - lead, number, allowed)
-    if best:
-        _check_best(reasons, pairs[best], best, measure, options)
-    _check_classes(reasons, pairs, options)
+            limit = _limit(comparison, options, 0 if number == earlier[0].number else tried)
+            _check_damaged(reasons, comparison.difference.value - lead, number, limit.points)
+    if best and best not in credits:
+        _check_best(reasons, pairs[best], best, measure, _limit(pairs[best], options, tried))
+    least = _USUAL_DROP if options.max_drop is None else options.max_drop
+    _check_parts(reasons, pairs, {number: max(least, credits.get(number, 0)) for number in pairs})
     _check_alone(reasons, new.rows.grouped(groups).take(unseen[new.number]), measure, options)
     if earlier:
         _check_labels(reasons, new, earlier[0])
@@ -107,7 +145,7 @@ def decide(
     if current and comparison:
         reasons.notes += _blind_spots(comparison, set(new.labels) & set(current.labels))
     only_losses = reasons.losses and len(reasons.losses) == len(reasons.failures)
-    if only_losses and (remedy := _larger_test_set(reasons.losses, max(tried, len(earlier)))):
+    if only_losses and (remedy := _larger_test_set(reasons.losses, tried)):
         reasons.failures.append(remedy)
     if left_out := int(np.sum(~(unseen[new.number] & unseen[(current or new).number]))):
         reasons.notes.append(
@@ -121,6 +159,7 @@ def decide(
         measure=measure.name,
         left_out=left_out,
         comparison=comparison,
+        in_full=in_full.get(current.number) if current else None,
         best=best,
         against_best=pairs[best] if best else None,
         gains={str(number): pair.difference.value for number, pair in pairs.items()} if comparison else {},
@@ -131,22 +170,21 @@ def _unseen(test: Sequence[Example], model: Candidate) -> np.ndarray:
     return np.array([digest not in model.seen for _, _, digest in test])
 
 
-def _compare(
-    test: Sequence[Example],
-    unseen: np.ndarray,
-    new: Candidate,
-    old: Candidate,
-    measure: Measure,
-    tests: int,
-    groups: Sequence[str],
-    test_share: float,
-) -> Comparison | None:
+def _fewest(labels: Sequence[str], new: Candidate, old: Candidate, test_share: float) -> float:
+    """Returns how many examples a comparison needs. A small test set is a choice; a remnant is not."""
     assert new.rows
-    labels = [label for _, label, _ in test]
-    pair = paired.compare(labels, unseen, new, old, measure, tests, groups)
-    # A small test set is the user's own choice; a small remnant of one is not.
     comparable = new.rows.comparable(labels, set(new.labels) & set(old.labels)).sum()
-    return pair if pair and pair.examples >= min(_MIN_EXAMPLES, test_share * comparable / 2) else None
+    return min(_MIN_EXAMPLES, test_share * comparable / 2)
+
+
+def _limit(pair: Comparison, options: GateOptions, best_of: int = 0) -> _Limit:
+    """Returns the loss that is allowed against the current version, or against the best of so many."""
+    times = _BEST_ALLOWANCE if best_of else 1
+    if options.max_drop is not None:
+        return _Limit(times * options.max_drop, f"that {'twice ' * bool(best_of)}--max-drop allows")
+    error = (pair.difference.high - pair.difference.low) / 2 / intervals.Z
+    luck = error * statistics.NormalDist().inv_cdf(1 - _UNLUCKY / max(best_of, 1))
+    return _Limit(round(min(max(times * _USUAL_DROP, luck), _MOST_DROP), 1), "allowed on this test data")
 
 
 def _figures(pair: Comparison, measure: Measure) -> str:
@@ -160,34 +198,29 @@ def _points(value: float) -> str:
     return "1 point" if value == 1 else f"{value:g} points"
 
 
-def _check_current(
-    reasons: _Reasons, pair: Comparison, number: int, measure: Measure, options: GateOptions
-) -> None:
+def _check_current(reasons: _Reasons, pair: Comparison, number: int, measure: Measure, limit: _Limit) -> None:
     gain = pair.difference
     other = f"version {number}"
     figures = _figures(pair, measure)
     if gain.high < 0:
-        reasons.add_loss(pair, options.max_drop, f"It is significantly worse than {other}: {figures}")
-    elif gain.value < -options.max_drop - 1e-9:
-        limit = f"the {_points(options.max_drop)} that --max-drop allows"
-        reasons.add_loss(pair, options.max_drop, f"It is worse than {other} by more than {limit}: {figures}")
+        reasons.add_loss(pair, limit.points, f"It is significantly worse than {other}: {figures}")
+    elif gain.value < -limit.points - 1e-9:
+        allowed = f"the {_points(limit.points)} {limit.source}"
+        reasons.add_loss(pair, limit.points, f"It is worse than {other} by more than {allowed}: {figures}")
     elif gain.low > 0:
         reasons.add(False, f"It is significantly better than {other}: {figures}")
     else:
         reasons.add(False, f"It ties with {other}, which is no reason to refuse it: {figures}")
 
 
-def _check_best(
-    reasons: _Reasons, pair: Comparison, number: int, measure: Measure, options: GateOptions
-) -> None:
-    allowed = _BEST_ALLOWANCE * options.max_drop
+def _check_best(reasons: _Reasons, pair: Comparison, number: int, measure: Measure, limit: _Limit) -> None:
     figures = _figures(pair, measure)
     other = f"version {number}, the best so far"
-    limit = f"{_points(allowed)} (twice --max-drop)"
-    if pair.difference.value < -allowed - 1e-9:
-        reasons.add_loss(pair, allowed, f"It is worse than {other}, by more than {limit}: {figures}")
+    allowed = f"the {_points(limit.points)} {limit.source}"
+    if pair.difference.value < -limit.points - 1e-9:
+        reasons.add_loss(pair, limit.points, f"It is worse than {other}, by more than {allowed}: {figures}")
     else:
-        reasons.add(False, f"It is no more than {limit} below {other}: {figures}")
+        reasons.add(False, f"It is no more than {_points(limit.points)} below {other}: {figures}")
 
 
 def _check_damaged(reasons: _Reasons, gain: float, number: int, allowed: float) -> None:
@@ -217,15 +250,17 @@ def _larger_test_set(losses: Sequence[tuple[Comparison, float]], tried: int) -> 
     return f"{advice}: about {more:,} examples." if more > losses[0][0].examples else ""
 
 
-def _check_classes(reasons: _Reasons, pairs: dict[int, Comparison], options: GateOptions) -> None:
-    fallen: dict[str, str] = {}
-    for number, pair in pairs.items():
-        for row in pair.classes:
-            if row.fell and row.current and row.current.value - row.new.value > options.max_drop:
-                change = f"{row.current.value:.1f} in version {number} to {row.new.value:.1f}"
-                fallen.setdefault(row.label, f"{row.label} (from {change}, on {row.examples:,} examples)")
-    if fallen:
-        reasons.add(True, f"It is significantly worse on a class: {join_first(fallen.values())}.")
+def _check_parts(reasons: _Reasons, pairs: dict[int, Comparison], allowed: Mapping[int, float]) -> None:
+    """Refuses a significant fall in a class or a slice, of more points than each version allows."""
+    for noun, parts in (("class", "classes"), ("slice", "slices")):
+        fallen: dict[str, str] = {}
+        for number, pair in pairs.items():
+            for row in getattr(pair, parts):
+                if row.fell and row.current and row.current.value - row.new.value > allowed[number]:
+                    change = f"{row.current.value:.1f} in version {number} to {row.new.value:.1f}"
+                    fallen.setdefault(row.label, f"{row.label} (from {change}, on {row.examples:,} examples)")
+        if fallen:
+            reasons.add(True, f"It is significantly worse on a {noun}: {join_first(fallen.values())}.")
 
 
 def _check_alone(reasons: _Reasons, unseen: ScoredRows, measure: Measure, options: GateOptions) -> None:
@@ -250,7 +285,7 @@ def _check_labels(reasons: _Reasons, new: Candidate, current: Candidate) -> None
         message = f"Version {current.number} knows classes that are gone from the labels: {join_first(lost)}."
         reasons.add(True, message)
     if added := sorted(set(new.labels) - set(current.labels)):
-        reasons.add(False, f"New classes, which the comparison leaves out: {join_first(added)}.")
+        reasons.add(False, f"New classes: {join_first(added)}.")
 
 
 def _blind_spots(pair: Comparison, labels: set[str]) -> list[str]:

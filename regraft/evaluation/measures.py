@@ -40,6 +40,10 @@ class Measure:
         return self.name.lower().replace(" ", "-")
 
     @property
+    def key(self) -> str:
+        return self.flag.replace("-", "_")
+
+    @property
     def is_mean(self) -> bool:
         return self.compute is _mean
 

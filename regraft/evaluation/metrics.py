@@ -9,6 +9,7 @@ import pydantic
 from pydantic import Field
 
 from regraft.data.example_index import ExampleIndex
+from regraft.evaluation.abstention import Given
 from regraft.evaluation.rows import ScoredRows
 from regraft.model_card import ModelCard
 from regraft.storage import fingerprints
@@ -69,7 +70,9 @@ class Evaluation:
     rows: ScoredRows | None = None  # None for data without answers
     warning: str = ""
     format_version: int = 1  # the earliest of metrics.json that holds these metrics
-    answered: Sequence[bool] = ()  # whether it gave each example a label, if it may abstain
+    # For a model that gives one label: its answers to these examples, and to those that are out of scope.
+    given: Sequence[Given] = ()
+    strangers: Sequence[Given] = ()
     # Writes the report's `Gallery` of these examples into a folder. That is too slow for every scoring.
     write_gallery: Callable[[str], None] | None = None
 

@@ -1,15 +1,15 @@
 """Compares two models on the same examples, for the gate and for regraft compare."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from regraft.evaluation import intervals
+from regraft.evaluation import class_tests, intervals
 from regraft.evaluation.class_tests import Pairing
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.rows import ScoredRows
-from regraft.evaluation.verdict import Comparison, Estimate
+from regraft.evaluation.verdict import ClassComparison, Comparison, Estimate
 
 # The fewest losses that are significant, when there is no gain.
 _MIN_LOSSES = 6
@@ -64,6 +64,7 @@ def compare(
     measure: Measure,
     tests: int = 1,
     group_keys: Sequence[str] = (),
+    slices: Mapping[str, Sequence[str]] | None = None,
 ) -> Comparison | None:
     """Compares two models on the classes that both know. Returns None if those have no usable examples.
 
@@ -75,6 +76,7 @@ def compare(
         measure: What is compared in all.
         tests: How many such comparisons are made at once, which the test of each class allows for.
         group_keys: A key for each example. Those with one key may be gained or lost together.
+        slices: By column, each example's value. Each slice is compared as a class is, by its mean score.
     """
     assert new.rows and old.rows
     positions = np.flatnonzero(usable)
@@ -90,6 +92,11 @@ def compare(
     ours = ours.take(counted).within(shared)
     theirs = theirs.take(counted).within(shared)
     difference = _difference(measure, ours, theirs, groups[counted])
+    sliced = []
+    for column, values in (slices or {}).items():
+        names = [slice_name(column, values[n]) for n in positions[counted].tolist()]
+        apart = Pairing(names, groups[counted], (), (), tests * len(slices or {}))
+        sliced += class_tests.by_scores(ours.scores, theirs.scores, np.ones(len(ours), bool), apart).classes
     floor = 100 * _MIN_LOSSES / measure.size(ours)
     return Comparison(
         examples=len(ours),
@@ -98,8 +105,18 @@ def compare(
         difference=difference,
         smallest_loss=min(100, max((difference.high - difference.low) / 2, floor)),
         min_class_examples=int(np.ceil(-np.log2(threshold))),
-        classes=sorted(classes, key=lambda row: row.difference.value if row.difference else -101),
+        classes=sorted(classes, key=_fall),
+        slices=sorted(sliced, key=_fall),
     )
+
+
+def slice_name(column: str, value: str) -> str:
+    return f"{column} = {value or '(empty)'}"
+
+
+def _fall(row: ClassComparison) -> float:
+    """Sorts the new classes first, and then the largest falls."""
+    return row.difference.value if row.difference else -101
 
 
 def _difference(measure: Measure, new: ScoredRows, old: ScoredRows, groups: np.ndarray) -> Estimate:

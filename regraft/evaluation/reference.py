@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from regraft import progress, storage
 from regraft.errors import DamagedError
+from regraft.evaluation.scope import Scope, signals
 from regraft.storage.documents import Document
 
 VECTORS = "reference.npy"
@@ -33,6 +34,16 @@ class Observations:
     confidence: np.ndarray  # for each validation example
     times_predicted: Sequence[int] = ()  # as `DriftReference.predicted`
     thresholds: list[float] | None = None  # where each label has its own
+    scope: Scope | None = None
+
+    def scoped(self, scope: Scope | None, logits: np.ndarray, distances: np.ndarray | None = None) -> Self:
+        """Returns those of a model that has a scope. Give `distances` if it sums up these very examples."""
+        if not scope:
+            return self
+        count = len(self.validation)
+        distances = scope.subspaces.distances(self.validation) if distances is None else distances
+        chance = scope.chance(signals(logits[:count], distances[:count]))
+        return replace(self, confidence=self.confidence[:count] * chance, scope=scope)
 
 
 @runtime_checkable
@@ -59,12 +70,15 @@ class DriftReference(Document):
 
 class Reference:
     def __init__(self, vectors: np.ndarray, baseline: DriftReference) -> None:
+        self.vectors = vectors
         self.baseline = baseline
         self._mean = vectors.mean(axis=0, dtype=np.float32)
         self._directions = self.directions(vectors)
 
     @classmethod
     def write(cls, seen: Observations, folder: str) -> None:
+        if seen.scope:
+            seen.scope.write(folder)
         limit = np.finfo(np.float16).max
         vectors = seen.train.clip(-limit, limit).astype(np.float16)
         unscaled = cls(vectors, DriftReference(unit=1, unfamiliarity=[], confidence=[], predicted=[]))

@@ -2,6 +2,9 @@
 
 from typing import ClassVar, Literal, Self
 
+from pydantic import Field
+
+from regraft.errors import RegraftError
 from regraft.storage.documents import Document, Value
 
 
@@ -51,6 +54,7 @@ class Comparison(Value):
     classes: list[ClassComparison]
     smallest_loss: float | None = None  # that would have been significant, in points
     min_class_examples: int | None = None  # with fewer, not even a fall from 100 to 0 is significant
+    slices: list[ClassComparison] = Field(default=[], exclude_if=lambda slices: not slices)
 
     def finding(self) -> str:
         """Returns what the difference shows of the new model, in a word or two."""
@@ -81,6 +85,7 @@ class Verdict(Document):
         compared_with: The version that was current when the gate decided, or that stood in for it.
         measure: The name of the compared metric.
         left_out: The number of test examples that either model, or an ancestor, was trained on.
+        in_full: If the new model has new classes, the comparison that counts their examples too.
         best: The earlier version that did best on this test data, if that is another one.
         against_best: The comparison with that version.
         gains: The new model's paired difference from each version that was scored, `compared_with` first.
@@ -99,7 +104,13 @@ class Verdict(Document):
     measure: str = ""
     left_out: int = 0
     comparison: Comparison | None = None
+    in_full: Comparison | None = Field(default=None, exclude_if=lambda pair: not pair)
     changes: Changes | None = None
     best: int | None = None
     against_best: Comparison | None = None
     gains: dict[str, float] = {}  # noqa: RUF012  (pydantic copies it)
+
+    def raise_if_refused(self, with_reasons: bool = True) -> None:
+        if self.outcome == "refused":
+            cause = f"The gate refused version {self.version}, and --fail-on-refusal was given."
+            raise RegraftError("\n".join([cause, *self.reasons * with_reasons]))

@@ -30,10 +30,12 @@ class Objective:
     Attributes:
         measures: What its models can be judged by. The first is the default.
         formatter: Words its predictions.
+        unit: What metrics.json calls a perfect score.
     """
 
     measures: Sequence[Measure]
     formatter: type[Formatter]
+    unit = 1
 
     def measure(self, name: str | None = None, class_weights: bool = False) -> Measure:
         """Returns the measure that the user named, or else the one that suits the training."""

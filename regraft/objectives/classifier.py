@@ -11,6 +11,7 @@ from regraft.data.accounting import Account
 from regraft.evaluation.measures import MACRO_F1, Measure
 from regraft.evaluation.reference import Observations
 from regraft.evaluation.rows import ScoredRows
+from regraft.evaluation.scope import Scope
 from regraft.model_card import Abstention, ModelCard
 from regraft.objectives.base import Objective
 from regraft.objectives.calibration import Calibration
@@ -29,6 +30,7 @@ class ClassifierObjective(Objective, ABC):
         linear_losses: The "hinge" and the "log" loss, for a linear head.
         initial_logit_scale: What a fitted head's logits are multiplied by when fine-tuning starts from it.
         needs_whole_input: Whether a label may rest on any part of an input, so that little may be cut off.
+        has_scope: Whether a model with thresholds also tells inputs of no class, and abstains on them.
     """
 
     problem_type: str
@@ -37,6 +39,7 @@ class ClassifierObjective(Objective, ABC):
     linear_losses: Mapping[str, Loss]
     initial_logit_scale: float
     needs_whole_input: bool
+    has_scope: bool
 
     @abstractmethod
     def made(self, card: ModelCard) -> bool:
@@ -114,8 +117,17 @@ class ClassifierObjective(Objective, ABC):
         """
 
     @abstractmethod
-    def answers(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each answer's confidence, and whether it is right. Each threshold has a column of both."""
+    def answers(
+        self, logits: np.ndarray, targets: np.ndarray, apart: Sequence[int] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each answer's confidence, and whether it is right. Each threshold has a column of both.
+
+        `apart` are the classes that have a target of their own. An answer that a column lacks has 0 there.
+        """
+
+    def usual_thresholds(self, logits: np.ndarray, targets: np.ndarray) -> Sequence[float]:
+        """Returns each label's threshold where it has no target, if the labels are `thresholded`."""
+        return ()
 
     @abstractmethod
     def evidence_for(self, logits: Any, label: Any) -> Any:
@@ -132,6 +144,10 @@ class ClassifierObjective(Objective, ABC):
     @abstractmethod
     def prediction(self, card: ModelCard, row: np.ndarray, unfamiliarity: float | None) -> Any:
         """Returns what users get for one row of probabilities."""
+
+    def probabilities_in_graph(self, logits: Any, features: Any, scope: Scope | None) -> Any:
+        probabilities = self.activation(logits)
+        return probabilities * scope.chance_in_graph(logits, features) if scope else probabilities
 
     def served(self, probabilities: Any, names: Sequence[str], thresholds: list[float] | None) -> dict:
         """Returns a SavedModel's outputs, as tensors."""

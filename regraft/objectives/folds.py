@@ -5,15 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from regraft.model_card import Abstention
-from regraft.storage.documents import Document, Value
-
-
-class Decisions(Value):
-    """When a model gives a label. These are its card's fields of the same names."""
-
-    abstention: Abstention | None = None
-    thresholds: list[float] | None = None
+from regraft.model_card import Decisions
+from regraft.storage.documents import Document
 
 
 class Folds(Document):

@@ -61,6 +61,7 @@ class Formatter(ABC):
     def __init__(self, card: ModelCard, threshold: float | None = None, top_k: int | None = None) -> None:
         trained = card.abstention.threshold if card.abstention else 0
         self.threshold = trained if threshold is None else threshold
+        self._by_class = card.class_thresholds if threshold is None else {}
         self.classes = card.labels
         self.ranks = min(top_k or 1, len(card.labels) or top_k or 1)
         self._top_k = top_k
@@ -68,6 +69,9 @@ class Formatter(ABC):
     @abstractmethod
     def best(self, prediction: Any) -> tuple[str, float]:
         """Returns the answer before any threshold, and its confidence."""
+
+    def abstains(self, text: str, confidence: float) -> bool:
+        return confidence < self._by_class.get(text, self.threshold)
 
     def rank(self, prediction: Any, count: int) -> Ranked:
         """Returns the likeliest answers."""
@@ -83,7 +87,7 @@ class Formatter(ABC):
     def fields(self, prediction: Any) -> dict[str, Any]:
         """Returns a prediction for JSON, under the threshold. With --top-k, it has the list `top`."""
         text, confidence = self.best(prediction)
-        answer = text if confidence >= self.threshold else None
+        answer = None if self.abstains(text, confidence) else text
         return {self.answer_key: answer, self.confidence_key: confidence} | self._top(prediction)
 
     def _top(self, prediction: Any) -> dict[str, Any]:
@@ -95,7 +99,7 @@ class Formatter(ABC):
         """Returns the answer for the terminal, and with --top-k the further ones."""
         text, confidence = self.best(prediction)
         others = self.rank(prediction, self._top_k) if self._top_k else []
-        if confidence < self.threshold:
+        if self.abstains(text, confidence):
             return [("", confidence), *others]
         if others:
             others.remove(next((pair for pair in others if pair[0] == text), others[-1]))
@@ -108,7 +112,7 @@ class Formatter(ABC):
         return [*keys, "unfamiliarity", "abstained", *ranks]
 
     def cells(self, reply: Reply, unfamiliarity: object) -> list[object]:
-        abstains = reply.confidence < self.threshold
+        abstains = self.abstains(reply.text, reply.confidence)
         first = ["" if abstains else reply.text, reply.confidence, unfamiliarity, str(abstains).lower()]
         ranked = [cell for pair in reply.ranked for cell in pair]
         return [*first, *ranked, *[""] * (2 * self.ranks - len(ranked))]

@@ -44,6 +44,7 @@ class MultiLabel(ClassifierObjective):
     linear_losses = {"hinge": linear_losses.hinge_of_each, "log": linear_losses.log_loss_of_each}  # noqa: RUF012
     initial_logit_scale = 1.0
     needs_whole_input = True
+    has_scope = False
 
     def made(self, card: ModelCard) -> bool:
         return card.multi_label
@@ -109,14 +110,19 @@ class MultiLabel(ClassifierObjective):
         rules: Sequence[Abstention] = (),
     ) -> Observations:
         probabilities = self.probabilities(logits)
-        thresholds = np.array([rule.threshold for rule in rules] or label_thresholds.by_f1(logits, targets))
+        thresholds = np.array([rule.threshold for rule in rules] or self.usual_thresholds(logits, targets))
         predicted = probabilities >= thresholds
         confidence = LabelRows.of([""] * len(thresholds), targets, predicted, probabilities).confidence
         times_predicted = [*predicted.sum(axis=0).tolist(), int((~predicted.any(axis=1)).sum())]
         return Observations(*features, confidence, times_predicted, thresholds.tolist())
 
-    def answers(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def answers(
+        self, logits: np.ndarray, targets: np.ndarray, apart: Sequence[int] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
         return self.probabilities(logits), targets
+
+    def usual_thresholds(self, logits: np.ndarray, targets: np.ndarray) -> Sequence[float]:
+        return label_thresholds.by_f1(logits, targets).tolist()
 
     def evidence_for(self, logits: Any, label: Any) -> Any:
         return logits[label]

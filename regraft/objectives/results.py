@@ -9,16 +9,17 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from regraft import storage
-from regraft.data import label_sets
+from regraft.data import kept_columns, label_sets
+from regraft.data.kept_columns import Cells
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import write_csv
 from regraft.evaluation import gallery
+from regraft.evaluation.abstention import Given
 from regraft.evaluation.gallery import GalleryItem
 from regraft.evaluation.metrics import Confusion, Evaluation, Scorer
-from regraft.model_card import ModelCard
+from regraft.model_card import Decisions, ModelCard
 from regraft.objectives import class_scores, label_scores
 from regraft.objectives.class_scores import BALANCED_ACCURACY, ClassRows
-from regraft.objectives.folds import Decisions
 from regraft.objectives.label_scores import LabelRows
 from regraft.records.manifest import Manifest
 
@@ -52,14 +53,18 @@ class Results(ABC):
     Attributes:
         groups: A key for each example, the same for those that may be right or wrong together.
         gain: How much better the model is expected to be than the heads that stand in for it.
+        kept: For each example, the user's cells that its row carries.
     """
 
     groups: Sequence[str] = ()
     gain = 0.0
+    kept: Sequence[Cells] = ()
 
     def __init__(self, manifest: Manifest, card: ModelCard) -> None:
+        self._manifest = manifest
+        self._stored_labels = card.labels
+        self._card = card = card.renamed(manifest.reading.label_map)
         names = map_to_model_labels(manifest.labels, card)
-        self._card = card
         self._in_data = [names[label] for label in manifest.labels]
         self._labels = sorted({*self._in_data, *card.labels})
         self._files: list[str] = []
@@ -70,7 +75,7 @@ class Results(ABC):
     ) -> None:
         """Takes the next example with its labels' indices, and the probability of each label of the model.
 
-        `by` is that of a fold's head, if the probabilities are.
+        `by` is that of a fold's head, if the probabilities are. Examples that are out of scope come last.
         """
 
     def _groups_at(self, positions: Sequence[int]) -> list[str]:
@@ -80,8 +85,8 @@ class Results(ABC):
     def score(self, positions: Sequence[int]) -> Evaluation: ...
 
     @abstractmethod
-    def _table(self) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
-        """Returns the header and the rows of predictions.csv."""
+    def _table(self, order: Sequence[int]) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
+        """Returns the header of predictions.csv, and the rows of the examples at some positions."""
 
     @abstractmethod
     def _shown(self, positions: Sequence[int]) -> list[tuple[int, GalleryItem]]: ...
@@ -90,8 +95,11 @@ class Results(ABC):
         return self.score(range(len(self._files)))
 
     def write(self, out: str) -> None:
+        order = sorted(range(len(self._files)), key=self._files.__getitem__)
+        header, rows = self._table(order)
+        cells = zip(rows, (self.kept[n] if self.kept else None for n in order), strict=True)
         with storage.open_write(f"{out}/{PREDICTIONS}") as file:
-            write_csv(file, *self._table())
+            write_csv(file, *kept_columns.table(header, cells, self._manifest.kept))
 
     def scorer(self, write_gallery: GalleryWriter) -> Scorer:
         def write(positions: Sequence[int], folder: str) -> None:
@@ -113,19 +121,28 @@ class SingleLabelResults(Results):
         super().__init__(manifest, card)
         self._rows: list[tuple[str, str, str, float]] = []
         self._answered = bytearray()
+        self._strangers: list[int] = []  # their positions
 
     def add(
         self, name: str, labels: Sequence[int], probabilities: np.ndarray, by: Decisions | None = None
     ) -> None:
-        rule = (by or self._card).abstention
-        self._answered.append(bool(rule and probabilities.max() >= rule.threshold))
         best = int(probabilities.argmax())
-        truth = self._in_data[labels[0]]
+        self._answered.append(not (by or self._card).abstains(self._stored_labels[best], probabilities[best]))
+        if not labels:
+            self._strangers.append(len(self._rows))
+        truth = self._in_data[labels[0]] if labels else self._manifest.reading.settings["none_label"]
         self._files.append(name)
         self._rows.append((name, truth, self._card.labels[best], float(probabilities[best])))
 
-    def _table(self) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
-        return self._COLUMNS, iter(sorted(self._rows))
+    def _table(self, order: Sequence[int]) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
+        if not self._card.abstention:
+            return self._COLUMNS, (self._rows[n] for n in order)
+        rows = ((*self._rows[n], str(not self._answered[n]).lower()) for n in order)
+        return (*self._COLUMNS, "abstained"), rows
+
+    def _given(self, position: int) -> Given:
+        _, truth, predicted, confidence = self._rows[position]
+        return Given(predicted, confidence, truth == predicted, bool(self._answered[position]))
 
     def _shown(self, positions: Sequence[int]) -> list[tuple[int, GalleryItem]]:
         _, labels, predicted, confidence = zip(*(self._rows[n] for n in positions), strict=True)
@@ -151,7 +168,8 @@ class SingleLabelResults(Results):
             scored,
             self._warning(set(truth)),
             format_version=2 if scores.confusion_cells else 1,
-            answered=[bool(self._answered[n]) for n in positions],
+            given=list(map(self._given, positions)),
+            strangers=[self._given(n)._replace(is_right=False) for n in self._strangers],
         )
 
 
@@ -159,7 +177,10 @@ class MultiLabelResults(Results):
     def __init__(self, manifest: Manifest, card: ModelCard) -> None:
         super().__init__(manifest, card)
         self._columns = {label: n for n, label in enumerate(self._labels)}
-        self._model_columns = [self._columns[label] for label in card.labels]
+        self._model_columns = [self._columns[label] for label in self._card.labels]
+        self._is_kept = np.array(
+            [bool(manifest.reading.label_map.get(label, label)) for label in card.labels]
+        )
         self._truth = bytearray()
         self._predicted = bytearray()
         self._probabilities = array.array("f")
@@ -173,8 +194,9 @@ class MultiLabelResults(Results):
         truth[[self._columns[self._in_data[n]] for n in labels]] = True
         # A model for one label gives its likeliest.
         thresholds = np.array((by or self._card).thresholds or probabilities.max())
-        predicted[self._model_columns] = probabilities >= thresholds
-        row[self._model_columns] = probabilities
+        # Labels that were merged share a column.
+        np.logical_or.at(predicted, self._model_columns, (probabilities >= thresholds) & self._is_kept)
+        np.maximum.at(row, self._model_columns, probabilities.astype(np.float32))
         self._truth += truth.tobytes()
         self._predicted += predicted.tobytes()
         self._probabilities.frombytes(row.tobytes())
@@ -190,8 +212,7 @@ class MultiLabelResults(Results):
     def _set(self, row: np.ndarray) -> str:
         return label_sets.of(self._labels[n] for n in np.flatnonzero(row))
 
-    def _table(self) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
-        order = sorted(range(len(self._files)), key=self._files.__getitem__)
+    def _table(self, order: Sequence[int]) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
         ordered = self._rows(order)
         rows = (
             (self._files[n], *(label_sets.shown(self._set(x)) for x in sets), *(f"{p:.6f}" for p in row))

@@ -39,7 +39,7 @@ class Prediction:
 
 
 class SingleLabel(ClassifierObjective):
-    """Targets are class indices."""
+    """Targets are class indices, with -1 for an example that is out of scope."""
 
     problem_type = "single_label_classification"
     description = ""
@@ -50,6 +50,7 @@ class SingleLabel(ClassifierObjective):
     # A calibrated head is more confident than smoothed labels allow, which the first steps would undo.
     initial_logit_scale = 0.5
     needs_whole_input = False
+    has_scope = True
 
     def made(self, card: ModelCard) -> bool:
         return not card.multi_label
@@ -62,7 +63,7 @@ class SingleLabel(ClassifierObjective):
             raise RegraftError("The train split holds only one class. Add examples of at least one more.")
 
     def targets(self, labels: Sequence[Sequence[int]], classes: int) -> np.ndarray:
-        return np.array([indices[0] for indices in labels], np.int32)
+        return np.array([indices[0] if len(indices) else -1 for indices in labels], np.int32)
 
     def memberships(self, targets: np.ndarray, classes: int) -> sparse.csr_array:
         count = len(targets)
@@ -120,9 +121,15 @@ class SingleLabel(ClassifierObjective):
         times_predicted = np.bincount(logits.argmax(axis=1), minlength=logits.shape[1])
         return Observations(*features, confidence, times_predicted.tolist())
 
-    def answers(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        confidence = self.probabilities(logits).max(axis=1)
-        return confidence[:, None], (logits.argmax(axis=1) == targets)[:, None]
+    def answers(
+        self, logits: np.ndarray, targets: np.ndarray, apart: Sequence[int] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The first column has the answers of all other classes."""
+        best = logits.argmax(axis=1, keepdims=True)
+        own = best == np.array(apart, int)
+        columns = np.c_[~own.any(axis=1), own]
+        confidence = self.probabilities(logits).max(axis=1, keepdims=True)
+        return columns * confidence, columns & (best == targets[:, None])
 
     def evidence_for(self, logits: Any, label: Any) -> Any:
         import tensorflow as tf
@@ -133,13 +140,12 @@ class SingleLabel(ClassifierObjective):
         return []
 
     def card_fields(self, rules: Sequence[Abstention], thresholds: list[float] | None) -> dict[str, Any]:
-        return {"abstention": rules[0]} if rules else {}
+        return {"abstention": rules[0], "label_targets": list(rules[1:])} if rules else {}
 
     def prediction(self, card: ModelCard, row: np.ndarray, unfamiliarity: float | None) -> Prediction:
         best = int(row.argmax())
-        abstains = card.abstention and row[best] < card.abstention.threshold
         probabilities = dict(zip(card.labels, row.tolist(), strict=True))
-        label = None if abstains else card.labels[best]
+        label = None if card.abstains(card.labels[best], row[best]) else card.labels[best]
         return Prediction(label, float(row[best]), probabilities, unfamiliarity)
 
     def served(self, probabilities: Any, names: Sequence[str], thresholds: list[float] | None) -> dict:
@@ -152,14 +158,20 @@ class SingleLabel(ClassifierObjective):
 
     def with_confidence(self, evaluation: Evaluation, card: ModelCard) -> Evaluation:
         assert evaluation.rows
-        confidence = evaluation.rows.confidence.tolist()
-        correct = (evaluation.rows.scores == 1).tolist()
+        strangers = evaluation.strangers
+        confidence = [*evaluation.rows.confidence.tolist(), *(one.confidence for one in strangers)]
+        correct = [*(evaluation.rows.scores == 1).tolist(), *[False] * len(strangers)]
         metrics = super().with_confidence(evaluation, card).metrics
         metrics["precision_by_coverage"] = abstention.curve(confidence, correct)
         summary = evaluation.summary
         if card.abstention:
-            metrics["abstention"] = abstention.measure(card.abstention, evaluation.answered, correct)
+            metrics["abstention"] = abstention.measure(card, evaluation.given, strangers)
             summary += f"; {abstention.summary(metrics['abstention'])}"
+        if strangers:
+            metrics["none"] = abstention.recall_of(strangers)
+            summary += (
+                f"; abstains on {metrics['none']['recall']:.1%} of {len(strangers):,} that are out of scope"
+            )
         return replace(evaluation, metrics=metrics, summary=summary)
 
     def to_marks(self, rows: ClassRows, measure: str) -> Marks:

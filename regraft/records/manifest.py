@@ -14,6 +14,9 @@ from regraft.settings.reading import Reading
 from regraft.storage import outputs
 from regraft.storage.documents import Document, Value
 
+# The splits of the examples that are out of scope, and so have no label. They are no part of "all".
+NONE_VALIDATION, NONE_TEST = NONE_SPLITS = ("none-validation", "none-test")
+
 
 class Shard(Value):
     file: str
@@ -51,9 +54,10 @@ class ShardedDocument(Document):
     """Describes a folder of shards. Readers go by this list and never by a pattern.
 
     In version 2, an example may have any number of labels. In version 3, it is a pair of texts.
+    Version 4 has `NONE_SPLITS`.
     """
 
-    LATEST_VERSION: ClassVar[int] = 3
+    LATEST_VERSION: ClassVar[int] = 4
 
     task: str
     labels: list[str]
@@ -61,11 +65,17 @@ class ShardedDocument(Document):
     multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
     # Whether the data is so small that a head is scored by cross-validation, and then fitted on all of it.
     cross_validated: bool = Field(default=False, exclude_if=lambda cross_validated: not cross_validated)
+    # The user's columns that the results carry. Their cells are in the index of examples.
+    kept: list[str] = Field(default=[], exclude_if=lambda kept: not kept)
+
+    @property
+    def in_scope(self) -> dict[str, Split]:
+        return {name: split for name, split in self.splits.items() if name not in NONE_SPLITS}
 
     def split(self, name: str) -> Split:
-        """Returns a split. That called "all" is every split, one after another."""
+        """Returns a split. That called "all" is every split in scope, one after another."""
         if name == "all" and name not in self.splits:
-            return Split.joined(list(self.splits.values()))
+            return Split.joined(list(self.in_scope.values()))
         if name not in self.splits or not self.splits[name].records:
             raise RegraftError(
                 f"The {self.HOLDS} have no {name} examples. Preprocess with a --split that has them."
@@ -86,6 +96,7 @@ class Rejection(Value):
     label: str
     reason: str
     where: str = ""  # the line of a list, or the record of a file
+    kept: dict[str, str] | None = Field(default=None, exclude=True)
 
     def line(self) -> str:
         where = "" if self.where in self.file else f"{self.where}: "
@@ -153,6 +164,10 @@ class Manifest(ShardedDocument):
         """Fails on a killed run's folder, whose complete sets of shards could pass for all the data."""
         if not storage.is_web(folder) and cls.FILE in outputs.written_in(folder) and not cls.is_in(folder):
             raise RegraftError(f"{folder} is unfinished: it has no {cls.FILE}. Run preprocess again.")
+
+    @property
+    def slice_by(self) -> list[str]:
+        return [name for name in self.reading.names("slice_by") if name in self.kept]
 
     def accounting(self) -> str:
         """Returns the sum that accounts for every row, as text."""

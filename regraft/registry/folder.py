@@ -18,6 +18,8 @@ from regraft.storage.cache import local_folder
 from regraft.storage.documents import Document
 from regraft.storage.types import missing_bucket
 
+_ALARMING_REFUSALS = 3
+
 
 class RegistryHeader(Document):
     FILE: ClassVar[str] = "registry.json"
@@ -103,6 +105,14 @@ class Registry:
             f"Warning: missing or damaged: {join_first(paths)}. For the repair: {self.command('verify')}"
         )
         return [message] if paths else []
+
+    def alarm(self, refusals: int) -> list[str]:
+        """Takes how many versions in a row were refused. Says so if retraining has come to a stop."""
+        message = (
+            f"WARNING: THE LAST {refusals} MODELS WERE ALL REFUSED, so the model in use is getting old. "
+            f"For the reasons: {self.command('list')}"
+        )
+        return [message] if refusals >= _ALARMING_REFUSALS else []
 
     def folder_of(self, number: int) -> str:
         return f"{self.folder}/versions/{number}"

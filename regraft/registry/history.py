@@ -15,6 +15,7 @@ class History:
         rollback_stack: The versions that have been current, in order, less those that were rolled back.
         standing: Those of them from the last manual promotion on. They bound a new model's loss.
         tried: How many versions have been added since the first of those, refused ones included.
+        refusals_in_a_row: How many versions have been refused since the current one last changed.
         number: The current version's number, if there is one and it can be proved.
         current: The current version.
         latest: The version that was added last.
@@ -55,6 +56,10 @@ class History:
         start = max((index for index, (_, by_hand) in enumerate(stack) if by_hand), default=0)
         self.standing = [number for number in self.rollback_stack[start:] if number in self.versions]
         self.tried = sum(number >= min(self.standing, default=0) for number in self.versions)
+        decided = (
+            entry.outcome for entry in reversed(entries) if entry.outcome not in ("unchanged", "stopped")
+        )
+        self.refusals_in_a_row = len(list(itertools.takewhile("refused".__eq__, decided)))
         self.number = entries[-1].current if entries and proved else None
         self.current = self.versions.get(self.number or 0)
         self.latest = next((entry.version for entry in reversed(entries) if entry.version), None)

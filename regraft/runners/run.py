@@ -41,8 +41,16 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
         wait: Whether to wait for a run in a cloud. Any other run is always waited for.
 
     Raises:
-        RegraftError: The settings are unusable, or a step failed.
+        RegraftError: The settings are unusable, a step failed, or with `fail_on_refusal` the gate refused.
     """
+    result = to_the_end(settings, quiet, wait)
+    if settings.fail_on_refusal and result.verdict:
+        Verdict(**result.verdict).raise_if_refused()
+    return result
+
+
+def to_the_end(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
+    """Runs the pipeline. If it is waited for, a refusal is left to the caller, who then has the results."""
     if not settings.data or not settings.out:
         raise RegraftError(
             "A run needs data and an output folder, like: regraft run photos --out runs/photos"
@@ -50,7 +58,10 @@ def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
     running = Clock(settings.seconds)
     out = storage.resolve(settings.out)
     refuse_misplaced(settings, out)
-    settings = settings.model_copy(update={"out": out})
+    is_watched = wait or settings.on not in preflight.PLATFORMS
+    settings = settings.model_copy(
+        update={"out": out} | ({"fail_on_refusal": False} if is_watched and settings.fail_on_refusal else {})
+    )
     records = None
     finished = True
     log: Path | str

@@ -7,6 +7,7 @@ from regraft.settings.classifier import ClassifierOptions
 from regraft.settings.data import (
     EncodingOptions,
     HeldOutOptions,
+    LabelMapOptions,
     ListOptions,
     RecordOptions,
     TableOptions,
@@ -23,6 +24,7 @@ __all__ = [
     "EncoderOptions",
     "GateOptions",
     "KerasOptions",
+    "LabelMapOptions",
     "ListOptions",
     "LoopOptions",
     "RecordOptions",

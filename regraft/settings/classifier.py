@@ -1,27 +1,28 @@
 """Settings that every classifier has, whatever its input."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
 import pydantic
 
-from regraft.settings.base import Number, Patterns, Trait, setting
+from regraft.settings.base import Number, Options, Patterns, Trait, setting
 from regraft.settings.training import FitOptions
 
 SEARCHED = ("model", "mode", "ngrams", "size", "view")
+_CLASS_TARGET = re.compile(r"\s*(.+?)\s*=\s*(0?\.\d*[1-9]\d*)\s*(?:,|$)")
+
+
+def _as_pairs(value: object) -> object:
+    return [f"{name}={target}" for name, target in value.items()] if isinstance(value, dict) else value
 
 
 def search_of(choices: set[str]) -> str:
     return ",".join(choice for choice in SEARCHED if choice in choices) or "none"
 
 
-class ClassifierOptions(FitOptions):
+class TargetOptions(Options):
     HEADING = "Classification"
 
-    class_weights: bool = setting(
-        False,
-        "Weigh each class equally, however rare.",
-        steps=["extract_features", "fit_classifier", "fine_tune"],
-    )
     target_precision: Number | None = setting(
         None,
         "Abstain where needed to be right this often, like 0.99.",
@@ -29,6 +30,32 @@ class ClassifierOptions(FitOptions):
         unset=0,
         gt=0,
         lt=1,
+    )
+    class_precision: Annotated[Patterns, pydantic.BeforeValidator(_as_pairs)] | None = setting(
+        None,
+        "A target of its own for one class's answers, like fraud=0.99.",
+        Trait.REPEATED,
+        steps=["check_inputs", "fit_classifier", "fine_tune"],
+    )
+
+    @pydantic.field_validator("class_precision")
+    @classmethod
+    def _names_with_targets(cls, targets: str | None) -> str | None:
+        if targets is not None and (not targets or _CLASS_TARGET.sub("", targets)):
+            raise ValueError("should be a class and a precision between 0 and 1, like fraud=0.99")
+        return targets
+
+    def class_targets(self) -> dict[str, float]:
+        return {name: float(target) for name, target in _CLASS_TARGET.findall(self.class_precision or "")}
+
+
+class ClassifierOptions(TargetOptions, FitOptions):
+    HEADING = "Classification"
+
+    class_weights: bool = setting(
+        False,
+        "Weigh each class equally, however rare.",
+        steps=["extract_features", "fit_classifier", "fine_tune"],
     )
     classifier: Literal["auto", "svm", "logistic"] | None = setting(
         None,

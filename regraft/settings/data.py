@@ -13,6 +13,9 @@ from regraft.settings.reading import TrainedOptions
 DATA_FORMS = "A folder of classes, an archive, a table, annotated texts, questions, or shards of them."
 
 AUTO_SPLIT = "auto"
+KEPT_COLUMN_SETTINGS = ("id_column", "keep_columns", "slice_by")
+# These pass from model to model until the user changes them.
+STANDING_SETTINGS = (*KEPT_COLUMN_SETTINGS, "none_label")
 
 _MAX_REJECTED = 0.01
 _BEAM_SECRET = re.compile(r"(?i)--\w*(password|secret|token|access_key)\w*[= ]|://[^/\s]*@|://[^\s?]*\?")
@@ -29,6 +32,7 @@ class DoubtKind(enum.StrEnum):
     SHARED_GROUPS = "shared-groups"
     SIMILAR_LABELS = "similar-labels"
     TWINS = "twins"
+    UNKNOWN_NAMES = "unknown-names"
     UNKNOWN_TOKENS = "unknown-tokens"
     UNUSED_CORRECTIONS = "unused-corrections"
     UNUSED_SPLITS = "unused-splits"
@@ -71,6 +75,27 @@ class TableOptions(EncodingOptions):
     group_column: Text | None = setting(
         None, 'Rows that agree in this column or key share a split; or "none".', Trait.LIST
     )
+    id_column: Text | None = setting(
+        None,
+        'The column that names each row, which the results keep; or "none". Default: one that plainly does.',
+        Trait.SOURCE,
+        Trait.REMEMBERED,
+        steps=["batch_predict"],
+    )
+    keep_columns: Patterns | None = setting(
+        None,
+        "Further columns that the results keep, like a,b.",
+        Trait.SOURCE,
+        Trait.REMEMBERED,
+        steps=["batch_predict"],
+    )
+    slice_by: Patterns | None = setting(
+        None,
+        "Columns for each value of which scores and drift are told, like camera,site.",
+        Trait.SOURCE,
+        Trait.REMEMBERED,
+        steps=["batch_predict"],
+    )
 
     @pydantic.field_validator("separator")
     @classmethod
@@ -91,7 +116,16 @@ class TextColumnOptions(TableOptions):
     )
 
 
-class ListOptions(TableOptions):
+class LabelMapOptions(TableOptions):
+    label_map: PathText | None = setting(
+        None,
+        "A YAML file that renames, merges or drops classes, with lines like old: new, or old: null.",
+        Trait.FILE,
+        Trait.SOURCE,
+    )
+
+
+class ListOptions(LabelMapOptions):
     """For data with labels. Each is needed only where the data leaves it open."""
 
     label_column: Text | None = setting(
@@ -117,6 +151,12 @@ class ListOptions(TableOptions):
         None,
         'Values that stand for no label, like "-1,NONE". An empty cell among 0 and 1 is "blank".',
         Trait.LIST,
+        Trait.REMEMBERED,
+    )
+    none_label: Text | None = setting(
+        None,
+        "The label of examples that are out of scope, on which the model should abstain.",
+        Trait.SOURCE,
         Trait.REMEMBERED,
     )
     label_names: PathText | None = setting(

@@ -13,11 +13,13 @@ class GateOptions(Options):
     min_score: Number = setting(
         0, "With --registry: a floor for --measure, in points.", Trait.GATE, steps=["promote"], ge=0, le=100
     )
-    max_drop: Number = setting(
-        1,
-        "With --registry: points by which a new model may be worse; twice that, than the best.",
+    max_drop: Number | None = setting(
+        None,
+        "With --registry: points by which a new model may be worse; twice that, than the best. Default: 1, "
+        "or up to 3 where the test data is small.",
         Trait.GATE,
         steps=["promote"],
+        unset=-1,
         ge=0,
         le=100,
     )
@@ -46,6 +48,13 @@ class RegistryOptions(GateOptions):
         steps=["check_changes"],
         ge=0,
         le=1,
+    )
+    fail_on_refusal: bool = setting(
+        False,
+        "With --registry: once all is written, fail if the gate refused the model.",
+        Trait.GATE,
+        Trait.INCIDENTAL,
+        steps=["conclude"],
     )
 
     @pydantic.model_validator(mode="after")

@@ -3,9 +3,14 @@
 from collections.abc import Collection, Sequence
 from typing import Annotated, Self
 
+from pydantic import Field
+
 from regraft.errors import RegraftError
 from regraft.settings.base import Options, Trait
 from regraft.storage.documents import Value
+
+# Each former class's name today, or None if it was dropped. No new name is a former one.
+LabelMap = dict[str, str | None]
 
 
 class Reading(Value):
@@ -15,6 +20,11 @@ class Reading(Value):
     columns: list[str] = []  # noqa: RUF012  (all of the table's, by their names or else their numbers)
     label_is_guess: bool = False  # whether neither the user nor a usual name chose the labels' column
     labels: list[str] = []  # noqa: RUF012  (the model's; filled in when it reads other data)
+    label_map: LabelMap = Field(default={}, exclude_if=lambda label_map: not label_map)
+
+    def names(self, setting: str) -> list[str]:
+        """Returns the values of a setting that is a list."""
+        return names_in(self.settings.get(setting))
 
     def names_in_copy(self) -> tuple[str, str]:
         """Returns the columns of images and labels in a rewritten list: their own, for the model to keep."""
@@ -23,6 +33,10 @@ class Reading(Value):
         if image not in named_columns or image == "label":
             return "image", "label"
         return image, label if label in named_columns and not self.label_is_guess else "label"
+
+
+def names_in(listed: str | None) -> list[str]:
+    return [name for part in (listed or "").split(",") if (name := part.strip())]
 
 
 class TrainedOptions(Options):

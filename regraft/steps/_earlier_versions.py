@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from regraft import progress, storage
+from regraft.data import label_map
 from regraft.errors import DamagedError, RegraftError
 from regraft.evaluation.paired import Candidate
 from regraft.model_card import Lineage, ModelCard
@@ -54,6 +55,7 @@ class EarlierVersions:
         self._tested = tested
         self._new = new
         self._results = results
+        self._new_names = Manifest.read(records).reading.label_map
         self._scored: dict[int, Candidate] = {}
         self._reproduced: list[str] = []
 
@@ -96,7 +98,7 @@ class EarlierVersions:
             warnings.append(
                 f"Version {reference} stood in for version {current.number}, which cannot be served."
             )
-        unscored = Candidate(current.number, current.labels, (), None)
+        unscored = Candidate(current.number, label_map.classes(current.labels, self._new_names), (), None)
         return Rivals([self._scored.get(number, unscored) for number in chosen], leads, warnings)
 
     def _score(self, history: History, number: int) -> None:
@@ -104,6 +106,7 @@ class EarlierVersions:
         if number in self._scored:
             return
         version = history.versions[number]
+        labels = label_map.classes(version.labels, self._new_names)
         checksums = history.added[number].checksums
         try:
             model = self._registry.sound_model(history, number)
@@ -118,7 +121,7 @@ class EarlierVersions:
         try:
             seen = seen_digests(model, self._records, self._split, self._tested)
             rows = None
-            if not self._new.labels or set(version.labels) & set(self._new.labels):
+            if not self._new.labels or set(labels) & set(self._new.labels):
                 progress.note(f"Scoring version {number} on the same examples")
                 assert self._new.rows
                 with tempfile.TemporaryDirectory() as scratch:
@@ -130,7 +133,7 @@ class EarlierVersions:
             raise
         except RegraftError as error:
             raise self._cannot_judge(history, number, error) from None
-        self._scored[number] = Candidate(number, version.labels, seen, rows, self._split_otherwise(model))
+        self._scored[number] = Candidate(number, labels, seen, rows, self._split_otherwise(model))
 
     def _split_otherwise(self, model: str) -> bool:
         """Tells whether a model's split differs from today's by no choice of the user's."""

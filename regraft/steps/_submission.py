@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft import storage
+from regraft.data import label_map
 from regraft.data.corrections import Corrections
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TEST, UNSPLIT
@@ -15,6 +16,7 @@ from regraft.evaluation.metrics import Marks, Metrics, RecordsAddress, subject_o
 from regraft.evaluation.paired import Candidate
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import ModelCard
+from regraft.records.manifest import Manifest
 from regraft.registry import Registry, integrity
 from regraft.registry.entries import Entry, Version, now
 from regraft.registry.history import History
@@ -65,6 +67,9 @@ class PendingVersion:
         split = Metrics.read(trained.evaluation).split
         self._test = [one[:3] for one in self._examples.examples(split)]
         self._groups = list(self._examples.group_keys(split) or ())
+        manifest = Manifest.read(trained.records)
+        self._slices = self._examples.slices(split, manifest.slice_by)
+        self._new_names = manifest.reading.label_map
         has_marks = storage.is_file(f"{trained.evaluation}/{Marks.FILE}")
         marks = Marks.read(trained.evaluation) if has_marks else None
         subjects = ("", subject_of(trained.model, trained.records))  # release 0.1 recorded none
@@ -101,6 +106,8 @@ class PendingVersion:
             reasons.append(
                 f"Changed since version {self._version.previous}: {', '.join(self._version.changed)}."
             )
+        if verdict.outcome == "refused":
+            reasons += self._registry.alarm(history.refusals_in_a_row + 1)
         if verdict.outcome != "promoted":
             reasons.append(history.describe_current())
         fields = {"reasons": reasons, "time": now(), "current": number}
@@ -135,18 +142,31 @@ class PendingVersion:
             )
             return Verdict(outcome="stopped", reasons=[str(error), kept])
         rules = self._measure, self._options, history.tried, choice.leads, self._groups, self._test_share
-        verdict = gate.decide(self._test, self._new, choice.earlier, *rules)
+        verdict = gate.decide(self._test, self._new, choice.earlier, *rules, self._slices)
         objections = self._objections(history)
         update: dict[str, Any] = {}
+        offers = []
         if current:
             earlier = self._earlier_data(history)
             if current.inputs.data != version.inputs.data:
                 objections += self._data_objections(earlier, verdict)
             if earlier and earlier[0].number == verdict.compared_with:
                 update["changes"] = data_changes.changes(earlier[1], self._examples)
-        if objections:
+            offers = self._offer_of_map(*earlier) if earlier else []
+        reasons = objections + verdict.reasons
+        if objections or verdict.outcome == "refused":
             update["outcome"] = "refused"
-        return verdict.model_copy(update=update | {"reasons": objections + verdict.reasons + choice.warnings})
+            remedy = offers or ["Next: see in the report what changed in the data, mend that and run again."]
+            by_hand = self._registry.command("promote", version.number)
+            reasons += [*remedy, f"To use this model all the same, run: {by_hand}"]
+        return verdict.model_copy(update=update | {"reasons": reasons + choice.warnings})
+
+    def _offer_of_map(self, earlier: Version, before: ExampleIndex) -> list[str]:
+        if not (lost := set(label_map.classes(earlier.labels, self._new_names)) - set(self._version.labels)):
+            return []
+        likely = data_changes.likely_map(before, self._examples, lost)
+        lines = "".join(f"\n    {label_map.line(*pair)}" for pair in likely.items())
+        return [f"Next: if you meant that, run again with --label-map, and a file that has:{lines}"]
 
     def _earlier_data(self, history: History) -> tuple[Version, ExampleIndex] | None:
         """Returns the current version's examples or, if they are damaged, those of one that was current.
@@ -155,7 +175,8 @@ class PendingVersion:
         """
         for number in reversed(history.standing):
             with contextlib.suppress(DamagedError):
-                return history.versions[number], ExampleIndex.read(self._registry.folder_of(number))
+                examples = ExampleIndex.read(self._registry.folder_of(number))
+                return history.versions[number], data_changes.renamed(examples, self._new_names)
         return None
 
     def _data_objections(self, earlier: tuple[Version, ExampleIndex] | None, verdict: Verdict) -> list[str]:
@@ -169,7 +190,8 @@ class PendingVersion:
         version, before = earlier
         objections = []
         corrected = Corrections.beside(self._trained.records)
-        if moved := data_changes.mix_up(before, self._examples, version.labels, corrected):
+        classes = label_map.classes(version.labels, self._new_names)
+        if moved := data_changes.mix_up(before, self._examples, classes, corrected):
             objections.append(
                 f"Since version {version.number}, {moved}. The scores go by the new labels, so they cannot "
                 "show whether classes were swapped. If they were, put the labels back. "

@@ -1,5 +1,6 @@
 """Trains one job with its state kept for resuming, and writes its model folder."""
 
+import collections
 import contextlib
 import os
 import time
@@ -11,13 +12,15 @@ from regraft.classification import timing
 from regraft.classification.head_candidates import FROZEN
 from regraft.classification.job import ClassifierJob
 from regraft.classification.judging import HELD_OUT
+from regraft.classification.precision_target import Targets
 from regraft.clock import Clock
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TEST, TRAIN, VALIDATION
+from regraft.evaluation import scope
 from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.evaluation.reference import Observable, Reference, reference_size
 from regraft.model_card import Lineage, ModelCard
-from regraft.records.manifest import Manifest
+from regraft.records.manifest import NONE_TEST, NONE_VALIDATION, Manifest
 from regraft.storage import fingerprints, outputs
 from regraft.tasks import task_named
 from regraft.tasks.settings import TaskSettings
@@ -52,9 +55,10 @@ class Setup:
 
     def examples_after_training(self, manifest: Manifest) -> int:
         """Counts those that go through the network for its reference and its score, and a gate's."""
-        reference = min(manifest.split(TRAIN).examples, reference_size(len(manifest.labels)))
-        test = manifest.splits[TEST].examples if TEST in manifest.splits else 0
-        return reference + test * (3 if self.is_gated else 1)
+        sizes = collections.Counter({name: split.examples for name, split in manifest.splits.items()})
+        size = scope.sample_size if Targets.of(self.options, manifest) else reference_size
+        reference = min(sizes[TRAIN], size(len(manifest.labels))) + sizes[NONE_VALIDATION]
+        return reference + (sizes[TEST] + sizes[NONE_TEST]) * (3 if self.is_gated else 1)
 
 
 def copy_model(source: str, folder: str) -> None:

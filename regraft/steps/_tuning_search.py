@@ -75,10 +75,8 @@ class TuningSearch:
         options = setup.options
         self._held_rules = precision_target.shown_by(self._card, manifest)
         # Where the start cannot show the target precision, it is no model to fall back on.
-        self._is_required = options.target_precision not in (
-            None,
-            *(one.target_precision for one in self._held_rules),
-        )
+        self._targets = precision_target.Targets.of(options, manifest)
+        self._is_required = bool(self._targets and not self._targets.are_shown_by(self._held_rules))
         self._is_asked = self._is_required or options.names_recipe() or not options.searches("mode")
         self._is_training = False
         self._folder = start
@@ -169,8 +167,8 @@ class TuningSearch:
         training = Training(setup, Start(linear), began)
         job = training.job
         assert isinstance(job, ClassifierJob)
-        # A target precision and small data rest on the plain network's answers.
-        if self._is_auto and not (setup.options.target_precision or self._manifest.cross_validated):
+        # Thresholds and small data rest on the plain network's answers.
+        if self._is_auto and not (self._targets or self._manifest.cross_validated):
             with self._trying(_BLENDING):
                 options = setup.options.only(ClassifierOptions).within(self._spare() / 8)
                 job.side = side_head.fit(self._features, job.frozen_blocks, options, self._judge.measure)

@@ -1,11 +1,13 @@
 """The check_changes step: decides whether there is anything new to train on, and whether it is all there."""
 
 from regraft import progress
+from regraft.data import label_map
 from regraft.errors import DamagedError, RegraftError, join_first
 from regraft.records.manifest import Manifest
 from regraft.registry import Registry, integrity, named
 from regraft.registry.entries import Entry, Inputs, Version
 from regraft.registry.history import History
+from regraft.settings.data import STANDING_SETTINGS
 from regraft.steps._artifacts import Artifact, location
 from regraft.steps._context import step
 from regraft.storage import fingerprints
@@ -33,10 +35,15 @@ def inputs_of(manifest: Manifest, checkpoint: str, settings: str) -> Inputs:
     `settings` has a line like epochs=3 for each. Runners write a whole number as 3 or as 3.0.
     """
     pairs = (line.partition("=") for line in settings.split("\n") if line)
+    values = {name: value.removesuffix(".0") for name, _, value in pairs}
+    values |= {name: value for name, value in manifest.reading.settings.items() if name in STANDING_SETTINGS}
+    # It changes the gate's verdict, also where the data has the new names already.
+    if new_names := manifest.reading.label_map:
+        values["label_map"] = ", ".join(label_map.line(*pair) for pair in new_names.items())
     return Inputs(
         data=manifest.fingerprint,
         checkpoint=checkpoint,
-        settings={name: value.removesuffix(".0") for name, _, value in pairs},
+        settings=values,
         code=fingerprints.of_code(),
     )
 
@@ -74,7 +81,7 @@ def check_changes(
             f"{added.outcome} on {added.when()}. Nothing was trained."
         )
         warnings = _unused_file_warnings(manifest, last) + registry.warnings(history)
-        reasons = [reason, *warnings, history.describe_current()]
+        reasons = [reason, *warnings, *registry.alarm(history.refusals_in_a_row), history.describe_current()]
         return Entry(outcome="unchanged", reasons=reasons, by=run, current=history.number)
 
     previous = history.entries[-1]

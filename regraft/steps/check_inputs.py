@@ -108,7 +108,7 @@ def check_inputs(
 def _as_last_trained(options: TaskSettings, task: str, address: str) -> TaskSettings:
     """Has the data read as that of the registry's current model was, wherever the user does not say."""
     card = current_card(address, task)
-    return options.model_copy(update={"trained": card.made_from.reading}) if card else options
+    return options.model_copy(update={"trained": card.reading()}) if card else options
 
 
 def current_card(address: str, task: str) -> ModelCard | None:
@@ -179,10 +179,10 @@ def check_data_and_model(settings: Settings) -> CheckReport:
                 doubts.refuse(account.doubts, settings)
             if account.written:
                 task.objective_for(account).refuse_untrainable(account, settings)
-                if target := settings.target_precision:
+                if settings.target_precision or settings.class_precision:
                     from regraft.classification.precision_target import refuse_too_few_rows
 
-                    refuse_too_few_rows(account, target, has_head=settings.mode != "scratch")
+                    refuse_too_few_rows(account, settings, has_head=settings.mode != "scratch")
     warnings = [*doubts.allowed(account.doubts, settings), *account.warnings] if account else []
     warnings += model.warnings if model else ()
     with others.collect():

@@ -23,8 +23,10 @@ _NO_CAUSE = "A step ended without giving a cause. It may have been killed for la
 
 
 @step
-def run(registry: str, run: str, results: str) -> None:
-    conclude(registry, run, results)
+def run(registry: str, run: str, results: str, fail_on_refusal: bool = False) -> None:
+    verdict = conclude(registry, run, results)
+    if fail_on_refusal:
+        verdict.raise_if_refused()
 
 
 def conclude(address: str, run: str, out: str) -> Verdict:

@@ -12,12 +12,13 @@ from regraft.data.listing import Listing
 from regraft.data.row_counts import refuse_difference
 from regraft.data.splits import FOLDS, TEST, TRAIN, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
-from regraft.evaluation import paired, run_outputs
+from regraft.evaluation import paired, run_outputs, slices
 from regraft.evaluation.leaderboard import Leaderboard
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.metrics import Evaluation, Metrics, RecordsAddress, Scorer, left_out, subject_of
 from regraft.inference.load import model_folder
 from regraft.model_card import Lineage, ModelCard
+from regraft.objectives.base import Objective
 from regraft.objectives.folds import Folds
 from regraft.records.manifest import Manifest
 from regraft.registry.entries import Origin
@@ -104,6 +105,12 @@ def evaluate(
             marks.model_copy(update={"subject": subject_of(model, records)}).write(staging)
         result = _against_baseline(_account_for_seen(whole, score, unseen, task, split), measure)
         result = _with_method(result, manifest, split, by_folds)
+        if result.rows and manifest.slice_by:
+            counted = unseen if len(result.rows) < count else range(count)
+            cells = examples.slices(scored, manifest.slice_by)
+            result = _with_slices(
+                result, {name: [own[n] for n in counted] for name, own in cells.items()}, objective, measure
+            )
         if split == TEST:
             _refuse_wrong_guess(result, card)
         if result.write_gallery:
@@ -161,6 +168,17 @@ def _with_method(result: Evaluation, manifest: Manifest, split: str, by_folds: b
     method = [f"by {FOLDS}-fold cross-validation, then fitted on all"] if by_folds else []
     summary = "; ".join([result.summary, *method, *manifest.leaks.notes()])
     return replace(result, metrics=result.metrics | fields, summary=summary)
+
+
+def _with_slices(
+    result: Evaluation, cells: dict[str, list[str]], objective: Objective, measure: Measure
+) -> Evaluation:
+    assert result.rows
+    measures = list(dict.fromkeys([objective.measure(), measure]))
+    scores = slices.scores(result.rows, cells, measures, objective.unit)
+    worse = join_first(one.name for one in slices.listed(scores, measure, objective.unit) if one.worse)
+    summary = result.summary + (worse and f"; significantly worse on {worse}")
+    return replace(result, metrics=result.metrics | {"slices": scores}, summary=summary)
 
 
 def _against_baseline(result: Evaluation, measure: Measure) -> Evaluation:

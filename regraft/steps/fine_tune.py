@@ -71,7 +71,7 @@ def fine_tune(
         work = storage.resolve(work) if work else scratch
         setup = Setup(records, options, work, devices or visible_devices(), running, is_gated)
         manifest = Manifest.read(records)
-        if frozen and not small_data.may_fine_tune(manifest, options.target_precision):
+        if frozen and not small_data.may_fine_tune(manifest, options):
             progress.note("No fine-tuning: the data is too small to hold enough of it out")
             if not setup.devices.worker:
                 _fit_head(frozen, start, out, options, [], {}, Leaderboard.beside(start.folder))

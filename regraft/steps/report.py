@@ -6,7 +6,7 @@ from typing import Self
 
 from regraft import storage
 from regraft.escaping import printable
-from regraft.evaluation import html, run_outputs
+from regraft.evaluation import html, run_outputs, slices
 from regraft.evaluation.leaderboard import Leaderboard
 from regraft.evaluation.metrics import Metrics
 from regraft.evaluation.verdict import Verdict
@@ -100,6 +100,8 @@ def render(
     scored = (metrics.model_extra or {}).get("examples") != 0
     part = task_named(card.task).report
     board = Leaderboard.beside(model)
+    objective = task_named(card.task).objective_for(metrics)
+    measure = objective.measure_for(card)
     page = html.render(
         "regraft.evaluation",
         "report.html",
@@ -110,6 +112,8 @@ def render(
         metrics=metrics,
         verdict=verdict,
         scored=scored,
+        measure=measure.name,
+        slices=slices.listed((metrics.model_extra or {}).get("slices", {}), measure, objective.unit),
         curves=html.training_curves(card) if any(epoch.epoch for epoch in card.history) else None,
         board=board,
         board_plot=html.score_against_time(board, card.measure) if len(board.candidates) > 1 else None,

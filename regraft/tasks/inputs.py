@@ -26,6 +26,7 @@ class Input:
     digest: str = ""  # the same for copies
     path: str = ""  # a file of its own that outlasts the run, if it has one
     may_pass: bool = False  # whether the problem can go with no change to the file, as a permission can
+    kept: dict[str, str] | None = None  # by their columns: the cells that the results carry
 
 
 class Preview(NamedTuple):

@@ -12,8 +12,9 @@ from pydantic import Field
 from regraft.errors import Problems, RegraftError, join_first
 from regraft.settings import CheckpointOptions, ClassifierOptions, CommonSettings, EncoderOptions, ListOptions
 from regraft.settings.base import SOURCE_TRAITS, PathText, Text, Trait, flag_of, setting
+from regraft.settings.classifier import TargetOptions
 from regraft.settings.cloud import Cloud, Platform
-from regraft.settings.data import DATA_FORMS
+from regraft.settings.data import DATA_FORMS, KEPT_COLUMN_SETTINGS
 from regraft.settings.gate import RegistryOptions
 from regraft.settings.inference import BatchOptions, ConversionOptions
 from regraft.settings.steps import Step
@@ -72,6 +73,13 @@ class EvaluateOptions(TaskSettings):
     @classmethod
     def flags(cls) -> Collection[str]:
         return [*SOURCE_FLAGS, *LOADING_FLAGS, "max_rejected", "keep_duplicates", "allow"]
+
+
+class CalibrateOptions(EvaluateOptions):
+    @classmethod
+    def flags(cls) -> Collection[str]:
+        reading = (name for name in super().flags() if name not in (*LOADING_FLAGS, *KEPT_COLUMN_SETTINGS))
+        return [*reading, *TargetOptions.model_fields]
 
 
 class ExportOptions(EvaluateOptions, ConversionOptions):

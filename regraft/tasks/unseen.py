@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterable
 
-from regraft.data import label_sets
+from regraft.data import label_map, label_sets
 from regraft.data.example_index import Example, ExampleIndex
 from regraft.data.twins import Sketched
 from regraft.errors import RegraftError
@@ -42,9 +42,10 @@ class _Data:
     def __init__(self, records: str, split: str, card: ModelCard) -> None:
         self._records = records
         self._split = split
-        self._card = card
         self._index = ExampleIndex.read(records)
         self._manifest = Manifest.read(records)
+        self._new_names = self._manifest.reading.label_map
+        self._card = card.renamed(self._new_names)
         self._options = RecordOptions(allow=self._manifest.settings.get("allow"))
         self.scored = list(self._index.examples(split))
 
@@ -60,7 +61,9 @@ class _Data:
             itertools.chain(self._index.digests(), (one for one in links if links[one] in links))
         )
         absent = (row for row in lineage.sketched() if row[0] not in present and row[0] in known)
-        twins = self._twins_of(Sketched(label, sketch) for _, label, sketch in absent)
+        twins = self._twins_of(
+            Sketched(label_map.renamed(label, self._new_names), sketch) for _, label, sketch in absent
+        )
         left_out = (Example("", "", digest) for digest in links)
         used = (one for one in itertools.chain(self._index.examples(), left_out) if one.digest in known)
         seen = itertools.chain(used, (self.scored[row] for row in twins))

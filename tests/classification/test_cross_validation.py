@@ -73,7 +73,7 @@ def test_with_several_labels_each_fold_has_thresholds_of_its_own():
     pool = replace(pool, labels=targets, objective=MULTI_LABEL)
     result = validated(pool)
     names = list(map(str, range(60)))
-    stored = small_data.stored(result, pool, list("abcd"), np.arange(60), names, None)
+    stored = small_data.Folded(result, pool, list("abcd"), np.arange(60), None).stored(names)
     assert len({tuple(decisions.thresholds) for decisions in stored.decisions}) > 1
     assert [stored.predictions[name][0] for name in names] == result.fold_of.tolist()
 

@@ -46,7 +46,7 @@ def test_any_cell_comes_back_and_none_is_a_formula(cells):
 def proposed(folder, texts, hint):
     """Writes to_label.csv as a batch does, and returns its rows."""
     cells = [((text, ""), Outcome(text, "", answer=hint, confidence=0.5)) for text in texts]
-    write_to_label(("text", "label"), cells, str(folder))
+    write_to_label(("text", "label"), [], cells, str(folder))
     return parsed((folder / "to_label.csv").read_bytes())
 
 

@@ -14,10 +14,10 @@ from support.tiny_texts import write_encoder, write_texts
 
 import regraft
 from regraft import RegraftError
-from regraft.classification import precision_target
+from regraft.classification import head_evidence, precision_target
+from regraft.classification.evidence import Evidence, Part
 from regraft.classification.heads.head_search import choose_head
 from regraft.classification.heads.problem import Problem
-from regraft.classification.precision_target import Evidence, Part
 from regraft.data.example_index import ExampleIndex
 from regraft.evaluation import abstention
 from regraft.model_card import Abstention, Lineage
@@ -113,7 +113,7 @@ def test_a_head_that_only_remembers_its_groups_shows_nothing(classifier):
     )
     choice = choose_head(classifier, train, validation)
     apart, together = (
-        precision_target.of_head(choice, train, validation, "ab", numbers[:294], np.full(6, -1))
+        head_evidence.of_head(choice, train, validation, "ab", numbers[:294], np.full(6, -1))
         for numbers in (np.arange(300), groups)
     )
     assert apart.rules(0.8)
@@ -168,7 +168,7 @@ def out(request, overlap, one_layer_backbone, tmp_path_factory):
 def test_a_run_stores_its_threshold_and_reports_what_it_does_on_test_data(out):
     card, metrics = read_json(out / "model/model.json"), read_json(out / "metrics.json")
     threshold = card["abstention"]["threshold"]
-    assert card["format_version"] == 3
+    assert card["format_version"] == 9
     assert card["abstention"]["examples"] == 600 - metrics["examples"]
     kept = [row for row in read_rows(out / "predictions.csv") if float(row["probability"]) >= threshold]
     precision = np.mean([row["label"] == row["predicted"] for row in kept])

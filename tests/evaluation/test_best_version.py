@@ -27,7 +27,7 @@ def weeks(tmp_path, monkeypatch):
 @pytest.fixture
 def slipping(weeks):
     """Each week is at most a point worse than the week before."""
-    return [weeks.run(border=week / 2) for week in range(12)]
+    return [weeks.run(border=week / 2, max_drop=1) for week in range(12)]
 
 
 def test_a_slow_decline_ends_two_points_below_the_best_version(weeks, slipping):
@@ -36,7 +36,7 @@ def test_a_slow_decline_ends_two_points_below_the_best_version(weeks, slipping):
     assert max(before - after for before, after in itertools.pairwise(scores)) <= 1
     assert [verdict["outcome"] == "promoted" for verdict in slipping] == [score >= 98 for score in scores]
     first = next(verdict for verdict in slipping if verdict["outcome"] == "refused")
-    assert "the best so far, by more than 2 points (twice --max-drop)" in first["reasons"][0]
+    assert "the best so far, by more than the 2 points that twice --max-drop allows" in first["reasons"][0]
     assert first["against_best"]["current"]["value"] == 100
     assert max(len(verdict["gains"]) for verdict in slipping) == 5  # the current version and four more
 
@@ -52,6 +52,23 @@ def test_swapped_classes_are_refused_every_week_until_someone_promotes_them(week
     assert "regraft models promote …/models 3" in (weeks.out / "report.html").read_text()
     overrides.promote(weeks.registry, 3)
     assert weeks.run(seed=2, sign=-1)["outcome"] == "promoted"
+
+
+def test_three_refusals_in_a_row_are_told_loudly_until_a_model_is_promoted(weeks):
+    weeks.run()
+    verdicts = [weeks.run(border) for border in (10, 11, 12, 12)]
+    assert [verdict["outcome"] for verdict in verdicts] == ["refused"] * 3 + ["unchanged"]
+    assert ["THE LAST 3 MODELS WERE ALL REFUSED" in one["text"] for one in verdicts] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+    assert (
+        f"To use this model all the same, run: regraft models promote {weeks.models} 2" in verdicts[0]["text"]
+    )
+    weeks.run(seed=1)
+    assert "REFUSED" not in weeks.run(10)["text"]
 
 
 def test_labels_that_move_by_corrections_are_no_reason_to_refuse(weeks):

@@ -51,12 +51,15 @@ def reasons(verdict):
         (
             model(2, range(111)),
             model(1, range(500, 600)),
-            {},
+            {"max_drop": 1},
             "refused",
             "more than the 1 point that --max-drop allows",
         ),
         (model(2, range(110)), model(1, range(500, 600)), {}, "promoted", "-1.0 points"),
         (model(2, range(111)), model(1, range(500, 600)), {"max_drop": 2}, "promoted", "ties"),
+        # Their difference has a standard error of 1.48 points, and one in ten lies 1.28 of those below 0.
+        (model(2, range(117)), model(1, range(500, 600)), {}, "promoted", "-1.7 points"),
+        (model(2, range(122)), model(1, range(500, 600)), {}, "refused", "allowed on this test data"),
         (model(2), model(1, range(50), "abcde"), {}, "refused", "gone from the labels: e"),
         (model(2), Candidate(1, "abcd", set(), None), {}, "refused", "No earlier version could be scored"),
         (model(2), Candidate(1, "abcde", set(), None), {}, "refused", "gone"),
@@ -72,15 +75,38 @@ def test_every_case_ends_in_a_verdict_with_reasons(new, current, options, outcom
     assert message in reasons(verdict)
 
 
-def test_a_new_class_counts_neither_for_nor_against_and_labels_go_by_name():
+def test_versions_are_compared_on_the_classes_that_both_know_by_name():
     class_d = range(3, COUNT, 4)
     verdict = run_gate(model(2, [0, 1], "dcba"), model(1, [0, 1, *class_d], "abc"))
     assert verdict.outcome == "promoted"
     assert verdict.comparison.examples == 750
     assert verdict.comparison.difference.value == 0
-    assert "New classes, which the comparison leaves out: d" in reasons(verdict)
+    assert "New classes: d" in reasons(verdict)
     per_class = {row.label: row.current and row.current.value for row in verdict.comparison.classes}
     assert per_class == pytest.approx({"a": 99.6, "b": 99.6, "c": 100, "d": None})
+
+
+@pytest.mark.parametrize(
+    ("wrong_in_new_class", "options", "outcome"),
+    [(0, {}, "promoted"), (0, {"max_drop": 1}, "refused"), (240, {}, "refused")],
+)
+def test_a_new_class_outweighs_a_loss_on_the_others_unless_the_user_set_a_limit(
+    wrong_in_new_class, options, outcome
+):
+    class_d = range(3, COUNT, 4)
+    lost = [n for n in range(40) if n not in class_d]
+    verdict = run_gate(model(2, [*lost, *class_d[:wrong_in_new_class]]), model(1, class_d, "abc"), **options)
+    assert verdict.comparison.difference.value == pytest.approx(-4)
+    assert verdict.in_full.difference.value == pytest.approx((250 - wrong_in_new_class - 30) / 10)
+    assert verdict.outcome == outcome
+
+
+def test_a_slice_that_collapses_in_a_tie_refuses_the_model():
+    models = model(2, range(24)), [model(1, range(100, 124))]
+    assert decide(TEST, *models, ACCURACY, GateOptions()).outcome == "promoted"
+    verdict = decide(TEST, *models, ACCURACY, GateOptions(), slices={"camera": "B" * 30 + "A" * 970})
+    assert verdict.outcome == "refused"
+    assert "a slice: camera = B (from 100.0 in version 1 to 20.0, on 30 examples)" in verdict.reasons[0]
 
 
 def test_examples_that_the_current_model_was_trained_on_are_left_out_and_counted():
@@ -168,7 +194,7 @@ def test_the_verdict_says_how_small_a_loss_could_have_been_shown():
 
 def test_a_larger_test_set_is_named_as_the_remedy_only_where_chance_could_explain_the_loss():
     sizes = {"a": 50, "b": 50}
-    noisy = classify(sizes, {"a": range(6)}, {"a": range(6)}, {"b": range(3)})
+    noisy = classify(sizes, {"a": range(6)}, {"a": range(6)}, {"b": range(3)}, max_drop=1)
     assert "version 1, the best so far" in noisy.reasons[0]
     assert "the best of 2 versions is partly luck. The remedy is a larger test set: about" in noisy.reasons[1]
     assert "larger test set" not in reasons(classify(sizes, {"a": range(20)}, {"a": range(20)}, {}))

@@ -233,7 +233,8 @@ def typed(latest, tmp_path_factory):
 
 def test_a_settings_file_gives_the_parameters_that_it_did(typed):
     released, today = map(defaults_of, typed)
-    assert {name: today.get(name) for name in released} == released
+    # The file leaves max_drop out, which now stands for a limit that follows the noise.
+    assert {name: today.get(name) for name in released} == released | {"max_drop": -1}
 
 
 @pytest.mark.parametrize("key", ["image", "resources"])

@@ -7,11 +7,11 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from regraft.classification.audit.labels import likeliest_missing
+from regraft.classification.evidence import Evidence, Part
 from regraft.classification.heads.head_search import choose_head, logits_of
 from regraft.classification.heads.linear_probe import LOGISTIC
 from regraft.classification.heads.problem import Problem
 from regraft.classification.heads.vector_file import UnitVectors
-from regraft.classification.precision_target import Evidence, Part
 from regraft.evaluation import gate, measures
 from regraft.evaluation.metrics import Marks
 from regraft.evaluation.paired import Candidate

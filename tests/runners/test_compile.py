@@ -60,7 +60,7 @@ def test_every_setting_reaches_a_step(tmp_path):
     used = {
         p.get("componentInputParameter", "").removeprefix("pipelinechannel--") or None
         for spec in specs
-        for graph in spec["components"].values()
+        for graph in (spec["root"], *spec["components"].values())
         for task in graph.get("dag", {}).get("tasks", {}).values()
         for name, p in task["inputs"].get("parameters", {}).items()
         if not name.startswith("pipelinechannel--")

@@ -14,7 +14,8 @@ from regraft.classification.features import Features, read_rows
 from regraft.classification.heads.head import ngram_rows
 from regraft.classification.heads.vector_file import UnitVectors
 from regraft.classification.limits import MAX_AUDITED_EXAMPLES
-from regraft.data import label_sets
+from regraft.data import kept_columns, label_sets
+from regraft.data.example_index import ExampleIndex
 from regraft.errors import plural
 from regraft.escaping import write_csv
 from regraft.evaluation.run_outputs import MISLABELLED
@@ -43,11 +44,11 @@ def audit(folder: str, out: str) -> Findings:
     features = Features.read(folder)
     objective = objective_for(features)
     names = features.labels
-    total = sum(split.records for split in features.splits.values())
+    total = sum(split.records for split in features.in_scope.values())
     limit = min(MAX_AUDITED_EXAMPLES, _MAX_TARGET_BYTES // objective.targets([[0]], len(names)).nbytes)
     # Each split's order is random, so its first examples are a sample.
     sizes = {
-        name: min(split.records, split.records * limit // total) for name, split in features.splits.items()
+        name: min(split.records, split.records * limit // total) for name, split in features.in_scope.items()
     }
     split_names = list(sizes)
     splits = np.repeat(np.arange(len(sizes), dtype=np.int8), list(sizes.values()))
@@ -85,9 +86,14 @@ def audit(folder: str, out: str) -> Findings:
         doubts=[LabelIssue.of(row) for row in issues],
     )
     rows = ((*row[:2], label_sets.shown(row[2]), *row[3:]) for row in ranked())
+    examples = ExampleIndex.read(folder) if features.kept else ExampleIndex(splits={})
+    kept = [
+        one.kept for split, size in sizes.items() for one in itertools.islice(examples.examples(split), size)
+    ]
+    cells = zip(rows, (kept[n] if kept else None for n in doubts.ranking), strict=True)
     with outputs.staged(out, Findings.FILE) as staging:
         with storage.open_write(f"{staging}/{MISLABELLED}") as file:
-            write_csv(file, list(LabelIssue.model_fields), rows)
+            write_csv(file, *kept_columns.table(list(LabelIssue.model_fields), cells, features.kept))
         findings.write(staging)
     progress.note(doubts.summary)
     return findings

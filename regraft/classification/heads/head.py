@@ -9,7 +9,7 @@ from scipy import sparse
 # How many buckets an input's n-grams are hashed into. It is a prime.
 BUCKETS = 2_097_143
 SKETCH_WIDTH = 512
-_MOST_TOKENS = 260_000
+MOST_TOKENS = 260_000
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,14 @@ def ngram_rows(examples: Sequence[np.ndarray]) -> sparse.csr_array:
 def sketch_of(buckets: np.ndarray) -> np.ndarray:
     """Returns features for a model without an encoder: their cosine is about the share of common tokens."""
     # A lone token's bucket is its id plus one. The few longer runs that fall among those do no harm.
-    mixed = buckets[buckets <= _MOST_TOKENS].astype(np.int64) * 2_654_435_761 % 2**32
-    vector = np.bincount((mixed >> 23) % SKETCH_WIDTH, (mixed >> 12) % 2 * 2 - 1, SKETCH_WIDTH)
+    vector = np.bincount(*places_and_signs(buckets[buckets <= MOST_TOKENS]), SKETCH_WIDTH)
     return (vector / max(float(np.linalg.norm(vector)), 1)).astype(np.float32)
+
+
+def places_and_signs(buckets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns where in a sketch each bucket counts, and whether as 1 or as -1."""
+    mixed = buckets.astype(np.int64) * 2_654_435_761 % 2**32
+    return (mixed >> 23) % SKETCH_WIDTH, (mixed >> 12) % 2 * 2 - 1
 
 
 def columns_of(ngrams: sparse.csr_array, buckets: np.ndarray) -> sparse.csr_array:

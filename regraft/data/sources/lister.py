@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data import corrections, label_names, unlabelled
+from regraft.data import corrections, kept_columns, label_map, label_names, unlabelled
 from regraft.data.listing import Correction, ListedFile, Listing, Source
 from regraft.data.sources import paths_as_columns
 from regraft.data.sources.paths import DataPath, SourceListing
@@ -12,6 +12,8 @@ from regraft.data.splits import TEST, VALIDATION, held_out_only
 from regraft.data.tables import labels
 from regraft.errors import Problems, RegraftError
 from regraft.settings import CommonSettings, ListOptions
+from regraft.settings.data import STANDING_SETTINGS
+from regraft.settings.reading import Reading
 from regraft.spool import Spool
 
 PathLister = Callable[[DataPath], SourceListing]
@@ -59,7 +61,25 @@ def list_data(
         with problems.collect():
             corrected = corrections.read(options.corrections)
     problems.raise_any()
-    return joined(task, listings).model_copy(update={"corrections": corrected})
+    listing = joined(task, listings).model_copy(update={"corrections": corrected})
+    kept_columns.refuse_missing(listing, options)
+    return _with_standing_choices(listing, options.only(ListOptions))
+
+
+def _with_standing_choices(listing: Listing, options: ListOptions) -> Listing:
+    """Adds the label map and the standing settings: those of the model, with what the user changes."""
+    trained = options.trained or Reading()
+    given = label_map.read(options.label_map) if options.label_map else {}
+    known = {*trained.labels, *trained.label_map}
+    named = {name: "--label-map" for name in given if name not in known}
+    if options.none_label not in (None, trained.settings.get("none_label")):
+        named[labels.normalised(options.none_label)] = "--none-label"
+    standing = options.as_trained(STANDING_SETTINGS).model_dump(
+        include={*STANDING_SETTINGS}, exclude_none=True
+    )
+    return listing.model_copy(update={"named_labels": named}).with_reading(
+        settings=listing.reading.settings | standing, label_map=label_map.combined(trained.label_map, given)
+    )
 
 
 def list_inputs(task: str, list_path: PathLister, names: Sequence[str], options: CommonSettings) -> Listing:
@@ -72,7 +92,8 @@ def list_inputs(task: str, list_path: PathLister, names: Sequence[str], options:
                 list_path(DataPath(storage.resolve(name), name, options, True, ignores_labels=True))
             )
     problems.raise_any()
-    return joined(task, listings)
+    kept_columns.refuse_missing(listing := joined(task, listings), options)
+    return listing
 
 
 def joined(task: str, listings: Sequence[SourceListing]) -> Listing:

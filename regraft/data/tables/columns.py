@@ -3,10 +3,10 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from regraft.data import split_columns
+from regraft.data import kept_columns, split_columns
 from regraft.data.label_sets import ADVICE, SEVERAL
 from regraft.data.tables import Table, label_cells, one_hot
 from regraft.data.tables.header import LABEL_HEADERS, SAMPLE, InputColumn, cell, split_header, spread_rows
@@ -47,6 +47,7 @@ class Columns:
     more_inputs: tuple[int, ...] = ()  # likewise, for the input
     missing: frozenset[str] = frozenset()  # the values that stand for no label
     unsure: frozenset[str] = frozenset()  # the marks in `one_hot` that may or may not mean 0
+    kept: Mapping[str, int] = field(default_factory=dict)  # by their names in the results
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -133,6 +134,9 @@ class Columns:
 
     def ids_of(self, cells: list[str]) -> dict[str, str] | None:
         return {self.header[index]: text for index in self.ids if (text := cell(cells, index))} or None
+
+    def kept_of(self, cells: list[str]) -> dict[str, str] | None:
+        return {name: cell(cells, index) for name, index in self.kept.items()} or None
 
     def label_is_row_number(self) -> bool:
         return _are_row_numbers([cell(cells, self.label) for _, cells in self.rows[:SAMPLE]])
@@ -288,6 +292,10 @@ def find_columns(
         header, rows, input_index, label, split, group, end, commented, tuple(spare), (), classes
     )
     columns = replace(columns, more_labels=more_labels, more_inputs=more_inputs)
+    places = {columns.name_of(index): index for index in reversed(range(width))}
+    by_name = {name: [cell(cells, places[name]) for cells in sample] for name in reversed(places)}
+    kept = kept_columns.chosen(by_name, options, list(map(columns.name_of, columns.inputs)))
+    columns = replace(columns, kept={name: places[own] for name, own in kept.items()})
     if options.group_column == "none":
         return columns
     ids = (p for p in unused() if _ID_HEADER.search(cell(header, p)) and _varies_in_a_class(columns, p))

@@ -93,7 +93,15 @@ def summary_lines(summary: BatchSummary, drift: Drift) -> list[str]:
         False: "No drift found",
         None: "Cannot tell whether the inputs have drifted:",
     }
-    return [*lines, verdicts[drift.drifted], *(f"  {reason}" for reason in drift.reasons)]
+    lines += [verdicts[drift.drifted], *(f"  {reason}" for reason in drift.reasons)]
+    for column, values in drift.slices.items():
+        drifted = join_first(value or "(empty)" for value, one in values.items() if one.drifted)
+        lines.append(
+            f"By {column}, these have drifted: {drifted}"
+            if drifted
+            else f"By {column}, no slice is shown to have drifted"
+        )
+    return lines
 
 
 def refuse_without_reference(model: str) -> None:

@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     unfamiliarity: float | None = None
     sketch: str = ""  # a few bytes of its features, in hexadecimal
     truncated: bool = False
+    kept: dict[str, str] | None = None  # as in `Input`, also beside a problem
 
 
 def save_chunk(folder: str, number: int, chunk: Any) -> str:

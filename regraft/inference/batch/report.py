@@ -55,7 +55,7 @@ def render(
         classes=len(labels),
         unfamiliar=unfamiliar,
         to_label=to_label,
-        rejections=totals.rejected[:_SHOWN_REJECTIONS],
+        rejections=[row for row, _ in totals.rejected[:_SHOWN_REJECTIONS]],
     )
     return printable(page).encode()
 

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from regraft import storage
+from regraft.data import kept_columns
+from regraft.data.kept_columns import Cells
+from regraft.data.listing import Listing
 from regraft.data.tables.table import HINT_COLUMN
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import ZERO_WIDTH_SPACE, write_csv
@@ -26,7 +29,7 @@ _SHOWN_UNFAMILIAR = 15
 
 @dataclass
 class Totals:
-    """What is kept of the outcomes: eight bytes for each, and a few of them whole."""
+    """What is kept of the outcomes: eight bytes for each, four for each slice, and a few of them whole."""
 
     candidates: Highest
     unfamiliar: Highest = field(
@@ -35,30 +38,37 @@ class Totals:
     confidence: array.array = field(default_factory=lambda: array.array("f"))
     unfamiliarity: array.array = field(default_factory=lambda: array.array("f"))
     per_label: collections.Counter[str] = field(default_factory=collections.Counter)
-    rejected: Spool[tuple[str, str, str]] = field(default_factory=Spool)
+    rejected: Spool[tuple[tuple[str, str, str], Cells]] = field(default_factory=Spool)
+    # By column and by value: the positions of its inputs in those arrays.
+    slices: dict[str, dict[str, array.array]] = field(default_factory=dict)
     abstained: int = 0
     truncated: int = 0
 
     def drift(self, baseline: DriftReference | None, labels: list[str]) -> drift.Drift:
         counts = [self.per_label[label] for label in labels]
-        return drift.detect(
-            baseline, np.asarray(self.unfamiliarity), np.asarray(self.confidence), counts, labels
-        )
+        scores = np.asarray(self.unfamiliarity), np.asarray(self.confidence)
+        whole = drift.detect(baseline, *scores, counts, labels)
+        return drift.with_slices(whole, baseline, *scores, self.slices) if baseline else whole
 
 
 def write_predictions(
-    task: Task, outcomes: Iterable[Picked], formatter: Formatter, to_label: int, folder: str
+    task: Task, listing: Listing, outcomes: Iterable[Picked], formatter: Formatter, to_label: int, folder: str
 ) -> Totals:
     """Writes predictions.csv and rejected.csv."""
     totals = Totals(Highest(selection.CANDIDATES_PER_PICK * to_label, selection.worth))
+    totals.slices = {name: {} for name in listing.reading.names("slice_by") if name in listing.kept}
 
-    def rows() -> Iterator[Sequence[object]]:
+    def rows() -> Iterator[tuple[Sequence[object], Cells]]:
         for picked in outcomes:
             if (row := picked.outcome).problem:
-                totals.rejected.append((row.name, row.problem, row.where))
+                totals.rejected.append(((row.name, row.problem, row.where), row.kept))
                 continue
             reply = Reply(row.answer, row.confidence, row.ranked)
-            totals.abstained += row.confidence < formatter.threshold
+            totals.abstained += formatter.abstains(row.answer, row.confidence)
+            for column, values in totals.slices.items():
+                positions = values.setdefault((row.kept or {}).get(column, ""), array.array("I"))
+                positions.append(len(totals.confidence))
+                kept_columns.refuse_many_slices(column, values)
             totals.confidence.append(row.confidence)
             totals.per_label.update(formatter.counted(reply))
             totals.candidates.offer(picked)
@@ -67,12 +77,14 @@ def write_predictions(
                 totals.unfamiliar.offer(picked)
             totals.truncated += row.truncated
             caveats = [str(row.truncated).lower()] * task.truncates
-            yield row.name, *formatter.cells(reply, _rounded(row.unfamiliarity)), row.where, *caveats
+            cells = formatter.cells(reply, _rounded(row.unfamiliarity))
+            yield (row.name, *cells, row.where, *caveats), row.kept
 
     with storage.open_write(f"{folder}/{output.PREDICTIONS}") as file:
-        write_csv(file, ("input", *formatter.columns(), "where", *["truncated"] * task.truncates), rows())
+        header = "input", *formatter.columns(), "where", *["truncated"] * task.truncates
+        write_csv(file, *kept_columns.table(header, rows(), listing.kept))
     with storage.open_write(f"{folder}/{output.REJECTED}") as file:
-        write_csv(file, ("input", "reason", "where"), totals.rejected)
+        write_csv(file, *kept_columns.table(("input", "reason", "where"), totals.rejected, listing.kept))
     return totals
 
 
@@ -93,7 +105,7 @@ def read_again(task: Task, picks: Sequence[Picked]) -> Iterator[tuple[int, Input
 
 
 def write_to_label(
-    columns: Sequence[str], cells: Iterable[tuple[Sequence[str], Outcome]], folder: str
+    columns: Sequence[str], kept: Sequence[str], cells: Iterable[tuple[Sequence[str], Outcome]], folder: str
 ) -> None:
     """Those after the task's `columns` have names that no reader takes for a label, an id or a split."""
     header = (
@@ -104,23 +116,23 @@ def write_to_label(
         "reason",
         "source",
     )
-    rows = (
-        (
-            *input_cells,
+
+    def hints(row: Outcome) -> tuple[object, ...]:
+        return (
             row.answer,
             round(row.confidence, 4),
             _rounded(row.unfamiliarity),
             selection.reason(row),
             row.name,
         )
-        for input_cells, row in cells
-    )
+
+    rows = (((*input_cells, *hints(row)), row.kept) for input_cells, row in cells)
     with storage.open_write(f"{folder}/{output.TO_LABEL}") as file:
-        write_csv(file, header, rows, guard=ZERO_WIDTH_SPACE)
+        write_csv(file, *kept_columns.table(header, rows, kept), guard=ZERO_WIDTH_SPACE)
 
 
 def nothing_was_read(totals: Totals, data: Sequence[str]) -> RegraftError:
-    examples = "".join(f"\n  {name}: {problem}" for name, problem, _ in totals.rejected[:5])
+    examples = "".join(f"\n  {name}: {problem}" for (name, problem, _), _ in totals.rejected[:5])
     return RegraftError(
         f"No input in {join_first(data, 3)} could be read ({len(totals.rejected):,} rejected).{examples}\n"
         "Check the paths, and that this is the kind of data that the model takes."

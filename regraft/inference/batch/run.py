@@ -18,6 +18,7 @@ from regraft.inference.batch import output, parts, report, results, selection
 from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.selection import Picked
 from regraft.inference.load import FoundModel
+from regraft.settings import TableOptions
 from regraft.storage import cache, fingerprints, outputs
 from regraft.tasks import naming_other_task, refuse_other_task, task_named
 from regraft.tasks.loading import Task
@@ -43,7 +44,10 @@ def list_inputs(model: FoundModel, paths: Sequence[str], settings: PredictionSet
     refuse_other_task(settings.task, model.card.task, model.name)
     with naming_other_task(model.card.task, *paths[:1]):
         task = task_named(model.card.task)
-        return task.inputs.list_inputs(paths, model.card.reading_with(settings.only(task.settings)))
+        options = model.card.reading_with(settings.only(task.settings))
+        listing = task.inputs.list_inputs(paths, options)
+    slice_by = options.only(TableOptions).as_trained(["slice_by"]).slice_by or ""
+    return listing.with_reading(settings=listing.reading.settings | {"slice_by": slice_by})
 
 
 def predict_batch(
@@ -80,7 +84,7 @@ def predict_batch(
     ):
         chunks = _predict(model, listing.with_versions(), resume, top_k, settings)
         outcomes = itertools.starmap(Picked, parts.gather(chunks))
-        totals = results.write_predictions(task, outcomes, formatter, settings.to_label, staging)
+        totals = results.write_predictions(task, listing, outcomes, formatter, settings.to_label, staging)
         rows = len(totals.confidence) + len(totals.rejected)
         if all(source.rows is not None for source in listing.sources):  # a shard's are counted as it is read
             refuse_difference("The inputs", listing.rows(), rows, "predicting")
@@ -169,7 +173,9 @@ def _write_picks(
             previews[index] = reader.preview(item), picks[index].outcome
         if index >= len(unfamiliar):
             cells[index] = reader.to_label(item, folder), picks[index].outcome
-    results.write_to_label(reader.label_columns(listing), (cells[index] for index in sorted(cells)), folder)
+    results.write_to_label(
+        reader.label_columns(listing), listing.kept, (cells[index] for index in sorted(cells)), folder
+    )
     return (
         [previews[index] for index in sorted(previews) if index < len(unfamiliar)],
         [previews[index] for index in sorted(previews) if index >= len(unfamiliar)],

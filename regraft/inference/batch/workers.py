@@ -71,10 +71,12 @@ class _Handler(ModelHandler):
 
         def outcome(item: Input, inferred: ModelOutput | None) -> Outcome:
             if not inferred:
-                return Outcome(item.name, item.where, item.problem, item.may_pass)
+                return Outcome(item.name, item.where, item.problem, item.may_pass, kept=item.kept)
             reply = formatter.reply(inferred.prediction)
             scores = inferred.unfamiliarity, _sketch(inferred.features)
-            return Outcome(item.name, item.where, "", False, item.digest, *reply, *scores, inferred.truncated)
+            return Outcome(
+                item.name, item.where, "", False, item.digest, *reply, *scores, inferred.truncated, item.kept
+            )
 
         results = predict_each(model, itertools.islice(counted(), done, None), self._work.expected)
         parts.store(chunk, done, itertools.starmap(outcome, results))

@@ -36,7 +36,7 @@ class Scored(Value):
 class ExportCard(Document):
     FILE: ClassVar[str] = "export.json"
     HOLDS: ClassVar[str] = "an exported model"
-    LATEST_VERSION: ClassVar[int] = 2
+    LATEST_VERSION: ClassVar[int] = 3
 
     format: str
     file: str
@@ -47,6 +47,8 @@ class ExportCard(Document):
     threshold: float | None  # the confidence below which the model abstains; the caller applies it
     # In version 2, with several labels: the probability from which the caller gives each.
     thresholds: list[float] | None = Field(default=None, exclude_if=lambda thresholds: not thresholds)
+    # In version 3: for some classes, the threshold that takes the place of the first.
+    class_thresholds: dict[str, float] = Field(default={}, exclude_if=lambda thresholds: not thresholds)
     inputs: list[Tensor]
     outputs: list[str]
     preprocessing: dict[str, Any]

@@ -82,7 +82,8 @@ def write_export(
             checks.refuse_lower_score(score if unseen else whole, options.max_score_drop)
     model.write_side_files(folder)
     card = ExportCard(
-        format_version=2 if trained.card.thresholds else 1,
+        format_version=3 if trained.card.class_thresholds else 2 if trained.card.thresholds else 1,
+        class_thresholds=trained.card.class_thresholds,
         thresholds=trained.card.thresholds,
         format=options.format,
         file=chosen.file,

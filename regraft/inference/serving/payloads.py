@@ -50,6 +50,7 @@ class Instance(NamedTuple):
     name: str  # in messages
     value: Any
     pixels: int
+    id: str | int | None = None  # the sender's, which its prediction repeats
 
 
 class Parsed(NamedTuple):
@@ -63,20 +64,30 @@ def parse(deployment: Deployment, body: bytes, content_type: str, query: dict[st
     upload = _upload(body, content_type)
     parameters: dict[str, Any] = dict(query)
     named: Iterable[tuple[str, Any]]
+    ids: list[Any] = []
     if kind.lower() == b"multipart/form-data":
         named = _uploaded(deployment, _files_in_form(body, options.get(b"boundary"), parameters))
     elif fields := _json_request(upload):
         named = _instances(deployment, fields["instances"])
+        ids = [_id_of(instance, index) for index, instance in enumerate(fields["instances"])]
         parameters |= fields.get("parameters") or {}
     else:
         named = _uploaded(deployment, [("the body", upload)], f" {_EXPECTED}")
     named = itertools.islice(named, MAX_INSTANCES + 1)
     instances = [
-        Instance(name, value, _reading(name, deployment.model.decoded_size, value)) for name, value in named
+        Instance(name, value, _reading(name, deployment.model.decoded_size, value), own)
+        for (name, value), own in zip(named, ids or itertools.repeat(None), strict=False)
     ]
     if not 1 <= len(instances) <= MAX_INSTANCES:
         raise RequestError(_EXPECTED)
     return Parsed(instances, _valid(parameters))
+
+
+def _id_of(instance: Any, index: int) -> str | int | None:
+    own = instance.get("id") if isinstance(instance, dict) else None
+    if not isinstance(own, str | int | None):
+        raise RequestError(f'instances[{index}]: its "id" is neither a string nor a whole number.')
+    return own.encode(errors="replace").decode() if isinstance(own, str) else own
 
 
 def _upload(content: bytes, content_type: str, file_name: str = "") -> Upload:

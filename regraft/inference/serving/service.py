@@ -102,7 +102,7 @@ class PredictionService:
             instances, parameters = await asyncio.wrap_future(
                 self._threads.submit(payloads.parse, deployment, *sent)
             )
-            predictions = []
+            predictions = list[dict[str, Any]]()
             size = self._batcher.max_size
             # A batch at a time, so that a large request takes turns with the others.
             for start in range(0, len(instances), size):
@@ -110,9 +110,9 @@ class PredictionService:
                     raise ClientDisconnect
                 prepared = await self._prepare(deployment, instances[start : start + size])
                 inferred = await asyncio.wrap_future(self._batcher.submit(deployment, prepared))
-                predictions += [
-                    payloads.describe(deployment, item, parameters, self._threshold) for item in inferred
-                ]
+                for instance, item in zip(instances[start:], inferred, strict=False):
+                    fields = payloads.describe(deployment, item, parameters, self._threshold)
+                    predictions.append(({} if instance.id is None else {"id": instance.id}) | fields)
         finally:
             self._waiting -= 1
         metrics = self.metrics

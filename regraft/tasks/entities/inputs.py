@@ -27,7 +27,7 @@ def from_argument(argument: Any, options: EntitySettings) -> list[Input]:
     if not is_path(argument):
         return [Input("The text", argument)]
     documents = rows.read(list_inputs([argument], options), 0, labelled=False)
-    return [Input(row.name, document.text, problem=row.problem) for row, document in documents]
+    return [Input(row.name, document.text, problem=row.problem, kept=row.kept) for row, document in documents]
 
 
 def from_request(instance: Any, index: int) -> str:
@@ -45,15 +45,16 @@ def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
     """A chunk holds the texts themselves."""
     for index in range(len(listing.sources)):
         entries = (
-            (one.text, row.name, row.problem) for row, one in rows.read(listing, index, labelled=False)
+            (one.text, row.name, row.problem, row.kept)
+            for row, one in rows.read(listing, index, labelled=False)
         )
         yield from batched_by_size(entries, lambda entry: len(entry[0]), _CHUNK_CHARACTERS, CHUNK_ROWS)
 
 
 def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input]:
     """An input is called by its text, into which its entities' offsets point."""
-    for text, where, problem in chunk:
-        yield Input(where if problem else text, text, where, problem, fingerprints.of_values(text))
+    for text, where, problem, kept in chunk:
+        yield Input(where if problem else text, text, where, problem, fingerprints.of_values(text), kept=kept)
 
 
 def preview(item: Input) -> Preview:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from regraft import progress, storage
+from regraft.data import kept_columns, label_map
 from regraft.data.example_index import ExampleIndex
 from regraft.errors import BadInputError, RegraftError, join_first
 from regraft.evaluation.metrics import Scorer
@@ -14,6 +15,7 @@ from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
 from regraft.objectives.formatters import ModelOutput
 from regraft.records.manifest import Manifest
+from regraft.settings.reading import LabelMap
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Model
 from regraft.tasks.entities import scoring
@@ -73,25 +75,36 @@ class EntityModel(Model):
         self.predict("Ready?")
 
     def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
-        listed = Manifest.read(records).split(split)
-        if listed.per_label and listed.per_label.keys().isdisjoint(self.card.labels):
+        listed = (manifest := Manifest.read(records)).split(split)
+        new_names = manifest.reading.label_map
+        labels = label_map.classes(self.card.labels, new_names)
+        if listed.per_label and listed.per_label.keys().isdisjoint(labels):
             raise RegraftError(
                 f"The data's types are {join_first(listed.per_label)}, and the model's are "
                 f"{join_first(self.card.labels)}. Spell them alike."
             )
-        results = scoring.Results(self.card.labels, list(ExampleIndex.read(records).group_keys(split) or ()))
+        index = ExampleIndex.read(records)
+        results = scoring.Results(labels, list(index.group_keys(split) or ()))
         documents, copies = itertools.tee(read_documents(records, split))
         outputs = self.infer((copy.text for copy in copies), listed.examples)
         with (
             progress.meter("Scoring", listed.examples),
             storage.open_write(f"{out}/predictions.jsonl") as file,
         ):
-            for document, (prediction, *_) in zip(documents, outputs, strict=True):
+            for document, (given, *_), example in zip(documents, outputs, index.examples(split), strict=True):
+                prediction = _renamed(given, new_names)
                 results.add(document.spans, prediction)
                 fields = {
                     "name": document.name,
                     "input": document.text,
                     "entities": entity_fields(prediction.entities),
                 }
+                fields = kept_columns.beside(fields, example.kept)
                 file.write(json.dumps(fields, ensure_ascii=False).encode() + b"\n")
         return results.score
+
+
+def _renamed(prediction: TaggedText, new_names: LabelMap) -> TaggedText:
+    named = ((entity, new_names.get(entity.label, entity.label)) for entity in prediction.entities)
+    entities = [dataclasses.replace(entity, label=label) for entity, label in named if label]
+    return dataclasses.replace(prediction, entities=entities)

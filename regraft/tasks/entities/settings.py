@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from regraft.settings import CommonSettings, EncoderOptions, TextColumnOptions
+from regraft.settings import CommonSettings, EncoderOptions, LabelMapOptions, TextColumnOptions
 from regraft.settings.base import Patterns, Text, Trait, setting
 
 OffsetUnit = Literal["characters", "utf-16", "bytes", "lf"]
 
 
-class EntitySettings(TextColumnOptions, EncoderOptions, CommonSettings):
+class EntitySettings(TextColumnOptions, LabelMapOptions, EncoderOptions, CommonSettings):
     HEADING = "Entity tagging"
 
     tag_column: Text | None = setting(

@@ -28,11 +28,12 @@ class ImageExportable(ClassifierExport, Exportable):
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
         network = self._network
         features = network.features(inputs[0], training=False)
-        if not for_int8:
-            return [self.objective.activation(network.classify(features))]
         head = network.head
-        logits = self.exact_logits(network.head_input(features), head.kernel.value, head.bias.value)
-        return [self.objective.activation(logits)]
+        if for_int8:
+            logits = self.exact_logits(network.head_input(features), head.kernel.value, head.bias.value)
+        else:
+            logits = network.classify(features)
+        return [self.objective.probabilities_in_graph(logits, features, self.scope)]
 
     def describe(self) -> dict[str, Any]:
         spec = self._spec

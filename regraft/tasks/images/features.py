@@ -13,6 +13,7 @@ from regraft.classification.heads.head import Head
 from regraft.classification.limits import MAX_JOINED_EXAMPLES
 from regraft.classification.search_space import Choices, Space
 from regraft.classification.view_search import extract_best
+from regraft.evaluation.scope import Scope
 from regraft.model_card import ModelCard
 from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
@@ -80,7 +81,9 @@ def _assemble(
     network = Network.pretrained(architecture, backbone, len(features.labels))
     network.set_head(head)
 
-    def write(card: ModelCard, folder: str) -> None:
-        files.write_network(network, card.labels, folder, saved_model, objective_for(card), card.thresholds)
+    def write(card: ModelCard, scope: Scope | None, folder: str) -> None:
+        files.write_network(
+            network, card.labels, folder, saved_model, objective_for(card), card.thresholds, scope
+        )
 
     return Assembled(architecture.model_dump(), architecture.blocks, write)

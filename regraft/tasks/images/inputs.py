@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from regraft import storage
+from regraft.data import kept_columns
 from regraft.data.listing import MISSING_FILE, ListedFile, Listing, Source
 from regraft.data.reasons import Code, code_of
 from regraft.data.row_counts import Tally, refuse_difference
@@ -61,7 +62,8 @@ def list_inputs(paths: Sequence[str], options: ImageSettings) -> Listing:
             with problems.collect():
                 listings.append(_list_source(name, options, is_only=len(paths) == 1))
     problems.raise_any()
-    return lister.joined("images", listings)
+    kept_columns.refuse_missing(listing := lister.joined("images", listings), options)
+    return listing
 
 
 def _list_source(name: str, options: ImageSettings, is_only: bool) -> SourceListing:
@@ -138,6 +140,7 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
             digest,
             row.path if lasts else "",
             code_of(row.problem) == Code.DENIED,
+            row.kept,
         )
     refuse_difference(
         files[0].name, sum(tally.by_file.values()) if reader.SHARDED else len(files), count, "reading"

@@ -16,6 +16,9 @@ from regraft.classification.model import Classifier
 from regraft.data import label_sets
 from regraft.errors import RegraftError
 from regraft.evaluation.gallery import MOST_CONFIDENT, Gallery, GalleryItem
+from regraft.evaluation.scope import Scope
+from regraft.model_card import ModelCard
+from regraft.objectives.calibration import Calibration
 from regraft.objectives.formatters import ModelOutput
 from regraft.parallel import batched, ordered_map
 from regraft.records.manifest import Manifest
@@ -89,7 +92,16 @@ class ImageModel(Classifier, Model):
             self._embedders[xla] = ImageEmbedder(self.network, expected, FeatureCache())
         for batch in batched(self._embedders[xla].compute_views(views), _HEAD_BATCH):
             logits = self._logits(vectors := np.stack(batch)).numpy()
-            yield from self._answers(logits, self.network.last_block(vectors))
+            yield from self._answers(logits, self.last_block(vectors))
+
+    def last_block(self, vectors: np.ndarray) -> np.ndarray:
+        return self.network.last_block(vectors)
+
+    def write_network(
+        self, calibration: Calibration, card: ModelCard, scope: Scope | None, folder: str
+    ) -> None:
+        copy = self.network.float32_copy().with_head(self._head.scaled(calibration.factor, calibration.shift))
+        files.write_network(copy, card.labels, folder, True, self.objective, card.thresholds, scope)
 
     def warm_up(self) -> None:
         """Compiles for serving. On a GPU it leaves out XLA, which would pad every batch to 128."""

@@ -183,7 +183,8 @@ class ImageJob(ClassifierJob):
         # A copy in float32 and outside any strategy, so that the files load on any machine.
         labels = self._manifest.labels
         copy = self.network.float32_copy().with_head(self._finished(self.network.get_head()))
-        files.write_network(copy, labels, folder, True, self._objective, self.observe().thresholds)
+        seen = self.observe()
+        files.write_network(copy, labels, folder, True, self._objective, seen.thresholds, seen.scope)
         return labels, copy.architecture.model_dump()
 
 

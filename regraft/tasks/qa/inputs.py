@@ -29,7 +29,7 @@ def from_argument(argument: Any, options: QuestionSettings) -> list[Input]:
     contents = sources.read_path(argument, options)
     for warning in contents.warnings:
         progress.note(f"Warning: {warning}")
-    return [Input(f"Question {question.id}", question) for question in contents.questions]
+    return [Input(f"Question {question.id}", question, kept=question.kept) for question in contents.questions]
 
 
 def from_request(instance: Any, index: int) -> Question:
@@ -69,14 +69,14 @@ def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
             progress.note(f"Warning: {warning}")
         for batch in batched(contents.questions, CHUNK_ROWS):
             passages = {text: number for number, text in enumerate(dict.fromkeys(q.context for q in batch))}
-            rows = [(q.id, q.question, passages[q.context], q.where, q.problem) for q in batch]
+            rows = [(q.id, q.question, passages[q.context], q.where, q.problem, q.kept) for q in batch]
             yield {"passages": list(passages), "questions": rows}
 
 
 def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input]:
-    for name, text, passage, where, problem in chunk["questions"]:
+    for name, text, passage, where, problem, kept in chunk["questions"]:
         question = Question(name, text, chunk["passages"][passage])
-        yield Input(name, question, where, problem, fingerprints.of_values(text, question.context))
+        yield Input(name, question, where, problem, fingerprints.of_values(text, question.context), kept=kept)
 
 
 def preview(item: Input) -> Preview:

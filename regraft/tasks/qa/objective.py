@@ -27,6 +27,7 @@ class SpanFormatter(Formatter):
 class SpanObjective(Objective):
     measures = (mean_score("F1"),)
     formatter = SpanFormatter
+    unit = 100
 
     def refuse_untrainable(self, account: Account, options: RecordOptions) -> None:
         super().refuse_untrainable(account, options)

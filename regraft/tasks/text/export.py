@@ -43,7 +43,7 @@ class TextExportable(ClassifierExport, Exportable):
             return self.exact_logits(network.head_input(features), kernel, bias)
 
         arrays = {name: tf.cast(rows, tf.int32) for name, rows in zip(SIGNATURE, inputs, strict=True)}
-        return [self.objective.activation(network.logits(arrays, exactly if for_int8 else None))]
+        return [network.probabilities(arrays, self.objective, self.scope, exactly if for_int8 else None)]
 
     def describe(self) -> dict[str, Any]:
         architecture = self._network.architecture

@@ -19,6 +19,7 @@ from regraft.classification.search_space import Choices, Space
 from regraft.classification.view_search import extract_best
 from regraft.data.splits import VALIDATION
 from regraft.errors import RegraftError
+from regraft.evaluation.scope import Scope
 from regraft.model_card import ModelCard
 from regraft.objectives import objective_for
 from regraft.objectives.calibration import MAX_VALIDATION_EXAMPLES
@@ -130,14 +131,14 @@ def fit_classifier(
             architecture = architecture.model_copy(update={"encoder": False, "sentence_layers": []})
             head = replace(head, kernel=np.zeros((SKETCH_WIDTH, len(head.bias)), np.float32))
 
-        def write(card: ModelCard, folder: str) -> None:
+        def write(card: ModelCard, scope: Scope | None, folder: str) -> None:
             weights = ({} if ngrams_only else checkpoint.feature_weights()) | weights_of(head)
             checkpoint.write_model(
                 weights, architecture, card.labels, objective_for(card).problem_type, folder
             )
             if saved_model:
                 network = TextNetwork(checkpoint, weights, architecture)
-                write_saved_model(network, objective_for(card), card.labels, card.thresholds, folder)
+                write_saved_model(network, objective_for(card), card.labels, card.thresholds, scope, folder)
             if not (checkpoint.fits_transformers(architecture) or architecture.sentence_layers):
                 progress.note(
                     "Transformers cannot run this model. For one that it can, give --transformers-compatible"

@@ -34,7 +34,7 @@ def from_argument(argument: Any, options: TextSettings) -> list[Input]:
     for warning in listing.sources[0].warnings:
         progress.note(f"Warning: {warning}")
     text_rows = rows.read(listing, 0, labelled=False)
-    return [Input(row.name, text, problem=row.problem) for row, text in text_rows]
+    return [Input(row.name, text, problem=row.problem, kept=row.kept) for row, text in text_rows]
 
 
 def from_request(instance: Any, index: int) -> Any:
@@ -59,7 +59,13 @@ def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
     """A chunk holds the texts themselves. A table's row is called by its text, and a file by its name."""
     for index in range(len(listing.sources)):
         named = (
-            ("" if row.where and any(value.parts_of(text)) else row.name, text, row.where, row.problem)
+            (
+                "" if row.where and any(value.parts_of(text)) else row.name,
+                text,
+                row.where,
+                row.problem,
+                row.kept,
+            )
             for row, text in rows.read(listing, index, labelled=False)
         )
         yield from batched_by_size(
@@ -68,9 +74,9 @@ def chunks(listing: Listing, upload_to: str) -> Iterator[Any]:
 
 
 def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input]:
-    for name, stored, where, problem in chunk:
+    for name, stored, where, problem, kept in chunk:
         text = value.from_json(stored)
-        yield Input(name or str(text), text, where, problem, digest_of(text))
+        yield Input(name or str(text), text, where, problem, digest_of(text), kept=kept)
 
 
 def preview(item: Input) -> Preview:

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from regraft.classification.heads.head import ngram_rows
+from regraft.classification.heads.head import Head, ngram_rows
 from regraft.classification.model import Classifier
 from regraft.errors import BadInputError, RegraftError, join_first
+from regraft.evaluation.scope import Scope
+from regraft.model_card import ModelCard
+from regraft.objectives.calibration import Calibration
 from regraft.objectives.formatters import ModelOutput
 from regraft.parallel import batched_by_size
 from regraft.storage.feature_cache import FeatureCache
@@ -18,10 +21,10 @@ from regraft.tasks.base import Model
 from regraft.tasks.inputs import refuse_table
 from regraft.tasks.plain_texts import prepared
 from regraft.tasks.text import value
-from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint
+from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORTED_CHARACTERS, TextEmbedder
-from regraft.tasks.text.network import TextNetwork
+from regraft.tasks.text.network import TextNetwork, write_saved_model
 from regraft.tasks.text.settings import TextSettings
 from regraft.tasks.text.value import Text
 from regraft.tokens.encoders import reading_model_folder
@@ -104,6 +107,17 @@ class TextModel(Classifier, Model):
                 examples, self._answers(self._head_logits(features, examples), features), strict=True
             ):
                 yield output._replace(prediction=replace(output.prediction, truncated=tokens.truncated))
+
+    def write_network(
+        self, calibration: Calibration, card: ModelCard, scope: Scope | None, folder: str
+    ) -> None:
+        weights = self.checkpoint.model_weights()
+        architecture = TextArchitecture.model_validate(card.network)
+        head = Head(weights["head.weight"].T, weights["head.bias"], ngrams=self.network.ngrams)
+        weights |= weights_of(head.scaled(calibration.factor, calibration.shift))
+        self.checkpoint.write_model(weights, architecture, card.labels, self.objective.problem_type, folder)
+        copy = TextNetwork(self.checkpoint, weights, architecture)
+        write_saved_model(copy, self.objective, card.labels, card.thresholds, scope, folder)
 
     def warm_up(self) -> None:
         self.predict([("Ready?", "Yes.") if self.network.architecture.text_pair else "Ready?"])

@@ -10,6 +10,7 @@ from regraft.backbones.text.config import EncoderConfig
 from regraft.backbones.text.encoder import Dropout, Encoder, segments_of
 from regraft.backbones.text.weights import Weights
 from regraft.classification.heads.head import SKETCH_WIDTH
+from regraft.evaluation.scope import Scope
 from regraft.objectives.classifier import ClassifierObjective
 from regraft.tasks.text import ngrams, windows
 from regraft.tasks.text.checkpoint import NGRAMS, TextArchitecture, TextCheckpoint, ngrams_in
@@ -129,17 +130,24 @@ class TextNetwork(Encoder):
     def ngram_buckets(self, examples: Sequence[Tokens]) -> list[np.ndarray]:
         return [ngrams.buckets_in(tokens.wrapped(self.tokenizer.template)) for tokens in examples]
 
-    def logits(
-        self, inputs: dict[str, tf.Tensor], head: Callable[[tf.Tensor], tf.Tensor] | None = None
+    def probabilities(
+        self,
+        inputs: dict[str, tf.Tensor],
+        objective: ClassifierObjective,
+        scope: Scope | None,
+        head: Callable[[tf.Tensor], tf.Tensor] | None = None,
     ) -> tf.Tensor:
         """Runs the whole network in one graph. `head` takes the features, in place of `classify`."""
+        tokens = inputs["input_ids"], inputs["attention_mask"]
         if self.architecture.encoder:
-            logits = (head or self.classify)(self.features(inputs))
+            features = self.features(inputs)
+            logits = (head or self.classify)(features)
         else:
+            features = ngrams.sketch_in_graph(*tokens) if scope else None
             logits = self.variables["head.bias"].value
-        if not self.ngrams:
-            return logits
-        return logits + ngrams.logits_in_graph(inputs["input_ids"], inputs["attention_mask"], self.ngrams)
+        if self.ngrams:
+            logits = logits + ngrams.logits_in_graph(*tokens, self.ngrams)
+        return objective.probabilities_in_graph(logits, features, scope)
 
     def scale_logits(self, factor: float) -> None:
         for name in ("head.weight", "head.bias"):
@@ -151,12 +159,12 @@ def write_saved_model(
     objective: ClassifierObjective,
     labels: list[str],
     thresholds: list[float] | None,
+    scope: Scope | None,
     folder: str,
 ) -> None:
-
     @tf.function(input_signature=list(SIGNATURE.values()), autograph=False)
     def serve(input_ids: tf.Tensor, attention_mask: tf.Tensor) -> dict[str, tf.Tensor]:
-        logits = network.logits({"input_ids": input_ids, "attention_mask": attention_mask})
-        return objective.served(objective.activation(logits), labels, thresholds)
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
+        return objective.served(network.probabilities(inputs, objective, scope), labels, thresholds)
 
     network.save(serve, folder)

@@ -134,5 +134,6 @@ class TextJob(ClassifierJob):
         # A copy in float32 and outside any strategy, so that the files load on any machine.
         copy = TextNetwork(self._checkpoint, weights, architecture)
         self._checkpoint.write_model(weights, architecture, labels, self._objective.problem_type, folder)
-        write_saved_model(copy, self._objective, labels, self.observe().thresholds, folder)
+        seen = self.observe()
+        write_saved_model(copy, self._objective, labels, seen.thresholds, seen.scope, folder)
         return labels, architecture.model_dump()

@@ -9,6 +9,7 @@ import tensorflow as tf
 from scipy import special
 from support.release_files import command, read_json
 from support.text_families import (
+    POOLED,
     WIDTH,
     reference_states,
 )
@@ -122,6 +123,7 @@ def test_features_have_the_checkpoints_own_pooling(mode, tmp_path):
         TextCheckpoint(str(folder.parent)).pooling()
 
 
+@pytest.mark.parametrize("model_type", POOLED)
 @pytest.mark.parametrize("pooling", ["mean", pytest.param("cls", marks=pytest.mark.slow)])
 def test_a_model_folder_is_a_plain_classifier_to_transformers(save, tiny, tensors, pooling, tmp_path):
     """Without Regraft's own files it is opened as any Hub model is, by its first token and all its blocks."""

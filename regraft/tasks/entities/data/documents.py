@@ -3,8 +3,10 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+from regraft.settings.reading import LabelMap
 
 # Thai, Lao, Myanmar, Khmer, Japanese and Chinese put no spaces between words, and Korean none before endings.
 _UNSPACED = re.compile(
@@ -71,3 +73,8 @@ def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
 def encodable(text: str) -> str:
     """Replaces lone surrogates, which JSON can spell and no tokenizer takes. No offset moves."""
     return text.encode(errors="replace").decode()
+
+
+def renamed(spans: Iterable[Span], label_map: LabelMap) -> list[Span]:
+    """Returns the spans whose types the map does not drop, by their new names."""
+    return [span._replace(label=label) for span in spans if (label := label_map.get(span.label, span.label))]

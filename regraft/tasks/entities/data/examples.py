@@ -21,7 +21,7 @@ from regraft.settings.data import DoubtKind
 from regraft.spool import Spool, sorted_on_disk
 from regraft.storage import cache, fingerprints
 from regraft.tasks.entities.data import records, repairs, rows
-from regraft.tasks.entities.data.documents import Document, Span
+from regraft.tasks.entities.data.documents import Document, Span, renamed
 from regraft.tasks.entities.settings import EntitySettings
 from regraft.tasks.entities.words import words_of
 from regraft.tokens.coverage import unreadable
@@ -50,8 +50,11 @@ class EntityExamples(PackedExamples[EntitySettings]):
         )
 
     def rows_of(self, source: int) -> Iterator[tuple[Row, Any]]:
+        label_map = self.listing.reading.label_map
         for row, document in rows.read(self.listing, source):
-            spans, repaired = repairs.tidied(document.text, document.spans)
+            if label_map:
+                row = row.but(former_label=label_sets.of(span.label for span in document.spans))
+            spans, repaired = repairs.tidied(document.text, renamed(document.spans, label_map))
             for span, done in [*repaired, *repairs.targets(document.text, spans)[1]]:
                 words = document.text[span.start : span.end]
                 self._repairs.append((row.name, words, span.label, span.start, span.end, done))

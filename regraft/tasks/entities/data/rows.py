@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from regraft.data import split_columns, splits
+from regraft.data import kept_columns, split_columns, splits
 from regraft.data.listing import Listing
 from regraft.data.rows import Row
 from regraft.data.tables.labels import normalised
@@ -23,12 +23,14 @@ class Layout(Value):
     Attributes:
         split: The key that gives a document's split, and `splits` what each of its values stands for.
         group: The key that gives its group.
+        kept: As `kept_columns.chosen` returns them.
     """
 
     offsets: Offsets
     split: str
     splits: dict[str, str]
     group: str
+    kept: dict[str, str] = {}  # noqa: RUF012  (pydantic copies it)
 
 
 def entries_of(form: str, asked: Asked) -> Iterator[Entry]:
@@ -60,6 +62,7 @@ def read(listing: Listing, index: int, labelled: bool = True) -> Iterator[tuple[
                 split=file.split or layout.splits.get(entry.fields.get(layout.split, ""), ""),
                 group=file.group or split_columns.group_of(layout.group, entry.fields.get(layout.group, "")),
                 problem=problem,
+                kept=kept_columns.cells_in(entry.fields, layout.kept),
             )
             yield row, Document(row.name, entry.text, spans)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data import parquet, split_columns, splits
+from regraft.data import kept_columns, parquet, split_columns, splits
 from regraft.data.listing import MAX_PACKED_ROWS, ListedFile, Listing, Source, refuse_too_many_rows
 from regraft.data.sources.folders import choose_tables, is_side_file, list_file_or_folder, with_chosen_splits
 from regraft.data.sources.paths import DataPath, SourceListing
@@ -35,7 +35,7 @@ _SAMPLED_FILES = 5
 # In a table's cell: a list of spans, as JSON or from Parquet, or a text with marks.
 _SPANS = re.compile(r"""\[?\s*\{[^{}]*["']start\w*["']:""")
 _MARKS = re.compile(r"\]\([^()\n]+\)")
-_READING = {*EntitySettings.names_with(*SOURCE_TRAITS), "trained"}
+_READING = {*EntitySettings.names_with(*SOURCE_TRAITS), "trained"} - {"label_map"}
 
 
 def match(sample: Sample) -> Match:
@@ -182,6 +182,7 @@ def _read(
         },
         warnings=list(dict.fromkeys(warnings)),
         rows=rows,
+        kept=list(dict.fromkeys(name for layout in layouts.values() for name in layout.kept)),
         reading=Reading(
             settings=(options.trained.settings if options.trained else {}) | options.remembered()
         ),
@@ -207,4 +208,5 @@ def _layout(
         if split and not entry.problem and (word := entry.fields.get(split, "")) not in named:
             named[word] = split_columns.split_in(split, word, f"{subject}, line {entry.line}")
     final = dict(zip(named, splits.held_out_only(list(named.values())), strict=True))
-    return Layout(offsets=tally.choose(subject), split=split, splits=final, group=group), count
+    kept = kept_columns.chosen(sample, options)
+    return Layout(offsets=tally.choose(subject), split=split, splits=final, group=group, kept=kept), count

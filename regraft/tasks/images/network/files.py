@@ -8,6 +8,7 @@ import tensorflow as tf
 from regraft.backbones.vision.base import Architecture
 from regraft.backbones.vision.families.keras_model import load_keras_weights
 from regraft.errors import DamagedError
+from regraft.evaluation.scope import Scope
 from regraft.model_card import ModelCard
 from regraft.objectives import SINGLE_LABEL
 from regraft.objectives.classifier import ClassifierObjective
@@ -40,6 +41,7 @@ def write_network(
     saved_model: bool = True,
     objective: ClassifierObjective = SINGLE_LABEL,
     thresholds: list[float] | None = None,
+    scope: Scope | None = None,
 ) -> None:
     """Writes model.keras and, unless told not to, a SavedModel that takes the bytes of image files."""
     network.model.save(f"{folder}/{KERAS_FILE}")
@@ -49,9 +51,9 @@ def write_network(
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         pixels = graph_decoding.views(image_bytes, spec)
-        return objective.served(
-            objective.activation(network.model(pixels, training=False)), labels, thresholds
-        )
+        features = network.features(pixels, training=False)
+        probabilities = objective.probabilities_in_graph(network.classify(features), features, scope)
+        return objective.served(probabilities, labels, thresholds)
 
     # The variables alone: tracking Keras's layers, as its own exporter does, takes three times as long.
     module = tf.Module()

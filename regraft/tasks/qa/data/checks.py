@@ -91,6 +91,7 @@ class CheckedQuestions:
                 problem=question.problem,
                 group=self._groups.leader(group),
                 where=question.where,
+                kept=question.kept,
             )
             yield row, question
 

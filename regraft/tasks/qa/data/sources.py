@@ -1,10 +1,11 @@
 """Tells questions from other data, and lists them: one file, or a folder of Parquet shards."""
 
+import collections
 import os
 from collections.abc import Iterator
 
 from regraft import storage
-from regraft.data import parquet
+from regraft.data import kept_columns, parquet
 from regraft.data.listing import ListedFile, Listing, Source
 from regraft.data.sources.folders import choose_tables, tables_among
 from regraft.data.sources.paths import DataPath, SourceListing
@@ -85,13 +86,16 @@ def list_path(data: DataPath[QuestionSettings]) -> SourceListing:
         ]
     paths = [file.location(folder) for file in files]
     opened = [forms.read(path, path, data.options) for path in paths]
+    shapes = collections.Counter((*record.cells,) for contents in opened for record in contents.records)
+    keys = dict.fromkeys((name for names in shapes for name in names), ())
     source = Source(
         location=data.path,
         folder=folder,
         about=opened[0].about,
         layout={"encoding": None} | data.options.only(TableOptions).model_dump(exclude_none=True),
         warnings=warnings,
-        rows=sum(1 for contents in opened for _ in contents.records),
+        rows=shapes.total(),
+        kept=list(kept_columns.chosen(keys, data.options)),
         shards=None if entry else len(files),
     )
     return SourceListing(source, files)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from regraft import storage
-from regraft.data import split_columns
+from regraft.data import kept_columns, split_columns
 from regraft.data.doubts import Doubt, of_kind
 from regraft.data.listing import MAX_PACKED_ROWS
 from regraft.data.tables import arrow
@@ -45,6 +45,7 @@ class Question:
     answers: tuple[Answer, ...] | None = None
     where: str = ""
     problem: str = ""
+    kept: dict[str, str] | None = None  # as in `Row`
 
     def size(self) -> int:
         return len(self.question) + len(self.context)
@@ -84,6 +85,7 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
     blank = Spool[str]()
     cells = Spool[dict[str, str]]()
     may_matter = functools.cache(lambda name: split_columns.may_matter(name, options))
+    kept_among = functools.cache(lambda names: kept_columns.chosen(dict.fromkeys(names, ()), options))
     keys: dict[str, None] = {}
     is_marked = False
     for path, split in files.items():
@@ -92,7 +94,10 @@ def read_set(files: dict[str, str], name: str, options: TableOptions, unique_ids
             row = record.fields
             where = f"{storage.file_name(path)}, {record.place or f'question {number}'}"
             question = parse_question(row, row.get("context"), str(len(questions) + 1), where)
-            questions.append(replace(question, problem=record.problem) if record.problem else question)
+            kept = {
+                name: arrow.text_of(record.cells[own]) for name, own in kept_among((*record.cells,)).items()
+            }
+            questions.append(replace(question, problem=record.problem or question.problem, kept=kept or None))
             documents.append(_text(row.get("document")) or split)
             is_blank = record.is_blank or (_is_blank(row.get("answers")) and "is_impossible" not in row)
             if is_blank and not (record.problem or question.problem):

@@ -94,7 +94,7 @@ class TextExamples(PackedExamples[TextSettings]):
             "settings": manifest.settings | settings | ({"text_pair": True} if self._is_pair else {}),
             "counts": counts,
             # An earlier release would read only half of a pair.
-            "format_version": 3 if self._is_pair else manifest.format_version,
+            "format_version": max(3 * self._is_pair, manifest.format_version),
         }
         return manifest.model_copy(update=update)
 

@@ -82,6 +82,7 @@ def of_table(table: Table, asked: Asked, has_own_splits: bool) -> Iterator[tuple
         if isinstance(cells, str):
             yield row.but(problem=cells), ""
             continue
+        row = row.but(kept=parsed.kept_of(cells))
         if asked.labelled:
             row = row.but(
                 label=labels.label_of(parsed, cells),

@@ -28,7 +28,7 @@ from regraft.tasks.text.settings import TextSettings
 
 __all__ = ["list_path", "match", "refuse_unfit"]
 
-_READING = {*TextSettings.names_with(*SOURCE_TRAITS), "trained"} - {"corrections"}
+_READING = {*TextSettings.names_with(*SOURCE_TRAITS), "trained"} - {"corrections", "label_map"}
 
 
 def refuse_unfit(listing: Listing, options: TextSettings) -> None:
@@ -148,6 +148,7 @@ def _of_tables(
             options = labels.following(options, parsed).model_copy(update={"trained": source.reading})
             options = options if labelled else options.model_copy(update={"multi_label": None})
         kept.append(file)
+        source = source.model_copy(update={"kept": list(dict.fromkeys([*source.kept, *parsed.kept]))})
         count += 1
         rows += len(parsed.rows) + len(table.odd)
         if rows > MAX_PACKED_ROWS:

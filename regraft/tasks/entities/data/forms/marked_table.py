@@ -106,9 +106,9 @@ def read(asked: Asked) -> Iterator[Entry]:
     for line, cells in rows:
         fields = dict(zip(header, map(clean, cells), strict=False))
         if any(map(clean, cells[len(header) :])):
-            yield Entry(line, problem=TOO_MANY_CELLS)
+            yield Entry(line, problem=TOO_MANY_CELLS, fields=fields)
         elif not asked.labelled:
-            yield Entry(line, cell(cells, column))
+            yield Entry(line, cell(cells, column), fields=fields)
         elif COLUMNS[1] not in names:
             yield objects.entry_of(_parsed(header, cells) | {"text": cell(cells, column)}, line, asked)
         else:

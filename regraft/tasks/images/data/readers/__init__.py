@@ -44,5 +44,15 @@ def file_rows(listing: Listing, index: int) -> Iterator[Row]:
             problem = file.problem
             group = file.group
             yield Row(
-                path, file.name, file.label, file.size, file.split, "", problem, group, where, ids=file.ids
+                path,
+                file.name,
+                file.label,
+                file.size,
+                file.split,
+                "",
+                problem,
+                group,
+                where,
+                ids=file.ids,
+                kept=file.kept,
             )

@@ -100,6 +100,7 @@ def list_rows(data: ImagePath, warnings: list[str]) -> SourceListing:
         multi_label=columns.multi_label,
         label_separator=columns.label_separator,
         reading=columns.reading("image_column", data.options, LABEL_HEADERS),
+        kept=list(columns.kept),
     )
     return SourceListing(source, files, lists=[data.path])
 
@@ -147,6 +148,7 @@ def _listed_file(
         line=line,
         problem=("" if data.ignores_labels else problem_of(columns, cells)) or located.problem,
         ids=columns.ids_of(cells),
+        kept=columns.kept_of(cells),
     )
 
 
@@ -171,7 +173,6 @@ def portable_copy(listing: Listing, index: int) -> dict[str, str | bytes]:
             image = "" if is_unusable else image
             label = label_sets.members(file.label)
         row = {image_key: image, label_key: label, "split": file.split, "group": file.group}
-        rows.append(
-            json.dumps(row | {name: text for name, text in (file.ids or {}).items() if name not in row})
-        )
+        others = (file.ids or {}) | (file.kept or {})
+        rows.append(json.dumps(row | {name: text for name, text in others.items() if name not in row}))
     return files | {"list.jsonl": "\n".join(rows).encode() + b"\n"}

@@ -9,14 +9,14 @@ from typing import Any
 from pydantic import Field
 
 from regraft import storage
-from regraft.data import parquet, splits
+from regraft.data import kept_columns, parquet, splits
 from regraft.data.listing import MISSING_FILE, ListedFile, Source
 from regraft.data.row_counts import Tally
 from regraft.data.rows import Row
 from regraft.data.sources.paths import SourceListing
 from regraft.data.tables import Table, arrow
 from regraft.data.tables.columns import Columns
-from regraft.data.tables.header import cell
+from regraft.data.tables.header import SAMPLE, cell
 from regraft.data.tables.labels import problem_of
 from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
@@ -52,11 +52,24 @@ class ParquetLayout(Value):
     pattern: str  # finds the label in the name
     names: list[str] | None  # of the classes, unless the user has a file of them
     sets: dict[str, Any] = Field(default={}, exclude_if=lambda sets: not sets)  # see _OF_SETS
+    kept: dict[str, int] = Field(default={}, exclude_if=lambda kept: not kept)
 
     def columns(self) -> Columns:
         derived = ("its name", name_patterns.labeller(self.pattern)) if self.pattern else None
         roles = (0, self.label, self.split, self.group)
-        return Columns(self.header, [], *roles, None, [], (), self.ids, self.one_hot, derived, **self.sets)
+        return Columns(
+            self.header,
+            [],
+            *roles,
+            None,
+            [],
+            (),
+            self.ids,
+            self.one_hot,
+            derived,
+            kept=self.kept,
+            **self.sets,
+        )
 
 
 def find(data: ImagePath) -> tuple[str, list[str]]:
@@ -116,6 +129,7 @@ def list_files(data: ImagePath) -> SourceListing:
         shards=len(parts),
         multi_label=roles.multi_label,
         label_separator=roles.label_separator,
+        kept=list(layout.kept),
     )
     return SourceListing(source, files, len(data.entries) - len(files) if data.is_folder else 0)
 
@@ -145,7 +159,15 @@ def _layout(file: parquet.ParquetFile, data: ImagePath) -> ParquetLayout:
             "pattern": "",
             "names": None,
         }
-        return ParquetLayout.model_validate({"image": images[choices[0]], "header": [name]} | unused)
+        sample = {
+            column: [cell(cells, n) for _, cells in table.rows[:SAMPLE]] for n, column in enumerate(plain)
+        }
+        kept = kept_columns.chosen(sample, options, [name])
+        header = list(dict.fromkeys([name, *kept.values()]))
+        places = {ours: header.index(own) for ours, own in kept.items()}
+        return ParquetLayout.model_validate(
+            {"image": images[choices[0]], "header": header, "kept": places} | unused
+        )
     # The other images' paths are no labels.
     order = [name, *(n for n in plain if n != name and n.removesuffix(".path") not in images)]
     rows = [(line, [cell(cells, plain.index(n)) if n else "" for n in order]) for line, cells in table.rows]
@@ -162,6 +184,7 @@ def _layout(file: parquet.ParquetFile, data: ImagePath) -> ParquetLayout:
         columns.split,
         columns.group,
         *columns.ids,
+        *columns.kept.values(),
         *columns.one_hot,
         *columns.more_labels,
     }
@@ -173,6 +196,7 @@ def _layout(file: parquet.ParquetFile, data: ImagePath) -> ParquetLayout:
         split=columns.split,
         group=columns.group,
         ids=columns.ids,
+        kept=dict(columns.kept),
         one_hot=columns.one_hot,
         pattern=r"([^/]+)/[^/]+$" if by_folder else (columns.derived and options.label_pattern) or "",
         names=None if options.label_names else arrow.class_names(file).get(cell(order, columns.label), []),
@@ -226,6 +250,7 @@ def _examples(
                 where=where,
                 source_id=number if is_numbered and isinstance(number, int) and not problem else None,
                 ids=columns.ids_of(cells),
+                kept=columns.kept_of(cells),
             ),
             image,
         )
