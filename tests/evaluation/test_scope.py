@@ -68,7 +68,9 @@ def test_a_class_is_summed_up_by_a_quarter_as_many_directions_as_it_has_examples
 def test_the_graph_gives_the_chance_that_numpy_does():
     features, _ = drawn(range(6), 60, 5)
     logits = np.random.default_rng(0).normal(0, 9, (60, 3)).astype("float32")
-    scope = Scope(evidence().scope.subspaces, weight=20, bias=5, edge=0.9, steepness=10)
+    scope = Scope(
+        evidence().scope.subspaces, odds_weight=0.5, distance_weight=10, bias=2, edge=0.9, steepness=10
+    )
     expected = scope.chance_of(logits, features)
     assert expected.min() < 0.1 < 0.9 < expected.max()
     np.testing.assert_allclose(
