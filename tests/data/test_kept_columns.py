@@ -73,6 +73,7 @@ def test_the_server_gives_an_instances_id_back(text_model):
     assert [one.get("id") for one in predictions] == [7, None, "007"]
 
 
+@pytest.mark.slow
 def test_images_in_parquet_keep_their_columns(colour_model, tmp_path):
     table = {
         "image": [speckled(n, COLOURS["red"]) for n in range(3)],
@@ -97,6 +98,7 @@ def photo_list(folder, broken):
     return write_csv(write_files(folder, files) / "list.csv", rows, ("photo_id", "image", "label", "camera"))
 
 
+@pytest.mark.slow
 def test_the_one_camera_that_is_worse_leads_the_report_and_drifts(colour_model, tmp_path):
     data = photo_list(tmp_path / "photos", broken="B")
     said = command("evaluate", colour_model, data, "--slice-by", "camera", "--out", out := tmp_path / "out")

@@ -106,6 +106,7 @@ def test_a_name_that_no_example_has_stops_the_command(photos, tmp_path):
         preprocess(photos, "gren: blue", tmp_path)
 
 
+@pytest.mark.slow
 def test_entities_and_a_taggers_answers_are_renamed_alike(tmp_path):
     model = write_token_classifier(tmp_path / "tagger", ["O", "B-COLOUR", "I-COLOUR", "B-THING", "I-THING"])
     data = write_entities(tmp_path / "a.jsonl", 60)

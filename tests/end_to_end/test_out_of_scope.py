@@ -20,6 +20,8 @@ from regraft.inference.server import application
 from regraft.pipelines.training import build_pipeline
 from regraft.tasks.settings import TaskSettings
 
+pytestmark = pytest.mark.slow
+
 
 def strangers(count, seed=0):
     rng = np.random.default_rng(seed)
@@ -41,14 +43,7 @@ RUNS = {
 }
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        "head",
-        pytest.param("n-grams", marks=pytest.mark.slow),
-        pytest.param("tuned", marks=pytest.mark.slow),
-    ],
-)
+@pytest.fixture(scope="module", params=RUNS)
 def out(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("run")
     mode, settings = RUNS[request.param]
@@ -79,7 +74,6 @@ def test_examples_out_of_scope_are_no_class_and_are_scored_apart(out):
     assert "examples that are out of scope, it abstains on" in (out / "report.html").read_text()
 
 
-@pytest.mark.slow
 def test_a_model_of_small_data_abstains_on_strangers_that_it_was_never_shown(tmp_path):
     paths = {"data": tickets(tmp_path / "a.csv", 240, 0), "model": write_encoder(tmp_path / "bert")}
     paths |= {"work": tmp_path / "work", "results": (out := tmp_path / "out")}
@@ -112,7 +106,7 @@ def assert_saved_model_agrees(model):
     np.testing.assert_allclose(served["probability"], expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("form", ["onnx", pytest.param("litert", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("form", ["onnx", "litert"])
 def test_an_export_abstains_as_predict_does(out, form, tmp_path):
     command("export", out, "--format", form, "--out", exported := tmp_path / "exported")
     about = read_json(exported / "export.json")
@@ -132,7 +126,6 @@ def test_a_model_without_its_scope_does_not_answer_as_if_it_had_none(out, tmp_pa
         regraft.load(tmp_path / "model")
 
 
-@pytest.mark.slow
 def test_calibrating_on_noisier_traffic_lowers_the_confidence_and_keeps_the_likeliest_classes(out, tmp_path):
     rows = [
         (text, "blue" if n % 8 == 0 else label) for n, (text, (label,)) in enumerate(labelled(600, seed=3))
@@ -157,7 +150,6 @@ def test_calibrating_on_noisier_traffic_lowers_the_confidence_and_keeps_the_like
     assert "score unknown" in command("evaluate", new, data, "--out", tmp_path / "scores")
 
 
-@pytest.mark.slow
 def test_calibrating_gives_a_stored_image_model_a_rule_that_its_export_follows(colour_model, tmp_path):
     sizes = dict.fromkeys(COLOURS, 40)
     data = write_classes(tmp_path / "photos", sizes, size=(30, 30))
