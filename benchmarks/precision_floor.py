@@ -85,7 +85,10 @@ def fitted(rng: np.random.Generator, classifier: str, kind: str) -> Model:
     evidence = head_evidence.of_head(choice, train, validation, NAMES, train_groups, groups)
     new = draw(POPULATION, 1)[0]
     logits = np.concatenate([choice.head.logits(part) for part in np.split(new.vectors[:], 50)])
-    return Model(evidence, *train.objective.answers(logits, new.labels))
+    confidence, correct = train.objective.answers(logits, new.labels)
+    if evidence.scope:
+        confidence = confidence * evidence.scope.chance_of(logits, new.vectors[:])[:, None]
+    return Model(evidence, confidence, correct)
 
 
 # Each has what makes a run's models, and how many times fewer runs it gets.
