@@ -21,6 +21,7 @@ def batch_predict(
     dated: bool = False,
     doc_stride: int = 0,
     encoding: str = "",
+    explain: bool = False,
     fail_on_drift: bool = False,
     id_column: str = "",
     image_column: str = "",
@@ -64,6 +65,7 @@ def batch_predict(
         dated: With --out: write into a new subfolder, named by the time.
         doc_stride: Tokens between windows. Default: 128.
         encoding: The file's encoding, like cp932.
+        explain: Also give the words or the regions that spoke for a classifier's answer.
         fail_on_drift: With --out: once all is written, fail unless no drift is found.
         id_column: The column that names each row, which the results keep; or "none". Default: one that
             plainly does.

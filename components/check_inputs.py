@@ -20,6 +20,7 @@ def check_inputs(
     base_dir: str = "",
     bert_config_file: str = "",
     class_precision: str = "",
+    classes: str = "",
     classifier: str = "",
     corrections: str = "",
     data_format: str = "",
@@ -102,6 +103,8 @@ def check_inputs(
         base_dir: The folder or archive that holds the images.
         bert_config_file: BERT's bert_config.json, if not beside the checkpoint.
         class_precision: A target of its own for one class's answers, like fraud=0.99.
+        classes: A file with a class on each line, as name or name: description. DATA then needs few labels or
+            none.
         classifier: Head fitted on frozen features. Default: auto, the best of linear and kernel heads. One
             of: auto, svm, logistic.
         corrections: A file of corrected labels, as a report saves it.

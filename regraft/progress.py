@@ -74,14 +74,19 @@ def emit(event: Event) -> None:
             file.write(event.model_dump_json() + "\n")
 
 
-def redirect_lines(stream: TextIO) -> AbstractContextManager[None]:
+def redirect_lines(file: TextIO) -> AbstractContextManager[None]:
     """Prints the lines to a stream other than standard error."""
-    return _pushed(_streams, stream)
+    return _pushed(_streams, file)
+
+
+def stream() -> TextIO:
+    """Returns where the lines go."""
+    return _streams[-1] if _streams else sys.stderr
 
 
 def _print(line: str) -> None:
     if not _listeners:
-        print(line, file=_streams[-1] if _streams else sys.stderr, flush=True)
+        print(line, file=stream(), flush=True)
 
 
 def note(text: str) -> None:

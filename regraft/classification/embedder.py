@@ -73,7 +73,7 @@ class CachedEmbedder(ABC):
                 computed += len(new)
                 total += len(batch)
                 yield from zip(batch, vectors, strict=True)
-        if self.cache.folder and logs:
+        if self.cache.folder and logs and total:
             log_cache_use(computed, total, self.noun)
 
 

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from regraft import progress, storage
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification import features
-from regraft.classification.embedder import log_cache_use
+from regraft.classification.embedder import CachedEmbedder, log_cache_use
 from regraft.classification.embedding import Batch, EmbedBatches, Embedded, EmbedderFactory
 from regraft.classification.features import Features, provenance
 from regraft.classification.records import RecordFormat
@@ -20,7 +22,7 @@ from regraft.data.example_index import ExampleIndex
 from regraft.model_card import ModelCard
 from regraft.parallel import batched, ordered_map
 from regraft.records.count import verify_files
-from regraft.records.manifest import NONE_SPLITS, Manifest, ShardedDocument, Split
+from regraft.records.manifest import NONE_SPLITS, UNLABELLED_SPLIT, Manifest, ShardedDocument, Split
 from regraft.records.streaming import ShardReader, Span
 from regraft.records.tfrecord import read_records, write_records
 from regraft.settings import ClassifierOptions
@@ -89,6 +91,7 @@ class View:
         joined: The lower blocks whose features begin each vector.
         ngrams: About how many an example has, if they are kept.
         ngrams_only: Whether it runs no network.
+        read_names: Takes the embedder and the classes in words, and returns their features, if it can.
     """
 
     name: str
@@ -101,6 +104,7 @@ class View:
     joined: Sequence[int] = ()
     ngrams: int = 0
     ngrams_only: bool = False
+    read_names: Callable[[CachedEmbedder, list[str]], np.ndarray] | None = None
 
 
 def extract(
@@ -135,9 +139,10 @@ def extract(
     shards = [span for split in selected.values() for span in split.spans()]
     made_from = provenance(manifest, StrippedCheckpoint.read(backbone), seed=0).with_versions()
     made_from.settings.update({"extract_features": settings} if settings else {})
+    version = 4 if selected.keys() & NONE_SPLITS else 2 if manifest.multi_label else 1
     result = Features(
         **manifest.model_dump(include=ShardedDocument.model_fields.keys() - {"splits", "format_version"}),
-        format_version=4 if selected.keys() & NONE_SPLITS else 2 if manifest.multi_label else 1,
+        format_version=5 if manifest.format_version == 5 else version,
         splits=selected,
         architecture=view.architecture,
         made_from=made_from,
@@ -182,7 +187,7 @@ def extract(
         result.write(staging)
     if not view.ngrams_only:
         log_cache_use(computed, total, record_format.noun)
-    cache.trim(examples.digests())
+    cache.trim(itertools.chain(examples.digests(), examples.digests(UNLABELLED_SPLIT)))
     return result
 
 

@@ -130,7 +130,9 @@ def read_sample(
 
     vectors = collect(chosen())
     targets = objective.targets(labels, len(room))
-    return FeatureSample(vectors, targets, positions, ngram_rows(ngrams) if features.ngrams else None)
+    return FeatureSample(
+        vectors, targets, positions, ngram_rows(ngrams) if features.ngrams and ngrams else None
+    )
 
 
 def continued(card: ModelCard, manifest: Manifest, seed: int) -> Provenance:

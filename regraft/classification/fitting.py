@@ -8,11 +8,18 @@ import numpy as np
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
-from regraft.classification import head_candidates, head_evidence, precision_target, small_data, timing
+from regraft.classification import (
+    few_labels,
+    head_candidates,
+    head_evidence,
+    precision_target,
+    small_data,
+    timing,
+)
 from regraft.classification.evidence import Evidence, Strangers
 from regraft.classification.features import Features, FeatureSample, backbone_of, read_sample
 from regraft.classification.heads import ladder
-from regraft.classification.heads.blending import NGRAM_TRIAL
+from regraft.classification.heads.blending import NGRAM_TRIAL, Trial
 from regraft.classification.heads.cross_validation import cross_validate
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, logits_of
@@ -22,19 +29,21 @@ from regraft.classification.limits import MAX_FITTED_EXAMPLES
 from regraft.classification.precision_target import Targets
 from regraft.classification.timing import Extracted
 from regraft.data.example_index import ExampleIndex
-from regraft.data.splits import FOLDS, TRAIN, UNSPLIT, VALIDATION
+from regraft.data.splits import FOLDS, TRAIN, VALIDATION, can_fold
 from regraft.errors import RegraftError, join_first
 from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
 from regraft.evaluation.scope import Scope
-from regraft.model_card import Abstention, Epoch, Lineage, ModelCard
+from regraft.model_card import Abstention, Epoch, Lineage, ModelCard, Score
 from regraft.objectives import objective_for
 from regraft.objectives.calibration import validation_limit
 from regraft.objectives.folds import Folds
-from regraft.records.manifest import NONE_VALIDATION
+from regraft.records.manifest import NONE_VALIDATION, UNLABELLED_SPLIT
 from regraft.settings import ClassifierOptions
 from regraft.storage import outputs
+
+_NO_SCORE = Score(value=0, loss=0)
 
 
 class StartOptions(ClassifierOptions):
@@ -65,7 +74,7 @@ class _Data(NamedTuple):
 
 
 class _Fitted(NamedTuple):
-    choice: Choice
+    choice: Choice  # with _NO_SCORE, if there were too few labels for one
     seen: Observations
     rules: list[Abstention]
     folds: Folds | None
@@ -134,6 +143,7 @@ def fit(
     board = (
         Leaderboard(candidates=candidates) if isinstance(options, InnerOptions) else tried.plus(candidates)
     )
+    is_scored = choice.score != _NO_SCORE
     progress.note(_describe(choice, reads if joined else "", measure.name, is_final))
     chosen: dict[str, object] = {
         "classifier": classifier,
@@ -152,7 +162,7 @@ def fit(
         labels=features.labels,
         network=assembled.network,
         made_from=made_from.with_versions(),
-        history=history or [Epoch(epoch=0, steps=0, train_loss=None, validation=choice.score)],
+        history=history or [Epoch(epoch=0, steps=0, train_loss=None, validation=choice.score)] * is_scored,
         best_epoch=0,
         measure=measure.name,
         **objective_for(features).card_fields(rules, seen.thresholds),
@@ -160,7 +170,7 @@ def fit(
     )
     with outputs.staged(out, ModelCard.FILE) as staging:
         assembled.write(card, seen.scope, staging)
-        examples.lineage_after(inherited, head_only=is_final).write(staging)
+        examples.lineage_after(inherited, features.pool if is_final else "").write(staging)
         Reference.write(seen, staging)
         if folds:
             folds.write(staging)
@@ -199,9 +209,11 @@ def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
             )
     if len(np.unique(train.labels, axis=0)) < 2:
         raise RegraftError("The train split holds only one class. Add examples of at least one more.")
+    if features.made_from.reading.classes and data.classifier == "auto":
+        train = few_labels.with_guides(train, data.folder, features)
     # A fold whose examples lack their n-grams would misjudge any head that reads them.
-    can_fold = len(train.labels) <= features.most_with_ngrams()
-    use_folds = can_fold and _affordable(data.folder, options) > 4 * len(train.labels)
+    is_foldable = len(train.labels) <= features.most_with_ngrams()
+    use_folds = is_foldable and _affordable(data.folder, options) > 4 * len(train.labels)
     groups = _groups(data, samples)
     climbed = ladder.climb(
         data.classifier, train, validation, groups, data.measure, _may_drop_backbone(options), use_folds
@@ -216,7 +228,7 @@ def _on_splits(data: _Data, options: ClassifierOptions) -> _Fitted:
             for split, sample in samples.items()
         ]
         # Without their groups, training examples cannot be held out from one another.
-        folded = numbers[0] if can_fold and data.examples.group_keys(TRAIN) is not None else None
+        folded = numbers[0] if is_foldable and data.examples.group_keys(TRAIN) is not None else None
         held_apart = folded, numbers[1], targets.by_class, _strangers(data, choice, options)
         evidence = head_evidence.of_head(choice, train, validation, features.labels, *held_apart)
         rules = _meet_target(
@@ -244,18 +256,32 @@ def _strangers(data: _Data, choice: Choice, options: ClassifierOptions) -> Stran
 def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
     """Cross-validates a head, and fits it on all the splits."""
     features = data.features
-    sample = read_sample(data.folder, features, UNSPLIT, MAX_FITTED_EXAMPLES, bool(data.joined))
+    sample = read_sample(data.folder, features, features.pool, MAX_FITTED_EXAMPLES, bool(data.joined))
     pool = _problem(sample, features, data.joined, options)
+    pool = few_labels.with_guides(pool, data.folder, features) if data.classifier == "auto" else pool
     began = time.monotonic()
-    inseparable = small_data.inseparable(data.examples)
+    inseparable = small_data.inseparable(data.examples, features.pool)
+    if pool.guided and not (can_fold(inseparable.tolist()) and len(np.unique(pool.labels)) > 1):
+        return _from_names(data, pool)
     result = cross_validate(data.classifier, pool, inseparable, data.measure, _may_drop_backbone(options))
     candidates = head_candidates.on_folds(data.extracted, result, time.monotonic() - began)
-    groups = precision_target.group_numbers(data.examples, UNSPLIT, sample.positions, data.inherited)
+    groups = precision_target.group_numbers(data.examples, features.pool, sample.positions, data.inherited)
     folded = small_data.Folded(result, pool, features.labels, groups, Targets.of(options, features))
     evidence = folded.evidence()
     rules = _meet_target(evidence, folded.targets, False) if evidence and folded.targets else []
     seen = folded.observe(rules, evidence.scope if evidence else None)
-    return _Fitted(result.choice, seen, rules, folded.stored(list(data.examples.digests())), candidates)
+    if UNLABELLED_SPLIT in features.splits and pool.guided and not (rules or result.choice.head.ngrams):
+        seen = few_labels.observe(pool, result.choice.head)
+    folds = folded.stored(list(data.examples.digests(features.pool)))
+    return _Fitted(result.choice, seen, rules, folds, candidates)
+
+
+def _from_names(data: _Data, pool: Problem) -> _Fitted:
+    began = time.monotonic()
+    kind, head = few_labels.unscored_head(pool)
+    candidate = head_candidates.unscored(data.extracted, head, time.monotonic() - began)
+    choice = Choice(Trial(kind, False, kind.grid[0]), head, _NO_SCORE)
+    return _Fitted(choice, few_labels.observe(pool, head), [], None, [candidate])
 
 
 def _may_drop_backbone(options: ClassifierOptions) -> bool:
@@ -329,6 +355,8 @@ def _describe(choice: Choice, blocks: str, measure: str, is_final: bool) -> str:
     folds = f"; cross-validated {choice.cross_validated.value:.4f}" if choice.cross_validated else ""
     blend = f", and n-grams for {trial.ngram_share:.0%}" if trial.ngram_share else ""
     head = f"{trial.kind.name}{reads} with C = {trial.c:g}{blend}"
+    if choice.score == _NO_SCORE:
+        return f"{head}: there are too few labels to choose or to score it"
     if is_final:
         return f"{head}: chosen by {FOLDS}-fold cross-validation, and fitted on every example"
     return f"{head}: validation {measure} {choice.score.value:.4f}{folds}"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from regraft.classification.heads.blending import NGRAM_TRIAL, Rung
 from regraft.classification.heads.cross_validation import CrossValidated
+from regraft.classification.heads.head import Head
 from regraft.classification.heads.ladder import Climbed
 from regraft.classification.timing import Extracted
 from regraft.data.splits import FOLDS
@@ -27,6 +28,18 @@ def on_folds(extracted: Extracted, result: CrossValidated, seconds: float) -> li
     figures = ((rung.calibration.score.value, *shared) for rung in result.rungs)
     count = len(result.logits)
     return _described(extracted, result.rungs, figures, f"{FOLDS} folds of {count:,} examples", count)
+
+
+def unscored(extracted: Extracted, head: Head, seconds: float) -> Candidate:
+    return Candidate(
+        candidate=f"{extracted.name}{FROZEN}, from the classes' names",
+        score=None,
+        scored_on="no labels",
+        seconds=seconds + extracted.cost.seconds,
+        size_mb=head.megabytes() + extracted.cost.size_mb,
+        latency_ms=extracted.cost.latency_ms,
+        chosen=True,
+    )
 
 
 def _described(

@@ -1,6 +1,9 @@
 """The part of a trained classifier that does not depend on its input."""
 
 import functools
+import itertools
+import operator
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -40,10 +43,6 @@ class Classifier(ABC):
         if Lineage.inherited(self._folder).head_only:
             self._folds = Folds.read(self._folder)
 
-    @property
-    def labels(self) -> list[str]:
-        return self.card.labels
-
     @abstractmethod
     def _embedder(self, count: int, cache: FeatureCache) -> CachedEmbedder: ...
 
@@ -61,21 +60,21 @@ class Classifier(ABC):
         """Returns the part of some features by which an input is told to be unfamiliar."""
         return vectors
 
-    def _probabilities(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
+    def probabilities(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
         probabilities = self.objective.probabilities(logits)
         return (
             probabilities * self.scope.chance_of(logits, features)[:, None] if self.scope else probabilities
         )
 
     def outputs(
-        self, records: str, split: str, cache: FeatureCache
+        self, records: str, split: str, cache: FeatureCache, limit: int | None = None
     ) -> Iterator[tuple[Record, np.ndarray, np.ndarray]]:
-        """Yields each record of a split with a row of logits and one of features."""
+        """Yields each record of a split, or its first `limit`, with a row of logits and one of features."""
         manifest = Manifest.read(records)
-        count = manifest.split(split).records
+        count = min(manifest.split(split).records, limit or sys.maxsize)
         with progress.meter("Scoring", count):
             for record, vector in self._embedder(count, cache).each(
-                self.record_format.read_split(records, manifest, split)
+                itertools.islice(self.record_format.read_split(records, manifest, split), limit)
             ):
                 # One at a time, so that no score's last digits depend on the other examples.
                 yield record, self._logits_of(vector, record.data), self.last_block(vector[None])
@@ -84,7 +83,7 @@ class Classifier(ABC):
         """Yields each input's prediction, unfamiliarity and features, and advances the progress meter."""
         scores = self.reference.unfamiliarity(features).tolist() if self.reference else [None] * len(logits)
         progress.advance(len(logits))
-        for row, score, vector in zip(self._probabilities(logits, features), scores, features, strict=True):
+        for row, score, vector in zip(self.probabilities(logits, features), scores, features, strict=True):
             yield ModelOutput(self.objective.prediction(self.card, row, score), score, vector)
 
     def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
@@ -99,13 +98,13 @@ class Classifier(ABC):
                 results.add(record.name, record.labels, *self._folds.prediction(record.digest))
                 results.gain = self._folds.gain
             else:
-                results.add(record.name, record.labels, self._probabilities(logits, features)[0])
+                results.add(record.name, record.labels, self.probabilities(logits, features)[0])
         if split in (TEST, UNSPLIT) and NONE_TEST in manifest.splits:
             seen = set(index.digests(NONE_TEST)).intersection(Lineage.inherited(self._folder).examples)
             strangers = zip(index.examples(NONE_TEST), self.outputs(records, NONE_TEST, cache), strict=True)
             for example, (record, logits, features) in strangers:
                 if record.digest not in seen:
-                    results.add(record.name, [], self._probabilities(logits, features)[0])
+                    results.add(record.name, [], self.probabilities(logits, features)[0])
                     kept.append(example.kept)
         results.write(out)
         return results.scorer(functools.partial(self.write_gallery, records, split))
@@ -115,3 +114,8 @@ class Classifier(ABC):
     ) -> None:
         """Writes the examples that the report shows, each given after its position in the split."""
         Gallery(examples=[item for _, item in shown]).write(folder)
+
+
+def likeliest(prediction: Any) -> tuple[str, float]:
+    """Returns a prediction's likeliest label, whatever its thresholds, and the probability of that."""
+    return max(prediction.probabilities.items(), key=operator.itemgetter(1))

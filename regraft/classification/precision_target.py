@@ -114,7 +114,7 @@ def refuse_too_few(records: str, options: TargetOptions, has_head: bool) -> None
     """Raises if no model could show a target with these records. Only a head can use the train split."""
     manifest = Manifest.read(records)
     examples = ExampleIndex.read(records)
-    splits = _showing(manifest.cross_validated, has_head)
+    splits = _showing(manifest, has_head)
     keys = (key for split in splits for key in examples.group_keys(split) or examples.digests(split))
     sizes = {
         name: sum(manifest.splits[split].per_label.get(name, 0) for split in splits)
@@ -127,7 +127,7 @@ def refuse_too_few(records: str, options: TargetOptions, has_head: bool) -> None
 
 def refuse_too_few_rows(account: Account, options: TargetOptions, has_head: bool) -> None:
     """Raises as `refuse_too_few` would, for data whose records are not written."""
-    splits = _showing(account.cross_validated, has_head)
+    splits = _showing(account, has_head)
     links = account.separation.links
     keys = (
         row.group or links.get(row.digest, row.digest) for split in splits for row in account.splits[split]
@@ -137,8 +137,10 @@ def refuse_too_few_rows(account: Account, options: TargetOptions, has_head: bool
     _refuse_too_few(Targets.asked(options, account.labels), splits, keys, sizes, per_label)
 
 
-def _showing(cross_validated: bool, has_head: bool) -> Sequence[str]:
-    return SPLITS if cross_validated else [TRAIN, VALIDATION] if has_head else [VALIDATION]
+def _showing(data: Manifest | Account, has_head: bool) -> Sequence[str]:
+    if data.cross_validated and not data.tested_apart:
+        return SPLITS
+    return [TRAIN, VALIDATION] if has_head else [VALIDATION]
 
 
 def _refuse_too_few(

@@ -24,6 +24,7 @@ class Change(NamedTuple):
         megabytes: Of another model's download.
         cost: That model's work, over the default's.
         is_safe: Whether small data gets it untried, as no choice may rest on the labels that score it.
+        suits_few_labels: Whether those get it untried, if there is a time limit that allows it.
         can_be_tuned: If not, it is left out where fine-tuning is likely to win, which would drop it.
     """
 
@@ -35,6 +36,7 @@ class Change(NamedTuple):
     megabytes: int = 0
     cost: float = 1
     is_safe: bool = False
+    suits_few_labels: bool = False
     can_be_tuned: bool = True
 
 

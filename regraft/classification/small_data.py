@@ -6,6 +6,7 @@ import numpy as np
 
 from regraft.classification import head_evidence
 from regraft.classification.evidence import Evidence, Part
+from regraft.classification.features import Features
 from regraft.classification.heads.cross_validation import CrossValidated
 from regraft.classification.heads.problem import Problem
 from regraft.classification.precision_target import Targets
@@ -17,16 +18,20 @@ from regraft.evaluation.reference import Observations
 from regraft.evaluation.scope import Scope
 from regraft.model_card import Abstention, Decisions, Epoch
 from regraft.objectives.folds import Folds
-from regraft.records.manifest import ShardedDocument
+from regraft.records.manifest import Manifest
 from regraft.settings.classifier import TargetOptions
 
 
-def may_fine_tune(data: ShardedDocument, options: TargetOptions) -> bool:
-    """Tells whether the splits could choose and score a trained network, and show any target precision."""
-    return not (
-        data.cross_validated
-        and (Targets.of(options, data) or not all(data.splits[name].records for name in SPLITS))
-    )
+def may_fine_tune(data: Manifest | Features, options: TargetOptions) -> bool:
+    """Tells whether the splits could choose and score a trained network, and show any target precision.
+
+    With a list of classes, small data needs their names, which only a frozen network shares features with.
+    """
+    if not data.cross_validated:
+        return True
+    reading = data.reading if isinstance(data, Manifest) else data.made_from.reading
+    has_splits = all(data.splits[name].records for name in SPLITS)
+    return has_splits and not (reading.classes or Targets.of(options, data))
 
 
 def beats_the_head(history: Sequence[Epoch], best_epoch: int, examples: int) -> bool:
@@ -35,9 +40,11 @@ def beats_the_head(history: Sequence[Epoch], best_epoch: int, examples: int) -> 
     return scores[best_epoch] > wilson(scores[0], examples)[1]
 
 
-def inseparable(examples: ExampleIndex) -> np.ndarray:
+def inseparable(examples: ExampleIndex, split: str) -> np.ndarray:
     """Numbers the examples, alike where a group or a twin ties them."""
-    keys = separation.inseparable(((one.digest, one.group) for one in examples.examples()), examples.links)
+    keys = separation.inseparable(
+        ((one.digest, one.group) for one in examples.examples(split)), examples.links
+    )
     return np.unique(keys, return_inverse=True)[1]
 
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from regraft.classification.embedder import CachedEmbedder
+from regraft.classification.heads.guided import MOST_UNLABELLED
 from regraft.classification.records import Record
 from regraft.evaluation.leaderboard import Cost, Leaderboard
-from regraft.records.manifest import ShardedDocument
+from regraft.records.manifest import UNLABELLED_SPLIT, ShardedDocument
 from regraft.storage.documents import Document
 
 # A network reaches about this share of the rate of plain matrix products.
@@ -17,6 +18,7 @@ _PROBE_SECONDS = 0.4
 # Fitting the heads, and the audit.
 SECONDS_PER_FITTED_EXAMPLE = 0.0015
 _SECONDS_PER_FOLDED_EXAMPLE = 0.025
+_SECONDS_PER_UNLABELLED_EXAMPLE = 0.004
 # With less time, the heads are fitted on a sample, but of at least so many.
 FEWEST_FITTED = 2000
 
@@ -49,8 +51,11 @@ def to_finish(build_seconds: float, is_gated: bool) -> float:
 
 def to_cross_validate(data: ShardedDocument, build_seconds: float) -> float:
     """Returns the time for small data's last head."""
-    examples = sum(split.records for split in data.splits.values())
-    return (build_seconds + examples * _SECONDS_PER_FOLDED_EXAMPLE) * data.cross_validated
+    if not data.cross_validated:
+        return 0
+    unlabelled = data.splits[UNLABELLED_SPLIT].records if UNLABELLED_SPLIT in data.splits else 0
+    pseudo_labelling = min(unlabelled, MOST_UNLABELLED) * _SECONDS_PER_UNLABELLED_EXAMPLE
+    return build_seconds + data.split(data.pool).records * _SECONDS_PER_FOLDED_EXAMPLE + pseudo_labelling
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from typing import Any
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint, strip_head
-from regraft.classification import timing
+from regraft.classification import few_labels, timing
 from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.embedding import EmbedderFactory
 from regraft.classification.extraction import Extraction, View, extract
@@ -38,6 +38,7 @@ _FROZEN_SHARE = 0.6
 _TRAINING_PASSES = 20
 _TRAINING_MENDS = 1 / 7
 _MARGIN = 1.12
+_LARGER_SECONDS = 30
 
 
 # Lets extraction in this process use the network that was timed.
@@ -64,6 +65,10 @@ def extract_best(asked: Extraction, record_format: RecordFormat, space: Space) -
         ngram_ms = 1000 * (time.monotonic() - began) / len(search.probed)
 
         def add_files(folder: str) -> None:
+            if best.view.read_names and (
+                names := few_labels.names_in_words(Manifest.read(asked.records_folder))
+            ):
+                few_labels.write_names(best.view.read_names(best.embedder, names), folder)
             timing.Extracted(
                 name=best.view.name,
                 cost=best.cost(time.monotonic() - began),
@@ -95,7 +100,10 @@ class _Search:
         self._total = sum(split.records for split in splits.values())
         # A gate scores earlier versions too.
         self._rescored = 2 * splits[TEST].records if asked.last_winner and TEST in splits else 0
+        largest = max(splits, key=lambda name: splits[name].records)
         splits = {name: split for name, split in splits.items() if name in self._manifest.in_scope} or splits
+        if self._manifest.reading.classes and self._manifest.cross_validated:  # whose others may be tiny
+            splits = {largest: self._manifest.splits[largest]}
         # Of the last split, which a killed run is the least likely to have cached.
         self.probed = list(self._records(list(splits)[-1], _PROBED))
         self._first_split = next(iter(splits))
@@ -125,7 +133,7 @@ class _Search:
         """Near the ceiling the validation split could hardly show a gain, so the time goes to the views."""
         if not (self._asked.for_fine_tuning and self._options.searches("mode") and self.board.candidates):
             return self._asked.for_fine_tuning
-        error = 1 - max(one.score for one in self.board.candidates)
+        error = 1 - max(one.score or 0 for one in self.board.candidates)
         return error * self._manifest.split(VALIDATION).records >= FEWEST_MISTAKES
 
     def run(self) -> Built:
@@ -158,13 +166,29 @@ class _Search:
         untried = {
             key: value for one in safe if self._applies(one, given) for key, value in one.choices.items()
         }
-        usual = {**self._if_fetched(untried), **(self._space.required or {})}
+        usual = {**self._if_fetched(untried or self._for_few_labels(given)), **(self._space.required or {})}
         # Its vectors may be cached, so it is built whatever it is foretold to cost.
         if last := self._if_fetched(self._last_choices()):
             built = self._build({**usual, **last})
             if self._to_extract(built) < self._spare():
                 return built
         return self._that_fits(usual)
+
+    def _for_few_labels(self, given: View) -> Choices:
+        """Returns a larger backbone, if the user has given it the time. So few labels could not choose."""
+        if not (self._clock.is_limited and few_labels.are_few(self._manifest)):
+            return {}
+        for one in self._allowed(self._space.changes):
+            if one.suits_few_labels and self._applies(one, given):
+                # It is slower to build and to save too.
+                if (
+                    needed := self._foretold(given, one.cost) + _LARGER_SECONDS
+                ) < _FROZEN_SHARE * self._spare():
+                    return one.choices
+                self.board = self.board.passing_over(
+                    one.name, f"it would take about {progress.duration(needed)}"
+                )
+        return {}
 
     def _last_choices(self) -> Choices:
         card = self._asked.last_winner

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import regraft
 from regraft.cli.console import suppress_library_logs
 from regraft.cli.flags import explicit, flags_for
 from regraft.escaping import printable
 from regraft.tasks.settings import CompareOptions
 
 if TYPE_CHECKING:
-    from regraft.compare.scoring import RunComparison
+    from regraft.comparison.scoring import RunComparison
     from regraft.evaluation.verdict import ClassComparison
 
 _MAX_CLASSES = 20
@@ -37,11 +38,10 @@ def compare(
     """Compare runs or models on the same examples, in all and for each class."""
     if len(runs) < 2:
         raise typer.BadParameter("give two or more runs, like: regraft compare runs/a runs/b")
-    options = CompareOptions(**explicit(flags))
-    with suppress_library_logs():
-        from regraft.compare import scoring
+    from regraft.comparison import scoring
 
-        result = scoring.compare(runs, data or "", out or "", options)
+    with suppress_library_logs():
+        result = regraft.compare(runs, data=data, out=out, **explicit(flags))
     if as_json:
         print(json.dumps(result.model_dump()))
         return

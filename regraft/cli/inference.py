@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from regraft.cli.console import headline, suppress_library_logs
+import regraft
+from regraft.cli.console import suppress_library_logs
 from regraft.cli.flags import explicit, flags_for
 from regraft.escaping import printable
 from regraft.settings.data import DATA_FORMS
@@ -35,12 +36,11 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score a trained model on all of DATA."""
-    options = EvaluateOptions(**explicit(flags))
-    with suppress_library_logs():
-        from regraft.evaluation.run_outputs import REPORT
-        from regraft.steps.evaluate import evaluate_on
+    from regraft.evaluation.metrics import headline
+    from regraft.evaluation.run_outputs import REPORT
 
-        evaluation = evaluate_on(model, data, out, options)
+    with suppress_library_logs():
+        evaluation = regraft.evaluate(model, data, out, **explicit(flags))
     if as_json:
         print(json.dumps(evaluation.metrics))
     else:
@@ -75,11 +75,8 @@ def export(
     **flags: Any,
 ) -> None:
     """Write a model as ONNX or LiteRT, and check it in that runtime."""
-    options = ExportOptions(**explicit(flags))
     with suppress_library_logs():
-        from regraft.steps.export_model import export_with_data
-
-        exported = export_with_data(model, data or "", out, options)
+        exported = regraft.export(model, out, data, **explicit(flags))
     print(json.dumps(exported.model_dump()) if as_json else printable("\n".join(exported.lines(out))))
 
 

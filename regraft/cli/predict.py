@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from regraft import progress
-from regraft.cli.console import show_progress, suppress_library_logs
+from regraft.cli.console import suppress_library_logs
 from regraft.cli.flags import Config, explicit, flags_for, prediction_settings_from
 from regraft.cli.inference import ModelArgument
 from regraft.errors import Problems
@@ -67,8 +67,8 @@ def predict(
 
 def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSettings, as_json: bool) -> None:
     from regraft.data import kept_columns
-    from regraft.inference import answers
     from regraft.inference.load import find_model
+    from regraft.tasks import answers
 
     problems = Problems()
     items = []
@@ -76,6 +76,8 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
         model = find_model(name, settings)
         refuse_other_task(settings.task, model.card.task, name)
         task = task_named(model.card.task)
+        if settings.explain:
+            task.refuse_to_explain()
         formatter = answers.formatter_for(model.card, settings.threshold, settings.top_k)
         options = model.card.reading_with(settings.only(task.settings))
         for argument in arguments:
@@ -83,7 +85,7 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
                 items += task.inputs.from_argument(argument, options)
         if not items:
             problems.raise_any()
-        results = answers.predict_each(task.load(model.folder, settings), items, len(items))
+        results = answers.predict_each(task.load(model.folder, settings), items, len(items), settings.explain)
         for item, (given, inferred) in zip(items, results, strict=True):
             if not inferred:
                 problems.messages.append(f"{given.name}: {given.problem}.")
@@ -93,7 +95,8 @@ def _print_rows(name: str, arguments: Sequence[Any], settings: PredictionSetting
                 fields = {key: shown} | formatter.fields(inferred.prediction) | inferred.caveats()
                 print(json.dumps(kept_columns.beside(fields, given.kept)))
             else:
-                print(printable(_line(shown, formatter.printed(inferred.prediction))))
+                because = f"\tbecause of {inferred.explanation}" if inferred.explanation else ""
+                print(printable(_line(shown, formatter.printed(inferred.prediction)) + because))
             if inferred.truncated:
                 progress.note(f"Warning: {given.name} was cut short, as it is too long. Raise --max-tokens.")
     sys.stdout.flush()
@@ -110,10 +113,11 @@ def _write_folder(settings: PredictionSettings, paths: Sequence[str], wait: bool
     from regraft.evaluation.drift import Drift
     from regraft.inference.batch import output
     from regraft.runners import prediction
+    from regraft.runners.display import show_progress
 
     try:
         if settings.on == "local":
-            with suppress_library_logs() as terminal, show_progress(file=terminal):
+            with suppress_library_logs(), show_progress():
                 folder, url, finished = prediction.here(settings, paths)
         else:
             folder, url, finished = prediction.elsewhere(settings, wait)
@@ -130,6 +134,7 @@ def _write_folder(settings: PredictionSettings, paths: Sequence[str], wait: bool
     drift = Drift.read(folder)
     lines = output.summary_lines(summary, drift)
     lines += [f"Predictions: {folder}/{output.PREDICTIONS}", f"Report: {folder}/{output.REPORT}"]
+    lines += [f"Explanations: {folder}/{output.EXPLANATIONS_PAGE}"] * settings.explain
     fields = (
         {"out": folder}
         | summary.model_dump()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from regraft import storage
-from regraft.cli.console import show_progress, suppress_library_logs
+from regraft.cli.console import suppress_library_logs
 from regraft.cli.flags import explicit, flags_for
 from regraft.errors import RegraftError, plural
 from regraft.escaping import printable
@@ -27,6 +27,7 @@ def preprocess(
     **flags: Any,
 ) -> None:
     """Write labelled data as sharded TFRecords, accounting for every row."""
+    from regraft.runners.display import show_progress
     from regraft.steps.preprocess import preprocess_data
 
     options = TaskSettings(**explicit(flags))
@@ -87,6 +88,8 @@ def _reconcile(total: int, manifest: Any, expect: list[str], options: TaskSettin
         refuse_other_task(options.task, task, "the folder of records")
         if task != "images":
             return _reconcile_rows(task, manifest, expect, options)
+        from regraft.runners.display import show_progress
+
         with show_progress(), naming_other_task(task, *expect):
             return reconcile(total, manifest, expect, options.only(ImageSettings))
     number = sum(int(re.sub("[,_]", "", text)) for text in expect)

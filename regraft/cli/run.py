@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from regraft import storage
-from regraft.cli.console import headline, suppress_library_logs
+from regraft.cli.console import suppress_library_logs
 from regraft.cli.flags import Config, cloud_from, explicit, flags_for, settings_from
 from regraft.errors import RegraftError
 from regraft.escaping import printable
@@ -138,6 +138,8 @@ def _run(settings: Settings, as_json: bool, sample: str, wait: bool = True) -> N
 
 
 def _print_result(result: "Result", settings: Settings, sample: str, seconds: float) -> None:
+    from regraft.evaluation.metrics import headline
+
     on_path = os.path.dirname(sys.argv[0]) in os.get_exec_path()
     program = "regraft" if on_path else _shell_path(Path(sys.argv[0]))
     print(f"\nFinished in {duration(seconds)}")
@@ -155,6 +157,8 @@ def _print_result(result: "Result", settings: Settings, sample: str, seconds: fl
             f"Model:  {_shell_path(result.model)}" + (f" (version {verdict['current']})" if verdict else "")
         )
     print(f"Report: {_shell_path(result.report)}\nLog:    {_shell_path(result.log)}")
+    if result.to_label:
+        print(f"Next:   fill in the labels in {_shell_path(result.to_label)}, and run the same command again")
     if not verdict:
         print(f"Try it: {program} predict {_shell_path(result.model)} {sample}")
     elif verdict["current"]:

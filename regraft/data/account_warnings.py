@@ -11,7 +11,7 @@ from regraft.data.doubts import Doubt, of_kind
 from regraft.data.rows import Row
 from regraft.errors import join_first, plural
 from regraft.escaping import printable
-from regraft.records.manifest import NONE_SPLITS
+from regraft.records.manifest import SPLITS_APART
 from regraft.settings.data import DoubtKind
 from regraft.spool import Spool, sorted_on_disk
 
@@ -40,7 +40,7 @@ class LabelWarnings:
             self._leaked.append(row.original.name)
         if row.label and row.digest:
             self._labels.update(label_sets.members(row.label))
-        if split in NONE_SPLITS:
+        if split in SPLITS_APART:
             return
         if split and row.group:
             self._keys.append((_GROUP, row.group, split))

@@ -12,9 +12,16 @@ from regraft.data.reasons import BLAMELESS, Code, code_of
 from regraft.data.row_counts import refuse_difference
 from regraft.data.rows import Row
 from regraft.data.separation import Separation, inseparable
-from regraft.data.splits import FOLDS, SMALL_DATA, SPLITS, UNSPLIT, shares
+from regraft.data.splits import SMALL_DATA, SPLITS, TEST, UNSPLIT, can_fold, shares
 from regraft.escaping import printable
-from regraft.records.manifest import NONE_SPLITS, Rejection, format_accounting
+from regraft.records.manifest import (
+    NONE_SPLITS,
+    SPLITS_APART,
+    UNTESTED,
+    Rejection,
+    format_accounting,
+    parts_of,
+)
 from regraft.settings import RecordOptions
 from regraft.settings.data import AUTO_SPLIT
 from regraft.spool import Spool, sorted_on_disk
@@ -44,6 +51,8 @@ class Account:
     reasons: collections.Counter[str] = field(default_factory=collections.Counter)  # the rejections' codes
     separation: Separation = field(default_factory=Separation)
     cross_validated: bool = False  # as in the manifest
+    tested_apart: bool = False  # likewise
+    classes: Collection[str] = ()  # from --classes
     faults: Sequence[Rejection] = ()  # the rejections that count towards --max-rejected
     rejected_per_class: collections.Counter[str] = field(default_factory=collections.Counter)
     kept: list[str] = field(default_factory=list)  # as in the manifest
@@ -62,7 +71,9 @@ class Account:
 
     @property
     def labels(self) -> list[str]:
-        return sorted({label for totals in self.totals.values() for label in totals.per_label})
+        return sorted(
+            {label for totals in self.totals.values() for label in totals.per_label}.union(self.classes)
+        )
 
     @property
     def multi_label(self) -> bool:
@@ -105,8 +116,8 @@ def account_of(
         options: The split's percentages, and whether to keep duplicates.
         has_classes: Whether the labels are classes, each of which every split should have.
     """
-    expected = {*supplied, *shares(options.percentages, supplied), *NONE_SPLITS}
-    splits = {name: Spool[Row]() for name in (*SPLITS, UNSPLIT, *NONE_SPLITS) if name in expected}
+    expected = {*supplied, *shares(options.percentages, supplied), *SPLITS_APART}
+    splits = {name: Spool[Row]() for name in (*SPLITS, UNSPLIT, *SPLITS_APART) if name in expected}
     totals = {name: SplitTotals() for name in splits}
     rejected = Spool[Row]()
     duplicates = Spool[Row]()
@@ -128,12 +139,17 @@ def account_of(
         totals[split].records += row.records
         if row.source_id is not None:  # which a corrected row lacks
             totals[split].source_ids[row.label] = row.source_id
-    for name in (name for name in NONE_SPLITS if not splits[name]):
+    for name in (name for name in SPLITS_APART if not splits[name]):
         del splits[name], totals[name]
     faults = Spool(row for row in rejected if code_of(row.problem) not in BLAMELESS)
-    may_fold = options.split == AUTO_SPLIT and not supplied and splits.keys().isdisjoint(NONE_SPLITS)
-    cross_validated = may_fold and _is_small(splits.values(), separation)
-    per_label = {name: split.per_label for name, split in totals.items() if name not in NONE_SPLITS}
+    may_fold = (
+        options.split == AUTO_SPLIT and set(supplied) <= {TEST} and splits.keys().isdisjoint(NONE_SPLITS)
+    )
+    pool = [splits[name] for name in parts_of(UNTESTED if supplied else UNSPLIT, splits)]
+    classes = listing.reading.classes
+    is_small = sum(map(len, pool)) < SMALL_DATA
+    cross_validated = may_fold and is_small and (bool(classes) or _fills_the_folds(pool, separation))
+    per_label = {name: split.per_label for name, split in totals.items() if name not in SPLITS_APART}
     in_all = sum(per_label.values(), collections.Counter[str]())
     blank_doubts, blank_warnings = warnings.blank(in_all, options.max_rejected)
     return Account(
@@ -148,19 +164,17 @@ def account_of(
         reasons=collections.Counter(code_of(row.problem) for row in faults),
         separation=separation,
         cross_validated=cross_validated,
+        tested_apart=cross_validated and bool(supplied),
+        classes=classes,
         faults=Spool(map(_rejection, _by_name(faults))),
         rejected_per_class=_per_class(faults if has_classes else ()),
         kept=listing.kept,
     )
 
 
-def _is_small(splits: Collection[Sequence[Row]], separation: Separation) -> bool:
-    """Tells whether there are too few examples for a test split, and yet enough to fill the folds."""
-    if sum(map(len, splits)) >= SMALL_DATA:
-        return False
+def _fills_the_folds(splits: Collection[Sequence[Row]], separation: Separation) -> bool:
     examples = ((row.digest, (row.original or row).group) for rows in splits for row in rows)
-    sizes = collections.Counter(inseparable(examples, separation.links))
-    return len(sizes) >= 2 * FOLDS and max(sizes.values()) * FOLDS <= 2 * sizes.total()
+    return can_fold(inseparable(examples, separation.links))
 
 
 def _per_class(rejected: Iterable[Row]) -> collections.Counter[str]:

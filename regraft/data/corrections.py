@@ -36,7 +36,7 @@ class Corrections(Document):
         return cls.read(records) if storage.is_file(f"{records}/{cls.FILE}") else cls(corrections=[])
 
 
-def read(name: str) -> list[Correction]:
+def read(name: str, skip_unlabelled: bool = False) -> list[Correction]:
     """Reads a table with the columns `label`, and `file` or `sha256`."""
     if not storage.is_file(path := storage.resolve(name)):
         raise RegraftError(f"--corrections {name} was not found. Check the path.")
@@ -63,6 +63,8 @@ def read(name: str) -> list[Correction]:
         file, label, digest = (_composed(texts.get(role, "")) for role in Correction.model_fields)
         file = urls.public_name(file)
         if [key(text) for text in cells] == header:  # as files that were joined have
+            continue
+        if skip_unlabelled and not label:
             continue
         if not label or not (file or digest):
             raise RegraftError(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from regraft.data import label_sets, splits
 from regraft.data.reasons import Code, Reason
 from regraft.data.rows import Original, Row
+from regraft.data.unlabelled import UNLABELLED
 
 _shares = functools.cache(lambda split, supplied: splits.shares(split, supplied.split()))
 
@@ -15,13 +16,16 @@ def resolve_copies(copies: Sequence[Row]) -> Iterator[Row]:
 
     Where an example may have several labels, it gets those of all its copies in the split that wins.
     A copy with another annotation than the one that is kept is rejected.
+    One with a label is kept before one without.
     """
     if len(copies) == 1:
         yield copies[0]
         return
     copies = sorted(copies, key=lambda row: row.number)
     # The held-out copy wins, so that the user's test set stays whole.
-    ranked = sorted(copies, key=lambda row: (row.split != splits.TEST, not row.split, row.name))
+    ranked = sorted(
+        copies, key=lambda row: (row.split != splits.TEST, not row.split, _is_bare(row), row.name)
+    )
     reason = Reason(f"identical to {ranked[0].name}, which is marked otherwise", Code.CONFLICTING_LABELS)
     yield from (row.but(problem=reason) for row in ranked if row.annotation != ranked[0].annotation)
     ranked = [row for row in ranked if row.annotation == ranked[0].annotation]
@@ -29,9 +33,9 @@ def resolve_copies(copies: Sequence[Row]) -> Iterator[Row]:
     if label_sets.is_set(copies[0].label):
         merged = label_sets.union(row.label for row in copies if row.split == ranked[0].split)
         ranked = [row.but(label=merged) for row in ranked]
-    elif rival := next((row for row in copies if row.label != copies[0].label), None):
+    elif len({row.label for row in copies if not _is_bare(row)}) > 1:
         for row in copies:
-            other = rival if row.label == copies[0].label else copies[0]
+            other = next(one for one in copies if one.label != row.label and not _is_bare(one))
             yield row.but(
                 problem=Reason(
                     f'identical to {other.name}, which is labelled "{other.label}"', Code.CONFLICTING_LABELS
@@ -42,6 +46,10 @@ def resolve_copies(copies: Sequence[Row]) -> Iterator[Row]:
     yield first
     for row in others:
         yield row.but(original=Original(first.name, first.split, first.group, row.split != first.split))
+
+
+def _is_bare(row: Row) -> bool:
+    return row.label == UNLABELLED
 
 
 def with_split(row: Row, split: str, seed: int) -> Row:

@@ -12,7 +12,7 @@ from regraft.data.splits import TRAIN, UNSPLIT, VALIDATION
 from regraft.escaping import printable
 from regraft.model_card import Lineage
 from regraft.parallel import batched
-from regraft.records.manifest import NONE_SPLITS, NONE_VALIDATION
+from regraft.records.manifest import NONE_VALIDATION, parts_of
 from regraft.storage import long_lists
 from regraft.storage.documents import Document
 from regraft.storage.long_lists import ListShard, StoredList
@@ -94,8 +94,7 @@ class ExampleIndex(Document):
     def examples(self, split: str = UNSPLIT) -> Iterator[Example]:
         """Yields the examples of one split or, by default, of every split in scope in turn."""
         groups = self.groups or {}
-        in_scope = [name for name in self.splits if name not in NONE_SPLITS]
-        for part in in_scope if split == UNSPLIT else [split]:
+        for part in parts_of(split, self.splits):
             if self.shards:
                 yield from StoredList(self._folder, self.shards.get(part, ()), lambda row: Example(*row))
                 continue
@@ -118,16 +117,16 @@ class ExampleIndex(Document):
             return None
         return (one.group or self.links.get(one.digest, one.digest) for one in self.examples(split))
 
-    def lineage_after(self, inherited: Lineage, head_only: bool = False) -> Lineage:
-        """Adds what a model learns from. With `head_only`, that is every example, and only its head does."""
-        splits = [UNSPLIT] if head_only else [TRAIN, VALIDATION]
+    def lineage_after(self, inherited: Lineage, head_only: str = "") -> Lineage:
+        """Adds what a model learns from. `head_only` names that, if only its head learns."""
+        splits = [head_only] if head_only else [TRAIN, VALIDATION]
         used = (example for split in splits for example in self.examples(split) if example.sketch)
         sketches = ((one.digest, one.label, one.sketch) for one in used)
         if not head_only:
             validated = itertools.chain(self.digests(VALIDATION), self.digests(NONE_VALIDATION))
             return inherited.add(self.digests(TRAIN), validated, sketches)
-        new = sorted(set(self.digests()).difference(inherited.examples))
-        return inherited.add(self.digests(), (), sketches).model_copy(update={"head_only": new})
+        new = sorted(set(self.digests(head_only)).difference(inherited.examples))
+        return inherited.add(self.digests(head_only), (), sketches).model_copy(update={"head_only": new})
 
 
 def _example(row: Row) -> Example:

@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable
+import difflib
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from regraft import progress
 from regraft.data import corrections, label_checks, label_sets
@@ -10,7 +11,7 @@ from regraft.data.accounting import Account
 from regraft.data.doubts import of_kind
 from regraft.data.listing import Listing
 from regraft.data.rows import Row
-from regraft.errors import join_first
+from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.records.manifest import NONE_SPLITS
 from regraft.settings.data import DoubtKind
@@ -46,15 +47,34 @@ def reviewed(account: Account, listing: Listing, rows: Callable[[], Iterable[Row
     for split, totals in account.totals.items():
         examples.update({("" if is_by_luck else split, label): n for label, n in totals.per_label.items()})
     counts = sum((totals.per_label for totals in account.totals.values()), collections.Counter[str]())
+    if classes := listing.reading.classes:
+        _refuse_unlisted(counts, classes)
+        # The list settles what the classes are.
+        examples.clear()
+        counts.clear()
     doubts, warnings = label_checks.find_impossible(examples)
     doubts += label_checks.find_misspelt(counts)
     warnings += map(printable, label_checks.find_suspect(counts))
     if listing.corrections:
         review = corrections.review(listing.corrections, rows())
         progress.note(review.note)
-        warnings += review.warnings
+        warnings += [] if classes else review.warnings
         doubts += of_kind(DoubtKind.UNUSED_CORRECTIONS, *review.objections)
     warnings = [*(text for source in listing.sources for text in source.warnings), *warnings]
     return dataclasses.replace(
         account, warnings=[*warnings, *account.warnings], doubts=[*account.doubts, *doubts]
     )
+
+
+def _refuse_unlisted(counts: Mapping[str, int], classes: Collection[str]) -> None:
+    def described(label: str) -> str:
+        near = difflib.get_close_matches(label, classes, n=1)
+        return f'"{label}" ({counts[label]:,}' + (f'; is it "{near[0]}"?)' if near else ")")
+
+    if unlisted := sorted(counts.keys() - set(classes)):
+        listed = printable(join_first(map(described, unlisted[:20])))
+        raise RegraftError(
+            f"Some examples have labels that --classes lacks: {listed}.\n"
+            "Spell them as it does, or add them to it. If that column holds no labels, add an empty one "
+            "called label."
+        )

@@ -56,8 +56,10 @@ def plan(listing: Listing, account: Account, options: RecordOptions) -> Manifest
     )
     written = (pair for pair in account.separation.pairs if pair.split and pair.its_split)
     contents = {name: ((row.digest, row.label) for row in rows) for name, rows in account.splits.items()}
+    classes = listing.reading.classes
+    version = 4 if splits.keys() & NONE_SPLITS else 2 if account.multi_label else 1
     return Manifest(
-        format_version=4 if splits.keys() & NONE_SPLITS else 2 if account.multi_label else 1,
+        format_version=5 if classes or account.tested_apart else version,
         kept=account.kept,
         task=listing.task,
         multi_label=account.multi_label,
@@ -68,13 +70,16 @@ def plan(listing: Listing, account: Account, options: RecordOptions) -> Manifest
         duplicates=len(account.duplicates),
         rejected=len(account.rejections),
         ignored=listing.ignored,
-        fingerprint=fingerprints.of_long_value(contents),
+        fingerprint=fingerprints.of_long_value(
+            contents | ({"classes": iter(classes.items())} if classes else {})
+        ),
         rows_fingerprint=listing.fingerprint_of_rows(),
         source_ids=account.source_ids,
         settings=settings | {"split": options.percentages},
         warnings=[*doubts.allowed(account.doubts, options), *account.warnings],
         notes=account.notes,
         cross_validated=account.cross_validated,
+        tested_apart=account.tested_apart,
         leaks=account.separation.leaks,
         first_twins=heapq.nsmallest(_REPORTED_TWINS, written, key=lambda pair: pair.similarity),
         reading=listing.reading,

@@ -12,7 +12,8 @@ from regraft.data.separation import separate
 from regraft.data.splits import TRAIN, VALIDATION
 from regraft.data.tables.labels import normalised
 from regraft.data.transforms import AssignSplits, FindDuplicates, SortedBucket, SortRows
-from regraft.records.manifest import NONE_TEST, NONE_VALIDATION
+from regraft.data.unlabelled import UNLABELLED, is_placeholder
+from regraft.records.manifest import NONE_TEST, NONE_VALIDATION, UNLABELLED_SPLIT
 from regraft.settings import RecordOptions
 
 
@@ -25,10 +26,13 @@ class Sorter:
         self._buckets = buckets
         self._sorting = SortRows(f"{scratch}/sorted", options, buckets)
         self._sorted: list[SortedBucket] = []
+        self._classes: list[str] = []
 
     def add(self, usable: Any, unreadable: Any, listing: Listing, labels: Iterable[str]) -> None:
         """Adds its transforms to the pipeline of two collections of rows. `labels` are those in the data."""
         options = self._options
+        if listing.reading.classes:
+            usable |= "Unlabelled" >> beam.Map(_without_placeholder)
         if listing.corrections:
             changes = corrections.by_key(listing.corrections)
             usable |= "Correct" >> beam.Map(corrections.corrected, changes, corrections.with_bars(labels))
@@ -66,14 +70,21 @@ class Sorter:
         """
         options = self._options
         self._sorted = self._sorting.results()
-        separation = separate(self._rows, find_twins, options)
+        self._classes = list(listing.reading.classes)
+
+        def labelled() -> Iterable[Row]:
+            return (row for row in self._rows() if not (self._classes and row.label == UNLABELLED))
+
+        separation = separate(labelled, find_twins, options)
         none_label = normalised(listing.reading.settings.get("none_label", ""))
 
         def placed(row: Row) -> Row:
             row = separation.applied(row, options.keep_duplicates)
+            if self._classes and row.label == UNLABELLED and not row.problem:
+                return row.but(split=UNLABELLED_SPLIT, label="")
             return _set_apart(row) if none_label and row.label == none_label else row
 
-        if separation.changes or none_label:
+        if separation.changes or none_label or self._classes:
             self._sorted = transforms.sorted_again(
                 self._sorted, placed, f"{self._scratch}/separated", options
             )
@@ -87,7 +98,7 @@ class Sorter:
 
     def plans(self) -> list[str]:
         """Returns the path of each shard's `ShardPlan`, once the rows have their `account`."""
-        return transforms.save_plans(self._sorted, f"{self._scratch}/plans", self._options)
+        return transforms.save_plans(self._sorted, f"{self._scratch}/plans", self._options, self._classes)
 
 
 def _set_apart(row: Row) -> Row:
@@ -96,6 +107,10 @@ def _set_apart(row: Row) -> Row:
         return row
     split = NONE_VALIDATION if row.split in (TRAIN, VALIDATION) else NONE_TEST
     return row.but(split=split, label="", source_id=None, former_label=row.former_label or row.label)
+
+
+def _without_placeholder(row: Row) -> Row:
+    return row.but(label=UNLABELLED) if is_placeholder(row.label) or not row.label else row
 
 
 def _without_split(row: Row) -> Row:

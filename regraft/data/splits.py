@@ -1,8 +1,9 @@
 """Assigns each example a split and a place in it, both by a hash of its content alone."""
 
+import collections
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 UNSPLIT = "all"
@@ -68,3 +69,9 @@ def assign(key: str, seed: int, split_shares: dict[str, float]) -> str:
 def shuffle_key(key: str, seed: int) -> float:
     """Returns a sort key that mixes classes evenly, independent of the split's hash."""
     return _uniform(f"order:{seed}:{key}")
+
+
+def can_fold(keys: Iterable[object]) -> bool:
+    """Tells whether some examples fill the folds. Those with one key must share a fold."""
+    sizes = collections.Counter(keys)
+    return len(sizes) >= 2 * FOLDS and max(sizes.values()) * FOLDS <= 2 * sizes.total()

@@ -189,18 +189,25 @@ class ShardPlan(NamedTuple):
         return {label: index for index, label in enumerate(self.labels)}
 
 
-def save_plans(buckets: Iterable[SortedBucket], scratch: str, options: RecordOptions) -> list[str]:
-    """Cuts each split into shards of exact sizes, by the buckets' counts alone. Returns the plans' paths."""
+def save_plans(
+    buckets: Iterable[SortedBucket], scratch: str, options: RecordOptions, classes: Iterable[str] = ()
+) -> list[str]:
+    """Cuts each split into shards of exact sizes, by the buckets' counts alone. Returns the plans' paths.
+
+    `classes` get a number even if no row has them.
+    """
 
     def save(plan: ShardPlan) -> str:
         storage.write_bytes(path := f"{scratch}/{plan.file}.json", json.dumps(plan).encode())
         return path
 
-    return storage.map_files(save, _plans(sorted(buckets, key=lambda b: b.number), options), scratch)
+    return storage.map_files(save, _plans(sorted(buckets, key=lambda b: b.number), options, classes), scratch)
 
 
-def _plans(buckets: list[SortedBucket], options: RecordOptions) -> Iterator[ShardPlan]:
-    labels = sorted({label for bucket in buckets for label in bucket.labels})
+def _plans(
+    buckets: list[SortedBucket], options: RecordOptions, classes: Iterable[str]
+) -> Iterator[ShardPlan]:
+    labels = sorted({label for bucket in buckets for label in bucket.labels}.union(classes))
     for split in sorted({split for bucket in buckets for split in bucket.pieces} - {""}):
         pieces = [piece for bucket in buckets for piece in bucket.pieces.get(split, ())]
         size = sum(bucket.sizes.get(split, 0) for bucket in buckets)

@@ -1,13 +1,15 @@
-"""Leaves out a held-out split that has no labels, such as a competition's test set."""
+"""Examples without labels. A held-out split of them, such as a competition's test set, is left out."""
 
 import collections
+import re
 from collections.abc import Iterable
 
 from regraft.data.reasons import Code, code_of
+from regraft.data.rows import Row
 from regraft.data.splits import TEST, VALIDATION
 from regraft.errors import RegraftError, plural
 
-# The one class of examples that are accepted without labels.
+# The one class of examples that are accepted without labels. With --classes, it becomes their split.
 UNLABELLED = "unlabelled"
 INSTEAD = "A run holds out some of the training data in its place."
 
@@ -16,8 +18,19 @@ class NoLabelsError(RegraftError):
     """A whole source has no labels, which only the training data must have."""
 
 
+def is_placeholder(label: str) -> bool:
+    """Tells whether a label or a folder's name only says that there is none."""
+    return bool(re.fullmatch(r"(?i)unsup(ervised)?|unlabell?ed", label))
+
+
 def lacks_label(problem: str) -> bool:
     return code_of(problem) == Code.NO_LABEL
+
+
+def accepted(row: Row) -> Row:
+    """Makes a row usable that lacks only its label, unless it is held out."""
+    is_bare = lacks_label(row.problem) and row.split not in (VALIDATION, TEST)
+    return row.but(label=UNLABELLED, problem="", source_id=None) if is_bare else row
 
 
 def splits_without_labels(rows: Iterable[tuple[str, str]]) -> dict[str, int]:

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Sequence
 from typing import ClassVar
 
+from regraft.data import label_sets
 from regraft.storage.documents import Document, Value
 
 # The page holds a picture of each, so there are limits: in all, and for one cell.
@@ -23,6 +24,11 @@ class GalleryItem(Value):
     predicted: str
     probability: float
     heat: list[list[int]] | None = None  # in percent, for a mistake
+    words: list[tuple[str, float]] | None = None  # likewise, a text's `Explanation.pieces`
+
+    def is_wrong(self, labels: Sequence[str]) -> bool:
+        """Tells whether it was wrongly given a label that the model knows by that name."""
+        return self.predicted in labels and self.predicted not in label_sets.members(self.label)
 
 
 class Gallery(Document):

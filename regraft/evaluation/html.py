@@ -107,7 +107,9 @@ def score_against_time(board: Leaderboard, measure: str) -> str:
             str(number), (time, one.score), (7, 5 if number % 2 else -12), textcoords="offset points"
         )
         if one.chosen:
-            axes.plot(time, one.score, "o", markersize=13, fillstyle="none", color="#15803d", label="chosen")
+            axes.plot(
+                time, one.score or 0, "o", markersize=13, fillstyle="none", color="#15803d", label="chosen"
+            )
     axes.margins(y=0.2)
     axes.set(xlabel="seconds spent on candidates", ylabel=measure, xlim=(0, 1.05 * times[-1] + 1e-3))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -22,12 +22,14 @@ class Cost(Value):
 
 class Candidate(Cost):
     candidate: str
-    score: float  # the run's measure, from 0 to 1
+    score: float | None  # the run's measure, from 0 to 1
     scored_on: str
     outcome: str = ""  # against the one that was held before it
     chosen: bool = False
 
     def line(self) -> str:
+        if self.score is None:
+            return f"{self.candidate}: no score"
         outcome = f"; {self.outcome}" if self.outcome else ""
         return f"{self.candidate}: {self.score:.4f} on {self.scored_on}{outcome}"
 
@@ -68,12 +70,18 @@ class Leaderboard(Document):
         seconds = sum(one.seconds for one in self.candidates)
         return winner and Cost(seconds=seconds, size_mb=winner.size_mb, latency_ms=winner.latency_ms)
 
+    def _repr_html_(self) -> str:
+        from regraft.evaluation import notebook
+
+        return notebook.render(board=self)
+
     def write_table(self, folder: str) -> None:
         header = "candidate", "score", "seconds", "size_mb", "latency_ms", "chosen", "scored_on", "outcome"
         rows = (
             (
                 one.candidate,
-                *map(round, (one.score, one.seconds, one.size_mb, one.latency_ms), (6, 1, 2, 3)),
+                "" if one.score is None else round(one.score, 6),
+                *map(round, (one.seconds, one.size_mb, one.latency_ms), (1, 2, 3)),
                 str(one.chosen).lower(),
                 one.scored_on,
                 one.outcome,

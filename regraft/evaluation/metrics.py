@@ -57,6 +57,13 @@ def subject_of(model: str, records: str) -> str:
     return fingerprints.of_files([f"{model}/{ModelCard.FILE}", f"{records}/{ExampleIndex.FILE}"])
 
 
+def headline(metrics: dict[str, Any], opening: str) -> str:
+    """Returns a model's score, after a line that says so if it is no better than the baseline."""
+    return "\n".join(
+        filter(None, [metrics.get("no_better_than_baseline"), f"{opening} {metrics['summary']}"])
+    )
+
+
 def left_out(seen: int, total: int) -> str:
     """Returns what follows a score that does not count the examples that the model has seen."""
     return f"left out {seen:,} of {total:,} that the model or an ancestor was trained or validated on"

@@ -15,6 +15,7 @@ from regraft.storage import outputs
 METRICS = "metrics.json"
 REPORT = "report.html"
 MISLABELLED = "mislabelled.csv"
+TO_LABEL = "to_label.csv"
 _MARKERS = (METRICS, "model/model.json", f"{REFUSED_MODEL}/model.json")
 _ONLY_FOR_STEPS = (Marks.FILE, Gallery.FILE)
 _FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, MISLABELLED, leaderboard.TABLE)

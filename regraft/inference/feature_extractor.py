@@ -5,10 +5,9 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
-
 from regraft.checkpoints.strip import strip_head
 from regraft.errors import Problems
+from regraft.library_logs import import_tensorflow
 from regraft.settings import CheckpointOptions
 from regraft.tasks import DEFAULT_TASK, TASKS, task_named
 from regraft.tasks.loading import Task
@@ -28,6 +27,9 @@ def feature_extractor(
         image_size: As for `regraft extract`, like `options`.
     """
     settings = ExtractOptions.among(ExtractOptions.flags(), options | {"image_size": image_size})
+    import_tensorflow()
+    import tensorflow as tf
+
     asked = task_named(settings.task or DEFAULT_TASK)
     name = os.fspath(model or asked.defaults["features"]["model"])
     others = [] if settings.task else [task for task in map(task_named, TASKS) if task.frozen_features]

@@ -10,7 +10,7 @@ from typing import Any
 
 from regraft import registry, storage
 from regraft.checkpoints import locate, strip
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, join_first
 from regraft.model_card import ModelCard
 from regraft.settings import CheckpointOptions
 from regraft.storage import fingerprints
@@ -154,8 +154,26 @@ def _untrained(name: str) -> RegraftError:
     )
 
 
-def load(path: str | os.PathLike[str], **options: Any) -> Model:
-    """Opens a model folder, a run's output, a registry's current model, or a trained checkpoint."""
+def _version_in(address: str, number: int) -> str:
+    stored = registry.existing(address)
+    if number not in (versions := stored.history().versions):
+        raise RegraftError(
+            f"{address} has no version {number!r}. It has: {join_first(map(str, versions), 20) or 'none'}."
+        )
+    return f"{stored.folder_of(number)}/model"
+
+
+def load(path: str | os.PathLike[str], version: int | None = None, **options: Any) -> Model:
+    """Opens a trained model.
+
+    Args:
+        path: A model folder, a run's output, a registry, or a trained checkpoint.
+        version: One of a registry's versions. By default, the current one.
+        options: The flags that apply to a trained model, like `max_tokens`.
+
+    Returns:
+        The model, which has `predict` and `labels`.
+    """
     parsed = TaskSettings.among(LOADING_FLAGS, options)
-    model = find_model(path, parsed)
+    model = find_model(path if version is None else _version_in(os.fspath(path), version), parsed)
     return task_named(model.card.task).load(model.folder, parsed)

@@ -50,6 +50,8 @@ class ClassifierObjective(Objective, ABC):
         return self.measure(card.measure if self.made(card) else MACRO_F1.name)
 
     def refuse_untrainable(self, account: Account, options: RecordOptions) -> None:
+        if account.classes and account.cross_validated:  # their names will do
+            return
         super().refuse_untrainable(account, options)
         self._refuse_unlearnable(account)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regraft.data import label_sets
+from regraft.evaluation.explanation import Explanation
 from regraft.model_card import ModelCard
 
 _NO_LABEL = "(no label)"
@@ -28,9 +29,14 @@ class ModelOutput(NamedTuple):
         """Whether the input was too long to be read to its end."""
         return getattr(self.prediction, "truncated", False)
 
-    def caveats(self) -> dict[str, bool]:
+    @property
+    def explanation(self) -> Explanation | None:
+        return getattr(self.prediction, "explanation", None)
+
+    def caveats(self) -> dict[str, Any]:
         """Returns what JSON says besides the prediction, which is usually nothing."""
-        return {"truncated": True} if self.truncated else {}
+        explained = {"explanation": self.explanation.as_json()} if self.explanation else {}
+        return ({"truncated": True} if self.truncated else {}) | explained
 
 
 class Reply(NamedTuple):
@@ -89,6 +95,10 @@ class Formatter(ABC):
         text, confidence = self.best(prediction)
         answer = None if self.abstains(text, confidence) else text
         return {self.answer_key: answer, self.confidence_key: confidence} | self._top(prediction)
+
+    def field_names(self) -> list[str]:
+        """Returns the keys that `fields` always has."""
+        return [self.answer_key, self.confidence_key]
 
     def _top(self, prediction: Any) -> dict[str, Any]:
         ranked = self.rank(prediction, self._top_k) if self._top_k else []
@@ -157,6 +167,9 @@ class SeveralLabels(OneLabel):
     def fields(self, prediction: Any) -> dict[str, Any]:
         labels = self._given(prediction.probabilities.items(), self._thresholds)
         return {"labels": labels, "probabilities": prediction.probabilities} | self._top(prediction)
+
+    def field_names(self) -> list[str]:
+        return ["labels", "probabilities"]
 
     def printed(self, prediction: Any) -> Ranked:
         if self._top_k:

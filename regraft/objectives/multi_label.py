@@ -13,6 +13,7 @@ from regraft.data import label_sets
 from regraft.data.accounting import Account
 from regraft.data.splits import TEST, TRAIN
 from regraft.errors import RegraftError
+from regraft.evaluation.explanation import Explanation
 from regraft.evaluation.measures import MACRO_F1, MICRO_F1, Measure
 from regraft.evaluation.metrics import Evaluation, Marks
 from regraft.evaluation.reference import Observations
@@ -31,6 +32,7 @@ class MultiLabelPrediction:
     probabilities: dict[str, float]
     unfamiliarity: float | None = None
     truncated: bool = False
+    explanation: Explanation | None = None  # if it was asked for
 
 
 class MultiLabel(ClassifierObjective):

@@ -11,6 +11,7 @@ from regraft.data.accounting import Account
 from regraft.data.splits import TRAIN
 from regraft.errors import RegraftError
 from regraft.evaluation import abstention
+from regraft.evaluation.explanation import Explanation
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.metrics import Evaluation, Marks
 from regraft.evaluation.reference import Observations
@@ -36,6 +37,7 @@ class Prediction:
     probabilities: dict[str, float]
     unfamiliarity: float | None = None  # None if the model has no reference
     truncated: bool = False  # whether the input was too long to be read to its end
+    explanation: Explanation | None = None  # if it was asked for
 
 
 class SingleLabel(ClassifierObjective):

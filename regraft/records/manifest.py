@@ -1,7 +1,7 @@
 """manifest.json: which files make up a set of records, and what became of every input row."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,6 +16,19 @@ from regraft.storage.documents import Document, Value
 
 # The splits of the examples that are out of scope, and so have no label. They are no part of "all".
 NONE_VALIDATION, NONE_TEST = NONE_SPLITS = ("none-validation", "none-test")
+# With --classes, the split of the examples that have no label yet. Nor is this.
+UNLABELLED_SPLIT = "unlabelled"
+SPLITS_APART = (*NONE_SPLITS, UNLABELLED_SPLIT)
+# Stands for two splits, as "all" does for every one.
+UNTESTED = "train and validation"
+
+
+def parts_of(split: str, splits: Collection[str]) -> list[str]:
+    """Returns those of `splits` that a name stands for."""
+    if split not in ("all", UNTESTED):
+        return [split]
+    left_out = (*SPLITS_APART, "test") if split == UNTESTED else SPLITS_APART
+    return [name for name in splits if name not in left_out]
 
 
 class Shard(Value):
@@ -54,10 +67,10 @@ class ShardedDocument(Document):
     """Describes a folder of shards. Readers go by this list and never by a pattern.
 
     In version 2, an example may have any number of labels. In version 3, it is a pair of texts.
-    Version 4 has `NONE_SPLITS`.
+    Version 4 has `NONE_SPLITS`, and version 5 a list of classes or `tested_apart`.
     """
 
-    LATEST_VERSION: ClassVar[int] = 4
+    LATEST_VERSION: ClassVar[int] = 5
 
     task: str
     labels: list[str]
@@ -65,17 +78,24 @@ class ShardedDocument(Document):
     multi_label: bool = Field(default=False, exclude_if=lambda multi_label: not multi_label)
     # Whether the data is so small that a head is scored by cross-validation, and then fitted on all of it.
     cross_validated: bool = Field(default=False, exclude_if=lambda cross_validated: not cross_validated)
+    # Whether such data has the user's own test split, which then is kept out of that.
+    tested_apart: bool = Field(default=False, exclude_if=lambda tested_apart: not tested_apart)
     # The user's columns that the results carry. Their cells are in the index of examples.
     kept: list[str] = Field(default=[], exclude_if=lambda kept: not kept)
 
     @property
     def in_scope(self) -> dict[str, Split]:
-        return {name: split for name, split in self.splits.items() if name not in NONE_SPLITS}
+        return {name: split for name, split in self.splits.items() if name not in SPLITS_APART}
+
+    @property
+    def pool(self) -> str:
+        """The split that a cross-validated head is fitted on."""
+        return UNTESTED if self.tested_apart else "all"
 
     def split(self, name: str) -> Split:
         """Returns a split. That called "all" is every split in scope, one after another."""
-        if name == "all" and name not in self.splits:
-            return Split.joined(list(self.in_scope.values()))
+        if name in ("all", UNTESTED) and name not in self.splits:
+            return Split.joined([self.splits[part] for part in parts_of(name, self.splits)])
         if name not in self.splits or not self.splits[name].records:
             raise RegraftError(
                 f"The {self.HOLDS} have no {name} examples. Preprocess with a --split that has them."

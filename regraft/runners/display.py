@@ -1,23 +1,30 @@
-"""Shows a run's events: live on a terminal, as plain lines elsewhere."""
+"""Shows a run's events: live on a terminal or in a notebook, as plain lines elsewhere."""
 
 import contextlib
+import html
+import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterator
-from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from regraft import progress
 from regraft.progress import LINE_EVERY_SECONDS, Event, duration
 
 
 @contextlib.contextmanager
-def display(
-    quiet: bool = False, indent: str = "  ", file: TextIO | None = None
-) -> Iterator[Callable[[Event], None]]:
-    """Yields a function to call with each event. Everything goes to `file`, or else standard error."""
-    console = Console(file=file, stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+def display(quiet: bool = False, indent: str = "  ") -> Iterator[Callable[[Event], None]]:
+    """Yields a function to call with each event."""
+    in_notebook = Console().is_jupyter and not quiet
+    # A notebook paints standard error red.
+    file = sys.stdout if in_notebook else progress.stream()
+    console = Console(file=file, quiet=quiet, markup=False, highlight=False, emoji=False, force_jupyter=False)
+    if in_notebook:
+        with contextlib.closing(_NotebookDisplay(console, indent)) as show:
+            yield show
+        return
     if not console.is_interactive:
         yield _PlainDisplay(console, indent)
         return
@@ -25,6 +32,16 @@ def display(
     columns = SpinnerColumn(), TimeElapsedColumn(), BarColumn(20), description
     with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bars:
         yield _LiveDisplay(bars, indent)
+
+
+@contextlib.contextmanager
+def show_progress(quiet: bool = False, notes: bool = True) -> Iterator[None]:
+    """Shows the progress of the work that this process does itself."""
+    with (
+        display(quiet, indent="") as show,
+        progress.redirect_events(lambda event: show(event) if notes or event.kind != "note" else None),
+    ):
+        yield
 
 
 class _PlainDisplay:
@@ -56,6 +73,31 @@ class _PlainDisplay:
         if time.monotonic() - self._printed >= LINE_EVERY_SECONDS:
             self._print(self._indent + event.line())
             self._printed = time.monotonic()
+
+
+class _NotebookDisplay(_PlainDisplay):
+    """Keeps one bar above the lines."""
+
+    def __init__(self, console: Console, indent: str) -> None:
+        from IPython.display import display
+
+        super().__init__(console, indent)
+        self._bar = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def __call__(self, event: Event) -> None:
+        super().__call__(event)
+        if event.kind == "started":
+            self._show("", event.text)
+
+    def _progress(self, event: Event) -> None:
+        self._show(f' max="{event.total}" value="{event.done}"' * bool(event.total), event.line())
+
+    def _show(self, attributes: str, text: str) -> None:
+        bar = f"<progress{attributes}></progress> {html.escape(text)}"
+        self._bar.update({"text/html": bar, "text/plain": text}, raw=True)
+
+    def close(self) -> None:
+        self._bar.update({"text/plain": ""}, raw=True)
 
 
 class _LiveDisplay(_PlainDisplay):

@@ -1,6 +1,7 @@
 """regraft.run: the whole pipeline, wherever the settings say."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 from regraft import progress, storage
 from regraft.clock import Clock
 from regraft.errors import RegraftError
-from regraft.evaluation import run_outputs
+from regraft.evaluation import notebook, run_outputs
+from regraft.evaluation.leaderboard import Leaderboard
 from regraft.evaluation.verdict import Verdict
 from regraft.model_card import REFUSED_MODEL, ModelCard
 from regraft.registry import addresses
-from regraft.runners import local, preflight, remote, submission
+from regraft.runners import local, new_labels, preflight, remote, submission
 from regraft.runners.display import display
 from regraft.storage import outputs
+from regraft.storage.frames import Data
 from regraft.tasks import output_files
 from regraft.tasks.settings import Settings
 
@@ -31,18 +34,34 @@ class Result:
     verdict: dict[str, Any] | None = None  # with a registry
     refused_model: Path | str | None = None  # the model that `metrics` describe, if it is not the current one
 
+    @property
+    def leaderboard(self) -> Leaderboard:
+        """A classifier's candidates. It is empty for another task."""
+        return Leaderboard.beside(str(self.refused_model or self.model))
 
-def run(settings: Settings, quiet: bool = False, wait: bool = True) -> Result:
+    @property
+    def to_label(self) -> Path | str | None:
+        """With `classes` and unlabelled examples, the table of those that are most worth labelling."""
+        path = f"{os.path.dirname(self.report)}/{run_outputs.TO_LABEL}"
+        return type(self.report)(path) if storage.is_file(path) else None
+
+    def _repr_html_(self) -> str | None:
+        return notebook.of_run(self.metrics, self.verdict, self.leaderboard, str(self.report))
+
+
+def run(settings: Settings | Data, quiet: bool = False, wait: bool = True, **flags: Any) -> Result:
     """Runs the whole pipeline.
 
     Args:
-        settings: The data, the output folder, and how and where to train.
+        settings: The data, the output folder, and how and where to train. Or only the data.
         quiet: Whether to hide the progress display.
         wait: Whether to wait for a run in a cloud. Any other run is always waited for.
+        flags: Further settings, like `out`.
 
     Raises:
         RegraftError: The settings are unusable, a step failed, or with `fail_on_refusal` the gate refused.
     """
+    settings = Settings.of(settings, flags)
     result = to_the_end(settings, quiet, wait)
     if settings.fail_on_refusal and result.verdict:
         Verdict(**result.verdict).raise_if_refused()
@@ -66,6 +85,8 @@ def to_the_end(settings: Settings, quiet: bool = False, wait: bool = True) -> Re
     finished = True
     log: Path | str
     with display(quiet) as show:
+        with progress.redirect_events(show):
+            settings = new_labels.added_to(settings)
         if settings.on in preflight.PLATFORMS:
             with progress.redirect_events(show), submission.encrypted(settings.cloud):
                 out, log = remote.run(settings, wait)

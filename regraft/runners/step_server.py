@@ -22,7 +22,7 @@ from regraft.parallel import limit_thread_pools
 from regraft.settings.steps import STEPS, StepTraits
 
 # Keras imports these if it can, which takes a quarter of its time, for features that Regraft does not use.
-_UNUSED_BY_KERAS = ("sklearn", "matplotlib", "kagglehub")
+_UNUSED_BY_KERAS = ("pandas", "sklearn", "matplotlib", "kagglehub")
 _EXECUTOR = "kfp.dsl.executor_main"
 
 

@@ -13,11 +13,12 @@ from pydantic import Field
 
 from regraft.errors import RegraftError
 from regraft.settings.steps import Step
-from regraft.storage import urls
+from regraft.storage import frames, urls
 
 
 def _path_as_text(value: object) -> object:
-    """Gives a path as text, and a URL as its public name."""
+    """Gives a path as text, a URL as its public name, and a data frame as the path of a copy."""
+    value = frames.as_path(value)
     return urls.remember(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 

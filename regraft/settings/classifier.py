@@ -1,12 +1,15 @@
 """Settings that every classifier has, whatever its input."""
 
 import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Literal
 
 import pydantic
 
-from regraft.settings.base import Number, Options, Patterns, Trait, setting
+from regraft.settings.base import Number, Options, PathText, Patterns, Trait, setting
 from regraft.settings.training import FitOptions
+from regraft.storage import frames
 
 SEARCHED = ("model", "mode", "ngrams", "size", "view")
 _CLASS_TARGET = re.compile(r"\s*(.+?)\s*=\s*(0?\.\d*[1-9]\d*)\s*(?:,|$)")
@@ -14,6 +17,16 @@ _CLASS_TARGET = re.compile(r"\s*(.+?)\s*=\s*(0?\.\d*[1-9]\d*)\s*(?:,|$)")
 
 def _as_pairs(value: object) -> object:
     return [f"{name}={target}" for name, target in value.items()] if isinstance(value, dict) else value
+
+
+def _as_file(classes: object) -> object:
+    """Writes a list of names, or a dictionary of their descriptions, as --classes takes it."""
+    if isinstance(classes, Mapping):
+        classes = [f"{name}: {description or ''}" for name, description in classes.items()]
+    if isinstance(classes, str | bytes) or not isinstance(classes, Iterable):
+        return classes
+    text = "".join(f"{' '.join(str(line).splitlines())}\n" for line in classes)
+    return frames.as_file("classes.txt", lambda path: Path(path).write_text(text, "utf-8"))
 
 
 def search_of(choices: set[str]) -> str:
@@ -52,6 +65,12 @@ class TargetOptions(Options):
 class ClassifierOptions(TargetOptions, FitOptions):
     HEADING = "Classification"
 
+    classes: Annotated[PathText, pydantic.BeforeValidator(_as_file)] | None = setting(
+        None,
+        "A file with a class on each line, as name or name: description. DATA then needs few labels or none.",
+        Trait.FILE,
+        steps=["check_inputs"],
+    )
     class_weights: bool = setting(
         False,
         "Weigh each class equally, however rare.",

@@ -20,6 +20,11 @@ class BatchOptions(Options):
         ge=0,
         le=1,
     )
+    explain: bool = setting(
+        False,
+        "Also give the words or the regions that spoke for a classifier's answer.",
+        steps=["batch_predict"],
+    )
     to_label: Whole = setting(
         100,
         "With --out: how many inputs to_label.csv proposes.",

@@ -21,6 +21,8 @@ class Reading(Value):
     label_is_guess: bool = False  # whether neither the user nor a usual name chose the labels' column
     labels: list[str] = []  # noqa: RUF012  (the model's; filled in when it reads other data)
     label_map: LabelMap = Field(default={}, exclude_if=lambda label_map: not label_map)
+    # From --classes: each class's description, or "".
+    classes: dict[str, str] = Field(default={}, exclude_if=lambda classes: not classes)
 
     def names(self, setting: str) -> list[str]:
         """Returns the values of a setting that is a list."""

@@ -19,8 +19,9 @@ from regraft.data.splits import TEST, TRAIN, VALIDATION
 from regraft.evaluation import scope
 from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.evaluation.reference import Observable, Reference, reference_size
+from regraft.evaluation.worth_labelling import MAX_CANDIDATES
 from regraft.model_card import Lineage, ModelCard
-from regraft.records.manifest import NONE_TEST, NONE_VALIDATION, Manifest
+from regraft.records.manifest import NONE_TEST, NONE_VALIDATION, UNLABELLED_SPLIT, Manifest
 from regraft.storage import fingerprints, outputs
 from regraft.tasks import task_named
 from regraft.tasks.settings import TaskSettings
@@ -58,6 +59,9 @@ class Setup:
         sizes = collections.Counter({name: split.examples for name, split in manifest.splits.items()})
         size = scope.sample_size if Targets.of(self.options, manifest) else reference_size
         reference = min(sizes[TRAIN], size(len(manifest.labels))) + sizes[NONE_VALIDATION]
+        reference += min(sizes[UNLABELLED_SPLIT], MAX_CANDIDATES) + min(
+            sizes[TRAIN], sizes[UNLABELLED_SPLIT], MAX_CANDIDATES
+        )
         return reference + (sizes[TEST] + sizes[NONE_TEST]) * (3 if self.is_gated else 1)
 
 

@@ -79,10 +79,10 @@ class _Calibrating:
             )
         if left_out := manifest.split(UNSPLIT).examples - len(unseen):
             progress.note(f"Left out {left_out:,} examples that the model or an ancestor was trained on")
-        rows = unseen[: validation_limit(len(model.labels))]
+        rows = unseen[: validation_limit(len(model.card.labels))]
         labels, self._logits, self._features = self._outputs(UNSPLIT, rows)
         self._targets = model.objective.targets(
-            [[numbers[n] for n in own] for own in labels], len(model.labels)
+            [[numbers[n] for n in own] for own in labels], len(model.card.labels)
         )
         self._groups = precision_target.group_numbers(self._index, UNSPLIT, rows, Lineage(examples=[]))
 
@@ -119,7 +119,7 @@ class _Calibrating:
         seen = Problem(
             self._features,
             self._targets,
-            len(model.labels),
+            len(model.card.labels),
             self._features.shape[1],
             objective=model.objective,
         )
@@ -141,7 +141,7 @@ class _Calibrating:
         part = Part(calibration.apply(self._logits), self._targets, self._groups, distances)
         evidence = Evidence(
             model.objective,
-            model.labels,
+            model.card.labels,
             part,
             is_all_data=True,
             by_class=targets.by_class,

@@ -2,6 +2,8 @@
 
 from regraft import progress
 from regraft.data import label_map
+from regraft.data.example_index import ExampleIndex
+from regraft.data.splits import UNSPLIT, can_fold
 from regraft.errors import DamagedError, RegraftError, join_first
 from regraft.records.manifest import Manifest
 from regraft.registry import Registry, integrity, named
@@ -54,6 +56,7 @@ def check_changes(
     """Returns whether to train. If not, the run's outcome is recorded."""
     refuse_missing_run_id(run)
     manifest = Manifest.read(records)
+    _refuse_unscored(manifest, records)
     registry.prepare()
     history = registry.proved(registry.history())
     for warning in registry.warnings(history):
@@ -88,6 +91,16 @@ def check_changes(
     if not (run and previous.by == run and previous.outcome == "unchanged"):  # from an earlier attempt
         registry.record(unchanged)
     return False
+
+
+def _refuse_unscored(manifest: Manifest, records: str) -> None:
+    if manifest.reading.classes and manifest.cross_validated and not manifest.tested_apart:
+        keys = ExampleIndex.read(records).group_keys(UNSPLIT) or ()
+        if not can_fold(keys) or len(manifest.split(UNSPLIT).per_label) < 2:
+            raise RegraftError(
+                "A registry promotes a model by its score, and there are too few labels for one.\n"
+                "Run without --registry first, and label the rows of to_label.csv."
+            )
 
 
 def _unfinished(registry: Registry, history: History, last: Version) -> str:

@@ -1,5 +1,6 @@
 """The evaluate step, and regraft evaluate."""
 
+import itertools
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,8 +20,9 @@ from regraft.evaluation.metrics import Evaluation, Metrics, RecordsAddress, Scor
 from regraft.inference.load import model_folder
 from regraft.model_card import Lineage, ModelCard
 from regraft.objectives.base import Objective
+from regraft.objectives.class_scores import ClassificationScores
 from regraft.objectives.folds import Folds
-from regraft.records.manifest import Manifest
+from regraft.records.manifest import UNLABELLED_SPLIT, Manifest
 from regraft.registry.entries import Origin
 from regraft.steps._artifacts import Artifact, local_copy, location, work_beside, write_metadata
 from regraft.steps._context import step
@@ -28,6 +30,7 @@ from regraft.steps.report import RunContext, write_report
 from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks import DEFAULT_TASK, detect_task, refuse_other_task, task_named
+from regraft.tasks.base import Model
 from regraft.tasks.settings import EvaluateOptions, TaskSettings
 from regraft.tasks.unseen import unseen_rows
 
@@ -83,7 +86,10 @@ def evaluate(
     refuse_other_records(task, manifest := Manifest.read(records))
     examples = ExampleIndex.read(records)
     is_own_data = card.made_from.data_fingerprint == manifest.fingerprint
-    by_folds = split == TEST and is_own_data and Folds.is_in(model)
+    has_no_test = split == TEST and is_own_data and not manifest.tested_apart
+    by_folds = has_no_test and Folds.is_in(model)
+    if has_no_test and not card.history and manifest.reading.classes:
+        return _without_score(model, records, out, cache)
     scored = UNSPLIT if by_folds else split
     count = sum(1 for _ in examples.digests(scored))
     refuse_difference(f"The {scored} split", manifest.split(scored).examples, count, "indexing")
@@ -115,18 +121,42 @@ def evaluate(
             _refuse_wrong_guess(result, card)
         if result.write_gallery:
             result.write_gallery(staging)
-        if is_own_data and split == TEST and (board := Leaderboard.beside(model)).candidates:
-            board.write_table(staging)
+        if is_own_data and split == TEST:
+            _write_for_run(loaded, model, records, cache, staging)
         if records_address:
             RecordsAddress(address=records_address).write(staging)
         _document(result, task, scored).write(staging)
     if cache:
-        cache.trim(examples.digests())
+        cache.trim(itertools.chain(examples.digests(), examples.digests(UNLABELLED_SPLIT)))
     if whole.warning:
         progress.note(f"Warning: {whole.warning}")
     if split != UNSPLIT:
         progress.note(f"{split.capitalize()} {result.summary}")
     return result
+
+
+def _without_score(model: str, records: str, out: str, cache: FeatureCache) -> Evaluation:
+    """Writes the results of a model that was made from its classes' names, and too few labels to score it."""
+    card = ModelCard.read(model)
+    summary = f"score unknown, as that takes {2 * FOLDS} labelled examples of two classes or more"
+    scores = dict.fromkeys([*ClassificationScores.model_fields, "method"])
+    result = Evaluation(scores | {"examples": 0, "labels": card.labels}, summary)
+    with outputs.staged(out, Metrics.FILE) as staging:
+        _write_for_run(task_named(card.task).load(model, TaskSettings()), model, records, cache, staging)
+        _document(result, card.task, TEST).write(staging)
+    return result
+
+
+def _write_for_run(loaded: Model, model: str, records: str, cache: FeatureCache, folder: str) -> None:
+    """Writes what only a run's own evaluation has: the leaderboard, and what to label next."""
+    if (board := Leaderboard.beside(model)).candidates:
+        board.write_table(folder)
+    if UNLABELLED_SPLIT in Manifest.read(records).splits:
+        from regraft.classification.model import Classifier
+        from regraft.steps import _to_label
+
+        assert isinstance(loaded, Classifier)
+        _to_label.write(loaded, records, cache, folder)
 
 
 def refuse_other_records(task: str, manifest: Manifest) -> None:

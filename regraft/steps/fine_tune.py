@@ -74,7 +74,7 @@ def fine_tune(
         if frozen and not small_data.may_fine_tune(manifest, options):
             progress.note("No fine-tuning: the data is too small to hold enough of it out")
             if not setup.devices.worker:
-                _fit_head(frozen, start, out, options, [], {}, Leaderboard.beside(start.folder))
+                _keep_head(frozen, start, out, options)
         elif frozen and os.path.isfile(f"{start.folder}/{HELD_OUT}"):
             _search(setup, start, frozen, out, scratch)
         else:
@@ -120,6 +120,21 @@ def _train(setup: "Setup", start: Start, out: str) -> None:
             if board.candidates:
                 board.write(staging)
             training.export(staging, best)
+
+
+def _keep_head(frozen: Frozen, start: Start, out: str, options: TaskSettings) -> None:
+    """Copies the starting model if fit_classifier has finished it, and otherwise fits its head again."""
+    from regraft.classification.judging import HELD_OUT
+    from regraft.steps._training import copy_model
+
+    board = Leaderboard.beside(start.folder)
+    if os.path.isfile(f"{start.folder}/{HELD_OUT}") or not os.path.isdir(f"{start.folder}/saved_model"):
+        _fit_head(frozen, start, out, options, [], {}, board)
+        return
+    with outputs.staged(out, ModelCard.FILE) as staging:
+        copy_model(start.folder, staging)
+        board.write(staging)
+        ModelCard.read(start.folder).write(staging)
 
 
 def _fit_head(

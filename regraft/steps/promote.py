@@ -120,7 +120,9 @@ def promote(
     if last and last.inputs == inputs and (restored := restore(registry, history, last, trained, run)):
         return restored
     previous = history.current or history.latest
-    only_held_out = set(manifest.labels) - set(manifest.split(TRAIN).per_label)
+    only_held_out = set(manifest.labels).difference(
+        manifest.splits[TRAIN].per_label, manifest.reading.classes
+    )
     version = Version(
         task=card.task,
         # A class that is left only in held-out data is one that the model never answers.

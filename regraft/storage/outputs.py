@@ -62,6 +62,12 @@ def refuse_edited(folder: str, names: Iterable[str] | None = None) -> None:
         )
 
 
+def is_edited(folder: str, name: str) -> bool:
+    """Tells whether Regraft wrote a file, and it has been changed since."""
+    listed = _read_file_list(folder)
+    return name in listed.files and _is_edited(folder, name, listed)
+
+
 def _is_edited(folder: str, name: str, listed: _FileList) -> bool:
     path = f"{folder}/{name}"
     if not name.endswith(_EDITABLE) or not storage.is_file(path):

@@ -16,7 +16,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, overload
 
 from regraft.settings import CommonSettings
 from regraft.settings.model import Mode
@@ -28,12 +28,14 @@ if TYPE_CHECKING:
     from regraft.data.listing import Listing
     from regraft.data.sources.paths import DataPath, SourceListing
     from regraft.data.sources.sample import Match, Sample
+    from regraft.evaluation.explanation import Explanation
     from regraft.evaluation.metrics import Scorer
     from regraft.model_card import ModelCard
     from regraft.objectives.base import Labelled, Objective
     from regraft.objectives.formatters import ModelOutput
     from regraft.settings import CheckpointOptions, ClassifierOptions
     from regraft.storage.feature_cache import FeatureCache
+    from regraft.storage.frames import Frame
     from regraft.tasks.inputs import InputReader
 
 
@@ -54,6 +56,7 @@ class TaskSpec:
         frozen_features: Whether extract_features, audit_data and fit_classifier run, with `features`.
         reads_data_folder: Whether steps open files beside the listed ones, so that a container needs all.
         truncates: Whether a prediction can be `truncated`, which a batch then has a column for.
+        explains: Whether its model has `explain`.
         preloaded: Slow imports of its later steps, which a local run makes once for all of them.
     """
 
@@ -69,6 +72,7 @@ class TaskSpec:
     frozen_features: bool = False
     reads_data_folder: bool = False
     truncates: bool = False
+    explains: bool = False
     preloaded: Sequence[str] = ()
 
 
@@ -106,9 +110,44 @@ class Model(ABC):
 
     card: ModelCard
 
+    @property
+    def labels(self) -> list[str]:
+        return self.card.labels
+
+    @overload
+    def predict(self, inputs: Frame, explain: bool = False, **options: Any) -> Any: ...
+    @overload
+    def predict(self, inputs: object, explain: bool = False) -> list[Any]: ...
+    def predict(self, inputs: Any, explain: bool = False, **options: Any) -> Any:
+        """Predicts one input or several.
+
+        Args:
+            inputs: An input, an iterable of them, or a data frame with a row for each.
+            explain: Whether a classifier's predictions get an `explanation`.
+            options: For a frame, the flags of `regraft predict` that say how to read and what to answer.
+
+        Returns:
+            A list with a prediction for each input. For a frame, a frame with the same rows, in which one
+            that could not be predicted has a `reason`.
+
+        Raises:
+            RegraftError: An input outside a frame is bad, or a frame cannot be read at all.
+        """
+        from regraft.tasks import answers
+
+        return answers.in_python(self, inputs, explain, options)
+
+    def listed(self, inputs: Any) -> list[Any]:
+        """Returns what `predict` was given, one input or several, as a list."""
+        return list(inputs)
+
     @abstractmethod
-    def predict(self, inputs: Any) -> Sequence[Any]:
-        """Returns a prediction for each input, for users of Python."""
+    def predict_list(self, inputs: list[Any], /) -> list[Any]:
+        """Returns a prediction for each input. Raises for the first bad one."""
+
+    def explain(self, given: Any, prediction: Any) -> Explanation:
+        """Tells what spoke for the prediction of an input, if the task `explains`."""
+        raise NotImplementedError
 
     @abstractmethod
     def prepare(self, value: Any) -> Any:

@@ -10,6 +10,8 @@ from regraft.errors import RegraftError
 
 if TYPE_CHECKING:
     from regraft.data.listing import Listing
+    from regraft.evaluation.explanation import Explanation
+    from regraft.settings.reading import Reading
 
 # So many inputs are stored together, and at most so many are predicted again after a kill.
 CHUNK_ROWS = 256
@@ -27,6 +29,7 @@ class Input:
     path: str = ""  # a file of its own that outlasts the run, if it has one
     may_pass: bool = False  # whether the problem can go with no change to the file, as a permission can
     kept: dict[str, str] | None = None  # by their columns: the cells that the results carry
+    explanation: Explanation | None = None  # of its answer, for `preview` to draw
 
 
 class Preview(NamedTuple):
@@ -47,7 +50,7 @@ class Upload(NamedTuple):
 class InputReader(Protocol):
     """A task's inputs.py, which reads its inputs whatever their labels are."""
 
-    def label_columns(self, listing: Listing) -> Sequence[str]:
+    def label_columns(self, reading: Reading) -> Sequence[str]:
         """Returns the first columns of to_label.csv, which `regraft run` reads."""
 
     def from_argument(self, argument: Any, options: Any) -> list[Input]:
@@ -78,9 +81,10 @@ class InputReader(Protocol):
         """Returns an input's cells under `label_columns`. Copies go into `folder`, under `COPIES`."""
 
 
-def refuse_table(inputs: object, example: str) -> None:
-    """Raises for a data frame or a mapping, since iterating one gives its column names and not its rows."""
-    if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):
+def refuse_mapping(inputs: object) -> None:
+    """Raises for a mapping, since iterating one gives its keys and not its values."""
+    if isinstance(inputs, Mapping):
         raise RegraftError(
-            f"predict takes a list of inputs, and not a {type(inputs).__name__}. Give it like: {example}"
+            f"predict takes a list of inputs or a data frame, and not a {type(inputs).__name__}. "
+            "For one input, give it like: model.predict([inputs])"
         )

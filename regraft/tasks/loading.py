@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from regraft import progress
 from regraft.errors import RegraftError
+from regraft.library_logs import import_tensorflow
 from regraft.settings.base import Options
 from regraft.tasks.base import Model, TaskSpec
 from regraft.tasks.exportable import Exportable
@@ -34,6 +35,8 @@ class Task(TaskSpec):
     package: str
 
     def _part(self, name: str) -> Any:
+        if name in ("model", "export", "importing"):  # which users' own processes load
+            import_tensorflow()
         return importlib.import_module(f"{self.package}.{name}")
 
     def _optional_part(self, name: str) -> Any:
@@ -89,6 +92,12 @@ class Task(TaskSpec):
 
     def objective_for(self, labelled: Labelled) -> Objective:
         return self.objectives.objective_for(labelled)
+
+    def refuse_to_explain(self) -> None:
+        if not self.explains:
+            raise RegraftError(
+                f"--explain is for classifiers, and this model is for {self.title}. Leave it out."
+            )
 
     def measure(self, name: str, labelled: Labelled | None = None) -> Measure:
         """Returns the measure that a user names. Without data, it may be that of any of its objectives."""

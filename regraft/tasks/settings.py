@@ -65,6 +65,14 @@ class TaskSettings(_EveryTask):
 SOURCE_FLAGS = ("task", *TaskSettings.names_with(*SOURCE_TRAITS))
 LOADING_FLAGS = tuple(TaskSettings.names_with(Trait.LOADING))
 RECORD_FLAGS = (*SOURCE_FLAGS, *TaskSettings.read_by("preprocess"), *TaskSettings.names_with(Trait.DATA))
+CHECK_FLAGS = (
+    *RECORD_FLAGS,
+    *TaskSettings.read_by("strip_head"),
+    *TargetOptions.model_fields,
+    "model",
+    "mode",
+    "classes",
+)
 
 
 class EvaluateOptions(TaskSettings):
@@ -123,6 +131,19 @@ class RunOptions(RegistryOptions):
 class Settings(TaskSettings, RunOptions):
     """Everything about a run. Names are those of the flags of `regraft run`."""
 
+    if TYPE_CHECKING:
+        # A checker cannot see the tasks' settings, nor that a path may be given as a frame.
+        def __init__(self, **values: Any) -> None: ...
+
+    @classmethod
+    def of(cls, given: object, flags: dict[str, Any]) -> Self:
+        """Returns the settings for a function that takes either these or only the data, and then flags."""
+        if not isinstance(given, cls):
+            return cls(data=given, **flags)
+        return (
+            cls(**{name: getattr(given, name) for name in given.model_fields_set} | flags) if flags else given
+        )
+
     def data_paths(self) -> dict[str, str]:
         """Returns the paths of the data sets by their settings' names, with `data` first."""
         names = sorted(self.names_with(Trait.DATA), key=lambda name: name != "data")
@@ -157,6 +178,20 @@ class Settings(TaskSettings, RunOptions):
         if not (train and (validation or self.validation_data) and (test or self.test_data)):
             raise ValueError(
                 f"--split {self.split} leaves out a split, and a run needs all three. Try --split 80/10/10."
+            )
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _suits_the_classes(self) -> Self:
+        unsuited = {
+            "--multi-label": self.multi_label,
+            "--mode scratch": self.mode == "scratch",
+            f"--classifier {self.classifier}": self.classifier not in (None, "auto"),
+            "--transformers-compatible": getattr(self, "transformers_compatible", False),
+        }
+        if self.classes and (flags := join_first(flag for flag, is_given in unsuited.items() if is_given)):
+            raise ValueError(
+                f"--classes fits a kernel head on pretrained features, for one label each. Leave out {flags}."
             )
         return self
 

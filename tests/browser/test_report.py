@@ -18,7 +18,7 @@ from support.tiny_entities import sentences, spans_in, write_objects, write_toke
 from regraft import registry
 from regraft.classification.audit.run import audit
 from regraft.classification.extraction import Extraction
-from regraft.compare.scoring import compare
+from regraft.comparison.scoring import compare
 from regraft.settings import ClassifierOptions, GateOptions
 from regraft.steps.evaluate import evaluate
 from regraft.steps.promote import promote

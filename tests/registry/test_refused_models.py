@@ -6,7 +6,7 @@ from support.toy_weeks import Weeks
 
 import regraft
 from regraft import RegraftError
-from regraft.compare.runs import open_run
+from regraft.comparison.runs import open_run
 from regraft.model_card import ModelCard
 from regraft.tasks.settings import TaskSettings
 

@@ -20,13 +20,13 @@ from support.toy_weeks import TOY, register
 import regraft
 from regraft import registry, storage
 from regraft.evaluation import run_outputs
-from regraft.inference.answers import formatter_for
 from regraft.inference.server import application
 from regraft.model_card import ModelCard
 from regraft.pipelines.training import build_pipeline
 from regraft.settings import GateOptions
 from regraft.steps.promote import promote
 from regraft.tasks import TASKS, detect_task, list_data, task_named, vertex_metrics
+from regraft.tasks.answers import formatter_for
 from regraft.tasks.settings import RunOptions, TaskSettings
 
 

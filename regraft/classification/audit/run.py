@@ -17,7 +17,7 @@ from regraft.classification.limits import MAX_AUDITED_EXAMPLES
 from regraft.data import kept_columns, label_sets
 from regraft.data.example_index import ExampleIndex
 from regraft.errors import plural
-from regraft.escaping import write_csv
+from regraft.escaping import csv_bytes, write_csv
 from regraft.evaluation.run_outputs import MISLABELLED
 from regraft.objectives import MULTI_LABEL, SINGLE_LABEL, objective_for
 from regraft.spool import Spool
@@ -27,6 +27,8 @@ _MAX_REPORTED = 12
 # With several labels, the audit holds a byte for each example and label.
 _MAX_TARGET_BYTES = 200_000_000
 _LIKELY = 0.5
+# On average. With --classes there may be fewer, which cannot vouch for each other.
+_FEWEST_OF_A_CLASS = 4
 _UNCOUNTED = "Cannot tell how many are mislabelled"
 # N-grams times classes. Their folds then take about ten seconds.
 _MAX_NGRAM_WORK = 60_000_000
@@ -45,6 +47,8 @@ def audit(folder: str, out: str) -> Findings:
     objective = objective_for(features)
     names = features.labels
     total = sum(split.records for split in features.in_scope.values())
+    if features.made_from.reading.classes and total < _FEWEST_OF_A_CLASS * len(names):
+        return _not_audited(total, out)
     limit = min(MAX_AUDITED_EXAMPLES, _MAX_TARGET_BYTES // objective.targets([[0]], len(names)).nbytes)
     # Each split's order is random, so its first examples are a sample.
     sizes = {
@@ -96,6 +100,16 @@ def audit(folder: str, out: str) -> Findings:
             write_csv(file, *kept_columns.table(list(LabelIssue.model_fields), cells, features.kept))
         findings.write(staging)
     progress.note(doubts.summary)
+    return findings
+
+
+def _not_audited(examples: int, out: str) -> Findings:
+    findings = Findings(
+        images=examples, doubted=0, doubted_interval=(0, examples), countable=False, doubts=[]
+    )
+    with outputs.staged(out, Findings.FILE) as staging:
+        storage.write_bytes(f"{staging}/{MISLABELLED}", csv_bytes(list(LabelIssue.model_fields), []))
+        findings.write(staging)
     return findings
 
 

@@ -183,6 +183,7 @@ def cross_validate(
     trials = [
         (kind, joined, kind.grid) for joined in feature_sets(classifier, pool) for kind in _KINDS[classifier]
     ]
+    trials = [*([] if pool.only_guided else trials), *((kind, False, kind.grid) for kind in pool.guided)]
     trials += [] if pool.ngrams is None else [(NGRAM_TRIAL.kind, False, [NGRAM_TRIAL.c])]
     rng = np.random.default_rng(pool.seed)
     # On matrices this small, NumPy's and SciPy's threads mostly wait for each other: eight times as long.

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ _KINDS: dict[str, Sequence[HeadKind]] = {
     "logistic": [LOGISTIC],
     "auto": [LOGISTIC, RIDGE, KERNEL],
 }
+
+Tried = TypeVar("Tried")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ def choose_head(
     """
     sets = feature_sets(classifier, train)
     fitted = functools.partial(_fitted, train, validation, measure)
+    if train.guided:
+        guided = [choice for kind in train.guided for choice in fitted(kind, False, kind.grid)]
+        if not train.only_guided:
+            guided.append(choose_head(classifier, replace(train, guided=()), validation, groups, measure))
+        return one_standard_error_rule([(one, one.score) for one in guided], len(validation.labels))[0]
     if classifier == "auto" and groups and len(set(groups)) > 1 and len(validation.labels) < ENOUGH_EXAMPLES:
         trial, score = _cross_validate(train, validation, groups, sets, measure)
         return replace(next(fitted(trial.kind, trial.joined, [trial.c])), cross_validated=score)
@@ -177,7 +184,7 @@ def leave_groups_out(
     return trial, *tried[trial]
 
 
-def one_standard_error_rule(scores: Sequence[tuple[Trial, Score]], examples: int) -> tuple[Trial, Score]:
+def one_standard_error_rule(scores: Sequence[tuple[Tried, Score]], examples: int) -> tuple[Tried, Score]:
     """Of the heads within a standard error of the best, returns the one with the lowest loss.
 
     A lead of an example or two is luck, and would change the head from one retraining to the next.

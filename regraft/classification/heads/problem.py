@@ -24,6 +24,8 @@ class Problem:
     seed: int = 0
     objective: ClassifierObjective = SINGLE_LABEL
     ngrams: sparse.csr_array | None = None  # from `ngram_rows`
+    guided: Sequence["HeadKind"] = ()  # the kinds that use the classes' names, which are tried too
+    only_guided: bool = False
 
     def memberships(self) -> sparse.csr_array:
         return self.objective.memberships(self.labels, self.classes)

@@ -1,18 +1,19 @@
 """Lists a data set with a task's reader: the training data, any held-out data, or inputs to predict."""
 
+import difflib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from regraft import storage
-from regraft.data import corrections, kept_columns, label_map, label_names, unlabelled
+from regraft.data import class_list, corrections, kept_columns, label_map, label_names, unlabelled
 from regraft.data.listing import Correction, ListedFile, Listing, Source
 from regraft.data.sources import paths_as_columns
 from regraft.data.sources.paths import DataPath, SourceListing
 from regraft.data.splits import TEST, VALIDATION, held_out_only
 from regraft.data.tables import labels
 from regraft.errors import Problems, RegraftError
-from regraft.settings import CommonSettings, ListOptions
-from regraft.settings.data import STANDING_SETTINGS
+from regraft.settings import ClassifierOptions, CommonSettings, ListOptions
+from regraft.settings.data import STANDING_SETTINGS, DoubtKind
 from regraft.settings.reading import Reading
 from regraft.spool import Spool
 
@@ -46,11 +47,17 @@ def list_data(
     listings: list[SourceListing] = []
     training = None
     problems = Problems()
+    classes_file = options.only(ClassifierOptions).classes
+    classes = class_list.read(classes_file) if classes_file else {}
+    if classes and isinstance(options, ListOptions):
+        options = options.model_copy(update={"multi_label": False})
     for split, name in names.items():
         with problems.collect():
-            path = DataPath(given[split], name, options, accept_unlabelled, split, False, given, training)
+            is_optional = accept_unlabelled or (bool(classes) and not split)
+            path = DataPath(given[split], name, options, is_optional, split, False, given, training, classes)
             listed = paths_as_columns.with_splits(_without_unlabelled(list_path, path), path)
             listed = _with_final_splits(paths_as_columns.with_groups(listed, path), split)
+            listed = _accepting_unlabelled(listed, path) if path.has_class_list else listed
             if isinstance(options, ListOptions):
                 listed = listed._replace(source=_with_label_names(listed.source, options, training))
                 options = options if split else labels.following(options, listed.source)
@@ -63,7 +70,7 @@ def list_data(
     problems.raise_any()
     listing = joined(task, listings).model_copy(update={"corrections": corrected})
     kept_columns.refuse_missing(listing, options)
-    return _with_standing_choices(listing, options.only(ListOptions))
+    return _with_standing_choices(listing.with_reading(classes=classes), options.only(ListOptions))
 
 
 def _with_standing_choices(listing: Listing, options: ListOptions) -> Listing:
@@ -126,6 +133,27 @@ def _without_unlabelled(list_path: PathLister, data: DataPath) -> SourceListing:
     )
     files = Spool(file for file in listed.files if file.split not in counts)
     return listed._replace(source=source, files=files, ignored=listed.ignored + dropped)
+
+
+def _accepting_unlabelled(listed: SourceListing, data: DataPath) -> SourceListing:
+    """Makes the files usable that lack a label, or that lie in folders of which none is like a class."""
+    options = data.options.only(ListOptions)
+    named = {file.label for file in listed.files if not file.split} - {""}
+    classes = [name.casefold() for name in data.classes]
+    is_told = options.label_column or options.label_names or options.label_map or listed.source.names
+    is_told = is_told or "label_column" in listed.source.reading.settings
+    are_labels = is_told or any(difflib.get_close_matches(name.casefold(), classes, 1, 0.8) for name in named)
+
+    def accepted(file: ListedFile) -> ListedFile:
+        if file.split:
+            return file
+        if unlabelled.lacks_label(file.problem):
+            return replace(file, label=unlabelled.UNLABELLED, problem="", code="")
+        return replace(file, label=unlabelled.UNLABELLED) if file.label and not are_labels else file
+
+    doubts = [doubt for doubt in listed.source.doubts if doubt.kind != DoubtKind.ODD_CLASSES]
+    source = listed.source.model_copy(update={"doubts": doubts})
+    return listed._replace(source=source, files=Spool(map(accepted, listed.files)))
 
 
 def _with_final_splits(listed: SourceListing, split: str) -> SourceListing:

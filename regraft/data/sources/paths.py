@@ -1,7 +1,7 @@
 """A path that was given as data, and what a task finds there."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -49,6 +49,7 @@ class DataPath(Generic[SettingsT]):
         ignores_labels: For prediction, where no label or split may cost an example its row.
         given: Every path that the user named, by its split. The training data's is "".
         training: For held-out data: the training data, if that could be listed.
+        classes: Those of --classes.
     """
 
     path: str
@@ -59,6 +60,12 @@ class DataPath(Generic[SettingsT]):
     ignores_labels: bool = False
     given: Mapping[str, str] = field(default_factory=dict)
     training: SourceListing | None = None
+    classes: Collection[str] = ()
+
+    @cached_property
+    def has_class_list(self) -> bool:
+        """Whether it is training data of which any example may lack its label."""
+        return bool(self.classes) and not self.split
 
     @cached_property
     def is_file(self) -> bool:

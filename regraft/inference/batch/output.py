@@ -8,6 +8,7 @@ from regraft import storage
 from regraft.errors import DamagedError, Problems, RegraftError, join_first
 from regraft.evaluation.drift import NO_REFERENCE, Drift
 from regraft.evaluation.reference import Reference
+from regraft.evaluation.run_outputs import TO_LABEL
 from regraft.records.manifest import format_ignored
 from regraft.storage import fingerprints, outputs
 from regraft.storage.documents import Document
@@ -15,8 +16,9 @@ from regraft.tasks.inputs import COPIES
 
 PREDICTIONS = "predictions.csv"
 REJECTED = "rejected.csv"
-TO_LABEL = "to_label.csv"
 REPORT = "report.html"
+EXPLANATIONS = "explanations.jsonl"
+EXPLANATIONS_PAGE = "explanations.html"
 
 
 class BatchSummary(Document):
@@ -41,7 +43,16 @@ class BatchSummary(Document):
 
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".ods", ".jsonl")
-_FILES = (PREDICTIONS, REJECTED, TO_LABEL, REPORT, Drift.FILE, BatchSummary.FILE)
+_FILES = (
+    PREDICTIONS,
+    REJECTED,
+    TO_LABEL,
+    REPORT,
+    EXPLANATIONS,
+    EXPLANATIONS_PAGE,
+    Drift.FILE,
+    BatchSummary.FILE,
+)
 
 
 def refuse_unfit_folder(out: str) -> None:

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     sketch: str = ""  # a few bytes of its features, in hexadecimal
     truncated: bool = False
     kept: dict[str, str] | None = None  # as in `Input`, also beside a problem
+    explanation: dict[str, Any] | None = None
 
 
 def save_chunk(folder: str, number: int, chunk: Any) -> str:

@@ -2,8 +2,9 @@
 
 import array
 import collections
+import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from regraft.data.kept_columns import Cells
 from regraft.data.listing import Listing
 from regraft.data.tables.table import HINT_COLUMN
 from regraft.errors import RegraftError, join_first
-from regraft.escaping import ZERO_WIDTH_SPACE, write_csv
-from regraft.evaluation import drift
+from regraft.escaping import ZERO_WIDTH_SPACE, printable, write_csv
+from regraft.evaluation import drift, html
+from regraft.evaluation.explanation import Explanation
 from regraft.evaluation.reference import DriftReference
+from regraft.evaluation.worth_labelling import MAX_CANDIDATES
 from regraft.inference.batch import output, parts, selection
 from regraft.inference.batch.parts import Outcome
 from regraft.inference.batch.selection import Highest, Picked
@@ -25,6 +28,7 @@ from regraft.tasks.inputs import Input
 from regraft.tasks.loading import Task
 
 _SHOWN_UNFAMILIAR = 15
+_SHOWN_EXPLANATIONS = 200
 
 
 @dataclass
@@ -41,6 +45,8 @@ class Totals:
     rejected: Spool[tuple[tuple[str, str, str], Cells]] = field(default_factory=Spool)
     # By column and by value: the positions of its inputs in those arrays.
     slices: dict[str, dict[str, array.array]] = field(default_factory=dict)
+    explanations: Spool[str] = field(default_factory=Spool)  # as JSON
+    explained: list[Picked] = field(default_factory=list)  # the first of those
     abstained: int = 0
     truncated: int = 0
 
@@ -52,10 +58,10 @@ class Totals:
 
 
 def write_predictions(
-    task: Task, listing: Listing, outcomes: Iterable[Picked], formatter: Formatter, to_label: int, folder: str
+    task: Task, listing: Listing, outcomes: Iterable[Picked], formatter: Formatter, folder: str
 ) -> Totals:
     """Writes predictions.csv and rejected.csv."""
-    totals = Totals(Highest(selection.CANDIDATES_PER_PICK * to_label, selection.worth))
+    totals = Totals(Highest(MAX_CANDIDATES, selection.priority))
     totals.slices = {name: {} for name in listing.reading.names("slice_by") if name in listing.kept}
 
     def rows() -> Iterator[tuple[Sequence[object], Cells]]:
@@ -75,6 +81,12 @@ def write_predictions(
             if row.unfamiliarity is not None:
                 totals.unfamiliarity.append(row.unfamiliarity)
                 totals.unfamiliar.offer(picked)
+            if row.explanation:
+                identity = {"input": row.name, "where": row.where}
+                totals.explanations.append(
+                    json.dumps(kept_columns.beside(identity | row.explanation, row.kept))
+                )
+                totals.explained += [picked] * (len(totals.explained) < _SHOWN_EXPLANATIONS)
             totals.truncated += row.truncated
             caveats = [str(row.truncated).lower()] * task.truncates
             cells = formatter.cells(reply, _rounded(row.unfamiliarity))
@@ -129,6 +141,23 @@ def write_to_label(
     rows = (((*input_cells, *hints(row)), row.kept) for input_cells, row in cells)
     with storage.open_write(f"{folder}/{output.TO_LABEL}") as file:
         write_csv(file, *kept_columns.table(header, rows, kept), guard=ZERO_WIDTH_SPACE)
+
+
+def write_explanations(task: Task, totals: Totals, title: str, folder: str) -> None:
+    """Writes them all as data, and the first as a page."""
+    with storage.open_write(f"{folder}/{output.EXPLANATIONS}") as file:
+        file.writelines(f"{line}\n".encode() for line in totals.explanations)
+    shown = []
+    for index, item in read_again(task, totals.explained):
+        explanation = Explanation.model_validate(totals.explained[index].outcome.explanation)
+        picture = task.inputs.preview(replace(item, explanation=explanation)).picture
+        shown.append(
+            (item.name if picture else item.where, explanation.model_copy(update={"picture": picture}))
+        )
+    page = html.render(
+        "regraft.evaluation", "explanations.html", title=title, shown=shown, total=len(totals.explanations)
+    )
+    storage.write_bytes(f"{folder}/{output.EXPLANATIONS_PAGE}", printable(page).encode())
 
 
 def nothing_was_read(totals: Totals, data: Sequence[str]) -> RegraftError:

@@ -13,7 +13,6 @@ from regraft.data.row_counts import refuse_difference
 from regraft.errors import plural
 from regraft.evaluation.drift import Drift
 from regraft.evaluation.reference import DriftReference
-from regraft.inference.answers import formatter_for
 from regraft.inference.batch import output, parts, report, results, selection
 from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.selection import Picked
@@ -21,6 +20,7 @@ from regraft.inference.load import FoundModel
 from regraft.settings import TableOptions
 from regraft.storage import cache, fingerprints, outputs
 from regraft.tasks import naming_other_task, refuse_other_task, task_named
+from regraft.tasks.answers import formatter_for
 from regraft.tasks.loading import Task
 from regraft.tasks.settings import LOADING_FLAGS, PredictionSettings
 
@@ -42,6 +42,8 @@ def folder_for(out: str, dated: bool) -> str:
 
 def list_inputs(model: FoundModel, paths: Sequence[str], settings: PredictionSettings) -> Listing:
     refuse_other_task(settings.task, model.card.task, model.name)
+    if settings.explain:
+        task_named(model.card.task).refuse_to_explain()
     with naming_other_task(model.card.task, *paths[:1]):
         task = task_named(model.card.task)
         options = model.card.reading_with(settings.only(task.settings))
@@ -76,7 +78,7 @@ def predict_batch(
     top_k = formatter.ranks
     options = settings.model_dump(include=set(LOADING_FLAGS))
     key = fingerprints.of_values(
-        model.fingerprint(), fingerprints.of_code(), top_k, options, listing.locations()
+        model.fingerprint(), fingerprints.of_code(), top_k, settings.explain, options, listing.locations()
     )
     with (
         _resume_folder(key[:16], out, work, settings.dated) as resume,
@@ -84,7 +86,7 @@ def predict_batch(
     ):
         chunks = _predict(model, listing.with_versions(), resume, top_k, settings)
         outcomes = itertools.starmap(Picked, parts.gather(chunks))
-        totals = results.write_predictions(task, listing, outcomes, formatter, settings.to_label, staging)
+        totals = results.write_predictions(task, listing, outcomes, formatter, staging)
         rows = len(totals.confidence) + len(totals.rejected)
         if all(source.rows is not None for source in listing.sources):  # a shard's are counted as it is read
             refuse_difference("The inputs", listing.rows(), rows, "predicting")
@@ -93,7 +95,11 @@ def predict_batch(
             raise results.nothing_was_read(totals, paths)
         if totals.truncated:
             progress.note(f"Warning: {totals.truncated:,} of the inputs were too long, and were cut short.")
-        unfamiliar, to_label = _write_picks(task, listing, totals, settings.to_label, staging)
+        every_class = bool(model.card.made_from.reading.classes)
+        worth_labelling = selection.to_label(totals.candidates.best_first(), settings.to_label, every_class)
+        unfamiliar, to_label = _write_picks(task, listing, totals, worth_labelling, staging)
+        if settings.explain:
+            results.write_explanations(task, totals, f"Why {model.name} answered as it did", staging)
         summary = BatchSummary(
             task=model.card.task,
             model=model.name,
@@ -152,7 +158,9 @@ def _predict(
         progress.note(f"Resuming after {plural(done, 'input')}")
     total = listing.rows() if all(source.rows is not None for source in listing.sources) else 0
     expected = total - done if total else listing.size() // _BYTES_PER_ROW
-    work = workers.Work(listing.task, address, settings.only(task.settings), top_k, expected)
+    work = workers.Work(
+        listing.task, address, settings.only(task.settings), top_k, expected, settings.explain
+    )
     if left:
         with progress.meter("Predicting", total, done, announce=True):
             workers.predict_chunks(left, work, flags)
@@ -160,12 +168,12 @@ def _predict(
 
 
 def _write_picks(
-    task: Task, listing: Listing, totals: results.Totals, size: int, folder: str
+    task: Task, listing: Listing, totals: results.Totals, to_label: list[Picked], folder: str
 ) -> tuple[report.Shown, report.Shown]:
     """Writes to_label.csv. Returns the most unfamiliar inputs and the first to label, for the report."""
     reader = task.inputs
     unfamiliar = totals.unfamiliar.best_first()
-    picks = [*unfamiliar, *selection.varied(totals.candidates.best_first(), size)]
+    picks = [*unfamiliar, *to_label]
     previews = {}
     cells = {}
     for index, item in results.read_again(task, picks):
@@ -174,7 +182,7 @@ def _write_picks(
         if index >= len(unfamiliar):
             cells[index] = reader.to_label(item, folder), picks[index].outcome
     results.write_to_label(
-        reader.label_columns(listing), listing.kept, (cells[index] for index in sorted(cells)), folder
+        reader.label_columns(listing.reading), listing.kept, (cells[index] for index in sorted(cells)), folder
     )
     return (
         [previews[index] for index in sorted(previews) if index < len(unfamiliar)],

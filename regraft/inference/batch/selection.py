@@ -1,16 +1,16 @@
-"""Picks inputs out of a batch as it streams by: the most unfamiliar, and a varied set to label."""
+"""Picks inputs out of a batch as it streams by: the most unfamiliar, and those worth labelling."""
 
 import heapq
 import itertools
+import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from regraft.evaluation import worth_labelling
+from regraft.evaluation.worth_labelling import MAX_CANDIDATES
 from regraft.inference.batch.parts import Outcome
-
-# The set to label is chosen among so many times as many candidates.
-CANDIDATES_PER_PICK = 5
 
 
 class Picked(NamedTuple):
@@ -41,31 +41,41 @@ class Highest:
 
 
 def worth(outcome: Outcome) -> float:
-    """Rates what a label would teach: the chance that the model is wrong, and how new the input is."""
-    unfamiliarity = outcome.unfamiliarity or 0
-    return 1 - outcome.confidence + 0.25 * (unfamiliarity > 1) + 0.05 * min(unfamiliarity, 2) + 1e-6
+    """Rates what a label would teach, by the chance that the model is wrong. Of a new kind it may be sure."""
+    return max(1 - outcome.confidence, 0.25 * _is_unfamiliar(outcome), 1e-3)
+
+
+def priority(outcome: Outcome) -> float:
+    """The highest of these are a sample, in which an input's chance is in proportion to its worth."""
+    if not outcome.sketch:  # without features, only the doubt can be told
+        return worth(outcome)
+    return worth(outcome) * 2**32 / (1 + zlib.crc32(outcome.digest.encode()))
+
+
+def _is_unfamiliar(outcome: Outcome) -> bool:
+    return (outcome.unfamiliarity or 0) > 1
 
 
 def reason(outcome: Outcome) -> str:
-    if (outcome.unfamiliarity or 0) > 1:
+    if _is_unfamiliar(outcome):
         return "unfamiliar"
     return "uncertain" if outcome.confidence < 0.9 else "adds variety"
 
 
-def varied(candidates: list[Picked], size: int) -> list[Picked]:
-    """Each pick has the most worth times distance from the earlier picks, so look-alikes come last."""
-    if not candidates or not candidates[0].outcome.sketch:
-        return candidates[:size]
-    vectors = np.stack([np.frombuffer(bytes.fromhex(c.outcome.sketch), "<f2") for c in candidates]).astype(
-        float
+def to_label(sample: list[Picked], size: int, every_class: bool) -> list[Picked]:
+    """Chooses among the inputs of the highest `priority`. `every_class` first takes one for each answer."""
+    outcomes = [picked.outcome for picked in sample]
+    if not size or not outcomes or not outcomes[0].sketch:
+        return sample[:size]
+    vectors = np.stack([np.frombuffer(bytes.fromhex(one.sketch), "<f2") for one in outcomes])
+    # In a full sample, an input of little worth stands for all those like it that were not drawn.
+    least = priority(outcomes[-1]) if len(sample) == MAX_CANDIDATES else 0
+    answers = np.array([one.answer for one in outcomes])
+    positions = worth_labelling.choose(
+        vectors.astype(np.float32),
+        np.maximum(list(map(worth, outcomes)), least, dtype=np.float32),
+        size,
+        classes=(answers == answer for answer in np.unique(answers) if every_class),
+        unfamiliar=np.array(list(map(_is_unfamiliar, outcomes))),
     )
-    vectors -= vectors.mean(axis=0)
-    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
-    values = np.array([worth(c.outcome) for c in candidates])
-    distances = np.ones(len(candidates))
-    picks = []
-    for _ in range(min(size, len(candidates))):
-        picks.append(best := int(np.argmax(values * distances)))
-        distances = np.minimum(distances, (1 - vectors @ vectors[best]).clip(1e-9))
-        distances[best] = -1
-    return [candidates[index] for index in picks]
+    return [sample[position] for position in positions]

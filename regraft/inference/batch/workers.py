@@ -14,17 +14,17 @@ import numpy as np
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
 from regraft.data.beam import beam, count, pipeline
-from regraft.inference.answers import formatter_for, predict_each
 from regraft.inference.batch import parts
 from regraft.inference.batch.parts import Outcome
 from regraft.objectives.formatters import ModelOutput
 from regraft.settings import CommonSettings
 from regraft.storage.cache import local_folder
 from regraft.tasks import task_named
+from regraft.tasks.answers import formatter_for, predict_each
 from regraft.tasks.base import Model
 from regraft.tasks.inputs import CHUNK_ROWS, Input
 
-_SKETCH_SIZE = 64
+_SKETCH_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Work:
     options: CommonSettings  # the task's own class
     top_k: int
     expected: int  # about how many inputs there are
+    explain: bool = False
 
 
 def predict_chunks(chunks: list[str], work: Work, flags: str | None) -> None:
@@ -74,11 +75,11 @@ class _Handler(ModelHandler):
                 return Outcome(item.name, item.where, item.problem, item.may_pass, kept=item.kept)
             reply = formatter.reply(inferred.prediction)
             scores = inferred.unfamiliarity, _sketch(inferred.features)
-            return Outcome(
-                item.name, item.where, "", False, item.digest, *reply, *scores, inferred.truncated, item.kept
-            )
+            rest = inferred.truncated, item.kept, inferred.caveats().get("explanation")
+            return Outcome(item.name, item.where, "", False, item.digest, *reply, *scores, *rest)
 
-        results = predict_each(model, itertools.islice(counted(), done, None), self._work.expected)
+        left = itertools.islice(counted(), done, None)
+        results = predict_each(model, left, self._work.expected, self._work.explain)
         parts.store(chunk, done, itertools.starmap(outcome, results))
         parts.finish(chunk, read)
         count("inputs_predicted", read - done)

@@ -59,6 +59,11 @@ class ExportCard(Document):
     agreement: Agreement  # on built-in inputs
     score: Scored | None
 
+    def _repr_html_(self) -> str:
+        from regraft.evaluation import notebook
+
+        return notebook.render(self.lines("…"))
+
     def lines(self, folder: str) -> list[str]:
         """Sums it up for the user."""
         agreement = self.score.agreement if self.score else self.agreement

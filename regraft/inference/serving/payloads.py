@@ -14,11 +14,11 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from regraft.errors import RegraftError, join_first
-from regraft.inference import answers
 from regraft.inference.serving.deployment import Deployment
 from regraft.objectives.formatters import ModelOutput
 from regraft.settings.base import Number, Whole
 from regraft.settings.inference import MAX_TOP_K
+from regraft.tasks import answers
 from regraft.tasks.inputs import Upload
 
 MAX_INSTANCES = 256

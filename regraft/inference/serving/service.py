@@ -12,7 +12,6 @@ from starlette.requests import ClientDisconnect
 from regraft import progress
 from regraft.errors import BadInputError, describe
 from regraft.escaping import printable
-from regraft.inference.answers import formatter_for
 from regraft.inference.serving import payloads
 from regraft.inference.serving.batcher import Batcher
 from regraft.inference.serving.deployment import Current, Deployment
@@ -20,6 +19,7 @@ from regraft.inference.serving.metrics import ServerMetrics
 from regraft.inference.serving.payloads import Instance, RequestError
 from regraft.parallel import cores
 from regraft.settings.inference import ServingOptions
+from regraft.tasks.answers import formatter_for
 
 # Past either, a request gets a 503: those that wait for an answer, and the bytes held, in largest requests.
 _MAX_WAITING = 256

@@ -7,6 +7,7 @@ from regraft.data.listing import Listing
 from regraft.data.sources import lister
 from regraft.errors import RegraftError
 from regraft.parallel import batched_by_size
+from regraft.settings.reading import Reading
 from regraft.storage import fingerprints
 from regraft.tasks.entities.data import rows, sources
 from regraft.tasks.entities.data.forms import marked_table
@@ -61,7 +62,7 @@ def preview(item: Input) -> Preview:
     return Preview(text=excerpt(item.value))
 
 
-def label_columns(listing: Listing) -> Sequence[str]:
+def label_columns(reading: Reading) -> Sequence[str]:
     return marked_table.COLUMNS
 
 

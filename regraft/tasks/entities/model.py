@@ -26,7 +26,7 @@ from regraft.tasks.entities.network import TagNetwork, runner
 from regraft.tasks.entities.objective import entity_fields
 from regraft.tasks.entities.settings import EntitySettings
 from regraft.tasks.entities.tagger import Tagger
-from regraft.tasks.inputs import refuse_table
+from regraft.tasks.inputs import refuse_mapping
 from regraft.tasks.plain_texts import prepared
 from regraft.tokens.encoders import reading_model_folder
 from regraft.training.memory import allocating_weights
@@ -48,11 +48,14 @@ class EntityModel(Model):
         self._run = runner(self.network, self.tagger)
         self._reference = Reference.read(folder)
 
-    def predict(self, inputs: Any) -> list[TaggedText]:
-        """Finds the entities in a string, or in each of several. A string is never taken for a path."""
-        refuse_table(inputs, 'model.predict(frame["text"])')
+    def listed(self, inputs: Any) -> list[Any]:
+        """An input is a string, which is never taken for a path."""
+        refuse_mapping(inputs)
         is_one = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
-        texts = prepared([inputs] if is_one else inputs, self.prepare)
+        return [inputs] if is_one else list(inputs)
+
+    def predict_list(self, inputs: list[Any]) -> list[TaggedText]:
+        texts = prepared(inputs, self.prepare)
         return [inferred.prediction for inferred in self.infer(texts, len(texts))]
 
     def prepare(self, value: Any) -> str:

@@ -68,6 +68,9 @@ class EntityFormatter(Formatter):
     def fields(self, prediction: TaggedText) -> dict[str, Any]:
         return {"entities": entity_fields(self._kept(prediction.entities))}
 
+    def field_names(self) -> list[str]:
+        return ["entities"]
+
     def printed(self, prediction: TaggedText) -> Ranked:
         return [
             (f"{entity.text} ({entity.label})", entity.probability)

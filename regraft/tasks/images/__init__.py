@@ -17,6 +17,7 @@ TASK = TaskSpec(
     output_files=("predictions.csv", "model/model.keras", "model/saved_model/saved_model.pb"),
     frozen_features=True,
     reads_data_folder=True,
+    explains=True,
     preloaded=("regraft.tasks.images.features", "keras_hub"),
 )
 

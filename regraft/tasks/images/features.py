@@ -3,7 +3,7 @@
 import functools
 
 from regraft import progress, storage
-from regraft.backbones.vision import identify
+from regraft.backbones.vision import identify, siglip_text
 from regraft.backbones.vision.base import Architecture
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification.extraction import Extraction, View
@@ -43,6 +43,8 @@ def extract_features(asked: Extraction, options: ImageSettings, batch_size: int 
     if asked.join_blocks and is_too_many:
         progress.note(f"Past {MAX_JOINED_EXAMPLES:,} images, only the last block's features are kept")
 
+    has_names = bool(manifest.reading.classes)
+
     def view_of(backbone: str, choices: Choices) -> View:
         architecture = identify.of_backbone(folder := local_folder(backbone)).at_size(options.image_size)
         if "scale" in choices:
@@ -50,7 +52,7 @@ def extract_features(asked: Extraction, options: ImageSettings, batch_size: int 
         if choices.get("whole") or objective_for(manifest).needs_whole_input:
             architecture = architecture.uncropped()
         architecture = architecture.model_copy(update={"flips": "flips" in choices})
-        joined = architecture.joinable_blocks if asked.join_blocks and not is_too_many else []
+        joined = architecture.joinable_blocks if asked.join_blocks and not (is_too_many or has_names) else []
         network = architecture.model_copy(update={"joined_blocks": joined})
         name = f"{StrippedCheckpoint.read(backbone).short_name()} at {architecture.preprocessing.size} px"
         return View(
@@ -61,6 +63,7 @@ def extract_features(asked: Extraction, options: ImageSettings, batch_size: int 
             batch_size,
             architecture.operations(sum(entry.size for entry in storage.walk(folder)) / 4),
             joined=joined,
+            read_names=(lambda _, names: siglip_text.features(folder, names)) if has_names else None,
         )
 
     return extract_best(asked, FORMAT, Space(view_of, candidates.CHANGES, candidates.FALLBACKS))

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from regraft import storage
 from regraft.data import kept_columns
 from regraft.data.listing import MISSING_FILE, ListedFile, Listing, Source
@@ -19,6 +21,7 @@ from regraft.data.sources.paths import DataPath, SourceListing
 from regraft.errors import Problems, RegraftError
 from regraft.parallel import batched
 from regraft.registry.entries import STAGED
+from regraft.settings.reading import Reading
 from regraft.spool import Spool
 from regraft.storage import fingerprints, urls
 from regraft.tasks.images import decoding, thumbnails
@@ -148,10 +151,15 @@ def read(chunk: Any, positions: Collection[int] | None = None) -> Iterator[Input
 
 
 def preview(item: Input) -> Preview:
-    return Preview(picture=thumbnails.plain(decoding.normalise(item.value).data))
+    data = decoding.normalise(item.value).data
+    if item.explanation and item.explanation.box:
+        return Preview(
+            picture=thumbnails.with_heat(data, np.array(item.explanation.heat), item.explanation.box)
+        )
+    return Preview(picture=thumbnails.plain(data))
 
 
-def label_columns(listing: Listing) -> Sequence[str]:
+def label_columns(reading: Reading) -> Sequence[str]:
     return ("image", "label")
 
 

@@ -12,9 +12,9 @@ import tensorflow as tf
 from PIL import Image
 
 from regraft import progress, storage
-from regraft.classification.model import Classifier
-from regraft.data import label_sets
+from regraft.classification.model import Classifier, likeliest
 from regraft.errors import RegraftError
+from regraft.evaluation.explanation import Explanation
 from regraft.evaluation.gallery import MOST_CONFIDENT, Gallery, GalleryItem
 from regraft.evaluation.scope import Scope
 from regraft.model_card import ModelCard
@@ -25,7 +25,7 @@ from regraft.records.manifest import Manifest
 from regraft.storage import urls
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Model
-from regraft.tasks.images import decoding, in_memory
+from regraft.tasks.images import decoding, in_memory, thumbnails
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network import files
 from regraft.tasks.images.network.augmentation import center_crop
@@ -33,11 +33,9 @@ from regraft.tasks.images.network.embedder import ImageEmbedder
 from regraft.tasks.images.network.forward import uses_xla
 from regraft.tasks.images.network.heat_maps import HeatMaps
 from regraft.tasks.images.settings import ImageSettings
-from regraft.tasks.inputs import refuse_table
+from regraft.tasks.inputs import refuse_mapping
 from regraft.training.devices import has_gpu
 from regraft.training.precision import inference_precision
-
-ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 # A kernel head is read from memory once for so many images.
 _HEAD_BATCH = 64
@@ -54,18 +52,21 @@ class ImageModel(Classifier, Model):
         # NumPy's own product would wake BLAS's threads, which then spin on the cores that the network needs.
         vectors = tf.TensorSpec(self.network.features.output_shape)
         self._logits = tf.function(self.network.classify, [vectors], autograph=False)
+        self._heat_maps = HeatMaps(self.network, self.objective)
         # One with XLA, for many images, and one without.
         self._embedders: dict[bool, ImageEmbedder] = {}
 
-    def predict(self, inputs: ImageInput | Iterable[ImageInput]) -> list[Any]:
-        """Predicts the labels of each image: a path, a file's bytes, a PIL image or an array of pixels."""
-        refuse_table(inputs, 'model.predict(frame["path"])')
+    def listed(self, inputs: Any) -> list[Any]:
+        """An image is a path, a file's bytes, a PIL image or an array of pixels."""
+        refuse_mapping(inputs)
         is_one = isinstance(inputs, str | bytes | bytearray | memoryview | os.PathLike | Image.Image) or (
             inputs.ndim < 4 and inputs.dtype.kind in "biuf"
             if isinstance(inputs, np.ndarray)
             else not isinstance(inputs, Iterable)
         )
-        images = [inputs] if is_one else list(inputs)  # type: ignore[arg-type]
+        return [inputs] if is_one else list(inputs)
+
+    def predict_list(self, images: list[Any]) -> list[Any]:
         views = ordered_map(self._read, enumerate(images, start=1))
         return [inferred.prediction for inferred in self.infer(views, len(images))]
 
@@ -83,9 +84,16 @@ class ImageModel(Classifier, Model):
 
     def prepare(self, image: Any) -> np.ndarray:
         """Returns the pixels that the network takes. Raises UnreadableImageError."""
-        is_path = isinstance(image, str | os.PathLike)
-        data = decoding.read_file(storage.resolve(image)) if is_path else in_memory.as_file(image)
-        return center_crop(decoding.normalise(data).data, self.network.architecture.preprocessing)
+        return center_crop(_stored(image), self.network.architecture.preprocessing)
+
+    def explain(self, given: Any, prediction: Any) -> Explanation:
+        label, probability = likeliest(prediction)
+        spec = self.network.architecture.preprocessing
+        data = _stored(given)
+        heat = self._heat_maps(center_crop(data, spec), self.labels.index(label)).astype(float).round(3)
+        box = thumbnails.seen_box(decoding.open_header(data).size, spec.crop, spec.squeezed)
+        picture = thumbnails.with_heat(data, heat, box)
+        return Explanation(label=label, probability=probability, heat=heat.tolist(), box=box, picture=picture)
 
     def infer(self, views: Iterable[np.ndarray], expected: int) -> Iterator[ModelOutput]:
         if (xla := uses_xla(self.network.architecture, expected)) not in self._embedders:
@@ -118,18 +126,17 @@ class ImageModel(Classifier, Model):
     ) -> None:
         """Adds a heat map to each mistake."""
         spec = self.network.architecture.preprocessing
-        heat_maps = HeatMaps(self.network, self.objective)
         items = [item for _, item in shown]
         wrong = dict[int, list[int]]()
         for index, (position, item) in enumerate(shown):
-            if item.predicted not in label_sets.members(item.label):
+            if item.is_wrong(self.labels):
                 wrong.setdefault(position, []).append(index)
         if self._folds:  # which has ten times the mistakes of a test split
             wrong = dict(itertools.islice(wrong.items(), MOST_CONFIDENT))
         with progress.meter("Drawing heat maps", len(wrong)):
             for position, record in FORMAT.read_at(records, Manifest.read(records), split, wrong):
                 for index in wrong[position]:
-                    heat = heat_maps(
+                    heat = self._heat_maps(
                         center_crop(record.data, spec), self.labels.index(items[index].predicted)
                     )
                     items[index] = items[index].model_copy(
@@ -143,3 +150,9 @@ class ImageModel(Classifier, Model):
 
     def _logits_of(self, vector: np.ndarray, data: bytes) -> np.ndarray:
         return self._head.logits(vector[None])
+
+
+def _stored(image: Any) -> bytes:
+    is_path = isinstance(image, str | os.PathLike)
+    data = decoding.read_file(storage.resolve(image)) if is_path else in_memory.as_file(image)
+    return decoding.normalise(data).data

@@ -9,6 +9,8 @@ from regraft.settings import ClassifierOptions, CommonSettings, KerasOptions, Li
 from regraft.settings.base import PathText, Text, Trait, Whole, setting
 from regraft.settings.classifier import search_of
 
+# With --classes, as its text tower reads their names.
+NAMES_MODEL = "google/siglip-base-patch16-224"
 DEFAULT_MODEL = "facebook/dinov2-small"
 
 Augmentation = Literal["tokens", "patches", "strong", "crop-flip", "crop", "none"]
@@ -84,9 +86,10 @@ class ImageSettings(ListOptions, ClassifierOptions, KerasOptions, CommonSettings
         if self.mode == "scratch":
             return {}
         sizes = set() if self.image_size else {"size"}
-        return {
-            "search": search_of(self.unnamed() | sizes | ({"view"} if self.preset == "default" else set()))
-        }
+        choices = self.unnamed() | sizes | ({"view"} if self.preset == "default" else set())
+        if self.classes:
+            return {"search": search_of(choices - {"model"}), "model": NAMES_MODEL}
+        return {"search": search_of(choices)}
 
     @pydantic.field_validator("label_pattern")
     @classmethod

@@ -9,6 +9,8 @@ from regraft.evaluation import html
 
 _SIDE = 240
 _GLOW = (255, 60, 0)
+# Left, top, right and bottom, from 0 to 1.
+Box = tuple[float, float, float, float]
 
 
 def _small(data: bytes) -> Image.Image:
@@ -28,15 +30,21 @@ def plain(data: bytes) -> str:
     return _uri(_small(data))
 
 
-def with_heat(data: bytes, heat: list[list[int]], crop: float | None, squeezed: bool = False) -> str:
-    """Draws a heat map in percent over the image in grey. What the network never sees is darkened."""
+def seen_box(size: tuple[int, int], crop: float | None, squeezed: bool) -> Box:
+    """Returns the part of an image of this size that a network sees."""
+    seen = size if crop is None or squeezed else (min(size),) * 2
+    left, top = (
+        round((1 - min(crop or 1, 1) * part / whole) / 2, 4) for part, whole in zip(seen, size, strict=True)
+    )
+    return left, top, 1 - left, 1 - top
+
+
+def with_heat(data: bytes, heat: np.ndarray, box: Box) -> str:
+    """Draws a heat map from 0 to 1 over a part of the image in grey. The rest is darkened."""
     grey = _small(data).convert("L").convert("RGB")
-    width, height = grey.size if crop is None or squeezed else (min(grey.size),) * 2
-    size = max(1, round(width * (crop or 1))), max(1, round(height * (crop or 1)))
-    left = (grey.width - size[0]) // 2
-    top = (grey.height - size[1]) // 2
-    seen = grey.crop((left, top, left + size[0], top + size[1]))
-    strength = Image.fromarray((np.array(heat) * 2.2).astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
+    left, top, right, bottom = np.multiply(box, grey.size * 2).round().astype(int).tolist()
+    seen = grey.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+    strength = Image.fromarray((heat * 220).astype(np.uint8)).resize(seen.size, Image.Resampling.BICUBIC)
     seen.paste(_GLOW, mask=strength)
     picture = grey.point(lambda value: value // 3)
     picture.paste(seen, (left, top))

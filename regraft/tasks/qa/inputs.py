@@ -13,6 +13,7 @@ from regraft.data.tables.table import LINE_END
 from regraft.errors import RegraftError
 from regraft.parallel import batched
 from regraft.settings import TableOptions
+from regraft.settings.reading import Reading
 from regraft.storage import compression, fingerprints
 from regraft.storage.text import decode
 from regraft.tasks.inputs import CHUNK_ROWS, Input, Preview, Upload
@@ -83,7 +84,7 @@ def preview(item: Input) -> Preview:
     return Preview(text=f"{excerpt(item.value.question)}\n\n{excerpt(item.value.context)}")
 
 
-def label_columns(listing: Listing) -> Sequence[str]:
+def label_columns(reading: Reading) -> Sequence[str]:
     return ("question", "context", "answer", "is_impossible")
 
 

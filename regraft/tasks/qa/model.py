@@ -19,7 +19,6 @@ from regraft.parallel import batched
 from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Model
-from regraft.tasks.inputs import refuse_table
 from regraft.tasks.qa import windows
 from regraft.tasks.qa.backbone import SPAN_HEAD
 from regraft.tasks.qa.data.records import read_questions
@@ -119,10 +118,11 @@ class QuestionModel(Model):
         self._predictor = Predictor(self.tokenizer, self.network, sizes)
         self._reference = Reference.read(folder)
 
-    def predict(self, inputs: Mapping | Iterable[Mapping | Question]) -> list[AnswerPrediction]:
-        """Answers each {"question": ..., "context": ...}, which may have an "id"."""
-        rows = [inputs] if isinstance(inputs, Mapping) else inputs
-        refuse_table(rows, 'model.predict(frame.to_dict("records"))')
+    def listed(self, inputs: Any) -> list[Any]:
+        """An input is like {"question": ..., "context": ...}, and may have an "id"."""
+        return [inputs] if isinstance(inputs, Mapping) else list(inputs)
+
+    def predict_list(self, rows: list[Any]) -> list[AnswerPrediction]:
         questions = [_question(row, number) for number, row in enumerate(rows, start=1)]
         return [inferred.prediction for inferred in self.infer(questions, len(questions))]
 

@@ -28,6 +28,7 @@ TASK = TaskSpec(
     frozen_features=True,
     reads_data_folder=True,
     truncates=True,
+    explains=True,
     preloaded=("regraft.tasks.text.train",),
 )
 

@@ -30,7 +30,7 @@ def _larger(model: str, *needs: str) -> Change:
 CHANGES = (
     MULTILINGUAL,
     # Transformers cannot run its classifier, so it is left out wherever n-grams are.
-    _larger("sentence-transformers/all-mpnet-base-v2", "ngrams"),
+    _larger("sentence-transformers/all-mpnet-base-v2", "ngrams")._replace(suits_few_labels=True),
     _larger("intfloat/e5-base-v2"),
 )
 FALLBACKS = (Change("n-grams", ("model", "mode", "ngrams"), {"encoder": False}),)

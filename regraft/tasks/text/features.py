@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from regraft import progress
 from regraft.checkpoints.strip import StrippedCheckpoint
+from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.extraction import Extraction, View
 from regraft.classification.features import Features
 from regraft.classification.fitting import Assembled, fit
@@ -76,6 +77,7 @@ def extract_features(asked: Extraction, options: TextSettings) -> Features:
             size_of=value.size_of,
             ngrams=with_ngrams * round(3 * tokens),
             ngrams_only=not has_encoder,
+            read_names=_read_names if has_encoder and not architecture.text_pair else None,
         )
 
     may_change = asked.search and asked.search.searches("model")
@@ -85,7 +87,12 @@ def extract_features(asked: Extraction, options: TextSettings) -> Features:
         if may_change and UNREADABLE in manifest.counts and not is_allowed
         else {}
     )
-    return extract_best(asked, FORMAT, Space(view_of, candidates.CHANGES, candidates.FALLBACKS, required))
+    fallbacks = () if manifest.reading.classes else candidates.FALLBACKS  # n-grams say nothing of a name
+    return extract_best(asked, FORMAT, Space(view_of, candidates.CHANGES, fallbacks, required))
+
+
+def _read_names(embedder: CachedEmbedder, names: list[str]) -> np.ndarray:
+    return np.stack(list(embedder.compute(names)))
 
 
 def extractor(backbone: str, options: TextSettings) -> Callable[[Any], Any]:
@@ -139,7 +146,8 @@ def fit_classifier(
             if saved_model:
                 network = TextNetwork(checkpoint, weights, architecture)
                 write_saved_model(network, objective_for(card), card.labels, card.thresholds, scope, folder)
-            if not (checkpoint.fits_transformers(architecture) or architecture.sentence_layers):
+            has_no_choice = architecture.sentence_layers or features.made_from.reading.classes
+            if not (checkpoint.fits_transformers(architecture) or has_no_choice):
                 progress.note(
                     "Transformers cannot run this model. For one that it can, give --transformers-compatible"
                 )

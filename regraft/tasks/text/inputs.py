@@ -8,6 +8,7 @@ from regraft.data.listing import Listing
 from regraft.data.sources import lister
 from regraft.errors import RegraftError
 from regraft.parallel import batched_by_size
+from regraft.settings.reading import Reading
 from regraft.tasks.inputs import CHUNK_ROWS, Input, Preview, Upload
 from regraft.tasks.plain_texts import is_path, text_in
 from regraft.tasks.text import value
@@ -83,12 +84,8 @@ def preview(item: Input) -> Preview:
     return Preview(text=shown(item.value))
 
 
-def label_columns(listing: Listing) -> Sequence[str]:
-    return (
-        ("text", "text_pair", "label")
-        if listing.sources[0].reading.settings.get("text_pair")
-        else ("text", "label")
-    )
+def label_columns(reading: Reading) -> Sequence[str]:
+    return ("text", "text_pair", "label") if reading.settings.get("text_pair") else ("text", "label")
 
 
 def to_label(item: Input, folder: str) -> Sequence[str]:

@@ -7,20 +7,24 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from regraft.classification.heads.head import Head, ngram_rows
-from regraft.classification.model import Classifier
+from regraft.classification.model import Classifier, likeliest
 from regraft.errors import BadInputError, RegraftError, join_first
+from regraft.evaluation.explanation import Explanation, Word
+from regraft.evaluation.gallery import Gallery, GalleryItem
 from regraft.evaluation.scope import Scope
 from regraft.model_card import ModelCard
 from regraft.objectives.calibration import Calibration
 from regraft.objectives.formatters import ModelOutput
 from regraft.parallel import batched_by_size
+from regraft.records.manifest import Manifest
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Model
-from regraft.tasks.inputs import refuse_table
+from regraft.tasks.inputs import refuse_mapping
 from regraft.tasks.plain_texts import prepared
-from regraft.tasks.text import value
+from regraft.tasks.text import occlusion, value
 from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weights_of
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORTED_CHARACTERS, TextEmbedder
@@ -34,6 +38,12 @@ from regraft.training.precision import inference_precision
 
 # Enough texts to sort by length, and few enough that their results come soon.
 _AT_ONCE = 512
+# For one text's explanation, or for all of a report's. That is a few seconds on two cores.
+_OPERATIONS = 600_000_000_000
+_OPERATIONS_PER_CHARACTER = 100_000  # what tokenizing takes as long as
+_FEWEST_PIECES = 16
+_MOST_IN_REPORT = 200
+_SHOWN = 400
 
 
 class TextModel(Classifier, Model):
@@ -56,16 +66,62 @@ class TextModel(Classifier, Model):
         vectors = tf.TensorSpec((None, self.network.width))
         self._logits = tf.function(self.network.classify, [vectors], autograph=False)
 
-    def predict(self, inputs: Any) -> list[Any]:
-        """Predicts the labels of each example. A string is never taken for a path.
+    def listed(self, inputs: Any) -> list[Any]:
+        """An example is a string, which is never taken for a path.
 
-        An example is a string. For a model of several columns, it is a tuple or a dictionary of their texts.
+        For a model of several columns, it is a tuple or a dictionary of their texts.
         """
-        refuse_table(inputs, 'model.predict(frame["text"])')
+        refuse_mapping(inputs)
         is_pair = self.network.architecture.text_pair and isinstance(inputs, tuple) and _are_texts(inputs)
         is_one = is_pair or isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
-        texts = prepared([inputs] if is_one else inputs, self.prepare)
+        return [inputs] if is_one else list(inputs)
+
+    def predict_list(self, inputs: list[Any]) -> list[Any]:
+        texts = prepared(inputs, self.prepare)
         return [inferred.prediction for inferred in self.infer(texts, len(texts))]
+
+    def explain(self, given: Any, prediction: Any) -> Explanation:
+        label, probability = likeliest(prediction)
+        text = self.prepare(given)
+        words = self._weighed(text, label, max(_OPERATIONS // self._operations(text), _FEWEST_PIECES))
+        return Explanation(label=label, probability=probability, text=str(text), words=words)
+
+    def _operations(self, text: Text) -> int:
+        """Returns about how many one pass over a text takes."""
+        architecture = self.network.architecture
+        tokens = sum(map(len, self.network.tokens_of([text])[0].parts)) + 2
+        encoder = self.checkpoint.config.operations(min(tokens, architecture.max_seq_length))
+        return int(tokens * encoder * architecture.encoder + value.size_of(text) * _OPERATIONS_PER_CHARACTER)
+
+    def _weighed(self, text: Text, label: str, most: int) -> list[Word]:
+        def log_odds(texts: Sequence[Text]) -> np.ndarray:
+            batches = batched_by_size(texts, value.size_of, SORTED_CHARACTERS, _AT_ONCE)
+            examples = map(self.network.tokens_of, batches)
+            logits = np.concatenate([self._head_logits(self._uncached.of_tokens(x), x) for x in examples])
+            chances = self.objective.probabilities(logits)[:, self.labels.index(label)]
+            return special.logit(chances.clip(1e-15, 1 - 1e-15))
+
+        return occlusion.weighed_words(text, log_odds, most)
+
+    def write_gallery(
+        self, records: str, split: str, shown: list[tuple[int, GalleryItem]], folder: str
+    ) -> None:
+        """Adds their words to as many of the most confident mistakes as a few seconds allow."""
+        items = [item for _, item in shown]
+        wrong = [(n, position) for n, (position, item) in enumerate(shown) if item.is_wrong(self.labels)]
+        positions = (position for _, position in wrong)
+        record_at = dict(FORMAT.read_at(records, Manifest.read(records), split, positions))
+        left = _OPERATIONS
+        for index, position in wrong:
+            text = record_at[position].data
+            each = self._operations(text)
+            pieces = min(occlusion.count_words(text), max(_OPERATIONS // 10 // each, _FEWEST_PIECES // 2))
+            if left > 0:
+                left -= each * (pieces + 1) + _OPERATIONS // _MOST_IN_REPORT
+                words = self._weighed(text, items[index].predicted, pieces)
+                explanation = Explanation(label="", probability=0, text=str(text), words=words)
+                items[index] = items[index].model_copy(update={"words": list(explanation.pieces(_SHOWN))})
+        Gallery(examples=items).write(folder)
 
     def prepare(self, given: object) -> Text:
         architecture = self.network.architecture

@@ -60,7 +60,7 @@ class TextSettings(TextColumnOptions, ListOptions, ClassifierOptions, EncoderOpt
         choices = set(self.search.split(",")) if self.search else self.unnamed()
         if self.transformers_compatible:
             return {"search": search_of(choices), "classifier": "logistic"}
-        if "mode" not in choices and self.mode != "features":
+        if "mode" not in choices and self.mode != "features" and not self.classes:
             return {"search": search_of(choices)}
         ngrams = {"ngrams"} if self.classifier in (None, "auto") else set()
         return {"search": search_of(choices | ngrams), "classifier": "auto"}

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple
 
 from regraft import progress, storage
+from regraft.data import unlabelled
 from regraft.data.beam import beam, count, pipeline
 from regraft.data.listing import Listing, Source
 from regraft.data.row_counts import Tally
@@ -192,7 +193,10 @@ def _scan(chunk: tuple[int, tuple[int, str]], sources: list[Source], packing: Pa
     is_far = storage.is_remote if packing == "remote" else storage.is_web
 
     def rows(pack: Callable[[Row, bytes], Row]) -> Iterator[tuple[Row, bytes]]:
-        examples = _decoded(reader.read(files, sources[index].layout, tally=tally), reduce=packing != "none")
+        read = reader.read(files, sources[index].layout, tally=tally)
+        if sources[0].reading.classes and not index:
+            read = ((unlabelled.accepted(row) if data else row, data) for row, data in read)
+        examples = _decoded(read, reduce=packing != "none")
         for position, (row, data, square) in enumerate(examples):
             if packing != "none" and row.digest and (reader.SHARDED or row.reduced or is_far(row.path)):
                 row = pack(row, data)

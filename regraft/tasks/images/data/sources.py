@@ -184,7 +184,11 @@ def _content_folder(folder: str) -> str:
 
 def refuse_unfit(listing: Listing, options: ImageSettings) -> None:
     """Raises if the listing alone shows that a classifier cannot be trained on it."""
-    if listing.multi_label or any(reader_of(source).SHARDED for source in listing.sources):
+    if (
+        listing.multi_label
+        or listing.reading.classes
+        or any(reader_of(source).SHARDED for source in listing.sources)
+    ):
         return
     if len(labels := {file.label for file in listing.files if file.label}) < 2:
         remedy = "\nName the folder whose subfolders are the classes, or for a list its --label-column."

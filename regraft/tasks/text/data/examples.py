@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from regraft.data import label_names, label_sets, twins
+from regraft.data import label_names, label_sets, twins, unlabelled
 from regraft.data.accounting import Account
 from regraft.data.label_sets import SEVERAL
 from regraft.data.packed import PackedExamples, Prepare
@@ -67,6 +67,9 @@ class TextExamples(PackedExamples[TextSettings]):
         for row, text in rows.read(self.listing, source):
             if new := named.get(row.label):
                 row = row.but(label=new.label, source_id=new.source_id, problem=row.problem or new.problem)
+            if self.listing.reading.classes and unlabelled.lacks_label(row.problem) and not source:
+                row = unlabelled.accepted(row)
+                row = row.but(problem=row.problem or value.problem_of(text))
             # Its name says where it is.
             yield row.but(where="", label=UNLABELLED if listed.unlabelled else row.label), text
 

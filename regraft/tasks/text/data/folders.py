@@ -10,10 +10,10 @@ from regraft.data.listing import ListedFile
 from regraft.data.reasons import NO_CLASS_FOLDER
 from regraft.data.sources.folders import is_side_file, tables_among
 from regraft.data.tables.labels import normalised
+from regraft.data.unlabelled import is_placeholder
 from regraft.errors import join_first
 
 _TEXT_FILE = re.compile(r"(?i)(^|/)([^/]+\.(txt|text|md|eml)|[^/.]+)$")
-_UNLABELLED = re.compile(r"(?i)unsup(ervised)?|unlabell?ed")
 
 
 def is_text_file(name: str) -> bool:
@@ -30,7 +30,9 @@ def tables_in(names: Sequence[str]) -> list[str]:
     return [] if has_classes(names) else tables_among(names)
 
 
-def labelled(entries: Sequence[storage.FileInfo], multi_label: bool) -> tuple[list[ListedFile], list[str]]:
+def labelled(
+    entries: Sequence[storage.FileInfo], multi_label: bool, keep_unlabelled: bool = False
+) -> tuple[list[ListedFile], list[str]]:
     """Returns the texts with their labels and splits, and warnings of those that were left out."""
     texts = [entry for entry in entries if is_text_file(entry.name)]
     tops = {entry.name.partition("/")[0] for entry in texts if "/" in entry.name}
@@ -41,7 +43,7 @@ def labelled(entries: Sequence[storage.FileInfo], multi_label: bool) -> tuple[li
         *above, _ = entry.name.split("/")
         split = splits.in_file_name(above.pop(0)) if by_split and above else ""
         label = normalised(above[0]) if above else ""
-        if _UNLABELLED.fullmatch(label):
+        if is_placeholder(label) and not keep_unlabelled:
             left_out[entry.name.rpartition("/")[0]] += 1
             continue
         problem = "" if label else NO_CLASS_FOLDER

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Collection
 from dataclasses import replace
 
 from regraft import storage
@@ -13,7 +14,7 @@ from regraft.data.sources.paths import DataPath, SourceListing
 from regraft.data.tables import labels
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import cell
-from regraft.data.tables.table import too_many_rows
+from regraft.data.tables.table import Table, key, too_many_rows
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
 from regraft.settings.base import SOURCE_TRAITS
@@ -33,6 +34,10 @@ _READING = {*TextSettings.names_with(*SOURCE_TRAITS), "trained"} - {"corrections
 
 def refuse_unfit(listing: Listing, options: TextSettings) -> None:
     refuse_too_many_rows(listing, "text")
+    if listing.reading.classes and listing.reading.settings.get("text_pair"):
+        raise RegraftError(
+            "A class's name cannot stand for a pair of texts. Leave out --classes, and give labels."
+        )
 
 
 def list_path(data: DataPath[TextSettings]) -> SourceListing:
@@ -69,7 +74,9 @@ def _of_folder(data: DataPath[TextSettings], folder: str) -> SourceListing:
         texts = (entry for entry in entries.values() if folders.is_text_file(entry.name))
         files = [ListedFile(entry.name, size=entry.size, version=entry.version) for entry in texts]
         if labelled and (folders.has_classes(list(entries)) or not data.unlabelled):
-            files, warnings = folders.labelled(list(entries.values()), bool(data.options.multi_label))
+            files, warnings = folders.labelled(
+                list(entries.values()), bool(data.options.multi_label), data.has_class_list
+            )
         if all(file.problem for file in files):
             place = " in class folders" if labelled else ""
             raise RegraftError(
@@ -126,6 +133,8 @@ def _of_tables(
             warnings.append(f"{finding}, so it was left out. {unlabelled.INSTEAD}")
             continue
         try:
+            if labelled and data.has_class_list and not count and not _may_hold(table, data.classes, options):
+                raise unlabelled.NoLabelsError
             found = columns.find(table, name, options, labelled)
             parsed = found.columns
             if labelled and file.split and not any(_has_label(parsed, cells) for _, cells in parsed.rows):
@@ -178,6 +187,13 @@ def _of_tables(
     ):
         source = label_names.with_names(source, names, options.encoding)
     return SourceListing(source, kept, columns=trained)
+
+
+def _may_hold(table: Table, classes: Collection[str], options: TextSettings) -> bool:
+    """Tells whether a table may have labels. A column without any of the classes is not taken for them."""
+    if options.label_column or options.label_names or "label" in map(key, table.header or ()):
+        return True
+    return any(labels.normalised(text.strip()) in classes for _, cells in table.rows for text in cells)
 
 
 def _has_label(layout: Columns, cells: list[str]) -> bool:

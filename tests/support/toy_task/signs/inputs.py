@@ -4,6 +4,7 @@ from typing import Any
 from regraft.data.listing import Listing
 from regraft.data.sources import lister
 from regraft.parallel import batched
+from regraft.settings.reading import Reading
 from regraft.tasks.inputs import CHUNK_ROWS, Input, Preview, Upload
 
 from .data import sources
@@ -39,7 +40,7 @@ def preview(item: Input) -> Preview:
     return Preview(text=item.value)
 
 
-def label_columns(listing: Listing) -> Sequence[str]:
+def label_columns(reading: Reading) -> Sequence[str]:
     return ("number", "label")
 
 

@@ -21,7 +21,7 @@ class SignModel(Model):
     def __init__(self, folder: str, options: SignSettings) -> None:
         self.card = ModelCard.read(folder)
 
-    def predict(self, inputs: Any) -> list[float]:
+    def predict_list(self, inputs: list[Any]) -> list[float]:
         network = self.card.network
         return special.expit(network["slope"] * (np.array(inputs, float) - network["border"])).tolist()
 

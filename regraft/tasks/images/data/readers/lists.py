@@ -13,7 +13,7 @@ from regraft.data.sources.paths import SourceListing
 from regraft.data.tables.columns import Columns
 from regraft.data.tables.header import LABEL_HEADERS, cell
 from regraft.data.tables.labels import problem_of
-from regraft.data.unlabelled import NoLabelsError
+from regraft.data.unlabelled import NoLabelsError, lacks_label
 from regraft.errors import RegraftError, join_first
 from regraft.spool import HashedSet, Spool
 from regraft.storage import urls
@@ -83,9 +83,9 @@ def list_rows(data: ImagePath, warnings: list[str]) -> SourceListing:
         return existing.get(row) or (find(row) if row[0] else Located("", problem="names no image"))
 
     files = Spool(_listed_file(columns, line, cells, located(query(cells)), data) for line, cells in rows)
-    if all(file.problem for file in files):
+    usable = next((file for file in files if not file.problem), None)
+    if not usable:
         raise _unusable(data, files, base, about, table.warnings())
-    usable = next(file for file in files if not file.problem)
     if usable.version and base != (base_dir or os.path.dirname(data.path)):
         about += f"; files under {base}"
     if usable.version and usable.path:
@@ -141,12 +141,14 @@ def _listed_file(
     is_lenient = located.problem or data.ignores_labels
     split = columns.split_of(cells) if is_lenient else columns.split_in(cells, where)
     size, version = (located.entry.size, located.entry.version) if located.entry else (0, "")
+    problem = "" if data.ignores_labels else problem_of(columns, cells)
+    is_bare = data.has_class_list and lacks_label(problem) and split not in (splits.VALIDATION, splits.TEST)
     return ListedFile(
         *(name, label_of(columns, cells), split or "", size, version),
         path="" if located.path == name else located.path,
         group=columns.group_of(cells),
         line=line,
-        problem=("" if data.ignores_labels else problem_of(columns, cells)) or located.problem,
+        problem=("" if is_bare else problem) or located.problem,
         ids=columns.ids_of(cells),
         kept=columns.kept_of(cells),
     )

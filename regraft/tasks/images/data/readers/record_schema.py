@@ -68,8 +68,14 @@ class Labels(Value):
         values = features.get(self.key, [])
         return [number for number, value in enumerate(values) if value] if self.is_vector else values
 
+    def is_lacking(self, features: Features) -> bool:
+        return bool(self.key) and not self.multi_label and self._is_none(self.values(features))
+
+    def _is_none(self, values: list[Any]) -> bool:
+        return not values or values == [b""] or (self.minus_one_is_none and values == [-1])
+
     def _one(self, values: list[Any], features: Features) -> tuple[str, int | None]:
-        if not values or values == [b""] or (self.minus_one_is_none and values == [-1]):
+        if self._is_none(values):
             raise ValueError(NO_LABEL)
         if isinstance(values[0], bytes):
             return _label(values[0]), None
@@ -117,7 +123,8 @@ def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
         key = layout.image_key
         name = urls.public_name(_label(_text(features, layout.name_key)))
         split = _cell(features, layout.split_key)
-        label, number = layout.labels.read(features)
+        is_bare = layout.labels.is_lacking(features)
+        label, number = ("", None) if is_bare else layout.labels.read(features)
         image = b""
         if with_image:
             image = layout.pixels.png(features, key) if layout.pixels else _text(features, key)
@@ -125,9 +132,9 @@ def parse(record: bytes, layout: Layout, with_image: bool) -> Example:
                 raise ValueError(f'has no image in "{key}"')
     except (ValueError, UnreadableImageError) as error:
         return Row("", name, label, 0, split, problem=problem_in(error)), b""
-    digest = _cell(features, layout.digest_key)
+    digest = "" if is_bare else _cell(features, layout.digest_key)
     group = split_columns.group_of(layout.group_key, _cell(features, layout.group_key))
-    return Row("", name, label, 0, split, digest, group=group, source_id=number), image
+    return Row("", name, label, 0, split, digest, NO_LABEL if is_bare else "", group, source_id=number), image
 
 
 def _list_keys(sample: Sequence[Features]) -> str:

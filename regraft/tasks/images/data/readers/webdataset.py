@@ -238,7 +238,7 @@ def _samples(
         problem = "" if member.content else "is a link; write the shard again with the file in it"
         if member.size > decoding.MAX_FILE_BYTES:
             problem = f"over the limit of {decoding.MAX_FILE_BYTES >> 20} MB; save a smaller copy"
-        is_needed = label and not problem and (positions is None or count - 1 in positions)
+        is_needed = not problem and (positions is None or count - 1 in positions)
         image = archives.read(member, display_name) if is_needed else b""
         said = {name: cells[sample, name].pop(0) for name in wanted if cells.get((sample, name))}
         group = split_columns.group_of(schema.group, said.get(schema.group, ""))

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from regraft import progress, storage
-from regraft.compare.runs import Run, open_run
+from regraft.comparison.runs import Run, open_run
 from regraft.data import kept_columns, label_map
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TEST, UNSPLIT, VALIDATION
 from regraft.errors import RegraftError, join_first
 from regraft.escaping import printable
-from regraft.evaluation import html, paired
+from regraft.evaluation import html, notebook, paired
 from regraft.evaluation.leaderboard import Cost, Leaderboard
 from regraft.evaluation.rows import ScoredRows
 from regraft.evaluation.verdict import Comparison, Estimate
@@ -50,6 +50,21 @@ class RunComparison(Document):
     runs: list[RunScore]
     settings: dict[str, list[Any]]  # those that differ, with each run's value
 
+    def page(self) -> str:
+        title = " and ".join(run.name for run in self.runs)
+        return printable(html.render("regraft.evaluation", "compare.html", title=title, result=self))
+
+    def _repr_html_(self) -> str:
+        rows = (
+            (
+                run.name,
+                run.score,
+                f"{pair.finding()}, {pair.difference.as_gain()}" if (pair := run.comparison) else "",
+            )
+            for run in self.runs
+        )
+        return notebook.render(table=[("", self.measure, "Against the first"), *rows], page=self.page())
+
 
 def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) -> RunComparison:
     """Compares runs or models on `data`, or else on their own records. Writes a page if `out` is given."""
@@ -69,9 +84,7 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         )
     options = options.model_copy(update={"multi_label": None})  # the models decide
     measure = objective.measure(options.measure or runs[0].card.measure)
-    split = options.on_split or (
-        UNSPLIT if data or all(run.lineage.head_only for run in runs) else VALIDATION
-    )
+    split = options.on_split or (UNSPLIT if data or all(map(_has_no_test_split, runs)) else VALIDATION)
     with tempfile.TemporaryDirectory() as scratch:
         if data:
             folders = [_write_records(runs[0], data, split, f"{scratch}/records", out, options)]
@@ -115,11 +128,14 @@ def compare(names: Sequence[str], data: str, out: str, options: CompareOptions) 
         settings=_differing_settings(runs),
     )
     if out:
-        page = html.render("regraft.evaluation", "compare.html", title=" and ".join(names), result=result)
         with outputs.staged(out, RunComparison.FILE) as staging:
-            storage.write_bytes(f"{staging}/{PAGE}", printable(page).encode())
+            storage.write_bytes(f"{staging}/{PAGE}", result.page().encode())
             result.write(staging)
     return result
+
+
+def _has_no_test_split(run: Run) -> bool:
+    return bool(run.lineage.head_only) and not Manifest.read(run.records()).tested_apart
 
 
 def _write_records(run: Run, data: str, split: str, folder: str, out: str, options: CompareOptions) -> str:

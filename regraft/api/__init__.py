@@ -1,0 +1,1 @@
+"""The functions that the commands call, and that users of Python do."""
