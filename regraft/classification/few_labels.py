@@ -41,9 +41,13 @@ def write_names(vectors: np.ndarray, folder: str) -> None:
         np.save(file, vectors.astype(np.float32))
 
 
+def has_names(folder: str) -> bool:
+    return storage.is_file(f"{folder}/{NAMES}")
+
+
 def with_guides(problem: Problem, folder: str, features: Features) -> Problem:
     """Adds the kinds of head that use the names, if the features have them."""
-    if len(problem.labels) > guided.MOST_LABELLED or not storage.is_file(f"{folder}/{NAMES}"):
+    if len(problem.labels) > guided.MOST_LABELLED or not has_names(folder):
         return problem
     names = np.load(io.BytesIO(storage.read_bytes(f"{folder}/{NAMES}")))
     if not len(problem.labels):  # which gave its vectors no width

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from regraft import storage
-from regraft.classification import precision_target, side_head, small_data, timing
+from regraft.classification import few_labels, precision_target, side_head, small_data, timing
 from regraft.classification.features import Features
 from regraft.classification.fitting import InnerOptions
 from regraft.classification.job import ClassifierJob
@@ -135,6 +135,8 @@ class TuningSearch:
             return "there is no time for it"
         if not self._is_asked and "flips" in self._card.network:
             return "it would give up the averaging over mirror images"
+        if not self._is_asked and few_labels.are_few(self._manifest) and few_labels.has_names(self._features):
+            return "so few labels could not show a gain over the classes' names"
         if not self._is_asked and mistakes < (3 if self._setup.clock.is_limited else FEWEST_MISTAKES):
             return (
                 f"the frozen model gets only {mistakes} of {len(self._held):,} validation examples wrong, "

@@ -75,8 +75,10 @@ class _Handler(ModelHandler):
                 return Outcome(item.name, item.where, item.problem, item.may_pass, kept=item.kept)
             reply = formatter.reply(inferred.prediction)
             scores = inferred.unfamiliarity, _sketch(inferred.features)
-            rest = inferred.truncated, item.kept, inferred.caveats().get("explanation")
-            return Outcome(item.name, item.where, "", False, item.digest, *reply, *scores, *rest)
+            answered = Outcome(
+                item.name, item.where, "", False, item.digest, *reply, *scores, inferred.truncated
+            )
+            return answered._replace(kept=item.kept, explanation=inferred.caveats().get("explanation"))
 
         left = itertools.islice(counted(), done, None)
         results = predict_each(model, left, self._work.expected, self._work.explain)
