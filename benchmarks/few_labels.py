@@ -2,8 +2,8 @@
 
     python benchmarks/few_labels.py DIR SCRATCH_DIR CASE...
 
-A case is names, rounds, flowers, or so many labels a class, like 5. That may go on with :TIME for a time
-limit, and with + to give the other training texts without their labels, like 5:10m+. Each has three draws.
+A case is names, rounds, unaided, flowers, or so many labels a class, like 5. That may go on with :TIME for a
+time limit, and with + to give the other training texts without their labels, like 5:10m+. Each has three draws.
 """
 
 import argparse
@@ -70,7 +70,22 @@ def rounds(data: Path, out: Path) -> Iterator[dict[str, float]]:
             figures[f"after {100 * done}"], _, result = scored(train[["text"]], out, draw, **settings)
             if done < ROUNDS:
                 fill_in(Path(str(result.to_label)), train["label"].tolist())
-        yield figures | {"its folds' score": 100 * (result.leaderboard.candidates[-1].score or 0)}
+        yield figures
+
+
+def unaided(data: Path, out: Path) -> Iterator[dict[str, float]]:
+    """The same rounds, in runs that are not given the test file, and so draw some rows to score by."""
+    train, settings = banking(data)
+    for draw in DRAWS:
+        shutil.rmtree(out / "labelled", ignore_errors=True)
+        for done in range(ROUNDS + 1):
+            result = regraft.run(
+                train[["text"]], out=out, quiet=True, split_seed=draw, classes=settings["classes"]
+            )
+            if done < ROUNDS:
+                fill_in(Path(str(result.to_label)), train["label"].tolist())
+        accuracy = regraft.evaluate(out, settings["test_data"], quiet=True).metrics["accuracy"]
+        yield {"accuracy": 100 * accuracy, "reported": 100 * result.metrics["accuracy"]}
 
 
 def fill_in(path: Path, labels: list[str]) -> None:
@@ -101,7 +116,7 @@ def main() -> None:
         # One folder for all, so that later runs find the features in its cache.
         places = given.data, given.scratch / "run"
         shutil.rmtree(places[1] / "labelled", ignore_errors=True)
-        named = {"names": names, "rounds": rounds, "flowers": flowers}
+        named = {"names": names, "rounds": rounds, "unaided": unaided, "flowers": flowers}
         draws = []
         for figures in named[case](*places) if case in named else shots(*places, case):
             print(case, {name: round(value, 1) for name, value in figures.items()}, flush=True)

@@ -23,6 +23,7 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["PYTHONPATH"] = os.pathsep.join([str(GUARD), str(Path(__file__).parent)])
 # Until a test starts the emulator, a gs:// path leads to a closed port.
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"

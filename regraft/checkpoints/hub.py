@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from typing import Any
 
 from regraft import clock
@@ -25,7 +26,9 @@ def size_of(name: str, revision: str | None, patterns: list[str]) -> int:
 
 
 def _snapshot(name: str, revision: str | None, patterns: list[str], dry_run: bool) -> Any:
-    from huggingface_hub import constants, errors, snapshot_download
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # of its bars, in a notebook
+        from huggingface_hub import constants, errors, snapshot_download
 
     # A program may have imported the client before Regraft set the variable.
     constants.HF_HUB_DISABLE_TELEMETRY |= os.environ.get("HF_HUB_DISABLE_TELEMETRY") == "1"

@@ -66,10 +66,22 @@ def is_shared(flags: str | None, out: str) -> bool:
 
 
 @contextlib.contextmanager
+def _as_outside_ipython() -> Iterator[None]:
+    """In IPython, Beam does not wait for a pipeline, and imports modules that fail without pandas 2."""
+    usual = beam.pipeline.is_in_ipython, beam.pipeline.alter_label_if_ipython
+    beam.pipeline.is_in_ipython = beam.pipeline.alter_label_if_ipython = lambda *arguments: False
+    try:
+        yield
+    finally:
+        beam.pipeline.is_in_ipython, beam.pipeline.alter_label_if_ipython = usual
+
+
+@contextlib.contextmanager
 def pipeline(flags: str | None = None) -> Iterator[beam.Pipeline]:
     """Yields a pipeline that runs when the block ends."""
     try:
         with contextlib.ExitStack() as stack:
+            stack.enter_context(_as_outside_ipython())
             stack.callback(_close_client, running := beam.Pipeline(options=options_from(flags)))
             yield stack.enter_context(running)
     except Exception as error:

@@ -89,11 +89,16 @@ def evaluate(
     has_no_test = split == TEST and is_own_data and not manifest.tested_apart
     by_folds = has_no_test and Folds.is_in(model)
     if has_no_test and not card.history and manifest.reading.classes:
-        return _without_score(model, records, out, cache)
+        return _without_score(
+            model, records, out, cache, f"{2 * FOLDS} labelled examples of two classes or more"
+        )
     scored = UNSPLIT if by_folds else split
     count = sum(1 for _ in examples.digests(scored))
     refuse_difference(f"The {scored} split", manifest.split(scored).examples, count, "indexing")
-    unseen = unseen_rows(model, records, scored, by_folds)
+    fair = _fair_rows(records, manifest) if by_folds else range(count)
+    if not fair:
+        return _without_score(model, records, out, cache, "labels for more of the rows of to_label.csv")
+    unseen = sorted(set(unseen_rows(model, records, scored, by_folds)).intersection(fair))
     objective = task_named(task).objective_for(manifest)
     measure = objective.measure_for(card)
     with outputs.staged(out, Metrics.FILE) as staging:
@@ -109,7 +114,12 @@ def evaluate(
         if whole.rows:
             marks = objective.to_marks(whole.rows, measure.name)
             marks.model_copy(update={"subject": subject_of(model, records)}).write(staging)
-        result = _against_baseline(_account_for_seen(whole, score, unseen, task, split), measure)
+        result = _account_for_seen(whole if len(fair) == count else score(fair), score, unseen, task, split)
+        if hard := count - len(fair):
+            result = replace(
+                result, summary=f"{result.summary}; left out {hard:,} that were not drawn at random"
+            )
+        result = _against_baseline(result, measure)
         result = _with_method(result, manifest, split, by_folds)
         if result.rows and manifest.slice_by:
             counted = unseen if len(result.rows) < count else range(count)
@@ -135,12 +145,23 @@ def evaluate(
     return result
 
 
-def _without_score(model: str, records: str, out: str, cache: FeatureCache) -> Evaluation:
+def _fair_rows(records: str, manifest: Manifest) -> Sequence[int]:
+    """Returns the positions, among all the examples, of those that were not chosen for being hard."""
+    hard = set[str]()
+    if UNLABELLED_SPLIT in manifest.splits:
+        from regraft.steps import _to_label
+
+        hard = _to_label.chosen_on_merit(records)
+    return [row for row, digest in enumerate(ExampleIndex.read(records).digests()) if digest not in hard]
+
+
+def _without_score(model: str, records: str, out: str, cache: FeatureCache, needed: str) -> Evaluation:
     """Writes the results of a model that was made from its classes' names, and too few labels to score it."""
     card = ModelCard.read(model)
-    summary = f"score unknown, as that takes {2 * FOLDS} labelled examples of two classes or more"
     scores = dict.fromkeys([*ClassificationScores.model_fields, "method"])
-    result = Evaluation(scores | {"examples": 0, "labels": card.labels}, summary)
+    result = Evaluation(
+        scores | {"examples": 0, "labels": card.labels}, f"score unknown, as that takes {needed}"
+    )
     with outputs.staged(out, Metrics.FILE) as staging:
         _write_for_run(task_named(card.task).load(model, TaskSettings()), model, records, cache, staging)
         _document(result, card.task, TEST).write(staging)

@@ -23,6 +23,8 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
 # The first shows parts of Regraft's own source. The tests of their subjects run the others'.
 NOT_RUN_HERE = ("development.md", "entities.md", "export.md", "scaling.md")
+# What the README takes for granted.
+FRAMES = "import pandas\ntrain = new = pandas.read_csv('photos.csv')\n"
 PROGRAM = typer.main.get_command(app)
 
 
@@ -101,6 +103,8 @@ def project(tmp_path_factory):
     root, released = tmp_path_factory.mktemp("project"), unpack(tmp_path_factory.mktemp("release"), "0.2")
     write_classes(root / "photos", dict.fromkeys(COLOURS, 30))
     (root / "new.jpg").write_bytes(speckled(0, COLOURS["red"], kind="JPEG"))
+    listed = (f"{path.relative_to(root)},{path.parent.name}\n" for path in sorted(root.glob("photos/*/*")))
+    (root / "photos.csv").write_text("".join(["image,label\n", *listed]))
     (root / "facebook").mkdir()
     write_checkpoint(root / "facebook/dinov2-small", "dinov2")
     (root / "runs").mkdir()
@@ -120,6 +124,6 @@ def project(tmp_path_factory):
     ],
 )
 def test_a_python_example_runs(project, text):
-    (project / "example.py").write_text(text)
+    (project / "example.py").write_text(FRAMES * ("run(train" in text and "pandas" not in text) + text)
     done = subprocess.run([sys.executable, "example.py"], cwd=project, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

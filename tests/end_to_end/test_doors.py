@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import onnxruntime
-import pyarrow as pa
+import pandas as pd
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
@@ -41,6 +41,7 @@ from regraft.inference.load import model_folder
 from regraft.inference.server import application
 from regraft.settings import ClassifierOptions
 from regraft.tasks import task_named
+from regraft.tasks.answers import formatter_for
 from regraft.tasks.images.network.files import write_network
 from regraft.tasks.qa.network import write_saved_model
 from regraft.tasks.settings import TaskSettings
@@ -393,9 +394,23 @@ def test_a_door_answers_as_python_does_or_refuses(task, name, model_for):
 
 
 @pytest.mark.parametrize("task", CASES)
-def test_python_refuses_a_table_and_does_not_predict_for_its_column_names(task, model_for):
+def test_a_frame_gets_pythons_answers_under_its_own_index_and_a_bad_row_a_reason(task, model_for):
+    model = model_for(task)
+    given = [case.given for case in CASES[task].values()][:2]
+    rows = [one if isinstance(one, dict) else {"image" if task == "images" else "text": one} for one in given]
+    rows.insert(1, dict.fromkeys(rows[0]))
+    answers = model.loaded.predict(pd.DataFrame(rows, index=["b", "a", "b"]))
+    assert answers.index.tolist() == ["b", "a", "b"]
+    assert answers["reason"].notna().tolist() == [False, True, False]
+    key = formatter_for(model.loaded.card).field_names()[0]
+    listed = [formatter_for(model.loaded.card).fields(one)[key] for one in model.loaded.predict(list(given))]
+    assert len(answers.iloc[0][key]) == len(listed[0])
+    if task != "entities":  # whose probabilities' last digits depend on the batch
+        assert answers[key].iloc[[0, 2]].tolist() == listed
+
+
+@pytest.mark.parametrize("task", CASES)
+def test_python_refuses_a_dictionary_of_columns_and_does_not_predict_for_their_names(task, model_for):
     columns = {"question": ["What colour is the cat?"], "context": ["The old cat is red."]}
-    with pytest.raises(regraft.RegraftError, match=r"takes a list of inputs, and not a Table.*frame"):
-        model_for(task).loaded.predict(pa.table(columns))
     with pytest.raises(regraft.RegraftError, match=r"not a dict|has no"):
         model_for(task).loaded.predict(columns)

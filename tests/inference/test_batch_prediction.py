@@ -167,9 +167,10 @@ def test_strangers_are_drift_and_fail_the_command_only_when_asked(colour_model, 
     write_files(data, {f"<b>{n}.png": speckled(n, (230, 230, 20 * n % 99)) for n in range(20)})
     assert predict(colour_model, data, out, "--to-label", 5)["drifted"] is True
     assert "of the inputs are unlike the training data" in read_json(out / "drift.json")["reasons"][0]
-    assert [row["source"][:3] for row in read_rows(out / "to_label.csv")] == ["<b>"] * 5
+    # One label says what they are, and they may be out of scope.
+    assert [row["source"][:3] == "<b>" for row in read_rows(out / "to_label.csv")] == [True, *[False] * 4]
     page = (out / "report.html").read_text()
-    assert page.count('alt="&lt;b&gt;') == 15 + 5
+    assert page.count('alt="&lt;b&gt;') == 15 + 1
     assert "<b>" not in page
     with pytest.raises(RegraftError, match="have drifted, and --fail-on-drift"):
         predict(colour_model, data, tmp_path / "again", "--fail-on-drift")

@@ -29,7 +29,7 @@ LEFT_OUT = {
     "kfp-server-api tzdata distributed",
     "it reads settings, whose values are in the key": "pyyaml typer",
     "it sizes thread pools, as the machine's cores do": "loky threadpoolctl",
-    "it shows progress": "rich tensorboard",
+    "it shows progress": "ipython rich tensorboard",
     "it serves a model, and nothing of that is cached": "fastapi prometheus-client python-multipart "
     "starlette uvicorn",
 }

@@ -5,6 +5,7 @@ import gzip
 import json
 
 import numpy as np
+import tokenizers
 from safetensors.numpy import load_file, save_file
 from support.paths import FIXTURES
 
@@ -127,4 +128,15 @@ def write_seeded(folder, case, edit=lambda tensors: None):
     save_file(tensors, folder / "model.safetensors")
     for name, content in reference["files"].items():
         (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+def write_siglip(folder):
+    """Both towers, with a tokenizer that knows three colours."""
+    words = ["<unk>", "</s>", "a", "photo", "of", ".", "red", "green", "blue"]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({w: n for n, w in enumerate(words)}, "<unk>")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(write_seeded(folder, "siglip") / "tokenizer.json"))
     return folder

@@ -124,7 +124,7 @@ def test_a_batch_predicts_every_example(trained, tmp_path):
     assert (summary["predicted"], summary["rejected"]) == (EXAMPLES, 0)
     with open(tmp_path / "out/to_label.csv", encoding="utf-8-sig") as file:
         listing = list_data(trained.name, str(trained.data), TaskSettings())
-        assert next(csv.reader(file))[:2] == list(trained.task.inputs.label_columns(listing)[:2])
+        assert next(csv.reader(file))[:2] == list(trained.task.inputs.label_columns(listing.reading)[:2])
 
 
 def test_its_export_scores_as_the_model_does(trained, tmp_path):
