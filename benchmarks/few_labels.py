@@ -3,7 +3,7 @@
     python benchmarks/few_labels.py DIR SCRATCH_DIR CASE...
 
 A case is names, rounds, unaided, flowers, or so many labels a class, like 5. That may go on with :TIME for a
-time limit, and with + to give the other training texts without their labels, like 5:10m+. Each has three draws.
+time limit, and with + to give the other training texts without labels, like 5:10m+. Each has three draws.
 """
 
 import argparse

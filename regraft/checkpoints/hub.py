@@ -10,6 +10,9 @@ from regraft.errors import RegraftError
 
 NAME = re.compile(r"(?:hf://|https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+(?:/[\w.-]+)*))?/?")
 
+# The Hub's client says this in a notebook, of progress bars that nobody has asked for.
+warnings.filterwarnings("ignore", "IProgress not found")
+
 
 class HubUnreachableError(RegraftError):
     """The Hub did not answer, and the model is not in the local cache."""
@@ -26,9 +29,7 @@ def size_of(name: str, revision: str | None, patterns: list[str]) -> int:
 
 
 def _snapshot(name: str, revision: str | None, patterns: list[str], dry_run: bool) -> Any:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "IProgress not found")  # of its bars, in a notebook
-        from huggingface_hub import constants, errors, snapshot_download
+    from huggingface_hub import constants, errors, snapshot_download
 
     # A program may have imported the client before Regraft set the variable.
     constants.HF_HUB_DISABLE_TELEMETRY |= os.environ.get("HF_HUB_DISABLE_TELEMETRY") == "1"

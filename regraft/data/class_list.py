@@ -4,6 +4,7 @@ import re
 
 from regraft import storage
 from regraft.data.tables.labels import normalised
+from regraft.data.tables.table import clean
 from regraft.data.unlabelled import is_placeholder
 from regraft.errors import RegraftError, plural
 from regraft.storage.text import decode
@@ -19,7 +20,7 @@ def read(name: str) -> dict[str, str]:
         raise RegraftError(f"--classes {name} was not found. Check the path. {_FORM}")
     classes: dict[str, str] = {}
     lines = decode(storage.read_bytes(path, _MAX_BYTES), name).text.splitlines()
-    for number, line in enumerate(map(str.strip, lines), start=1):
+    for number, line in enumerate(map(clean, lines), start=1):
         if not line:
             continue
         label, *description = (part.strip() for part in re.split(r":(?:\s|$)", line, maxsplit=1))

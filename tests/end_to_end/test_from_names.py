@@ -90,11 +90,11 @@ def test_few_labels_beside_a_test_file_are_all_learnt_from_and_the_test_file_is_
 
 
 def test_the_words_that_name_a_colour_explain_it(first, tmp_path):
-    text = "a green hat"
+    text = next(text for text, label in ROWS[200:] if label == "green")
     (prediction,) = first.model.predict(text, explain=True)
     heaviest = prediction.explanation.words[0]
     assert (prediction.label, heaviest.text, text[heaviest.start : heaviest.end]) == ("green",) * 3
-    whole, without = (one.probabilities["green"] for one in first.model.predict([text, "a hat"]))
+    whole, without = (one.probabilities["green"] for one in first.model.predict([text, text[: heaviest.start] + text[heaviest.end :]]))
     assert heaviest.weight == pytest.approx(logit(whole) - logit(without), abs=1e-3)
     data = write_csv(tmp_path / "new.csv", [("", "1"), (text, "2"), ("<b>red", "3")], ("text", "id"))
     command("predict", first.out, data, "--explain", "--out", tmp_path / "out")
