@@ -15,8 +15,9 @@ demo: install
 test: install
 	$(BIN)/python -m pytest
 
+# With HALF=1, it runs every other file, and the commit chooses which.
 test-slow: install
-	$(BIN)/python -m pytest -m 'slow and not (parity or sweep)'
+	$(BIN)/python -m pytest -m 'slow and not (parity or sweep)' $(if $(HALF),--half --sample-seed "$$(git rev-parse HEAD)")
 
 # With SAMPLE=N, these two run only N cases, which the commit chooses.
 SAMPLED = $(if $(SAMPLE),--sample $(SAMPLE) --sample-seed "$$(git rev-parse HEAD)")

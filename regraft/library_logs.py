@@ -30,14 +30,16 @@ def captured_stderr() -> Iterator[tuple[IO[bytes], int]]:
 
 
 def import_tensorflow() -> None:
-    """Imports it quietly, unless it is imported already or the user has set its level of logging."""
+    """Imports it quietly, unless it is imported already or the user has asked for its whole log."""
     with _IMPORTING:
-        if "tensorflow" in sys.modules or _LEVEL in os.environ:
+        if "tensorflow" in sys.modules or (level := os.environ.get(_LEVEL, "1")) == "0":
             return
-        # Not in os.environ, so that a later run's log still has TensorFlow's errors.
-        os.putenv(_LEVEL, "3")
+        os.environ[_LEVEL] = "3"
         # Its first lines heed no level. Whatever other threads write meanwhile is passed on.
         with captured_stderr() as (logs, terminal):
             importlib.import_module("tensorflow")
             logs.seek(0)
             os.write(terminal, b"".join(line for line in logs if not _BANNER.match(line)))
+        # The steps of a later run get os.environ, and their log keeps its errors. Native code sees the other.
+        os.environ[_LEVEL] = level
+        os.putenv(_LEVEL, "3")

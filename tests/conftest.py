@@ -48,6 +48,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--sample", type=int, help="run only this many of the selected tests")
+    parser.addoption("--half", action="store_true", help="run only every other file of the selected tests")
     parser.addoption("--sample-seed", default="", help="chooses the sample")
 
 
@@ -55,6 +56,10 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path.name not in SLOWEST)
     gc.freeze()
+    if config.getoption("--half"):  # by file, as a file's tests share slow fixtures
+        first = random.Random(config.getoption("--sample-seed")).randrange(2)
+        files = set(sorted({item.path for item in items})[first::2])
+        items[:] = [item for item in items if item.path in files]
     if (size := config.getoption("--sample")) and size < len(items):
         chosen = set(random.Random(config.getoption("--sample-seed")).sample(items, size))
         items[:] = [item for item in items if item in chosen]

@@ -5,7 +5,7 @@ import sys
 
 _SHOW = """
 from regraft.progress import Event
-from regraft.runners import display
+from regraft import display
 display.LINE_EVERY_SECONDS = 0
 with display.display() as show:
     show(Event(kind="started", text="fine_tune"))

@@ -112,14 +112,16 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_example_notebook_runs_with_progress_and_results_and_without_banners(project):
+def test_the_example_notebook_runs_with_progress_and_results_and_without_banners(project, capfd):
     notebook = nbformat.read(NOTEBOOK, 4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in cells)
     NotebookClient(notebook, resources={"metadata": {"path": project}}).execute()
     outputs = [output for cell in cells for output in cell.outputs]
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
-    assert "extract_features\n" in "".join(output.get("text", "") for output in outputs)
+    # Under pytest, the kernel leaves what libraries write to the file descriptor.
+    assert "oneDNN" not in capfd.readouterr().err
+    assert "extract_features" in "".join(output.get("text", "") for output in outputs)
     shown = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
     assert all(part in shown for part in ("Nothing here would stop", "(chosen)", "<iframe", "</mark>"))
 

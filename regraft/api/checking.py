@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from regraft.display import show_progress
 from regraft.escaping import printable
 from regraft.library_logs import import_tensorflow
 from regraft.records.manifest import format_ignored
 from regraft.runners import sizing
-from regraft.runners.display import show_progress
 from regraft.steps.check_inputs import CheckReport, check_data_and_model
 from regraft.storage.frames import Data
 from regraft.tasks.settings import CHECK_FLAGS, Settings

@@ -9,10 +9,10 @@ from typing import Any
 from regraft import storage
 from regraft.comparison import scoring
 from regraft.comparison.scoring import RunComparison
+from regraft.display import show_progress
 from regraft.errors import RegraftError
 from regraft.evaluation import notebook, run_outputs
 from regraft.inference.export.description import ExportCard
-from regraft.runners.display import show_progress
 from regraft.steps.evaluate import evaluate_on
 from regraft.steps.export_model import export_with_data
 from regraft.storage import frames

@@ -110,10 +110,10 @@ def _line(given: object, pairs: list[tuple[str, float]]) -> str:
 
 
 def _write_folder(settings: PredictionSettings, paths: Sequence[str], wait: bool, as_json: bool) -> None:
+    from regraft.display import show_progress
     from regraft.evaluation.drift import Drift
     from regraft.inference.batch import output
     from regraft.runners import prediction
-    from regraft.runners.display import show_progress
 
     try:
         if settings.on == "local":

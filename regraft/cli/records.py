@@ -27,7 +27,7 @@ def preprocess(
     **flags: Any,
 ) -> None:
     """Write labelled data as sharded TFRecords, accounting for every row."""
-    from regraft.runners.display import show_progress
+    from regraft.display import show_progress
     from regraft.steps.preprocess import preprocess_data
 
     options = TaskSettings(**explicit(flags))
@@ -88,7 +88,7 @@ def _reconcile(total: int, manifest: Any, expect: list[str], options: TaskSettin
         refuse_other_task(options.task, task, "the folder of records")
         if task != "images":
             return _reconcile_rows(task, manifest, expect, options)
-        from regraft.runners.display import show_progress
+        from regraft.display import show_progress
 
         with show_progress(), naming_other_task(task, *expect):
             return reconcile(total, manifest, expect, options.only(ImageSettings))

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from regraft import progress, storage
+from regraft.display import display
 from regraft.errors import Problems, RegraftError
 from regraft.inference.batch import output
 from regraft.inference.batch.output import BatchSummary
 from regraft.inference.batch.run import predict_batch
 from regraft.inference.load import find_model
 from regraft.runners import local, preflight, remote, submission
-from regraft.runners.display import display
 from regraft.runners.plans import plan_for
 from regraft.storage import outputs
 from regraft.tasks.settings import PredictionSettings

@@ -8,6 +8,7 @@ from typing import Any
 
 from regraft import progress, storage
 from regraft.clock import Clock
+from regraft.display import display
 from regraft.errors import RegraftError
 from regraft.evaluation import notebook, run_outputs
 from regraft.evaluation.leaderboard import Leaderboard
@@ -15,7 +16,6 @@ from regraft.evaluation.verdict import Verdict
 from regraft.model_card import REFUSED_MODEL, ModelCard
 from regraft.registry import addresses
 from regraft.runners import local, new_labels, preflight, remote, submission
-from regraft.runners.display import display
 from regraft.storage import outputs
 from regraft.storage.frames import Data
 from regraft.tasks import output_files
@@ -92,7 +92,9 @@ def to_the_end(settings: Settings, quiet: bool = False, wait: bool = True) -> Re
                 out, log = remote.run(settings, wait)
             finished = wait
         else:
-            run_outputs.refuse_unfit_folder(out, output_files())
+            run_outputs.refuse_unfit_folder(
+                out, [*output_files(), *[run_outputs.TO_LABEL] * bool(settings.classes)]
+            )
             records, log = local.run(settings, show, running)
     metrics = _read_json(f"{out}/{run_outputs.METRICS}") if finished else {}
     verdict = _read_json(f"{out}/{Verdict.FILE}") if finished else {}

@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, Protocol
 
 from regraft.errors import RegraftError
@@ -67,9 +67,19 @@ def as_path(data: object) -> object:
     return as_file(NAME, functools.partial(write, data)) if is_frame(data) else data
 
 
+def refuse_unless_one_table(frame: object) -> None:
+    is_readable = _is_pandas(frame) or hasattr(frame, "with_format") or hasattr(frame, "__arrow_c_stream__")
+    if not (is_readable and isinstance(frame, Sized)) or isinstance(frame, dict):
+        raise RegraftError(
+            f"A {type(frame).__name__} is no single table in memory. Give one, like dataset['train'] or "
+            "frame.collect()."
+        )
+
+
 def write(frame: Any, path: str) -> None:
     from pyarrow import parquet
 
+    refuse_unless_one_table(frame)
     table = _as_table(frame)
     if len(set(table.column_names)) < table.num_columns:
         raise RegraftError("The frame has two columns of one name. Rename or drop one.")
@@ -92,14 +102,7 @@ def _as_table(frame: Any) -> Any:
         named = [name for name in frame.index.names if name is not None and name not in frame.columns]
         frame = frame.reset_index(named) if named else frame
         return pa.table([_as_array(column) for _, column in frame.items()], list(map(str, frame.columns)))
-    if hasattr(frame, "with_format") and not isinstance(frame, dict) and hasattr(frame, "__len__"):
-        return frame.with_format("arrow")[:]
-    if hasattr(frame, "__arrow_c_stream__"):
-        return pa.table(frame)
-    raise RegraftError(
-        f"A {type(frame).__name__} is no single table in memory. Give one, like dataset['train'] or "
-        "frame.collect()."
-    )
+    return frame.with_format("arrow")[:] if hasattr(frame, "with_format") else pa.table(frame)
 
 
 def _as_array(column: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from regraft import progress
 from regraft.data.row_counts import refuse_difference
+from regraft.display import show_progress
 from regraft.errors import BadInputError, RegraftError
 from regraft.model_card import ModelCard
 from regraft.objectives.formatters import Formatter, ModelOutput
@@ -17,6 +18,8 @@ from regraft.tasks import task_named
 from regraft.tasks.base import Model
 from regraft.tasks.inputs import Input
 from regraft.tasks.settings import SOURCE_FLAGS, PredictionSettings
+
+_ROWS_WORTH_A_BAR = 200
 
 
 def predict_each(
@@ -65,9 +68,13 @@ def in_python(model: Model, inputs: Any, explain: bool, options: dict[str, Any])
     if explain:
         task_named(model.card.task).refuse_to_explain()
     if frames.is_frame(inputs):
+        frames.refuse_unless_one_table(inputs)
         settings = PredictionSettings.among((*SOURCE_FLAGS, "threshold", "top_k"), options)
         # The caller has the frame, and needs no word of the file that stands for it.
-        with progress.redirect_events(lambda event: None):
+        with (
+            show_progress(quiet=len(inputs) < _ROWS_WORTH_A_BAR, notes=False),
+            progress.meter("Predicting", len(inputs)),
+        ):
             return _of_frame(model, inputs, explain, settings)
     if options:
         raise RegraftError(f"predict takes {next(iter(options))} only with a data frame. Leave it out.")

@@ -94,7 +94,10 @@ def test_the_words_that_name_a_colour_explain_it(first, tmp_path):
     (prediction,) = first.model.predict(text, explain=True)
     heaviest = prediction.explanation.words[0]
     assert (prediction.label, heaviest.text, text[heaviest.start : heaviest.end]) == ("green",) * 3
-    whole, without = (one.probabilities["green"] for one in first.model.predict([text, text[: heaviest.start] + text[heaviest.end :]]))
+    whole, without = (
+        one.probabilities["green"]
+        for one in first.model.predict([text, text[: heaviest.start] + text[heaviest.end :]])
+    )
     assert heaviest.weight == pytest.approx(logit(whole) - logit(without), abs=1e-3)
     data = write_csv(tmp_path / "new.csv", [("", "1"), (text, "2"), ("<b>red", "3")], ("text", "id"))
     command("predict", first.out, data, "--explain", "--out", tmp_path / "out")
