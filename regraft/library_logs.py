@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import logging
 import os
 import re
 import sys
@@ -40,6 +41,7 @@ def import_tensorflow() -> None:
             importlib.import_module("tensorflow")
             logs.seek(0)
             os.write(terminal, b"".join(line for line in logs if not _BANNER.match(line)))
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
         # The steps of a later run get os.environ, and their log keeps its errors. Native code sees the other.
         os.environ[_LEVEL] = level
         os.putenv(_LEVEL, "3")

@@ -141,14 +141,17 @@ def _plain(column: Any) -> Any:
     if str(column.type) not in ("string", "large_string", "string_view"):
         return column
     column = column.cast(pa.large_string())
-    if not any(map(_is_image_here, column.drop_null()[:100].to_pylist())):
+    # Otherwise they are no paths, or they start from --base-dir.
+    if not any(_names_image(text) and os.path.isfile(text) for text in column.drop_null()[:100].to_pylist()):
         return column
-    return pa.array([os.path.abspath(text) if _is_image_here(text) else text for text in column.to_pylist()])
+    return pa.array([os.path.abspath(text) if _names_image(text) else text for text in column.to_pylist()])
 
 
-def _is_image_here(text: str | None) -> bool:
-    kind = mimetypes.guess_type(f"_{os.path.splitext(text or '')[1]}")[0] or ""
-    return (kind.startswith("image/") or str(text).lower().endswith(".webp")) and os.path.isfile(str(text))
+def _names_image(text: str | None) -> bool:
+    if not text or "://" in text or text.startswith("~"):
+        return False
+    suffix = os.path.splitext(text)[1].lower()
+    return suffix == ".webp" or (mimetypes.guess_type(f"_{suffix}")[0] or "").startswith("image/")
 
 
 def like(frame: Any, columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> Any:
