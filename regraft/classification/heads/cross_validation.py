@@ -150,6 +150,9 @@ class _Fits:
         tuned = {trial: self.calibrated(values, measure, *besides) for trial, values in logits.items()}
         rows = ~np.isin(self._folds, besides)
         dense = [(trial, one.score) for trial, one in tuned.items() if trial != NGRAM_TRIAL]
+        # Names only add to what is known, so a head without them must be right more often to be chosen.
+        named = max((score.value for trial, score in dense if trial.kind in pool.guided), default=-1)
+        dense = [(trial, score) for trial, score in dense if trial.kind in pool.guided or score.value > named]
         best = one_standard_error_rule(dense, int(rows.sum()))[0] if dense else NGRAM_TRIAL
         tuned = {trial: one for trial, one in tuned.items() if trial in (best, NGRAM_TRIAL)}
         judge = Judge(pool.objective, measure, pool.labels[rows], groups[rows])
