@@ -1,6 +1,7 @@
 """The functions of the package, with data frames and in a notebook."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 from PIL import Image
 from support.paths import ROOT
+from support.registries import add
 from support.release_files import unpack
 from support.tiny_texts import labelled, write_encoder, write_texts
 
@@ -143,3 +145,12 @@ def test_an_interrupted_cell_leaves_nothing_running(project):
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+def test_load_takes_an_earlier_version_of_a_registry(released, tmp_path):
+    models = shutil.copytree(released / "registry", tmp_path / "models")
+    first = regraft.load(models).card
+    add(str(models))
+    assert regraft.load(models, version=1).card == first
+    with pytest.raises(regraft.RegraftError, match=r"has no version 9\. It has: 1, 2"):
+        regraft.load(models, version=9)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.heads.guided import MOST_UNLABELLED
 from regraft.classification.records import Record
+from regraft.data.splits import FOLDS
 from regraft.evaluation.leaderboard import Cost, Leaderboard
 from regraft.records.manifest import UNLABELLED_SPLIT, ShardedDocument
 from regraft.storage.documents import Document
@@ -55,7 +56,10 @@ def to_cross_validate(data: ShardedDocument, build_seconds: float) -> float:
         return 0
     unlabelled = data.splits[UNLABELLED_SPLIT].records if UNLABELLED_SPLIT in data.splits else 0
     pseudo_labelling = min(unlabelled, MOST_UNLABELLED) * _SECONDS_PER_UNLABELLED_EXAMPLE
-    return build_seconds + data.split(data.pool).records * _SECONDS_PER_FOLDED_EXAMPLE + pseudo_labelling
+    labelled = data.split(data.pool).records
+    if labelled < 2 * FOLDS:  # then the head is fitted only once
+        return pseudo_labelling / FOLDS
+    return build_seconds + labelled * _SECONDS_PER_FOLDED_EXAMPLE + pseudo_labelling
 
 
 @functools.cache
