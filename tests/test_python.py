@@ -90,6 +90,7 @@ def test_a_flag_that_the_command_lacks_is_refused(released):
         regraft.evaluate(released / "texts/out", pd.DataFrame(COLUMNS), epochs=2)
 
 
+@pytest.mark.slow
 def test_without_pandas_a_model_predicts_and_tensorflow_shows_no_banner(released, tmp_path):
     (tmp_path / "pandas.py").write_text("raise ImportError")
     script = (

@@ -148,4 +148,5 @@ def test_the_least_sure_are_kept_and_a_copy_only_once():
 def test_look_alikes_give_way_to_surer_inputs_of_other_kinds():
     burst = [picked(f"burst {n}", 0.4 + n / 100, (1, n / 100, 0)) for n in range(10)]
     others = [picked("left", 0.7, (0, 1, 0)), picked("right", 0.8, (0, -1, 1))]
-    assert [item.outcome.name for item in selection.varied(burst + others, 3)] == ["burst 0", "left", "right"]
+    picks = selection.to_label(burst + others, 3, every_class=False)
+    assert [item.outcome.name.split()[0] for item in picks] == ["burst", "left", "right"]

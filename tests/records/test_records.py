@@ -98,7 +98,7 @@ def test_a_missing_or_short_shard_fails_verification(copy):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"rows": 91}, "does not add up"), ({"format_version": 5}, "later Regraft"), ({"splits": 1}, "damaged")],
+    [({"rows": 91}, "does not add up"), ({"format_version": 6}, "later Regraft"), ({"splits": 1}, "damaged")],
 )
 def test_a_wrong_manifest_is_refused(copy, change, message):
     path = copy / Manifest.FILE
