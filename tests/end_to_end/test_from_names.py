@@ -4,6 +4,7 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -11,6 +12,7 @@ from scipy.special import logit
 from support.pictures import write_classes
 from support.release_files import command, read_json
 from support.spec_runner import compiled, execute
+from support.tiny_bert import TOKENS
 from support.tiny_models import write_siglip
 from support.tiny_texts import LABELS, labelled, write_csv, write_encoder
 
@@ -37,11 +39,16 @@ def run(task, out, **flags):
     return read_json(out / "metrics.json")
 
 
-def without_positions(encoder):
-    """Their random embeddings would outweigh the words', and move whenever one is left out."""
+def knowing_colours(encoder):
+    """Makes positions alike, and other words nearly so. At random, they would outweigh the colours."""
     weights = load_file(encoder / "model.safetensors")
-    blind = {name: value * ("position_embeddings" not in name) for name, value in weights.items()}
-    save_file(blind, encoder / "model.safetensors")
+    for name, value in weights.items():
+        if "position_embeddings" in name:
+            weights[name] = 0 * value
+        if "word_embeddings" in name:
+            is_colour = np.isin(TOKENS, LABELS)[:, None]
+            weights[name] = np.where(is_colour, value, value[0] + 0.2 * value)
+    save_file(weights, encoder / "model.safetensors")
     return encoder
 
 
@@ -50,7 +57,7 @@ def first(tmp_path_factory):
     root = tmp_path_factory.mktemp("names")
     rows = [(text, ["web", "mail"][n % 2]) for n, (text, _) in enumerate(ROWS[:200])]
     data = write_csv(root / "texts.csv", [*rows, ("", "web")], ("text", "channel"))
-    flags = {"data": data, "classes": LABELS, "model": without_positions(write_encoder(root / "bert"))}
+    flags = {"data": data, "classes": LABELS, "model": knowing_colours(write_encoder(root / "bert"))}
     metrics = run("text", root / "out", **flags)
     return SimpleNamespace(out=root / "out", model=regraft.load(root / "out"), flags=flags, metrics=metrics)
 
@@ -60,7 +67,7 @@ def test_names_alone_give_an_ordinary_model_that_claims_no_score(first):
     assert "No score yet" in (first.out / "report.html").read_text()
     assert pd.read_csv(first.out / "rejected.csv")["reason"].tolist() == ["has no text"]
     texts, labels = zip(*ROWS[200:], strict=True)
-    assert (first.model.predict(pd.DataFrame({"text": texts}))["label"] == list(labels)).mean() >= 0.8
+    assert (first.model.predict(pd.DataFrame({"text": texts}))["label"] == list(labels)).mean() >= 0.95
 
 
 def test_labels_written_into_to_label_are_kept_and_used_by_the_same_command(first, tmp_path):

@@ -146,6 +146,7 @@ print("tensorflow" in sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_its_records_are_written_without_tensorflow(trained, tmp_path):
     backbone = (
         trained.run.steps["strip-head"].artifacts["backbone"]["uri"] if trained.task.needs_backbone else ""
