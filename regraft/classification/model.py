@@ -60,7 +60,7 @@ class Classifier(ABC):
         """Returns the part of some features by which an input is told to be unfamiliar."""
         return vectors
 
-    def probabilities(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
+    def _probabilities(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
         probabilities = self.objective.probabilities(logits)
         return (
             probabilities * self.scope.chance_of(logits, features)[:, None] if self.scope else probabilities
@@ -83,7 +83,7 @@ class Classifier(ABC):
         """Yields each input's prediction, unfamiliarity and features, and advances the progress meter."""
         scores = self.reference.unfamiliarity(features).tolist() if self.reference else [None] * len(logits)
         progress.advance(len(logits))
-        for row, score, vector in zip(self.probabilities(logits, features), scores, features, strict=True):
+        for row, score, vector in zip(self._probabilities(logits, features), scores, features, strict=True):
             yield ModelOutput(self.objective.prediction(self.card, row, score), score, vector)
 
     def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
@@ -98,13 +98,13 @@ class Classifier(ABC):
                 results.add(record.name, record.labels, *self._folds.prediction(record.digest))
                 results.gain = self._folds.gain
             else:
-                results.add(record.name, record.labels, self.probabilities(logits, features)[0])
+                results.add(record.name, record.labels, self._probabilities(logits, features)[0])
         if split in (TEST, UNSPLIT) and NONE_TEST in manifest.splits:
             seen = set(index.digests(NONE_TEST)).intersection(Lineage.inherited(self._folder).examples)
             strangers = zip(index.examples(NONE_TEST), self.outputs(records, NONE_TEST, cache), strict=True)
             for example, (record, logits, features) in strangers:
                 if record.digest not in seen:
-                    results.add(record.name, [], self.probabilities(logits, features)[0])
+                    results.add(record.name, [], self._probabilities(logits, features)[0])
                     kept.append(example.kept)
         results.write(out)
         return results.scorer(functools.partial(self.write_gallery, records, split))

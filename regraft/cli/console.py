@@ -4,7 +4,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import TextIO
 
 from regraft import progress
 from regraft.errors import RegraftError
@@ -12,18 +11,15 @@ from regraft.library_logs import captured_stderr
 
 
 @contextlib.contextmanager
-def suppress_library_logs() -> Iterator[TextIO]:
-    """Captures file descriptor 2, where TensorFlow logs, and prints it only after an unexpected error.
-
-    Yields the real standard error.
-    """
+def suppress_library_logs() -> Iterator[None]:
+    """Captures file descriptor 2, where TensorFlow logs, and prints it only after an unexpected error."""
     with (
         captured_stderr() as (logs, descriptor),
         open(descriptor, "w", errors="backslashreplace", closefd=False) as terminal,
         progress.redirect_lines(terminal),
     ):
         try:
-            yield terminal
+            yield
         except Exception as error:
             if not isinstance(error, RegraftError):
                 sys.stderr.flush()

@@ -30,12 +30,13 @@ def resolve_copies(copies: Sequence[Row]) -> Iterator[Row]:
     yield from (row.but(problem=reason) for row in ranked if row.annotation != ranked[0].annotation)
     ranked = [row for row in ranked if row.annotation == ranked[0].annotation]
     copies = [row for row in copies if row.annotation == ranked[0].annotation]
+    labelled = [row for row in copies if not _is_bare(row)]
     if label_sets.is_set(copies[0].label):
         merged = label_sets.union(row.label for row in copies if row.split == ranked[0].split)
         ranked = [row.but(label=merged) for row in ranked]
-    elif len({row.label for row in copies if not _is_bare(row)}) > 1:
+    elif rival := next((row for row in labelled if row.label != labelled[0].label), None):
         for row in copies:
-            other = next(one for one in copies if one.label != row.label and not _is_bare(one))
+            other = rival if row.label == labelled[0].label else labelled[0]
             yield row.but(
                 problem=Reason(
                     f'identical to {other.name}, which is labelled "{other.label}"', Code.CONFLICTING_LABELS

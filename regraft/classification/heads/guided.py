@@ -1,6 +1,6 @@
 """A head for few labels or none: class names count as examples, and unlabelled examples get pseudo-labels.
 
-Nothing here assumes that the classes are equally common. That gains a little where they are, and costs
+Nothing here assumes that the classes are equally common. That would gain a little where they are, and cost
 over twenty points where one has nine tenths of the examples.
 """
 
