@@ -13,9 +13,8 @@ import sys
 import time
 from pathlib import Path
 
-from measuring import REGRAFT, measure
+from measuring import REGRAFT, TORCH, measure
 
-TORCH = Path(__file__).parents[1] / ".venv-torch/bin/python"
 IMPORTED = "dslim/bert-base-NER"
 SAMPLED_SENTENCES = 1200
 EPOCHS_IN_EQUAL_TIME = {

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 REGRAFT = str(Path(sys.executable).with_name("regraft"))
+TORCH = Path(__file__).parents[1] / ".venv-torch/bin/python"
 
 
 @dataclass(frozen=True)

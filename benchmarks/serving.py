@@ -61,7 +61,12 @@ def server(model: str) -> Iterator[int]:
 def ask(connection: http.client.HTTPConnection, body: bytes | None = None) -> float:
     """Sends a prediction request, or without a body asks for /health. Returns the seconds that it took."""
     began = time.perf_counter()
-    connection.request("POST" if body else "GET", "/predict" if body else "/health", body)
+    connection.request(
+        "POST" if body else "GET",
+        "/predict" if body else "/health",
+        body,
+        {"Content-Type": "application/json"},
+    )
     response = connection.getresponse()
     require(bool(response.read()) and response.status == 200, f"the server answered {response.status}")
     return time.perf_counter() - began

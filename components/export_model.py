@@ -25,7 +25,7 @@ def export_model(
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         format: The runtime that the file is for. One of: onnx, litert.
         max_score_drop: With --data: the points that an int8 export may lose against the model.
-        quantize: Store the weights in 8 bits. One of: int8.
+        quantize: Store and compute in 8 bits. One of: int8.
 
     Returns:
         exported: model.onnx or model.tflite, export.json, and for text the tokenizer.

@@ -38,8 +38,10 @@ __all__ = [
 
 # Everything here is built on TensorFlow, whatever ~/.keras/keras.json says.
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-# The Hub's client reads this as it is imported.
+# These libraries read them as they are imported.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 # Imported on first use, so that the command line and each step load only what they need.
 _MODULE_OF = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import importlib.util
 import logging
 import os
 import re
@@ -10,6 +11,8 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from typing import IO
+
+from regraft.errors import RegraftError
 
 _LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _BANNER = re.compile(rb"WARNING: All log messages before absl|[IWE]\d{4} |\d{4}-\d\d-\d\d [\d:.]+ [IWE] ")
@@ -35,6 +38,11 @@ def import_tensorflow() -> None:
     with _IMPORTING:
         if "tensorflow" in sys.modules or (level := os.environ.get(_LEVEL, "1")) == "0":
             return
+        if not importlib.util.find_spec("tensorflow"):
+            raise RegraftError(
+                "This install has no TensorFlow, so it can only serve what regraft export wrote.\n"
+                "Name such a folder, or use the full image."
+            )
         os.environ[_LEVEL] = "3"
         # Its first lines heed no level. Whatever other threads write meanwhile is passed on.
         with captured_stderr() as (logs, terminal):

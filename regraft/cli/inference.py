@@ -98,7 +98,9 @@ def extract(
 
 @flags_for(ServingOptions, TaskSettings, only=[*ServingOptions.model_fields, *LOADING_FLAGS])
 def serve(
-    model: Annotated[str, typer.Argument(envvar="AIP_STORAGE_URI", help="A model, as for predict.")],
+    model: Annotated[
+        str, typer.Argument(envvar="AIP_STORAGE_URI", help="A model, as for predict, or an ONNX export.")
+    ],
     port: Annotated[
         int,
         typer.Option(
@@ -111,7 +113,7 @@ def serve(
     max_request_mb: Annotated[int, typer.Option(min=1, help="Larger requests are refused.")] = 16,
     **flags: Any,
 ) -> None:
-    """Answer HTTP requests as Vertex AI and KServe expect: POST /predict, GET /health."""
+    """Answer HTTP requests as Vertex AI and KServe expect: POST /predict, GET /metadata."""
     from regraft.inference import server
 
     given = explicit(flags)

@@ -84,14 +84,18 @@ class Reference:
         unscaled = cls(vectors, DriftReference(unit=1, unfamiliarity=[], confidence=[], predicted=[]))
         distances = np.sort(unscaled.unfamiliarity(seen.validation))
         unit = max(float(np.quantile(distances, _FAMILIAR_SHARE, method="higher")), 1e-4)
-        with storage.open_write(f"{folder}/{VECTORS}") as file:
-            np.save(file, vectors)
-        DriftReference(
+        baseline = DriftReference(
             unit=unit,
             unfamiliarity=(distances / unit).round(6).tolist(),
             confidence=np.sort(seen.confidence[: len(distances)]).astype(float).round(6).tolist(),
             predicted=list(seen.times_predicted),
-        ).write(folder)
+        )
+        cls(vectors, baseline).copy_to(folder)
+
+    def copy_to(self, folder: str) -> None:
+        with storage.open_write(f"{folder}/{VECTORS}") as file:
+            np.save(file, self.vectors)
+        self.baseline.write(folder)
 
     @classmethod
     def read(cls, folder: str) -> Self | None:

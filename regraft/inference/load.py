@@ -11,7 +11,9 @@ from typing import Any
 from regraft import registry, storage
 from regraft.checkpoints import locate, strip
 from regraft.errors import RegraftError, join_first
+from regraft.inference.export.description import ExportCard
 from regraft.model_card import ModelCard
+from regraft.registry import addresses
 from regraft.settings import CheckpointOptions
 from regraft.storage import fingerprints
 from regraft.storage.cache import local_folder
@@ -78,16 +80,25 @@ def _find(name: str, options: TaskSettings, scratch: str) -> FoundModel:
     return FoundModel(name, folder, ModelCard.read(folder), version)
 
 
+def is_export(name: str) -> bool:
+    is_path = not (name.startswith("hf://") or addresses.is_vertex(name))
+    return is_path and ExportCard.is_in(storage.resolve(name))
+
+
 def _stored(name: str, scratch: str) -> str:
     """Returns a local folder with the files of Regraft's model in `name`, or "" if that holds none."""
     folder = "" if name.startswith("hf://") else storage.resolve(name)
     for candidate in (f"{folder}/model", folder):
         if folder and ModelCard.is_in(candidate):
-            return _copied(candidate, scratch) if scratch else local_folder(candidate)
+            return copied(candidate, scratch) if scratch else local_folder(candidate)
+    if is_export(name):
+        raise RegraftError(
+            f"{name} holds an export, which only regraft serve takes. Name the model that it was made from."
+        )
     return ""
 
 
-def _copied(folder: str, scratch: str) -> str:
+def copied(folder: str, scratch: str) -> str:
     """Copies the files at the top of a model folder, as they all were at one moment. Returns the copy."""
 
     def listed() -> list[storage.FileInfo]:

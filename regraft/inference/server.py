@@ -1,8 +1,7 @@
-"""regraft serve: predictions over HTTP, by the contracts of Vertex AI's custom containers and KServe's v1."""
+"""regraft serve: predictions over HTTP, from a model or from its export."""
 
 import asyncio
 import contextlib
-import os
 import socket
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -10,14 +9,13 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import fastapi
-import prometheus_client
 import uvicorn
-from fastapi.responses import JSONResponse
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from regraft import progress, registry
 from regraft.errors import RegraftError
 from regraft.inference.serving.deployment import Current
+from regraft.inference.serving.routes import add_routes
 from regraft.inference.serving.service import PredictionService
 from regraft.settings.inference import ServingOptions
 from regraft.tasks.settings import TaskSettings
@@ -26,6 +24,7 @@ from regraft.tasks.settings import TaskSettings
 _IDLE_SECONDS = 75
 # Kubernetes kills a pod 30 s after SIGTERM.
 _SHUTDOWN_SECONDS = 25
+_LOG_SECONDS = 4
 
 
 def application(
@@ -45,48 +44,12 @@ def application(
             threading.Thread(target=current.follow, args=arguments, daemon=True).start()
         yield
         stop.set()
+        if service.log:
+            service.log.close(_LOG_SECONDS)
 
     app = fastapi.FastAPI(openapi_url=None, lifespan=following)
 
-    def refuse_other(name: str) -> JSONResponse | None:
-        if serving.name in (None, name):
-            return None
-        return JSONResponse({"error": f'There is no model "{name}". This server has "{serving.name}".'}, 404)
-
-    # Vertex AI's routes come first: they may look like KServe's.
-    @app.get(os.environ.get("AIP_HEALTH_ROUTE") or "/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ready", "model_version": current.deployment.version}
-
-    @app.post(os.environ.get("AIP_PREDICT_ROUTE") or "/predict")
-    async def predict(request: fastapi.Request) -> fastapi.Response:
-        return await service.respond(request)
-
-    @app.get("/")
-    async def alive() -> dict[str, str]:
-        return {"status": "alive"}
-
-    @app.get("/v1/models")
-    async def models() -> dict[str, list[str]]:
-        return {"models": [serving.name or "model"]}
-
-    @app.get("/v1/models/{name}")
-    async def ready(name: str) -> Any:
-        return refuse_other(name) or {
-            "name": name,
-            "ready": True,
-            "model_version": current.deployment.version,
-        }
-
-    @app.post("/v1/models/{name}:predict")
-    async def predict_by_name(name: str, request: fastapi.Request) -> fastapi.Response:
-        return refuse_other(name) or await service.respond(request, model_name=name)
-
-    @app.get("/metrics")
-    async def metrics() -> fastapi.Response:
-        text = prometheus_client.generate_latest(service.metrics.registry)
-        return fastapi.Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
-
+    add_routes(app, service, serving)
     return app
 
 

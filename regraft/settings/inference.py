@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from regraft.settings.base import Number, Options, Trait, Whole, setting
+from regraft.settings.base import Number, Options, PathText, Trait, Whole, setting
 
 MAX_TOP_K = 1000
 
@@ -51,7 +51,7 @@ class ConversionOptions(Options):
     format: Literal["onnx", "litert"] = setting(
         "onnx", "The runtime that the file is for.", steps=["export_model"]
     )
-    quantize: Literal["int8"] | None = setting(None, "Store the weights in 8 bits.", steps=["export_model"])
+    quantize: Literal["int8"] | None = setting(None, "Store and compute in 8 bits.", steps=["export_model"])
     max_score_drop: Number = setting(
         2,
         "With --data: the points that an int8 export may lose against the model.",
@@ -67,3 +67,7 @@ class ServingOptions(Options):
     poll_seconds: Number = setting(30, "With --follow: how often to ask the registry.", gt=0, le=86_400)
     name: str | None = setting(None, "The model's name in KServe's routes. Default: any name is answered.")
     max_batch_size: Whole = setting(32, "The most inputs that go through the network together.", gt=0, le=256)
+    log: PathText | None = setting(
+        None, "A folder for what is asked and answered, which predict --out reads. It holds users' data."
+    )
+    log_mb: Number = setting(500, "With --log: past this size, the oldest requests are removed.", ge=1)

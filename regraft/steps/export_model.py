@@ -60,7 +60,9 @@ def _find(model: str, out: str, options: ExportOptions) -> FoundModel:
 
 
 def _export(trained: FoundModel, out: str, options: ExportOptions, records: str, split: str) -> ExportCard:
-    from regraft.inference.export.run import write_export
+    from regraft.inference.export.run import Export
 
     with outputs.staged(out, ExportCard.FILE) as staging:
-        return write_export(trained, staging, options, records, split)
+        export = Export(trained, staging, options, records, split)
+        export.convert()
+        return export.finish()

@@ -1,11 +1,12 @@
 """The contract of a task: plain data, and a few parts in modules with fixed names.
 
-Four modules each define one subclass:
+Five modules each define one subclass:
 
     data/examples.py  `regraft.data.preprocess.Examples`
     train.py          `regraft.training.protocol.Job`, built from (records, start, options, devices, work)
     model.py          `Model`
     export.py         `regraft.tasks.exportable.Exportable` (optional)
+    runtime.py        `regraft.tasks.runtime.Runtime`, which serves that export without TensorFlow (optional)
 
 The others hold functions, and each has a protocol here. Wherever one takes `options`, that is the task's
 own class of settings.
@@ -105,10 +106,45 @@ class Backbones(Protocol):
         """Refuses a model that does not suit the options. `backbone` is empty from scratch."""
 
 
-class Model(ABC):
-    """A trained model, as `regraft.load` returns it. It is built from (folder, options)."""
+class Predictor(ABC):
+    """What the server asks of a trained model, or of its export.
+
+    Attributes:
+        card: The model's.
+        fields: The type of each part of an input, by the name that a request gives it.
+        example: Any input that `prepare` takes.
+    """
 
     card: ModelCard
+    fields: Mapping[str, type]
+    example: Any
+
+    @abstractmethod
+    def prepare(self, value: Any) -> Any:
+        """Does an input's share of the work before the network, on any thread. Raises BadInputError."""
+
+    @abstractmethod
+    def infer(self, prepared: Iterable[Any], expected: int) -> Iterator[ModelOutput]:
+        """Predicts prepared inputs in order, and advances the progress meter.
+
+        `expected` is about how many will come, in this call and later ones, which may justify compiling.
+        """
+
+    def warm_up(self) -> ModelOutput:
+        """Predicts the example, so that no request waits for the network to be traced or compiled."""
+        return next(self.infer([self.prepare(self.example)], 1))
+
+    def decoded_size(self, value: Any) -> int:
+        """Tells cheaply how many pixels `prepare` makes of an input that was sent. Raises BadInputError."""
+        return 0
+
+    def parts_of(self, value: Any) -> Mapping[str, Any]:
+        """Returns the `fields` of a good input, for the server's log."""
+        return {next(iter(self.fields)): self.prepare(value)}
+
+
+class Model(Predictor):
+    """A trained model, as `regraft.load` returns it. It is built from (folder, options)."""
 
     @property
     def labels(self) -> list[str]:
@@ -150,31 +186,12 @@ class Model(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def prepare(self, value: Any) -> Any:
-        """Does an input's share of the work before the network, on any thread. Raises BadInputError."""
-
-    @abstractmethod
-    def infer(self, prepared: Iterable[Any], expected: int) -> Iterator[ModelOutput]:
-        """Predicts prepared inputs in order, and advances the progress meter.
-
-        `expected` is about how many will come, in this call and later ones, which may justify compiling.
-        """
-
-    @abstractmethod
     def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
         """Predicts a split, and writes each example's prediction into `out`. Returns what scores them."""
 
     def use_folds(self) -> None:
         """Has `evaluate` give the fold's prediction for an example that the model was cross-validated on."""
         return None
-
-    def warm_up(self) -> None:
-        """Readies it for serving, so that no request waits for it to be traced or compiled."""
-        return None
-
-    def decoded_size(self, value: Any) -> int:
-        """Tells cheaply how many pixels `prepare` makes of an input that was sent. Raises BadInputError."""
-        return 0
 
 
 class Objectives(Protocol):

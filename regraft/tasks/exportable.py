@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # Arrays by name, which share their first dimension.
 Arrays = dict[str, "np.ndarray"]
+# The result that may follow a network's outputs: the vectors by which an input is told to be unfamiliar.
+FEATURES = "features"
 
 
 class InputSpec(NamedTuple):
@@ -33,8 +35,10 @@ class Exportable(ABC):
 
     @abstractmethod
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
-        """Computes the outputs. Converters quantize the weights of matrix products and convolutions, so
-        `for_int8` asks that what must stay exact be computed in another way.
+        """Computes the outputs, and after them the features if the task's models have a reference.
+
+        Converters quantize the weights of matrix products and convolutions, so `for_int8` asks that what
+        must stay exact be computed in another way.
         """
 
     @abstractmethod

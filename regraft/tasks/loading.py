@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +13,15 @@ from regraft import progress
 from regraft.errors import RegraftError
 from regraft.library_logs import import_tensorflow
 from regraft.settings.base import Options
-from regraft.tasks.base import Model, TaskSpec
-from regraft.tasks.exportable import Exportable
+from regraft.tasks.base import Model, Predictor, TaskSpec
+from regraft.tasks.exportable import Arrays, Exportable
 
 if TYPE_CHECKING:
     from regraft.data.accounting import Account
     from regraft.data.listing import Listing
     from regraft.data.preprocess import Examples
     from regraft.evaluation.measures import Measure
+    from regraft.model_card import ModelCard
     from regraft.objectives.base import Labelled, Objective
     from regraft.records.manifest import Manifest
     from regraft.tasks import base
@@ -183,6 +185,14 @@ class Task(TaskSpec):
     def load(self, folder: str, options: Options) -> Model:
         """Opens a model folder."""
         return self._class_in("model", Model)(folder, options.only(self.settings))
+
+    def runtime(self, folder: str, card: ModelCard, run: Callable[[Arrays], Arrays]) -> Predictor:
+        """Opens the folder of an export, given what runs its file."""
+        from regraft.tasks.runtime import Runtime
+
+        if not self._optional_part("runtime"):
+            raise RegraftError(f"An export for {self.title} cannot be served. Serve the model itself.")
+        return self._class_in("runtime", Runtime)(folder, card, run)
 
     def exportable(self, folder: str, options: Options) -> Exportable:
         """Opens a model folder for regraft export."""

@@ -80,7 +80,16 @@ def _has_saved_tokenizer(folder: str, saved: dict) -> bool:
 class SavedTokenizer(Tokenizer):
     """Any tokenizer that tokenizer.json describes, or a byte-level BPE from vocab.json and merges.txt."""
 
-    def __init__(self, folder: str, saved: dict, name: str, size: int, lower_case: bool | None) -> None:
+    def __init__(
+        self,
+        folder: str,
+        saved: dict,
+        name: str,
+        size: int | None,
+        lower_case: bool | None,
+        with_steps: bool = False,
+    ) -> None:
+        """`with_steps` keeps the normalizers that Regraft added for use elsewhere."""
         self._settings = {file: locate.read_json(folder, file) for file in (CONFIG, SPECIAL_NAMES)}
         settings = self._settings[CONFIG] | self._settings[SPECIAL_NAMES]
         if not saved and not all(os.path.isfile(f"{folder}/{file}") for file in (_VOCAB, _MERGES)):
@@ -91,7 +100,7 @@ class SavedTokenizer(Tokenizer):
         try:
             saved = saved or _byte_level(folder, settings)
             self._saved: dict = saved | {"truncation": None, "padding": None}
-            if steps := self._settings[CONFIG].pop(STEPS_KEY, 0):
+            if (steps := self._settings[CONFIG].pop(STEPS_KEY, 0)) and not with_steps:
                 normalizers = self._saved["normalizer"]["normalizers"][steps:]
                 self._saved["normalizer"] = normalizers[0] if normalizers else None
             self._tokenizer = build(self._saved)
@@ -101,7 +110,8 @@ class SavedTokenizer(Tokenizer):
             raise RegraftError(
                 f"The tokenizer of {name} cannot be read: {error}. Download it again."
             ) from None
-        check_size(self._tokenizer.get_vocab_size(), size, name)
+        if size:
+            check_size(self._tokenizer.get_vocab_size(), size, name)
         self.unknown = self._id_of(settings.get("unk_token") or "<unk>", -1)
         self.template = self._read_template(self._id_of(settings.get("pad_token") or "<pad>", 0), name)
         self.fingerprint = fingerprints.of_values(self._saved)[:16]

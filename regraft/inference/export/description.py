@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
+from regraft.model_card import Abstention, ModelCard, Provenance
 from regraft.storage.documents import Document, Value
 
 
@@ -41,6 +42,7 @@ class ExportCard(Document):
     format: str
     file: str
     quantize: str | None
+    layers: dict[str, int] = Field(default={}, exclude_if=lambda counts: not counts)  # by their precision
     task: str
     model_version: str
     labels: list[str]
@@ -51,6 +53,8 @@ class ExportCard(Document):
     class_thresholds: dict[str, float] = Field(default={}, exclude_if=lambda thresholds: not thresholds)
     inputs: list[Tensor]
     outputs: list[str]
+    # The inner tensor that the reference beside the file is compared with, if there is one.
+    features: str = Field(default="", exclude_if=lambda name: not name)
     preprocessing: dict[str, Any]
     runtime: str  # in which it was checked
     size_bytes: int
@@ -58,6 +62,34 @@ class ExportCard(Document):
     threads: int
     agreement: Agreement  # on built-in inputs
     score: Scored | None
+
+    def as_model_card(self) -> ModelCard:
+        """Returns what a server knows of the model. Its `network` is the export's `preprocessing`."""
+
+        def rule(threshold: float, label: str = "") -> Abstention:
+            unknown = {
+                "target_precision": None,
+                "is_shown": True,
+                "examples": 0,
+                "answered": 0,
+                "mistakes": 0,
+            }
+            return Abstention.model_validate(unknown | {"label": label, "threshold": threshold})
+
+        return ModelCard(
+            task=self.task,
+            labels=self.labels,
+            network=self.preprocessing,
+            abstention=None if self.threshold is None else rule(self.threshold),
+            thresholds=self.thresholds,
+            label_targets=[rule(threshold, label) for label, threshold in self.class_thresholds.items()],
+            made_from=Provenance(
+                data_fingerprint="", checkpoint="", checkpoint_fingerprint="", seed=0, settings={}
+            ),
+            history=[],
+            best_epoch=0,
+            measure="",
+        )
 
     def _repr_html_(self) -> str:
         from regraft.evaluation import notebook
@@ -73,6 +105,13 @@ class ExportCard(Document):
             f"Checked in {self.runtime}, on {'the data' if self.score else 'built-in inputs'}: its "
             f"probabilities differ from the model's by at most {agreement.max_difference:.2g}",
         ]
+        if self.layers:
+            lines.append("Layers: " + ", ".join(f"{count} {how}" for how, count in self.layers.items()))
+        if self.features:
+            lines.append(
+                "For regraft serve's unfamiliarity, reference.npy holds embeddings of training examples. "
+                "Leave reference.* out of a copy for others."
+            )
         if not self.score:
             return (
                 [*lines, "It has no score of its own. Give labelled --data for one."]

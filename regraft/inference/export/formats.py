@@ -2,12 +2,33 @@
 
 import importlib
 import importlib.util
-import os
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from regraft.errors import RegraftError, join_first
-from regraft.tasks.exportable import Arrays, Exportable
+from regraft.tasks.exportable import Arrays, InputSpec
+
+
+class Calibration(NamedTuple):
+    """What int8 is fitted to.
+
+    Attributes:
+        batches: Some inputs.
+        is_real: Whether those are the user's, and not built in.
+        probabilities: Takes a batch's outputs. Without it, every layer computes in int8 whatever that costs.
+        max_bytes: No layer is kept in float if the file would then be larger.
+    """
+
+    batches: Sequence[Arrays]
+    is_real: bool
+    probabilities: Callable[[Arrays], Any] | None = None
+    max_bytes: float = math.inf
+
+    @property
+    def harmless_shift(self) -> float:
+        """The share of the probability that may move. It moves more easily where a model is unsure."""
+        return 0.025 if self.is_real else 0.06
 
 
 class Converter(Protocol):
@@ -16,13 +37,19 @@ class Converter(Protocol):
     Attributes:
         RUNTIME: The distribution that runs it.
         DTYPES: The types of input that it takes in place of the task's.
+        KEEPS_FEATURES: Whether the file can give the server a network's features.
+        REPLACED: What is traced in place of some functions, each after their module and their name.
     """
 
     RUNTIME: str
     DTYPES: dict[str, str]
+    KEEPS_FEATURES: bool
+    REPLACED: Sequence[tuple[Any, str, Callable[..., Any]]]
 
-    def convert(self, function: Any, model: Exportable, path: str, quantize: bool) -> None:
-        """Writes a concrete function, whose results are named as the model's `outputs`."""
+    def convert(
+        self, function: Any, inputs: Mapping[str, InputSpec], path: str, calibration: Calibration | None
+    ) -> dict[str, int]:
+        """Writes a concrete function, with a calibration in int8. May count its layers by their precision."""
 
     def load(self, path: str, outputs: Sequence[str]) -> Callable[[Arrays], Arrays]:
         """Opens the file in its runtime."""
@@ -38,8 +65,6 @@ class Format(NamedTuple):
             raise RegraftError(f"This export needs {join_first(missing)}. Run: pip install 'regraft[export]'")
 
     def converter(self) -> Converter:
-        # ONNX Runtime reads this as it is imported.
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         return importlib.import_module(self.module)
 
 

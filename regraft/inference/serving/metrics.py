@@ -40,3 +40,4 @@ class ServerMetrics:
         self.reload_failures = Counter(
             "regraft_reload_failures", "Times that the registry could not be followed.", registry=registry
         )
+        self.unlogged = Counter("regraft_unlogged", "Inputs that --log had to drop.", registry=registry)

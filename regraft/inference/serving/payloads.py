@@ -4,7 +4,7 @@ import itertools
 import json
 import mimetypes
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import pydantic
@@ -42,8 +42,8 @@ class Parameters(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid")
 
-    max_predictions: Whole | None = pydantic.Field(None, ge=0, le=MAX_TOP_K)
-    confidence_threshold: Number | None = pydantic.Field(None, ge=0, le=1)
+    max_predictions: Whole | None = pydantic.Field(default=None, ge=0, le=MAX_TOP_K)
+    confidence_threshold: Number | None = pydantic.Field(default=None, ge=0, le=1)
 
 
 class Instance(NamedTuple):
@@ -56,10 +56,16 @@ class Instance(NamedTuple):
 class Parsed(NamedTuple):
     instances: list[Instance]
     parameters: Parameters
+    response: Callable[[list[dict[str, Any]]], dict[str, Any]] = lambda rows: {"predictions": rows}
 
 
-def parse(deployment: Deployment, body: bytes, content_type: str, query: dict[str, str]) -> Parsed:
+# Takes a request's body, its headers and its URL's query.
+Parser = Callable[[Deployment, bytes, Mapping[str, str], dict[str, str]], Parsed]
+
+
+def parse(deployment: Deployment, body: bytes, headers: Mapping[str, str], query: dict[str, str]) -> Parsed:
     """Takes JSON, a form with files, or one file. A form's fields and the URL's query are parameters too."""
+    content_type = headers.get("content-type", "")
     kind, options = parse_options_header(content_type)
     upload = _upload(body, content_type)
     parameters: dict[str, Any] = dict(query)
@@ -68,14 +74,21 @@ def parse(deployment: Deployment, body: bytes, content_type: str, query: dict[st
     if kind.lower() == b"multipart/form-data":
         named = _uploaded(deployment, _files_in_form(body, options.get(b"boundary"), parameters))
     elif fields := _json_request(upload):
-        named = _instances(deployment, fields["instances"])
-        ids = [_id_of(instance, index) for index, instance in enumerate(fields["instances"])]
+        named = named_values(deployment, fields["instances"])
+        ids = [instance.get("id") if isinstance(instance, dict) else None for instance in fields["instances"]]
         parameters |= fields.get("parameters") or {}
     else:
         named = _uploaded(deployment, [("the body", upload)], f" {_EXPECTED}")
+    return checked(deployment, named, ids, parameters)
+
+
+def checked(
+    deployment: Deployment, named: Iterable[tuple[str, Any]], ids: list[Any], parameters: dict[str, Any]
+) -> Parsed:
+    """Takes each input's name and value, and the senders' ids if there are any."""
     named = itertools.islice(named, MAX_INSTANCES + 1)
     instances = [
-        Instance(name, value, _reading(name, deployment.model.decoded_size, value), own)
+        Instance(name, value, _reading(name, deployment.model.decoded_size, value), _valid_id(own, name))
         for (name, value), own in zip(named, ids or itertools.repeat(None), strict=False)
     ]
     if not 1 <= len(instances) <= MAX_INSTANCES:
@@ -83,10 +96,9 @@ def parse(deployment: Deployment, body: bytes, content_type: str, query: dict[st
     return Parsed(instances, _valid(parameters))
 
 
-def _id_of(instance: Any, index: int) -> str | int | None:
-    own = instance.get("id") if isinstance(instance, dict) else None
+def _valid_id(own: Any, name: str) -> str | int | None:
     if not isinstance(own, str | int | None):
-        raise RequestError(f'instances[{index}]: its "id" is neither a string nor a whole number.')
+        raise RequestError(f'{name}: its "id" is neither a string nor a whole number.')
     return own.encode(errors="replace").decode() if isinstance(own, str) else own
 
 
@@ -140,12 +152,12 @@ def _reading(name: str, read: Any, *arguments: Any, remedy: str = "") -> Any:
         raise RequestError(f"{name}: {str(error).rstrip('.')}.{remedy}") from None
 
 
-def _instances(deployment: Deployment, instances: Any) -> list[tuple[str, Any]]:
+def named_values(deployment: Deployment, instances: Any) -> list[tuple[str, Any]]:
     if not isinstance(instances, list) or len(instances) > MAX_INSTANCES:
         raise RequestError(_EXPECTED)
     names = (f"instances[{index}]" for index in range(len(instances)))
     return [
-        (name, _reading(name, deployment.task.inputs.from_request, instances[n], n))
+        (name, _reading(name, deployment.reader.from_request, instances[n], n))
         for n, name in enumerate(names)
     ]
 
@@ -154,7 +166,7 @@ def _uploaded(
     deployment: Deployment, files: list[tuple[str, Upload]], remedy: str = ""
 ) -> Iterator[tuple[str, Any]]:
     for name, upload in files:
-        values = _reading(name, deployment.task.inputs.from_upload, upload, MAX_INSTANCES, remedy=remedy)
+        values = _reading(name, deployment.reader.from_upload, upload, MAX_INSTANCES, remedy=remedy)
         for number, value in enumerate(values, start=1):
             _reading(name, deployment.model.decoded_size, value, remedy=remedy)
             yield f"{name}, input {number}" if len(values) > 1 else name, value

@@ -16,7 +16,8 @@ from regraft.inference.serving import payloads
 from regraft.inference.serving.batcher import Batcher
 from regraft.inference.serving.deployment import Current, Deployment
 from regraft.inference.serving.metrics import ServerMetrics
-from regraft.inference.serving.payloads import Instance, RequestError
+from regraft.inference.serving.payloads import Instance, Parser, RequestError
+from regraft.inference.serving.request_log import RequestLog
 from regraft.parallel import cores
 from regraft.settings.inference import ServingOptions
 from regraft.tasks.answers import formatter_for
@@ -40,13 +41,18 @@ class PredictionService:
         self._max_bytes = max_bytes
         self._threshold = options.threshold
         self.metrics = ServerMetrics(lambda: current.deployment.version)
+        self.log = (
+            RequestLog(options.log, options.log_mb * 1e6, self.metrics.unlogged.inc) if options.log else None
+        )
         self._batcher = Batcher(options.max_batch_size, self.metrics.batch_size.observe)
         self._threads = ThreadPoolExecutor(max(cores(), 2), "decode")
         self._large_thread = ThreadPoolExecutor(1, "decode-large")
         self._held_bytes = self._waiting = 0
         self.metrics.in_progress.set_function(lambda: self._waiting)
 
-    async def respond(self, request: fastapi.Request, **extra: str) -> fastapi.Response:
+    async def respond(
+        self, request: fastapi.Request, parse: Parser = payloads.parse, **extra: str
+    ) -> fastapi.Response:
         start = time.monotonic()
         body = bytearray()
         headers = {}
@@ -54,7 +60,7 @@ class PredictionService:
             await self._receive(request, body)
             deployment = self.current.deployment
             headers["X-Model-Version"] = deployment.version
-            answer = await self._predict(deployment, request, bytes(body))
+            answer = await self._predict(deployment, request, bytes(body), parse)
             status = 200
             content = {**answer, "model_version": deployment.version, **extra}
         except ClientDisconnect:
@@ -93,14 +99,16 @@ class PredictionService:
         except TimeoutError:
             raise RequestError(f"The upload stalled for {_STALLED_SECONDS} s. Send it again.", 408) from None
 
-    async def _predict(self, deployment: Deployment, request: fastapi.Request, body: bytes) -> dict[str, Any]:
+    async def _predict(
+        self, deployment: Deployment, request: fastapi.Request, body: bytes, parse: Parser
+    ) -> dict[str, Any]:
         if self._waiting >= _MAX_WAITING:
             raise RequestError(_BUSY, 503)
         self._waiting += 1
         try:
-            sent = body, request.headers.get("content-type", ""), dict(request.query_params)
-            instances, parameters = await asyncio.wrap_future(
-                self._threads.submit(payloads.parse, deployment, *sent)
+            sent = body, request.headers, dict(request.query_params)
+            instances, parameters, response = await asyncio.wrap_future(
+                self._threads.submit(parse, deployment, *sent)
             )
             predictions = list[dict[str, Any]]()
             size = self._batcher.max_size
@@ -121,7 +129,10 @@ class PredictionService:
         metrics.predictions.labels(version).inc(len(predictions))
         metrics.abstentions.labels(version).inc(sum(not row.get(answer, True) for row in predictions))
         metrics.unfamiliar.labels(version).inc(sum(row.get("unfamiliarity", 0) > 1 for row in predictions))
-        return {"predictions": predictions}
+        if self.log:
+            for instance, prediction in zip(instances, predictions, strict=True):
+                self.log.add(deployment, instance.value, prediction)
+        return response(predictions)
 
     async def _prepare(self, deployment: Deployment, instances: list[Instance]) -> list[Any]:
         sizes = [item.pixels for item in instances]

@@ -32,7 +32,7 @@ class EntityExportable(Exportable):
 
     def __call__(self, inputs: Sequence[Any], for_int8: bool) -> Sequence[Any]:
         named = {name: tf.cast(tensor, tf.int32) for name, tensor in zip(INPUTS, inputs, strict=True)}
-        return self._model.network(named)[:1]
+        return self._model.network(named)
 
     def describe(self) -> dict[str, Any]:
         return {

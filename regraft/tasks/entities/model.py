@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from regraft import progress, storage
 from regraft.data import kept_columns, label_map
 from regraft.data.example_index import ExampleIndex
-from regraft.errors import BadInputError, RegraftError, join_first
+from regraft.errors import RegraftError, join_first
 from regraft.evaluation.metrics import Scorer
 from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
@@ -24,6 +24,7 @@ from regraft.tasks.entities.data.records import read_documents
 from regraft.tasks.entities.decoding import TaggedText, Tagging
 from regraft.tasks.entities.network import TagNetwork, runner
 from regraft.tasks.entities.objective import entity_fields
+from regraft.tasks.entities.runtime import EntityPredictor
 from regraft.tasks.entities.settings import EntitySettings
 from regraft.tasks.entities.tagger import Tagger
 from regraft.tasks.inputs import refuse_mapping
@@ -33,7 +34,7 @@ from regraft.training.memory import allocating_weights
 from regraft.training.precision import inference_precision
 
 
-class EntityModel(Model):
+class EntityModel(EntityPredictor, Model):
     def __init__(self, folder: str, options: EntitySettings, precision: str | None = None) -> None:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         self.card = ModelCard.read(folder)
@@ -58,14 +59,6 @@ class EntityModel(Model):
         texts = prepared(inputs, self.prepare)
         return [inferred.prediction for inferred in self.infer(texts, len(texts))]
 
-    def prepare(self, value: Any) -> str:
-        text = value.get("text", value.get("content")) if isinstance(value, Mapping) else value
-        if not isinstance(text, str):
-            raise BadInputError(f"it is of type {type(text).__name__}, and the model takes strings")
-        if not text.strip():
-            raise BadInputError("it is empty")
-        return text
-
     def infer(self, texts: Iterable[str], expected: int) -> Iterator[ModelOutput]:
         try:
             for prediction, _, _, features in self.tagger.tag(texts, self._run):
@@ -73,9 +66,6 @@ class EntityModel(Model):
                 yield ModelOutput(dataclasses.replace(prediction, unfamiliarity=score), score, features)
         except FloatingPointError:
             raise RegraftError("The model's output is not finite. Check its weights.") from None
-
-    def warm_up(self) -> None:
-        self.predict("Ready?")
 
     def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
         listed = (manifest := Manifest.read(records)).split(split)

@@ -33,7 +33,10 @@ class ImageExportable(ClassifierExport, Exportable):
             logits = self.exact_logits(network.head_input(features), head.kernel.value, head.bias.value)
         else:
             logits = network.classify(features)
-        return [self.objective.probabilities_in_graph(logits, features, self.scope)]
+        return [
+            self.objective.probabilities_in_graph(logits, features, self.scope),
+            network.last_block(features),
+        ]
 
     def describe(self) -> dict[str, Any]:
         spec = self._spec

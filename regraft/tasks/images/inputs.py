@@ -27,7 +27,7 @@ from regraft.storage import fingerprints, urls
 from regraft.tasks.images import decoding, thumbnails
 from regraft.tasks.images.data import readers, sources
 from regraft.tasks.images.data.readers.image_files import IMAGE_NAME, expand_inputs
-from regraft.tasks.images.data.scan import uploaded
+from regraft.tasks.images.data.uploads import uploaded
 from regraft.tasks.images.settings import ImageSettings
 from regraft.tasks.inputs import CHUNK_ROWS, COPIES, Input, Preview, Upload
 
@@ -41,6 +41,8 @@ def from_argument(argument: Any, options: ImageSettings) -> list[Input]:
 def from_request(instance: Any, index: int) -> bytes:
     for key in ("image_bytes", "content", "b64"):
         instance = instance.get(key, instance) if isinstance(instance, dict) else instance
+    if isinstance(instance, bytes):  # from a binary tensor
+        return instance
     try:
         text = "".join(instance.split()).replace("-", "+").replace("_", "/")
         return base64.b64decode(text, validate=True)

@@ -1,7 +1,6 @@
 """A trained image classifier, as `regraft.load` returns it."""
 
 import itertools
-import math
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from regraft import progress, storage
+from regraft import progress
 from regraft.classification.model import Classifier, likeliest
 from regraft.errors import RegraftError
 from regraft.evaluation.explanation import Explanation
@@ -25,13 +24,14 @@ from regraft.records.manifest import Manifest
 from regraft.storage import urls
 from regraft.storage.feature_cache import FeatureCache
 from regraft.tasks.base import Model
-from regraft.tasks.images import decoding, in_memory, thumbnails
+from regraft.tasks.images import decoding, thumbnails
 from regraft.tasks.images.data.records import FORMAT
 from regraft.tasks.images.network import files
 from regraft.tasks.images.network.augmentation import center_crop
 from regraft.tasks.images.network.embedder import ImageEmbedder
 from regraft.tasks.images.network.forward import uses_xla
 from regraft.tasks.images.network.heat_maps import HeatMaps
+from regraft.tasks.images.runtime import ImagePredictor, stored
 from regraft.tasks.images.settings import ImageSettings
 from regraft.tasks.inputs import refuse_mapping
 from regraft.training.devices import has_gpu
@@ -41,13 +41,14 @@ from regraft.training.precision import inference_precision
 _HEAD_BATCH = 64
 
 
-class ImageModel(Classifier, Model):
+class ImageModel(Classifier, ImagePredictor, Model):
     record_format = FORMAT
 
     def __init__(self, folder: str, options: ImageSettings, precision: str | None = None) -> None:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         super().__init__(folder)
         self.network = files.read_network(folder, self.card, precision or inference_precision())
+        self._spec = self.network.architecture.preprocessing
         self._head = self.network.get_head()
         # NumPy's own product would wake BLAS's threads, which then spin on the cores that the network needs.
         vectors = tf.TensorSpec(self.network.features.output_shape)
@@ -82,14 +83,10 @@ class ImageModel(Classifier, Model):
             )
             raise RegraftError(f"{name}: {error}.") from None
 
-    def prepare(self, image: Any) -> np.ndarray:
-        """Returns the pixels that the network takes. Raises UnreadableImageError."""
-        return center_crop(_stored(image), self.network.architecture.preprocessing)
-
     def explain(self, given: Any, prediction: Any) -> Explanation:
         label, probability = likeliest(prediction)
         spec = self.network.architecture.preprocessing
-        data = _stored(given)
+        data = stored(given)
         heat = self._heat_maps(center_crop(data, spec), self.labels.index(label)).astype(float).round(3)
         box = thumbnails.seen_box(decoding.open_header(data).size, spec.crop, spec.squeezed)
         picture = thumbnails.with_heat(data, heat, box)
@@ -111,15 +108,12 @@ class ImageModel(Classifier, Model):
         copy = self.network.float32_copy().with_head(self._head.scaled(calibration.factor, calibration.shift))
         files.write_network(copy, card.labels, folder, True, self.objective, card.thresholds, scope)
 
-    def warm_up(self) -> None:
+    def warm_up(self) -> ModelOutput:
         """Compiles for serving. On a GPU it leaves out XLA, which would pad every batch to 128."""
         embedder = ImageEmbedder(self.network, 1 if has_gpu() else sys.maxsize, FeatureCache())
         embedder.warm_up()
         self._embedders = dict.fromkeys((False, True), embedder)
-        self.predict(np.zeros((8, 8, 3), np.uint8))
-
-    def decoded_size(self, value: bytes) -> int:
-        return math.prod(decoding.open_header(value).size)
+        return super().warm_up()
 
     def write_gallery(
         self, records: str, split: str, shown: list[tuple[int, GalleryItem]], folder: str
@@ -150,9 +144,3 @@ class ImageModel(Classifier, Model):
 
     def _logits_of(self, vector: np.ndarray, data: bytes) -> np.ndarray:
         return self._head.logits(vector[None])
-
-
-def _stored(image: Any) -> bytes:
-    is_path = isinstance(image, str | os.PathLike)
-    data = decoding.read_file(storage.resolve(image)) if is_path else in_memory.as_file(image)
-    return decoding.normalise(data).data

@@ -19,6 +19,7 @@ from regraft.tasks.qa.data.records import read_questions
 from regraft.tasks.qa.data.squad import Question
 from regraft.tasks.qa.decoding import decode
 from regraft.tasks.qa.model import QuestionModel
+from regraft.tasks.qa.runtime import OUTPUTS
 from regraft.tasks.qa.settings import QuestionSettings
 from regraft.tasks.qa.windows import make_examples
 from regraft.tokens.windows import MIN_OVERLAP, Window, pad_batch
@@ -35,7 +36,7 @@ class QuestionExportable(Exportable):
     inputs: Mapping[str, InputSpec] = dict.fromkeys(
         ("input_ids", "attention_mask"), InputSpec(("batch", "tokens"), "int64")
     )
-    outputs: Sequence[str] = ("start_logits", "end_logits")
+    outputs: Sequence[str] = OUTPUTS
 
     def __init__(self, folder: str, options: QuestionSettings) -> None:
         self._model = QuestionModel(folder, options, "float32")
@@ -45,8 +46,10 @@ class QuestionExportable(Exportable):
         # The passage begins after the first separators, so the caller need not say where.
         template = self._model.tokenizer.template
         segments = segments_of(ids, mask, template)
-        logits = self._model.network({"input_ids": ids, "input_mask": mask, "segment_ids": segments})
-        return [logits[0], logits[1]]
+        logits, features = self._model.network.with_features(
+            {"input_ids": ids, "input_mask": mask, "segment_ids": segments}
+        )
+        return [logits[0], logits[1], features]
 
     def describe(self) -> dict[str, Any]:
         config = self._model.answering

@@ -10,7 +10,7 @@ import tensorflow as tf
 from regraft import progress
 from regraft.backbones.text.tokenizer import Tokenizer
 from regraft.backbones.text.weights import EncoderCheckpoint
-from regraft.errors import BadInputError, RegraftError
+from regraft.errors import RegraftError
 from regraft.evaluation.metrics import Scorer
 from regraft.evaluation.reference import Reference
 from regraft.model_card import ModelCard
@@ -26,6 +26,7 @@ from regraft.tasks.qa.data.squad import Question, parse_question
 from regraft.tasks.qa.decoding import AnswerConfig, AnswerPrediction, decode
 from regraft.tasks.qa.evaluate import score_answers, write_predictions
 from regraft.tasks.qa.network import SIGNATURE, SpanNetwork
+from regraft.tasks.qa.runtime import QuestionPredictor
 from regraft.tasks.qa.settings import QuestionSettings
 from regraft.tasks.qa.windows import Example, WindowSizes, make_examples
 from regraft.tokens.batching import BatchRunner
@@ -102,7 +103,7 @@ class Predictor:
         return self._runner.each(lengths, run, multiple)
 
 
-class QuestionModel(Model):
+class QuestionModel(QuestionPredictor, Model):
     def __init__(self, folder: str, options: QuestionSettings, precision: str | None = None) -> None:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         self.card = ModelCard.read(folder)
@@ -125,15 +126,6 @@ class QuestionModel(Model):
     def predict_list(self, rows: list[Any]) -> list[AnswerPrediction]:
         questions = [_question(row, number) for number, row in enumerate(rows, start=1)]
         return [inferred.prediction for inferred in self.infer(questions, len(questions))]
-
-    def prepare(self, value: Any) -> Question:
-        question = value if isinstance(value, Question) else parse_question(value, value.get("context"), "1")
-        if question.problem:
-            raise BadInputError(f"it {question.problem}")
-        return question
-
-    def warm_up(self) -> None:
-        self.predict({"question": "Where?", "context": "Here."})
 
     def evaluate(self, records: str, split: str, out: str, cache: FeatureCache) -> Scorer:
         """Answers a split's questions as `predict` would, with the model's own tokenizer."""

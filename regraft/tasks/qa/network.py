@@ -27,7 +27,7 @@ class SpanNetwork(Encoder):
         dropout = Dropout(seed)
         hidden, mask, shape = self.encode(inputs, dropout)
         logits = tf.cast(self.dense(SPAN_HEAD.name, dropout(hidden, self.config.head_dropout)), tf.float32)
-        weights = tf.cast(inputs["input_mask"], tf.float32)[..., None]
+        weights = tf.expand_dims(tf.cast(inputs["input_mask"], tf.float32), -1)
         states = tf.reshape(tf.cast(hidden, tf.float32), (*shape, self.config.hidden_size))
         features = tf.reduce_sum(states * weights, axis=1) / tf.reduce_sum(weights, axis=1)
         # Masked, so that a window's loss does not depend on the others in its batch.

@@ -43,7 +43,7 @@ class TextExportable(ClassifierExport, Exportable):
             return self.exact_logits(network.head_input(features), kernel, bias)
 
         arrays = {name: tf.cast(rows, tf.int32) for name, rows in zip(SIGNATURE, inputs, strict=True)}
-        return [network.probabilities(arrays, self.objective, self.scope, exactly if for_int8 else None)]
+        return network.outputs(arrays, self.objective, self.scope, exactly if for_int8 else None)
 
     def describe(self) -> dict[str, Any]:
         architecture = self._network.architecture
@@ -64,6 +64,7 @@ class TextExportable(ClassifierExport, Exportable):
             "max_seq_length": architecture.max_seq_length,
             "max_tokens": architecture.reach,
             "text_pair": architecture.text_pair,
+            "takes_pairs": architecture.takes_pairs,
             "columns": list(filter(None, columns)),
             "joiner": JOINER,
         }

@@ -1,7 +1,6 @@
 """A trained text classifier, as `regraft.load` returns it."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from scipy import special
 
 from regraft.classification.heads.head import Head, ngram_rows
 from regraft.classification.model import Classifier, likeliest
-from regraft.errors import BadInputError, RegraftError, join_first
+from regraft.errors import RegraftError
 from regraft.evaluation.explanation import Explanation, Word
 from regraft.evaluation.gallery import Gallery, GalleryItem
 from regraft.evaluation.scope import Scope
@@ -29,6 +28,7 @@ from regraft.tasks.text.checkpoint import TextArchitecture, TextCheckpoint, weig
 from regraft.tasks.text.data.records import FORMAT
 from regraft.tasks.text.embedder import SORTED_CHARACTERS, TextEmbedder
 from regraft.tasks.text.network import TextNetwork, write_saved_model
+from regraft.tasks.text.runtime import TextPredictor
 from regraft.tasks.text.settings import TextSettings
 from regraft.tasks.text.value import Text
 from regraft.tokens.encoders import reading_model_folder
@@ -46,7 +46,7 @@ _MOST_IN_REPORT = 200
 _SHOWN = 400
 
 
-class TextModel(Classifier, Model):
+class TextModel(Classifier, TextPredictor, Model):
     record_format = FORMAT
 
     def __init__(self, folder: str, options: TextSettings, precision: str | None = None) -> None:
@@ -61,7 +61,8 @@ class TextModel(Classifier, Model):
             self.network = TextNetwork(checkpoint, weights, architecture, precision or inference_precision())
         self.checkpoint = checkpoint
         columns = self.card.made_from.reading.settings.get("text_column", "")
-        self.columns = [columns] if columns in self.card.made_from.reading.columns else columns.split(",")
+        names = [columns] if columns in self.card.made_from.reading.columns else columns.split(",")
+        self._reads(names, architecture.text_pair, architecture.takes_pairs)
         self._uncached = TextEmbedder(self.network)
         vectors = tf.TensorSpec((None, self.network.width))
         self._logits = tf.function(self.network.classify, [vectors], autograph=False)
@@ -123,38 +124,6 @@ class TextModel(Classifier, Model):
                 items[index] = items[index].model_copy(update={"words": list(explanation.pieces(_SHOWN))})
         Gallery(examples=items).write(folder)
 
-    def prepare(self, given: object) -> Text:
-        architecture = self.network.architecture
-        parts = self._parts_in(given)
-        if architecture.text_pair and len(parts) != 2:
-            raise BadInputError(
-                'the model reads pairs, like ["first text", "second text"] or a table of two columns'
-            )
-        is_pair = architecture.takes_pairs and len(parts) == 2
-        if len(parts) not in (1, len(self.columns)) and not is_pair:
-            raise BadInputError(f"it has {len(parts)} texts, and the model reads {len(self.columns)}")
-        text = value.of_parts(parts, is_pair)
-        if problem := value.problem_of(text):
-            raise BadInputError(f"it {problem}" if is_pair else "it is empty")
-        return text
-
-    def _parts_in(self, given: object) -> Sequence[str]:
-        parts: Any = [given] if isinstance(given, str) else given
-        if isinstance(given, Mapping):
-            choices = self.columns, ["text", "text_pair"], ["text"], ["content"]
-            if not (names := next((names for names in choices if set(names) <= given.keys()), None)):
-                lacking = (json.dumps(name or "text") for name in self.columns if name not in given)
-                raise BadInputError(f"it lacks {join_first(lacking)}")
-            if unread := [name for name in self.columns if name in given and name not in names]:
-                raise BadInputError(f'it has "{unread[0]}", but not all of {join_first(self.columns)}')
-            parts = [given[name] for name in names]
-        if not isinstance(parts, list | tuple):
-            parts = [parts]
-        parts = ["" if part is None and len(parts) > 1 else part for part in parts]
-        if odd := [type(part).__name__ for part in parts if not isinstance(part, str)]:
-            raise BadInputError(f"it is of type {odd[0]}, and the model takes strings")
-        return parts
-
     def infer(self, texts: Iterable[Text], expected: int) -> Iterator[ModelOutput]:
         for batch in batched_by_size(texts, value.size_of, SORTED_CHARACTERS, _AT_ONCE):
             examples = self.network.tokens_of(batch)
@@ -174,9 +143,6 @@ class TextModel(Classifier, Model):
         self.checkpoint.write_model(weights, architecture, card.labels, self.objective.problem_type, folder)
         copy = TextNetwork(self.checkpoint, weights, architecture)
         write_saved_model(copy, self.objective, card.labels, card.thresholds, scope, folder)
-
-    def warm_up(self) -> None:
-        self.predict([("Ready?", "Yes.") if self.network.architecture.text_pair else "Ready?"])
 
     def _embedder(self, count: int, cache: FeatureCache) -> TextEmbedder:
         return TextEmbedder(self.network, count, cache)

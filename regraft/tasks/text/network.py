@@ -130,24 +130,24 @@ class TextNetwork(Encoder):
     def ngram_buckets(self, examples: Sequence[Tokens]) -> list[np.ndarray]:
         return [ngrams.buckets_in(tokens.wrapped(self.tokenizer.template)) for tokens in examples]
 
-    def probabilities(
+    def outputs(
         self,
         inputs: dict[str, tf.Tensor],
         objective: ClassifierObjective,
         scope: Scope | None,
         head: Callable[[tf.Tensor], tf.Tensor] | None = None,
-    ) -> tf.Tensor:
-        """Runs the whole network in one graph. `head` takes the features, in place of `classify`."""
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Computes the probabilities and the features. `head` takes the latter, in place of `classify`."""
         tokens = inputs["input_ids"], inputs["attention_mask"]
         if self.architecture.encoder:
             features = self.features(inputs)
             logits = (head or self.classify)(features)
         else:
-            features = ngrams.sketch_in_graph(*tokens) if scope else None
+            features = ngrams.sketch_in_graph(*tokens)
             logits = self.variables["head.bias"].value
         if self.ngrams:
             logits = logits + ngrams.logits_in_graph(*tokens, self.ngrams)
-        return objective.probabilities_in_graph(logits, features, scope)
+        return objective.probabilities_in_graph(logits, features, scope), features
 
     def scale_logits(self, factor: float) -> None:
         for name in ("head.weight", "head.bias"):
@@ -165,6 +165,6 @@ def write_saved_model(
     @tf.function(input_signature=list(SIGNATURE.values()), autograph=False)
     def serve(input_ids: tf.Tensor, attention_mask: tf.Tensor) -> dict[str, tf.Tensor]:
         inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
-        return objective.served(network.probabilities(inputs, objective, scope), labels, thresholds)
+        return objective.served(network.outputs(inputs, objective, scope)[0], labels, thresholds)
 
     network.save(serve, folder)

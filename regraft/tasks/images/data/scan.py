@@ -10,7 +10,6 @@ import functools
 import itertools
 import json
 import math
-import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple
@@ -32,6 +31,7 @@ from regraft.tasks.images.data import sketches
 from regraft.tasks.images.data.naming import Naming, ScannedChunk, settle
 from regraft.tasks.images.data.readers import file_rows, reader_of
 from regraft.tasks.images.data.readers.image_files import Example, read_images
+from regraft.tasks.images.data.uploads import uploaded
 
 _ROWS_PER_CHUNK = 256
 # Past this, chunks grow: each is a task for the runner, and an element in its graph.
@@ -167,21 +167,6 @@ def image_of(row: Row) -> decoding.StoredImage:
     if fingerprints.of_bytes(data) != digest:
         raise RegraftError(f"{row.name} changed while it was being read. Run again once it is stable.")
     return decoding.normalise(data, validated=True)
-
-
-def uploaded(rows: Iterable[Row], scratch: str) -> Iterator[Row]:
-    """Copies local files, such as an unpacked archive's, to a remote scratch folder for the workers."""
-
-    def copied(numbered: tuple[int, Row]) -> Row:
-        number, row = numbered
-        if storage.is_remote(row.path) or row.problem:
-            return row
-        path = f"{scratch}/{number}/{os.path.basename(row.path)}"
-        if storage.is_file(row.path):
-            storage.copy(row.path, path)
-        return row.but(path=path)
-
-    return ordered_map(copied, enumerate(rows), storage.CONNECTIONS)
 
 
 def _scan(chunk: tuple[int, tuple[int, str]], sources: list[Source], packing: Packing) -> Any:

@@ -4,7 +4,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from regraft.errors import BadInputError
 from regraft.evaluation.metrics import Evaluation, Scorer
 from regraft.evaluation.rows import MeanRows
 from regraft.model_card import ModelCard
@@ -14,22 +13,17 @@ from regraft.tasks.base import Model
 
 from .data.examples import read_split
 from .objective import LABELS
+from .runtime import SignPredictor
 from .settings import SignSettings
 
 
-class SignModel(Model):
+class SignModel(SignPredictor, Model):
     def __init__(self, folder: str, options: SignSettings) -> None:
         self.card = ModelCard.read(folder)
 
     def predict_list(self, inputs: list[Any]) -> list[float]:
         network = self.card.network
         return special.expit(network["slope"] * (np.array(inputs, float) - network["border"])).tolist()
-
-    def prepare(self, value: Any) -> float:
-        try:
-            return float(value)
-        except (TypeError, ValueError):
-            raise BadInputError("it is not a number") from None
 
     def infer(self, prepared: Iterable[float], expected: int) -> Iterator[ModelOutput]:
         return map(ModelOutput, self.predict(list(prepared)))
