@@ -67,6 +67,7 @@ install: .venv/.installed
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 	$(INSTALL) --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q regraft components pipelines
 	touch $@
 
 # mypy and import-linter cannot follow the three source folders into one package, so they check an installed copy.

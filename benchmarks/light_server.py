@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from measuring import REGRAFT, TORCH, require, spread
-from serving import CLIENTS, ask
+from measuring import REGRAFT, TORCH, ask, require, spread
 
 BASELINE = Path(__file__).with_name("baselines") / "torch_server.py"
+CLIENTS = 32
 REQUESTS = 1600
 
 

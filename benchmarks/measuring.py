@@ -1,5 +1,6 @@
 """Measures commands' time and peak memory. A child starts at our size, so this imports little."""
 
+import http.client
 import json
 import os
 import statistics
@@ -76,3 +77,17 @@ def _summary(runs: Sequence[Measured]) -> str:
 def require(condition: bool, problem: str) -> None:
     if not condition:
         sys.exit(f"The benchmark is void: {problem}.")
+
+
+def ask(connection: http.client.HTTPConnection, body: bytes | None = None) -> float:
+    """Sends a prediction request, or without a body asks for /health. Returns the seconds that it took."""
+    began = time.perf_counter()
+    connection.request(
+        "POST" if body else "GET",
+        "/predict" if body else "/health",
+        body,
+        {"Content-Type": "application/json"},
+    )
+    response = connection.getresponse()
+    require(bool(response.read()) and response.status == 200, f"the server answered {response.status}")
+    return time.perf_counter() - began

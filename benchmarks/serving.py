@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from measuring import REGRAFT, compare, measure, require, spread
+from measuring import REGRAFT, ask, compare, measure, require, spread
 
 import regraft
 from regraft import progress
@@ -56,20 +56,6 @@ def server(model: str) -> Iterator[int]:
             yield port
         finally:
             process.terminate()
-
-
-def ask(connection: http.client.HTTPConnection, body: bytes | None = None) -> float:
-    """Sends a prediction request, or without a body asks for /health. Returns the seconds that it took."""
-    began = time.perf_counter()
-    connection.request(
-        "POST" if body else "GET",
-        "/predict" if body else "/health",
-        body,
-        {"Content-Type": "application/json"},
-    )
-    response = connection.getresponse()
-    require(bool(response.read()) and response.status == 200, f"the server answered {response.status}")
-    return time.perf_counter() - began
 
 
 def print_latency(model: str, port: int, photos: list[bytes], bodies: list[bytes]) -> None:

@@ -45,8 +45,10 @@ def check_inputs(
     label_pattern: str = "",
     label_separator: str = "",
     max_answer_length: int = 0,
+    max_latency_ms: float = 0.0,
     max_query_length: int = 0,
     max_seq_length: int = 0,
+    max_size_mb: float = 0.0,
     max_tokens: int = 0,
     measure: str = "",
     missing_labels: str = "",
@@ -133,9 +135,12 @@ def check_inputs(
         label_pattern: For labels in file names: a regular expression whose first group is the label.
         label_separator: Between the labels in a cell: a character, comma, semicolon, bar, space or none.
         max_answer_length: The longest answer, in tokens. Default: 30.
+        max_latency_ms: Choose a model that takes at most this for one input on one thread, in ONNX. It may be
+            in int8.
         max_query_length: Longer questions are cut. Default: 64.
         max_seq_length: Tokens in one window of a text or a passage. Default: the model's, or 384 for
             questions.
+        max_size_mb: Choose a model whose ONNX file has at most this size. It may be in int8.
         max_tokens: Tokens that are read of a text, in windows. Default: 16,384, or the model's.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;

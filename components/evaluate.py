@@ -15,6 +15,8 @@ def evaluate(
     code: str = "",
     # From the settings, by `make components`:
     feature_cache_gb: float = 5.0,
+    max_latency_ms: float = 0.0,
+    max_size_mb: float = 0.0,
 ) -> None:
     """Scores the saved model on one split.
 
@@ -27,6 +29,9 @@ def evaluate(
         work: The pipeline's work folder, which holds the feature cache.
         code: The output of `check_inputs`. It only makes kfp's cache key follow the library's code.
         feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
+        max_latency_ms: Choose a model that takes at most this for one input on one thread, in ONNX. It may be
+            in int8.
+        max_size_mb: Choose a model whose ONNX file has at most this size. It may be in int8.
 
     Returns:
         evaluation: metrics.json and each example's prediction.

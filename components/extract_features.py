@@ -19,6 +19,8 @@ def extract_features(
     classifier: str = "",
     feature_cache_gb: float = 5.0,
     image_size: int = 0,
+    max_latency_ms: float = 0.0,
+    max_size_mb: float = 0.0,
     measure: str = "",
     search: str = "",
     time_limit: str = "",
@@ -39,6 +41,9 @@ def extract_features(
             of: auto, svm, logistic.
         feature_cache_gb: Size of the cache of frozen features; 0 turns it off.
         image_size: Side of the network's input. Default: the weights' own.
+        max_latency_ms: Choose a model that takes at most this for one input on one thread, in ONNX. It may be
+            in int8.
+        max_size_mb: Choose a model whose ONNX file has at most this size. It may be in int8.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
             with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.

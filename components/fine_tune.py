@@ -24,6 +24,8 @@ def fine_tune(
     image_size: int = 0,
     learning_rate: float = 0.0,
     max_answer_length: int = 0,
+    max_latency_ms: float = 0.0,
+    max_size_mb: float = 0.0,
     measure: str = "",
     n_best_size: int = 0,
     null_score_diff_threshold: str = "",
@@ -59,6 +61,9 @@ def fine_tune(
         image_size: Side of the network's input. Default: the weights' own.
         learning_rate: Peak learning rate.
         max_answer_length: The longest answer, in tokens. Default: 30.
+        max_latency_ms: Choose a model that takes at most this for one input on one thread, in ONNX. It may be
+            in int8.
+        max_size_mb: Choose a model whose ONNX file has at most this size. It may be in int8.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
             with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.

@@ -16,6 +16,8 @@ def fit_classifier(
     # From the settings, by `make components`:
     class_precision: str = "",
     class_weights: bool = False,
+    max_latency_ms: float = 0.0,
+    max_size_mb: float = 0.0,
     measure: str = "",
     search: str = "",
     seed: int = 0,
@@ -34,6 +36,9 @@ def fit_classifier(
         for_fine_tuning: Go on short of `target_precision`, if `fine_tune` may yet show it.
         class_precision: A target of its own for one class's answers, like fraud=0.99.
         class_weights: Weigh each class equally, however rare.
+        max_latency_ms: Choose a model that takes at most this for one input on one thread, in ONNX. It may be
+            in int8.
+        max_size_mb: Choose a model whose ONNX file has at most this size. It may be in int8.
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
             with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.

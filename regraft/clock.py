@@ -66,6 +66,7 @@ class Clock:
 
     limit: float = math.inf
     began: float = field(default_factory=_now)
+    reserved: float = 0  # for a later step
 
     @property
     def is_limited(self) -> bool:
@@ -75,11 +76,11 @@ class Clock:
         return _now() - self.began
 
     def left(self) -> float:
-        return self.limit - self.spent()
+        return self.limit - self.spent() - self.reserved
 
     def too_short(self, seconds_more: float, why: str) -> RegraftError:
         """Returns the error for a run that needs so many seconds more to give any model."""
-        enough = 1.25 * (self.spent() + seconds_more)
+        enough = 1.25 * (self.spent() + self.reserved + seconds_more)
         flag = f"{math.ceil(enough / 60)}m" if enough > 110 else f"{10 * math.ceil(enough / 10)}s"
         limit = progress.duration(self.limit)
         return RegraftError(f"No model can be had in {limit}: {why}.\nGive --time-limit {flag} or more.")
@@ -97,7 +98,7 @@ def on_one_machine(work: str, clock: Clock) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def of_step(work: str, limit: float | None, is_first: bool = False) -> Iterator[Clock]:
+def of_step(work: str, limit: float | None, is_first: bool = False, reserved: float = 0) -> Iterator[Clock]:
     """Yields the run's clock as the earlier steps left it, and then adds this step's time.
 
     A step that has no use for the limit gives None, and is counted if an earlier one was.
@@ -107,6 +108,6 @@ def of_step(work: str, limit: float | None, is_first: bool = False) -> Iterator[
     is_kept = is_begun or (bool(work) and limit not in (None, math.inf))
     ledger = _Ledger.read(work) if is_begun else _Ledger(spent=0)
     spent = ledger.spent + time.time() - ledger.at if ledger.at else ledger.spent * (not is_first)
-    yield (clock := Clock(limit or math.inf, _now() - spent))
+    yield (clock := Clock(limit or math.inf, _now() - spent, reserved))
     if is_kept:
         _Ledger(spent=clock.spent(), at=ledger.at and time.time()).write(work)

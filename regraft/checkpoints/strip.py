@@ -6,13 +6,15 @@ import shutil
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from regraft import progress, storage
 from regraft.checkpoints import locate
 from regraft.checkpoints.applications import APPLICATIONS
 from regraft.checkpoints.heads import layer_of
 from regraft.checkpoints.plan import StripPlan, UnknownNetworkError, plan_strip
 from regraft.checkpoints.types import Checkpoint, CheckpointReader, ConfigCheck
-from regraft.errors import RegraftError, join_first
+from regraft.errors import RegraftError, join_first, plural
 from regraft.model_card import ModelCard
 from regraft.settings import CheckpointOptions
 from regraft.settings.model import InputScaling
@@ -46,6 +48,7 @@ class StrippedCheckpoint(Document):
     averaged: int  # how many of the kept tensors are EMA values
     input_scaling: InputScaling | None
     lower_case: bool | None = None  # from --do-lower-case
+    blocks: int = Field(default=0, exclude_if=lambda blocks: not blocks)  # if only its first ones were kept
     # From an earlier Regraft model: its card's description of the network.
     network: dict[str, Any] | None
 
@@ -55,7 +58,8 @@ class StrippedCheckpoint(Document):
 
     def short_name(self) -> str:
         """Returns the source without its owner, its commit or its folders."""
-        return self.source.partition("@")[0].removesuffix("/model").rpartition("/")[2] or self.architecture
+        name = self.source.partition("@")[0].removesuffix("/model").rpartition("/")[2] or self.architecture
+        return f"{plural(self.blocks, 'block')} of {name}" if self.blocks else name
 
     def summary(self) -> str:
         head = f" with {self.classes:,} classes" if self.classes else ""

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,12 @@ class CachedEmbedder(ABC):
     @abstractmethod
     def compute(self, inputs: Iterable[Any], /) -> Iterator[np.ndarray]:
         """Yields a vector for the data of each record."""
+
+    @abstractmethod
+    def for_export(
+        self, batches: Iterable[Sequence[Any]]
+    ) -> tuple[Callable[[Sequence[Any]], Any], list[dict]]:
+        """Returns its network in float32, as a function of tensors, and those for some batches of data."""
 
     def key_of(self, record: Record) -> str:
         """Returns the hash under which a record's vector is cached."""

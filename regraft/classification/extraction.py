@@ -19,6 +19,7 @@ from regraft.classification.records import RecordFormat
 from regraft.clock import Clock
 from regraft.data.beam import beam, check_workers, is_shared, pipeline
 from regraft.data.example_index import ExampleIndex
+from regraft.evaluation.footprint import Footprint
 from regraft.model_card import ModelCard
 from regraft.parallel import batched, ordered_map
 from regraft.records.count import verify_files
@@ -58,6 +59,7 @@ class Extraction:
         search: What may be chosen in place of the backbone as it is given.
         clock: The run's.
         last_winner: The card of a registry's current model.
+        measure: Takes what an embedder gives `for_export`. It is needed if `search` has limits.
     """
 
     records_folder: str
@@ -71,6 +73,7 @@ class Extraction:
     search: ClassifierOptions | None = None
     clock: Clock = field(default_factory=Clock)
     last_winner: ModelCard | None = None
+    measure: Callable[[Any, list[dict]], Footprint] | None = None
 
     def selected(self, manifest: Manifest) -> dict[str, Split]:
         return {name: manifest.split(name) for name in self.splits} or manifest.splits

@@ -24,6 +24,7 @@ from regraft.classification.heads.cross_validation import cross_validate
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import ENOUGH_EXAMPLES, Choice, logits_of
 from regraft.classification.heads.problem import Problem
+from regraft.classification.heads.room import HeadRoom
 from regraft.classification.judging import HeldOut
 from regraft.classification.limits import MAX_FITTED_EXAMPLES
 from regraft.classification.precision_target import Targets
@@ -34,7 +35,7 @@ from regraft.errors import RegraftError, join_first
 from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.evaluation.measures import Measure
 from regraft.evaluation.reference import MAX_VALIDATION_VECTORS, Observations, Reference, reference_size
-from regraft.evaluation.scope import Scope
+from regraft.evaluation.scope import Scope, most_scope_weights
 from regraft.model_card import Abstention, Epoch, Lineage, ModelCard, Score
 from regraft.objectives import objective_for
 from regraft.objectives.calibration import validation_limit
@@ -110,7 +111,9 @@ def fit(
         The model's card.
     """
     features = Features.read(features_folder)
-    if not options.tries_ngrams():
+    room = head_room(features_folder, features, options)
+    has_room = room.blends or (room.holds_ngrams() and _may_drop_backbone(options))
+    if not (options.tries_ngrams() and has_room):
         features = features.model_copy(update={"ngrams": features.ngrams * features.ngrams_only})
     backbone = backbone_of(features_folder, backbone)
     stripped = StrippedCheckpoint.read(backbone)
@@ -181,6 +184,13 @@ def fit(
     return card
 
 
+def head_room(folder: str, features: Features, options: ClassifierOptions) -> HeadRoom:
+    """Returns what the limits leave for a head, beside any scope."""
+    has_scope = Targets.of(options, features) and objective_for(features).has_scope
+    extracted = Extracted.beside(folder)
+    return extracted.room.less(most_scope_weights(len(features.labels), extracted.width) if has_scope else 0)
+
+
 def _affordable(folder: str, options: ClassifierOptions) -> float:
     """Returns how many examples there is time to fit heads on."""
     seconds = options.seconds - timing.to_finish(Extracted.beside(folder).build_seconds, False)
@@ -194,7 +204,7 @@ def read_problems(
     most = min(MAX_FITTED_EXAMPLES, max(_affordable(folder, options), timing.FEWEST_FITTED))
     limits = {TRAIN: int(most), VALIDATION: validation_limit(len(features.labels))}
     samples = {name: read_sample(folder, features, name, n, bool(joined)) for name, n in limits.items()}
-    train, validation = (_problem(sample, features, joined, options) for sample in samples.values())
+    train, validation = (_problem(sample, folder, features, joined, options) for sample in samples.values())
     return samples, (train, validation)
 
 
@@ -248,7 +258,7 @@ def _strangers(data: _Data, choice: Choice, options: ClassifierOptions) -> Stran
         return None
     limit = validation_limit(len(features.labels))
     sample = read_sample(data.folder, features, NONE_VALIDATION, limit, bool(data.joined))
-    problem = _problem(sample, features, data.joined, options)
+    problem = _problem(sample, data.folder, features, data.joined, options)
     seen = head_evidence.as_seen(problem, choice).vectors[:]
     return Strangers(logits_of(choice.head, problem), seen, precision_target.share_of_strangers(features))
 
@@ -257,7 +267,7 @@ def _on_every_example(data: _Data, options: ClassifierOptions) -> _Fitted:
     """Cross-validates a head, and fits it on all the splits."""
     features = data.features
     sample = read_sample(data.folder, features, features.pool, MAX_FITTED_EXAMPLES, bool(data.joined))
-    pool = _problem(sample, features, data.joined, options)
+    pool = _problem(sample, data.folder, features, data.joined, options)
     pool = few_labels.with_guides(pool, data.folder, features) if data.classifier == "auto" else pool
     began = time.monotonic()
     inseparable = small_data.inseparable(data.examples, features.pool)
@@ -289,7 +299,7 @@ def _may_drop_backbone(options: ClassifierOptions) -> bool:
 
 
 def _problem(
-    sample: FeatureSample, features: Features, joined: list[int], options: ClassifierOptions
+    sample: FeatureSample, folder: str, features: Features, joined: list[int], options: ClassifierOptions
 ) -> Problem:
     return Problem(
         sample.vectors,
@@ -300,6 +310,7 @@ def _problem(
         seed=options.seed,
         objective=objective_for(features),
         ngrams=sample.ngrams,
+        room=head_room(folder, features, options),
     )
 
 

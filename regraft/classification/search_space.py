@@ -7,7 +7,8 @@ from regraft.classification.extraction import View
 from regraft.classification.records import Record
 from regraft.records.manifest import Manifest
 
-# How a view differs from the backbone as it is given. "model" names another, and the rest are the task's.
+# How a view differs from the backbone as it is given. "model" names another, "depth" is the share of its
+# blocks that are kept, and the rest are the task's.
 Choices = Mapping[str, Any]
 # Takes a backbone.
 ViewOf = Callable[[str, Choices], View]
@@ -47,9 +48,20 @@ class Space(NamedTuple):
         changes: In the order in which they are tried.
         fallbacks: For too little time, from dear to cheap.
         required: Choices without which the data cannot be read.
+        smaller: Ways to keep to limits of size and latency, each from dear to cheap.
     """
 
     view_of: ViewOf
     changes: Sequence[Change]
     fallbacks: Sequence[Change]
     required: Choices | None = None
+    smaller: Sequence[Sequence[Change]] = ()
+
+    def everything(self) -> list[Change]:
+        return [change for part in (self.changes, self.fallbacks, *self.smaller) for change in part]
+
+
+def fewer_blocks(steps: int, **besides: Any) -> list[Change]:
+    """Returns ever shorter cuts of a transformer. `besides` are choices of size that go with each."""
+    needs = ("model", "size") if besides else ("model",)
+    return [Change("fewer blocks", needs, {"depth": n / steps, **besides}) for n in range(steps - 1, 0, -1)]

@@ -7,7 +7,7 @@ blocks run anyway, so that costs no second network.
 from dataclasses import replace
 
 from regraft.classification.features import Features
-from regraft.classification.fitting import read_problems
+from regraft.classification.fitting import head_room, read_problems
 from regraft.classification.heads.blending import NGRAM_TRIAL, Trial
 from regraft.classification.heads.head import Head
 from regraft.classification.heads.head_search import fit_trial
@@ -29,7 +29,7 @@ def fit(folder: str, frozen_blocks: int, options: ClassifierOptions, measure: Me
     """
     features = Features.read(folder)
     lower = sum(number <= frozen_blocks for number in features.joined_blocks)
-    if not (features.ngrams or lower):
+    if not (lower or (features.ngrams and head_room(folder, features, options).blends)):
         return None
     _, problems = read_problems(folder, features, features.joined_blocks, options)
     if features.ngrams:

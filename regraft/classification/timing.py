@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from regraft.classification.embedder import CachedEmbedder
 from regraft.classification.heads.guided import MOST_UNLABELLED
+from regraft.classification.heads.room import HeadRoom
 from regraft.classification.records import Record
 from regraft.data.splits import FOLDS
 from regraft.evaluation.leaderboard import Cost, Leaderboard
@@ -36,6 +37,8 @@ class Extracted(Document):
     relative_work: float = 1  # of a backbone that the search chose, over the given one's
     build_seconds: float = 0  # to build and trace the network
     board: Leaderboard = Leaderboard()
+    width: int = 0  # of the last block's features
+    room: HeadRoom = HeadRoom()
 
     @classmethod
     def beside(cls, folder: str) -> "Extracted":

@@ -19,6 +19,7 @@ from regraft.classification.search_space import Choices
 from regraft.data.example_index import ExampleIndex
 from regraft.data.splits import TRAIN
 from regraft.errors import RegraftError
+from regraft.evaluation.footprint import Footprint
 from regraft.evaluation.leaderboard import Cost
 from regraft.objectives import objective_for
 from regraft.records.manifest import Manifest
@@ -40,6 +41,8 @@ class Built:
     build_seconds: float
     seconds_for_each: float
     uncached: float  # the share of the examples
+    width: int  # of a vector
+    footprint: Footprint | None = None  # once it is measured
     seconds: float = 0  # spent on it, which the leaderboard does not show yet
     vectors: list[np.ndarray] = field(default_factory=list)  # of as much of the sample as was needed
     logits: dict[int, np.ndarray] = field(default_factory=dict)  # by the number of examples

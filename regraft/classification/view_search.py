@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from regraft import progress
+from regraft.checkpoints import shorten
 from regraft.checkpoints.strip import StrippedCheckpoint, strip_head
 from regraft.classification import few_labels, timing
 from regraft.classification.embedder import CachedEmbedder
@@ -20,9 +21,11 @@ from regraft.classification.heads.head_search import ENOUGH_EXAMPLES
 from regraft.classification.judging import FEWEST_MISTAKES
 from regraft.classification.records import Record, RecordFormat
 from regraft.classification.search_space import Change, Choices, Space
+from regraft.classification.view_limits import ViewLimits
 from regraft.classification.view_sample import FEWEST_SAMPLED, Built, Sample
 from regraft.data.splits import TEST, TRAIN, VALIDATION
 from regraft.errors import RegraftError, describe
+from regraft.evaluation.footprint import Footprint
 from regraft.evaluation.leaderboard import Candidate, Leaderboard
 from regraft.records.manifest import Manifest
 from regraft.records.streaming import ShardReader
@@ -30,6 +33,9 @@ from regraft.storage.cache import local_folder
 
 _TERMS = "chosen_for"
 _PROBED = 128
+# As many as the export of the finished model is timed among.
+_MEASURED = 64
+_MEASURING_SECONDS = 60
 # A sample is this share of the data, or with a limit what takes this share of the time.
 _SAMPLED_SHARE = 1 / 8
 # A dearer view may take so much of the time, if fine-tuning is to have the rest.
@@ -79,6 +85,8 @@ def extract_best(asked: Extraction, record_format: RecordFormat, space: Space) -
                 ),
                 build_seconds=best.build_seconds,
                 board=search.board,
+                width=best.width // (len(best.view.joined) + 1),
+                room=search.limits.room(best),
             ).write(folder)
 
         view = replace(best.view, factory=functools.partial(_built_or_new, key, best.view.factory))
@@ -98,8 +106,12 @@ class _Search:
         self._manifest = Manifest.read(asked.records_folder)
         splits = {name: split for name, split in asked.selected(self._manifest).items() if split.records}
         self._total = sum(split.records for split in splits.values())
-        # A gate scores earlier versions too.
-        self._rescored = 2 * splits[TEST].records if asked.last_winner and TEST in splits else 0
+        # A gate scores earlier versions too, and an export is scored beside its model.
+        self._rescored = (
+            2 * splits[TEST].records * (bool(asked.last_winner) + self._options.has_limits)
+            if TEST in splits
+            else 0
+        )
         largest = max(splits, key=lambda name: splits[name].records)
         splits = {name: split for name, split in splits.items() if name in self._manifest.in_scope} or splits
         if self._manifest.reading.classes and self._manifest.cross_validated:  # whose others may be tiny
@@ -110,7 +122,9 @@ class _Search:
         self._can_measure = (
             TRAIN in splits and splits[TRAIN].records >= FEWEST_SAMPLED and not self._manifest.cross_validated
         )
-        self._backbones = {"": asked.backbone}
+        self._backbones = {("", 0): asked.backbone}
+        inputs = [record.data for record in self._records(self._first_split, _MEASURED)]
+        self.limits = ViewLimits(self._options, asked.measure, inputs, len(self._manifest.labels))
         self._rate = 0.0
         self._build_seconds = 0.0
         self._sampled = 0
@@ -118,6 +132,8 @@ class _Search:
         # An earlier run's choices hold only for the same backbone and time.
         fingerprint = StrippedCheckpoint.read(asked.backbone).fingerprint[:12]
         self.terms = f"{fingerprint}, {self._options.time_limit or 'no limit'}"
+        if self._options.has_limits:
+            self.terms += f", {Footprint.allowed_by(self._options)}"
 
     def _records(self, split: str, count: int) -> Iterator[Record]:
         """Yields a split's first records, whose order is random."""
@@ -137,14 +153,16 @@ class _Search:
         return error * self._manifest.split(VALIDATION).records >= FEWEST_MISTAKES
 
     def run(self) -> Built:
-        held = self._first()
+        held = self._first(self._usual())
+        if not self.limits.fits(held):
+            held = self._smaller(held)
         tried = set[str]()
         for change in self._allowed(self._space.changes) if self._can_measure else ():
             is_new = not change.choices.items() <= held.choices.items() and change.name not in tried
             has_time = self._clock.is_limited or not change.needs_time
             has_time &= change.can_be_tuned or not self._training_may_win()
             if is_new and has_time and not held.view.ngrams_only and self._applies(change, held.view):
-                if not self._is_affordable(change, held):
+                if not (self.limits.may_fit(change, held) and self._is_affordable(change, held)):
                     continue
                 tried.add(change.name)
                 try:
@@ -159,20 +177,78 @@ class _Search:
     def _failed(self, name: str, error: Exception) -> None:
         self.board = self.board.passing_over(name, describe(error).splitlines()[0].rstrip("."))
 
-    def _first(self) -> Built:
-        """Builds the first that there is time for: the last winner, the given backbone, or a fallback."""
+    def _usual(self) -> Choices:
+        """Returns what is chosen without trying it."""
         given = self._space.view_of(self._asked.backbone, {})
         safe = (one for one in self._allowed(self._space.changes) if one.is_safe and not self._can_measure)
         untried = {
             key: value for one in safe if self._applies(one, given) for key, value in one.choices.items()
         }
-        usual = {**self._if_fetched(untried or self._for_few_labels(given)), **(self._space.required or {})}
+        return {**self._if_fetched(untried or self._for_few_labels(given)), **(self._space.required or {})}
+
+    def _first(self, usual: Choices) -> Built:
+        """Builds the first that there is time for: the last winner, the given backbone, or a fallback."""
         # Its vectors may be cached, so it is built whatever it is foretold to cost.
         if last := self._if_fetched(self._last_choices()):
             built = self._build({**usual, **last})
             if self._to_extract(built) < self._spare():
                 return built
         return self._that_fits(usual)
+
+    def _smaller(self, large: Built) -> Built:
+        """Takes the dearest view that keeps to the limits in each way of shrinking, and the best of those."""
+        self._passed_over_as_large(large)
+        # A larger model that was chosen untried is given up.
+        base = self._space.required or {}
+        best = None
+        nearest = [(self.limits.share(self.limits.footprint(large)), large.choices)]
+        for way in self._space.smaller:
+            if best and (
+                not self._can_measure or self._spare() < 2 * self._to_extract(best) + _MEASURING_SECONDS
+            ):
+                break
+            try:
+                new = self._dearest_that_fits(
+                    [{**base, **one.choices} for one in self._allowed(way)], best, nearest
+                )
+            except RegraftError as error:
+                self._failed(way[0].name, error)
+                continue
+            best = self._more_accurate(best, new) if best and new else best or new
+        if best or self.limits.fits(last := self._build(min(nearest, key=lambda pair: pair[0])[1])):
+            return best or last
+        raise self.limits.refusal(last)
+
+    def _dearest_that_fits(
+        self, way: Sequence[Choices], best: Built | None, nearest: list[tuple[float, Choices]]
+    ) -> Built | None:
+        """Adds to `nearest` the share of the limits that each view takes, or is foretold to."""
+        for choices in way:
+            view = self._view(choices)
+            if best and view.backbone == best.view.backbone and view.operations <= best.view.operations:
+                return None
+            if (share := self.limits.share(self.limits.foretold(view, choices))) <= 1:
+                if self.limits.fits(built := self._build(choices)):
+                    return built
+                self._passed_over_as_large(built)
+                share = self.limits.share(self.limits.footprint(built))
+            nearest.append((share, choices))
+        return None
+
+    def _passed_over_as_large(self, built: Built) -> None:
+        why = f"with {self.limits.footprint(built)} in ONNX, it leaves too little of the limits for a head"
+        self.board = self.board.passing_over(built.view.name, why)
+
+    def _more_accurate(self, held: Built, new: Built) -> Built:
+        _, gain, count, scores = self._sample().compare(held, new, self._sample_size(held))
+        wins = gain.fall > 0 and self._to_extract(new) < self._spare()
+        self._show(held, scores[0], count)
+        self._show(new, scores[1], count, f"{gain.describe()}, so {'taken' if wins else 'left'}")
+        return new if wins else held
+
+    def _sample(self) -> Sample:
+        first = functools.partial(self._records, TRAIN)
+        return Sample(self._asked.records_folder, self._manifest, self._options, first)
 
     def _for_few_labels(self, given: View) -> Choices:
         """Returns a larger backbone, if the user has given it the time. So few labels could not choose."""
@@ -193,7 +269,7 @@ class _Search:
     def _last_choices(self) -> Choices:
         card = self._asked.last_winner
         choices = dict(card.made_from.settings.get("extract_features", {})) if card else {}
-        allowed = self._allowed([*self._space.changes, *self._space.fallbacks])
+        allowed = self._allowed(self._space.everything())
         is_like = choices.pop(_TERMS, None) == self.terms
         return (
             choices if is_like and choices.keys() <= {key for one in allowed for key in one.choices} else {}
@@ -270,30 +346,42 @@ class _Search:
             self._sampled = min(size, ENOUGH_EXAMPLES, self._manifest.split(TRAIN).records)
         return self._sampled
 
-    def _backbone(self, model: str) -> str:
-        if model not in self._backbones:
+    def _backbone(self, model: str, depth: float = 1) -> str:
+        if (model, 0) not in self._backbones:
             size = next(
-                (one.megabytes for one in self._space.changes if one.choices.get("model") == model), 0
+                (one.megabytes for one in self._space.everything() if one.choices.get("model") == model), 0
             )
             progress.note(f"Fetching {model} ({size:,} MB), unless it is cached")
             strip_head(model, folder := f"{self._scratch}/{len(self._backbones)}")
-            self._backbones[model] = folder
-        return self._backbones[model]
+            self._backbones[model, 0] = folder
+        whole = self._backbones[model, 0]
+        blocks = shorten.blocks_in(local_folder(whole), depth) if depth < 1 else 0
+        if (model, blocks) not in self._backbones:
+            shorten.write(local_folder(whole), blocks, folder := f"{self._scratch}/{len(self._backbones)}")
+            self._backbones[model, blocks] = folder
+        return self._backbones[model, blocks]
 
     def _view(self, choices: Choices) -> View:
-        return self._space.view_of(self._backbone(choices.get("model", "")), choices)
+        return self._space.view_of(self._backbone(choices.get("model", ""), choices.get("depth", 1)), choices)
 
     def _build(self, choices: Choices) -> Built:
         view = self._view(choices)
         began = time.monotonic()
         embedder = view.factory(local_folder(view.backbone), self._total, self._asked.cache)
-        list(embedder.compute(record.data for record in self.probed[:2]))
+        vectors = list(embedder.compute(record.data for record in self.probed[:2]))
         self._build_seconds = time.monotonic() - began
         each = timing.seconds_for_each(embedder, view.size_of, self.probed)
         self._rate = view.operations / each
         uncached = embedder.missing_share(self.probed)
         return Built(
-            choices, view, embedder, self._build_seconds, each, uncached, seconds=self._build_seconds
+            choices,
+            view,
+            embedder,
+            self._build_seconds,
+            each,
+            uncached,
+            len(vectors[0]),
+            seconds=self._build_seconds,
         )
 
     def _better(self, held: Built, change: Change) -> Built:
@@ -301,14 +389,13 @@ class _Search:
         if (view.backbone, view.architecture) == (held.view.backbone, held.view.architecture):
             return held
         new = self._build(choices)
-        first = functools.partial(self._records, TRAIN)
-        sample = Sample(self._asked.records_folder, self._manifest, self._options, first)
-        wins, gain, count, scores = sample.compare(held, new, self._sampled)
+        wins, gain, count, scores = self._sample().compare(held, new, self._sampled)
         pays = self._to_extract(new) * (1 - count / self._total) < self._spare()
         slows_training = self._spare() < _TRAINING_PASSES * self._total * new.seconds_for_each
         if change.needs_time and self._training_may_win() and slows_training:
             pays = pays and gain.value > _TRAINING_MENDS * (1 - scores[0])
         self._show(held, scores[0], count)
+        pays = pays and wins and self.limits.fits(new)
         verdict = "so left" if not wins else "so taken" if pays else "but too slow"
         self._show(new, scores[1], count, f"{gain.describe()}, {verdict}")
         return new if wins and pays else held

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from regraft.evaluation.intervals import wilson
 from regraft.model_card import Abstention, Decisions
@@ -45,7 +45,7 @@ class Answers:
         worth = scale * self._worth[hopeful]
         wrong = self._mistakes[hopeful] * worth
         # The exact binomial test, in the form that takes fractions.
-        p_values[hopeful] = special.betainc(self._answered[hopeful] * worth - wrong, wrong + 1, target)
+        p_values[hopeful] = scipy.special.betainc(self._answered[hopeful] * worth - wrong, wrong + 1, target)
         return p_values * self._tests
 
     def shows(self, target: float, scale: float = 1) -> bool:
@@ -81,7 +81,7 @@ class Answers:
             return False
         wrong = self._mistakes[cut] * self._worth[cut]
         right = self._answered[cut] * self._worth[cut] - wrong
-        chance = special.betainc(wrong, right + 1, 1 - chosen.target_precision)
+        chance = scipy.special.betainc(wrong, right + 1, 1 - chosen.target_precision)
         return bool(chance * self._tests <= _WALK_LEVEL)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from regraft.evaluation import intervals
 from regraft.evaluation.counts import Counts
@@ -93,7 +93,7 @@ def by_counts(names: Sequence[str], new: Counts, old: Counts, pairing: Pairing) 
                 new=_widened(now[column], draws[:, 0], size),
                 current=_widened(before[column], draws[:, 1], size),
                 difference=Estimate.of_difference(gain, low, high, intervals.unseen_share(size)),
-                fell=bool(has_risen and gain < special.ndtri(threshold) * gains.std()),
+                fell=bool(has_risen and gain < scipy.special.ndtri(threshold) * gains.std()),
             )
         )
     return ClassFindings(classes, threshold)
@@ -128,4 +128,4 @@ def _sign_test(gains: np.ndarray, groups: np.ndarray) -> float:
     if totals.sum() >= 0:
         return 1
     totals = totals / max(1, np.square(totals).sum() / abs(totals).sum())
-    return float(special.betainc(-totals[totals < 0].sum(), totals[totals > 0].sum() + 1, 0.5))
+    return float(scipy.special.betainc(-totals[totals < 0].sum(), totals[totals > 0].sum() + 1, 0.5))

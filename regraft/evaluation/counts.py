@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 
 class Counts(NamedTuple):
@@ -29,7 +29,7 @@ class Counts(NamedTuple):
 
     def _totals(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns twice each class's hits, and its examples plus its predictions."""
-        truth, predicted, hits = (sparse.csr_array(matrix.T, dtype=float) for matrix in self)
+        truth, predicted, hits = (scipy.sparse.csr_array(matrix.T, dtype=float) for matrix in self)
         return 2 * (hits @ weights.T).T, ((truth + predicted) @ weights.T).T
 
     def f1(self, weights: np.ndarray) -> np.ndarray:

@@ -9,8 +9,6 @@ import re
 from collections.abc import Iterable, Sized
 from typing import Any
 
-import jinja2
-
 from regraft import progress
 from regraft.evaluation.leaderboard import Leaderboard
 from regraft.model_card import ModelCard
@@ -40,6 +38,8 @@ def _without_folders(message: object) -> str:
 
 def render(package: str, template: str, **values: Any) -> str:
     """Renders a template that lies beside a package's modules. It may extend this package's."""
+    import jinja2  # here, so that the server starts without it
+
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name, "") for name in (package, __package__)]),
         autoescape=True,

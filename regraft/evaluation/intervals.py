@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 Z = 1.959963984540054
 # The chance that lies beyond each end.
@@ -31,8 +31,8 @@ def exact(p: float, n: float) -> tuple[float, float]:
     """Returns Clopper and Pearson's interval of a proportion. Unlike Wilson's, it holds for any `n`."""
     hits = p * n
     misses = (1 - p) * n
-    low = special.betaincinv(hits, misses + 1, 0.025) if hits > 1e-9 else 0
-    high = special.betaincinv(hits + 1, misses, 0.975) if misses > 1e-9 else 1
+    low = scipy.special.betaincinv(hits, misses + 1, 0.025) if hits > 1e-9 else 0
+    high = scipy.special.betaincinv(hits + 1, misses, 0.975) if misses > 1e-9 else 1
     return float(low), float(high)
 
 

@@ -16,6 +16,8 @@ METRICS = "metrics.json"
 REPORT = "report.html"
 MISLABELLED = "mislabelled.csv"
 TO_LABEL = "to_label.csv"
+# The export within a run's limits. The evaluate step writes it, and it then stays with the model.
+EXPORT = "onnx"
 _MARKERS = (METRICS, "model/model.json", f"{REFUSED_MODEL}/model.json")
 _ONLY_FOR_STEPS = (Marks.FILE, Gallery.FILE)
 _FILES = (*_MARKERS, REPORT, Verdict.FILE, *LISTS, MISLABELLED, leaderboard.TABLE)
@@ -53,7 +55,9 @@ def files(model: str, records: str, evaluation: str, findings: str = "") -> dict
     """
     paths = {f"model/{name}": f"{model}/{name}" for name in _contents(model)} if model else {}
     paths |= {name: f"{records}/{name}" for name in LISTS if records and storage.is_file(f"{records}/{name}")}
-    paths |= {name: f"{evaluation}/{name}" for name in _contents(evaluation) if name not in _ONLY_FOR_STEPS}
+    for name in _contents(evaluation):
+        if name not in _ONLY_FOR_STEPS:
+            paths[f"model/{name}" if name.startswith(f"{EXPORT}/") else name] = f"{evaluation}/{name}"
     return paths | ({MISLABELLED: f"{findings}/{MISLABELLED}"} if findings else {})
 
 

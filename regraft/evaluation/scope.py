@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy
 import threadpoolctl
-from scipy import optimize, special
 
 from regraft import storage
 from regraft.errors import DamagedError
@@ -39,6 +39,11 @@ _STEEPNESS = 6
 def sample_size(classes: int) -> int:
     """Returns how many training examples to sum up, where each costs a pass through the network."""
     return min(max(1000, 60 * classes), 5000)
+
+
+def most_scope_weights(classes: int, width: int) -> int:
+    """Returns how many a scope may add to an export."""
+    return width * min(_MOST_FOR_A_CLASS * classes, max(_MOST_DIRECTIONS, classes))
 
 
 @dataclass(frozen=True)
@@ -101,21 +106,21 @@ class Scope:
         ours, theirs = (signals @ [_ODDS_WEIGHT, -weight] for signals in (known, strangers))
 
         def excess(bias: float) -> float:
-            doubted = special.expit(-ours - bias).mean()
-            trusted = special.expit(theirs + bias).mean()
+            doubted = scipy.special.expit(-ours - bias).mean()
+            trusted = scipy.special.expit(theirs + bias).mean()
             return (1 - share) * doubted - share * trusted
 
         reach = float(np.abs(np.r_[ours, theirs]).max()) + 30
-        bias = optimize.brentq(excess, -reach, reach)
+        bias = scipy.optimize.brentq(excess, -reach, reach)
         edge = float(np.quantile(distances, _FAMILIAR_SHARE, method="higher")) + spread / _STEEPNESS
         return cls(subspaces, _ODDS_WEIGHT, weight, bias, edge, _STEEPNESS / spread)
 
     def chance(self, signals: np.ndarray) -> np.ndarray:
-        return special.expit(np.minimum(*self._log_odds(*signals.T)))
+        return scipy.special.expit(np.minimum(*self._log_odds(*signals.T)))
 
     def confidence(self, signals: np.ndarray) -> np.ndarray:
         """Returns the scaled probability of the likeliest class."""
-        return self.chance(signals) * special.expit(signals[:, 0])
+        return self.chance(signals) * scipy.special.expit(signals[:, 0])
 
     def _log_odds(self, odds: Any, distances: Any) -> tuple[Any, Any]:
         combined = self.odds_weight * odds - self.distance_weight * distances + self.bias
@@ -161,7 +166,7 @@ class Scope:
 def signals(logits: np.ndarray, distances: np.ndarray) -> np.ndarray:
     """Returns each example's log-odds of its likeliest class, and its distance from the nearest."""
     ranked = -np.sort(-logits.astype(np.float64), axis=1)
-    return np.c_[ranked[:, 0] - special.logsumexp(ranked[:, 1:], axis=1), distances[:, 0]]
+    return np.c_[ranked[:, 0] - scipy.special.logsumexp(ranked[:, 1:], axis=1), distances[:, 0]]
 
 
 def without_own_class(logits: np.ndarray, labels: np.ndarray, distances: np.ndarray) -> np.ndarray:

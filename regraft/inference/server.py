@@ -8,14 +8,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-import fastapi
 import uvicorn
+from starlette.applications import Starlette
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from regraft import progress, registry
 from regraft.errors import RegraftError
 from regraft.inference.serving.deployment import Current
-from regraft.inference.serving.routes import add_routes
+from regraft.inference.serving.routes import Routes
 from regraft.inference.serving.service import PredictionService
 from regraft.settings.inference import ServingOptions
 from regraft.tasks.settings import TaskSettings
@@ -29,7 +29,7 @@ _LOG_SECONDS = 4
 
 def application(
     model: str, options: TaskSettings, max_bytes: int, serving: ServingOptions | None = None
-) -> fastapi.FastAPI:
+) -> Starlette:
     """Loads the model, and returns the routes."""
     serving = serving or ServingOptions()
     if serving.follow:
@@ -37,7 +37,7 @@ def application(
     service = PredictionService(current := Current(model, options), max_bytes, serving)
 
     @contextlib.asynccontextmanager
-    async def following(app: fastapi.FastAPI) -> AsyncIterator[None]:
+    async def following(app: Starlette) -> AsyncIterator[None]:
         stop = threading.Event()
         if serving.follow:
             arguments = serving.poll_seconds, stop, service.metrics.reload_failures.inc
@@ -47,10 +47,7 @@ def application(
         if service.log:
             service.log.close(_LOG_SECONDS)
 
-    app = fastapi.FastAPI(openapi_url=None, lifespan=following)
-
-    add_routes(app, service, serving)
-    return app
+    return Starlette(routes=Routes(service, serving).routes, lifespan=following)
 
 
 class _ClosingSilentConnections(H11Protocol):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from regraft.evaluation.measures import Measure
 from regraft.model_card import Score
@@ -62,11 +62,11 @@ def calibrate(
     smoothing = 1 / (count + 2)
 
     def losses(log_factor: float) -> tuple[float, float]:
-        neg_log_probs = -special.log_softmax(logits * np.exp(log_factor), axis=1)
+        neg_log_probs = -scipy.special.log_softmax(logits * np.exp(log_factor), axis=1)
         log_loss = float(np.average(neg_log_probs[np.arange(count), labels], weights=weights))
         return log_loss, (1 - smoothing) * log_loss + smoothing * float(neg_log_probs.mean())
 
-    best = optimize.minimize_scalar(lambda x: losses(x)[1], bounds=(-7, 7), method="bounded").x
+    best = scipy.optimize.minimize_scalar(lambda x: losses(x)[1], bounds=(-7, 7), method="bounded").x
     factor = float(np.exp(best))
     # With weights for the classes, the head has allowed for their sizes already.
     powers = _POWERS[:1] if measure.is_mean or balanced else _POWERS

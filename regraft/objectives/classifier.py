@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from regraft.data.accounting import Account
 from regraft.evaluation.measures import MACRO_F1, Measure
@@ -64,7 +64,7 @@ class ClassifierObjective(Objective, ABC):
         """Takes each example's label indices. Returns what the other methods call `targets`."""
 
     @abstractmethod
-    def memberships(self, targets: np.ndarray, classes: int) -> sparse.csr_array:
+    def memberships(self, targets: np.ndarray, classes: int) -> "scipy.sparse.csr_array":
         """Returns a row for each example, with a 1 for each of its labels."""
 
     @abstractmethod

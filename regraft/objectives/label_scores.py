@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from regraft.evaluation import intervals, measures, paired
 from regraft.evaluation.counts import Counts, mean_of_defined, ratio
@@ -57,7 +57,8 @@ def _average_precision(truth: np.ndarray, scores: np.ndarray, weights: np.ndarra
     def by_step(chosen: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero(chosen)
         return (
-            sparse.csr_array((np.ones(len(rows)), (steps[rows], rows)), (len(levels), len(scores))) @ weights
+            scipy.sparse.csr_array((np.ones(len(rows)), (steps[rows], rows)), (len(levels), len(scores)))
+            @ weights
         )
 
     hits = by_step(truth)

@@ -1,7 +1,7 @@
 """Calibrates each label's probability, and chooses the threshold from which the label is given."""
 
 import numpy as np
-from scipy import special
+import scipy
 
 from regraft.evaluation.measures import Measure
 from regraft.model_card import Score
@@ -40,7 +40,7 @@ def calibrate(logits: np.ndarray, truth: np.ndarray, measure: Measure) -> Calibr
 
 def rows_of(logits: np.ndarray, truth: np.ndarray) -> LabelRows:
     """Takes calibrated logits, and decides by the thresholds that suit them."""
-    predicted = special.expit(logits) >= by_f1(logits, truth)
+    predicted = scipy.special.expit(logits) >= by_f1(logits, truth)
     # Logits rank the examples as probabilities would, and do not round to a tie.
     return LabelRows.of([""] * truth.shape[1], truth, predicted, logits)
 
@@ -60,7 +60,7 @@ def _platt(x: np.ndarray, targets: np.ndarray, prior: np.ndarray, firmness: floa
     steps = np.ones((len(prior), 1))
     loss = losses(prior)
     for _ in range(_NEWTON_STEPS):
-        p = special.expit(x * fit[:, 0] + fit[:, 1])
+        p = scipy.special.expit(x * fit[:, 0] + fit[:, 1])
         error = p - targets
         spread = p * (1 - p)
         gradient = np.c_[(error * x).sum(axis=0), error.sum(axis=0)] + firmness * (fit - prior)
@@ -81,7 +81,7 @@ def by_f1(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
     sizes = truth.sum(axis=0)
     edges = np.linspace(-5, 5, 201)
     cells = np.searchsorted(edges, logits).clip(0, len(edges) - 1) + len(edges) * np.arange(len(sizes))
-    given = special.expit((edges[:, None] - (edges[1] - edges[0]) / 2 - _GRID) / _SOFTNESS)
+    given = scipy.special.expit((edges[:, None] - (edges[1] - edges[0]) / 2 - _GRID) / _SOFTNESS)
     hits, answers = (
         np.bincount(chosen, minlength=len(edges) * len(sizes)).reshape(len(sizes), -1) @ given
         for chosen in (cells[truth], cells.ravel())
@@ -90,4 +90,6 @@ def by_f1(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
     trust = (sizes / (sizes + _HALF_TRUST))[:, None]
     in_all = (trust * f1).sum(axis=0) / max(trust.sum(), 1e-9)
     # Of thresholds that do equally well, the nearest to a half.
-    return special.expit(_GRID[np.argmax(trust * f1 + (1 - trust) * in_all - 1e-3 * abs(_GRID), axis=1)])
+    return scipy.special.expit(
+        _GRID[np.argmax(trust * f1 + (1 - trust) * in_all - 1e-3 * abs(_GRID), axis=1)]
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
+import scipy
 
 # Takes some examples' scores, targets and weights.
 Loss = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray]]
@@ -41,5 +41,5 @@ def hinge_of_each(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -
 
 def log_loss_of_each(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
     losses = (np.logaddexp(0, scores) - labels * scores).sum(axis=1)
-    gradient = (special.expit(np.maximum(scores, -40)) - labels) * weights[:, None]
+    gradient = (scipy.special.expit(np.maximum(scores, -40)) - labels) * weights[:, None]
     return float((weights * losses).sum(dtype=np.float64)), gradient

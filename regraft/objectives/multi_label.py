@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+import scipy
 
 from regraft.data import label_sets
 from regraft.data.accounting import Account
@@ -64,8 +64,8 @@ class MultiLabel(ClassifierObjective):
             row[list(indices)] = True
         return matrix
 
-    def memberships(self, targets: np.ndarray, classes: int) -> sparse.csr_array:
-        return sparse.csr_array(targets, dtype=float)
+    def memberships(self, targets: np.ndarray, classes: int) -> "scipy.sparse.csr_array":
+        return scipy.sparse.csr_array(targets, dtype=float)
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         """Returns each example's rarest label, or one past the last if it has none."""
@@ -89,7 +89,7 @@ class MultiLabel(ClassifierObjective):
         return tf.sigmoid(logits)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return special.expit(logits.astype(np.float64))
+        return scipy.special.expit(logits.astype(np.float64))
 
     def distributions(self, probabilities: np.ndarray) -> np.ndarray:
         return np.c_[probabilities.ravel(), 1 - probabilities.ravel()]

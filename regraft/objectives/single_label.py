@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+import scipy
 
 from regraft.data.accounting import Account
 from regraft.data.splits import TRAIN
@@ -67,9 +67,9 @@ class SingleLabel(ClassifierObjective):
     def targets(self, labels: Sequence[Sequence[int]], classes: int) -> np.ndarray:
         return np.array([indices[0] if len(indices) else -1 for indices in labels], np.int32)
 
-    def memberships(self, targets: np.ndarray, classes: int) -> sparse.csr_array:
+    def memberships(self, targets: np.ndarray, classes: int) -> "scipy.sparse.csr_array":
         count = len(targets)
-        return sparse.csr_array((np.ones(count), (np.arange(count), targets)), (count, classes))
+        return scipy.sparse.csr_array((np.ones(count), (np.arange(count), targets)), (count, classes))
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets
@@ -98,7 +98,7 @@ class SingleLabel(ClassifierObjective):
         return tf.nn.softmax(logits)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return special.softmax(logits.astype(np.float64), axis=1)
+        return scipy.special.softmax(logits.astype(np.float64), axis=1)
 
     def distributions(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities
@@ -109,7 +109,7 @@ class SingleLabel(ClassifierObjective):
         return calibration.calibrate(logits, targets, balanced, measure)
 
     def scored(self, logits: np.ndarray, targets: np.ndarray) -> tuple[ScoredRows, np.ndarray]:
-        losses = -special.log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
+        losses = -scipy.special.log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
         return calibration.rows_of(logits, targets), losses
 
     def observe(

@@ -62,7 +62,37 @@ class TargetOptions(Options):
         return {name: float(target) for name, target in _CLASS_TARGET.findall(self.class_precision or "")}
 
 
-class ClassifierOptions(TargetOptions, FitOptions):
+class LimitOptions(Options):
+    """Limits on the chosen model in ONNX."""
+
+    HEADING = "Classification"
+
+    max_latency_ms: Number | None = setting(
+        None,
+        "Choose a model that takes at most this for one input on one thread, in ONNX. It may be in int8.",
+        steps=["check_inputs", "extract_features", "fit_classifier", "fine_tune", "evaluate"],
+        unset=0,
+        gt=0,
+    )
+    max_size_mb: Number | None = setting(
+        None,
+        "Choose a model whose ONNX file has at most this size. It may be in int8.",
+        steps=["check_inputs", "extract_features", "fit_classifier", "fine_tune", "evaluate"],
+        unset=0,
+        gt=0,
+    )
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.max_latency_ms or self.max_size_mb)
+
+    @property
+    def export_seconds(self) -> float:
+        """What a run keeps of its time limit for converting the model."""
+        return 90 * self.has_limits
+
+
+class ClassifierOptions(LimitOptions, TargetOptions, FitOptions):
     HEADING = "Classification"
 
     classes: Annotated[PathText, pydantic.BeforeValidator(_as_file)] | None = setting(

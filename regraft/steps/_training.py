@@ -62,7 +62,9 @@ class Setup:
         reference += min(sizes[UNLABELLED_SPLIT], MAX_CANDIDATES) + min(
             sizes[TRAIN], sizes[UNLABELLED_SPLIT], MAX_CANDIDATES
         )
-        return reference + (sizes[TEST] + sizes[NONE_TEST]) * (3 if self.is_gated else 1)
+        return reference + (sizes[TEST] + sizes[NONE_TEST]) * (
+            1 + 2 * self.is_gated + 2 * self.options.has_limits
+        )
 
 
 def copy_model(source: str, folder: str) -> None:

@@ -14,6 +14,7 @@ from regraft.data.accounting import Account
 from regraft.data.listing import Listing
 from regraft.errors import Problems, RegraftError, plural
 from regraft.evaluation.run_outputs import forget_verdict
+from regraft.inference.export.formats import FORMATS
 from regraft.model_card import Lineage, ModelCard
 from regraft.registry import addresses
 from regraft.registry.entries import now
@@ -84,6 +85,9 @@ def check_inputs(
     with problems.collect(), tempfile.TemporaryDirectory() as backbone:
         model, base = _warm_start(model, registry)
         checked = _check_model(chosen, model, options, backbone)
+    if options.has_limits:
+        with problems.collect():
+            FORMATS["onnx"].refuse_if_not_installed()
     if options.measure:
         with problems.collect():
             chosen.measure(options.measure, listing)

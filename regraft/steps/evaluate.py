@@ -25,7 +25,7 @@ from regraft.objectives.folds import Folds
 from regraft.records.manifest import UNLABELLED_SPLIT, Manifest
 from regraft.registry.entries import Origin
 from regraft.steps._artifacts import Artifact, local_copy, location, work_beside, write_metadata
-from regraft.steps._context import step
+from regraft.steps._context import read_settings, step
 from regraft.steps.report import RunContext, write_report
 from regraft.storage import outputs
 from regraft.storage.feature_cache import FeatureCache
@@ -45,11 +45,12 @@ def run(
     split: str,
     work: str,
     feature_cache_gb: float,
+    **limits: float,
 ) -> None:
     cache = FeatureCache(work_beside(records, work), feature_cache_gb)
     address = next(filter(storage.is_bucket, (location(records), records.uri)), "")
     folders = local_copy(model), location(records), location(evaluation)
-    result = evaluate(*folders, split, cache=cache, records_address=address)
+    result = evaluate(*folders, split, read_settings(TaskSettings, **limits), cache, address)
     for name, value in result.headline().items():
         metrics.log_metric(name, value)
     if matrix := result.small_confusion():
@@ -90,14 +91,16 @@ def evaluate(
     by_folds = has_no_test and Folds.is_in(model)
     if has_no_test and not card.history and manifest.reading.classes:
         return _without_score(
-            model, records, out, cache, f"{2 * FOLDS} labelled examples of two classes or more"
+            model, records, out, cache, options, f"{2 * FOLDS} labelled examples of two classes or more"
         )
     scored = UNSPLIT if by_folds else split
     count = sum(1 for _ in examples.digests(scored))
     refuse_difference(f"The {scored} split", manifest.split(scored).examples, count, "indexing")
     fair = _fair_rows(records, manifest) if by_folds else range(count)
     if not fair:
-        return _without_score(model, records, out, cache, "labels for more of the rows of to_label.csv")
+        return _without_score(
+            model, records, out, cache, options, "labels for more of the rows of to_label.csv"
+        )
     unseen = sorted(set(unseen_rows(model, records, scored, by_folds)).intersection(fair))
     objective = task_named(task).objective_for(manifest)
     measure = objective.measure_for(card)
@@ -133,6 +136,7 @@ def evaluate(
             result.write_gallery(staging)
         if is_own_data and split == TEST:
             _write_for_run(loaded, model, records, cache, staging)
+        result = _within_limits(result, model, records, scored, staging, options)
         if records_address:
             RecordsAddress(address=records_address).write(staging)
         _document(result, task, scored).write(staging)
@@ -155,7 +159,9 @@ def _fair_rows(records: str, manifest: Manifest) -> Sequence[int]:
     return [row for row, digest in enumerate(ExampleIndex.read(records).digests()) if digest not in hard]
 
 
-def _without_score(model: str, records: str, out: str, cache: FeatureCache, needed: str) -> Evaluation:
+def _without_score(
+    model: str, records: str, out: str, cache: FeatureCache, options: TaskSettings | None, needed: str
+) -> Evaluation:
     """Writes the results of a model that was made from its classes' names, and too few labels to score it."""
     card = ModelCard.read(model)
     scores = dict.fromkeys([*ClassificationScores.model_fields, "method"])
@@ -164,8 +170,19 @@ def _without_score(model: str, records: str, out: str, cache: FeatureCache, need
     )
     with outputs.staged(out, Metrics.FILE) as staging:
         _write_for_run(task_named(card.task).load(model, TaskSettings()), model, records, cache, staging)
+        result = _within_limits(result, model, "", "", staging, options)
         _document(result, card.task, TEST).write(staging)
     return result
+
+
+def _within_limits(
+    result: Evaluation, model: str, records: str, split: str, out: str, options: TaskSettings | None
+) -> Evaluation:
+    if not (options and options.has_limits):
+        return result
+    from regraft.steps._export_within_limits import with_export
+
+    return with_export(result, model, records, split, out, options)
 
 
 def _write_for_run(loaded: Model, model: str, records: str, cache: FeatureCache, folder: str) -> None:

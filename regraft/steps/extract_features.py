@@ -25,12 +25,13 @@ def run(
 ) -> None:
     from regraft.classification.extraction import Extraction
     from regraft.classification.features import Features
+    from regraft.inference.export import measuring
 
     task = task_named(Manifest.read(location(records)).task)
     options = read_checked_settings(**settings)
     beside = work_beside(records, work)
     with (
-        clock.of_step(work, options.seconds) as running,
+        clock.of_step(work, options.seconds, reserved=options.export_seconds) as running,
         folder_for_shards(features, beside, Features.FILE) as out,
     ):
         asked = Extraction(
@@ -45,5 +46,6 @@ def run(
             search=options.only(ClassifierOptions),
             clock=running,
             last_winner=current_card(registry, task.name),
+            measure=measuring.of_network,
         )
         task.features.extract_features(asked, options.only(task.settings))

@@ -41,7 +41,7 @@ def run(
     **settings: Any,
 ) -> None:
     options = read_checked_settings(**settings)
-    with clock.of_step(work, options.seconds) as running:
+    with clock.of_step(work, options.seconds, reserved=options.export_seconds) as running:
         frozen = Frozen(location(features), local_copy(backbone)) if features and backbone else None
         begin = Start(local_copy(start), scratch_model)
         fine_tune(

@@ -24,7 +24,7 @@ def run(
 
     options = read_settings(StartOptions if for_fine_tuning else ClassifierOptions, **settings)
     task = task_named(Features.read(location(features)).task)
-    with clock.of_step(work, options.seconds) as running:
+    with clock.of_step(work, options.seconds, reserved=options.export_seconds) as running:
         left = options.within(running.left())
         task.features.fit_classifier(
             location(features), local_copy(backbone), location(model), left, saved_model

@@ -8,7 +8,6 @@ from typing import Any
 
 from regraft import progress
 from regraft.data.row_counts import refuse_difference
-from regraft.display import show_progress
 from regraft.errors import BadInputError, RegraftError
 from regraft.model_card import ModelCard
 from regraft.objectives.formatters import Formatter, ModelOutput
@@ -65,6 +64,8 @@ def formatter_for(card: ModelCard, threshold: float | None = None, top_k: int | 
 
 def in_python(model: Model, inputs: Any, explain: bool, options: dict[str, Any]) -> Any:
     """Does the work of `Model.predict`."""
+    from regraft.display import show_progress
+
     if explain:
         task_named(model.card.task).refuse_to_explain()
     if frames.is_frame(inputs):

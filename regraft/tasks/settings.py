@@ -195,6 +195,14 @@ class Settings(TaskSettings, RunOptions):
             )
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _can_keep_to_the_limits(self) -> Self:
+        if self.has_limits and self.mode == "scratch":
+            raise ValueError(
+                "--max-latency-ms and --max-size-mb choose among pretrained models. Leave out --mode scratch."
+            )
+        return self
+
     def refuse_unsuited(self, task: str) -> None:
         """Raises for a mode that the task lacks, and for settings that belong to another task."""
         chosen = task_named(task)

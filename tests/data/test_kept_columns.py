@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
-from fastapi.testclient import TestClient
 from pyarrow import parquet
+from starlette.testclient import TestClient
 from support.csv_files import read_rows
 from support.pictures import COLOURS, speckled, write_files
 from support.release_files import command, read_json

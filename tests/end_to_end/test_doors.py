@@ -23,8 +23,8 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from fastapi.testclient import TestClient
 from PIL import Image
+from starlette.testclient import TestClient
 from support.csv_files import read_rows
 from support.paths import DOCS
 from support.pictures import encoded, write_files

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tokenizers
-from fastapi.testclient import TestClient
 from sklearn.metrics import f1_score
+from starlette.testclient import TestClient
 from support.exports import run_file
 from support.pictures import speckled, write_files
 from support.release_files import command, read_json

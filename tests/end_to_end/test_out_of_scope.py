@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tokenizers
-from fastapi.testclient import TestClient
+from starlette.testclient import TestClient
 from support.csv_files import read_rows
 from support.exports import preprocessed, run_file
 from support.pictures import COLOURS, speckled, write_classes

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import requests
-from fastapi.testclient import TestClient
 from PIL import Image
+from starlette.testclient import TestClient
 from support.pictures import COLOURS, RED_HEIC, encoded, speckled
 from support.servers import free_port, wait_for
 from support.task_parts import extract_features

@@ -15,9 +15,9 @@ import pytest
 import requests
 import uvicorn
 import yaml
-from fastapi.testclient import TestClient
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
+from starlette.testclient import TestClient
 from support.model_versions import add_version
 from support.paths import ROOT
 from support.pictures import COLOURS, encoded, speckled

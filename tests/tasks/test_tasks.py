@@ -11,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from fastapi.testclient import TestClient
+from starlette.testclient import TestClient
 from support.release_files import command, read_json
 from support.spec_runner import compiled, execute
 from support.task_samples import EXAMPLES, SAMPLES, signs

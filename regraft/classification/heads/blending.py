@@ -51,7 +51,9 @@ def blended_head(trial: Trial, heads: Mapping[Trial, Head]) -> Head:
     return functools.reduce(Head.plus, (heads[part].scaled(share) for part, share in trial.parts()))
 
 
-def climb(logits: Mapping[Trial, np.ndarray], judge: Judge, balanced: bool, ngrams_alone: bool) -> list[Rung]:
+def climb(
+    logits: Mapping[Trial, np.ndarray], judge: Judge, balanced: bool, ngrams_alone: bool, blends: bool = True
+) -> list[Rung]:
     """Returns the rungs, from cheap to dear. The last that `wins` is the choice.
 
     Args:
@@ -59,6 +61,7 @@ def climb(logits: Mapping[Trial, np.ndarray], judge: Judge, balanced: bool, ngra
         judge: Has the same examples.
         balanced: Whether every class counts equally.
         ngrams_alone: Whether the n-grams may stand without the features.
+        blends: Whether there is room for both.
     """
 
     def calibrated(trial: Trial) -> tuple[Trial, Calibration]:
@@ -69,9 +72,9 @@ def climb(logits: Mapping[Trial, np.ndarray], judge: Judge, balanced: bool, ngra
     dense = [trial for trial in logits if trial != NGRAM_TRIAL]
     trials = [calibrated(NGRAM_TRIAL)] if NGRAM_TRIAL in logits and (ngrams_alone or not dense) else []
     trials += map(calibrated, dense)
-    if len(logits) > 1:
-        blends = (calibrated(replace(dense[0], ngram_share=share)) for share in SHARES)
-        trials.append(min(blends, key=lambda pair: pair[1].score.loss))
+    if len(logits) > 1 and blends:
+        mixes = (calibrated(replace(dense[0], ngram_share=share)) for share in SHARES)
+        trials.append(min(mixes, key=lambda pair: pair[1].score.loss))
     rungs = []
     held = None
     for trial, calibration in trials:

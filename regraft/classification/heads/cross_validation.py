@@ -157,7 +157,7 @@ class _Fits:
         tuned = {trial: one for trial, one in tuned.items() if trial in (best, NGRAM_TRIAL)}
         judge = Judge(pool.objective, measure, pool.labels[rows], groups[rows])
         held_out = {trial: one.apply(logits[trial][rows]) for trial, one in tuned.items()}
-        return _Chosen(blending.climb(held_out, judge, pool.balanced, ngrams_alone), tuned)
+        return _Chosen(blending.climb(held_out, judge, pool.balanced, ngrams_alone, pool.room.blends), tuned)
 
     def scores(self, trial: Trial) -> tuple[float, float]:
         """Returns the objective's first measure, for a trial fitted without one fold and without two."""

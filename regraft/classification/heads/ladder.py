@@ -74,7 +74,7 @@ def climb(
     targets = np.concatenate([validation.labels, *(train.labels[fold] for fold in folds)])
     judged = np.concatenate([numbers[count:], *(numbers[:count][fold] for fold in folds)])
     judge = Judge(train.objective, measure, targets, judged)
-    rungs = blending.climb(logits, judge, train.balanced, ngrams_alone)
+    rungs = blending.climb(logits, judge, train.balanced, ngrams_alone, train.room.blends)
     choices = {rung.trial: choice_of(rung.trial, parts, validation, measure) for rung in rungs}
     last = rungs[-1].trial
     seconds[last] = time.monotonic() - began - sum(seconds[rung.trial] for rung in rungs[:-1])

@@ -28,9 +28,8 @@ class NgramRidge(HeadKind):
         count = len(problem.labels)
         totals = np.bincount(problem.ngrams.indices, minlength=BUCKETS)
         buckets = np.flatnonzero(totals >= min(2, totals.max()))
-        buckets = np.sort(
-            buckets[np.argsort(-totals[buckets], kind="stable")[: _MAX_WEIGHTS // problem.classes]]
-        )
+        most = int(min(_MAX_WEIGHTS // problem.classes, problem.room.most_ngrams(problem.classes)))
+        buckets = np.sort(buckets[np.argsort(-totals[buckets], kind="stable")[:most]])
         present = columns_of(problem.ngrams, buckets)
         targets = problem.memberships().astype(np.float32).toarray()
         weights = 1 + np.log((1 + count) / (1 + totals[buckets]), dtype=np.float32)

@@ -1,13 +1,14 @@
 """What a head is fitted on, and what each kind of head provides."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
 from regraft.classification.heads.head import Head, sketch_of
+from regraft.classification.heads.room import HeadRoom
 from regraft.classification.heads.vector_file import Vectors, chunks, collect
 from regraft.objectives import SINGLE_LABEL
 from regraft.objectives.calibration import weights_for_counts
@@ -26,6 +27,7 @@ class Problem:
     ngrams: sparse.csr_array | None = None  # from `ngram_rows`
     guided: Sequence["HeadKind"] = ()  # the kinds that use the classes' names, which are tried too
     only_guided: bool = False
+    room: HeadRoom = field(default_factory=HeadRoom)
 
     def memberships(self) -> sparse.csr_array:
         return self.objective.memberships(self.labels, self.classes)

@@ -94,14 +94,14 @@ def _cholesky(matrix: np.ndarray, diagonal: float | np.ndarray) -> np.ndarray:
     return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
 
 
-def _centres(problem: Problem) -> Centres:
+def _centres(problem: Problem, most: float = MAX_CENTRES) -> Centres:
     """Draws examples from each class in turn, so that rare classes have centres too."""
     order = np.random.default_rng(problem.seed).permutation(len(problem.labels))
     classes = problem.objective.strata(problem.labels)
     by_class = order[np.argsort(classes[order], kind="stable")]
     labels = classes[by_class]
     turns = np.arange(len(labels)) - np.searchsorted(labels, labels)
-    count = MAX_CENTRES // 2 if problem.vectors.shape[1] > _LONG_VECTOR else MAX_CENTRES
+    count = int(min(MAX_CENTRES // 2 if problem.vectors.shape[1] > _LONG_VECTOR else MAX_CENTRES, most))
     chosen = problem.vectors[by_class[np.argsort(turns, kind="stable")[:count]]]
     mean, scale = problem.standardisation()
     return Centres(mean, scale, unit_rows((chosen - mean) / scale).astype(np.float32).T)
@@ -114,7 +114,8 @@ def _rbf_kernel(products: np.ndarray) -> np.ndarray:
 
 def _rbf_basis(problem: Problem) -> _Basis:
     """This is the Nyström method. With every example as a centre, it is exact."""
-    centres = _centres(problem)
+    most = problem.room.most_centres(problem.vectors.shape[1], problem.classes, problem.ngrams is not None)
+    centres = _centres(problem, most)
     penalty = np.exp(centres.directions.T @ centres.directions - 1)
     return _Basis(centres.similarities, penalty, lambda kernel, bias: Head(kernel, bias, centres))
 

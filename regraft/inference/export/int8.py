@@ -16,6 +16,7 @@ _WEIGHT_POSITIONS = {"MatMul": 1, "Gemm": 1, "Conv": 1, "Gather": 0}
 # Processors without VNNI add pairs of products in 16 bits, which weights of 8 bits could overflow.
 _COMPUTED_STEPS = 63
 _STORED_STEPS = 127
+_INTEGERS = (np.int8, np.uint16, np.int32)
 
 # The least and the greatest value of each activation.
 Ranges = Mapping[str, tuple[float, float]]
@@ -224,7 +225,11 @@ class _Rewriter:
         out = node.output[0]
         if self.is_integer_table(table):
             values = numpy_helper.to_array(self._constants[table])
-            dtype = np.min_scalar_type(values.max()) if values.min() >= 0 else values.dtype
+            dtype = next(
+                one
+                for one in _INTEGERS
+                if np.iinfo(one).min <= values.min() <= values.max() <= np.iinfo(one).max
+            )
             narrow = self._constant(f"{table}/narrow", values.astype(dtype))
             self._node(
                 "Cast",

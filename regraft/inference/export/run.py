@@ -71,6 +71,7 @@ class Export:
             lambda batch: self._function(**{name: tf.constant(x) for name, x in batch.items()})
         )
         self.path = f"{folder}/{self._format.file}"
+        self.outputs = model.outputs
         self._layers: dict[str, int] = {}
 
     def _cast(self, batch: Arrays) -> Arrays:

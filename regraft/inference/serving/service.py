@@ -5,9 +5,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import fastapi
-from fastapi.responses import JSONResponse
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
 
 from regraft import progress
 from regraft.errors import BadInputError, describe
@@ -50,9 +49,7 @@ class PredictionService:
         self._held_bytes = self._waiting = 0
         self.metrics.in_progress.set_function(lambda: self._waiting)
 
-    async def respond(
-        self, request: fastapi.Request, parse: Parser = payloads.parse, **extra: str
-    ) -> fastapi.Response:
+    async def respond(self, request: Request, parse: Parser = payloads.parse, **extra: str) -> Response:
         start = time.monotonic()
         body = bytearray()
         headers = {}
@@ -82,7 +79,7 @@ class PredictionService:
         self.metrics.seconds.observe(time.monotonic() - start)
         return JSONResponse(content, status, headers)
 
-    async def _receive(self, request: fastapi.Request, body: bytearray) -> None:
+    async def _receive(self, request: Request, body: bytearray) -> None:
         try:
             async with asyncio.timeout(_STALLED_SECONDS) as timeout:
                 async for chunk in request.stream():
@@ -100,7 +97,7 @@ class PredictionService:
             raise RequestError(f"The upload stalled for {_STALLED_SECONDS} s. Send it again.", 408) from None
 
     async def _predict(
-        self, deployment: Deployment, request: fastapi.Request, body: bytes, parse: Parser
+        self, deployment: Deployment, request: Request, body: bytes, parse: Parser
     ) -> dict[str, Any]:
         if self._waiting >= _MAX_WAITING:
             raise RequestError(_BUSY, 503)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from regraft.classification.extraction import View
 from regraft.classification.records import Record
-from regraft.classification.search_space import Change
+from regraft.classification.search_space import Change, fewer_blocks
 from regraft.records.manifest import Manifest
 from regraft.tasks.images import decoding
 
@@ -35,4 +35,18 @@ CHANGES = (
 )
 FALLBACKS = tuple(
     Change("a smaller size", ("size",), {"scale": n / 16}) for n in (14, 12, 10, 8, 7, 6, 5, 4, 3)
+)
+_SMALL = "timm/resnet18.a1_in1k"
+SMALLER = (
+    fewer_blocks(12),
+    FALLBACKS,
+    fewer_blocks(12, scale=0.625),
+    fewer_blocks(12, scale=0.375),
+    [
+        Change(_SMALL, ("model",), {"model": _SMALL}, megabytes=47),
+        *(
+            Change(_SMALL, ("model", "size"), {"model": _SMALL, **one.choices}, megabytes=47)
+            for one in FALLBACKS
+        ),
+    ],
 )

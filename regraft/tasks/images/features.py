@@ -66,7 +66,9 @@ def extract_features(asked: Extraction, options: ImageSettings, batch_size: int 
             read_names=(lambda _, names: siglip_text.features(folder, names)) if has_names else None,
         )
 
-    return extract_best(asked, FORMAT, Space(view_of, candidates.CHANGES, candidates.FALLBACKS))
+    return extract_best(
+        asked, FORMAT, Space(view_of, candidates.CHANGES, candidates.FALLBACKS, smaller=candidates.SMALLER)
+    )
 
 
 def fit_classifier(

@@ -1,6 +1,7 @@
 """Computes the feature vectors of texts, for extraction, validation, scoring and prediction alike."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,13 @@ class TextEmbedder(CachedEmbedder):
     def compute(self, texts: Iterable[Text]) -> Iterator[np.ndarray]:
         for group in batched_by_size(texts, size_of, SORTED_CHARACTERS, SORT_BUFFER):
             yield from self.vectors(group)
+
+    def for_export(
+        self, batches: Iterable[Sequence[Text]]
+    ) -> tuple[Callable[[Sequence[Any]], Any], list[dict]]:
+        network = self._network.in_float32()
+        arrays = [network.padded(network.tokens_of(batch)) for batch in batches]
+        return lambda tensors: network.features(dict(zip(SIGNATURE, tensors, strict=True))), arrays
 
     def vectors(self, texts: Sequence[Text]) -> np.ndarray:
         return self.of_tokens(self._network.tokens_of(texts))

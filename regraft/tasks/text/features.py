@@ -16,7 +16,7 @@ from regraft.classification.features import Features
 from regraft.classification.fitting import Assembled, fit
 from regraft.classification.heads.head import SKETCH_WIDTH, Head
 from regraft.classification.limits import MAX_NGRAMS
-from regraft.classification.search_space import Choices, Space
+from regraft.classification.search_space import Choices, Space, fewer_blocks
 from regraft.classification.view_search import extract_best
 from regraft.data.splits import VALIDATION
 from regraft.errors import RegraftError
@@ -88,7 +88,11 @@ def extract_features(asked: Extraction, options: TextSettings) -> Features:
         else {}
     )
     fallbacks = () if manifest.reading.classes else candidates.FALLBACKS  # n-grams say nothing of a name
-    return extract_best(asked, FORMAT, Space(view_of, candidates.CHANGES, fallbacks, required))
+    return extract_best(
+        asked,
+        FORMAT,
+        Space(view_of, candidates.CHANGES, fallbacks, required, [[*fewer_blocks(6), *fallbacks]]),
+    )
 
 
 def _read_names(embedder: CachedEmbedder, names: list[str]) -> np.ndarray:

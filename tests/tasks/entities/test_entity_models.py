@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from fastapi.testclient import TestClient
+from starlette.testclient import TestClient
 from support.csv_files import read_rows
 from support.paths import DOCS
 from support.pytorch import in_pytorch

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tokenizers
-from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
+from starlette.testclient import TestClient
 from support.exports import run_file
 from support.pytorch import in_pytorch
 from support.release_files import command, read_json

@@ -1,6 +1,7 @@
 """Computes the feature vectors of stored images, for extraction, scoring and prediction alike."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class ImageEmbedder(CachedEmbedder):
             activations: A work folder for the lower blocks' activations, if fine-tuning follows.
         """
         architecture = network.architecture
+        self._network = network
         self._spec = architecture.preprocessing
         key = fingerprints.of_values(
             fingerprints.of_weights(network.features.weights if cache else ()),
@@ -70,6 +72,15 @@ class ImageEmbedder(CachedEmbedder):
         return (
             vector for batch in ordered_map(self._forward, stacked, parallel_batches()) for vector in batch
         )
+
+    def for_export(
+        self, batches: Iterable[Sequence[bytes]]
+    ) -> tuple[Callable[[Sequence[Any]], Any], list[dict]]:
+        network = self._network if self._network.precision == "float32" else self._network.float32_copy()
+        arrays = [
+            {"pixels": np.array([center_crop(x, self._spec) for x in one], np.float32)} for one in batches
+        ]
+        return lambda tensors: network.features(tensors[0], training=False), arrays
 
     def warm_up(self) -> None:
         """Compiles for whole batches, and for a lone image, which then costs no more than one."""
