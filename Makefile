@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 IMAGE ?= regraft:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-python
 BUILD = docker build --file Dockerfiles/Dockerfile $(if $(BASE),--build-arg BASE=$(BASE)) $(BUILD_FLAGS)
 
-.PHONY: demo test test-slow test-parity test-sweep test-families bench test-browser test-containers test-cloud images image-cpu image-gpu image-dataflow install lint components constraints
+.PHONY: demo test test-slow test-parity test-sweep test-families bench test-browser test-containers test-cloud images image-serve image-cpu image-gpu image-dataflow install lint terraform components constraints
 
 demo: install
 	$(BIN)/regraft demo
@@ -49,13 +49,16 @@ bench: install .venv-torch/.installed
 	$(BIN)/uv pip install --python .venv-torch/bin/python --compile-bytecode --quiet --requirements $<
 	touch $@
 
-images: image-cpu image-gpu
+images: image-serve image-cpu image-gpu
+
+image-serve:
+	$(BUILD) --target serve --tag $(IMAGE)-serve .
 
 image-cpu:
 	$(BUILD) --target runtime --tag $(IMAGE) .
 
 image-gpu:
-	$(BUILD) --target runtime --build-arg EXTRAS="dask dataflow export gpu" --tag $(IMAGE)-gpu .
+	$(BUILD) --target runtime --build-arg EXTRAS="dask dataflow export gpu mlflow" --tag $(IMAGE)-gpu .
 
 image-dataflow:
 	$(BUILD) --target dataflow --tag $(IMAGE)-dataflow .
@@ -79,6 +82,14 @@ lint: install
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p regraft
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache ../../benchmarks ../../tests/support/toy_task/signs
 	cd build/installed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
+
+# Offline, with conda-forge's opentofu and terraform-provider-google in .tools.
+terraform:
+	.tools/bin/tofu -chdir=deploy/terraform fmt -check -diff
+	copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -r deploy pyproject.toml "$$copy" \
+		&& mkdir -p "$$copy/plugins" && ln -s "$$PWD/.tools/plugins/registry.terraform.io" "$$copy/plugins/registry.opentofu.org" \
+		&& .tools/bin/tofu -chdir="$$copy/deploy/terraform" init -input=false -plugin-dir="$$copy/plugins" >/dev/null \
+		&& .tools/bin/tofu -chdir="$$copy/deploy/terraform" validate
 
 components: install
 	$(BIN)/python -m regraft.components._generate

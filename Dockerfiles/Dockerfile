@@ -1,10 +1,34 @@
-# The CPU image, the GPU image (EXTRAS="dask dataflow export gpu") and Dataflow's worker (--target dataflow).
+# The server of exports (--target serve), the CPU image (--target runtime), the GPU image (that, with gpu
+# among the EXTRAS) and Dataflow's worker (--target dataflow).
 # BASE needs sh and Python 3.11 with venv. Build from the repository's root.
 ARG BASE=python:3.11.13-slim-bookworm
 ARG BEAM=apache/beam_python3.11_sdk:2.78.0
 
+FROM ${BASE} AS serve-build
+ENV VIRTUAL_ENV=/opt/regraft PATH=/opt/uv/bin:$PATH
+COPY pyproject.toml constraints.txt /src/
+RUN python3 -m venv /opt/uv && python3 -m venv --without-pip /opt/regraft \
+    && pip install --quiet --no-cache-dir --constraint /src/constraints.txt uv \
+    && uv pip install --quiet --no-cache --constraint /src/constraints.txt --group /src/pyproject.toml:serve \
+    # The libraries' own tests, ONNX Runtime's tools, and the descriptions of AWS's other services.
+    && cd /opt/regraft/lib/python*/site-packages \
+    && find numpy scipy -type d -name tests -prune -exec rm -rf {} + \
+    && rm -rf onnxruntime/transformers onnxruntime/capi/libonnxruntime.so* \
+    && find botocore/data -mindepth 1 -maxdepth 1 -type d ! -name s3 ! -name 'sso*' ! -name sts ! -name signin -exec rm -rf {} +
+COPY . /src
+RUN uv pip install --quiet --no-cache --compile-bytecode --no-deps /src
+
+FROM ${BASE} AS serve
+COPY --from=serve-build /opt/regraft /opt/regraft
+# KServe puts its storageUri there, and Vertex AI sets this variable itself.
+ENV PATH=/opt/regraft/bin:$PATH PYTHONUNBUFFERED=1 PYTHONUTF8=1 AIP_STORAGE_URI=/mnt/models
+RUN useradd --create-home --uid 1000 regraft
+USER 1000
+EXPOSE 8080
+CMD ["regraft", "serve", "--host", "0.0.0.0"]
+
 FROM ${BASE} AS dependencies
-ARG EXTRAS="dask dataflow export"
+ARG EXTRAS="dask dataflow export mlflow"
 ENV VIRTUAL_ENV=/opt/regraft PATH=/opt/regraft/bin:$PATH
 COPY pyproject.toml constraints.txt /src/
 RUN python3 -m venv /opt/regraft \

@@ -5,10 +5,11 @@ from regraft.components._step import step
 
 @step
 def batch_predict(
-    data: str,
     predictions: Output[Dataset],
     report: Output[HTML],
     metrics: Output[Metrics],
+    data: str = "",
+    dataset: Input[Dataset] = None,
     model: str = "",
     trained: Input[Model] = None,
     results: str = "",
@@ -37,6 +38,7 @@ def batch_predict(
     n_best_size: int = 0,
     null_score_diff_threshold: str = "",
     origin: str = "",
+    precision: str = "mixed",
     raw_dtype: str = "",
     raw_shape: str = "",
     separator: str = "",
@@ -53,6 +55,7 @@ def batch_predict(
 
     Args:
         data: Any data that `check_inputs` takes, with or without labels.
+        dataset: An artifact that holds the inputs, in place of `data`.
         model: A model folder, or a registry for its current model.
         trained: In place of `model`: the output of `fine_tune` or `fit_classifier`.
         results: A folder to copy the predictions and the report to.
@@ -85,6 +88,7 @@ def batch_predict(
         null_score_diff_threshold: Abstain above these odds. Default: tuned on validation data. Give it as
             text.
         origin: Where DATA came from, if it is a copy, for the report and the registry.
+        precision: On a GPU: compute in 16 bits where that is safe, or all in float32. One of: mixed, float32.
         raw_dtype: For raw pixels: their type. One of: uint8, uint16, int32, int64, float16, float32, float64.
         raw_shape: For raw pixels: height, width and channels, like 28x28x1.
         separator: One character, or comma, semicolon, tab, bar or space.

@@ -1,12 +1,17 @@
 from typing import NamedTuple
 
+from kfp.dsl import Dataset, Input
+
 from regraft.components._step import step
 
 
 @step
 def check_inputs(
-    data: str,
     work: str,
+    data: str = "",
+    dataset: Input[Dataset] = None,
+    validation_dataset: Input[Dataset] = None,
+    test_dataset: Input[Dataset] = None,
     model: str = "facebook/dinov2-small",
     mode: str = "fine-tune",
     task: str = "images",
@@ -52,6 +57,7 @@ def check_inputs(
     max_tokens: int = 0,
     measure: str = "",
     missing_labels: str = "",
+    mlflow: str = "",
     multi_label: str = "",
     n_best_size: int = 0,
     none_label: str = "",
@@ -91,6 +97,9 @@ def check_inputs(
 
     Args:
         data: A folder of classes, an archive, a table of images, texts or questions, or shards of them.
+        dataset: An artifact that holds the data, in place of `data`.
+        validation_dataset: Likewise, in place of `validation_data`.
+        test_dataset: Likewise, in place of `test_data`.
         work: A folder that all steps share. The listing is stored there.
         model: A checkpoint, a registry, or a Hugging Face or keras.applications name.
         mode: "fine-tune", "features" or "scratch".
@@ -147,6 +156,8 @@ def check_inputs(
             with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.
         missing_labels: Values that stand for no label, like "-1,NONE". An empty cell among 0 and 1 is
             "blank".
+        mlflow: Record the run and its model at this MLflow tracking URI. With --registry, move the alias
+            champion.
         multi_label: An example has any number of labels. Default: only if the data leaves no doubt. Give
             "True" or "False".
         n_best_size: Answers to list. Default: 20.

@@ -17,6 +17,7 @@ def evaluate(
     feature_cache_gb: float = 5.0,
     max_latency_ms: float = 0.0,
     max_size_mb: float = 0.0,
+    precision: str = "mixed",
 ) -> None:
     """Scores the saved model on one split.
 
@@ -32,6 +33,7 @@ def evaluate(
         max_latency_ms: Choose a model that takes at most this for one input on one thread, in ONNX. It may be
             in int8.
         max_size_mb: Choose a model whose ONNX file has at most this size. It may be in int8.
+        precision: On a GPU: compute in 16 bits where that is safe, or all in float32. One of: mixed, float32.
 
     Returns:
         evaluation: metrics.json and each example's prediction.

@@ -22,6 +22,7 @@ def extract_features(
     max_latency_ms: float = 0.0,
     max_size_mb: float = 0.0,
     measure: str = "",
+    precision: str = "mixed",
     search: str = "",
     time_limit: str = "",
 ) -> None:
@@ -47,6 +48,7 @@ def extract_features(
         measure: Chooses the head and the epoch, and the gate judges by it: accuracy, balanced-accuracy or
             macro-f1; with several labels, macro-f1, micro-f1 or mean-average-precision. Default: the first;
             with --class-weights and one label, balanced-accuracy; for entities, micro-f1; for questions, f1.
+        precision: On a GPU: compute in 16 bits where that is safe, or all in float32. One of: mixed, float32.
         search: What a run chooses by measuring: none, or some of model,mode,ngrams,size,view. A run's default
             is whatever no flag names.
         time_limit: End the whole run within this time, like 90s, 10m or 2h. Downloads and a cloud's queue are

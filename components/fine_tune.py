@@ -30,6 +30,7 @@ def fine_tune(
     n_best_size: int = 0,
     null_score_diff_threshold: str = "",
     patience: int = 0,
+    precision: str = "mixed",
     preset: str = "default",
     search: str = "",
     seed: int = 0,
@@ -71,6 +72,7 @@ def fine_tune(
         null_score_diff_threshold: Abstain above these odds. Default: tuned on validation data. Give it as
             text.
         patience: Stop early only after this many epochs without a gain.
+        precision: On a GPU: compute in 16 bits where that is safe, or all in float32. One of: mixed, float32.
         preset: fast: smaller input, fewer epochs. One of: default, fast.
         search: What a run chooses by measuring: none, or some of model,mode,ngrams,size,view. A run's default
             is whatever no flag names.

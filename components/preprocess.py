@@ -5,8 +5,9 @@ from regraft.components._step import step
 
 @step
 def preprocess(
-    data: str,
     records: Output[Dataset],
+    data: str = "",
+    dataset: Input[Dataset] = None,
     backbone: Input[Model] = None,
     for_training: bool = False,
     task: str = "",
@@ -34,6 +35,7 @@ def preprocess(
 
     Args:
         data: The `listing` from `check_inputs`, or data that needs no setting to be read.
+        dataset: An artifact that holds such data, in place of `data`.
         backbone: The output of `strip_head`. Questions and texts need it, for its vocabulary.
         for_training: Fail unless every split can be used for training and scoring.
         task: The task's name. Default: told from the data.

@@ -26,6 +26,7 @@ def promote(
     feature_cache_gb: float = 5.0,
     max_drop: float = -1.0,
     min_score: float = 0.0,
+    precision: str = "mixed",
 ) -> None:
     """Adds the model to the registry, and makes it current if it passes the gate.
 
@@ -52,6 +53,7 @@ def promote(
         max_drop: With --registry: points by which a new model may be worse; twice that, than the best.
             Default: 1, or up to 3 where the test data is small. -1 leaves it unset.
         min_score: With --registry: a floor for --measure, in points.
+        precision: On a GPU: compute in 16 bits where that is safe, or all in float32. One of: mixed, float32.
 
     Returns:
         verdict: verdict.json. Its metadata holds the `outcome`, the `reasons` and the `version`.

@@ -17,6 +17,8 @@ def report(
     validation_data: str = "",
     test_data: str = "",
     origin: str = "",
+    # From the settings, by `make components`:
+    mlflow: str = "",
 ) -> None:
     """Writes one self-contained page about the verdict, the scores, the data and the training.
 
@@ -32,6 +34,8 @@ def report(
         validation_data: That of the validation data.
         test_data: That of the test data.
         origin: Where the data came from, if it is a copy.
+        mlflow: Record the run and its model at this MLflow tracking URI. With --registry, move the alias
+            champion.
 
     Returns:
         report: The HTML page.

@@ -111,8 +111,8 @@ class Graph(contextlib.ExitStack):
         if self._gated:
             promoted = self.promote(**described, image=self._steps.image())
             verdict = promoted.outputs["verdict"]
-            # conclude copies the results.
-            reported = self.report(**described, verdict=verdict, results="")
+            # conclude copies the results, and tracks the run.
+            reported = self.report(**described, verdict=verdict, results="", mlflow="")
             if self._concludes_in_graph:
                 self.conclude().after(reported)
             return None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from regraft.settings.cloud import Cloud, Machine
+from regraft.settings.cloud import STEP_ONLY, Cloud, Machine
 from regraft.settings.steps import STEPS
 
 # Without a limit, a step may use all that its node has free. These let it start beside Kubeflow's own pods.
@@ -13,7 +13,8 @@ _NETWORK_MEMORY_REQUEST = "4G"
 
 def store_variables(cloud: Cloud) -> dict[str, str]:
     endpoint = "" if cloud.store_endpoint == "none" else cloud.store_endpoint
-    return {"AWS_ENDPOINT_URL": endpoint or "", "AWS_DEFAULT_REGION": cloud.store_region or ""}
+    variables = {"AWS_ENDPOINT_URL": endpoint or "", "AWS_DEFAULT_REGION": cloud.store_region or ""}
+    return {STEP_ONLY + name: value for name, value in variables.items()}
 
 
 def configure_pod(task: Any, step: str, machine: Machine, cloud: Cloud) -> None:
@@ -31,7 +32,7 @@ def configure_pod(task: Any, step: str, machine: Machine, cloud: Cloud) -> None:
     }
     if cloud.store_secret not in (None, "none"):
         pairs = zip(cloud.store_secret_keys, ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), strict=True)
-        keys = [{"secretKey": key, "envVar": variable} for key, variable in pairs]
+        keys = [{"secretKey": key, "envVar": STEP_ONLY + variable} for key, variable in pairs]
         config["secretAsEnv"] = [{"secretName": cloud.store_secret, "keyToEnv": keys}]
     if labels := cloud.node_selector | machine.node_selector:
         config["nodeSelector"] = {"labels": labels}

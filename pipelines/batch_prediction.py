@@ -9,7 +9,7 @@ from kfp import dsl
 from regraft import components
 from regraft.pipelines._resources import Steps
 
-_ARTIFACTS = ("predictions", "report", "metrics", "trained")
+_ARTIFACTS = ("dataset", "predictions", "report", "metrics", "trained")
 
 
 def batch_prediction(placed: Steps | None = None) -> Any:
@@ -25,6 +25,7 @@ def batch_prediction(placed: Steps | None = None) -> Any:
     component = components.batch_predict
     declared = inspect.signature(component.python_func).parameters
     parameters = [parameter for name, parameter in declared.items() if name not in _ARTIFACTS]
+    parameters[0] = declared["data"].replace(default=inspect.Parameter.empty)
 
     def pipeline(*channels: Any) -> None:
         named = {parameter.name: value for parameter, value in zip(parameters, channels, strict=True)}

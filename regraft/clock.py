@@ -98,16 +98,19 @@ def on_one_machine(work: str, clock: Clock) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def of_step(work: str, limit: float | None, is_first: bool = False, reserved: float = 0) -> Iterator[Clock]:
+def of_step(
+    work: str, limit: float | None, is_first: bool = False, reserved: float = 0, owed: float = 0
+) -> Iterator[Clock]:
     """Yields the run's clock as the earlier steps left it, and then adds this step's time.
 
-    A step that has no use for the limit gives None, and is counted if an earlier one was.
+    A step that has no use for the limit gives None, and is counted if an earlier one was. It leaves
+    `reserved` seconds for a later step. The `owed` ones count as spent, from here on.
     """
     work = work and storage.resolve(work)
     is_begun = bool(work) and limit != math.inf and _Ledger.is_in(work)
     is_kept = is_begun or (bool(work) and limit not in (None, math.inf))
     ledger = _Ledger.read(work) if is_begun else _Ledger(spent=0)
     spent = ledger.spent + time.time() - ledger.at if ledger.at else ledger.spent * (not is_first)
-    yield (clock := Clock(limit or math.inf, _now() - spent, reserved))
+    yield (clock := Clock(limit or math.inf, _now() - spent - owed, reserved))
     if is_kept:
         _Ledger(spent=clock.spent(), at=ledger.at and time.time()).write(work)

@@ -3,6 +3,8 @@
 import contextlib
 import errno
 import itertools
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 
 
@@ -57,12 +59,28 @@ def plural(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+@contextlib.contextmanager
+def naming_full_disk(folder: str) -> Iterator[None]:
+    """Has a lack of space name this local folder, unless it is the temporary one that has less."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOSPC and not error.filename:
+            error.filename = min(folder, tempfile.gettempdir(), key=lambda path: shutil.disk_usage(path).free)
+        raise
+
+
 def describe(error: BaseException) -> str:
     """Returns a message for any exception, without a traceback."""
     if isinstance(error, RegraftError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        path = f"{error.filename}: " if error.filename else ""
-        remedy = " Free some space, and run again." if error.errno == errno.ENOSPC else ""
+        is_full = error.errno == errno.ENOSPC
+        # What Regraft writes elsewhere is named by `naming_full_disk`.
+        place = error.filename or (is_full and tempfile.gettempdir())
+        path = f"{place}: " if place else ""
+        remedy = " Free some space, and run again." if is_full else ""
+        if is_full and place == tempfile.gettempdir():
+            remedy = " Free some space or set TMPDIR, and run again."
         return f"{path}{error.strerror}.{remedy}"
     return f"{type(error).__name__}: {error}"

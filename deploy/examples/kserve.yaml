@@ -1,10 +1,13 @@
 # Serves a registry's current model on KServe, and changes to each new one by itself: kubectl apply -f kserve.yaml
-# This has not run on a cluster. The store and its secret are those of a stock Kubeflow 2.16.
+# This has not run on a cluster. The store and its secret are those of a stock Kubeflow 2.16, in the namespace "team".
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
   name: photos
+  namespace: team
   annotations:
+    # Without this, KServe ignores the port below, and only Knative's proxy is scraped.
+    serving.kserve.io/enable-metric-aggregation: "true"
     serving.kserve.io/enable-prometheus-scraping: "true"
     prometheus.kserve.io/port: "8080"
     prometheus.kserve.io/path: /metrics
@@ -17,7 +20,7 @@ spec:
         image: my-registry/regraft:0.3.0
         command: [regraft, serve]
         # Regraft reads the registry itself. KServe's storageUri would copy it once, and so never see a new model.
-        args: ["s3://mlpipeline/models/photos", --follow, --name, photos, --host, 0.0.0.0, --port, "8080"]
+        args: ["s3://mlpipeline/private/team/models/photos", --follow, --name, photos, --host, 0.0.0.0, --port, "8080"]
         ports:
           - {containerPort: 8080, protocol: TCP}
         env:

@@ -11,6 +11,7 @@ cloud:
   gpu_image: my-registry/regraft:0.3.0-gpu
   dataflow_image: my-registry/regraft:0.3.0-dataflow
   network: projects/123456789/global/networks/private
+  # Dataflow's workers get no public addresses, so this needs Private Google Access.
   subnetwork: regions/us-central1/subnetworks/private
   encryption_key: projects/my-project/locations/us-central1/keyRings/ring/cryptoKeys/key
   labels:

@@ -32,6 +32,11 @@ resource "google_storage_bucket" "bucket" {
   public_access_prevention    = "enforced"
   depends_on                  = [google_project_service.api, google_kms_crypto_key_iam_member.agent]
 
+  # Training rewrites its state every minute, and each old copy would be kept and billed for a week.
+  soft_delete_policy {
+    retention_duration_seconds = 0
+  }
+
   dynamic "encryption" {
     for_each = local.encrypted ? [var.encryption_key] : []
     content {

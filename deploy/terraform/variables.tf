@@ -7,6 +7,12 @@ variable "region" {
   default = "us-central1"
 }
 
+variable "build_region" {
+  description = "Where the images are built. By default, a region near the runs in which every project may build."
+  type        = string
+  default     = null
+}
+
 variable "users" {
   description = "Who may build images and start runs, like [\"user:you@example.com\"]."
   type        = set(string)

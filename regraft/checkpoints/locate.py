@@ -17,6 +17,8 @@ from regraft.storage import archives, cache, fingerprints, long_lists
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
+# From Transformers 5 on, this holds the same under "image_processor", if the model has a processor.
+PROCESSOR = "processor_config.json"
 WEIGHTS = "model.safetensors"
 STATE = "checkpoint"
 # Of Sentence Transformers.
@@ -30,7 +32,7 @@ SENTENCE_CONFIGS = (
 SENTENCE_LAYERS = "sentence_layers.safetensors"  # its Dense modules, in a model folder
 # What a model needs beside its weights. These go with it into the stripped folder.
 SIDE_FILES = (
-    *(CONFIG, PREPROCESSOR, "bert_config.json", "albert_config.json"),
+    *(CONFIG, PREPROCESSOR, PROCESSOR, "bert_config.json", "albert_config.json"),
     *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
     *("added_tokens.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *(MODULES, POOLING, *SENTENCE_CONFIGS, SENTENCE_LAYERS),
@@ -38,7 +40,7 @@ SIDE_FILES = (
     Lineage.FILE,
 )
 _INDEX = "model.safetensors.index.json"
-_HUB_CONFIGS = [CONFIG, PREPROCESSOR, "bert_config.json"]
+_HUB_CONFIGS = [CONFIG, PREPROCESSOR, PROCESSOR, "bert_config.json"]
 _HUB_WEIGHTS = [WEIGHTS, "model-*.safetensors"]
 # Naming one of these means the folder that holds it.
 _FOLDER_FILES = (STATE, ModelCard.FILE, "saved_model.pb", _INDEX, *SIDE_FILES)

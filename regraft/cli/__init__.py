@@ -80,12 +80,13 @@ _add_commands(
 )
 _add_group(
     "models",
-    "List or verify a registry's versions, or choose the current one.",
+    "List, verify or prune a registry's versions, or choose the current one.",
     {
         registry.list_models: "list models/photos",
         registry.verify: "verify models/photos",
         registry.promote: 'promote models/photos 4 --reason "the class was dropped on purpose"',
         registry.rollback: "rollback models/photos",
+        registry.prune: "prune models/photos --keep-last 3",
     },
 )
 _add_group(

@@ -1,4 +1,4 @@
-"""The models commands: list, verify, promote and rollback."""
+"""The models commands: list, verify, promote, rollback and prune."""
 
 import dataclasses
 import json
@@ -13,9 +13,16 @@ from regraft.errors import RegraftError, join_first, plural
 from regraft.escaping import printable
 from regraft.settings.cloud import Cloud
 from regraft.tasks import vertex_metrics
+from regraft.tasks.settings import RunOptions
 
 Address = Annotated[str, typer.Argument(metavar="REGISTRY", help="As given to regraft run --registry.")]
 Reason = Annotated[str, typer.Option(help="Why, for the log.")]
+Tracker = Annotated[
+    str,
+    typer.Option(
+        "--mlflow", metavar="URI", help="Where to move the alias. Default: as in the registry's runs."
+    ),
+]
 _location_flags = flags_for(Cloud, only=("project", "region", "bucket", "endpoint", "image"))
 _LAST_ENTRIES = 10
 
@@ -36,6 +43,8 @@ def list_models(
     **flags: Any,
 ) -> None:
     """Show the versions, which of them is current, and how the last runs ended."""
+    from regraft.registry.integrity import is_pruned
+
     registry = _open(address, config, flags)
     history = registry.history()
     for warning in registry.warnings(history) + registry.alarm(history.refusals_in_a_row):
@@ -44,7 +53,7 @@ def list_models(
         versions = [
             entry.version.model_dump(exclude={"format_version", "id"})
             | entry.model_dump(include={"time", "outcome"})
-            | {"folder": registry.folder_of(number)}
+            | {"folder": registry.folder_of(number), "pruned": is_pruned(registry.folder_of(number))}
             for number, entry in history.added.items()
         ]
         log = [
@@ -57,7 +66,9 @@ def list_models(
     lines = ["Versions (* is current):" if history.versions else "There are no versions."]
     for number, entry in history.added.items():
         star = "*" if number == history.number else " "
-        summary = entry.version.summary.partition(";")[0]
+        summary = entry.version.summary.partition(";")[0] + " (pruned)" * is_pruned(
+            registry.folder_of(number)
+        )
         lines.append(f"{star} {number:3}  {entry.when()}  {entry.outcome:8}  {summary}")
         if entry.version.origin.paths:
             lines.append(f"       data: {entry.version.origin}")
@@ -103,18 +114,56 @@ def promote(
     address: Address,
     version: Annotated[int, typer.Argument(help="Its number in regraft models list.")],
     reason: Reason = "",
+    mlflow: Tracker = "",
     config: Config = None,
     **flags: Any,
 ) -> None:
     """Make a version current, whatever the gate said. This is recorded."""
+    from regraft import tracking
     from regraft.registry import overrides
 
-    print(overrides.promote(_open(address, config, flags), version, reason).reasons[0])
+    uri = RunOptions(mlflow=mlflow or None).mlflow or ""
+    print(
+        overrides.promote(registry := _open(address, config, flags), version, reason).reasons[0], flush=True
+    )
+    tracking.follow(registry, uri)
 
 
 @_location_flags
-def rollback(address: Address, reason: Reason = "", config: Config = None, **flags: Any) -> None:
+def rollback(
+    address: Address, reason: Reason = "", mlflow: Tracker = "", config: Config = None, **flags: Any
+) -> None:
     """Go back to the version that was current before. This is recorded."""
+    from regraft import tracking
     from regraft.registry import overrides
 
-    print(overrides.roll_back(_open(address, config, flags), reason).reasons[0])
+    uri = RunOptions(mlflow=mlflow or None).mlflow or ""
+    print(overrides.roll_back(registry := _open(address, config, flags), reason).reasons[0], flush=True)
+    tracking.follow(registry, uri)
+
+
+@_location_flags
+def prune(
+    address: Address,
+    keep_last: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the latest versions stay.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
+    config: Config = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print what was done as JSON.")] = False,
+    **flags: Any,
+) -> None:
+    """Remove the models of all versions but the current, the best and the last few."""
+    from regraft.registry import pruning
+
+    result = pruning.prune(_open(address, config, flags), keep_last, dry_run)
+    if as_json:
+        print(json.dumps(result._asdict()))
+        return
+    kept = ", ".join(f"{number} ({', '.join(reasons)})" for number, reasons in result.kept.items())
+    removed = f"the models of {plural(len(result.pruned), 'version')}, {result.freed_bytes / 1e6:,.0f} MB"
+    numbers = join_first(map(str, result.pruned), 20)
+    print(
+        f"{'Would remove' if dry_run else 'Removed'} {removed}: {numbers}"
+        if numbers
+        else "Nothing to remove."
+    )
+    print(f"Kept: {kept or 'none'}. The log and all reports stay.")

@@ -5,7 +5,7 @@ import re
 
 from regraft import storage
 from regraft.errors import DamagedError, RegraftError
-from regraft.registry import addresses
+from regraft.registry import addresses, integrity
 from regraft.registry.entries import MetricsConverter
 from regraft.registry.folder import Registry, is_registry
 from regraft.settings.cloud import Cloud
@@ -56,5 +56,7 @@ def current_model(name: str) -> str:
             try:
                 registry.sound_model(history, number)
             except DamagedError as error:
+                if integrity.is_pruned(registry.folder_of(number)):
+                    raise
                 raise DamagedError(f"{error}\nFor the repair: {registry.command('verify')}") from None
     return ""

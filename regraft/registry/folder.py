@@ -140,6 +140,15 @@ class Registry:
         """Returns a local copy of a version's model. If it is not whole, the error names no remedy."""
         model = f"{self.folder_of(number)}/model"
         checksums = history.added[number].checksums
+        if integrity.is_pruned(self.folder_of(number)):
+            kept = (
+                str(other)
+                for other in reversed(history.versions)
+                if integrity.has_model(self.folder_of(other))
+            )
+            raise DamagedError(
+                f"The model of version {number} was pruned. These have theirs: {join_first(kept, 10)}."
+            )
         if not integrity.has_model(self.folder_of(number)):
             raise DamagedError(f"The model of version {number} is gone from {model}.")
         local = local_folder(model)

@@ -33,6 +33,20 @@ class Amendments(Document):
     checksums: dict[str, str]
 
 
+class Pruned(Document):
+    """Marks a version whose model was removed on purpose."""
+
+    FILE: ClassVar[str] = "pruned.json"
+    HOLDS: ClassVar[str] = "the time of a pruning"
+
+    time: str
+
+
+def is_pruned(folder: str) -> bool:
+    """Tells whether a version's model was pruned, and has not been restored since."""
+    return Pruned.is_in(folder) and not storage.is_file(f"{folder}/{MODEL}{ModelCard.FILE}")
+
+
 def amend(folder: str, files: Mapping[str, str]) -> None:
     """Adds files to a version, each given by its name and its source."""
     Amendments(checksums={name: fingerprints.of_file(path) for name, path in files.items()}).write(folder)
@@ -42,7 +56,7 @@ def amend(folder: str, files: Mapping[str, str]) -> None:
 
 def has_model(folder: str) -> bool:
     """Returns whether a version's model is still there, if only in part."""
-    return bool(_files_in(f"{folder}/model"))
+    return bool(_files_in(f"{folder}/model")) and not is_pruned(folder)
 
 
 def _files_in(folder: str) -> list[str]:

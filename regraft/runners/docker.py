@@ -1,9 +1,7 @@
 """Runs steps in containers, for --on docker, and decides what they may read and write."""
 
 import contextlib
-import ipaddress
 import os
-import urllib.parse
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,6 +15,7 @@ from regraft.errors import RegraftError, join_first
 from regraft.registry import addresses
 from regraft.registry.folder import is_registry
 from regraft.runners.compile import PipelineSpec
+from regraft.runners.lookups import is_loopback
 from regraft.runners.plans import plan_for
 from regraft.settings.base import Trait
 from regraft.settings.cloud import GPUS_VARIABLE
@@ -80,7 +79,9 @@ def run_arguments(
     if os.path.isabs(writable[-1]):
         os.makedirs(writable[-1], exist_ok=True)
     writable = _outermost(writable)
-    online = on_google or any(map(storage.is_remote, references)) or bool(settings.beam)
+    online = (
+        bool(settings.mlflow) or on_google or any(map(storage.is_remote, references)) or bool(settings.beam)
+    )
     model = pipeline.parameters["model"]
     if plan_for(settings).trained_model and not locate.is_on_hub(model):
         readable |= {os.path.abspath(model), os.path.realpath(model)}
@@ -111,6 +112,10 @@ def run_arguments(
         readable |= {path for path in aws.values() if path}
         if _store_is_on_loopback():  # which, on Docker's own network, would be the container's
             network = {"network_mode": "host"}
+    if settings.mlflow:
+        variables |= {name: None for name in environment if name.startswith("MLFLOW_")}
+        if is_loopback(settings.mlflow):
+            network = {"network_mode": "host"}
     mounts = dict.fromkeys(_outermost(readable), True) | dict.fromkeys(writable, False)
     return {
         "mounts": [docker.types.Mount(path, path, "bind", read_only=mounts[path]) for path in mounts],
@@ -138,11 +143,7 @@ def aws_variables(environment: dict[str, str]) -> dict[str, str | None]:
 def _store_is_on_loopback() -> bool:
     from regraft.storage import s3
 
-    host = urllib.parse.urlsplit(s3.client().meta.endpoint_url).hostname
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return is_loopback(s3.client().meta.endpoint_url)
 
 
 def _data_paths(settings: Settings) -> set[str]:

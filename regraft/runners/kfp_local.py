@@ -18,6 +18,7 @@ from typing import Any
 
 from regraft import progress, storage
 from regraft.errors import RegraftError
+from regraft.runners import tidying
 from regraft.runners.step_server import StepServers
 from regraft.steps._artifacts import follow
 from regraft.steps._context import reduce_gc_overhead
@@ -53,8 +54,7 @@ def evict_altered_outputs(cache: Path) -> None:
     """Drops cache entries whose files have changed since: kfp would serve an emptied folder as a hit."""
     for entry in cache.glob("*.json"):
         try:
-            outputs = json.loads(entry.read_bytes()).values()
-            roots = [Path(item["uri"]) for item in outputs if isinstance(item, dict) and "uri" in item]
+            roots = tidying.outputs_in(entry)
             # A folder's own time changes when a file in it is removed.
             paths = (path for root in roots for path in (root, *root.rglob("*")))
             changed = max((path.stat().st_ctime_ns for path in paths), default=0)
@@ -82,6 +82,7 @@ def report_cache_hits(cache_class: Any) -> None:
         outputs = get(cache, key)
         if outputs is not None:
             progress.emit(progress.Event(kind="reused", text=steps[key]))
+            os.utime(cache._entry_path(key))  # tidying keeps what was used last
         return outputs
 
     patch_kfp(cache_class, "compute_key", noting_step)

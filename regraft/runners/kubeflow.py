@@ -17,8 +17,7 @@ class Kubeflow:
         return f"{str(self._connection.cloud.endpoint).rstrip('/')}/#/runs/details/{self._run}"
 
     def status(self) -> Status:
-        with self._connection.translate_errors():
-            run = self._connection.client.get_run(self._run)
+        run = self._connection.get_run(self._run)
         tasks = (run.run_details and run.run_details.task_details) or []
         # Here a skipped step is one that was never reached. A cache hit shows as a success.
         steps = {task.display_name: state_of(task.state) for task in tasks if task.state != "SKIPPED"}

@@ -19,9 +19,11 @@ from regraft.errors import RegraftError
 from regraft.runners.compile import PipelineSpec
 from regraft.settings.cloud import Cloud
 from regraft.steps.executor import patch_kfp
+from regraft.storage.retries import POLICY, RetryDeadline
 
 TOKEN_VARIABLE = "REGRAFT_KUBEFLOW_TOKEN"
 _EXPERIMENT = "regraft"
+_TIMEOUT_SECONDS = 20
 
 
 class _Client(kfp.Client):
@@ -29,7 +31,7 @@ class _Client(kfp.Client):
 
 
 def _ask_health(client: Any, **options: Any) -> Any:
-    return client._healthz_api.healthz_service_get_healthz(_request_timeout=20, **options)
+    return client._healthz_api.healthz_service_get_healthz(_request_timeout=_TIMEOUT_SECONDS, **options)
 
 
 patch_kfp(_Client, "get_kfp_healthz", _ask_health)
@@ -62,6 +64,20 @@ class Connection:
         self.cloud = cloud.model_copy(update={"namespace": namespace, "kubeflow_version": version})
         with self.translate_errors():
             self.client.list_experiments(page_size=1, namespace=namespace)
+
+    def get_run(self, run_id: str) -> Any:
+        """Outlasts a restart of the server or of a port-forward, and never waits for ever."""
+        deadline = RetryDeadline()
+        with self.translate_errors():
+            while True:
+                try:
+                    return self.client._run_api.run_service_get_run(
+                        run_id=run_id, _request_timeout=_TIMEOUT_SECONDS
+                    )
+                except (kfp_server_api.ApiException, urllib3.exceptions.HTTPError) as error:
+                    may_pass = getattr(error, "status", 503) in POLICY.status_forcelist
+                    if not (may_pass and deadline.wait()):
+                        raise
 
     @contextlib.contextmanager
     def run_arguments(self, pipeline: PipelineSpec, name: str, root: str) -> Iterator[dict[str, Any]]:

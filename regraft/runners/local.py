@@ -15,7 +15,7 @@ from regraft.errors import RegraftError
 from regraft.evaluation import run_outputs
 from regraft.progress import Event
 from regraft.registry import addresses
-from regraft.runners import kfp_local
+from regraft.runners import kfp_local, tidying
 from regraft.runners.compile import FAILURE_FILE, build_spec
 from regraft.steps._artifacts import BUCKET_WORK_VARIABLE, ShardsAddress
 from regraft.storage import outputs, urls
@@ -62,8 +62,15 @@ def run(
                 arguments = docker.run_arguments(settings, pipeline, work, environment)
             stack.callback(docker.stop_all, work)
         storage.write_bytes(str(work / kfp_local.DOCKER_FILE), json.dumps(arguments).encode())
-        with clock.on_one_machine(str(work), running or clock.Clock()):
-            _execute(work, task_named(pipeline.task).preloaded, environment, show)
+        tidying.rotate(work / _LOG)
+        has_succeeded = False
+        try:
+            with clock.on_one_machine(str(work), running or clock.Clock()):
+                _execute(work, task_named(pipeline.task).preloaded, environment, show)
+            has_succeeded = True
+        finally:
+            with contextlib.suppress(OSError, ValueError):  # what is left goes after the next run
+                tidying.tidy(work, pipeline.parameters.values(), has_succeeded)
         paths = json.loads((work / kfp_local.OUTPUTS_FILE).read_bytes())
     is_here = paths and not ShardsAddress.is_in(paths["records"])
     return Path(paths["records"]) if is_here else None, work / _LOG

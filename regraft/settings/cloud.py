@@ -19,6 +19,8 @@ Platform = Literal["local", "docker", "vertex", "kubeflow"]
 DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
 # Tells a step how many GPUs it was given.
 GPUS_VARIABLE = "REGRAFT_GPUS"
+# Begins the names of a step's AWS variables. Kubeflow's launcher shares its pod, and would prefer them to its role.
+STEP_ONLY = "REGRAFT_STEP_"
 KUBERNETES_GPU = "nvidia.com/gpu"
 
 # Images per second: what one core was measured to prepare under the strongest augmentation
@@ -132,12 +134,22 @@ class Cloud(KubeflowOptions):
         on_google = platform == "vertex" or (platform == "kubeflow" and storage.is_gcs(self.bucket or ""))
         runs_network = STEPS[step].runs_network and not (on_beam and STEPS[step].on_beam)
         default = self.accelerator or (DEFAULT_ACCELERATOR if on_google or machine.gpus else "none")
+        # Only fine_tune uses several GPUs. The others would pay for seven that stand idle.
+        is_idle = (
+            step != "fine_tune"
+            and not machine.gpus
+            and not vertex_machines.comes_singly(default, machine.spot)
+        )
+        default = DEFAULT_ACCELERATOR if platform == "vertex" and is_idle else default
         accelerator = machine.accelerator or (default if runs_network else "none")
         gpus = None if accelerator == "none" else machine.gpus or 1
         if platform == "vertex":
             accelerator, gpus = vertex_machines.gpus_of(step, machine.machine_type, accelerator, machine.gpus)
             vertex_machines.refuse_oversized(step, accelerator, gpus, machine.cpus, machine.memory_gb)
+            if not machine.spot:
+                vertex_machines.refuse_unless_spot(step, accelerator, gpus)
         if gpus and platform != "vertex" and "/" not in accelerator:
+            vertex_machines.refuse_unusable(step, accelerator)
             accelerator = KUBERNETES_GPU
         update: dict[str, object] = {"accelerator": gpus and accelerator, "gpus": gpus}
         if machine.is_custom_job:
@@ -166,4 +178,6 @@ class Cloud(KubeflowOptions):
             "dataflow_kms_key": self.encryption_key,
         }
         flags = [f"--{name}={value}" for name, value in options.items() if value]
+        # Or the workers would have public addresses in a private network too.
+        flags += ["--no_use_public_ips"] if self.network and "--use_public_ips" not in rest else []
         return shlex.join([*flags, *(f"--labels={key}={value}" for key, value in self.labels.items()), *rest])

@@ -4,10 +4,11 @@ from typing import Self
 
 import pydantic
 
-from regraft.settings.base import Number, Options, PathText, Trait, flag_of, setting
+from regraft.settings.base import Number, PathText, Trait, flag_of, setting
+from regraft.settings.training import PrecisionOptions
 
 
-class GateOptions(Options):
+class GateOptions(PrecisionOptions):
     HEADING = "Retraining"
 
     min_score: Number = setting(

@@ -49,7 +49,18 @@ class FitOptions(Options):
         return self.model_copy(update={"time_limit": self.time_limit and f"{max(seconds, 1):.0f}s"})
 
 
-class LoopOptions(FitOptions):
+class PrecisionOptions(Options):
+    HEADING = "Training"
+
+    precision: Literal["mixed", "float32"] = setting(
+        "mixed",
+        "On a GPU: compute in 16 bits where that is safe, or all in float32.",
+        Trait.LOADING,
+        steps=["extract_features", "fine_tune", "evaluate", "promote", "batch_predict"],
+    )
+
+
+class LoopOptions(PrecisionOptions, FitOptions):
     preset: Literal["default", "fast"] = setting(
         "default", "fast: smaller input, fewer epochs.", Trait.COMMON, steps=["check_inputs", "fine_tune"]
     )

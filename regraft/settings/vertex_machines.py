@@ -38,8 +38,6 @@ _MACHINE_TYPES: dict[str, dict[int, list[str]]] = {
     "NVIDIA_H100_80GB": {n: [f"a3-highgpu-{n}g"] for n in (1, 2, 4, 8)},
     "NVIDIA_H100_MEGA_80GB": {8: ["a3-megagpu-8g"]},
     "NVIDIA_H200_141GB": {8: ["a3-ultragpu-8g"]},
-    "NVIDIA_B200": {8: ["a4-highgpu-8g"]},
-    "NVIDIA_GB200": {4: ["a4x-highgpu-4g"]},
     "NVIDIA_RTX_PRO_6000": {n: [f"g4-standard-{48 * n}"] for n in (1, 2, 4, 8)},
 }
 _BUILT_IN_GPUS = {
@@ -54,7 +52,61 @@ _DROPPED = "the cuDNN in Regraft's image no longer supports it"
 _UNUSABLE = {
     "NVIDIA_TESLA_K80": "Google has retired it",
     **{f"NVIDIA_TESLA_{name}": _DROPPED for name in ("V100", "P100", "P4")},
+    "NVIDIA_B200": "this TensorFlow's XLA cannot compile for it",
+    "NVIDIA_GB200": "its machines are ARM, and Regraft's image is x86",
 }
+_UNUSABLE_MACHINES = {"a4-highgpu-8g": "NVIDIA_B200", "a4x-highgpu-4g": "NVIDIA_GB200"}
+# Google offers fewer than eight of these only as spot machines.
+_EIGHT_OR_SPOT = "NVIDIA_H100_80GB"
+_ARM = re.compile(r"(t2a|c4a|n4a|a4x)-.*")
+# The CPUs that each x86 series without GPUs comes with.
+_PLAIN_CPUS = {
+    "e2": (2, 4, 8, 16, 32),
+    "n2": (2, 4, 8, 16, 32, 48, 64, 80, 96, 128),
+    "n2d": (2, 4, 8, 16, 32, 48, 64, 80, 96, 128, 224),
+    "n4": (2, 4, 8, 16, 32, 48, 64, 80),
+    "c2": (4, 8, 16, 30, 60),
+    "c2d": (2, 4, 8, 16, 32, 56, 112),
+    "c3": (4, 8, 22, 44, 88, 176),
+    "c4": (2, 4, 8, 16, 24, 32, 48, 96, 144, 192, 288),
+}
+_PLAIN_TYPES = [
+    *_n1_types(max(_N1_CPUS["standard"])),
+    *(
+        f"{series}-{kind}-{cpus}"
+        for series, sizes in _PLAIN_CPUS.items()
+        for kind in _N1_CPUS
+        for cpus in sizes
+    ),
+    *("m1-ultramem-40", "m1-ultramem-80", "m1-ultramem-160", "m1-megamem-96"),
+]
+
+
+def comes_singly(accelerator: str, spot: bool) -> bool:
+    """Tells whether a step can have just one of these."""
+    return 1 in _MACHINE_TYPES.get(accelerator, [1]) and (spot or accelerator != _EIGHT_OR_SPOT)
+
+
+def refuse_unless_spot(step: str, accelerator: str, gpus: int | None) -> None:
+    if accelerator == _EIGHT_OR_SPOT and (gpus or 0) < 8:
+        raise RegraftError(
+            f"Google offers {gpus} x {accelerator} only on spot machines. "
+            f"Under cloud.steps.{step}, set spot: true or gpus: 8."
+        )
+
+
+def _refuse_unknown_machine(step: str, machine_type: str) -> None:
+    if _ARM.fullmatch(machine_type):
+        raise RegraftError(
+            f"{machine_type} is an ARM machine, and Regraft's image is x86. "
+            f"Set cloud.steps.{step}.machine_type to one like n2-standard-8."
+        )
+    if machine_type not in _PLAIN_TYPES:
+        near = difflib.get_close_matches(machine_type, [*_PLAIN_TYPES, *_BUILT_IN_GPUS], n=1)
+        raise RegraftError(
+            f"Regraft knows no machine type {machine_type}. "
+            f"Set cloud.steps.{step}.machine_type to one like {near[0] if near else 'n2-standard-8'}."
+        )
 
 
 def gpus_of(
@@ -66,9 +118,12 @@ def gpus_of(
     """
     if machine_type and machine_type in _BUILT_IN_GPUS:
         return _BUILT_IN_GPUS[machine_type]
+    refuse_unusable(step, _UNUSABLE_MACHINES.get(machine_type or "", accelerator))
     if accelerator == "none":
+        if machine_type:
+            _refuse_unknown_machine(step, machine_type)
         return accelerator, None
-    _refuse_unusable(step, accelerator)
+    _refuse_unknown(step, accelerator)
     by_count = _MACHINE_TYPES[accelerator]
     gpus = gpus or min(by_count)
     if gpus not in by_count:
@@ -90,12 +145,16 @@ def gpus_of(
     return accelerator, gpus
 
 
-def _refuse_unusable(step: str, accelerator: str) -> None:
+def refuse_unusable(step: str, accelerator: str) -> None:
+    """Refuses a GPU that Regraft's image cannot use, on any platform."""
     if reason := _UNUSABLE.get(accelerator):
         raise RegraftError(
             f"{step} cannot run on {accelerator}: {reason}. "
             f"Set the accelerator to {_T4}, NVIDIA_L4 or NVIDIA_TESLA_A100."
         )
+
+
+def _refuse_unknown(step: str, accelerator: str) -> None:
     if accelerator not in _MACHINE_TYPES:
         models = difflib.get_close_matches(_model(accelerator), list(map(_model, _MACHINE_TYPES)), n=1)
         near = [kind for kind in _MACHINE_TYPES if _model(kind) in models]

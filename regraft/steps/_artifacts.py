@@ -3,11 +3,12 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from regraft import storage
-from regraft.errors import DamagedError
+from regraft.errors import DamagedError, RegraftError
 from regraft.storage import cache, fingerprints
 from regraft.storage.documents import Document
 
@@ -89,3 +90,23 @@ def folder_for_shards(artifact: Artifact, work: str, manifest: str) -> Iterator[
 def write_metadata(artifact: Artifact) -> None:
     """Gives a file to an output that has only metadata. Without one, kfp never caches the step."""
     storage.write_bytes(location(artifact), json.dumps(artifact.metadata).encode())
+
+
+def data_in(dataset: Artifact, path: str, name: str = "data", is_for_later_steps: bool = False) -> str:
+    """Returns where the data is that a step was given as an artifact or by its path, or "" for neither.
+
+    The launcher's copy of an artifact is on one pod alone, so later steps need its address in the bucket.
+    """
+    if not dataset:
+        return path
+    if path:
+        raise RegraftError(f"The step was given both `{name}` and `{name}set`. Leave one out.")
+    address = re.sub(r"^minio://", "s3://", dataset.uri)
+    is_direct = storage.is_bucket(address) and (is_for_later_steps or not is_copied_by_launcher())
+    return follow(storage.resolve(address.partition("?")[0]) if is_direct else dataset.path)
+
+
+def refuse_without_data(data: str) -> str:
+    if not data:
+        raise RegraftError("The step has no data. Give it `data`, a path, or `dataset`, an artifact.")
+    return data

@@ -14,7 +14,7 @@ from regraft.escaping import printable
 from regraft.parallel import limit_thread_pools
 from regraft.progress import FAILURE_VARIABLE, Event, emit
 from regraft.settings.base import Group
-from regraft.settings.cloud import GPUS_VARIABLE
+from regraft.settings.cloud import GPUS_VARIABLE, STEP_ONLY
 from regraft.settings.steps import STEPS
 from regraft.steps import failures
 from regraft.storage import urls
@@ -66,6 +66,9 @@ def reported(name: str) -> Iterator[None]:
     """Reports a pipeline step, and passes on the cause if it fails: kfp only says that it did."""
     reduce_gc_overhead()
     limit_thread_pools()
+    os.environ.update(
+        {name.removeprefix(STEP_ONLY): os.environ[name] for name in os.environ if name.startswith(STEP_ONLY)}
+    )
     start = time.monotonic()
     emit(Event(kind="started", text=name))
     failure_file = os.environ.get(FAILURE_VARIABLE)

@@ -46,6 +46,7 @@ class EarlierVersions:
         cache: FeatureCache,
         new: Candidate,
         results: Mapping[str, str],
+        precision: str,
     ) -> None:
         """`tested` has the split's hashes, and `results` the checksums of the new model's results."""
         self._registry = registry
@@ -55,6 +56,7 @@ class EarlierVersions:
         self._tested = tested
         self._new = new
         self._results = results
+        self._options = TaskSettings(precision=precision)
         self._new_names = Manifest.read(records).reading.label_map
         self._scored: dict[int, Candidate] = {}
         self._reproduced: list[str] = []
@@ -125,7 +127,7 @@ class EarlierVersions:
                 progress.note(f"Scoring version {number} on the same examples")
                 assert self._new.rows
                 with tempfile.TemporaryDirectory() as scratch:
-                    loaded = task_named(version.task).load(model, TaskSettings())
+                    loaded = task_named(version.task).load(model, self._options)
                     loaded.use_folds()
                     score = loaded.evaluate(self._records, self._split, scratch, self._cache)
                 rows = score(range(len(self._new.rows))).rows

@@ -94,8 +94,10 @@ class PendingVersion:
             self._version.number, version.labels, seen, objective.from_marks(marks) if marks else None
         )
         scored = {ExampleIndex.FILE, *run_outputs.files("", "", trained.evaluation)} - {RecordsAddress.FILE}
-        results = {name: self._checksums[name] for name in scored}
-        self._earlier = EarlierVersions(registry, trained.records, split, tested, cache, self._new, results)
+        results = {name: self._checksums[name] for name in scored if not name.startswith(integrity.MODEL)}
+        self._earlier = EarlierVersions(
+            registry, trained.records, split, tested, cache, self._new, results, options.precision
+        )
 
     def entry(self, history: History) -> Entry:
         """Judges the version, and stores its verdict and report. Returns its entry for the log."""

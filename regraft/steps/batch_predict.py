@@ -6,7 +6,7 @@ from regraft import progress, storage
 from regraft.errors import RegraftError
 from regraft.inference.batch import output
 from regraft.inference.load import find_model
-from regraft.steps._artifacts import Artifact, location, write_metadata
+from regraft.steps._artifacts import Artifact, data_in, location, refuse_without_data, write_metadata
 from regraft.steps._context import forget_failure, read_settings, step
 from regraft.storage import outputs
 from regraft.tasks.settings import PredictionSettings
@@ -23,12 +23,14 @@ def run(
     results: str,
     work: str,
     dated: bool,
+    dataset: Artifact = None,
     **settings: Any,
 ) -> None:
     from regraft.inference.batch.run import folder_for, predict_batch
 
     forget_failure()
     options = read_settings(PredictionSettings, **settings)
+    data = refuse_without_data(data_in(dataset, data))
     if bool(model) == bool(trained):
         raise RegraftError("batch_predict needs one model. Give it either `model` or `trained`.")
     if results := results and folder_for(storage.resolve(results), dated):
@@ -42,5 +44,7 @@ def run(
     for name in ("rows", "predicted", "rejected", "abstained"):
         metrics.log_metric(name, getattr(summary, name))
     write_metadata(metrics)
+    about = {"kind": "predictions", "task": trained_model.card.task, "model_version": trained_model.version}
+    predictions.metadata.update(about | metrics.metadata)
     for line in output.summary_lines(summary, drift):
         progress.note(line)

@@ -6,7 +6,7 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from regraft import clock, progress, storage
+from regraft import clock, progress, storage, tracking
 from regraft import registry as registries
 from regraft.checkpoints import locate, strip
 from regraft.data import doubts, refusals
@@ -18,7 +18,9 @@ from regraft.inference.export.formats import FORMATS
 from regraft.model_card import Lineage, ModelCard
 from regraft.registry import addresses
 from regraft.registry.entries import now
+from regraft.steps._artifacts import Artifact, data_in, refuse_without_data
 from regraft.steps._context import forget_failure, read_settings, step
+from regraft.steps._generations import save_listing
 from regraft.storage import fingerprints, outputs, urls
 from regraft.tasks import detect_task, list_data, task_named, vertex_metrics
 from regraft.tasks.loading import Task
@@ -58,12 +60,28 @@ class CheckReport:
 
 @step
 def run(
-    task: str, data: str, model: str, work: str, registry: str, results: str, recorded: str, **settings: Any
+    task: str,
+    data: str,
+    model: str,
+    work: str,
+    registry: str,
+    results: str,
+    recorded: str,
+    mlflow: str = "",
+    dataset: Artifact = None,
+    validation_dataset: Artifact = None,
+    test_dataset: Artifact = None,
+    **settings: Any,
 ) -> CheckedInputs:
     forget_failure()
     forget_verdict(results)
+    data = refuse_without_data(data_in(dataset, data, is_for_later_steps=True))
+    for name, artifact in (("validation_data", validation_dataset), ("test_data", test_dataset)):
+        settings[name] = data_in(artifact, settings.get(name, ""), name, is_for_later_steps=True)
     options = read_settings(TaskSettings, **settings)
-    with clock.of_step(work, options.seconds, is_first=True):
+    if mlflow:
+        tracking.refuse_if_not_installed()
+    with clock.of_step(work, options.seconds, is_first=True, owed=tracking.USUAL_SECONDS * bool(mlflow)):
         checked = check_inputs(task, data, model, work, options, registry)
     lines = (line if "=" in line else f"{line}={settings[line]}" for line in recorded.split("\n") if line)
     return checked._replace(settings="\n".join(line.replace("\n", "\\n") for line in lines))
@@ -97,8 +115,9 @@ def check_inputs(
     for warning in checked.warnings:
         progress.note(f"Warning: {warning}")
     reference = checked.reference
+    listing = listing.with_versions()
     return CheckedInputs(
-        listing=listing.with_versions().save(work),
+        listing=save_listing(listing, work) if registry and storage.is_bucket(work) else listing.save(work),
         # strip_head must fetch it too, and has only its parameters unless a runner passes the secrets on.
         checkpoint=reference if reference in urls.inherited() else urls.whole(reference),
         checkpoint_fingerprint=checked.fingerprint,

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from regraft import registry as registries
-from regraft import storage
+from regraft import storage, tracking
 from regraft.data.example_index import ExampleIndex
 from regraft.errors import DamagedError, RegraftError, describe, join_first
 from regraft.evaluation import run_outputs
@@ -15,7 +15,7 @@ from regraft.registry.entries import Entry, Version, now
 from regraft.registry.history import History
 from regraft.steps._context import recorded_failure, step
 from regraft.steps.check_changes import refuse_missing_run_id
-from regraft.steps.report import with_notice, without_notice
+from regraft.steps.report import run_name, with_notice, without_notice
 from regraft.storage import long_lists, outputs
 from regraft.tasks import vertex_metrics
 
@@ -23,15 +23,16 @@ _NO_CAUSE = "A step ended without giving a cause. It may have been killed for la
 
 
 @step
-def run(registry: str, run: str, results: str, fail_on_refusal: bool = False) -> None:
-    verdict = conclude(registry, run, results)
+def run(registry: str, run: str, results: str, fail_on_refusal: bool = False, mlflow: str = "") -> None:
+    verdict = conclude(registry, run, results, mlflow)
     if fail_on_refusal:
         verdict.raise_if_refused()
 
 
-def conclude(address: str, run: str, out: str) -> Verdict:
+def conclude(address: str, run: str, out: str, mlflow: str = "") -> Verdict:
     """Copies the results from the registry to `out`, if that is given. A stopped run is an error."""
     cause = recorded_failure()
+    registry = None
     stored = None
     decided = list[str]()
     try:
@@ -47,10 +48,12 @@ def conclude(address: str, run: str, out: str) -> Verdict:
         reasons = dict.fromkeys(filter(None, (cause, describe(error), *decided)))
         verdict = Verdict(outcome="stopped", reasons=[*reasons], time=now())
         stored = None
+    if verdict.outcome == "stopped" and out:
+        outputs.add_file(out, run_outputs.REPORT, _page(verdict, stored, out))
+        outputs.add_file(out, Verdict.FILE, verdict.to_bytes())
+    if registry:
+        tracking.follow(registry, mlflow, run, run_name(out, run), verdict)
     if verdict.outcome == "stopped":
-        if out:
-            outputs.add_file(out, run_outputs.REPORT, _page(verdict, stored, out))
-            outputs.add_file(out, Verdict.FILE, verdict.to_bytes())
         raise RegraftError("\n".join(verdict.reasons))
     return verdict
 

@@ -45,12 +45,12 @@ def run(
     split: str,
     work: str,
     feature_cache_gb: float,
-    **limits: float,
+    **settings: Any,
 ) -> None:
     cache = FeatureCache(work_beside(records, work), feature_cache_gb)
     address = next(filter(storage.is_bucket, (location(records), records.uri)), "")
     folders = local_copy(model), location(records), location(evaluation)
-    result = evaluate(*folders, split, read_settings(TaskSettings, **limits), cache, address)
+    result = evaluate(*folders, split, read_settings(TaskSettings, **settings), cache, address)
     for name, value in result.headline().items():
         metrics.log_metric(name, value)
     if matrix := result.small_confusion():

@@ -9,6 +9,7 @@ from regraft.inference.export.description import ExportCard
 from regraft.inference.export.formats import FORMATS
 from regraft.inference.load import FoundModel, find_model
 from regraft.records.manifest import Manifest
+from regraft.steps import _metadata
 from regraft.steps._artifacts import Artifact, location, write_metadata
 from regraft.steps._context import read_settings, step
 from regraft.steps.evaluate import list_for_scoring, refuse_other_records, write_unsplit
@@ -33,6 +34,8 @@ def run(
     for name, value in figures.items():
         metrics.log_metric(name, float(value))
     write_metadata(metrics)
+    about = {"kind": "export", "framework": card.format, "quantize": card.quantize or "none"}
+    exported.metadata.update(about | _metadata.of_labels(card.task, card.labels) | figures)
     for line in card.lines(out):
         progress.note(line)
 

@@ -5,6 +5,7 @@ from typing import Any
 from regraft import clock
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions
+from regraft.steps import _metadata
 from regraft.steps._artifacts import Artifact, folder_for_shards, location, work_beside
 from regraft.steps._context import read_checked_settings, step
 from regraft.steps.check_inputs import current_card
@@ -49,3 +50,7 @@ def run(
             measure=measuring.of_network,
         )
         task.features.extract_features(asked, options.only(task.settings))
+        written = Features.read(out)
+    features.metadata.update(
+        _metadata.of_shards("features", written), checkpoint=written.made_from.checkpoint
+    )

@@ -1,5 +1,6 @@
 """The fine_tune step."""
 
+import dataclasses
 import os
 import tempfile
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,6 +11,7 @@ from regraft.evaluation.leaderboard import Leaderboard
 from regraft.model_card import Epoch, ModelCard
 from regraft.records.manifest import Manifest
 from regraft.settings import ClassifierOptions
+from regraft.steps import _metadata
 from regraft.steps._artifacts import Artifact, local_copy, location
 from regraft.steps._context import read_checked_settings, step
 from regraft.storage import outputs
@@ -47,6 +49,7 @@ def run(
         fine_tune(
             location(records), begin, location(model), options, work, None, frozen, running, bool(registry)
         )
+    model.metadata.update(_metadata.of_model(location(model)))
 
 
 def fine_tune(
@@ -69,7 +72,10 @@ def fine_tune(
 
     with tempfile.TemporaryDirectory() as scratch, aborting_if_peer_lost():
         work = storage.resolve(work) if work else scratch
-        setup = Setup(records, options, work, devices or visible_devices(), running, is_gated)
+        devices = devices or visible_devices()
+        if options.precision == "float32":
+            devices = dataclasses.replace(devices, precision="float32")
+        setup = Setup(records, options, work, devices, running, is_gated)
         manifest = Manifest.read(records)
         if frozen and not small_data.may_fine_tune(manifest, options):
             progress.note("No fine-tuning: the data is too small to hold enough of it out")

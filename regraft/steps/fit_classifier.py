@@ -4,6 +4,7 @@ from typing import Any
 
 from regraft import clock
 from regraft.settings import ClassifierOptions
+from regraft.steps import _metadata
 from regraft.steps._artifacts import Artifact, local_copy, location
 from regraft.steps._context import read_settings, step
 from regraft.tasks import task_named
@@ -29,3 +30,4 @@ def run(
         task.features.fit_classifier(
             location(features), local_copy(backbone), location(model), left, saved_model
         )
+    model.metadata.update(_metadata.of_model(location(model)))

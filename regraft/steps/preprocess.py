@@ -10,7 +10,15 @@ from regraft.data import dask_cluster
 from regraft.data.listing import Listing
 from regraft.records.manifest import Manifest
 from regraft.settings import CheckpointOptions
-from regraft.steps._artifacts import BUCKET_WORK_VARIABLE, Artifact, folder_for_shards, location
+from regraft.steps import _metadata
+from regraft.steps._artifacts import (
+    BUCKET_WORK_VARIABLE,
+    Artifact,
+    data_in,
+    folder_for_shards,
+    location,
+    refuse_without_data,
+)
 from regraft.steps._context import read_settings, step
 from regraft.storage import outputs
 from regraft.tasks import detect_task, list_data, task_named
@@ -26,19 +34,21 @@ def run(
     task: str,
     work: str = "",
     cross_validate: bool = False,
+    dataset: Artifact = None,
     **settings: Any,
 ) -> None:
     options = read_settings(TaskSettings, **settings)
-    listing = find_listing(data, task)
+    listing = find_listing(refuse_without_data(data_in(dataset, data)), task)
     chosen = task_named(listing.task)
     timed = clock.of_step(work, None)
     if bucket := os.environ.get(BUCKET_WORK_VARIABLE):
         has_room = outputs.has_room_for(work, 2 * listing.size())
         work = work if has_room and not dask_cluster.is_named_in(options.beam) else bucket
     with timed, folder_for_shards(records, work, Manifest.FILE) as out:
-        chosen.preprocess(
+        manifest = chosen.preprocess(
             listing, out, options, for_training, backbone=location(backbone), cross_validate=cross_validate
         )
+    records.metadata.update(_metadata.of_records(manifest))
 
 
 def find_listing(data: str, task: str) -> Listing:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Self
 
-from regraft import storage
+from regraft import storage, tracking
 from regraft.escaping import printable
 from regraft.evaluation import html, run_outputs, slices
 from regraft.evaluation.leaderboard import Leaderboard
@@ -61,12 +61,17 @@ def run(
     validation_data: str = "",
     test_data: str = "",
     origin: str = "",
+    mlflow: str = "",
 ) -> None:
     folders = location(model), location(records), location(evaluation)
     context = RunContext(Origin.of(data, validation_data, test_data, origin), run_name(results, run))
     write_report(*folders, location(report), location(findings), location(verdict), context)
     if results:
         run_outputs.publish(*folders, location(report), location(findings), results)
+    if mlflow:
+        files = run_outputs.files(*folders, location(findings)) | {run_outputs.REPORT: location(report)}
+        # Without the run's id, the page's own address tells one run from another.
+        tracking.record_run(mlflow, run if run and "{{" not in run else report.uri, context.name, files)
 
 
 def write_report(

@@ -17,4 +17,4 @@ def run(checkpoint: str, backbone: Artifact, task: str, checkpoint_fingerprint: 
     stripped = strip_head(checkpoint, location(backbone), options, checkpoint_fingerprint, own_head)
     progress.note(stripped.summary())
     backbone.metadata.update(stripped.model_dump(include={"source", "checkpoint", "architecture", "kept"}))
-    backbone.metadata["dropped"] = stripped.dropped[:100]
+    backbone.metadata.update(kind="backbone", dropped=stripped.dropped[:100])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from regraft import clock, progress, storage
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, naming_full_disk
 from regraft.parallel import ordered_map
 from regraft.storage import fingerprints
 
@@ -26,7 +26,8 @@ def get_or_create(folder: Path, fill: Callable[[Path], None]) -> str:
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             try:
-                fill(partial)
+                with naming_full_disk(str(folder.parent)):
+                    fill(partial)
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)

@@ -19,6 +19,8 @@ _LAST_USED = "last-used"
 _MAX_PACK_BYTES = 32 << 20
 # Eviction takes whole packs, so a small cache has smaller ones.
 _LEAST_PACKS = 16
+# Each retraining adds one. This is enough for those that a search tries, and the versions that a gate scores.
+_MOST_NETWORKS = 16
 
 
 @dataclass(frozen=True)
@@ -80,13 +82,15 @@ class FeatureCache:
         if not storage.is_folder(folder := self._folder()):
             return
         packs = [entry for entry in storage.walk(folder) if not entry.name.endswith(_LAST_USED)]
-        excess = sum(entry.size for entry in packs) - self.gigabytes * 1e9
-        if excess <= 0:
-            return
         last_used: dict[str, bytes] = collections.defaultdict(bytes)
         for key in {entry.name[:32] for entry in packs}:
             with contextlib.suppress(FileNotFoundError):
                 last_used[key] = storage.read_bytes(f"{folder}/{key}/{_LAST_USED}")
+        for key in sorted(last_used, key=last_used.__getitem__)[:-_MOST_NETWORKS]:
+            storage.remove_folder(f"{folder}/{key}")
+            packs = [entry for entry in packs if not entry.name.startswith(key)]
+        if (excess := sum(entry.size for entry in packs) - self.gigabytes * 1e9) <= 0:
+            return
         wanted = np.sort(feature_packs.keys_of(keep))
 
         def worth(entry: storage.FileInfo) -> tuple[bool, bytes, float]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from stat import S_ISDIR, S_ISREG
 from typing import BinaryIO
 
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, naming_full_disk
 from regraft.storage.types import FileInfo
 
 # Errors about the file itself. Any other means that the disk or the mount failed.
@@ -74,7 +74,7 @@ def open_write(path: str) -> Iterator[BinaryIO]:
     os.makedirs(folder, exist_ok=True)
     partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with open(partial, "wb") as file:
+        with naming_full_disk(folder), open(partial, "wb") as file:
             yield file
         os.replace(partial, path)
     finally:

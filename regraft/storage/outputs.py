@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from regraft import storage
-from regraft.errors import DamagedError, RegraftError, join_first
+from regraft.errors import DamagedError, RegraftError, join_first, naming_full_disk
 from regraft.parallel import ordered_map
 from regraft.storage import cache, fingerprints
 from regraft.storage.types import missing_bucket
@@ -169,7 +169,8 @@ def staged(folder: str, marker: str, also: Iterable[str] = (), shared: bool = Fa
             partial.unlink()
         storage.make_private(staging)  # its scratch files hold whole URLs
         try:
-            yield staging
+            with naming_full_disk(local):
+                yield staging
             _publish(staging, folder, marker)
         finally:
             storage.remove_folder(staging)

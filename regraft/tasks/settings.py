@@ -123,9 +123,27 @@ class RunOptions(RegistryOptions):
         Trait.INCIDENTAL,
         steps=["batch_predict"],
     )
+    mlflow: PathText | None = setting(
+        None,
+        "Record the run and its model at this MLflow tracking URI. With --registry, move the alias champion.",
+        Trait.INCIDENTAL,
+        steps=["check_inputs", "report", "conclude"],
+    )
     out: PathText = setting("", "Folder for the results: local, gs:// or s3://.", Trait.COMMON, Trait.RUNNER)
     on: Platform = setting("local", "Where the steps run.", Trait.COMMON, Trait.RUNNER)
     cloud: Annotated[Cloud, Trait.RUNNER] = Field(default_factory=Cloud)
+
+    @pydantic.field_validator("mlflow")
+    @classmethod
+    def _is_a_tracker(cls, uri: str | None) -> str | None:
+        if uri and not re.match(r"[a-z][\w+-]*://|databricks$", uri):
+            raise ValueError("should be like http://localhost:5000")
+        if uri and (urls.has_secret(uri) or "@" in uri):
+            raise ValueError(
+                "would be stored with its secret. Put that in MLFLOW_TRACKING_TOKEN, or in "
+                "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+            )
+        return uri
 
 
 class Settings(TaskSettings, RunOptions):

@@ -82,11 +82,23 @@ def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
 
 
+def refuse_unusable_gpu(details: dict[str, Any]) -> None:
+    """Fails for a GPU that TensorFlow lists, but on which the image's cuDNN or XLA would abort."""
+    capability = details.get("compute_capability", (8, 0))
+    if capability < (7, 5) or 10 <= capability[0] < 12:
+        raise RegraftError(
+            f"Regraft's image cannot use the {details.get('device_name', 'GPU')} that this step was given.\n"
+            "Choose nodes with a T4, L4, A100 or H100 (node_selector), or pass --accelerator none."
+        )
+
+
 def refuse_missing_gpus() -> None:
     """Fails if this step was given GPUs that TensorFlow cannot use, rather than run slowly at their price."""
     requested = int(os.environ.get(GPUS_VARIABLE) or 0)
-    usable = len(tf.config.list_physical_devices("GPU"))
-    if usable < requested:
+    gpus = tf.config.list_physical_devices("GPU")
+    for details in map(tf.config.experimental.get_device_details, gpus):
+        refuse_unusable_gpu(details)
+    if (usable := len(gpus)) < requested:
         raise RegraftError(
             f"This step asked for {plural(requested, 'GPU')}, and TensorFlow can use {usable}.\n"
             "Give it the GPU image (--image, or gpu_image under cloud:), or pass --accelerator none."

@@ -7,13 +7,13 @@ from regraft.training.devices import has_gpu
 FLOAT16 = "mixed_float16"
 
 
-def inference_precision() -> str:
-    """Returns the Keras dtype policy for inference on this machine.
+def inference_precision(wanted: str = "mixed") -> str:
+    """Returns the Keras dtype policy for inference on this machine, given --precision.
 
     Every GPU takes float16, even one that trains in bfloat16: with three more bits, it is much closer to the
     float32 that a CPU serves. What overflows its range is computed again in float32.
     """
-    return FLOAT16 if has_gpu() else "float32"
+    return FLOAT16 if wanted == "mixed" and has_gpu() else "float32"
 
 
 def overflowed(outputs: np.ndarray, precision: str) -> list[int]:

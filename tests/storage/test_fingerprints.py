@@ -22,7 +22,7 @@ from regraft.tasks.settings import TaskSettings
 # The libraries that are not in the fingerprint, by the reason. An extra's never are: check_changes and
 # promote compare fingerprints, and may run in images with different extras.
 LEFT_OUT = {
-    "it only moves or locks files, whose content is hashed": "filelock google-cloud-storage huggingface-hub "
+    "it only moves or locks files, whose content is hashed": "filelock google-cloud-storage httpx2 huggingface-hub "
     "requests urllib3 google-auth google-api-core boto3 botocore s3transfer",
     "a standard fixes its result": "google-crc32c",
     "it starts or schedules steps": "cronsim docker google-cloud-aiplatform google-cloud-pipeline-components "
@@ -30,7 +30,7 @@ LEFT_OUT = {
     "it reads settings, whose values are in the key": "pyyaml typer",
     "it sizes thread pools, as the machine's cores do": "loky threadpoolctl",
     "it shows progress": "ipython rich tensorboard",
-    "it serves a model, and nothing of that is cached": "fastapi prometheus-client python-multipart "
+    "it serves a model, and nothing of that is cached": "prometheus-client python-multipart "
     "starlette uvicorn",
 }
 # Many distributions share the package `google`.

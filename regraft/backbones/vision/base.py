@@ -148,6 +148,7 @@ class Family(Protocol):
         caches_activations: Whether its lower blocks' output can be cached, and its top blocks run on a sample
             of the patch tokens. If so, it defines `token_shape`, each block is one layer, it has a norm, and
             a head may read several blocks.
+        overflows_float16: Whether its activations pass that range, so that it runs in float32 in its place.
     """
 
     name: str
@@ -162,6 +163,7 @@ class Family(Protocol):
     xla_on_cpu: bool = False
     xla_training_size: int = 0
     caches_activations: bool = False
+    overflows_float16: bool = False
 
     def match(self, folder: str, stripped: StrippedCheckpoint) -> Architecture | None:
         """Describes the stripped checkpoint in a folder. Returns None if it is of another family."""

@@ -45,7 +45,9 @@ class EntityModel(EntityPredictor, Model):
         length = window_length(checkpoint.config, options.max_seq_length, trained.max_seq_length)
         self.tagger = Tagger(checkpoint.tokenizer, trained.model_copy(update={"max_seq_length": length}))
         with allocating_weights():
-            self.network = TagNetwork(checkpoint.config, weights, precision or inference_precision())
+            self.network = TagNetwork(
+                checkpoint.config, weights, precision or inference_precision(options.precision)
+            )
         self._run = runner(self.network, self.tagger)
         self._reference = Reference.read(folder)
 

@@ -58,7 +58,7 @@ def extract_features(asked: Extraction, options: ImageSettings, batch_size: int 
         return View(
             name + ", uncropped" * ("whole" in choices) + ", with flips" * architecture.flips,
             backbone,
-            functools.partial(frozen_embedder, network, activations=activations),
+            functools.partial(frozen_embedder, network, activations=activations, precision=options.precision),
             architecture.model_dump(),
             batch_size,
             architecture.operations(sum(entry.size for entry in storage.walk(folder)) / 4),

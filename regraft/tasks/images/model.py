@@ -47,7 +47,9 @@ class ImageModel(Classifier, ImagePredictor, Model):
     def __init__(self, folder: str, options: ImageSettings, precision: str | None = None) -> None:
         """Opens a model folder. `precision` is a Keras dtype policy, by default that of this machine."""
         super().__init__(folder)
-        self.network = files.read_network(folder, self.card, precision or inference_precision())
+        self.network = files.read_network(
+            folder, self.card, precision or inference_precision(options.precision)
+        )
         self._spec = self.network.architecture.preprocessing
         self._head = self.network.get_head()
         # NumPy's own product would wake BLAS's threads, which then spin on the cores that the network needs.

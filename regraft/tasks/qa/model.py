@@ -114,7 +114,9 @@ class QuestionModel(QuestionPredictor, Model):
         sizes = windows.choose_sizes(options, checkpoint.config, config.sizes)
         self.answering = config.model_copy(update={"sizes": sizes})
         with allocating_weights():
-            self.network = SpanNetwork(checkpoint.config, weights, precision or inference_precision())
+            self.network = SpanNetwork(
+                checkpoint.config, weights, precision or inference_precision(options.precision)
+            )
         self.tokenizer = checkpoint.tokenizer
         self._predictor = Predictor(self.tokenizer, self.network, sizes)
         self._reference = Reference.read(folder)

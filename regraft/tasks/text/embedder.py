@@ -100,11 +100,16 @@ def _key(network: TextNetwork) -> str:
 
 
 def frozen_embedder(
-    architecture: TextArchitecture, backbone: str, texts: int, cache: FeatureCache, with_ngrams: bool = False
+    architecture: TextArchitecture,
+    backbone: str,
+    texts: int,
+    cache: FeatureCache,
+    with_ngrams: bool = False,
+    precision: str = "mixed",
 ) -> TextEmbedder:
     """Builds the embedder of a local backbone, in the precision that suits this machine."""
     checkpoint = TextCheckpoint(backbone)
     weights = checkpoint.feature_weights() if architecture.encoder else {}
     with allocating_weights():
-        network = TextNetwork(checkpoint, weights, architecture, inference_precision())
+        network = TextNetwork(checkpoint, weights, architecture, inference_precision(precision))
     return TextEmbedder(network, texts, cache, with_ngrams)

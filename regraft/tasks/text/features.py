@@ -68,7 +68,9 @@ def extract_features(asked: Extraction, options: TextSettings) -> Features:
         return View(
             StrippedCheckpoint.read(backbone).short_name() if has_encoder else "n-grams",
             backbone,
-            functools.partial(frozen_embedder, architecture, with_ngrams=with_ngrams),
+            functools.partial(
+                frozen_embedder, architecture, with_ngrams=with_ngrams, precision=options.precision
+            ),
             architecture.model_dump(),
             SORT_BUFFER,
             operations=has_encoder
@@ -106,7 +108,7 @@ def extractor(backbone: str, options: TextSettings) -> Callable[[Any], Any]:
         update={"text_pair": bool(options.text_pair)}
     )
     architecture = checkpoint.resized(usual, None, options.max_tokens or DEFAULT_MAX_TOKENS)
-    embedder = frozen_embedder(architecture, backbone, 0, FeatureCache())
+    embedder = frozen_embedder(architecture, backbone, 0, FeatureCache(), precision=options.precision)
 
     def vectors(*columns: np.ndarray) -> np.ndarray:
         parts = ([text.decode() for text in row] for row in zip(*columns, strict=True))

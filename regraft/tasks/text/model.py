@@ -58,7 +58,9 @@ class TextModel(Classifier, TextPredictor, Model):
         trained = TextArchitecture.model_validate(self.card.network)
         architecture = checkpoint.resized(trained, options.max_seq_length, options.max_tokens)
         with allocating_weights():
-            self.network = TextNetwork(checkpoint, weights, architecture, precision or inference_precision())
+            self.network = TextNetwork(
+                checkpoint, weights, architecture, precision or inference_precision(options.precision)
+            )
         self.checkpoint = checkpoint
         columns = self.card.made_from.reading.settings.get("text_column", "")
         names = [columns] if columns in self.card.made_from.reading.columns else columns.split(",")

@@ -161,8 +161,9 @@ def timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
 
 
 def read_processor(folder: str, source: str, scaling: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
-    """Reads preprocessor_config.json. `scaling` and `defaults` are what Transformers otherwise assumes."""
-    if not (processor := locate.read_json(folder, locate.PREPROCESSOR)):
+    """Reads the image processor's settings. `scaling` and `defaults` are what Transformers otherwise assumes."""
+    nested = locate.read_json(folder, locate.PROCESSOR).get("image_processor")
+    if not (processor := nested or locate.read_json(folder, locate.PREPROCESSOR)):
         raise RegraftError(
             f"The model {source} has no {locate.PREPROCESSOR}, so its input scaling is unknown.\n"
             "Save its image processor into the same folder."

@@ -66,6 +66,7 @@ class Dinov3(TransformerFamily):
     default_resample = 2
     resizable_after_training = True  # its positions are computed, not learnt
     caches_activations = False  # every block needs each patch's position
+    overflows_float16 = True
 
     def prefix_tokens(self, config: dict[str, Any]) -> int:
         return 1 + config.get("num_register_tokens", 0)

@@ -57,7 +57,8 @@ class Deit(Vit):
     name = "deit"
     listing = FamilyListing(
         "DeiT",
-        "facebook/deit-small-distilled-patch16-224",
+        # Facebook's own repositories may hold only PyTorch's pickles.
+        "./deit-saved-by-transformers",
         22,
         "Apache-2.0",
         "a small ViT, trained on ImageNet alone",

@@ -13,6 +13,7 @@ from regraft.checkpoints.heads import KERNEL_SCOPE
 from regraft.checkpoints.strip import StrippedCheckpoint
 from regraft.classification.heads.head import Centres, Head
 from regraft.training.memory import allocating_weights
+from regraft.training.precision import FLOAT16
 
 _EPSILON = 1e-30  # the scales have a floor already, but Keras needs one
 
@@ -32,7 +33,9 @@ class Network:
     ) -> None:
         """Builds a network with a head of zeros, around a `backbone` or a new one with random weights."""
         self.architecture = architecture
-        self.precision = precision
+        self.precision = precision = (
+            "float32" if precision == FLOAT16 and architecture.traits.overflows_float16 else precision
+        )
         spec = architecture.preprocessing
         with allocating_weights():
             self.backbone = backbone or architecture.traits.build(architecture, precision)

@@ -90,8 +90,13 @@ class ImageEmbedder(CachedEmbedder):
 
 
 def frozen_embedder(
-    architecture: Architecture, backbone: str, examples: int, cache: FeatureCache, activations: str = ""
+    architecture: Architecture,
+    backbone: str,
+    examples: int,
+    cache: FeatureCache,
+    activations: str = "",
+    precision: str = "mixed",
 ) -> ImageEmbedder:
     """Builds the embedder of a local backbone, in the precision that suits this machine."""
-    network = Network.pretrained(architecture, backbone, classes=1, precision=inference_precision())
+    network = Network.pretrained(architecture, backbone, classes=1, precision=inference_precision(precision))
     return ImageEmbedder(network, examples, cache, activations)
