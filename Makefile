@@ -87,7 +87,7 @@ lint: install
 terraform:
 	.tools/bin/tofu -chdir=deploy/terraform fmt -check -diff
 	copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -r deploy pyproject.toml "$$copy" \
-		&& mkdir -p "$$copy/plugins" && ln -s "$$PWD/.tools/plugins/registry.terraform.io" "$$copy/plugins/registry.opentofu.org" \
+		&& mkdir -p "$$copy/plugins" && cp -rs "$$PWD/.tools/plugins/registry.terraform.io" "$$copy/plugins/registry.opentofu.org" \
 		&& .tools/bin/tofu -chdir="$$copy/deploy/terraform" init -input=false -plugin-dir="$$copy/plugins" >/dev/null \
 		&& .tools/bin/tofu -chdir="$$copy/deploy/terraform" validate
 

@@ -21,6 +21,7 @@ SLOWEST = ("test_pipeline.py", "test_tasks.py", "test_retraining.py", "test_trai
 GUARD = Path(__file__).parent / "support/guard"
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"

@@ -36,7 +36,7 @@ def kept_versions(history: History, keep_last: int) -> dict[int, list[str]]:
 
 
 def prune(registry: Registry, keep_last: int, dry_run: bool = False) -> Pruning:
-    """Is safe to stop and to repeat. It refuses unless the current model is whole, as an older may be needed."""
+    """Is safe to stop and to repeat. It refuses if the current model is damaged, as an older is needed."""
     if (history := registry.proved(registry.history())).current:
         registry.current_version()
     pruned = []

@@ -19,7 +19,7 @@ Platform = Literal["local", "docker", "vertex", "kubeflow"]
 DEFAULT_ACCELERATOR = "NVIDIA_TESLA_T4"
 # Tells a step how many GPUs it was given.
 GPUS_VARIABLE = "REGRAFT_GPUS"
-# Begins the names of a step's AWS variables. Kubeflow's launcher shares its pod, and would prefer them to its role.
+# Hides a step's AWS variables from Kubeflow's launcher, which shares its pod and would prefer them to a role.
 STEP_ONLY = "REGRAFT_STEP_"
 KUBERNETES_GPU = "nvidia.com/gpu"
 

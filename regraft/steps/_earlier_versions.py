@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from regraft import progress, storage
 from regraft.data import label_map
@@ -46,7 +47,7 @@ class EarlierVersions:
         cache: FeatureCache,
         new: Candidate,
         results: Mapping[str, str],
-        precision: str,
+        precision: Literal["mixed", "float32"],
     ) -> None:
         """`tested` has the split's hashes, and `results` the checksums of the new model's results."""
         self._registry = registry

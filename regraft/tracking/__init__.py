@@ -116,7 +116,7 @@ def _do(job: Job, uploaded: Mapping[str, str]) -> None:
 
 
 def _refuse_if_down(uri: str) -> None:
-    """Is quicker than the client's import. Any answer but a server's error will do, as it may want a token."""
+    """Is quicker than the client's import. A refusal will do, as the server may want a token."""
     import requests
 
     try:

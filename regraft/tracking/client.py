@@ -1,4 +1,4 @@
-"""The process that talks to MLflow. It reads a `Job`, and its last line says what it did or why it could not."""
+"""The process that talks to MLflow. It reads a `Job`, and its last line says how that went."""
 
 import importlib.metadata
 import os
@@ -32,7 +32,7 @@ _DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOU
 _ARTIFACTS = (run_outputs.REPORT, run_outputs.METRICS, leaderboard.TABLE)
 _RUN = "regraft.run"
 _COMPLETE = "regraft.complete"
-_MODEL = "regraft.model_uri"
+_MODEL = "regraft.model_id"
 _VERSION = "regraft.version"
 _REGISTRY = "regraft.registry"
 
@@ -107,7 +107,7 @@ def _log_results(client: Any, run_id: str, files: Mapping[str, str]) -> None:
             data_path=f"{scratch}/model",
             pip_requirements=[f"regraft[mlflow]=={importlib.metadata.version('regraft')}"],
         )
-        mlflow.set_tag(_MODEL, logged.model_uri)
+        mlflow.set_tag(_MODEL, logged.model_id)
 
 
 def _metrics(card: ModelCard, metrics: Metrics) -> list[Metric]:
@@ -151,9 +151,12 @@ def _registered_version(client: Any, uri: str, registry: Registry, name: str, nu
     )
     run = _record(client, job)
     tags = {_VERSION: str(number), "regraft.verdict": entry.outcome}
-    return client.create_model_version(
-        name, run.data.tags[_MODEL], run.info.run_id, tags, description=entry.version.summary
-    ).version
+    model = run.data.tags[_MODEL]
+    source = f"models:/{model}"
+    made = client.create_model_version(
+        name, source, run.info.run_id, tags, description=entry.version.summary, model_id=model
+    )
+    return made.version
 
 
 def _do(job: Job) -> str:

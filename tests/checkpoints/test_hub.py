@@ -5,11 +5,15 @@ import http.server
 import json
 import os
 import re
+import subprocess
+import sys
 import urllib.parse
 
 import pytest
-from support.servers import Site
+from support.servers import QuietHandler, Site
 from support.tiny_models import write_checkpoint
+
+from regraft.backbones.vision import identify
 
 COMMIT = "c" * 40
 
@@ -116,3 +120,60 @@ def test_a_cached_configuration_is_not_taken_for_a_model_without_weights(cli, se
     assert cli("check", photos, "--model", "team/model", env=served.environment).returncode == 1
     done = cli("strip", "team/model", "--dry-run", env=served.environment | {"HF_HUB_OFFLINE": "1"})
     assert "cannot be reached" in done.stderr
+
+
+class _Refusing(QuietHandler):
+    """Answers as the Hub or as a proxy, with the status that the repository is named after."""
+
+    def do_GET(self):
+        status = int(re.search(r"team/\D*(\d+)", self.path)[1])
+        self.send_response(status)
+        if "gated" in self.path:
+            self.send_header("X-Error-Code", "GatedRepo")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    do_HEAD = do_GET
+
+    def do_CONNECT(self):
+        self.send_error(403)
+
+
+_DOWNLOAD = """
+import sys
+from regraft import RegraftError
+from regraft.checkpoints import hub
+for name in sys.argv[1:]:
+    try:
+        hub.download(name, None, ["config.json"])
+    except RegraftError as error:
+        print(repr(error))
+"""
+
+
+def test_each_refusal_names_its_own_remedy(tmp_path):
+    def errors(names, **variables):
+        environment = os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0"} | variables
+        return subprocess.check_output(
+            [sys.executable, "-c", _DOWNLOAD, *names], env=environment, text=True
+        ).splitlines()
+
+    remedies = {"429": "Wait a few minutes", "402": "used up its downloads", "gated401": "Accept its terms"}
+    remedies |= {"404": "Check the spelling", "503": "Try again later"}
+    with Site(_Refusing) as site:
+        found = errors([f"team/{name}" for name in remedies], HF_ENDPOINT=site.url)
+        proxies = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), site.url) | dict.fromkeys(
+            ("NO_PROXY", "no_proxy"), ""
+        )
+        found += errors(["team/model"], HF_ENDPOINT="https://127.0.0.1:9", **proxies)
+    for remedy, error in zip([*remedies.values(), "Check HTTPS_PROXY"], found, strict=True):
+        assert remedy in error
+
+
+def test_the_image_settings_of_transformers_5_are_downloaded_and_read(served, program, tmp_path):
+    settings = json.loads(served.files.pop("preprocessor_config.json")) | {"image_mean": [0.25] * 3}
+    served.files["processor_config.json"] = json.dumps({"image_processor": settings}).encode()
+    subprocess.run(
+        [program, "strip", "team/model", "--out", tmp_path / "out"], env=served.environment, check=True
+    )
+    assert identify.of_backbone(str(tmp_path / "out")).preprocessing.mean == pytest.approx([0.25] * 3)

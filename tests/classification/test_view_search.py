@@ -21,6 +21,7 @@ from regraft.classification.search_space import Change, Space
 from regraft.classification.timing import Extracted
 from regraft.classification.view_search import extract_best
 from regraft.clock import Clock
+from regraft.evaluation.footprint import Footprint
 from regraft.model_card import ModelCard
 from regraft.settings import ClassifierOptions
 from regraft.storage.feature_cache import FeatureCache
@@ -35,6 +36,9 @@ class Noisy(CachedEmbedder):
     def __init__(self, choices, cache, count):
         super().__init__(cache.for_network(f"{zlib.crc32(str(choices).encode()):032x}", 3, count))
         self.choices = choices
+
+    def for_export(self, batches):
+        return self.choices, []
 
     def compute(self, texts):
         for text in texts:
@@ -63,11 +67,24 @@ def root(tmp_path_factory):
     return root
 
 
-def search(root, out, *changes, fallbacks=(), given=(), limit=None, searched="view,model", **more):
-    options = ClassifierOptions(search=searched, time_limit=limit)
+def search(
+    root,
+    out,
+    *changes,
+    fallbacks=(),
+    given=(),
+    limit=None,
+    searched="view,model",
+    smaller=(),
+    most=(),
+    **more,
+):
+    options = ClassifierOptions(search=searched, time_limit=limit, **dict(most))
     folders = (str(path) for path in (root / "records", root / "backbone", out))
     asked = Extraction(*folders, search=options, clock=Clock(options.seconds), **more)
-    space = Space(lambda backbone, choices: view_of(backbone, choices, given), changes, fallbacks)
+    space = Space(
+        lambda backbone, choices: view_of(backbone, choices, given), changes, fallbacks, smaller=smaller
+    )
     return extract_best(asked, FORMAT, space), Extracted.read(str(out)).board
 
 
@@ -247,3 +264,39 @@ def test_a_model_with_flips_answers_alike_for_a_mirror_image(family, export, bac
     strip_head(str(model), str(tmp_path / "again"))
     again = extract_features(Extraction(records, str(tmp_path / "again"), str(tmp_path / "more")))
     assert "flips" not in again.architecture
+
+
+def within(root, out, *changes, smaller=(), **limits):
+    """The given view has 50 MB and takes 40 ms. Returns the chosen one, and those that were measured."""
+    measured = []
+
+    def measure(choices, batches):
+        measured.append(choices.get("mb", 50))
+        return Footprint(measured[-1], 40 * choices.get("work", 1))
+
+    found, _ = search(root, out, *changes, smaller=smaller, most=limits, measure=measure)
+    return found.architecture, measured
+
+
+def test_under_a_size_limit_the_dearest_that_fits_wins_and_no_larger_takes_its_place(root, tmp_path):
+    way = [change("cut", mb=mb, signal=mb / 20) for mb in (30, 14, 9)]
+    better = change("larger", mb=99, signal=9)
+    chosen, measured = within(root, tmp_path, better, smaller=[way], max_size_mb=15.5)
+    assert (chosen["mb"], measured) == (14, [50, 30, 14, 99])
+    assert Extracted.read(str(tmp_path)).room.beside == pytest.approx(1.19e6, abs=1000)
+
+
+def test_under_a_latency_limit_the_better_way_of_shrinking_wins_and_the_slow_go_unmeasured(root, tmp_path):
+    blunt = [change("cut", work=work, signal=0.3, mb=mb) for work, mb in ((0.8, 8), (0.15, 2))]
+    sharp = [change("other", work=0.18, signal=3, mb=3)]
+    chosen, measured = within(root, tmp_path, smaller=[blunt, sharp], max_latency_ms=10)
+    assert (chosen["signal"], measured) == (3, [50, 2, 3])
+
+
+def test_if_none_fits_the_error_names_the_nearest_and_a_limit_that_it_keeps_to(root, tmp_path):
+    smaller = [[change("cut", mb=mb) for mb in (30, 20)], [change("other", mb=25)]]
+    with pytest.raises(
+        RegraftError, match=r"The nearest is {'mb': 20}, with 20\.0 MB.*\nGive --max-size-mb 21\.6 or"
+    ):
+        within(root, tmp_path / "a", smaller=smaller, max_size_mb=5)
+    assert within(root, tmp_path / "b", smaller=smaller, max_size_mb=21.6)[0] == {"mb": 20}

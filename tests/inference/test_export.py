@@ -120,7 +120,7 @@ def keras_model_with(layer, records, root):
 
 
 @pytest.mark.slow
-def test_an_export_that_int8_spoils_fails_and_leaves_the_last_one(records, tmp_path):
+def test_a_layer_that_int8_spoils_is_spared_or_fails_the_export_and_leaves_the_last_one(records, tmp_path):
     """One huge weight in each filter, on a tap that is always padding, leaves 8 bits for nothing else."""
     layer = keras.layers.Conv2D(8, 17, padding="same")
     layer.build((None, 8, 8, 3))
@@ -128,10 +128,10 @@ def test_an_export_that_int8_spoils_fails_and_leaves_the_last_one(records, tmp_p
     kernel[0, 0] = 1000
     layer.kernel.assign(kernel)
     model, out = keras_model_with(layer, records, tmp_path), tmp_path / "out"
-    command("export", model, "--out", out)
+    assert "Layers: 1 in float" in command("export", model, "--out", out, "--quantize", "int8")
     before = (out / "model.onnx").read_bytes()
     with pytest.raises(RegraftError, match="The int8 export disagrees with the model"):
-        command("export", model, "--out", out, "--quantize", "int8")
+        command("export", model, "--out", out, "--quantize", "int8", "--format", "litert")
     assert (out / "model.onnx").read_bytes() == before
 
 

@@ -20,6 +20,7 @@ from regraft import RegraftError, registry, storage
 from regraft.registry.verify import verify
 from regraft.runners import mirror, submission
 from regraft.runners.compile import compile_pipeline
+from regraft.runners.kubeflow_client import Connection
 
 pytestmark = pytest.mark.usefixtures("minio")
 
@@ -80,9 +81,11 @@ def test_photos_are_staged_and_retrained_with_only_an_endpoint_and_an_image(
     assert regraft.load(again.model).predict(photos / "red/000.png")[0].label == "red"
     assert first.parameters["data"].startswith("s3://mlpipeline/regraft/staged/")
     assert first.root == "minio://mlpipeline/v2/artifacts"
-    assert {attempt.pod.env["AWS_ENDPOINT_URL"] for attempt in first.attempts} == {
+    assert {attempt.pod.env["REGRAFT_STEP_AWS_ENDPOINT_URL"] for attempt in first.attempts} == {
         "http://minio-service.kubeflow:9000"
     }
+    # The launcher shares the pod's variables, and would prefer these to its role.
+    assert not [name for attempt in first.attempts for name in attempt.pod.env if name.startswith("AWS_")]
     assert second.exit_codes("preprocess") == [137, 0]
     assert "strip-head" in second.cached
     assert registry.existing(models).history().versions[2].inputs.settings["sheet"] == odd
@@ -103,7 +106,7 @@ def test_a_multi_user_install_keeps_a_namespaces_files_where_its_keys_reach(toy,
     (job,) = cluster.jobs
     assert job.parameters["work"].startswith("s3://mlpipeline/private/vision/regraft/runs/out-")
     assert job.request["service_account"] == "default-editor"
-    assert job.attempts[0].pod.env["AWS_ENDPOINT_URL"] == "http://seaweedfs.kubeflow:9000"
+    assert job.attempts[0].pod.env["REGRAFT_STEP_AWS_ENDPOINT_URL"] == "http://seaweedfs.kubeflow:9000"
 
 
 @pytest.mark.parametrize("version", [pytest.param("2.5.0", marks=pytest.mark.sweep), "2.18.0"])
@@ -290,7 +293,9 @@ def test_where_steps_reach_the_store(tmp_path, monkeypatch, submitters, cloud, s
     )
     spec, *platforms = yaml.load_all(path.read_text(), yaml.CSafeLoader)
     container = parsed(spec)[1]["fine-tune"]
-    assert {variable.name: variable.value for variable in container.env}.get("AWS_ENDPOINT_URL") == steps
+    assert {variable.name: variable.value for variable in container.env}.get(
+        "REGRAFT_STEP_AWS_ENDPOINT_URL"
+    ) == steps
     on_google = cloud.get("bucket") == "gs://mine"
     assert ("mlpipeline-minio-artifact" in str(platforms)) != on_google
     assert (container.resources.cpu_limit, container.resources.accelerator.count) == (
@@ -339,3 +344,13 @@ def test_an_out_in_another_kind_of_store_is_fetched_to(toy):
         )
         folder = submission.results_folder(toy(nowhere, {"bucket": "s3://mine"}, out="gs://other/x"))
     assert folder.startswith("s3://mine/regraft/runs/x-")
+
+
+@pytest.mark.slow
+def test_waiting_outlasts_a_server_that_is_away_for_a_while(toy, numbers):
+    with Kubeflow(volumes=numbers) as cluster:
+        url = regraft.run(settings := toy(cluster), quiet=True, wait=False).log
+        run = url.rpartition("/")[2]
+        cluster.outages += [("GET", run)] * 2
+        assert Connection(settings.cloud).get_run(run).run_id == run
+        assert not cluster.outages

@@ -22,8 +22,8 @@ from regraft.tasks.settings import TaskSettings
 # The libraries that are not in the fingerprint, by the reason. An extra's never are: check_changes and
 # promote compare fingerprints, and may run in images with different extras.
 LEFT_OUT = {
-    "it only moves or locks files, whose content is hashed": "filelock google-cloud-storage httpx2 huggingface-hub "
-    "requests urllib3 google-auth google-api-core boto3 botocore s3transfer",
+    "it only moves or locks files, whose content is hashed": "filelock google-cloud-storage huggingface-hub "
+    "httpx2 requests urllib3 google-auth google-api-core boto3 botocore s3transfer",
     "a standard fixes its result": "google-crc32c",
     "it starts or schedules steps": "cronsim docker google-cloud-aiplatform google-cloud-pipeline-components "
     "kfp-server-api tzdata distributed",

@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+import tempfile
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from support.servers import seaweedfs_server, storage_proxy
 from support.toy_weeks import Weeks
 
 from regraft import RegraftError, registry, storage
+from regraft.errors import describe
 from regraft.records.count import count
 from regraft.records.manifest import Manifest
 from regraft.storage import cache
@@ -235,3 +237,14 @@ def race(folder, writers, each):
 @pytest.mark.parametrize("folder", ["minio", "seaweedfs"], indirect=True)
 def test_two_processes_that_race_for_a_registry_lose_nothing(folder):
     race(folder, writers=2, each=15)
+
+
+def test_a_full_disk_is_named(tmp_path):
+    with pytest.raises(OSError, match="No space") as raised, storage.open_write(f"{tmp_path}/a"):
+        Path("/dev/full").write_bytes(b"1")
+    assert describe(raised.value) == f"{tmp_path}: No space left on device. Free some space, and run again."
+    with pytest.raises(OSError, match="No space") as raised:
+        Path("/dev/full").write_bytes(b"1")
+    assert describe(raised.value).startswith(
+        f"{tempfile.gettempdir()}: No space left on device. Free some space or set TMPDIR"
+    )

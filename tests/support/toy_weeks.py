@@ -71,7 +71,7 @@ class Weeks:
         self.root, self.out, self.models = root, root / "out", models or root / "models"
         self.registry = registry.named(str(self.models))
 
-    def run(self, border=0, rows=400, seed=0, max_shrink=0.2, sign=1, corrections=(), **gate):
+    def run(self, border=0, rows=400, seed=0, max_shrink=0.2, sign=1, corrections=(), mlflow="", **gate):
         """Takes the gated graph's steps in its order, and returns the verdict that they leave.
 
         With a `sign` of -1 the two classes have traded names, and the model has learnt that.
@@ -93,7 +93,7 @@ class Weeks:
         except RegraftError:
             pass
         try:
-            conclude(str(self.models), run, str(self.out))
+            conclude(str(self.models), run, str(self.out), mlflow)
             failed = False
         except RegraftError:
             failed = True

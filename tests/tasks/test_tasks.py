@@ -2,28 +2,33 @@
 
 import csv
 import html
-import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import requests
+from kfp import dsl
 from starlette.testclient import TestClient
+from support.light_server import assert_alike, light_server
 from support.release_files import command, read_json
 from support.spec_runner import compiled, execute
 from support.task_samples import EXAMPLES, SAMPLES, signs
 from support.toy_weeks import TOY, register
 
 import regraft
-from regraft import registry, storage
+from regraft import components, registry, storage
+from regraft.data.listing import Listing
 from regraft.evaluation import run_outputs
 from regraft.inference.server import application
 from regraft.model_card import ModelCard
 from regraft.pipelines.training import build_pipeline
 from regraft.settings import GateOptions
+from regraft.settings.inference import ServingOptions
 from regraft.steps.promote import promote
 from regraft.tasks import TASKS, detect_task, list_data, task_named, vertex_metrics
 from regraft.tasks.answers import formatter_for
@@ -127,13 +132,125 @@ def test_a_batch_predicts_every_example(trained, tmp_path):
         assert next(csv.reader(file))[:2] == list(trained.task.inputs.label_columns(listing.reading)[:2])
 
 
-def test_its_export_scores_as_the_model_does(trained, tmp_path):
-    if not importlib.util.find_spec(f"{trained.task.package}.export"):
-        pytest.skip("the task has no export")
-    command("export", trained.out, "--out", tmp_path / "out", "--data", trained.data)
-    score = read_json(tmp_path / "out/export.json")["score"]
+@pytest.fixture(scope="module")
+def exported(trained):
+    command("export", trained.out, "--out", trained.root / "exported", "--data", trained.data)
+    return trained.root / "exported"
+
+
+def test_its_export_scores_as_the_model_does(trained, exported):
+    score = read_json(exported / "export.json")["score"]
     assert score["examples"] == read_json(trained.out / "metrics.json")["examples"]
     assert score["export"] == score["model"]
+
+
+def test_its_export_is_served_as_the_model_is(trained, exported):
+    def answers(folder):
+        with TestClient(application(str(folder), TaskSettings(), 2**20)) as client:
+            body = {"instances": [trained.instance] * 2, "parameters": {"maxPredictions": 2}}
+            described = client.get("/v2/models/m").json() | {"platform": ""}
+            return client.post("/predict", json=body).json(), described
+
+    assert_alike(answers(exported), answers(trained.out))
+
+
+@pytest.mark.slow
+def test_its_export_is_served_with_only_the_serve_images_libraries(trained, exported):
+    with light_server(exported, paths=[TOY] * (trained.name == "signs")) as url:
+        assert requests.post(f"{url}/predict", json={"instances": [trained.instance]}).json()["predictions"]
+
+
+def test_the_open_inference_protocol_gives_the_same_answers(trained, exported):
+    with TestClient(application(str(exported), TaskSettings(), 2**20)) as client:
+        (expected,) = client.post("/predict", json={"instances": [trained.instance]}).json()["predictions"]
+        described = client.get("/v2/models/m").json()
+        given = trained.instance if isinstance(trained.instance, dict) else {"": trained.instance}
+        inputs = [
+            one | {"shape": [1], "data": [given.get(one["name"], next(iter(given.values())))]}
+            for one in described["inputs"]
+        ]
+        outputs = client.post("/v2/models/m/infer", json={"inputs": inputs}).json()["outputs"]
+    assert [(one["name"], one["datatype"]) for one in outputs] == [
+        (one["name"], one["datatype"]) for one in described["outputs"]
+    ]
+    found = {one["name"]: one["data"][0] for one in outputs}
+    for name in expected.keys() - {"id"}:
+        assert (json.loads(found[name]) if isinstance(expected[name], list) else found[name]) == expected[
+            name
+        ]
+
+
+def test_a_batch_reads_its_servers_log(trained, exported, tmp_path):
+    if trained.name == "signs":
+        pytest.skip("the toy task reads no JSON lines")
+    options = ServingOptions(log=str(tmp_path / "log"))
+    served = []
+    for count in (1, 2):
+        with TestClient(application(str(exported), TaskSettings(), 2**20, options)) as client:
+            served += client.post("/predict", json={"instances": [trained.instance] * count}).json()[
+                "predictions"
+            ]
+    lines = [
+        line
+        for table in sorted((tmp_path / "log").glob("*.jsonl"))
+        for line in table.read_text().splitlines()
+    ]
+    assert [json.loads(json.loads(line)["model_says"]) for line in lines] == served
+    summary = json.loads(
+        command("predict", trained.out, tmp_path / "log", "--out", tmp_path / "out", "--json")
+    )
+    assert (summary["predicted"], summary["rejected"]) == (3, 0)
+    with open(tmp_path / "out/predictions.csv", encoding="utf-8-sig") as file:
+        scores = [float(row["unfamiliarity"]) for row in csv.DictReader(file)]
+    assert scores == pytest.approx([one["unfamiliarity"] for one in served], abs=2e-3)
+
+
+def test_every_model_and_dataset_tells_what_it_is(trained):
+    artifacts = {
+        name: one["metadata"] for step in trained.run.steps.values() for name, one in step.artifacts.items()
+    }
+    assert artifacts["records"]["kind"] == "records"
+    assert (
+        sum(artifacts["records"][f"{split}_examples"] for split in ("train", "validation", "test"))
+        == EXAMPLES
+    )
+    card = read_json(trained.out / "model/model.json")
+    assert (artifacts["model"]["task"], artifacts["model"]["labels"]) == (trained.name, card["labels"])
+    assert artifacts["model"]["validation_score"] in [
+        epoch["validation"]["value"] for epoch in card["history"]
+    ]
+    assert all(artifacts[name]["kind"] == name for name in artifacts.keys() & {"backbone", "features"})
+
+
+@pytest.mark.slow
+def test_its_data_may_be_a_dataset_artifact_without_a_file_ending(trained, tmp_path):
+    if trained.name == "signs":
+        pytest.skip("the toy task knows its files by their ending")
+
+    @dsl.pipeline
+    def mine(given: dsl.Dataset, test: dsl.Dataset, model: dsl.Model):
+        components.batch_predict(dataset=given, trained=model)
+        components.check_inputs(
+            dataset=given,
+            test_dataset=test,
+            work=str(tmp_path / "work"),
+            model=str(trained.model),
+            task=trained.name,
+        )
+        backbone = components.strip_head(checkpoint=str(trained.model), task=trained.name).outputs["backbone"]
+        components.preprocess(dataset=given, backbone=backbone)
+
+    for name in ("given", "test"):
+        (shutil.copytree if trained.data.is_dir() else shutil.copy)(trained.data, tmp_path / name)
+    artifacts = {"given": tmp_path / "given", "test": tmp_path / "test", "model": trained.out / "model"}
+    steps = execute(compiled(mine), tmp_path / "steps", artifacts=artifacts).steps
+    assert steps["preprocess"].artifacts["records"]["metadata"]["written"] == EXAMPLES
+    assert steps["batch-predict"].artifacts["predictions"]["metadata"]["predicted"] == EXAMPLES
+    (listing,) = (tmp_path / "work/listings").iterdir()
+    assert [source.location for source in Listing.read(str(listing)).sources] == [
+        str(tmp_path / "given"),
+        str(tmp_path / "test"),
+    ]
 
 
 _PREPROCESS = """

@@ -7,6 +7,7 @@ import tensorflow as tf
 from support.feature_tables import embed_and_store
 from support.tiny_bert import colour_rows, tensors, write_transformers
 
+import regraft
 from regraft.backbones.vision import identify
 from regraft.checkpoints.strip import strip_head
 from regraft.inference.load import model_folder
@@ -87,3 +88,17 @@ def test_answers_in_float16_are_float32s_even_where_it_overflows(tmp_path, gain,
     )
     assert half == pytest.approx(full, abs=5e-3)
     assert (half == full) == overflows
+
+
+def test_float32_can_be_asked_for_where_there_is_a_gpu(colour_model, monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: ["a GPU"])
+    assert regraft.load(colour_model).network.precision == FLOAT16
+    assert regraft.load(colour_model, precision="float32").network.precision == "float32"
+
+
+def test_a_family_that_overflows_float16_never_runs_in_it(backbones):
+    architecture = identify.of_backbone(backbones["vit"]).model_copy(update={"family": "dinov3_vit"})
+    assert [Network(architecture, 2, name).precision for name in (FLOAT16, "mixed_bfloat16")] == [
+        "float32",
+        "mixed_bfloat16",
+    ]

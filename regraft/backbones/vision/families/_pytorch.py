@@ -161,7 +161,7 @@ def timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
 
 
 def read_processor(folder: str, source: str, scaling: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
-    """Reads the image processor's settings. `scaling` and `defaults` are what Transformers otherwise assumes."""
+    """Reads the image processor's settings. Transformers otherwise assumes `scaling` and `defaults`."""
     nested = locate.read_json(folder, locate.PROCESSOR).get("image_processor")
     if not (processor := nested or locate.read_json(folder, locate.PREPROCESSOR)):
         raise RegraftError(

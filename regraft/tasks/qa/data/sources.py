@@ -76,7 +76,7 @@ def list_path(data: DataPath[QuestionSettings]) -> SourceListing:
         ]
     else:
         folder = data.path
-        entries = _shards_in(folder, data.display_name)
+        entries = _shards_in(folder, data.display_name, data.ignores_labels)
         chosen, warnings = choose_tables(
             data, folder, list(entries), lambda name: _has_answers(f"{folder}/{name}")
         )
@@ -101,11 +101,15 @@ def list_path(data: DataPath[QuestionSettings]) -> SourceListing:
     return SourceListing(source, files)
 
 
-def _shards_in(path: str, name: str) -> dict[str, storage.FileInfo]:
+def _shards_in(path: str, name: str, for_prediction: bool) -> dict[str, storage.FileInfo]:
+    """For prediction, which has no splits to tell apart, files of JSON lines are shards too."""
     if not storage.is_folder(path):
         raise RegraftError(f"The questions {name} were not found. Check the path.")
     entries = {entry.name: entry for entry in storage.walk(path)}
-    if not (shards := parquet.shards_among(entries)):
+    lines = [
+        name for name in entries if for_prediction and name.endswith(".jsonl") and "/." not in f"/{name}"
+    ]
+    if not (shards := parquet.shards_among(entries) or lines):
         others = join_first(tables_among(list(entries)))
         raise RegraftError(
             f"{name} holds no Parquet files, and questions in any other form are named file by file"
@@ -152,6 +156,6 @@ def read_path(name: str, options: TableOptions) -> QuestionSet:
     """Reads all the questions of a file or a folder, with or without answers."""
     if storage.is_file(path := storage.resolve(name)):
         return squad.read_set({path: ""}, name, options)
-    named, warnings = parquet.splits_of(path, list(_shards_in(path, name)), name)
+    named, warnings = parquet.splits_of(path, list(_shards_in(path, name, True)), name)
     question_set = squad.read_set({f"{path}/{shard}": split for shard, split in named.items()}, name, options)
     return QuestionSet(question_set.questions, warnings + question_set.warnings)
