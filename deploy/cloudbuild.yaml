@@ -13,7 +13,7 @@ steps:
       docker build --file Dockerfiles/Dockerfile --target runtime --tag "$IMAGE" .
       docker build --file Dockerfiles/Dockerfile --target dataflow --tag "$IMAGE-dataflow" .
       docker build --file Dockerfiles/Dockerfile --target runtime --build-arg "EXTRAS=dask dataflow export gpu mlflow" --tag "$IMAGE-gpu" .
-      for variant in "" -serve -dataflow -gpu; do
+      for variant in -serve "" -dataflow -gpu; do
         docker push "$IMAGE$variant"
       done
 timeout: 3600s

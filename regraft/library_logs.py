@@ -36,7 +36,7 @@ def captured_stderr() -> Iterator[tuple[IO[bytes], int]]:
 def import_tensorflow() -> None:
     """Imports it quietly, unless it is imported already or the user has asked for its whole log."""
     with _IMPORTING:
-        if "tensorflow" in sys.modules or (level := os.environ.get(_LEVEL, "1")) == "0":
+        if sys.modules.get("tensorflow") or (level := os.environ.get(_LEVEL, "1")) == "0":
             return
         if not importlib.util.find_spec("tensorflow"):
             raise RegraftError(

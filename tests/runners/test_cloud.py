@@ -294,7 +294,7 @@ def test_a_failed_step_gives_its_own_cause(settings):
 def test_a_deleted_work_folder_is_not_served_from_vertexs_cache(bucket, photos):
     def code():
         return regraft.components.check_inputs.python_func(
-            str(photos), f"{bucket}/work", "resnet18", "scratch"
+            data=str(photos), work=f"{bucket}/work", model="resnet18", mode="scratch"
         ).code
 
     before = code()

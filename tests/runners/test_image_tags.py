@@ -26,14 +26,14 @@ def test_components_name_the_image_that_make_builds():
     ("given", "tagged"),
     [("host:5000/regraft", f"host:5000/regraft:{VERSION}"), ("host/regraft:mine", "host/regraft:mine")],
 )
-def test_cloud_build_pushes_three_images_tagged_by_version_unless_given_a_tag(tmp_path, given, tagged):
+def test_cloud_build_pushes_four_images_tagged_by_version_unless_given_a_tag(tmp_path, given, tagged):
     (step,) = yaml.safe_load((ROOT / "deploy/cloudbuild.yaml").read_text())["steps"]
     (tmp_path / "docker").write_text('#!/bin/sh\necho "$@"\n')
     (tmp_path / "docker").chmod(0o755)
     environment = dict(line.replace("${_IMAGE}", given).split("=") for line in step["env"])
     environment["PATH"] = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
     calls = subprocess.check_output(["bash", "-c", step["script"]], cwd=ROOT, env=environment, text=True)
-    images = [tagged, f"{tagged}-dataflow", f"{tagged}-gpu"]
+    images = [f"{tagged}-serve", tagged, f"{tagged}-dataflow", f"{tagged}-gpu"]
     assert re.findall(r"--tag (\S+)", calls) == images
     assert re.findall(r"push (\S+)", calls) == images
 

@@ -21,6 +21,7 @@ from regraft.registry.verify import verify
 from regraft.runners import mirror, submission
 from regraft.runners.compile import compile_pipeline
 from regraft.runners.kubeflow_client import Connection
+from regraft.storage.types import RETRY_VARIABLE
 
 pytestmark = pytest.mark.usefixtures("minio")
 
@@ -179,8 +180,8 @@ def test_shards_that_were_deleted_behind_the_cache_name_the_remedy(photos, tmp_p
     monkeypatch.setenv("KFP_POD_NAME", "pod")
     apart, whole = dsl.Dataset(uri=str(tmp_path / "apart")), dsl.Dataset(uri=str(tmp_path / "whole"))
     counts = dsl.Metrics(uri=str(tmp_path / "counts"))
-    regraft.components.preprocess.python_func(str(photos), apart, split="none", work=models)
-    regraft.components.preprocess.python_func(str(photos), whole, split="none")
+    regraft.components.preprocess.python_func(apart, str(photos), split="none", work=models)
+    regraft.components.preprocess.python_func(whole, str(photos), split="none")
     for records in (apart, whole):
         counts.metadata.clear()
         regraft.components.count_records.python_func(records, counts)
@@ -248,10 +249,11 @@ def test_a_sign_in_page_or_a_closed_port_is_named(toy):
         regraft.run(toy(site), quiet=True)
 
 
-def test_a_lost_connection_says_that_the_run_goes_on(toy, numbers):
+def test_a_lost_connection_says_that_the_run_goes_on(toy, numbers, monkeypatch):
+    monkeypatch.setenv(RETRY_VARIABLE, "0.2")
     with Kubeflow(volumes=numbers) as cluster:
         cluster.answer = lambda request, answer=cluster.answer: (
-            (cluster.outages.append(("GET", "")) if request.path.endswith("/runs") else None)
+            (cluster.outages.extend([("GET", "")] * 99) if request.path.endswith("/runs") else None)
             or answer(request)
         )
         with pytest.raises(RegraftError, match=r"(?s)answered 500.*The run goes on at http"):

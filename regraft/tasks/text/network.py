@@ -27,7 +27,7 @@ _ACTIVATIONS = {
     "Identity": tf.identity,
     "Tanh": tf.tanh,
     "ReLU": tf.nn.relu,
-    "GELU": tf.nn.gelu,
+    "GELU": lambda x: tf.nn.gelu(x),  # looked up late, as an export replaces it
     "Sigmoid": tf.sigmoid,
 }
 
