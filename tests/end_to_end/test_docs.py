@@ -22,7 +22,7 @@ from regraft.tasks.settings import Settings
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
 # The first shows parts of Regraft's own source. The tests of their subjects run the others'.
-NOT_RUN_HERE = ("development.md", "entities.md", "export.md", "scaling.md")
+NOT_RUN_HERE = ("development.md", "entities.md", "export.md", "scaling.md", "tracking.md")
 # What the README takes for granted.
 FRAMES = "import pandas\ntrain = new = pandas.read_csv('photos.csv')\n"
 PROGRAM = typer.main.get_command(app)
