@@ -78,6 +78,16 @@ def test_convolutions_and_their_sums_compute_in_int8(tmp_path):
     np.testing.assert_allclose(run(inputs), expected, atol=0.05)
 
 
+def test_the_rounding_errors_of_a_filter_cancel_on_a_plain_picture(tmp_path):
+    weights = {"a": np.full((4, 64, 3, 3), 0.4 / 63, np.float32)}  # each alone would be rounded to zero
+    weights["a"][:, 0, 0, 0] = 1
+    nodes = [("Conv", "x a", "c"), ("ReduceMean", "c", "y", {"axes": [2, 3], "keepdims": 0})]
+    model = graph_of(nodes, weights, ["batch", 64, 4, 4])
+    run, _, layers = quantized(model, inputs := np.ones((1, 64, 4, 4), np.float32), tmp_path)
+    assert layers == {"computed in int8": 1}
+    np.testing.assert_allclose(run(inputs)[0], weights["a"].sum((1, 2, 3)), rtol=0.01)
+
+
 @pytest.mark.parametrize(
     ("outliers_in", "max_bytes", "spared"),
     [

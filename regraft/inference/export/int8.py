@@ -85,6 +85,12 @@ def _between_convolutions(graph: Any, computed: Collection[str]) -> tuple[set[st
     return {node.output[0] for node in nodes}, taken, gives
 
 
+def _rounded_filters(filters: np.ndarray) -> np.ndarray:
+    """Carries each weight's rounding error to the next. Neighbouring pixels are alike, so the two cancel."""
+    sums = filters.reshape(len(filters), -1).cumsum(axis=1, dtype=np.float64)
+    return np.diff(np.rint(sums), prepend=0).reshape(filters.shape)
+
+
 def calibrated_tensors(graph: Any) -> list[str]:
     """Lists the activations whose range `rewritten` may need."""
     _, taken, given = _between_convolutions(graph, layer_sizes(graph))
@@ -161,7 +167,9 @@ class _Rewriter:
         largest = np.maximum(values.max(others, keepdims=True), -values.min(others, keepdims=True))
         # With a floor, since a dead channel's bias is divided by its scale and must fit in 32 bits.
         scale = (np.maximum(largest, 1e-4 * largest.max() + 1e-30) / steps).astype(np.float32)
-        return self._constant(f"{name}/int8/{axis}/{steps}", np.rint(values / scale).astype(np.int8)), scale
+        rounded = _rounded_filters(values / scale) if values.ndim == 4 else np.rint(values / scale)
+        integers = rounded.clip(-steps, steps).astype(np.int8)
+        return self._constant(f"{name}/int8/{axis}/{steps}", integers), scale
 
     def rounded(self, name: str) -> str:
         """Returns an activation that has been through 8 bits."""
