@@ -234,6 +234,16 @@ def test_the_log_keeps_the_newest_requests_within_its_size_and_is_private(texts,
     assert stat.S_IMODE((tmp_path / "log").stat().st_mode) == 0o700
 
 
+def test_old_photos_leave_the_log_with_their_table(photos, tmp_path):
+    files = [("file", speckled(n, COLOURS["red"])) for n in range(12)]
+    for _ in range(5):
+        with serving(photos, log=str(log := tmp_path / "log"), log_mb=1) as client:
+            client.post("/predict", files=files)
+    named = {row["file"] for row in logged(log)}
+    assert 12 <= len(named) < 60
+    assert named == {file.name for file in log.iterdir() if file.suffix != ".jsonl"}
+
+
 def test_the_log_needs_a_folder_of_its_own(texts, tmp_path):
     (tmp_path / "mine.csv").write_text("text\n")
     with pytest.raises(RegraftError, match=r"holds other files, like mine\.csv"):

@@ -4,6 +4,7 @@ A file never changes once it is written, so a batch can read the folder while se
 """
 
 import datetime
+import itertools
 import json
 import re
 import sys
@@ -16,7 +17,7 @@ from regraft import progress, storage
 from regraft.errors import RegraftError, describe
 from regraft.inference.serving.deployment import Deployment
 
-_OWN_FILE = re.compile(r"requests-\d{8}T\d{12}-[0-9a-f]{8}(-\d+)?\.\w+")
+_OWN_FILE = re.compile(r"(requests-\d{8}T\d{12}-[0-9a-f]{8})(-\d+)?\.\w+")
 # The first requests are written at once, for whoever is trying it out. The wait then doubles up to this.
 _LONGEST_WAIT = 60
 _FILE_BYTES = 4 << 20
@@ -110,11 +111,13 @@ class RequestLog:
         sizes = {entry.name: max(entry.size, _LEAST_BYTES) for entry in files}
         if (total := sum(sizes.values())) <= self._max_bytes:
             return
-        for name in sorted(sizes):
+        for _, written_together in itertools.groupby(sorted(sizes), lambda name: _OWN_FILE.sub(r"\1", name)):
             if total <= _KEPT_SHARE * self._max_bytes:
                 break
-            storage.remove(f"{self._folder}/{name}")
-            total -= sizes[name]
+            # The table first, so that none names a file that is gone.
+            for name in reversed(list(written_together)):
+                storage.remove(f"{self._folder}/{name}")
+                total -= sizes[name]
 
 
 def _files(entries: list[tuple[Mapping[str, Any], dict[str, Any]]]) -> Iterator[tuple[str, bytes]]:
