@@ -20,7 +20,7 @@ class Footprint(NamedTuple):
         return max(self.size_mb / limits.size_mb, self.latency_ms / limits.latency_ms)
 
     def __str__(self) -> str:
-        return f"{self.size_mb:,.1f} MB and {self.latency_ms:,.1f} ms"
+        return f"{self.size_mb:,.1f} MB and {self.latency_ms:,.{1 if self.latency_ms >= 0.1 else 2}f} ms"
 
 
 def none_fits(options: LimitOptions, nearest: str, has: Footprint, needs: Footprint) -> RegraftError:

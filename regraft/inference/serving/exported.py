@@ -1,20 +1,20 @@
 """Opens what regraft export wrote, for the server."""
 
+import functools
 import importlib.util
 import os
 import tempfile
 import textwrap
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from regraft import storage
 from regraft.errors import DamagedError, RegraftError, join_first
 from regraft.inference.export.description import ExportCard
 from regraft.inference.load import copied
+from regraft.parallel import cores
 from regraft.settings.base import flag_of
 from regraft.tasks import task_named
 from regraft.tasks.base import Predictor
-from regraft.tasks.exportable import Arrays
 from regraft.tasks.settings import TaskSettings
 
 _REMEDY = "Copy the whole folder again."
@@ -26,32 +26,32 @@ def open_export(name: str, options: TaskSettings) -> tuple[Predictor, str]:
         raise RegraftError(f"An export reads its inputs as it was made to. Give {flags} to regraft export.")
     if not importlib.util.find_spec("onnxruntime"):
         raise RegraftError("Serving an export needs onnxruntime. Run: pip install 'regraft[export]'")
+    from regraft.inference.export import onnx_session
+
+    # With its imports done, since those of two threads could each find the other's modules half made.
+    load = functools.partial(onnx_session.load, threads=cores(), for_server=True)
     with tempfile.TemporaryDirectory(prefix="regraft-") as scratch, ThreadPoolExecutor(1) as pool:
         card = ExportCard.read(folder := copied(storage.resolve(name), scratch))
         if card.format != "onnx":
             raise RegraftError(
                 f"{name} holds an export to {card.format}. To serve it, export with --format onnx."
             )
+        path = f"{folder}/{os.path.basename(card.file)}"
+        if not os.path.isfile(path) or os.path.getsize(path) != card.size_bytes:
+            raise DamagedError(
+                f"{card.file} in {name} is missing, or is not the file that was exported. {_REMEDY}"
+            )
+        if card.features:
+            onnx_session.add_output(path, card.features)
         # Opening the network leaves Python free to import the task and read its tokenizer meanwhile.
         task = task_named(card.task)
         predictor = pool.submit(task.runtime, folder, card.as_model_card(), lambda inputs: run(inputs))
         pool.submit(lambda: task.inputs)
-        run = _network(folder, card, name)
+        try:
+            run = load(path, list(filter(None, [*card.outputs, card.features])))
+        except Exception as error:  # the library's errors share no narrower class
+            cause = textwrap.shorten(str(error), 300)
+            raise DamagedError(
+                f"ONNX Runtime cannot open {card.file} in {name}: {cause}\n{_REMEDY}"
+            ) from None
         return predictor.result(), card.model_version
-
-
-def _network(folder: str, card: ExportCard, name: str) -> Callable[[Arrays], Arrays]:
-    from regraft.inference.export import onnx_session
-
-    path = f"{folder}/{os.path.basename(card.file)}"
-    if not os.path.isfile(path) or os.path.getsize(path) != card.size_bytes:
-        raise DamagedError(
-            f"{card.file} in {name} is missing, or is not the file that was exported. {_REMEDY}"
-        )
-    if card.features:
-        onnx_session.add_output(path, card.features)
-    try:
-        return onnx_session.load(path, list(filter(None, [*card.outputs, card.features])), for_server=True)
-    except Exception as error:  # the library's errors share no narrower class
-        cause = textwrap.shorten(str(error), 300)
-        raise DamagedError(f"ONNX Runtime cannot open {card.file} in {name}: {cause}\n{_REMEDY}") from None
