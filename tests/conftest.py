@@ -15,8 +15,8 @@ import pytest
 from hypothesis import settings
 from support.servers import S3_KEYS, minio_server, storage_emulator
 
+pytest_plugins = ["support.quicker_beam", "support.text_families"]
 # These start first, so that both processes finish together.
-pytest_plugins = ["support.text_families"]
 SLOWEST = ("test_pipeline.py", "test_tasks.py", "test_retraining.py", "test_training.py")
 GUARD = Path(__file__).parent / "support/guard"
 os.environ["NO_GCE_CHECK"] = "true"
