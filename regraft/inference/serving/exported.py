@@ -43,10 +43,9 @@ def open_export(name: str, options: TaskSettings) -> tuple[Predictor, str]:
             )
         if card.features:
             onnx_session.add_output(path, card.features)
-        # Opening the network leaves Python free to import the task and read its tokenizer meanwhile.
+        # Opening the network leaves Python free to import the task meanwhile.
         task = task_named(card.task)
-        predictor = pool.submit(task.runtime, folder, card.as_model_card(), lambda inputs: run(inputs))
-        pool.submit(lambda: task.inputs)
+        imported = pool.submit(lambda: task.inputs)
         try:
             run = load(path, list(filter(None, [*card.outputs, card.features])))
         except Exception as error:  # the library's errors share no narrower class
@@ -54,4 +53,5 @@ def open_export(name: str, options: TaskSettings) -> tuple[Predictor, str]:
             raise DamagedError(
                 f"ONNX Runtime cannot open {card.file} in {name}: {cause}\n{_REMEDY}"
             ) from None
-        return predictor.result(), card.model_version
+        imported.result()
+        return task.runtime(folder, card.as_model_card(), run), card.model_version
